@@ -1,0 +1,1 @@
+"""Drives a node with asyncio and gRPC."""

@@ -1,0 +1,122 @@
+"""What a node asks of its driver, and how the driver reports on tasks.
+
+A driver performs one bag's storage effects in order, so a read sees every earlier write.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from bagflow_agent.bags.versions import Version
+from bagflow_overlay.actions import Close, Dial, Probe
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Entry, Result, Task
+from bagflow_proto.v1.peer_pb2 import Frame
+
+
+@dataclass(slots=True)
+class Send:
+    """Each of a link's two lanes keeps its own order. A frame is lost only with its link."""
+
+    peer: int
+    frame: Frame
+    bulk: bool = False
+
+
+@dataclass(slots=True)
+class Start:
+    """Run the tasks one after another, and answer with `Node.ran` until one says `ended`.
+
+    There are several only when they are expected to be tiny. Once the run has lasted
+    RUN_BUDGET_S, report what has finished and return what has not started, at once.
+    """
+
+    run: int
+    spec: BagSpec
+    tasks: Sequence[Task]
+    slot: int  # from 1
+    gpus: Sequence[int] = ()  # positions in the agent's list of GPUs
+
+
+RUN_BUDGET_S = 0.05
+
+
+@dataclass(slots=True)
+class Stop:
+    """End a run early, killing its current task. The run ends once the processes are gone."""
+
+    run: int
+
+
+@dataclass(slots=True)
+class Ran:
+    """News of a run. A task that it never mentions was killed by `Stop`.
+
+    The node fills in each result's agent, attempt, round and route.
+    """
+
+    run: int
+    results: Sequence[Result] = field(default_factory=list)
+    unstarted: Sequence[int] = field(default_factory=list)
+    ended: bool = True
+    # Why this agent can start none of the bag's tasks, such as a missing program.
+    unfit: str = ""
+    # If no agent is fit, the tasks wait for one instead of failing.
+    may_wait: bool = False
+
+
+@dataclass(slots=True)
+class Store:
+    """Add entries to the ledger, and call `Node.stored` with `version` once they are on disk.
+
+    A write that fails is repeated until it works; meanwhile `Node.storage_trouble` says why.
+    """
+
+    bag: str
+    entries: Sequence[Entry]
+    version: Version
+
+
+@dataclass(slots=True)
+class Erase:
+    """Delete a bag from the ledger. Of a forgotten bag, keep a tombstone."""
+
+    bag: str
+    forgotten: bool
+
+
+@dataclass(slots=True)
+class ReadTasks:
+    """Answer with `Node.tasks_read`: these tasks, or the first BATCH_BYTES or so of them."""
+
+    bag: str
+    numbers: Sequence[int]  # ascending
+
+
+@dataclass(slots=True)
+class ReadEntries:
+    """Answer with `Node.entries_read`: about BATCH_BYTES of what follows `after`, in stamp order."""
+
+    bag: str
+    peer: int
+    after: Version
+
+
+@dataclass(slots=True)
+class Fetch:
+    """Bring blobs into this agent's store from whoever has them, and call `Node.fetched`."""
+
+    bag: str
+    ticket: int
+    blobs: Sequence[Blob]
+
+
+@dataclass(slots=True)
+class Notice:
+    """Something that the agent's log should say."""
+
+    text: str
+
+
+Effect: TypeAlias = (
+    Send | Dial | Close | Probe | Start | Stop | Store | Erase | ReadTasks | ReadEntries | Fetch | Notice
+)

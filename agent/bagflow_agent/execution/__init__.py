@@ -1,0 +1,1 @@
+"""Runs tasks in other processes. No gRPC in here."""

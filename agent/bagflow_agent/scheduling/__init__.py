@@ -1,0 +1,1 @@
+"""Pure: where queued tasks should move, and which starts next."""

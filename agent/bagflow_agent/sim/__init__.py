@@ -1,0 +1,1 @@
+"""Drives many nodes in virtual time."""

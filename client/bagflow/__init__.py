@@ -1,0 +1,1 @@
+"""Run a bag of independent tasks on whatever machines you have."""

@@ -1,0 +1,1 @@
+"""Pure: who an agent's neighbours are, how far away, and how that graph is built."""

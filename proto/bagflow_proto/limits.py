@@ -1,0 +1,17 @@
+"""Limits that clients and agents both enforce."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+MAX_MESSAGE_BYTES = 64 * MIB
+MAX_SPEC_BYTES = 1 * MIB
+MAX_TASK_BYTES = 4 * MIB
+MAX_TASKS_PER_BAG = 100_000_000
+MAX_BAGS = 10_000
+MAX_OUTPUT_BYTES = 64 * GIB
+
+# Larger output goes through the content store.
+MAX_INLINE_BYTES = 64 * KIB
+# Senders end a batch once it has passed this size.
+BATCH_BYTES = 1 * MIB

@@ -1,0 +1,346 @@
+from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class TaskState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TASK_STATE_UNSPECIFIED: _ClassVar[TaskState]
+    TASK_STATE_SUCCEEDED: _ClassVar[TaskState]
+    TASK_STATE_FAILED: _ClassVar[TaskState]
+    TASK_STATE_LOST: _ClassVar[TaskState]
+    TASK_STATE_CANCELLED: _ClassVar[TaskState]
+TASK_STATE_UNSPECIFIED: TaskState
+TASK_STATE_SUCCEEDED: TaskState
+TASK_STATE_FAILED: TaskState
+TASK_STATE_LOST: TaskState
+TASK_STATE_CANCELLED: TaskState
+
+class Blob(_message.Message):
+    __slots__ = ("digest", "size_bytes")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    digest: bytes
+    size_bytes: int
+    def __init__(self, digest: _Optional[bytes] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class Data(_message.Message):
+    __slots__ = ("inline", "blob")
+    INLINE_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    inline: bytes
+    blob: Blob
+    def __init__(self, inline: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+
+class File(_message.Message):
+    __slots__ = ("path", "mode", "blob")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    path: bytes
+    mode: int
+    blob: Blob
+    def __init__(self, path: _Optional[bytes] = ..., mode: _Optional[int] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program")
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[bytes]
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    directory: Directory
+    inputs: _containers.RepeatedCompositeFieldContainer[File]
+    outputs: _containers.RepeatedScalarFieldContainer[bytes]
+    program: File
+    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
+
+class Directory(_message.Message):
+    __slots__ = ("kind", "path", "fingerprint")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_SUBMITTERS: _ClassVar[Directory.Kind]
+        KIND_FIXED: _ClassVar[Directory.Kind]
+        KIND_PRIVATE: _ClassVar[Directory.Kind]
+    KIND_SUBMITTERS: Directory.Kind
+    KIND_FIXED: Directory.Kind
+    KIND_PRIVATE: Directory.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    kind: Directory.Kind
+    path: bytes
+    fingerprint: bytes
+    def __init__(self, kind: _Optional[_Union[Directory.Kind, str]] = ..., path: _Optional[bytes] = ..., fingerprint: _Optional[bytes] = ...) -> None: ...
+
+class Calls(_message.Message):
+    __slots__ = ("python", "setup", "directory")
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    python: str
+    setup: Data
+    directory: Directory
+    def __init__(self, python: _Optional[str] = ..., setup: _Optional[_Union[Data, _Mapping]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ...) -> None: ...
+
+class Needs(_message.Message):
+    __slots__ = ("cores", "memory_bytes", "gpus", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    cores: int
+    memory_bytes: int
+    gpus: int
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, cores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Flow(_message.Message):
+    __slots__ = ("queue", "speed", "load", "latency")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    SPEED_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    LATENCY_FIELD_NUMBER: _ClassVar[int]
+    queue: float
+    speed: float
+    load: float
+    latency: float
+    def __init__(self, queue: _Optional[float] = ..., speed: _Optional[float] = ..., load: _Optional[float] = ..., latency: _Optional[float] = ...) -> None: ...
+
+class Policy(_message.Message):
+    __slots__ = ("kind", "flood", "steady", "endgame")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_ADAPTIVE: _ClassVar[Policy.Kind]
+        KIND_VECTOR: _ClassVar[Policy.Kind]
+    KIND_ADAPTIVE: Policy.Kind
+    KIND_VECTOR: Policy.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    FLOOD_FIELD_NUMBER: _ClassVar[int]
+    STEADY_FIELD_NUMBER: _ClassVar[int]
+    ENDGAME_FIELD_NUMBER: _ClassVar[int]
+    kind: Policy.Kind
+    flood: Flow
+    steady: Flow
+    endgame: Flow
+    def __init__(self, kind: _Optional[_Union[Policy.Kind, str]] = ..., flood: _Optional[_Union[Flow, _Mapping]] = ..., steady: _Optional[_Union[Flow, _Mapping]] = ..., endgame: _Optional[_Union[Flow, _Mapping]] = ...) -> None: ...
+
+class BagSpec(_message.Message):
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATE_S_FIELD_NUMBER: _ClassVar[int]
+    MAX_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    AT_MOST_ONCE_FIELD_NUMBER: _ClassVar[int]
+    DIES_WITH_CLIENT_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    command: Command
+    calls: Calls
+    env: _containers.RepeatedScalarFieldContainer[bytes]
+    needs: Needs
+    policy: Policy
+    attempts: int
+    timeout_s: float
+    estimate_s: float
+    max_running: int
+    priority: int
+    at_most_once: bool
+    dies_with_client: bool
+    submitted_unix_s: float
+    features: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Task(_message.Message):
+    __slots__ = ("number", "values", "inputs", "identity", "round", "failures", "suspicion", "permitted", "route", "last_move")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    SUSPICION_FIELD_NUMBER: _ClassVar[int]
+    PERMITTED_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    LAST_MOVE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    inputs: _containers.RepeatedCompositeFieldContainer[File]
+    identity: bytes
+    round: int
+    failures: int
+    suspicion: int
+    permitted: bool
+    route: _containers.RepeatedScalarFieldContainer[str]
+    last_move: _scheduling_pb2.Move
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    STARTED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_RSS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    REUSED_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    LAST_MOVE_FIELD_NUMBER: _ClassVar[int]
+    task: int
+    state: TaskState
+    exit_code: int
+    signal: int
+    error: str
+    agent: str
+    attempt: int
+    started_unix_s: float
+    seconds: float
+    max_rss_bytes: int
+    stdout: Data
+    stderr: Data
+    value: Data
+    files: _containers.RepeatedCompositeFieldContainer[File]
+    private_directory: bool
+    reused: bool
+    round: int
+    route: _containers.RepeatedScalarFieldContainer[str]
+    last_move: _scheduling_pb2.Move
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
+
+class Stamp(_message.Message):
+    __slots__ = ("term", "keeper", "number")
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    KEEPER_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    term: int
+    keeper: int
+    number: int
+    def __init__(self, term: _Optional[int] = ..., keeper: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
+
+class Version(_message.Message):
+    __slots__ = ("stamps",)
+    STAMPS_FIELD_NUMBER: _ClassVar[int]
+    stamps: _containers.RepeatedCompositeFieldContainer[Stamp]
+    def __init__(self, stamps: _Optional[_Iterable[_Union[Stamp, _Mapping]]] = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ("head", "body")
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    head: Head
+    body: bytes
+    def __init__(self, head: _Optional[_Union[Head, _Mapping]] = ..., body: _Optional[bytes] = ...) -> None: ...
+
+class Body(_message.Message):
+    __slots__ = ("tasks", "results")
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedCompositeFieldContainer[Task]
+    results: _containers.RepeatedCompositeFieldContainer[Result]
+    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
+
+class Head(_message.Message):
+    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "delivered", "delivered_age_s")
+    STAMP_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_FIELD_NUMBER: _ClassVar[int]
+    SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    PERMITTED_FIELD_NUMBER: _ClassVar[int]
+    PERMITTED_ALONE_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    RETRY_FIELD_NUMBER: _ClassVar[int]
+    GRANTOR_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_AGE_S_FIELD_NUMBER: _ClassVar[int]
+    stamp: Stamp
+    round: int
+    recorded_unix_s: float
+    spec: BagSpec
+    total: int
+    horizon: int
+    succeeded: bytes
+    failed: bytes
+    lost: bytes
+    cancelled: bytes
+    permitted: bytes
+    permitted_alone: bytes
+    blobs: _containers.RepeatedCompositeFieldContainer[Blob]
+    seal: Seal
+    abandoned: bool
+    stopped: bool
+    retry: Retry
+    grantor: Grantor
+    delivered: bool
+    delivered_age_s: int
+    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
+
+class Seal(_message.Message):
+    __slots__ = ("fingerprint",)
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    fingerprint: bytes
+    def __init__(self, fingerprint: _Optional[bytes] = ...) -> None: ...
+
+class Retry(_message.Message):
+    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes")
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    round: int
+    tasks: bytes
+    timeout_s: float
+    memory_bytes: int
+    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+
+class Grantor(_message.Message):
+    __slots__ = ("generation", "ledger", "name")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    ledger: int
+    name: str
+    def __init__(self, generation: _Optional[int] = ..., ledger: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...

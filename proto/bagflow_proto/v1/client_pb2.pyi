@@ -1,0 +1,304 @@
+from bagflow_proto.v1 import agent_pb2 as _agent_pb2
+from bagflow_proto.v1 import bag_pb2 as _bag_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BagState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    BAG_STATE_UNSPECIFIED: _ClassVar[BagState]
+    BAG_STATE_RUNNING: _ClassVar[BagState]
+    BAG_STATE_FINISHED: _ClassVar[BagState]
+    BAG_STATE_CANCELLED: _ClassVar[BagState]
+    BAG_STATE_INCOMPLETE: _ClassVar[BagState]
+BAG_STATE_UNSPECIFIED: BagState
+BAG_STATE_RUNNING: BagState
+BAG_STATE_FINISHED: BagState
+BAG_STATE_CANCELLED: BagState
+BAG_STATE_INCOMPLETE: BagState
+
+class Request(_message.Message):
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    GREETING_FIELD_NUMBER: _ClassVar[int]
+    CREATE_FIELD_NUMBER: _ClassVar[int]
+    APPEND_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    RETRY_FIELD_NUMBER: _ClassVar[int]
+    FORGET_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_FIELD_NUMBER: _ClassVar[int]
+    WATCH_FIELD_NUMBER: _ClassVar[int]
+    READ_ROWS_FIELD_NUMBER: _ClassVar[int]
+    LIST_BAGS_FIELD_NUMBER: _ClassVar[int]
+    LIST_PEERS_FIELD_NUMBER: _ClassVar[int]
+    PUT_BLOB_FIELD_NUMBER: _ClassVar[int]
+    GET_BLOB_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    bag: str
+    greeting: Greeting
+    create: _bag_pb2.BagSpec
+    append: Append
+    cancel: Cancel
+    retry: _bag_pb2.Retry
+    forget: Nothing
+    delivered: Nothing
+    watch: Watch
+    read_rows: ReadRows
+    list_bags: ListBags
+    list_peers: Nothing
+    put_blob: PutBlob
+    get_blob: GetBlob
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    GREETING_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    NEWS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    BAGS_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    BLOB_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    failure: Failure
+    greeting: Greeting
+    status: BagStatus
+    news: News
+    rows: Rows
+    bags: Bags
+    peers: Peers
+    blob_chunk: BlobChunk
+    done: Nothing
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ...) -> None: ...
+
+class Nothing(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "message")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_INTERNAL: _ClassVar[Failure.Kind]
+        KIND_REFUSED: _ClassVar[Failure.Kind]
+        KIND_NOT_FOUND: _ClassVar[Failure.Kind]
+        KIND_UNAVAILABLE: _ClassVar[Failure.Kind]
+        KIND_STORAGE: _ClassVar[Failure.Kind]
+    KIND_INTERNAL: Failure.Kind
+    KIND_REFUSED: Failure.Kind
+    KIND_NOT_FOUND: Failure.Kind
+    KIND_UNAVAILABLE: Failure.Kind
+    KIND_STORAGE: Failure.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: Failure.Kind
+    message: str
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Greeting(_message.Message):
+    __slots__ = ("protocol", "agent", "fallbacks")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    FALLBACKS_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    agent: _agent_pb2.AgentInfo
+    fallbacks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol: _Optional[int] = ..., agent: _Optional[_Union[_agent_pb2.AgentInfo, _Mapping]] = ..., fallbacks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Append(_message.Message):
+    __slots__ = ("tasks", "reused", "seal", "total")
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    REUSED_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Task]
+    reused: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
+    seal: _bag_pb2.Seal
+    total: int
+    def __init__(self, tasks: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ..., reused: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., total: _Optional[int] = ...) -> None: ...
+
+class Cancel(_message.Message):
+    __slots__ = ("tasks", "unstarted_only")
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    UNSTARTED_ONLY_FIELD_NUMBER: _ClassVar[int]
+    tasks: bytes
+    unstarted_only: bool
+    def __init__(self, tasks: _Optional[bytes] = ..., unstarted_only: bool = ...) -> None: ...
+
+class Watch(_message.Message):
+    __slots__ = ("seen", "with_results")
+    SEEN_FIELD_NUMBER: _ClassVar[int]
+    WITH_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    seen: _bag_pb2.Version
+    with_results: bool
+    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., with_results: bool = ...) -> None: ...
+
+class News(_message.Message):
+    __slots__ = ("seen", "status", "results", "cancelled", "more")
+    SEEN_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    seen: _bag_pb2.Version
+    status: BagStatus
+    results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
+    cancelled: bytes
+    more: bool
+    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., cancelled: _Optional[bytes] = ..., more: bool = ...) -> None: ...
+
+class ReadRows(_message.Message):
+    __slots__ = ("first", "last", "with_output")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    WITH_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    last: int
+    with_output: bool
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., with_output: bool = ...) -> None: ...
+
+class Row(_message.Message):
+    __slots__ = ("task", "result", "recorded_unix_s")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    task: _bag_pb2.Task
+    result: _bag_pb2.Result
+    recorded_unix_s: float
+    def __init__(self, task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ..., result: _Optional[_Union[_bag_pb2.Result, _Mapping]] = ..., recorded_unix_s: _Optional[float] = ...) -> None: ...
+
+class Rows(_message.Message):
+    __slots__ = ("rows", "next")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedCompositeFieldContainer[Row]
+    next: int
+    def __init__(self, rows: _Optional[_Iterable[_Union[Row, _Mapping]]] = ..., next: _Optional[int] = ...) -> None: ...
+
+class ListBags(_message.Message):
+    __slots__ = ("id_or_name",)
+    ID_OR_NAME_FIELD_NUMBER: _ClassVar[int]
+    id_or_name: str
+    def __init__(self, id_or_name: _Optional[str] = ...) -> None: ...
+
+class Bags(_message.Message):
+    __slots__ = ("bags",)
+    BAGS_FIELD_NUMBER: _ClassVar[int]
+    bags: _containers.RepeatedCompositeFieldContainer[BagStatus]
+    def __init__(self, bags: _Optional[_Iterable[_Union[BagStatus, _Mapping]]] = ...) -> None: ...
+
+class BagStatus(_message.Message):
+    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "seal", "awaited_grantor", "created_unix_s", "spec", "shares")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    KEEPER_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_GRANTOR_FIELD_NUMBER: _ClassVar[int]
+    CREATED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    state: BagState
+    term: int
+    keeper: str
+    copies: _containers.RepeatedScalarFieldContainer[str]
+    total: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    lost: int
+    seal: _bag_pb2.Seal
+    awaited_grantor: str
+    created_unix_s: float
+    spec: _bag_pb2.BagSpec
+    shares: _containers.RepeatedCompositeFieldContainer[Share]
+    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+
+class Share(_message.Message):
+    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    UNFIT_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_TASKS_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    running: int
+    queued: int
+    unfit: str
+    paused: bool
+    running_tasks: bytes
+    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ...) -> None: ...
+
+class Peers(_message.Message):
+    __slots__ = ("peers",)
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    peers: _containers.RepeatedCompositeFieldContainer[Peer]
+    def __init__(self, peers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ...) -> None: ...
+
+class Peer(_message.Message):
+    __slots__ = ("agent", "running", "queued", "load", "fetched_bytes", "links", "storage_trouble")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    FETCHED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    agent: _agent_pb2.AgentInfo
+    running: int
+    queued: int
+    load: float
+    fetched_bytes: int
+    links: _containers.RepeatedCompositeFieldContainer[PeerLink]
+    storage_trouble: str
+    def __init__(self, agent: _Optional[_Union[_agent_pb2.AgentInfo, _Mapping]] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., load: _Optional[float] = ..., fetched_bytes: _Optional[int] = ..., links: _Optional[_Iterable[_Union[PeerLink, _Mapping]]] = ..., storage_trouble: _Optional[str] = ...) -> None: ...
+
+class PeerLink(_message.Message):
+    __slots__ = ("peer", "rtt_s")
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    RTT_S_FIELD_NUMBER: _ClassVar[int]
+    peer: int
+    rtt_s: float
+    def __init__(self, peer: _Optional[int] = ..., rtt_s: _Optional[float] = ...) -> None: ...
+
+class PutBlob(_message.Message):
+    __slots__ = ("blob", "offset", "data")
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    blob: _bag_pb2.Blob
+    offset: int
+    data: bytes
+    def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class GetBlob(_message.Message):
+    __slots__ = ("blob", "offset")
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    blob: _bag_pb2.Blob
+    offset: int
+    def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class BlobChunk(_message.Message):
+    __slots__ = ("offset", "data")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    data: bytes
+    def __init__(self, offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...

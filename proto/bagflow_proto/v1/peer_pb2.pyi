@@ -1,0 +1,168 @@
+from bagflow_proto.v1 import bag_pb2 as _bag_pb2
+from bagflow_proto.v1 import overlay_pb2 as _overlay_pb2
+from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Frame(_message.Message):
+    __slots__ = ("overlay", "beacons", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters")
+    OVERLAY_FIELD_NUMBER: _ClassVar[int]
+    BEACONS_FIELD_NUMBER: _ClassVar[int]
+    SEEKS_FIELD_NUMBER: _ClassVar[int]
+    HANDOVERS_FIELD_NUMBER: _ClassVar[int]
+    HANDOVERS_TAKEN_FIELD_NUMBER: _ClassVar[int]
+    LOADS_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    LETTERS_FIELD_NUMBER: _ClassVar[int]
+    overlay: _containers.RepeatedCompositeFieldContainer[_overlay_pb2.OverlayMessage]
+    beacons: _containers.RepeatedCompositeFieldContainer[Beacon]
+    seeks: _containers.RepeatedCompositeFieldContainer[Seek]
+    handovers: _containers.RepeatedCompositeFieldContainer[Handover]
+    handovers_taken: int
+    loads: _containers.RepeatedCompositeFieldContainer[BagLoad]
+    reports: _containers.RepeatedCompositeFieldContainer[Report]
+    letters: _containers.RepeatedCompositeFieldContainer[Letter]
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[int] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ...) -> None: ...
+
+class Beacon(_message.Message):
+    __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    KEEPER_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    HOME_S_FIELD_NUMBER: _ClassVar[int]
+    FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    term: int
+    keeper: int
+    sequence: int
+    path: _containers.RepeatedScalarFieldContainer[int]
+    home_s: float
+    forgotten: bool
+    progress: Progress
+    def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("spec", "settled", "retries", "unreleased")
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    UNRELEASED_FIELD_NUMBER: _ClassVar[int]
+    spec: _bag_pb2.BagSpec
+    settled: bytes
+    retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
+    unreleased: int
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ...) -> None: ...
+
+class Seek(_message.Message):
+    __slots__ = ("bag", "nonce")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    nonce: int
+    def __init__(self, bag: _Optional[str] = ..., nonce: _Optional[int] = ...) -> None: ...
+
+class Handover(_message.Message):
+    __slots__ = ("number", "bag", "tasks", "move")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    bag: str
+    tasks: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Task]
+    move: _scheduling_pb2.Move
+    def __init__(self, number: _Optional[int] = ..., bag: _Optional[str] = ..., tasks: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ..., move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
+
+class BagLoad(_message.Message):
+    __slots__ = ("bag", "load")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    load: _scheduling_pb2.Load
+    def __init__(self, bag: _Optional[str] = ..., load: _Optional[_Union[_scheduling_pb2.Load, _Mapping]] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("bag", "results", "claimed")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    CLAIMED_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
+    claimed: bytes
+    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ...) -> None: ...
+
+class Letter(_message.Message):
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SYNC_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    path: _containers.RepeatedScalarFieldContainer[int]
+    sync: Sync
+    permit_request: PermitRequest
+    permit_reply: PermitReply
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ...) -> None: ...
+
+class Sync(_message.Message):
+    __slots__ = ("term", "role", "rank", "stored", "entries", "wants_reply", "ledger", "declines", "unreleased")
+    class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ROLE_UNSPECIFIED: _ClassVar[Sync.Role]
+        ROLE_VISITOR: _ClassVar[Sync.Role]
+        ROLE_CATCHING_UP: _ClassVar[Sync.Role]
+        ROLE_COPY: _ClassVar[Sync.Role]
+        ROLE_SUCCESSOR: _ClassVar[Sync.Role]
+        ROLE_RELEASED: _ClassVar[Sync.Role]
+    ROLE_UNSPECIFIED: Sync.Role
+    ROLE_VISITOR: Sync.Role
+    ROLE_CATCHING_UP: Sync.Role
+    ROLE_COPY: Sync.Role
+    ROLE_SUCCESSOR: Sync.Role
+    ROLE_RELEASED: Sync.Role
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    WANTS_REPLY_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    DECLINES_FIELD_NUMBER: _ClassVar[int]
+    UNRELEASED_FIELD_NUMBER: _ClassVar[int]
+    term: int
+    role: Sync.Role
+    rank: int
+    stored: _bag_pb2.Version
+    entries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Entry]
+    wants_reply: bool
+    ledger: int
+    declines: bool
+    unreleased: bytes
+    def __init__(self, term: _Optional[int] = ..., role: _Optional[_Union[Sync.Role, str]] = ..., rank: _Optional[int] = ..., stored: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., entries: _Optional[_Iterable[_Union[_bag_pb2.Entry, _Mapping]]] = ..., wants_reply: bool = ..., ledger: _Optional[int] = ..., declines: bool = ..., unreleased: _Optional[bytes] = ...) -> None: ...
+
+class PermitRequest(_message.Message):
+    __slots__ = ("ticket", "tasks", "alone")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    ALONE_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    tasks: bytes
+    alone: bool
+    def __init__(self, ticket: _Optional[int] = ..., tasks: _Optional[bytes] = ..., alone: bool = ...) -> None: ...
+
+class PermitReply(_message.Message):
+    __slots__ = ("ticket", "tasks")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    tasks: bytes
+    def __init__(self, ticket: _Optional[int] = ..., tasks: _Optional[bytes] = ...) -> None: ...
