@@ -1,0 +1,17 @@
+"""Faults that are not bugs of this agent."""
+
+
+class BadMessage(Exception):
+    """A peer sent something that the protocol does not allow."""
+
+
+class Refused(Exception):
+    """A client asked for something that cannot be done. The message says why."""
+
+
+class OutOfOrder(Exception):
+    """Tasks were appended before the ones that precede them."""
+
+
+class BadInput(ValueError):
+    """Something that a user typed or saved is wrong. The message names the cause."""
