@@ -1,0 +1,158 @@
+"""The content store: files named by their SHA-256.
+
+A file has its final name only once it is whole, verified and on disk. Its modification time
+says when it was last used. Methods that move bytes block, and may be called from any thread.
+"""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from bagflow_proto.v1.bag_pb2 import Blob
+
+DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class WrongContent(OSError):
+    """Bytes do not match the digest under which they came."""
+
+
+class BlobStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._partial_dir = root / "partial"
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._partial_dir.mkdir(mode=0o700, exist_ok=True)
+        # What was made here rather than received, and so is not worth caching. The collector drains it.
+        self.produced: deque[bytes] = deque()
+
+    def path(self, digest: bytes) -> Path:
+        return self.root / digest.hex()
+
+    def has(self, digest: bytes) -> bool:
+        return len(digest) == DIGEST_BYTES and self.path(digest).exists()
+
+    def use(self, digest: bytes) -> bool:
+        """Like `has`, and marks the blob as just used."""
+        try:
+            os.utime(self.path(digest))
+        except FileNotFoundError:
+            return False
+        return len(digest) == DIGEST_BYTES
+
+    def adopt(self, file: Path) -> Blob:
+        """Move a file into the store."""
+        if file.is_symlink() or file.stat().st_nlink > 1 or file.stat().st_dev != self.root.stat().st_dev:
+            # Under its other names it could still be changed.
+            with self._scratch() as copy:
+                shutil.copyfile(file, copy)
+                blob = self.adopt(copy)
+            file.unlink()
+            return blob
+        file.chmod(0o400)
+        with file.open("rb") as source:
+            blob = Blob(digest=hashlib.file_digest(source, "sha256").digest(), size_bytes=source.tell())
+        self.install(file, blob.digest)
+        self.produced.append(blob.digest)
+        return blob
+
+    def put(self, data: bytes) -> Blob:
+        blob = Blob(digest=hashlib.sha256(data).digest(), size_bytes=len(data))
+        if not self.use(blob.digest):
+            with self._scratch() as file:
+                file.write_bytes(data)
+                self.install(file, blob.digest)
+        self.produced.append(blob.digest)
+        return blob
+
+    def install(self, verified: Path, digest: bytes) -> None:
+        verified.chmod(0o400)
+        os.utime(verified)
+        _sync(verified)
+        verified.replace(self.path(digest))
+        _sync(self.root)
+
+    def read(self, digest: bytes, offset: int, size_bytes: int) -> bytes:
+        """Part of a blob, also of one that is still arriving."""
+        for path in (self.path(digest), self.partial_path(digest), self.path(digest)):  # it may be renamed meanwhile
+            with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+                return os.pread(file.fileno(), size_bytes, offset)
+        raise FileNotFoundError(f"no blob {digest.hex()}")
+
+    def delete(self, digest: bytes) -> None:
+        self.path(digest).unlink(missing_ok=True)
+
+    def partial_path(self, digest: bytes) -> Path:
+        return self._partial_dir / digest.hex()
+
+    def listing(self) -> Iterator[tuple[bytes, os.stat_result]]:
+        for name, status in _files_in(self.root):
+            with contextlib.suppress(ValueError):  # somebody else's file
+                yield bytes.fromhex(name), status
+
+    def drop_partials(self, before_unix_s: float) -> None:
+        for name, status in _files_in(self._partial_dir):
+            if status.st_mtime < before_unix_s:
+                (self._partial_dir / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        descriptor, name = tempfile.mkstemp(dir=self._partial_dir)
+        os.close(descriptor)
+        try:
+            yield Path(name)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+class Arrival:
+    """A blob being written in order. It carries on from what an earlier arrival left."""
+
+    def __init__(self, store: BlobStore, blob: Blob) -> None:
+        self._store = store
+        self._blob = blob
+        self._path = store.partial_path(blob.digest)
+        with self._path.open("a+b") as file:
+            if file.tell() > blob.size_bytes:
+                file.truncate(0)
+            file.seek(0)
+            self._hash = hashlib.file_digest(file, "sha256")
+            self.offset = file.tell()
+
+    def write(self, data: bytes) -> None:
+        """Add the next bytes. The last of them put the blob in the store."""
+        try:
+            with self._path.open("ab") as file:
+                file.write(data)
+            self._hash.update(data)
+            self.offset += len(data)
+            if self.offset >= self._blob.size_bytes:
+                if self._hash.digest() != self._blob.digest or self.offset != self._blob.size_bytes:
+                    raise WrongContent(f"the content of blob {self._blob.digest.hex()[:12]} does not match its hash")
+                self._store.install(self._path, self._blob.digest)
+        except OSError:
+            # On a full disk, the room is worth more than the head start.
+            self._path.unlink(missing_ok=True)
+            self._hash, self.offset = hashlib.sha256(), 0
+            raise
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _files_in(directory: Path) -> Iterator[tuple[str, os.stat_result]]:
+    with os.scandir(directory) as entries:
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):
+                if entry.is_file():
+                    yield entry.name, entry.stat()
