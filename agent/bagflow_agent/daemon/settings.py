@@ -1,0 +1,39 @@
+"""An agent's options. Cheap to import, since clients describe their temporary agents with it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+DEFAULT_PORT = 7420
+DEFAULT_GRACE_S = 30.0
+OVERLAYS = ("decentralized", "centralized", "random")
+
+
+@dataclass(slots=True)
+class AgentSettings:
+    listen: str | None = None  # None: every interface, on DEFAULT_PORT if that is free
+    advertise: list[str] = field(default_factory=list)
+    no_listen: bool = False
+    join: list[str] = field(default_factory=list)
+    overlay: str | None = None
+    emulate_rtt: str | None = None
+    name: str | None = None
+    slots: int | None = None
+    state_dir: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    lifetime_s: float | None = None
+    idle_exit_s: float | None = None
+    grace_s: float = DEFAULT_GRACE_S
+    key_file: str | None = None
+    # Nobody else can hold the bags in its state directory, so it keeps them at once.
+    alone: bool = False
+
+
+def launch_line(settings: AgentSettings, key: bytes) -> bytes:
+    """What `python -m bagflow_agent.daemon` expects on its standard input."""
+    return json.dumps({"key": key.hex(), **asdict(settings)}).encode() + b"\n"
+
+
+def parse_launch_line(line: bytes) -> tuple[AgentSettings, bytes]:
+    fields = json.loads(line)
+    key = bytes.fromhex(fields.pop("key"))
+    return AgentSettings(**fields), key
