@@ -1,0 +1,205 @@
+"""CSV files as people save them: the rows of a clean file, or a message that names the line and the cause."""
+
+import csv
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import NamedTuple
+
+from bagflow_agent.errors import BadInput
+from bagflow_agent.units import shorten
+from bagflow_proto.limits import MAX_TASK_BYTES
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_LINES = 30  # More than any title takes.
+_MAX_RTT_MS = 60_000  # No link survives a longer round trip.
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+_THOUSANDS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Table:
+    """A CSV file with a header, read once and as a stream.
+
+    `required` names columns that it must have, in lower case. They tell the header from a title above it;
+    without them a title is refused, since it could also be the header of one column.
+    Bytes that are not UTF-8 survive as surrogates: `cell.encode(errors="surrogateescape")` gives them back.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], required: Sequence[str] = ()) -> None:
+        self.name = os.fspath(path)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_TASK_BYTES))
+        lines = self._read_lines()
+        sample = list(islice(lines, _SAMPLE_LINES))
+        while sample and not any(map(str.strip, sample[-_SAMPLE_LINES:])) and (more := next(lines, "")):
+            sample.append(more)
+        skipped, self._separator = self._find_header(sample, required)
+        # Spaces after the header's separators show that they are layout in the other rows too.
+        spaced = f"{self._separator} " in sample[skipped]
+        self._rows = self._read_rows(chain(sample[skipped:], lines), skipped, spaced)
+        header = next(self._rows)
+        self.columns = self._name_columns(header)
+        self._header = header
+        self._positions = {name.lower(): position for position, name in enumerate(self.columns)}
+        if missing := [name for name in required if name not in self._positions]:
+            raise self.error(header.line, f"no column is named {missing[0]}; it needs {', '.join(required)}")
+
+    def __iter__(self) -> Iterator[Row]:
+        """The rows that are not blank, each with one cell for each column."""
+        width = len(self.columns)
+        for row in self._rows:
+            line, cells = row
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                raise self.error(line, self._explain_width(len(cells)))
+            if width > 1 and cells == self._header.cells:
+                raise self.error(line, "the header is repeated; delete this line")
+            yield row if len(cells) == width else Row(line, cells[:width])
+
+    def text(self, row: Row, column: str) -> str:
+        """The cell of a required column, which must not be empty."""
+        if cell := row.cells[self._positions[column]].strip():
+            return cell
+        raise self.error(row.line, f"{column} is empty")
+
+    def number(self, row: Row, column: str | int) -> float:
+        """The finite number, 0 or more, in a column given by its lower-case name or its position."""
+        position = self._positions[column] if isinstance(column, str) else column
+        cell = row.cells[position].strip()
+        if "," in cell and _DECIMAL_COMMA.fullmatch(cell):
+            if _THOUSANDS_COMMA.fullmatch(cell):
+                readings = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
+                raise self.error(row.line, f"{cell} could mean {readings}; write one of these")
+            cell = cell.replace(",", ".")
+        try:
+            if 0 <= (number := float(cell)) < math.inf:
+                return number
+        except ValueError:
+            pass
+        raise self.error(row.line, f"{self.columns[position]} must be a number, 0 or more, not {shorten(cell)}")
+
+    def error(self, line: int, cause: str) -> BadInput:
+        return BadInput(f"{self.name}, line {line}: {cause}")
+
+    def _read_lines(self) -> Iterator[str]:
+        try:
+            with open(self.name, encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+                for number, line in enumerate(iter(lambda: file.readline(MAX_TASK_BYTES + 1), ""), 1):
+                    if "\0" in line:
+                        raise self.error(number, "it has a NUL byte, as UTF-16 and workbooks do; save it as CSV UTF-8")
+                    if len(line) > MAX_TASK_BYTES:
+                        raise self.error(number, f"it is longer than the limit of {MAX_TASK_BYTES:,} bytes")
+                    yield line
+        except OSError as error:
+            raise BadInput(f"cannot read {self.name}: {error.strerror}") from None
+
+    def _find_header(self, sample: list[str], required: Sequence[str]) -> tuple[int, str]:
+        """How many lines stand above the header, and the separator."""
+        filled = [index for index, line in enumerate(sample) if line.strip(f'{_SEPARATORS}" \r\n')]
+        declared = ""
+        if filled and (match := re.fullmatch(r"sep=([^\"\r\n])\s*", sample[filled[0]], re.IGNORECASE)):
+            declared, filled = match[1], filled[1:]  # Excel's way to name the separator.
+        if not filled:
+            raise BadInput(f"{self.name} is empty; it needs a header that names the columns")
+        separators = declared or _SEPARATORS
+        for index in filled if required else ():
+            for separator in separators:
+                if {cell.strip().lower() for cell in _split(sample[index:], separator)[0]}.issuperset(required):
+                    return index, separator
+        first = filled[0]
+        records = {separator: _split(sample[first:], separator) for separator in separators}
+        if fitting := [separator for separator in separators if len(records[separator][0]) > 1]:
+            return first, max(fitting, key=lambda separator: _agreement(records[separator]))
+        for separator, (_, *below) in records.items():
+            tail = below[len(below) // 2 :]
+            if len(tail) > 0 and len(below) > 1 and all(len(cells) == len(tail[0]) > 1 for cells in tail):
+                raise self.error(first + 1, _explain_title(separator))
+        return first, separators[0]
+
+    def _read_rows(self, lines: Iterator[str], skipped: int, spaced: bool) -> Iterator[Row]:
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=spaced, strict=True)
+        line = skipped + 1
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield Row(line, cells)
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            cause = f'a quoted value does not end properly ({error}); inside one, write a quote as ""'
+            raise self.error(line, cause) from None
+
+    def _name_columns(self, header: Row) -> list[str]:
+        names = [cell.strip() for cell in header.cells]
+        while not names[-1]:
+            names.pop()
+        names = [name or str(number) for number, name in enumerate(names, 1)]
+        if re.search("[\udc80-\udcff]", "".join(names)):
+            raise self.error(header.line, "the header is not UTF-8; save the file as CSV UTF-8")
+        name, count = Counter(names).most_common(1)[0]
+        if count > 1:
+            raise self.error(header.line, f"{count} columns are named {shorten(name)}; the first row must be a header")
+        return names
+
+    def _explain_width(self, found: int) -> str:
+        width = len(self.columns)
+        counts = f"it has {found} values, but the header in line {self._header.line} names {width}"
+        if found < width:
+            return f"{counts}; complete or delete this line"
+        return f"{counts}; quote any value that contains {self._separator!r}, and delete any title above the header"
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    """A lenient reading of a sample, without blank rows."""
+    try:
+        rows = [cells for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True) if any(cells)]
+    except csv.Error:
+        rows = []  # The strict reading will name the line.
+    return rows or [[]]
+
+
+def _agreement(records: list[list[str]]) -> tuple[int, int]:
+    width = len(records[0])
+    return sum(len(cells) == width for cells in records), width
+
+
+def _explain_title(separator: str) -> str:
+    return (
+        f"this looks like a title, since {separator!r} splits the lines below into columns; delete what stands "
+        "above the header or, if the file has one column, put its values in double quotes"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class RttMatrix:
+    """Round trips between sites. A message from a to b takes half of `rtt_ms[a][b]`."""
+
+    sites: list[str]
+    rtt_ms: dict[str, dict[str, float]]
+
+
+def read_rtt_matrix(path: str | os.PathLike[str]) -> RttMatrix:
+    """Read a square table of milliseconds, with the sites' names in its first row and column."""
+    table = Table(path)
+    sites = table.columns[1:]
+    if not sites:
+        raise BadInput(f"{table.name}: the first row must name the sites, after one empty cell; delete any title")
+    rtt_ms: dict[str, dict[str, float]] = {}
+    for row in table:
+        site = row.cells[0].strip()
+        if site not in sites:
+            raise table.error(row.line, f"the first row names no site {shorten(site)}")
+        if site in rtt_ms:
+            raise table.error(row.line, f"site {site} has a second row")
+        rtt_ms[site] = {other: table.number(row, position) for position, other in enumerate(sites, 1)}
+        if max(rtt_ms[site].values()) > _MAX_RTT_MS:
+            raise table.error(row.line, f"a round trip is over {_MAX_RTT_MS:,}; the unit is milliseconds")
+    if missing := [site for site in sites if site not in rtt_ms]:
+        raise BadInput(f"{table.name}: site {missing[0]} has a column but no row")
+    return RttMatrix(sites, {site: rtt_ms[site] for site in sites})
