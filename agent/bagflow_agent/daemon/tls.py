@@ -111,7 +111,7 @@ async def diagnose(address: str, key: bytes, timeout_s: float = 5.0) -> str:
     """A sentence on why no agent can be reached at the address, or "" if one can."""
     async with open_channel(address, key) as channel:
         try:
-            await channel.unary_unary("/bagflow.v1.Peer/Ping")(b"", timeout=timeout_s)
+            await channel.unary_unary("/bagflow.v1.Links/Ping")(b"", timeout=timeout_s)
         except grpc.aio.AioRpcError as error:
             return f"cannot connect to {address}: {trouble_of(error).value}"
     return ""

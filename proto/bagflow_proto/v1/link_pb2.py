@@ -22,15 +22,20 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from bagflow_proto.v1 import agent_pb2 as bagflow__proto_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x61gflow_proto/v1/link.proto\x12\nbagflow.v1\"\x19\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x61gflow_proto/v1/link.proto\x12\nbagflow.v1\x1a\x1c\x62\x61gflow_proto/v1/agent.proto\"w\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12$\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12(\n\x07overlay\x18\x03 \x01(\x0e\x32\x17.bagflow.v1.OverlayKind\x12\x0c\n\x04link\x18\x04 \x01(\x06\"\x92\x01\n\x06Packet\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.bagflow.v1.Hello\x12\x0c\n\x04link\x18\x02 \x01(\x06\x12\x0e\n\x06\x66rames\x18\x03 \x03(\x0c\x12\x0f\n\x07relayed\x18\x04 \x03(\x0c\x12\r\n\x05piece\x18\x05 \x01(\x0c\x12(\n\x07\x61\x64opted\x18\x06 \x01(\x0e\x32\x17.bagflow.v1.OverlayKind2\xa0\x01\n\x05Links\x12,\n\x04Ping\x12\x11.bagflow.v1.Hello\x1a\x11.bagflow.v1.Hello\x12\x35\n\x07\x43ontrol\x12\x12.bagflow.v1.Packet\x1a\x12.bagflow.v1.Packet(\x01\x30\x01\x12\x32\n\x04\x42ulk\x12\x12.bagflow.v1.Packet\x1a\x12.bagflow.v1.Packet(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bagflow_proto.v1.link_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_HELLO']._serialized_start=43
-  _globals['_HELLO']._serialized_end=68
+  _globals['_HELLO']._serialized_start=73
+  _globals['_HELLO']._serialized_end=192
+  _globals['_PACKET']._serialized_start=195
+  _globals['_PACKET']._serialized_end=341
+  _globals['_LINKS']._serialized_start=344
+  _globals['_LINKS']._serialized_end=504
 # @@protoc_insertion_point(module_scope)

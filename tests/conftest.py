@@ -1,0 +1,35 @@
+"""Fixtures for tests that use real agents. A failing test shows the logs of its agents."""
+
+import contextlib
+
+import pytest
+
+import bagflow_agent.daemon.tls  # noqa: F401  (quietens gRPC, if it is first to import it)
+from harness import Mesh
+
+_LOG_TAIL_CHARACTERS = 6000
+
+
+@pytest.fixture
+def mesh(tmp_path_factory):
+    """A key and a home directory, with no agents yet."""
+    with contextlib.closing(Mesh(tmp_path_factory.mktemp("mesh"))) as mesh:
+        yield mesh
+
+
+@pytest.fixture(scope="session")
+def standing_mesh(tmp_path_factory):
+    """Three agents, a1 to a3, of two slots each. Tests share them, so leave them alive and idle."""
+    with contextlib.closing(Mesh(tmp_path_factory.mktemp("standing"))) as mesh:
+        mesh.start_many(3, slots=2)
+        yield mesh
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for fixture in getattr(item, "funcargs", {}).values():
+            for agent in fixture.agents if isinstance(fixture, Mesh) else ():
+                report.sections.append((f"log of agent {agent.name}", agent.log()[-_LOG_TAIL_CHARACTERS:]))
+    return report
