@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!bagflow_proto/v1/scheduling.proto\x12\nbagflow.v1\"\x06\n\x04Load\"~\n\x04Move\x12\r\n\x05phase\x18\x01 \x01(\t\x12\x13\n\x0bqueued_here\x18\x02 \x01(\r\x12\x14\n\x0cqueued_there\x18\x03 \x01(\r\x12\x15\n\rfinish_here_s\x18\x04 \x01(\x02\x12\x16\n\x0e\x66inish_there_s\x18\x05 \x01(\x02\x12\r\n\x05rtt_s\x18\x06 \x01(\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!bagflow_proto/v1/scheduling.proto\x12\nbagflow.v1\"l\n\x04Load\x12!\n\x06offers\x18\x01 \x03(\x0b\x32\x11.bagflow.v1.Offer\x12\x10\n\x08received\x18\x02 \x01(\x04\x12\x0e\n\x06unit_s\x18\x03 \x01(\x02\x12\x0f\n\x07samples\x18\x04 \x01(\x02\x12\x0e\n\x06spread\x18\x05 \x01(\x02\"\x91\x01\n\x05Offer\x12\x0c\n\x04path\x18\x01 \x03(\x06\x12\r\n\x05slots\x18\x02 \x01(\r\x12\x0c\n\x04held\x18\x03 \x01(\x02\x12\r\n\x05speed\x18\x04 \x01(\x02\x12\x0c\n\x04load\x18\x05 \x01(\x02\x12\x11\n\tblocked_s\x18\x06 \x01(\x02\x12\x0e\n\x06\x61way_s\x18\x07 \x01(\x02\x12\x0e\n\x06home_s\x18\x08 \x01(\x02\x12\r\n\x05\x62lame\x18\t \x01(\t\"~\n\x04Move\x12\r\n\x05phase\x18\x01 \x01(\t\x12\x13\n\x0bqueued_here\x18\x02 \x01(\r\x12\x14\n\x0cqueued_there\x18\x03 \x01(\r\x12\x15\n\rfinish_here_s\x18\x04 \x01(\x02\x12\x16\n\x0e\x66inish_there_s\x18\x05 \x01(\x02\x12\r\n\x05rtt_s\x18\x06 \x01(\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bagflow_proto.v1.scheduling
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LOAD']._serialized_start=49
-  _globals['_LOAD']._serialized_end=55
-  _globals['_MOVE']._serialized_start=57
-  _globals['_MOVE']._serialized_end=183
+  _globals['_LOAD']._serialized_end=157
+  _globals['_OFFER']._serialized_start=160
+  _globals['_OFFER']._serialized_end=305
+  _globals['_MOVE']._serialized_start=307
+  _globals['_MOVE']._serialized_end=433
 # @@protoc_insertion_point(module_scope)

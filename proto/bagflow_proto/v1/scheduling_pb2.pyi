@@ -1,12 +1,45 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Optional as _Optional
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Load(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("offers", "received", "unit_s", "samples", "spread")
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    UNIT_S_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
+    offers: _containers.RepeatedCompositeFieldContainer[Offer]
+    received: int
+    unit_s: float
+    samples: float
+    spread: float
+    def __init__(self, offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., received: _Optional[int] = ..., unit_s: _Optional[float] = ..., samples: _Optional[float] = ..., spread: _Optional[float] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("path", "slots", "held", "speed", "load", "blocked_s", "away_s", "home_s", "blame")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    SPEED_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_S_FIELD_NUMBER: _ClassVar[int]
+    AWAY_S_FIELD_NUMBER: _ClassVar[int]
+    HOME_S_FIELD_NUMBER: _ClassVar[int]
+    BLAME_FIELD_NUMBER: _ClassVar[int]
+    path: _containers.RepeatedScalarFieldContainer[int]
+    slots: int
+    held: float
+    speed: float
+    load: float
+    blocked_s: float
+    away_s: float
+    home_s: float
+    blame: str
+    def __init__(self, path: _Optional[_Iterable[int]] = ..., slots: _Optional[int] = ..., held: _Optional[float] = ..., speed: _Optional[float] = ..., load: _Optional[float] = ..., blocked_s: _Optional[float] = ..., away_s: _Optional[float] = ..., home_s: _Optional[float] = ..., blame: _Optional[str] = ...) -> None: ...
 
 class Move(_message.Message):
     __slots__ = ("phase", "queued_here", "queued_there", "finish_here_s", "finish_there_s", "rtt_s")

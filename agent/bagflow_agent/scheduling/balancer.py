@@ -1,0 +1,165 @@
+"""Decides, for one bag on one agent, which queued tasks go to which neighbour."""
+
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bagflow_agent.scheduling import adaptive, vector
+from bagflow_agent.scheduling.estimates import Estimates
+from bagflow_agent.scheduling.measurements import Offer, Outlook, check_load, outlook
+from bagflow_agent.scheduling.neighbourhood import Neighbour, Neighbourhood, usable_speed
+from bagflow_agent.scheduling.phases import Phase, phase_of
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
+from bagflow_proto.v1.scheduling_pb2 import Load, Move
+
+# When a route is withdrawn, word of another may still be on its way. This many round trips are added.
+HOPELESS_AFTER_S = 0.5
+HOPELESS_AFTER_TRIPS = 8
+MIN_WAKE_S = 0.001
+MAX_COUNT = 2**32 - 1
+
+
+@dataclass(slots=True)
+class Situation:
+    """This agent, now, for this bag."""
+
+    queued: int  # unstarted tasks here; moves take from the end of the queue
+    running: int  # slots that the bag occupies here
+    oldest_running_s: float
+    slots: int  # how many of the bag's tasks can run here at once; 0 if unfit, paused, leaving or a pure relay
+    blame: str  # set if it tried and cannot run the bag
+    other_work_s: float  # how long other bags of equal or higher priority would keep its slots busy
+    speed: float
+    load: float
+    home_s: float  # one way to the keeper
+    unreleased: int  # tasks that the keeper still holds back
+    leaving: bool  # give everything away to anyone who can take it
+
+
+@dataclass(slots=True)
+class Decision:
+    moves: list[tuple[int, int, Move]]  # (peer, count, the measurements behind it)
+    loads: list[tuple[int, Load]]  # reports to send
+    wake_at: float  # decide again then, even if nothing happens
+    hopeless: str = ""  # no agent in reach can run the bag, and this blame says why
+
+
+class Balancer:
+    def __init__(self, spec: BagSpec, me: AgentInfo, rng: random.Random) -> None:
+        self._policy = spec.policy
+        self._adaptive = spec.policy.kind != Policy.KIND_VECTOR
+        self._estimates = Estimates(spec.estimate_s, usable_speed(me.speed))
+        self._neighbourhood = Neighbourhood(spec, me, self._estimates)
+        self._progressed = True
+        self._progress_at = 0.0
+        self._stranded_at: float | None = None
+
+    @property
+    def task_s(self) -> float | None:
+        """The expected run time of one task here."""
+        estimates = self._estimates
+        return estimates.measured_s or (estimates.task_s if estimates.known else None)
+
+    def heard(self, peer: int, load: Load, now: float) -> None:
+        check_load(load)
+        self._estimates.heard(peer, load)
+        self._neighbourhood.contact(peer).unread = (load, now)
+
+    def received(self, peer: int, count: int, now: float) -> None:
+        self._neighbourhood.contact(peer).took(count, now, self._pace())
+
+    def forget(self, peer: int) -> None:
+        self._estimates.forget(peer)
+        self._neighbourhood.forget(peer)
+
+    def finished(self, seconds: float, count: int) -> None:
+        if count:
+            self._estimates.finished(seconds, count)
+            self._progressed = True
+
+    def decide(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> Decision:
+        estimates, neighbourhood = self._estimates, self._neighbourhood
+        estimates.update(usable_speed(here.speed), here.load, here.oldest_running_s)
+        if not neighbours and here.slots:
+            return Decision([], [], math.inf)
+        pace = self._pace()
+        neighbourhood.refresh(neighbours, here.home_s, now, pace)
+        own = self._own_offer(here, now)
+        moves = self._move(here, own, now, pace) if here.queued else []
+        loads, wake_at = neighbourhood.reports(own if own.slots or own.blame else None, here.leaving, now, pace)
+        decision = Decision(moves, loads, wake_at)
+        if own.held and (own.slots or any(offer.slots for offer in neighbourhood.offers)):
+            # Running tasks age and the neighbours' queues drain without any event.
+            patience_s = max(estimates.task_s, own.blocked_s - here.other_work_s) * (0.5 if pace else 0.25)
+            decision.wake_at = min(wake_at, now + max(patience_s, MIN_WAKE_S))
+        self._judge_hope(here, neighbours, decision, now)
+        return decision
+
+    def _pace(self) -> float:
+        return 1 / self._estimates.unit_s if self._estimates.known else 0.0
+
+    def _own_offer(self, here: Situation, now: float) -> Offer:
+        estimates = self._estimates
+        if self._progressed:
+            self._progressed, self._progress_at = False, now
+        slots = 0 if here.leaving or here.blame else here.slots
+        blocked_s = here.other_work_s
+        if estimates.known and here.running >= slots:
+            # A task that is overdue is expected to stay so for as long again.
+            blocked_s += max(0.0, min(here.oldest_running_s, now - self._progress_at) - 1.5 * estimates.task_s)
+        held = here.queued + here.running
+        return Offer((), slots, held, estimates.speed, here.load, blocked_s, 0.0, here.home_s, now, here.blame)
+
+    def _move(self, here: Situation, own: Offer, now: float, pace: float) -> list[tuple[int, int, Move]]:
+        unit_s = self._estimates.unit_s
+        others = [outlook(offer, unit_s, now, pace) for offer in self._neighbourhood.offers if offer.slots]
+        mine = outlook(own, unit_s, now, pace) if own.slots else None
+        if not others:
+            return []
+        phase = phase_of(self._estimates.known, here.queued + here.unreleased, own.slots)
+        if self._adaptive:
+            counts = adaptive.place(mine, others, here.queued, phase)
+        else:
+            counts = vector.place(mine, others, here.queued, phase, vector.flow_of(self._policy, phase))
+        moves: dict[int, tuple[int, int, Move]] = {}
+        for other, count in zip(others, counts, strict=True):
+            if count and mine is None and here.unreleased and not here.leaving:
+                # The keeper refills whatever leaves, so without a bound the whole bag would pile up there.
+                count = min(count, int(here.queued + other.free)) if -other.free < here.queued / 2 else 0
+            if count > 0:
+                peer = other.offer.path[0]
+                earlier = moves[peer][1] if peer in moves else 0
+                moves[peer] = (peer, earlier + count, _explain(phase, here.queued, mine, other, count))
+                self._neighbourhood.contact(peer).gave(other.offer, count, now, pace)
+                own.held -= count
+        return list(moves.values())
+
+    def _judge_hope(self, here: Situation, neighbours: Mapping[int, Neighbour], decision: Decision, now: float) -> None:
+        offers = self._neighbourhood.offers
+        blame = ""
+        if (here.blame or not here.slots) and not here.leaving and all(offer.blame for offer in offers):
+            blame = here.blame or (offers[0].blame if offers else "")
+        if not blame:
+            self._stranded_at = None
+            return
+        if self._stranded_at is None:
+            self._stranded_at = now
+        longest_s = max((neighbour.rtt_s for neighbour in neighbours.values()), default=0.0)
+        sure_at = self._stranded_at + HOPELESS_AFTER_S + HOPELESS_AFTER_TRIPS * longest_s
+        if now >= sure_at:
+            decision.hopeless = blame
+        else:
+            decision.wake_at = min(decision.wake_at, sure_at)
+
+
+def _explain(phase: Phase, queued: int, mine: Outlook | None, other: Outlook, count: int) -> Move:
+    return Move(
+        phase=phase.value,
+        queued_here=queued,
+        queued_there=min(MAX_COUNT, max(0, round(-other.free))),
+        finish_here_s=mine.finish_s(0) if mine else 0.0,
+        finish_there_s=other.finish_s(count),
+        rtt_s=2 * other.offer.away_s,
+    )

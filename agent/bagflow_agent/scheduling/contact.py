@@ -1,0 +1,112 @@
+"""What one agent and one neighbour know of each other's work on a bag."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from bagflow_agent.scheduling.measurements import Offer, read_offer
+from bagflow_proto.v1.scheduling_pb2 import Load
+
+# A report is due when the neighbour's picture is off by this share.
+TOLERANCE = 0.25
+# A difference worth less time than this, or than a quarter of the round trip, is not worth a frame.
+MIN_NEWS_S = 0.002
+# A frame costs 0.3 ms. After a burst, reports to a dozen neighbours take at most 7% of a core.
+REPORT_BURST = 12
+REPORT_EVERY_S = 0.05
+MIN_REPORT_GAP_S = 0.001
+# A hand-over that no report has counted by now went to an earlier life of the neighbour's bag.
+TRANSIT_S = 5.0
+
+
+class Transit(NamedTuple):
+    sent: int  # tasks over this link so far, these included
+    agent: int
+    tasks: int
+    at: float
+
+
+class Contact:
+    def __init__(self, peer: int) -> None:
+        self.peer = peer
+        self.offers: list[Offer] = []
+        self.reported = False
+        self.one_way_s = 0.0
+        self.unread: tuple[Load, float] | None = None
+        self.told: list[Offer] | None = None  # None until the first decision
+        self.owes_report = False
+        self._received = 0
+        self._sent = 0
+        self._transit: deque[Transit] = deque()
+        self._told_at = -math.inf
+        self._budget_at = -math.inf  # when the burst allowance is whole again
+
+    def read(self, me: int, pace: float) -> None:
+        """Take in the latest report, and add the hand-overs that it crossed."""
+        assert self.unread is not None
+        load, now = self.unread
+        self.unread = None
+        self.reported = True
+        self.offers = [
+            read_offer(offer, self.peer, self.one_way_s, now, pace) for offer in load.offers if me not in offer.path
+        ]
+        transit = self._transit
+        while transit and (transit[0].sent <= load.received or transit[0].at < now - TRANSIT_S):
+            transit.popleft()
+        if not transit:
+            self._sent = load.received
+        for unit in transit:
+            for offer in self.offers:
+                if offer.path[-1] == unit.agent:
+                    offer.held += unit.tasks
+
+    def gave(self, offer: Offer, count: int, now: float, pace: float) -> None:
+        offer.add(count, now, pace)
+        self._sent += count
+        while self._transit and self._transit[0].at < now - TRANSIT_S:
+            self._transit.popleft()
+        self._transit.append(Transit(self._sent, offer.path[-1], count, now))
+
+    def took(self, count: int, now: float, pace: float) -> None:
+        self._received += count
+        if self.told and len(self.told) == 1 and not self.told[0].path:
+            self.told[0].add(count, now, pace)  # as the giver did
+        else:
+            self.owes_report = True
+
+    def misjudges(self, told: Offer, actual: Offer, unit_s: float, now: float, pace: float) -> bool:
+        """Whether what the neighbour makes of `told` is far enough from the truth to matter."""
+        slots = actual.slots
+        if slots != told.slots:
+            return True
+        if not slots:
+            return actual.blame != told.blame
+        if abs(actual.speed - told.speed) > TOLERANCE * told.speed:
+            return True
+        task_s = unit_s / actual.speed
+        news_s = max(MIN_NEWS_S, self.one_way_s / 2)
+        if abs(actual.blocked_s - told.blocked_s) > max(news_s, task_s / 2, min(actual.blocked_s, told.blocked_s) / 2):
+            return True
+        held, believed = actual.held_at(now, pace), told.held_at(now, pace)
+        error = abs(held - believed)
+        if error < 1 or error < TOLERANCE * abs(believed - slots):
+            return False
+        if held >= slots and believed >= slots and error < slots / 2:
+            return False
+        return not pace or max(1.0, error / slots) * task_s > news_s
+
+    def may_report_at(self) -> float:
+        gap_s = max(MIN_REPORT_GAP_S, self.one_way_s / 2)
+        return max(self._told_at + gap_s, self._budget_at - REPORT_BURST * REPORT_EVERY_S)
+
+    def report(self, offers: Sequence[Offer], now: float, pace: float) -> Load:
+        load = Load(received=self._received)
+        for offer in offers:
+            offer.write(load.offers.add(), now, pace)
+        self.told = [replace(offer) for offer in offers]
+        self.owes_report = False
+        self._told_at = now
+        self._budget_at = max(self._budget_at, now) + REPORT_EVERY_S
+        return load

@@ -1,0 +1,99 @@
+"""How long a bag's tasks take, and how fast this agent really is at them."""
+
+from bagflow_proto.v1.scheduling_pb2 import Load
+
+# No task is expected to be quicker than this before one has finished: about the cost of starting a process.
+FIRST_GUESS_S = 0.001
+SHORTEST_S = 1e-6
+# Older tasks fade, so that the estimates follow a sweep whose tasks grow, or a machine that slows down.
+MEMORY_TASKS = 64
+# The weight, in finished tasks, of `--estimate` and of what an agent knows only from its neighbours.
+HEARSAY = 0.01
+# A guess: the benchmark is off by about 30% for a given program. This is that error's variance.
+BENCHMARK_VARIANCE = 0.1
+# Until run times are seen to be alike, differences between agents may be luck. Counts as one task.
+FIRST_SPREAD = 0.5
+
+
+class Estimates:
+    """Pools finished tasks with the neighbours' figures into a run time at speed 1.
+
+    This agent's speed starts from its benchmark and outside load. Its own tasks correct that:
+    at once if they all take equally long, and slowly if one long task could explain the difference.
+    """
+
+    def __init__(self, estimate_s: float, speed: float) -> None:
+        self.unit_s = max(estimate_s, FIRST_GUESS_S)
+        self.known = estimate_s > 0
+        self.speed = self._benchmark = speed
+        self._count = 0.0
+        self._sum_s = 0.0
+        self._squares = 0.0
+        self._spread = FIRST_SPREAD
+        self._heard: dict[int, tuple[float, float, float]] = {}
+        self._stale = False
+
+    @property
+    def task_s(self) -> float:
+        return self.unit_s / self.speed
+
+    @property
+    def measured_s(self) -> float | None:
+        """The mean of the tasks that ended here."""
+        return self._sum_s / self._count if self._count else None
+
+    def finished(self, seconds: float, count: int) -> None:
+        mean_s = max(seconds / count, SHORTEST_S)
+        # A batch of tiny tasks is one observation of their spread, and must not wipe out the memory.
+        weight = min(count, MEMORY_TASKS // 4)
+        kept = min(1.0, (MEMORY_TASKS - weight) / self._count) if self._count else 1.0
+        self._count = self._count * kept + weight
+        self._sum_s = self._sum_s * kept + weight * mean_s
+        self._squares = self._squares * kept + weight * mean_s * mean_s
+        self._stale = True
+
+    def heard(self, peer: int, load: Load) -> None:
+        if load.samples:
+            self._heard[peer] = (load.unit_s, load.samples, load.spread)
+            self._stale = True
+        elif not self.known:
+            self.unit_s = max(self.unit_s, load.unit_s)
+
+    def forget(self, peer: int) -> None:
+        self._heard.pop(peer, None)
+
+    def update(self, benchmark: float, load: float, oldest_running_s: float) -> None:
+        # The kernel shares a core evenly, so a fully loaded machine still gives a task half of one.
+        benchmark /= 1 + load
+        if benchmark != self._benchmark:
+            self.speed = self._benchmark = benchmark
+            self._stale = True
+        if self._stale and (self._count or self._heard):
+            self._pool()
+        elif not self.known:
+            self.unit_s = max(self.unit_s, oldest_running_s * benchmark)
+
+    def tell(self, load: Load) -> None:
+        load.unit_s = self.unit_s
+        load.samples = max(self._count, HEARSAY) if self.known else 0
+        load.spread = self._spread
+
+    def _pool(self) -> None:
+        count, sum_s = self._count, self._sum_s
+        weight, work_s = count, sum_s * self._benchmark
+        freedom, scatter = 1.0, FIRST_SPREAD
+        if count > 1:
+            freedom += count - 1
+            scatter += count * max(0.0, self._squares * count / (sum_s * sum_s) - 1)
+        for unit_s, samples, spread in self._heard.values():
+            weight += samples
+            work_s += samples * unit_s
+            freedom += samples
+            scatter += samples * spread
+        self.unit_s = max(work_s / weight, SHORTEST_S)
+        self._spread = scatter / freedom
+        trust = self._spread / BENCHMARK_VARIANCE + HEARSAY
+        task_s = (trust * self.unit_s / self._benchmark + sum_s) / (trust + count)
+        self.speed = self.unit_s / task_s
+        self.known = True
+        self._stale = False
