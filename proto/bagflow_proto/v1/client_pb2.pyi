@@ -22,7 +22,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class Request(_message.Message):
     LIST_PEERS_FIELD_NUMBER: _ClassVar[int]
     PUT_BLOB_FIELD_NUMBER: _ClassVar[int]
     GET_BLOB_FIELD_NUMBER: _ClassVar[int]
+    FIRST_TRY_FIELD_NUMBER: _ClassVar[int]
     id: int
     bag: str
     greeting: Greeting
@@ -53,7 +54,8 @@ class Request(_message.Message):
     list_peers: Nothing
     put_blob: PutBlob
     get_blob: GetBlob
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ...) -> None: ...
+    first_try: bool
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done")
@@ -134,26 +136,30 @@ class Cancel(_message.Message):
     def __init__(self, tasks: _Optional[bytes] = ..., unstarted_only: bool = ...) -> None: ...
 
 class Watch(_message.Message):
-    __slots__ = ("seen", "with_results")
+    __slots__ = ("seen", "with_results", "keeps_open")
     SEEN_FIELD_NUMBER: _ClassVar[int]
     WITH_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_OPEN_FIELD_NUMBER: _ClassVar[int]
     seen: _bag_pb2.Version
     with_results: bool
-    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., with_results: bool = ...) -> None: ...
+    keeps_open: bool
+    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., with_results: bool = ..., keeps_open: bool = ...) -> None: ...
 
 class News(_message.Message):
-    __slots__ = ("seen", "status", "results", "cancelled", "more")
+    __slots__ = ("seen", "status", "results", "cancelled", "more", "storage_trouble")
     SEEN_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_TROUBLE_FIELD_NUMBER: _ClassVar[int]
     seen: _bag_pb2.Version
     status: BagStatus
     results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
     cancelled: bytes
     more: bool
-    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., cancelled: _Optional[bytes] = ..., more: bool = ...) -> None: ...
+    storage_trouble: str
+    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., cancelled: _Optional[bytes] = ..., more: bool = ..., storage_trouble: _Optional[str] = ...) -> None: ...
 
 class ReadRows(_message.Message):
     __slots__ = ("first", "last", "with_output")
@@ -288,12 +294,14 @@ class PutBlob(_message.Message):
     def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class GetBlob(_message.Message):
-    __slots__ = ("blob", "offset")
+    __slots__ = ("blob", "offset", "size_bytes")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     blob: _bag_pb2.Blob
     offset: int
-    def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., offset: _Optional[int] = ...) -> None: ...
+    size_bytes: int
+    def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., offset: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class BlobChunk(_message.Message):
     __slots__ = ("offset", "data")
