@@ -24,13 +24,29 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62\x61gflow_proto/v1/overlay.proto\x12\nbagflow.v1\"\x10\n\x0eOverlayMessageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62\x61gflow_proto/v1/overlay.proto\x12\nbagflow.v1\"\xeb\x01\n\x0eOverlayMessage\x12(\n\theartbeat\x18\x01 \x01(\x0b\x32\x15.bagflow.v1.Heartbeat\x12$\n\x07goodbye\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.Goodbye\x12%\n\x08\x63ontacts\x18\x03 \x03(\x0b\x32\x13.bagflow.v1.Contact\x12\'\n\tsightings\x18\x04 \x03(\x0b\x32\x14.bagflow.v1.Sighting\x12\x12\n\nwants_plan\x18\x05 \x01(\x08\x12%\n\x04plan\x18\x06 \x01(\x0b\x32\x17.bagflow.v1.OverlayPlan\"\xf7\x01\n\tHeartbeat\x12\x0e\n\x06sent_s\x18\x01 \x01(\x01\x12\x13\n\x06\x65\x63ho_s\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06held_s\x18\x03 \x01(\x01\x12\x10\n\x08position\x18\x04 \x03(\x02\x12\x0c\n\x04site\x18\x05 \x01(\x06\x12\x11\n\tsite_hops\x18\x06 \x01(\r\x12\x14\n\x0clinked_sites\x18\x07 \x03(\x06\x12 \n\x05pulse\x18\x08 \x01(\x0b\x32\x11.bagflow.v1.Pulse\x12\x0e\n\x06wanted\x18\t \x01(\x08\x12\x10\n\x08may_drop\x18\n \x01(\x08\x12\x0f\n\x07insists\x18\x0b \x01(\x08\x12\x0c\n\x04plan\x18\x0c \x01(\x06\x42\t\n\x07_echo_s\"A\n\x05Pulse\x12\x0c\n\x04tier\x18\x01 \x01(\r\x12\x0c\n\x04root\x18\x02 \x01(\x06\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12\r\n\x05\x61ge_s\x18\x04 \x01(\x02\"\x89\x01\n\x07Goodbye\x12*\n\x06reason\x18\x01 \x01(\x0e\x32\x1a.bagflow.v1.Goodbye.Reason\x12\x0c\n\x04root\x18\x02 \x01(\x06\"D\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n\x0bREASON_FULL\x10\x01\x12\x11\n\rREASON_SILENT\x10\x02\"f\n\x07\x43ontact\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08position\x18\x03 \x03(\x02\x12\x0c\n\x04site\x18\x04 \x01(\x06\x12\r\n\x05rtt_s\x18\x05 \x01(\x02\x12\r\n\x05\x61ge_s\x18\x06 \x01(\x02\"\x80\x01\n\x08Sighting\x12\"\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Contact\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\r\n\x05peers\x18\x03 \x03(\x06\x12\x0e\n\x06rtts_s\x18\x04 \x03(\x02\x12\x13\n\x0bunreachable\x18\x05 \x03(\x06\x12\x0c\n\x04lost\x18\x06 \x03(\x06\"\x9a\x01\n\x0bOverlayPlan\x12\x0c\n\x04root\x18\x01 \x01(\x06\x12\x0e\n\x06serial\x18\x02 \x01(\x04\x12\x0b\n\x03ids\x18\x03 \x03(\x06\x12/\n\x07members\x18\x04 \x03(\x0b\x32\x1e.bagflow.v1.OverlayPlan.Member\x1a/\n\x06Member\x12\x11\n\taddresses\x18\x01 \x03(\t\x12\x12\n\nneighbours\x18\x02 \x03(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bagflow_proto.v1.overlay_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OVERLAYMESSAGE']._serialized_start=46
-  _globals['_OVERLAYMESSAGE']._serialized_end=62
+  _globals['_OVERLAYMESSAGE']._serialized_start=47
+  _globals['_OVERLAYMESSAGE']._serialized_end=282
+  _globals['_HEARTBEAT']._serialized_start=285
+  _globals['_HEARTBEAT']._serialized_end=532
+  _globals['_PULSE']._serialized_start=534
+  _globals['_PULSE']._serialized_end=599
+  _globals['_GOODBYE']._serialized_start=602
+  _globals['_GOODBYE']._serialized_end=739
+  _globals['_GOODBYE_REASON']._serialized_start=671
+  _globals['_GOODBYE_REASON']._serialized_end=739
+  _globals['_CONTACT']._serialized_start=741
+  _globals['_CONTACT']._serialized_end=843
+  _globals['_SIGHTING']._serialized_start=846
+  _globals['_SIGHTING']._serialized_end=974
+  _globals['_OVERLAYPLAN']._serialized_start=977
+  _globals['_OVERLAYPLAN']._serialized_end=1131
+  _globals['_OVERLAYPLAN_MEMBER']._serialized_start=1084
+  _globals['_OVERLAYPLAN_MEMBER']._serialized_end=1131
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,30 @@
+"""What the overlay asks of a builder."""
+
+import abc
+
+from bagflow_overlay.links import Neighbour
+from bagflow_overlay.local import Local
+from bagflow_proto.v1.overlay_pb2 import OverlayMessage
+
+
+class Builder(abc.ABC):
+    plan_serial = 0
+
+    def __init__(self, local: Local) -> None:
+        self.local = local
+
+    @abc.abstractmethod
+    def choose(self, now: float) -> set[int]:
+        """Dial what is missing, and return the peers that this agent wants links to."""
+
+    def receive(self, link: Neighbour, message: OverlayMessage, now: float) -> bool:
+        """Take the builder's own part of a message. True if there is reason to choose again."""
+        return False
+
+    def probed(self, peer: int) -> None:
+        """A probe has ended."""
+        return
+
+    def missed(self, peer: int, *, was_linked: bool) -> None:
+        """A link broke, or a dial found nobody."""
+        return

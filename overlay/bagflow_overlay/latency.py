@@ -1,0 +1,38 @@
+"""Round trips: filtering samples, and telling a real difference from noise."""
+
+from collections import deque
+
+# Agents this close are at one site. Scheduling delays on a busy host reach about this much.
+SAME_SITE_S = 0.002
+MAX_RTT_S = 60.0
+_MIN_RTT_S = 1e-6
+# Enough to outvote three slow samples, and to follow a real change in about five seconds.
+_WINDOW = 7
+# Several times the jitter of a wide-area path, so that equal links never trade places.
+_CLEAR_RATIO = 0.75
+
+
+def clearly_shorter(rtt_s: float, than_s: float) -> bool:
+    return rtt_s < than_s * _CLEAR_RATIO and rtt_s < than_s - SAME_SITE_S
+
+
+def clearly_differ(one_s: float, other_s: float) -> bool:
+    return clearly_shorter(one_s, other_s) or clearly_shorter(other_s, one_s)
+
+
+class RttFilter:
+    """The latest samples of one link."""
+
+    __slots__ = ("_samples_s", "floor_s", "median_s")
+
+    def __init__(self, first_s: float) -> None:
+        self._samples_s: deque[float] = deque(maxlen=_WINDOW)
+        self.median_s = 0.0  # what a message can expect
+        self.floor_s = 0.0  # the path without queues: a busy peer has not moved away
+        self.add(first_s)
+
+    def add(self, sample_s: float) -> None:
+        self._samples_s.append(min(max(sample_s, _MIN_RTT_S), MAX_RTT_S))
+        ordered = sorted(self._samples_s)
+        self.floor_s = ordered[0]
+        self.median_s = ordered[(len(ordered) - 1) // 2]

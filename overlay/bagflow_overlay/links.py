@@ -1,0 +1,125 @@
+"""An agent's links: which are alive, which may carry work, and how one ends."""
+
+import enum
+import math
+from collections.abc import Sequence
+
+from bagflow_overlay.actions import Action, Close, Say
+from bagflow_overlay.latency import MAX_RTT_S, RttFilter
+from bagflow_overlay.redial import Errand
+from bagflow_overlay.view import Peer
+from bagflow_overlay.vivaldi import Position
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.overlay_pb2 import Goodbye, Heartbeat, OverlayMessage
+
+MAX_DEGREE = 12
+# Others may fill all places but one, so that an agent can always make a link before it breaks one.
+USUAL_DEGREE = MAX_DEGREE - 1
+# For agents with no other way in, such as workers behind a login node.
+MAX_LINKS = 256
+HEARTBEAT_S = 1.25
+_SILENCE_S = 4 * HEARTBEAT_S
+_SILENCE_RTTS = 4
+# A live peer answers a goodbye behind whatever it has queued; one that never does is cut off.
+_MAX_DRAIN_S = 120.0
+
+
+class Stage(enum.Enum):
+    WAITING = enum.auto()  # it dialled a full agent, and has yet to say whether it insists
+    OPEN = enum.auto()
+    DRAINING = enum.auto()  # this end has said goodbye
+
+
+class Neighbour:
+    """One link. Outside the overlay only `info` and `rtt_s` are of use."""
+
+    def __init__(self, info: AgentInfo, rtt_s: float, now: float, *, dialled: bool = False) -> None:
+        self.info = info
+        self.id = info.id
+        self.dialled = dialled
+        self.rtt = RttFilter(rtt_s)
+        self.rtt_s = self.rtt.median_s
+        self.stage = Stage.WAITING
+        self.staged_at = now
+        self.heard_at = now
+        self.errand: Errand | None = None  # what it was dialled for, until the peer has accepted it
+        self.insisting = False
+        # As of the peer's last heartbeat.
+        self.peer = Peer(info.id, list(info.addresses), Position(), info.id, now)
+        self.greeted = False
+        self.site_hops = 0
+        self.linked_sites: Sequence[int] = ()
+        self.root = 0
+        self.wanted_there = True
+        self.may_drop_there = False
+        self._echo_s = 0.0
+        # What this end has told the peer.
+        self.wanted = True
+        self.may_drop = False
+        self.told: set[int] = set()
+        # While this end tries to do without the link, it takes no pulse from it.
+        self.on_trial_until = -math.inf
+        self.next_trial_at = -math.inf
+        self.trials = 0
+
+    def hear(self, beat: Heartbeat, position: Position, now: float) -> None:
+        if beat.HasField("echo_s") and 0 <= (sample_s := now - beat.echo_s - beat.held_s) < MAX_RTT_S:
+            self.rtt.add(sample_s)
+            self.rtt_s = self.rtt.median_s
+        self.greeted = True
+        self._echo_s = beat.sent_s
+        self.peer.position, self.peer.site, self.peer.seen_at = position, beat.site, now
+        self.site_hops, self.linked_sites, self.root = beat.site_hops, beat.linked_sites[:], beat.pulse.root
+        self.wanted_there, self.may_drop_there = beat.wanted, beat.may_drop
+
+    def address(self, beat: Heartbeat, now: float) -> None:
+        """Add to a heartbeat what is particular to this link."""
+        if self.greeted:
+            beat.echo_s, beat.held_s = self._echo_s, now - self.peer.seen_at
+        beat.wanted, beat.may_drop, beat.insists = self.wanted, self.may_drop, self.insisting
+
+    @property
+    def dead_at(self) -> float:
+        silent_at = self.heard_at + _SILENCE_S + _SILENCE_RTTS * self.rtt_s
+        return silent_at if self.stage is Stage.OPEN else min(silent_at, self.staged_at + _MAX_DRAIN_S)
+
+
+class Links:
+    def __init__(self, actions: list[Action]) -> None:
+        self._actions = actions
+        self.all: dict[int, Neighbour] = {}
+        self.open: dict[int, Neighbour] = {}
+        self.revision = 0
+
+    def admit(self, link: Neighbour) -> None:
+        link.stage = Stage.OPEN
+        self.open[link.id] = link
+        self.revision += 1
+
+    def say_goodbye(self, link: Neighbour, message: OverlayMessage, now: float) -> None:
+        """Take no new work over the link, but go on reading it."""
+        self._retire(link)
+        if link.stage is not Stage.DRAINING:
+            link.stage, link.staged_at = Stage.DRAINING, now
+            message.goodbye.SetInParent()
+            self._actions.append(Say(link.id, message))
+
+    def close(self, link: Neighbour, reason: Goodbye.Reason, now: float) -> None:
+        self.say_goodbye(link, OverlayMessage(goodbye=Goodbye(reason=reason)), now)
+        self._actions.append(Close(link.id))
+        del self.all[link.id]
+
+    def forget(self, link: Neighbour) -> None:
+        """The connection is gone. What was meant for it must not reach its successor."""
+        self._retire(link)
+        del self.all[link.id]
+        self._actions[:] = [act for act in self._actions if not (isinstance(act, Say) and act.peer == link.id)]
+
+    def excuse(self, stalled_s: float, now: float) -> None:
+        """Time in which this agent was not listening is nobody else's silence."""
+        for link in self.all.values():
+            link.heard_at = min(link.heard_at + stalled_s, now)
+
+    def _retire(self, link: Neighbour) -> None:
+        if self.open.pop(link.id, None):
+            self.revision += 1

@@ -1,0 +1,287 @@
+"""One agent's part in the overlay: events and time in, actions out."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+
+from bagflow_overlay import gossip, wire
+from bagflow_overlay.actions import Action, Dial, Probe, Say
+from bagflow_overlay.builders.base import Builder
+from bagflow_overlay.builders.blind import RandomBuilder
+from bagflow_overlay.builders.decentralized import DecentralizedBuilder
+from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, USUAL_DEGREE, Neighbour, Stage
+from bagflow_overlay.local import Local
+from bagflow_overlay.pruning import prune
+from bagflow_overlay.redial import Redialler
+from bagflow_overlay.view import VIEW_SIZE, Peer
+from bagflow_overlay.vivaldi import position_from_wire
+from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_RANDOM, AgentInfo, OverlayKind
+from bagflow_proto.v1.overlay_pb2 import Goodbye, Heartbeat, OverlayMessage
+
+__all__ = ["Neighbour", "Overlay"]
+
+_BUILDERS: dict[int, type[Builder]] = {OVERLAY_KIND_RANDOM: RandomBuilder}
+# News is acted on this much later, so that a burst of it costs one decision.
+_REVIEW_DELAY_S = 0.1
+# A step that comes later than this was held up by the agent itself.
+_STALL_S = 0.25
+# A joiner that is turned away this often, or cannot reach the agents that it is sent to, insists.
+_PATIENT_REFUSALS = 4
+_KNOWN_ADDRESSES = 8
+
+
+class Overlay:
+    def __init__(self, me: AgentInfo, seeds: Sequence[str], kind: OverlayKind, rng: random.Random, now: float) -> None:
+        self._local = Local(me, rng, now)
+        self._links = self._local.links
+        self._redialler = Redialler(seeds, rng, now)
+        self._kind = kind
+        self._builder = _BUILDERS.get(kind, DecentralizedBuilder)(self._local)
+        self.neighbours: Mapping[int, Neighbour] = self._links.open
+        self.pinned: set[int] = set()
+        self.wake_at = now
+        self._due_at = now
+        self._beat_at = now + HEARTBEAT_S * rng.random()
+        self._review_at = math.inf
+        self._owed: dict[int, None] = {}  # peers to send a heartbeat ahead of time
+        self._told_root = me.id
+
+    @property
+    def kind(self) -> OverlayKind:
+        return self._kind
+
+    @kind.setter
+    def kind(self, kind: OverlayKind) -> None:
+        if kind != self._kind:
+            self._kind = kind
+            self._builder = _BUILDERS.get(kind, DecentralizedBuilder)(self._local)
+
+    @property
+    def revision(self) -> int:
+        return self._links.revision
+
+    def known_addresses(self) -> list[str]:
+        """Where other agents listen: one address of each before a second of any."""
+        peers = {peer: link.peer for peer, link in self.neighbours.items()} | self._local.view.peers
+        ranked = [(rank, address) for peer in peers.values() for rank, address in enumerate(peer.addresses)]
+        ranked.sort(key=lambda entry: entry[0])
+        return list(dict.fromkeys(address for _, address in ranked))[:_KNOWN_ADDRESSES]
+
+    def estimate_rtt_s(self, peer_id: int) -> float | None:
+        if link := self._links.all.get(peer_id):
+            return link.rtt_s
+        view = self._local.view
+        peer = view.peers.get(peer_id)
+        return view.rtt_s(peer, self._local.position) if peer else view.measured_s.get(peer_id)
+
+    def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float, now: float) -> None:
+        if replaced := self._links.all.get(peer.id):
+            self._links.forget(replaced)
+            if replaced.errand:
+                self._redialler.done(replaced.errand)
+        link = self._links.all[peer.id] = Neighbour(peer, rtt_s, now, dialled=dial is not None)
+        link.errand = self._redialler.errand_of(dial)
+        if link.errand:
+            link.insisting = link.errand.refusals >= _PATIENT_REFUSALS or (
+                link.errand.refusals > 0 and not self._local.view.has_hope(now)
+            )
+        elif dial:
+            self._dial_ended(dial, peer.id)
+        link.insisting |= peer.id in self.pinned
+        if dial or self._local.degree < USUAL_DEGREE or peer.id in self.pinned:
+            self._admit(link, now)
+
+    def link_down(self, peer_id: int, now: float) -> None:
+        if link := self._links.all.get(peer_id):
+            self._links.forget(link)
+            self._ended(link, now, broke=link.stage is Stage.OPEN)
+
+    def dial_failed(self, dial: Dial, reached: int, now: float) -> None:
+        if errand := self._redialler.errand_of(dial):
+            if reached:
+                self._redialler.done(errand)
+            else:
+                self._redialler.failed(errand, now)
+        else:
+            self._dial_ended(dial, reached)
+        if dial.peer and reached != dial.peer:
+            self._local.view.avoid(dial.peer, now, unreachable=True)
+            self._builder.missed(dial.peer, was_linked=False)
+        self._review_soon(now)
+
+    def probed(self, probe: Probe, rtt_s: float | None, now: float) -> None:
+        local = self._local
+        self._builder.probed(probe.peer)
+        if rtt_s is None:
+            local.view.avoid(probe.peer, now, unreachable=True)
+        else:
+            local.view.measure(probe.peer, rtt_s)
+            if peer := local.view.peers.get(probe.peer):
+                local.position = local.position.corrected(peer.position, rtt_s, local.rng)
+        self._review_soon(now)
+
+    def heard(self, peer_id: int, now: float) -> None:
+        if link := self._links.all.get(peer_id):
+            link.heard_at = now
+
+    def receive(self, peer_id: int, message: OverlayMessage, now: float) -> None:
+        """Raises ValueError if the message is malformed."""
+        link = self._links.all.get(peer_id)
+        if link is None:
+            return
+        link.heard_at = now
+        if message.HasField("heartbeat"):
+            self._hear_heartbeat(link, message.heartbeat, now)
+        if message.contacts:
+            self._hear_gossip(link, message, now)
+        if self._builder.receive(link, message, now):
+            self._review_soon(now)
+        if message.HasField("goodbye"):
+            self._hear_goodbye(link, message.goodbye, now)
+        if self._local.actions:
+            self.wake_at = min(self.wake_at, now)
+
+    def step(self, now: float) -> list[Action]:
+        if now < self.wake_at:
+            return []
+        local = self._local
+        if now - self._due_at > _STALL_S:
+            # The stall may have begun at any time since the last heartbeat.
+            self._links.excuse(now - self._due_at + HEARTBEAT_S, now)
+        for link in [link for link in self._links.all.values() if link.dead_at <= now]:
+            broke = link.stage is Stage.OPEN
+            self._links.close(link, Goodbye.REASON_SILENT, now)
+            self._ended(link, now, broke=broke)
+        beating = now >= self._beat_at
+        if beating:
+            self._beat_at = now + HEARTBEAT_S
+            local.pulse.tick(now)
+        if beating or now >= self._review_at:
+            self._review(now)
+        if beating or self._owed:
+            self._send_heartbeats(now, everyone=beating)
+        local.actions += self._redialler.take_due(local.pulse.root, now)
+
+        dead_at = min([link.dead_at for link in self._links.all.values()], default=math.inf)
+        self.wake_at = self._due_at = min(self._beat_at, self._review_at, self._redialler.due_at, dead_at)
+        actions = local.actions[:]
+        local.actions.clear()
+        return actions
+
+    def _review_soon(self, now: float) -> None:
+        self._review_at = min(self._review_at, now + _REVIEW_DELAY_S)
+        self.wake_at = min(self.wake_at, self._review_at)
+
+    def _review(self, now: float) -> None:
+        local = self._local
+        self._review_at = math.inf
+        local.name_site()
+        local.view.trim(local.position, now)
+        for link in prune(local, self._builder.choose(now), self.pinned, now):
+            if link.may_drop:
+                self._owed[link.id] = None
+        if local.pulse.root != self._told_root:
+            self._told_root = local.pulse.root
+            self._owed.update((peer, None) for peer, link in self.neighbours.items() if link.root != self._told_root)
+
+    def _admit(self, link: Neighbour, now: float) -> None:
+        self._links.admit(link)
+        self._owed[link.id] = None
+        self.wake_at = min(self.wake_at, now)
+
+    def _dial_ended(self, dial: Dial, reached: int) -> None:
+        self._local.dialling.discard(dial.peer)
+        if reached and reached != dial.peer:
+            self._local.view.peers.pop(dial.peer, None)
+
+    def _ended(self, link: Neighbour, now: float, *, broke: bool) -> None:
+        if link.errand:
+            self._redialler.failed(link.errand, now)
+        elif broke or (link.id in self.pinned and link.greeted):
+            self._redialler.lost(link.id, link.peer.addresses, now)
+        if broke:
+            self._local.view.peers.pop(link.id, None)
+            self._local.view.avoid(link.id, now)
+            self._builder.missed(link.id, was_linked=True)
+        if link.greeted and not self.neighbours:
+            self._redialler.rejoin(now)
+        self._review_soon(now)
+        self.wake_at = min(self.wake_at, now)
+
+    def _hear_heartbeat(self, link: Neighbour, beat: Heartbeat, now: float) -> None:
+        local = self._local
+        wire.check_heartbeat(beat)
+        first, was_wanted = not link.greeted, link.wanted_there
+        link.hear(beat, position_from_wire(beat.position), now)
+        if link.stage is Stage.WAITING:
+            if local.degree < (MAX_LINKS if beat.insists else USUAL_DEGREE):
+                self._admit(link, now)
+            else:
+                refusal = OverlayMessage(goodbye=Goodbye(reason=Goodbye.REASON_FULL, root=local.pulse.root))
+                self._add_contacts(refusal, gossip.introductions(local, link) + gossip.tips(local, link), now)
+                self._links.say_goodbye(link, refusal, now)
+        if link.stage is not Stage.OPEN:
+            return
+        if first:
+            if link.errand:
+                self._redialler.done(link.errand)
+            self._redialler.found(link.id)
+            link.errand, link.insisting = None, False
+        local.position = local.position.corrected(link.peer.position, link.rtt.floor_s, local.rng)
+        local.view.learn(link.peer)
+        local.view.measure(link.id, link.rtt.floor_s)
+        if now >= link.on_trial_until:
+            local.pulse.hear(link.id, beat.pulse, now)
+        if first or link.may_drop_there or was_wanted > link.wanted_there or local.pulse.root != self._told_root:
+            self._review_soon(now)
+
+    def _hear_gossip(self, link: Neighbour, message: OverlayMessage, now: float) -> None:
+        local = self._local
+        if len(message.contacts) > wire.MAX_CONTACTS:
+            raise ValueError(f"a message has more than {wire.MAX_CONTACTS} contacts")
+        known = len(local.view.peers)
+        for contact in message.contacts:
+            peer = wire.peer_from_wire(contact, now)
+            if contact.rtt_s:
+                peer.detour_s = link.rtt.floor_s + contact.rtt_s
+            if peer.id != local.me.id:
+                local.view.learn(peer)
+        # One new contact is the usual shuffle, and can wait unless there is little else to choose from.
+        if len(local.view.peers) > known + (known > MAX_DEGREE):
+            self._review_soon(now)
+        if len(local.view.peers) > 4 * VIEW_SIZE:
+            local.view.trim(local.position, now)
+
+    def _hear_goodbye(self, link: Neighbour, goodbye: Goodbye, now: float) -> None:
+        # An offer to drop the link may have lapsed while the goodbye was on its way.
+        needed = link.stage is Stage.OPEN and link.id == self._local.pulse.parent
+        self._links.close(link, Goodbye.REASON_UNSPECIFIED, now)
+        if goodbye.reason == Goodbye.REASON_FULL:
+            self._local.view.avoid(link.id, now)
+            self._local.view.measure(link.id, link.rtt.floor_s)
+            if link.errand:
+                self._redialler.refused(link.errand, goodbye.root, now)
+                link.errand = None
+        self._ended(link, now, broke=needed or goodbye.reason == Goodbye.REASON_SILENT)
+
+    def _send_heartbeats(self, now: float, *, everyone: bool) -> None:
+        local = self._local
+        links = [link for link in self.neighbours.values() if everyone or link.id in self._owed]
+        self._owed.clear()
+        shared = Heartbeat(
+            sent_s=now,
+            position=local.position.to_wire(),
+            site=local.site,
+            site_hops=local.site_hops,
+            linked_sites=[link.peer.site for link in self.neighbours.values()],
+            pulse=local.pulse.to_wire(now),
+            plan=self._builder.plan_serial,
+        )
+        for link in links:
+            message = OverlayMessage(heartbeat=shared)
+            link.address(message.heartbeat, now)
+            self._add_contacts(message, gossip.for_heartbeat(local, link, now), now)
+            local.actions.append(Say(link.id, message))
+
+    def _add_contacts(self, message: OverlayMessage, peers: list[Peer], now: float) -> None:
+        message.contacts.extend([self._local.view.to_wire(peer, now) for peer in peers])

@@ -1,0 +1,109 @@
+"""A bounded, ever-changing sample of the agents that can be dialled."""
+
+import random
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from bagflow_overlay.vivaldi import Position
+from bagflow_proto.v1.overlay_pb2 import Contact
+
+VIEW_SIZE = 48
+_NEAREST_KEPT = 12
+# What was learnt by dialling outlives the view, so that gossip does not cause the same dial again.
+_REMEMBERED = 256
+# Gossip about an agent that nobody has heard for this long is dropped: it has probably left.
+_MAX_AGE_S = 60.0
+_FIRST_AVOID_S = 5.0
+_MAX_AVOID_S = 3600.0
+
+
+@dataclass(slots=True)
+class Peer:
+    id: int
+    addresses: Sequence[str]
+    position: Position
+    site: int
+    seen_at: float
+    detour_s: float = float("inf")  # the shortest known round trip to it by way of a neighbour
+
+
+def _remember(memory: dict[int, float], peer: int, value: float) -> None:
+    memory.pop(peer, None)
+    memory[peer] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]
+
+
+class View:
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
+        self.peers: dict[int, Peer] = {}
+        self.measured_s: dict[int, float] = {}
+        self.missed_at = float("-inf")  # when a dial or a probe last found nobody
+        self._avoided_until: dict[int, float] = {}
+        self._avoided_for_s: dict[int, float] = {}
+
+    def learn(self, peer: Peer) -> None:
+        if not peer.addresses:
+            return
+        known = self.peers.get(peer.id)
+        if known is None:
+            self.peers[peer.id] = peer
+            return
+        known.detour_s = min(known.detour_s, peer.detour_s)
+        if peer.seen_at > known.seen_at:
+            known.position, known.site, known.seen_at = peer.position, peer.site, peer.seen_at
+
+    def measure(self, peer: int, rtt_s: float) -> None:
+        _remember(self.measured_s, peer, rtt_s)
+
+    def forget_distances(self) -> None:
+        self.measured_s.clear()
+        for peer in self.peers.values():
+            peer.detour_s = float("inf")
+
+    def avoid(self, peer: int, now: float, *, unreachable: bool = False) -> None:
+        """Leave alone an agent that was unreachable or full, for longer each time."""
+        span_s = min(4 * self._avoided_for_s.get(peer, _FIRST_AVOID_S / 4), _MAX_AVOID_S)
+        _remember(self._avoided_for_s, peer, span_s)
+        _remember(self._avoided_until, peer, now + span_s)
+        if unreachable:
+            self.peers.pop(peer, None)
+            self.missed_at = now
+
+    def avoids(self, peer: int, now: float) -> bool:
+        return self._avoided_until.get(peer, now) > now
+
+    def has_hope(self, now: float) -> bool:
+        """Whether dialling strangers is likely to get this agent a link."""
+        return now - self.missed_at > _MAX_AGE_S and bool(self.strangers((), now))
+
+    def strangers(self, linked: Container[int], now: float) -> list[Peer]:
+        """The agents that are worth a dial or a probe."""
+        until = self._avoided_until
+        return [peer for id_, peer in self.peers.items() if id_ not in linked and until.get(id_, now) <= now]
+
+    def rtt_s(self, peer: Peer, here: Position) -> float:
+        return self.measured_s.get(peer.id) or min(here.rtt_s(peer.position), peer.detour_s)
+
+    def sample(self, count: int) -> list[Peer]:
+        return self._rng.sample(list(self.peers.values()), min(count, len(self.peers)))
+
+    def trim(self, here: Position, now: float) -> None:
+        """Keep the nearest agents and a random choice of the rest."""
+        peers = [peer for peer in self.peers.values() if now - peer.seen_at < _MAX_AGE_S]
+        if len(peers) > VIEW_SIZE:
+            peers.sort(key=lambda peer: self.rtt_s(peer, here))
+            peers[_NEAREST_KEPT:] = self._rng.sample(peers[_NEAREST_KEPT:], VIEW_SIZE - _NEAREST_KEPT)
+        if len(peers) < len(self.peers):
+            self.peers = {peer.id: peer for peer in peers}
+
+    def to_wire(self, peer: Peer, now: float) -> Contact:
+        return Contact(
+            id=peer.id,
+            addresses=peer.addresses,
+            position=peer.position.to_wire(),
+            site=peer.site,
+            rtt_s=self.measured_s.get(peer.id, 0.0),
+            age_s=now - peer.seen_at,
+        )
