@@ -1,1 +1,48 @@
 """Run a bag of independent tasks on whatever machines you have."""
+
+# Names load on first use, because gRPC takes far longer to import than `bagflow --help` takes to run.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
+
+__all__ = [
+    "AsyncBag",
+    "AsyncClient",
+    "Bag",
+    "Client",
+    "Error",
+    "Executor",
+    "InputError",
+    "Link",
+    "NotFoundError",
+    "Peer",
+    "Result",
+    "Status",
+    "StorageError",
+    "UnreachableError",
+    "WaitTimeoutError",
+]
+
+_MODULES = {
+    "AsyncBag": "bag",
+    "AsyncClient": "client",
+    "Bag": "blocking",
+    "Client": "blocking",
+    "Executor": "executor",
+    "Link": "records",
+    "Peer": "records",
+    "Result": "records",
+    "Status": "records",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'bagflow' has no attribute {name!r}")
+        import importlib
+
+        return getattr(importlib.import_module(f"bagflow.{_MODULES.get(name, 'errors')}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

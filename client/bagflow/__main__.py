@@ -1,0 +1,3 @@
+from bagflow.cli import main
+
+main()

@@ -1,0 +1,78 @@
+"""An event loop on a thread, for callers that are not asynchronous."""
+
+import asyncio
+import concurrent.futures
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class _LoopThread(threading.Thread):
+    def __init__(self) -> None:
+        import uvloop
+
+        super().__init__(name="bagflow", daemon=True)
+        self.loop = uvloop.new_event_loop()
+        self.loop.set_exception_handler(_report)
+        self.pid = os.getpid()
+        self.users = 0
+        self.stop = asyncio.Event()
+
+    def run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self.stop.wait())
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # gRPC wakes every loop that uses it through one socket, and all but the first find it empty.
+    if not isinstance(context.get("exception"), BlockingIOError):
+        loop.default_exception_handler(context)
+
+
+class BackgroundLoop:
+    """A handle on the process's one background loop, which ends when its last handle is closed."""
+
+    _lock = threading.Lock()
+    _shared: _LoopThread | None = None
+
+    def __init__(self) -> None:
+        with self._lock:
+            thread = BackgroundLoop._shared
+            if thread is None or not thread.users or thread.pid != os.getpid():
+                thread = BackgroundLoop._shared = _LoopThread()
+                thread.start()
+            thread.users += 1
+        self._thread = thread
+        self.loop: asyncio.AbstractEventLoop = thread.loop
+        self.closed = False
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller runs on the loop's own thread, where it must not block."""
+        return threading.current_thread() is self._thread
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Wait for the coroutine's result. Interrupting the wait cancels the coroutine."""
+        future = self.submit(coroutine)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def close(self) -> None:
+        with self._lock:
+            if self.closed:
+                return
+            self.closed = True
+            self._thread.users -= 1
+            if self._thread.users or self._thread.pid != os.getpid():
+                return
+        self.loop.call_soon_threadsafe(self._thread.stop.set)
+        if not self.is_current:
+            self._thread.join()

@@ -1,0 +1,56 @@
+"""The `bagflow` command. Only the subcommand that is asked for is imported."""
+
+import sys
+
+# A command's module under bagflow.cli, which has a click command of the same name, and its summary.
+COMMANDS = {
+    "run": ("run", "Run a bag of tasks, print their output and wait."),
+    "submit": ("run", "Hand a bag to a mesh and print its id."),
+    "wait": ("steer", "Wait for a bag, with progress."),
+    "status": ("look", "Show bags and their counts."),
+    "results": ("look", "Show a row for each finished task."),
+    "output": ("look", "Print what the tasks printed."),
+    "fetch": ("look", "Bring the tasks' files here."),
+    "cancel": ("steer", "Stop a bag or one of its tasks."),
+    "retry": ("steer", "Run again what did not succeed."),
+    "forget": ("steer", "Delete a bag and free its storage."),
+    "peers": ("mesh", "List the agents of a mesh."),
+    "overlay": ("mesh", "List the links between the agents."),
+    "agent": ("agent", "Make this machine part of a mesh."),
+    "key": ("agent", "Make the secret key of a mesh."),
+    "sim": ("sim", "Simulate a mesh in virtual time."),
+}
+
+_HELP = """\
+Usage: bagflow COMMAND [OPTIONS] [ARGS]...
+
+  Run a bag of independent tasks on whatever machines you have.
+
+Commands:
+{commands}
+
+Options:
+  --version   Show the version and exit.
+  -h, --help  Show this message and exit. `bagflow COMMAND --help` says more.
+
+Examples:
+  bagflow run gzip -k {{}} ::: *.fastq      on this machine, with no set-up
+  bagflow agent --listen 0.0.0.0:7420     on the first machine of a mesh
+  bagflow agent --join lab1:7420          on each of the others
+  bagflow run --connect lab1:7420 --range 1-1000 ./trial {{}}"""
+
+
+def help_text() -> str:
+    return _HELP.format(commands="\n".join(f"  {name:9}{summary}" for name, (_, summary) in COMMANDS.items()))
+
+
+def main() -> None:
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(help_text())  # importing click would take longer than all the rest
+        return
+    try:
+        from bagflow.cli.group import bagflow
+
+        bagflow(prog_name="bagflow")
+    except KeyboardInterrupt:
+        sys.exit(130)

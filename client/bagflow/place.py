@@ -1,0 +1,132 @@
+"""Where a client's work goes: to a standing mesh, or to temporary agents. Cheap to import."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bagflow.errors import InputError, UnreachableError
+from bagflow.local import LocalMesh
+from bagflow_agent.daemon.addresses import parse_address
+from bagflow_agent.daemon.keys import default_key_path, read_key
+from bagflow_agent.daemon.settings import OVERLAYS
+from bagflow_agent.errors import BadInput
+
+if TYPE_CHECKING:
+    from bagflow.session import Session
+
+MAX_LOCAL_AGENTS = 256  # at about 70 MB each, more would exhaust most machines
+_JOIN_PATIENCE_S = 30.0
+
+
+@contextmanager
+def as_input_error(prefix: str = "") -> Iterator[None]:
+    """The parsers that clients share with agents raise BadInput, which is not a bagflow.Error."""
+    try:
+        yield
+    except BadInput as error:
+        raise InputError(f"{prefix}{error}") from None
+
+
+class Place:
+    """Checks the options that say where to run, and opens a session there."""
+
+    def __init__(
+        self,
+        connect: str | None = None,
+        *,
+        local: int | None = None,
+        slots: int | None = None,
+        overlay: str | None = None,
+        key_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if connect and local is not None:
+            raise InputError("--connect uses a standing mesh and --local starts a temporary one; give only one")
+        if local is not None and not 1 <= local <= MAX_LOCAL_AGENTS:
+            raise InputError(f"--local takes a number of agents from 1 to {MAX_LOCAL_AGENTS}, not {local}")
+        if slots is not None and slots < 1:
+            raise InputError(f"-j/--slots must be at least 1, not {slots}")
+        if overlay is not None and overlay not in OVERLAYS:
+            raise InputError(f"--overlay is one of {', '.join(OVERLAYS)}, not {overlay!r}")
+        origin = "--connect" if connect else "BAGFLOW_CONNECT"
+        connect = connect or (os.environ.get("BAGFLOW_CONNECT") if local is None else None)
+        if connect and slots is not None:
+            raise InputError(
+                f"-j/--slots sizes temporary agents, but {origin} names a mesh whose agents have their own slots. "
+                "Use --max-running N to limit how many tasks run at once, or --local 1 to run here"
+            )
+        if connect and overlay is not None:
+            raise InputError(f"--overlay is for temporary agents; the mesh that {origin} names has chosen its own")
+        with as_input_error(f"{origin}: "):
+            self.address = parse_address(connect) if connect else None
+        self.count = local or 1
+        self.slots = slots
+        self.overlay = overlay
+        self._key_file = key_file
+        self._mesh: LocalMesh | None = None
+        self._session: Session | None = None
+
+    def start(self) -> None:
+        """Start the temporary agents, if any are needed. Call it before heavy imports, which it then overlaps."""
+        if not self.address and not self._mesh:
+            self._mesh = LocalMesh(self.count, self.slots, self.overlay)
+
+    @property
+    def has_started(self) -> bool:
+        return self._mesh is not None
+
+    async def open(self) -> "Session":
+        """The place's one session, connected. Raises UnreachableError."""
+        self.start()
+        import asyncio
+
+        from bagflow.session import Session
+
+        if self._session:
+            return self._session
+        if mesh := self._mesh:
+            session = self._session = Session(lambda: asyncio.to_thread(mesh.addresses), mesh.key)
+            await await_agents(session, mesh.count)
+        else:
+            addresses = [str(self.address)]
+            session = self._session = Session(lambda: asyncio.sleep(0, addresses), self._read_key())
+        await session.connect()
+        return session
+
+    async def close(self) -> None:
+        import asyncio
+
+        try:
+            if self._session:
+                await self._session.close()
+        finally:
+            try:
+                await asyncio.to_thread(self.stop)
+            except RuntimeError:  # no thread starts while the interpreter exits
+                self.stop()
+
+    def stop(self) -> None:
+        """Stop the temporary agents. It blocks, and needs no event loop."""
+        if self._mesh:
+            self._mesh.close()
+
+    def _read_key(self) -> bytes:
+        try:
+            return read_key(Path(self._key_file).expanduser() if self._key_file else default_key_path())
+        except BadInput as error:
+            raise UnreachableError(str(error)) from None
+
+
+async def await_agents(session: "Session", count: int) -> None:
+    """Return once the mesh has formed, so that even a short bag is spread over all of it."""
+    import asyncio
+    import time
+
+    from bagflow_proto.v1.client_pb2 import Nothing, Request
+
+    deadline = time.monotonic() + _JOIN_PATIENCE_S
+    while count > 1 and (joined := len((await session.ask(Request(list_peers=Nothing()))).peers.peers)) < count:
+        if time.monotonic() > deadline:
+            raise UnreachableError(f"only {joined} of the {count} temporary agents joined the mesh")
+        await asyncio.sleep(0.02)
