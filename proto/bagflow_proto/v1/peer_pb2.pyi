@@ -23,14 +23,14 @@ class Frame(_message.Message):
     beacons: _containers.RepeatedCompositeFieldContainer[Beacon]
     seeks: _containers.RepeatedCompositeFieldContainer[Seek]
     handovers: _containers.RepeatedCompositeFieldContainer[Handover]
-    handovers_taken: int
+    handovers_taken: _containers.RepeatedScalarFieldContainer[int]
     loads: _containers.RepeatedCompositeFieldContainer[BagLoad]
     reports: _containers.RepeatedCompositeFieldContainer[Report]
     letters: _containers.RepeatedCompositeFieldContainer[Letter]
-    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[int] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ...) -> None: ...
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ...) -> None: ...
 
 class Beacon(_message.Message):
-    __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress")
+    __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge")
     BAG_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     KEEPER_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class Beacon(_message.Message):
     HOME_S_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    KNOWLEDGE_FIELD_NUMBER: _ClassVar[int]
     bag: str
     term: int
     keeper: int
@@ -47,19 +48,24 @@ class Beacon(_message.Message):
     home_s: float
     forgotten: bool
     progress: Progress
-    def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+    knowledge: int
+    def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
     UNRELEASED_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    AWAITS_GRANTOR_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
     unreleased: int
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ...) -> None: ...
+    withdrawn: bytes
+    awaits_grantor: bool
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ...) -> None: ...
 
 class Seek(_message.Message):
     __slots__ = ("bag", "nonce")
