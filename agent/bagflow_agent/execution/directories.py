@@ -1,0 +1,86 @@
+"""Telling whether an agent sees the directory that a bag was submitted from."""
+
+import hashlib
+import os
+
+from bagflow_proto.v1.bag_pb2 import Directory
+
+# File systems on which every machine sees the same inode numbers.
+_NETWORK_TYPES = {
+    b"nfs",
+    b"nfs4",
+    b"lustre",
+    b"gpfs",
+    b"beegfs",
+    b"ceph",
+    b"panfs",
+    b"wekafs",
+    b"afs",
+    b"cifs",
+    b"smb3",
+}
+_NETWORK_TYPES |= {b"fuse.glusterfs", b"fuse.ceph-fuse", b"gfs2", b"ocfs2"}
+_LOCAL, _NETWORK = b"local", b"network"
+
+
+class Unfit(Exception):
+    """This agent can run none of a bag's tasks."""
+
+    def __init__(self, message: str, may_wait: bool = False) -> None:
+        super().__init__(message)
+        self.may_wait = may_wait
+
+
+def shown(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
+def directory_fingerprint(path: str | bytes | os.PathLike[str]) -> bytes:
+    """The directory's inode and where its file system is. Nothing is written, and a reboot changes nothing."""
+    status = os.stat(path)
+    file_system, source = _mount_of(status.st_dev)
+    if file_system in _NETWORK_TYPES:
+        kind, place = _NETWORK, source.rpartition(b":")[2]  # machines may know the server by different names
+    else:
+        # Machines made from one image agree on all but their names, and containers on their file system's id.
+        volume = (file_system != b"overlay" and os.statvfs(path).f_fsid) or status.st_dev
+        kind, place = _LOCAL, b"%d %s" % (volume, os.fsencode(os.uname().nodename))
+    return b"%d %s %s" % (status.st_ino, kind, hashlib.sha256(place).hexdigest()[:16].encode())
+
+
+def is_same_directory(ours: bytes, theirs: bytes) -> bool:
+    """Compare the fingerprints that two machines took of one path."""
+    inode, kind, _ = ours.split()
+    # A file server sees as local what its clients mount. The first few inodes are alike on every volume.
+    other_kind = _LOCAL if kind == _NETWORK else _NETWORK
+    return ours == theirs or (theirs.split()[:2] == [inode, other_kind] and int(inode) > 256)
+
+
+def shared_directory(directory: Directory) -> bytes | None:
+    """The directory in which a bag's tasks run here, or None if each needs a private one. It may block."""
+    if directory.kind == Directory.KIND_FIXED:
+        if not os.path.isdir(directory.path):
+            raise Unfit(f"the directory {shown(directory.path)} does not exist", may_wait=True)
+        return directory.path
+    if directory.kind == Directory.KIND_PRIVATE:
+        return None
+    try:
+        fingerprint = directory_fingerprint(directory.path)
+    except (OSError, ValueError):
+        return None
+    is_usable = is_same_directory(fingerprint, directory.fingerprint) and os.access(directory.path, os.X_OK)
+    return directory.path if is_usable else None
+
+
+def _mount_of(device: int) -> tuple[bytes, bytes]:
+    """The type and source of a device's file system, where the system tells."""
+    wanted = b"%d:%d" % (os.major(device), os.minor(device))
+    try:
+        with open("/proc/self/mountinfo", "rb") as mounts:
+            for line in mounts:
+                if line.split()[2] == wanted:
+                    file_system, source, *_ = line.partition(b" - ")[2].split(b" ")
+                    return file_system, source
+    except OSError:
+        pass
+    return b"", b""

@@ -1,0 +1,29 @@
+"""The variables that a task sees."""
+
+import os
+from collections.abc import Sequence
+
+from bagflow_agent.execution.allowance import Allowance
+from bagflow_proto.v1.bag_pb2 import BagSpec
+
+# Left alone, each library starts a thread for every core of the machine, in every task.
+_THREAD_VARIABLES = (b"OMP_NUM_THREADS", b"MKL_NUM_THREADS", b"OPENBLAS_NUM_THREADS", b"NUMBA_NUM_THREADS")
+
+
+def bag_environment(spec: BagSpec, agent_name: str) -> dict[bytes, bytes]:
+    environment = dict(os.environb)
+    for setting in spec.env:
+        name, _, value = setting.partition(b"=")
+        environment[name] = value
+    for name in _THREAD_VARIABLES:
+        environment.setdefault(name, b"%d" % (spec.needs.cores or 1))
+    environment[b"BAGFLOW_BAG"] = spec.id.encode()
+    environment[b"BAGFLOW_AGENT"] = agent_name.encode()
+    return environment
+
+
+def gpu_environment(allowance: Allowance, positions: Sequence[int]) -> dict[bytes, bytes]:
+    """A task that asked for no GPU keeps the agent's view, as it would under a shell."""
+    if not positions:
+        return {}
+    return {b"CUDA_VISIBLE_DEVICES": ",".join(allowance.gpu_ids[position] for position in positions).encode()}

@@ -1,0 +1,241 @@
+"""The agent's end of the launcher and of its shepherds."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
+from bagflow_agent.execution.launching import trees
+from bagflow_agent.execution.launching.messages import (
+    RUN,
+    SETUP,
+    STOP,
+    Batch,
+    Decoder,
+    Outcome,
+    Progress,
+    Setup,
+    encode,
+)
+from bagflow_proto import limits
+
+IDLE_S = 10.0  # a shepherd takes a millisecond or two to fork, and about 2 MB to keep
+_CLOSE_S = 5.0
+_SWEEP_S = 0.02
+_PACKAGE_ROOT = str(Path(__file__).parents[2])
+_BOOT = "import sys; sys.path.append(sys.argv.pop()); from bagflow_agent.execution.launching.main import main; main()"
+
+
+class ShepherdLost(Exception):
+    """A shepherd was killed or could not be started. Its task's processes are gone."""
+
+
+def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"") -> Setup:
+    return Setup(environment, limits.MAX_INLINE_BYTES, limits.MAX_OUTPUT_BYTES, first_word)
+
+
+class ShepherdLink(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.pid = 0
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._decoder = Decoder()
+        self._messages: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
+        self._setup: Setup | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        for message in self._decoder.feed(data):
+            self._messages.put_nowait(message)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._messages.put_nowait(None)
+        self.closed.set_result(None)
+
+    async def greet(self) -> None:
+        (self.pid,) = await self._receive()
+
+    def begin(self, setup: Setup, batch: Batch) -> None:
+        if setup is not self._setup:
+            self._setup = setup
+            self._send((SETUP, *setup))
+        self._send((RUN, *batch))
+
+    async def progress(self) -> Progress:
+        return Progress(*await self._receive())
+
+    def stop(self) -> None:
+        self._send((STOP,))
+
+    def dismiss(self) -> None:
+        """The shepherd kills whatever it runs and exits, and then `closed` is done."""
+        if not self._transport.is_closing():
+            self._setup = None
+            with contextlib.suppress(OSError):
+                self._transport.write_eof()
+
+    def _send(self, message: tuple[Any, ...]) -> None:
+        if not self._transport.is_closing():
+            with contextlib.suppress(RuntimeError):  # it has been dismissed
+                self._transport.write(encode(message))
+
+    async def _receive(self) -> tuple[Any, ...]:
+        message = await self._messages.get()
+        if message is not None:
+            return message
+        if not self.pid:
+            raise ShepherdLost("cannot start another process; see ulimit -u")
+        # The launcher has done this already, unless it was killed too.
+        while await asyncio.to_thread(_kill_session, self.pid):
+            await asyncio.sleep(_SWEEP_S)
+        raise ShepherdLost("its parent process was killed")
+
+
+def _kill_session(session: int) -> bool:
+    processes = trees.living_processes()
+    members = trees.with_descendants((each for each in processes if each.session == session), processes)
+    for member in members:
+        trees.send_signal(member.pid, signal.SIGKILL)
+    return bool(members)
+
+
+@dataclass(slots=True)
+class Child:
+    """A long-lived process, whose descriptor 3 is the other end of `socket`."""
+
+    socket: socket.socket
+    ended: asyncio.Future[Outcome]  # done once its whole tree is gone
+    _shepherd: ShepherdLink
+
+    def stop(self) -> None:
+        self._shepherd.stop()
+
+
+class Launcher:
+    def __init__(self, work_dir: Path) -> None:
+        self._work_dir = work_dir.absolute()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket
+        self._forking = asyncio.Lock()
+        self._shepherds: set[ShepherdLink] = set()
+        self._idle: dict[ShepherdLink, float] = {}  # since when; the longest idle comes first
+        self._trimming: asyncio.TimerHandle | None = None
+
+    def open(self) -> None:
+        """Start the launcher unless it runs. Shepherds outlive one that is killed, and so do their tasks."""
+        if self._process is not None:
+            if self._process.poll() is None:
+                return
+            self._control.close()
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOT, self._work_dir, str(ORIGINAL_FILE_LIMIT), _PACKAGE_ROOT],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+        self._control.setblocking(False)
+
+    def pids(self) -> list[int]:
+        return [] if self._process is None else [self._process.pid]
+
+    @contextlib.asynccontextmanager
+    async def shepherd(self) -> AsyncIterator[ShepherdLink]:
+        """Borrow a shepherd, and return it with its batch ended."""
+        shepherd = self._idle.popitem()[0] if self._idle else await self._fork()
+        try:
+            yield shepherd
+        except BaseException:
+            shepherd.dismiss()
+            raise
+        if not shepherd.closed.done():
+            self._idle[shepherd] = asyncio.get_running_loop().time()
+            if self._trimming is None:
+                self._trim()
+
+    async def spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes) -> Child:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                shepherd = await self._fork(theirs)
+            except BaseException:
+                ours.close()
+                raise
+        shepherd.begin(make_setup(env), Batch([(argv, {})], cwd))
+        return Child(ours, asyncio.create_task(_sole_outcome(shepherd)), shepherd)
+
+    async def close(self) -> None:
+        """Kill every task, and wait until they are gone."""
+        if self._trimming is not None:
+            self._trimming.cancel()
+        if self._process is None:
+            return
+        self._control.close()
+        for shepherd in self._shepherds:
+            shepherd.dismiss()
+        if self._shepherds:
+            await asyncio.wait([shepherd.closed for shepherd in self._shepherds], timeout=_CLOSE_S)
+        self._process.kill()
+        self._process.wait()
+
+    async def _fork(self, channel: socket.socket | None = None) -> ShepherdLink:
+        # One at a time, so that the control socket never fills and few descriptors are in flight.
+        async with self._forking:
+            try:
+                return await self._ask_launcher(channel)
+            except ShepherdLost:  # the launcher may have died just now
+                await asyncio.sleep(_SWEEP_S)
+                return await self._ask_launcher(channel)
+
+    async def _ask_launcher(self, channel: socket.socket | None) -> ShepherdLink:
+        try:
+            self.open()
+            ours, theirs = socket.socketpair()
+            with ours, theirs:
+                socket.send_fds(self._control, [b"+"], [each.fileno() for each in (theirs, channel) if each])
+                link = socket.socket(fileno=ours.detach())
+        except OSError as error:
+            raise ShepherdLost(f"cannot start another process: {error.strerror}") from error
+        _, shepherd = await asyncio.get_running_loop().create_unix_connection(ShepherdLink, sock=link)
+        self._shepherds.add(shepherd)
+        shepherd.closed.add_done_callback(lambda _: self._forget(shepherd))
+        try:
+            await shepherd.greet()
+        except asyncio.CancelledError:
+            shepherd.dismiss()
+            raise
+        return shepherd
+
+    def _forget(self, shepherd: ShepherdLink) -> None:
+        self._shepherds.discard(shepherd)
+        self._idle.pop(shepherd, None)
+
+    def _trim(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._trimming = None
+        for shepherd, since in list(self._idle.items()):
+            if loop.time() < since + IDLE_S:
+                self._trimming = loop.call_at(since + IDLE_S, self._trim)
+                return
+            del self._idle[shepherd]
+            shepherd.dismiss()
+
+
+async def _sole_outcome(shepherd: ShepherdLink) -> Outcome:
+    try:
+        outcomes = (await shepherd.progress()).outcomes
+        return Outcome(*outcomes[0]) if outcomes else Outcome(stopped=True)
+    except ShepherdLost as error:
+        return Outcome(signal=signal.SIGKILL.value, error=str(error))
+    finally:
+        shepherd.dismiss()

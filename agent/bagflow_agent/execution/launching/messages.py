@@ -1,0 +1,81 @@
+"""What an agent and its shepherds say to each other.
+
+Both ends run the same interpreter, so messages are marshalled tuples, each after its length.
+"""
+
+import marshal
+from typing import Any, NamedTuple
+
+_LENGTH_BYTES = 4
+
+# To a shepherd: (SETUP, *Setup), (RUN, *Batch) and (STOP,). From it: (its pid,), then each Progress.
+SETUP, RUN, STOP = range(3)
+
+
+Job = tuple[list[bytes], dict[bytes, bytes]]  # argv, and more environment
+
+
+class Setup(NamedTuple):
+    """What the following batches share."""
+
+    environment: dict[bytes, bytes]
+    max_inline_bytes: int
+    max_output_bytes: int
+    # The program that a shell line begins with, if it is plain to see.
+    first_word: bytes = b""
+
+
+class Batch(NamedTuple):
+    jobs: list[Job]
+    directory: bytes
+    timeout_s: float = 0.0  # for each job; 0 means none
+    budget_s: float = 0.0  # start no further job after this long
+
+
+class Outcome(NamedTuple):
+    """How a job ended. One that its shepherd had to end has an error, and no exit code or signal."""
+
+    exit_code: int | None = None
+    signal: int | None = None
+    error: str = ""
+    started_unix_s: float | None = None
+    seconds: float | None = None
+    max_rss_bytes: int | None = None
+    stdout: bytes | str = b""  # the bytes, or the path of a file that the agent must take away
+    stderr: bytes | str = b""
+    bad_program: bool = False  # the program could not be started, whatever its arguments
+    bad_directory: bool = False
+    stopped: bool = False  # by STOP
+    signalled: bool = False  # the shepherd got a signal too, as it does when a batch system ends a job
+
+
+class Progress(NamedTuple):
+    """News of a batch. Jobs beyond the first `started` never start."""
+
+    outcomes: list[tuple[Any, ...]]  # the next ones, in order
+    started: int
+    ended: bool
+
+
+def encode(message: tuple[Any, ...]) -> bytes:
+    body = marshal.dumps(tuple(message))
+    return len(body).to_bytes(_LENGTH_BYTES) + body
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[tuple[Any, ...]]:
+        """The messages that `data` completes."""
+        buffer = self._buffer
+        buffer += data
+        messages = []
+        while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
+            messages.append(marshal.loads(buffer[_LENGTH_BYTES:end]))
+            del buffer[:end]
+        return messages
+
+
+def timeout_error(timeout_s: float) -> str:
+    return f"timed out after {timeout_s:g}s"

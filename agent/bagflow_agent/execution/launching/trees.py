@@ -1,0 +1,58 @@
+"""Finding and signalling everything that a process has started."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_PR_SET_CHILD_SUBREAPER = 36  # linux/prctl.h
+_libc = ctypes.CDLL(None)
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    session: int
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent exits, so that none slips away."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def living_processes() -> list[Process]:
+    """This reads all of /proc, so it is kept for tasks that do not end by themselves."""
+    processes = []
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        if name.isdigit():
+            with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                state, parent, group, session, *rest = file.read().rpartition(b")")[2].split()
+                threads = rest[13]  # a process whose first thread has exited shows as a zombie too
+                if state != b"Z" or threads != b"1":
+                    processes.append(Process(int(name), int(parent), int(group), int(session)))
+    return processes
+
+
+def with_descendants(roots: Iterable[Process], processes: Iterable[Process]) -> list[Process]:
+    children: dict[int, list[Process]] = {}
+    for process in processes:
+        children.setdefault(process.parent, []).append(process)
+    family = list(roots)
+    for member in family:
+        family += children.pop(member.pid, ())
+    return family
+
+
+def own_descendants(spared_children: Iterable[int] = ()) -> list[Process]:
+    processes, me, spared = living_processes(), os.getpid(), set(spared_children)
+    return with_descendants((each for each in processes if each.parent == me and each.pid not in spared), processes)
+
+
+def send_signal(pid: int, number: int) -> None:
+    """A negative pid names a process group."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)

@@ -1,0 +1,124 @@
+"""Performs a node's `Start` and `Stop` effects."""
+
+import asyncio
+import functools
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bagflow_agent.effects import Ran, Start, Stop
+from bagflow_agent.execution.allowance import Allowance
+from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.launcher import Launcher
+from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.runs import Means, Run
+from bagflow_agent.execution.workspace import remove_tree
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
+
+if TYPE_CHECKING:
+    from bagflow_agent.execution.calls.pool import WorkerPool
+
+_REMEMBERED_PLANS = 256  # more bags than take turns on one agent; each holds a copy of the environment
+_log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(
+        self,
+        agent_name: str,
+        work_dir: Path,
+        blobs: BlobStore,
+        allowance: Allowance,
+        fetch: Callable[[str, Sequence[Blob]], Awaitable[None]],
+        report: Callable[[Ran], None],
+    ) -> None:
+        self._agent_name = agent_name
+        work_dir = work_dir.absolute()
+        self._means = Means(work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report))
+        self._plans: OrderedDict[str, Plan] = OrderedDict()
+        self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
+        self._pool: WorkerPool | None = None
+
+    async def open(self) -> None:
+        self._means.work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._means.launcher.open()
+        await self._empty_work_dir()
+
+    def start(self, effect: Start) -> None:
+        if effect.spec.HasField("calls"):
+            self._workers().start(effect)
+            return
+        run = Run(effect, self._means)
+        self._runs[effect.run] = run, asyncio.create_task(self._perform(effect, run))
+
+    def stop(self, effect: Stop) -> None:
+        if effect.run in self._runs:
+            self._runs[effect.run][0].stop()
+        elif self._pool is not None:
+            self._pool.stop(effect)
+        self._means.blame.excuse(effect.run)
+
+    def leaving(self) -> None:
+        """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
+        self._means.blame.leaving()
+
+    def pids(self) -> list[int]:
+        """Every task and worker descends from one of these."""
+        return self._means.launcher.pids()
+
+    async def close(self) -> None:
+        """Kill whatever still runs, without reporting it."""
+        self.leaving()
+        performances = [performance for _, performance in self._runs.values()]
+        for run, performance in self._runs.values():
+            run.stop()
+            performance.cancel()
+        if self._pool is not None:
+            await self._pool.close()
+        await self._means.launcher.close()
+        await asyncio.gather(*performances, return_exceptions=True)
+        await self._empty_work_dir()
+
+    async def _perform(self, start: Start, run: Run) -> None:
+        try:
+            await run.perform(functools.partial(self._plan, start.spec))
+        except Exception as error:  # the slot must not stay taken for ever
+            _log.exception("running a task of bag %s", start.spec.id)
+            self._means.blame.report(Ran(start.run, unfit=f"internal error: {error!r}"))
+        finally:
+            del self._runs[start.run]
+
+    async def _plan(self, spec: BagSpec) -> Plan:
+        if spec.id not in self._plans:
+            plan = await asyncio.to_thread(Plan, spec, self._agent_name)
+            self._plans.setdefault(spec.id, plan)
+            if len(self._plans) > _REMEMBERED_PLANS:
+                self._plans.popitem(last=False)
+        return self._plans[spec.id]
+
+    def _workers(self) -> "WorkerPool":
+        if self._pool is None:
+            from bagflow_agent.execution.calls.pool import WorkerPool
+
+            means = self._means
+            self._pool = WorkerPool(
+                self._agent_name,
+                means.work_dir,
+                means.blobs,
+                means.allowance,
+                means.fetch,
+                means.blame.report,
+                means.launcher,
+            )
+        return self._pool
+
+    async def _empty_work_dir(self) -> None:
+        work_dir = self._means.work_dir
+        for path in list(work_dir.glob("*")):
+            if path.is_dir() and not path.is_symlink():
+                await asyncio.to_thread(remove_tree, path)
+            else:
+                path.unlink(missing_ok=True)

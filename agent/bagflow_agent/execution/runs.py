@@ -1,0 +1,214 @@
+"""One `Start` of commands, from its first task to its last report."""
+
+import asyncio
+import itertools
+import signal
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.errors import BadInput
+from bagflow_agent.execution.allowance import Allowance
+from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.execution.environment import gpu_environment
+from bagflow_agent.execution.launcher import Launcher, ShepherdLink, ShepherdLost
+from bagflow_agent.execution.launching.messages import Batch, Job, Outcome
+from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.results import discard_output, fail, failure, to_result
+from bagflow_agent.execution.template import render_path
+from bagflow_agent.execution.workspace import NO_ROOM, Workspace, missing_blobs
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Blob, Directory, File, Result, Task
+
+# Inputs are out of reach while a keeper is replaced, which takes up to 15 s.
+FETCH_PAUSES_S = (1.0, 2.0, 4.0, 8.0, 15.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    """What all of an agent's runs share."""
+
+    work_dir: Path
+    blobs: BlobStore
+    allowance: Allowance
+    fetch: Callable[[str, Sequence[Blob]], Awaitable[None]]
+    launcher: Launcher
+    blame: BlameFilter
+
+
+class Run:
+    def __init__(self, start: Start, means: Means) -> None:
+        self._start = start
+        self._means = means
+        self._gpus = gpu_environment(means.allowance, start.gpus)
+        self._waiting = deque(start.tasks)
+        self._results: list[Result] = []
+        self._unstarted: list[int] = []
+        self._signalled: set[int] = set()
+        self._is_stopped = False
+        self._shepherd: ShepherdLink | None = None
+        self._fetching: asyncio.Future[None] | None = None
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._shepherd is not None:
+            self._shepherd.stop()
+        if self._fetching is not None:
+            self._fetching.cancel()
+
+    async def perform(self, get_plan: Callable[[], Awaitable[Plan]]) -> None:
+        try:
+            plan = await get_plan()
+            if plan.directory is None or any(task.inputs for task in self._waiting):
+                await self._run_in_private(plan)
+            else:
+                await self._run_in_shared(plan, plan.directory)
+        except Unfit as unfit:
+            self._report(ended=True, unfit=unfit)
+        else:
+            self._report(ended=True)
+
+    def _report(self, ended: bool, unfit: Unfit | None = None) -> None:
+        """Tell what has finished, and give back whatever still waits."""
+        news = Ran(self._start.run, self._results[:], self._unstarted + [task.number for task in self._waiting], ended)
+        if unfit:
+            news.unfit, news.may_wait = str(unfit), unfit.may_wait
+        for told in (self._results, self._unstarted, self._waiting):
+            told.clear()
+        if ended or news.results or news.unstarted:
+            self._means.blame.report(news, self._signalled)
+            if self._is_stopped:
+                self._means.blame.excuse(news.run)
+
+    async def _run_in_shared(self, plan: Plan, directory: bytes) -> None:
+        tasks, jobs = deque[Task](), []
+        for task in self._waiting:
+            try:
+                jobs.append(plan.job(task, self._start.slot, self._gpus))
+                tasks.append(task)
+            except BadInput as error:
+                self._results.append(failure(task.number, str(error)))
+        self._waiting.clear()
+        await self._execute(plan, tasks, jobs, directory, self._results)
+
+    async def _execute(
+        self, plan: Plan, tasks: deque[Task], jobs: list[Job], directory: bytes, results: list[Result]
+    ) -> None:
+        """Have a shepherd run the jobs. It keeps to the budget, and says which it will not start."""
+        try:
+            async with self._means.launcher.shepherd() as shepherd:
+                if self._is_stopped:
+                    self._unstarted += [task.number for task in tasks]
+                    return
+                self._shepherd = shepherd
+                shepherd.begin(plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S))
+                unfit = await self._follow(shepherd, plan, tasks, results)
+        except ShepherdLost as error:
+            if self._shepherd is None:
+                self._unstarted += [task.number for task in tasks]
+                raise Unfit(str(error)) from error
+            # Of several tasks, any may have run. Like those of a dead agent, they are reissued one by one.
+            if len(tasks) == 1:
+                result = failure(tasks[0].number, str(error))
+                result.signal = signal.SIGKILL
+                results.append(result)
+            return
+        finally:
+            self._shepherd = None
+        if unfit:
+            raise unfit
+
+    async def _follow(
+        self, shepherd: ShepherdLink, plan: Plan, tasks: deque[Task], results: list[Result]
+    ) -> Unfit | None:
+        unfit, offered = None, len(tasks)
+        while True:
+            progress = await shepherd.progress()
+            self._unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
+            offered = progress.started
+            for outcome in itertools.starmap(Outcome, progress.outcomes):
+                number = tasks.popleft().number
+                if outcome.stopped:
+                    await discard_output(outcome)
+                elif outcome.bad_directory or (outcome.bad_program and plan.has_one_program):
+                    self._unstarted.insert(0, number)
+                    is_fixed = self._start.spec.command.directory.kind == Directory.KIND_FIXED
+                    unfit = Unfit(outcome.error, may_wait=outcome.bad_directory and is_fixed)
+                else:
+                    if outcome.signalled:
+                        self._signalled.add(number)
+                    results.append(await to_result(number, outcome, self._means.blobs))
+            if progress.ended:
+                return unfit
+            self._report(ended=False)
+
+    async def _run_in_private(self, plan: Plan) -> None:
+        budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._report, False)
+        try:
+            while self._waiting and not self._is_stopped:
+                task = self._waiting.popleft()
+                workspace = Workspace(self._means.work_dir, self._means.blobs)
+                try:
+                    await self._run_in(workspace, plan, task)
+                except BadInput as error:
+                    self._results.append(failure(task.number, str(error)))
+                finally:
+                    await asyncio.to_thread(workspace.remove)
+        finally:
+            budget.cancel()
+
+    async def _run_in(self, workspace: Workspace, plan: Plan, task: Task) -> None:
+        command = self._start.spec.command
+        job = plan.job(task, self._start.slot, self._gpus)
+        outputs = [render_path(output, command.columns, task.values, task.number) for output in command.outputs]
+        try:
+            await self._fill(workspace, task, outputs)
+        except Unfit:
+            self._unstarted.append(task.number)
+            raise
+        results: list[Result] = []
+        await self._execute(plan, deque([task]), [job], workspace.path, results)
+        for result in results:
+            result.private_directory = plan.is_away
+            # A failed task's outputs may be half written, and must not appear under their final names.
+            if result.state == TASK_STATE_SUCCEEDED or not outputs:
+                try:
+                    result.files.extend(await asyncio.to_thread(workspace.collect, outputs))
+                except BadInput as error:
+                    fail(result, str(error))
+                except OSError as error:
+                    fail(result, f"cannot keep its files in {self._means.blobs.root}: {error}")
+            self._results.append(result)
+
+    async def _fill(self, workspace: Workspace, task: Task, outputs: list[bytes]) -> None:
+        command = self._start.spec.command
+        program = command.program if command.HasField("program") else None
+        inputs = [*command.inputs, *task.inputs]
+        try:
+            if files := inputs + ([program] if program else []):
+                self._fetching = asyncio.create_task(self._fetch(files))
+                await asyncio.wait([self._fetching])
+                if self._fetching.cancelled():
+                    return
+                self._fetching.result()
+            await asyncio.to_thread(workspace.fill, program, inputs, outputs)
+        except (OSError, LookupError) as error:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise Unfit(f"too little room for the inputs in {self._means.work_dir}: {error.strerror}") from error
+            raise BadInput(f"cannot set up its directory: {error}") from error
+
+    async def _fetch(self, files: Sequence[File]) -> None:
+        means = self._means
+        for pause_s in (*FETCH_PAUSES_S, None):
+            try:
+                missing = await asyncio.to_thread(missing_blobs, files, means.blobs, means.work_dir)
+                if missing:
+                    await means.fetch(self._start.spec.id, missing)
+                return
+            except (OSError, LookupError) as error:
+                if pause_s is None or getattr(error, "errno", None) in NO_ROOM:
+                    raise
+                await asyncio.sleep(pause_s)
