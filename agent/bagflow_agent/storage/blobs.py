@@ -9,9 +9,12 @@ import hashlib
 import os
 import shutil
 import tempfile
+import threading
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from bagflow_proto.v1.bag_pb2 import Blob
 
@@ -22,6 +25,12 @@ class WrongContent(OSError):
     """Bytes do not match the digest under which they came."""
 
 
+class Listed(NamedTuple):
+    used_unix_s: float
+    digest: bytes
+    size_bytes: int
+
+
 class BlobStore:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -30,6 +39,7 @@ class BlobStore:
         self._partial_dir.mkdir(mode=0o700, exist_ok=True)
         # What was made here rather than received, and so is not worth caching. The collector drains it.
         self.produced: deque[bytes] = deque()
+        self._lock = threading.Lock()  # keeps a use from slipping between a deletion's check and its act
 
     def path(self, digest: bytes) -> Path:
         return self.root / digest.hex()
@@ -39,11 +49,10 @@ class BlobStore:
 
     def use(self, digest: bytes) -> bool:
         """Like `has`, and marks the blob as just used."""
-        try:
-            os.utime(self.path(digest))
-        except FileNotFoundError:
-            return False
-        return len(digest) == DIGEST_BYTES
+        with self._lock:
+            if found := self.has(digest):
+                _mark_used(self.path(digest))
+        return found
 
     def adopt(self, file: Path) -> Blob:
         """Move a file into the store."""
@@ -72,9 +81,10 @@ class BlobStore:
 
     def install(self, verified: Path, digest: bytes) -> None:
         verified.chmod(0o400)
-        os.utime(verified)
         _sync(verified)
-        verified.replace(self.path(digest))
+        with self._lock:
+            _mark_used(verified)
+            verified.replace(self.path(digest))
         _sync(self.root)
 
     def read(self, digest: bytes, offset: int, size_bytes: int) -> bytes:
@@ -84,16 +94,23 @@ class BlobStore:
                 return os.pread(file.fileno(), size_bytes, offset)
         raise FileNotFoundError(f"no blob {digest.hex()}")
 
-    def delete(self, digest: bytes) -> None:
-        self.path(digest).unlink(missing_ok=True)
+    def delete(self, digests: Iterable[bytes], unused_since_unix_s: float) -> None:
+        for digest in digests:
+            doomed = self._partial_dir / f"{digest.hex()}.deleted"  # freeing a large file is too slow for the lock
+            with contextlib.suppress(FileNotFoundError):
+                with self._lock:
+                    # A time in the future is from before the clock was set back.
+                    if not unused_since_unix_s <= self.path(digest).stat().st_mtime <= time.time():
+                        self.path(digest).replace(doomed)
+                doomed.unlink()
 
     def partial_path(self, digest: bytes) -> Path:
         return self._partial_dir / digest.hex()
 
-    def listing(self) -> Iterator[tuple[bytes, os.stat_result]]:
+    def listing(self) -> Iterator[Listed]:
         for name, status in _files_in(self.root):
             with contextlib.suppress(ValueError):  # somebody else's file
-                yield bytes.fromhex(name), status
+                yield Listed(status.st_mtime, bytes.fromhex(name), status.st_size)
 
     def drop_partials(self, before_unix_s: float) -> None:
         for name, status in _files_in(self._partial_dir):
@@ -115,7 +132,7 @@ class Arrival:
 
     def __init__(self, store: BlobStore, blob: Blob) -> None:
         self._store = store
-        self._blob = blob
+        self.blob = blob
         self._path = store.partial_path(blob.digest)
         with self._path.open("a+b") as file:
             if file.tell() > blob.size_bytes:
@@ -131,15 +148,20 @@ class Arrival:
                 file.write(data)
             self._hash.update(data)
             self.offset += len(data)
-            if self.offset >= self._blob.size_bytes:
-                if self._hash.digest() != self._blob.digest or self.offset != self._blob.size_bytes:
-                    raise WrongContent(f"the content of blob {self._blob.digest.hex()[:12]} does not match its hash")
-                self._store.install(self._path, self._blob.digest)
+            if self.offset >= self.blob.size_bytes:
+                if self._hash.digest() != self.blob.digest or self.offset != self.blob.size_bytes:
+                    raise WrongContent(f"the content of blob {self.blob.digest.hex()[:12]} does not match its hash")
+                self._store.install(self._path, self.blob.digest)
         except OSError:
             # On a full disk, the room is worth more than the head start.
             self._path.unlink(missing_ok=True)
             self._hash, self.offset = hashlib.sha256(), 0
             raise
+
+
+def _mark_used(path: Path) -> None:
+    now = time.time()  # not the file server's clock, nor the kernel's coarse one
+    os.utime(path, (now, now))
 
 
 def _sync(path: Path) -> None:

@@ -1,0 +1,87 @@
+"""Lists a mesh's bags and agents, by asking every agent."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.relay import Relay
+from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers
+from bagflow_proto.v1.relay_pb2 import Finding, Holdings, Question
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+# Enough to hide the bags that some copy has not yet been told to forget.
+_RECENT_TOMBSTONES = 32
+
+
+class Census:
+    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
+        self._driver = driver
+        self._storekeeper = storekeeper
+        self._relay = relay
+        relay.handlers["list_bags"] = self._tell_holdings
+        relay.handlers["describe"] = self._describe
+
+    async def bags(self, wanted: ListBags) -> Bags:
+        answer = await self._relay.survey(Question(list_bags=wanted))
+        everyone = [finding.holdings for finding in answer.findings]
+        forgotten = {bag for holdings in everyone for bag in holdings.forgotten}
+        statuses = sorted((status for holdings in everyone for status in holdings.bags), key=_authority)
+        bags = {
+            status.bag: status
+            for status in statuses
+            if status.bag not in forgotten and status.bag not in self._storekeeper.forgotten
+        }
+        for holdings in everyone:
+            for bag, share in holdings.shares.items():
+                if bag in bags:
+                    bags[bag].shares.append(share)
+        return Bags(bags=sorted(bags.values(), key=lambda status: (status.created_unix_s, status.bag)))
+
+    async def peers(self) -> Peers:
+        answer = await self._relay.survey(Question(describe=Nothing()))
+        return Peers(peers=sorted((finding.peer for finding in answer.findings), key=lambda peer: peer.agent.name))
+
+    async def _tell_holdings(self, question: Question) -> Finding:
+        node, wanted = self._driver.node, question.list_bags.id_or_name
+        lately_forgotten = itertools.islice(reversed(self._storekeeper.forgotten), _RECENT_TOMBSTONES)
+        holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
+        for bag, replica in node.replicas.items():
+            spec = replica.state.spec
+            if not spec.id or wanted not in ("", bag, spec.name):
+                continue
+            keeper = node.keeper(bag)
+            # Until its first entry is safe, nobody has been told that the bag exists.
+            if keeper and not keeper.safe_state.version:
+                continue
+            holdings.bags.append(keeper.status() if keeper else replica.status())
+            listed = holdings.bags[-1].spec
+            listed.CopyFrom(spec)
+            if listed.HasField("calls"):
+                listed.calls.ClearField("setup")
+            if not wanted:
+                listed.ClearField("env")
+                if listed.HasField("command"):
+                    listed.command.ClearField("inputs")
+        return Finding(holdings=holdings)
+
+    async def _describe(self, question: Question) -> Finding:
+        node = self._driver.node
+        shares = node.shares().values()
+        return Finding(
+            peer=Peer(
+                agent=node.me,
+                running=sum(share.running for share in shares),
+                queued=sum(share.queued for share in shares),
+                load=node.load,
+                fetched_bytes=self._storekeeper.transfers.fetched_bytes,
+                links=[PeerLink(peer=peer, rtt_s=link.rtt_s) for peer, link in node.overlay.neighbours.items()],
+                storage_trouble=node.storage_trouble,
+            )
+        )
+
+
+def _authority(status: BagStatus) -> tuple[int, bool, int]:
+    knowledge = status.total + status.succeeded + status.failed + status.cancelled + status.lost
+    return status.term, bool(status.keeper), knowledge

@@ -1,0 +1,160 @@
+"""Decides which blobs to delete.
+
+A blob stays while the ledger, the node or a transfer needs it. After that an output goes at once,
+and anything else is a cached input, which goes when the cache is over its limit or the disk is full.
+"""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import shutil
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.limits import GIB, MIB
+from bagflow_proto.v1.bag_pb2 import Blob
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+log = logging.getLogger(__name__)
+
+MAX_CACHE_BYTES = 20 * GIB
+MAX_CACHE_SHARE_OF_DISK = 0.1
+# Blobs may not take the room that the ledger needs for its next commits.
+LEDGER_RESERVE_BYTES = 1 * MIB
+
+_TICK_S = 1.0
+_TRIM_INTERVAL_S = 60.0
+# From a blob's arrival until the entry that names it is written, or the client's request that names it comes.
+_HOLD_S = 60.0
+# A task with many large outputs reports the first only once it has stored the last.
+_REPORT_WITHIN_S = 600.0
+_RESUME_WITHIN_S = 3600.0
+
+
+class Collector:
+    def __init__(
+        self, driver: "Driver", blobs: BlobStore, unreferenced: Callable[[Sequence[bytes]], Awaitable[list[bytes]]]
+    ) -> None:
+        self.limit_bytes = min(MAX_CACHE_BYTES, int(shutil.disk_usage(blobs.root).total * MAX_CACHE_SHARE_OF_DISK))
+        self._driver = driver
+        self._blobs = blobs
+        self._unreferenced = unreferenced
+        self._pins: Counter[bytes] = Counter()
+        self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
+        self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
+        self._outputs: set[bytes] = set()  # to delete once unneeded
+        self._arrived_bytes = 0  # since the last trim
+        self._trimmed_at = 0.0
+        self._short_of_room = False
+        self._ticker = asyncio.create_task(self._tick())
+
+    @contextlib.contextmanager
+    def pinned(self, blobs: Iterable[Blob]) -> Iterator[None]:
+        digests = Counter(blob.digest for blob in blobs)
+        self._pins += digests
+        try:
+            yield
+        finally:
+            self._pins -= digests
+
+    def hold(self, bag: str, blobs: Iterable[Blob]) -> None:
+        """Keep blobs for a while, or until the bag is erased."""
+        until = self._driver.now() + _HOLD_S
+        self._holds.update({(bag, blob.digest): until for blob in blobs})
+
+    async def discard(self, bag: str, outputs: Iterable[bytes]) -> None:
+        """The bag has been erased."""
+        self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
+        self._outputs.update(outputs)
+        await self._drop_outputs()
+
+    def make_room(self) -> None:
+        self._short_of_room = True
+
+    async def admit(self, size_bytes: int) -> None:
+        """Make room for so many more bytes, or raise OSError."""
+        self._arrived_bytes += size_bytes
+        if (lacking_bytes := size_bytes - self._room_bytes()) > 0:
+            await self._trim(lacking_bytes)
+            if size_bytes > (room_bytes := self._room_bytes()):
+                raise OSError(
+                    errno.ENOSPC,
+                    f"no room in {self._blobs.root} for a file: it needs {size_bytes:,} bytes"
+                    f" and {max(0, room_bytes):,} are free",
+                )
+
+    async def close(self) -> None:
+        self._ticker.cancel()
+        await asyncio.gather(self._ticker, return_exceptions=True)
+
+    def _room_bytes(self) -> int:
+        return shutil.disk_usage(self._blobs.root).free - LEDGER_RESERVE_BYTES
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            now = self._driver.now()
+            self._holds = {key: until for key, until in self._holds.items() if until > now}
+            try:
+                await self._drop_outputs()
+                if self._short_of_room:
+                    self._short_of_room = False
+                    await self._trim(self.limit_bytes)
+                elif self._arrived_bytes > self.limit_bytes / 16 or now > self._trimmed_at + _TRIM_INTERVAL_S:
+                    await self._trim(0)
+            except (OSError, Failed) as error:
+                log.debug("cannot tidy the content store: %s", error)
+
+    def _in_use(self) -> set[bytes]:
+        now, node = self._driver.now(), self._driver.node
+        while self._blobs.produced:
+            digest = self._blobs.produced.popleft()
+            self._unreported[digest] = now + _REPORT_WITHIN_S
+            self._outputs.add(digest)
+        needed = node.needed_blobs()
+        self._unreported = {
+            digest: until
+            for digest, until in self._unreported.items()
+            if node.busy and until > now and digest not in needed
+        }
+        return needed.union(self._pins, self._unreported, (digest for _, digest in self._holds))
+
+    async def _drop_outputs(self) -> None:
+        if self._outputs or self._blobs.produced:
+            in_use = self._in_use()
+            unneeded = self._outputs - in_use
+            self._outputs -= unneeded
+            await self._delete(list(unneeded))
+
+    async def _trim(self, wanted_bytes: int) -> None:
+        """Evict the least recently used inputs, until the cache is within its limit and has freed so much."""
+        self._arrived_bytes, self._trimmed_at = 0, self._driver.now()
+        await asyncio.to_thread(self._blobs.drop_partials, time.time() - _RESUME_WITHIN_S)
+        listing = await asyncio.to_thread(lambda: sorted(self._blobs.listing()))
+        if not wanted_bytes and sum(blob.size_bytes for blob in listing) <= self.limit_bytes:
+            return
+        cached = set(await self._unreferenced([blob.digest for blob in listing])) - self._in_use()
+        listing = [blob for blob in listing if blob.digest in cached]
+        excess_bytes = max(wanted_bytes, sum(blob.size_bytes for blob in listing) - self.limit_bytes)
+        victims = []
+        for blob in listing:
+            if excess_bytes > 0:
+                victims.append(blob.digest)
+                excess_bytes -= blob.size_bytes
+        await self._delete(victims)
+
+    async def _delete(self, digests: Sequence[bytes]) -> None:
+        """Those of the blobs that nothing needs, nor comes to need meanwhile."""
+        if not digests:
+            return
+        since_unix_s = time.time()
+        in_use = self._in_use()
+        doomed = set(await self._unreferenced(digests)) - in_use - self._in_use()
+        await asyncio.to_thread(self._blobs.delete, doomed, since_unix_s)

@@ -1,0 +1,123 @@
+"""The ledger's SQLite file: its schema, how it is opened, and what its errors mean."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from bagflow_agent.errors import BadInput
+
+SCHEMA_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN;
+-- One row. `last_entry` keeps entry ids rising when the newest entries are erased.
+CREATE TABLE ledger (id INTEGER NOT NULL, last_entry INTEGER NOT NULL);
+INSERT INTO ledger VALUES (max(1, random() & 0x7fffffffffffffff), 0);
+-- `keeper` is the agent's id less 2^63, so that it sorts as the id does. SQLite has no checksums of its own.
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY, bag TEXT NOT NULL, term INTEGER NOT NULL, keeper INTEGER NOT NULL,
+    number INTEGER NOT NULL, head_crc INTEGER NOT NULL, body_crc INTEGER NOT NULL,
+    head BLOB NOT NULL, body BLOB NOT NULL, UNIQUE (bag, term, keeper, number)
+);
+-- Which entries hold tasks (kind 0) or results (kind 1) from each block of task numbers.
+CREATE TABLE spans (
+    bag TEXT, kind INTEGER, block INTEGER, entry INTEGER, first INTEGER NOT NULL, last INTEGER NOT NULL,
+    PRIMARY KEY (bag, kind, block, entry)
+) WITHOUT ROWID;
+CREATE TABLE blobs (bag TEXT, digest BLOB, is_output INTEGER, PRIMARY KEY (bag, digest, is_output)) WITHOUT ROWID;
+CREATE INDEX blobs_by_digest ON blobs (digest);
+CREATE TABLE tombstones (bag TEXT NOT NULL UNIQUE);
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+# SQLite's write-ahead log is not safe on these (sqlite.org/wal.html). Any FUSE mount may be remote.
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "panfs", "fuse")
+_SIDE_FILES = ("-wal", "-shm", "-journal")
+_ROWS_PER_INSERT = 32
+
+
+class Damaged(Exception):
+    """The ledger does not hold what was written to it."""
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Open the file, creating it if need be. Call this within `translated_errors`."""
+    if not path.exists():
+        path.touch(mode=0o600)  # SQLite gives its side files the same mode
+    with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as untouched:
+        _read_version(untouched, path)
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        is_new = _read_version(db, path) == 0  # a later version may be in the write-ahead log alone
+        if is_new:
+            db.execute("PRAGMA auto_vacuum = FULL")
+        db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if is_on_network(path) else 'WAL'}")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA secure_delete = OFF")  # erasing a bag must not need as much room as the bag
+        db.execute("PRAGMA journal_size_limit = 8388608")
+        if is_new:
+            db.executescript(_SCHEMA)
+            shrink(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _read_version(db: sqlite3.Connection, path: Path) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > SCHEMA_VERSION:
+        raise BadInput(
+            f"{path} was written by a newer release of bagflow (schema {version}; this release reads up to "
+            f"{SCHEMA_VERSION}). Upgrade bagflow, or give this agent another --state-dir."
+        )
+    return version
+
+
+def is_on_network(path: Path) -> bool:
+    resolved = path.resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if resolved.is_relative_to(mount.mountpoint)]
+    mounts.sort(key=lambda mount: len(mount.mountpoint))
+    return bool(mounts) and mounts[-1].fstype.startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def shrink(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def set_aside(path: Path) -> Path:
+    aside = path.with_name(f"{path.name}.damaged-{time.time_ns() // 1_000_000}")
+    for suffix in (*_SIDE_FILES, ""):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    return aside
+
+
+def insert(db: sqlite3.Connection, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+    """Unlike `executemany`, this does not queue for the GIL again after every row."""
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        some = rows[start : start + _ROWS_PER_INSERT]
+        places = f"({','.join('?' * len(some[0]))})"
+        db.execute(
+            f"INSERT OR IGNORE INTO {table} VALUES {','.join([places] * len(some))}",
+            [value for row in some for value in row],
+        )
+
+
+@contextlib.contextmanager
+def translated_errors() -> Iterator[None]:
+    """Raises `Damaged` for what will stay wrong, and OSError for what may pass."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        # The general code stands for a missing table or an unknown format here, since the SQL is fixed.
+        lasting = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+        if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in lasting:
+            raise Damaged(str(error)) from error
+        raise OSError(str(error)) from error

@@ -1,0 +1,238 @@
+"""An agent's durable copy of its bags' logs. Every method blocks; use it from one thread at a time."""
+
+import contextlib
+import logging
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pyroaring import BitMap
+
+from bagflow_agent.bags.entries import blobs_of
+from bagflow_agent.bags.tasksets import span, unpack
+from bagflow_agent.bags.versions import Keepership, Version
+from bagflow_agent.errors import BadInput
+from bagflow_agent.storage import database
+from bagflow_agent.storage.database import Damaged
+from bagflow_proto.limits import BATCH_BYTES
+from bagflow_proto.v1.bag_pb2 import Body, Entry, Head
+
+log = logging.getLogger(__name__)
+
+TASKS, RESULTS = 0, 1
+# An index row for each block of 256 tasks, rather than for each task, makes a batch cost what one task does.
+_BLOCK_BITS = 8
+_KEEPER_BIAS = 2**63
+_MAX_ENTRIES_PER_READ = 4096
+_WITNESS = struct.Struct("<QQ")  # the ledger's id and its last entry's
+
+
+class Ledger:
+    """Methods raise `Damaged`, or OSError if the disk refuses for now; a failed write changes nothing."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "ledger.sqlite"
+        try:
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                self._open()
+            except Damaged as damage:
+                self.set_aside(damage)
+                self._open()
+            self._consult_witness()
+        except OSError as error:
+            raise BadInput(f"cannot open the ledger {self.path}: {error}") from error
+
+    def _open(self) -> None:
+        with database.translated_errors(), contextlib.ExitStack() as on_failure:
+            self._db = on_failure.enter_context(contextlib.closing(database.connect(self.path)))
+            if (verdict := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise Damaged(verdict.splitlines()[-1])
+            for head, head_crc, body, body_crc in self._db.execute(
+                "SELECT head, head_crc, body, body_crc FROM entries"
+            ):
+                _verified(head, head_crc)
+                _verified(body, body_crc)
+            self.ledger_id: int = self._db.execute("SELECT id FROM ledger").fetchone()[0]
+            self._last_entry: int = self._db.execute(
+                "SELECT max(last_entry, coalesce((SELECT max(id) FROM entries), 0)) FROM ledger"
+            ).fetchone()[0]
+            on_failure.pop_all()
+
+    def _consult_witness(self) -> None:
+        """SQLite silently drops a damaged write-ahead log, so a second file says how far the ledger had come."""
+        self._witness = os.open(self.path.with_suffix(".witness"), os.O_RDWR | os.O_CREAT, 0o600)
+        ledger_id, last_entry = _WITNESS.unpack(os.read(self._witness, _WITNESS.size).ljust(_WITNESS.size, b"\0"))
+        if ledger_id == self.ledger_id and last_entry > self._last_entry:
+            log.warning(
+                "the ledger %s is damaged: its newest entries are gone. Bags will be recovered from their copies.",
+                self.path,
+            )
+            # It may have granted permits that it no longer knows of.
+            with database.translated_errors():
+                self._db.execute("UPDATE ledger SET id = ?", (self.ledger_id + 1,))
+            self.ledger_id += 1
+        self._tell_witness()
+
+    def _tell_witness(self) -> None:
+        with contextlib.suppress(OSError):  # a witness that lags accuses nobody
+            os.pwrite(self._witness, _WITNESS.pack(self.ledger_id, self._last_entry), 0)
+
+    def close(self) -> None:
+        self._db.close()
+        os.close(self._witness)
+
+    def set_aside(self, damage: Damaged) -> None:
+        """Move the closed file out of the way, so that the next ledger here starts empty."""
+        log.error(
+            "the ledger %s is damaged (%s). It was set aside as %s; bags will be recovered from their copies.",
+            self.path,
+            damage,
+            database.set_aside(self.path).name,
+        )
+
+    def load(self) -> tuple[dict[str, list[Head]], list[str]]:
+        """The heads of every bag in stamp order, and the forgotten bags."""
+        stored: dict[str, list[Head]] = {}
+        for bag, head in self._db.execute("SELECT bag, head FROM entries ORDER BY bag, term, keeper, number"):
+            stored.setdefault(bag, []).append(Head.FromString(head))
+        return stored, self.tombstones()
+
+    def tombstones(self) -> list[str]:
+        """Oldest first."""
+        return [bag for (bag,) in self._db.execute("SELECT bag FROM tombstones ORDER BY rowid")]
+
+    def write(self, additions: Iterable[tuple[str, Entry]]) -> None:
+        """Add entries to their bags in one synced commit. Those already held are ignored."""
+        entries: list[tuple[object, ...]] = []
+        spans: list[tuple[object, ...]] = []
+        blobs: list[tuple[object, ...]] = []
+        for entry_id, (bag, entry) in enumerate(additions, self._last_entry + 1):
+            head, packed_body = entry.head, entry.body
+            packed_head, stamp = head.SerializeToString(), head.stamp
+            place = (entry_id, bag, stamp.term, stamp.keeper - _KEEPER_BIAS, stamp.number)
+            entries.append((*place, zlib.crc32(packed_head), zlib.crc32(packed_body), packed_head, packed_body))
+            body = Body.FromString(packed_body)
+            if tasks := body.tasks:
+                spans += _spans(bag, TASKS, entry_id, span(tasks[0].number, tasks[-1].number))
+            if body.results:
+                spans += _spans(
+                    bag, RESULTS, entry_id, unpack(head.succeeded) | unpack(head.failed) | unpack(head.lost)
+                )
+            if head.blobs:
+                outputs = {blob.digest for blob in blobs_of(results=body.results)}
+                blobs += [(bag, blob.digest, blob.digest in outputs) for blob in head.blobs]
+        with self._transaction():
+            changes = self._db.total_changes
+            database.insert(self._db, "entries", entries)
+            if self._db.total_changes - changes < len(entries):  # the ids of repeats are used up too
+                self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry + len(entries),))
+            database.insert(self._db, "spans", spans)
+            database.insert(self._db, "blobs", blobs)
+        self._last_entry += len(entries)
+        self._tell_witness()
+
+    def erase(self, bag: str, forgotten: bool) -> list[bytes]:
+        """Returns the digests of the bag's outputs."""
+        with self._transaction():
+            outputs = self._db.execute("SELECT digest FROM blobs WHERE bag = ? AND is_output", (bag,)).fetchall()
+            for table in ("entries", "spans", "blobs"):
+                self._db.execute(f"DELETE FROM {table} WHERE bag = ?", (bag,))
+            self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry,))
+            if forgotten:
+                database.insert(self._db, "tombstones", [(bag,)])
+        with contextlib.suppress(OSError), database.translated_errors():  # the next checkpoint will do
+            database.shrink(self._db)
+        return [digest for (digest,) in outputs]
+
+    def unreferenced(self, digests: Iterable[bytes]) -> list[bytes]:
+        with database.translated_errors():
+            query = "SELECT 1 FROM blobs WHERE digest = ? LIMIT 1"
+            return [digest for digest in digests if not self._db.execute(query, (digest,)).fetchone()]
+
+    def entries(self, bag: str, after: Version, up_to: Version | None = None) -> list[Entry]:
+        """About BATCH_BYTES of what follows `after`, in stamp order."""
+        found: list[Entry] = []
+        size_bytes = 0
+        with database.translated_errors():
+            for keepership in self._logs(bag) if up_to is None else sorted(up_to):
+                last = 2**32 if up_to is None else up_to[keepership]
+                rows = self._db.execute(
+                    "SELECT head, head_crc, body, body_crc FROM entries"
+                    " WHERE bag = ? AND term = ? AND keeper = ? AND number > ? AND number <= ? ORDER BY number",
+                    (bag, keepership.term, keepership.keeper - _KEEPER_BIAS, after.get(keepership, 0), last),
+                )
+                with contextlib.closing(rows):
+                    for head, head_crc, body, body_crc in rows:
+                        entry = Entry(body=_verified(body, body_crc))
+                        entry.head.MergeFromString(_verified(head, head_crc))
+                        found.append(entry)
+                        size_bytes += len(head) + len(body)
+                        if size_bytes >= BATCH_BYTES or len(found) == _MAX_ENTRIES_PER_READ:
+                            return found
+        return found
+
+    def _logs(self, bag: str) -> Iterator[Keepership]:
+        row = (-1, 0)
+        while (
+            row := self._db.execute(
+                "SELECT term, keeper FROM entries WHERE bag = ? AND term = ? AND keeper > ? ORDER BY keeper LIMIT 1",
+                (bag, *row),
+            ).fetchone()
+            or self._db.execute(
+                "SELECT term, keeper FROM entries WHERE bag = ? AND term > ? ORDER BY term, keeper LIMIT 1",
+                (bag, row[0]),
+            ).fetchone()
+        ):
+            yield Keepership(row[0], row[1] + _KEEPER_BIAS)
+
+    def locate(self, bag: str, kind: int, tasks: BitMap) -> list[tuple[int, int, int]]:
+        """(entry id, first task, last task) of the entries that may hold these tasks, or their results."""
+        found: list[tuple[int, int, int]] = []
+        with database.translated_errors():
+            for block, first, last in _blocks(tasks):
+                found += self._db.execute(
+                    "SELECT entry, first, last FROM spans JOIN entries ON entry = id"
+                    " WHERE spans.bag = ? AND kind = ? AND block = ? AND last >= ? AND first <= ?",
+                    (bag, kind, block, first, last),
+                )
+        return found
+
+    def head(self, entry_id: int) -> Head:
+        return Head.FromString(self._column(entry_id, "head"))
+
+    def packed_body(self, entry_id: int) -> bytes:
+        return self._column(entry_id, "body")
+
+    def _column(self, entry_id: int, name: str) -> bytes:
+        with database.translated_errors():
+            row = self._db.execute(f"SELECT {name}, {name}_crc FROM entries WHERE id = ?", (entry_id,)).fetchone()
+        return _verified(*row or (None, 0))
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with database.translated_errors(), self._db:
+            self._db.execute("BEGIN")
+            yield
+
+
+def _verified(data: object, crc: object) -> bytes:
+    if not isinstance(data, bytes) or zlib.crc32(data) != crc:
+        raise Damaged("an entry does not match its checksum")
+    return data
+
+
+def _blocks(tasks: BitMap) -> Iterator[tuple[int, int, int]]:
+    """Each block that has some of the tasks, with its first and last of them."""
+    position = 0
+    while position < len(tasks):
+        first = tasks[position]
+        block = first >> _BLOCK_BITS
+        position = tasks.rank(first | (1 << _BLOCK_BITS) - 1)
+        yield block, first, tasks[position - 1]
+
+
+def _spans(bag: str, kind: int, entry_id: int, tasks: BitMap) -> Sequence[tuple[object, ...]]:
+    return [(bag, kind, block, entry_id, first, last) for block, first, last in _blocks(tasks)]
