@@ -4,7 +4,6 @@ import contextlib
 
 import pytest
 
-import bagflow_agent.daemon.tls  # noqa: F401  (quietens gRPC, if it is first to import it)
 from harness import Mesh
 
 _LOG_TAIL_CHARACTERS = 6000

@@ -1,32 +1,38 @@
-"""HOST:PORT as users type it, and the addresses at which others may find this machine."""
+"""Where an agent listens, and the addresses at which others may find it."""
 
+import contextlib
 import ipaddress
-import re
 import socket
 
-from bagflow_agent.daemon.settings import DEFAULT_PORT
+from bagflow_agent.daemon import tls
+from bagflow_agent.daemon.settings import DEFAULT_PORT, AgentSettings
 from bagflow_agent.errors import BadInput
+from bagflow_agent.units import format_address, parse_address
 
 MAX_ADDRESSES = 8
-WILDCARDS = ("0.0.0.0", "[::]")
-
-_ADDRESS = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+(%[\w.-]+)?\]|[\w.-]{0,253})(:(?P<port>\d{1,5}))?", re.ASCII)
-
-
-def split_address(text: str, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
-    """The host, which keeps its brackets and may be empty, and the port."""
-    match = _ADDRESS.fullmatch(text.strip())
-    if not match or not match[0] or int(match["port"] or 0) > 65535 or match["host"].isdigit():
-        raise BadInput(f"{text!r} is not an address: write HOST:PORT, such as lab1:7420 or [2001:db8::1]:7420")
-    return match["host"], int(match["port"] or default_port)
+WILDCARDS = ("0.0.0.0", "::")
+# Further agents on a host take the next ports, which a firewall can allow and a restart finds again.
+_DEFAULT_PORTS = 32
 
 
-def parse_address(text: str) -> str:
-    """An address to connect to, as HOST:PORT."""
-    host, port = split_address(text)
-    if port == 0:
-        raise BadInput(f"cannot connect to {text}: use the port that the agent printed after 'listening on'")
-    return f"{host or 'localhost'}:{port}"
+def listen(server: "tls.Server", wanted: str | None, key: bytes) -> str:
+    """Bind the server, and return HOST:PORT with the real port."""
+    if wanted is None:
+        for port in range(DEFAULT_PORT, DEFAULT_PORT + _DEFAULT_PORTS):
+            with contextlib.suppress(BadInput):
+                return listen(server, f"0.0.0.0:{port}", key)
+    host, port = parse_address(wanted or "0.0.0.0:0", listening=True)
+    return format_address(host, tls.bind(server, format_address(host, port), key))
+
+
+def advertised(settings: AgentSettings, listening: str | None) -> list[str]:
+    if listening is None:
+        return []
+    host, port = parse_address(listening)
+    if settings.advertise:
+        given = (parse_address(address, listening=True) for address in settings.advertise)
+        return [format_address(given_host, given_port or port) for given_host, given_port in given]
+    return [format_address(each, port) for each in (interface_hosts() if host in WILDCARDS else [host])]
 
 
 def interface_hosts() -> list[str]:
@@ -44,5 +50,5 @@ def interface_hosts() -> list[str]:
     # An IPv6 link-local address means nothing without the name of the dialler's interface.
     usable = [ip for ip in found if not ip.is_loopback and not (ip.version == 6 and ip.is_link_local)]
     usable.sort(key=lambda ip: (ip.is_link_local, ip.version))
-    hosts = dict.fromkeys(f"[{ip}]" if ip.version == 6 else str(ip) for ip in usable)
+    hosts = dict.fromkeys(str(ip) for ip in usable)
     return list(hosts)[:MAX_ADDRESSES] or ["127.0.0.1"]

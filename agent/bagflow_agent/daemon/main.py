@@ -1,7 +1,87 @@
-"""Start an agent, and stop it."""
+"""Runs an agent as this process."""
 
+import contextlib
+import gc
+import logging
+import sys
+import time
+from pathlib import Path
+
+import uvloop
+
+from bagflow_agent.daemon.agent import Outcome, Premises, serve
+from bagflow_agent.daemon.emulation import emulated_delay
+from bagflow_agent.daemon.keys import configured_key_path, default_key_path, read_key, write_new_key
+from bagflow_agent.daemon.leaving import Departure
 from bagflow_agent.daemon.settings import AgentSettings
+from bagflow_agent.daemon.state import Memory, locked_state_dir
+from bagflow_agent.errors import BadInput
+from bagflow_agent.execution.allowance import detect_allowance
+
+log = logging.getLogger(__name__)
+
+EXIT_BAD_INPUT = 2
+EXIT_REFUSED = 3
 
 
 def run_agent(settings: AgentSettings, *, temporary_key: bytes | None = None) -> int:
-    raise NotImplementedError
+    """Returns the exit status. A temporary agent logs only trouble, and ends when its standard input does."""
+    if temporary_key:
+        logging.basicConfig(level=logging.WARNING, format="bagflow: %(message)s")
+    else:
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    gc.freeze()  # what the imports made stays, so collections need not visit it
+    try:
+        return uvloop.run(_run(settings, temporary_key))
+    except BadInput as error:
+        print(f"bagflow: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+
+
+async def _run(settings: AgentSettings, temporary_key: bytes | None) -> int:
+    started_at = time.monotonic()
+    departure = Departure(settings.grace_s)
+    departure.watch_signals()
+    if temporary_key:
+        departure.watch_parent()
+    delay_s = emulated_delay(settings)
+    key = temporary_key or _find_key(settings)
+    with locked_state_dir(settings.state_dir) as state_dir:
+        premises = Premises(
+            settings,
+            key,
+            state_dir,
+            detect_allowance(),
+            delay_s,
+            departure,
+            started_at,
+            is_temporary=bool(temporary_key),
+            version=_version(),
+            memory=Memory() if temporary_key else Memory.load(state_dir),
+        )
+        while (outcome := await serve(premises)) is Outcome.LEDGER_DAMAGED:
+            log.warning("starting again with an empty ledger")
+    return EXIT_REFUSED if outcome is Outcome.REFUSED else 0
+
+
+def _find_key(settings: AgentSettings) -> bytes:
+    path = Path(settings.key_file) if settings.key_file else default_key_path()
+    # Only the default is made unasked: a named file that is missing is more likely a slip than a new mesh.
+    if not settings.join and path == configured_key_path() and not path.exists():
+        try:
+            write_new_key(path)
+            log.info("made the key of a new mesh, %s; copy it to the same place on the other machines", path)
+        except BadInput:
+            if not path.exists():  # otherwise another agent has just made it
+                raise
+    key = read_key(path)
+    with contextlib.suppress(OSError):
+        if path.is_file() and path.stat().st_mode & 0o044:
+            log.warning("other users can read the mesh key, and so run commands as you: chmod 600 %s", path)
+    return key
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("bagflow")

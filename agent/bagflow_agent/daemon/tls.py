@@ -1,23 +1,20 @@
 """gRPC channels and servers under mutual TLS from the mesh key, and why a connection failed."""
 
+import contextlib
 import enum
 import os
 import re
+from collections.abc import Iterator
+
+import grpc
+import grpc.aio
 
 from bagflow_agent.daemon.certificates import MEMBER_NAME, identity
 from bagflow_agent.errors import BadInput
 from bagflow_proto.limits import MAX_MESSAGE_BYTES
 
-# gRPC would log every failed handshake to standard error. It reads this variable on import and on first use,
-# and tasks must not inherit it.
-_is_quietened = "GRPC_VERBOSITY" not in os.environ
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-import grpc  # noqa: E402
-import grpc.aio  # noqa: E402
-
-if _is_quietened:
-    del os.environ["GRPC_VERBOSITY"]
+Server = grpc.aio.Server
+LINKS_SERVICE = "bagflow.v1.Links"
 
 _SHARED_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -49,6 +46,25 @@ _SERVER_OPTIONS = [
 ]
 
 
+_has_started = False
+
+
+@contextlib.contextmanager
+def _quiet_start() -> Iterator[None]:
+    """Or gRPC logs every failed handshake. It reads the variable on first use, and tasks must not inherit it."""
+    global _has_started
+    if _has_started or "GRPC_VERBOSITY" in os.environ:
+        yield
+        return
+    _has_started = True
+    os.environ["GRPC_VERBOSITY"] = "NONE"
+    try:
+        yield
+    finally:
+        del os.environ["GRPC_VERBOSITY"]
+
+
+@_quiet_start()
 def open_channel(address: str, key: bytes, *, patience_s: float | None = None) -> grpc.aio.Channel:
     """A channel to HOST:PORT with its own connection. With `patience_s`, a peer that is silent so long is dead."""
     me = identity(key)
@@ -61,6 +77,7 @@ def open_channel(address: str, key: bytes, *, patience_s: float | None = None) -
     return grpc.aio.secure_channel(f"dns:///{address}", credentials, list(options.items()))
 
 
+@_quiet_start()
 def new_server() -> grpc.aio.Server:
     return grpc.aio.server(options=_SHARED_OPTIONS + _SERVER_OPTIONS)
 
@@ -107,11 +124,16 @@ def trouble_of(error: grpc.aio.AioRpcError) -> Trouble:
     return next((kind for kind, symptom in _SYMPTOMS if re.search(symptom, details, re.IGNORECASE)), Trouble.DROPPED)
 
 
+async def ping(channel: grpc.aio.Channel, hello: bytes, timeout_s: float) -> bytes:
+    call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{LINKS_SERVICE}/Ping")
+    return await call(hello, timeout=timeout_s)
+
+
 async def diagnose(address: str, key: bytes, timeout_s: float = 5.0) -> str:
     """A sentence on why no agent can be reached at the address, or "" if one can."""
     async with open_channel(address, key) as channel:
         try:
-            await channel.unary_unary("/bagflow.v1.Links/Ping")(b"", timeout=timeout_s)
+            await ping(channel, b"", timeout_s)
         except grpc.aio.AioRpcError as error:
             return f"cannot connect to {address}: {trouble_of(error).value}"
     return ""

@@ -1,0 +1,208 @@
+"""One incarnation of an agent: its parts wired together, served, and shut down in order."""
+
+import asyncio
+import contextlib
+import enum
+import logging
+import os
+import random
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bagflow_agent.daemon import addresses, tls
+from bagflow_agent.daemon.dialling import overlay_name
+from bagflow_agent.daemon.driver import Driver
+from bagflow_agent.daemon.joining import Joining
+from bagflow_agent.daemon.leaving import Departure, handover_margin_s
+from bagflow_agent.daemon.links import Links
+from bagflow_agent.daemon.relay import Relay
+from bagflow_agent.daemon.sensors import LoadSensor, measure_speed
+from bagflow_agent.daemon.service import MeshService
+from bagflow_agent.daemon.settings import AgentSettings
+from bagflow_agent.daemon.state import Memory
+from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.execution.allowance import Allowance, usable_slots
+from bagflow_agent.execution.runner import Runner
+from bagflow_agent.node import Node
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_agent.storage.ledger import Ledger
+from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
+from bagflow_proto.v1.client_pb2_grpc import add_MeshServicer_to_server
+
+log = logging.getLogger(__name__)
+
+_SENSE_EVERY_S = 2.0
+_REMEMBER_EVERY_S = 1.0
+
+
+class Outcome(enum.Enum):
+    LEFT = enum.auto()
+    REFUSED = enum.auto()
+    LEDGER_DAMAGED = enum.auto()
+
+
+@dataclass(slots=True)
+class Premises:
+    """What stays the same from one incarnation to the next."""
+
+    settings: AgentSettings
+    key: bytes
+    state_dir: Path
+    allowance: Allowance
+    delay_s: Callable[[AgentInfo], float]
+    departure: Departure
+    started_at: float
+    is_temporary: bool
+    version: str
+    memory: Memory
+    listening: str | None = None
+
+    @property
+    def lifetime_s(self) -> float | None:
+        limits_s = (self.settings.lifetime_s, self.allowance.lifetime_s)
+        return min((limit_s for limit_s in limits_s if limit_s is not None), default=None)
+
+
+async def serve(premises: Premises) -> Outcome:
+    """Raises BadInput if the agent cannot start."""
+    settings, departure = premises.settings, premises.departure
+    # Leaves in reverse order: sessions, links and the server, tasks, and last the ledger.
+    async with contextlib.AsyncExitStack() as stack:
+        is_restart = premises.listening is not None
+        server = None if settings.no_listen else tls.new_server()
+        if server:
+            premises.listening = addresses.listen(server, premises.listening or settings.listen, premises.key)
+        ledger = Ledger(premises.state_dir)
+        node = _new_node(premises, ledger)
+        driver = Driver(node)
+        driver.joining = Joining(settings.join)
+        driver.links = Links(node.me, premises.key, driver, premises.delay_s)
+        driver.relay = Relay(driver, driver.links)
+        blobs = BlobStore(premises.state_dir / "blobs")
+        driver.storekeeper = Storekeeper(driver, ledger, blobs, driver.relay)
+        stack.push_async_callback(driver.storekeeper.close)
+        stack.push_async_callback(driver.relay.close)
+        driver.runner = Runner(
+            node.me.name, premises.state_dir / "work", blobs, premises.allowance, driver.storekeeper.fetch, driver.ran
+        )
+        await driver.runner.open()
+        stack.push_async_callback(driver.runner.close)
+        service = MeshService(driver, driver.storekeeper, driver.relay)
+        if server:
+            add_MeshServicer_to_server(service, server)
+            driver.links.serve_on(server)
+            await server.start()
+            stack.push_async_callback(server.stop, None)
+        stack.push_async_callback(lambda: driver.links.stop(drain=node.has_left))
+        stack.push_async_callback(service.close)
+        stack.callback(driver.stop)
+        stack.callback(departure.attach, None)
+        departure.attach(driver)
+        driver.start()
+        if not is_restart:
+            _announce(premises, node.me)
+        return await _run(premises, driver)
+
+
+def _new_node(premises: Premises, ledger: Ledger) -> Node:
+    settings, lifetime_s = premises.settings, premises.lifetime_s
+    stored, forgotten = ledger.load()
+    me = _describe(premises, ledger.ledger_id)
+    # A joiner leaves it open, and adopts what its first neighbour has.
+    overlay = settings.overlay or ("unspecified" if settings.join else premises.memory.overlay or "decentralized")
+    return Node(
+        me,
+        seeds=list(dict.fromkeys(settings.join + premises.memory.addresses)),
+        overlay=OverlayKind.Value(f"OVERLAY_KIND_{overlay.upper()}"),
+        rng=random.Random(),
+        now=Driver.now(),
+        stored=stored,
+        forgotten=forgotten,
+        alone=settings.alone,
+        ends_at=None if lifetime_s is None else premises.started_at + lifetime_s - handover_margin_s(lifetime_s),
+    )
+
+
+def _describe(premises: Premises, ledger_id: int) -> AgentInfo:
+    settings, allowance = premises.settings, premises.allowance
+    wanted = allowance.cores if settings.slots is None else settings.slots
+    if (slots := usable_slots(wanted)) < wanted:
+        log.warning("running %d tasks at once, not %d, because of the limit on open files (ulimit -n)", slots, wanted)
+    host = socket.gethostname()
+    return AgentInfo(
+        id=random.SystemRandom().randrange(1, 2**64),
+        # Cloned machines share a host name. The ledger's id tells them apart, and lasts through a restart.
+        name=settings.name or f"{host.partition('.')[0]}-{ledger_id % 16**6:06x}",
+        addresses=addresses.advertised(settings, premises.listening),
+        host=host,
+        ledger=ledger_id,
+        slots=slots,
+        memory_bytes=allowance.memory_bytes,
+        gpus=len(allowance.gpu_ids),
+        labels=settings.labels,
+        speed=measure_speed(),
+        short_lived=premises.lifetime_s is not None or settings.idle_exit_s is not None,
+        python=f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}",
+        version=premises.version,
+    )
+
+
+def _announce(premises: Premises, me: AgentInfo) -> None:
+    if premises.listening:
+        with contextlib.suppress(OSError):  # nobody has to be reading
+            os.write(1, f"listening on {premises.listening}\n".encode())
+    log.info("agent %s has %d slots, and keeps its state in %s", me.name, me.slots, premises.state_dir)
+    if me.addresses:
+        log.info("others can join it at %s", ", ".join(me.addresses))
+
+
+async def _run(premises: Premises, driver: Driver) -> Outcome:
+    departure, settings = premises.departure, premises.settings
+    chores = [_sense(driver, premises.allowance.cores), _remember(premises, driver.node)]
+    if (lifetime_s := premises.lifetime_s) is not None:
+        margin_s = handover_margin_s(lifetime_s)
+        chores.append(departure.watch_lifetime(premises.started_at + lifetime_s - margin_s, margin_s))
+    if settings.idle_exit_s is not None:
+        chores.append(departure.watch_idleness(driver, settings.idle_exit_s))
+    background = [asyncio.create_task(chore) for chore in chores]
+    events = (departure.is_overdue, driver.joining.refused, driver.storekeeper.damaged)
+    endings: list[asyncio.Future[Any]] = [asyncio.create_task(event.wait()) for event in events]
+    await asyncio.wait([driver.ended, *endings], return_when=asyncio.FIRST_COMPLETED)
+    for task in background + endings:
+        task.cancel()
+    if driver.ended.done():
+        driver.ended.result()
+    elif driver.joining.refused.is_set():
+        return Outcome.REFUSED
+    elif not departure.has_begun:
+        return Outcome.LEDGER_DAMAGED
+    return Outcome.LEFT
+
+
+async def _sense(driver: Driver, cores: int) -> None:
+    await asyncio.sleep(_SENSE_EVERY_S / 4)  # starting up is no fair sample, and a short run needs none
+    sensor = await asyncio.to_thread(LoadSensor, cores)
+    while True:
+        since = driver.now()
+        await asyncio.sleep(_SENSE_EVERY_S)
+        has_tasks = driver.node.busy or driver.last_ran_at > since
+        driver.node.sensed(await asyncio.to_thread(sensor.sample, has_tasks=has_tasks))
+        driver.poke()
+
+
+async def _remember(premises: Premises, node: Node) -> None:
+    """Keeps the last addresses when the others have gone, since they may come back."""
+    while True:
+        await asyncio.sleep(_REMEMBER_EVERY_S)
+        memory = Memory(
+            sorted(node.overlay.known_addresses()) or premises.memory.addresses,
+            overlay_name(node.overlay.kind) if node.overlay.kind else premises.memory.overlay,
+        )
+        if memory != premises.memory:
+            premises.memory = memory
+            if not premises.is_temporary:
+                await asyncio.to_thread(memory.save, premises.state_dir)

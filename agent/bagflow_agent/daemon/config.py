@@ -1,0 +1,180 @@
+"""The options of `bagflow agent`, from the command line and from a TOML file with the same names."""
+
+import difflib
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bagflow_agent.daemon.addresses import MAX_ADDRESSES, WILDCARDS
+from bagflow_agent.daemon.settings import OVERLAYS, AgentSettings
+from bagflow_agent.errors import BadInput
+from bagflow_agent.units import format_address, parse_address, parse_duration, parse_pair, shorten
+from bagflow_proto.limits import KIB, MIB
+
+MAX_SLOTS = 100_000
+MAX_NAME_CHARACTERS = 200
+MAX_LABEL_BYTES = 8 * KIB  # labels travel with every mention of the agent
+_MAX_CONFIG_BYTES = 1 * MIB
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise BadInput(f"it takes one value in quotes, not {shorten(str(value))}")
+    text = str(value).strip()
+    if not text or not text.isprintable():
+        raise BadInput(f"{shorten(text)} is empty or has a character that cannot be printed")
+    return text
+
+
+def _many(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise BadInput(f"it takes true or false, without quotes, not {shorten(str(value))}")
+    return value
+
+
+def _listen(value: object) -> str:
+    return format_address(*parse_address(_text(value), listening=True))
+
+
+def _advertise(value: object) -> list[str]:
+    addresses = [_listen(each) for each in _many(value)]
+    if len(addresses) > MAX_ADDRESSES:
+        raise BadInput(f"the limit is {MAX_ADDRESSES} addresses")
+    if any(parse_address(address, listening=True)[0] in WILDCARDS for address in addresses):
+        raise BadInput("it takes an address that other machines can dial, not one that means every interface")
+    return addresses
+
+
+def _join(value: object) -> list[str]:
+    return list(dict.fromkeys(format_address(*parse_address(_text(each))) for each in _many(value)))
+
+
+def _overlay(value: object) -> str:
+    if (kind := _text(value).lower()) not in OVERLAYS:
+        raise BadInput(f"{shorten(kind)} is not an overlay; choose one of {', '.join(OVERLAYS)}")
+    return kind
+
+
+def _name(value: object) -> str:
+    if len(name := _text(value)) > MAX_NAME_CHARACTERS:
+        raise BadInput(f"the limit is {MAX_NAME_CHARACTERS} characters")
+    return name
+
+
+def _slots(value: object) -> int:
+    text = _text(value)
+    if not (text.isdecimal() and len(text) < 10 and int(text) <= MAX_SLOTS):
+        raise BadInput(f"it takes a whole number from 0 to {MAX_SLOTS:,}, not {shorten(text)}")
+    return int(text)
+
+
+def _labels(value: object) -> dict[str, str]:
+    if isinstance(value, dict):
+        value = [f"{key}={str(each).lower() if isinstance(each, bool) else _text(each)}" for key, each in value.items()]
+    pairs = [_text(each) for each in _many(value)]
+    if len("".join(pairs).encode()) > MAX_LABEL_BYTES:
+        raise BadInput(f"the limit for all labels together is {MAX_LABEL_BYTES:,} bytes")
+    return dict(map(parse_pair, pairs))
+
+
+def _duration(value: object) -> float:
+    return parse_duration(_text(value))
+
+
+def _positive_duration(value: object) -> float:
+    if not (seconds := _duration(value)):
+        raise BadInput("it must be longer than 0; leave it out for no limit")
+    return seconds
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise BadInput(f"it takes a path in quotes, not {shorten(str(value))}")
+    return value
+
+
+# Each option's field in AgentSettings, and its parser.
+_OPTIONS: dict[str, tuple[str, Callable[[object], Any]]] = {
+    "listen": ("listen", _listen),
+    "advertise": ("advertise", _advertise),
+    "no-listen": ("no_listen", _flag),
+    "join": ("join", _join),
+    "overlay": ("overlay", _overlay),
+    "emulate-rtt": ("emulate_rtt", _path),
+    "name": ("name", _name),
+    "slots": ("slots", _slots),
+    "state-dir": ("state_dir", _path),
+    "label": ("labels", _labels),
+    "lifetime": ("lifetime_s", _positive_duration),
+    "idle-exit": ("idle_exit_s", _positive_duration),
+    "grace": ("grace_s", _duration),
+    "key-file": ("key_file", _path),
+}
+
+
+def _parse(options: Mapping[str, object], where: str, base: Path) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for written, value in options.items():
+        option = written.lower().replace("_", "-")
+        if option not in _OPTIONS:
+            close = difflib.get_close_matches(option, _OPTIONS, n=1)
+            advice = f"did you mean {close[0]}?" if close else f"the options are {', '.join(_OPTIONS)}"
+            if isinstance(value, dict) and not close:
+                advice = "options stand at the top of the file, under no [heading]"
+            raise BadInput(f"{where}{shorten(written)} is not an option; {advice}")
+        field, parse = _OPTIONS[option]
+        try:
+            if field in fields:
+                raise BadInput("it is given twice")
+            fields[field] = str(base / Path(_path(value)).expanduser()) if parse is _path else parse(value)
+        except (BadInput, RuntimeError) as error:  # RuntimeError is for an unknown ~user
+            raise BadInput(f"{where}{option}: {error}") from None
+    return fields
+
+
+def load_config(path: Path) -> dict[str, Any]:
+    """The fields of AgentSettings that the file sets. Its relative paths start at its own directory."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_CONFIG_BYTES + 1)
+        if len(content) > _MAX_CONFIG_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {_MAX_CONFIG_BYTES:,} bytes")
+        options = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f'{path} is not valid TOML: {error}; write lines like join = "lab1:7420"') from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply") from None
+    labels = options.get("label")
+    # TOML puts whatever follows [label] into it, and these would silently stop being options.
+    if isinstance(labels, dict) and (strays := [key for key in labels if key.lower().replace("_", "-") in _OPTIONS]):
+        raise BadInput(
+            f"{path}: {strays[0]} stands among the labels; move it above [label] or, "
+            f'if it is meant as a label, write label = ["{strays[0]}=..."]'
+        )
+    return _parse(options, f"{path}: ", path.parent)
+
+
+def resolve_settings(given: Mapping[str, object], config: Path | None = None) -> AgentSettings:
+    """Options that were `given` on the command line override the file's; labels do so one by one."""
+    stored = load_config(config) if config else {}
+    typed = _parse(given, "--", Path())
+    if "listen" in typed:
+        stored.pop("no_listen", None)
+    if typed.get("no_listen"):
+        stored.pop("listen", None)
+        stored.pop("advertise", None)
+    settings = AgentSettings(**stored | typed | {"labels": stored.get("labels", {}) | typed.get("labels", {})})
+    if settings.no_listen and (settings.listen or settings.advertise):
+        raise BadInput("--no-listen contradicts --listen and --advertise")
+    if settings.no_listen and not settings.join:
+        raise BadInput("--no-listen needs --join, or nobody could ever reach this agent")
+    return settings

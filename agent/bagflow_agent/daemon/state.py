@@ -1,0 +1,65 @@
+"""An agent's state directory: finding one, locking it, and remembering the mesh in it."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from bagflow_agent.daemon.settings import OVERLAYS
+from bagflow_agent.errors import BadInput
+
+
+def default_state_dirs() -> Iterator[Path]:
+    """Named for the host, since machines may share a home directory."""
+    import platformdirs
+
+    agents = platformdirs.user_state_path("bagflow") / "agents"
+    return (agents / f"{socket.gethostname()}.{number}" for number in itertools.count(1))
+
+
+@contextlib.contextmanager
+def locked_state_dir(wanted: str | None) -> Iterator[Path]:
+    """The wanted directory, or else the first default one that is free. The lock ends with the process."""
+    for directory in [Path(wanted).expanduser().absolute()] if wanted else default_state_dirs():
+        with contextlib.ExitStack() as stack:
+            try:
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+                lock = os.open(directory / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+                stack.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+                raise BadInput(f"cannot keep state in {directory}: {cause}; choose another --state-dir") from None
+            yield directory
+            return
+    raise BadInput(f"another agent is using the state directory {wanted}; each agent needs its own")
+
+
+@dataclass(slots=True)
+class Memory:
+    """What a restarted agent needs to find its mesh again. Only a hint, so losing it is no error."""
+
+    addresses: list[str] = field(default_factory=list)
+    overlay: str | None = None
+
+    @classmethod
+    def load(cls, state_dir: Path) -> "Memory":
+        try:
+            stored = json.loads((state_dir / "mesh.json").read_bytes())
+            overlay = stored["overlay"]
+            return cls([str(address) for address in stored["addresses"]], overlay if overlay in OVERLAYS else None)
+        except (OSError, ValueError, LookupError, TypeError):
+            return cls()
+
+    def save(self, state_dir: Path) -> None:
+        with contextlib.suppress(OSError):
+            draft = state_dir / "mesh.json.new"
+            draft.write_text(json.dumps(asdict(self)))
+            draft.replace(state_dir / "mesh.json")
