@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from bagflow_agent.errors import BadInput
@@ -38,13 +38,12 @@ class Table:
         self.name = os.fspath(path)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_TASK_BYTES))
         lines = self._read_lines()
-        sample = list(islice(lines, _SAMPLE_LINES))
-        while sample and not any(map(str.strip, sample[-_SAMPLE_LINES:])) and (more := next(lines, "")):
-            sample.append(more)
-        skipped, self._separator = self._find_header(sample, required)
+        blank, first = next(((index, line) for index, line in enumerate(lines) if _is_filled(line)), (0, ""))
+        sample = [first, *islice(lines, _SAMPLE_LINES)]
+        skipped, self._separator = self._find_header(sample, blank, required)
         # Spaces after the header's separators show that they are layout in the other rows too.
         spaced = f"{self._separator} " in sample[skipped]
-        self._rows = self._read_rows(chain(sample[skipped:], lines), skipped, spaced)
+        self._rows = self._read_rows(chain(sample[skipped:], lines), blank + skipped, spaced)
         header = next(self._rows)
         self.columns = self._name_columns(header)
         self._header = header
@@ -100,9 +99,9 @@ class Table:
         except OSError as error:
             raise BadInput(f"cannot read {self.name}: {error.strerror}") from None
 
-    def _find_header(self, sample: list[str], required: Sequence[str]) -> tuple[int, str]:
-        """How many lines stand above the header, and the separator."""
-        filled = [index for index, line in enumerate(sample) if line.strip(f'{_SEPARATORS}" \r\n')]
+    def _find_header(self, sample: list[str], blank: int, required: Sequence[str]) -> tuple[int, str]:
+        """Where the header is in a sample that follows `blank` blank lines, and the separator."""
+        filled = [index for index, line in enumerate(sample) if _is_filled(line)]
         declared = ""
         if filled and (match := re.fullmatch(r"sep=([^\"\r\n])\s*", sample[filled[0]], re.IGNORECASE)):
             declared, filled = match[1], filled[1:]  # Excel's way to name the separator.
@@ -119,8 +118,11 @@ class Table:
             return first, max(fitting, key=lambda separator: _agreement(records[separator]))
         for separator, (_, *below) in records.items():
             tail = below[len(below) // 2 :]
-            if len(tail) > 0 and len(below) > 1 and all(len(cells) == len(tail[0]) > 1 for cells in tail):
-                raise self.error(first + 1, _explain_title(separator))
+            if len(below) > 1 and all(len(cells) == len(tail[0]) > 1 for cells in tail):
+                raise self.error(blank + first + 1, _explain_title(separator))
+        gaps = [below - above > 1 for above, below in pairwise(filled[:3])]
+        if gaps == [True, False] or sample[first].startswith(("# ", "```")):
+            raise self.error(blank + first + 1, "this looks like a title; start with the header, and then the values")
         return first, separators[0]
 
     def _read_rows(self, lines: Iterator[str], skipped: int, spaced: bool) -> Iterator[Row]:
@@ -151,8 +153,12 @@ class Table:
         width = len(self.columns)
         counts = f"it has {found} values, but the header in line {self._header.line} names {width}"
         if found < width:
-            return f"{counts}; complete or delete this line"
-        return f"{counts}; quote any value that contains {self._separator!r}, and delete any title above the header"
+            return f"{counts}; complete or delete this line, or delete any title above the header"
+        return f"{counts}; delete any title above the header, or quote the value that contains {self._separator!r}"
+
+
+def _is_filled(line: str) -> bool:
+    return bool(line.strip().strip(f'{_SEPARATORS}" ').strip())
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
@@ -190,11 +196,12 @@ def read_rtt_matrix(path: str | os.PathLike[str]) -> RttMatrix:
     sites = table.columns[1:]
     if not sites:
         raise BadInput(f"{table.name}: the first row must name the sites, after one empty cell; delete any title")
+    spellings = {site.lower(): site for site in sites} | {site: site for site in sites}
     rtt_ms: dict[str, dict[str, float]] = {}
     for row in table:
-        site = row.cells[0].strip()
-        if site not in sites:
-            raise table.error(row.line, f"the first row names no site {shorten(site)}")
+        name = row.cells[0].strip()
+        if (site := spellings.get(name) or spellings.get(name.lower())) is None:
+            raise table.error(row.line, f"the first row names no site {shorten(name)}")
         if site in rtt_ms:
             raise table.error(row.line, f"site {site} has a second row")
         rtt_ms[site] = {other: table.number(row, position) for position, other in enumerate(sites, 1)}

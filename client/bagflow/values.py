@@ -82,15 +82,20 @@ def parse_arguments(
         raise BadInput("standard input can be the source of values only once")
 
     groups = [[source] for source in chain(map(sources.from_csv, csv_files), map(sources.from_range, ranges))]
+    warnings: list[str] = []
     for marker, items in wanted:
-        source = sources.from_lines(items[0], null=null) if marker.startswith("::::") else sources.from_arguments(items)
+        if marker.startswith("::::"):
+            source = sources.from_lines(items[0], null=null, warn=warnings.append if words else lambda _: None)
+        else:
+            source = sources.from_arguments(items)
         if not marker.endswith("+"):
             groups.append([source])
         elif groups:
             groups[-1].append(source)
         else:
             raise BadInput(f"{marker} pairs its values with those of the source before it, and there is none")
-    return words, Values([_paired(group) for group in groups], [*filter(None, map(_unequal_lengths, groups))])
+    warnings += filter(None, map(_unequal_lengths, groups))
+    return words, Values([_paired(group) for group in groups], warnings)
 
 
 def _paired(group: list[Source]) -> Source:

@@ -3,11 +3,13 @@
 import marshal
 import os
 import re
+import select
 import stat
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from typing import IO
 
 from bagflow_agent.errors import BadInput
@@ -19,6 +21,7 @@ Row = tuple[bytes, ...]
 
 _CHUNK_BYTES = 64 * KIB
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*-\s*(-?[0-9]{1,30})\s*")
 
 
@@ -30,9 +33,10 @@ class Source:
 
 
 def check_row(row: Row, where: str) -> Row:
-    if any(b"\0" in value for value in row):
+    joined = b"".join(row)
+    if b"\0" in joined:
         raise BadInput(f"{where}: a value has a NUL byte, which no argument can hold")
-    if sum(map(len, row)) > MAX_TASK_BYTES:
+    if len(joined) > MAX_TASK_BYTES:
         raise BadInput(f"{where}: the values of one task are over the limit of {MAX_TASK_BYTES:,} bytes")
     return row
 
@@ -61,26 +65,30 @@ def from_range(text: str) -> Source:
 
 def from_csv(path: str) -> Source:
     table = Table("/dev/stdin" if path == "-" else path)
+    if all(map(_NUMBER.fullmatch, table.columns)):
+        raise BadInput(f"{table.name}: the first row holds only numbers; add a header that names the columns")
+    names = [None if name == str(number) else name for number, name in enumerate(table.columns, 1)]
     rows = (
         check_row(tuple(cell.encode(errors="surrogateescape") for cell in cells), f"{table.name}, line {line}")
         for line, cells in table
     )
-    return snapshot(Source(table.columns, None, lambda: rows))
+    return snapshot(Source(names, None, lambda: rows))
 
 
-def from_lines(path: str, *, null: bool) -> Source:
-    """The lines of a file, or of standard input for `-`. A pipe is a stream; a regular file is checked at once."""
-    name = "standard input" if path == "-" else path
+def from_lines(path: str, *, null: bool, warn: Callable[[str], None]) -> Source:
+    """The lines of a file, or of standard input for `-`. A pipe is a stream; any other file is checked at once."""
+    name, target = ("standard input", 0) if path == "-" else (path, path)
     with _reading(name):
-        regular = stat.S_ISREG(os.stat(0 if path == "-" else path).st_mode)
+        mode = os.stat(target).st_mode
 
     def rows() -> Iterator[Row]:
         # Unbuffered: a thread that waits in a buffered read holds a lock that the interpreter needs to exit.
-        with _reading(name), open(0 if path == "-" else path, "rb", buffering=0, closefd=path != "-") as file:
-            yield from _split(file, name, null)
+        with _reading(name), open(target, "rb", buffering=0, closefd=path != "-") as file:
+            records = _records(file, name, null)
+            yield from zip(records if null else _lines(records, name, warn))
 
     source = Source([None], None, rows)
-    return snapshot(source) if regular or os.path.isdir(path) else source
+    return snapshot(source) if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else source
 
 
 @contextmanager
@@ -91,30 +99,53 @@ def _reading(name: str) -> Iterator[None]:
         raise BadInput(f"cannot read {name}: {error.strerror}") from None
 
 
-def _split(file: IO[bytes], name: str, null: bool) -> Iterator[Row]:
+def _records(file: IO[bytes], name: str, null: bool) -> Iterator[bytes]:
     separator, unit = (b"\0", "value") if null else (b"\n", "line")
-    number, rest, ended = 0, b"", False
-    while not ended:
-        chunk = file.read(_CHUNK_BYTES)
-        ended = not chunk
+    number, unfinished = 1, bytearray()
+    while chunk := _read_chunk(file):
         if not null and b"\0" in chunk:
-            line = number + 1 + chunk.count(b"\n", 0, chunk.index(b"\0"))
+            number += chunk.count(b"\n", 0, chunk.index(b"\0"))
             raise BadInput(
-                f"{name}, line {line}: it has a NUL byte; if those separate the values, add -0, "
+                f"{name}, line {number}: it has a NUL byte; if those separate the values, add -0, "
                 "and if the text is UTF-16, save it as UTF-8"
             )
-        *records, rest = (rest + (chunk or separator * bool(rest))).split(separator)
-        for record in records:
-            number += 1
-            if len(record) > MAX_TASK_BYTES:
-                rest = record
-                number -= 1
-                break
-            if not null:
-                record = (record.removeprefix(_BYTE_ORDER_MARK) if number == 1 else record).removesuffix(b"\r")
-            yield (record,)
-        if len(rest) > MAX_TASK_BYTES:
-            raise BadInput(f"{name}, {unit} {number + 1}: it is longer than the limit of {MAX_TASK_BYTES:,} bytes")
+        first, *others = chunk.split(separator)
+        unfinished += first
+        if len(unfinished) > MAX_TASK_BYTES:
+            raise BadInput(f"{name}, {unit} {number}: it is longer than the limit of {MAX_TASK_BYTES:,} bytes")
+        if others:
+            yield bytes(unfinished)
+            yield from others[:-1]
+            number, unfinished = number + len(others), bytearray(others[-1])
+    if unfinished:
+        yield bytes(unfinished)
+
+
+def _read_chunk(file: IO[bytes]) -> bytes:
+    # Another program may have left a shared pipe non-blocking, and then "nothing yet" must not pass for the end.
+    while (chunk := file.read(_CHUNK_BYTES)) is None:
+        select.select([file], [], [])
+    return chunk
+
+
+def _lines(records: Iterator[bytes], name: str, warn: Callable[[str], None]) -> Iterator[bytes]:
+    """Drop what editors add: a byte-order mark, carriage returns, and blank lines at the end."""
+    blanks: list[tuple[bytes, int]] = []  # runs of equal blank lines, held back until more follows
+    warned = False
+    for number, record in enumerate(records, 1):
+        line = (record.removeprefix(_BYTE_ORDER_MARK) if number == 1 else record).removesuffix(b"\r")
+        if not line or line.isspace():
+            check_count(number)
+            repeats = blanks.pop()[1] if blanks and blanks[-1][0] == line else 0
+            blanks.append((line, repeats + 1))
+            continue
+        if blanks:
+            if not warned:
+                warn(f"{name}, line {number - 1} is blank; it counts as a value, as in GNU parallel")
+            for blank, repeats in blanks:
+                yield from repeat(blank, repeats)
+            blanks, warned = [], True
+        yield line
 
 
 def snapshot(source: Source) -> Source:

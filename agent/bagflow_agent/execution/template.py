@@ -32,9 +32,9 @@ class Template:
         self.needs_shell = len(words) < 2
         self.uses_number = any(field.text == "#" for word in words for field in word.fields)
         self.program = None if self.needs_shell or words[0].fields else words[0].literals[0]
-        self.warnings = _warnings(words, columns)
         if words and columns.count and not any(word.fields for word in words):
             _append_values(words)
+        self.warnings = _warnings(words, columns)
         if len(words) == 1:
             self._line = ShellLine(words[0], columns.count)
             self.program = _leading_program(words[0])
