@@ -35,6 +35,7 @@ class Start:
     tasks: Sequence[Task]
     slot: int  # from 1
     gpus: Sequence[int] = ()  # positions in the agent's list of GPUs
+    last_resort: bool = False  # no agent is fit: fail what cannot run instead of saying `unfit`
 
 
 RUN_BUDGET_S = 0.05
@@ -48,8 +49,15 @@ class Stop:
 
 
 @dataclass(slots=True)
+class Release:
+    """The bag is over for now: free whatever was kept ready for its tasks."""
+
+    bag: str
+
+
+@dataclass(slots=True)
 class Ran:
-    """News of a run. A task that it never mentions was killed by `Stop`.
+    """News of a run. A task that it never mentions was killed through no fault of its own.
 
     The node fills in each result's agent, attempt, round and route.
     """
@@ -118,5 +126,5 @@ class Notice:
 
 
 Effect: TypeAlias = (
-    Send | Dial | Close | Probe | Start | Stop | Store | Erase | ReadTasks | ReadEntries | Fetch | Notice
+    Send | Dial | Close | Probe | Start | Stop | Release | Store | Erase | ReadTasks | ReadEntries | Fetch | Notice
 )

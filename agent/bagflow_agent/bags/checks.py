@@ -1,0 +1,84 @@
+"""Refuses a malformed frame before any of it has an effect."""
+
+import math
+
+from google.protobuf.message import DecodeError
+
+from bagflow_agent.bags.state import ROUND_MARKS
+from bagflow_agent.bags.tasksets import unpack
+from bagflow_proto.limits import MAX_TASKS_PER_BAG
+from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry
+from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
+
+# Terms, rounds and generations grow by one at a time, and must be able to go on doing so.
+MAX_COUNTER = 2**31
+
+
+def check_frame(frame: Frame, my_id: int, peer: int) -> None:
+    """Raises ValueError, naming the fault."""
+    for beacon in frame.beacons:
+        _check_beacon(beacon, peer)
+    for handover in frame.handovers:
+        numbers = [task.number for task in handover.tasks]
+        _require(all(0 < number <= MAX_TASKS_PER_BAG for number in numbers), "a task's number is out of range")
+    for report in frame.reports:
+        unpack(report.claimed)
+    for letter in frame.letters:
+        _check_letter(letter, my_id, peer)
+
+
+def check_spec(spec: BagSpec) -> None:
+    durations_s = (spec.timeout_s, spec.estimate_s)
+    _require(all(0 <= seconds < math.inf for seconds in durations_s), "a duration is negative or not finite")
+    flows = (spec.policy.flood, spec.policy.steady, spec.policy.endgame)
+    weights = [weight for flow in flows for weight in (flow.queue, flow.speed, flow.load, flow.latency)]
+    _require(all(map(math.isfinite, weights)), "a flow weight is not finite")
+    _require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def _check_beacon(beacon: Beacon, peer: int) -> None:
+    _require(0 <= beacon.home_s < math.inf and beacon.term < MAX_COUNTER, "a beacon's numbers are out of range")
+    if not beacon.forgotten:
+        path = [peer, *beacon.path]
+        _require(path[-1] == beacon.keeper and len(set(path)) == len(path), "a beacon's path is not to its keeper")
+    if beacon.HasField("progress"):
+        progress = beacon.progress
+        _require(progress.spec.id == beacon.bag and not beacon.forgotten, "a beacon describes another bag")
+        check_spec(progress.spec)
+        for packed in (progress.settled, progress.withdrawn, *(retry.tasks for retry in progress.retries)):
+            unpack(packed)
+
+
+def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
+    path = list(letter.path)
+    on_its_way = my_id in path[1:] and path[path.index(my_id) - 1] == peer and len(set(path)) == len(path)
+    _require(on_its_way, "a letter is off its path")
+    if path[-1] != my_id:
+        return
+    for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
+        unpack(packed)
+    terms = [letter.sync.term, *(stamp.term for stamp in letter.sync.stored.stamps)]
+    _require(max(terms) < MAX_COUNTER, "a term is out of range")
+    for entry in letter.sync.entries:
+        _check_entry(entry, letter.bag)
+
+
+def _check_entry(entry: Entry, bag: str) -> None:
+    head = entry.head
+    counters = (head.stamp.term, head.round, head.retry.round, head.grantor.generation, head.delivered_age_s)
+    _require(max(counters) < MAX_COUNTER, "an entry's counters are out of range")
+    _require(max(head.total, head.horizon) <= MAX_TASKS_PER_BAG, "an entry has too many tasks")
+    if head.HasField("spec") or head.stamp.number == 1:
+        _require(head.spec.id == bag, "a log does not start with its bag's description")
+        check_spec(head.spec)
+    for packed in (head.succeeded, head.retry.tasks, *(getattr(head, kind) for kind in ROUND_MARKS)):
+        unpack(packed)
+    try:
+        Body.FromString(entry.body)
+    except DecodeError:
+        raise ValueError("an entry's body cannot be decoded") from None

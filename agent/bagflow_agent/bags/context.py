@@ -1,0 +1,25 @@
+"""What every part of a node shares: who and when it is, and what it is about to say."""
+
+import random
+from dataclasses import dataclass, field
+
+from bagflow_agent.bags.outbox import Outbox
+from bagflow_overlay.overlay import Overlay
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+
+
+@dataclass(slots=True)
+class Context:
+    me: AgentInfo
+    overlay: Overlay
+    outbox: Outbox
+    rng: random.Random
+    now: float
+    unix_offset_s: float = 0.0
+    leaving: bool = False
+    storage_trouble: str = ""
+    # The stored bags that the next step must look at, in order. Finished ones cost nothing.
+    awake: dict[str, None] = field(default_factory=dict)
+
+    def new_ticket(self) -> int:
+        return self.rng.getrandbits(64)

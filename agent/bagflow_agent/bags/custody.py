@@ -1,0 +1,228 @@
+"""All the bags in this agent's ledger, each either kept here or on standby."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from pyroaring import BitMap
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.keeper import Keeper
+from bagflow_agent.bags.replica import Replica
+from bagflow_agent.bags.routes import Route, Routes
+from bagflow_agent.bags.standby import Standby
+from bagflow_agent.bags.timing import LEASE_S, NEVER
+from bagflow_agent.bags.versions import Keepership, Version, covers, decode_version
+from bagflow_agent.effects import Erase, Notice
+from bagflow_agent.errors import Refused
+from bagflow_proto.limits import MAX_BAGS
+from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
+from bagflow_proto.v1.peer_pb2 import Beacon, Sync
+
+EXPIRY_S = 7 * 24 * 3600
+AGEING_STEP_S = 3600
+
+
+class Custody:
+    def __init__(self, context: Context, routes: Routes, stored: Mapping[str, Iterable[Head]], alone: bool) -> None:
+        self.replicas: dict[str, Replica] = {}
+        self.keepers: dict[str, Keeper] = {}
+        self.wake_at = context.now
+        self._context = context
+        self._routes = routes
+        self._standbys: dict[str, Standby] = {}
+        self._pins: dict[str, list[int]] = {}
+        self._age_at = context.now + AGEING_STEP_S
+        self._may_outbid_at = context.now
+        for bag, heads in stored.items():
+            replica = self.replicas[bag] = Replica(context, bag, heads)
+            if alone:
+                # Nobody else holds its tasks, but one that had a permit must not pass for unstarted.
+                self._take_over(replica, replica.state.unfinished - replica.state.marks["permitted"])
+            else:
+                self._stand_by(replica)
+
+    def create(self, spec: BagSpec) -> Keeper:
+        if spec.id in self.keepers:
+            return self.keepers[spec.id]
+        if self._routes.is_forgotten(spec.id):
+            raise Refused(f"bag {spec.id} was forgotten")
+        if spec.id in self.replicas:
+            raise Refused(f"bag {spec.id} is kept by another agent")
+        if self._context.leaving:
+            raise Refused(f"agent {self._context.me.name} is leaving")
+        if len(self.replicas) >= MAX_BAGS:
+            raise Refused(f"an agent holds at most {MAX_BAGS:,} bags; free some with `bagflow forget`")
+        replica = self.replicas[spec.id] = Replica(self._context, spec.id)
+        self.keepers[spec.id] = Keeper(self._context, replica, self._next_term(replica), spec, BitMap())
+        return self.keepers[spec.id]
+
+    def wake_all(self) -> None:
+        self._context.awake.update(dict.fromkeys(self.replicas))
+
+    def stalled(self) -> None:
+        for keeper in self.keepers.values():
+            keeper.stalled()
+        for standby in self._standbys.values():
+            standby.stalled()
+
+    def link_down(self, peer: int) -> None:
+        for keeper in self.keepers.values():
+            keeper.copies.link_down(peer)
+        for standby in self._standbys.values():
+            standby.link_down(peer)
+        self.wake_all()
+
+    def heard(self, route: Route) -> None:
+        beacon = route.beacon
+        if beacon.bag not in self.replicas:
+            return
+        if beacon.forgotten:
+            self._erase(beacon.bag, forgotten=True)
+            return
+        if (keeper := self.keepers.get(beacon.bag)) is not None:
+            if route.keepership <= keeper.keepership:
+                return
+            self._step_down(keeper)
+            # An agent that took over while cut off must not displace a keeper that knows more.
+            if beacon.knowledge < keeper.safe_state.knowledge and self._may_outbid_at <= self._context.now:
+                self._may_outbid_at = self._context.now + LEASE_S
+                self._take_over(keeper.replica, BitMap())
+                return
+        self._standbys[beacon.bag].heard_beacon(route.keepership, [self._context.me.id, *beacon.path])
+        self._context.awake[beacon.bag] = None
+
+    def receive_sync(self, bag: str, path_back: Sequence[int], sync: Sync) -> None:
+        from_keeper = sync.role != Sync.ROLE_UNSPECIFIED
+        if (keeper := self.keepers.get(bag)) is not None:
+            newest = max(decode_version(sync.stored), default=keeper.keepership)
+            if max(newest, Keepership(sync.term * from_keeper, path_back[-1])) > keeper.keepership:
+                self._step_down(keeper)
+            elif not from_keeper:
+                keeper.copies.receive(path_back, sync)
+                self._merge(bag, sync.entries)
+        if not from_keeper or bag in self.keepers or self._routes.is_forgotten(bag):
+            return
+        if bag not in self.replicas:
+            if sync.role not in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP):
+                return
+            self.replicas[bag] = Replica(self._context, bag)
+            self._stand_by(self.replicas[bag])
+        standby = self._standbys[bag]
+        if standby.receive(path_back, sync):
+            # What arrived here after the keeper last heard from this agent must not be deleted.
+            standby.is_released &= covers(decode_version(sync.stored), standby.replica.state.version)
+            self._merge(bag, sync.entries)
+
+    def stored(self, bag: str, version: Version) -> None:
+        # The answer may be to a write from before the bag was erased and copied here anew.
+        if bag in self.replicas and covers(self.replicas[bag].state.version, version):
+            self.replicas[bag].stored = version
+            self._context.awake[bag] = None
+
+    def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
+        if bag in self.replicas:
+            role = self.keepers[bag].copies if bag in self.keepers else self._standbys[bag]
+            role.entries_read(peer, entries)
+            self._context.awake[bag] = None
+
+    def fetched(self, bag: str, ticket: int, ok: bool) -> None:
+        if (replica := self.replicas.get(bag)) is None:
+            return
+        self._context.awake[bag] = None
+        keeper = self.keepers.get(bag)
+        if replica.awaits(ticket):
+            old_total = replica.state.total
+            heads = replica.fetched(ok)
+            if keeper is None:
+                self._standbys[bag].fetched(ok)
+            elif heads:
+                keeper.merged(heads, old_total)
+        elif keeper is not None:
+            keeper.journal.fetched(ticket, ok)
+
+    def forget(self, bag: str) -> Beacon:
+        self._erase(bag, forgotten=True)
+        return Beacon(bag=bag, forgotten=True)
+
+    def step(self) -> list[Beacon]:
+        """Returns the beacons to flood."""
+        context = self._context
+        beacons = self._expire() if self._age_at <= context.now else []
+        self.wake_at = self._age_at
+        for bag in list(context.awake):
+            if bag in self._standbys:
+                self._step_standby(self._standbys[bag])
+            if (keeper := self.keepers.get(bag)) is not None:
+                if (beacon := keeper.step()) is not None:
+                    beacons.append(beacon)
+                self._pin(bag, keeper.copies.chosen())
+                if keeper.has_resigned:
+                    self._step_down(keeper)
+            role = self.keepers.get(bag) or self._standbys.get(bag)
+            if role is None or role.wake_at == NEVER:
+                context.awake.pop(bag, None)
+            else:
+                self.wake_at = min(self.wake_at, role.wake_at)
+        return beacons
+
+    def _step_standby(self, standby: Standby) -> None:
+        standby.step()
+        replica = standby.replica
+        if not replica.state.version and (standby.takes_over or standby.is_released):
+            self._erase(replica.bag, forgotten=False)
+        elif standby.takes_over:
+            self._take_over(replica, standby.unreleased)
+            self._context.outbox.ask(Notice(f"now keeping bag {replica.bag}"))
+        # A past grantor must remember that it passed the role on, or a partial copy could make it grant again.
+        elif standby.is_released and not replica.state.spec.at_most_once:
+            self._erase(replica.bag, forgotten=False)
+
+    def _merge(self, bag: str, entries: Sequence[Entry]) -> None:
+        replica = self.replicas[bag]
+        old_total = replica.state.total
+        heads = replica.offer(entries)
+        if heads and bag in self.keepers:
+            self.keepers[bag].merged(heads, old_total)
+        self._context.awake[bag] = None
+
+    def _next_term(self, replica: Replica) -> int:
+        route = self._routes.catalogue.get(replica.bag)
+        return 1 + max([route.beacon.term if route else 0, *(log.term for log in replica.state.version)])
+
+    def _take_over(self, replica: Replica, unreleased: BitMap) -> None:
+        self._standbys.pop(replica.bag, None)
+        term = self._next_term(replica)
+        self.keepers[replica.bag] = Keeper(self._context, replica, term, replica.state.spec, unreleased)
+
+    def _stand_by(self, replica: Replica) -> None:
+        self._standbys[replica.bag] = Standby(self._context, replica, self._routes)
+        self._context.awake[replica.bag] = None
+
+    def _step_down(self, keeper: Keeper) -> None:
+        del self.keepers[keeper.replica.bag]
+        self._pin(keeper.replica.bag, [])
+        self._stand_by(keeper.replica)
+
+    def _erase(self, bag: str, forgotten: bool) -> None:
+        for table in (self.replicas, self.keepers, self._standbys):
+            table.pop(bag, None)
+        self._pin(bag, [])
+        self._context.outbox.ask(Erase(bag, forgotten))
+
+    def _pin(self, bag: str, peers: list[int]) -> None:
+        if peers != self._pins.get(bag, []):
+            self._pins[bag] = peers
+            if not peers:
+                del self._pins[bag]
+            self._context.overlay.pinned = {peer for pinned in self._pins.values() for peer in pinned}
+
+    def _expire(self) -> list[Beacon]:
+        self._age_at = self._context.now + AGEING_STEP_S
+        tombstones = []
+        for bag, keeper in list(self.keepers.items()):
+            state = keeper.replica.state
+            if state.delivered and not state.spec.name and not state.active:
+                if state.delivered_age_s >= EXPIRY_S:
+                    tombstones.append(self.forget(bag))
+                else:
+                    keeper.age(AGEING_STEP_S)
+        return tombstones

@@ -1,0 +1,54 @@
+"""Decides when an agent that was asked to leave has nothing left to wait for."""
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.custody import Custody
+from bagflow_agent.bags.timing import LEASE_S
+from bagflow_agent.bags.workload import Workload
+
+# How long to wait for somebody who would take the queue or a bag, when nobody is in sight.
+PATIENCE_S = 2.0
+CHECK_S = 0.1
+
+
+class Departure:
+    def __init__(self, context: Context, custody: Custody, workload: Workload, grace_s: float) -> None:
+        self.is_done = False
+        self.wake_at = context.now
+        self._context = context
+        self._custody = custody
+        self._workload = workload
+        self._grace_ends_at = context.now + grace_s
+        self._last_run_at = context.now
+
+    def step(self) -> None:
+        context, workload = self._context, self._workload
+        self.wake_at = context.now + CHECK_S
+        for run in list(workload.runs.all.values()):
+            self._last_run_at = context.now
+            if self._grace_ends_at <= context.now:
+                workload.runs.stop(run)
+        workload.handovers.give_up_on_unlinked()
+        keepers = self._custody.keepers
+        holdings = [holding for holding in workload.holdings.values() if not holding.is_stale]
+        under_way = (
+            any(replica.is_writing for replica in self._custody.replicas.values())
+            or any(keeper.copies.chosen() or keeper.journal.unwritten_results() for keeper in keepers.values())
+            or any(holding.uplink.due_at(0) <= context.now for holding in holdings if holding.bag in keepers)
+            or (bool(context.outbox.links) and self._is_handing_on())
+        )
+        unplaced = bool(keepers) or any(holding.queue or not holding.uplink.is_empty for holding in holdings)
+        somebody_may_come = bool(context.outbox.links or context.overlay.known_addresses())
+        if workload.runs.all:
+            self.is_done = False
+        elif under_way:
+            self.is_done = context.now >= max(self._grace_ends_at, self._last_run_at + LEASE_S)
+        else:
+            self.is_done = not (unplaced and somebody_may_come) or context.now >= self._last_run_at + PATIENCE_S
+
+    def _is_handing_on(self) -> bool:
+        workload = self._workload
+        undelivered = (
+            not holding.uplink.is_empty and not holding.is_stale and bag not in self._custody.keepers
+            for bag, holding in workload.holdings.items()
+        )
+        return bool(workload.handovers.unacknowledged) or any(undelivered)

@@ -1,0 +1,37 @@
+"""Small facts about tasks and results that several parts need."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from pyroaring import BitMap
+
+from bagflow_proto.limits import BATCH_BYTES
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File, Result, Task
+
+Item = TypeVar("Item", Task, Result)
+
+
+def blobs_of(tasks: Iterable[Task] = (), results: Iterable[Result] = (), spec: BagSpec | None = None) -> list[Blob]:
+    """The distinct blobs that these things name."""
+    owners: list[Data | File] = []
+    for task in tasks:
+        owners += task.inputs
+    for result in results:
+        owners += (result.stdout, result.stderr, result.value, *result.files)
+    if spec is not None:
+        owners += (*spec.command.inputs, spec.command.program, spec.calls.setup)
+    return list({owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}.values())
+
+
+def numbers_of(tasks: Iterable[Task]) -> BitMap:
+    return BitMap([task.number for task in tasks])
+
+
+def batches(items: Sequence[Item]) -> Iterator[tuple[Sequence[Item], int]]:
+    """Cut items into runs of about BATCH_BYTES, each with its size."""
+    first = size_bytes = 0
+    for end, item in enumerate(items, 1):
+        size_bytes += item.ByteSize()
+        if size_bytes >= BATCH_BYTES or end == len(items):
+            yield items[first:end], size_bytes
+            first, size_bytes = end, 0

@@ -1,0 +1,197 @@
+"""One agent's share of one running bag: its queue, and its view of the bag's progress."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from pyroaring import BitMap
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.entries import numbers_of
+from bagflow_agent.bags.routes import Route
+from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
+from bagflow_agent.bags.uplink import Uplink
+from bagflow_agent.bags.window import SUSPECT_ALONE
+from bagflow_agent.effects import RUN_BUDGET_S, Notice, Ran
+from bagflow_agent.scheduling.balancer import Balancer
+from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
+from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
+from bagflow_proto.v1 import bag_pb2
+from bagflow_proto.v1.bag_pb2 import Result, Task
+
+# Tasks shorter than this start in batches, since starting a run costs a tenth of it.
+TINY_TASK_S = 0.005
+MAX_BATCH = 1024
+# An agent that could not run a bag tries again after this long: the program may have been installed.
+PAUSE_S = 60.0
+# A task remembers this many of the agents that passed it on.
+MAX_ROUTE = 16
+
+_number = attrgetter("number")
+
+
+class Holding:
+    def __init__(self, context: Context, route: Route) -> None:
+        self.bag = route.beacon.bag
+        self.spec = route.beacon.progress.spec
+        self.queue: list[Task] = []  # in task order; starts take from the front, moves from the end
+        self.uplink = Uplink(context, self.bag)
+        self.balancer = Balancer(self.spec, context.me, context.rng)
+        self.heard_at = route.heard_at
+        self.unreleased = 0
+        self.startable_upto = MAX_TASKS_PER_BAG
+        self.awaits_grantor = False
+        self.unfit = ""
+        self.paused = ""
+        self.blame = ""
+        self.last_resort = False
+        self.running = 0
+        self.started_at = -NEVER
+        self.decide_at = context.now
+        self.given = BitMap()  # since the last claim
+        self.over = BitMap()  # the tasks for which `is_over` may hold
+        self._context = context
+        self._keepership = route.keepership
+        self._fits = 0
+        self._paused_until = NEVER
+        self._claimed_at = -NEVER
+        self._round = 0
+        self._settled = self._withdrawn = BitMap()
+        self._reopened: list[tuple[int, BitMap]] = []
+
+    @property
+    def slots(self) -> int:
+        return 0 if self.paused or self._context.leaving else self._fits
+
+    @property
+    def is_stale(self) -> bool:
+        """After a lease without a keeper, its tasks may have been reissued."""
+        return self.heard_at + LEASE_S <= self._context.now
+
+    @property
+    def backlog_s(self) -> float:
+        return len(self.queue) * (self.balancer.task_s or 0.0) / self.slots if self.queue and self.slots else 0.0
+
+    def follow(self, route: Route) -> None:
+        progress, now = route.beacon.progress, self._context.now
+        self.heard_at, self.spec, self.unreleased = route.heard_at, progress.spec, progress.unreleased
+        self.awaits_grantor = progress.awaits_grantor
+        self.unfit = why_unfit(self.spec, self._context.me)
+        self._fits = 0 if self.unfit else tasks_at_once(self.spec.needs, self._context.me)
+        self._reopened = [(retry.round, unpack(retry.tasks)) for retry in progress.retries]
+        newest_round = max((number for number, _ in self._reopened), default=0)
+        if newest_round > self._round or self._paused_until <= now:
+            self.resume()
+        self._round = newest_round
+        self._settled, self._withdrawn = unpack(progress.settled), unpack(progress.withdrawn)
+        self.over = BitMap.union(self._settled, BitMap(), *(tasks for _, tasks in self._reopened))
+        self.uplink.settle(self.over, self.is_over if self._round else None)
+        if route.keepership != self._keepership:
+            self._keepership, self._claimed_at = route.keepership, -NEVER
+            self.uplink.resend_all()
+        self.uplink.resend_if_stuck()
+        self.queue = self._still_wanted(self.queue)
+
+    def is_over(self, task: int, task_round: int) -> bool:
+        """Whether the keeper has no more use for this issue of a task."""
+        if task_round > self._round:
+            return False
+        return task in self._settled or any(number > task_round and task in tasks for number, tasks in self._reopened)
+
+    def claim_if_due(self, elsewhere: Sequence[BitMap]) -> None:
+        if self._claimed_at + BEACON_S / 2 <= self._context.now:
+            self._claimed_at = self._context.now
+            self.uplink.claim(BitMap.union(numbers_of(self.queue), self.given, self.uplink.tasks(), *elsewhere))
+            self.given = BitMap()
+
+    def add(self, tasks: list[Task]) -> None:
+        tasks = self._still_wanted(tasks)
+        if tasks:
+            in_order = not self.queue or self.queue[-1].number < tasks[0].number
+            self.queue += tasks
+            if not in_order:
+                self.queue.sort(key=_number)
+            self.decide_at = self._context.now
+
+    def take_for_move(self, count: int) -> list[Task]:
+        kept = max(0, len(self.queue) - count)
+        tasks = self.queue[kept:]
+        del self.queue[kept:]
+        self.given |= numbers_of(tasks)
+        return tasks
+
+    def next_start(self, suspect_is_running: bool) -> int | None:
+        """The position in the queue of the task that may start now."""
+        if not self.queue or self.running >= self.slots or self.awaits_grantor or self.uplink.is_full:
+            return None
+        position = 0
+        if suspect_is_running:
+            position = next((at for at, task in enumerate(self.queue) if task.suspicion < SUSPECT_ALONE), -1)
+        return position if position >= 0 and self.queue[position].number <= self.startable_upto else None
+
+    def take_for_run(self, position: int) -> list[Task]:
+        first, task_s, count = self.queue[position], self.balancer.task_s, 1
+        if task_s and task_s < TINY_TASK_S and first.suspicion < SUSPECT_ALONE and not self.spec.at_most_once:
+            # Half the budget, and never so many that other slots go without.
+            most = min(MAX_BATCH, RUN_BUDGET_S / 2 / task_s, len(self.queue) / (2 * self.slots))
+            most = min(most, BATCH_BYTES / (first.ByteSize() + 1))
+            for task in self.queue[position + 1 : position + int(most)]:
+                if task.suspicion != first.suspicion or task.number > self.startable_upto:
+                    break
+                count += 1
+        tasks = self.queue[position : position + count]
+        del self.queue[position : position + count]
+        return tasks
+
+    def finish(self, tasks: Sequence[Task], results: Sequence[Result]) -> None:
+        """Report what the tasks came to, or queue those again that have attempts left."""
+        name, attempts = self._context.me.name, self.spec.attempts
+        final, again, seconds = [], [], 0.0
+        for task, result in zip(tasks, results, strict=True):
+            seconds += result.seconds
+            if result.state == bag_pb2.TASK_STATE_FAILED and task.failures + 1 < attempts:
+                task.failures += 1
+                again.append(task)
+                continue
+            result.agent, result.attempt, result.round = name, task.failures + 1, task.round
+            if task.HasField("last_move"):
+                result.route.extend(task.route)
+                result.last_move.CopyFrom(task.last_move)
+            final.append(result)
+        self.balancer.finished(seconds, len(results))
+        self.uplink.add(final)
+        self.add(again)
+
+    def end_unrun(self, tasks: Sequence[Task], state: bag_pb2.TaskState, error: str = "") -> None:
+        self.uplink.add([Result(task=task.number, state=state, error=error, round=task.round) for task in tasks])
+
+    def pause(self, news: Ran) -> None:
+        if not self.paused:
+            self._context.outbox.ask(Notice(f"pausing for bag {self.bag}: {news.unfit}"))
+        self.paused, self.blame = news.unfit, "" if news.may_wait else news.unfit
+        self._paused_until = self._context.now + PAUSE_S
+
+    def resume(self) -> None:
+        self.paused, self.blame, self._paused_until = "", "", NEVER
+        self.decide_at = self._context.now
+
+    def give_up(self, blame: str) -> None:
+        """No agent in reach can run the bag."""
+        if not self.spec.HasField("calls"):
+            self.end_unrun(self.take_for_move(len(self.queue)), bag_pb2.TASK_STATE_FAILED, blame)
+        elif self.paused:
+            # Each call may be of another function, so only those that cannot run should fail.
+            self.last_resort = True
+            self.resume()
+
+    def _still_wanted(self, tasks: list[Task]) -> list[Task]:
+        if not tasks or not (self.over or self._withdrawn):
+            return tasks
+        numbers = numbers_of(tasks)
+        if numbers.intersect(self.over):
+            tasks = [task for task in tasks if not self.is_over(task.number, task.round)]
+            self.decide_at = self._context.now
+        if numbers.intersect(self._withdrawn):
+            self.end_unrun([task for task in tasks if task.number in self._withdrawn], bag_pb2.TASK_STATE_CANCELLED)
+            tasks = [task for task in tasks if task.number not in self._withdrawn]
+        return tasks

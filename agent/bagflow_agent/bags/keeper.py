@@ -1,0 +1,278 @@
+"""The agent that answers for a bag. It records tasks and results, and places nothing."""
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.copies import Copies, Partner
+from bagflow_agent.bags.entries import blobs_of
+from bagflow_agent.bags.journal import Journal
+from bagflow_agent.bags.permits import Permits
+from bagflow_agent.bags.replica import Replica
+from bagflow_agent.bags.state import BagState
+from bagflow_agent.bags.tasksets import pack, span, unpack
+from bagflow_agent.bags.timing import BEACON_S, NEVER
+from bagflow_agent.bags.versions import Keepership, Version, covers
+from bagflow_agent.bags.window import WINDOW_TASKS, Window
+from bagflow_agent.effects import Notice
+from bagflow_agent.errors import OutOfOrder, Refused
+from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
+from bagflow_proto.v1 import bag_pb2
+from bagflow_proto.v1.bag_pb2 import BagSpec, Grantor, Head, Result, Retry, Task
+from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
+from bagflow_proto.v1.peer_pb2 import Beacon, PermitRequest, Progress, Report, Sync
+
+# How long a new keeper waits for the client of an unsealed bag to find it.
+CLIENT_LEASE_S = 30.0
+# Beacons that are sent early keep this far apart.
+MIN_BEACON_GAP_S = 0.05
+KILLED_ITS_AGENTS = "stopped after three agents died while they held it; it seems to kill its agent"
+AGENT_WAS_LOST = "its agent was lost, and --at-most-once forbids a second start"
+
+
+class Keeper:
+    def __init__(self, context: Context, replica: Replica, term: int, spec: BagSpec, unreleased: BitMap) -> None:
+        self.keepership = Keepership(term, context.me.id)
+        self.replica = replica
+        self.copies = Copies(context, replica, term)
+        self.journal = Journal(context, replica, self.keepership)
+        self.window = Window(context, replica, unreleased)
+        self.wake_at = context.now
+        self.has_resigned = False
+        self._context = context
+        self._permits = Permits(replica, self.journal)
+        self._resigning = False
+        self._client_gone_at = context.now + CLIENT_LEASE_S
+        self._sequence = 0
+        self._beacon_at = context.now
+        self._last_beacon_at = -NEVER
+        self._announced_active = False
+        self._settled_bytes = 0
+        is_new = not replica.state.version
+        grantor = self._next_grantor(context.me.ledger, context.me.name) if is_new and spec.at_most_once else None
+        self._write(Head(spec=spec, blobs=blobs_of(spec=spec), grantor=grantor))
+
+    @property
+    def safe(self) -> Version:
+        return self.copies.safe
+
+    @property
+    def safe_state(self) -> BagState:
+        return self.journal.safe_state
+
+    def mark(self) -> Version:
+        return dict(self._state.version)
+
+    def is_safe(self, mark: Version) -> bool:
+        return covers(self.safe_state.version, mark)
+
+    def status(self) -> BagStatus:
+        status = self.safe_state.status()
+        status.bag, status.term, status.keeper = self.replica.bag, self.keepership.term, self._context.me.name
+        status.copies.extend(copy.name for copy in self.copies.with_role(Sync.ROLE_COPY) if copy.exchange.theirs)
+        if self._awaits_grantor and self._state.active:
+            status.awaited_grantor = self._state.grantor.name
+        return status
+
+    def touch(self, lease_s: float, now: float) -> None:
+        self._client_gone_at = now + lease_s
+        self._context.awake[self.replica.bag] = None
+
+    def append(self, append: Append, now: float) -> Version:
+        state = self._state
+        tasks = [task for task in append.tasks if task.number > state.total]
+        total = state.total + len(tasks)
+        if tasks and state.closed:
+            raise Refused("the bag was cancelled" if state.stopped else "the bag has ended and takes no more tasks")
+        if total > MAX_TASKS_PER_BAG:
+            raise Refused(f"a bag holds at most {MAX_TASKS_PER_BAG:,} tasks")
+        if self._resigning or (tasks and tasks[0].number > state.total + 1) or append.total > total:
+            raise OutOfOrder
+        if [task.number for task in tasks] != list(range(state.total + 1, total + 1)):
+            raise Refused("tasks must be numbered consecutively")
+        seal = append.seal if append.HasField("seal") and state.seal is None else None
+        if tasks or seal is not None:
+            reused = [result for result in append.reused if state.total < result.task <= total]
+            self._write(Head(total=total, seal=seal, blobs=blobs_of(tasks, reused)), tasks, reused, now)
+        if tasks:
+            self.window.appended(tasks)
+        return self.mark()
+
+    def cancel(self, cancel: Cancel, now: float) -> Version:
+        state = self._state
+        try:
+            tasks = unpack(cancel.tasks) & state.unfinished if cancel.tasks else state.unfinished
+        except ValueError:
+            raise Refused("the tasks to cancel are not a valid set") from None
+        if cancel.unstarted_only:
+            self._write(Head(withdrawn=pack(tasks), cancelled=pack(tasks & self.window.waiting)), now=now)
+        elif state.active:
+            self._write(Head(cancelled=pack(tasks), stopped=not cancel.tasks), now=now)
+        return self.mark()
+
+    def retry(self, retry: Retry, now: float) -> Version:
+        state, me = self._state, self._context.me
+        tasks = state.finished - state.succeeded
+        if tasks or state.active:
+            head = Head(retry=retry, grantor=self._next_grantor(me.ledger, me.name) if self._awaits_grantor else None)
+            head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
+            self._write(head, now=now)
+            self.window.reopen(tasks)
+        return self.mark()
+
+    def deliver(self, now: float) -> Version:
+        if not self._state.delivered:
+            self._write(Head(delivered=True), now=now)
+        return self.mark()
+
+    def age(self, seconds: int) -> None:
+        self._write(Head(delivered_age_s=self._state.delivered_age_s + seconds))
+
+    def receive_report(self, report: Report) -> None:
+        self.window.claim(unpack(report.claimed))
+        # Holders send again what goes unsettled, so dropping results only delays them.
+        if not self._resigning and not self._context.storage_trouble:
+            self.journal.accept(report.results)
+
+    def receive_permit_request(self, path_back: Sequence[int], request: PermitRequest) -> None:
+        if not self._resigning and not self._awaits_grantor:
+            self._permits.request(path_back, request)
+
+    def merged(self, heads: Sequence[Head], old_total: int) -> None:
+        """Entries of an earlier keeper have arrived, whose tasks other agents may still hold."""
+        state = self._state
+        self.journal.await_safety(heads)
+        self.window.reopen(span(max(old_total, state.horizon) + 1, state.total))
+        self.window.restart_leases()
+        self.beacon_soon()
+
+    def stalled(self) -> None:
+        self.window.restart_leases()
+        self._client_gone_at = max(self._client_gone_at, self._context.now + CLIENT_LEASE_S)
+
+    def beacon_soon(self) -> None:
+        self._beacon_at = min(self._beacon_at, self._last_beacon_at + MIN_BEACON_GAP_S)
+
+    def step(self) -> Beacon | None:
+        state, now = self._state, self._context.now
+        if self._needs_client and self._client_gone_at <= now:
+            self._write(Head(abandoned=True, stopped=state.spec.dies_with_client))
+        if state.stopped and state.active:
+            self._write(Head(cancelled=pack(state.unfinished)))
+        self.journal.commit_results()
+        heir = self._heir()
+        self.copies.step(heir)
+        for head, size_bytes in self.journal.advance(self.safe):
+            self._settled_bytes += size_bytes
+            # Holders wait for a beacon to stop tasks, and to free the results that they retain.
+            if head.cancelled or head.withdrawn or head.HasField("retry") or self._settled_bytes > BATCH_BYTES:
+                self.beacon_soon()
+        self._permits.answer(self.safe, self._context.outbox.post)
+        self._pass_on(heir)
+        active = state.active or self.safe_state.active
+        beacon = self._beacon(active) if self._beacon_at <= now or active != self._announced_active else None
+        self.wake_at = min(self._beacon_at, self.copies.wake_at, self._client_gone_at if self._needs_client else NEVER)
+        return beacon
+
+    def release(self, queued: int) -> list[Task]:
+        if self._resigning:
+            return []
+        tasks = self.window.release(queued)
+        if tasks and self.window.frontier > self._state.horizon:
+            self._write(Head())
+        return tasks
+
+    def can_release(self, queued: int) -> bool:
+        return not self._resigning and self.window.can_release(queued)
+
+    @property
+    def startable_upto(self) -> int:
+        """A task that kills this agent must not do so before the copies know that it was released."""
+        return self.safe_state.horizon if self.copies.chosen() else MAX_TASKS_PER_BAG
+
+    @property
+    def _state(self) -> BagState:
+        return self.replica.state
+
+    @property
+    def _needs_client(self) -> bool:
+        state = self._state
+        return not state.closed or (state.spec.dies_with_client and state.active and not state.abandoned)
+
+    @property
+    def _awaits_grantor(self) -> bool:
+        return self._state.spec.at_most_once and self._state.grantor.ledger != self._context.me.ledger
+
+    def _next_grantor(self, ledger: int, name: str) -> Grantor:
+        return Grantor(generation=self._state.grantor.generation + 1, ledger=ledger, name=name)
+
+    def _write(
+        self, head: Head, tasks: Sequence[Task] = (), results: Sequence[Result] = (), now: float = -NEVER
+    ) -> None:
+        self._context.now = max(self._context.now, now)
+        self._context.awake[self.replica.bag] = None
+        # The horizon runs a window ahead, so that releasing rarely needs an entry of its own.
+        self.journal.horizon = max(self.journal.horizon, self.window.frontier + WINDOW_TASKS)
+        self.journal.write(head, tasks, results)
+
+    def _heir(self) -> Partner | None:
+        """Who should keep the bag instead: its grantor, or a copy if this agent is leaving."""
+        if self._awaits_grantor and self._state.active:
+            for partner in self.copies.partners.values():
+                if partner.ledger == self._state.grantor.ledger and not partner.declines:
+                    return partner
+        if self._context.leaving:
+            return next((copy for copy in self.copies.with_role(Sync.ROLE_COPY) if copy.exchange.theirs), None)
+        return None
+
+    def _pass_on(self, heir: Partner | None) -> None:
+        self._resigning = heir is not None
+        if self._context.storage_trouble and (copies := self.copies.with_role(Sync.ROLE_COPY)):
+            # Nothing more can be read or written here, so the copies take over as after a crash.
+            if any(copy.exchange.theirs for copy in copies):
+                for rank, copy in enumerate(copies):
+                    self.copies.tell(copy, Sync(role=Sync.ROLE_VISITOR, rank=rank))
+                self.has_resigned = True
+        elif heir is not None and covers(heir.exchange.theirs, self._state.version) and self._permits.all_answered:
+            if self._state.spec.at_most_once and not self._awaits_grantor:
+                self._write(Head(grantor=self._next_grantor(heir.ledger, heir.name)))
+            else:
+                self.copies.tell(heir, Sync(role=Sync.ROLE_SUCCESSOR, unreleased=pack(self.window.waiting)))
+                self.has_resigned = True
+
+    def _beacon(self, active: bool) -> Beacon:
+        now, safe_state = self._context.now, self.safe_state
+        self._sequence += 1
+        self._beacon_at = now + BEACON_S if active else NEVER
+        self._last_beacon_at, self._announced_active, self._settled_bytes = now, active, 0
+        beacon = Beacon(bag=self.replica.bag, sequence=self._sequence, knowledge=self._state.knowledge)
+        beacon.term, beacon.keeper = self.keepership
+        if active:
+            if not self._resigning and not self._context.storage_trouble:
+                self._reissue()
+            progress = Progress(
+                spec=self._state.spec,
+                settled=pack(safe_state.finished),
+                retries=safe_state.retries(),
+                unreleased=max(0, len(self.window.waiting) - WINDOW_TASKS),
+                withdrawn=pack(safe_state.marks["withdrawn"] - safe_state.finished),
+                awaits_grantor=self._awaits_grantor,
+            )
+            beacon.progress.CopyFrom(progress)
+        return beacon
+
+    def _reissue(self) -> None:
+        state = self._state
+        unclaimed = self.window.unclaimed()
+        if not unclaimed:
+            return
+        if state.spec.at_most_once:
+            given_up, ending, error = unclaimed & state.marks["permitted"], bag_pb2.TASK_STATE_LOST, AGENT_WAS_LOST
+        else:
+            given_up, ending = unclaimed & state.marks["permitted_alone"], bag_pb2.TASK_STATE_FAILED
+            error = KILLED_ITS_AGENTS
+        if given_up:
+            self._write(Head(), results=[Result(task=task, state=ending, error=error) for task in given_up])
+        self.window.reissue(unclaimed - given_up)
+        self._context.outbox.ask(Notice(f"bag {self.replica.bag}: nobody holds {len(unclaimed)} of its tasks any more"))

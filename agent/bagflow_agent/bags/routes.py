@@ -1,0 +1,124 @@
+"""Floods beacons, which tell every agent which bags exist and the fastest way to their keepers."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.timing import LEASE_S
+from bagflow_agent.bags.versions import Keepership
+from bagflow_proto.limits import MAX_BAGS
+from bagflow_proto.v1.peer_pb2 import Beacon, Seek
+
+# Room for every bag and as many tombstones. The entry that changed longest ago goes first.
+CATALOGUE_SIZE = 2 * MAX_BAGS
+
+
+@dataclass(slots=True)
+class Route:
+    beacon: Beacon  # as this agent would pass it on
+    heard_at: float
+
+    @property
+    def keepership(self) -> Keepership:
+        return Keepership(self.beacon.term, self.beacon.keeper)
+
+
+def _recency(beacon: Beacon) -> tuple[bool, int, int, int]:
+    return beacon.forgotten, beacon.term, beacon.keeper, beacon.sequence
+
+
+class Routes:
+    def __init__(self, context: Context, forgotten: Iterable[str]) -> None:
+        self.catalogue: OrderedDict[str, Route] = OrderedDict()
+        self._context = context
+        self._informed: dict[str, set[int]] = {}  # for each beacon to pass on, who has it already
+        self._seeks: list[tuple[Seek, int]] = []
+        self._seen_seeks: OrderedDict[int, None] = OrderedDict()
+        for bag in forgotten:
+            self._file(Beacon(bag=bag, forgotten=True))
+
+    def is_forgotten(self, bag: str) -> bool:
+        return bag in self.catalogue and self.catalogue[bag].beacon.forgotten
+
+    def path(self, bag: str) -> list[int] | None:
+        """From the next hop to the keeper, if the keeper was heard lately and that link is up."""
+        route = self.catalogue.get(bag)
+        if route is None or route.beacon.forgotten or route.heard_at + LEASE_S <= self._context.now:
+            return None
+        path = list(route.beacon.path)
+        return path if path and path[0] in self._context.outbox.links else None
+
+    def announce(self, beacon: Beacon) -> None:
+        self._file(beacon)
+        self._informed[beacon.bag] = set()
+
+    def receive(self, peer: int, beacon: Beacon, one_way_s: float) -> bool:
+        """Returns whether the beacon is news."""
+        known = self.catalogue.get(beacon.bag)
+        mine = _recency(known.beacon) if known else None
+        theirs = _recency(beacon)
+        if mine is not None and theirs < mine:
+            if known and theirs[:3] < mine[:3]:
+                self._send(peer, known)
+            return False
+        if self._context.me.id in beacon.path:
+            return False
+        home_s = beacon.home_s + one_way_s
+        if known and theirs == mine:
+            self._informed.get(beacon.bag, set()).add(peer)
+            # Within one flood a route only gets shorter, so next hops never form a loop.
+            if home_s < known.beacon.home_s:
+                known.beacon.path[:] = [peer, *beacon.path]
+                known.beacon.home_s = home_s
+            return False
+        # A copy, since a part of a frame would keep the whole frame in memory.
+        news = Beacon()
+        news.CopyFrom(beacon)
+        news.path.insert(0, peer)
+        news.home_s = home_s
+        self._file(news)
+        self._informed[beacon.bag] = {peer}
+        return True
+
+    def seek(self, bag: str) -> None:
+        self.receive_seek(self._context.me.id, Seek(bag=bag, nonce=self._context.new_ticket()))
+
+    def receive_seek(self, peer: int, seek: Seek) -> None:
+        if seek.nonce not in self._seen_seeks:
+            self._seen_seeks[seek.nonce] = None
+            if len(self._seen_seeks) > CATALOGUE_SIZE:
+                self._seen_seeks.popitem(last=False)
+            self._seeks.append((seek, peer))
+
+    def link_up(self, peer: int) -> None:
+        for route in self.catalogue.values():
+            beacon = route.beacon
+            if not beacon.HasField("progress"):
+                self._context.outbox.bulk(peer, beacon.ByteSize()).beacons.append(beacon)
+            else:
+                self._send(peer, route)
+
+    def flood(self) -> None:
+        outbox = self._context.outbox
+        for bag, informed in self._informed.items():
+            for peer in outbox.links:
+                if peer not in informed:
+                    self._send(peer, self.catalogue[bag])
+        self._informed.clear()
+        for seek, source in self._seeks:
+            for peer in outbox.links:
+                if peer != source:
+                    outbox.control(peer).seeks.append(seek)
+        self._seeks.clear()
+
+    def _send(self, peer: int, route: Route) -> None:
+        # An old beacon of a running bag would pass for a living keeper.
+        if not route.beacon.HasField("progress") or route.heard_at + LEASE_S > self._context.now:
+            self._context.outbox.control(peer).beacons.append(route.beacon)
+
+    def _file(self, beacon: Beacon) -> None:
+        self.catalogue[beacon.bag] = Route(beacon, self._context.now)
+        self.catalogue.move_to_end(beacon.bag)
+        if len(self.catalogue) > CATALOGUE_SIZE:
+            self._informed.pop(self.catalogue.popitem(last=False)[0], None)

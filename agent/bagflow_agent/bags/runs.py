@@ -1,0 +1,157 @@
+"""Starts queued tasks on this agent's slots, with a permit where one is needed, and takes in their ends."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from pyroaring import BitMap
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.holding import Holding
+from bagflow_agent.bags.tasksets import pack, unpack
+from bagflow_agent.bags.timing import NEVER, RESEND_S
+from bagflow_agent.bags.window import SUSPECT_ALONE
+from bagflow_agent.effects import Ran, Start, Stop
+from bagflow_agent.scheduling.slots import Seat, Slots, cores_of
+from bagflow_proto.v1 import bag_pb2
+from bagflow_proto.v1.bag_pb2 import Task
+from bagflow_proto.v1.peer_pb2 import PermitReply, PermitRequest
+
+INTERRUPTED = "its agent had to stop it, and --at-most-once forbids a second start"
+
+
+@dataclass(slots=True)
+class Run:
+    number: int
+    holding: Holding
+    seat: Seat
+    tasks: dict[int, Task]  # those without an outcome yet
+    since: float
+    alone: bool
+    ticket: int = 0  # set while it waits for a permit
+    ask_at: float = NEVER
+    stopped: bool = False
+
+
+class Runs:
+    def __init__(self, context: Context, ask_keeper: Callable[[str, PermitRequest], None]) -> None:
+        self.all: dict[int, Run] = {}
+        self.slots = Slots(context.me)
+        self.wake_at = NEVER
+        self._context = context
+        self._ask_keeper = ask_keeper
+        self._awaiting_permit: dict[int, Run] = {}
+        self._count = 0
+        self._suspect_is_running = False
+
+    def of(self, holding: Holding) -> list[Run]:
+        return [run for run in self.all.values() if run.holding is holding]
+
+    def tasks_of(self, holding: Holding) -> BitMap:
+        return BitMap([number for run in self.of(holding) for number in run.tasks])
+
+    def start_what_fits(self, holdings: Collection[Holding]) -> None:
+        while self.slots.free_cores:
+            ready = [(h, at) for h in holdings if (at := h.next_start(self._suspect_is_running)) is not None]
+            if not ready:
+                break
+            holding, position = min(ready, key=lambda pair: _turn(pair[0])) if len(ready) > 1 else ready[0]
+            # Nothing may pass a task that waits for more cores, or it would wait for ever.
+            if not self.slots.fits(holding.spec.needs):
+                break
+            self._begin(holding, holding.take_for_run(position))
+        if self._awaiting_permit or self.wake_at != NEVER:
+            self._ask_for_permits()
+
+    def permitted(self, reply: PermitReply) -> None:
+        allowed = unpack(reply.tasks)
+        if (run := self._awaiting_permit.pop(reply.ticket, None)) is None:
+            return
+        run.ticket = 0
+        run.tasks = {number: task for number, task in run.tasks.items() if task.permitted or number in allowed}
+        for task in run.tasks.values():
+            task.permitted = True
+        if run.tasks and not self._context.leaving:
+            self._start(run)
+        else:
+            self._end(run)
+
+    def ran(self, news: Ran) -> None:
+        run = self.all[news.run]
+        holding = run.holding
+        holding.finish([run.tasks.pop(result.task) for result in news.results], news.results)
+        holding.add([run.tasks.pop(number) for number in news.unstarted])
+        holding.decide_at = self._context.now
+        if news.unfit:
+            holding.pause(news)
+        if not news.ended:
+            self._stop_if_over(run)
+            return
+        if holding.spec.at_most_once:
+            holding.end_unrun(list(run.tasks.values()), bag_pb2.TASK_STATE_LOST, INTERRUPTED)
+        # Tasks that vanished for no known reason go unclaimed, so that the keeper suspects them.
+        if holding.spec.at_most_once or not (run.stopped or self._context.leaving):
+            run.tasks.clear()
+        self._end(run)
+
+    def review(self, holding: Holding) -> None:
+        """Act on news of the bag: stop what is over, and do not keep slots for permits that cannot come."""
+        for run in self.of(holding):
+            if run.ticket and (holding.awaits_grantor or holding.is_stale):
+                self.stop(run)
+            else:
+                self._stop_if_over(run)
+
+    def stop(self, run: Run) -> None:
+        if run.ticket:
+            del self._awaiting_permit[run.ticket]
+            self._end(run)
+        elif not run.stopped:
+            run.stopped = True
+            self._context.outbox.ask(Stop(run.number))
+
+    def _stop_if_over(self, run: Run) -> None:
+        # Part of a batch is not worth killing the rest for: the batch ends within its budget.
+        if run.tasks and all(run.holding.is_over(task.number, task.round) for task in run.tasks.values()):
+            self.stop(run)
+
+    def _begin(self, holding: Holding, tasks: list[Task]) -> None:
+        now = self._context.now
+        self._count += 1
+        seat, alone = self.slots.take(holding.spec.needs), tasks[0].suspicion >= SUSPECT_ALONE
+        run = self.all[self._count] = Run(self._count, holding, seat, {t.number: t for t in tasks}, now, alone)
+        self._suspect_is_running |= alone
+        holding.running += 1
+        holding.started_at = holding.decide_at = now
+        if tasks[0].suspicion and not all(task.permitted for task in tasks):
+            run.ticket, run.ask_at = self._context.new_ticket(), now
+            self._awaiting_permit[run.ticket] = run
+        else:
+            self._start(run)
+
+    def _start(self, run: Run) -> None:
+        holding, seat = run.holding, run.seat
+        run.since = self._context.now
+        tasks = list(run.tasks.values())
+        self._context.outbox.ask(Start(run.number, holding.spec, tasks, seat.slot, seat.gpus, holding.last_resort))
+
+    def _end(self, run: Run) -> None:
+        del self.all[run.number]
+        self.slots.free(run.seat)
+        self._suspect_is_running &= not run.alone
+        run.holding.running -= 1
+        run.holding.decide_at = self._context.now
+        run.holding.add(list(run.tasks.values()))
+
+    def _ask_for_permits(self) -> None:
+        now = self._context.now
+        for run in self._awaiting_permit.values():
+            if run.ask_at <= now:
+                run.ask_at = now + RESEND_S / 2
+                tasks = pack(BitMap([task.number for task in run.tasks.values() if not task.permitted]))
+                self._ask_keeper(run.holding.bag, PermitRequest(ticket=run.ticket, tasks=tasks, alone=run.alone))
+        self.wake_at = min((run.ask_at for run in self._awaiting_permit.values()), default=NEVER)
+
+
+def _turn(holding: Holding) -> tuple[int, int, float]:
+    """Higher priority first; then whoever has the fewest cores, and has waited longest."""
+    return -holding.spec.priority, holding.running * cores_of(holding.spec.needs), holding.started_at

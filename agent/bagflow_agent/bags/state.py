@@ -1,0 +1,164 @@
+"""A bag's state: the fold of its entries' heads, which gives the same result in any order."""
+
+from pyroaring import BitMap
+
+from bagflow_agent.bags.tasksets import pack, span, unpack
+from bagflow_agent.bags.versions import Version, keepership_of
+from bagflow_proto.v1 import bag_pb2, client_pb2
+from bagflow_proto.v1.bag_pb2 import BagSpec, Grantor, Head, Retry, Seal, TaskState
+
+# Sets in a head that count only until a later round reopens their tasks.
+ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone", "withdrawn")
+_ENDINGS = {
+    "failed": bag_pb2.TASK_STATE_FAILED,
+    "lost": bag_pb2.TASK_STATE_LOST,
+    "cancelled": bag_pb2.TASK_STATE_CANCELLED,
+}
+
+
+class BagState:
+    def __init__(self) -> None:
+        self.version: Version = {}
+        self.spec = BagSpec()
+        self.created_unix_s = 0.0
+        self.total = 0
+        self.horizon = 0
+        self.round = 0
+        self.seal: Seal | None = None
+        self.abandoned = False
+        self.delivered = False
+        self.delivered_age_s = 0
+        self.grantor = Grantor()
+        self.succeeded = BitMap()
+        self.finished = BitMap()
+        self.marks = {kind: BitMap() for kind in ROUND_MARKS}
+        self._marks_by_round: dict[tuple[int, str], BitMap] = {}
+        self._reopened: dict[int, BitMap] = {}
+        self._stopped_round = -1
+        self._new_timeout_s = (0, 0.0)
+        self._new_memory_bytes = (0, 0)
+
+    def apply(self, head: Head) -> None:
+        log = keepership_of(head.stamp)
+        self.version[log] = max(self.version.get(log, 0), head.stamp.number)
+        self.total = max(self.total, head.total)
+        self.horizon = max(self.horizon, head.horizon)
+        if head.succeeded:
+            succeeded = unpack(head.succeeded)
+            self.succeeded |= succeeded
+            self.finished |= succeeded
+        for kind in ROUND_MARKS:
+            if packed := getattr(head, kind):
+                tasks = unpack(packed)
+                self._marks_by_round.setdefault((head.round, kind), BitMap()).update(tasks)
+                self._count(head.round, kind, tasks)
+        if head.HasField("spec"):
+            self._take_spec(head)
+        if head.HasField("retry"):
+            self._reopen(head.retry)
+        if head.HasField("seal") and (self.seal is None or head.seal.fingerprint > self.seal.fingerprint):
+            self.seal = Seal(fingerprint=head.seal.fingerprint)
+        if head.HasField("grantor"):
+            self.grantor = max(self.grantor, head.grantor, key=lambda grantor: (grantor.generation, grantor.ledger))
+        if head.stopped:
+            self._stopped_round = max(self._stopped_round, head.round)
+        self.abandoned |= head.abandoned
+        self.delivered |= head.delivered
+        self.delivered_age_s = max(self.delivered_age_s, head.delivered_age_s)
+
+    @property
+    def cancelled(self) -> BitMap:
+        return self.marks["cancelled"] - self.succeeded - self.marks["failed"] - self.marks["lost"]
+
+    @property
+    def unfinished(self) -> BitMap:
+        return span(1, self.total) - self.finished
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopped_round >= self.round
+
+    @property
+    def closed(self) -> bool:
+        """Whether no task can be added."""
+        return self.seal is not None or self.abandoned or self._stopped_round >= 0
+
+    @property
+    def active(self) -> bool:
+        return not self.closed or len(self.finished) < self.total
+
+    @property
+    def knowledge(self) -> int:
+        return self.total + len(self.finished)
+
+    def retries(self) -> list[Retry]:
+        return [Retry(round=number, tasks=pack(tasks)) for number, tasks in sorted(self._reopened.items())]
+
+    def is_outdated(self, task: int, task_round: int) -> bool:
+        """Whether `retry` has reopened the task since that round."""
+        return any(number > task_round and task in tasks for number, tasks in self._reopened.items())
+
+    def state_of(self, task: int) -> TaskState:
+        if task in self.succeeded:
+            return bag_pb2.TASK_STATE_SUCCEEDED
+        endings = (state for kind, state in _ENDINGS.items() if task in self.marks[kind])
+        return next(endings, bag_pb2.TASK_STATE_UNSPECIFIED)
+
+    def status(self) -> client_pb2.BagStatus:
+        failed = self.marks["failed"] - self.succeeded
+        return client_pb2.BagStatus(
+            bag=self.spec.id,
+            state=self._bag_state(),
+            term=max((log.term for log in self.version), default=0),
+            total=self.total,
+            succeeded=len(self.succeeded),
+            failed=len(failed),
+            lost=len(self.marks["lost"] - self.succeeded - failed),
+            cancelled=len(self.cancelled),
+            seal=self.seal,
+            created_unix_s=self.created_unix_s,
+        )
+
+    def _bag_state(self) -> client_pb2.BagState:
+        if self.active:
+            return client_pb2.BAG_STATE_RUNNING
+        if self.stopped:
+            return client_pb2.BAG_STATE_CANCELLED
+        return client_pb2.BAG_STATE_INCOMPLETE if self.seal is None else client_pb2.BAG_STATE_FINISHED
+
+    def _count(self, marked_round: int, kind: str, tasks: BitMap) -> None:
+        for number, reopened in self._reopened.items():
+            if number > marked_round:
+                tasks = tasks - reopened
+        self.marks[kind] |= tasks
+        if kind in _ENDINGS:
+            self.finished |= tasks
+
+    def _take_spec(self, head: Head) -> None:
+        # Every log starts with the spec; the earliest says when the bag was created.
+        self.created_unix_s = min(self.created_unix_s or head.recorded_unix_s, head.recorded_unix_s)
+        if not self.spec.id:
+            self.spec = head.spec
+            self._amend_spec()
+
+    def _reopen(self, retry: Retry) -> None:
+        self.round = max(self.round, retry.round)
+        self._reopened.setdefault(retry.round, BitMap()).update(unpack(retry.tasks))
+        self.finished = self.succeeded.copy()
+        self.marks = {kind: BitMap() for kind in ROUND_MARKS}
+        for (marked_round, kind), tasks in self._marks_by_round.items():
+            self._count(marked_round, kind, tasks)
+        if retry.timeout_s:
+            self._new_timeout_s = max(self._new_timeout_s, (retry.round, retry.timeout_s))
+        if retry.memory_bytes:
+            self._new_memory_bytes = max(self._new_memory_bytes, (retry.round, retry.memory_bytes))
+        self._amend_spec()
+
+    def _amend_spec(self) -> None:
+        spec = BagSpec()
+        spec.CopyFrom(self.spec)
+        if timeout_s := self._new_timeout_s[1]:
+            spec.timeout_s = timeout_s
+        if memory_bytes := self._new_memory_bytes[1]:
+            spec.needs.memory_bytes = memory_bytes
+        self.spec = spec

@@ -1,0 +1,201 @@
+"""All the tasks that this agent holds: taking them in, running them, moving them on, reporting them."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.handovers import Handovers
+from bagflow_agent.bags.holding import MAX_ROUTE, Holding
+from bagflow_agent.bags.keeper import Keeper
+from bagflow_agent.bags.routes import Route, Routes
+from bagflow_agent.bags.runs import Runs
+from bagflow_agent.bags.tasksets import pack
+from bagflow_agent.bags.timing import LEASE_S, NEVER
+from bagflow_agent.effects import Release
+from bagflow_agent.scheduling.balancer import Situation
+from bagflow_agent.scheduling.slots import cores_of
+from bagflow_proto.limits import MAX_TASKS_PER_BAG
+from bagflow_proto.v1.client_pb2 import Share
+from bagflow_proto.v1.peer_pb2 import Handover, Letter, PermitRequest, Report
+
+# Results are retained this long for a keeper that may come back.
+ORPHANED_S = 24 * 3600.0
+
+
+class Workload:
+    def __init__(self, context: Context, routes: Routes, keepers: Mapping[str, Keeper]) -> None:
+        self.holdings: dict[str, Holding] = {}
+        self.handovers = Handovers(context, routes)
+        self.runs = Runs(context, self._ask_keeper)
+        self.load = 0.0
+        self.wake_at = NEVER
+        self._context = context
+        self._routes = routes
+        self._keepers = keepers
+        self._revision = context.overlay.revision
+
+    def heard(self, route: Route) -> None:
+        bag = route.beacon.bag
+        holding = self.holdings.get(bag)
+        if not route.beacon.HasField("progress"):
+            if holding is not None:
+                self._drop(holding)
+            return
+        if holding is None:
+            holding = self.holdings[bag] = Holding(self._context, route)
+        holding.follow(route)
+        self.runs.review(holding)
+        holding.claim_if_due([self.runs.tasks_of(holding), *self.handovers.in_transit(bag)])
+
+    def receive_handover(self, peer: int, handover: Handover) -> None:
+        holding = self.holdings.get(handover.bag)
+        if not self.handovers.is_new(peer, handover) or holding is None:
+            return
+        tasks, giver, move = list(handover.tasks), self._context.outbox.links[peer].name, handover.move
+        for task in tasks:
+            task.last_move.CopyFrom(move)
+            route = task.route
+            if len(route) >= MAX_ROUTE:
+                del route[1]
+            route.append(giver)
+        holding.balancer.received(peer, len(tasks), self._context.now)
+        holding.add(tasks)
+        holding.decide_at = self._context.now
+
+    def receive_report(self, report: Report) -> None:
+        if (keeper := self._keepers.get(report.bag)) is not None:
+            keeper.receive_report(report)
+            self._context.awake[report.bag] = None
+        elif (holding := self.holdings.get(report.bag)) is not None:
+            holding.uplink.relay(report)
+
+    def link_down(self, peer: int) -> None:
+        self.handovers.link_down(peer)
+        for holding in self.holdings.values():
+            holding.balancer.forget(peer)
+        self.reconsider()
+
+    def reconsider(self) -> None:
+        for holding in self.holdings.values():
+            holding.decide_at = self._context.now
+
+    def drop_stale_queues(self) -> None:
+        for holding in [holding for holding in self.holdings.values() if holding.is_stale]:
+            self.runs.review(holding)
+            holding.queue.clear()
+            if holding.heard_at + ORPHANED_S <= self._context.now:
+                self._drop(holding)
+
+    def report(self) -> None:
+        for bag, holding in self.holdings.items():
+            if holding.uplink.due_at(holding.backlog_s) > self._context.now:
+                continue
+            if bag in self._keepers:
+                holding.uplink.flush(lambda report, _: self.receive_report(report))
+            elif path := self._routes.path(bag):
+                holding.uplink.flush(partial(self._send_report, path[0]))
+
+    def step(self) -> None:
+        now = self._context.now
+        self.drop_stale_queues()
+        for bag, holding in self.holdings.items():
+            if (keeper := self._keepers.get(bag)) is not None:
+                holding.add(keeper.release(len(holding.queue)))
+                holding.unreleased = len(keeper.window.waiting) * (not holding.spec.max_running)
+                holding.startable_upto = keeper.startable_upto
+            else:
+                holding.startable_upto = MAX_TASKS_PER_BAG
+        self.runs.start_what_fits(self.holdings.values())
+        # One bag's queue is part of every other's situation.
+        changed = len(self.holdings) > 1 and any(holding.decide_at <= now for holding in self.holdings.values())
+        if changed or self._revision != self._context.overlay.revision:
+            self._revision = self._context.overlay.revision
+            self.reconsider()
+        self.wake_at = self.runs.wake_at
+        for holding in self.holdings.values():
+            if holding.is_stale:
+                continue
+            if holding.decide_at <= now:
+                self._balance(holding)
+            self.wake_at = min(self.wake_at, self._next_wake(holding))
+
+    def shares(self) -> dict[str, Share]:
+        return {
+            bag: Share(
+                agent=self._context.me.name,
+                running=holding.running,
+                queued=len(holding.queue),
+                unfit=holding.paused or holding.unfit,
+                paused=bool(holding.paused),
+                running_tasks=pack(self.runs.tasks_of(holding)),
+            )
+            for bag, holding in self.holdings.items()
+        }
+
+    def _next_wake(self, holding: Holding) -> float:
+        keeper = self._keepers.get(holding.bag)
+        if keeper is not None and keeper.can_release(len(holding.queue)):
+            return self._context.now
+        can_report = keeper is not None or self._routes.path(holding.bag) is not None
+        report_at = holding.uplink.due_at(holding.backlog_s) if can_report else NEVER
+        return min(holding.decide_at, holding.heard_at + LEASE_S, report_at)
+
+    def _balance(self, holding: Holding) -> None:
+        context = self._context
+        route = self._routes.catalogue.get(holding.bag)
+        oldest_since = next((run.since for run in self.runs.all.values() if run.holding is holding), context.now)
+        here = Situation(
+            queued=len(holding.queue),
+            running=holding.running,
+            oldest_running_s=context.now - oldest_since,
+            slots=holding.slots,
+            blame=holding.blame,
+            other_work_s=self._other_work_s(holding) if len(self.holdings) > 1 else 0.0,
+            speed=context.me.speed,
+            load=self.load,
+            home_s=route.beacon.home_s if route else 0.0,
+            unreleased=holding.unreleased,
+            leaving=context.leaving,
+        )
+        decision = holding.balancer.decide(here, context.overlay.neighbours, context.now)
+        for peer, count, move in decision.moves:
+            self.handovers.give(peer, holding.bag, holding.take_for_move(count), move)
+        for peer, load in decision.loads:
+            context.outbox.control(peer).loads.add(bag=holding.bag, load=load)
+        holding.decide_at = decision.wake_at
+        if decision.hopeless:
+            holding.give_up(decision.hopeless)
+
+    def _other_work_s(self, holding: Holding) -> float:
+        """Running tasks of any bag stand in the way, and queued ones of no lower priority."""
+        core_s = 0.0
+        for other in self.holdings.values():
+            if other is not holding and other.slots:
+                ages_s = [self._context.now - run.since for run in self.runs.of(other)]
+                task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
+                ahead = len(other.queue) if other.spec.priority >= holding.spec.priority else 0
+                core_s += (other.running + ahead) * task_s * cores_of(other.spec.needs)
+        return core_s / max(1, self._context.me.slots)
+
+    def _drop(self, holding: Holding) -> None:
+        del self.holdings[holding.bag]
+        for run in self.runs.of(holding):
+            self.runs.stop(run)
+        self._context.outbox.ask(Release(holding.bag))
+
+    def _send_report(self, peer: int, report: Report, size_bytes: int) -> None:
+        outbox = self._context.outbox
+        # Claims must not wait behind bulk data, or a slow link would cost a lease.
+        if report.claimed:
+            outbox.control(peer).reports.add(bag=report.bag, claimed=report.claimed)
+            report.claimed = b""
+        if report.results:
+            outbox.frame_for(peer, size_bytes).reports.append(report)
+
+    def _ask_keeper(self, bag: str, request: PermitRequest) -> None:
+        me = self._context.me.id
+        if (keeper := self._keepers.get(bag)) is not None:
+            keeper.receive_permit_request([me], request)
+            self._context.awake[bag] = None
+        elif path := self._routes.path(bag):
+            self._context.outbox.post(Letter(bag=bag, path=[me, *path], permit_request=request))

@@ -1,0 +1,77 @@
+"""What a task needs of an agent, and what of the agent is free."""
+
+import heapq
+from dataclasses import dataclass
+
+from bagflow_proto.limits import MIB
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.bag_pb2 import BagSpec, Needs
+
+
+def cores_of(needs: Needs) -> int:
+    return needs.cores or 1
+
+
+def why_unfit(spec: BagSpec, agent: AgentInfo) -> str:
+    """Why the agent can never run the bag's tasks; empty if it can."""
+    needs = spec.needs
+    if not agent.slots:
+        return "has no slots"
+    if cores_of(needs) > agent.slots:
+        return f"has {agent.slots} cores, and a task needs {needs.cores}"
+    if needs.memory_bytes > agent.memory_bytes:
+        return f"has {agent.memory_bytes // MIB} MiB of memory, and a task needs {needs.memory_bytes // MIB} MiB"
+    if needs.gpus > agent.gpus:
+        return f"has {agent.gpus} GPUs, and a task needs {needs.gpus}"
+    for key, value in sorted(needs.labels.items()):
+        if agent.labels.get(key) != value:
+            return f"lacks the label {key}={value}"
+    if spec.HasField("calls") and spec.calls.python != agent.python:
+        return f"runs {agent.python}, and the function comes from {spec.calls.python}"
+    if missing := [feature for feature in spec.features if feature not in agent.features]:
+        return f"runs bagflow {agent.version}, which lacks {', '.join(missing)}"
+    return ""
+
+
+def tasks_at_once(needs: Needs, agent: AgentInfo) -> int:
+    wants = ((agent.slots, cores_of(needs)), (agent.memory_bytes, needs.memory_bytes), (agent.gpus, needs.gpus))
+    return min(has // need for has, need in wants if need)
+
+
+@dataclass(slots=True)
+class Seat:
+    """What one running task occupies."""
+
+    slot: int
+    cores: int
+    memory_bytes: int
+    gpus: list[int]
+
+
+class Slots:
+    def __init__(self, agent: AgentInfo) -> None:
+        self.free_cores = agent.slots
+        self._free_memory_bytes = agent.memory_bytes
+        self._free_gpus = list(range(agent.gpus))
+        self._free_numbers = list(range(1, agent.slots + 1))
+
+    def fits(self, needs: Needs) -> bool:
+        return (
+            cores_of(needs) <= self.free_cores
+            and needs.memory_bytes <= self._free_memory_bytes
+            and needs.gpus <= len(self._free_gpus)
+        )
+
+    def take(self, needs: Needs) -> Seat:
+        gpus = [heapq.heappop(self._free_gpus) for _ in range(needs.gpus)]
+        seat = Seat(heapq.heappop(self._free_numbers), cores_of(needs), needs.memory_bytes, gpus)
+        self.free_cores -= seat.cores
+        self._free_memory_bytes -= seat.memory_bytes
+        return seat
+
+    def free(self, seat: Seat) -> None:
+        self.free_cores += seat.cores
+        self._free_memory_bytes += seat.memory_bytes
+        heapq.heappush(self._free_numbers, seat.slot)
+        for gpu in seat.gpus:
+            heapq.heappush(self._free_gpus, gpu)
