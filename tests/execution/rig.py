@@ -5,16 +5,13 @@ import itertools
 import os
 from collections import defaultdict
 
-import psutil
-
 from bagflow_agent.effects import Ran, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.directories import directory_fingerprint
 from bagflow_agent.execution.runner import Runner
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, File, Task
-
-PATIENCE_S = 60
+from harness import PATIENCE_S
 
 
 async def until(condition):
@@ -22,13 +19,6 @@ async def until(condition):
         while not (value := condition()):
             await asyncio.sleep(0.01)
     return value
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 class Rig:

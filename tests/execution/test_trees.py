@@ -11,7 +11,8 @@ import pytest
 
 from bagflow_agent.execution import blame, launcher
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED
-from execution.rig import is_alive, until
+from execution.rig import until
+from harness import is_running
 from isolation import isolated
 
 SLEEPER = "sh -c 'echo $$ >> pids; exec sleep 600'"
@@ -34,7 +35,7 @@ async def test_stop_ends_the_whole_tree_and_no_other(rig):
         news = await rig.ended(run)
         assert not any(map(psutil.pid_exists, pids))
         assert (news.results, news.unstarted) == ([], [2])
-    assert all(map(is_alive, other_pids))
+    assert all(map(is_running, other_pids))
     await rig.close()
     assert not any(map(psutil.pid_exists, other_pids))
     assert not rig.news[other][-1].ended
@@ -85,7 +86,7 @@ async def test_tasks_die_with_their_agent_even_if_the_launcher_is_killed_too(rig
                 psutil.Process(agent.pid).children()[0].kill()
             agent.kill()
         everything = pids + [member.pid for member in family]
-        await until(lambda everything=everything: not any(map(is_alive, everything)))
+        await until(lambda everything=everything: not any(map(is_running, everything)))
 
 
 @isolated()
@@ -95,7 +96,7 @@ async def test_the_agent_recovers_when_its_helpers_are_killed(rig, monkeypatch):
     async def kill_shepherd(run, pids):
         shepherd.kill()
         (result,) = (await rig.ended(run)).results
-        assert not any(map(is_alive, pids))
+        assert not any(map(is_running, pids))
         assert (result.state, result.error) == (TASK_STATE_FAILED, "its parent process was killed")
 
     run, pids = await start_tree(rig)
@@ -109,7 +110,7 @@ async def test_the_agent_recovers_when_its_helpers_are_killed(rig, monkeypatch):
     first_launcher.kill()
     assert (await rig.result(rig.spec("echo"))).stdout.inline == b"x\n"
     assert rig.runner.pids() != [first_launcher.pid]
-    assert all(map(is_alive, pids))
+    assert all(map(is_running, pids))
     await until(lambda: rig.news[run])
     await kill_shepherd(run, pids)
 
