@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import logging
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +20,6 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
 if TYPE_CHECKING:
     from bagflow_agent.execution.calls.pool import WorkerPool
 
-_REMEMBERED_PLANS = 256  # more bags than take turns on one agent; each holds a copy of the environment
 _log = logging.getLogger(__name__)
 
 
@@ -38,7 +36,7 @@ class Runner:
         self._agent_name = agent_name
         work_dir = work_dir.absolute()
         self._means = Means(work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report))
-        self._plans: OrderedDict[str, Plan] = OrderedDict()
+        self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
         self._pool: WorkerPool | None = None
 
@@ -60,6 +58,12 @@ class Runner:
         elif self._pool is not None:
             self._pool.stop(effect)
         self._means.blame.excuse(effect.run)
+
+    def release(self, bag: str) -> None:
+        """The bag has no more work here for now."""
+        self._plans.pop(bag, None)
+        if self._pool is not None:
+            self._pool.release(bag)
 
     def leaving(self) -> None:
         """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
@@ -95,8 +99,6 @@ class Runner:
         if spec.id not in self._plans:
             plan = await asyncio.to_thread(Plan, spec, self._agent_name)
             self._plans.setdefault(spec.id, plan)
-            if len(self._plans) > _REMEMBERED_PLANS:
-                self._plans.popitem(last=False)
         return self._plans[spec.id]
 
     def _workers(self) -> "WorkerPool":
