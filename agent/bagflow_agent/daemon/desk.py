@@ -74,8 +74,10 @@ class Desk:
                 await self._forget(bag)
                 return Reply(done=Nothing())
             case "get_blob":
-                data = await self._storekeeper.transfers.read(request.get_blob)
-                return Reply(blob_chunk=BlobChunk(offset=request.get_blob.offset, data=data))
+                get, transfers = request.get_blob, self._storekeeper.transfers
+                if not transfers.blobs.has(get.blob.digest):  # it was damaged, or a client names no bag
+                    await self._bring(bag, [get.blob], back)
+                return Reply(blob_chunk=BlobChunk(offset=get.offset, data=await transfers.read(get)))
         raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
 
     async def _answer_request(self, question: Question) -> Finding:

@@ -48,7 +48,7 @@ class Locator:
 
     async def at_keeper(self, bag: str, ask: Callable[[Sequence[int]], Awaitable[_Value]], repeat: bool) -> _Value:
         """Call `ask` with the path to the keeper; if `repeat`, again whenever it finds the keeper unavailable."""
-        path = self._driver.node.path_to_keeper(bag)
+        path: Sequence[int] | None = self._driver.node.path_to_keeper(bag)
         if path is None:
             path = self._paths.get(bag)
         found = Whereabouts(relay_pb2.BAG_ROLE_HOLDER)

@@ -44,22 +44,23 @@ class Sources:
         self._lately_found: deque[list[int]] = deque(maxlen=4)  # paths that it took a survey to find
         relay.handlers["find_blob"] = self._answer
 
-    async def choose(self, bag: str, blob: Blob, hint: Sequence[int]) -> list[int] | None:
+    async def choose(self, bag: str, wanted: FindBlob, hint: Sequence[int]) -> list[int] | None:
         """The path to a source. `hint` leads to an agent that should have the blob."""
+        blob = wanted.blob
         want = self.wants[blob.digest]
         want.role = relay_pb2.BLOB_ROLE_CHOOSING
-        source = await self._nearest_holder(bag, blob, hint)
+        source = await self._nearest_holder(bag, wanted, hint)
         if source and blob.size_bytes >= LARGE_BLOB_BYTES:
             source = await self._nearer_source(blob, want, source.rtt_s / 2) or source
         is_leading = source is not None and source.blob_role == relay_pb2.BLOB_ROLE_HAS
         want.role = relay_pb2.BLOB_ROLE_LEADING if is_leading else relay_pb2.BLOB_ROLE_UNSPECIFIED
         return list(source.path) if source else None
 
-    async def _nearest_holder(self, bag: str, blob: Blob, hint: Sequence[int]) -> Finding | None:
+    async def _nearest_holder(self, bag: str, wanted: FindBlob, hint: Sequence[int]) -> Finding | None:
         node = self._driver.node
         likely = [*([peer] for peer in node.overlay.neighbours), node.path_to_keeper(bag), hint, *self._lately_found]
         paths = list(dict.fromkeys(tuple(path) for path in likely if path))
-        question = Question(find_blob=FindBlob(blob=blob))
+        question = Question(find_blob=wanted)
         if source := _nearest(await self._relay.canvass(paths, question, _CANVASS_S)):
             return source
         if source := _nearest(await self._relay.survey(question)):
@@ -83,6 +84,8 @@ class Sources:
         digest = question.find_blob.blob.digest
         if not question.back:
             return None
+        if self._driver.node.me.id in question.find_blob.suspects:
+            await asyncio.to_thread(self._blobs.delete_if_damaged, digest)
         if self._blobs.use(digest):
             return Finding(blob_role=relay_pb2.BLOB_ROLE_HAS, decisive=True)
         want = self.wants.get(digest)

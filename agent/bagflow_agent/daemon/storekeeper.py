@@ -190,7 +190,8 @@ class Storekeeper:
                     if self._take(read):
                         node.tasks_read(read.bag, tasks)
                 else:
-                    entries = await self.call(self.ledger.entries, read.bag, read.after)
+                    replica = node.replicas.get(read.bag)
+                    entries = await self.entries(read.bag, read.after, dict(replica.stored) if replica else {})
                     if self._take(read):
                         node.entries_read(read.bag, read.peer, entries)
             except OSError as error:

@@ -17,7 +17,7 @@ from bagflow_proto.limits import BATCH_BYTES, KIB
 from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure, GetBlob, PutBlob
-from bagflow_proto.v1.relay_pb2 import Finding, Question
+from bagflow_proto.v1.relay_pb2 import FindBlob, Finding, Question
 
 if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
@@ -123,17 +123,20 @@ class Transfers:
     async def _search_and_pull(self, bag: str, blob: Blob, hint: Sequence[int]) -> None:
         furthest = await self._write(blob, 0, b"")
         pauses_s = deque(_PAUSES_S)
+        wanted = FindBlob(blob=blob)
         cause = "no agent in reach has it"
         while not self.blobs.has(blob.digest):
             if not pauses_s:
                 raise LookupError(f"cannot fetch blob {blob.digest.hex()[:12]} of {blob.size_bytes:,} bytes: {cause}")
             await asyncio.sleep(pauses_s.popleft())
-            self._sources.wants[blob.digest] = Want()
+            self._sources.wants[blob.digest], path = Want(), None
             try:
-                if path := await self._sources.choose(bag, blob, hint):
+                if path := await self._sources.choose(bag, wanted, hint):
                     await self._pull(blob, path)
             except (Failed, WrongContent) as error:
                 cause = str(error)
+                if path and (isinstance(error, WrongContent) or error.kind == Failure.KIND_NOT_FOUND):
+                    wanted.suspects.append(path[-1])
             finally:
                 del self._sources.wants[blob.digest]
                 await self._tell_followers()

@@ -6,6 +6,7 @@ says when it was last used. Methods that move bytes block, and may be called fro
 
 import contextlib
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -17,6 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bagflow_proto.v1.bag_pb2 import Blob
+
+log = logging.getLogger(__name__)
 
 DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -103,6 +106,13 @@ class BlobStore:
                     if not unused_since_unix_s <= self.path(digest).stat().st_mtime <= time.time():
                         self.path(digest).replace(doomed)
                 doomed.unlink()
+
+    def delete_if_damaged(self, digest: bytes) -> None:
+        if self.has(digest):
+            with contextlib.suppress(FileNotFoundError), self.path(digest).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").digest() != digest:
+                    log.warning("%s is damaged, and was deleted", file.name)
+                    self.path(digest).unlink()
 
     def partial_path(self, digest: bytes) -> Path:
         return self._partial_dir / digest.hex()

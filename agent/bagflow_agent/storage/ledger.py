@@ -12,7 +12,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.tasksets import span, unpack
-from bagflow_agent.bags.versions import Keepership, Version
+from bagflow_agent.bags.versions import Version
 from bagflow_agent.errors import BadInput
 from bagflow_agent.storage import database
 from bagflow_agent.storage.database import Damaged
@@ -93,12 +93,14 @@ class Ledger:
             database.set_aside(self.path).name,
         )
 
-    def load(self) -> tuple[dict[str, list[Head]], list[str]]:
-        """The heads of every bag in stamp order, and the forgotten bags."""
-        stored: dict[str, list[Head]] = {}
-        for bag, head in self._db.execute("SELECT bag, head FROM entries ORDER BY bag, term, keeper, number"):
-            stored.setdefault(bag, []).append(Head.FromString(head))
-        return stored, self.tombstones()
+    def load(self) -> tuple[dict[str, Iterator[Head]], list[str]]:
+        """The heads of every bag in stamp order, to be read before any other use, and the forgotten bags."""
+        bags = self._db.execute("SELECT DISTINCT bag FROM entries").fetchall()
+        return {bag: self._heads(bag) for (bag,) in bags}, self.tombstones()
+
+    def _heads(self, bag: str) -> Iterator[Head]:
+        for (head,) in self._db.execute("SELECT head FROM entries WHERE bag = ? ORDER BY term, keeper, number", (bag,)):
+            yield Head.FromString(head)
 
     def tombstones(self) -> list[str]:
         """Oldest first."""
@@ -152,13 +154,12 @@ class Ledger:
             query = "SELECT 1 FROM blobs WHERE digest = ? LIMIT 1"
             return [digest for digest in digests if not self._db.execute(query, (digest,)).fetchone()]
 
-    def entries(self, bag: str, after: Version, up_to: Version | None = None) -> list[Entry]:
-        """About BATCH_BYTES of what follows `after`, in stamp order."""
+    def entries(self, bag: str, after: Version, up_to: Version) -> list[Entry]:
+        """About BATCH_BYTES of the entries between two versions, in stamp order."""
         found: list[Entry] = []
         size_bytes = 0
         with database.translated_errors():
-            for keepership in self._logs(bag) if up_to is None else sorted(up_to):
-                last = 2**32 if up_to is None else up_to[keepership]
+            for keepership, last in sorted(up_to.items()):
                 rows = self._db.execute(
                     "SELECT head, head_crc, body, body_crc FROM entries"
                     " WHERE bag = ? AND term = ? AND keeper = ? AND number > ? AND number <= ? ORDER BY number",
@@ -173,20 +174,6 @@ class Ledger:
                         if size_bytes >= BATCH_BYTES or len(found) == _MAX_ENTRIES_PER_READ:
                             return found
         return found
-
-    def _logs(self, bag: str) -> Iterator[Keepership]:
-        row = (-1, 0)
-        while (
-            row := self._db.execute(
-                "SELECT term, keeper FROM entries WHERE bag = ? AND term = ? AND keeper > ? ORDER BY keeper LIMIT 1",
-                (bag, *row),
-            ).fetchone()
-            or self._db.execute(
-                "SELECT term, keeper FROM entries WHERE bag = ? AND term > ? ORDER BY term, keeper LIMIT 1",
-                (bag, row[0]),
-            ).fetchone()
-        ):
-            yield Keepership(row[0], row[1] + _KEEPER_BIAS)
 
     def locate(self, bag: str, kind: int, tasks: BitMap) -> list[tuple[int, int, int]]:
         """(entry id, first task, last task) of the entries that may hold these tasks, or their results."""

@@ -134,9 +134,11 @@ class Holdings(_message.Message):
     def __init__(self, bags: _Optional[_Iterable[_Union[_client_pb2.BagStatus, _Mapping]]] = ..., shares: _Optional[_Mapping[str, _client_pb2.Share]] = ..., forgotten: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FindBlob(_message.Message):
-    __slots__ = ("blob", "choosing")
+    __slots__ = ("blob", "choosing", "suspects")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     CHOOSING_FIELD_NUMBER: _ClassVar[int]
+    SUSPECTS_FIELD_NUMBER: _ClassVar[int]
     blob: _bag_pb2.Blob
     choosing: bool
-    def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., choosing: bool = ...) -> None: ...
+    suspects: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., choosing: bool = ..., suspects: _Optional[_Iterable[int]] = ...) -> None: ...
