@@ -147,7 +147,7 @@ async def test_too_little_room_for_the_inputs_makes_the_agent_unfit(rig):
 async def test_an_input_that_is_out_of_reach_is_asked_for_again_and_then_fails_the_task(rig, monkeypatch):
     monkeypatch.setattr(runs, "FETCH_PAUSES_S", (0, 0))
     file = rig.file("a", b"A")
-    rig.elsewhere.delete(file.blob.digest)
+    rig.elsewhere.path(file.blob.digest).unlink()
     result = await rig.result(rig.spec("true", inputs=[file]))
     assert (result.state, len(rig.fetched)) == (TASK_STATE_FAILED, 3)
 
@@ -155,7 +155,7 @@ async def test_an_input_that_is_out_of_reach_is_asked_for_again_and_then_fails_t
 async def test_stop_ends_a_wait_for_inputs(rig, monkeypatch):
     monkeypatch.setattr(runs, "FETCH_PAUSES_S", (600,))
     file = rig.file("a", b"A")
-    rig.elsewhere.delete(file.blob.digest)
+    rig.elsewhere.path(file.blob.digest).unlink()
     run = await rig.start(rig.spec("true", inputs=[file]))
     await until(lambda: rig.fetched)
     rig.stop(run)

@@ -28,7 +28,7 @@ async def test_large_output_takes_no_memory(rig):
     assert result.stdout.blob.size_bytes == size
     assert result.stdout.blob.digest == hashlib.sha256(bytes(size)).digest()
     assert int(result.stderr.inline.split()[1]) * 1024 < size / 5
-    rig.blobs.delete(result.stdout.blob.digest)
+    rig.blobs.path(result.stdout.blob.digest).unlink()
 
 
 async def test_endless_output_is_truncated_and_the_result_says_so(rig, monkeypatch):
