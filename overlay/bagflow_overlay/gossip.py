@@ -2,41 +2,48 @@
 
 from bagflow_overlay.links import Neighbour
 from bagflow_overlay.local import Local
-from bagflow_overlay.view import Peer
+from bagflow_overlay.view import Peer, guess_s
 
 _NEAR_TIPS = 5
-_RANDOM_INTRODUCTIONS = 5
+_NEAR_POOL = 12
+_RANDOM_INTRODUCTIONS = 3
 _MAX_TOLD = 256
-# Tips take a sort of the view. A new neighbour is probably still searching; an old one gets them now and then.
-_YOUNG_S = 5.0
-_TIP_CHANCE = 0.15
+# Per heartbeat. With eight neighbours, an agent hears a few of each kind every second.
+_TIP_CHANCE = 0.4
+_SHUFFLE_CHANCE = 0.4
 
 
-def for_heartbeat(local: Local, link: Neighbour, now: float) -> list[Peer]:
+def for_heartbeat(local: Local, link: Neighbour) -> list[Peer]:
     if not link.told:
-        return introductions(local, link) + (tips(local, link) if link.greeted else [])
-    if now - link.staged_at < _YOUNG_S or local.rng.random() < _TIP_CHANCE:
-        return tips(local, link) + local.view.sample(1)
-    return local.view.sample(1)
+        return introductions(local, link) + tips(local, link)
+    if link.seeks and local.rng.random() < _TIP_CHANCE:
+        return tips(local, link)
+    return local.view.sample(1) if local.rng.random() < _SHUFFLE_CHANCE else []
 
 
 def introductions(local: Local, link: Neighbour) -> list[Peer]:
     """For a new or refused link: enough agents to go on with."""
-    members = [other.peer for other in local.links.open.values() if other.greeted and other.peer.addresses]
+    members = [other.peer for other in _members(local)]
     return _news(link, local.rng.sample(members, min(len(members), 2)) + local.view.sample(_RANDOM_INTRODUCTIONS))
 
 
 def tips(local: Local, link: Neighbour) -> list[Peer]:
     """The agents that seem nearest to the neighbour, unless it has been told of them."""
-    there, link_s, measured_s = link.peer.position, link.rtt.floor_s, local.view.measured_s
+    there, link_s, measured = link.peer.position, link.rtt.floor_s, local.view.measured
 
-    def distance_s(peer: Peer) -> float:
-        estimate_s = there.rtt_s(peer.position)
-        if rtt_s := measured_s.get(peer.id):  # two sides of a triangle bound the third
-            return min(max(estimate_s, abs(rtt_s - link_s)), rtt_s + link_s)
-        return estimate_s
+    peers = local.view.peers | {other.id: other.peer for other in _members(local)}
+    guesses = [
+        # Two sides of a triangle bound the third.
+        (guess_s(there.gap_s(peer.position) if link.greeted else 0.0, abs(rtt_s - link_s), rtt_s + link_s), id_)
+        for id_, peer in peers.items()
+        if (rtt_s := measured(peer))
+    ]
+    nearest = [peers[id_] for _, id_ in sorted(guesses)[:_NEAR_POOL]]
+    return _news(link, [peer for peer in nearest if peer.id not in link.told][:_NEAR_TIPS])
 
-    return _news(link, sorted(local.view.peers.values(), key=distance_s)[: _NEAR_TIPS + 1])
+
+def _members(local: Local) -> list[Neighbour]:
+    return [link for link in local.links.open.values() if link.greeted and link.peer.addresses]
 
 
 def _news(link: Neighbour, peers: list[Peer]) -> list[Peer]:

@@ -13,8 +13,10 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.overlay_pb2 import Goodbye, Heartbeat, OverlayMessage
 
 MAX_DEGREE = 12
-# Others may fill all places but one, so that an agent can always make a link before it breaks one.
+# Above this an agent sheds a link, so that it can always make a better one before it breaks another.
 USUAL_DEGREE = MAX_DEGREE - 1
+# The last places are kept for peers that are nearer than most of an agent's neighbours.
+FAR_DEGREE = MAX_DEGREE - 2
 # For agents with no other way in, such as workers behind a login node.
 MAX_LINKS = 256
 HEARTBEAT_S = 1.25
@@ -48,6 +50,7 @@ class Neighbour:
         self.peer = Peer(info.id, list(info.addresses), Position(), info.id, now)
         self.greeted = False
         self.site_hops = 0
+        self.seeks = False
         self.linked_sites: Sequence[int] = ()
         self.root = 0
         self.wanted_there = True
@@ -70,7 +73,8 @@ class Neighbour:
         self._echo_s = beat.sent_s
         self.peer.position, self.peer.site, self.peer.seen_at = position, beat.site, now
         self.site_hops, self.linked_sites, self.root = beat.site_hops, beat.linked_sites[:], beat.pulse.root
-        self.wanted_there, self.may_drop_there = beat.wanted, beat.may_drop
+        self.peer.full = len(self.linked_sites) >= FAR_DEGREE
+        self.wanted_there, self.may_drop_there, self.seeks = beat.wanted, beat.may_drop, beat.seeks
 
     def address(self, beat: Heartbeat, now: float) -> None:
         """Add to a heartbeat what is particular to this link."""

@@ -4,8 +4,8 @@ import random
 from collections.abc import Sequence
 
 from bagflow_overlay.actions import Action, Dial
-from bagflow_overlay.latency import SAME_SITE_S
-from bagflow_overlay.links import MAX_DEGREE, Links
+from bagflow_overlay.latency import SAME_SITE_S, clearly_shorter
+from bagflow_overlay.links import FAR_DEGREE, MAX_DEGREE, Links, Neighbour
 from bagflow_overlay.pulse import PulseTracker
 from bagflow_overlay.view import Peer, View
 from bagflow_overlay.vivaldi import Position
@@ -13,6 +13,7 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 
 # A site's name travels this far, so the name of an agent that has left soon fades.
 _MAX_SITE_HOPS = 6
+_REPLAYS = 8
 
 
 class Local:
@@ -38,12 +39,27 @@ class Local:
 
     def dial(self, peer: int, addresses: Sequence[str]) -> bool:
         """Ask for a link, if there is room for it."""
-        # With no link yet, one dial at a time: a crowd that joins at once all know the same few agents.
-        if self.degree >= (MAX_DEGREE if self.links.open else 1):
+        if self.degree >= MAX_DEGREE:
             return False
         self.dialling.add(peer)
         self.actions.append(Dial(addresses, peer))
         return True
+
+    def has_room_for(self, link: Neighbour) -> bool:
+        if self.degree < FAR_DEGREE:
+            return True
+        further = sum(clearly_shorter(link.rtt.floor_s, other.rtt.floor_s) for other in self.links.open.values())
+        return self.degree < MAX_DEGREE and 2 * further >= self.degree
+
+    def refine_position(self) -> None:
+        """Replay some remembered round trips against the latest news of those agents.
+
+        Links alone are too few, and mostly too short, to place an agent on the map of the whole mesh.
+        """
+        measured = self.view.measured
+        known = [peer for peer in self.view.peers.values() if measured(peer) > SAME_SITE_S]
+        for peer in self.rng.sample(known, min(len(known), _REPLAYS)):
+            self.position = self.position.corrected(peer.position, measured(peer), self.rng)
 
     def name_site(self) -> None:
         names = [

@@ -9,7 +9,8 @@ from bagflow_overlay.actions import Action, Dial, Probe, Say
 from bagflow_overlay.builders.base import Builder
 from bagflow_overlay.builders.blind import RandomBuilder
 from bagflow_overlay.builders.decentralized import DecentralizedBuilder
-from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, USUAL_DEGREE, Neighbour, Stage
+from bagflow_overlay.latency import SAME_SITE_S
+from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, Neighbour, Stage
 from bagflow_overlay.local import Local
 from bagflow_overlay.pruning import prune
 from bagflow_overlay.redial import Redialler
@@ -22,11 +23,13 @@ __all__ = ["Neighbour", "Overlay"]
 
 _BUILDERS: dict[int, type[Builder]] = {OVERLAY_KIND_RANDOM: RandomBuilder}
 # News is acted on this much later, so that a burst of it costs one decision.
-_REVIEW_DELAY_S = 0.1
+_REVIEW_DELAY_S = 0.05
+# Dials and probes take a few round trips, and there is little to decide before they end.
+_REVIEW_RTTS = 3
 # A step that comes later than this was held up by the agent itself.
 _STALL_S = 0.25
 # A joiner that is turned away this often, or cannot reach the agents that it is sent to, insists.
-_PATIENT_REFUSALS = 4
+_PATIENT_REFUSALS = 2
 _KNOWN_ADDRESSES = 8
 
 
@@ -43,6 +46,7 @@ class Overlay:
         self._due_at = now
         self._beat_at = now + HEARTBEAT_S * rng.random()
         self._review_at = math.inf
+        self._reviewed_at = -math.inf
         self._owed: dict[int, None] = {}  # peers to send a heartbeat ahead of time
         self._told_root = me.id
 
@@ -72,7 +76,7 @@ class Overlay:
             return link.rtt_s
         view = self._local.view
         peer = view.peers.get(peer_id)
-        return view.rtt_s(peer, self._local.position) if peer else view.measured_s.get(peer_id)
+        return view.measured_s.get(peer_id) or (self._local.position.rtt_s(peer.position) if peer else None)
 
     def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float, now: float) -> None:
         if replaced := self._links.all.get(peer.id):
@@ -82,13 +86,12 @@ class Overlay:
         link = self._links.all[peer.id] = Neighbour(peer, rtt_s, now, dialled=dial is not None)
         link.errand = self._redialler.errand_of(dial)
         if link.errand:
-            link.insisting = link.errand.refusals >= _PATIENT_REFUSALS or (
-                link.errand.refusals > 0 and not self._local.view.has_hope(now)
-            )
+            patience = _PATIENT_REFUSALS if self._local.view.has_hope(now) else 1
+            link.insisting = link.errand.refusals >= patience
         elif dial:
             self._dial_ended(dial, peer.id)
         link.insisting |= peer.id in self.pinned
-        if dial or self._local.degree < USUAL_DEGREE or peer.id in self.pinned:
+        if dial or self._local.has_room_for(link) or peer.id in self.pinned:
             self._admit(link, now)
 
     def link_down(self, peer_id: int, now: float) -> None:
@@ -115,8 +118,9 @@ class Overlay:
         if rtt_s is None:
             local.view.avoid(probe.peer, now, unreachable=True)
         else:
-            local.view.measure(probe.peer, rtt_s)
-            if peer := local.view.peers.get(probe.peer):
+            peer = local.view.peers.get(probe.peer)
+            local.view.measure(probe.peer, peer.site if peer else probe.peer, rtt_s)
+            if peer:
                 local.position = local.position.corrected(peer.position, rtt_s, local.rng)
         self._review_soon(now)
 
@@ -160,7 +164,7 @@ class Overlay:
             self._review(now)
         if beating or self._owed:
             self._send_heartbeats(now, everyone=beating)
-        local.actions += self._redialler.take_due(local.pulse.root, now)
+        local.actions += self._redialler.take_due(local.pulse, now)
 
         dead_at = min([link.dead_at for link in self._links.all.values()], default=math.inf)
         self.wake_at = self._due_at = min(self._beat_at, self._review_at, self._redialler.due_at, dead_at)
@@ -169,13 +173,19 @@ class Overlay:
         return actions
 
     def _review_soon(self, now: float) -> None:
-        self._review_at = min(self._review_at, now + _REVIEW_DELAY_S)
+        if self._review_at == math.inf:
+            longest_s = max([link.rtt_s for link in self.neighbours.values()], default=0.0)
+            self._review_at = max(now + _REVIEW_DELAY_S, self._reviewed_at + _REVIEW_RTTS * longest_s)
         self.wake_at = min(self.wake_at, self._review_at)
 
     def _review(self, now: float) -> None:
         local = self._local
         self._review_at = math.inf
+        self._reviewed_at = now
+        if not self.neighbours and not local.view.has_hope(now):
+            self._redialler.hurry(now)
         local.name_site()
+        local.refine_position()
         local.view.trim(local.position, now)
         for link in prune(local, self._builder.choose(now), self.pinned, now):
             if link.may_drop:
@@ -214,12 +224,13 @@ class Overlay:
         first, was_wanted = not link.greeted, link.wanted_there
         link.hear(beat, position_from_wire(beat.position), now)
         if link.stage is Stage.WAITING:
-            if local.degree < (MAX_LINKS if beat.insists else USUAL_DEGREE):
+            if local.has_room_for(link) or (beat.insists and local.degree < MAX_LINKS):
                 self._admit(link, now)
             else:
-                refusal = OverlayMessage(goodbye=Goodbye(reason=Goodbye.REASON_FULL, root=local.pulse.root))
+                refusal = OverlayMessage(goodbye=Goodbye(reason=Goodbye.REASON_FULL, pulse=local.pulse.to_wire(now)))
                 self._add_contacts(refusal, gossip.introductions(local, link) + gossip.tips(local, link), now)
                 self._links.say_goodbye(link, refusal, now)
+                local.view.learn(link.peer)  # a crowd that joins at once is introduced to itself
         if link.stage is not Stage.OPEN:
             return
         if first:
@@ -229,7 +240,7 @@ class Overlay:
             link.errand, link.insisting = None, False
         local.position = local.position.corrected(link.peer.position, link.rtt.floor_s, local.rng)
         local.view.learn(link.peer)
-        local.view.measure(link.id, link.rtt.floor_s)
+        local.view.measure(link.id, link.peer.site, link.rtt.floor_s)
         if now >= link.on_trial_until:
             local.pulse.hear(link.id, beat.pulse, now)
         if first or link.may_drop_there or was_wanted > link.wanted_there or local.pulse.root != self._told_root:
@@ -243,7 +254,9 @@ class Overlay:
         for contact in message.contacts:
             peer = wire.peer_from_wire(contact, now)
             if contact.rtt_s:
-                peer.detour_s = link.rtt.floor_s + contact.rtt_s
+                peer.least_s, peer.most_s = abs(link.rtt.floor_s - contact.rtt_s), link.rtt.floor_s + contact.rtt_s
+                if link.rtt.floor_s < SAME_SITE_S < contact.rtt_s and not local.view.measured(peer):
+                    local.view.measure(peer.id, peer.site, contact.rtt_s)
             if peer.id != local.me.id:
                 local.view.learn(peer)
         # One new contact is the usual shuffle, and can wait unless there is little else to choose from.
@@ -258,9 +271,9 @@ class Overlay:
         self._links.close(link, Goodbye.REASON_UNSPECIFIED, now)
         if goodbye.reason == Goodbye.REASON_FULL:
             self._local.view.avoid(link.id, now)
-            self._local.view.measure(link.id, link.rtt.floor_s)
+            self._local.view.measure(link.id, link.peer.site, link.rtt.floor_s)
             if link.errand:
-                self._redialler.refused(link.errand, goodbye.root, now)
+                self._redialler.refused(link.errand, goodbye.pulse, now)
                 link.errand = None
         self._ended(link, now, broke=needed or goodbye.reason == Goodbye.REASON_SILENT)
 
@@ -275,12 +288,13 @@ class Overlay:
             site_hops=local.site_hops,
             linked_sites=[link.peer.site for link in self.neighbours.values()],
             pulse=local.pulse.to_wire(now),
+            seeks=self._builder.seeks,
             plan=self._builder.plan_serial,
         )
         for link in links:
             message = OverlayMessage(heartbeat=shared)
             link.address(message.heartbeat, now)
-            self._add_contacts(message, gossip.for_heartbeat(local, link, now), now)
+            self._add_contacts(message, gossip.for_heartbeat(local, link), now)
             local.actions.append(Say(link.id, message))
 
     def _add_contacts(self, message: OverlayMessage, peers: list[Peer], now: float) -> None:

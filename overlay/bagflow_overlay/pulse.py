@@ -42,5 +42,8 @@ class PulseTracker:
             self._own_count += 1
             self._count, self._counted_at = self._own_count, now
 
+    def has_had(self, pulse: Pulse) -> bool:
+        return pulse.root == self.root and pulse.count <= self._count
+
     def to_wire(self, now: float) -> Pulse:
         return Pulse(tier=self._rank[0], root=self.root, count=self._count, age_s=now - self._counted_at)

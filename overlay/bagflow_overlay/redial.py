@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bagflow_overlay.actions import Dial
+from bagflow_overlay.pulse import PulseTracker
+from bagflow_proto.v1.overlay_pb2 import Pulse
 
 _FIRST_WAIT_S = 0.1
 # The wait is this share of the time spent trying, so healing takes a fraction of the outage.
@@ -15,7 +17,7 @@ _MAX_WAIT_S = 60.0
 _GIVE_UP_S = 24 * 3600.0
 _MAX_LOST = 24
 # After being turned away, the time to get in through one of the agents that came with the refusal.
-_REFERRAL_S = 1.0
+_REFERRAL_S = 4.0
 
 
 @dataclass(slots=True)
@@ -24,7 +26,7 @@ class Errand:
     since: float
     due_at: float  # infinite while a dial or the link that it made is undecided
     refusals: int = 0
-    root: int = 0  # the root of the mesh that last turned this agent away
+    refuser: Pulse | None = None  # an agent that gets this pulse has found another way in
 
 
 class Redialler:
@@ -67,16 +69,23 @@ class Redialler:
         longest_s = _MAX_WAIT_S if errand.dial.peer else _MAX_SEED_WAIT_S
         errand.due_at = now + min(_FIRST_WAIT_S + _WAIT_SHARE * trying_s, longest_s) * self._rng.uniform(0.75, 1)
 
-    def refused(self, errand: Errand, root: int, now: float) -> None:
+    def refused(self, errand: Errand, refuser: Pulse, now: float) -> None:
         errand.refusals += 1
-        errand.root = root
-        errand.due_at = now + min(_REFERRAL_S * errand.refusals, _MAX_SEED_WAIT_S)
+        errand.refuser = refuser
+        errand.due_at = now + _REFERRAL_S
 
-    def take_due(self, root: int, now: float) -> list[Dial]:
-        """The dials to make now, given the root that this agent is connected to."""
-        due = [errand for errand in self._errands if errand.due_at <= now]
-        for errand in due:
-            errand.due_at = math.inf
-            if errand.root == root:
+    def hurry(self, now: float) -> None:
+        """The agents that came with a refusal are of no use: ask again."""
+        for errand in self._errands:
+            if errand.refusals == 1 and errand.refuser and errand.due_at < math.inf:
+                errand.due_at = now
+
+    def take_due(self, pulse: PulseTracker, now: float) -> list[Dial]:
+        dials = []
+        for errand in [errand for errand in self._errands if errand.due_at <= now]:
+            if errand.refuser and pulse.has_had(errand.refuser):
                 self.done(errand)
-        return [errand.dial for errand in due if errand.root != root]
+            else:
+                errand.due_at, errand.refuser = math.inf, None
+                dials.append(errand.dial)
+        return dials

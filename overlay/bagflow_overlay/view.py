@@ -1,18 +1,21 @@
 """A bounded, ever-changing sample of the agents that can be dialled."""
 
+import math
 import random
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from bagflow_overlay.vivaldi import Position
 from bagflow_proto.v1.overlay_pb2 import Contact
 
-VIEW_SIZE = 48
-_NEAREST_KEPT = 12
+VIEW_SIZE = 56
+_NEAREST_KEPT = 24
+_RANDOM_KEPT = 20
 # What was learnt by dialling outlives the view, so that gossip does not cause the same dial again.
 _REMEMBERED = 256
 # Gossip about an agent that nobody has heard for this long is dropped: it has probably left.
 _MAX_AGE_S = 60.0
+_POSITION_WEIGHT = 0.4
 _FIRST_AVOID_S = 5.0
 _MAX_AVOID_S = 3600.0
 
@@ -24,7 +27,17 @@ class Peer:
     position: Position
     site: int
     seen_at: float
-    detour_s: float = float("inf")  # the shortest known round trip to it by way of a neighbour
+    full: bool = False
+    # Bounds on the round trip to it, from triangles with neighbours that have measured it.
+    least_s: float = 0.0
+    most_s: float = math.inf
+
+
+def guess_s(gap_s: float, least_s: float, most_s: float) -> float:
+    """Ranks strangers for a probe. It errs on the near side, and trusts triangles more than coordinates."""
+    if gap_s <= least_s:
+        return least_s
+    return least_s + _POSITION_WEIGHT * ((gap_s if gap_s < most_s else most_s) - least_s)
 
 
 def _remember(memory: dict[int, float], peer: int, value: float) -> None:
@@ -39,7 +52,7 @@ class View:
         self._rng = rng
         self.peers: dict[int, Peer] = {}
         self.measured_s: dict[int, float] = {}
-        self.missed_at = float("-inf")  # when a dial or a probe last found nobody
+        self.missed_at = -math.inf  # when a dial or a probe last found nobody
         self._avoided_until: dict[int, float] = {}
         self._avoided_for_s: dict[int, float] = {}
 
@@ -50,17 +63,24 @@ class View:
         if known is None:
             self.peers[peer.id] = peer
             return
-        known.detour_s = min(known.detour_s, peer.detour_s)
+        known.least_s, known.most_s = max(known.least_s, peer.least_s), min(known.most_s, peer.most_s)
         if peer.seen_at > known.seen_at:
             known.position, known.site, known.seen_at = peer.position, peer.site, peer.seen_at
+            known.full = peer.full
 
-    def measure(self, peer: int, rtt_s: float) -> None:
+    def measure(self, peer: int, site: int, rtt_s: float) -> None:
         _remember(self.measured_s, peer, rtt_s)
+        if site not in self.measured_s:
+            _remember(self.measured_s, site, rtt_s)
+
+    def measured(self, peer: Peer) -> float:
+        """The round trip to an agent, or failing that to its site; 0 if neither is known."""
+        return self.measured_s.get(peer.id) or self.measured_s.get(peer.site, 0.0)
 
     def forget_distances(self) -> None:
         self.measured_s.clear()
         for peer in self.peers.values():
-            peer.detour_s = float("inf")
+            peer.least_s, peer.most_s = 0.0, math.inf
 
     def avoid(self, peer: int, now: float, *, unreachable: bool = False) -> None:
         """Leave alone an agent that was unreachable or full, for longer each time."""
@@ -83,8 +103,21 @@ class View:
         until = self._avoided_until
         return [peer for id_, peer in self.peers.items() if id_ not in linked and until.get(id_, now) <= now]
 
-    def rtt_s(self, peer: Peer, here: Position) -> float:
-        return self.measured_s.get(peer.id) or min(here.rtt_s(peer.position), peer.detour_s)
+    def nearest_first(self, peers: Iterable[Peer], here: Position) -> list[tuple[float, int, Peer]]:
+        """Each peer after its measured or guessed round trip. To measure one agent is to measure its site."""
+        measured = self.measured_s.get
+        return sorted(
+            [
+                (
+                    measured(peer.id)
+                    or measured(peer.site)
+                    or guess_s(here.gap_s(peer.position), peer.least_s, peer.most_s),
+                    peer.id,
+                    peer,
+                )
+                for peer in peers
+            ]
+        )
 
     def sample(self, count: int) -> list[Peer]:
         return self._rng.sample(list(self.peers.values()), min(count, len(self.peers)))
@@ -93,8 +126,8 @@ class View:
         """Keep the nearest agents and a random choice of the rest."""
         peers = [peer for peer in self.peers.values() if now - peer.seen_at < _MAX_AGE_S]
         if len(peers) > VIEW_SIZE:
-            peers.sort(key=lambda peer: self.rtt_s(peer, here))
-            peers[_NEAREST_KEPT:] = self._rng.sample(peers[_NEAREST_KEPT:], VIEW_SIZE - _NEAREST_KEPT)
+            peers = [peer for _, _, peer in self.nearest_first(peers, here)]
+            peers[_NEAREST_KEPT:] = self._rng.sample(peers[_NEAREST_KEPT:], _RANDOM_KEPT)
         if len(peers) < len(self.peers):
             self.peers = {peer.id: peer for peer in peers}
 
@@ -104,6 +137,7 @@ class View:
             addresses=peer.addresses,
             position=peer.position.to_wire(),
             site=peer.site,
-            rtt_s=self.measured_s.get(peer.id, 0.0),
+            rtt_s=self.measured(peer),
+            full=peer.full,
             age_s=now - peer.seen_at,
         )

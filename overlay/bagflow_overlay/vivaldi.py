@@ -26,6 +26,10 @@ class Position(NamedTuple):
     def rtt_s(self, other: "Position") -> float:
         return math.dist(self.point_s, other.point_s) + self.height_s + other.height_s
 
+    def gap_s(self, other: "Position") -> float:
+        """How unlike two positions are. Agents of one site share an access link, so their heights cancel."""
+        return math.dist(self.point_s, other.point_s) + abs(self.height_s - other.height_s)
+
     def to_wire(self) -> list[float]:
         return [*self.point_s, self.height_s, self.error]
 

@@ -35,4 +35,5 @@ def peer_from_wire(contact: Contact, now: float) -> Peer:
     if not contact.id:
         raise ValueError("a contact has no id")
     addresses = check_addresses(contact.addresses[:])
-    return Peer(contact.id, addresses, position_from_wire(contact.position), contact.site, now - contact.age_s)
+    position = position_from_wire(contact.position)
+    return Peer(contact.id, addresses, position, contact.site or contact.id, now - contact.age_s, contact.full)

@@ -9,6 +9,7 @@ from bagflow_proto.v1.overlay_pb2 import OverlayMessage
 
 class Builder(abc.ABC):
     plan_serial = 0
+    seeks = False
 
     def __init__(self, local: Local) -> None:
         self.local = local

@@ -16,7 +16,7 @@ class RandomBuilder(Builder):
         local = self.local
         self._chosen = {peer for peer in self._chosen if peer in local.links.open or peer in local.dialling}
         if len(self._chosen) < _CHOSEN:
-            strangers = local.strangers(now)
+            strangers = [peer for peer in local.strangers(now) if not peer.full]
             for peer in local.rng.sample(strangers, min(len(strangers), _CHOSEN - len(self._chosen))):
                 if local.dial(peer.id, peer.addresses):
                     self._chosen.add(peer.id)

@@ -23,7 +23,7 @@ class OverlayMessage(_message.Message):
     def __init__(self, heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., contacts: _Optional[_Iterable[_Union[Contact, _Mapping]]] = ..., sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., wants_plan: bool = ..., plan: _Optional[_Union[OverlayPlan, _Mapping]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("sent_s", "echo_s", "held_s", "position", "site", "site_hops", "linked_sites", "pulse", "wanted", "may_drop", "insists", "plan")
+    __slots__ = ("sent_s", "echo_s", "held_s", "position", "site", "site_hops", "linked_sites", "pulse", "wanted", "may_drop", "insists", "plan", "seeks")
     SENT_S_FIELD_NUMBER: _ClassVar[int]
     ECHO_S_FIELD_NUMBER: _ClassVar[int]
     HELD_S_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class Heartbeat(_message.Message):
     MAY_DROP_FIELD_NUMBER: _ClassVar[int]
     INSISTS_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    SEEKS_FIELD_NUMBER: _ClassVar[int]
     sent_s: float
     echo_s: float
     held_s: float
@@ -48,7 +49,8 @@ class Heartbeat(_message.Message):
     may_drop: bool
     insists: bool
     plan: int
-    def __init__(self, sent_s: _Optional[float] = ..., echo_s: _Optional[float] = ..., held_s: _Optional[float] = ..., position: _Optional[_Iterable[float]] = ..., site: _Optional[int] = ..., site_hops: _Optional[int] = ..., linked_sites: _Optional[_Iterable[int]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wanted: bool = ..., may_drop: bool = ..., insists: bool = ..., plan: _Optional[int] = ...) -> None: ...
+    seeks: bool
+    def __init__(self, sent_s: _Optional[float] = ..., echo_s: _Optional[float] = ..., held_s: _Optional[float] = ..., position: _Optional[_Iterable[float]] = ..., site: _Optional[int] = ..., site_hops: _Optional[int] = ..., linked_sites: _Optional[_Iterable[int]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., wanted: bool = ..., may_drop: bool = ..., insists: bool = ..., plan: _Optional[int] = ..., seeks: bool = ...) -> None: ...
 
 class Pulse(_message.Message):
     __slots__ = ("tier", "root", "count", "age_s")
@@ -63,7 +65,7 @@ class Pulse(_message.Message):
     def __init__(self, tier: _Optional[int] = ..., root: _Optional[int] = ..., count: _Optional[int] = ..., age_s: _Optional[float] = ...) -> None: ...
 
 class Goodbye(_message.Message):
-    __slots__ = ("reason", "root")
+    __slots__ = ("reason", "pulse")
     class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REASON_UNSPECIFIED: _ClassVar[Goodbye.Reason]
@@ -73,26 +75,28 @@ class Goodbye(_message.Message):
     REASON_FULL: Goodbye.Reason
     REASON_SILENT: Goodbye.Reason
     REASON_FIELD_NUMBER: _ClassVar[int]
-    ROOT_FIELD_NUMBER: _ClassVar[int]
+    PULSE_FIELD_NUMBER: _ClassVar[int]
     reason: Goodbye.Reason
-    root: int
-    def __init__(self, reason: _Optional[_Union[Goodbye.Reason, str]] = ..., root: _Optional[int] = ...) -> None: ...
+    pulse: Pulse
+    def __init__(self, reason: _Optional[_Union[Goodbye.Reason, str]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ...) -> None: ...
 
 class Contact(_message.Message):
-    __slots__ = ("id", "addresses", "position", "site", "rtt_s", "age_s")
+    __slots__ = ("id", "addresses", "position", "site", "rtt_s", "age_s", "full")
     ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     RTT_S_FIELD_NUMBER: _ClassVar[int]
     AGE_S_FIELD_NUMBER: _ClassVar[int]
+    FULL_FIELD_NUMBER: _ClassVar[int]
     id: int
     addresses: _containers.RepeatedScalarFieldContainer[str]
     position: _containers.RepeatedScalarFieldContainer[float]
     site: int
     rtt_s: float
     age_s: float
-    def __init__(self, id: _Optional[int] = ..., addresses: _Optional[_Iterable[str]] = ..., position: _Optional[_Iterable[float]] = ..., site: _Optional[int] = ..., rtt_s: _Optional[float] = ..., age_s: _Optional[float] = ...) -> None: ...
+    full: bool
+    def __init__(self, id: _Optional[int] = ..., addresses: _Optional[_Iterable[str]] = ..., position: _Optional[_Iterable[float]] = ..., site: _Optional[int] = ..., rtt_s: _Optional[float] = ..., age_s: _Optional[float] = ..., full: bool = ...) -> None: ...
 
 class Sighting(_message.Message):
     __slots__ = ("agent", "number", "peers", "rtts_s", "unreachable", "lost")
