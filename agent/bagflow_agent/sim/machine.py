@@ -1,0 +1,181 @@
+"""One simulated agent: a real node, driven as the daemon drives it."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bagflow_agent.effects import (
+    Effect,
+    Erase,
+    Fetch,
+    Notice,
+    Ran,
+    ReadEntries,
+    ReadTasks,
+    Release,
+    Send,
+    Start,
+    Stop,
+    Store,
+)
+from bagflow_agent.node import Node
+from bagflow_agent.sim.clock import Clock
+from bagflow_agent.sim.ledger import MemoryLedger
+from bagflow_agent.sim.network import MESSAGE_S, End, Network
+from bagflow_agent.sim.runner import Execution, Runner
+from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
+from bagflow_overlay.actions import Close, Dial, Probe
+from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
+
+# The standard deviation of the speed benchmark's logarithm. A guess.
+BENCHMARK_NOISE = 0.1
+# One synced SQLite commit, as measured on a local SSD.
+COMMIT_S = 0.0005
+# The daemon's timers are no finer than this.
+TIMER_S = 0.001
+
+
+@dataclass(slots=True)
+class World:
+    """What all simulated agents share."""
+
+    clock: Clock
+    network: Network
+    overlay: OverlayKind
+    tasks: Sequence[TaskPlan]
+    on_store: Callable[["Machine", Store, float], None]
+    executions: list[Execution] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+class Machine:
+    """Events queue up while the agent is busy with messages, and are then handled before one step."""
+
+    def __init__(self, plan: AgentPlan, world: World, ledger: MemoryLedger, seeds: Sequence[str], seed: int) -> None:
+        rng = random.Random(seed)
+        self.plan = plan
+        self.id = rng.randrange(1, 2**64)
+        self.address = f"{self.id:x}:7420"
+        self.links: dict[int, End] = {}
+        me = AgentInfo(
+            id=self.id,
+            name=plan.name,
+            addresses=[self.address] if plan.listens else [],
+            host=plan.name,
+            ledger=ledger.id,
+            slots=plan.slots,
+            speed=(plan.benchmark or plan.speed) * rng.lognormvariate(0, BENCHMARK_NOISE),
+        )
+        self.node = Node(
+            me,
+            seeds=seeds,
+            overlay=world.overlay,
+            rng=rng,
+            now=world.clock.now,
+            stored=ledger.heads(),
+            forgotten=ledger.forgotten,
+        )
+        self.runner = Runner(plan, world.tasks, world.clock, world.executions, self._ran)
+        self._world = world
+        self._clock = world.clock
+        self._ledger = ledger
+        self._events: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
+        self._owed_s = 0.0
+        self._free_at = self._disk_free_at = world.clock.now
+        self._alarm_at = math.inf
+        if plan.listens:
+            world.network.listeners[self.address] = self
+        self.tell(self.node.sensed, plan.load)
+
+    def post(self, cost_s: float, handler: Callable[..., None], *arguments: Any) -> None:
+        """Have `handler(*arguments, now)` called in this agent's next turn."""
+        if not self._events:
+            self._clock.call_at(max(self._clock.now, self._free_at), self._turn)
+        self._events.append((handler, arguments))
+        self._owed_s += cost_s
+
+    def tell(self, handler: Callable[..., None], *arguments: Any) -> None:
+        """Like `post`, for a handler that takes no time."""
+        self.post(0.0, lambda now: handler(*arguments))
+
+    def _ran(self, news: Ran) -> None:
+        self.post(0.0, self.node.ran, news)
+
+    def _ring(self, at: float) -> None:
+        if at == self._alarm_at:
+            self._alarm_at = math.inf
+            if self.node.wake_at <= at:
+                self.post(0.0, lambda now: None)
+            else:
+                self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        at = max(self.node.wake_at, self._free_at + TIMER_S)
+        if at < self._alarm_at:
+            self._alarm_at = at
+            self._clock.call_at(at, self._ring, at)
+
+    def _turn(self) -> None:
+        events, self._events = self._events, []
+        self._free_at = now = max(self._clock.now, self._free_at) + self._owed_s
+        self._owed_s = 0.0
+        for handler, arguments in events:
+            handler(*arguments, now)
+        for effect in self.node.step(now):
+            self._perform(effect)
+        self._set_alarm()
+
+    def _perform(self, effect: Effect) -> None:
+        network = self._world.network
+        match effect:
+            case Send():
+                if end := self.links.get(effect.peer):
+                    network.send(end, effect.frame, effect.bulk, self._spend_message())
+            case Start():
+                self.runner.start(effect, self._free_at)
+            case Stop():
+                self.runner.stop(effect.run)
+            case Dial():
+                network.dial(self, effect, self._spend_message())
+            case Probe():
+                network.probe(self, effect, self._spend_message())
+            case Close():
+                if end := self.links.get(effect.peer):
+                    network.close(end, self._spend_message())
+            case Fetch():
+                self.tell(self.node.fetched, effect.bag, effect.ticket, True)
+            case Release():
+                pass  # simulated tasks have no warm workers
+            case Notice():
+                self._world.notices.append(f"{self.plan.name}: {effect.text}")
+            case _:
+                self._queue_for_disk(effect)
+
+    def _spend_message(self) -> float:
+        self._free_at += MESSAGE_S
+        return self._free_at
+
+    def _queue_for_disk(self, effect: Store | Erase | ReadTasks | ReadEntries) -> None:
+        now = self._free_at
+        self._disk_free_at = max(self._disk_free_at, now)
+        if isinstance(effect, Store):
+            self._world.on_store(self, effect, now)
+            # Writes that wait for the disk share the next commit.
+            if self._disk_free_at <= now + COMMIT_S:
+                self._disk_free_at += COMMIT_S
+        self._clock.call_at(self._disk_free_at, self._use_disk, effect)
+
+    def _use_disk(self, effect: Store | Erase | ReadTasks | ReadEntries) -> None:
+        ledger, node = self._ledger, self.node
+        match effect:
+            case Store():
+                ledger.store(effect.bag, effect.entries)
+                self.tell(node.stored, effect.bag, effect.version)
+            case Erase():
+                ledger.erase(effect.bag, effect.forgotten)
+            case ReadTasks():
+                self.tell(node.tasks_read, effect.bag, ledger.read_tasks(effect.bag, effect.numbers))
+            case ReadEntries():
+                self.tell(node.entries_read, effect.bag, effect.peer, ledger.read_entries(effect.bag, effect.after))

@@ -1,0 +1,117 @@
+"""What is simulated: sites, agents and a bag, from three CSV files or built in."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bagflow_agent.errors import BadInput
+from bagflow_agent.tables import Row, RttMatrix, Table, read_rtt_matrix
+from bagflow_agent.units import shorten
+
+# Everything is held in memory, and every heartbeat of a simulated second is played.
+MAX_AGENTS = 10_000
+MAX_SLOTS = 10_000
+MAX_TASKS = 2_000_000
+MAX_TASK_S = 7 * 86400
+MIN_SPEED, MAX_SPEED = 0.001, 1000
+
+
+@dataclass(frozen=True, slots=True)
+class AgentPlan:
+    name: str
+    site: str
+    slots: int
+    speed: float
+    load: float = 0.0  # the share of its cores that other programs use; tasks take 1 + load times as long
+    benchmark: float | None = None  # what its benchmark says, if that misleads
+    listens: bool = True
+    has_program: bool = True
+    joins_at_s: float | None = None  # after the submission; None if it is there before
+
+
+@dataclass(frozen=True, slots=True)
+class TaskPlan:
+    name: str
+    seconds: float  # at speed 1; no node ever sees it
+    values: tuple[bytes, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """The bag is submitted to the first agent."""
+
+    matrix: RttMatrix
+    agents: Sequence[AgentPlan]
+    tasks: Sequence[TaskPlan]
+    columns: Sequence[str] = ()
+
+
+def read_scenario(rtt_path: Path, agents_path: Path, bag_path: Path) -> Scenario:
+    matrix = read_rtt_matrix(rtt_path)
+    agents = _read_agents(agents_path, matrix, rtt_path)
+    tasks, columns = _read_bag(bag_path)
+    return Scenario(matrix, agents, tasks, columns)
+
+
+def _read_agents(path: Path, matrix: RttMatrix, rtt_path: Path) -> list[AgentPlan]:
+    table = Table(path, required=("name", "site", "slots", "speed"))
+    agents: dict[str, AgentPlan] = {}
+    for row in table:
+        name, site = table.text(row, "name"), table.text(row, "site")
+        slots, speed = table.number(row, "slots"), table.number(row, "speed")
+        _check_name(table, row, "agent", name, name in agents)
+        if site not in matrix.rtt_ms:
+            raise table.error(row.line, f"{rtt_path} has no site {shorten(site)}")
+        if not slots.is_integer() or slots > MAX_SLOTS:
+            raise table.error(row.line, f"slots must be a whole number up to {MAX_SLOTS:,}, not {slots:g}")
+        if not MIN_SPEED <= speed <= MAX_SPEED:
+            raise table.error(row.line, f"speed must be from {MIN_SPEED} to {MAX_SPEED}, not {speed:g}")
+        if len(agents) == MAX_AGENTS:
+            raise table.error(row.line, f"the simulator takes at most {MAX_AGENTS:,} agents")
+        agents[name] = AgentPlan(name, site, int(slots), speed)
+    if not any(agent.slots for agent in agents.values()):
+        raise BadInput(f"{path} lists no agent with a slot")
+    return list(agents.values())
+
+
+def _read_bag(path: Path) -> tuple[list[TaskPlan], list[str]]:
+    required = ("task", "seconds")
+    table = Table(path, required=required)
+    further = [position for position, name in enumerate(table.columns) if name.lower() not in required]
+    tasks: dict[str, TaskPlan] = {}
+    for row in table:
+        name, seconds = table.text(row, "task"), table.number(row, "seconds")
+        _check_name(table, row, "task", name, name in tasks)
+        if seconds > MAX_TASK_S:
+            raise table.error(row.line, f"a simulated task takes at most {MAX_TASK_S:,} seconds, not {seconds:g}")
+        if len(tasks) == MAX_TASKS:
+            raise table.error(row.line, f"the simulator takes at most {MAX_TASKS:,} tasks")
+        values = tuple(row.cells[position].encode(errors="surrogateescape") for position in further)
+        tasks[name] = TaskPlan(name, seconds, values)
+    if not tasks:
+        raise BadInput(f"{path} lists no task")
+    return list(tasks.values()), [table.columns[position] for position in further]
+
+
+def _check_name(table: Table, row: Row, kind: str, name: str, taken: bool) -> None:
+    if taken:
+        raise table.error(row.line, f"{kind} {shorten(name)} is listed twice")
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise table.error(row.line, f"the {kind}'s name is not UTF-8; save the file as CSV UTF-8") from None
+
+
+def example() -> Scenario:
+    """A lab, a campus cluster and a distant cloud share 2,000 tasks of about 50 ms."""
+    sites = ["lab", "campus", "cloud"]
+    rows = [[0.5, 6.0, 70.0], [6.0, 0.5, 74.0], [70.0, 74.0, 0.5]]
+    matrix = RttMatrix(sites, {site: dict(zip(sites, row, strict=True)) for site, row in zip(sites, rows, strict=True)})
+    agents = [
+        AgentPlan(f"{site}{number}", site, 4, speed)
+        for site, speed in zip(sites, (1.0, 0.5, 2.0), strict=True)
+        for number in range(1, 5)
+    ]
+    rng = random.Random(0)
+    return Scenario(matrix, agents, [TaskPlan(str(number), rng.uniform(0.025, 0.075)) for number in range(1, 2001)])

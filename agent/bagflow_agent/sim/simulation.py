@@ -1,0 +1,137 @@
+"""Forms a mesh, submits a bag to it, and records what happens."""
+
+import csv
+import random
+from dataclasses import dataclass
+from typing import NamedTuple, TextIO
+
+from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.effects import Store
+from bagflow_agent.sim.clock import Clock
+from bagflow_agent.sim.ledger import MemoryLedger
+from bagflow_agent.sim.machine import Machine, World
+from bagflow_agent.sim.network import Network
+from bagflow_agent.sim.scenario import AgentPlan, Scenario
+from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, OverlayKind
+from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Policy, Seal, Task
+from bagflow_proto.v1.client_pb2 import Append
+
+BAG = "simulated"
+APPEND_TASKS = 2000
+# Agents start one after another within this time.
+START_UP_S = 2.0
+# The mesh has formed once no link has changed for QUIET_S, and at the latest after MAX_FORMING_S.
+QUIET_S = 10
+MAX_FORMING_S = 60
+# Far longer than any lease.
+STALL_S = 120.0
+
+
+class Stalled(Exception):
+    """Tasks are unfinished, yet nothing runs."""
+
+
+class TraceRow(NamedTuple):
+    """Times are seconds since the submission."""
+
+    task: str
+    agent: str
+    started: float
+    finished: float
+    recorded: float
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    trace: list[TraceRow]  # of the tasks that succeeded, in the bag's order
+    makespan_s: float
+    utilization: float  # of all slots, over the makespan
+    messages: int  # since the submission
+    starts: int
+
+    def write_trace(self, file: TextIO) -> None:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(TraceRow._fields)
+        writer.writerows((task, agent, *(f"{time_s:.7f}" for time_s in times)) for task, agent, *times in self.trace)
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario, seed: int, overlay: OverlayKind = OVERLAY_KIND_DECENTRALIZED) -> None:
+        self._scenario = scenario
+        self._rng = random.Random(seed)
+        self.clock = Clock()
+        self.network = Network(scenario.matrix, self.clock, random.Random(self._rng.getrandbits(64)))
+        self.world = World(self.clock, self.network, overlay, scenario.tasks, self._note_results)
+        self.machines: list[Machine] = []
+        self._recorded_at: dict[int, float] = {}
+
+    def form_mesh(self) -> None:
+        plans = [plan for plan in self._scenario.agents if plan.joins_at_s is None]
+        # Whoever listens starts first, so that the others have an address to join.
+        for position, plan in enumerate(sorted(plans, key=lambda plan: not plan.listens)):
+            self.clock.call_at(START_UP_S * position / len(plans), self._start_agent, plan)
+        self.clock.run(START_UP_S)
+        revisions, changed_at = -1, 0.0
+        while self.clock.now < min(changed_at + QUIET_S, MAX_FORMING_S):
+            self.clock.run(self.clock.now + 1)
+            if (total := sum(machine.node.overlay.revision for machine in self.machines)) != revisions:
+                revisions, changed_at = total, self.clock.now
+
+    def run_bag(self, policy: Policy | None = None) -> Outcome:
+        clock, scenario = self.clock, self._scenario
+        submitted_at, messages = clock.now, self.network.messages
+        first = next(machine for machine in self.machines if machine.plan is scenario.agents[0])
+        spec = BagSpec(id=BAG, command=Command(words=[b"simulated"], columns=scenario.columns), policy=policy)
+        first.post(0.0, self._submit, first, spec)
+        for plan in scenario.agents:
+            if plan.joins_at_s is not None:
+                clock.call_at(submitted_at + plan.joins_at_s, self._start_agent, plan)
+        total, recorded_at = len(scenario.tasks), self._recorded_at
+        while len(recorded_at) < total:
+            before = len(self.world.executions), any(machine.runner.busy for machine in self.machines)
+            clock.run(clock.now + STALL_S, lambda: len(recorded_at) == total)
+            if len(recorded_at) < total and before == (len(self.world.executions), False):
+                raise Stalled(f"{total - len(recorded_at)} tasks did not start within {STALL_S:g} simulated seconds")
+        return self._outcome(submitted_at, self.network.messages - messages)
+
+    def _start_agent(self, plan: AgentPlan) -> None:
+        seeds = list(self.network.listeners)[:1]
+        ledger = MemoryLedger(self._rng.randrange(1, 2**64))
+        self.machines.append(Machine(plan, self.world, ledger, seeds, self._rng.getrandbits(64)))
+
+    def _submit(self, machine: Machine, spec: BagSpec, now: float) -> None:
+        keeper = machine.node.create(spec, now)
+        plans = self._scenario.tasks
+        for start in range(0, len(plans), APPEND_TASKS):
+            batch = enumerate(plans[start : start + APPEND_TASKS], start + 1)
+            tasks = [Task(number=number, values=plan.values) for number, plan in batch]
+            total = start + len(tasks)
+            keeper.append(Append(tasks=tasks, total=total, seal=Seal() if total == len(plans) else None), now)
+
+    def _note_results(self, machine: Machine, store: Store, now: float) -> None:
+        if machine.plan is self._scenario.agents[0]:
+            for entry in store.entries:
+                for number in unpack(entry.head.succeeded) | unpack(entry.head.failed):
+                    self._recorded_at.setdefault(number, now)
+
+    def _outcome(self, zero: float, messages: int) -> Outcome:
+        rows: dict[int, TraceRow] = {}
+        busy_s = 0.0
+        for run in self.world.executions:
+            if run.finished_at is not None:
+                busy_s += run.finished_at - run.started_at
+                times = run.started_at, run.finished_at, self._recorded_at[run.task]
+                name = self._scenario.tasks[run.task - 1].name
+                rows.setdefault(run.task, TraceRow(name, run.agent, *(at - zero for at in times)))
+        makespan_s = max(self._recorded_at.values()) - zero
+        slot_s = makespan_s * sum(plan.slots for plan in self._scenario.agents)
+        trace = [rows[number] for number in sorted(rows)]
+        return Outcome(trace, makespan_s, busy_s / slot_s if slot_s else 0.0, messages, len(self.world.executions))
+
+
+def simulate(
+    scenario: Scenario, seed: int = 1, policy: Policy | None = None, overlay: OverlayKind = OVERLAY_KIND_DECENTRALIZED
+) -> Outcome:
+    simulation = Simulation(scenario, seed, overlay)
+    simulation.form_mesh()
+    return simulation.run_bag(policy)
