@@ -26,6 +26,11 @@ class Wire:
             connection.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)
 
+    @property
+    def connections(self):
+        """How many were ever made."""
+        return len(self._connections)
+
     def freeze(self):
         """Nothing more passes, and neither end is told."""
         self._is_flowing.clear()

@@ -17,7 +17,7 @@ from bagflow_agent.daemon import addresses, tls
 from bagflow_agent.daemon.dialling import overlay_name
 from bagflow_agent.daemon.driver import Driver
 from bagflow_agent.daemon.joining import Joining
-from bagflow_agent.daemon.leaving import Departure, handover_margin_s
+from bagflow_agent.daemon.leaving import Leaving, handover_margin_s
 from bagflow_agent.daemon.links import Links
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.sensors import LoadSensor, measure_speed
@@ -54,7 +54,7 @@ class Premises:
     state_dir: Path
     allowance: Allowance
     delay_s: Callable[[AgentInfo], float]
-    departure: Departure
+    leaving: Leaving
     started_at: float
     is_temporary: bool
     version: str
@@ -69,7 +69,7 @@ class Premises:
 
 async def serve(premises: Premises) -> Outcome:
     """Raises BadInput if the agent cannot start."""
-    settings, departure = premises.settings, premises.departure
+    settings, leaving = premises.settings, premises.leaving
     # Leaves in reverse order: sessions, links and the server, tasks, and last the ledger.
     async with contextlib.AsyncExitStack() as stack:
         is_restart = premises.listening is not None
@@ -100,8 +100,8 @@ async def serve(premises: Premises) -> Outcome:
         stack.push_async_callback(lambda: driver.links.stop(drain=node.has_left))
         stack.push_async_callback(service.close)
         stack.callback(driver.stop)
-        stack.callback(departure.attach, None)
-        departure.attach(driver)
+        stack.callback(leaving.attach, None)
+        leaving.attach(driver)
         driver.start()
         if not is_restart:
             _announce(premises, node.me)
@@ -117,7 +117,7 @@ def _new_node(premises: Premises, ledger: Ledger) -> Node:
     return Node(
         me,
         seeds=list(dict.fromkeys(settings.join + premises.memory.addresses)),
-        overlay=OverlayKind.Value(f"OVERLAY_KIND_{overlay.upper()}"),
+        overlay=getattr(OverlayKind, f"OVERLAY_KIND_{overlay.upper()}"),
         rng=random.Random(),
         now=Driver.now(),
         stored=stored,
@@ -161,15 +161,15 @@ def _announce(premises: Premises, me: AgentInfo) -> None:
 
 
 async def _run(premises: Premises, driver: Driver) -> Outcome:
-    departure, settings = premises.departure, premises.settings
+    leaving, settings = premises.leaving, premises.settings
     chores = [_sense(driver, premises.allowance.cores), _remember(premises, driver.node)]
     if (lifetime_s := premises.lifetime_s) is not None:
         margin_s = handover_margin_s(lifetime_s)
-        chores.append(departure.watch_lifetime(premises.started_at + lifetime_s - margin_s, margin_s))
+        chores.append(leaving.watch_lifetime(premises.started_at + lifetime_s - margin_s, margin_s))
     if settings.idle_exit_s is not None:
-        chores.append(departure.watch_idleness(driver, settings.idle_exit_s))
+        chores.append(leaving.watch_idleness(driver, settings.idle_exit_s))
     background = [asyncio.create_task(chore) for chore in chores]
-    events = (departure.is_overdue, driver.joining.refused, driver.storekeeper.damaged)
+    events = (leaving.is_overdue, driver.joining.refused, driver.storekeeper.damaged)
     endings: list[asyncio.Future[Any]] = [asyncio.create_task(event.wait()) for event in events]
     await asyncio.wait([driver.ended, *endings], return_when=asyncio.FIRST_COMPLETED)
     for task in background + endings:
@@ -178,7 +178,7 @@ async def _run(premises: Premises, driver: Driver) -> Outcome:
         driver.ended.result()
     elif driver.joining.refused.is_set():
         return Outcome.REFUSED
-    elif not departure.has_begun:
+    elif not leaving.has_begun:
         return Outcome.LEDGER_DAMAGED
     return Outcome.LEFT
 

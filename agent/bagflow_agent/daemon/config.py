@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,10 @@ def _text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadInput(f"it takes one value in quotes, not {shorten(str(value))}")
     text = str(value).strip()
-    if not text or not text.isprintable():
-        raise BadInput(f"{shorten(text)} is empty or has a character that cannot be printed")
+    if not text:
+        raise BadInput("it is empty")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise BadInput(f"{shorten(text)} has a control character, or bytes that are not UTF-8")
     return text
 
 
@@ -142,14 +145,15 @@ def load_config(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_CONFIG_BYTES + 1)
-        if len(content) > _MAX_CONFIG_BYTES:
-            raise BadInput(f"{path} is larger than the limit of {_MAX_CONFIG_BYTES:,} bytes")
-        options = tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > _MAX_CONFIG_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {_MAX_CONFIG_BYTES:,} bytes")
+    try:
+        options = tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise BadInput(f'{path} is not valid TOML: {error}; write lines like join = "lab1:7420"') from None
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply") from None

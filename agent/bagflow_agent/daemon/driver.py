@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.dialling import DialError
-from bagflow_agent.effects import Effect, Notice, Ran, Send, Start, Stop
+from bagflow_agent.effects import Effect, Notice, Ran, Release, Send, Start, Stop
 from bagflow_agent.node import Node
 from bagflow_overlay.actions import Close, Dial, Probe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
@@ -107,6 +107,8 @@ class Driver:
                 self.runner.start(effect)
             case Stop():
                 self.runner.stop(effect)
+            case Release():
+                self.runner.release(effect.bag)
             case Dial():
                 self.links.dial(effect)
             case Probe():

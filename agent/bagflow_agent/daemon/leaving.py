@@ -21,7 +21,7 @@ def handover_margin_s(lifetime_s: float) -> float:
     return min(HANDOVER_S, lifetime_s / 10)
 
 
-class Departure:
+class Leaving:
     """Outlives a restart of the node, so that a wish to leave is never lost."""
 
     def __init__(self, grace_s: float) -> None:
@@ -47,6 +47,7 @@ class Departure:
             self.is_overdue.set()
             return
         log.info("leaving: %s", why)
+        self._driver.runner.leaving()
         self._driver.node.leave(grace_s, now)
         self._driver.poke()
         asyncio.get_running_loop().call_later(grace_s + handover_s, self._give_up)

@@ -12,7 +12,7 @@ import uvloop
 from bagflow_agent.daemon.agent import Outcome, Premises, serve
 from bagflow_agent.daemon.emulation import emulated_delay
 from bagflow_agent.daemon.keys import configured_key_path, default_key_path, read_key, write_new_key
-from bagflow_agent.daemon.leaving import Departure
+from bagflow_agent.daemon.leaving import Leaving
 from bagflow_agent.daemon.settings import AgentSettings
 from bagflow_agent.daemon.state import Memory, locked_state_dir
 from bagflow_agent.errors import BadInput
@@ -40,10 +40,10 @@ def run_agent(settings: AgentSettings, *, temporary_key: bytes | None = None) ->
 
 async def _run(settings: AgentSettings, temporary_key: bytes | None) -> int:
     started_at = time.monotonic()
-    departure = Departure(settings.grace_s)
-    departure.watch_signals()
+    leaving = Leaving(settings.grace_s)
+    leaving.watch_signals()
     if temporary_key:
-        departure.watch_parent()
+        leaving.watch_parent()
     delay_s = emulated_delay(settings)
     key = temporary_key or _find_key(settings)
     with locked_state_dir(settings.state_dir) as state_dir:
@@ -53,7 +53,7 @@ async def _run(settings: AgentSettings, temporary_key: bytes | None) -> int:
             state_dir,
             detect_allowance(),
             delay_s,
-            departure,
+            leaving,
             started_at,
             is_temporary=bool(temporary_key),
             version=_version(),
