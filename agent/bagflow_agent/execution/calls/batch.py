@@ -1,0 +1,170 @@
+"""One `Start` of calls, from its first task to its last report."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.execution.calls import frames
+from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
+from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.execution.results import fail, failure, timeout_error, to_data, to_result
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.limits import MAX_INLINE_BYTES
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
+
+# A time-out counts from when the function is entered. Importing what it needs gets this much more.
+LOADING_ALLOWANCE_S = 120.0
+
+
+class Batch:
+    def __init__(self, start: Start, blobs: BlobStore, report: Callable[[Ran], None]) -> None:
+        self.start = start
+        self.tasks = deque(start.tasks)  # neither answered nor given back
+        self.is_stopped = False
+        self._blobs = blobs
+        self._report = report
+        self._results: list[Result] = []
+        self._unstarted: list[int] = []
+        self._unfit: Unfit | None = None
+        self._worker: WorkerProcess | None = None
+        self._entered_at: float | None = None  # of the current call, where there is a time-out
+        self._budget: asyncio.TimerHandle | None = None
+        self._is_overdue = False
+        if len(self.tasks) > 1:
+            self._budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._end_budget)
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        if self._worker is not None:
+            self._worker.wake()
+
+    def refuse(self, unfit: Unfit) -> None:
+        if self.start.last_resort:
+            self.fail_first(str(unfit))
+        else:
+            self._unfit = unfit
+
+    def fail_first(self, error: str) -> None:
+        self._results.append(failure(self.tasks.popleft().number, error))
+
+    def end(self) -> None:
+        if self._budget is not None:
+            self._budget.cancel()
+        self._give_back(len(self.tasks))
+        news = Ran(self.start.run, self._results, self._unstarted)
+        if self._unfit:
+            news.unfit, news.may_wait = str(self._unfit), self._unfit.may_wait
+        self._report(news)
+
+    async def run_on(self, worker: WorkerProcess, blob_paths: dict[str, str]) -> bool:
+        """Returns whether the worker is fit for another batch."""
+        timeout_s = self.start.spec.timeout_s
+        payloads = [task.values[0] if task.values else b"" for task in self.tasks]
+        self._give_back(len(payloads) - worker.begin(payloads, blob_paths, bool(timeout_s), self.start.last_resort))
+        self._worker, began_at = worker, time.monotonic()
+        alarm: asyncio.TimerHandle | None = None
+        error = ""
+        try:
+            while not (self.is_stopped or error or worker.ended.done()):
+                if timeout_s:
+                    left_s = (self._entered_at or time.monotonic()) + timeout_s - time.monotonic()
+                    alarm = asyncio.get_running_loop().call_later(max(left_s, 0.001), worker.wake)
+                await worker.wait()
+                if alarm is not None:
+                    alarm.cancel()
+                if await self._take_replies(worker):
+                    self._give_back(worker.withdraw_tickets() if self.tasks else 0)
+                    return True
+                if self._is_overdue:
+                    self._report_so_far()
+                if timeout_s and time.monotonic() >= (self._entered_at or began_at + LOADING_ALLOWANCE_S) + timeout_s:
+                    error = timeout_error(timeout_s)
+            await self._see_out(worker, error)
+            return False
+        finally:
+            self._worker = None
+
+    async def _see_out(self, worker: WorkerProcess, error: str) -> None:
+        """End the worker, and account for the call that it was running."""
+        self._give_back(worker.withdraw_tickets())
+        overdue = self.tasks[0].number if error and self.tasks else None
+        worker.kill()
+        outcome = await asyncio.shield(worker.ended)
+        if await self._take_replies(worker) or not self.tasks:
+            return
+        number = self.tasks.popleft().number
+        if self.is_stopped or overdue not in (None, number):
+            return
+        result = await to_result(number, outcome, self._blobs)
+        result.state, result.error = TASK_STATE_FAILED, error or describe_death(outcome)
+        for of_the_worker in ("started_unix_s", "seconds", "max_rss_bytes", *(["signal"] if error else [])):
+            result.ClearField(of_the_worker)
+        if self._entered_at is not None:
+            result.seconds = time.monotonic() - self._entered_at
+            result.started_unix_s = time.time() - result.seconds
+        for data, name in ((result.stdout, frames.STDOUT), (result.stderr, frames.STDERR)):
+            with contextlib.suppress(OSError):  # it may have died before it made its spools
+                path = worker.folder / name
+                if size_bytes := path.stat().st_size:
+                    content = path.read_bytes() if size_bytes <= MAX_INLINE_BYTES else str(path)
+                    data.CopyFrom(await to_data(self._blobs, content))
+        self._results.append(result)
+
+    async def _take_replies(self, worker: WorkerProcess) -> bool:
+        """Returns whether the batch has ended."""
+        for reply in worker.take_replies():
+            kind = reply[0]
+            if kind == frames.BATCH_ENDED:
+                return True
+            if kind == frames.STARTED:
+                self._entered_at = reply[1]
+            elif kind == frames.CANNOT_IMPORT and not self.start.last_resort:
+                self._unfit = Unfit(reply[3])
+            else:
+                self._entered_at = None
+                _, started_unix_s, seconds, error, value, stdout, stderr = reply
+                result = Result(
+                    task=self.tasks.popleft().number,
+                    state=TASK_STATE_SUCCEEDED if kind == frames.SUCCEEDED else TASK_STATE_FAILED,
+                    error=error,
+                    started_unix_s=started_unix_s,
+                    seconds=seconds,
+                )
+                if type(value) is bytes and not stdout and not stderr:
+                    result.value.inline = value
+                else:
+                    await self._attach(result, worker, value, stdout, stderr)
+                self._results.append(result)
+        return False
+
+    async def _attach(self, result: Result, worker: WorkerProcess, *contents: Any) -> None:
+        try:
+            for field, content in zip(("value", "stdout", "stderr"), contents, strict=True):
+                if content:
+                    content = str(worker.folder / content) if isinstance(content, str) else content
+                    getattr(result, field).CopyFrom(await to_data(self._blobs, content))
+        except OSError as error:
+            result.ClearField("value")
+            fail(result, f"cannot keep its result in {self._blobs.root}: {error.strerror}")
+
+    def _end_budget(self) -> None:
+        self._is_overdue = True
+        if self._worker is None:
+            self._give_back(len(self.tasks) - 1)
+            self._report_so_far()
+        else:
+            self._give_back(self._worker.withdraw_tickets())
+            self._worker.wake()
+
+    def _give_back(self, count: int) -> None:
+        self._unstarted[:0] = reversed([self.tasks.pop().number for _ in range(count)])
+
+    def _report_so_far(self) -> None:
+        if self._results or self._unstarted:
+            news = Ran(self.start.run, self._results, self._unstarted, ended=False)
+            self._results, self._unstarted = [], []
+            self._report(news)

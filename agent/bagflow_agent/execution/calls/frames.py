@@ -1,0 +1,33 @@
+"""What an agent and its worker say to each other.
+
+The agent sends a batch through their socket, and one byte through the ticket pipe for each call
+after the first. The worker takes a ticket before it starts a call, so by emptying that pipe the
+agent takes back exactly the calls that have not started, even while a call holds the GIL.
+
+The worker writes to the reply pipe after every call, so that a crash loses no earlier result. The
+agent waits not on that pipe but for a byte on the socket, and so wakes once a batch.
+"""
+
+import marshal
+
+# Files in the worker's folder.
+STDOUT = "stdout"
+STDERR = "stderr"
+
+# The first field of a reply. The three in the middle go on with a call's start (Unix time), its
+# seconds, its error, and its value, standard output and standard error as Content.
+STARTED = 0  # with the monotonic time; sent only where there is a time-out
+SUCCEEDED = 1
+FAILED = 2
+CANNOT_IMPORT = 3
+BATCH_ENDED = 4
+
+# The bytes themselves, or the name of a file that holds them.
+Content = bytes | str
+
+HEADER_BYTES = 4
+
+
+def encode(message: tuple[object, ...]) -> bytes:
+    body = marshal.dumps(message)  # type: ignore[arg-type]
+    return len(body).to_bytes(HEADER_BYTES) + body

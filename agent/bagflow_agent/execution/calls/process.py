@@ -1,0 +1,139 @@
+"""The agent's end of one worker process."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from bagflow_agent.execution.calls import frames
+from bagflow_agent.execution.launcher import Child, Launcher
+from bagflow_agent.execution.launching.messages import Outcome
+from bagflow_agent.execution.workspace import remove_tree
+
+# With -c, the worker's own code is not `__main__`, which is the name of the client's script.
+_COMMAND = [os.fsencode(sys.executable), b"-P", b"-c", b"from bagflow_agent.execution.calls.worker import main; main()"]
+# For a worker that is leaving by itself: its exit handlers may have files to flush.
+_EXIT_PATIENCE_S = 1.0
+_READ_BYTES = 65536
+
+
+class WorkerProcess(asyncio.Protocol):
+    def __init__(self, folder: Path, child: Child) -> None:
+        self.folder = folder
+        self.ended = child.ended
+        self.is_connected = True
+        self._child = child
+        self._unparsed = bytearray()
+        self._news = asyncio.Event()
+        self._transport: asyncio.Transport | None = None
+        self._tickets_out, self._tickets_in = os.pipe()
+        self._replies, their_replies = os.pipe()
+        for descriptor in (self._tickets_out, self._tickets_in, self._replies, their_replies):
+            os.set_blocking(descriptor, False)
+        with contextlib.suppress(ConnectionError):  # `ended` will say why
+            socket.send_fds(child.socket, [b"+"], [self._tickets_out, their_replies])
+        os.close(their_replies)
+        self.ended.add_done_callback(lambda _: self.wake())
+
+    @classmethod
+    async def start(
+        cls,
+        launcher: Launcher,
+        work_dir: Path,
+        environment: dict[bytes, bytes],
+        directory: bytes | None,
+        setup: frames.Content,
+    ) -> "WorkerProcess":
+        """Without a `directory` it runs in a private one."""
+        folder = Path(tempfile.mkdtemp(prefix="worker-", dir=work_dir))
+        if directory is None:
+            (folder / "directory").mkdir()
+            directory = bytes(folder / "directory")
+        child = await launcher.spawn([*_COMMAND, bytes(folder)], environment, directory)
+        worker = cls(folder, child)
+        await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=child.socket)
+        worker._send(setup)
+        return worker
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self.wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.is_connected = False
+        if not self.ended.done():
+            asyncio.get_running_loop().call_later(_EXIT_PATIENCE_S, self.kill)
+
+    def begin(self, payloads: list[bytes], blob_paths: dict[str, str], timed: bool, last_resort: bool) -> int:
+        """Returns how many of the calls it may start: a pipe holds only so many tickets."""
+        tickets = os.write(self._tickets_in, bytes(len(payloads) - 1)) if len(payloads) > 1 else 0
+        self._send(payloads[: 1 + tickets], blob_paths, timed, last_resort)
+        return 1 + tickets
+
+    def withdraw_tickets(self) -> int:
+        """The last so many calls of the batch will never start."""
+        try:
+            return len(os.read(self._tickets_out, 1 << 20))
+        except BlockingIOError:
+            return 0
+
+    def wake(self) -> None:
+        self._news.set()
+
+    async def wait(self) -> None:
+        """Until the worker rings or ends, or somebody calls `wake`."""
+        await self._news.wait()
+        self._news.clear()
+
+    def take_replies(self) -> list[tuple[Any, ...]]:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                data = os.read(self._replies, _READ_BYTES)
+                self._unparsed += data
+                if len(data) < _READ_BYTES:
+                    break
+        replies, unparsed, position = [], self._unparsed, 0
+        while True:
+            body = position + frames.HEADER_BYTES
+            end = body + int.from_bytes(unparsed[position:body])
+            if end > len(unparsed):
+                break
+            replies.append(marshal.loads(unparsed[body:end]))
+            position = end
+        del unparsed[:position]
+        return replies
+
+    def kill(self) -> None:
+        if not self.ended.done():
+            self._child.stop()
+
+    async def retire(self) -> None:
+        """Returns once its processes and files are gone."""
+        if self._transport is not None:
+            self._transport.abort()
+        try:
+            await asyncio.shield(self.ended)
+        finally:
+            for descriptor in (self._tickets_out, self._tickets_in, self._replies):
+                os.close(descriptor)
+        await asyncio.to_thread(remove_tree, self.folder)
+
+    def _send(self, *message: object) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(frames.encode(message))
+
+
+def describe_death(outcome: Outcome) -> str:
+    if outcome.signal:
+        return f"its worker process was killed by signal {outcome.signal} ({signal.strsignal(outcome.signal)})"
+    if outcome.exit_code is not None:
+        return f"its worker process exited with status {outcome.exit_code}"
+    return outcome.error or "its worker process stopped answering"

@@ -1,0 +1,57 @@
+"""Makes a worker look like a child of the client's process, as far as its machine allows."""
+
+import os
+import pickle
+import site
+import sys
+
+from bagflow_agent.execution.calls.shipped import ShippedFinder, Sources
+
+# The agent decides these for its tasks.
+_AGENTS_VARIABLES = ("BAGFLOW_BAG", "BAGFLOW_AGENT", "BAGFLOW_TASK", "BAGFLOW_ATTEMPT", "CUDA_VISIBLE_DEVICES")
+# These describe one machine, login or installation, and would mislead a program on another.
+_MACHINE_NAMES = frozenset(
+    {"DISPLAY", "HOME", "HOST", "HOSTNAME", "LANG", "LOGNAME", "OLDPWD", "PWD", "SHELL", "TEMP", "TMP", "TMPDIR"}
+    | {"USER", "VIRTUAL_ENV", "PYTHONHOME", "KRB5CCNAME", "SSL_CERT_DIR", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}
+    | {"PATH", "PYTHONPATH", "MANPATH", "CPATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "MODULEPATH"}
+    | {"CUDA_HOME", "JAVA_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
+)
+_MACHINE_PREFIXES = ("BAGFLOW_", "CONDA_", "DBUS_", "DYLD_", "LC_", "LD_", "LSB_", "PBS_", "SLURM_", "SSH_", "XDG_")
+
+
+def is_installed(path: str) -> bool:
+    """Whether a path belongs to this Python's standard library or installed packages."""
+    homes = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()]
+    return any((path + os.sep).startswith(home + os.sep) for home in homes)
+
+
+def describe(sources: Sources) -> bytes:
+    """This process's surroundings, as a bag's `Calls.setup`."""
+    path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    return pickle.dumps(
+        {
+            "host": os.uname().nodename,
+            "prefix": sys.prefix,
+            "path": path,
+            "own_path": [entry for entry in path if not is_installed(entry)],
+            "argv": sys.argv,
+            "environment": dict(os.environ),
+            "recursion_limit": sys.getrecursionlimit(),
+            "sources": sources,
+        }
+    )
+
+
+def adopt(setup: bytes) -> None:
+    client = pickle.loads(setup)
+    same_host = client["host"] == os.uname().nodename
+    # The compiled modules of another installation may not load here.
+    path = client["path" if same_host and client["prefix"] == sys.prefix else "own_path"]
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
+    sys.argv[:] = client["argv"]
+    sys.setrecursionlimit(client["recursion_limit"])
+    for name, value in client["environment"].items():
+        of_a_machine = name.upper() in _MACHINE_NAMES or name.startswith(_MACHINE_PREFIXES)
+        if name and name not in _AGENTS_VARIABLES and (same_host or not of_a_machine):
+            os.environ[name] = value
+    ShippedFinder(client["sources"]).install()

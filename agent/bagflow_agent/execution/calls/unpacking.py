@@ -1,0 +1,71 @@
+"""Opens calls in a worker. `bagflow.pickling` makes them.
+
+A parcel is (pickles, buffers): pickles that share one memo, and their out-of-band buffers. Each
+is the bytes themselves or the hexadecimal digest of a blob.
+
+A definition is (key, parcel), for a function or a class. A worker keeps what it has loaded under
+the key, as it keeps an imported module; with an empty key each call gets a fresh copy.
+
+A task's one value is the pickle of either (definition, args, kwargs), where the arguments are
+plain, or (None, parcel, (positions, keywords)), where the parcel holds the callable and every
+argument, and `positions` says where each belongs.
+"""
+
+import io
+import mmap
+import os
+import pickle
+from collections.abc import Callable, Sequence
+
+from bagflow_agent.execution.calls.frames import Content
+
+Parcel = tuple[Sequence[Content], Sequence[Content]]
+
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+_MAX_DEFINITIONS = 64
+# A mapping holds a file descriptor, so it has to save a copy that matters.
+_MAP_FROM_BYTES = 4 << 20
+
+# Where the blobs of the current batch are.
+blob_paths: dict[str, str] = {}
+_definitions: dict[bytes, object] = {}
+
+
+def load_call(payload: bytes) -> tuple[Callable[..., object], Sequence[object], dict[str, object]]:
+    definition, args, kwargs = pickle.loads(payload)
+    if definition is not None:
+        return load_definition(*definition), args, kwargs  # type: ignore[return-value]
+    positions, keywords = kwargs
+    placed = dict(zip(positions, _load_parcel(args), strict=True))
+    function, *values = (placed[position] for position in range(len(placed)))
+    positional = len(values) - len(keywords)
+    return function, values[:positional], dict(zip(keywords, values[positional:], strict=True))  # type: ignore[return-value]
+
+
+def load_definition(key: bytes, parcel: Parcel) -> object:
+    defined = _definitions.pop(key, None)
+    if defined is None:
+        (defined,) = _load_parcel(parcel)
+    if key:
+        _definitions[key] = defined
+        if len(_definitions) > _MAX_DEFINITIONS:
+            del _definitions[next(iter(_definitions))]
+    return defined
+
+
+def _load_parcel(parcel: Parcel) -> list[object]:
+    pickles, buffers = parcel
+    stream = io.BytesIO(b"".join(map(_open, pickles)))
+    unpickler = pickle.Unpickler(stream, buffers=[_open(buffer) for buffer in buffers])
+    return [unpickler.load() for _ in pickles]
+
+
+def _open(content: Content) -> bytearray | mmap.mmap:
+    """A private, writable copy: what one call does to an array, no other call sees."""
+    if isinstance(content, bytes):
+        return bytearray(content)
+    with open(blob_paths[content], "rb") as file:
+        if os.fstat(file.fileno()).st_size < _MAP_FROM_BYTES:
+            return bytearray(file.read())
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -1,0 +1,177 @@
+"""A worker process: runs the calls of one bag, one at a time, until its agent lets go of it."""
+
+import contextlib
+import ctypes
+import marshal
+import os
+import pickle
+import select
+import socket
+import sys
+import time
+
+from bagflow_agent.execution.calls import frames, surroundings, unpacking
+from bagflow_agent.execution.calls.frames import Content
+from bagflow_proto.limits import MAX_INLINE_BYTES
+
+_SOCKET_DESCRIPTOR = 3  # where the launcher puts it
+
+
+class Worker:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._agent = os.environ["BAGFLOW_AGENT"]
+        self._pid = os.getpid()
+        self._files_written = 0
+        self._flush_c_streams = ctypes.CDLL(None).fflush
+        self._socket = socket.socket(fileno=_SOCKET_DESCRIPTOR)
+        self._tickets, self._replies = socket.recv_fds(self._socket, 1, 2)[1]
+        self._orders = self._socket.makefile("rb")
+        for descriptor in (_SOCKET_DESCRIPTOR, self._tickets, self._replies):
+            os.set_inheritable(descriptor, False)
+        # Descriptors of our own, in case a call closes or redirects the standard ones.
+        self._stdout = self._open_spool(frames.STDOUT)
+        self._stderr = self._open_spool(frames.STDERR)
+        os.dup2(self._stdout, 1)
+        os.dup2(self._stderr, 2)
+        for stream in (sys.stdout, sys.stderr):
+            # By lines, so that what a call printed before a crash or a time-out is not lost.
+            stream.reconfigure(encoding="utf-8", line_buffering=True)  # type: ignore[union-attr]
+
+    def _open_spool(self, name: str) -> int:
+        return os.open(os.path.join(self._folder, name), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def serve(self) -> None:
+        is_set_up = False
+        while header := self._orders.read(frames.HEADER_BYTES):
+            message = marshal.loads(self._orders.read(int.from_bytes(header)))
+            if is_set_up:
+                self._run_batch(*message)
+            else:
+                surroundings.adopt(_read(message[0]))
+                is_set_up = True
+
+    def _run_batch(self, payloads: list[bytes], blob_paths: dict[str, str], timed: bool, last_resort: bool) -> None:
+        unpacking.blob_paths = blob_paths
+        for position, payload in enumerate(payloads):
+            if position and not self._take_ticket():
+                break
+            if self._run_call(payload, timed) == frames.CANNOT_IMPORT and not last_resort:
+                break
+        self._reply(frames.BATCH_ENDED)
+        self._ring()
+
+    def _take_ticket(self) -> bool:
+        try:
+            return bool(os.read(self._tickets, 1))
+        except BlockingIOError:
+            return False
+
+    def _run_call(self, payload: bytes, timed: bool) -> int:
+        started_unix_s, started, modules = time.time(), time.monotonic(), len(sys.modules)
+        function = None
+        try:
+            function, args, kwargs = unpacking.load_call(payload)
+            if len(sys.modules) != modules:  # imports say nothing about how long calls take
+                started_unix_s, started = time.time(), time.monotonic()
+            if timed:
+                self._reply(frames.STARTED, time.monotonic())
+            returned = function(*args, **kwargs)
+            kind, error, value = frames.SUCCEEDED, "", self._content(_dump_value(returned))
+        except BaseException as raised:
+            from bagflow_agent.execution.calls.outcomes import dump_exception
+
+            kind = frames.FAILED
+            if isinstance(raised, ImportError):
+                raised.msg = f"{raised.msg} on agent {self._agent} ({sys.executable})"
+                raised.args = (raised.msg,)
+                if function is None:
+                    kind = frames.CANNOT_IMPORT
+            assert raised.__traceback__ is not None
+            error, pickled = dump_exception(raised.with_traceback(raised.__traceback__.tb_next))
+            value = self._content(pickled)
+        seconds = time.monotonic() - started
+        self._flush_streams()
+        if os.getpid() != self._pid:  # the call forked, and its child returned too
+            os._exit(0)
+        printed = self._take_printed(self._stdout), self._take_printed(self._stderr)
+        self._reply(kind, started_unix_s, seconds, error, value, *printed)
+        return kind
+
+    def _flush_streams(self) -> None:
+        self._flush_c_streams(None)
+        for stream in (sys.stdout, sys.stderr):
+            try:  # noqa: SIM105, as this runs for every call
+                stream.flush()
+            except (AttributeError, OSError, ValueError):  # the call closed or replaced it
+                pass
+
+    def _take_printed(self, spool: int) -> Content:
+        size_bytes = os.lseek(spool, 0, os.SEEK_END)
+        if not size_bytes:
+            return b""
+        printed: Content
+        if size_bytes <= MAX_INLINE_BYTES:
+            printed = os.pread(spool, size_bytes, 0)
+        else:
+            import shutil
+
+            # A copy, because children of the call may go on writing to the spool.
+            printed = self._new_file_name()
+            name = frames.STDOUT if spool == self._stdout else frames.STDERR
+            shutil.copyfile(os.path.join(self._folder, name), os.path.join(self._folder, printed))
+        os.ftruncate(spool, 0)
+        return printed
+
+    def _content(self, data: bytes) -> Content:
+        if len(data) <= MAX_INLINE_BYTES:
+            return data
+        name = self._new_file_name()
+        path = os.path.join(self._folder, name)
+        try:
+            with open(path, "wb") as file:
+                file.write(data)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            raise OSError(error.errno, f"cannot store the result: {error.strerror}", self._folder) from None
+        return name
+
+    def _new_file_name(self) -> str:
+        self._files_written += 1
+        return str(self._files_written)
+
+    def _reply(self, *message: object) -> None:
+        unsent = frames.encode(message)
+        while True:
+            try:
+                unsent = unsent[os.write(self._replies, unsent) :]
+                if not unsent:
+                    return
+            except BlockingIOError:
+                self._ring()
+                room = select.poll()
+                room.register(self._replies, select.POLLOUT)
+                room.poll()
+
+    def _ring(self) -> None:
+        self._socket.send(b"!")
+
+
+def _read(content: Content) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    with open(content, "rb") as file:
+        return file.read()
+
+
+def _dump_value(value: object) -> bytes:
+    if type(value) in unpacking.SCALARS:
+        return pickle.dumps(value)
+    from bagflow_agent.execution.calls.outcomes import dump_value
+
+    return dump_value(value)
+
+
+def main() -> None:
+    Worker(sys.argv[1]).serve()
