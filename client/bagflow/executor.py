@@ -1,0 +1,114 @@
+"""`concurrent.futures` on a mesh."""
+
+import concurrent.futures
+import concurrent.futures.thread  # its exit handler must run after ours, as reconnecting takes a thread
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from bagflow.place import Place
+
+if TYPE_CHECKING:
+    from bagflow.executor_dispatch import Dispatcher
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_open_dispatchers: "weakref.WeakSet[Dispatcher]" = weakref.WeakSet()
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs Python calls on the mesh at `connect`, or on `local` temporary agents of `slots` slots each.
+
+    `cores`, `gpus`, `memory` and `require` say what each call needs, `attempts` how often a failing
+    call is tried in all, and `timeout` how long one attempt may take.
+
+    It differs from ProcessPoolExecutor in two ways: `map` reads its input lazily, and
+    `Future.cancel()` returns False once a call has been sent.
+    """
+
+    def __init__(
+        self,
+        connect: str | None = None,
+        *,
+        local: int | None = None,
+        slots: int | None = None,
+        key_file: str | os.PathLike[str] | None = None,
+        cores: int = 1,
+        gpus: int = 0,
+        memory: int | str | None = None,
+        require: Mapping[str, str] | Iterable[str] = (),
+        attempts: int = 1,
+        timeout: float | str | None = None,
+    ) -> None:
+        if not isinstance(connect, str | None):
+            raise TypeError(f"connect is HOST:PORT, not {connect!r}; to size a local pool, pass slots={connect!r}")
+        place = Place(connect, local=local, slots=slots, key_file=key_file)
+        place.start()
+        try:
+            # The agents load gRPC meanwhile.
+            from bagflow.executor_bag import make_spec
+            from bagflow.executor_dispatch import Dispatcher
+
+            spec = make_spec(cores=cores, gpus=gpus, memory=memory, require=require, attempts=attempts, timeout=timeout)
+            self._dispatcher = Dispatcher(place, spec)
+        except BaseException:
+            place.stop()
+            raise
+        _open_dispatchers.add(self._dispatcher)
+        weakref.finalize(self, self._dispatcher.close).atexit = False
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
+        """Schedule `fn(*args, **kwargs)`. The call sees its arguments as they are now."""
+        return self._dispatcher.submit(fn, args, kwargs)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Like the built-in `map`. A thread reads the input as the mesh gets through it.
+
+        Calls are batched automatically, so `chunksize` has no effect. With `buffersize`, at most
+        that many calls are ahead of the results that have been read.
+        """
+        from bagflow.executor_map import Mapper
+
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        return Mapper(self._dispatcher, fn, iterables, buffersize).start(timeout)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. `cancel_futures` cancels every call that has not started, sent or not."""
+        self._dispatcher.shutdown(wait, cancel_futures)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # The terminal interrupts a standard pool's workers too, but it does not reach ours.
+        if isinstance(error, KeyboardInterrupt):
+            self._dispatcher.abort()
+        self.shutdown()
+
+
+def _finish_at_exit() -> None:
+    dispatchers = list(_open_dispatchers)
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for dispatcher in dispatchers:
+        if was_interrupted:
+            dispatcher.abort()
+        dispatcher.shutdown(wait=True, cancel_futures=False)
+
+
+# As in the standard pools. `atexit` would be too late to start a thread, and multiprocessing's children skip it.
+threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_open_dispatchers.clear)

@@ -1,0 +1,62 @@
+"""A call on its way, as the dispatcher sees it and as the user does."""
+
+import concurrent.futures
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from bagflow.pickling import Piece
+
+
+class Call(Protocol):
+    payload: bytes
+    pieces: Sequence[Piece]
+    has_callbacks: bool
+
+    def claim(self) -> bool:
+        """Whether it is still wanted. If so, it counts as sent from now on."""
+
+    def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None: ...
+
+    def abandon(self) -> None:
+        """It was claimed, and will never have a result."""
+
+
+class CallFuture(concurrent.futures.Future[Any]):
+    """Stays in the pending state while it is on the mesh, since the mesh may yet cancel it."""
+
+    payload = b""
+    pieces: Sequence[Piece] = ()
+    has_callbacks = False
+
+    def __init__(self, originals: object) -> None:
+        super().__init__()
+        self._originals = originals  # a result may refer to their classes, which must then still exist
+        self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
+
+    def cancel(self) -> bool:
+        if self.claim():
+            self.abandon()
+        return self.cancelled()
+
+    def running(self) -> bool:
+        return self._unclaimed.locked() and not self.done()
+
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[Any]], object]) -> None:
+        self.has_callbacks = True
+        super().add_done_callback(fn)
+
+    def claim(self) -> bool:
+        return self._unclaimed.acquire(blocking=False)
+
+    def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None:
+        self._originals = None
+        if error is None:
+            self.set_result(value)
+        else:
+            self.set_exception(error)
+
+    def abandon(self) -> None:
+        self._originals = None
+        super().cancel()
+        self.set_running_or_notify_cancel()  # which is what `wait` and `as_completed` hear

@@ -1,0 +1,182 @@
+"""`Executor.map`: a thread that feeds calls as there is room, and an iterator over their results."""
+
+import contextlib
+import contextvars
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+from bagflow.executor_dispatch import Dispatcher
+from bagflow.pickling import Definition, Piece
+from bagflow_proto.limits import MIB
+
+# How far the calls may run ahead of a reader who has begun.
+_WINDOWS_AHEAD = 2
+_MAX_UNREAD_BYTES = 256 * MIB
+
+_log = logging.getLogger("bagflow")
+
+
+class _MappedCall:
+    """A tenth of the size of a Future, and much quicker to make."""
+
+    __slots__ = ("_index", "_originals", "mapper", "payload", "pieces")
+    has_callbacks = False
+
+    def __init__(self, mapper: "Mapper", index: int, args: object, payload: bytes, pieces: Sequence[Piece]) -> None:
+        self.mapper = mapper
+        self._index = index
+        self._originals = args
+        self.payload = payload
+        self.pieces = pieces
+
+    def claim(self) -> bool:
+        return True
+
+    def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None:
+        mapper = self.mapper
+        if mapper.has_reader:
+            mapper.received_bytes += size_bytes
+            mapper.outcomes[self._index] = (value, error, size_bytes)
+
+    def abandon(self) -> None:
+        self.settle(None, CancelledError(), 0)
+
+
+class Mapper:
+    _input_error: BaseException | None = None
+
+    def __init__(
+        self, dispatcher: Dispatcher, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._function = fn
+        # A list is copied, so that changing it after `map` has returned changes nothing.
+        self._input = zip(*(tuple(each) if type(each) is list else each for each in iterables), strict=False)
+        self._definition: Definition | None = None
+        self._max_ahead = ahead
+        self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
+        self.received_bytes = 0
+        self.has_reader = True
+        self.is_stopped = False
+        self._fed = 0
+        self._is_fed = False
+        self._read = 0
+        self._read_bytes = 0
+        self._is_being_read = False
+        self._awaits_reader = False
+        self.thread = threading.Thread(
+            target=contextvars.copy_context().run, args=[self._feed], name="bagflow-map", daemon=True
+        )
+
+    def start(self, timeout_s: float | None) -> Iterator[Any]:
+        results = self._results(None if timeout_s is None else time.monotonic() + timeout_s)
+        with contextlib.suppress(Exception):  # each call meets the same error, and reports it
+            self._definition = self._dispatcher.packer.define(self._function, for_many_calls=True)
+        self._dispatcher.add_feeder(self)
+        self.thread.start()
+        weakref.finalize(results, self._lose_reader).atexit = False
+        return results
+
+    def stop(self) -> None:
+        """Feed no more."""
+        with self._dispatcher.changed:
+            self.is_stopped = True
+            self._dispatcher.remove_feeder(self)
+
+    def _feed(self) -> None:
+        dispatcher, pack = self._dispatcher, self._dispatcher.packer.pack
+        try:
+            while not self.is_stopped:
+                if dispatcher.is_full() or self._is_ahead(1.0):
+                    self._pause()
+                    continue
+                args = next(self._input, None)
+                if args is None:
+                    self._is_fed = True
+                    break
+                try:
+                    payload, pieces = pack(self._function, args, {}, self._definition)
+                except Exception as error:
+                    self.outcomes[self._fed] = (None, error, 0)
+                    self._fed += 1
+                    dispatcher.announce()
+                    continue
+                with dispatcher.changed:
+                    if not self.is_stopped:
+                        dispatcher.enqueue(_MappedCall(self, self._fed, args, payload, pieces))
+                        self._fed += 1
+        except BaseException as error:
+            self._input_error = error
+            self._is_fed = True
+        finally:
+            dispatcher.remove_feeder(self)
+
+    def _is_ahead(self, share: float) -> bool:
+        if not self.has_reader or self._dispatcher.is_closing:
+            return False
+        if self._max_ahead is not None:
+            return self._fed - self._read >= self._max_ahead
+        return self._is_being_read and (
+            self._fed - self._read >= share * _WINDOWS_AHEAD * self._dispatcher.window
+            or self.received_bytes - self._read_bytes >= share * _MAX_UNREAD_BYTES
+        )
+
+    def _pause(self) -> None:
+        with self._dispatcher.changed:
+            self._awaits_reader = True
+            if self.is_stopped:
+                return
+            if not self._is_ahead(1.0):
+                self._awaits_reader = False
+                if not self._dispatcher.is_full():
+                    return
+            self._dispatcher.changed.wait()
+
+    def _results(self, deadline: float | None) -> Generator[Any, None, None]:
+        self._is_being_read = True
+        outcomes = self.outcomes
+        try:
+            while self._read in outcomes or self._await_next(deadline):
+                value, error, size_bytes = outcomes.pop(self._read)
+                self._read += 1
+                self._read_bytes += size_bytes
+                if self._awaits_reader and not self._is_ahead(0.75):
+                    self._awaits_reader = False
+                    self._dispatcher.announce()
+                if error is not None:
+                    raise error
+                yield value
+            error, self._input_error = self._input_error, None
+            if error is not None:
+                raise error
+        finally:
+            if not (self._is_fed and self._read == self._fed):
+                # As in the standard pool, a reader who gives up cancels the rest.
+                self.stop()
+                self._dispatcher.withdraw(lambda call: getattr(call, "mapper", None) is self)
+
+    def _await_next(self, deadline: float | None) -> bool:
+        """Returns False at the end."""
+        with self._dispatcher.changed:
+            while self._read not in self.outcomes:
+                if self._is_fed and self._read == self._fed:
+                    return False
+                if self.is_stopped and self._read == self._fed:
+                    raise self._dispatcher.failure or CancelledError()
+                if not self._dispatcher.changed.wait(None if deadline is None else deadline - time.monotonic()):
+                    raise TimeoutError
+        return True
+
+    def _lose_reader(self) -> None:
+        self.has_reader = False
+        self.outcomes.clear()
+        self._dispatcher.announce()
+
+    def __del__(self) -> None:
+        if self._input_error is not None:
+            _log.error("bagflow: the input of a map, whose results nobody read, failed", exc_info=self._input_error)

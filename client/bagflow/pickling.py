@@ -1,0 +1,209 @@
+"""Turns calls into tasks, so that whatever many calls share travels once.
+
+`bagflow_agent.execution.calls.unpacking` describes the format and reads it.
+"""
+
+import hashlib
+import io
+import pickle
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+
+import cloudpickle
+
+from bagflow.pickling_bindings import Bindings, is_definition
+from bagflow_agent.execution.calls.frames import Content
+from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, load_definition
+from bagflow_proto.limits import KIB, MAX_INLINE_BYTES, MIB
+
+# A blob costs a round trip and a file on each agent. So something of middling size rides inside
+# the first task that uses it, and becomes a blob only once it is seen again.
+SHARE_DEFINITIONS_FROM_BYTES = 256
+SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB
+# Further arrays of one call stay inside its pickle.
+_MAX_BUFFERS = 64
+_MAX_REMEMBERED_PIECES = 4096
+# Larger globals are not searched for changes at each submit. The standard pool never sees any.
+MAX_WATCHED_GLOBALS_BYTES = 1 * MIB
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    """A blob. Its data are dropped once the bag holds them."""
+
+    digest: bytes
+    size_bytes: int
+    data: bytes | None
+
+
+Packed = tuple[bytes, Sequence[Piece]]
+
+
+@dataclass(slots=True)
+class Definition:
+    reference: tuple[bytes, Parcel]
+    pieces: Sequence[Piece]
+    bindings: Bindings
+    is_reusable: bool
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles several values with one memo, so that what they share stays shared."""
+
+    def __init__(self, define: Callable[[object], Definition] | None) -> None:
+        self._stream = io.BytesIO()
+        self._define = define
+        self.buffers: list[memoryview] = []
+        self.pieces: list[Piece] = []
+        self.functions: list[FunctionType] = []
+        buffers = self.buffers  # a bound method would be a cycle, which keeps arrays locked
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            view = buffer.raw()
+            if view.nbytes < SHARE_ARGUMENTS_FROM_BYTES or len(buffers) >= _MAX_BUFFERS:
+                return True
+            buffers.append(view)
+            return False
+
+        super().__init__(self._stream, pickle.HIGHEST_PROTOCOL, buffer_callback=stays_inside)
+
+    def next_pickle(self, value: object) -> bytes:
+        self._stream.seek(0)
+        self._stream.truncate()
+        self.dump(value)
+        return self._stream.getvalue()
+
+    def reducer_override(self, obj: object) -> object:
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented:
+            return reduced
+        if self._define is None:
+            if isinstance(obj, FunctionType):
+                self.functions.append(obj)
+            return reduced
+        definition = self._define(obj)
+        self.pieces += definition.pieces
+        return load_definition, definition.reference
+
+
+class Packer:
+    """Packs the calls of one bag, from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pieces: OrderedDict[bytes, Piece | None] = OrderedDict()  # None: seen once, and sent inline
+        self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
+        self._large_positions: list[int] = []
+
+    def pack(
+        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], ready: Definition | None = None
+    ) -> Packed:
+        """`ready` is the function's definition, if the caller has it."""
+        plain = SCALARS.issuperset(map(type, args)) and (not kwargs or SCALARS.issuperset(map(type, kwargs.values())))
+        if plain and (ready or is_definition(function)):
+            definition = ready or self.define(function)
+            payload = pickle.dumps((definition.reference, args, kwargs))
+            if len(payload) < SHARE_ARGUMENTS_FROM_BYTES:
+                return payload, definition.pieces
+        return self._pack_objects(function, args, kwargs, ready)
+
+    def _pack_objects(
+        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], ready: Definition | None
+    ) -> Packed:
+        values = [function, *args, *kwargs.values()]
+        pieces: list[Piece] = []
+        if is_definition(function):
+            definition = ready or self.define(function)
+            values[0] = _Defined(definition)
+            pieces += definition.pieces
+        # A pickle's bytes depend on what the memo already holds, so large values go first: then they
+        # come out the same beside any other arguments. The last call tells which they are likely to be.
+        large = [position for position in self._large_positions if position < len(values)]
+        for _ in range(2):
+            positions = list(dict.fromkeys([*large, *range(len(values))]))
+            pickler = _Pickler(self.define)
+            pickles = [pickler.next_pickle(values[position]) for position in positions]
+            sizes = zip(positions, map(len, pickles), strict=True)
+            large = sorted(position for position, size in sizes if size >= SHARE_ARGUMENTS_FROM_BYTES)
+            if large == positions[: len(large)]:
+                break
+        self._large_positions = large
+        pieces += pickler.pieces
+        parcel = self._parcel(pickles, pickler.buffers, SHARE_ARGUMENTS_FROM_BYTES, pieces)
+        return pickle.dumps((None, parcel, (positions, tuple(kwargs)))), pieces
+
+    def define(self, function: object, *, for_many_calls: bool = False) -> Definition:
+        """The callable as it is now."""
+        keeps = is_definition(function)
+        known = self._definitions.get(function) if keeps else None
+        if known and known.is_reusable and known.bindings.are_unchanged():
+            return known
+        pickler = _Pickler(None)
+        pickled = pickler.next_pickle(function)
+        pieces: list[Piece] = []
+        parcel = self._parcel([pickled], pickler.buffers, SHARE_DEFINITIONS_FROM_BYTES, pieces, for_many_calls)
+        key = hashlib.sha256(pickled)
+        for content in parcel[1]:
+            key.update(content.encode() if isinstance(content, str) else _digest(content).hex().encode())
+
+        bindings = Bindings(pickler.functions)
+        mutable_globals, mutable_otherwise = bindings.mutable_reach(function)
+        size_bytes = len(pickled) + sum(buffer.nbytes for buffer in pickler.buffers)
+        may_change = mutable_otherwise or (mutable_globals and size_bytes <= MAX_WATCHED_GLOBALS_BYTES)
+        awaits_sharing = isinstance(parcel[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
+        reference = (key.digest()[:12] if keeps else b"", parcel)
+        definition = Definition(reference, pieces, bindings, is_reusable=not (may_change or awaits_sharing))
+        if keeps:
+            self._definitions[function] = definition
+        return definition
+
+    def _parcel(
+        self,
+        pickles: Sequence[bytes],
+        buffers: Sequence[memoryview],
+        share_from_bytes: int,
+        pieces: list[Piece],
+        share_at_once: bool = False,
+    ) -> Parcel:
+        def place(data: bytes | memoryview) -> Content:
+            piece = self._share(data, share_at_once) if len(data) >= share_from_bytes else None
+            if piece is None:
+                return bytes(data)
+            pieces.append(piece)
+            return piece.digest.hex()
+
+        return tuple(map(place, pickles)), tuple(map(place, buffers))
+
+    def _share(self, data: bytes | memoryview, at_once: bool) -> Piece | None:
+        digest = _digest(data)
+        with self._lock:
+            at_once = at_once or digest in self._pieces or len(data) > MAX_INLINE_BYTES
+            piece = self._pieces.pop(digest, None)
+            if piece is None and at_once:
+                if isinstance(data, memoryview):
+                    # Another thread may be writing to the array, so only a copy has a digest that holds.
+                    data = bytes(data)
+                    digest = _digest(data)
+                piece = Piece(digest, len(data), data)
+            self._pieces[digest] = piece
+            if len(self._pieces) > _MAX_REMEMBERED_PIECES:
+                self._pieces.popitem(last=False)
+        return piece
+
+
+class _Defined:
+    """Unpickles as the function that it stands for."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._reference = definition.reference
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return load_definition, self._reference
+
+
+def _digest(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()

@@ -1,0 +1,41 @@
+"""Opens what a call returned or raised."""
+
+import pickle
+
+from bagflow.errors import Error
+from bagflow_agent.execution.launching.messages import timeout_error
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
+
+
+class CallError(Error):
+    """A call ended without a value or an exception that can be shown as it was."""
+
+
+class CallTimeoutError(CallError, TimeoutError):
+    pass
+
+
+class RemoteTraceback(Exception):
+    """Stands as the cause of a call's exception, so that its traceback is printed first."""
+
+
+def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object, BaseException | None]:
+    if result.state == TASK_STATE_SUCCEEDED:
+        try:
+            return pickle.loads(value), None
+        except BaseException as error:
+            error.add_note(f"(raised while unpickling what the call returned on agent {result.agent})")
+            return None, error
+    if not value:
+        kind = CallTimeoutError if timeout_s and result.error == timeout_error(timeout_s) else CallError
+        return None, kind(f"the call failed on agent {result.agent}: {result.error}" if result.agent else result.error)
+    pickled, traceback = pickle.loads(value)
+    try:
+        raised = pickle.loads(pickled)
+    except BaseException:
+        raised = None
+    if not isinstance(raised, BaseException):
+        raised = CallError(result.error)
+    # Not by assignment, which a frozen dataclass refuses.
+    BaseException.__setattr__(raised, "__cause__", RemoteTraceback(f'on agent {result.agent}\n"""\n{traceback}"""'))
+    return None, raised
