@@ -3,7 +3,12 @@
 # Names load on first use, because gRPC takes far longer to import than `bagflow --help` takes to run.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from bagflow.bag import AsyncBag
+    from bagflow.blocking import Bag, Client
+    from bagflow.client import AsyncClient
     from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
+    from bagflow.executor import Executor
+    from bagflow.records import Link, Peer, Result, Status
 
 __all__ = [
     "AsyncBag",

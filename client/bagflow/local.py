@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bagflow.errors import InputError, UnreachableError
 from bagflow_agent.daemon.keys import new_key
@@ -27,7 +27,7 @@ class LocalMesh:
     """Starts `count` agents at once, and restarts any that dies.
 
     `state_dir` is a lasting home for the first agent's ledger. `announce` hears of each address at which that
-    agent starts to listen.
+    agent starts to listen. The agents keep `held_fds` open while they live.
     """
 
     def __init__(
@@ -39,12 +39,14 @@ class LocalMesh:
         state_dir: str | None = None,
         key: bytes | None = None,
         announce: Callable[[str], None] = lambda address: None,
+        held_fds: Sequence[int] = (),
     ) -> None:
         self.count = count
         self.key = key or new_key()
         self._overlay = overlay
         self._state_dir = state_dir
         self._announce = announce
+        self._held_fds = held_fds
         self._changed = threading.Condition()
         self._addresses: dict[int, str] = {}
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -108,7 +110,7 @@ class LocalMesh:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            pass_fds=[self._sweeper.stdin.fileno()],
+            pass_fds=[self._sweeper.stdin.fileno(), *self._held_fds],
             start_new_session=True,  # Ctrl-C is for the client, which then stops things in order
         )
 

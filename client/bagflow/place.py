@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from bagflow.errors import InputError, UnreachableError
 from bagflow.local import LocalMesh
-from bagflow_agent.daemon.addresses import parse_address
 from bagflow_agent.daemon.keys import default_key_path, read_key
 from bagflow_agent.daemon.settings import OVERLAYS
 from bagflow_agent.errors import BadInput
@@ -58,8 +57,12 @@ class Place:
             )
         if connect and overlay is not None:
             raise InputError(f"--overlay is for temporary agents; the mesh that {origin} names has chosen its own")
-        with as_input_error(f"{origin}: "):
-            self.address = parse_address(connect) if connect else None
+        self.address: str | None = None
+        if connect:
+            from bagflow_agent.units import format_address, parse_address  # it loads protobuf
+
+            with as_input_error(f"{origin}: "):
+                self.address = format_address(*parse_address(connect))
         self.count = local or 1
         self.slots = slots
         self.overlay = overlay

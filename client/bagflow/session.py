@@ -41,7 +41,6 @@ class Session:
         self._fallbacks: list[str] = []
         self._patience_s = _FIRST_PATIENCE_S
         self._closed = False
-        self.requests_in_flight = 0
 
     async def ask(self, request: Request, uploads: Sequence[Upload] = ()) -> Reply:
         """Send the blobs that the request names, then the request, and repeat both if the agent dies.
@@ -49,30 +48,26 @@ class Session:
         Requests without uploads leave in the order of the calls. A failure is raised as a bagflow.Error.
         """
         unavailable_since: float | None = None
-        self.requests_in_flight += 1
-        try:
-            while True:
-                connection = await self.connect()
-                try:
-                    for first in range(0, len(uploads), _UPLOADS_AT_ONCE):
-                        await asyncio.gather(*map(connection.upload, uploads[first : first + _UPLOADS_AT_ONCE]))
-                    return await connection.send(request)
-                except Broken:
-                    if request.HasField("retry"):
-                        raise UnreachableError(
-                            f"the connection to {connection.address} broke; see `bagflow status` for whether "
-                            "the retry took effect"
-                        ) from None
-                    await asyncio.sleep(0.02)
-                except Unavailable as error:
-                    unavailable_since = unavailable_since or time.monotonic()
-                    waited_s = time.monotonic() - unavailable_since
-                    if waited_s > _UNAVAILABLE_S:
-                        raise UnreachableError(str(error)) from None
-                    await asyncio.sleep(min(0.05 + waited_s / 4, 1.0))
-                request.first_try = False
-        finally:
-            self.requests_in_flight -= 1
+        while True:
+            connection = await self.connect()
+            try:
+                for first in range(0, len(uploads), _UPLOADS_AT_ONCE):
+                    await asyncio.gather(*map(connection.upload, uploads[first : first + _UPLOADS_AT_ONCE]))
+                return await connection.send(request)
+            except Broken:
+                if request.HasField("retry"):
+                    raise UnreachableError(
+                        f"the connection to {connection.address} broke; see `bagflow status` for whether "
+                        "the retry took effect"
+                    ) from None
+                await asyncio.sleep(0.02)
+            except Unavailable as error:
+                unavailable_since = unavailable_since or time.monotonic()
+                waited_s = time.monotonic() - unavailable_since
+                if waited_s > _UNAVAILABLE_S:
+                    raise UnreachableError(str(error)) from None
+                await asyncio.sleep(min(0.05 + waited_s / 4, 1.0))
+            request.first_try = False
 
     async def chunks(self, bag: str, data: Data) -> AsyncGenerator[bytes, None]:
         """The bytes, piece by piece. Raises StorageError at the end if they are not what their digest says."""

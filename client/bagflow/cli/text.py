@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Sequence
 
 
 def harmless(text: str) -> str:
@@ -25,3 +26,15 @@ def say(text: str) -> None:
     """Tell the user something, on standard error."""
     with contextlib.suppress(BrokenPipeError):
         print(message(text), file=sys.stderr, flush=True)
+
+
+def listing(items: Sequence[str], *, limit: int = 5, total: int | None = None) -> str:
+    """The first few of `total` items, and how many more there are."""
+    more = (len(items) if total is None else total) - len(items[:limit])
+    return ", ".join(items[:limit]) + f" and {more:,} more" * (more > 0)
+
+
+def binary_size(size_bytes: int) -> str:
+    """As the options take it: 512, 1.5K, 4G."""
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 5)
+    return f"{size_bytes / 1024**power:.1f}".removesuffix(".0") + " KMGTP"[power].strip()

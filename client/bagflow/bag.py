@@ -1,0 +1,122 @@
+"""A submitted bag, with a method for each command that looks at it or steers it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Sequence
+from pathlib import Path
+
+from bagflow.errors import NotFoundError, WaitTimeoutError
+from bagflow.options import Duration, Size, seconds, size_bytes
+from bagflow.records import Result, Status, result_of, status_of
+from bagflow.remote import RemoteBag
+from bagflow.retrieval import Retrieval
+from bagflow.router import Router
+from bagflow_proto.v1.bag_pb2 import Retry
+from bagflow_proto.v1.client_pb2 import Row
+
+
+class AsyncBag:
+    """Comes from `AsyncClient.submit` or `AsyncClient.bag`, and works while that client is open."""
+
+    def __init__(self, router: Router, remote: RemoteBag, earlier: Sequence[RemoteBag] = ()) -> None:
+        self.id: str = remote.id
+        self.name: str | None = remote.spec.name or None
+        self._router = router
+        self._remote = remote
+        self._earlier = earlier
+
+    def __repr__(self) -> str:
+        return f"<bag {self.id}{f' {self.name!r}' if self.name else ''}>"
+
+    async def status(self) -> Status:
+        return status_of(await self._remote.status(), self._remote.spec.name)
+
+    async def wait(self, timeout: float | None = None) -> Status:
+        """Wait until the bag has ended, however it ends. After `timeout` seconds, raise WaitTimeoutError."""
+        try:
+            async with asyncio.timeout(timeout):
+                async for news in self._remote.news(with_results=False):
+                    status = news.status
+        except TimeoutError:
+            if (now := await self.status()).state != "running":
+                return now
+            raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
+        return status_of(status, self._remote.spec.name)
+
+    async def results(self) -> AsyncGenerator[Result, None]:
+        """The tasks that have finished so far, in task order."""
+        async for page in self._result_pages():
+            for result in page:
+                yield result
+
+    async def output(self, task: int | None = None, *, stderr: bool = False) -> bytes:
+        """What one finished task printed, or all of them in task order."""
+        return b"".join([chunk async for chunk in self.stream_output(task, stderr=stderr)])
+
+    async def stream_output(self, task: int | None = None, *, stderr: bool = False) -> AsyncGenerator[bytes, None]:
+        """The same as `output`, piece by piece, for more than fits in memory."""
+        async for page in self._output_pages(task):
+            streams = [row.result.stderr if stderr else row.result.stdout for row in page]
+            if not any(data.blob.size_bytes for data in streams):
+                yield b"".join(data.inline for data in streams)
+                continue
+            for data in streams:
+                async for chunk in self._remote.session.chunks(self.id, data):
+                    yield chunk
+
+    async def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
+        """Bring the finished tasks' files into a directory, and return their paths."""
+        return [Path(directory, path) async for _, path in self._fetch(directory)]
+
+    async def cancel(self, task: int | None = None) -> Status:
+        """Stop the bag, or one of its tasks. What has finished is kept."""
+        from pyroaring import BitMap
+
+        from bagflow_agent.bags.tasksets import pack
+
+        if task is not None:
+            await self._check_number(task)
+        status = await self._remote.cancel(b"" if task is None else pack(BitMap([task])))
+        return status_of(status, self._remote.spec.name)
+
+    async def retry(self, *, timeout: Duration | None = None, memory: Size | None = None) -> Status:
+        """Run again whatever finished without success, with new limits if they are given."""
+        retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
+        await self._router.session_to_run(self._remote.spec.name)
+        return status_of((await self._remote.ask(retry=retry)).status, self._remote.spec.name)
+
+    async def forget(self) -> None:
+        """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""
+        for bag in (*self._earlier, self._remote):
+            with contextlib.suppress(NotFoundError):
+                await bag.ask(forget={})
+
+    async def _result_pages(self) -> AsyncGenerator[list[Result], None]:
+        columns = list(self._remote.spec.command.columns)
+        async for page in self._remote.pages(with_output=False):
+            yield [result_of(row, columns) for row in page]
+
+    async def _output_pages(self, task: int | None) -> AsyncGenerator[Sequence[Row], None]:
+        if task is None:
+            async for page in self._remote.pages(with_output=True):
+                yield page
+        elif 0 < task < 2**32 and (row := await self._remote.row(task)):
+            yield [row]
+        else:
+            await self._check_number(task)
+            raise NotFoundError(f"task {task} of bag {self.id} has not finished")
+
+    async def _fetch(self, directory: str | os.PathLike[str]) -> AsyncGenerator[tuple[int, str], None]:
+        retrieval = Retrieval(self._remote, os.fsencode(directory))
+        async for page in self._remote.pages(with_output=False):
+            for task, path in await retrieval.bring((row.result, row.task.values) for row in page if row.result.files):
+                yield task, os.fsdecode(path)
+        if note := retrieval.note():
+            self._router.tell(note)
+        retrieval.check()
+
+    async def _check_number(self, task: int) -> None:
+        total = (await self._remote.status()).total
+        if not 1 <= task <= total:
+            raise NotFoundError(f"bag {self.id} has no task {task}; it has {total:,}, numbered from 1")

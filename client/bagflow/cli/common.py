@@ -1,0 +1,75 @@
+"""What the commands share. It imports nothing heavy."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import click
+
+from bagflow.cli.text import say
+from bagflow.errors import InputError
+from bagflow.place import Place
+
+if TYPE_CHECKING:
+    from bagflow.bag import AsyncBag
+    from bagflow.client import AsyncClient
+
+T = TypeVar("T")
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def examples(*lines: str) -> str:
+    """An epilog that click does not wrap."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+mesh_options = together(
+    click.option("--connect", metavar="HOST:PORT", help="Any agent of the mesh. The default is BAGFLOW_CONNECT."),
+    click.option("--key-file", metavar="FILE", help="The mesh key. The default is BAGFLOW_KEY_FILE, or your own."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
+
+
+def require_mesh(place: Place, advice: str) -> None:
+    if not place.address:
+        raise InputError(f"there is no mesh to ask; give --connect HOST:PORT or set BAGFLOW_CONNECT. {advice}")
+
+
+def one_format(**chosen: bool) -> None:
+    if len(given := [f"--{name}" for name, is_chosen in chosen.items() if is_chosen]) > 1:
+        raise click.UsageError(f"{' and '.join(given)} cannot be combined.")
+
+
+def with_client(place: Place, action: Callable[["AsyncClient"], Awaitable[T]]) -> T:
+    """Ctrl-C cancels the action, and then comes out as KeyboardInterrupt."""
+    import asyncio
+
+    import uvloop
+
+    from bagflow.client import AsyncClient
+    from bagflow.router import Router
+
+    async def act() -> T:
+        client = AsyncClient._through(Router(place, say))
+        try:
+            return await action(client)
+        finally:
+            await client.close()
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        return runner.run(act())
+
+
+def with_bag(place: Place, id_or_name: str, action: Callable[["AsyncBag"], Awaitable[T]]) -> T:
+    async def act(client: "AsyncClient") -> T:
+        return await action(await client.bag(id_or_name))
+
+    return with_client(place, act)

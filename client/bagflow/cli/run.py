@@ -1,0 +1,169 @@
+"""`bagflow run` and `bagflow submit`."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from bagflow.cli.common import Decorator, examples, json_option, mesh_options, require_mesh, together, with_client
+from bagflow.cli.text import say
+from bagflow.place import Place
+from bagflow_agent.daemon.settings import OVERLAYS
+
+if TYPE_CHECKING:
+    from bagflow.client import AsyncClient
+    from bagflow.options import Options
+    from bagflow.plan import Plan
+
+_OPTIONS_FIRST = {"allow_interspersed_args": False}
+_LANGUAGE = """
+
+Options come before the command. Several words are a program and its arguments; one word is a line for the shell.
+Either way a value stays text. With no command, each value is a shell line.
+
+\b
+Values (several sources multiply; with none, standard input is read):
+  ::: A B C     these values          :::+ A B C    paired with the source before
+  :::: FILE     the lines of a file   ::::+ FILE    paired with the source before
+
+\b
+Placeholders (with none, the value is appended):
+  {}  the value          {.}  without its extension    {#}     the task's number
+  {/} its last part      {/.} both of those            {%}     the slot's number
+  {//} its directory     {1}  the first source's       {name}  a column of --csv
+"""
+
+
+def _option(*names: str, metavar: str, help: str, many: bool = False) -> Decorator:
+    return click.option(*names, metavar=metavar, help=help, multiple=many, type=int if metavar == "N" else str)
+
+
+_bag_options = together(
+    _option("--range", "ranges", metavar="A-B", many=True, help="The numbers from A to B as values."),
+    _option("--csv", "csv_files", metavar="FILE", many=True, help="A task for each row. The header names columns."),
+    click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
+    _option("--name", metavar="NAME", help="Make the bag resumable: the same name runs only what has not succeeded."),
+    click.option("--dry-run", is_flag=True, help="Print the commands and run nothing."),
+    _option("--attempts", metavar="N", help="Tries for a failing task, in total. Losing a machine uses none."),
+    _option("--timeout", metavar="DURATION", help="Fail a task that runs longer, such as 90s or 2h."),
+    click.option("--at-most-once", is_flag=True, help="Never start a task twice, even if its machine dies."),
+    _option("--cores", metavar="N", help="Slots that each task takes."),
+    _option("--memory", metavar="SIZE", help="Memory to reserve for each task, such as 4G. Not enforced."),
+    _option("--gpus", metavar="N", help="GPUs that each task takes."),
+    _option("--require", metavar="K=V", many=True, help="Run only on agents with this label."),
+    _option("--estimate", metavar="DURATION", help="A first guess at how long a task runs."),
+    _option("--priority", metavar="N", help="Bags with a higher one go first. The default is 0."),
+    _option("--max-running", metavar="N", help="Run at most so many tasks at once, in the whole mesh."),
+    _option("--env", metavar="K[=V]", many=True, help="Set a variable, or pass on its value here."),
+    _option("--workdir", metavar="PATH|private", help="Run in this directory, or each task in one of its own."),
+    _option("--input", metavar="PATH", many=True, help="Send a file or directory along. Takes placeholders."),
+    _option("--output", metavar="PATH", many=True, help="A path that each task must write. Takes placeholders."),
+    _option("--policy", metavar="adaptive|vector", help="How agents decide where tasks go."),
+    _option("--flow", metavar="[PHASE:]WEIGHTS", many=True, help="For vector, such as queue=-0.7,latency=-0.3."),
+    click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[COMMAND]... [::: VALUE...]..."),
+)
+
+
+@click.command(
+    context_settings=_OPTIONS_FIRST,
+    help="Run a bag of tasks, print their output and wait. With no mesh, they run on this machine." + _LANGUAGE,
+    epilog=examples(
+        "bagflow run gzip -k {} ::: *.fastq",
+        "bagflow run --local 4 'sleep 0.1; echo {} on $BAGFLOW_AGENT' ::: a b c",
+        "bagflow run --connect lab1:7420 --name sweep --csv sweep.csv ./model --rate {rate}",
+        "bagflow run --input {} --output {.}.png convert {} {.}.png ::: *.jpg",
+        "bagflow run < commands.txt",
+    ),
+)
+@mesh_options
+@_option("--local", metavar="N", help="Run on so many temporary agents, even if BAGFLOW_CONNECT is set.")
+@_option("-j", "--slots", metavar="N", help="Slots of each temporary agent. By default they share the cores.")
+@click.option("--overlay", type=click.Choice(OVERLAYS), help="How the temporary agents link up.")
+@click.option("-k", "--keep-order", is_flag=True, help="Print in task order, not as tasks finish.")
+@click.option("--tag", is_flag=True, help="Start each line of output with the task's values and a tab.")
+@_bag_options
+def run(
+    connect: str | None,
+    key_file: str | None,
+    local: int | None,
+    slots: int | None,
+    overlay: str | None,
+    keep_order: bool,
+    tag: bool,
+    dry_run: bool,
+    **description: Any,
+) -> None:
+    place = Place(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+    if dry_run:
+        _print_commands(_plan(**description))
+        return
+    try:
+        if description["name"] is None:
+            place.start()
+        plan = _plan(**description)
+        from bagflow.cli.running import Run
+
+        sys.exit(with_client(place, Run(plan, keep_order=keep_order, tag=tag).execute))
+    finally:
+        place.stop()
+
+
+@click.command(
+    context_settings=_OPTIONS_FIRST,
+    help="Hand a bag to a mesh, and print its id once it is durable. It runs on without this machine." + _LANGUAGE,
+    epilog=examples(
+        "bagflow submit --connect lab1:7420 --csv sweep.csv ./model --rate {rate} --seed {seed}",
+        "bag=$(bagflow submit --range 1-100000 ./trial {}) && bagflow wait $bag",
+    ),
+)
+@mesh_options
+@json_option
+@click.option("--local", "-j", "--slots", "temporary", hidden=True)
+@_bag_options
+def submit(
+    connect: str | None, key_file: str | None, as_json: bool, temporary: str | None, dry_run: bool, **description: Any
+) -> None:
+    if temporary is not None:
+        raise click.UsageError(
+            "--local and -j are for the temporary agents of `bagflow run`. To limit how many tasks a mesh runs at "
+            "once, use --max-running N."
+        )
+    place = Place(connect, key_file=key_file)
+    if dry_run:
+        _print_commands(_plan(**description))
+        return
+    require_mesh(place, "To run the bag on this machine, use `bagflow run`")
+    plan = _plan(**description)
+
+    async def hand_over(client: "AsyncClient") -> None:
+        from bagflow.cli.tables import print_json
+
+        bag = await client._submit(plan)
+        if as_json:
+            print_json([await bag.status()])
+        else:
+            print(bag.id)
+
+    with_client(place, hand_over)
+
+
+def _plan(arguments: list[str], ranges: list[str], csv_files: list[str], null: bool, **options: Any) -> "Plan":
+    from bagflow.plan import Plan
+    from bagflow.values import parse_arguments
+
+    words, values = parse_arguments(arguments, ranges=ranges, csv_files=csv_files, null=null)
+    plan = Plan(words, values, cast("Options", options))
+    for warning in plan.warnings:
+        say(f"warning: {warning}")
+    has_source = ranges or csv_files or any(argument.startswith(":::") for argument in arguments)
+    if not has_source and os.isatty(0):
+        say("reading values from the terminal, one a line; end with Ctrl-D. See `bagflow run --help`")
+    return plan
+
+
+def _print_commands(plan: "Plan") -> None:
+    for number, values, _ in plan.checked_rows():
+        sys.stdout.buffer.write(plan.template.display(values, number, 1) + b"\n")
+        if plan.values.count is None:
+            sys.stdout.buffer.flush()

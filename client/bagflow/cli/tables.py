@@ -1,0 +1,99 @@
+"""Records as tables for people, as JSON for programs, and as CSV for spreadsheets."""
+
+import csv
+import json
+import re
+import sys
+import time
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from bagflow.cli.text import binary_size, harmless
+
+if TYPE_CHECKING:
+    from bagflow.records import Peer, Result, Status
+
+_CELL_CHARACTERS = 100
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # the signs that OWASP lists for CSV injection
+
+STATUS_HEADER = "BAG NAME STATE TOTAL PENDING RUNNING SUCCEEDED FAILED CANCELLED LOST KEEPER COPIES"
+RESULT_HEADER = "TASK STATE EXIT AGENT STARTED SECONDS MEMORY VALUES ERROR"
+PEER_HEADER = "NAME ADDRESS SLOTS RUNNING QUEUED SPEED LOAD FETCHED LABELS"
+
+
+def print_json(records: Iterable[Any]) -> None:
+    """Takes dicts, or dataclasses with slots."""
+    for record in records:
+        fields = record if isinstance(record, dict) else {name: getattr(record, name) for name in record.__slots__}
+        sys.stdout.write(json.dumps(fields) + "\n")
+
+
+class Table:
+    """Printed a page at a time. Columns only ever widen, so no row needs to be kept."""
+
+    def __init__(self, header: str) -> None:
+        self._header: list[Sequence[object]] = [header.split()]
+        self._widths = [0] * len(header.split())
+
+    def print(self, rows: Iterable[Sequence[object]]) -> None:
+        lines = [[_cell(value) for value in row] for row in (*self._header, *rows)]
+        self._header = []
+        for line in lines:
+            self._widths = [max(width, _width(cell)) for width, cell in zip(self._widths, line, strict=True)]
+        for line in lines:
+            cells = (cell + " " * (width - _width(cell)) for width, cell in zip(self._widths, line, strict=True))
+            sys.stdout.buffer.write(("  ".join(cells).rstrip() + "\n").encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def _cell(value: object) -> str:
+    text = "-" if value is None or value == "" else str(value)
+    return harmless(text[:_CELL_CHARACTERS]) + "..." * (len(text) > _CELL_CHARACTERS)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(sign) else 1 + (unicodedata.east_asian_width(sign) in "WF") for sign in text)
+
+
+def status_row(status: "Status") -> list[object]:
+    return [*(getattr(status, name.lower()) for name in STATUS_HEADER.split()[:-1]), ",".join(status.copies)]
+
+
+def result_row(result: "Result") -> list[object]:
+    return [
+        result.task,
+        result.state,
+        result.exit_code if result.signal is None else f"signal {result.signal}",
+        result.agent,
+        result.started and time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(result.started)),
+        None if result.seconds is None else f"{result.seconds:.3f}",
+        result.max_rss_bytes and binary_size(result.max_rss_bytes),
+        " ".join(value if name.isdigit() else f"{name}={value}" for name, value in result.values.items()),
+        result.error,
+    ]
+
+
+def peer_row(peer: "Peer") -> list[object]:
+    counts = [peer.slots, peer.running, peer.queued]
+    labels = ",".join(f"{key}={value}" for key, value in peer.labels.items())
+    measures = [f"{peer.speed:.2f}", f"{peer.load:.0%}", binary_size(peer.fetched_bytes)]
+    return [peer.name, peer.address, *counts, *measures, labels]
+
+
+def print_csv(rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    csv.writer(_Bytes()).writerows([_defused(cell) for cell in row] for row in rows)
+
+
+class _Bytes:
+    """Values keep their exact bytes. Rows end in a line feed, while the default dialect also quotes a lone CR."""
+
+    def write(self, row: str) -> None:
+        sys.stdout.buffer.write(row.removesuffix("\r\n").encode(errors="surrogateescape") + b"\n")
+
+
+def _defused(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -1,0 +1,134 @@
+"""What the looking commands and methods report. The attributes are the fields of `--json`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bagflow_proto.v1 import bag_pb2, client_pb2
+
+_BAG_STATES = {number: name.removeprefix("BAG_STATE_").lower() for name, number in client_pb2.BagState.items()}
+TASK_STATES = {number: name.removeprefix("TASK_STATE_").lower() for name, number in bag_pb2.TaskState.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """A bag and its counts. `pending` counts every unfinished task, including those that are `running`."""
+
+    bag: str
+    name: str | None
+    state: str  # running, finished, cancelled or incomplete
+    keeper: str | None
+    copies: list[str]
+    total: int
+    pending: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    lost: int
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A finished task. A field that does not apply is None."""
+
+    task: int
+    values: dict[str, str]  # by column name or source number; os.fsencode gives the exact bytes
+    state: str  # succeeded, failed, cancelled or lost
+    exit_code: int | None
+    signal: int | None
+    error: str | None
+    agent: str | None
+    attempt: int | None
+    started: float | None  # Unix time
+    seconds: float | None
+    max_rss_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    """An agent. One that only dials out has no address."""
+
+    name: str
+    address: str | None
+    slots: int
+    running: int
+    queued: int
+    speed: float
+    load: float  # the share of its cores that other programs use
+    labels: dict[str, str]
+    fetched_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A link of the overlay, between the agents named `a` and `b`."""
+
+    a: str
+    b: str
+    rtt_ms: float
+
+
+def status_of(status: client_pb2.BagStatus, name: str) -> Status:
+    pending = status.total - status.succeeded - status.failed - status.cancelled - status.lost
+    return Status(
+        bag=status.bag,
+        name=name or None,
+        state=_BAG_STATES[status.state],
+        keeper=status.keeper or None,
+        copies=list(status.copies),
+        total=status.total,
+        pending=pending,
+        running=min(pending, sum(share.running for share in status.shares)),
+        succeeded=status.succeeded,
+        failed=status.failed,
+        cancelled=status.cancelled,
+        lost=status.lost,
+    )
+
+
+def result_of(row: client_pb2.Row, columns: Sequence[str]) -> Result:
+    result = row.result
+    return Result(
+        task=result.task,
+        values=dict(zip(columns, map(os.fsdecode, row.task.values), strict=False)),
+        state=TASK_STATES[result.state],
+        exit_code=result.exit_code if result.HasField("exit_code") else None,
+        signal=result.signal if result.HasField("signal") else None,
+        error=result.error or None,
+        agent=result.agent or None,
+        attempt=result.attempt or None,
+        started=result.started_unix_s if result.HasField("started_unix_s") else None,
+        seconds=result.seconds if result.HasField("seconds") else None,
+        max_rss_bytes=result.max_rss_bytes if result.HasField("max_rss_bytes") else None,
+    )
+
+
+def peers_of(peers: Sequence[client_pb2.Peer]) -> list[Peer]:
+    return [
+        Peer(
+            name=peer.agent.name,
+            address=next(iter(peer.agent.addresses), None),
+            slots=peer.agent.slots,
+            running=peer.running,
+            queued=peer.queued,
+            speed=peer.agent.speed,
+            load=peer.load,
+            labels=dict(sorted(peer.agent.labels.items())),
+            fetched_bytes=peer.fetched_bytes,
+        )
+        for peer in sorted(peers, key=lambda peer: peer.agent.name)
+    ]
+
+
+def links_of(peers: Sequence[client_pb2.Peer]) -> list[Link]:
+    """Each link once, with the mean of what its ends measure."""
+    names = {peer.agent.id: peer.agent.name for peer in peers}
+    samples_s: dict[tuple[int, int], list[float]] = {}
+    for peer in peers:
+        for link in peer.links:
+            if link.peer in names:
+                first, second = sorted((peer.agent.id, link.peer), key=lambda end: (names[end], end))
+                samples_s.setdefault((first, second), []).append(link.rtt_s)
+    links = [Link(names[a], names[b], 1000 * sum(rtts) / len(rtts)) for (a, b), rtts in samples_s.items()]
+    return sorted(links, key=lambda link: (link.a, link.b))

@@ -1,0 +1,78 @@
+"""Finds the session that serves a bag: that of the mesh, of the temporary agents, or of a name's shelf."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bagflow.errors import InputError, NotFoundError
+from bagflow.options import check_text, is_bag_id
+from bagflow.place import Place
+from bagflow.remote import RemoteBag, list_bags
+from bagflow.session import Session
+from bagflow.shelf import Shelf, shelf_path, shelves_root
+from bagflow_proto.v1.client_pb2 import BagStatus
+
+
+class Router:
+    def __init__(self, place: Place, tell: Callable[[str], None]) -> None:
+        self.place = place
+        self.tell = tell
+        self._shelves: dict[Path, Shelf] = {}
+
+    async def session_to_run(self, name: str) -> Session:
+        """Where the tasks of a bag with that name, or with none, can run."""
+        if self.place.address or not name:
+            return await self.place.open()
+        return await (await self._shelf(shelf_path(name))).open(to_run=True)
+
+    async def bags(self) -> list[BagStatus]:
+        """All of them, oldest first."""
+        bags = list(await self._in_place(""))
+        for path in self._shelf_paths():
+            bags += await (await self._shelf(path)).bags()
+        return sorted(bags, key=lambda bag: bag.created_unix_s)
+
+    async def find(self, id_or_name: str) -> list[RemoteBag]:
+        """The bag with that id, or else all that have the name, oldest first. Raises NotFoundError."""
+        if not id_or_name:
+            raise InputError("the bag's id or name is empty")
+        check_text("the name", id_or_name)
+        if found := await self._in_place(id_or_name):
+            return _handles(await self.place.open(), found, id_or_name)
+        for path in self._shelf_paths():
+            if path == shelf_path(id_or_name) or is_bag_id(id_or_name):
+                shelf = await self._shelf(path)
+                if any(id_or_name in (bag.bag, bag.spec.name) for bag in await shelf.bags()):
+                    session = await shelf.open(to_run=False)
+                    if found := await list_bags(session, id_or_name):
+                        return _handles(session, found, id_or_name)
+        where = (
+            f"in the mesh at {self.place.address}"
+            if self.place.address
+            else "on this machine, which keeps only named bags; for a mesh, give --connect or set BAGFLOW_CONNECT"
+        )
+        raise NotFoundError(f"there is no bag {id_or_name!r} {where}")
+
+    async def close(self) -> None:
+        try:
+            for shelf in self._shelves.values():
+                await shelf.close()
+        finally:
+            await self.place.close()
+
+    async def _in_place(self, id_or_name: str) -> Sequence[BagStatus]:
+        is_there = self.place.address or self.place.has_started
+        return await list_bags(await self.place.open(), id_or_name) if is_there else []
+
+    def _shelf_paths(self) -> list[Path]:
+        return [] if self.place.address else sorted(shelves_root().glob("*/"))
+
+    async def _shelf(self, path: Path) -> Shelf:
+        """Turning to one name frees the others, or a program that goes through many would pile up agents."""
+        for other in [shelf for where, shelf in self._shelves.items() if where != path]:
+            await other.release(only_if_idle=True)
+        return self._shelves.setdefault(path, Shelf(path, self.place, self.tell))
+
+
+def _handles(session: Session, found: Sequence[BagStatus], id_or_name: str) -> list[RemoteBag]:
+    by_id = [bag for bag in found if bag.bag == id_or_name]
+    return [RemoteBag(session, bag.spec) for bag in by_id or found]
