@@ -123,6 +123,7 @@ class Mesh:
         self.agents = []
         self._commands = []
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("BAGFLOW_", "SLURM_"))}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling anew would triple the cost of every command
         for variable in ("HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"):
             directory = root / variable.lower()
             directory.mkdir(parents=True)
