@@ -10,6 +10,7 @@ from bagflow_agent.daemon.locator import Forgotten, Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.errors import Refused
+from bagflow_agent.storage.blobs import DIGEST_BYTES
 from bagflow_proto import PROTOCOL_VERSION
 from bagflow_proto.limits import MAX_MESSAGE_BYTES, MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.client_pb2 import Append, BlobChunk, Failure, Greeting, Nothing, Reply, Request
@@ -34,6 +35,8 @@ class Dispatcher:
 
     async def answer(self, request: Request) -> Reply:
         kind = request.WhichOneof("question")
+        if kind in ("put_blob", "get_blob") and len(getattr(request, kind).blob.digest) != DIGEST_BYTES:
+            raise Refused(f"a blob's digest must have {DIGEST_BYTES} bytes")
         match kind:
             case None:
                 raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")

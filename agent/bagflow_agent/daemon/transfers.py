@@ -75,7 +75,6 @@ class Transfers:
 
     async def put(self, put: PutBlob) -> int:
         """Returns how many bytes of the blob this agent has."""
-        _check(put.blob)
         try:
             return await self._write(put.blob, put.offset, put.data)
         except WrongContent as error:
@@ -83,7 +82,6 @@ class Transfers:
 
     async def read(self, get: GetBlob) -> bytes:
         """Raises `Failed` unless this agent has those bytes, or is about to."""
-        _check(get.blob)
         digest = get.blob.digest
         size_bytes = max(0, min(get.size_bytes or BATCH_BYTES, BATCH_BYTES, get.blob.size_bytes - get.offset))
         async with self._progress:
@@ -211,8 +209,3 @@ class Transfers:
     async def _tell_followers(self) -> None:
         async with self._progress:
             self._progress.notify_all()
-
-
-def _check(blob: Blob) -> None:
-    if len(blob.digest) != DIGEST_BYTES:
-        raise Refused(f"a blob's digest must have {DIGEST_BYTES} bytes")

@@ -1,0 +1,181 @@
+"""What agents keep on disk: through restarts, deaths, damage and full disks."""
+
+import contextlib
+import random
+import sqlite3
+
+import pytest
+
+from bagflow.errors import StorageError
+from bagflow_proto.limits import KIB, MIB
+from bagflow_proto.v1.bag_pb2 import Needs, Seal
+from bagflow_proto.v1.client_pb2 import Append
+from harness import wait_until
+from isolation import isolated, mount_tmpfs
+from service.wire import connect, eventually, lines, shell_bag
+
+
+def state_bytes(agent):
+    total = 0
+    for path in agent.state_dir.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
+def zero(path, offset):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(8 * KIB))
+
+
+def fill_disk(path):
+    with contextlib.suppress(OSError), path.open("wb", buffering=0) as file:
+        while file.write(bytes(4 * KIB)):
+            pass
+
+
+async def test_a_killed_agent_carries_on_from_its_ledger(mesh):
+    agent = mesh.start()
+    async with connect(mesh, agent) as wire:
+        done = await wire.run("echo small", "seq 100000")
+        forgotten = await wire.run("true")
+        await wire.ask(forgotten, forget={})
+        waiting = await wire.submit(f"until test -e {mesh.cwd}/go; do sleep 0.05; done; echo resumed")
+        outputs = await wire.outputs(done)
+    agent.restart()
+    (mesh.cwd / "go").touch()
+    async with connect(mesh, agent) as wire:
+        assert [status.bag for status in await wire.bags()] == [done, waiting]
+        assert await wire.outputs(done) == outputs
+        await wire.finish(waiting)
+        assert await wire.outputs(waiting) == [b"resumed\n"]
+    assert "damaged" not in agent.log()
+
+
+async def test_a_newer_ledger_stops_the_agent_with_a_clear_message(mesh):
+    agent = mesh.start()
+    agent.stop()
+    with contextlib.closing(sqlite3.connect(agent.state_dir / "ledger.sqlite")) as db:
+        db.execute("PRAGMA user_version = 99")
+    refusal = mesh.run("agent", "--listen", "127.0.0.1:0", "--state-dir", agent.state_dir, status=2).stderr
+    assert "newer release" in refusal
+    assert "Traceback" not in refusal
+
+
+async def test_a_ledger_damaged_at_rest_is_set_aside_and_recovered_from_a_copy(mesh):
+    victim, other = mesh.start_many(2)
+    async with connect(mesh, victim) as wire:
+        bag = await wire.run(*(f"seq {count}" for count in range(5000, 5010)))
+        outputs = await wire.outputs(bag)
+        await wire.copied(bag, 1)
+    victim.stop()
+    zero(victim.state_dir / "ledger.sqlite", 100 * KIB)
+    victim.restart().wait_for_log("is damaged")
+    assert list(victim.state_dir.glob("ledger.sqlite.damaged-*"))
+    async with connect(mesh, victim) as wire:
+        await wire.copied(bag, 1)
+        other.kill()
+        assert await wire.outputs(bag) == outputs
+
+
+async def test_a_ledger_damaged_in_use_is_set_aside_and_recovered_from_a_copy(mesh):
+    victim, other = mesh.start_many(2)
+    async with connect(mesh, victim) as wire:
+        bag = await wire.run(*["yes | head -c 60000"] * 100)  # more than SQLite keeps in memory
+        await wire.copied(bag, 1)
+        await wire.ask(await wire.run("true"), forget={})  # which empties the write-ahead log
+    for offset in range(MIB // 2, 5 * MIB, MIB // 2):
+        zero(victim.state_dir / "ledger.sqlite", offset)
+    async with connect(mesh, other) as wire:
+        assert await wire.outputs(bag) == [b"y\n" * 30000] * 100
+        victim.wait_for_log("is damaged")
+        assert (await wire.copied(bag, 1)).copies == [victim.name]
+
+
+async def test_large_outputs_cross_a_relay_and_outlive_their_keeper_and_their_maker(mesh):
+    hub = mesh.start(slots=0)
+    keeper = mesh.start(slots=0)
+    maker = mesh.start("--no-listen", "--label", "role=maker", join=hub)
+    data = random.randbytes(5 * MIB)
+    (mesh.cwd / "data").write_bytes(data)
+    async with connect(mesh, keeper) as wire:
+        commands = [f"tail -c {size_bytes} {mesh.cwd}/data" for size_bytes in (100 * KIB, 5 * MIB)]
+        spec = shell_bag(needs=Needs(labels={"role": "maker"}))
+        await wire.ask(create=spec)
+        await wire.copied(spec.id)
+        await wire.ask(spec.id, append=Append(tasks=lines(*commands), total=2, seal=Seal()))
+        await wire.finish(spec.id)
+    keeper.kill()
+    maker.kill()
+    async with connect(mesh, hub) as wire:
+        assert [status.bag for status in await wire.bags()] == [spec.id]  # between keepers
+        assert await wire.outputs(spec.id) == [data[-100 * KIB :], data]
+
+
+async def test_state_stays_bounded_when_bags_with_much_output_are_forgotten(mesh):
+    agents = mesh.start_many(4)
+    async with connect(mesh, agents[0]) as wire:
+        for round_number in range(20):
+            sizes = [MIB] * 3 + [60_000] * 8
+            bag = await wire.run(*(f"yes {round_number} {n} | head -c {size}" for n, size in enumerate(sizes)))
+            assert state_bytes(agents[0]) > sum(sizes)
+            await wire.ask(bag, forget={})
+            assert state_bytes(agents[0]) < 4 * MIB  # the last outputs that it made itself may wait a second
+    wait_until(lambda: all(state_bytes(agent) < MIB // 2 for agent in agents), "all four to free their space")
+
+
+@isolated(network=True)
+async def test_a_full_disk_is_reported_harms_nothing_and_heals(mesh):
+    disk = mesh.root / "a1.state"
+    mount_tmpfs(disk)
+    agent = mesh.start()
+    async with connect(mesh, agent) as wire:
+        earlier = await wire.run("echo earlier")
+        with pytest.raises(StorageError, match=r"no room in .*a1\.state"):
+            await wire.put(bytes(20 * MIB))
+        spec = shell_bag()
+        await wire.ask(create=spec)
+        fill_disk(disk / "filler")
+        append = Append(tasks=lines("echo later"), total=1, seal=Seal())
+        for _ in range(2):
+            with pytest.raises(StorageError, match=r"a1.*ledger\.sqlite.*full"):
+                await wire.ask(spec.id, append=append)
+        assert "full" in (await wire.peers())["a1"].storage_trouble
+        assert await wire.outputs(earlier) == [b"earlier\n"]
+        (disk / "filler").unlink()
+
+        async def healed():
+            return not (await wire.peers())["a1"].storage_trouble
+
+        await eventually(healed)
+        await wire.ask(spec.id, append=append)
+        await wire.finish(spec.id)
+        assert await wire.outputs(spec.id) == [b"later\n"]
+    agent.restart()
+    assert "damaged" not in agent.log()
+
+
+@isolated(network=True)
+async def test_forgetting_a_bag_makes_room_on_a_full_disk(mesh):
+    disk = mesh.root / "a1.state"
+    mount_tmpfs(disk)
+    async with connect(mesh, mesh.start()) as wire:
+        bag = await wire.run(*["yes | head -c 60000"] * 40)
+        await wire.ask(await wire.run("true"), forget={})  # which takes the slack out of the write-ahead log
+        fill_disk(disk / "filler")
+        await wire.ask(bag, forget={})
+        await wire.run("echo room again")
+
+
+@isolated(network=True)
+async def test_an_agent_with_a_full_disk_has_a_neighbour_keep_its_clients_bags(mesh):
+    mount_tmpfs(mesh.root / "a1.state")
+    full = mesh.start(slots=0)
+    mesh.start()
+    fill_disk(full.state_dir / "filler")
+    async with connect(mesh, full) as wire:
+        for _ in range(2):  # the first write finds the trouble, and the second knows of it
+            bag = await wire.run("echo kept elsewhere")
+            assert await wire.outputs(bag) == [b"kept elsewhere\n"]
+            assert (await wire.bags(bag))[0].keeper == "a2"
