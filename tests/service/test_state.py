@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import shutil
 import sqlite3
 
 import pytest
@@ -122,7 +123,7 @@ async def test_state_stays_bounded_when_bags_with_much_output_are_forgotten(mesh
             assert state_bytes(agents[0]) > sum(sizes)
             await wire.ask(bag, forget={})
             assert state_bytes(agents[0]) < 4 * MIB  # the last outputs that it made itself may wait a second
-    wait_until(lambda: all(state_bytes(agent) < MIB // 2 for agent in agents), "all four to free their space")
+    wait_until(lambda: all(state_bytes(agent) < MIB for agent in agents), "all four to free their space")
 
 
 @isolated(network=True)
@@ -162,10 +163,13 @@ async def test_forgetting_a_bag_makes_room_on_a_full_disk(mesh):
     mount_tmpfs(disk)
     async with connect(mesh, mesh.start()) as wire:
         bag = await wire.run(*["yes | head -c 60000"] * 40)
+        kept = await wire.run(*["yes kept | head -c 60000"] * 40)  # so that pages must move for the file to shrink
         await wire.ask(await wire.run("true"), forget={})  # which takes the slack out of the write-ahead log
         fill_disk(disk / "filler")
         await wire.ask(bag, forget={})
+        assert shutil.disk_usage(disk).free > 1.5 * MIB
         await wire.run("echo room again")
+        assert await wire.outputs(kept) == [b"kept\n" * 12000] * 40
 
 
 @isolated(network=True)
@@ -175,7 +179,21 @@ async def test_an_agent_with_a_full_disk_has_a_neighbour_keep_its_clients_bags(m
     mesh.start()
     fill_disk(full.state_dir / "filler")
     async with connect(mesh, full) as wire:
-        for _ in range(2):  # the first write finds the trouble, and the second knows of it
-            bag = await wire.run("echo kept elsewhere")
-            assert await wire.outputs(bag) == [b"kept elsewhere\n"]
-            assert (await wire.bags(bag))[0].keeper == "a2"
+        bag = await wire.run("echo kept elsewhere")
+        assert await wire.outputs(bag) == [b"kept elsewhere\n"]
+        assert (await wire.bags(bag))[0].keeper == "a2"
+
+
+@isolated(network=True)
+async def test_a_keeper_whose_disk_fills_leaves_its_bag_to_a_copy(mesh):
+    mount_tmpfs(mesh.root / "a1.state")
+    keeper = mesh.start(slots=0)
+    mesh.start()
+    async with connect(mesh, keeper) as wire:
+        spec = shell_bag()
+        await wire.ask(create=spec)
+        await wire.copied(spec.id, 1)
+        fill_disk(keeper.state_dir / "filler")
+        await wire.ask(spec.id, append=Append(tasks=lines("seq 3"), total=1, seal=Seal()))
+        assert (await wire.finish(spec.id))[0].status.keeper == "a2"
+        assert await wire.outputs(spec.id) == [b"1\n2\n3\n"]

@@ -12,13 +12,14 @@ from bagflow_agent.bags.tasksets import pack
 from bagflow_agent.bags.versions import Keepership, keepership_of
 from bagflow_agent.errors import BadInput
 from bagflow_agent.storage.database import Damaged
-from bagflow_agent.storage.ledger import Ledger
+from bagflow_agent.storage.ledger import RESERVE_BYTES, Ledger
 from bagflow_agent.storage.lookup import read_rows, read_tasks
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED as CANCELLED
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED as FAILED
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED as SUCCEEDED
 from bagflow_proto.v1.bag_pb2 import Blob, Body, Data, Entry, File, Head, Result, Stamp, Task
+from isolation import isolated, mount_tmpfs
 
 FIRST, SECOND = Keepership(1, 2**64 - 1), Keepership(2, 5)
 
@@ -129,7 +130,7 @@ def test_erasing_frees_the_space_and_names_the_outputs(ledger, tmp_path):
     assert ledger.unreferenced([given.digest, made.digest]) == []
     assert ledger.erase("b", True) == [made.digest]
     assert ledger.unreferenced([given.digest, made.digest]) == [made.digest]
-    assert disk_bytes(tmp_path) < 100 * KIB
+    assert disk_bytes(tmp_path) < RESERVE_BYTES + 100 * KIB
 
 
 def test_a_newer_ledger_is_refused_untouched(tmp_path):
@@ -201,3 +202,25 @@ def test_the_write_ahead_log_is_not_put_on_a_network_file_system(tmp_path, monke
     with contextlib.closing(Ledger(tmp_path / "state")) as ledger:
         write(ledger, entry(FIRST, 1))
         assert [path.name for path in ledger.path.parent.glob("ledger.sqlite-*")] == [f"ledger.sqlite{journal}"]
+
+
+@isolated()
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_full_disk_fails_a_write_cleanly_and_erasing_makes_room(tmp_path, is_checkpointed):
+    mount_tmpfs(tmp_path / "disk", "12m")
+    with contextlib.closing(Ledger(tmp_path / "disk")) as ledger:
+        written = 0
+        with pytest.raises(OSError, match="full"):
+            while True:
+                for bag in ("old", "new"):
+                    write(
+                        ledger, *(entry(FIRST, n, tasks(n, n, 900)) for n in range(written + 1, written + 21)), bag=bag
+                    )
+                written += 20
+                if is_checkpointed:
+                    ledger.erase("nothing", False)
+        ledger.erase("old", True)
+        write(ledger, entry(SECOND, 1, tasks(written + 1, written + 1, MIB)), bag="new")
+    with contextlib.closing(Ledger(tmp_path / "disk")) as reopened:
+        assert reopened.ledger_id == ledger.ledger_id
+        assert {bag: len(list(heads)) for bag, heads in reopened.load()[0].items()} == {"new": written + 1}

@@ -81,9 +81,9 @@ class Collector:
     async def admit(self, size_bytes: int) -> None:
         """Make room for so many more bytes, or raise OSError."""
         self._arrived_bytes += size_bytes
-        if (lacking_bytes := size_bytes - self._room_bytes()) > 0:
+        if (lacking_bytes := size_bytes - self.room_bytes()) > 0:
             await self._trim(lacking_bytes)
-            if size_bytes > (room_bytes := self._room_bytes()):
+            if size_bytes > (room_bytes := self.room_bytes()):
                 raise OSError(
                     errno.ENOSPC,
                     f"no room in {self._blobs.root} for a file: it needs {size_bytes:,} bytes"
@@ -94,7 +94,7 @@ class Collector:
         self._ticker.cancel()
         await asyncio.gather(self._ticker, return_exceptions=True)
 
-    def _room_bytes(self) -> int:
+    def room_bytes(self) -> int:
         return shutil.disk_usage(self._blobs.root).free - LEDGER_RESERVE_BYTES
 
     async def _tick(self) -> None:

@@ -66,7 +66,7 @@ class Desk:
             case "cancel":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.cancel(request.cancel, now())))
             case "retry":
-                self._check_storage()
+                self._check_storage(bag)
                 return Reply(status=await self._change(bag, lambda keeper: keeper.retry(request.retry, now())))
             case "delivered":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.deliver(now())))
@@ -94,10 +94,12 @@ class Desk:
             raise unavailable(f"bag {bag} is between keepers")
         return keeper
 
-    def _check_storage(self) -> None:
+    def _check_storage(self, bag: str) -> None:
         node = self._driver.node
         if node.storage_trouble:
-            raise Failed(Failure.KIND_STORAGE, f"agent {node.me.name}: {node.storage_trouble}")
+            will_pass_on = (keeper := node.keeper(bag)) is not None and keeper.status().copies
+            kind = Failure.KIND_UNAVAILABLE if will_pass_on else Failure.KIND_STORAGE
+            raise Failed(kind, f"agent {node.me.name}: {node.storage_trouble}")
 
     async def _bring(self, bag: str, blobs: Sequence[Blob], back: Sequence[int]) -> None:
         try:
@@ -107,13 +109,13 @@ class Desk:
         self._storekeeper.collector.hold(bag, blobs)
 
     async def _create(self, spec: BagSpec, back: Sequence[int]) -> BagStatus:
-        self._check_storage()
+        self._check_storage(spec.id)
         await self._bring(spec.id, blobs_of(spec=spec), back)
         self._driver.node.create(spec, self._driver.now()).touch(OPEN_LEASE_S, self._driver.now())
         return await self._change(spec.id, Keeper.mark)
 
     async def _append(self, bag: str, append: Append, back: Sequence[int]) -> BagStatus:
-        self._check_storage()
+        self._check_storage(bag)
         blobs = blobs_of(append.tasks, append.reused)
         with self._storekeeper.collector.pinned(blobs):
             if blobs:
@@ -136,7 +138,7 @@ class Desk:
             if not keeper.is_safe(mark):
                 if self._keeper(bag) is not keeper:
                     raise unavailable(f"bag {bag} has changed keepers")
-                self._check_storage()
+                self._check_storage(bag)
         return keeper.status()
 
     async def _forget(self, bag: str) -> None:
@@ -144,10 +146,12 @@ class Desk:
         self._driver.node.forget(bag, self._driver.now())
         self._driver.poke()
         await self._driver.stepped()
+        deadline = self._driver.now() + _LONG_POLL_S
         while self._storekeeper.is_erasing(bag):
-            await self._driver.stepped()
-            if self._storekeeper.is_erasing(bag):
-                self._check_storage()
+            # Trouble from before may be just what erasing will end.
+            if not await self._stepped_before(deadline):
+                self._check_storage(bag)
+                deadline += _LONG_POLL_S
 
     async def _watch(self, bag: str, watch: Watch) -> News:
         seen = decode_version(watch.seen)

@@ -28,6 +28,7 @@ class Dispatcher:
     def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
         self._driver = driver
         self._transfers = storekeeper.transfers
+        self._collector = storekeeper.collector
         self._relay = relay
         self._desk = Desk(driver, storekeeper, relay)
         self._locator = Locator(driver, storekeeper, relay)
@@ -94,7 +95,7 @@ class Dispatcher:
         request.bag = spec.id
         if self._locator.knows(spec.id) or (not request.first_try and (await self._locator.search(spec.id)).role):
             return await self._ask_keeper(request)
-        if node.leaving or node.storage_trouble:
+        if node.leaving or node.storage_trouble or self._collector.room_bytes() < 0:
             for peer, _ in sorted(node.overlay.neighbours.items(), key=lambda link: link[1].rtt_s):
                 try:
                     return await self._ask([peer], request)

@@ -39,6 +39,7 @@ COMMIT;
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "panfs", "fuse")
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 _ROWS_PER_INSERT = 32
+_FIRST_SHRINK_PAGES, _MOST_SHRINK_PAGES = 32, 4096
 
 
 class Damaged(Exception):
@@ -56,7 +57,7 @@ def connect(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         is_new = _read_version(db, path) == 0  # a later version may be in the write-ahead log alone
         if is_new:
-            db.execute("PRAGMA auto_vacuum = FULL")
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if is_on_network(path) else 'WAL'}")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = OFF")  # erasing a bag must not need as much room as the bag
@@ -88,7 +89,15 @@ def is_on_network(path: Path) -> bool:
 
 
 def shrink(db: sqlite3.Connection) -> None:
-    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    """Give free pages back to the file system. Moving a page needs room in the log, so each step frees the next's."""
+    step_pages = _FIRST_SHRINK_PAGES
+    while True:
+        with contextlib.suppress(sqlite3.OperationalError):  # on a full disk, a smaller file may still fit
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if not db.execute("PRAGMA freelist_count").fetchone()[0]:
+            return
+        db.executescript(f"PRAGMA incremental_vacuum({step_pages})")  # `execute` would stop after one page
+        step_pages = min(2 * step_pages, _MOST_SHRINK_PAGES)
 
 
 def set_aside(path: Path) -> Path:

@@ -16,7 +16,7 @@ from bagflow_agent.bags.versions import Version
 from bagflow_agent.errors import BadInput
 from bagflow_agent.storage import database
 from bagflow_agent.storage.database import Damaged
-from bagflow_proto.limits import BATCH_BYTES
+from bagflow_proto.limits import BATCH_BYTES, KIB
 from bagflow_proto.v1.bag_pb2 import Body, Entry, Head
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,8 @@ TASKS, RESULTS = 0, 1
 _BLOCK_BITS = 8
 _KEEPER_BIAS = 2**63
 _MAX_ENTRIES_PER_READ = 4096
+RESERVE_BYTES = 512 * KIB
+_ALL, _ENTRIES_ERASED_WITHIN_RESERVE = -1, 32
 _WITNESS = struct.Struct("<QQ")  # the ledger's id and its last entry's
 
 
@@ -34,6 +36,7 @@ class Ledger:
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "ledger.sqlite"
+        self._reserve = state_dir / "ledger.reserve"
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             try:
@@ -42,6 +45,10 @@ class Ledger:
                 self.set_aside(damage)
                 self._open()
             self._consult_witness()
+            self._lay_in_reserve()
+            half_erased = "SELECT bag FROM tombstones WHERE bag IN (SELECT bag FROM entries)"
+            for (bag,) in self._db.execute(half_erased).fetchall():
+                self.erase(bag, True)
         except OSError as error:
             raise BadInput(f"cannot open the ledger {self.path}: {error}") from error
 
@@ -137,17 +144,41 @@ class Ledger:
         self._tell_witness()
 
     def erase(self, bag: str, forgotten: bool) -> list[bytes]:
-        """Returns the digests of the bag's outputs."""
-        with self._transaction():
+        """Returns the digests of the bag's outputs. It works on a full disk too."""
+        with database.translated_errors():
             outputs = self._db.execute("SELECT digest FROM blobs WHERE bag = ? AND is_output", (bag,)).fetchall()
-            for table in ("entries", "spans", "blobs"):
-                self._db.execute(f"DELETE FROM {table} WHERE bag = ?", (bag,))
-            self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry,))
-            if forgotten:
-                database.insert(self._db, "tombstones", [(bag,)])
-        with contextlib.suppress(OSError), database.translated_errors():  # the next checkpoint will do
-            database.shrink(self._db)
+        try:
+            self._erase(bag, forgotten, _ALL)
+        except OSError:
+            self._reserve.unlink(missing_ok=True)
+            self._erase(bag, forgotten, _ENTRIES_ERASED_WITHIN_RESERVE)
+        self._lay_in_reserve()
         return [digest for (digest,) in outputs]
+
+    def _erase(self, bag: str, forgotten: bool, entries_per_commit: int) -> None:
+        """Newest first, so that what a crash leaves is still a valid copy."""
+        is_done = False
+        while not is_done:
+            with self._transaction():
+                self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry,))
+                if forgotten:
+                    database.insert(self._db, "tombstones", [(bag,)])
+                newest = "SELECT id FROM entries WHERE bag = ? ORDER BY term DESC, keeper DESC, number DESC LIMIT ?"
+                erased = self._db.execute(f"DELETE FROM entries WHERE id IN ({newest})", (bag, entries_per_commit))
+                if is_done := erased.rowcount != entries_per_commit:
+                    self._db.execute("DELETE FROM spans WHERE bag = ?", (bag,))
+                    self._db.execute("DELETE FROM blobs WHERE bag = ?", (bag,))
+            with contextlib.suppress(OSError), database.translated_errors():  # later writes reuse the room anyway
+                database.shrink(self._db)
+
+    def _lay_in_reserve(self) -> None:
+        """Deleting needs room too, so some is kept for when the disk is full."""
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self._reserve, os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.posix_fallocate(descriptor, 0, RESERVE_BYTES)
+            finally:
+                os.close(descriptor)
 
     def unreferenced(self, digests: Iterable[bytes]) -> list[bytes]:
         with database.translated_errors():
