@@ -3,8 +3,11 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
+
+from isolation import require
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -25,6 +28,7 @@ class Link:
 
 
 def run_profile(**parameters):
+    require(find_spec("geni"), "geni-lib is not installed")
     options = [f"--{name}={value}" for name, value in parameters.items()]
     script = Path(__file__).with_name("run_profile.py")
     return subprocess.run([sys.executable, "-P", script, *options], capture_output=True, text=True)

@@ -7,6 +7,7 @@ import pytest
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.template import Template, has_placeholder, render_path
 from bagflow_proto.v1.bag_pb2 import Command
+from isolation import require
 
 PATHS = ["a.b/c.d.e", "/a", "a/", "a/b/", ".bashrc", "a/.b", "/", "", "a//b", "a.", "../x.", "a.b/c", "//a", "a b.c d"]
 
@@ -28,8 +29,7 @@ def test_each_placeholder():
 
 
 def test_placeholders_agree_with_gnu_parallel(tmp_path):
-    if not shutil.which("parallel") and not os.environ.get("CI"):
-        pytest.skip("GNU parallel is not installed")
+    require(shutil.which("parallel"), "GNU parallel is not installed")
     words = [
         "printf",
         "<%s>",
