@@ -31,7 +31,7 @@ class Custody:
         self._standbys: dict[str, Standby] = {}
         self._pins: dict[str, list[int]] = {}
         self._age_at = context.now + AGEING_STEP_S
-        self._may_outbid_at = context.now
+        self._outbid_at: dict[str, float] = {}
         for bag, heads in stored.items():
             replica = self.replicas[bag] = Replica(context, bag, heads)
             if alone:
@@ -83,9 +83,10 @@ class Custody:
                 return
             self._step_down(keeper)
             # An agent that took over while cut off must not displace a keeper that knows more.
-            if beacon.knowledge < keeper.safe_state.knowledge and self._may_outbid_at <= self._context.now:
-                self._may_outbid_at = self._context.now + LEASE_S
-                self._take_over(keeper.replica, BitMap())
+            knows_more = keeper.has_client or beacon.knowledge < keeper.safe_state.knowledge
+            if knows_more and self._outbid_at.get(beacon.bag, -NEVER) + LEASE_S <= self._context.now:
+                self._outbid_at[beacon.bag] = self._context.now
+                self._take_over(keeper.replica, BitMap(), keeper.has_client)
                 return
         self._standbys[beacon.bag].heard_beacon(route.keepership, [self._context.me.id, *beacon.path])
         self._context.awake[beacon.bag] = None
@@ -188,10 +189,10 @@ class Custody:
         route = self._routes.catalogue.get(replica.bag)
         return 1 + max([route.beacon.term if route else 0, *(log.term for log in replica.state.version)])
 
-    def _take_over(self, replica: Replica, unreleased: BitMap) -> None:
+    def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False) -> None:
         self._standbys.pop(replica.bag, None)
         term = self._next_term(replica)
-        self.keepers[replica.bag] = Keeper(self._context, replica, term, replica.state.spec, unreleased)
+        self.keepers[replica.bag] = Keeper(self._context, replica, term, replica.state.spec, unreleased, has_client)
 
     def _stand_by(self, replica: Replica) -> None:
         self._standbys[replica.bag] = Standby(self._context, replica, self._routes)
@@ -203,7 +204,7 @@ class Custody:
         self._stand_by(keeper.replica)
 
     def _erase(self, bag: str, forgotten: bool) -> None:
-        for table in (self.replicas, self.keepers, self._standbys):
+        for table in (self.replicas, self.keepers, self._standbys, self._outbid_at):
             table.pop(bag, None)
         self._pin(bag, [])
         self._context.outbox.ask(Erase(bag, forgotten))

@@ -12,7 +12,7 @@ from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.state import BagState
 from bagflow_agent.bags.tasksets import pack, span, unpack
-from bagflow_agent.bags.timing import BEACON_S, NEVER
+from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_agent.bags.versions import Keepership, Version, covers
 from bagflow_agent.bags.window import WINDOW_TASKS, Window
 from bagflow_agent.effects import Notice
@@ -32,7 +32,9 @@ AGENT_WAS_LOST = "its agent was lost, and --at-most-once forbids a second start"
 
 
 class Keeper:
-    def __init__(self, context: Context, replica: Replica, term: int, spec: BagSpec, unreleased: BitMap) -> None:
+    def __init__(
+        self, context: Context, replica: Replica, term: int, spec: BagSpec, unreleased: BitMap, has_client: bool = False
+    ) -> None:
         self.keepership = Keepership(term, context.me.id)
         self.replica = replica
         self.copies = Copies(context, replica, term)
@@ -44,6 +46,7 @@ class Keeper:
         self._permits = Permits(replica, self.journal)
         self._resigning = False
         self._client_gone_at = context.now + CLIENT_LEASE_S
+        self._touched_at = context.now if has_client else -NEVER
         self._sequence = 0
         self._beacon_at = context.now
         self._last_beacon_at = -NEVER
@@ -51,7 +54,8 @@ class Keeper:
         self._settled_bytes = 0
         is_new = not replica.state.version
         grantor = self._next_grantor(context.me.ledger, context.me.name) if is_new and spec.at_most_once else None
-        self._write(Head(spec=spec, blobs=blobs_of(spec=spec), grantor=grantor))
+        abandoned = replica.state.abandoned and not has_client
+        self._write(Head(spec=spec, blobs=blobs_of(spec=spec), grantor=grantor, abandoned=abandoned))
 
     @property
     def safe(self) -> Version:
@@ -60,6 +64,10 @@ class Keeper:
     @property
     def safe_state(self) -> BagState:
         return self.journal.safe_state
+
+    @property
+    def has_client(self) -> bool:
+        return self._needs_client and self._touched_at + LEASE_S > self._context.now
 
     def mark(self) -> Version:
         return dict(self._state.version)
@@ -76,7 +84,7 @@ class Keeper:
         return status
 
     def touch(self, lease_s: float, now: float) -> None:
-        self._client_gone_at = now + lease_s
+        self._client_gone_at, self._touched_at = now + lease_s, now
         self._context.awake[self.replica.bag] = None
 
     def append(self, append: Append, now: float) -> Version:
@@ -157,7 +165,7 @@ class Keeper:
     def step(self) -> Beacon | None:
         state, now = self._state, self._context.now
         if self._needs_client and self._client_gone_at <= now:
-            self._write(Head(abandoned=True, stopped=state.spec.dies_with_client))
+            self._write(Head(abandoned=True))
         if state.stopped and state.active:
             self._write(Head(cancelled=pack(state.unfinished)))
         self.journal.commit_results()
@@ -176,7 +184,7 @@ class Keeper:
         return beacon
 
     def release(self, queued: int) -> list[Task]:
-        if self._resigning:
+        if self._resigning or not self._state.active:
             return []
         tasks = self.window.release(queued)
         if tasks and self.window.frontier > self._state.horizon:
@@ -184,7 +192,7 @@ class Keeper:
         return tasks
 
     def can_release(self, queued: int) -> bool:
-        return not self._resigning and self.window.can_release(queued)
+        return not self._resigning and self.window.can_release(queued) and self._state.active
 
     @property
     def startable_upto(self) -> int:

@@ -3,7 +3,7 @@
 from pyroaring import BitMap
 
 from bagflow_agent.bags.tasksets import pack, span, unpack
-from bagflow_agent.bags.versions import Version, keepership_of
+from bagflow_agent.bags.versions import Keepership, Version, keepership_of
 from bagflow_proto.v1 import bag_pb2, client_pb2
 from bagflow_proto.v1.bag_pb2 import BagSpec, Grantor, Head, Retry, Seal, TaskState
 
@@ -25,7 +25,6 @@ class BagState:
         self.horizon = 0
         self.round = 0
         self.seal: Seal | None = None
-        self.abandoned = False
         self.delivered = False
         self.delivered_age_s = 0
         self.grantor = Grantor()
@@ -35,6 +34,7 @@ class BagState:
         self._marks_by_round: dict[tuple[int, str], BitMap] = {}
         self._reopened: dict[int, BitMap] = {}
         self._stopped_round = -1
+        self._abandoned_in: set[Keepership] = set()
         self._new_timeout_s = (0, 0.0)
         self._new_memory_bytes = (0, 0)
 
@@ -62,13 +62,24 @@ class BagState:
             self.grantor = max(self.grantor, head.grantor, key=lambda grantor: (grantor.generation, grantor.ledger))
         if head.stopped:
             self._stopped_round = max(self._stopped_round, head.round)
-        self.abandoned |= head.abandoned
+        if head.abandoned:
+            self._abandoned_in.add(log)
         self.delivered |= head.delivered
         self.delivered_age_s = max(self.delivered_age_s, head.delivered_age_s)
 
     @property
+    def abandoned(self) -> bool:
+        """Only the newest keeper's word counts: one that was cut off cannot tell whether the client lives."""
+        return bool(self._abandoned_in) and max(self.version) in self._abandoned_in
+
+    @property
+    def died_with_client(self) -> bool:
+        return self.spec.dies_with_client and self.abandoned
+
+    @property
     def cancelled(self) -> BitMap:
-        return self.marks["cancelled"] - self.succeeded - self.marks["failed"] - self.marks["lost"]
+        cancelled = self.marks["cancelled"] - self.succeeded - self.marks["failed"] - self.marks["lost"]
+        return cancelled | self.unfinished if self.died_with_client else cancelled
 
     @property
     def unfinished(self) -> BitMap:
@@ -85,7 +96,7 @@ class BagState:
 
     @property
     def active(self) -> bool:
-        return not self.closed or len(self.finished) < self.total
+        return not self.closed or (len(self.finished) < self.total and not self.died_with_client)
 
     @property
     def knowledge(self) -> int:
@@ -102,7 +113,8 @@ class BagState:
         if task in self.succeeded:
             return bag_pb2.TASK_STATE_SUCCEEDED
         endings = (state for kind, state in _ENDINGS.items() if task in self.marks[kind])
-        return next(endings, bag_pb2.TASK_STATE_UNSPECIFIED)
+        unfinished = bag_pb2.TASK_STATE_CANCELLED if self.died_with_client else bag_pb2.TASK_STATE_UNSPECIFIED
+        return next(endings, unfinished)
 
     def status(self) -> client_pb2.BagStatus:
         failed = self.marks["failed"] - self.succeeded
@@ -122,7 +134,7 @@ class BagState:
     def _bag_state(self) -> client_pb2.BagState:
         if self.active:
             return client_pb2.BAG_STATE_RUNNING
-        if self.stopped:
+        if self.stopped or self.died_with_client:
             return client_pb2.BAG_STATE_CANCELLED
         return client_pb2.BAG_STATE_INCOMPLETE if self.seal is None else client_pb2.BAG_STATE_FINISHED
 

@@ -1,0 +1,80 @@
+"""A quick set of the fault simulator's seeds, and proof that its checks can fail."""
+
+import pytest
+
+from bagflow_agent.bags.copies import Copies
+from bagflow_agent.bags.permits import Permits
+from bagflow_agent.bags.replica import Replica
+from bagflow_agent.bags.window import Window
+from bagflow_agent.sim.faults.promises import Violation
+from bagflow_agent.sim.faults.trial import Trial
+
+
+@pytest.mark.parametrize("first", range(1, 81, 20))
+def test_the_promises_hold(first):
+    for seed in range(first, first + 20):
+        trial = Trial(seed)
+        try:
+            trial.run()
+        except Violation as violation:
+            pytest.fail("\n".join([f"seed {seed}: {violation}", *trial.story]))
+
+
+def test_a_seed_always_plays_the_same():
+    assert [Trial(seed).run() for seed in range(5)] == [Trial(seed).run() for seed in range(5)]
+
+
+def acknowledge_before_the_copies_have_it(monkeypatch):
+    advance = Copies._advance_safe
+
+    def hastily(copies):
+        advance(copies)
+        copies.safe.update(copies._replica.stored)
+
+    monkeypatch.setattr(Copies, "_advance_safe", hastily)
+
+
+def permit_without_recording(monkeypatch):
+    request = Permits.request
+
+    def forgetfully(permits, path_back, asked):
+        with monkeypatch.context() as patch:
+            patch.setattr(permits._journal, "write", lambda head: None)
+            request(permits, path_back, asked)
+
+    monkeypatch.setattr(Permits, "request", forgetfully)
+
+
+def ignore_claims(monkeypatch):
+    monkeypatch.setattr(Window, "claim", lambda window, tasks: None)
+
+
+def copy_results_without_their_output(monkeypatch):
+    monkeypatch.setattr(Replica, "offer", Replica.add)
+
+
+def never_reissue(monkeypatch):
+    monkeypatch.setattr(Window, "reissue", lambda window, tasks: None)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (acknowledge_before_the_copies_have_it, "acknowledged before a copy had it"),
+        (permit_without_recording, "started twice"),
+        (ignore_claims, "did not start exactly once"),
+        (copy_results_without_their_output, "lacks a result's output"),
+        (never_reissue, "no progress after healing"),
+    ],
+)
+def test_a_broken_rule_is_caught(sabotage, complaint, monkeypatch):
+    sabotage(monkeypatch)
+
+    def is_caught(seed):
+        try:
+            Trial(seed).run()
+        except Violation as violation:
+            return complaint in str(violation)
+        return False
+
+    assert any(is_caught(seed) for seed in range(1, 300))
