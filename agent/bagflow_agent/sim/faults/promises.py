@@ -30,7 +30,6 @@ class Promises:
         self.shown: Version = {}  # every entry that any keeper has let a client see
         self.shown_successes = BitMap()
         self.starts: Counter[int] = Counter()
-        self.allowed_starts: Counter[int] = Counter()  # beyond the first, since the user asked for them
         self._executions = executions
         self._checked_executions = 0
         self._at_most_once = at_most_once
@@ -59,7 +58,7 @@ class Promises:
         require(host.runner.run_count <= host.plan.slots, "an agent ran more tasks than it has slots")
         for execution in self._executions[self._checked_executions :]:
             self.starts[execution.task] += 1
-            too_often = self.starts[execution.task] > 1 + self.allowed_starts[execution.task]
+            too_often = self.starts[execution.task] > 1
             require(not (self._at_most_once and too_often), f"at-most-once task {execution.task} started twice")
         self._checked_executions = len(self._executions)
         if (keeper := host.node.keeper(BAG)) is not None:

@@ -7,6 +7,7 @@ from itertools import product
 
 from bagflow_agent.bags.keeper import KILLED_ITS_AGENTS
 from bagflow_agent.bags.state import BagState
+from bagflow_agent.bags.versions import Version, keepership_of
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.host import Disk, DiskEffect, Host, Quirks
 from bagflow_agent.sim.faults.network import FaultyNetwork
@@ -65,7 +66,6 @@ class Trial:
         self._promises = Promises(self._world.executions, self._spec.at_most_once)
         self._user = User(self._spec, count, rng, self.hosts)
         self._calm_at = 0.0
-        self._was_retried = False
 
     def run(self) -> Verdict:
         """Raises Violation. `story` then says what had happened."""
@@ -227,10 +227,11 @@ class Trial:
             )
 
     def _blamed(self, host: Host) -> set[int]:
-        blamed, seen = set(), {}
+        blamed: set[int] = set()
+        seen: Version = {}
         while entries := host.disk.ledger.read_entries(BAG, seen):
             for entry in entries:
-                seen[entry.head.stamp.term, entry.head.stamp.keeper] = entry.head.stamp.number
+                seen[keepership_of(entry.head.stamp)] = entry.head.stamp.number
                 blamed |= {r.task for r in Body.FromString(entry.body).results if r.error == KILLED_ITS_AGENTS}
         return blamed
 

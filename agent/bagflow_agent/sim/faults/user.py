@@ -56,8 +56,12 @@ class User:
         self._ask(lambda keeper, now: keeper.retry(Retry(), now))
 
     def _ask(self, request: Callable[[Keeper, float], object]) -> None:
+        def serve(host: Host, now: float) -> None:
+            if (keeper := host.node.keeper(BAG)) is not None:
+                request(keeper, now)
+
         if (host := self.keeper_host()) is not None:
-            host.post(0.0, lambda now: (keeper := host.node.keeper(BAG)) and request(keeper, now))
+            host.post(0.0, serve, host)
 
     def _awake(self) -> list[Host]:
         return [host for host in self._hosts() if not host.is_frozen]
