@@ -178,6 +178,8 @@ class Node:
             self._departure = Departure(self._context, self._custody, self._workload, grace_s)
             self._custody.wake_all()
             self._workload.reconsider()
+        else:
+            self._departure.hurry(grace_s)
 
     @property
     def leaving(self) -> bool:

@@ -20,6 +20,9 @@ class Departure:
         self._grace_ends_at = context.now + grace_s
         self._last_run_at = context.now
 
+    def hurry(self, grace_s: float) -> None:
+        self._grace_ends_at = min(self._grace_ends_at, self._context.now + grace_s)
+
     def step(self) -> None:
         context, workload = self._context, self._workload
         self.wake_at = context.now + CHECK_S
