@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from bagflow_agent.execution import directories, runs, workspace
+from bagflow_agent.execution import directories, means, workspace
 from bagflow_agent.execution.directories import directory_fingerprint, is_same_directory
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Blob, Directory, File
 from execution.rig import until
@@ -145,7 +145,7 @@ async def test_too_little_room_for_the_inputs_makes_the_agent_unfit(rig):
 
 
 async def test_an_input_that_is_out_of_reach_is_asked_for_again_and_then_fails_the_task(rig, monkeypatch):
-    monkeypatch.setattr(runs, "FETCH_PAUSES_S", (0, 0))
+    monkeypatch.setattr(means, "FETCH_PAUSES_S", (0, 0))
     file = rig.file("a", b"A")
     rig.elsewhere.path(file.blob.digest).unlink()
     result = await rig.result(rig.spec("true", inputs=[file]))
@@ -153,7 +153,7 @@ async def test_an_input_that_is_out_of_reach_is_asked_for_again_and_then_fails_t
 
 
 async def test_stop_ends_a_wait_for_inputs(rig, monkeypatch):
-    monkeypatch.setattr(runs, "FETCH_PAUSES_S", (600,))
+    monkeypatch.setattr(means, "FETCH_PAUSES_S", (600,))
     file = rig.file("a", b"A")
     rig.elsewhere.path(file.blob.digest).unlink()
     run = await rig.start(rig.spec("true", inputs=[file]))

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,11 +11,12 @@ from bagflow_agent.effects import Ran, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
 from bagflow_agent.execution.launcher import Launcher
+from bagflow_agent.execution.means import FetchBlobs, Means
 from bagflow_agent.execution.plans import Plan
-from bagflow_agent.execution.runs import Means, Run
+from bagflow_agent.execution.runs import Run
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
+from bagflow_proto.v1.bag_pb2 import BagSpec
 
 if TYPE_CHECKING:
     from bagflow_agent.execution.calls.pool import WorkerPool
@@ -30,12 +31,11 @@ class Runner:
         work_dir: Path,
         blobs: BlobStore,
         allowance: Allowance,
-        fetch: Callable[[str, Sequence[Blob]], Awaitable[None]],
+        fetch: FetchBlobs,
         report: Callable[[Ran], None],
     ) -> None:
-        self._agent_name = agent_name
         work_dir = work_dir.absolute()
-        self._means = Means(work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report))
+        self._means = Means(agent_name, work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report))
         self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
         self._pool: WorkerPool | None = None
@@ -97,7 +97,7 @@ class Runner:
 
     async def _plan(self, spec: BagSpec) -> Plan:
         if spec.id not in self._plans:
-            plan = await asyncio.to_thread(Plan, spec, self._agent_name)
+            plan = await asyncio.to_thread(Plan, spec, self._means.agent_name)
             self._plans.setdefault(spec.id, plan)
         return self._plans[spec.id]
 
@@ -107,7 +107,7 @@ class Runner:
 
             means = self._means
             self._pool = WorkerPool(
-                self._agent_name,
+                means.agent_name,
                 means.work_dir,
                 means.blobs,
                 means.allowance,

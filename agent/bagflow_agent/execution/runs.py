@@ -5,38 +5,20 @@ import itertools
 import signal
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.errors import BadInput
-from bagflow_agent.execution.allowance import Allowance
-from bagflow_agent.execution.blame import BlameFilter
 from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
-from bagflow_agent.execution.launcher import Launcher, ShepherdLink, ShepherdLost
+from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Job, Outcome
+from bagflow_agent.execution.means import FETCH_PAUSES_S as FETCH_PAUSES_S
+from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import discard_output, fail, failure, to_result
 from bagflow_agent.execution.template import render_path
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, missing_blobs
-from bagflow_agent.storage.blobs import BlobStore
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Blob, Directory, File, Result, Task
-
-# Inputs are out of reach while a keeper is replaced, which takes up to 15 s.
-FETCH_PAUSES_S = (1.0, 2.0, 4.0, 8.0, 15.0)
-
-
-@dataclass(frozen=True, slots=True)
-class Means:
-    """What all of an agent's runs share."""
-
-    work_dir: Path
-    blobs: BlobStore
-    allowance: Allowance
-    fetch: Callable[[str, Sequence[Blob]], Awaitable[None]]
-    launcher: Launcher
-    blame: BlameFilter
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Directory, File, Result, Task
 
 
 class Run:
@@ -202,13 +184,5 @@ class Run:
 
     async def _fetch(self, files: Sequence[File]) -> None:
         means = self._means
-        for pause_s in (*FETCH_PAUSES_S, None):
-            try:
-                missing = await asyncio.to_thread(missing_blobs, files, means.blobs, means.work_dir)
-                if missing:
-                    await means.fetch(self._start.spec.id, missing)
-                return
-            except (OSError, LookupError) as error:
-                if pause_s is None or getattr(error, "errno", None) in NO_ROOM:
-                    raise
-                await asyncio.sleep(pause_s)
+        if missing := await asyncio.to_thread(missing_blobs, files, means.blobs, means.work_dir):
+            await fetch_patiently(means.fetch, self._start.spec.id, missing)
