@@ -1,9 +1,12 @@
 """What an agent's machine allows, and files between machines, through the command line and real agents."""
 
 import os
+import shutil
+import time
 
 import pytest
 
+from harness import PATIENCE_S, wait_until
 from isolation import isolated, mount_tmpfs, require_namespaces, with_hidden
 
 THREAD_VARIABLES = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"]
@@ -95,3 +98,23 @@ def test_tasks_avoid_an_agent_with_too_little_room_for_their_input(mesh):
     assert f"too little room for the inputs in {cramped.state_dir}" in mesh.run(*arguments, status=1).stderr
     roomy = mesh.start()
     assert mesh.run(*arguments).stdout.split() == [roomy.name] * 4
+
+
+@isolated()
+def test_an_output_arrives_whole_though_its_agent_is_killed_while_returning_it(mesh):
+    size = 200_000_000
+    keeper = mesh.start(slots=0)
+    worker = mesh.start()
+    run = mesh.spawn("run", "--output", "big", "head -c {} /dev/zero > big", ":::", size)
+    arriving = keeper.state_dir / "blobs" / "partial"
+    while not any(arriving.iterdir()):  # closely watched, since the transfer takes only a second
+        assert run.poll() is None
+        time.sleep(0.005)
+    worker.kill()
+    mesh.start()
+    output = mesh.cwd / "big"
+    assert wait_until(lambda: output.exists() and [output.stat().st_size]) == [size]
+    assert run.wait(PATIENCE_S) == 0
+    assert output.read_bytes() == bytes(size)
+    mesh.close()
+    shutil.rmtree(mesh.root)

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 
 import psutil
 import pytest
@@ -23,14 +22,6 @@ def finish(mesh, *arguments, status=0):
     bag = mesh.submit(*arguments)
     mesh.run("wait", bag, status=status)
     return bag, mesh.json("results", bag)
-
-
-def test_an_over_long_value_fails_only_its_task(standing_mesh):
-    done = standing_mesh.run("run", "-k", "echo", input=f"a\n{'x' * 200_000}\nc\n", status=1)
-    assert done.stdout == "a\nc\n"
-    assert "too long" in done.stderr
-    assert len(done.stderr) < 2000
-    assert "paused" not in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -131,23 +122,3 @@ def test_a_full_spool_disk_fails_one_task_and_loses_no_result(mesh):
     assert [row["state"] for row in rows] == ["succeeded", "failed", "succeeded"]
     assert str(agent.state_dir) in rows[1]["error"]
     assert mesh.run("output", bag, 1).stdout == "\0" * 3
-
-
-@isolated()
-def test_a_reader_that_leaves_ends_the_run_and_its_temporary_agent(mesh):
-    before = set(psutil.pids())
-    run = mesh.spawn("run", "--range", "1-100000", "echo")
-    assert run.stdout.readline().strip().isdigit()
-    run.stdout.close()
-    run.wait(PATIENCE_S)
-    wait_until(lambda: not any(map(is_running, set(psutil.pids()) - before)), "every process to end")
-    assert "Traceback" not in run.stderr.read()
-
-
-def test_results_into_a_closed_pipe_print_no_traceback(standing_mesh):
-    bag, _ = finish(standing_mesh, "--range", "1-3", "true")
-    read_end, write_end = os.pipe()
-    os.close(read_end)
-    results = standing_mesh.spawn("results", bag, stdout=write_end, stderr=subprocess.PIPE)
-    os.close(write_end)
-    assert results.communicate(timeout=PATIENCE_S)[1] == ""

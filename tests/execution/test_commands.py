@@ -164,3 +164,9 @@ async def test_a_task_inherits_no_input_descriptors_or_signal_settings(rig):
     status = await rig.result(rig.spec("grep", "-E", "^Sig(Ign|Blk)", "{}"), "/proc/self/status")
     ordinary_signals = 2**31 - 1
     assert [int(mask, 16) & ordinary_signals for mask in status.stdout.inline.split()[1::2]] == [0, 0]
+
+
+async def test_a_shell_line_reads_no_bashrc_under_an_agent_that_ssh_started(rig):
+    (rig.here / ".bashrc").write_text("echo welcome\n")
+    as_under_ssh = [b"HOME=" + os.fsencode(rig.here), b"SSH_CLIENT=127.0.0.1 50000 22", b"SHLVL=0"]
+    assert (await rig.result(rig.spec("echo", env=as_under_ssh))).stdout.inline == b"x\n"

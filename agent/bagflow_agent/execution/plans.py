@@ -24,7 +24,7 @@ class Plan:
             self._template = Template(command)
         except BadInput as error:
             raise Unfit(str(error)) from error
-        self._shell = [os.fsencode(shutil.which("bash") or "/bin/sh")] if self._template.needs_shell else []
+        self._shell = _shell() if self._template.needs_shell else []
         first_word = _first_word(command.words[0]) if len(command.words) == 1 else b""
         self.setup = make_setup(bag_environment(spec, agent_name), first_word)
         self.has_one_program = bool(self._shell) or self._template.program is not None
@@ -39,6 +39,12 @@ class Plan:
         """Raises BadInput for values that cannot stand in the command."""
         argv = self._shell + self._template.render(task.values, task.number, slot)
         return argv, {b"BAGFLOW_TASK": b"%d" % task.number, b"BAGFLOW_ATTEMPT": b"%d" % (task.failures + 1), **gpus}
+
+
+def _shell() -> list[bytes]:
+    bash = shutil.which("bash")
+    # Where ssh started the agent, bash would otherwise read ~/.bashrc for every task.
+    return [os.fsencode(bash), b"--norc"] if bash else [b"/bin/sh"]
 
 
 def _first_word(line: bytes) -> bytes:

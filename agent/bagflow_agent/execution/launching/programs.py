@@ -40,7 +40,7 @@ class Programs:
             self._paths.pop(argv[0], None)
             raise _explain(error, path, argv) from error
 
-    def check_first_word(self, shell: bytes, word: bytes) -> None:
+    def check_first_word(self, shell: list[bytes], word: bytes) -> None:
         """Raise unless the shell has a program, builtin, keyword or function of that name."""
         if self._known_to_shell or word in self._paths:
             return
@@ -49,7 +49,7 @@ class Programs:
         except CannotStart:
             if b"/" in word:
                 raise
-            question = [shell, b"-c", b'exec >/dev/null 2>&1; command -v -- "$0"', word]
+            question = [*shell, b"-c", b'exec >/dev/null 2>&1; command -v -- "$0"', word]
             if os.waitpid(self.start(question, {}), 0)[1]:
                 raise
             self._known_to_shell = True

@@ -118,7 +118,7 @@ class Shepherd:
             spool.begin(self._setup.max_inline_bytes, self._setup.max_output_bytes)
         try:
             if self._setup.first_word:
-                self._programs.check_first_word(argv[0], self._setup.first_word)
+                self._programs.check_first_word(argv[: argv.index(b"-c")], self._setup.first_word)
             started_unix_s, started_at = time.time(), time.monotonic()
             self._pid = self._programs.start(argv, {b"PWD": batch.directory, **variables})
         except CannotStart as error:
