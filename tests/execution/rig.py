@@ -5,13 +5,15 @@ import itertools
 import os
 from collections import defaultdict
 
+import psutil
+
 from bagflow_agent.effects import Ran, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.directories import directory_fingerprint
 from bagflow_agent.execution.runner import Runner
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, File, Task
-from harness import PATIENCE_S
+from harness import PATIENCE_S, is_running
 
 
 async def until(condition):
@@ -95,6 +97,11 @@ class Rig:
         file = self.here / "pids"
         await until(lambda: file.exists() and file.read_text().count("\n") >= count)
         return [int(line) for line in file.read_text().split()]
+
+    def launcher(self):
+        children = [child for child in psutil.Process().children() if is_running(child.pid)]
+        (launcher,) = [child for child in children if str(self.work_dir) in child.cmdline()]
+        return launcher
 
     def content(self, blob):
         return self.blobs.path(blob.digest).read_bytes()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from bagflow_agent.execution.allowance import detect_allowance
@@ -30,7 +31,7 @@ def detect(tmp_path, monkeypatch):
 def test_with_no_limits_it_has_the_machine(detect):
     allowance = detect()
     assert (allowance.cores, allowance.gpu_ids, allowance.lifetime_s) == (64, (), None)
-    assert allowance.memory_bytes == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert allowance.memory_bytes == psutil.virtual_memory().total
 
 
 def test_taskset():

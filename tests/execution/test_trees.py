@@ -100,16 +100,16 @@ async def test_the_agent_recovers_when_its_helpers_are_killed(rig, monkeypatch):
         assert (result.state, result.error) == (TASK_STATE_FAILED, "its parent process was killed")
 
     run, pids = await start_tree(rig)
-    (shepherd,) = psutil.Process(rig.runner.pids()[0]).children()
+    (shepherd,) = rig.launcher().children()
     await until(lambda: rig.news[run])
     await kill_shepherd(run, pids)
 
     run, pids = await start_tree(rig, f"{SLEEPER} & setsid {SLEEPER}; wait # {{}}", count=2)
-    first_launcher = psutil.Process(rig.runner.pids()[0])
+    first_launcher = rig.launcher()
     (shepherd,) = first_launcher.children()
     first_launcher.kill()
     assert (await rig.result(rig.spec("echo"))).stdout.inline == b"x\n"
-    assert rig.runner.pids() != [first_launcher.pid]
+    assert rig.launcher() != first_launcher
     assert all(map(is_running, pids))
     await until(lambda: rig.news[run])
     await kill_shepherd(run, pids)
@@ -162,7 +162,7 @@ async def test_an_ordinary_failure_counts_even_while_leaving(rig):
 async def test_idle_shepherds_exit(rig, monkeypatch):
     monkeypatch.setattr(launcher, "IDLE_S", 0.1)
     await asyncio.gather(*[rig.ended(await rig.start(rig.spec("true"))) for _ in range(3)])
-    await until(lambda: not psutil.Process(rig.runner.pids()[0]).children())
+    await until(lambda: not rig.launcher().children())
     assert (await rig.result(rig.spec("true"))).state == TASK_STATE_SUCCEEDED
 
 

@@ -12,8 +12,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 # Tasks get this limit back, since programs that use select() break under a higher one.
 ORIGINAL_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 _FILES_PER_SLOT = 2  # a shepherd's socket, and a Python worker's
@@ -40,7 +38,8 @@ def detect_allowance(environment: Mapping[str, str] = os.environ, root: Path = P
     slurm_mib = _number(environment.get("SLURM_MEM_PER_NODE")) or (
         _number(environment.get("SLURM_MEM_PER_CPU")) * (slurm_cores or cores)
     )
-    memory_bytes = min(filter(None, [psutil.virtual_memory().total, slurm_mib * _MIB, *map(_cgroup_memory, cgroups)]))
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory_bytes = min(filter(None, [machine_bytes, slurm_mib * _MIB, *map(_cgroup_memory, cgroups)]))
     return Allowance(cores, memory_bytes, _gpu_ids(environment), _slurm_lifetime_s(environment))
 
 

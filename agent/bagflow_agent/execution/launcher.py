@@ -146,9 +146,6 @@ class Launcher:
             )
         self._control.setblocking(False)
 
-    def pids(self) -> list[int]:
-        return [] if self._process is None else [self._process.pid]
-
     @contextlib.asynccontextmanager
     async def shepherd(self) -> AsyncIterator[ShepherdLink]:
         """Borrow a shepherd, and return it with its batch ended."""

@@ -69,10 +69,6 @@ class Runner:
         """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
         self._means.blame.leaving()
 
-    def pids(self) -> list[int]:
-        """Every task and worker descends from one of these."""
-        return self._means.launcher.pids()
-
     async def close(self) -> None:
         """Kill whatever still runs, without reporting it."""
         self.leaving()

@@ -1,14 +1,12 @@
 """Finding and signalling everything that a process has started."""
 
 import contextlib
-import ctypes
 import os
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36  # linux/prctl.h
-_libc = ctypes.CDLL(None)
 
 
 class Process(NamedTuple):
@@ -21,7 +19,9 @@ class Process(NamedTuple):
 def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent exits, so that none slips away."""
     if sys.platform == "linux":
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        import ctypes  # the agent imports this module too, and has no use for it
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def living_processes() -> list[Process]:
