@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -14,6 +14,7 @@ from bagflow.place import Place
 
 if TYPE_CHECKING:
     from bagflow.executor_dispatch import Dispatcher
+    from bagflow.options import Duration, Pairs, Size
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,10 +41,10 @@ class Executor(concurrent.futures.Executor):
         key_file: str | os.PathLike[str] | None = None,
         cores: int = 1,
         gpus: int = 0,
-        memory: int | str | None = None,
-        require: Mapping[str, str] | Iterable[str] = (),
+        memory: "Size | None" = None,
+        require: "Pairs | None" = None,
         attempts: int = 1,
-        timeout: float | str | None = None,
+        timeout: "Duration | None" = None,
     ) -> None:
         if not isinstance(connect, str | None):
             raise TypeError(f"connect is HOST:PORT, not {connect!r}; to size a local pool, pass slots={connect!r}")
@@ -51,11 +52,11 @@ class Executor(concurrent.futures.Executor):
         place.start()
         try:
             # The agents load gRPC meanwhile.
-            from bagflow.executor_bag import make_spec
             from bagflow.executor_dispatch import Dispatcher
+            from bagflow.options import Options, new_spec
 
-            spec = make_spec(cores=cores, gpus=gpus, memory=memory, require=require, attempts=attempts, timeout=timeout)
-            self._dispatcher = Dispatcher(place, spec)
+            needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
+            self._dispatcher = Dispatcher(place, new_spec(needs | {"attempts": attempts, "timeout": timeout}))
         except BaseException:
             place.stop()
             raise

@@ -1,6 +1,7 @@
 """A call on its way, as the dispatcher sees it and as the user does."""
 
 import concurrent.futures
+import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ class Call(Protocol):
     payload: bytes
     pieces: Sequence[Piece]
     has_callbacks: bool
+    context: contextvars.Context  # the submitter's, by which a notebook knows whose cell a print belongs to
 
     def claim(self) -> bool:
         """Whether it is still wanted. If so, it counts as sent from now on."""
@@ -31,6 +33,7 @@ class CallFuture(concurrent.futures.Future[Any]):
 
     def __init__(self, originals: object) -> None:
         super().__init__()
+        self.context = contextvars.copy_context()
         self._originals = originals  # a result may refer to their classes, which must then still exist
         self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
 

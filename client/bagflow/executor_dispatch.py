@@ -294,7 +294,8 @@ class Dispatcher:
     async def _follow(self) -> None:
         cancelled = b""
         async for news in self.bag.news():
-            self._take_results(news.results)
+            if news.results:
+                self._take_results(news.results)
             if news.cancelled != cancelled:
                 cancelled, numbers = news.cancelled, unpack(news.cancelled)
                 self._conclude([number for number in self._sent if number in numbers], lambda call: call.abandon())
@@ -324,10 +325,10 @@ class Dispatcher:
 
     async def _download(self, result: Result) -> None:
         async with self._downloads:
-            if result.task not in self._sent:
+            if (call := self._sent.get(result.task)) is None:
                 return
             try:
-                await self.bag.show_output(result)
+                await self.bag.show_output(result, call.context)
                 value = await self.bag.read(result.value)
                 outcome = load_outcome(result, value, self._timeout_s)
             except Error as error:

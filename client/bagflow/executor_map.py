@@ -24,11 +24,12 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "_originals", "mapper", "payload", "pieces")
+    __slots__ = ("_index", "_originals", "context", "mapper", "payload", "pieces")
     has_callbacks = False
 
     def __init__(self, mapper: "Mapper", index: int, args: object, payload: bytes, pieces: Sequence[Piece]) -> None:
         self.mapper = mapper
+        self.context = mapper.context
         self._index = index
         self._originals = args
         self.payload = payload
@@ -48,8 +49,6 @@ class _MappedCall:
 
 
 class Mapper:
-    _input_error: BaseException | None = None
-
     def __init__(
         self, dispatcher: Dispatcher, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
     ) -> None:
@@ -58,6 +57,7 @@ class Mapper:
         # A list is copied, so that changing it after `map` has returned changes nothing.
         self._input = zip(*(tuple(each) if type(each) is list else each for each in iterables), strict=False)
         self._definition: Definition | None = None
+        self._input_error: BaseException | None = None
         self._max_ahead = ahead
         self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
         self.received_bytes = 0
@@ -69,8 +69,9 @@ class Mapper:
         self._read_bytes = 0
         self._is_being_read = False
         self._awaits_reader = False
+        self.context = contextvars.copy_context()
         self.thread = threading.Thread(
-            target=contextvars.copy_context().run, args=[self._feed], name="bagflow-map", daemon=True
+            target=self.context.copy().run, args=[self._feed], name="bagflow-map", daemon=True
         )
 
     def start(self, timeout_s: float | None) -> Iterator[Any]:
@@ -79,7 +80,7 @@ class Mapper:
             self._definition = self._dispatcher.packer.define(self._function, for_many_calls=True)
         self._dispatcher.add_feeder(self)
         self.thread.start()
-        weakref.finalize(results, self._lose_reader).atexit = False
+        weakref.finalize(results, self._lose_reader)
         return results
 
     def stop(self) -> None:
@@ -113,6 +114,7 @@ class Mapper:
         except BaseException as error:
             self._input_error = error
             self._is_fed = True
+            self._log_unheard_error()
         finally:
             dispatcher.remove_feeder(self)
 
@@ -175,8 +177,11 @@ class Mapper:
     def _lose_reader(self) -> None:
         self.has_reader = False
         self.outcomes.clear()
+        self._log_unheard_error()
         self._dispatcher.announce()
 
-    def __del__(self) -> None:
-        if self._input_error is not None:
-            _log.error("bagflow: the input of a map, whose results nobody read, failed", exc_info=self._input_error)
+    def _log_unheard_error(self) -> None:
+        with self._dispatcher.changed:
+            if self._input_error is not None and not self.has_reader and not self._is_being_read:
+                _log.error("bagflow: the input of a map that nobody read ended with %r", self._input_error)
+                self._input_error = None

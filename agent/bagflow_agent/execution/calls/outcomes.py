@@ -79,6 +79,6 @@ class _Uninitialized:
 
 def rebuild_exception(kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, Any]) -> BaseException:
     error = kind.__new__(kind)
-    error.args = args
+    BaseException.__setattr__(error, "args", args)  # a frozen dataclass refuses assignment
     vars(error).update(attributes)
     return error

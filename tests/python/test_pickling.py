@@ -1,0 +1,143 @@
+"""What calls see of their functions and arguments, and how much of that travels."""
+
+import functools
+import hashlib
+import pickle
+
+import numpy as np
+import pytest
+
+from bagflow.pickling import Packer
+
+
+def travelling_bytes(packed_calls):
+    blobs = {piece.digest: piece.size_bytes for _, pieces in packed_calls for piece in pieces}
+    return sum(blobs.values()) + sum(len(payload) for payload, _ in packed_calls)
+
+
+def as_in_a_script(source):
+    namespace = {"__name__": "__main__"}
+    exec(source, namespace)
+    return namespace
+
+
+@pytest.mark.parametrize(
+    "shared", [np.arange(100_000), [*map(str, range(100_000))], "x" * 800_000, bytes(30_000)], ids=type
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda shared, n: (max, ([str(k) for k in range(n % 5)], shared, n), {}),
+        lambda shared, n: (max, (n,), {"default": shared}),
+        lambda shared, n: (functools.partial(max, shared), (n,), {}),
+    ],
+    ids=["positional", "keyword", "partial"],
+)
+def test_a_shared_argument_travels_once(shared, call):
+    packer = Packer()
+    size_bytes = len(pickle.dumps(shared))
+    copies = 1 if size_bytes > 65_536 else 2  # a small one first rides in its task
+    assert travelling_bytes([packer.pack(*call(shared, n)) for n in range(20)]) < copies * size_bytes + 20 * 500
+
+
+def test_functions_and_classes_travel_once():
+    script = as_in_a_script(
+        "import dataclasses, numpy\n"
+        "TABLE = numpy.arange(500_000)\n"
+        "@dataclasses.dataclass\n"
+        "class Point:\n    x: int\n"
+        "def look_up(point):\n    return TABLE[point.x]\n"
+    )
+    packer = Packer()
+    calls = [packer.pack(script["look_up"], (script["Point"](n),), {}) for n in range(200)]
+    assert travelling_bytes(calls) < script["TABLE"].nbytes + 20_000 + 200 * 500
+
+
+@pytest.mark.parametrize("size", [3, 2_000, 1_000_000])
+def test_an_argument_is_seen_as_it_was_at_submit(pool, size):
+    array, items = np.zeros(size), [0] * size
+    futures = []
+    for number in range(4):
+        array[-1] = items[-1] = number
+        futures.append(pool.submit(lambda array, items: (array[-1], items[-1]), array, items))
+    assert [future.result() for future in futures] == [(number, number) for number in range(4)]
+
+
+@pytest.mark.parametrize("size", [2_000, 1_000_000])
+def test_what_a_call_does_to_its_arguments_no_other_call_sees(pool, size):
+    def spoil(array, _):
+        array += 1
+        return array[0]
+
+    assert set(pool.map(functools.partial(spoil, np.zeros(size)), range(30))) == {1}
+
+
+def test_arguments_that_share_objects_still_do(pool):
+    nodes = [object() for _ in range(5000)]
+    assert pool.submit(lambda node, *, among: among.index(node), nodes[7], among=nodes).result() == 7
+    assert list(pool.map(nodes.index, nodes[:3])) == [0, 1, 2]
+
+
+def test_a_function_is_seen_as_it_was_at_submit(pool):
+    script = as_in_a_script(
+        "RATE = 0\nOPTIONS = {}\ndef rate(): return RATE\ndef f(): return rate()\ndef g(): return OPTIONS"
+    )
+    captured = []
+
+    def closure():
+        return len(captured)
+
+    for number in (0, 0, 0, 1, 1, 2):
+        script["RATE"] = script["OPTIONS"]["n"] = number
+        captured[:] = range(number)
+        results = [pool.submit(function).result() for function in (script["f"], script["g"], closure)]
+        assert results == [number, {"n": number}, number]
+
+
+def test_a_worker_keeps_a_functions_globals_between_calls(pool):
+    count = as_in_a_script("calls = 0\ndef count(_):\n    global calls\n    calls += 1\n    return calls")["count"]
+    assert max(pool.map(count, range(60))) >= 10  # there are six slots
+
+
+def test_a_returned_instance_leaves_its_class_as_it_was(pool):
+    script = as_in_a_script("SCALE = 1\nclass Length:\n    made = 0\n    def scale(self): return SCALE")
+    length = pool.submit(script["Length"])
+    assert type(length.result()) is script["Length"]
+    script["SCALE"], script["Length"].made = 2, 5
+    assert pool.submit(lambda same: same, length.result()).result().scale() == 2
+    assert script["Length"].made == 5
+
+
+def test_functions_and_classes_made_by_a_call_come_back(pool):
+    def make(number):
+        class Box:
+            content = number
+
+        return Box(), Box(), lambda: number
+
+    box, other, function = pool.submit(make, 3).result()
+    assert (box.content, type(other), function()) == (3, type(box), 3)
+
+
+def test_arrays_of_every_layout(pool):
+    grid = np.arange(40_000).reshape(200, 200)
+    arrays = [grid, grid.T, grid[::2, ::3], grid.astype("M8[s]"), grid[:0], *(grid + n for n in range(70))]
+    for sent, returned in zip(arrays, pool.submit(list, arrays).result(), strict=True):
+        np.testing.assert_array_equal(sent, returned, strict=True)
+
+
+def test_an_array_of_100_megabytes_goes_out_and_comes_back(pool):
+    array = np.arange(12_500_000, dtype=np.int64)
+    returned = pool.submit(np.negative, array).result()
+    assert returned.flags.writeable
+    assert hashlib.sha256(returned).digest() == hashlib.sha256(-array).digest()
+
+
+def test_a_shared_array_reaches_each_agent_once(pool, standing_mesh):
+    def fetched_bytes():
+        return {peer["name"]: peer["fetched_bytes"] for peer in standing_mesh.json("peers")}
+
+    before, array = fetched_bytes(), np.random.default_rng(1).random(500_000)
+    assert list(pool.map(lambda n, array: array[n], range(60), [array] * 60)) == list(array[:60])
+    growth = [size_bytes - before[name] for name, size_bytes in fetched_bytes().items()]
+    assert array.nbytes <= max(growth) < 1.5 * array.nbytes

@@ -1,0 +1,141 @@
+"""The agent's side, driven as a node would drive it."""
+
+import os
+import pickle
+import sys
+import time
+
+import pytest
+
+from bagflow.pickling import Packer
+from bagflow_agent.effects import Start
+from bagflow_agent.execution.calls import pool, surroundings
+from bagflow_proto.v1.bag_pb2 import BagSpec, Calls, Data, Directory, File, Task
+from execution.rig import Rig, until
+from harness import is_running
+
+
+class CallRig(Rig):
+    def bag(self, setup=None, **options):
+        calls = Calls(
+            setup=Data(inline=setup or surroundings.describe({})), directory=Directory(kind=Directory.KIND_PRIVATE)
+        )
+        return BagSpec(id=f"bag{next(self._ids)}", calls=calls, **options)
+
+    def begin(self, spec, *calls, gpus=(), last_resort=False):
+        tasks, packer, run = [], Packer(), next(self._ids)
+        for number, (function, *args) in enumerate(calls, 1):
+            payload, pieces = packer.pack(function, args, {})
+            inputs = [File(blob=self.elsewhere.put(piece.data)) for piece in pieces]
+            tasks.append(Task(number=number, values=[payload], inputs=inputs))
+        self.runner.start(Start(run, spec, tasks, 1, gpus, last_resort))
+        return run
+
+    async def value(self, spec, *call, **options):
+        (result,) = (await self.ended(self.begin(spec, call, **options))).results
+        assert not result.error
+        return pickle.loads(result.value.inline)
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = CallRig(tmp_path)
+    await rig.open()
+    yield rig
+    await rig.close()
+
+
+@pytest.fixture
+def no_budget(monkeypatch):
+    monkeypatch.setattr("bagflow_agent.execution.calls.batch.RUN_BUDGET_S", 1000)
+
+
+async def test_a_worker_is_warm_for_its_own_bag_and_loads_nothing_heavy(rig):
+    first, second = rig.bag(), rig.bag()
+    pids = [await rig.value(spec, os.getpid) for spec in (first, second, first)]
+    assert pids[0] == pids[2] != pids[1]
+    modules = await rig.value(first, eval, "' '.join(__import__('sys').modules)")
+    assert not {"grpc", "google", "asyncio", "numpy", "cloudpickle"} & set(modules.split())
+
+
+async def test_a_call_that_holds_the_gil_holds_up_neither_earlier_results_nor_later_calls(rig):
+    spec = rig.bag()
+    pid = await rig.value(spec, os.getpid)
+    endless = (eval, "sum(__import__('itertools').repeat(0))")
+    while True:  # on a loaded machine the budget may end before the endless call starts
+        run = rig.begin(spec, (abs, -1), endless, (abs, -3), (abs, -4))
+        await until(lambda news=rig.news[run]: any(each.results for each in news))
+        if not any(2 in each.unstarted for each in rig.news[run]):
+            break
+        await rig.ended(run)
+    assert [number for news in rig.news[run] for number in news.unstarted] == [3, 4]
+    assert not rig.news[run][-1].ended
+    rig.stop(run)
+    assert [result.task for result in (await rig.ended(run)).results] == [1]
+    assert not is_running(pid)
+
+
+async def test_a_crash_in_a_batch_fails_one_call_and_returns_the_rest(rig, no_budget):
+    news = await rig.ended(rig.begin(rig.bag(), (abs, -1), (os._exit, 9), (abs, -3), (abs, -4)))
+    assert [(result.task, result.error) for result in news.results] == [
+        (1, ""),
+        (2, "its worker process exited with status 9"),
+    ]
+    assert news.unstarted == [3, 4]
+
+
+async def test_a_batch_may_return_more_than_a_pipe_holds(rig, no_budget):
+    news = await rig.ended(rig.begin(rig.bag(), *[(bytes, 60_000)] * 20))
+    assert [pickle.loads(result.value.inline) for result in news.results] == [bytes(60_000)] * 20
+
+
+async def test_a_time_out_counts_neither_loading_nor_earlier_calls(rig, no_budget):
+    class SlowToLoad:
+        def __reduce__(self):
+            return time.sleep, (1.5,)
+
+    news = await rig.ended(rig.begin(rig.bag(timeout_s=1), (str, SlowToLoad()), (time.sleep, 600), (abs, -1)))
+    assert [(result.task, bool(result.error)) for result in news.results] == [(1, False), (2, True)]
+    assert news.results[1].seconds >= 1 and news.unstarted == [3]
+
+
+async def test_a_missing_package_makes_the_agent_unfit_unless_it_is_the_last_resort(rig, no_budget):
+    class NeedsPackage:
+        def __reduce__(self):
+            return __import__, ("absent_package",)
+
+    spec, calls = rig.bag(), [(abs, -1), (id, NeedsPackage()), (abs, -3)]
+    news = await rig.ended(rig.begin(spec, *calls))
+    assert ([result.task for result in news.results], news.unstarted) == ([1], [2, 3])
+    assert "'absent_package' on agent ada" in news.unfit
+    news = await rig.ended(rig.begin(spec, *calls, last_resort=True))
+    assert (news.unfit, [bool(result.error) for result in news.results]) == ("", [False, True, False])
+
+
+async def test_a_stop_before_the_worker_is_up_starts_nothing(rig):
+    run = rig.begin(rig.bag(), (open, str(rig.here / "ran"), "w"), (len, bytes(100_000)))
+    rig.stop(run)
+    assert (await rig.ended(run)).unstarted == [1, 2]
+    assert not (rig.here / "ran").exists()
+
+
+async def test_idle_workers_are_bounded_released_and_retired(rig, monkeypatch):
+    specs = [rig.bag() for _ in range(4)]
+    pids = [await rig.value(spec, os.getpid) for spec in specs]
+    await until(lambda: [*map(is_running, pids)] == [False, False, True, True])
+    rig.runner.release(specs[2].id)
+    await until(lambda: not is_running(pids[2]))
+    monkeypatch.setattr(pool, "IDLE_S", 0)
+    rig.runner._pool._trim()
+    await until(lambda: not is_running(pids[3]) and not any(rig.work_dir.iterdir()))
+
+
+async def test_a_worker_on_another_machine_keeps_that_machines_variables_and_gpus(rig, monkeypatch):
+    with monkeypatch.context() as client:
+        for name in ("RATE", "HOME", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES"):
+            client.setenv(name, "the client's")
+        client.setattr(sys, "path", ["/the/clients"])
+        setup = pickle.dumps(pickle.loads(surroundings.describe({})) | {"host": "laptop"})
+    seen = await rig.value(rig.bag(setup), lambda: dict(os.environ), gpus=[1])
+    assert (seen["RATE"], seen["CUDA_VISIBLE_DEVICES"]) == ("the client's", "5")
+    assert (seen.get("HOME"), seen.get("LD_PRELOAD")) == (os.getenv("HOME"), os.getenv("LD_PRELOAD"))
