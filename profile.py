@@ -145,6 +145,5 @@ def main():
     context.printRequestRSpec(request)
 
 
-# As a module, this file would otherwise run in place of the standard library's `profile`.
 if __name__ == "__main__":
     main()

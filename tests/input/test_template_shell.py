@@ -196,7 +196,8 @@ def test_any_value_behaves_like_a_plain_word_in_generated_commands(line, value, 
     line = ": {}; " + line
     for shell in ("sh", "bash"):
         plain = run(shell, ["-c", line.replace("{}", "WORD")], empty)
-        assert run(shell, template(line).render([value], 1, 1), empty) == plain.replace(b"WORD", value)
+        for arguments in (template(line).render([value], 1, 1), [b"-c", template(line).display([value], 1, 1)]):
+            assert run(shell, arguments, empty) == plain.replace(b"WORD", value)
 
 
 FRAGMENTS = [*"{}$()[]'\"`\\#\n <>|&;=:-!.%/01a", "{}", "{#}", "{a}", "{{a}}", "<<", "<<A", "\nA\n", "$((", "))", "${"]

@@ -88,12 +88,14 @@ class ShellLine:
 
 
 def _needs_variable(before: bytes, hole: Hole) -> bool:
-    if hole.nested or hole.lead or hole.quoting in (Quoting.ANSI, Quoting.COMMENT):
+    if hole.nested or hole.lead or hole.quoting is Quoting.ANSI:
         return True
     return _OPEN_NAME.search(before[-200:]) is not None
 
 
 def _in_place(value: bytes, hole: Hole) -> bytes:
+    if hole.quoting is Quoting.COMMENT:
+        return value.replace(b"\n", b" ")
     if hole.quoting is Quoting.DOUBLE:
         return re.sub(rb'[$`"\\]', rb"\\\g<0>", value)
     return _in_single_quotes(value) if hole.quoting is Quoting.SINGLE else quote(value)
