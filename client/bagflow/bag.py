@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 
-from bagflow.errors import NotFoundError, WaitTimeoutError
+from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
 from bagflow.options import Duration, Size, seconds, size_bytes
 from bagflow.records import Result, Status, result_of, status_of
 from bagflow.remote import RemoteBag
@@ -82,6 +82,8 @@ class AsyncBag:
 
     async def retry(self, *, timeout: Duration | None = None, memory: Size | None = None) -> Status:
         """Run again whatever finished without success, with new limits if they are given."""
+        if self._remote.spec.HasField("calls"):
+            raise InputError(f"bag {self.id} holds an Executor's calls, whose futures take one result each")
         retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
         await self._router.session_to_run(self._remote.spec.name)
         return status_of((await self._remote.ask(retry=retry)).status, self._remote.spec.name)

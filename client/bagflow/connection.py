@@ -1,20 +1,21 @@
 """One stream to one agent, on which many requests are in flight at once."""
 
-# First, because it sets gRPC up before anything else imports it.
-from bagflow_agent.daemon import tls  # isort: skip
-
 import asyncio
 import itertools
 import os
 from collections import deque
+from typing import TypeAlias
 
 import grpc.aio
 
 from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError
 from bagflow.uploads import Upload
+from bagflow_agent.daemon import tls
 from bagflow_proto import PROTOCOL_VERSION
 from bagflow_proto.limits import KIB
 from bagflow_proto.v1.client_pb2 import Failure, Greeting, PutBlob, Reply, Request
+
+_Call: TypeAlias = "grpc.aio.StreamStreamCall[bytes, Reply]"
 
 _GREETING_TIMEOUT_S = 10.0
 _CHUNK_BYTES = 512 * KIB
@@ -42,16 +43,15 @@ class Connection:
         self.address = address
         self.greeting = Greeting()
         self.trouble: tls.Trouble | None = None  # set once the stream has ended
-        self._channel = tls.open_channel(address, key, patience_s=patience_s)
+        channel = tls.open_channel(address, key, patience_s=patience_s)
+        self._channel: grpc.aio.Channel | None = channel
         # Requests are serialized as they are queued, so that their senders may change and repeat them.
-        self._call: grpc.aio.StreamStreamCall[bytes, Reply] = self._channel.stream_stream(
-            "/bagflow.v1.Mesh/Session", response_deserializer=Reply.FromString
-        )()
+        call: _Call = channel.stream_stream("/bagflow.v1.Mesh/Session", response_deserializer=Reply.FromString)()
         self._ids = itertools.count(1)
         self._awaited: dict[int, asyncio.Future[Reply]] = {}
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._uploading: dict[bytes, asyncio.Task[None]] = {}
-        self._pumps = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
+        self._pumps = [asyncio.create_task(self._write(call)), asyncio.create_task(self._read(call))]
 
     @classmethod
     async def open(cls, address: str, key: bytes, patience_s: float) -> "Connection":
@@ -90,10 +90,13 @@ class Connection:
 
     async def close(self) -> None:
         self._end(tls.Trouble.DROPPED)
-        for pump in self._pumps:
+        # gRPC's polling thread lives as long as anything refers to a channel or a call.
+        channel, pumps, self._channel, self._pumps = self._channel, self._pumps, None, []
+        for pump in pumps:
             pump.cancel()
-        await asyncio.gather(*self._pumps, return_exceptions=True)
-        await self._channel.close()
+        await asyncio.gather(*pumps, return_exceptions=True)
+        if channel:
+            await channel.close()
 
     async def _transfer(self, upload: Upload) -> None:
         blob = upload.blob
@@ -117,16 +120,16 @@ class Connection:
         if held < blob.size_bytes:
             raise Unavailable(f"{self.address} kept only {held} of the {blob.size_bytes} bytes sent to it")
 
-    async def _write(self) -> None:
+    async def _write(self, call: _Call) -> None:
         try:
             while True:
-                await self._call.write(await self._outbox.get())
+                await call.write(await self._outbox.get())
         except (grpc.aio.AioRpcError, grpc.aio.InternalError, asyncio.InvalidStateError):
             pass  # the reader learns the cause
 
-    async def _read(self) -> None:
+    async def _read(self, call: _Call) -> None:
         try:
-            async for reply in self._call:
+            async for reply in call:
                 future = self._awaited.pop(reply.id, None)
                 if future is None or future.done():
                     continue

@@ -12,13 +12,13 @@ from bagflow.remote import RemoteBag
 from bagflow.scratch import Scratch
 from bagflow.session import cancel_all
 from bagflow.uploads import Upload
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Data, File, Result
+from bagflow_proto.v1.bag_pb2 import Data, File, Result
 
 _FILES_AT_ONCE = 16
 
 
 class Retrieval:
-    """An `--output` of a task that succeeded replaces what is there. No other file ever does."""
+    """An `--output` replaces what is there. No other file ever does."""
 
     def __init__(self, bag: RemoteBag, directory: bytes) -> None:
         self.set_aside = 0  # files that went into a folder named for the bag and task
@@ -63,7 +63,7 @@ class Retrieval:
         if not self.set_aside:
             return ""
         return (
-            f"{self.set_aside:,} file{'s' * (self.set_aside > 1)} whose name was taken, or whose task failed, "
+            f"{self.set_aside:,} file{'s' * (self.set_aside > 1)} whose name was taken "
             f"went into folders named {self._folder('TASK')}"
         )
 
@@ -82,10 +82,9 @@ class Retrieval:
             raise StorageError("its path leads out of the directory")
         aside = os.path.join(os.fsencode(self._folder(result.task)), path)
         if any(path == output or path.startswith(output + b"/") for output in outputs):
-            if result.state == TASK_STATE_SUCCEEDED:
-                await self._write(file, path, may_replace=True)
-                return path
-        elif self._may_claim(path, aside, result.task):
+            await self._write(file, path, may_replace=True)
+            return path
+        if self._may_claim(path, aside, result.task):
             with contextlib.suppress(FileExistsError, NotADirectoryError):
                 await self._write(file, path, may_replace=False)
                 return path

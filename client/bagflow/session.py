@@ -114,6 +114,10 @@ class Session:
     async def close(self) -> None:
         self._closed = True
         await cancel_all(task for task in (self._connecting, self._refresher) if task)
+        await self.hang_up()
+
+    async def hang_up(self) -> None:
+        """The next request connects anew."""
         if self._connection:
             await self._connection.close()
 

@@ -92,6 +92,8 @@ class Shelf:
                     pass
                 if only_if_idle and any(map(is_running, bags or ())):
                     return
+                if self._session:
+                    await self._session.hang_up()
                 await self._stop(bags)
             if self._lock_fd is not None:
                 fcntl.flock(self._lock_fd, fcntl.LOCK_UN)

@@ -90,4 +90,5 @@ def _tally(status: BagStatus) -> str:
     parts = [f"{counts.succeeded:,} of {counts.total:,} tasks succeeded"]
     parts += [f"{count:,} {state}" for state in ("failed", "cancelled", "lost") if (count := getattr(counts, state))]
     ending = {"incomplete": "; the bag is incomplete, as its client went before it had sent every task"}
+    ending["cancelled"] = "" if counts.cancelled else "; the bag was cancelled"
     return ", ".join(parts) + ending.get(counts.state, "")

@@ -1,11 +1,17 @@
 """`bagflow peers` and `bagflow overlay`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from bagflow.cli import tables
 from bagflow.cli.common import examples, json_option, mesh_options, one_format, require_mesh, with_client
 from bagflow.cli.text import harmless
 from bagflow.place import Place
+
+if TYPE_CHECKING:
+    from bagflow.client import AsyncClient
+    from bagflow.records import Link, Peer
 
 _ADVICE = "`bagflow agent` starts one"
 
@@ -31,12 +37,16 @@ def overlay(connect: str | None, key_file: str | None, as_json: bool, dot: bool)
     """List every link between two agents of a mesh, with its round-trip time."""
     one_format(json=as_json, dot=dot)
     require_mesh(place := Place(connect, key_file=key_file), _ADVICE)
-    links = with_client(place, lambda client: client.overlay())
+
+    async def survey(client: "AsyncClient") -> "tuple[list[Peer], list[Link]]":
+        return await client.peers() if dot else [], await client.overlay()
+
+    agents, links = with_client(place, survey)
     if as_json:
         tables.print_json(links)
     elif dot:
         edges = (f'  {_quoted(link.a)} -- {_quoted(link.b)} [label="{link.rtt_ms:.1f} ms"];' for link in links)
-        print("graph overlay {", *edges, "}", sep="\n")
+        print("graph overlay {", *(f"  {_quoted(agent.name)};" for agent in agents), *edges, "}", sep="\n")
     else:
         tables.Table("A B RTT_MS").print([link.a, link.b, f"{link.rtt_ms:.2f}"] for link in links)
 

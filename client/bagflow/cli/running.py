@@ -48,7 +48,10 @@ class Run:
             if submission.total and router.place.address:
                 raise UnreachableError(f"{error}\nBag {submission.bag.id} may go on; see `bagflow status`") from None
             raise
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and submission.total:
+                advice = "; the same command runs what is left" if self._plan.spec.name else ""
+                self._console.say(f"interrupted, so the bag is cancelled{advice}")
             await submission.abort()
             raise
         bag = submission.bag
