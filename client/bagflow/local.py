@@ -6,13 +6,13 @@ This module imports nothing heavy, so the agents load gRPC while the client does
 import contextlib
 import os
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
 
 from bagflow.errors import InputError, UnreachableError
+from bagflow.spawning import Spawner
 from bagflow_agent.daemon.keys import new_key
 from bagflow_agent.daemon.settings import AgentSettings, launch_line
 
@@ -56,10 +56,11 @@ class LocalMesh:
         self._closed = False
         self._pid = os.getpid()
         try:
+            self._spawner = Spawner.take()
             self._root = tempfile.mkdtemp(prefix="bagflow-")
             self._sweeper = subprocess.Popen(
                 ["/bin/sh", "-c", _SWEEPER, self._root],
-                stdin=subprocess.PIPE,
+                stdin=self._spawner.gone_fd,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
@@ -69,7 +70,7 @@ class LocalMesh:
             raise InputError(f"cannot make a directory for the temporary agents: {error}") from None
         try:
             for _ in range(count):
-                self._processes.append(self._spawn())
+                self._processes.append(self._spawner.spawn(*self._held_fds))
         except OSError as error:
             self.close()
             raise InputError(f"cannot start {count} temporary agents: {error.strerror}") from None
@@ -101,18 +102,9 @@ class LocalMesh:
         for process in self._processes:
             process.wait()
         # A line rather than the end of its input, which a forked copy of this process could hold open.
-        self._sweeper.communicate(b"\n")
-
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        assert self._sweeper.stdin
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "bagflow_agent.daemon"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            pass_fds=[self._sweeper.stdin.fileno(), *self._held_fds],
-            start_new_session=True,  # Ctrl-C is for the client, which then stops things in order
-        )
+        os.write(self._spawner.alive_fd, b"\n")
+        self._sweeper.wait()
+        self._spawner.close()
 
     def _tend(self, index: int) -> None:
         while True:
@@ -136,7 +128,7 @@ class LocalMesh:
                 try:
                     if not address and (status >= 0 or not self._has_started):
                         raise ChildProcessError(f"it exited with status {status}")
-                    self._processes[index] = self._spawn()
+                    self._processes[index] = self._spawner.spawn(*self._held_fds)
                 except OSError as error:
                     self._failure = f"a temporary agent could not start: {error}"
                     self._changed.notify_all()

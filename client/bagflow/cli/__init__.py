@@ -1,5 +1,7 @@
 """The `bagflow` command. Only the subcommand that is asked for is imported."""
 
+import gc
+import os
 import sys
 
 # A command's module under bagflow.cli, which has a click command of the same name, and its summary.
@@ -48,9 +50,24 @@ def main() -> None:
     if sys.argv[1:] in (["--help"], ["-h"]):
         print(help_text())  # importing click would take longer than all the rest
         return
+    from bagflow.spawning import Spawner
+
     try:
+        if _needs_temporary_agent(sys.argv[1:]):
+            Spawner.start_early()
         from bagflow.cli.group import bagflow
 
         bagflow(prog_name="bagflow")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        if Spawner.early:
+            Spawner.early.close()
+        gc.freeze()  # the process is ending, and collecting what the imports made would only delay that
+
+
+def _needs_temporary_agent(arguments: list[str]) -> bool:
+    """A guess, before the options are parsed. A wrong one costs only time."""
+    options = {argument.partition("=")[0] for argument in arguments}
+    is_local = "--local" in options or not os.environ.get("BAGFLOW_CONNECT")
+    return arguments[:1] == ["run"] and is_local and not options & {"--connect", "--name", "--dry-run", "--help", "-h"}

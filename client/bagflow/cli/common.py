@@ -1,5 +1,6 @@
 """What the commands share. It imports nothing heavy."""
 
+import gc
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -64,6 +65,7 @@ def with_client(place: Place, action: Callable[["AsyncClient"], Awaitable[T]]) -
         finally:
             await client.close()
 
+    gc.freeze()  # what the imports made stays, so collections need not visit it
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         return runner.run(act())
 
