@@ -133,3 +133,10 @@ def test_clocks_that_differ_and_step_change_nothing(mesh):
     mesh.run("wait", bag)
     assert sorted(map(int, (mesh.cwd / "starts").read_text().split())) == list(range(1, 21))
     assert all(0.1 <= result["seconds"] < 60 for result in mesh.json("results", bag))
+
+
+@isolated(network=True)
+def test_an_unknown_host_and_a_missing_route_are_named(mesh):
+    agent = mesh.launch("--join", "lab1.invalid:7420", "--join", "10.9.9.9:7420")
+    agent.wait_for_log("cannot reach lab1.invalid:7420, and will keep trying: the host name is not known")
+    agent.wait_for_log("cannot reach 10.9.9.9:7420, and will keep trying: there is no route to that host")

@@ -5,7 +5,7 @@ import grpc
 import pytest
 
 from bagflow_agent.daemon import tls
-from bagflow_agent.daemon.certificates import identity
+from bagflow_agent.daemon.certificates import derive_identity
 from bagflow_agent.daemon.keys import new_key, read_key, write_new_key
 from bagflow_agent.daemon.links import Links
 from bagflow_agent.errors import BadInput
@@ -31,7 +31,7 @@ async def address():
 
 async def test_certificates_made_apart_from_one_key_trust_each_other(address, monkeypatch):
     monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{free_port()}")
-    identity.cache_clear()
+    derive_identity.cache_clear()
     assert await tls.diagnose(address, KEY, PATIENCE_S) == ""
 
 
@@ -41,9 +41,9 @@ async def test_a_wrong_key_is_named(address):
 
 @pytest.mark.parametrize("has_certificate", [False, True])
 async def test_the_server_checks_the_client_too(address, has_certificate):
-    outsider = identity(new_key())
+    outsider = derive_identity(new_key())
     proof = (outsider.private_key_pem, outsider.certificate_pem) if has_certificate else ()
-    credentials = grpc.ssl_channel_credentials(identity(KEY).authority_pem, *proof)
+    credentials = grpc.ssl_channel_credentials(derive_identity(KEY).authority_pem, *proof)
     async with grpc.aio.secure_channel(address, credentials, tls._CHANNEL_OPTIONS) as channel:
         with pytest.raises(grpc.aio.AioRpcError) as refusal:
             await tls.ping(channel, b"", PATIENCE_S)

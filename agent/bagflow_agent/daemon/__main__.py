@@ -1,24 +1,26 @@
 """A temporary agent, which lives as long as the client that started it.
 
 It takes no arguments. It imports what it needs, then reads `settings.launch_line` from standard input, so a
-client can start several at once and the key is on no command line. When standard input closes, it kills its
+client can start several at once and no secret is on a command line. When standard input closes, it kills its
 tasks and exits.
 """
 
+import gc
+import os
 import sys
-
-from bagflow_agent.daemon.settings import parse_launch_line
 
 
 def main() -> int:
+    gc.disable()  # until the imports are done
     from bagflow_agent.daemon.main import run_agent
+    from bagflow_agent.daemon.settings import parse_launch_line
 
     line = sys.stdin.buffer.readline()
     if not line:
         return 0
-    settings, key = parse_launch_line(line)
-    return run_agent(settings, temporary_key=key)
+    settings, identity = parse_launch_line(line)
+    return run_agent(settings, client_identity=identity)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    os._exit(main())  # all is closed, and the client would wait while Python tidies its memory

@@ -5,6 +5,7 @@ import ipaddress
 import socket
 
 from bagflow_agent.daemon import tls
+from bagflow_agent.daemon.keys import Secret
 from bagflow_agent.daemon.settings import DEFAULT_PORT, AgentSettings
 from bagflow_agent.errors import BadInput
 from bagflow_agent.units import format_address, parse_address
@@ -15,7 +16,7 @@ WILDCARDS = ("0.0.0.0", "::")
 _DEFAULT_PORTS = 32
 
 
-def listen(server: "tls.Server", wanted: str | None, key: bytes) -> str:
+def listen(server: "tls.Server", wanted: str | None, key: Secret) -> str:
     """Bind the server, and return HOST:PORT with the real port."""
     if wanted is None:
         for port in range(DEFAULT_PORT, DEFAULT_PORT + _DEFAULT_PORTS):

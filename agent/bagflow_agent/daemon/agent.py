@@ -17,6 +17,7 @@ from bagflow_agent.daemon import addresses, tls
 from bagflow_agent.daemon.dialling import overlay_name
 from bagflow_agent.daemon.driver import Driver
 from bagflow_agent.daemon.joining import Joining
+from bagflow_agent.daemon.keys import Secret
 from bagflow_agent.daemon.leaving import Leaving, handover_margin_s
 from bagflow_agent.daemon.links import Links
 from bagflow_agent.daemon.relay import Relay
@@ -50,16 +51,16 @@ class Premises:
     """What stays the same from one incarnation to the next."""
 
     settings: AgentSettings
-    key: bytes
+    key: Secret
     state_dir: Path
     allowance: Allowance
     delay_s: Callable[[AgentInfo], float]
     leaving: Leaving
     started_at: float
     is_temporary: bool
-    version: str
     memory: Memory
     listening: str | None = None
+    has_served: bool = False
 
     @property
     def lifetime_s(self) -> float | None:
@@ -72,7 +73,6 @@ async def serve(premises: Premises) -> Outcome:
     settings, leaving = premises.settings, premises.leaving
     # Leaves in reverse order: sessions, links and the server, tasks, and last the ledger.
     async with contextlib.AsyncExitStack() as stack:
-        is_restart = premises.listening is not None
         server = None if settings.no_listen else tls.new_server()
         if server:
             premises.listening = addresses.listen(server, premises.listening or settings.listen, premises.key)
@@ -103,7 +103,8 @@ async def serve(premises: Premises) -> Outcome:
         stack.callback(leaving.attach, None)
         leaving.attach(driver)
         driver.start()
-        if not is_restart:
+        if not premises.has_served:
+            premises.has_served = True
             _announce(premises, node.me)
         return await _run(premises, driver)
 
@@ -122,7 +123,7 @@ def _new_node(premises: Premises, ledger: Ledger) -> Node:
         now=Driver.now(),
         stored=stored,
         forgotten=forgotten,
-        alone=settings.alone,
+        alone=settings.alone or premises.memory.is_solitary,
         ends_at=None if lifetime_s is None else premises.started_at + lifetime_s - handover_margin_s(lifetime_s),
     )
 
@@ -147,8 +148,16 @@ def _describe(premises: Premises, ledger_id: int) -> AgentInfo:
         speed=measure_speed(),
         short_lived=premises.lifetime_s is not None or settings.idle_exit_s is not None,
         python=f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}",
-        version=premises.version,
+        version=_version(premises),
     )
+
+
+def _version(premises: Premises) -> str:
+    if premises.is_temporary:
+        return ""  # it is its client's, and looking it up would add a tenth to the start-up
+    from importlib.metadata import version
+
+    return version("bagflow")
 
 
 def _announce(premises: Premises, me: AgentInfo) -> None:
@@ -162,18 +171,21 @@ def _announce(premises: Premises, me: AgentInfo) -> None:
 
 async def _run(premises: Premises, driver: Driver) -> Outcome:
     leaving, settings = premises.leaving, premises.settings
-    chores = [_sense(driver, premises.allowance.cores), _remember(premises, driver.node)]
+    chores = [_sense(driver, premises.allowance.cores), _keep_remembering(premises, driver)]
     if (lifetime_s := premises.lifetime_s) is not None:
         margin_s = handover_margin_s(lifetime_s)
         chores.append(leaving.watch_lifetime(premises.started_at + lifetime_s - margin_s, margin_s))
     if settings.idle_exit_s is not None:
         chores.append(leaving.watch_idleness(driver, settings.idle_exit_s))
     background = [asyncio.create_task(chore) for chore in chores]
+    for job in background:
+        job.add_done_callback(_log_failure)
     events = (leaving.is_overdue, driver.joining.refused, driver.storekeeper.damaged)
     endings: list[asyncio.Future[Any]] = [asyncio.create_task(event.wait()) for event in events]
     await asyncio.wait([driver.ended, *endings], return_when=asyncio.FIRST_COMPLETED)
     for task in background + endings:
         task.cancel()
+    await _remember(premises, driver)
     if driver.ended.done():
         driver.ended.result()
     elif driver.joining.refused.is_set():
@@ -181,6 +193,11 @@ async def _run(premises: Premises, driver: Driver) -> Outcome:
     elif not leaving.has_begun:
         return Outcome.LEDGER_DAMAGED
     return Outcome.LEFT
+
+
+def _log_failure(job: asyncio.Task[None]) -> None:
+    if not job.cancelled() and (error := job.exception()):
+        log.error("a background job failed, and the agent carries on without it", exc_info=error)
 
 
 async def _sense(driver: Driver, cores: int) -> None:
@@ -194,15 +211,19 @@ async def _sense(driver: Driver, cores: int) -> None:
         driver.poke()
 
 
-async def _remember(premises: Premises, node: Node) -> None:
-    """Keeps the last addresses when the others have gone, since they may come back."""
+async def _keep_remembering(premises: Premises, driver: Driver) -> None:
     while True:
+        await _remember(premises, driver)
         await asyncio.sleep(_REMEMBER_EVERY_S)
-        memory = Memory(
-            sorted(node.overlay.known_addresses()) or premises.memory.addresses,
-            overlay_name(node.overlay.kind) if node.overlay.kind else premises.memory.overlay,
-        )
-        if memory != premises.memory:
-            premises.memory = memory
-            if not premises.is_temporary:
-                await asyncio.to_thread(memory.save, premises.state_dir)
+
+
+async def _remember(premises: Premises, driver: Driver) -> None:
+    """Keeps the last addresses when the others have gone, since they may come back."""
+    overlay, old = driver.node.overlay, premises.memory
+    premises.memory = Memory(
+        sorted(overlay.known_addresses()) or old.addresses,
+        overlay_name(overlay.kind) if overlay.kind else old.overlay,
+        is_solitary=not driver.joining.has_joined and (old.is_solitary or not driver.node.replicas),
+    )
+    if premises.memory != old and not premises.is_temporary:
+        await asyncio.to_thread(premises.memory.save, premises.state_dir)

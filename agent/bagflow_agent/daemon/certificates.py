@@ -2,27 +2,19 @@
 
 import datetime
 import functools
-from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-# Members are told apart by the key, not by host name.
-MEMBER_NAME = "member.bagflow.invalid"
+from bagflow_agent.daemon.keys import MEMBER_NAME, Identity
 
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 
 
-class Identity(NamedTuple):
-    authority_pem: bytes
-    private_key_pem: bytes
-    certificate_pem: bytes
-
-
 @functools.lru_cache(maxsize=8)
-def identity(key: bytes) -> Identity:
+def derive_identity(key: bytes) -> Identity:
     """The mesh's certificate authority, and a fresh key pair that it has signed."""
     # Eight bytes more than the order has make the bias of the reduction negligible (FIPS 186-5, A.2.1).
     seed = HKDF(hashes.SHA256(), length=40, salt=None, info=b"bagflow mesh authority 1").derive(key)

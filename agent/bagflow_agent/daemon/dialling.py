@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.daemon import tls
 from bagflow_agent.daemon.addresses import MAX_ADDRESSES
+from bagflow_agent.daemon.keys import Secret
 from bagflow_agent.daemon.lanes import sleep_until
 from bagflow_agent.errors import BadInput, BadMessage
 from bagflow_agent.units import format_address, parse_address
@@ -81,7 +82,7 @@ async def ping(channel: grpc.aio.Channel, mine: Hello) -> Hello:
 
 
 @contextlib.asynccontextmanager
-async def find(addresses: Sequence[str], expected: int, mine: Hello, key: bytes) -> AsyncIterator[Contact]:
+async def find(addresses: Sequence[str], expected: int, mine: Hello, key: Secret) -> AsyncIterator[Contact]:
     """A connection to the expected agent if any address leads to it, otherwise to whoever else answers.
 
     Private addresses repeat from site to site, so one may well lead to a stranger, or back here.

@@ -142,6 +142,8 @@ class Driver:
         self.poke()
 
     def link_down(self, peer_id: int) -> None:
+        if neighbour := self.node.overlay.neighbours.get(peer_id):
+            log.info("lost the link to %s", neighbour.info.name)
         self.node.link_down(peer_id, self.now())
         self.relay.link_down(peer_id)
         self.poke()

@@ -16,14 +16,14 @@ class Joining:
         self.refused = asyncio.Event()
         self._seeds = set(seeds)
         self._failures: dict[str, DialError] = {}
-        self._has_joined = False
+        self.has_joined = False
 
     def is_seed(self, dial: Dial) -> bool:
         return not dial.peer and not self._seeds.isdisjoint(dial.addresses)
 
     def linked(self, peer: AgentInfo, dial: Dial | None) -> None:
-        if not self._has_joined:
-            self._has_joined = True
+        if not self.has_joined:
+            self.has_joined = True
             log.info("joined the mesh through %s" if dial or self._seeds else "%s has joined", peer.name)
 
     def failed(self, dial: Dial, error: DialError) -> None:
@@ -35,8 +35,8 @@ class Joining:
             self._failures[address] = error
             if is_news and error.is_refusal:
                 log.error("cannot join %s: %s", address, error)
-            elif is_news and not self._has_joined:
+            elif is_news and not self.has_joined:
                 log.warning("cannot reach %s, and will keep trying: %s", address, error)
         has_tried_all = len(self._failures) == len(self._seeds)
-        if not self._has_joined and has_tried_all and any(each.is_refusal for each in self._failures.values()):
+        if not self.has_joined and has_tried_all and any(each.is_refusal for each in self._failures.values()):
             self.refused.set()

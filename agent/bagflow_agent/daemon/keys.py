@@ -2,11 +2,32 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from bagflow_agent.errors import BadInput
 
 KEY_BYTES = 32
 _MAX_FILE_BYTES = 4096
+# The name in every certificate. Members are told apart from others by the key, not by host name.
+MEMBER_NAME = "member.bagflow.invalid"
+
+
+class Identity(NamedTuple):
+    authority_pem: bytes
+    private_key_pem: bytes
+    certificate_pem: bytes
+
+
+# A temporary agent is given its client's identity, which spares it the import of `cryptography`.
+Secret: TypeAlias = bytes | Identity
+
+
+def identity_of(secret: Secret) -> Identity:
+    if isinstance(secret, Identity):
+        return secret
+    from bagflow_agent.daemon.certificates import derive_identity
+
+    return derive_identity(secret)
 
 
 def default_key_path() -> Path:

@@ -22,6 +22,7 @@ from bagflow_agent.daemon.dialling import (
     open_stream,
     time_round_trip,
 )
+from bagflow_agent.daemon.keys import Secret
 from bagflow_agent.daemon.lanes import DRAIN_S, STREAM_ERRORS, Link, Stream, read_packet, sleep_until
 from bagflow_agent.errors import BadMessage
 from bagflow_overlay.actions import Dial, Probe
@@ -54,7 +55,7 @@ class LinkEvents(Protocol):
 class Links:
     """`delay_s` says how long to hold back what is sent to an agent, for --emulate-rtt."""
 
-    def __init__(self, me: AgentInfo, key: bytes, events: LinkEvents, delay_s: Callable[[AgentInfo], float]) -> None:
+    def __init__(self, me: AgentInfo, key: Secret, events: LinkEvents, delay_s: Callable[[AgentInfo], float]) -> None:
         self._me, self._key, self._events, self._delay_s = me, key, events, delay_s
         self._links: dict[int, Link] = {}
         # Links that this agent has offered to diallers, and those that then await their bulk lane, by name.

@@ -11,7 +11,7 @@ import uvloop
 
 from bagflow_agent.daemon.agent import Outcome, Premises, serve
 from bagflow_agent.daemon.emulation import emulated_delay
-from bagflow_agent.daemon.keys import configured_key_path, default_key_path, read_key, write_new_key
+from bagflow_agent.daemon.keys import Identity, configured_key_path, default_key_path, read_key, write_new_key
 from bagflow_agent.daemon.leaving import Leaving
 from bagflow_agent.daemon.settings import AgentSettings
 from bagflow_agent.daemon.state import Memory, locked_state_dir
@@ -24,28 +24,29 @@ EXIT_BAD_INPUT = 2
 EXIT_REFUSED = 3
 
 
-def run_agent(settings: AgentSettings, *, temporary_key: bytes | None = None) -> int:
+def run_agent(settings: AgentSettings, *, client_identity: Identity | None = None) -> int:
     """Returns the exit status. A temporary agent logs only trouble, and ends when its standard input does."""
-    if temporary_key:
+    if client_identity:
         logging.basicConfig(level=logging.WARNING, format="bagflow: %(message)s")
     else:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     gc.freeze()  # what the imports made stays, so collections need not visit it
+    gc.enable()
     try:
-        return uvloop.run(_run(settings, temporary_key))
+        return uvloop.run(_run(settings, client_identity))
     except BadInput as error:
         print(f"bagflow: {error}", file=sys.stderr)
         return EXIT_BAD_INPUT
 
 
-async def _run(settings: AgentSettings, temporary_key: bytes | None) -> int:
+async def _run(settings: AgentSettings, client_identity: Identity | None) -> int:
     started_at = time.monotonic()
     leaving = Leaving(settings.grace_s)
     leaving.watch_signals()
-    if temporary_key:
+    if client_identity:
         leaving.watch_parent()
     delay_s = emulated_delay(settings)
-    key = temporary_key or _find_key(settings)
+    key = client_identity or _find_key(settings)
     with locked_state_dir(settings.state_dir) as state_dir:
         premises = Premises(
             settings,
@@ -55,9 +56,8 @@ async def _run(settings: AgentSettings, temporary_key: bytes | None) -> int:
             delay_s,
             leaving,
             started_at,
-            is_temporary=bool(temporary_key),
-            version=_version(),
-            memory=Memory() if temporary_key else Memory.load(state_dir),
+            is_temporary=bool(client_identity),
+            memory=Memory() if client_identity else Memory.load(state_dir),
         )
         while (outcome := await serve(premises)) is Outcome.LEDGER_DAMAGED:
             log.warning("starting again with an empty ledger")
@@ -79,9 +79,3 @@ def _find_key(settings: AgentSettings) -> bytes:
         if path.is_file() and path.stat().st_mode & 0o044:
             log.warning("other users can read the mesh key, and so run commands as you: chmod 600 %s", path)
     return key
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("bagflow")

@@ -3,6 +3,8 @@
 import json
 from dataclasses import asdict, dataclass, field
 
+from bagflow_agent.daemon.keys import Identity, identity_of
+
 DEFAULT_PORT = 7420
 DEFAULT_GRACE_S = 30.0
 OVERLAYS = ("decentralized", "centralized", "random")
@@ -26,14 +28,17 @@ class AgentSettings:
     key_file: str | None = None
     # Nobody else can hold the bags in its state directory, so it keeps them at once.
     alone: bool = False
+    # Its state directory is deleted when its client ends, so nothing there need outlast a power cut.
+    disposable: bool = False
 
 
 def launch_line(settings: AgentSettings, key: bytes) -> bytes:
     """What `python -m bagflow_agent.daemon` expects on its standard input."""
-    return json.dumps({"key": key.hex(), **asdict(settings)}).encode() + b"\n"
+    identity = [pem.decode() for pem in identity_of(key)]
+    return json.dumps({"identity": identity, **asdict(settings)}).encode() + b"\n"
 
 
-def parse_launch_line(line: bytes) -> tuple[AgentSettings, bytes]:
+def parse_launch_line(line: bytes) -> tuple[AgentSettings, Identity]:
     fields = json.loads(line)
-    key = bytes.fromhex(fields.pop("key"))
-    return AgentSettings(**fields), key
+    identity = Identity(*(pem.encode() for pem in fields.pop("identity")))
+    return AgentSettings(**fields), identity

@@ -48,13 +48,16 @@ class Memory:
 
     addresses: list[str] = field(default_factory=list)
     overlay: str | None = None
+    # No other agent has ever seen this directory's bags, so there is no keeper to wait for.
+    is_solitary: bool = False
 
     @classmethod
     def load(cls, state_dir: Path) -> "Memory":
         try:
             stored = json.loads((state_dir / "mesh.json").read_bytes())
             overlay = stored["overlay"]
-            return cls([str(address) for address in stored["addresses"]], overlay if overlay in OVERLAYS else None)
+            addresses = [str(address) for address in stored["addresses"]]
+            return cls(addresses, overlay if overlay in OVERLAYS else None, stored["is_solitary"] is True)
         except (OSError, ValueError, LookupError, TypeError):
             return cls()
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import grpc
 import grpc.aio
 
-from bagflow_agent.daemon.certificates import MEMBER_NAME, identity
+from bagflow_agent.daemon.keys import MEMBER_NAME, Secret, identity_of
 from bagflow_agent.errors import BadInput
 from bagflow_proto.limits import MAX_MESSAGE_BYTES
 
@@ -20,7 +20,7 @@ _SHARED_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     # A ping waits behind bulk data, so the limit is generous. Links have their own, faster heartbeats.
-    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.ping_timeout_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -46,28 +46,32 @@ _SERVER_OPTIONS = [
 ]
 
 
+# gRPC reads these from the environment, once.
+_START_VARIABLES = {
+    "GRPC_VERBOSITY": "NONE",  # or it logs every failed handshake
+    "GRPC_DNS_RESOLVER": "native",  # the system's, which knows every name that ssh does
+}
 _has_started = False
 
 
 @contextlib.contextmanager
-def _quiet_start() -> Iterator[None]:
-    """Or gRPC logs every failed handshake. It reads the variable on first use, and tasks must not inherit it."""
+def _starting_grpc() -> Iterator[None]:
+    """Sets the variables for just the first use, since tasks must not inherit them."""
     global _has_started
-    if _has_started or "GRPC_VERBOSITY" in os.environ:
-        yield
-        return
+    added = {} if _has_started else {name: value for name, value in _START_VARIABLES.items() if name not in os.environ}
     _has_started = True
-    os.environ["GRPC_VERBOSITY"] = "NONE"
+    os.environ.update(added)
     try:
         yield
     finally:
-        del os.environ["GRPC_VERBOSITY"]
+        for name in added:
+            del os.environ[name]
 
 
-@_quiet_start()
-def open_channel(address: str, key: bytes, *, patience_s: float | None = None) -> grpc.aio.Channel:
+@_starting_grpc()
+def open_channel(address: str, key: Secret, *, patience_s: float | None = None) -> grpc.aio.Channel:
     """A channel to HOST:PORT with its own connection. With `patience_s`, a peer that is silent so long is dead."""
-    me = identity(key)
+    me = identity_of(key)
     credentials = grpc.ssl_channel_credentials(me.authority_pem, me.private_key_pem, me.certificate_pem)
     options = dict(_SHARED_OPTIONS + _CHANNEL_OPTIONS)
     if patience_s is not None:
@@ -77,14 +81,14 @@ def open_channel(address: str, key: bytes, *, patience_s: float | None = None) -
     return grpc.aio.secure_channel(f"dns:///{address}", credentials, list(options.items()))
 
 
-@_quiet_start()
+@_starting_grpc()
 def new_server() -> grpc.aio.Server:
     return grpc.aio.server(options=_SHARED_OPTIONS + _SERVER_OPTIONS)
 
 
-def bind(server: grpc.aio.Server, address: str, key: bytes) -> int:
+def bind(server: grpc.aio.Server, address: str, key: Secret) -> int:
     """Returns the port. Raises BadInput if the address cannot be had."""
-    me = identity(key)
+    me = identity_of(key)
     credentials = grpc.ssl_server_credentials(
         [(me.private_key_pem, me.certificate_pem)], me.authority_pem, require_client_auth=True
     )
@@ -129,7 +133,7 @@ async def ping(channel: grpc.aio.Channel, hello: bytes, timeout_s: float) -> byt
     return await call(hello, timeout=timeout_s)
 
 
-async def diagnose(address: str, key: bytes, timeout_s: float = 5.0) -> str:
+async def diagnose(address: str, key: Secret, timeout_s: float = 5.0) -> str:
     """A sentence on why no agent can be reached at the address, or "" if one can."""
     async with open_channel(address, key) as channel:
         try:
