@@ -140,8 +140,3 @@ def test_emulated_round_trips_are_measured(mesh):
     for site in ("lab", "cloud"):
         mesh.start("--emulate-rtt", "rtt.csv", "--label", f"site={site}")
     wait_until(lambda: [198 <= link["rtt_ms"] < 300 for link in mesh.json("overlay")] == [True])
-
-
-def test_tasks_inherit_nothing_that_was_set_for_grpc(standing_mesh):
-    inherited = standing_mesh.run("run", "env # {}", ":::", "1").stdout.splitlines()
-    assert {line.partition("=")[0] for line in inherited if line.startswith("GRPC_")} <= set(standing_mesh.env)

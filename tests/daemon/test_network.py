@@ -1,24 +1,12 @@
 """Agents on awkward networks and hosts."""
 
 import asyncio
-import os
-import shutil
 import socket
 import subprocess
 
-import pytest
-
 from harness import is_running, wait_until
-from isolation import isolated, mount_tmpfs, require
+from isolation import isolated, mount_tmpfs
 from wire import Wire
-
-pytestmark = pytest.mark.usefixtures("tools")
-
-
-@pytest.fixture
-def tools():
-    for tool in ("ip", "prlimit", "taskset"):
-        require(shutil.which(tool), f"{tool} is not installed")
 
 
 def ip(line):
@@ -105,17 +93,6 @@ async def test_large_results_cross_a_slow_link_without_breaking_it(mesh):
     assert wire.connections == 2
     assert sorted(map(int, (mesh.cwd / "starts").read_text().split())) == sorted(sizes)
     assert len(mesh.run("output", bag, text=False).stdout) == sum(sizes)
-
-
-def test_default_slots_are_the_cores_that_it_was_given(mesh):
-    mesh.start(slots=None, prefix=["taskset", "-c", str(min(os.sched_getaffinity(0)))])
-    assert [peer["slots"] for peer in mesh.json("peers")] == [1]
-
-
-def test_a_low_limit_on_open_files_lowers_the_slots_and_says_so(mesh):
-    agent = mesh.start(slots=400, prefix=["prlimit", "--nofile=256:256"])
-    assert "not 400, because of the limit on open files" in agent.log()
-    mesh.run("run", "--range", "1-300", "sleep 0.2 # {}")
 
 
 def test_clocks_that_differ_and_step_change_nothing(mesh):

@@ -221,6 +221,7 @@ async def _remember(premises: Premises, driver: Driver) -> None:
     """Keeps the last addresses when the others have gone, since they may come back."""
     overlay, old = driver.node.overlay, premises.memory
     premises.memory = Memory(
+        old.seeds,
         sorted(overlay.known_addresses()) or old.addresses,
         overlay_name(overlay.kind) if overlay.kind else old.overlay,
         is_solitary=not driver.joining.has_joined and (old.is_solitary or not driver.node.replicas),

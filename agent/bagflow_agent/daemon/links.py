@@ -5,13 +5,14 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import grpc.aio
 from google.protobuf.message import DecodeError
 
 from bagflow_agent.daemon import tls
+from bagflow_agent.daemon.background import Background
 from bagflow_agent.daemon.dialling import (
     HANDSHAKE_S,
     Contact,
@@ -61,7 +62,7 @@ class Links:
         # Links that this agent has offered to diallers, and those that then await their bulk lane, by name.
         self._offers: dict[int, tuple[int, asyncio.Event]] = {}
         self._awaiting_bulk: dict[int, Link] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Background()
         self._is_stopping = False
         self._last_complaint = ""
 
@@ -79,10 +80,10 @@ class Links:
         await link.send_relayed(message.SerializeToString())
 
     def dial(self, dial: Dial) -> None:
-        self._spawn(self._dial(dial))
+        self._tasks.start(self._dial(dial))
 
     def probe(self, probe: Probe) -> None:
-        self._spawn(self._probe(probe))
+        self._tasks.start(self._probe(probe))
 
     def close(self, peer_id: int) -> None:
         if link := self._links.pop(peer_id, None):
@@ -113,18 +114,10 @@ class Links:
                 async with asyncio.timeout(DRAIN_S):
                     for link in closing:
                         await link.has_ended.wait()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
 
     def _hello(self, link_name: int = 0) -> Hello:
         return Hello(protocol=PROTOCOL_VERSION, agent=self._me, overlay=self._events.overlay_kind, link=link_name)
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     async def _write_late(self, stream: Stream, packet: Packet, peer: AgentInfo) -> None:
         await sleep_until(time.monotonic() + self._delay_s(peer))
@@ -203,7 +196,7 @@ class Links:
         return self._hello().SerializeToString()
 
     async def _accept_control(self, requests: object, stream: Stream) -> None:
-        await asyncio.wait([self._spawn(self._accept(stream))])
+        await asyncio.wait([self._tasks.start(self._accept(stream))])
 
     async def _accept(self, stream: Stream) -> None:
         link, peer = None, AgentInfo()
@@ -238,7 +231,7 @@ class Links:
                 self._awaiting_bulk.pop(name, None)
 
     async def _accept_bulk(self, requests: object, stream: Stream) -> None:
-        await asyncio.wait([self._spawn(self._attach(stream))])
+        await asyncio.wait([self._tasks.start(self._attach(stream))])
 
     async def _attach(self, stream: Stream) -> None:
         link = None

@@ -57,7 +57,7 @@ async def _run(settings: AgentSettings, client_identity: Identity | None) -> int
             leaving,
             started_at,
             is_temporary=bool(client_identity),
-            memory=Memory() if client_identity else Memory.load(state_dir),
+            memory=Memory() if client_identity else Memory.load(state_dir, settings.join),
         )
         while (outcome := await serve(premises)) is Outcome.LEDGER_DAMAGED:
             log.warning("starting again with an empty ledger")

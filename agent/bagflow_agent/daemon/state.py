@@ -46,20 +46,22 @@ def locked_state_dir(wanted: str | None) -> Iterator[Path]:
 class Memory:
     """What a restarted agent needs to find its mesh again. Only a hint, so losing it is no error."""
 
+    seeds: list[str] = field(default_factory=list)
     addresses: list[str] = field(default_factory=list)
     overlay: str | None = None
     # No other agent has ever seen this directory's bags, so there is no keeper to wait for.
     is_solitary: bool = False
 
     @classmethod
-    def load(cls, state_dir: Path) -> "Memory":
-        try:
+    def load(cls, state_dir: Path, join: list[str]) -> "Memory":
+        """An agent that is told to join elsewhere forgets its old peers, or it would merge two meshes."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             stored = json.loads((state_dir / "mesh.json").read_bytes())
-            overlay = stored["overlay"]
-            addresses = [str(address) for address in stored["addresses"]]
-            return cls(addresses, overlay if overlay in OVERLAYS else None, stored["is_solitary"] is True)
-        except (OSError, ValueError, LookupError, TypeError):
-            return cls()
+            seeds, addresses = ([str(address) for address in stored[name]] for name in ("seeds", "addresses"))
+            if not join or set(join) & {*seeds, *addresses}:
+                overlay = stored["overlay"] if stored["overlay"] in OVERLAYS else None
+                return cls(join or seeds, addresses, overlay, stored["is_solitary"] is True)
+        return cls(join)
 
     def save(self, state_dir: Path) -> None:
         with contextlib.suppress(OSError):
