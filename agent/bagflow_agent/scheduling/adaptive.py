@@ -17,10 +17,9 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
     if own is None:
         return _level(others, queued)
     wait_s = -own.free * own.gap_s
-    run_s = own.gap_s * own.offer.slots
     worthwhile_s = own.finish_s(0) - MIN_GAIN * max(wait_s, 0.0) - MOVE_COST_S
     if phase is Phase.FLOOD:
-        others = [_hopeful(other, run_s) for other in others]
+        others = [_hopeful(other, own.task_s) for other in others]
     takers = [index for index, other in enumerate(others) if other.finish_s(1) < worthwhile_s]
     counts = [0] * len(others)
     if takers:
@@ -33,7 +32,7 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
 
 def _hopeful(other: Outlook, run_here_s: float) -> Outlook:
     """Until a task has finished, a benchmark is no reason to leave a slot idle: the tasks may only sleep."""
-    slower_s = other.gap_s * other.offer.slots - run_here_s
+    slower_s = other.task_s - run_here_s
     if other.free < 1 or slower_s <= 0:
         return other
     return Outlook(other.offer, other.fixed_s - slower_s, other.gap_s, other.free)

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bagflow_agent.scheduling import adaptive, vector
 from bagflow_agent.scheduling.estimates import Estimates
@@ -18,6 +19,9 @@ from bagflow_proto.v1.scheduling_pb2 import Load, Move
 HOPELESS_AFTER_S = 0.5
 HOPELESS_AFTER_TRIPS = 8
 MIN_WAKE_S = 0.001
+# While a queue merely drains, no decision can change until this share of it has gone.
+COAST = 0.1
+MAX_COAST_S = 1.0
 MAX_COUNT = 2**32 - 1
 
 
@@ -46,6 +50,16 @@ class Decision:
     hopeless: str = ""  # no agent in reach can run the bag, and this blame says why
 
 
+class _Coasting(NamedTuple):
+    """How long the last decision stands, unless a neighbour has news."""
+
+    fewest: float
+    most: int
+    slots: int
+    peers: list[int]
+    until: float
+
+
 class Balancer:
     def __init__(self, spec: BagSpec, me: AgentInfo, rng: random.Random) -> None:
         self._policy = spec.policy
@@ -55,6 +69,7 @@ class Balancer:
         self._progressed = True
         self._progress_at = 0.0
         self._stranded_at: float | None = None
+        self._coasting: _Coasting | None = None
 
     @property
     def task_s(self) -> float | None:
@@ -66,13 +81,16 @@ class Balancer:
         check_load(load)
         self._estimates.heard(peer, load)
         self._neighbourhood.contact(peer).unread = (load, now)
+        self._coasting = None
 
     def received(self, peer: int, count: int, now: float) -> None:
-        self._neighbourhood.contact(peer).took(count, now, self._pace())
+        self._neighbourhood.contact(peer).took(count, now)
+        self._coasting = None
 
     def forget(self, peer: int) -> None:
         self._estimates.forget(peer)
         self._neighbourhood.forget(peer)
+        self._coasting = None
 
     def finished(self, seconds: float, count: int) -> None:
         if count:
@@ -80,25 +98,32 @@ class Balancer:
             self._progressed = True
 
     def decide(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> Decision:
+        if coasting := self._coasting:
+            fewest, most, slots, peers, until = coasting
+            if now < until and fewest < here.queued <= most and here.slots == slots and list(neighbours) == peers:
+                return Decision([], [], until)
+            self._coasting = None
         estimates, neighbourhood = self._estimates, self._neighbourhood
         estimates.update(usable_speed(here.speed), here.load, here.oldest_running_s)
         if not neighbours and here.slots:
             return Decision([], [], math.inf)
-        pace = self._pace()
-        neighbourhood.refresh(neighbours, here.home_s, now, pace)
+        neighbourhood.refresh(neighbours, here.home_s, now)
         own = self._own_offer(here, now)
-        moves = self._move(here, own, now, pace) if here.queued else []
-        loads, wake_at = neighbourhood.reports(own if own.slots or own.blame else None, here.leaving, now, pace)
+        moves = self._move(here, own, now) if here.queued else []
+        loads, wake_at = neighbourhood.reports(own if own.slots or own.blame else None, here.leaving, now)
         decision = Decision(moves, loads, wake_at)
         if own.held and (own.slots or any(offer.slots for offer in neighbourhood.offers)):
             # Running tasks age and the neighbours' queues drain without any event.
-            patience_s = max(estimates.task_s, own.blocked_s - here.other_work_s) * (0.5 if pace else 0.25)
+            patience_s = max(estimates.task_s, own.blocked_s - here.other_work_s) * (0.5 if estimates.known else 0.25)
+            coast = COAST * (own.held - here.running) if estimates.known and own.slots else 0.0
+            if coast > 1:
+                patience_s = max(patience_s, min(coast * estimates.task_s / own.slots, MAX_COAST_S))
             decision.wake_at = min(wake_at, now + max(patience_s, MIN_WAKE_S))
+            if coast > 1:
+                queued = round(own.held) - here.running
+                self._coasting = _Coasting(queued - coast, queued, own.slots, list(neighbours), decision.wake_at)
         self._judge_hope(here, neighbours, decision, now)
         return decision
-
-    def _pace(self) -> float:
-        return 1 / self._estimates.unit_s if self._estimates.known else 0.0
 
     def _own_offer(self, here: Situation, now: float) -> Offer:
         estimates = self._estimates
@@ -110,12 +135,13 @@ class Balancer:
             # A task that is overdue is expected to stay so for as long again.
             blocked_s += max(0.0, min(here.oldest_running_s, now - self._progress_at) - 1.5 * estimates.task_s)
         held = here.queued + here.running
-        return Offer((), slots, held, estimates.speed, here.load, blocked_s, 0.0, here.home_s, now, here.blame)
+        offer = Offer((), slots, held, estimates.speed, here.load, blocked_s, 0.0, here.home_s, now, here.blame)
+        offer.measured_s, offer.certainty = estimates.measured_s, estimates.certainty
+        return offer
 
-    def _move(self, here: Situation, own: Offer, now: float, pace: float) -> list[tuple[int, int, Move]]:
-        unit_s = self._estimates.unit_s
-        others = [outlook(offer, unit_s, now, pace) for offer in self._neighbourhood.offers if offer.slots]
-        mine = outlook(own, unit_s, now, pace) if own.slots else None
+    def _move(self, here: Situation, own: Offer, now: float) -> list[tuple[int, int, Move]]:
+        others = [outlook(offer, self._estimates, now) for offer in self._neighbourhood.offers if offer.slots]
+        mine = outlook(own, self._estimates, now) if own.slots else None
         if not others:
             return []
         phase = phase_of(self._estimates.known, here.queued + here.unreleased, own.slots)
@@ -132,7 +158,7 @@ class Balancer:
                 peer = other.offer.path[0]
                 earlier = moves[peer][1] if peer in moves else 0
                 moves[peer] = (peer, earlier + count, _explain(phase, here.queued, mine, other, count))
-                self._neighbourhood.contact(peer).gave(other.offer, count, now, pace)
+                self._neighbourhood.contact(peer).gave(other.offer, count, now)
                 own.held -= count
         return list(moves.values())
 

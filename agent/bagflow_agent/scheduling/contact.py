@@ -3,9 +3,9 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
+from bagflow_agent.scheduling.estimates import Estimates
 from bagflow_agent.scheduling.measurements import Offer, read_offer
 from bagflow_proto.v1.scheduling_pb2 import Load
 
@@ -29,10 +29,10 @@ class Transit(NamedTuple):
 
 
 class Contact:
-    def __init__(self, peer: int) -> None:
+    def __init__(self, peer: int, estimates: Estimates) -> None:
         self.peer = peer
+        self._estimates = estimates
         self.offers: list[Offer] = []
-        self.reported = False
         self.one_way_s = 0.0
         self.unread: tuple[Load, float] | None = None
         self.told: list[Offer] | None = None  # None until the first decision
@@ -43,14 +43,15 @@ class Contact:
         self._told_at = -math.inf
         self._budget_at = -math.inf  # when the burst allowance is whole again
 
-    def read(self, me: int, pace: float) -> None:
+    def read(self, me: int) -> None:
         """Take in the latest report, and add the hand-overs that it crossed."""
         assert self.unread is not None
         load, now = self.unread
         self.unread = None
-        self.reported = True
         self.offers = [
-            read_offer(offer, self.peer, self.one_way_s, now, pace) for offer in load.offers if me not in offer.path
+            read_offer(offer, self.peer, self.one_way_s, now, self._estimates)
+            for offer in load.offers
+            if me not in offer.path
         ]
         transit = self._transit
         while transit and (transit[0].sent <= load.received or transit[0].at < now - TRANSIT_S):
@@ -62,50 +63,53 @@ class Contact:
                 if offer.path[-1] == unit.agent:
                     offer.held += unit.tasks
 
-    def gave(self, offer: Offer, count: int, now: float, pace: float) -> None:
-        offer.add(count, now, pace)
+    def gave(self, offer: Offer, count: int, now: float) -> None:
+        offer.add(count, now, self._estimates)
         self._sent += count
         while self._transit and self._transit[0].at < now - TRANSIT_S:
             self._transit.popleft()
         self._transit.append(Transit(self._sent, offer.path[-1], count, now))
 
-    def took(self, count: int, now: float, pace: float) -> None:
+    def took(self, count: int, now: float) -> None:
         self._received += count
         if self.told and len(self.told) == 1 and not self.told[0].path:
-            self.told[0].add(count, now, pace)  # as the giver did
+            self.told[0].add(count, now, self._estimates)  # as the giver did
         else:
             self.owes_report = True
 
-    def misjudges(self, told: Offer, actual: Offer, unit_s: float, now: float, pace: float) -> bool:
+    def misjudges(self, told: Offer, actual: Offer, now: float) -> bool:
         """Whether what the neighbour makes of `told` is far enough from the truth to matter."""
         slots = actual.slots
         if slots != told.slots:
             return True
         if not slots:
             return actual.blame != told.blame
-        if abs(actual.speed - told.speed) > TOLERANCE * told.speed:
-            return True
-        task_s = unit_s / actual.speed
+        estimates = self._estimates
+        task_s = actual.task_s(estimates.unit_s)
         news_s = max(MIN_NEWS_S, self.one_way_s / 2)
+        error_s = abs(task_s - told.task_s(estimates.unit_s))
+        if error_s > TOLERANCE * task_s and error_s * max(1.0, actual.held / slots) > MIN_NEWS_S * estimates.known:
+            return True
         if abs(actual.blocked_s - told.blocked_s) > max(news_s, task_s / 2, min(actual.blocked_s, told.blocked_s) / 2):
             return True
-        held, believed = actual.held_at(now, pace), told.held_at(now, pace)
+        held, believed = actual.held_at(now, estimates), told.held_at(now, estimates)
         error = abs(held - believed)
         if error < 1 or error < TOLERANCE * abs(believed - slots):
             return False
         if held >= slots and believed >= slots and error < slots / 2:
             return False
-        return not pace or max(1.0, error / slots) * task_s > news_s
+        return not estimates.known or max(1.0, error / slots) * task_s > news_s
 
     def may_report_at(self) -> float:
         gap_s = max(MIN_REPORT_GAP_S, self.one_way_s / 2)
         return max(self._told_at + gap_s, self._budget_at - REPORT_BURST * REPORT_EVERY_S)
 
-    def report(self, offers: Sequence[Offer], now: float, pace: float) -> Load:
+    def report(self, offers: Sequence[Offer], now: float) -> Load:
         load = Load(received=self._received)
         for offer in offers:
-            offer.write(load.offers.add(), now, pace)
-        self.told = [replace(offer) for offer in offers]
+            offer.write(load.offers.add(), now, self._estimates)
+        self._estimates.tell(load)
+        self.told = [offer.copy() for offer in offers]
         self.owes_report = False
         self._told_at = now
         self._budget_at = max(self._budget_at, now) + REPORT_EVERY_S

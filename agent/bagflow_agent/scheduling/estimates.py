@@ -13,6 +13,7 @@ HEARSAY = 0.01
 BENCHMARK_VARIANCE = 0.1
 # Until run times are seen to be alike, differences between agents may be luck. Counts as one task.
 FIRST_SPREAD = 0.5
+TAIL = 2.0
 
 
 class Estimates:
@@ -24,23 +25,18 @@ class Estimates:
 
     def __init__(self, estimate_s: float, speed: float) -> None:
         self.unit_s = max(estimate_s, FIRST_GUESS_S)
+        self.task_s = self.unit_s / speed  # here
+        self.tail = 1.0  # how much longer than the mean a task that holds up the end of the bag is
+        self.certainty = 0.0  # how far this agent's own tasks overrule its benchmark
         self.known = estimate_s > 0
-        self.speed = self._benchmark = speed
+        self.speed = speed
+        self.measured_s = 0.0  # the mean of the tasks that ended here
         self._count = 0.0
         self._sum_s = 0.0
         self._squares = 0.0
         self._spread = FIRST_SPREAD
         self._heard: dict[int, tuple[float, float, float]] = {}
         self._stale = False
-
-    @property
-    def task_s(self) -> float:
-        return self.unit_s / self.speed
-
-    @property
-    def measured_s(self) -> float | None:
-        """The mean of the tasks that ended here."""
-        return self._sum_s / self._count if self._count else None
 
     def finished(self, seconds: float, count: int) -> None:
         mean_s = max(seconds / count, SHORTEST_S)
@@ -50,6 +46,7 @@ class Estimates:
         self._count = self._count * kept + weight
         self._sum_s = self._sum_s * kept + weight * mean_s
         self._squares = self._squares * kept + weight * mean_s * mean_s
+        self.measured_s = self._sum_s / self._count
         self._stale = True
 
     def heard(self, peer: int, load: Load) -> None:
@@ -65,13 +62,14 @@ class Estimates:
     def update(self, benchmark: float, load: float, oldest_running_s: float) -> None:
         # The kernel shares a core evenly, so a fully loaded machine still gives a task half of one.
         benchmark /= 1 + load
-        if benchmark != self._benchmark:
-            self.speed = self._benchmark = benchmark
+        if benchmark != self.speed:
+            self.speed = benchmark
             self._stale = True
         if self._stale and (self._count or self._heard):
             self._pool()
         elif not self.known:
             self.unit_s = max(self.unit_s, oldest_running_s * benchmark)
+        self.task_s = self.certainty * self.measured_s + (1 - self.certainty) * self.unit_s / benchmark
 
     def tell(self, load: Load) -> None:
         load.unit_s = self.unit_s
@@ -80,7 +78,7 @@ class Estimates:
 
     def _pool(self) -> None:
         count, sum_s = self._count, self._sum_s
-        weight, work_s = count, sum_s * self._benchmark
+        weight, work_s = count, sum_s * self.speed
         freedom, scatter = 1.0, FIRST_SPREAD
         if count > 1:
             freedom += count - 1
@@ -92,8 +90,7 @@ class Estimates:
             scatter += samples * spread
         self.unit_s = max(work_s / weight, SHORTEST_S)
         self._spread = scatter / freedom
-        trust = self._spread / BENCHMARK_VARIANCE + HEARSAY
-        task_s = (trust * self.unit_s / self._benchmark + sum_s) / (trust + count)
-        self.speed = self.unit_s / task_s
+        self.tail = 1 + TAIL * self._spread
+        self.certainty = count / (count + self._spread / BENCHMARK_VARIANCE + HEARSAY)
         self.known = True
         self._stale = False

@@ -1,8 +1,10 @@
 """The measurement vector of one agent, and the one formula for when a task would finish there."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
+from bagflow_agent.scheduling.estimates import SHORTEST_S, Estimates
 from bagflow_proto.v1 import scheduling_pb2
 
 # Bounds on what a peer may claim. They are far beyond real use, and keep the arithmetic finite.
@@ -25,55 +27,68 @@ class Offer:
     home_s: float
     at: float
     blame: str = ""
+    measured_s: float = 0.0
+    certainty: float = 0.0  # how far `measured_s` overrules `speed`
 
-    def held_at(self, now: float, pace: float) -> float:
-        """Queues are assumed to drain, so a steady agent need not report. A free slot is never assumed.
+    def task_s(self, unit_s: float) -> float:
+        return max(SHORTEST_S, self.certainty * self.measured_s + (1 - self.certainty) * unit_s / self.speed)
 
-        `pace` is tasks a second on one slot of speed 1, or 0 while that is unknown.
-        """
-        if self.held <= self.slots or self.blocked_s:
+    def held_at(self, now: float, estimates: Estimates) -> float:
+        """Queues are assumed to drain, so a steady agent need not report. A free slot is never assumed."""
+        if self.held <= self.slots or self.blocked_s or not estimates.known:
             return self.held
-        return max(self.slots, self.held - (now - self.at) * pace * self.speed * self.slots)
+        return max(self.slots, self.held - (now - self.at) * self.slots / self.task_s(estimates.unit_s))
 
-    def add(self, count: int, now: float, pace: float) -> None:
-        self.held = self.held_at(now, pace) + count
+    def add(self, count: int, now: float, estimates: Estimates) -> None:
+        self.held = self.held_at(now, estimates) + count
         self.at = now
 
-    def write(self, message: scheduling_pb2.Offer, now: float, pace: float) -> None:
+    def copy(self) -> "Offer":
+        return Offer(*_fields(self))
+
+    def write(self, message: scheduling_pb2.Offer, now: float, estimates: Estimates) -> None:
         message.path.extend(self.path)
         message.slots = self.slots
-        message.held = self.held_at(now, pace)
+        message.held = self.held_at(now, estimates)
         message.speed = self.speed
         message.load = self.load
         message.blocked_s = self.blocked_s
         message.away_s = self.away_s
         message.home_s = self.home_s
         message.blame = self.blame[:MAX_BLAME_CHARS]
+        message.measured_s = self.measured_s
+        message.certainty = self.certainty
 
 
-def read_offer(message: scheduling_pb2.Offer, peer: int, one_way_s: float, now: float, pace: float) -> Offer:
-    held, speed, slots = message.held, message.speed, message.slots
-    if not message.blocked_s:
-        # It worked on while the report came here, and will while a task goes there.
-        held = max(0.0, held - 2 * one_way_s * pace * speed * slots)
-    return Offer(
+_fields = attrgetter(*(field.name for field in fields(Offer)))  # quicker than dataclasses.replace
+
+
+def read_offer(message: scheduling_pb2.Offer, peer: int, one_way_s: float, now: float, estimates: Estimates) -> Offer:
+    offer = Offer(
         (peer, *message.path),
-        slots,
-        held,
-        speed,
+        message.slots,
+        message.held,
+        message.speed,
         message.load,
         message.blocked_s,
         message.away_s + one_way_s,
         message.home_s,
         now,
         message.blame,
+        message.measured_s,
+        min(message.certainty, 1.0),
     )
+    if estimates.known and not offer.blocked_s:
+        # It worked on while the report came here, and will while a task goes there.
+        offer.held = max(0.0, offer.held - 2 * one_way_s * offer.slots / offer.task_s(estimates.unit_s))
+    return offer
 
 
 def check_load(load: scheduling_pb2.Load) -> None:
     figures = [load.unit_s, load.samples, load.spread]
     for offer in load.offers:
         figures += (offer.held, offer.speed - MIN_SPEED, offer.load, offer.blocked_s, offer.away_s, offer.home_s)
+        figures += (offer.measured_s, offer.certainty)
     if not all(0 <= figure <= MAX_FIGURE for figure in figures):
         raise ValueError("a load report has a figure that is negative, too large or not a number")
 
@@ -87,6 +102,10 @@ class Outlook:
     gap_s: float  # between two starts
     free: float  # idle slots; negative for a queue
 
+    @property
+    def task_s(self) -> float:
+        return self.gap_s * self.offer.slots
+
     def finish_s(self, count: int) -> float:
         """For the last of `count` more tasks."""
         return self.fixed_s + max(0.0, count - self.free) * self.gap_s
@@ -98,7 +117,8 @@ class Outlook:
         return max(0, math.floor((by_s - self.fixed_s) / self.gap_s + self.free))
 
 
-def outlook(offer: Offer, unit_s: float, now: float, pace: float) -> Outlook:
-    task_s = unit_s / offer.speed
-    fixed_s = offer.away_s + offer.blocked_s + task_s + offer.home_s
-    return Outlook(offer, fixed_s, task_s / offer.slots, offer.slots - offer.held_at(now, pace))
+def outlook(offer: Offer, estimates: Estimates, now: float) -> Outlook:
+    task_s = offer.task_s(estimates.unit_s)
+    run_s = task_s * estimates.tail
+    fixed_s = offer.away_s + offer.blocked_s + run_s + offer.home_s
+    return Outlook(offer, fixed_s, task_s / offer.slots, offer.slots - offer.held_at(now, estimates))

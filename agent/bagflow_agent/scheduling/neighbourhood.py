@@ -11,6 +11,7 @@ from typing import Protocol
 from bagflow_agent.scheduling.contact import Contact
 from bagflow_agent.scheduling.estimates import Estimates
 from bagflow_agent.scheduling.measurements import Offer, outlook
+from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.scheduling_pb2 import Load
@@ -41,27 +42,30 @@ class Neighbourhood:
         self._estimates = estimates
         self._contacts: dict[int, Contact] = {}
         self._linked: list[Contact] = []
+        self._checked: tuple[float, int] | None = None
+        self._check_at = 0.0
         self.offers: list[Offer] = []  # for each agent, the one with the shortest way there
 
     def contact(self, peer: int) -> Contact:
         contact = self._contacts.get(peer)
         if contact is None:
-            contact = self._contacts[peer] = Contact(peer)
+            contact = self._contacts[peer] = Contact(peer, self._estimates)
         return contact
 
     def forget(self, peer: int) -> None:
         self._contacts.pop(peer, None)
 
-    def refresh(self, neighbours: Mapping[int, Neighbour], home_s: float, now: float, pace: float) -> None:
+    def refresh(self, neighbours: Mapping[int, Neighbour], home_s: float, now: float) -> None:
         linked = [self.contact(peer) for peer in neighbours]
         changed = linked != self._linked
-        self._linked = linked
+        if changed:
+            self._linked, self._checked = linked, None
         for contact in linked:
             if contact.told is None:
                 self._introduce(contact, neighbours[contact.peer], home_s, now)
             if contact.unread is not None:
                 contact.one_way_s = neighbours[contact.peer].rtt_s / 2
-                contact.read(self._id, pace)
+                contact.read(self._id)
                 changed = True
         if changed:
             # A neighbour's own word beats hearsay, also when it says that it cannot run the bag.
@@ -75,34 +79,37 @@ class Neighbourhood:
                         nearest[agent] = offer
             self.offers = list(nearest.values())
 
-    def reports(
-        self, own: Offer | None, leaving: bool, now: float, pace: float
-    ) -> tuple[list[tuple[int, Load]], float]:
+    def reports(self, own: Offer | None, leaving: bool, now: float) -> tuple[list[tuple[int, Load]], float]:
         """The reports that are due, and when one that must wait can go."""
-        unit_s = self._estimates.unit_s
         mine = [] if own is None or leaving else [own]
         relays = own is None or not own.slots
         if leaving:
             beyond: list[Offer] = []
         elif own is None or relays:
-            beyond = self._outlets(now, pace)
+            beyond = self._outlets(now)
         else:
-            beyond = self._idle(own, now, pace)
+            beyond = self._idle(own)
         loads, wake_at = [], math.inf
+        # Most decisions follow a neighbour's report, which changes nothing that this agent has to say.
+        state = (own.held, own.slots) if own and mine and not beyond else None
+        unchanged = state is not None and state == self._checked and now < self._check_at
+        if not unchanged:
+            self._checked, self._check_at = state, now + self._estimates.task_s / 8
         for contact in self._linked:
+            if unchanged and not contact.owes_report:
+                continue
             offers = mine
             if beyond:
                 usable = [offer for offer in beyond if contact.peer not in offer.path]
                 offers = mine + usable[: RELAYED_OFFERS if relays else IDLE_OFFERS]
-            if not contact.owes_report and not self._is_news(contact, offers, beyond, relays, unit_s, now, pace):
+            if not contact.owes_report and not self._is_news(contact, offers, beyond, relays, now):
                 continue
             allowed_at = contact.may_report_at()
             if allowed_at > now:
                 wake_at = min(wake_at, allowed_at)
+                self._check_at = min(self._check_at, allowed_at)
                 continue
-            load = contact.report(offers, now, pace)
-            self._estimates.tell(load)
-            loads.append((contact.peer, load))
+            loads.append((contact.peer, contact.report(offers, now)))
         return loads, wake_at
 
     def _is_news(
@@ -111,22 +118,19 @@ class Neighbourhood:
         offers: Sequence[Offer],
         beyond: Sequence[Offer],
         relays: bool,
-        unit_s: float,
         now: float,
-        pace: float,
     ) -> bool:
         told = contact.told or []
         if not beyond:
-            return len(told) != len(offers) or any(
-                old.path or contact.misjudges(old, new, unit_s, now, pace)
-                for old, new in zip(told, offers, strict=True)
-            )
+            if len(told) != len(offers):
+                return True
+            return bool(told) and (bool(told[0].path) or contact.misjudges(told[0], offers[0], now))
         if len(offers) > len(told) and (relays or len(told) < 2):
             return True
         current = {offer.path: offer for offer in (*offers, *beyond)}
         for old in told:
             new = current.get(old.path)
-            if new is None or contact.misjudges(old, new, unit_s, now, pace):
+            if new is None or contact.misjudges(old, new, now):
                 return True
         if relays and offers:
             # An agent that ran dry matters even while those that were named go on as expected.
@@ -135,13 +139,12 @@ class Neighbourhood:
                 return not any(old.held < old.slots for old in told)
         return False
 
-    def _outlets(self, now: float, pace: float) -> list[Offer]:
+    def _outlets(self, now: float) -> list[Offer]:
         """Best first. Then come agents that have not been heard from, and last those that have a blame."""
-        unit_s = self._estimates.unit_s
 
         def rank(offer: Offer) -> tuple[int, float]:
             if offer.slots:
-                return 0, outlook(offer, unit_s, now, pace).finish_s(1)
+                return 0, outlook(offer, self._estimates, now).finish_s(1)
             return 1 + bool(offer.blame), len(offer.path)
 
         ranked = sorted((offer for offer in self.offers if len(offer.path) < MAX_HOPS), key=rank)
@@ -149,7 +152,7 @@ class Neighbourhood:
             return [offer for offer in ranked if offer.slots] + [offer for offer in ranked if not offer.slots][:2]
         return ranked
 
-    def _idle(self, own: Offer, now: float, pace: float) -> list[Offer]:
+    def _idle(self, own: Offer) -> list[Offer]:
         if own.held < own.slots and not own.blocked_s:
             return []
         # Slots so far off that a task would rather wait here are of no use to anyone behind this agent.
@@ -175,7 +178,7 @@ class Neighbourhood:
         contact.owes_report |= not contact.told[0].slots
 
     def _assumed(self, info: AgentInfo, path: tuple[int, ...], away_s: float, home_s: float, now: float) -> Offer:
-        slots = info.slots // max(1, self._spec.needs.cores)
+        slots = 0 if why_unfit(self._spec, info) else tasks_at_once(self._spec.needs, info)
         return Offer(path, slots, 0.0, usable_speed(info.speed), 0.0, 0.0, away_s, home_s, now)
 
 

@@ -24,7 +24,7 @@ def scores(outlooks: Sequence[Outlook], flow: Flow) -> list[float]:
     totals = [0.0] * len(outlooks)
     for weight, values in (
         (flow.queue, [-outlook.free / outlook.offer.slots for outlook in outlooks]),
-        (flow.speed, [outlook.offer.speed for outlook in outlooks]),
+        (flow.speed, [1 / outlook.task_s for outlook in outlooks]),
         (flow.load, [outlook.offer.load for outlook in outlooks]),
         (flow.latency, [outlook.offer.away_s for outlook in outlooks]),
     ):
@@ -47,7 +47,7 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
 
     def size(outlook: Outlook) -> float:
         # The end game evens out time, not tasks, which draws the last ones to the fastest agents.
-        return outlook.offer.slots * (outlook.offer.speed if phase is Phase.ENDGAME else 1)
+        return outlook.offer.slots / (outlook.task_s if phase is Phase.ENDGAME else 1)
 
     group = [own, *(others[index] for index in better)]
     level = sum(_held(outlook) for outlook in group) / sum(size(outlook) for outlook in group)

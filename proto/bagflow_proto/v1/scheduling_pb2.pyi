@@ -20,7 +20,7 @@ class Load(_message.Message):
     def __init__(self, offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., received: _Optional[int] = ..., unit_s: _Optional[float] = ..., samples: _Optional[float] = ..., spread: _Optional[float] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("path", "slots", "held", "speed", "load", "blocked_s", "away_s", "home_s", "blame")
+    __slots__ = ("path", "slots", "held", "speed", "load", "blocked_s", "away_s", "home_s", "blame", "measured_s", "certainty")
     PATH_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,8 @@ class Offer(_message.Message):
     AWAY_S_FIELD_NUMBER: _ClassVar[int]
     HOME_S_FIELD_NUMBER: _ClassVar[int]
     BLAME_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_S_FIELD_NUMBER: _ClassVar[int]
+    CERTAINTY_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[int]
     slots: int
     held: float
@@ -39,7 +41,9 @@ class Offer(_message.Message):
     away_s: float
     home_s: float
     blame: str
-    def __init__(self, path: _Optional[_Iterable[int]] = ..., slots: _Optional[int] = ..., held: _Optional[float] = ..., speed: _Optional[float] = ..., load: _Optional[float] = ..., blocked_s: _Optional[float] = ..., away_s: _Optional[float] = ..., home_s: _Optional[float] = ..., blame: _Optional[str] = ...) -> None: ...
+    measured_s: float
+    certainty: float
+    def __init__(self, path: _Optional[_Iterable[int]] = ..., slots: _Optional[int] = ..., held: _Optional[float] = ..., speed: _Optional[float] = ..., load: _Optional[float] = ..., blocked_s: _Optional[float] = ..., away_s: _Optional[float] = ..., home_s: _Optional[float] = ..., blame: _Optional[str] = ..., measured_s: _Optional[float] = ..., certainty: _Optional[float] = ...) -> None: ...
 
 class Move(_message.Message):
     __slots__ = ("phase", "queued_here", "queued_there", "finish_here_s", "finish_there_s", "rtt_s")
