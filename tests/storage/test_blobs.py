@@ -51,6 +51,15 @@ def test_wrong_bytes_are_refused_and_leave_nothing_to_resume(store, wrong):
     assert Arrival(store, BLOB).offset == 0
 
 
+def test_an_arrival_whose_start_was_tidied_away_is_not_taken_for_whole(store):
+    arrival = Arrival(store, BLOB)
+    arrival.write(DATA[:1000])
+    store.drop_partials(time.time() + 1)
+    with pytest.raises(WrongContent):
+        arrival.write(DATA[1000:])
+    assert not store.has(BLOB.digest)
+
+
 def test_a_blob_that_was_used_meanwhile_is_not_deleted(store):
     store.put(DATA)
     decided_unix_s = time.time()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers
-from bagflow_proto.v1.relay_pb2 import Finding, Holdings, Question
+from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question
 
 if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
@@ -24,7 +24,7 @@ class Census:
         relay.handlers["describe"] = self._describe
 
     async def bags(self, wanted: ListBags) -> Bags:
-        answer = await self._relay.survey(Question(list_bags=wanted))
+        answer = await self._survey(Question(list_bags=wanted))
         everyone = [finding.holdings for finding in answer.findings]
         forgotten = {bag for holdings in everyone for bag in holdings.forgotten}
         statuses = sorted((status for holdings in everyone for status in holdings.bags), key=_authority)
@@ -40,8 +40,13 @@ class Census:
         return Bags(bags=sorted(bags.values(), key=lambda status: (status.created_unix_s, status.bag)))
 
     async def peers(self) -> Peers:
-        answer = await self._relay.survey(Question(describe=Nothing()))
+        answer = await self._survey(Question(describe=Nothing()))
         return Peers(peers=sorted((finding.peer for finding in answer.findings), key=lambda peer: peer.agent.name))
+
+    async def _survey(self, question: Question) -> Answer:
+        """An agent that is lost in mid-survey takes with it the answers that it was gathering, so ask once more."""
+        answer = await self._relay.survey(question)
+        return await self._relay.survey(question) if answer.partial else answer
 
     async def _tell_holdings(self, question: Question) -> Finding:
         node, wanted = self._driver.node, question.list_bags.id_or_name

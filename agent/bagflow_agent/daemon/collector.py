@@ -30,7 +30,7 @@ MAX_CACHE_SHARE_OF_DISK = 0.1
 LEDGER_RESERVE_BYTES = 1 * MIB
 
 _TICK_S = 1.0
-_TRIM_INTERVAL_S = 60.0
+_TIDY_INTERVAL_S = 60.0
 # From a blob's arrival until the entry that names it is written, or the client's request that names it comes.
 _HOLD_S = 60.0
 # A task with many large outputs reports the first only once it has stored the last.
@@ -51,18 +51,22 @@ class Collector:
         self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
         self._outputs: set[bytes] = set()  # to delete once unneeded
         self._arrived_bytes = 0  # since the last trim
-        self._trimmed_at = 0.0
+        self._tidy_at = 0.0
+        self._may_exceed_limit = True
         self._short_of_room = False
         self._ticker = asyncio.create_task(self._tick())
 
     @contextlib.contextmanager
     def pinned(self, blobs: Iterable[Blob]) -> Iterator[None]:
-        digests = Counter(blob.digest for blob in blobs)
-        self._pins += digests
+        digests = [blob.digest for blob in blobs]
+        self._pins.update(digests)
         try:
             yield
         finally:
-            self._pins -= digests
+            for digest in digests:
+                self._pins[digest] -= 1
+                if not self._pins[digest]:
+                    del self._pins[digest]
 
     def hold(self, bag: str, blobs: Iterable[Blob]) -> None:
         """Keep blobs for a while, or until the bag is erased."""
@@ -73,6 +77,7 @@ class Collector:
         """The bag has been erased."""
         self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
         self._outputs.update(outputs)
+        self._may_exceed_limit = True
         await self._drop_outputs()
 
     def make_room(self) -> None:
@@ -107,8 +112,13 @@ class Collector:
                 if self._short_of_room:
                     self._short_of_room = False
                     await self._trim(self.limit_bytes)
-                elif self._arrived_bytes > self.limit_bytes / 16 or now > self._trimmed_at + _TRIM_INTERVAL_S:
+                elif self._arrived_bytes > self.limit_bytes / 16:
                     await self._trim(0)
+                elif now > self._tidy_at:
+                    self._tidy_at = now + _TIDY_INTERVAL_S
+                    await asyncio.to_thread(self._blobs.drop_partials, time.time() - _RESUME_WITHIN_S)
+                    if self._arrived_bytes or self._may_exceed_limit:
+                        await self._trim(0)
             except (OSError, Failed) as error:
                 log.debug("cannot tidy the content store: %s", error)
 
@@ -135,12 +145,13 @@ class Collector:
 
     async def _trim(self, wanted_bytes: int) -> None:
         """Evict the least recently used inputs, until the cache is within its limit and has freed so much."""
-        self._arrived_bytes, self._trimmed_at = 0, self._driver.now()
-        await asyncio.to_thread(self._blobs.drop_partials, time.time() - _RESUME_WITHIN_S)
+        self._arrived_bytes, self._may_exceed_limit = 0, False
         listing = await asyncio.to_thread(lambda: sorted(self._blobs.listing()))
         if not wanted_bytes and sum(blob.size_bytes for blob in listing) <= self.limit_bytes:
             return
-        cached = set(await self._unreferenced([blob.digest for blob in listing])) - self._in_use()
+        unreferenced = set(await self._unreferenced([blob.digest for blob in listing]))
+        cached = unreferenced - self._in_use()
+        self._may_exceed_limit |= len(cached) < len(unreferenced)  # once the rest is no longer in use
         listing = [blob for blob in listing if blob.digest in cached]
         excess_bytes = max(wanted_bytes, sum(blob.size_bytes for blob in listing) - self.limit_bytes)
         victims = []

@@ -18,7 +18,7 @@ from bagflow_agent.storage.blobs import BlobStore
 from bagflow_agent.storage.database import Damaged
 from bagflow_agent.storage.ledger import Ledger
 from bagflow_agent.storage.lookup import read_tasks
-from bagflow_proto.limits import BATCH_BYTES
+from bagflow_proto.limits import BATCH_BYTES, MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import Blob, Entry
 
 if TYPE_CHECKING:
@@ -70,6 +70,8 @@ class Storekeeper:
             self._erasures.append(effect)
             if effect.forgotten:
                 self.forgotten[effect.bag] = None
+                if len(self.forgotten) > MAX_BAGS:
+                    del self.forgotten[next(iter(self.forgotten))]
         else:
             self._reads.append(effect)
         self._due.set()

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # Chunks grow while they come quickly and shrink when they do not, so that on a slow link
 # whatever shares the bulk lane waits for a few seconds at most.
 _MIN_CHUNK_BYTES = 16 * KIB
-_FIRST_CHUNK_BYTES = 64 * KIB
+_FIRST_CHUNK_BYTES = 32 * KIB
 _CHUNKS_IN_FLIGHT = 4
 _QUICK_S, _SLOW_S = 0.7, 2.0
 _SMALL_AT_ONCE, _LARGE_AT_ONCE = 16, 4

@@ -35,8 +35,10 @@ class Listed(NamedTuple):
 
 
 class BlobStore:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, disposable: bool = False) -> None:
+        """A disposable store need not outlive a crash of the machine, so it never waits for the disk."""
         self.root = root
+        self._is_disposable = disposable
         self._partial_dir = root / "partial"
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._partial_dir.mkdir(mode=0o700, exist_ok=True)
@@ -84,11 +86,11 @@ class BlobStore:
 
     def install(self, verified: Path, digest: bytes) -> None:
         verified.chmod(0o400)
-        _sync(verified)
+        self._sync(verified)
         with self._lock:
             _mark_used(verified)
             verified.replace(self.path(digest))
-        _sync(self.root)
+        self._sync(self.root)
 
     def read(self, digest: bytes, offset: int, size_bytes: int) -> bytes:
         """Part of a blob, also of one that is still arriving."""
@@ -127,6 +129,14 @@ class BlobStore:
             if status.st_mtime < before_unix_s:
                 (self._partial_dir / name).unlink(missing_ok=True)
 
+    def _sync(self, path: Path) -> None:
+        if not self._is_disposable:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Path]:
         descriptor, name = tempfile.mkstemp(dir=self._partial_dir)
@@ -155,6 +165,8 @@ class Arrival:
         """Add the next bytes. The last of them put the blob in the store."""
         try:
             with self._path.open("ab") as file:
+                if file.tell() != self.offset:
+                    raise WrongContent(f"the start of blob {self.blob.digest.hex()[:12]} has been tidied away")
                 file.write(data)
             self._hash.update(data)
             self.offset += len(data)
@@ -172,14 +184,6 @@ class Arrival:
 def _mark_used(path: Path) -> None:
     now = time.time()  # not the file server's clock, nor the kernel's coarse one
     os.utime(path, (now, now))
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _files_in(directory: Path) -> Iterator[tuple[str, os.stat_result]]:

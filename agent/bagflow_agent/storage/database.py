@@ -46,7 +46,7 @@ class Damaged(Exception):
     """The ledger does not hold what was written to it."""
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path, synced: bool) -> sqlite3.Connection:
     """Open the file, creating it if need be. Call this within `translated_errors`."""
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its side files the same mode
@@ -56,10 +56,10 @@ def connect(path: Path) -> sqlite3.Connection:
     try:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         is_new = _read_version(db, path) == 0  # a later version may be in the write-ahead log alone
+        db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'OFF'}")
         if is_new:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if is_on_network(path) else 'WAL'}")
-        db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = OFF")  # erasing a bag must not need as much room as the bag
         db.execute("PRAGMA journal_size_limit = 8388608")
         if is_new:

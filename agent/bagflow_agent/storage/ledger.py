@@ -16,7 +16,7 @@ from bagflow_agent.bags.versions import Version
 from bagflow_agent.errors import BadInput
 from bagflow_agent.storage import database
 from bagflow_agent.storage.database import Damaged
-from bagflow_proto.limits import BATCH_BYTES, KIB
+from bagflow_proto.limits import BATCH_BYTES, KIB, MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import Body, Entry, Head
 
 log = logging.getLogger(__name__)
@@ -28,13 +28,16 @@ _KEEPER_BIAS = 2**63
 _MAX_ENTRIES_PER_READ = 4096
 RESERVE_BYTES = 512 * KIB
 _ALL, _ENTRIES_ERASED_WITHIN_RESERVE = -1, 32
+_DIGESTS_PER_QUERY = 256
 _WITNESS = struct.Struct("<QQ")  # the ledger's id and its last entry's
 
 
 class Ledger:
     """Methods raise `Damaged`, or OSError if the disk refuses for now; a failed write changes nothing."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, *, disposable: bool = False) -> None:
+        """A disposable ledger outlives its process but not a crash of the machine, and never waits for the disk."""
+        self._is_synced = not disposable
         self.path = state_dir / "ledger.sqlite"
         self._reserve = state_dir / "ledger.reserve"
         try:
@@ -54,7 +57,7 @@ class Ledger:
 
     def _open(self) -> None:
         with database.translated_errors(), contextlib.ExitStack() as on_failure:
-            self._db = on_failure.enter_context(contextlib.closing(database.connect(self.path)))
+            self._db = on_failure.enter_context(contextlib.closing(database.connect(self.path, self._is_synced)))
             if (verdict := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise Damaged(verdict.splitlines()[-1])
             for head, head_crc, body, body_crc in self._db.execute(
@@ -163,6 +166,9 @@ class Ledger:
                 self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry,))
                 if forgotten:
                     database.insert(self._db, "tombstones", [(bag,)])
+                    self._db.execute(
+                        "DELETE FROM tombstones WHERE rowid <= (SELECT max(rowid) FROM tombstones) - ?", (MAX_BAGS,)
+                    )
                 newest = "SELECT id FROM entries WHERE bag = ? ORDER BY term DESC, keeper DESC, number DESC LIMIT ?"
                 erased = self._db.execute(f"DELETE FROM entries WHERE id IN ({newest})", (bag, entries_per_commit))
                 if is_done := erased.rowcount != entries_per_commit:
@@ -180,10 +186,15 @@ class Ledger:
             finally:
                 os.close(descriptor)
 
-    def unreferenced(self, digests: Iterable[bytes]) -> list[bytes]:
+    def unreferenced(self, digests: Sequence[bytes]) -> list[bytes]:
+        found: list[bytes] = []
         with database.translated_errors():
-            query = "SELECT 1 FROM blobs WHERE digest = ? LIMIT 1"
-            return [digest for digest in digests if not self._db.execute(query, (digest,)).fetchone()]
+            for start in range(0, len(digests), _DIGESTS_PER_QUERY):
+                some = digests[start : start + _DIGESTS_PER_QUERY]
+                asked = f"VALUES {','.join(['(?)'] * len(some))}"
+                query = f"SELECT column1 FROM ({asked}) WHERE column1 NOT IN (SELECT digest FROM blobs)"
+                found += (digest for (digest,) in self._db.execute(query, some))
+        return found
 
     def entries(self, bag: str, after: Version, up_to: Version) -> list[Entry]:
         """About BATCH_BYTES of the entries between two versions, in stamp order."""
