@@ -35,12 +35,12 @@ async def eventually(condition, what=None):
 async def connect(mesh, agent):
     connection = await Connection.open(agent.address, mesh.key, PATIENCE_S)
     try:
-        yield Wire(connection)
+        yield Caller(connection)
     finally:
         await connection.close()
 
 
-class Wire:
+class Caller:
     def __init__(self, connection):
         self.connection = connection
 
