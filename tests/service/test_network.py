@@ -15,7 +15,8 @@ from service.caller import connect, eventually
 from wire import Wire
 
 
-async def test_outputs_cross_a_slow_link_once_while_other_requests_still_pass(mesh, count=4, size_bytes=250 * KIB):
+async def test_outputs_cross_a_slow_link_once_while_other_requests_still_pass(mesh):
+    count, size_bytes = 4, 200 * KIB
     keeper = mesh.start(slots=0)
     async with Wire(int(keeper.address.rpartition(":")[2]), 100_000) as slow, connect(mesh, keeper) as caller:
         maker = mesh.launch("--no-listen", "--join", slow.address, join=False, slots=2)
@@ -33,8 +34,9 @@ async def test_outputs_cross_a_slow_link_once_while_other_requests_still_pass(me
         assert (await caller.peers())[keeper.name].fetched_bytes == count * size_bytes
 
 
-async def test_a_site_that_wants_one_input_fetches_it_from_afar_once(mesh, size_bytes=8 * MIB):
+async def test_a_site_that_wants_one_input_fetches_it_from_afar_once(mesh):
     """The keeper is alone at its site, so what it reads from its disk is what crosses."""
+    size_bytes = 8 * MIB
     (mesh.root / "rtt.csv").write_text(",lab,cloud\nlab,0.2,400\ncloud,400,0.2\n")
     keeper = mesh.start("--emulate-rtt", "rtt.csv", "--label", "site=lab", slots=0)
     mesh.start_many(4, "--emulate-rtt", "rtt.csv", "--label", "site=cloud")

@@ -4,13 +4,14 @@ import contextlib
 import random
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 
-from bagflow.errors import StorageError
+from bagflow.errors import NotFoundError, StorageError
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import Needs, Seal
-from bagflow_proto.v1.client_pb2 import Append
+from bagflow_proto.v1.client_pb2 import BAG_STATE_FINISHED, Append
 from harness import wait_until
 from isolation import isolated, mount_tmpfs
 from service.caller import connect, eventually, lines, shell_bag
@@ -52,6 +53,18 @@ async def test_a_killed_agent_carries_on_from_its_ledger(mesh):
         await caller.finish(waiting)
         assert await caller.outputs(waiting) == [b"resumed\n"]
     assert "damaged" not in agent.log()
+
+
+async def test_a_state_directory_of_the_first_release_is_still_read(mesh):
+    """Never regenerate the directory: add one for each later schema."""
+    shutil.copytree(Path(__file__).with_name("state-schema-1"), mesh.root / "a1.state")
+    async with connect(mesh, mesh.start()) as caller:
+        [status] = await caller.bags("kept")
+        assert (status.state, status.total, status.succeeded, status.failed) == (BAG_STATE_FINISHED, 3, 2, 1)
+        assert [row.result.exit_code for row in await caller.rows(status.bag)] == [0, 3, 0]
+        assert await caller.outputs(status.bag) == [b"small\n", b"", bytes(70_000)]
+        with pytest.raises(NotFoundError, match="forgotten"):
+            await caller.rows("f0f0f0f0f0f0")
 
 
 async def test_a_newer_ledger_stops_the_agent_with_a_clear_message(mesh):

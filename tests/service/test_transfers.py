@@ -252,9 +252,12 @@ async def test_an_output_goes_once_it_is_unneeded_but_not_before_it_is_reported(
     station = network[1]
     station.busy = True
     cached = await station.upload(b"input")
-    unreported, delivered, stored = (station.blobs.put(data) for data in (b"1", b"2", b"3"))
-    station.needed = {delivered.digest, stored.digest}
-    await until(lambda: not station.blobs.produced)
+    unreported, delivered, stored, fetched = (station.blobs.put(data) for data in (b"1", b"2", b"3", b"4"))
+    network.link([(1, 2)])
+    station.needed = {delivered.digest, stored.digest, fetched.digest}
+    await network[2].transfers.fetch("b", [fetched])
+    station.needed.remove(fetched.digest)
+    await until(lambda: not station.blobs.has(fetched.digest))
     station.needed, station.in_ledger = set(), {stored.digest}
     await until(lambda: not station.blobs.has(delivered.digest))
     assert all(station.blobs.has(blob.digest) for blob in (cached, unreported, stored))

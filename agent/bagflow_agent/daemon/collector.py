@@ -35,7 +35,8 @@ _TIDY_INTERVAL_S = 60.0
 _HOLD_S = 60.0
 # A task with many large outputs reports the first only once it has stored the last.
 _REPORT_WITHIN_S = 600.0
-_RESUME_WITHIN_S = 3600.0
+# How long a partial file may lie untouched: at all, and when room is short.
+_RESUME_WITHIN_S, _STALLED_S = 3600.0, 120.0
 
 
 class Collector:
@@ -71,7 +72,14 @@ class Collector:
     def hold(self, bag: str, blobs: Iterable[Blob]) -> None:
         """Keep blobs for a while, or until the bag is erased."""
         until = self._driver.now() + _HOLD_S
-        self._holds.update({(bag, blob.digest): until for blob in blobs})
+        for blob in blobs:
+            self._holds[bag, blob.digest] = until
+            self.asked_for(blob.digest)
+
+    def asked_for(self, digest: bytes) -> None:
+        """Somebody knows of the blob, so if it was made here, it has been reported."""
+        self._note_produced()
+        self._unreported.pop(digest, None)
 
     async def discard(self, bag: str, outputs: Iterable[bytes]) -> None:
         """The bag has been erased."""
@@ -122,12 +130,15 @@ class Collector:
             except (OSError, Failed) as error:
                 log.debug("cannot tidy the content store: %s", error)
 
-    def _in_use(self) -> set[bytes]:
-        now, node = self._driver.now(), self._driver.node
+    def _note_produced(self) -> None:
         while self._blobs.produced:
             digest = self._blobs.produced.popleft()
-            self._unreported[digest] = now + _REPORT_WITHIN_S
+            self._unreported[digest] = self._driver.now() + _REPORT_WITHIN_S
             self._outputs.add(digest)
+
+    def _in_use(self) -> set[bytes]:
+        now, node = self._driver.now(), self._driver.node
+        self._note_produced()
         needed = node.needed_blobs()
         self._unreported = {
             digest: until
@@ -146,6 +157,8 @@ class Collector:
     async def _trim(self, wanted_bytes: int) -> None:
         """Evict the least recently used inputs, until the cache is within its limit and has freed so much."""
         self._arrived_bytes, self._may_exceed_limit = 0, False
+        if wanted_bytes:
+            await asyncio.to_thread(self._blobs.drop_partials, time.time() - _STALLED_S)
         listing = await asyncio.to_thread(lambda: sorted(self._blobs.listing()))
         if not wanted_bytes and sum(blob.size_bytes for blob in listing) <= self.limit_bytes:
             return

@@ -83,6 +83,7 @@ class Transfers:
     async def read(self, get: GetBlob) -> bytes:
         """Raises `Failed` unless this agent has those bytes, or is about to."""
         digest = get.blob.digest
+        self._collector.asked_for(digest)
         size_bytes = max(0, min(get.size_bytes or BATCH_BYTES, BATCH_BYTES, get.blob.size_bytes - get.offset))
         async with self._progress:
             await self._progress.wait_for(lambda: not self._is_on_its_way(digest, get.offset + size_bytes))
