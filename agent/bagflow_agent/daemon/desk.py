@@ -126,7 +126,7 @@ class Desk:
                     return await self._change(bag, lambda keeper: keeper.append(append, self._driver.now()))
                 if self._storekeeper.transfers.is_fetching:
                     deadline = self._driver.now() + _ORDER_PATIENCE_S
-                if not await self._stepped_before(deadline):
+                if not await self._wait(deadline):
                     raise unavailable(f"bag {bag} lacks the tasks that come before these")
 
     async def _change(self, bag: str, change: Callable[[Keeper], Version]) -> BagStatus:
@@ -145,13 +145,8 @@ class Desk:
         self._keeper(bag)
         self._driver.node.forget(bag, self._driver.now())
         self._driver.poke()
-        await self._driver.stepped()
-        deadline = self._driver.now() + _LONG_POLL_S
-        while self._storekeeper.is_erasing(bag):
-            # Trouble from before may be just what erasing will end.
-            if not await self._stepped_before(deadline):
-                self._check_storage(bag)
-                deadline += _LONG_POLL_S
+        while not await self._wait(self._driver.now() + _LONG_POLL_S, lambda: not self._storekeeper.is_erasing(bag)):
+            self._check_storage(bag)  # not at once, since erasing may end the trouble
 
     async def _watch(self, bag: str, watch: Watch) -> News:
         seen = decode_version(watch.seen)
@@ -162,7 +157,7 @@ class Desk:
             safe = dict(keeper.safe_state.version)
             if not covers(seen, safe):
                 if not watch.with_results:
-                    seen |= {log: max(number, seen.get(log, 0)) for log, number in safe.items()}
+                    seen.update({log: max(number, seen.get(log, 0)) for log, number in safe.items()})
                     break
                 entries = await self._storekeeper.entries(bag, seen, safe)
                 for entry in entries:
@@ -172,7 +167,7 @@ class Desk:
                     break
                 if entries:
                     continue
-            if not await self._stepped_before(deadline):
+            if not await self._wait(deadline, lambda: not covers(seen, self._keeper(bag).safe_state.version)):
                 break
             keeper = self._keeper(bag)
         news.seen.CopyFrom(encode_version(seen))
@@ -197,10 +192,13 @@ class Desk:
             page.next = numbers[-1]
         return page
 
-    async def _stepped_before(self, deadline: float) -> bool:
+    async def _wait(self, deadline: float, condition: Callable[[], bool] = lambda: True) -> bool:
+        """For a step after which the condition holds. False if the deadline comes first."""
         try:
             async with asyncio.timeout(deadline - self._driver.now()):
                 await self._driver.stepped()
+                while not condition():
+                    await self._driver.stepped()
         except TimeoutError:
             return False
         return True

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from bagflow_agent.bags.versions import Keepership, Version, keepership_of
 from bagflow_agent.daemon.background import Background
@@ -18,7 +18,7 @@ from bagflow_agent.storage.blobs import BlobStore
 from bagflow_agent.storage.database import Damaged
 from bagflow_agent.storage.ledger import Ledger
 from bagflow_agent.storage.lookup import read_tasks
-from bagflow_proto.limits import BATCH_BYTES, MAX_BAGS
+from bagflow_proto.limits import BATCH_BYTES, KIB, MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import Blob, Entry
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ _Value = TypeVar("_Value")
 _Arguments = TypeVarTuple("_Arguments")
 
 _RETRY_S = 0.5
+_QUICK_BYTES = 64 * KIB  # for a commit that does not wait for the disk
 # How long a blob that did not fit counts as trouble: enough for a keeper to notice and turn to another agent.
 _BLOB_TROUBLE_S = 5.0
 _RECENT_BYTES = 4 * BATCH_BYTES
@@ -46,6 +47,7 @@ class Storekeeper:
         self._driver = driver
         self._damage: Damaged | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
+        self._jobs: set[Future[Any]] = set()
         self._erasures: list[Erase] = []
         self._stores: list[Store] = []
         self._reads: list[ReadTasks | ReadEntries] = []
@@ -99,9 +101,18 @@ class Storekeeper:
 
     async def call(self, function: Callable[[*_Arguments], _Value], *arguments: *_Arguments) -> _Value:
         """Use the ledger on its thread. Raises OSError, or `Failed` once the ledger is found damaged."""
+        return await self._call(False, function, *arguments)
+
+    async def _call(self, is_quick: bool, function: Callable[[*_Arguments], _Value], *arguments: *_Arguments) -> _Value:
+        """What is quicker than the trip to the thread and back is done here, if the thread is idle."""
         try:
             if not self._damage:
-                return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+                if is_quick and not self._jobs:
+                    return function(*arguments)
+                job = self._thread.submit(function, *arguments)
+                self._jobs.add(job)
+                job.add_done_callback(self._jobs.discard)
+                return await asyncio.wrap_future(job)
         except Damaged as damage:
             self._damage = damage
             self.damaged.set()
@@ -146,7 +157,9 @@ class Storekeeper:
                 await self._erase(self._erasures[0])
                 del self._erasures[0]
             if stores := self._stores[:]:
-                await self.call(self.ledger.write, [(store.bag, entry) for store in stores for entry in store.entries])
+                additions = [(store.bag, entry) for store in stores for entry in store.entries]
+                is_quick = not self.ledger.is_synced and sum(len(entry.body) for _, entry in additions) < _QUICK_BYTES
+                await self._call(is_quick, self.ledger.write, additions)
                 self._announce(stores)
         except OSError as error:
             self._set_trouble(f"cannot write to {self.ledger.path}: {error}", self._blob_trouble)

@@ -50,13 +50,14 @@ class BlobStore:
         return self.root / digest.hex()
 
     def has(self, digest: bytes) -> bool:
-        return len(digest) == DIGEST_BYTES and self.path(digest).exists()
+        # Here and in `use`, building a Path would cost more than the system call.
+        return len(digest) == DIGEST_BYTES and os.access(f"{self.root}/{digest.hex()}", os.F_OK)
 
     def use(self, digest: bytes) -> bool:
         """Like `has`, and marks the blob as just used."""
         with self._lock:
             if found := self.has(digest):
-                _mark_used(self.path(digest))
+                _mark_used(f"{self.root}/{digest.hex()}")
         return found
 
     def adopt(self, file: Path) -> Blob:
@@ -181,7 +182,7 @@ class Arrival:
             raise
 
 
-def _mark_used(path: Path) -> None:
+def _mark_used(path: Path | str) -> None:
     now = time.time()  # not the file server's clock, nor the kernel's coarse one
     os.utime(path, (now, now))
 

@@ -29,6 +29,7 @@ _MAX_ENTRIES_PER_READ = 4096
 RESERVE_BYTES = 512 * KIB
 _ALL, _ENTRIES_ERASED_WITHIN_RESERVE = -1, 32
 _DIGESTS_PER_QUERY = 256
+_MAX_KNOWN_BLOBS = 1024
 _WITNESS = struct.Struct("<QQ")  # the ledger's id and its last entry's
 
 
@@ -37,7 +38,8 @@ class Ledger:
 
     def __init__(self, state_dir: Path, *, disposable: bool = False) -> None:
         """A disposable ledger outlives its process but not a crash of the machine, and never waits for the disk."""
-        self._is_synced = not disposable
+        self.is_synced = not disposable
+        self._known_blobs: set[tuple[object, ...]] = set()  # rows that need not be inserted again
         self.path = state_dir / "ledger.sqlite"
         self._reserve = state_dir / "ledger.reserve"
         try:
@@ -57,7 +59,7 @@ class Ledger:
 
     def _open(self) -> None:
         with database.translated_errors(), contextlib.ExitStack() as on_failure:
-            self._db = on_failure.enter_context(contextlib.closing(database.connect(self.path, self._is_synced)))
+            self._db = on_failure.enter_context(contextlib.closing(database.connect(self.path, self.is_synced)))
             if (verdict := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise Damaged(verdict.splitlines()[-1])
             for head, head_crc, body, body_crc in self._db.execute(
@@ -142,7 +144,10 @@ class Ledger:
             if self._db.total_changes - changes < len(entries):  # the ids of repeats are used up too
                 self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry + len(entries),))
             database.insert(self._db, "spans", spans)
-            database.insert(self._db, "blobs", blobs)
+            database.insert(self._db, "blobs", [row for row in blobs if row not in self._known_blobs])
+        if len(self._known_blobs) > _MAX_KNOWN_BLOBS:
+            self._known_blobs.clear()
+        self._known_blobs.update(blobs)
         self._last_entry += len(entries)
         self._tell_witness()
 
@@ -150,6 +155,7 @@ class Ledger:
         """Returns the digests of the bag's outputs. It works on a full disk too."""
         with database.translated_errors():
             outputs = self._db.execute("SELECT digest FROM blobs WHERE bag = ? AND is_output", (bag,)).fetchall()
+        self._known_blobs.clear()
         try:
             self._erase(bag, forgotten, _ALL)
         except OSError:
