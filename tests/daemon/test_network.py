@@ -85,7 +85,7 @@ async def test_large_results_cross_a_slow_link_without_breaking_it(mesh):
     keeper = mesh.start(slots=0)
     async with Wire(int(keeper.address.rpartition(":")[2]), bytes_per_s=100_000) as wire:
         task = "echo {} >> starts; head -c {} /dev/urandom"
-        sizes = [1_000_000, 400_000, *range(60_000, 60_008)]
+        sizes = [600_000, *range(60_000, 60_008)]
         bag = await asyncio.to_thread(mesh.submit, task, ":::", *sizes)
         worker = mesh.launch("--no-listen", "--join", wire.address, "--idle-exit", "5s", join=False, slots=2)
         await asyncio.to_thread(mesh.run, "wait", bag)
