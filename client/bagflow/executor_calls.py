@@ -31,10 +31,9 @@ class CallFuture(concurrent.futures.Future[Any]):
     pieces: Sequence[Piece] = ()
     has_callbacks = False
 
-    def __init__(self, originals: object) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.context = contextvars.copy_context()
-        self._originals = originals  # a result may refer to their classes, which must then still exist
         self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
 
     def cancel(self) -> bool:
@@ -53,13 +52,11 @@ class CallFuture(concurrent.futures.Future[Any]):
         return self._unclaimed.acquire(blocking=False)
 
     def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None:
-        self._originals = None
         if error is None:
             self.set_result(value)
         else:
             self.set_exception(error)
 
     def abandon(self) -> None:
-        self._originals = None
         super().cancel()
         self.set_running_or_notify_cancel()  # which is what `wait` and `as_completed` hear

@@ -4,16 +4,15 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
-import math
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bagflow.background import BackgroundLoop
 from bagflow.errors import Error
+from bagflow.executor_backlog import Backlog, BrokenExecutor
 from bagflow.executor_bag import CallBag
 from bagflow.executor_calls import Call, CallFuture
 from bagflow.pickling import Packer
@@ -21,47 +20,21 @@ from bagflow.pickling_outcomes import load_outcome
 from bagflow.place import Place
 from bagflow.session import cancel_all
 from bagflow_agent.bags.tasksets import unpack
-from bagflow_proto.limits import BATCH_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
-if TYPE_CHECKING:
-    from bagflow.executor_map import Mapper
-
-# The window holds a few calls for every slot, and about as many more as finished in the last
-# half second, which covers a round trip to the other side of the world.
-_BASE_WINDOW = 64
-_WINDOW_PER_SLOT = 8
-_RECENT_S = 0.5
-_MAX_RECENT = 8192
-_MAX_APPEND_CALLS = 2048
 _MAX_APPENDS_AT_ONCE = 4
 _MAX_DOWNLOADS_AT_ONCE = 4
-_MAX_UNSENT_BYTES = 64 * MIB  # past this `map` waits; `submit` never does
 _SURVEY_S = 3.0
-
-
-class BrokenExecutor(Error, concurrent.futures.BrokenExecutor):
-    """The mesh is out of reach, or has ended the bag."""
 
 
 class Dispatcher:
     def __init__(self, place: Place, spec: BagSpec) -> None:
         self.packer = Packer()
-        self.changed = threading.Condition()  # guards the next few, and announces results and room
-        self.is_closing = False
-        self.failure: BrokenExecutor | None = None
-        self._unsent: deque[tuple[Call, int]] = deque()
-        self._unsent_bytes = 0
-        self._feeders: list[Mapper] = []
-        self._feeder_threads: list[threading.Thread] = []
-        self._is_woken = False
-        # Only the loop's thread changes these.
-        self.window = _BASE_WINDOW
-        self._sent: dict[int, Call] = {}
+        self.backlog = Backlog(lambda: self._soon(self._advance))
+        self._sent = self.backlog.sent
         self._appends: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()  # all of which must end before it closes
         self._is_uploading = False
-        self._recent, self._recent_at = 0.0, 0.0
         self._downloads = asyncio.Semaphore(_MAX_DOWNLOADS_AT_ONCE)
         self._done = asyncio.Event()
         # Callbacks may block or run a loop of their own, so they get a thread.
@@ -82,49 +55,19 @@ class Dispatcher:
     # On the user's threads
 
     def submit(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> CallFuture:
-        future = CallFuture((function, args, kwargs))
+        future = CallFuture()
         error = None
         try:
             future.payload, future.pieces = self.packer.pack(function, args, kwargs)
         except Exception as raised:
             error = raised
-        with self.changed:
-            self._admit()
+        with self.backlog.changed:
+            self.admit()
             if error is None:
-                self.enqueue(future)
+                self.backlog.add(future)
         if error is not None and future.claim():
             future.settle(None, error, 0)
         return future
-
-    def enqueue(self, call: Call) -> None:
-        """Call it with `changed` held."""
-        size_bytes = len(call.payload)
-        for piece in call.pieces:
-            size_bytes += piece.size_bytes if piece.data else 0
-        self._unsent.append((call, size_bytes))
-        self._unsent_bytes += size_bytes
-        if not self._is_woken and len(self._sent) < self.window:
-            self._is_woken = True
-            self._soon(self._advance)
-
-    def is_full(self) -> bool:
-        return len(self._unsent) + len(self._sent) >= self.window or self._unsent_bytes >= _MAX_UNSENT_BYTES
-
-    def add_feeder(self, feeder: "Mapper") -> None:
-        with self.changed:
-            self._admit()
-            self._feeders.append(feeder)
-            self._feeder_threads = [*filter(threading.Thread.is_alive, self._feeder_threads), feeder.thread]
-
-    def remove_feeder(self, feeder: "Mapper") -> None:
-        with self.changed:
-            self._feeders = [other for other in self._feeders if other is not feeder]
-            self.changed.notify_all()
-        self._soon(self._advance)
-
-    def announce(self) -> None:
-        with self.changed:
-            self.changed.notify_all()
 
     def withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
         """Cancel such calls, unless they have started."""
@@ -136,9 +79,7 @@ class Dispatcher:
     def close(self) -> None:
         """Take no more calls, and end once the others are settled."""
         if os.getpid() == self._pid:
-            self.is_closing = True
-            self.announce()
-            self._soon(self._advance)
+            self.backlog.close()
 
     def abort(self) -> None:
         """Cancel everything, running or not."""
@@ -146,13 +87,13 @@ class Dispatcher:
 
     def shutdown(self, wait: bool, cancel_futures: bool) -> None:
         if os.getpid() != self._pid or self._finished.done():
-            self.is_closing = True
+            self.backlog.is_closing = True
             return
         wait = wait and not self._background.is_current and threading.current_thread() is not self._callback_thread
         # With the last handle on the loop, this thread is the one that sees the loop's thread out.
         with contextlib.closing(BackgroundLoop()):
             if cancel_futures:
-                for call in self._stop_sending():
+                for call in self.backlog.close_and_empty():
                     call.abandon()
                 self.withdraw(lambda call: True)
             self.close()
@@ -164,32 +105,15 @@ class Dispatcher:
                     self._finished.result()
                     raise
                 self._callbacks.shutdown()
-                for thread in self._feeder_threads:
+                for thread in self.backlog.feeder_threads:
                     thread.join(0.1)  # a stopped one may be blocked in its input for ever
 
-    def _admit(self) -> None:
-        if self.failure:
-            raise BrokenExecutor(*self.failure.args)
-        if self.is_closing:
-            raise RuntimeError("cannot schedule new futures after shutdown")
+    def admit(self) -> None:
+        """Call it with `backlog.changed` held, before any call is added."""
+        self.backlog.check_open()
         if os.getpid() != self._pid:
             raise RuntimeError("an Executor cannot be used in a forked process; make a new one there")
         self.bag.describe_surroundings()
-
-    def _stop_sending(self) -> list[Call]:
-        """Returns the unsent calls, claimed."""
-        with self.changed:
-            self.is_closing = True
-            for feeder in self._feeders:
-                feeder.stop()
-            return self._take_unsent(lambda call: True)
-
-    def _take_unsent(self, is_unwanted: Callable[[Call], bool]) -> list[Call]:
-        with self.changed:
-            taken = [(call, size_bytes) for call, size_bytes in self._unsent if is_unwanted(call)]
-            self._unsent = deque(entry for entry in self._unsent if not is_unwanted(entry[0]))
-            self._unsent_bytes -= sum(size_bytes for _, size_bytes in taken)
-        return [call for call, _ in taken if call.claim()]
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has ended, and so has the bag
@@ -204,10 +128,10 @@ class Dispatcher:
         watchers = [asyncio.create_task(self._guard(watcher)) for watcher in (self._follow, self._survey)]
         try:
             await self._done.wait()
-            unfinished = [*self._stop_sending(), *self._sent.values()]
+            unfinished = [*self.backlog.close_and_empty(), *self._sent.values()]
             self._sent.clear()
             await cancel_all([*watchers, *self._chores])
-            if failure := self.failure:
+            if failure := self.backlog.failure:
                 self._settle([(call, functools.partial(call.settle, None, failure, 0)) for call in unfinished])
             else:
                 self._settle([(call, call.abandon) for call in unfinished])
@@ -221,8 +145,9 @@ class Dispatcher:
             await work()
         except Exception as error:
             if not self._done.is_set():
-                self.failure = BrokenExecutor(str(error) if isinstance(error, Error) else f"internal error: {error!r}")
-                self.failure.__cause__ = None if isinstance(error, Error) else error
+                failure = BrokenExecutor(str(error) if isinstance(error, Error) else f"internal error: {error!r}")
+                failure.__cause__ = None if isinstance(error, Error) else error
+                self.backlog.failure = failure
                 self._done.set()
 
     def _do(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
@@ -238,28 +163,20 @@ class Dispatcher:
 
     def _advance(self) -> None:
         """Send what there is room for. Calls that come while appends are under way gather into batches."""
-        with self.changed:
-            self._is_woken = False
-            while self._unsent and len(self._sent) < self.window and not self._done.is_set():
-                # Appends take effect in order, so one sent behind an upload would only wait, and time out.
-                if self._is_uploading or len(self._appends) >= _MAX_APPENDS_AT_ONCE:
-                    self._is_woken = True
+        backlog = self.backlog
+        with backlog.changed:
+            # Appends take effect in order, so one sent behind an upload would only wait, and time out.
+            while backlog.can_send and not (self._is_uploading or self._done.is_set()):
+                if len(self._appends) >= _MAX_APPENDS_AT_ONCE:
                     break
-                self._send_batch()
-            if self.is_closing and not (self._unsent or self._sent or self._feeders or self._chores):
+                self._send(*backlog.take_batch())
+            backlog.sender_will_look = backlog.can_send  # when an append ends
+            if backlog.is_over and not self._chores:
                 self._done.set()
 
-    def _send_batch(self) -> None:
-        room = min(self.window - len(self._sent), _MAX_APPEND_CALLS)
-        calls: list[Call] = []
-        batch_bytes = 0
-        while self._unsent and len(calls) < room and batch_bytes < BATCH_BYTES:
-            call, size_bytes = self._unsent.popleft()
-            batch_bytes += size_bytes
-            if call.claim():
-                calls.append(call)
+    def _send(self, calls: list[Call], size_bytes: int) -> None:
         if not calls:
-            self._unsent_bytes -= batch_bytes
+            self.backlog.stored(size_bytes)
             return
         first, append, pieces = self.bag.prepare(calls)
         self._sent.update(enumerate(calls, first))
@@ -270,15 +187,12 @@ class Dispatcher:
                 self._conclude(range(first, first + len(calls)), lambda call: call.settle(None, error, 0))
             if pieces:
                 self._is_uploading = False
-            with self.changed:
-                self._unsent_bytes -= batch_bytes
-                if batch_bytes >= BATCH_BYTES:
-                    self.changed.notify_all()
+            self.backlog.stored(size_bytes)
 
         self._appends.add(self._do(send))
 
     def _withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
-        self._settle([(call, call.abandon) for call in self._take_unsent(is_unwanted)])
+        self._settle([(call, call.abandon) for call in self.backlog.take_unsent(is_unwanted)])
         numbers = [number for number, call in self._sent.items() if is_unwanted(call)]
         appends = list(self._appends)
 
@@ -317,10 +231,7 @@ class Dispatcher:
                 with_callbacks.append((call, functools.partial(call.settle, *outcome, len(value))))
             else:
                 call.settle(*load_outcome(result, value, self._timeout_s), len(value))
-        now = time.monotonic()
-        self._recent = self._recent * math.exp((self._recent_at - now) / _RECENT_S) + len(results)
-        self._recent_at = now
-        self._resize_window()
+        self.backlog.resize_window(self.bag.slots, len(results))
         self._settle(with_callbacks)
 
     async def _download(self, result: Result) -> None:
@@ -346,19 +257,16 @@ class Dispatcher:
                 self._callbacks.submit(settle)
             else:
                 settle()
-        self.announce()
-
-    def _resize_window(self) -> None:
-        self.window = _BASE_WINDOW + _WINDOW_PER_SLOT * self.bag.slots + min(int(self._recent), _MAX_RECENT)
+        self.backlog.announce()
 
     async def _survey(self) -> None:
         await self.bag.count_slots()
         while True:
-            self._resize_window()
+            self.backlog.resize_window(self.bag.slots)
             self._advance()
-            self.announce()
+            self.backlog.announce()
             await asyncio.sleep(_SURVEY_S)
-            if self.is_full():
+            if self.backlog.is_full:
                 await self.bag.count_slots()
-            if self._sent and time.monotonic() - self._recent_at > _SURVEY_S:
+            if self._sent and time.monotonic() - self.backlog.finished_at > _SURVEY_S:
                 await self.bag.warn_if_stuck()

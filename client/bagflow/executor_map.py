@@ -24,14 +24,13 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "_originals", "context", "mapper", "payload", "pieces")
+    __slots__ = ("_index", "context", "mapper", "payload", "pieces")
     has_callbacks = False
 
-    def __init__(self, mapper: "Mapper", index: int, args: object, payload: bytes, pieces: Sequence[Piece]) -> None:
+    def __init__(self, mapper: "Mapper", index: int, payload: bytes, pieces: Sequence[Piece]) -> None:
         self.mapper = mapper
         self.context = mapper.context
         self._index = index
-        self._originals = args
         self.payload = payload
         self.pieces = pieces
 
@@ -53,6 +52,7 @@ class Mapper:
         self, dispatcher: Dispatcher, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
     ) -> None:
         self._dispatcher = dispatcher
+        self._backlog = dispatcher.backlog
         self._function = fn
         # A list is copied, so that changing it after `map` has returned changes nothing.
         self._input = zip(*(tuple(each) if type(each) is list else each for each in iterables), strict=False)
@@ -78,22 +78,23 @@ class Mapper:
         results = self._results(None if timeout_s is None else time.monotonic() + timeout_s)
         with contextlib.suppress(Exception):  # each call meets the same error, and reports it
             self._definition = self._dispatcher.packer.define(self._function, for_many_calls=True)
-        self._dispatcher.add_feeder(self)
-        self.thread.start()
+        with self._backlog.changed:
+            self._dispatcher.admit()
+            self._backlog.add_feeder(self)
         weakref.finalize(results, self._lose_reader)
         return results
 
     def stop(self) -> None:
         """Feed no more."""
-        with self._dispatcher.changed:
+        with self._backlog.changed:
             self.is_stopped = True
-            self._dispatcher.remove_feeder(self)
+            self._backlog.remove_feeder(self)
 
     def _feed(self) -> None:
-        dispatcher, pack = self._dispatcher, self._dispatcher.packer.pack
+        backlog, pack = self._backlog, self._dispatcher.packer.pack
         try:
             while not self.is_stopped:
-                if dispatcher.is_full() or self._is_ahead(1.0):
+                if backlog.is_full or self._is_ahead(1.0):
                     self._pause()
                     continue
                 args = next(self._input, None)
@@ -105,39 +106,39 @@ class Mapper:
                 except Exception as error:
                     self.outcomes[self._fed] = (None, error, 0)
                     self._fed += 1
-                    dispatcher.announce()
+                    backlog.announce()
                     continue
-                with dispatcher.changed:
+                with backlog.changed:
                     if not self.is_stopped:
-                        dispatcher.enqueue(_MappedCall(self, self._fed, args, payload, pieces))
+                        backlog.add(_MappedCall(self, self._fed, payload, pieces))
                         self._fed += 1
         except BaseException as error:
             self._input_error = error
             self._is_fed = True
             self._log_unheard_error()
         finally:
-            dispatcher.remove_feeder(self)
+            backlog.remove_feeder(self)
 
     def _is_ahead(self, share: float) -> bool:
-        if not self.has_reader or self._dispatcher.is_closing:
+        if not self.has_reader or self._backlog.is_closing:
             return False
         if self._max_ahead is not None:
             return self._fed - self._read >= self._max_ahead
         return self._is_being_read and (
-            self._fed - self._read >= share * _WINDOWS_AHEAD * self._dispatcher.window
+            self._fed - self._read >= share * _WINDOWS_AHEAD * self._backlog.window
             or self.received_bytes - self._read_bytes >= share * _MAX_UNREAD_BYTES
         )
 
     def _pause(self) -> None:
-        with self._dispatcher.changed:
+        with self._backlog.changed:
             self._awaits_reader = True
             if self.is_stopped:
                 return
             if not self._is_ahead(1.0):
                 self._awaits_reader = False
-                if not self._dispatcher.is_full():
+                if not self._backlog.is_full:
                     return
-            self._dispatcher.changed.wait()
+            self._backlog.changed.wait()
 
     def _results(self, deadline: float | None) -> Generator[Any, None, None]:
         self._is_being_read = True
@@ -149,7 +150,7 @@ class Mapper:
                 self._read_bytes += size_bytes
                 if self._awaits_reader and not self._is_ahead(0.75):
                     self._awaits_reader = False
-                    self._dispatcher.announce()
+                    self._backlog.announce()
                 if error is not None:
                     raise error
                 yield value
@@ -164,13 +165,13 @@ class Mapper:
 
     def _await_next(self, deadline: float | None) -> bool:
         """Returns False at the end."""
-        with self._dispatcher.changed:
+        with self._backlog.changed:
             while self._read not in self.outcomes:
                 if self._is_fed and self._read == self._fed:
                     return False
                 if self.is_stopped and self._read == self._fed:
-                    raise self._dispatcher.failure or CancelledError()
-                if not self._dispatcher.changed.wait(None if deadline is None else deadline - time.monotonic()):
+                    raise self._backlog.failure or CancelledError()
+                if not self._backlog.changed.wait(None if deadline is None else deadline - time.monotonic()):
                     raise TimeoutError
         return True
 
@@ -178,10 +179,10 @@ class Mapper:
         self.has_reader = False
         self.outcomes.clear()
         self._log_unheard_error()
-        self._dispatcher.announce()
+        self._backlog.announce()
 
     def _log_unheard_error(self) -> None:
-        with self._dispatcher.changed:
+        with self._backlog.changed:
             if self._input_error is not None and not self.has_reader and not self._is_being_read:
                 _log.error("bagflow: the input of a map that nobody read ended with %r", self._input_error)
                 self._input_error = None

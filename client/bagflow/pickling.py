@@ -22,7 +22,8 @@ from bagflow_proto.limits import KIB, MAX_INLINE_BYTES, MIB
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside
 # the first task that uses it, and becomes a blob only once it is seen again.
-SHARE_DEFINITIONS_FROM_BYTES = 256
+SHARE_MAPPED_FUNCTION_FROM_BYTES = 256
+SHARE_DEFINITIONS_FROM_BYTES = 1 * KIB
 SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB
 # Further arrays of one call stay inside its pickle.
 _MAX_BUFFERS = 64
@@ -59,7 +60,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._define = define
         self.buffers: list[memoryview] = []
         self.pieces: list[Piece] = []
-        self.functions: list[FunctionType] = []
+        self.functions: list[FunctionType] = []  # those pickled by value
+        self.classes: list[type] = []
         buffers = self.buffers  # a bound method would be a cycle, which keeps arrays locked
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -84,6 +86,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self._define is None:
             if isinstance(obj, FunctionType):
                 self.functions.append(obj)
+            elif isinstance(obj, type):
+                self.classes.append(obj)
             return reduced
         definition = self._define(obj)
         self.pieces += definition.pieces
@@ -97,6 +101,7 @@ class Packer:
         self._lock = threading.Lock()
         self._pieces: OrderedDict[bytes, Piece | None] = OrderedDict()  # None: seen once, and sent inline
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
+        self._classes: dict[int, type] = {}  # results refer to them, so they must go on existing
         self._large_positions: list[int] = []
 
     def pack(
@@ -139,13 +144,15 @@ class Packer:
     def define(self, function: object, *, for_many_calls: bool = False) -> Definition:
         """The callable as it is now."""
         keeps = is_definition(function)
-        known = self._definitions.get(function) if keeps else None
+        known = self._definitions.get(function) if keeps and not for_many_calls else None
         if known and known.is_reusable and known.bindings.are_unchanged():
             return known
         pickler = _Pickler(None)
         pickled = pickler.next_pickle(function)
+        self._classes.update((id(each), each) for each in pickler.classes)
         pieces: list[Piece] = []
-        parcel = self._parcel([pickled], pickler.buffers, SHARE_DEFINITIONS_FROM_BYTES, pieces, for_many_calls)
+        share_from_bytes = SHARE_MAPPED_FUNCTION_FROM_BYTES if for_many_calls else SHARE_DEFINITIONS_FROM_BYTES
+        parcel = self._parcel([pickled], pickler.buffers, share_from_bytes, pieces, for_many_calls)
         key = hashlib.sha256(pickled)
         for content in parcel[1]:
             key.update(content.encode() if isinstance(content, str) else _digest(content).hex().encode())
@@ -157,7 +164,7 @@ class Packer:
         awaits_sharing = isinstance(parcel[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
         reference = (key.digest()[:12] if keeps else b"", parcel)
         definition = Definition(reference, pieces, bindings, is_reusable=not (may_change or awaits_sharing))
-        if keeps:
+        if keeps and not for_many_calls:
             self._definitions[function] = definition
         return definition
 

@@ -50,7 +50,7 @@ def test_functions_and_classes_travel_once():
     )
     packer = Packer()
     calls = [packer.pack(script["look_up"], (script["Point"](n),), {}) for n in range(200)]
-    assert travelling_bytes(calls) < script["TABLE"].nbytes + 20_000 + 200 * 500
+    assert travelling_bytes(calls) < script["TABLE"].nbytes + 20_000 + 200 * 1200
 
 
 @pytest.mark.parametrize("size", [3, 2_000, 1_000_000])

@@ -101,7 +101,7 @@ def test_lambdas_closures_and_classes_from_main(standing_mesh, scripts):
     scripts.run(
         standing_mesh,
         """
-        import collections, dataclasses, enum, functools, os, bagflow
+        import collections, dataclasses, enum, multiprocessing, os, pickle, bagflow
 
         class Colour(enum.Enum):
             RED = 1
@@ -121,7 +121,12 @@ def test_lambdas_closures_and_classes_from_main(standing_mesh, scripts):
         def adder(n):
             return lambda x: x + n
 
+        def main():
+            with multiprocessing.get_context("fork").Pool(1) as children:
+                return pickle.dumps(Point(children.apply(factorial, [3])))
+
         with bagflow.Executor(cores=2) as pool:
+            assert pickle.loads(pool.submit(main).result()) == Point(6)
             assert list(pool.map(Point(1).moved, [1, 2])) == [Point(2), Point(3)]
             assert list(pool.map(Point.moved, [Point(1)] * 3, range(3))) == [Point(1), Point(2), Point(3)]
             assert pool.submit(Point, 1).result().colour is Colour.RED

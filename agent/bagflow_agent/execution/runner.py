@@ -101,16 +101,7 @@ class Runner:
         if self._pool is None:
             from bagflow_agent.execution.calls.pool import WorkerPool
 
-            means = self._means
-            self._pool = WorkerPool(
-                means.agent_name,
-                means.work_dir,
-                means.blobs,
-                means.allowance,
-                means.fetch,
-                means.blame.report,
-                means.launcher,
-            )
+            self._pool = WorkerPool(self._means)
         return self._pool
 
     async def _empty_work_dir(self) -> None:

@@ -12,7 +12,6 @@ from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Job, Outcome
-from bagflow_agent.execution.means import FETCH_PAUSES_S as FETCH_PAUSES_S
 from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import discard_output, fail, failure, to_result

@@ -2,20 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from pathlib import Path
+from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
-from bagflow_agent.effects import Ran, Start, Stop
-from bagflow_agent.execution.allowance import Allowance
+from bagflow_agent.effects import Start, Stop
 from bagflow_agent.execution.calls.batch import Batch
 from bagflow_agent.execution.calls.process import WorkerProcess
 from bagflow_agent.execution.directories import Unfit, shared_directory
 from bagflow_agent.execution.environment import bag_environment, gpu_environment
-from bagflow_agent.execution.launcher import Launcher, ShepherdLost
-from bagflow_agent.execution.runs import FETCH_PAUSES_S
+from bagflow_agent.execution.launcher import ShepherdLost
+from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.workspace import NO_ROOM
-from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import Blob
 
 # Long enough to read a notebook cell's result and run the next without importing everything again.
@@ -33,23 +30,8 @@ class _Idle(NamedTuple):
 
 
 class WorkerPool:
-    def __init__(
-        self,
-        agent_name: str,
-        work_dir: Path,
-        blobs: BlobStore,
-        allowance: Allowance,
-        fetch: Callable[[str, Sequence[Blob]], Awaitable[None]],
-        report: Callable[[Ran], None],
-        launcher: Launcher,
-    ) -> None:
-        self._agent_name = agent_name
-        self._work_dir = work_dir
-        self._blobs = blobs
-        self._allowance = allowance
-        self._fetch = fetch
-        self._report = report
-        self._launcher = launcher
+    def __init__(self, means: Means) -> None:
+        self._means = means
         self._batches: dict[int, Batch] = {}
         self._fetching: dict[int, asyncio.Task[None]] = {}
         self._idle: dict[WorkerProcess, _Idle] = {}  # the longest idle comes first
@@ -59,7 +41,7 @@ class WorkerPool:
 
     def start(self, effect: Start) -> None:
         self._slots_seen = max(self._slots_seen, effect.slot)
-        batch = self._batches[effect.run] = Batch(effect, self._blobs, self._report)
+        batch = self._batches[effect.run] = Batch(effect, self._means.blobs, self._means.blame.report)
         self._do(self._perform(batch))
 
     def stop(self, effect: Stop) -> None:
@@ -92,7 +74,7 @@ class WorkerPool:
             batch.refuse(unfit)
         except (OSError, LookupError, ShepherdLost) as error:
             if getattr(error, "errno", None) in NO_ROOM:
-                batch.refuse(Unfit(f"agent {self._agent_name} has too little room for the call: {error}"))
+                batch.refuse(Unfit(f"agent {self._means.agent_name} has too little room for the call: {error}"))
             else:
                 batch.fail_first(f"cannot prepare the call: {error}")
         except Exception as error:  # the slot must not stay taken for ever
@@ -112,7 +94,7 @@ class WorkerPool:
             blobs = [file.blob for file in needed.values()]
             if worker is None and start.spec.calls.setup.HasField("blob"):
                 blobs.append(start.spec.calls.setup.blob)
-            if missing := [blob for blob in blobs if not self._blobs.has(blob.digest)]:
+            if missing := [blob for blob in blobs if not self._means.blobs.has(blob.digest)]:
                 await self._fetch_unless_stopped(start, missing)
             if worker is None and not batch.is_stopped:
                 worker = await self._start_worker(start)
@@ -129,23 +111,14 @@ class WorkerPool:
                 self._retire(worker)
 
     async def _fetch_unless_stopped(self, start: Start, blobs: list[Blob]) -> None:
-        fetching = self._fetching[start.run] = asyncio.create_task(self._fetch_patiently(start.spec.id, blobs))
+        fetching = asyncio.create_task(fetch_patiently(self._means.fetch, start.spec.id, blobs))
+        self._fetching[start.run] = fetching
         try:
             await asyncio.wait([fetching])
         finally:
             self._fetching.pop(start.run).cancel()
         if not fetching.cancelled():
             fetching.result()
-
-    async def _fetch_patiently(self, bag: str, blobs: list[Blob]) -> None:
-        for pause_s in FETCH_PAUSES_S:
-            try:
-                return await self._fetch(bag, blobs)
-            except (OSError, LookupError) as error:
-                if getattr(error, "errno", None) in NO_ROOM:
-                    raise
-            await asyncio.sleep(pause_s)
-        return await self._fetch(bag, blobs)
 
     def _take_idle(self, start: Start) -> WorkerProcess | None:
         wanted = (start.spec.id, tuple(start.gpus))
@@ -160,14 +133,14 @@ class WorkerPool:
             is_surplus = len(self._idle) + len(self._batches) > WORKERS_PER_SLOT * self._slots_seen
             if is_surplus or not set(idle.gpus).isdisjoint(start.gpus):  # an idle worker keeps its GPU's memory
                 self._retire(worker)
-        calls = start.spec.calls
-        environment = bag_environment(start.spec, self._agent_name) | gpu_environment(self._allowance, start.gpus)
+        calls, means = start.spec.calls, self._means
+        environment = bag_environment(start.spec, means.agent_name) | gpu_environment(means.allowance, start.gpus)
         directory = await asyncio.to_thread(shared_directory, calls.directory)
         setup = self._path(calls.setup.blob.digest) if calls.setup.HasField("blob") else calls.setup.inline
-        return await WorkerProcess.start(self._launcher, self._work_dir, environment, directory, setup)
+        return await WorkerProcess.start(means.launcher, means.work_dir, environment, directory, setup)
 
     def _path(self, digest: bytes) -> str:
-        return str(self._blobs.path(digest).absolute())
+        return str(self._means.blobs.path(digest).absolute())
 
     def _trim(self) -> None:
         loop = asyncio.get_running_loop()

@@ -16,8 +16,9 @@ from bagflow_agent.execution.launcher import Child, Launcher
 from bagflow_agent.execution.launching.messages import Outcome
 from bagflow_agent.execution.workspace import remove_tree
 
-# With -c, the worker's own code is not `__main__`, which is the name of the client's script.
-_COMMAND = [os.fsencode(sys.executable), b"-P", b"-c", b"from bagflow_agent.execution.calls.worker import main; main()"]
+# This leaves `__main__` empty, for the names of the client's script.
+_BOOT = b"__import__('bagflow_agent.execution.calls.worker', fromlist=['main']).main()"
+_COMMAND = [os.fsencode(sys.executable), b"-P", b"-c", _BOOT]
 # For a worker that is leaving by itself: its exit handlers may have files to flush.
 _EXIT_PATIENCE_S = 1.0
 _READ_BYTES = 65536

@@ -15,7 +15,9 @@ import io
 import mmap
 import os
 import pickle
+import sys
 from collections.abc import Callable, Sequence
+from types import FunctionType
 
 from bagflow_agent.execution.calls.frames import Content
 
@@ -52,6 +54,19 @@ def load_definition(key: bytes, parcel: Parcel) -> object:
         if len(_definitions) > _MAX_DEFINITIONS:
             del _definitions[next(iter(_definitions))]
     return defined
+
+
+def find_in_main(name: str) -> object:
+    """Stands as `__main__.__getattr__`, so that a call can pickle the script's classes and functions by name."""
+    tracker = sys.modules.get("cloudpickle.cloudpickle")
+    candidates = list(tracker._DYNAMIC_CLASS_TRACKER_BY_ID.values()) if tracker else []
+    for defined in _definitions.values():
+        candidates += [*getattr(defined, "__globals__", {}).values(), defined]
+    for candidate in reversed(candidates):
+        is_definition = isinstance(candidate, type | FunctionType)
+        if is_definition and (candidate.__module__, candidate.__qualname__) == ("__main__", name):
+            return candidate
+    raise AttributeError(f"module '__main__' has no attribute {name!r}")
 
 
 def _load_parcel(parcel: Parcel) -> list[object]:

@@ -174,4 +174,5 @@ def _dump_value(value: object) -> bytes:
 
 
 def main() -> None:
+    vars(sys.modules["__main__"])["__getattr__"] = unpacking.find_in_main
     Worker(sys.argv[1]).serve()

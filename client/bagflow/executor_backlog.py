@@ -1,0 +1,144 @@
+"""An Executor's unfinished calls, which the user's threads and the loop's thread share."""
+
+import concurrent.futures
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+from bagflow.errors import Error
+from bagflow.executor_calls import Call
+from bagflow_proto.limits import BATCH_BYTES, MIB
+
+# The window holds a few calls for every slot, and about as many more as finished in the last
+# half second, which covers a round trip to the other side of the world.
+_BASE_WINDOW = 64
+_WINDOW_PER_SLOT = 8
+_RECENT_S = 0.5
+_MAX_RECENT = 8192
+_MAX_BATCH_CALLS = 2048
+_MAX_UNSTORED_BYTES = 64 * MIB  # past this `map` waits; `submit` never does
+
+
+class BrokenExecutor(Error, concurrent.futures.BrokenExecutor):
+    """The mesh is out of reach, or has ended the bag."""
+
+
+class Feeder(Protocol):
+    thread: threading.Thread
+
+    def stop(self) -> None: ...
+
+
+class Backlog:
+    """`wake` asks the sender, from any thread, to look at it soon."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self.changed = threading.Condition()  # also announces results and room
+        self.is_closing = False
+        self.failure: BrokenExecutor | None = None
+        self.sender_will_look = False
+        self.feeder_threads: list[threading.Thread] = []
+        self._wake = wake
+        self._unsent: deque[tuple[Call, int]] = deque()
+        self._unstored_bytes = 0
+        self._feeders: list[Feeder] = []
+        # Only the sender changes these.
+        self.sent: dict[int, Call] = {}
+        self.window = _BASE_WINDOW
+        self.finished_at = -math.inf
+        self._recent = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._unsent) + len(self.sent) >= self.window or self._unstored_bytes >= _MAX_UNSTORED_BYTES
+
+    @property
+    def can_send(self) -> bool:
+        return bool(self._unsent) and len(self.sent) < self.window
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_closing and not (self._unsent or self.sent or self._feeders)
+
+    def check_open(self) -> None:
+        if self.failure:
+            raise BrokenExecutor(*self.failure.args)
+        if self.is_closing:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def add(self, call: Call) -> None:
+        """Call it with `changed` held."""
+        size_bytes = len(call.payload)
+        for piece in call.pieces:
+            size_bytes += piece.size_bytes if piece.data else 0
+        self._unsent.append((call, size_bytes))
+        self._unstored_bytes += size_bytes
+        if not self.sender_will_look and len(self.sent) < self.window:
+            self.sender_will_look = True
+            self._wake()
+
+    def add_feeder(self, feeder: Feeder) -> None:
+        with self.changed:
+            self.check_open()
+            feeder.thread.start()
+            self._feeders.append(feeder)
+            self.feeder_threads = [*filter(threading.Thread.is_alive, self.feeder_threads), feeder.thread]
+
+    def remove_feeder(self, feeder: Feeder) -> None:
+        with self.changed:
+            self._feeders = [other for other in self._feeders if other is not feeder]
+            self.changed.notify_all()
+        self._wake()
+
+    def announce(self) -> None:
+        with self.changed:
+            self.changed.notify_all()
+
+    def close(self) -> None:
+        """Take no more calls, but those that feeders have yet to add."""
+        self.is_closing = True
+        self.announce()
+        self._wake()
+
+    def close_and_empty(self) -> list[Call]:
+        """Returns the unsent calls, claimed."""
+        with self.changed:
+            self.is_closing = True
+            for feeder in self._feeders:
+                feeder.stop()
+            return self.take_unsent(lambda call: True)
+
+    def take_unsent(self, is_unwanted: Callable[[Call], bool]) -> list[Call]:
+        with self.changed:
+            taken = [(call, size_bytes) for call, size_bytes in self._unsent if is_unwanted(call)]
+            self._unsent = deque(entry for entry in self._unsent if not is_unwanted(entry[0]))
+            self._unstored_bytes -= sum(size_bytes for _, size_bytes in taken)
+        return [call for call, _ in taken if call.claim()]
+
+    def take_batch(self) -> tuple[list[Call], int]:
+        """Call it with `changed` held, and pass the size that it returns to `stored`."""
+        room = min(self.window - len(self.sent), _MAX_BATCH_CALLS)
+        calls: list[Call] = []
+        batch_bytes = 0
+        while self._unsent and len(calls) < room and batch_bytes < BATCH_BYTES:
+            call, size_bytes = self._unsent.popleft()
+            batch_bytes += size_bytes
+            if call.claim():
+                calls.append(call)
+        return calls, batch_bytes
+
+    def stored(self, size_bytes: int) -> None:
+        with self.changed:
+            if self._unstored_bytes >= _MAX_UNSTORED_BYTES:
+                self.changed.notify_all()
+            self._unstored_bytes -= size_bytes
+
+    def resize_window(self, slots: int, finished: int = 0) -> None:
+        if finished:
+            now = time.monotonic()
+            self._recent = self._recent * math.exp((self.finished_at - now) / _RECENT_S) + finished
+            self.finished_at = now
+        self.window = _BASE_WINDOW + _WINDOW_PER_SLOT * slots + min(int(self._recent), _MAX_RECENT)
