@@ -42,7 +42,7 @@ class Connection:
     def __init__(self, address: str, key: bytes, patience_s: float) -> None:
         self.address = address
         self.greeting = Greeting()
-        self.trouble: tls.Trouble | None = None  # set once the stream has ended
+        self.trouble = ""  # why the stream has ended
         channel = tls.open_channel(address, key, patience_s=patience_s)
         self._channel: grpc.aio.Channel | None = channel
         # Requests are serialized as they are queued, so that their senders may change and repeat them.
@@ -60,11 +60,11 @@ class Connection:
         try:
             await asyncio.wait_for(connection.greet(), _GREETING_TIMEOUT_S)
         except BaseException as error:
-            trouble = connection.trouble or tls.Trouble.SILENT
+            trouble = connection.trouble or tls.Trouble.SILENT.value
             await connection.close()
             if not isinstance(error, Broken | TimeoutError | Error):
                 raise
-            cause = error if isinstance(error, Error) else trouble.value
+            cause = error if isinstance(error, Error) else trouble
             raise UnreachableError(f"cannot connect to {address}: {cause}") from None
         return connection
 
@@ -89,7 +89,7 @@ class Connection:
         await asyncio.shield(self._uploading[digest])
 
     async def close(self) -> None:
-        self._end(tls.Trouble.DROPPED)
+        self._end()
         # gRPC's polling thread lives as long as anything refers to a channel or a call.
         channel, pumps, self._channel, self._pumps = self._channel, self._pumps, None, []
         for pump in pumps:
@@ -138,11 +138,12 @@ class Connection:
                 else:
                     future.set_result(reply)
         except grpc.aio.AioRpcError as error:
-            self._end(tls.trouble_of(error))
+            is_past_limit = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+            self._end((is_past_limit and error.details()) or tls.trouble_of(error).value)
         finally:
-            self._end(tls.Trouble.DROPPED)
+            self._end()
 
-    def _end(self, trouble: tls.Trouble) -> None:
+    def _end(self, trouble: str = tls.Trouble.DROPPED.value) -> None:
         self.trouble = self.trouble or trouble
         awaited, self._awaited = self._awaited, {}
         for future in awaited.values():

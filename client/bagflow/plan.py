@@ -40,6 +40,7 @@ class Plan:
         self.uploads: list[Upload] = []  # those that the spec names
         self.program: File | None = None  # a relative program, even one under --workdir, which is not shipped
         self._inputs = Inputs()
+        self._is_checked = False
         self._remembered: Scratch | None = None
         inputs, outputs = paths(options.get("input")), paths(options.get("output"))
         if any(b"\0" in text for text in (*words, *inputs, *outputs)):
@@ -62,6 +63,7 @@ class Plan:
             for _, _, own_inputs in self.checked_rows():
                 for path in own_inputs:
                     all(walk(path))
+            self._is_checked = True
         files, self.uploads = self._inputs.collect(
             inner_path("--input", path)
             for template, path in zip(inputs, shared, strict=True)
@@ -77,7 +79,7 @@ class Plan:
 
     def checked_rows(self) -> Iterator[tuple[int, tuple[bytes, ...], list[bytes]]]:
         """Each task's number, values and own inputs. It may block, and may raise InputError midway."""
-        claims = Scratch() if self.command.outputs else None
+        claims = Scratch() if self.command.outputs and not self._is_checked else None
         columns = self.values.columns
         with as_input_error():
             for number, row in enumerate(self.values, 1):

@@ -25,6 +25,7 @@ _LAST_PATIENCE_S = 64.0
 _DIAL_STAGGER_S = 0.25  # as in RFC 8305
 _FALLBACKS_REFRESH_S = 3.0
 _MAX_FALLBACKS = 16
+_MAX_BREAKS = 30  # under one request, which is then the likely cause
 _UPLOADS_AT_ONCE = 32
 _DOWNLOADS_IN_FLIGHT = 4
 
@@ -48,6 +49,7 @@ class Session:
         Requests without uploads leave in the order of the calls. A failure is raised as a bagflow.Error.
         """
         unavailable_since: float | None = None
+        breaks = 0
         while True:
             connection = await self.connect()
             try:
@@ -60,7 +62,9 @@ class Session:
                         f"the connection to {connection.address} broke; see `bagflow status` for whether "
                         "the retry took effect"
                     ) from None
-                await asyncio.sleep(0.02)
+                if (breaks := breaks + 1) > _MAX_BREAKS:
+                    raise UnreachableError(f"{connection.address} keeps failing: {connection.trouble}") from None
+                await asyncio.sleep(0.02 * breaks)
             except Unavailable as error:
                 unavailable_since = unavailable_since or time.monotonic()
                 waited_s = time.monotonic() - unavailable_since

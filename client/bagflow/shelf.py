@@ -15,6 +15,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from bagflow.errors import InputError, StorageError, UnreachableError
 from bagflow.local import LocalMesh
 from bagflow.place import Place, as_input_error, await_agents
@@ -74,7 +76,7 @@ class Shelf:
 
     async def bags(self) -> Sequence[BagStatus]:
         """Starts no agent if it can be avoided."""
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, DecodeError):
             return Bags.FromString(self._summary.read_bytes()).bags
         if not self._ledger.exists():
             return []

@@ -1,11 +1,10 @@
 """Hands a planned bag to a mesh, a batch at a time, and applies the rules of `--name`."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from bagflow.errors import Error, InputError
+from bagflow.errors import Error, InputError, UnreachableError
 from bagflow.feeder import Batch, Feeder
 from bagflow.plan import Plan
 from bagflow.remote import RemoteBag, is_running, list_bags
@@ -77,8 +76,12 @@ class Submission:
         if self._feeder:
             self._feeder.close()
         if self._may_exist:
-            with contextlib.suppress(Error, TimeoutError):
+            try:
                 await asyncio.wait_for(self.bag.cancel(), _CANCEL_PATIENCE_S)
+            except (UnreachableError, TimeoutError):
+                self._tell(f"the mesh does not answer, so bag {self.bag.id} may still be running")
+            except Error:
+                pass  # it was never created, or has been forgotten
 
     def _items(self) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
         for task, uploads in self._plan.tasks():

@@ -33,6 +33,11 @@ def test_it_needs_no_set_up_and_leaves_nothing(mesh):
     assert not leftovers(mesh)
 
 
+def test_it_runs_with_its_standard_streams_closed(mesh):
+    mesh.run("run", "echo {} | tee made", ":::", "a", prefix=["sh", "-c", '"$@" <&- >&- 2>&-', "sh"])
+    assert (mesh.cwd / "made").read_text() == "a\n"
+
+
 def test_500_tasks_on_six_agents_run_once_each(mesh):
     line = "echo {} >> numbers; sleep 0.02; echo $BAGFLOW_AGENT"
     ran = mesh.run("run", "--local", 6, "-j", 1, "--range", "1-500", line, env={"BAGFLOW_CONNECT": "127.0.0.1:1"})

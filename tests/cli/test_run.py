@@ -146,6 +146,14 @@ def test_ctrl_c_cancels_the_bag_and_its_tasks(shared):
     wait_until(lambda: not is_running(pid))
 
 
+def test_ctrl_c_works_while_nobody_reads_the_output(shared):
+    run = shared.spawn("run", "--name", "unread", "[ {} = 1 ] && seq 100000 || sleep 600", ":::", "1", "2")
+    assert run.stdout.readline() == "1\n"
+    run.send_signal(signal.SIGINT)
+    assert run.wait() == 130
+    assert shared.json("status", "unread")[0]["state"] == "cancelled"
+
+
 def test_a_run_that_someone_cancels_ends_though_its_input_has_not(shared):
     run = shared.spawn("run", "--name", "endless", "echo", stdin=subprocess.PIPE)
     print("a", file=run.stdin, flush=True)

@@ -99,6 +99,15 @@ def test_a_dry_run_prints_the_commands(invoke, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_commands_and_options_complete(mesh):
+    def complete(*words):
+        env = {"_BAGFLOW_COMPLETE": "bash_complete", "COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
+        return mesh.run(env=env).stdout.replace("plain,", "").split()
+
+    assert complete("bagflow", "re") == ["results", "retry"]
+    assert complete("bagflow", "run", "--max") == ["--max-running"]
+
+
 def test_a_bare_pipe_gets_a_warning(invoke):
     assert "quote the whole command" in invoke("run", "--dry-run", "echo", "{}", "|", "wc", ":::", "1").stderr
 

@@ -50,6 +50,9 @@ def main() -> None:
     if sys.argv[1:] in (["--help"], ["-h"]):
         print(help_text())  # importing click would take longer than all the rest
         return
+    for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, stream) is None:  # it was closed, and its number must not go to some pipe or socket
+            setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
     from bagflow.spawning import Spawner
 
     try:

@@ -1,12 +1,16 @@
 """What the commands share. It imports nothing heavy."""
 
 import gc
+import os
+import signal
+import stat
 from collections.abc import Awaitable, Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import click
 
-from bagflow.cli.text import say
+from bagflow.cli.text import discard_output, say
 from bagflow.errors import InputError
 from bagflow.place import Place
 
@@ -59,6 +63,7 @@ def with_client(place: Place, action: Callable[["AsyncClient"], Awaitable[T]]) -
     from bagflow.router import Router
 
     async def act() -> T:
+        _let_ctrl_c_unblock_output()
         client = AsyncClient._through(Router(place, say))
         try:
             return await action(client)
@@ -68,6 +73,19 @@ def with_client(place: Place, action: Callable[["AsyncClient"], Awaitable[T]]) -
     gc.freeze()  # what the imports made stays, so collections need not visit it
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         return runner.run(act())
+
+
+def _let_ctrl_c_unblock_output() -> None:
+    """Python repeats an interrupted write, so a pipe that nobody reads would keep asyncio from ever cancelling."""
+    cancel = signal.getsignal(signal.SIGINT)
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        discard_output()
+        assert callable(cancel)
+        cancel(number, frame)
+
+    if callable(cancel) and stat.S_ISFIFO(os.fstat(1).st_mode):
+        signal.signal(signal.SIGINT, interrupt)
 
 
 def with_bag(place: Place, id_or_name: str, action: Callable[["AsyncBag"], Awaitable[T]]) -> T:

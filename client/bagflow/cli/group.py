@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from bagflow.cli import COMMANDS, help_text
-from bagflow.cli.text import say
+from bagflow.cli.text import discard_output, say
 from bagflow.errors import Error, InputError, NotFoundError, UnreachableError
 from bagflow_agent.errors import BadInput
 
@@ -49,8 +49,7 @@ class _LazyGroup(click.Group):
             say(str(error))
             sys.exit(EXIT_FAILED)
         except OSError as error:
-            # Or Python would fail again, and noisily, when it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output()  # or Python would fail again, and noisily, when it flushes at exit
             if isinstance(error, BrokenPipeError):
                 sys.exit(128 + signal.SIGPIPE)
             say(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror or str(error))

@@ -51,7 +51,7 @@ class Run:
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and submission.total:
                 advice = "; the same command runs what is left" if self._plan.spec.name else ""
-                self._console.say(f"interrupted, so the bag is cancelled{advice}")
+                self._console.say(f"interrupted, so cancelling the bag{advice}")
             await submission.abort()
             raise
         bag = submission.bag

@@ -1,6 +1,7 @@
 """Text for terminals, in which names, values and errors from elsewhere cannot act as control codes."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,11 @@ def say(text: str) -> None:
     """Tell the user something, on standard error."""
     with contextlib.suppress(BrokenPipeError):
         print(message(text), file=sys.stderr, flush=True)
+
+
+def discard_output() -> None:
+    """From now on, also what is already in standard output's buffer."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def listing(items: Sequence[str], *, limit: int = 5, total: int | None = None) -> str:
