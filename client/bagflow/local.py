@@ -137,6 +137,7 @@ class LocalMesh:
     def _launch(self, index: int, process: subprocess.Popen[bytes]) -> str:
         """Tell a fresh process which agent to be. Returns its address, or "" if it did not start."""
         assert process.stdin and process.stdout
+        lasting = self._state_dir if index == 0 else None
         with process.stdout:
             with self._changed:
                 self._changed.wait_for(lambda: index == 0 or self._addresses or self._closed or self._failure)
@@ -146,7 +147,8 @@ class LocalMesh:
                     overlay=self._overlay,
                     name=f"local-{index + 1}",
                     slots=self._slots,
-                    state_dir=(index == 0 and self._state_dir) or os.path.join(self._root, str(index + 1)),
+                    state_dir=lasting or os.path.join(self._root, str(index + 1)),
+                    disposable=not lasting,
                     alone=not self._addresses,
                 )
                 if self._closed:

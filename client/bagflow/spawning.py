@@ -3,6 +3,19 @@
 import os
 import subprocess
 import sys
+import weakref
+from io import IOBase
+
+# An agent ends when its standard input does, so a forked copy of the client must not hold that open.
+_lifelines: weakref.WeakSet[IOBase] = weakref.WeakSet()
+
+
+def _drop_lifelines() -> None:
+    for pipe in _lifelines:
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class Spawner:
@@ -29,7 +42,7 @@ class Spawner:
         if self._spare and not held_fds:
             spare, self._spare = self._spare, None
             return spare
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", "-m", "bagflow_agent.daemon"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -37,6 +50,9 @@ class Spawner:
             pass_fds=[self.alive_fd, *held_fds],
             start_new_session=True,  # Ctrl-C is for the client, which then stops things in order
         )
+        assert isinstance(process.stdin, IOBase)
+        _lifelines.add(process.stdin)
+        return process
 
     def close(self) -> None:
         if self._spare:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import signal
+import subprocess
 import time
 
 import pytest
@@ -114,6 +115,14 @@ def test_a_timed_out_task_keeps_its_output_and_is_retried_with_a_new_limit(share
     (shared.cwd / "again").touch()
     shared.run("retry", "--timeout", "1m", bag, via=shared.agent("a2"))
     assert shared.json("wait", bag)[0]["succeeded"] == 1
+
+
+def test_a_bag_whose_client_went_in_mid_submission_is_incomplete(shared):
+    run = shared.spawn("run", "--name", "cut short", "echo", stdin=subprocess.PIPE)
+    print("a", file=run.stdin, flush=True)
+    assert run.stdout.readline() == "a\n"
+    run.kill()
+    assert "1 of 1 tasks succeeded; the bag is incomplete" in shared.run("wait", "cut short", status=1).stderr
 
 
 def test_peers_and_overlay(shared):

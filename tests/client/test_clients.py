@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import bagflow
-from harness import free_port
+from harness import free_port, is_running, wait_until
 
 
 @pytest.fixture
@@ -160,6 +160,24 @@ def test_with_no_mesh_named_bags_outlast_the_client_and_nothing_else_does(mesh):
         """,
     )
     assert printed.splitlines() == ["[1, 1, 1]", "b'x\\n' ['x', 'y']", "2", "[] True"]
+
+
+def test_a_forked_copy_does_not_keep_a_dead_clients_agents_alive(mesh):
+    script = """
+        import os, psutil, sys, bagflow
+        client = bagflow.Client()
+        client.peers()
+        (agent,) = [child for child in psutil.Process().children() if "bagflow_agent.daemon" in child.cmdline()]
+        if os.fork():
+            print(agent.pid, flush=True)
+        else:
+            sys.stdin.read()
+        os._exit(0)
+        """
+    command = [sys.executable, "-c", inspect.cleandoc(script)]
+    with subprocess.Popen(command, env=mesh.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+        agent = int(client.stdout.readline())
+        wait_until(lambda: not is_running(agent))
 
 
 def test_a_client_that_is_never_closed_leaves_nothing(mesh):

@@ -52,8 +52,6 @@ def _obstacles(status: BagStatus, peers: Sequence[Peer]) -> Iterator[tuple[str, 
     if grantor := status.awaited_grantor:
         advice = f"If it is gone for good, use `bagflow retry {status.bag}`"
         yield "grantor", f"this bag waits for agent {grantor}, which alone knows what has started. {advice}"
-    if paused := [share for share in status.shares if share.paused]:
-        yield "paused", f"paused for this bag: {_reasons(paused)}"
     unfit = {share.agent: share for share in status.shares if share.unfit}
     workers = [peer for peer in peers if peer.agent.slots]
     cause = _shortfall(status.spec.needs, peers) if peers else ""
@@ -61,6 +59,8 @@ def _obstacles(status: BagStatus, peers: Sequence[Peer]) -> Iterator[tuple[str, 
         cause = _reasons([unfit[peer.agent.name] for peer in workers])
     if cause:
         yield "unfit", f"no agent can run this bag, so it waits for one to join: {cause}"
+    elif paused := [share for share in status.shares if share.paused]:
+        yield "paused", f"paused for this bag: {_reasons(paused)}"
 
 
 def _shortfall(needs: Needs, peers: Sequence[Peer]) -> str:
