@@ -8,6 +8,7 @@ from bagflow_overlay import gossip, wire
 from bagflow_overlay.actions import Action, Dial, Probe, Say
 from bagflow_overlay.builders.base import Builder
 from bagflow_overlay.builders.blind import RandomBuilder
+from bagflow_overlay.builders.centralized import CentralizedBuilder
 from bagflow_overlay.builders.decentralized import DecentralizedBuilder
 from bagflow_overlay.latency import SAME_SITE_S
 from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, Neighbour, Stage
@@ -16,12 +17,12 @@ from bagflow_overlay.pruning import prune
 from bagflow_overlay.redial import Redialler
 from bagflow_overlay.view import VIEW_SIZE, Peer
 from bagflow_overlay.vivaldi import position_from_wire
-from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_RANDOM, AgentInfo, OverlayKind
+from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_RANDOM, AgentInfo, OverlayKind
 from bagflow_proto.v1.overlay_pb2 import Goodbye, Heartbeat, OverlayMessage
 
 __all__ = ["Neighbour", "Overlay"]
 
-_BUILDERS: dict[int, type[Builder]] = {OVERLAY_KIND_RANDOM: RandomBuilder}
+_BUILDERS: dict[int, type[Builder]] = {OVERLAY_KIND_CENTRALIZED: CentralizedBuilder, OVERLAY_KIND_RANDOM: RandomBuilder}
 # News is acted on this much later, so that a burst of it costs one decision.
 _REVIEW_DELAY_S = 0.05
 # Dials and probes take a few round trips, and there is little to decide before they end.
@@ -91,7 +92,7 @@ class Overlay:
         elif dial:
             self._dial_ended(dial, peer.id)
         link.insisting |= peer.id in self.pinned
-        if dial or self._local.has_room_for(link) or peer.id in self.pinned:
+        if dial or self._has_room_for(link) or peer.id in self.pinned:
             self._admit(link, now)
 
     def link_down(self, peer_id: int, now: float) -> None:
@@ -109,7 +110,7 @@ class Overlay:
             self._dial_ended(dial, reached)
         if dial.peer and reached != dial.peer:
             self._local.view.avoid(dial.peer, now, unreachable=True)
-            self._builder.missed(dial.peer, was_linked=False)
+            self._builder.missed(dial.peer)
         self._review_soon(now)
 
     def probed(self, probe: Probe, rtt_s: float | None, now: float) -> None:
@@ -194,6 +195,9 @@ class Overlay:
             self._told_root = local.pulse.root
             self._owed.update((peer, None) for peer, link in self.neighbours.items() if link.root != self._told_root)
 
+    def _has_room_for(self, link: Neighbour) -> bool:
+        return self._local.has_room_for(link, expected=self._builder.expects(link.id))
+
     def _admit(self, link: Neighbour, now: float) -> None:
         self._links.admit(link)
         self._owed[link.id] = None
@@ -212,7 +216,6 @@ class Overlay:
         if broke:
             self._local.view.peers.pop(link.id, None)
             self._local.view.avoid(link.id, now)
-            self._builder.missed(link.id, was_linked=True)
         if link.greeted and not self.neighbours:
             self._redialler.rejoin(now)
         self._review_soon(now)
@@ -224,7 +227,7 @@ class Overlay:
         first, was_wanted = not link.greeted, link.wanted_there
         link.hear(beat, position_from_wire(beat.position), now)
         if link.stage is Stage.WAITING:
-            if local.has_room_for(link) or (beat.insists and local.degree < MAX_LINKS):
+            if self._has_room_for(link) or (beat.insists and local.degree < MAX_LINKS):
                 self._admit(link, now)
             else:
                 refusal = OverlayMessage(goodbye=Goodbye(reason=Goodbye.REASON_FULL, pulse=local.pulse.to_wire(now)))

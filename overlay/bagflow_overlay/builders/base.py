@@ -26,6 +26,10 @@ class Builder(abc.ABC):
         """A probe has ended."""
         return
 
-    def missed(self, peer: int, *, was_linked: bool) -> None:
-        """A link broke, or a dial found nobody."""
+    def missed(self, peer: int) -> None:
+        """A dial did not find the peer."""
         return
+
+    def expects(self, peer: int) -> bool:
+        """Whether the peer may have one of the last places."""
+        return False

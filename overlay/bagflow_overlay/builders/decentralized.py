@@ -38,8 +38,14 @@ class DecentralizedBuilder(Builder):
     def choose(self, now: float) -> set[int]:
         self._keep_nearest_links(now)
         self._choose_far(now)
-        self._seek_nearer(now)
+        self._seek_nearer(now, dials=True)
         return {*self._near, *self._far}
+
+    def scout(self, now: float) -> None:
+        """Go on measuring likely near peers, but leave the links alone."""
+        self._far.clear()
+        self._keep_nearest_links(now)
+        self._seek_nearer(now, dials=False)
 
     def probed(self, peer: int) -> None:
         self._probing.discard(peer)
@@ -65,7 +71,7 @@ class DecentralizedBuilder(Builder):
             self._changed_at = now
         self._near = near
 
-    def _seek_nearer(self, now: float) -> None:
+    def _seek_nearer(self, now: float, *, dials: bool) -> None:
         local, view = self.local, self.local.view
         rate = _IDLE_PROBES_PER_S + _SEARCH_PROBES_PER_S / (1 + ((now - self._changed_at) / _SEARCH_S) ** 4)
         self._probes_left = min(self._probes_left + (now - self._earned_at) * rate, _PROBES_AT_ONCE)
@@ -85,7 +91,8 @@ class DecentralizedBuilder(Builder):
             if not view.measured(peer):
                 self._probe(peer)
             elif (
-                clearly_shorter(rtt_s, rtts_s[-1])
+                dials
+                and clearly_shorter(rtt_s, rtts_s[-1])
                 and self._may_dial(rtt_s, now)
                 and local.dial(peer.id, peer.addresses)
             ):

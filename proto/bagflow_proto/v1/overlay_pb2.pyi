@@ -99,20 +99,20 @@ class Contact(_message.Message):
     def __init__(self, id: _Optional[int] = ..., addresses: _Optional[_Iterable[str]] = ..., position: _Optional[_Iterable[float]] = ..., site: _Optional[int] = ..., rtt_s: _Optional[float] = ..., age_s: _Optional[float] = ..., full: bool = ...) -> None: ...
 
 class Sighting(_message.Message):
-    __slots__ = ("agent", "number", "peers", "rtts_s", "unreachable", "lost")
+    __slots__ = ("agent", "number", "peers", "rtts_s", "unreachable", "links")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
     RTTS_S_FIELD_NUMBER: _ClassVar[int]
     UNREACHABLE_FIELD_NUMBER: _ClassVar[int]
-    LOST_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
     agent: Contact
     number: int
     peers: _containers.RepeatedScalarFieldContainer[int]
     rtts_s: _containers.RepeatedScalarFieldContainer[float]
     unreachable: _containers.RepeatedScalarFieldContainer[int]
-    lost: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, agent: _Optional[_Union[Contact, _Mapping]] = ..., number: _Optional[int] = ..., peers: _Optional[_Iterable[int]] = ..., rtts_s: _Optional[_Iterable[float]] = ..., unreachable: _Optional[_Iterable[int]] = ..., lost: _Optional[_Iterable[int]] = ...) -> None: ...
+    links: int
+    def __init__(self, agent: _Optional[_Union[Contact, _Mapping]] = ..., number: _Optional[int] = ..., peers: _Optional[_Iterable[int]] = ..., rtts_s: _Optional[_Iterable[float]] = ..., unreachable: _Optional[_Iterable[int]] = ..., links: _Optional[int] = ...) -> None: ...
 
 class OverlayPlan(_message.Message):
     __slots__ = ("root", "serial", "ids", "members")
