@@ -39,6 +39,7 @@ def test_a_second_signal_stops_the_task_and_blames_nobody(mesh):
     worker.wait_for_log("leaving: SIGINT")
     worker.process.send_signal(signal.SIGINT)
     assert worker.wait() == 0
+    assert "did not finish in time" not in worker.log()
     assert not is_running(task)
     (mesh.cwd / "gate").touch()
     mesh.start()
