@@ -28,7 +28,7 @@ class Agent:
         self.balancer = Balancer(spec, self.info, random.Random(0))
         self.neighbours = {}
         self.slots = slots
-        self.queued = self.running = self.unreleased = 0
+        self.queued = self.running = self.unreleased = self.load = 0
         self.lacks_program = self.leaving = False
         self.blame = self.hopeless = ""
         self.started_at = self.wake_at = math.inf
@@ -42,7 +42,7 @@ class Agent:
             self.started_at = min(self.started_at, clock.now)
         age_s = max(0, clock.now - self.started_at)
         here = Situation(
-            self.queued, self.running, age_s, self.slots, self.blame, 0, 1, 0, 0, self.unreleased, self.leaving
+            self.queued, self.running, age_s, self.slots, self.blame, 0, 1, self.load, 0, self.unreleased, self.leaving
         )
         decision = self.balancer.decide(here, self.neighbours, clock.now)
         self.hopeless = self.hopeless or decision.hopeless
@@ -74,10 +74,10 @@ class Agent:
 class Graph:
     """Agents are numbered from 1, and the first gets the tasks."""
 
-    def __init__(self, slots, links, tasks, policy="adaptive"):
+    def __init__(self, slots, links, tasks, policy="adaptive", flows=()):
         self.clock = Clock()
         self.hops = self.frames = 0
-        spec = BagSpec(policy=parse_policy(policy))
+        spec = BagSpec(policy=parse_policy(policy, flows))
         self.agents = {number: Agent(self, number, count, spec) for number, count in enumerate(slots, 1)}
         for link in links:
             for one, other in (link, link[::-1]):
@@ -123,6 +123,16 @@ def test_a_hub_without_slots_shares_work_evenly(policy):
     assert graph.each("running")[2:] == [2] * 20
     assert graph.each("queued")[:2] == [0, 0]
     assert max(graph.each("queued")) <= 2 * 18
+
+
+@pytest.mark.parametrize(("policy", "flows"), [("adaptive", ()), ("vector", ["queue=-0.4,load=-1"])])
+@pytest.mark.parametrize(("loaded", "free"), [(2, 3), (3, 2)])
+def test_outside_load_changes_placement_before_any_task_has_ended(loaded, free, policy, flows):
+    graph = Graph([1, 1, 1], [(1, 2), (1, 3)], 0, policy, flows)
+    graph.agents[loaded].load = 1
+    graph.run(0.01).agents[1].queued = 100
+    graph.run(1)
+    assert graph.agents[free].queued > 1.5 * graph.agents[loaded].queued
 
 
 def test_a_keeper_without_slots_does_not_flood_its_neighbour():

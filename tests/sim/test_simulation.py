@@ -74,12 +74,9 @@ def test_a_latency_weight_keeps_the_vector_policy_near():
     assert blind["x"] + blind["y"] > 0 == aware["x"] + aware["y"]
 
 
-@pytest.mark.parametrize(("policy", "flows"), [("adaptive", ()), ("vector", ["queue=-0.5,load=-1"])])
-@pytest.mark.parametrize(("loaded", "free"), ["bc", "cb"])
-def test_outside_load_changes_placement(loaded, free, policy, flows):
-    # The only task is placed before any has run, so nothing but the sensed load can decide.
-    plans = [agent("a", slots=0), *(agent(name, load=float(name == loaded)) for name in "bc")]
-    assert shares(run(plans, 1, 0.1, policy, flows)) == {free: 1}
+def test_a_loaded_agent_runs_fewer_tasks_and_finishes_with_the_other():
+    outcome = run([agent("a"), agent("b", load=1)], 120, 0.1)
+    assert shares(outcome)["b"] == pytest.approx(40, abs=2)
 
 
 @pytest.mark.parametrize("count", [4, 40])

@@ -8,6 +8,7 @@ from bagflow_agent.scheduling.phases import Phase
 
 # A move must save this share of the wait here, so that units are large and estimates may be a little off.
 MIN_GAIN = 0.3
+ENDGAME_GAIN = 0.1
 # What a hand-over costs its two agents: a frame each way, at 0.3 ms a frame.
 MOVE_COST_S = 0.0006
 
@@ -17,7 +18,9 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
     if own is None:
         return _level(others, queued)
     wait_s = -own.free * own.gap_s
-    worthwhile_s = own.finish_s(0) - MIN_GAIN * max(wait_s, 0.0) - MOVE_COST_S
+    worthwhile_s = (
+        own.finish_s(0) - (ENDGAME_GAIN if phase is Phase.ENDGAME else MIN_GAIN) * max(wait_s, 0.0) - MOVE_COST_S
+    )
     if phase is Phase.FLOOD:
         others = [_hopeful(other, own.task_s) for other in others]
     takers = [index for index, other in enumerate(others) if other.finish_s(1) < worthwhile_s]

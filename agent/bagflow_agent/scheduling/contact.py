@@ -11,6 +11,8 @@ from bagflow_proto.v1.scheduling_pb2 import Load
 
 # A report is due when the neighbour's picture is off by this share.
 TOLERANCE = 0.25
+# A neighbour's idea of the run time may be far from this agent's, so it must hear once that is measured.
+CERTAINTY_STEP = 0.5
 # A difference worth less time than this, or than a quarter of the round trip, is not worth a frame.
 MIN_NEWS_S = 0.002
 # A frame costs 0.3 ms. After a burst, reports to a dozen neighbours take at most 7% of a core.
@@ -84,6 +86,8 @@ class Contact:
             return True
         if not slots:
             return actual.blame != told.blame
+        if actual.certainty > told.certainty + CERTAINTY_STEP:
+            return True
         estimates = self._estimates
         task_s = actual.task_s(estimates.unit_s)
         news_s = max(MIN_NEWS_S, self.one_way_s / 2)

@@ -6,13 +6,16 @@ from bagflow_proto.v1.scheduling_pb2 import Load
 FIRST_GUESS_S = 0.001
 SHORTEST_S = 1e-6
 # Older tasks fade, so that the estimates follow a sweep whose tasks grow, or a machine that slows down.
-MEMORY_TASKS = 64
+MEMORY_TASKS = 256
+MAX_BATCH_WEIGHT = 16
 # The weight, in finished tasks, of `--estimate` and of what an agent knows only from its neighbours.
 HEARSAY = 0.01
-# A guess: the benchmark is off by about 30% for a given program. This is that error's variance.
-BENCHMARK_VARIANCE = 0.1
+# A guess: the benchmark is off by about 20% for a given program. This is that error's variance.
+BENCHMARK_VARIANCE = 0.04
 # Until run times are seen to be alike, differences between agents may be luck. Counts as one task.
 FIRST_SPREAD = 0.5
+# The task that holds up the end of a bag is a long one. Weighing tasks by their length would add the spread
+# once; a few hundred samples miss much of a heavy tail, and twice did better on recorded workflows.
 TAIL = 2.0
 
 
@@ -41,7 +44,7 @@ class Estimates:
     def finished(self, seconds: float, count: int) -> None:
         mean_s = max(seconds / count, SHORTEST_S)
         # A batch of tiny tasks is one observation of their spread, and must not wipe out the memory.
-        weight = min(count, MEMORY_TASKS // 4)
+        weight = min(count, MAX_BATCH_WEIGHT)
         kept = min(1.0, (MEMORY_TASKS - weight) / self._count) if self._count else 1.0
         self._count = self._count * kept + weight
         self._sum_s = self._sum_s * kept + weight * mean_s

@@ -37,7 +37,10 @@ class Offer:
         """Queues are assumed to drain, so a steady agent need not report. A free slot is never assumed."""
         if self.held <= self.slots or self.blocked_s or not estimates.known:
             return self.held
-        return max(self.slots, self.held - (now - self.at) * self.slots / self.task_s(estimates.unit_s))
+        # Both ends of a link must assume the same rate, and only a measured one is the same for both.
+        task_s = self.measured_s if self.certainty > 0.5 and self.measured_s else self.task_s(estimates.unit_s)
+        held = self.held - (now - self.at) * self.slots / task_s
+        return held if held > self.slots else self.slots
 
     def add(self, count: int, now: float, estimates: Estimates) -> None:
         self.held = self.held_at(now, estimates) + count
