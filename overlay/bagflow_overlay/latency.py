@@ -9,11 +9,16 @@ _MIN_RTT_S = 1e-6
 # Enough to outvote three slow samples, and to follow a real change in about five seconds.
 _WINDOW = 7
 # Several times the jitter of a wide-area path, so that equal links never trade places.
-CLEAR_RATIO = 0.75
+_CLEAR_RATIO = 0.75
+
+
+def clearly_below_s(rtt_s: float) -> float:
+    """What a round trip must be under to count as better than this one."""
+    return min(rtt_s * _CLEAR_RATIO, rtt_s - SAME_SITE_S)
 
 
 def clearly_shorter(rtt_s: float, than_s: float) -> bool:
-    return rtt_s < than_s * CLEAR_RATIO and rtt_s < than_s - SAME_SITE_S
+    return rtt_s < clearly_below_s(than_s)
 
 
 def clearly_differ(one_s: float, other_s: float) -> bool:

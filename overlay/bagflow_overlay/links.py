@@ -83,6 +83,11 @@ class Neighbour:
         beat.wanted, beat.may_drop, beat.insists = self.wanted, self.may_drop, self.insisting
 
     @property
+    def is_lifeline(self) -> bool:
+        """Whether the peer, which nobody can dial, would otherwise be one failure from being cut off."""
+        return not self.peer.addresses and len(self.linked_sites) <= 2
+
+    @property
     def dead_at(self) -> float:
         silent_at = self.heard_at + _SILENCE_S + _SILENCE_RTTS * self.rtt_s
         return silent_at if self.stage is Stage.OPEN else min(silent_at, self.staged_at + _MAX_DRAIN_S)

@@ -46,7 +46,7 @@ class Local:
         return True
 
     def has_room_for(self, link: Neighbour, *, expected: bool) -> bool:
-        if self.degree < (MAX_DEGREE if expected else FAR_DEGREE):
+        if self.degree < (MAX_DEGREE if expected or (link.greeted and link.is_lifeline) else FAR_DEGREE):
             return True
         further = sum(clearly_shorter(link.rtt.floor_s, other.rtt.floor_s) for other in self.links.open.values())
         return self.degree < MAX_DEGREE and 2 * further >= self.degree

@@ -51,5 +51,13 @@ def _evictions(links: list[Neighbour], pinned: Container[int], now: float) -> se
         for link in links
         if link.id not in pinned and link.greeted and not link.on_trial_until <= now < link.next_trial_at
     ]
-    candidates.sort(key=lambda link: (link.on_trial_until <= now, link.wanted, link.wanted_there, -link.rtt.floor_s))
+    candidates.sort(
+        key=lambda link: (
+            link.on_trial_until <= now,
+            link.wanted,
+            link.is_lifeline,
+            link.wanted_there,
+            -link.rtt.floor_s,
+        )
+    )
     return {link.id for link in candidates[:excess] if not link.wanted}

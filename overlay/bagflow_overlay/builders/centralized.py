@@ -11,7 +11,7 @@ from bagflow_overlay.actions import Say
 from bagflow_overlay.builders.decentralized import DecentralizedBuilder
 from bagflow_overlay.builders.planner import Graph, plan_graph
 from bagflow_overlay.builders.survey import Member, Survey
-from bagflow_overlay.latency import clearly_differ
+from bagflow_overlay.latency import SAME_SITE_S, clearly_differ
 from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, Neighbour
 from bagflow_overlay.local import Local
 from bagflow_overlay.view import Peer
@@ -60,15 +60,18 @@ class CentralizedBuilder(DecentralizedBuilder):
         if now >= self._news_at + _GATHER_S + _GATHER_PER_MEMBER_S * len(self._sightings):
             self._make_plan(now)
 
-        working = sum(peer in local.links.open for peer in self._assigned)
+        working = [local.links.open[peer] for peer in self._assigned if peer in local.links.open]
         for peer, addresses in self._assigned.items():
             first = local.me.id < peer or not local.me.addresses
             missing = peer not in local.links.all and peer not in local.dialling and not local.view.avoids(peer, now)
             if addresses and missing and (first or now >= self._assigned_at + _SECOND_DIAL_S):
                 local.dial(peer, addresses)
-        if working < _SAFE_DEGREE:
+        if len(working) < _SAFE_DEGREE:
             return super().choose(now).union(self._assigned)
         self.scout(now)
+        planned_mates = [link for link in working if link.rtt.floor_s < SAME_SITE_S]
+        if len(planned_mates) < len(self.mates):
+            return {*self._assigned, *self.mates}  # until the root has heard of them
         return set(self._assigned)
 
     def expects(self, peer: int) -> bool:
@@ -111,13 +114,12 @@ class CentralizedBuilder(DecentralizedBuilder):
             return
         links = {peer: link.rtt.floor_s for peer, link in local.links.open.items() if link.greeted}
         nearest = sorted(local.view.measured_s.items(), key=lambda entry: entry[1])[:_NEAREST_REPORTED]
-        rtts_s = links | {peer: rtt_s for peer, rtt_s in nearest if peer not in links}
+        rtts_s = links | {peer: rtt_s for peer, rtt_s in nearest if peer not in links and rtt_s >= SAME_SITE_S}
         self._unreachable = {peer: None for peer in self._unreachable if peer not in links}
         changed = (
             links.keys() != set(last.linked)
             or list(self._unreachable) != last.unreachable
             or any(clearly_differ(rtt_s, last.rtts_s[peer]) for peer, rtt_s in links.items())
-            or clearly_differ(min(rtts_s.values(), default=0), min(last.rtts_s.values(), default=0))
         )
         repeat_s = _REPEAT_S if self._assigned and self.plan_serial else _REPEAT_UNPLANNED_S
         if changed or now >= self._reported_at + repeat_s:

@@ -5,12 +5,14 @@ from collections import Counter
 
 from bagflow_overlay.actions import Probe
 from bagflow_overlay.builders.base import Builder
-from bagflow_overlay.latency import SAME_SITE_S, clearly_differ, clearly_shorter
+from bagflow_overlay.latency import SAME_SITE_S, clearly_below_s, clearly_differ, clearly_shorter
+from bagflow_overlay.links import Neighbour
 from bagflow_overlay.local import Local
 from bagflow_overlay.view import Peer
 
 NEAR = 3
 FAR = 2
+_ADJACENT_SITES = 2
 # A probe costs a TLS handshake, so the rate falls off with the time since the near peers last changed.
 _SEARCH_PROBES_PER_S = 6.0
 _SEARCH_S = 8.0
@@ -29,6 +31,7 @@ class DecentralizedBuilder(Builder):
     def __init__(self, local: Local) -> None:
         super().__init__(local)
         self._near: dict[int, float] = {}  # the round trip to each when it was chosen
+        self.mates: list[int] = []  # those of them at this site
         self._far: list[int] = []
         self._probing: set[int] = set()
         self._probes_left = float(_PROBES_AT_ONCE)
@@ -38,69 +41,74 @@ class DecentralizedBuilder(Builder):
     def choose(self, now: float) -> set[int]:
         self._keep_nearest_links(now)
         self._choose_far(now)
-        self._seek_nearer(now, dials=True)
+        self._seek_nearer(now, links_outside=True)
         return {*self._near, *self._far}
 
     def scout(self, now: float) -> None:
-        """Go on measuring likely near peers, but leave the links alone."""
+        """Go on measuring likely near peers, but link only to those at this site."""
         self._far.clear()
         self._keep_nearest_links(now)
-        self._seek_nearer(now, dials=False)
+        self._seek_nearer(now, links_outside=False)
 
     def probed(self, peer: int) -> None:
         self._probing.discard(peer)
 
     def _keep_nearest_links(self, now: float) -> None:
-        links = self.local.links.open
-        near = {peer: rtt_s for peer, rtt_s in self._near.items() if peer in links}
-        if any(clearly_differ(links[peer].rtt.floor_s, rtt_s) for peer, rtt_s in near.items()):
+        local, links = self.local, self.local.links.open
+        if any(peer in links and clearly_differ(links[peer].rtt.floor_s, rtt_s) for peer, rtt_s in self._near.items()):
             # The network has changed, so what was measured of strangers is void.
-            self.local.view.forget_distances()
+            local.view.forget_distances()
+            self._near = {peer: links[peer].rtt.floor_s for peer in self._near if peer in links}
             self._changed_at = now
-            near = {peer: links[peer].rtt.floor_s for peer in near}
-        others = [link for link in links.values() if link.id not in near and link.greeted]
-        others = [link for link in others if link.id not in self._far or link.rtt.floor_s < SAME_SITE_S]
-        for link in sorted(others, key=lambda link: link.rtt.floor_s):
-            if len(near) == NEAR:
-                worst = max(near, key=lambda peer: links[peer].rtt.floor_s)
-                if not clearly_shorter(link.rtt.floor_s, links[worst].rtt.floor_s):
-                    break
-                del near[worst]
-            near[link.id] = link.rtt.floor_s
-        if near.keys() != self._near.keys():
+
+        def rank(link: Neighbour) -> tuple[float, bool]:
+            rtt_s, new = link.rtt.floor_s, link.id not in self._near
+            return (0.0 if rtt_s < SAME_SITE_S else rtt_s if new else clearly_below_s(rtt_s)), new
+
+        ranked = sorted((link for link in links.values() if link.greeted), key=rank)
+        self.mates = [link.id for link in ranked if link.rtt.floor_s < SAME_SITE_S][:NEAR]
+        by_site: dict[int, int] = {}
+        for link in ranked:
+            if link.rtt.floor_s >= SAME_SITE_S and link.id not in self._far:
+                by_site.setdefault(link.peer.site, link.id)
+        chosen = self.mates + list(by_site.values())[: self._outsiders_wanted()]
+        near = {peer: self._near.get(peer, links[peer].rtt.floor_s) for peer in chosen}
+        if near.keys() != self._near.keys() or (links and not near):
             self._changed_at = now
         self._near = near
 
-    def _seek_nearer(self, now: float, *, dials: bool) -> None:
-        local, view = self.local, self.local.view
+    def _outsiders_wanted(self) -> int:
+        """How many near links should lead to other sites. The agent that a site is named for always has some."""
+        return max(NEAR - len(self.mates), _ADJACENT_SITES if self.local.site == self.local.me.id else 0)
+
+    def _seek_nearer(self, now: float, *, links_outside: bool) -> None:
+        local, view, links = self.local, self.local.view, self.local.links.open
         rate = _IDLE_PROBES_PER_S + _SEARCH_PROBES_PER_S / (1 + ((now - self._changed_at) / _SEARCH_S) ** 4)
         self._probes_left = min(self._probes_left + (now - self._earned_at) * rate, _PROBES_AT_ONCE)
         self._earned_at = now
-
-        rtts_s = [local.links.open[peer].rtt.floor_s for peer in self._near]
-        if len(rtts_s) == NEAR and max(rtts_s) < SAME_SITE_S:
-            self.seeks = False
+        wanted = self._outsiders_wanted()
+        self.seeks = wanted > 0 and self._probes_left >= 1
+        if not wanted:
             return
-        self.seeks = self._probes_left >= 1
-        coming = local.dialling.union(link.id for link in local.links.open.values() if not link.greeted)
-        rtts_s += [view.measured_s.get(peer, math.inf) for peer in coming if peer not in self._far]
-        rtts_s = sorted(rtts_s + [math.inf] * NEAR)[:NEAR]
+
+        coming = local.dialling.union(link.id for link in links.values() if not link.greeted).difference(self._far)
+        rtts_s = [links[peer].rtt.floor_s for peer in self._near]
+        rtts_s += [view.measured_s.get(peer, 0.0) for peer in coming]
+        mates = sum(rtt_s < SAME_SITE_S for rtt_s in rtts_s)
+        worst_s = sorted([rtt_s for rtt_s in rtts_s if rtt_s >= SAME_SITE_S] + [math.inf] * wanted)[wanted - 1]
+        sites = {links[peer].peer.site for peer in self._near}
+        may_swap = links_outside and now - self._dialled_at > _SWAP_PAUSE_S
         for rtt_s, _, peer in view.nearest_first(local.strangers(now), local.position):
-            if rtt_s > _HOPE_RATIO * rtts_s[-1] + _HOPE_S:
+            if rtt_s > _HOPE_RATIO * worst_s + _HOPE_S:
                 break
             if not view.measured(peer):
                 self._probe(peer)
-            elif (
-                dials
-                and clearly_shorter(rtt_s, rtts_s[-1])
-                and self._may_dial(rtt_s, now)
-                and local.dial(peer.id, peer.addresses)
-            ):
+            elif rtt_s < SAME_SITE_S:
+                if mates < NEAR and local.dial(peer.id, peer.addresses):
+                    mates += 1
+            elif may_swap and peer.site not in sites and clearly_shorter(rtt_s, worst_s):
+                may_swap = not local.dial(peer.id, peer.addresses)
                 self._dialled_at = now
-                rtts_s = sorted([*rtts_s, rtt_s])[:NEAR]
-
-    def _may_dial(self, rtt_s: float, now: float) -> bool:
-        return rtt_s < SAME_SITE_S or now - self._dialled_at > _SWAP_PAUSE_S
 
     def _probe(self, peer: Peer) -> None:
         if self._probes_left >= 1 and len(self._probing) < _PROBES_AT_ONCE and peer.id not in self._probing:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from bagflow_overlay.builders.cuts import weak_pieces
 from bagflow_overlay.builders.survey import Survey
-from bagflow_overlay.latency import CLEAR_RATIO
+from bagflow_overlay.latency import clearly_below_s
 from bagflow_overlay.links import FAR_DEGREE, USUAL_DEGREE
 
 _SITE_DEGREE = 4
@@ -65,9 +65,12 @@ class _Planner:
         existing = {survey.site_of[other] for agent in survey.sites[site] for other in self._existing(agent)}
         measured = survey.site_rtts_s[site]
         others = measured if len(measured) >= _NEAR_SITES else [other for other in self._sites if other != site]
-        for other in heapq.nsmallest(
-            _NEAR_SITES, others, key=lambda other: survey.rtt_s(site, other) * (CLEAR_RATIO if other in existing else 1)
-        ):
+
+        def rank_s(other: int) -> float:
+            rtt_s = survey.rtt_s(site, other)
+            return clearly_below_s(rtt_s) if other in existing else rtt_s
+
+        for other in heapq.nsmallest(_NEAR_SITES, others, key=rank_s):
             if not self._between[site, other]:
                 self._link_best(survey.sites[site], survey.sites[other])
 

@@ -1,0 +1,31 @@
+"""Latency filters and Vivaldi coordinates, against known round trips."""
+
+import itertools
+import random
+import statistics
+
+from overlay.virtual_mesh import plane
+
+from bagflow_overlay.latency import RttFilter
+from bagflow_overlay.vivaldi import Position
+
+
+def test_three_slow_samples_do_not_move_the_median():
+    rtt = RttFilter(0.01)
+    for sample_s in (0.01, 2.0, 0.01, 3.0, 0.01, 1.0):
+        rtt.add(sample_s)
+    assert rtt.median_s == 0.01
+
+
+def test_coordinates_predict_pairs_that_were_never_measured():
+    rng = random.Random(0)
+    agents = range(40)
+    core_s, access_s = plane(len(agents)), [rng.uniform(0, 0.03) for _ in agents]
+    rtts_s = {(a, b): core_s[a][b] + access_s[a] + access_s[b] for a, b in itertools.combinations(agents, 2)}
+    measured = rng.sample(list(rtts_s), len(rtts_s) // 3)
+    positions = [Position() for _ in agents]
+    for pair in measured * 30:
+        for one, other in (pair, pair[::-1]):
+            positions[one] = positions[one].corrected(positions[other], rtts_s[pair] * rng.uniform(1, 1.05), rng)
+    errors = [abs(positions[a].rtt_s(positions[b]) / rtts_s[a, b] - 1) for a, b in rtts_s.keys() - set(measured)]
+    assert statistics.median(errors) < 0.08
