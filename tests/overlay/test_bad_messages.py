@@ -6,10 +6,10 @@ import random
 
 import pytest
 from google.protobuf.message import DecodeError
-from overlay.virtual_mesh import Mesh, plane
 
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED
 from bagflow_proto.v1.overlay_pb2 import Contact, Heartbeat, OverlayMessage, Pulse, Sighting
+from overlay.virtual_mesh import Mesh, plane
 
 HERE = [0, 0, 0, 0, 0, 1]
 

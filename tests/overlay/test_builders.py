@@ -3,13 +3,13 @@
 import statistics
 
 import pytest
-from overlay.virtual_mesh import Mesh, plane
 
 from bagflow_overlay.actions import Close, Dial, Say
 from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED as CENTRALIZED
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED as DECENTRALIZED
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_RANDOM as RANDOM
+from overlay.virtual_mesh import Mesh, plane
 
 real_builders = pytest.mark.parametrize("kind", [DECENTRALIZED, CENTRALIZED], ids=["decentralized", "centralized"])
 

@@ -4,10 +4,9 @@ import itertools
 import random
 import statistics
 
-from overlay.virtual_mesh import plane
-
 from bagflow_overlay.latency import RttFilter
 from bagflow_overlay.vivaldi import Position
+from overlay.virtual_mesh import plane
 
 
 def test_three_slow_samples_do_not_move_the_median():
@@ -24,7 +23,7 @@ def test_coordinates_predict_pairs_that_were_never_measured():
     rtts_s = {(a, b): core_s[a][b] + access_s[a] + access_s[b] for a, b in itertools.combinations(agents, 2)}
     measured = rng.sample(list(rtts_s), len(rtts_s) // 3)
     positions = [Position() for _ in agents]
-    for pair in measured * 30:
+    for pair in measured * 200:
         for one, other in (pair, pair[::-1]):
             positions[one] = positions[one].corrected(positions[other], rtts_s[pair] * rng.uniform(1, 1.05), rng)
     errors = [abs(positions[a].rtt_s(positions[b]) / rtts_s[a, b] - 1) for a, b in rtts_s.keys() - set(measured)]

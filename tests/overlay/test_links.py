@@ -1,12 +1,12 @@
 """Joining, noticing dead links, and healing."""
 
 import pytest
-from overlay.virtual_mesh import Mesh, plane
 
 from bagflow_overlay.actions import Close, Dial
 from bagflow_overlay.links import MAX_DEGREE, MAX_LINKS
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED as CENTRALIZED
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED as DECENTRALIZED
+from overlay.virtual_mesh import Mesh, plane
 
 real_builders = pytest.mark.parametrize("kind", [DECENTRALIZED, CENTRALIZED], ids=["decentralized", "centralized"])
 
