@@ -10,7 +10,6 @@ Linux, with `unshare` and `ip`.
 
 import argparse
 import contextlib
-import importlib.metadata
 import json
 import os
 import statistics
@@ -127,7 +126,7 @@ def measure(name):
             "round_trip_ms": 1000 * statistics.median(trips_s),
         }
     if name in PEERS:
-        figures["version"] = importlib.metadata.version(name)
+        figures["version"] = sys.modules[name].__version__
     Path("figures.json").write_text(json.dumps(figures))
 
 
@@ -179,7 +178,7 @@ def report(samples):
         "start_to_exit_s": ("Start, one call, exit, s", ".2f"),
     }
     print("| System |", " | ".join(title for title, _ in columns.values()), "|")
-    print("| ---" * (1 + len(columns)), "|")
+    print("| --- " * (1 + len(columns)) + "|")
     for name, rounds in samples.items():
         cells = []
         for figure, (_, form) in columns.items():

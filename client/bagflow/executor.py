@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_open_dispatchers: "weakref.WeakSet[Dispatcher]" = weakref.WeakSet()
+_open_dispatchers: "set[Dispatcher]" = set()
 
 
 class Executor(concurrent.futures.Executor):
@@ -60,8 +60,10 @@ class Executor(concurrent.futures.Executor):
         except BaseException:
             place.stop()
             raise
-        _open_dispatchers.add(self._dispatcher)
-        weakref.finalize(self, self._dispatcher.close).atexit = False
+        dispatcher = self._dispatcher
+        _open_dispatchers.add(dispatcher)
+        dispatcher.finished.add_done_callback(lambda _: _open_dispatchers.discard(dispatcher))
+        weakref.finalize(self, dispatcher.close).atexit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
         """Schedule `fn(*args, **kwargs)`. The call sees its arguments as they are now."""

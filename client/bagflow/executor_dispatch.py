@@ -24,7 +24,9 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
 _MAX_APPENDS_AT_ONCE = 4
 _MAX_DOWNLOADS_AT_ONCE = 4
-_SURVEY_S = 3.0
+# A survey asks every agent, so they become rare.
+_FIRST_SURVEY_S = 2.0
+_LAST_SURVEY_S = 30.0
 
 
 class Dispatcher:
@@ -50,7 +52,7 @@ class Dispatcher:
         except BaseException:
             self._background.close()
             raise
-        self._finished = self._background.submit(self._serve())
+        self.finished = self._background.submit(self._serve())
 
     # On the user's threads
 
@@ -86,7 +88,7 @@ class Dispatcher:
         self._soon(self._done.set)
 
     def shutdown(self, wait: bool, cancel_futures: bool) -> None:
-        if os.getpid() != self._pid or self._finished.done():
+        if os.getpid() != self._pid or self.finished.done():
             self.backlog.is_closing = True
             return
         wait = wait and not self._background.is_current and threading.current_thread() is not self._callback_thread
@@ -99,10 +101,10 @@ class Dispatcher:
             self.close()
             if wait:
                 try:
-                    self._finished.result()
+                    self.finished.result()
                 except KeyboardInterrupt:
                     self.abort()
-                    self._finished.result()
+                    self.finished.result()
                     raise
                 self._callbacks.shutdown()
                 for thread in self.backlog.feeder_threads:
@@ -261,12 +263,15 @@ class Dispatcher:
 
     async def _survey(self) -> None:
         await self.bag.count_slots()
+        pause_s = _FIRST_SURVEY_S
         while True:
             self.backlog.resize_window(self.bag.slots)
             self._advance()
             self.backlog.announce()
-            await asyncio.sleep(_SURVEY_S)
-            if self.backlog.is_full:
-                await self.bag.count_slots()
-            if self._sent and time.monotonic() - self.backlog.finished_at > _SURVEY_S:
+            await asyncio.sleep(pause_s)
+            is_quiet = bool(self._sent) and time.monotonic() - self.backlog.finished_at > pause_s
+            if is_quiet:
                 await self.bag.warn_if_stuck()
+            if is_quiet or self.backlog.is_full:
+                await self.bag.count_slots()
+                pause_s = min(2 * pause_s, _LAST_SURVEY_S)

@@ -5,19 +5,21 @@
 
 import hashlib
 import io
+import marshal
 import pickle
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType
+from types import CodeType, FunctionType
+from typing import Any
 
 import cloudpickle
 
-from bagflow.pickling_bindings import Bindings, is_definition
+from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition
 from bagflow_agent.execution.calls.frames import Content
-from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, load_definition
+from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES, MIB
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside
@@ -80,7 +82,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._stream.getvalue()
 
     def reducer_override(self, obj: object) -> object:
-        reduced = super().reducer_override(obj)
+        if isinstance(obj, CodeType):
+            # cloudpickle drops the file name, which tracebacks need. Later formats vary with reference counts.
+            return marshal.loads, (marshal.dumps(obj, 2),)
+        reduced = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
         if reduced is NotImplemented:
             return reduced
         if self._define is None:
@@ -92,6 +97,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         definition = self._define(obj)
         self.pieces += definition.pieces
         return load_definition, definition.reference
+
+    @staticmethod
+    def _reduce_cached(cached: Any) -> object:
+        """`functools.cache` always pickles by name, but no worker can import a script's functions."""
+        if cached.__module__ == "__main__" or "<" in getattr(cached, "__qualname__", "<"):
+            return cache_again, (cached.__wrapped__, cached.cache_parameters())
+        return NotImplemented
 
 
 class Packer:

@@ -1,11 +1,14 @@
 """Tells, without pickling it again, whether a function would still pickle the same."""
 
+import functools
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 
 from bagflow_agent.execution.calls.unpacking import SCALARS
+
+CACHED_FUNCTION = type(functools.cache(len))
 
 _UNBOUND = object()
 
@@ -50,7 +53,7 @@ def is_definition(value: object) -> bool:
     """A function or a class, as opposed to an object with a state, such as a bound method."""
     if type(value) is BuiltinFunctionType:
         return isinstance(value.__self__, ModuleType)
-    return isinstance(value, FunctionType | type)
+    return isinstance(value, (FunctionType, type, CACHED_FUNCTION))
 
 
 def _is_constant(value: object) -> bool:

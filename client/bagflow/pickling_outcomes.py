@@ -1,10 +1,14 @@
 """Opens what a call returned or raised."""
 
+import linecache
 import pickle
+import re
 
 from bagflow.errors import Error
 from bagflow_agent.execution.launching.messages import timeout_error
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
+
+_FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
 
 
 class CallError(Error):
@@ -30,6 +34,7 @@ def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object
         kind = CallTimeoutError if timeout_s and result.error == timeout_error(timeout_s) else CallError
         return None, kind(f"the call failed on agent {result.agent}: {result.error}" if result.agent else result.error)
     pickled, traceback = pickle.loads(value)
+    traceback = _FRAME_WITHOUT_SOURCE.sub(_add_source, traceback)
     try:
         raised = pickle.loads(pickled)
     except BaseException:
@@ -39,3 +44,9 @@ def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object
     # Not by assignment, which a frozen dataclass refuses.
     BaseException.__setattr__(raised, "__cause__", RemoteTraceback(f'on agent {result.agent}\n"""\n{traceback}"""'))
     return None, raised
+
+
+def _add_source(frame: re.Match[str]) -> str:
+    """The text of a script or a notebook's cell may exist only here."""
+    line = linecache.getline(frame[1], int(frame[2])).strip()
+    return f"{frame[0]}    {line}\n" if line else frame[0]

@@ -101,7 +101,7 @@ def test_lambdas_closures_and_classes_from_main(standing_mesh, scripts):
     scripts.run(
         standing_mesh,
         """
-        import collections, dataclasses, enum, multiprocessing, os, pickle, bagflow
+        import collections, dataclasses, enum, functools, multiprocessing, os, pickle, bagflow
 
         class Colour(enum.Enum):
             RED = 1
@@ -118,6 +118,10 @@ def test_lambdas_closures_and_classes_from_main(standing_mesh, scripts):
         def factorial(n):
             return 1 if n < 2 else n * factorial(n - 1)
 
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
         def adder(n):
             return lambda x: x + n
 
@@ -131,6 +135,7 @@ def test_lambdas_closures_and_classes_from_main(standing_mesh, scripts):
             assert list(pool.map(Point.moved, [Point(1)] * 3, range(3))) == [Point(1), Point(2), Point(3)]
             assert pool.submit(Point, 1).result().colour is Colour.RED
             assert type(pool.submit(Pair, 1, 2).result()) is Pair
+            assert pool.submit(fibonacci, 80).result() == pool.submit(lambda: fibonacci(80)).result() == fibonacci(80)
             assert pool.submit(factorial, 5).result() == 120
             assert [pool.submit(adder(n), 1).result() for n in range(3)] == [1, 2, 3]
             assert pool.submit(os.getenv, "MKL_NUM_THREADS").result() == "2"
@@ -176,6 +181,8 @@ def test_modules_beside_the_script_are_shipped_and_a_missing_package_is_named(me
             assert pool.submit(helper.work, 1).result() == 30
             assert pool.submit(loose.part.name).result() == "loose.part"
             assert "deep.N + lazy.N / x" in "".join(traceback.format_exception(pool.submit(helper.work, 0).exception()))
+            shown = str(pool.submit(lambda: 1 / 0).exception().__cause__)
+            assert 'script.py", line' in shown and "lambda: 1 / 0" in shown, shown
             futures = [pool.submit(thirdparty.work), pool.submit(import_inside), pool.submit(abs, -1)]
             for future in futures[:2]:
                 error = future.exception()

@@ -11,6 +11,7 @@ plain, or (None, parcel, (positions, keywords)), where the parcel holds the call
 argument, and `positions` says where each belongs.
 """
 
+import functools
 import io
 import mmap
 import os
@@ -54,6 +55,10 @@ def load_definition(key: bytes, parcel: Parcel) -> object:
         if len(_definitions) > _MAX_DEFINITIONS:
             del _definitions[next(iter(_definitions))]
     return defined
+
+
+def cache_again(function: Callable[..., object], parameters: dict[str, int]) -> object:
+    return functools.lru_cache(parameters["maxsize"], bool(parameters["typed"]))(function)
 
 
 def find_in_main(name: str) -> object:

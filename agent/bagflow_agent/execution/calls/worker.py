@@ -82,8 +82,8 @@ class Worker:
             from bagflow_agent.execution.calls.outcomes import dump_exception
 
             kind = frames.FAILED
-            if isinstance(raised, ImportError):
-                raised.msg = f"{raised.msg} on agent {self._agent} ({sys.executable})"
+            if isinstance(raised, ImportError) and (function is None or raised.name):
+                raised.msg = f"{raised} on agent {self._agent} ({sys.executable})"
                 raised.args = (raised.msg,)
                 if function is None:
                     kind = frames.CANNOT_IMPORT
