@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -38,6 +39,27 @@ def tasks_at_once(needs: Needs, agent: AgentInfo) -> int:
     return min(has // need for has, need in wants if need)
 
 
+class Room(NamedTuple):
+    """An amount of each thing that tasks occupy."""
+
+    cores: int
+    memory_bytes: int = 0
+    gpus: int = 0
+
+    def holds(self, other: "Room") -> bool:
+        return other.cores <= self.cores and other.memory_bytes <= self.memory_bytes and other.gpus <= self.gpus
+
+    def plus(self, other: "Room") -> "Room":
+        return Room(self.cores + other.cores, self.memory_bytes + other.memory_bytes, self.gpus + other.gpus)
+
+    def minus(self, other: "Room") -> "Room":
+        return Room(self.cores - other.cores, self.memory_bytes - other.memory_bytes, self.gpus - other.gpus)
+
+
+def room_of(needs: Needs) -> Room:
+    return Room(cores_of(needs), needs.memory_bytes, needs.gpus)
+
+
 @dataclass(slots=True)
 class Seat:
     """What one running task occupies."""
@@ -47,6 +69,10 @@ class Seat:
     memory_bytes: int
     gpus: list[int]
 
+    @property
+    def room(self) -> Room:
+        return Room(self.cores, self.memory_bytes, len(self.gpus))
+
 
 class Slots:
     def __init__(self, agent: AgentInfo) -> None:
@@ -55,12 +81,9 @@ class Slots:
         self._free_gpus = list(range(agent.gpus))
         self._free_numbers = list(range(1, agent.slots + 1))
 
-    def fits(self, needs: Needs) -> bool:
-        return (
-            cores_of(needs) <= self.free_cores
-            and needs.memory_bytes <= self._free_memory_bytes
-            and needs.gpus <= len(self._free_gpus)
-        )
+    @property
+    def vacant(self) -> Room:
+        return Room(self.free_cores, self._free_memory_bytes, len(self._free_gpus))
 
     def take(self, needs: Needs) -> Seat:
         gpus = [heapq.heappop(self._free_gpus) for _ in range(needs.gpus)]

@@ -52,20 +52,50 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
     UNRELEASED_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     AWAITS_GRANTOR_FIELD_NUMBER: _ClassVar[int]
+    FORECAST_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
     unreleased: int
     withdrawn: bytes
     awaits_grantor: bool
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ...) -> None: ...
+    forecast: Forecast
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ...) -> None: ...
+
+class Forecast(_message.Message):
+    __slots__ = ("samples", "base", "margin", "terms")
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    samples: int
+    base: float
+    margin: float
+    terms: _containers.RepeatedCompositeFieldContainer[Term]
+    def __init__(self, samples: _Optional[int] = ..., base: _Optional[float] = ..., margin: _Optional[float] = ..., terms: _Optional[_Iterable[_Union[Term, _Mapping]]] = ...) -> None: ...
+
+class Term(_message.Message):
+    __slots__ = ("trait", "scale", "centre", "slope", "keys", "effects")
+    TRAIT_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    CENTRE_FIELD_NUMBER: _ClassVar[int]
+    SLOPE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    trait: int
+    scale: float
+    centre: float
+    slope: float
+    keys: _containers.RepeatedScalarFieldContainer[int]
+    effects: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, trait: _Optional[int] = ..., scale: _Optional[float] = ..., centre: _Optional[float] = ..., slope: _Optional[float] = ..., keys: _Optional[_Iterable[int]] = ..., effects: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Seek(_message.Message):
     __slots__ = ("bag", "nonce")
