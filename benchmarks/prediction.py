@@ -8,6 +8,7 @@ The directory holds WfCommons runs as CSV files. Exits 1 if a target is missed.
 import argparse
 import csv
 import dataclasses
+import itertools
 import random
 import sys
 from pathlib import Path
@@ -71,9 +72,11 @@ def report_errors(directory, seeds):
     return met
 
 
-def makespans(seconds_of, seed):
+def makespans(seconds_of, mixed, seed):
     """With the parameter hidden from the scheduler, which switches ordering off, and with it shown."""
     rng, mesh = random.Random(seed), example()
+    if not mixed:
+        mesh = dataclasses.replace(mesh, agents=[dataclasses.replace(agent, speed=1.0) for agent in mesh.agents])
     count = TASKS_PER_SLOT * sum(agent.slots for agent in mesh.agents)
     sizes = rng.sample([1 + 99 * step / (count - 1) for step in range(count)], count)
     shown = [
@@ -89,8 +92,9 @@ def report_sweeps(seeds):
     print("| Sweep | Without prediction, s | With, s | Change | Best and worst seed |")
     print("| --- " * 5 + "|")
     met = True
-    for name, seconds_of in SWEEPS.items():
-        pairs = [makespans(seconds_of, seed) for seed in seeds]
+    for mixed, (shape, seconds_of) in itertools.product((False, True), SWEEPS.items()):
+        name = f"{shape}, {'speeds from 0.5 to 2' if mixed else 'equal speeds'}"
+        pairs = [makespans(seconds_of, mixed, seed) for seed in seeds]
         without_s, with_s = map(mean, zip(*pairs, strict=True))
         changes = [on_s / off_s - 1 for off_s, on_s in pairs]
         extremes = f"{min(changes):+.1%}, {max(changes):+.1%}"

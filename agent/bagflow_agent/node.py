@@ -15,7 +15,7 @@ from bagflow_agent.bags.keeper import Keeper
 from bagflow_agent.bags.outbox import Outbox
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.routes import Routes
-from bagflow_agent.bags.timing import STALL_S
+from bagflow_agent.bags.timing import NEVER, STALL_S
 from bagflow_agent.bags.versions import Version
 from bagflow_agent.bags.workload import Workload
 from bagflow_agent.effects import Effect, Ran, Send
@@ -49,7 +49,7 @@ class Node:
         self.storage_trouble = ""
         self.unix_offset_s = 0.0
         self._outbox = Outbox(me.id)
-        self._context = Context(me, self.overlay, self._outbox, rng, now)
+        self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at)
         self._routes = Routes(self._context, forgotten)
         self._custody = Custody(self._context, self._routes, stored or {}, alone)
         self._workload = Workload(self._context, self._routes, self._custody.keepers)

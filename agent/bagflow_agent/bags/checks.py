@@ -6,6 +6,7 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.bags.state import ROUND_MARKS
 from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.scheduling.prediction import check_forecast
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry
 from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
@@ -50,6 +51,7 @@ def _check_beacon(beacon: Beacon, peer: int) -> None:
         progress = beacon.progress
         _require(progress.spec.id == beacon.bag and not beacon.forgotten, "a beacon describes another bag")
         check_spec(progress.spec)
+        check_forecast(progress.forecast)
         for packed in (progress.settled, progress.withdrawn, *(retry.tasks for retry in progress.retries)):
             unpack(packed)
 

@@ -1,9 +1,11 @@
 """What every part of a node shares: who and when it is, and what it is about to say."""
 
+import math
 import random
 from dataclasses import dataclass, field
 
 from bagflow_agent.bags.outbox import Outbox
+from bagflow_agent.scheduling.prediction_history import History
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 
@@ -15,6 +17,8 @@ class Context:
     outbox: Outbox
     rng: random.Random
     now: float
+    ends_at: float = math.inf  # of this agent's lifetime
+    history: History = field(default_factory=History)
     unix_offset_s: float = 0.0
     leaving: bool = False
     storage_trouble: str = ""

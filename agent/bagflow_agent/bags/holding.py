@@ -1,19 +1,21 @@
 """One agent's share of one running bag: its queue, and its view of the bag's progress."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 
 from pyroaring import BitMap
 
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.entries import numbers_of
+from bagflow_agent.bags.foresight import WORTH_PREDICTING_S, Foresight
 from bagflow_agent.bags.routes import Route
 from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_agent.bags.uplink import Uplink
 from bagflow_agent.bags.window import SUSPECT_ALONE
 from bagflow_agent.effects import RUN_BUDGET_S, Notice, Ran
+from bagflow_agent.scheduling.backfill import ends_within
 from bagflow_agent.scheduling.balancer import Balancer
+from bagflow_agent.scheduling.prediction import Guess
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
 from bagflow_proto.v1 import bag_pb2
@@ -26,27 +28,30 @@ MAX_BATCH = 1024
 PAUSE_S = 60.0
 # A task remembers this many of the agents that passed it on.
 MAX_ROUTE = 16
-
-_number = attrgetter("number")
+# The search for a task that fits before a deadline looks at so many, spread over the queue.
+MAX_TRIED = 32
 
 
 class Holding:
     def __init__(self, context: Context, route: Route) -> None:
         self.bag = route.beacon.bag
         self.spec = route.beacon.progress.spec
-        self.queue: list[Task] = []  # in task order; starts take from the front, moves from the end
+        self.queue: list[Task] = []  # in task order or longest first; starts take from the front
         self.uplink = Uplink(context, self.bag)
         self.balancer = Balancer(self.spec, context.me, context.rng)
+        self.foresight = Foresight(self.spec, context.me)
         self.heard_at = route.heard_at
         self.unreleased = 0
         self.startable_upto = MAX_TASKS_PER_BAG
         self.awaits_grantor = False
         self.unfit = ""
+        self.declined = ""  # set while it declines the bag because its tasks would end too late here
         self.paused = ""
         self.blame = ""
         self.last_resort = False
         self.running = 0
         self.started_at = -NEVER
+        self.lead_core_s = 0.0  # how much more it has had of this agent than its least served equal
         self.decide_at = context.now
         self.given = BitMap()  # since the last claim
         self.over = BitMap()  # the tasks for which `is_over` may hold
@@ -54,6 +59,7 @@ class Holding:
         self._keepership = route.keepership
         self._fits = 0
         self._paused_until = NEVER
+        self._declined_until = -NEVER
         self._claimed_at = -NEVER
         self._round = 0
         self._settled = self._withdrawn = BitMap()
@@ -61,7 +67,7 @@ class Holding:
 
     @property
     def slots(self) -> int:
-        return 0 if self.paused or self._context.leaving else self._fits
+        return 0 if self.paused or self.declined or self._context.leaving else self._fits
 
     @property
     def is_stale(self) -> bool:
@@ -91,6 +97,13 @@ class Holding:
             self.uplink.resend_all()
         self.uplink.resend_if_stuck()
         self.queue = self._still_wanted(self.queue)
+        if self.foresight.follow(progress, now):
+            self.foresight.sort(self.queue)
+        if self.declined and (self._declined_until <= now or self._first_within(self._life_s) is not None):
+            self._offer_again()
+
+    def guess(self, task: Task) -> Guess | None:
+        return self.foresight.guess(task, self.balancer.task_s)
 
     def is_over(self, task: int, task_round: int) -> bool:
         """Whether the keeper has no more use for this issue of a task."""
@@ -109,14 +122,27 @@ class Holding:
         if tasks:
             in_order = not self.queue or self.queue[-1].number < tasks[0].number
             self.queue += tasks
-            if not in_order:
-                self.queue.sort(key=_number)
+            if not in_order or self.foresight.is_longest_first:
+                self.foresight.sort(self.queue)
             self.decide_at = self._context.now
 
-    def take_for_move(self, count: int) -> list[Task]:
-        kept = max(0, len(self.queue) - count)
-        tasks = self.queue[kept:]
-        del self.queue[kept:]
+    def take_for_move(self, count: int, their_speed: float = 1.0) -> list[Task]:
+        """The end of the queue or, if that would leave all the long tasks here, an even spread of it."""
+        queue = self.queue
+        if self.foresight.is_longest_first and 0 < count < len(queue):
+            # Those that this agent would not finish in time go first.
+            late = self._first_within(self._life_s) or 0
+            if their_speed > self._context.me.speed:
+                late = max(late, self.foresight.first_in_time(queue, self._context.now))
+            taken = set(range(min(late, count)))
+            if late < count:
+                taken.update(late + at for at in self.foresight.spread(len(queue) - late, count - late, their_speed))
+            tasks = [task for position, task in enumerate(queue) if position in taken]
+            self.queue = [task for position, task in enumerate(queue) if position not in taken]
+        else:
+            kept = max(0, len(queue) - count)
+            tasks = queue[kept:]
+            del queue[kept:]
         self.given |= numbers_of(tasks)
         return tasks
 
@@ -124,10 +150,25 @@ class Holding:
         """The position in the queue of the task that may start now."""
         if not self.queue or self.running >= self.slots or self.awaits_grantor or self.uplink.is_full:
             return None
-        position = 0
+        position = self._first_within(self._life_s)
+        if position is None:
+            self._decline(self._why_too_long(self.queue[-1]), self._life_s / 8)
+            return None
+        if self.foresight.is_longest_first:
+            position = max(position, self.foresight.first_in_time(self.queue, self._context.now))
+            if self.foresight.would_straggle(self.queue[position], self._context.now):
+                self._decline("is too slow for the tasks that are left", BEACON_S)
+                return None
         if suspect_is_running:
-            position = next((at for at, task in enumerate(self.queue) if task.suspicion < SUSPECT_ALONE), -1)
+            position = next((at for at, task in enumerate(self.queue) if self._may_join_suspect(task)), -1)
         return position if position >= 0 and self.queue[position].number <= self.startable_upto else None
+
+    def next_start_within(self, deadline_s: float, position: int) -> int:
+        """The first task that would end in time, if that may start in place of the one at `position`."""
+        shorter = self._first_within(min(deadline_s, self._life_s))
+        if shorter is None or self.queue[shorter].suspicion or self.queue[shorter].number > self.startable_upto:
+            return position
+        return shorter
 
     def take_for_run(self, position: int) -> list[Task]:
         first, task_s, count = self.queue[position], self.balancer.task_s, 1
@@ -147,6 +188,7 @@ class Holding:
         """Report what the tasks came to, or queue those again that have attempts left."""
         name, attempts = self._context.me.name, self.spec.attempts
         final, again, seconds = [], [], 0.0
+        sampled_from_s = 0.0 if (self.balancer.task_s or 0.0) >= WORTH_PREDICTING_S else WORTH_PREDICTING_S
         for task, result in zip(tasks, results, strict=True):
             seconds += result.seconds
             if result.state == bag_pb2.TASK_STATE_FAILED and task.failures + 1 < attempts:
@@ -157,6 +199,8 @@ class Holding:
             if task.HasField("last_move"):
                 result.route.extend(task.route)
                 result.last_move.CopyFrom(task.last_move)
+            if result.seconds > sampled_from_s and result.state == bag_pb2.TASK_STATE_SUCCEEDED:
+                self.foresight.add_sample(result, task, self.running)
             final.append(result)
         self.balancer.finished(seconds, len(results))
         self.uplink.add(final)
@@ -183,6 +227,35 @@ class Holding:
             # Each call may be of another function, so only those that cannot run should fail.
             self.last_resort = True
             self.resume()
+
+    @property
+    def _life_s(self) -> float:
+        return self._context.ends_at - self._context.now
+
+    def _first_within(self, deadline_s: float) -> int | None:
+        count = len(self.queue)
+        if deadline_s == NEVER or not count:
+            return 0 if count else None
+        positions = [*range(0, count, 1 + count // MAX_TRIED), count - 1] if self.foresight.tells_tasks_apart else [0]
+        return next((at for at in positions if ends_within(self.guess(self.queue[at]), deadline_s)), None)
+
+    def _may_join_suspect(self, task: Task) -> bool:
+        return task.suspicion < SUSPECT_ALONE and ends_within(self.guess(task), self._life_s)
+
+    def _why_too_long(self, task: Task) -> str:
+        guess = self.guess(task)
+        assert guess is not None
+        return f"has {max(0.0, self._life_s):.0f} s to live, and a task may take {guess.high_s:.0f} s"
+
+    def _decline(self, why: str, for_s: float) -> None:
+        """With no slots on offer, the queue moves on. A later offer may draw shorter tasks."""
+        self.declined, self._declined_until = why, self._context.now + max(BEACON_S, for_s)
+        self.decide_at = self._context.now
+
+    def _offer_again(self) -> None:
+        if self.foresight.tells_tasks_apart or ends_within(self.guess(Task()), self._life_s):
+            self.declined = ""
+            self.decide_at = self._context.now
 
     def _still_wanted(self, tasks: list[Task]) -> list[Task]:
         if not tasks or not (self.over or self._withdrawn):

@@ -7,6 +7,7 @@ from pyroaring import BitMap
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.copies import Copies, Partner
 from bagflow_agent.bags.entries import blobs_of
+from bagflow_agent.bags.forecaster import Forecaster
 from bagflow_agent.bags.journal import Journal
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
@@ -44,6 +45,7 @@ class Keeper:
         self.has_resigned = False
         self._context = context
         self._permits = Permits(replica, self.journal)
+        self._forecaster = Forecaster(context, replica, spec)
         self._resigning = False
         self._client_gone_at = context.now + CLIENT_LEASE_S
         self._touched_at = context.now if has_client else -NEVER
@@ -68,6 +70,10 @@ class Keeper:
     @property
     def has_client(self) -> bool:
         return self._needs_client and self._touched_at + LEASE_S > self._context.now
+
+    @property
+    def eta_s(self) -> float | None:
+        return self._forecaster.eta_s if self._state.active else None
 
     def mark(self) -> Version:
         return dict(self._state.version)
@@ -139,6 +145,8 @@ class Keeper:
 
     def receive_report(self, report: Report) -> None:
         self.window.claim(unpack(report.claimed))
+        if self._forecaster.learn(report.results):
+            self.beacon_soon()
         # Holders send again what goes unsettled, so dropping results only delays them.
         if not self._resigning and not self._context.storage_trouble:
             self.journal.accept(report.results)
@@ -189,6 +197,8 @@ class Keeper:
         tasks = self.window.release(queued)
         if tasks and self.window.frontier > self._state.horizon:
             self._write(Head())
+        if tasks:
+            self._forecaster.released(tasks)
         return tasks
 
     def can_release(self, queued: int) -> bool:
@@ -267,6 +277,7 @@ class Keeper:
                 withdrawn=pack(safe_state.marks["withdrawn"] - safe_state.finished),
                 awaits_grantor=self._awaits_grantor,
             )
+            self._forecaster.tell(progress)
             beacon.progress.CopyFrom(progress)
         return beacon
 

@@ -9,9 +9,11 @@ from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.holding import Holding
 from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import NEVER, RESEND_S
+from bagflow_agent.bags.turns import in_turn
 from bagflow_agent.bags.window import SUSPECT_ALONE
 from bagflow_agent.effects import Ran, Start, Stop
-from bagflow_agent.scheduling.slots import Seat, Slots, cores_of
+from bagflow_agent.scheduling.backfill import Running, Waiting, next_start, reserve
+from bagflow_agent.scheduling.slots import Seat, Slots, room_of
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import PermitReply, PermitRequest
@@ -40,6 +42,8 @@ class Runs:
         self._context = context
         self._ask_keeper = ask_keeper
         self._awaiting_permit: dict[int, Run] = {}
+        self._blocked: Holding | None = None  # first in turn, but waiting for room
+        self._blocked_at = 0.0
         self._count = 0
         self._suspect_is_running = False
 
@@ -52,13 +56,22 @@ class Runs:
     def start_what_fits(self, holdings: Collection[Holding]) -> None:
         while self.slots.free_cores:
             ready = [(h, at) for h in holdings if (at := h.next_start(self._suspect_is_running)) is not None]
+            if len(holdings) > 1:
+                ready = in_turn(ready, holdings)
+            elif ready:
+                ready[0][0].lead_core_s = 0.0
             if not ready:
+                self._blocked = None
                 break
-            holding, position = min(ready, key=lambda pair: _turn(pair[0])) if len(ready) > 1 else ready[0]
-            # Nothing may pass a task that waits for more cores, or it would wait for ever.
-            if not self.slots.fits(holding.spec.needs):
+            first, position = ready[0]
+            if self.slots.vacant.holds(room_of(first.spec.needs)):
+                self._blocked = None
+                self._begin(first, first.take_for_run(position))
+                continue
+            if self._blocked is not first:
+                self._blocked, self._blocked_at = first, self._context.now
+            if len(ready) == 1 or not self._backfill(ready):
                 break
-            self._begin(holding, holding.take_for_run(position))
         if self._awaiting_permit or self.wake_at != NEVER:
             self._ask_for_permits()
 
@@ -109,6 +122,24 @@ class Runs:
             run.stopped = True
             self._context.outbox.ask(Stop(run.number))
 
+    def _backfill(self, ready: list[tuple[Holding, int]]) -> bool:
+        """Start one task that does not delay the first in turn, if there is such a task."""
+        now, vacant = self._context.now, self.slots.vacant
+        if not any(vacant.holds(room_of(holding.spec.needs)) for holding, _ in ready):
+            return False
+        running = []
+        for run in self.all.values():
+            guess = run.holding.guess(next(iter(run.tasks.values()), Task()))
+            running.append(Running(run.seat.room, now - run.since, guess, run.holding.spec.timeout_s))
+        gap_s = reserve(room_of(ready[0][0].spec.needs), vacant, running).in_s
+        offered = [(holding, holding.next_start_within(gap_s, position)) for holding, position in ready]
+        waiting = [Waiting(room_of(h.spec.needs), h.guess(h.queue[at]), h.spec.priority) for h, at in offered]
+        chosen = next_start(waiting, vacant, running, now - self._blocked_at)
+        if chosen is not None:
+            holding, position = offered[chosen]
+            self._begin(holding, holding.take_for_run(position))
+        return chosen is not None
+
     def _stop_if_over(self, run: Run) -> None:
         # Part of a batch is not worth killing the rest for: the batch ends within its budget.
         if run.tasks and all(run.holding.is_over(task.number, task.round) for task in run.tasks.values()):
@@ -139,6 +170,7 @@ class Runs:
         self.slots.free(run.seat)
         self._suspect_is_running &= not run.alone
         run.holding.running -= 1
+        run.holding.lead_core_s += run.seat.cores * (self._context.now - run.since)
         run.holding.decide_at = self._context.now
         run.holding.add(list(run.tasks.values()))
 
@@ -150,8 +182,3 @@ class Runs:
                 tasks = pack(BitMap([task.number for task in run.tasks.values() if not task.permitted]))
                 self._ask_keeper(run.holding.bag, PermitRequest(ticket=run.ticket, tasks=tasks, alone=run.alone))
         self.wake_at = min((run.ask_at for run in self._awaiting_permit.values()), default=NEVER)
-
-
-def _turn(holding: Holding) -> tuple[int, int, float]:
-    """Higher priority first; then whoever has the fewest cores, and has waited longest."""
-    return -holding.spec.priority, holding.running * cores_of(holding.spec.needs), holding.started_at

@@ -125,7 +125,7 @@ class Workload:
                 agent=self._context.me.name,
                 running=holding.running,
                 queued=len(holding.queue),
-                unfit=holding.paused or holding.unfit,
+                unfit=holding.paused or holding.unfit or holding.declined,
                 paused=bool(holding.paused),
                 running_tasks=pack(self.runs.tasks_of(holding)),
             )
@@ -159,7 +159,8 @@ class Workload:
         )
         decision = holding.balancer.decide(here, context.overlay.neighbours, context.now)
         for peer, count, move in decision.moves:
-            self.handovers.give(peer, holding.bag, holding.take_for_move(count), move)
+            tasks = holding.take_for_move(count, context.overlay.neighbours[peer].info.speed)
+            self.handovers.give(peer, holding.bag, tasks, move)
         for peer, load in decision.loads:
             context.outbox.control(peer).loads.add(bag=holding.bag, load=load)
         holding.decide_at = decision.wake_at
@@ -167,13 +168,13 @@ class Workload:
             holding.give_up(decision.hopeless)
 
     def _other_work_s(self, holding: Holding) -> float:
-        """Running tasks of any bag stand in the way, and queued ones of no lower priority."""
+        """Running tasks of any bag stand in the way, and queued ones of higher priority. Equals take turns."""
         core_s = 0.0
         for other in self.holdings.values():
-            if other is not holding and other.slots:
+            if other is not holding and (other.slots or other.declined):
                 ages_s = [self._context.now - run.since for run in self.runs.of(other)]
                 task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
-                ahead = len(other.queue) if other.spec.priority >= holding.spec.priority else 0
+                ahead = len(other.queue) if other.spec.priority > holding.spec.priority else 0
                 core_s += (other.running + ahead) * task_s * cores_of(other.spec.needs)
         return core_s / max(1, self._context.me.slots)
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from bagflow_agent.scheduling.prediction import Guess
 from bagflow_agent.scheduling.slots import Room
 
-# A task that has outlived every guess is expected to go on for this share of its age.
-OVERDUE = 0.5
+# Nothing more may pass a task that has been first for so many times the age of the oldest running one.
+# However wrong the guesses, it then starts within one more run time.
+PATIENCE = 3.0
 
 
 class Waiting(NamedTuple):
@@ -29,7 +30,8 @@ class Running(NamedTuple):
 
     @property
     def left_s(self) -> float:
-        expected_s = next((at_s for at_s in self.guess or () if at_s > self.age_s), self.age_s * (1 + OVERDUE))
+        """A task that has no guess, or has outlived it, is expected to go on for as long again."""
+        expected_s = self.guess.high_s if self.guess and self.guess.high_s > self.age_s else 2 * self.age_s
         return max(0.0, min(expected_s, self.limit_s or math.inf) - self.age_s)
 
 
@@ -61,8 +63,7 @@ def next_start(waiting: Sequence[Waiting], free: Room, running: Sequence[Running
     if free.holds(waiting[0].room):
         return 0
     fitting = [position for position, task in enumerate(waiting) if free.holds(task.room)]
-    # Once only tasks that passed it are in its way, no more may. So wrong guesses cannot starve it.
-    if not fitting or all(task.age_s < blocked_s for task in running):
+    if not fitting or all(PATIENCE * task.age_s < blocked_s for task in running):
         return None
     reservation = reserve(waiting[0].room, free, running)
     admitted = (position for position in fitting if reservation.admits(waiting[position]))

@@ -63,6 +63,7 @@ class Predictor:
 
     def __init__(self) -> None:
         self.forecast = Forecast()
+        self.mean_to_typical = 1.0  # sums of run times need the mean
         self._traits: deque[Traits] = deque(maxlen=MAX_SAMPLES)
         self._logs: deque[float] = deque(maxlen=MAX_SAMPLES)
         self._wall_s: deque[float] = deque(maxlen=MAX_SAMPLES)
@@ -92,6 +93,8 @@ class Predictor:
         forecast.base = _quantile(residuals, 0.5)
         forecast.margin = max(0.0, _quantile(residuals, HIGH_QUANTILE) - forecast.base) + FIRST_MARGIN / len(residuals)
         self.forecast = forecast
+        ratios = [math.exp(min(residual - forecast.base, MAX_LOG_S)) for residual in residuals]
+        self.mean_to_typical = sum(ratios) / len(ratios)
 
     def _has_something_to_explain(self) -> bool:
         if len(self._logs) < FEW_SAMPLES or all(traits.keys == self._traits[0].keys for traits in self._traits):

@@ -52,7 +52,7 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast", "eta_s", "speed")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +60,8 @@ class Progress(_message.Message):
     WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     AWAITS_GRANTOR_FIELD_NUMBER: _ClassVar[int]
     FORECAST_FIELD_NUMBER: _ClassVar[int]
+    ETA_S_FIELD_NUMBER: _ClassVar[int]
+    SPEED_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
@@ -67,7 +69,9 @@ class Progress(_message.Message):
     withdrawn: bytes
     awaits_grantor: bool
     forecast: Forecast
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ...) -> None: ...
+    eta_s: float
+    speed: float
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ...) -> None: ...
 
 class Forecast(_message.Message):
     __slots__ = ("samples", "base", "margin", "terms")
