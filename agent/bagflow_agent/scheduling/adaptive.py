@@ -9,6 +9,7 @@ from bagflow_agent.scheduling.phases import Phase
 # A move must save this share of the wait here, so that units are large and estimates may be a little off.
 MIN_GAIN = 0.3
 ENDGAME_GAIN = 0.1
+MIN_UNIT = 0.05
 # What a hand-over costs its two agents: a frame each way, at 0.3 ms a frame.
 MOVE_COST_S = 0.0006
 
@@ -29,7 +30,8 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
         emptied = Outlook(own.offer, own.fixed_s - MOVE_COST_S, own.gap_s, own.free + queued)
         _, *shares = _level([emptied, *(others[index] for index in takers)], queued)
         for index, share in zip(takers, shares, strict=True):
-            counts[index] = share
+            if share >= MIN_UNIT * queued or others[index].free >= 1:
+                counts[index] = share
     return counts
 
 

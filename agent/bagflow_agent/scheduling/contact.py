@@ -19,6 +19,9 @@ MIN_NEWS_S = 0.002
 REPORT_BURST = 12
 REPORT_EVERY_S = 0.05
 MIN_REPORT_GAP_S = 0.001
+# The news of an agent that was full and still is can wait for this share of a task.
+BUSY_GAP = 0.2
+MAX_BUSY_GAP_S = 0.25
 # A hand-over that no report has counted by now went to an earlier life of the neighbour's bag.
 TRANSIT_S = 5.0
 
@@ -104,8 +107,14 @@ class Contact:
             return False
         return not estimates.known or max(1.0, error / slots) * task_s > news_s
 
-    def may_report_at(self) -> float:
+    @property
+    def has_idle_slot(self) -> bool:
+        return bool(self.offers) and len(self.offers[0].path) == 1 and self.offers[0].held <= self.offers[0].slots - 1
+
+    def may_report_at(self, own: Offer | None) -> float:
         gap_s = max(MIN_REPORT_GAP_S, self.one_way_s / 2)
+        if own and self.told and own.held >= own.slots > 0 and self.told[0].held >= own.slots:
+            gap_s = max(gap_s, min(BUSY_GAP * self._estimates.task_s, MAX_BUSY_GAP_S))
         return max(self._told_at + gap_s, self._budget_at - REPORT_BURST * REPORT_EVERY_S)
 
     def report(self, offers: Sequence[Offer], now: float) -> Load:

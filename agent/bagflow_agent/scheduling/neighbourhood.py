@@ -23,7 +23,7 @@ MAX_IDLE_HOPS = 5
 RELAYED_OFFERS = 8
 IDLE_OFFERS = 2
 # A neighbour at another site that has not reported yet stands for this many agents: it has neighbours too.
-SITE_AGENTS = 6
+SITE_AGENTS = 5
 OTHER_SITE_RTT_S = 0.005
 
 
@@ -99,12 +99,14 @@ class Neighbourhood:
             if unchanged and not contact.owes_report:
                 continue
             offers = mine
-            if beyond:
-                usable = [offer for offer in beyond if contact.peer not in offer.path]
+            # A neighbour with idle slots of its own has no use for those of others.
+            extra = beyond if beyond and (relays or not contact.has_idle_slot) else []
+            if extra:
+                usable = [offer for offer in extra if contact.peer not in offer.path]
                 offers = mine + usable[: RELAYED_OFFERS if relays else IDLE_OFFERS]
-            if not contact.owes_report and not self._is_news(contact, offers, beyond, relays, now):
+            if not contact.owes_report and not self._is_news(contact, offers, extra, relays, now):
                 continue
-            allowed_at = contact.may_report_at()
+            allowed_at = contact.may_report_at(own)
             if allowed_at > now:
                 wake_at = min(wake_at, allowed_at)
                 self._check_at = min(self._check_at, allowed_at)
