@@ -9,7 +9,11 @@ from bagflow_agent.scheduling.phases import Phase
 # A move must save this share of the wait here, so that units are large and estimates may be a little off.
 MIN_GAIN = 0.3
 ENDGAME_GAIN = 0.1
+# A busy neighbour gets at least this share of the queue, or nothing.
 MIN_UNIT = 0.05
+# Takers count as equally near within this ratio, plus this time.
+NEAR_RATIO = 4
+NEAR_S = 0.002
 # What a hand-over costs its two agents: a frame each way, at 0.3 ms a frame.
 MOVE_COST_S = 0.0006
 
@@ -27,6 +31,9 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
     takers = [index for index, other in enumerate(others) if other.finish_s(1) < worthwhile_s]
     counts = [0] * len(others)
     if takers:
+        # Near agents go first. Word of what they could pass on is back long before a far move would arrive.
+        reach_s = NEAR_RATIO * min(others[index].offer.away_s for index in takers) + NEAR_S
+        takers = [index for index in takers if others[index].offer.away_s <= reach_s]
         emptied = Outlook(own.offer, own.fixed_s - MOVE_COST_S, own.gap_s, own.free + queued)
         _, *shares = _level([emptied, *(others[index] for index in takers)], queued)
         for index, share in zip(takers, shares, strict=True):

@@ -82,8 +82,8 @@ def read_offer(message: scheduling_pb2.Offer, peer: int, one_way_s: float, now: 
         min(message.certainty, 1.0),
     )
     if estimates.known and not offer.blocked_s:
-        # It worked on while the report came here, and will while a task goes there.
-        offer.held = max(0.0, offer.held - 2 * one_way_s * offer.slots / offer.task_s(estimates.unit_s))
+        # It works on for a round trip before a task gets there. Half counts, since others see the same opening.
+        offer.held = max(0.0, offer.held - one_way_s * offer.slots / offer.task_s(estimates.unit_s))
     return offer
 
 

@@ -23,7 +23,7 @@ MAX_IDLE_HOPS = 5
 RELAYED_OFFERS = 8
 IDLE_OFFERS = 2
 # A neighbour at another site that has not reported yet stands for this many agents: it has neighbours too.
-SITE_AGENTS = 5
+SITE_AGENTS = 3
 OTHER_SITE_RTT_S = 0.005
 
 
