@@ -74,7 +74,7 @@ class LocalMesh:
         except OSError as error:
             self.close()
             raise InputError(f"cannot start {count} temporary agents: {error.strerror}") from None
-        self._slots = _share_of_cores(count) if slots is None else slots
+        self._slots = share_of_cores(count) if slots is None else slots
         for index in range(count):
             self._threads.append(threading.Thread(target=self._tend, args=[index], name="bagflow-agent", daemon=True))
             self._threads[-1].start()
@@ -165,7 +165,7 @@ def _hang_up(process: subprocess.Popen[bytes]) -> None:
     process.stdin.close()
 
 
-def _share_of_cores(count: int) -> int | None:
+def share_of_cores(count: int) -> int | None:
     """Several agents divide the machine between them, while one finds out for itself what it may use."""
     if count == 1:
         return None

@@ -20,6 +20,10 @@ COMMANDS = {
     "overlay": ("mesh", "List the links between the agents."),
     "agent": ("agent", "Make this machine part of a mesh."),
     "key": ("agent", "Make the secret key of a mesh."),
+    "up": ("up", "Start agents here, over SSH, in Slurm or on Ray."),
+    "down": ("up", "Stop the agents that `up` started."),
+    "burst": ("burst", "Add and release agents as the backlog changes."),
+    "doctor": ("doctor", "Check this machine and a mesh, and say what to mend."),
     "sim": ("sim", "Simulate a mesh in virtual time."),
 }
 

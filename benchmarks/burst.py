@@ -1,0 +1,79 @@
+"""How much sooner `burst` finishes with a second pool while Slurm's queue is blocked for a minute.
+
+160 tasks of `sleep 1`, one standing slot, and a Slurm and a Ray pool of two agents of two slots each. Each run has
+its own servers in private namespaces, so it needs root, Slurm and Ray. The two runs mostly sleep, and go side by side.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+from support import fresh_mesh, wait_until
+
+# isort: split
+from deploy_servers import start_ray, start_slurm
+from isolation import GIB, isolated_command, mount_tmpfs
+
+BLOCKED_S = 60
+IDLE_S = 10
+POOL = '[[pool]]\nprovider = "{0}"\nlimit = 2\nslots = 2\nstart-up = 10\nidle-exit = {1}\nlabel = "pool={0}"\n'
+
+
+def measure(providers):
+    import bagflow
+
+    mount_tmpfs("/srv", "512m")
+    tempfile.tempdir = "/srv"  # it goes with the namespace
+    with fresh_mesh() as mesh:
+        if "ray" in providers:
+            start_ray(mesh, cores=8)
+        slurm = start_slurm(mesh)
+        slurm("scontrol", "update", "partition=main", "state=down")
+        (mesh.cwd / "pools.toml").write_text("".join(POOL.format(provider, IDLE_S) for provider in providers))
+        mesh.start("--listen", "0.0.0.0:0")
+        address = mesh.address.replace("0.0.0.0", "127.0.0.1")
+        mesh.spawn("burst", "pools.toml", "--connect", address, stderr=None)
+        with bagflow.Client(address, key_file=mesh.key_file) as client:
+            sizes = []
+
+            def ray_slots():
+                sizes.append(sum(peer.slots for peer in client.peers() if peer.labels.get("pool") == "ray"))
+                return sizes[-1]
+
+            began = time.time()
+            unblock = threading.Timer(BLOCKED_S, slurm, ["scontrol", "update", "partition=main", "state=up"])
+            unblock.start()
+            bag = client.submit("sleep 1; : {}", range(160))
+            while client.status()[0].pending:
+                ray_slots()
+                time.sleep(0.5)
+            results = list(bag.results())
+            ended = max(result.started + result.seconds for result in results)
+            wait_until(lambda: not ray_slots())
+            empty_s = time.time() - ended
+            unblock.cancel()
+        assert [result.state for result in results] == ["succeeded"] * 160
+        print(json.dumps({"seconds": ended - began, "ray_slots": max(sizes), "empty_s": empty_s}), flush=True)
+        os._exit(0)  # the servers end with the namespace
+
+
+def main():
+    commands = [[sys.executable, __file__, *providers] for providers in (["slurm"], ["slurm", "ray"])]
+    env = os.environ | {"BAGFLOW_TEST_ISOLATED": "1"}
+    runs = [
+        subprocess.Popen(isolated_command(argv, network=True, memory_bytes=16 * GIB), env=env, stdout=subprocess.PIPE)
+        for argv in commands
+    ]
+    alone, both = (json.loads(run.communicate()[0]) for run in runs)
+    sooner = 1 - both["seconds"] / alone["seconds"]
+    print(f"Slurm alone {alone['seconds']:.1f} s; with Ray {both['seconds']:.1f} s, {sooner:.0%} sooner")
+    print(f"Ray's pool had at most {both['ray_slots']} of 4 slots, and was empty {both['empty_s']:.1f} s after the end")
+    print(f"idle time {IDLE_S} s; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1:]) if sys.argv[1:] else main()

@@ -1,0 +1,31 @@
+"""`bagflow doctor`."""
+
+import sys
+
+import click
+
+from bagflow.cli import tables
+from bagflow.cli.common import examples, json_option, mesh_options
+from bagflow.cli.group import EXIT_FAILED, EXIT_UNREACHABLE
+from bagflow.cli.text import harmless
+from bagflow.place import Place
+
+
+@click.command(epilog=examples("bagflow doctor", "bagflow doctor --connect lab1:7420"))
+@mesh_options
+@json_option
+def doctor(connect: str | None, key_file: str | None, as_json: bool) -> None:
+    """Check the key, disks and limits here, and a mesh's reach and versions. Say what to do about each problem."""
+    from bagflow.deploy import meshes
+    from bagflow.deploy.checkup import examine
+
+    address = Place(connect).address
+    findings = meshes.run(lambda _: examine(address, meshes.key_path(key_file)))
+    if as_json:
+        tables.print_json(findings)
+    for finding in () if as_json else findings:
+        print(f"{finding.state:9}{finding.check:10}{harmless(finding.detail)}")
+        if finding.advice:
+            print(f"{'':19}To do: {harmless(finding.advice)}")
+    if problems := {finding.check for finding in findings if finding.state == "problem"}:
+        sys.exit(EXIT_UNREACHABLE if address and problems & {"key", "mesh"} else EXIT_FAILED)

@@ -1,0 +1,1 @@
+"""Starts and stops agents on machines that other systems provide."""

@@ -1,0 +1,173 @@
+"""`up`: starts agents, records them, and sees them join."""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bagflow.deploy import machine
+from bagflow.deploy.launches import Launch, read_launches, state_root
+from bagflow.deploy.meshes import entrances, key_at, session_with
+from bagflow.deploy.provider import Order, ProviderError, Providers, State, without_loopback
+from bagflow.remote import list_peers
+from bagflow.session import Session
+from bagflow_agent.daemon.keys import configured_key_path, write_new_key
+from bagflow_agent.units import format_address, parse_address
+
+_JOIN_PATIENCE_S = 300.0  # a Ray node may have to install bagflow first
+_ROOM_PATIENCE_S = 30.0
+_ASK_PROVIDER_EVERY_S = 5.0
+_POLL_S = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    title: str  # for messages
+    provider: str
+    order: Order
+    place: str = ""
+    python: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    address: str  # empty if nothing was started
+    failures: int
+
+
+async def start(providers: Providers, launch: Launch, order: Order) -> str:
+    """Returns the provider's note. After a ProviderError the record is still there, since something may run."""
+    if launch.provider in ("slurm", "ray"):
+        order = dataclasses.replace(order, join=without_loopback(order.join) or order.join)
+    launch.save()
+    note = await asyncio.to_thread(providers[launch.provider].start, launch, order)
+    launch.save()
+    return note
+
+
+async def clear(providers: Providers, launch: Launch) -> str:
+    """Stop it and erase its record. Returns the last that its agents logged."""
+    words = await asyncio.to_thread(providers[launch.provider].stop, launch)
+    launch.erase()
+    return words
+
+
+async def start_first_agent(providers: Providers, key_file: Path, order: Order, mesh: str = "") -> Launch:
+    """An agent on this machine, whose ledger outlasts it. The first free ledger for its key is taken up again."""
+    stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + order.key).hexdigest()[:8]}"
+    in_use = {launch.ledger for launch in read_launches(lambda _: None) if machine.is_running(launch.id)}
+    ledgers = (str(state_root() / "kept" / f"{stem}.{number}") for number in itertools.count(1))
+    launch = Launch("local", "", mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use))
+    launch.mesh = mesh or launch.id
+    for ended in read_launches(lambda _: None):
+        if ended.ledger == launch.ledger:
+            launch.mesh = mesh or ended.mesh  # its ledger remembers the others, so it rejoins them
+            await clear(providers, ended)
+    try:
+        await start(providers, launch, dataclasses.replace(order, idle_exit_s=None))
+    except ProviderError:
+        launch.erase()
+        raise
+    return launch
+
+
+async def bring_up(
+    providers: Providers,
+    wishes: Sequence[Wish],
+    connect: str | None,
+    key_file: Path,
+    listen: str | None,
+    tell: Callable[[str], None],
+) -> Outcome:
+    """Without `connect` it starts a mesh, whose first agent is on this machine."""
+    if not connect and key_file == configured_key_path() and not key_file.exists():
+        write_new_key(key_file)
+        tell(f"made the key of a new mesh, {key_file}")
+    key, first, has_worker = key_at(key_file), None, False
+    if not connect:
+        has_worker = wishes[0].provider == "local"
+        order = dataclasses.replace(wishes[0].order if has_worker else Order(slots=0), key=key, listen=listen)
+        first = await start_first_agent(providers, key_file, order)
+        wishes, connect = wishes[has_worker:], first.addresses[0]
+        listen = listen and format_address(parse_address(listen, listening=True)[0], 0)
+    async with session_with([connect], key) as session:
+        join = await entrances(session)
+        mesh = first.mesh if first else await _mesh_of(session, connect)
+        if not without_loopback(join) and any(wish.provider in ("slurm", "ray") for wish in wishes):
+            tell(f"warning: the mesh listens only on {connect}, so agents on other machines cannot join it")
+        joining = _Joining(providers, session)
+
+        async def grant(wish: Wish) -> bool:
+            launch = Launch(wish.provider, wish.place, mesh, str(key_file), join, python=wish.python)
+            own_listen = listen if wish.provider == "local" else None
+            try:
+                note = await start(
+                    providers, launch, dataclasses.replace(wish.order, key=key, join=join, listen=own_listen)
+                )
+                # A job may be queued for hours.
+                if wish.provider != "slurm" and not await joining.wait_for(launch):
+                    note = "its agent waits for the cores to become free"
+            except ProviderError as error:
+                tell(f"{wish.title}: {error}")
+                with contextlib.suppress(ProviderError):
+                    await clear(providers, launch)
+                launch.erase()
+                return False
+            if note:
+                tell(f"{wish.title}: {note}")
+            return True
+
+        granted = await asyncio.gather(*map(grant, wishes))
+    if not (has_worker or any(granted)):
+        if first:
+            await clear(providers, first)
+        return Outcome("", len(granted))
+    return Outcome((without_loopback(join) or join)[0] if first else connect, granted.count(False))
+
+
+async def _mesh_of(session: Session, address: str) -> str:
+    peers = await list_peers(session)
+    members = (
+        launch for launch in read_launches(lambda _: None) if any(launch.named(peer.agent.name) for peer in peers)
+    )
+    return next((launch.mesh for launch in members if not launch.pool), address)
+
+
+class _Joining:
+    """However many wait, the mesh is asked at one pace."""
+
+    def __init__(self, providers: Providers, session: Session) -> None:
+        self._providers = providers
+        self._session = session
+        self._survey: asyncio.Task[list[str]] | None = None
+
+    async def wait_for(self, launch: Launch) -> bool:
+        """False if it still has no machine after a while. Raises ProviderError if it will not join."""
+        began_at = asked_at = had_room_at = time.monotonic()
+        while not any(map(launch.named, await self._names())):
+            if (now := time.monotonic()) - asked_at < _ASK_PROVIDER_EVERY_S:
+                continue
+            state, asked_at = await asyncio.to_thread(self._providers[launch.provider].state, launch), now
+            if state is State.WAITING and now - had_room_at > _ROOM_PATIENCE_S:
+                return False
+            had_room_at = had_room_at if state is State.WAITING else now
+            if state is State.GONE or now - began_at > _JOIN_PATIENCE_S:
+                words = await clear(self._providers, launch)
+                tried = ", ".join(launch.addresses)
+                raise ProviderError(f"its agent ended: {words}" if state is State.GONE else f"it cannot reach {tried}")
+        return True
+
+    async def _names(self) -> list[str]:
+        if self._survey is None or self._survey.done():
+            self._survey = asyncio.create_task(self._ask())
+        return await self._survey
+
+    async def _ask(self) -> list[str]:
+        await asyncio.sleep(_POLL_S)
+        return [peer.agent.name for peer in await list_peers(self._session)]

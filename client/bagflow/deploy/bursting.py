@@ -1,0 +1,219 @@
+"""`burst`: watches a mesh's backlog, and starts agents from pools. They leave by themselves when idle."""
+
+import asyncio
+import contextlib
+import dataclasses
+import fcntl
+import hashlib
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bagflow.deploy.bringing_up import clear, start
+from bagflow.deploy.growth import Backlog, Supply, next_to_grow
+from bagflow.deploy.launches import Launch, launches_root, read_launches
+from bagflow.deploy.meshes import entrances, key_at
+from bagflow.deploy.pools import Pool
+from bagflow.deploy.provider import ProviderError, Providers, State
+from bagflow.errors import InputError, UnreachableError
+from bagflow.remote import finished_count, is_running, list_bags, list_peers
+from bagflow.session import Session
+from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
+from bagflow_proto.v1.client_pb2 import BagStatus, Peer
+
+_LOOK_EVERY_S = 1.0
+_ASK_PROVIDER_EVERY_S = (3.0, 60.0)  # rarer as the wait grows, since Slurm's controller is shared
+_BACK_OFF_S = (5.0, 600.0)
+_PACE_LOOKS = 120
+
+
+@dataclass(slots=True)
+class _Tracked:
+    launch: Launch
+    has_joined: bool = False
+    is_present: bool = False
+    is_busy: bool = False  # a call to its provider is under way
+    ask_at: float = 0.0
+
+    @property
+    def age_s(self) -> float:
+        return time.time() - self.launch.started_unix_s
+
+
+@dataclass(slots=True)
+class _Account:
+    supply: Supply
+    tracked: list[_Tracked] = field(default_factory=list)
+    failures: int = 0
+    rests_until: float = 0.0
+    turns: int = 0
+
+
+@contextlib.contextmanager
+def sole_use_of(pools: Sequence[Pool]) -> Iterator[None]:
+    """Two commands that drew on one pool could pass its limit together."""
+    launches_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        for pool in pools:
+            path = launches_root() / f"pool-{hashlib.sha256(pool.name.encode()).hexdigest()[:16]}.lock"
+            try:
+                fcntl.flock(stack.enter_context(path.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another `bagflow burst` is using the pool {pool.name!r}") from None
+        yield
+
+
+class Burst:
+    def __init__(
+        self, pools: Sequence[Pool], providers: Providers, session: Session, key_file: Path, tell: Callable[[str], None]
+    ) -> None:
+        self._providers = providers
+        self._session = session
+        self._key_file = key_file
+        self._key = key_at(key_file)
+        self._tell = tell
+        self._calls: set[asyncio.Task[None]] = set()
+        # For each bag, at its last looks: the time, the tasks finished, and the time that tasks had run.
+        self._pace: dict[str, deque[tuple[float, int, float]]] = {}
+        earlier = read_launches()
+        self._accounts = [
+            _Account(Supply(pool), [_Tracked(launch) for launch in earlier if launch.pool == pool.name])
+            for pool in pools
+        ]
+
+    async def run(self) -> None:
+        """Until it is cancelled. It then withdraws what still waits for a machine."""
+        self._tell(f"watching the mesh at {(await self._session.connect()).address}")
+        try:
+            while True:
+                try:
+                    await self._look()
+                except UnreachableError as error:
+                    self._tell(str(error))
+                await asyncio.sleep(_LOOK_EVERY_S)
+        finally:
+            await asyncio.gather(*self._calls)
+            absent = [(account, each) for account in self._accounts for each in account.tracked if not each.is_present]
+            await asyncio.gather(*(self._check(account, each, is_wanted=False) for account, each in absent))
+
+    async def _look(self) -> None:
+        bags = [bag for bag in await list_bags(self._session) if is_running(bag)]
+        peers = await list_peers(self._session)
+        self._pace = {bag.bag: self._pace.get(bag.bag, deque(maxlen=_PACE_LOOKS)) for bag in bags}
+        backlogs = [backlog for bag in bags if (backlog := self._backlog(bag, peers)).waiting > 0]
+        for account in self._accounts:
+            self._take_stock(account, bags, peers)
+            is_wanted = any(account.supply.seats(backlog.spec) for backlog in backlogs)
+            for tracked in account.tracked:
+                if not (tracked.is_present or tracked.is_busy) and tracked.ask_at <= time.monotonic():
+                    self._in_background(tracked, self._check(account, tracked, is_wanted))
+        join: list[str] = []
+        while supply := next_to_grow([account.supply for account in self._accounts], backlogs):
+            join = join or await entrances(self._session)
+            self._grow(next(account for account in self._accounts if account.supply is supply), join)
+
+    def _backlog(self, bag: BagStatus, peers: Sequence[Peer]) -> Backlog:
+        unfit = {share.agent for share in bag.shares if share.unfit}
+        able = [peer for peer in peers if peer.agent.name not in unfit and not why_unfit(bag.spec, peer.agent)]
+        seats = [tasks_at_once(bag.spec.needs, peer.agent) for peer in able]
+        free = sum(max(0, each - peer.running) for each, peer in zip(seats, able, strict=True))
+        running, finished = sum(share.running for share in bag.shares), finished_count(bag)
+        waiting = 0 if bag.awaited_grantor else bag.total - finished - running - free
+        pace, now = self._pace[bag.bag], time.monotonic()
+        # A bag that waits behind others is charged that time, so that it too comes to call for agents.
+        charged = running or min(1, sum(seats))
+        pace.append((now, finished, pace[-1][2] + (now - pace[-1][0]) * charged if pace else 0.0))
+        done, busy_s = finished - pace[0][1], pace[-1][2] - pace[0][2]
+        if done:
+            task_s = busy_s / done
+        else:  # tasks take at least as long as none has finished
+            task_s = max(bag.spec.estimate_s, busy_s / max(1, charged)) or (0.0 if able else math.inf)
+        return Backlog(bag.spec, waiting, sum(seats), task_s)
+
+    def _take_stock(self, account: _Account, bags: Sequence[BagStatus], peers: Sequence[Peer]) -> None:
+        supply = account.supply
+        supply.barred &= {bag.bag for bag in bags}
+        for tracked in account.tracked:
+            peer = next((peer for peer in peers if tracked.launch.named(peer.agent.name)), None)
+            tracked.is_present = peer is not None
+            if peer is None:
+                continue
+            if not tracked.has_joined:
+                self._tell(f"{supply.pool.name}: {peer.agent.name} has joined")
+            tracked.has_joined, tracked.ask_at, supply.sample, account.failures = True, 0.0, peer.agent, 0
+            supply.barred |= {
+                bag.bag for bag in bags for share in bag.shares if share.unfit and share.agent == peer.agent.name
+            }
+        coming = [tracked for tracked in account.tracked if not tracked.has_joined]
+        supply.launched, supply.coming = len(account.tracked), len(coming)
+        supply.late = sum(tracked.age_s > supply.pool.start_up_s for tracked in coming)
+        supply.is_resting = time.monotonic() < account.rests_until
+
+    def _grow(self, account: _Account, join: list[str]) -> None:
+        pool, taken = account.supply.pool, {tracked.launch.place for tracked in account.tracked}
+        # In turn, so that one broken host does not stand in the way of the others.
+        places = [place for place in pool.places if place not in taken] or pool.places
+        place, account.turns = places[account.turns % len(places)], account.turns + 1
+        launch = Launch(pool.provider, place, join[0], str(self._key_file), join, pool.name, python=pool.python)
+        account.tracked.append(tracked := _Tracked(launch, ask_at=time.monotonic() + _ASK_PROVIDER_EVERY_S[0]))
+        account.supply.launched += 1
+        account.supply.coming += 1
+        self._tell(f"{pool.name}: starting agent {len(account.tracked)} of at most {pool.limit}")
+        # A local agent needs no more reach than the mesh has.
+        listen = "127.0.0.1:0" if pool.provider == "local" else None
+        order = dataclasses.replace(pool.order, key=self._key, join=join, listen=listen)
+
+        async def begin() -> None:
+            try:
+                await start(self._providers, launch, order)
+            except ProviderError as error:
+                with contextlib.suppress(ProviderError):
+                    await clear(self._providers, launch)
+                launch.erase()
+                account.tracked.remove(tracked)
+                self._back_off(account, str(error))
+
+        self._in_background(tracked, begin())
+
+    async def _check(self, account: _Account, tracked: _Tracked, is_wanted: bool) -> None:
+        """Ask the provider about a launch that is not in the mesh. It counts against the limit until it is gone."""
+        pool, launch, (soonest_s, latest_s) = account.supply.pool, tracked.launch, _ASK_PROVIDER_EVERY_S
+        tracked.ask_at = time.monotonic() + min(latest_s, max(soonest_s, tracked.age_s / 10))
+        try:
+            state = await asyncio.to_thread(self._providers[launch.provider].state, launch)
+            if state is State.RUNNING or (state is State.WAITING and is_wanted):
+                return
+            words = await clear(self._providers, launch)
+        except ProviderError as error:
+            self._tell(f"{pool.name}: {error}")
+            return
+        account.tracked.remove(tracked)
+        if state is State.WAITING:
+            self._tell(f"{pool.name}: withdrew a request that is no longer needed")
+        elif tracked.has_joined:
+            cost = f", and cost about {pool.price * tracked.age_s / 3600:.2f}" * bool(pool.price)
+            self._tell(f"{pool.name}: an agent has left after {tracked.age_s:.0f} s{cost}")
+        else:
+            self._back_off(account, f"an agent ended without being seen in the mesh: {words}")
+
+    def _back_off(self, account: _Account, cause: str) -> None:
+        if account.rests_until <= time.monotonic():  # agents that fail together count once
+            account.failures += 1
+        rest_s = min(_BACK_OFF_S[0] * 2 ** min(account.failures - 1, 20), _BACK_OFF_S[1])
+        account.rests_until = time.monotonic() + rest_s
+        self._tell(f"{account.supply.pool.name}: {cause}; trying again in {rest_s:.0f} s")
+
+    def _in_background(self, tracked: _Tracked, call: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            tracked.is_busy = False
+            self._calls.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self._tell(f"{tracked.launch}: {error}")
+
+        tracked.is_busy = True
+        self._calls.add(task := asyncio.create_task(call))
+        task.add_done_callback(ended)

@@ -1,0 +1,71 @@
+"""Decides which pool, if any, should add an agent. It has no I/O and no clock."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bagflow.deploy.pools import Pool
+from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.bag_pb2 import BagSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """The tasks of one bag for which no agent has room."""
+
+    spec: BagSpec
+    waiting: int
+    seats: int  # how many of its tasks the mesh can run at once
+    task_s: float  # infinite while no agent can run one and nothing is known
+
+
+@dataclass(slots=True)
+class Supply:
+    pool: Pool
+    launched: int = 0
+    coming: int = 0  # of those, not yet in the mesh
+    late: int = 0  # of those, past the pool's start-up time
+    is_resting: bool = False
+    sample: AgentInfo | None = None  # an agent that it really gave
+    barred: set[str] = field(default_factory=set)  # bags that its agents tried and cannot run
+
+    def seats(self, spec: BagSpec) -> int:
+        """Of one agent. What the pool does not say is taken to suffice, until an agent shows otherwise."""
+        order = self.pool.order
+        agent = self.sample or AgentInfo(
+            slots=order.slots,
+            memory_bytes=order.memory_bytes or sys.maxsize,
+            gpus=order.gpus,
+            labels=order.labels,
+            python=spec.calls.python,
+            features=spec.features,
+        )
+        return 0 if spec.id in self.barred or why_unfit(spec, agent) else tasks_at_once(spec.needs, agent)
+
+
+def next_to_grow(supplies: Sequence[Supply], backlogs: Sequence[Backlog]) -> Supply | None:
+    """The first pool that may grow, and whose next agent would still find work when it arrives."""
+    for supply in supplies:
+        if supply.launched >= supply.pool.limit or supply.is_resting:
+            continue
+        pool, agents_worth = supply.pool, 0.0
+        # An agent that costs money is paid for while it idles too, so it must save that much more.
+        worth_s = pool.start_up_s + (pool.idle_s if pool.price else 0)
+        for backlog in backlogs:
+            if not supply.seats(backlog.spec):
+                continue
+            # Other pools stop counting on agents that are late.
+            coming = sum(
+                (each.coming - (0 if each is supply else each.late)) * each.seats(backlog.spec) for each in supplies
+            )
+            seats = backlog.seats + coming
+            is_capped = 0 < backlog.spec.max_running <= seats
+            # With nothing known of the tasks, one agent finds out.
+            lasts_s = backlog.waiting * backlog.task_s / seats if seats and backlog.task_s < math.inf else 0.0
+            if not is_capped and (not seats or lasts_s > worth_s):
+                agents_worth += backlog.waiting / coming if coming else math.inf
+        if agents_worth > 1:
+            return supply
+    return None

@@ -1,0 +1,30 @@
+"""Agents on this machine."""
+
+import sys
+
+from bagflow.deploy import machine
+from bagflow.deploy.launches import Launch
+from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State
+from bagflow_agent.daemon.addresses import WILDCARDS
+from bagflow_agent.units import format_address, parse_address
+
+
+class Local:
+    def start(self, launch: Launch, order: Order) -> str:
+        options = order.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
+        try:
+            started = machine.start_agent(launch.id, sys.executable, order.key.hex(), options)
+        except machine.Failure as error:
+            raise ProviderError(str(error)) from None
+        host, port = parse_address(started["listening"])
+        launch.addresses = [format_address("127.0.0.1" if host in WILDCARDS else host, port), *launch.addresses]
+        return ""
+
+    def state(self, launch: Launch) -> State:
+        return State.RUNNING if machine.is_running(launch.id) else State.GONE
+
+    def stop(self, launch: Launch) -> str:
+        try:
+            return machine.stop(launch.id, STOP_PATIENCE_S)
+        except machine.Failure as error:
+            raise ProviderError(str(error)) from None

@@ -1,0 +1,61 @@
+"""Agents under actors of an existing Ray cluster. Ray itself runs in a child process, `ray_driver`."""
+
+import importlib.util
+import sys
+import threading
+import time
+from typing import Any
+
+from bagflow.deploy import parcel
+from bagflow.deploy.channel import Channel
+from bagflow.deploy.launches import Launch
+from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State
+
+_POLL_S = 0.5
+
+
+class Ray:
+    def __init__(self) -> None:
+        self._drivers: dict[str, Channel] = {}
+        self._lock = threading.Lock()
+
+    def nodes(self, address: str) -> list[dict[str, Any]]:
+        """The `id`, `host`, `cores` and `gpus` of each live node."""
+        return list(self._call(address, "nodes"))
+
+    def start(self, launch: Launch, order: Order) -> str:
+        self._call(
+            launch.place,
+            "start",
+            node=order.ray_node,
+            resources={"num_cpus": order.slots, "num_gpus": order.gpus, "memory": order.memory_bytes or None},
+            source=parcel.machine_source(),
+            parcel={"digest": parcel.digest(), "package": parcel.package(), "requirements": parcel.requirements()},
+            agent={"launch": launch.id, "key": order.key.hex(), "options": order.agent_options()},
+        )
+        return ""
+
+    def state(self, launch: Launch) -> State:
+        return State(self._call(launch.place, "state", launch=launch.id))
+
+    def stop(self, launch: Launch) -> str:
+        deadline = time.monotonic() + STOP_PATIENCE_S
+        self._call(launch.place, "ask_to_leave", launch=launch.id)
+        while self.state(launch) is State.RUNNING and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        return str(self._call(launch.place, "kill", launch=launch.id))
+
+    def close(self) -> None:
+        for driver in self._drivers.values():
+            driver.close()
+
+    def _call(self, address: str, operation: str, **arguments: Any) -> Any:
+        if not importlib.util.find_spec("ray"):
+            raise ProviderError("Ray is not installed here; install the release that the cluster runs: pip install ray")
+        with self._lock:
+            if address not in self._drivers or not self._drivers[address].is_open:
+                if broken := self._drivers.get(address):
+                    broken.close()
+                self._drivers[address] = Channel([sys.executable, "-P", "-m", "bagflow.deploy.ray_driver", address])
+            driver = self._drivers[address]
+        return driver.call(operation, **arguments)

@@ -1,0 +1,115 @@
+"""Agents in Slurm jobs, one on each node. The nodes must see this Python and the key file, as on most clusters."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from typing import NamedTuple
+
+from bagflow.deploy.launches import Launch
+from bagflow.deploy.machine import last_line
+from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State
+from bagflow_proto.limits import MIB
+
+_TOOL_PATIENCE_S = 120.0
+_QUEUE_FRESH_S = 1.0  # so that one call to the controller serves every launch
+_WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
+_SCRIPT = """\
+#!/bin/sh
+# However the job was asked for, its one step has a task on each node, with all that the job has there.
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS_PER_NODE SLURM_NTASKS SLURM_NPROCS SLURM_EXACT
+# Slurm ends a job with SIGTERM. The agents then need this script to wait for them.
+trap : TERM
+srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \\
+    --export=ALL --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0 {on_node}
+"""
+# A ledger belongs on the node's own disk, and nobody comes back for it.
+_ON_NODE = (
+    'trap : TERM; state=$(mktemp -d) || exit; "$@" --name="$SLURMD_NODENAME-$0" --state-dir="$state"; '
+    'status=$?; rm -rf "$state"; exit $status'
+)
+
+
+class _Job(NamedTuple):
+    id: str
+    state: str
+    script: str
+
+
+class Slurm:
+    def __init__(self) -> None:
+        self._asking = threading.Lock()
+        self._queues: dict[str, tuple[float, list[_Job]]] = {}
+
+    def start(self, launch: Launch, order: Order) -> str:
+        agent = [sys.executable, "-P", "-m", "bagflow", "agent", f"--key-file={launch.key_file}"]
+        on_node = shlex.join(["/bin/sh", "-c", _ON_NODE, launch.id, *agent, *order.agent_options()])
+        launch.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        script, log = launch.directory / "job.sh", launch.directory / "log"
+        script.write_text(_SCRIPT.format(on_node=on_node))
+        # The user's options come later, and so override these.
+        options = ["--job-name=bagflow", "--no-kill", f"--output={str(log).replace('%', '%%')}", "--ntasks-per-node=1"]
+        options += [f"--cpus-per-task={order.slots}"] if order.slots else []
+        options += [f"--gres=gpu:{order.gpus}"] if order.gpus else []
+        options += [f"--mem={-(-order.memory_bytes // MIB)}M"] if order.memory_bytes else []
+        answer = _run("sbatch", "--parsable", *options, *order.sbatch_options, str(script))
+        job, _, launch.place = last_line(answer).partition(";")
+        with self._asking:
+            self._queues.clear()
+        if not job.isdecimal():
+            raise ProviderError("sbatch submitted no job")
+        if not self._jobs(launch) and not log.exists():
+            _run("scancel", *_cluster(launch), job)
+            raise ProviderError("sbatch ran something else than the agents; give it options only, and no script")
+        return f"submitted job {job}, which logs to {log}"
+
+    def state(self, launch: Launch) -> State:
+        states = {job.state for job in self._jobs(launch)}
+        return State.GONE if not states else State.WAITING if states <= _WAITING else State.RUNNING
+
+    def stop(self, launch: Launch) -> str:
+        for job in self._jobs(launch):
+            _run("scancel", *_cluster(launch), job.id)
+        deadline = time.monotonic() + STOP_PATIENCE_S
+        while self._jobs(launch):
+            if time.monotonic() > deadline:
+                raise ProviderError("its job is cancelled, but has not ended yet")
+            time.sleep(_QUEUE_FRESH_S)
+        log = launch.directory / "log"
+        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+        shutil.rmtree(launch.directory, ignore_errors=True)
+        return last_line("\n".join(line for line in lines if not line.startswith("srun: ")) or "\n".join(lines))
+
+    def _jobs(self, launch: Launch) -> list[_Job]:
+        """Told by the path of the script, since job ids are reused and the user may choose the name."""
+        with self._asking:
+            asked_at, jobs = self._queues.get(launch.place, (-_QUEUE_FRESH_S, []))
+            if time.monotonic() - asked_at >= _QUEUE_FRESH_S:
+                mine = ["--all", "--noheader", f"--user={os.getuid()}", "--format=%i|%T|%o"]
+                lines = _run("squeue", *_cluster(launch), *mine).splitlines()
+                jobs = [_Job(*line.split("|", 2)) for line in lines if line.count("|") >= 2]
+                self._queues[launch.place] = time.monotonic(), jobs
+        return [job for job in jobs if job.script.endswith(f"/{launch.id}/job.sh")]
+
+
+def _cluster(launch: Launch) -> list[str]:
+    return [f"--clusters={launch.place}"] if launch.place else []
+
+
+def _run(*argv: str) -> str:
+    # Such variables filter what these tools see, and a job that is not seen would pass for ended.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        done = subprocess.run(
+            argv, env=env, input="", capture_output=True, text=True, errors="replace", timeout=_TOOL_PATIENCE_S
+        )
+    except FileNotFoundError:
+        raise ProviderError(f"{argv[0]} is not on the PATH; use this command on a Slurm cluster's login node") from None
+    except subprocess.TimeoutExpired:
+        raise ProviderError(f"{argv[0]} did not answer within {_TOOL_PATIENCE_S:g} s") from None
+    if done.returncode:
+        raise ProviderError("; ".join(done.stderr.strip().splitlines()[:3]) or f"{argv[0]} failed")
+    return done.stdout

@@ -1,0 +1,146 @@
+"""Agents on hosts that the system's `ssh` can log in to."""
+
+import contextlib
+import dataclasses
+import json
+import shlex
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bagflow.deploy import machine, parcel
+from bagflow.deploy.channel import Channel, request_line
+from bagflow.deploy.launches import Launch
+from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State, without_loopback
+
+_LOGINS_AT_ONCE = 9  # from ten on, a jump host with the default MaxStartups drops some
+_INSTALL_PATIENCE_S = 1200.0
+_TUNNEL_PATIENCE_S = 30.0
+_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+# This very interpreter, where file systems are shared; then its version, which can run this client's functions.
+_PYTHONS = (sys.executable, f"python{_VERSION}", "python3", *(f"python3.{minor}" for minor in range(15, 10, -1)))
+# One line without `!` or a backslash, so that it passes through csh and fish as well.
+_FIND_PYTHON = (
+    'for python in "$@"; do '
+    '"$python" -c "import sys; sys.exit(sys.version_info < (3, 11))" </dev/null 2>/dev/null && '
+    'exec "$python" -P -c "import json, sys; exec(json.loads(sys.stdin.readline()))"; done; '
+    'echo "it has no Python 3.11 or later; install one, or give its path with --python" >&2; exit 127'
+)
+# Prompts from many hosts at once could not be answered. The rest undoes what a config may say for logins.
+_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=10", "RequestTTY=no", "RemoteCommand=none")
+# A shared connection would keep the forwarding after the tunnel has been stopped.
+_TUNNEL_OPTIONS = ("ExitOnForwardFailure=yes", "ControlPath=none")
+_KEEP_TUNNEL = 'until "$@" < "$0"; do sleep 5; done'
+
+
+class Ssh:
+    def __init__(self) -> None:
+        self._logins = threading.Semaphore(_LOGINS_AT_ONCE)
+        self._packing = threading.Lock()
+        self._first_tunnel = threading.Lock()
+        self._behind_tunnel: list[str] | None = None
+
+    def start(self, launch: Launch, order: Order) -> str:
+        with self._connect(launch) as host:
+            python, note = self._provide_bagflow(host)
+            key = order.key.hex()
+
+            def reachable(addresses: Sequence[str], patience_s: float = 0) -> list[str]:
+                question: dict[str, Any] = {"python": python, "key": key, "addresses": addresses, "patience_s": patience_s}
+                return list(host.call("reachable", **question)) if addresses else []
+
+            def start_agent(join: Sequence[str]) -> list[str]:
+                options = dataclasses.replace(order, join=join).agent_options()
+                started = host.call("start_agent", launch=launch.id, python=python, key=key, options=options)
+                own = without_loopback(host.call("addresses_of", python=python, listening=started["listening"]))
+                launch.addresses = [*launch.addresses, *own]
+                return own
+
+            def through_tunnel() -> list[str]:
+                near_end = _open_tunnel(launch, host.call("free_port"), order.join[0])
+                if not reachable([near_end], _TUNNEL_PATIENCE_S):
+                    words = _close_tunnel(launch) or "nothing answers through it"
+                    raise ProviderError(f"it reaches no agent of the mesh, and a tunnel failed too: {words}")
+                return start_agent([near_end])
+
+            tunnelled = ", ".join(filter(None, [note, "joins through an SSH tunnel"]))
+            if join := reachable(without_loopback(order.join)):
+                start_agent(join)
+                return note
+            # Hosts that cannot reach this machine can often reach each other, and then one tunnel serves them all.
+            with self._first_tunnel:
+                if self._behind_tunnel is None:
+                    self._behind_tunnel = through_tunnel()
+                    return tunnelled
+            if join := reachable(self._behind_tunnel):
+                start_agent(join)
+                return note
+            through_tunnel()
+            return tunnelled
+
+    def state(self, launch: Launch) -> State:
+        with self._connect(launch) as host:
+            return State.RUNNING if host.call("is_running", launch=launch.id) else State.GONE
+
+    def stop(self, launch: Launch) -> str:
+        try:
+            with self._connect(launch) as host:
+                return str(host.call("stop", launch=launch.id, patience_s=STOP_PATIENCE_S))
+        finally:
+            _close_tunnel(launch)
+
+    @contextlib.contextmanager
+    def _connect(self, launch: Launch) -> Iterator[Channel]:
+        with contextlib.ExitStack() as stack:
+            with self._logins:
+                host = Channel(_command(launch, ["ClearAllForwardings=yes"]), _preamble())
+                stack.callback(host.close)
+                host.call("binary_interface")
+            yield host
+
+    def _provide_bagflow(self, host: Channel) -> tuple[str, str]:
+        """The host's Python that has it, and a note if it had to be installed."""
+        if python := host.call("find_installed", digest=parcel.digest()):
+            return python, ""
+        what = {"digest": parcel.digest(), "package": parcel.package(), "requirements": parcel.requirements()}
+        try:
+            return host.call("install", _INSTALL_PATIENCE_S, **what), "installed bagflow"
+        except ProviderError as error:
+            if not host.is_open or host.call("binary_interface") != machine.binary_interface():
+                raise ProviderError(f"cannot install bagflow: {error}") from None
+        with self._packing:
+            libraries = parcel.libraries()
+        try:
+            python = host.call("install", _INSTALL_PATIENCE_S, libraries=libraries, **what)
+        except ProviderError as error:
+            raise ProviderError(f"cannot install bagflow with pip, nor by copying its libraries: {error}") from None
+        return python, "installed bagflow with this machine's libraries, since pip failed there"
+
+
+def _command(launch: Launch, options: Sequence[str], *flags: str) -> list[str]:
+    pythons = [launch.python] if launch.python else dict.fromkeys(_PYTHONS)
+    remote = shlex.join(["sh", "-c", _FIND_PYTHON, "sh", *pythons])
+    return ["ssh", *(f"-o{option}" for option in (*_OPTIONS, *options)), *flags, "--", launch.place, remote]
+
+
+def _preamble() -> str:
+    return json.dumps(parcel.machine_source()) + "\n"
+
+
+def _open_tunnel(launch: Launch, port: int, target: str) -> str:
+    """Returns its address on the host. It reconnects after a break, and ends with the agent."""
+    near_end, tunnel = f"127.0.0.1:{port}", f"{launch.id}-tunnel"
+    request = machine.directory_of(tunnel) / "request"
+    request.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    request.write_text(_preamble() + request_line("outlast", launch=launch.id))
+    ssh = _command(launch, _TUNNEL_OPTIONS, "-R", f"{near_end}:{target}")
+    machine.detach(tunnel, ["sh", "-c", _KEEP_TUNNEL, str(request), *ssh])
+    return near_end
+
+
+def _close_tunnel(launch: Launch) -> str:
+    try:
+        return machine.stop(f"{launch.id}-tunnel", patience_s=5, whole_group=True)
+    except machine.Failure:
+        return ""  # another machine holds it, until its agent ends

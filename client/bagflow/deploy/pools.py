@@ -1,0 +1,147 @@
+"""The pools of `bagflow burst`, from a TOML file."""
+
+import dataclasses
+import difflib
+import math
+import shlex
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bagflow.deploy.hosts import MAX_HOSTS, destinations, read_text
+from bagflow.deploy.provider import Order
+from bagflow.errors import InputError
+from bagflow_agent.daemon.config import resolve_settings
+from bagflow_agent.errors import BadInput
+from bagflow_agent.units import parse_duration, parse_size, shorten
+
+MAX_POOLS = 100
+# Guesses. Slurm's is for a queue with room, and Ray's for a node that has to boot.
+_START_UP_S = {"local": 2.0, "ssh": 10.0, "slurm": 15.0, "ray": 60.0}
+_ONLY_FOR = {"hosts": ["ssh"], "python": ["ssh"], "sbatch": ["slurm"], "address": ["ray"]}
+_ONLY_FOR |= {"gpus": ["slurm", "ray"], "memory": ["slurm", "ray"]}
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    name: str
+    provider: str
+    limit: int  # agents, counting those that wait
+    price: float  # of one agent for an hour
+    start_up_s: float
+    idle_s: float
+    order: Order
+    places: list[str]
+    python: str = ""
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise BadInput(f"it takes text in quotes, not {shorten(str(value))}")
+    return value.strip()
+
+
+def _count(value: object) -> int:
+    if not (len(text := str(value).strip()) < 6 and text.isdecimal() and int(text) <= MAX_HOSTS):
+        raise BadInput(f"it takes a whole number from 0 to {MAX_HOSTS:,}, not {shorten(text)}")
+    return int(text)
+
+
+def _price(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise BadInput(f"it takes a number such as 0.35, without quotes or a currency, not {shorten(str(value))}")
+    return value
+
+
+def _words(value: object) -> list[str]:
+    return [_text(each) for each in value] if isinstance(value, list) else shlex.split(_text(value))
+
+
+_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "name": _text,
+    "provider": lambda value: _text(value).lower(),
+    "limit": _count,
+    "price": _price,
+    "slots": _count,
+    "gpus": _count,
+    "memory": lambda value: parse_size(str(value)),
+    "label": lambda value: resolve_settings({"label": value}).labels,
+    "start-up": lambda value: parse_duration(str(value)),
+    "idle-exit": lambda value: parse_duration(str(value)),
+    "hosts": lambda value: destinations(_words(value)),
+    "python": _text,
+    "sbatch": _words,
+    "address": _text,
+}
+
+
+def read_pools(path: Path) -> list[Pool]:
+    """In order of preference. Raises InputError."""
+    text = read_text(path)
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'{path} is not valid TOML: {error}; write lines like provider = "slurm"') from None
+    tables = next(iter(document.values()), None)
+    if [name.lower() for name in document] != ["pool"] or not isinstance(tables, list) or not tables:
+        raise InputError(f"{path}: start each pool with the line [[pool]], and put nothing but comments before that")
+    if len(tables) > MAX_POOLS:
+        raise InputError(f"{path} has {len(tables):,} pools, and the limit is {MAX_POOLS}")
+    pools: dict[str, Pool] = {}
+    for number, table in enumerate(tables, 1):
+        try:
+            if (pool := _pool(_fields(table))).name in pools:
+                raise BadInput(f"an earlier pool is called {shorten(pool.name)} too; give each its own name")
+        except BadInput as error:
+            raise InputError(f"{path}, pool {number}: {error}") from None
+        pools[pool.name] = pool
+    return list(pools.values())
+
+
+def _fields(table: object) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise BadInput("start it with the line [[pool]]")
+    fields: dict[str, Any] = {}
+    for written, value in table.items():
+        if (name := written.lower().replace("_", "-")) not in _FIELDS:
+            close = difflib.get_close_matches(name, _FIELDS, n=1)
+            advice = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(_FIELDS)}"
+            raise BadInput(f"{shorten(written)} is not a setting; {advice}")
+        try:
+            if name in fields:
+                raise BadInput("it is given twice")
+            fields[name] = _FIELDS[name](value)
+        except (BadInput, ValueError) as error:
+            raise BadInput(f"{name}: {str(error).removeprefix('--label: ')}") from None
+    return fields
+
+
+def _pool(fields: dict[str, Any]) -> Pool:
+    if (provider := fields.get("provider")) not in _START_UP_S:
+        raise BadInput(f"its provider must be one of {', '.join(_START_UP_S)}")
+    for name in fields:
+        if provider not in _ONLY_FOR.get(name, [provider]):
+            raise BadInput(f"{name} is only for {' and '.join(_ONLY_FOR[name])} pools")
+    if "limit" not in fields:
+        raise BadInput("it needs a limit, the most agents that it may have")
+    if provider == "ssh" and not fields.get("hosts"):
+        raise BadInput('it needs hosts, such as hosts = ["lab1", "lab2"]')
+    for name in ("slots", "idle-exit"):
+        if fields.get(name) == 0:
+            raise BadInput(f"{name} must be more than 0")
+    idle_s = fields.get("idle-exit", 60.0)
+    order = Order(
+        slots=fields.get("slots", 1),
+        gpus=fields.get("gpus", 0),
+        memory_bytes=fields.get("memory", 0),
+        labels=fields.get("label", {}),
+        idle_exit_s=idle_s - min(5.0, idle_s / 4),  # leaving takes a moment too
+        sbatch_options=["--nodes=1", *fields.get("sbatch", ())],
+    )
+    places = fields.get("hosts") or [fields.get("address", "auto") if provider == "ray" else ""]
+    start_up_s = fields.get("start-up", _START_UP_S[provider])
+    name, price = fields.get("name", provider), fields.get("price", 0.0)
+    pool = Pool(name, provider, fields["limit"], price, start_up_s, idle_s, order, places, fields.get("python", ""))
+    return dataclasses.replace(pool, limit=min(pool.limit, len(places))) if provider == "ssh" else pool

@@ -1,0 +1,127 @@
+"""A Ray driver that serves `on_ray`.
+
+It has a process to itself because Ray takes over signals and output, connects to one cluster at a time, and ends
+its process when it loses that cluster. Run as __main__, the actor's class travels to nodes that lack bagflow.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+import types
+from typing import Any
+
+import ray
+
+from bagflow.deploy.machine import last_line, serve
+
+_NAMESPACE = "bagflow"
+_ANSWER_S = 2.0
+_LINGER_S = 20.0  # after a failure, so that its cause can be asked for
+
+
+class AgentHolder:
+    """Reserves an agent's cores for as long as the agent lives, and no longer."""
+
+    def __init__(self, source: str, parcel: dict[str, Any], agent: dict[str, Any]) -> None:
+        self._machine: Any = types.ModuleType("machine")
+        exec(source, vars(self._machine))
+        self._failure = ""
+        self._tether: subprocess.Popen[bytes] | None = None
+        # Ray sizes this to the whole actor, but the agent sizes it to each task.
+        os.environ.pop("OMP_NUM_THREADS", None)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
+        threading.Thread(target=self._hold, args=[parcel, agent], daemon=True).start()
+
+    def failure(self) -> str:
+        return self._failure
+
+    def leave(self) -> None:
+        if self._tether and self._tether.stdin:
+            self._tether.stdin.close()
+        elif not self._failure:
+            os._exit(0)
+
+    def _hold(self, parcel: dict[str, Any], agent: dict[str, Any]) -> None:
+        machine = self._machine
+        try:
+            python = machine.find_installed(parcel["digest"]) or machine.install(**parcel)
+            pid = machine.start_agent(python=python, **agent)["pid"]
+            # Its input ends with this actor, however that goes, and the agent then leaves the cores too.
+            self._tether = subprocess.Popen(
+                ["sh", "-c", 'read _; kill "$0"', str(pid)], stdin=subprocess.PIPE, start_new_session=True
+            )
+            machine.outlast(agent["launch"])
+            self._tether.kill()
+            machine.stop(agent["launch"], 0)
+        except Exception as error:
+            self._failure = str(error) or type(error).__name__
+            time.sleep(_LINGER_S)
+        os._exit(0)
+
+
+def nodes() -> list[dict[str, Any]]:
+    cluster: Any = ray  # only some of its releases annotate this
+    return [
+        {
+            "id": node["NodeID"],
+            "host": node["NodeManagerAddress"],
+            "cores": int(node["Resources"].get("CPU", 0)),
+            "gpus": int(node["Resources"].get("GPU", 0)),
+        }
+        for node in cluster.nodes()
+        if node["Alive"]
+    ]
+
+
+def start(node: str | None, resources: dict[str, Any], source: str, parcel: object, agent: dict[str, Any]) -> None:
+    """Without a node it goes wherever there is room, and the autoscaler makes room if it can."""
+    if node:
+        resources["scheduling_strategy"] = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, False)
+    holder = ray.remote(AgentHolder).options(name=agent["launch"], lifetime="detached", **resources)
+    holder.remote(source, parcel, agent)
+
+
+def state(launch: str) -> str:
+    failure = _ask(launch, "failure")
+    return "waiting" if failure is None else "running" if failure == "" else "gone"
+
+
+def ask_to_leave(launch: str) -> None:
+    _ask(launch, "leave")
+
+
+def kill(launch: str) -> str:
+    failure = _ask(launch, "failure")
+    if holder := _find(launch):
+        ray.kill(holder)
+    return failure or ""
+
+
+def _find(launch: str) -> Any:
+    try:
+        return ray.get_actor(launch)
+    except ValueError:
+        return None
+
+
+def _ask(launch: str, method: str) -> str | None:
+    """None if the actor has no place yet."""
+    if not (holder := _find(launch)):
+        return "its actor has ended"
+    try:
+        return str(ray.get(getattr(holder, method).remote(), timeout=_ANSWER_S))
+    except ray.exceptions.GetTimeoutError:
+        return None
+    except ray.exceptions.RayError as error:
+        return last_line(str(error))
+
+
+if __name__ == "__main__":
+    try:
+        ray.init(sys.argv[1], namespace=_NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        sys.exit(f"\n\ncannot connect to Ray at {sys.argv[1]}: {' '.join(str(error).split())}")
+    serve({each.__name__: each for each in (nodes, start, state, ask_to_leave, kill)}, (Exception,))
