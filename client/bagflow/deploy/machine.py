@@ -39,7 +39,9 @@ class Failure(Exception):
     pass
 
 
-def serve(operations: Mapping[str, Callable[..., Any]], errors: tuple[type[Exception], ...] = (Failure, OSError)) -> None:
+def serve(
+    operations: Mapping[str, Callable[..., Any]], errors: tuple[type[Exception], ...] = (Failure, OSError)
+) -> None:
     """Answer each line of standard input, `[operation, arguments]`, with a line of `[trouble, value]`."""
     for line in sys.stdin:
         operation, arguments = json.loads(line)

@@ -47,7 +47,12 @@ class Ssh:
             key = order.key.hex()
 
             def reachable(addresses: Sequence[str], patience_s: float = 0) -> list[str]:
-                question: dict[str, Any] = {"python": python, "key": key, "addresses": addresses, "patience_s": patience_s}
+                question: dict[str, Any] = {
+                    "python": python,
+                    "key": key,
+                    "addresses": addresses,
+                    "patience_s": patience_s,
+                }
                 return list(host.call("reachable", **question)) if addresses else []
 
             def start_agent(join: Sequence[str]) -> list[str]:
