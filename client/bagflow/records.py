@@ -26,6 +26,7 @@ class Status:
     failed: int
     cancelled: int
     lost: int
+    eta_s: float | None  # until it ends, if that can be told
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,7 @@ def status_of(status: client_pb2.BagStatus, name: str) -> Status:
         failed=status.failed,
         cancelled=status.cancelled,
         lost=status.lost,
+        eta_s=status.eta_s if status.HasField("eta_s") else None,
     )
 
 

@@ -10,6 +10,7 @@ from bagflow_proto.v1.client_pb2 import BagStatus, News
 
 _REDRAW_S = 0.1
 _CLEAR_LINE = b"\r\x1b[K"
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<%s, {rate_fmt}{postfix}]"
 
 
 class Console:
@@ -23,6 +24,7 @@ class Console:
         self._is_mid_line = False
         self._started_at = time.monotonic()
         self._drawn_at = 0.0
+        self._heard_at = 0.0
         self._status: BagStatus | None = None
         self._done_before: int | None = None
 
@@ -54,6 +56,7 @@ class Console:
         if news.storage_trouble:
             self.say_once("storage", f"warning: no results are recorded for now: {news.storage_trouble}")
         self._status = status = news.status
+        self._heard_at = time.monotonic()
         if self._done_before is None:
             self._done_before = finished_count(status)
         self._done_before = max(self._done_before, unworked)
@@ -68,6 +71,7 @@ class Console:
 
         self._drawn_at = time.monotonic()
         unsuccessful = finished_count(status) - status.succeeded
+        left_s = max(0.0, status.eta_s - (self._drawn_at - self._heard_at))
         bar = tqdm.format_meter(
             finished_count(status),
             status.total,
@@ -75,6 +79,7 @@ class Console:
             ncols=(os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1,
             ascii=sys.stderr.encoding != "utf-8",
             unit="task",
+            bar_format=_BAR % tqdm.format_interval(left_s) if status.HasField("eta_s") else None,
             postfix=f"{unsuccessful:,} did not succeed" if unsuccessful else None,
             initial=self._done_before or 0,
         )
