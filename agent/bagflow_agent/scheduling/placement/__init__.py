@@ -1,0 +1,19 @@
+"""Pure: which agents take the ranks of a task. See docs/placement.md."""
+
+from bagflow_agent.scheduling.placement.placer import Placer
+from bagflow_agent.scheduling.placement.terms import Candidate, Choice, Never, Pattern, Placement, Request, Wait
+from bagflow_agent.scheduling.placement.topology import Topology, check_labels, topology_of
+
+__all__ = [
+    "Candidate",
+    "Choice",
+    "Never",
+    "Pattern",
+    "Placement",
+    "Placer",
+    "Request",
+    "Topology",
+    "Wait",
+    "check_labels",
+    "topology_of",
+]
