@@ -87,6 +87,8 @@ class Keeper:
         status.copies.extend(copy.name for copy in self.copies.with_role(Sync.ROLE_COPY) if copy.exchange.theirs)
         if self._awaits_grantor and self._state.active:
             status.awaited_grantor = self._state.grantor.name
+        if (eta_s := self.eta_s) is not None:
+            status.eta_s = eta_s
         return status
 
     def touch(self, lease_s: float, now: float) -> None:
