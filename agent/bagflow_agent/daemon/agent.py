@@ -26,6 +26,7 @@ from bagflow_agent.daemon.service import MeshService
 from bagflow_agent.daemon.settings import AgentSettings
 from bagflow_agent.daemon.state import Memory
 from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.effects import Ran
 from bagflow_agent.execution.allowance import Allowance, usable_slots
 from bagflow_agent.execution.runner import Runner
 from bagflow_agent.node import Node
@@ -86,8 +87,9 @@ async def serve(premises: Premises) -> Outcome:
         driver.storekeeper = Storekeeper(driver, ledger, blobs, driver.relay)
         stack.push_async_callback(driver.storekeeper.close)
         stack.push_async_callback(driver.relay.close)
+        ran = await _watch(settings, driver, stack)
         driver.runner = Runner(
-            node.me.name, premises.state_dir / "work", blobs, premises.allowance, driver.storekeeper.fetch, driver.ran
+            node.me.name, premises.state_dir / "work", blobs, premises.allowance, driver.storekeeper.fetch, ran
         )
         await driver.runner.open()
         stack.push_async_callback(driver.runner.close)
@@ -107,6 +109,24 @@ async def serve(premises: Premises) -> Outcome:
             premises.has_served = True
             _announce(premises, node.me)
         return await _run(premises, driver)
+
+
+async def _watch(settings: AgentSettings, driver: Driver, stack: contextlib.AsyncExitStack) -> Callable[[Ran], None]:
+    """Starts what --metrics and --mqtt ask for, and returns where the runner should report."""
+    if not (settings.metrics or settings.mqtt):
+        return driver.ran
+    from bagflow_agent.watching.snapshot import Observer
+
+    observer = Observer(driver)
+    if settings.metrics:
+        from bagflow_agent.watching.metrics import serving_metrics
+
+        await stack.enter_async_context(serving_metrics(settings.metrics, observer))
+    if settings.mqtt:
+        from bagflow_agent.watching.mqtt import publishing
+
+        await stack.enter_async_context(publishing(settings.mqtt, settings, observer))
+    return observer.ran
 
 
 def _new_node(premises: Premises, ledger: Ledger) -> Node:

@@ -11,6 +11,7 @@ from bagflow_agent.daemon.addresses import MAX_ADDRESSES, WILDCARDS
 from bagflow_agent.daemon.settings import OVERLAYS, AgentSettings
 from bagflow_agent.errors import BadInput
 from bagflow_agent.units import format_address, parse_address, parse_duration, parse_pair, shorten
+from bagflow_agent.watching.broker import parse_broker
 from bagflow_proto.limits import KIB, MIB
 
 MAX_SLOTS = 100_000
@@ -101,6 +102,13 @@ def _path(value: object) -> str:
     return value
 
 
+def _mqtt(value: object) -> str:
+    if not isinstance(value, str):
+        raise BadInput("it takes one URL in quotes")
+    parse_broker(url := value.strip())
+    return url
+
+
 # Each option's field in AgentSettings, and its parser.
 _OPTIONS: dict[str, tuple[str, Callable[[object], Any]]] = {
     "listen": ("listen", _listen),
@@ -117,6 +125,10 @@ _OPTIONS: dict[str, tuple[str, Callable[[object], Any]]] = {
     "idle-exit": ("idle_exit_s", _positive_duration),
     "grace": ("grace_s", _duration),
     "key-file": ("key_file", _path),
+    "metrics": ("metrics", _listen),
+    "mqtt": ("mqtt", _mqtt),
+    "mqtt-password-file": ("mqtt_password_file", _path),
+    "mqtt-ca-file": ("mqtt_ca_file", _path),
 }
 
 
@@ -181,4 +193,6 @@ def resolve_settings(given: Mapping[str, object], config: Path | None = None) ->
         raise BadInput("--no-listen contradicts --listen and --advertise")
     if settings.no_listen and not settings.join:
         raise BadInput("--no-listen needs --join, or nobody could ever reach this agent")
+    if (settings.mqtt_password_file or settings.mqtt_ca_file) and not settings.mqtt:
+        raise BadInput("--mqtt-password-file and --mqtt-ca-file need --mqtt")
     return settings

@@ -26,6 +26,10 @@ class AgentSettings:
     idle_exit_s: float | None = None
     grace_s: float = DEFAULT_GRACE_S
     key_file: str | None = None
+    metrics: str | None = None
+    mqtt: str | None = field(default=None, repr=False)  # it may hold a password
+    mqtt_password_file: str | None = None
+    mqtt_ca_file: str | None = None
     # Nobody else can hold the bags in its state directory, so it keeps them at once.
     alone: bool = False
     # Its state directory is deleted when its client ends, so nothing there need outlast a power cut.

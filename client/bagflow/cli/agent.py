@@ -14,6 +14,7 @@ Examples:
   bagflow agent --join lab1:7420 --slots 16 --label site=cloud
   bagflow agent --join login:7420 --no-listen       behind a firewall or NAT
   bagflow agent --join lab1:7420 --lifetime 4h --idle-exit 10m
+  bagflow agent --metrics 0.0.0.0:9420 --mqtt mqtt://broker
   bagflow agent --config /etc/bagflow/agent.toml
 """
 _KEY_EXAMPLES = """\b
@@ -52,6 +53,10 @@ Examples:
     "--overlay", metavar="KIND", help=f"{', '.join(OVERLAYS)}. Default: the mesh's, or the first for a new mesh."
 )
 @click.option("--emulate-rtt", metavar="FILE", help="Delay what it sends by a matrix of round trips between sites.")
+@click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there.")
+@click.option("--mqtt", metavar="URL", help="Publish load and progress to mqtt[s]://[USER@]HOST[:PORT][/PREFIX].")
+@click.option("--mqtt-password-file", metavar="FILE", help="Holds the password of that URL's user.")
+@click.option("--mqtt-ca-file", metavar="FILE", help="Who signed the broker's certificate. Default: the system's list.")
 @click.option("--config", metavar="FILE", help="A TOML file of these options. The command line overrides it.")
 def agent(config: str | None, **options: object) -> None:
     """Make this machine part of a mesh.

@@ -1,0 +1,1 @@
+"""Shows an agent to Prometheus and to an MQTT broker. Both only read, from threads of their own."""
