@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from bagflow.client import AsyncClient
     from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
     from bagflow.executor import Executor
-    from bagflow.records import Link, Peer, Result, Status
+    from bagflow.records import Explanation, Link, Peer, Result, Status, TaskExplanation
 
 __all__ = [
     "AsyncBag",
@@ -17,6 +17,7 @@ __all__ = [
     "Client",
     "Error",
     "Executor",
+    "Explanation",
     "InputError",
     "Link",
     "NotFoundError",
@@ -24,6 +25,7 @@ __all__ = [
     "Result",
     "Status",
     "StorageError",
+    "TaskExplanation",
     "UnreachableError",
     "WaitTimeoutError",
 ]
@@ -34,10 +36,12 @@ _MODULES = {
     "Bag": "blocking",
     "Client": "blocking",
     "Executor": "executor",
+    "Explanation": "records",
     "Link": "records",
     "Peer": "records",
     "Result": "records",
     "Status": "records",
+    "TaskExplanation": "records",
 }
 
 if not TYPE_CHECKING:

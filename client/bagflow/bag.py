@@ -5,10 +5,12 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
+from typing import overload
 
 from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
+from bagflow.following import Follower
 from bagflow.options import Duration, Size, seconds, size_bytes
-from bagflow.records import Result, Status, result_of, status_of
+from bagflow.records import Explanation, Result, Status, TaskExplanation, result_of, status_of
 from bagflow.remote import RemoteBag
 from bagflow.retrieval import Retrieval
 from bagflow.router import Router
@@ -54,8 +56,14 @@ class AsyncBag:
         """What one finished task printed, or all of them in task order."""
         return b"".join([chunk async for chunk in self.stream_output(task, stderr=stderr)])
 
-    async def stream_output(self, task: int | None = None, *, stderr: bool = False) -> AsyncGenerator[bytes, None]:
-        """The same as `output`, piece by piece, for more than fits in memory."""
+    async def stream_output(
+        self, task: int | None = None, *, stderr: bool = False, follow: bool = False
+    ) -> AsyncGenerator[bytes, None]:
+        """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
+        if follow:
+            async for _, chunk in self._follow(task, stderr):
+                yield chunk
+            return
         async for page in self._output_pages(task):
             streams = [row.result.stderr if stderr else row.result.stdout for row in page]
             if not any(data.blob.size_bytes for data in streams):
@@ -64,6 +72,19 @@ class AsyncBag:
             for data in streams:
                 async for chunk in self._remote.session.chunks(self.id, data):
                     yield chunk
+
+    @overload
+    async def explain(self, task: None = None) -> Explanation: ...
+    @overload
+    async def explain(self, task: int) -> TaskExplanation: ...
+    async def explain(self, task: int | None = None) -> Explanation | TaskExplanation:
+        """Why the bag's tasks wait and why they failed, or where one task ran and how it came there."""
+        from bagflow.explaining import explain_bag, explain_task
+
+        if task is None:
+            return await explain_bag(self._remote)
+        await self._check_number(task)
+        return await explain_task(self._remote, task)
 
     async def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
         """Bring the finished tasks' files into a directory, and return their paths."""
@@ -108,6 +129,13 @@ class AsyncBag:
         else:
             await self._check_number(task)
             raise NotFoundError(f"task {task} of bag {self.id} has not finished")
+
+    async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
+        follower = Follower(self._remote, stderr, self._router.tell)
+        if task is not None:
+            await self._check_number(task)
+        async for piece in follower.every_task() if task is None else follower.one_task(task):
+            yield piece
 
     async def _fetch(self, directory: str | os.PathLike[str]) -> AsyncGenerator[tuple[int, str], None]:
         retrieval = Retrieval(self._remote, os.fsencode(directory))

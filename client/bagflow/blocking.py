@@ -4,14 +4,14 @@ import functools
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from bagflow.background import BackgroundLoop
 from bagflow.bag import AsyncBag
 from bagflow.client import AsyncClient
 from bagflow.errors import Error
 from bagflow.options import Options, PathName
-from bagflow.records import Result
+from bagflow.records import Explanation, Result, TaskExplanation
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,9 +73,17 @@ class Bag(_Blocking):
         for page in self._iterate(self._twin._result_pages()):
             yield from page
 
-    def stream_output(self, task: int | None = None, *, stderr: bool = False) -> Iterator[bytes]:
-        """The same as `output`, piece by piece, for more than fits in memory."""
-        return self._iterate(self._twin.stream_output(task, stderr=stderr))
+    def stream_output(self, task: int | None = None, *, stderr: bool = False, follow: bool = False) -> Iterator[bytes]:
+        """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
+        return self._iterate(self._twin.stream_output(task, stderr=stderr, follow=follow))
+
+    @overload
+    def explain(self, task: None = None) -> Explanation: ...
+    @overload
+    def explain(self, task: int) -> TaskExplanation: ...
+    def explain(self, task: int | None = None) -> Explanation | TaskExplanation:
+        """Why the bag's tasks wait and why they failed, or where one task ran and how it came there."""
+        return self._run(self._twin.explain()) if task is None else self._run(self._twin.explain(task))
 
 
 class Client(_Blocking):

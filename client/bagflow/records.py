@@ -70,6 +70,83 @@ class Link:
     rtt_ms: float
 
 
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    """One reason why tasks wait. Programs should go by `kind`, since the wording may change."""
+
+    kind: str
+    message: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A failed task that stands for `count` with much the same last line of standard error."""
+
+    task: int
+    agent: str | None
+    command: str | None
+    last_words: str | None
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class FailureGroup:
+    """The tasks that failed, or were lost, for one cause."""
+
+    state: str
+    cause: str
+    count: int
+    first_tasks: list[int]
+    agents: dict[str, int]  # how many on each, most first
+    examples: list[Example]
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """Why a bag's tasks wait, and why they failed."""
+
+    status: Status
+    obstacles: list[Obstacle]
+    failures: list[FailureGroup]  # the largest, largest first
+    other_failures: int
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """What the giver knew when it handed a task on."""
+
+    giver: str
+    taker: str
+    phase: str | None  # flood, steady or endgame
+    giver_queued: int
+    taker_queued: int
+    giver_finish_s: float | None  # when the giver would have been done, had it kept its queue
+    taker_finish_s: float | None  # when the taker would be, with what it was given
+    rtt_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class TaskExplanation:
+    """Where a task ran or waits, and how it came there."""
+
+    task: int
+    state: str  # that of a Result, or running, queued, or waiting if no agent has it yet
+    command: str | None
+    agent: str | None
+    attempt: int | None
+    seconds: float | None  # so far, if it is running
+    reused: bool
+    queued_ahead: int | None
+    route: list[str]  # the agents that had it, ending with `agent`
+    last_move: Move | None
+    cause: str | None
+    last_words: str | None
+    advice: str | None
+    obstacles: list[Obstacle]
+
+
 def status_of(status: client_pb2.BagStatus, name: str) -> Status:
     pending = status.total - status.succeeded - status.failed - status.cancelled - status.lost
     return Status(

@@ -181,7 +181,8 @@ class Desk:
     async def _read_rows(self, bag: str, read: ReadRows) -> Rows:
         keeper = self._keeper(bag)
         state = keeper.safe_state
-        finished = itertools.islice(state.finished.iter_equal_or_larger(read.first), _ROWS_PER_PAGE + 1)
+        wanted = state.finished - state.succeeded - state.cancelled if read.only_failures else state.finished
+        finished = itertools.islice(wanted.iter_equal_or_larger(read.first), _ROWS_PER_PAGE + 1)
         numbers = [number for number in finished if not read.last or number <= read.last]
         states = {number: state.state_of(number) for number in numbers[:_ROWS_PER_PAGE]}
         ledger, safe = self._storekeeper.ledger, dict(state.version)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,16 @@ from typing import Any
 from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
+    GLIMPSE,
+    PEEK,
     RUN,
     SETUP,
     STOP,
     Batch,
     Decoder,
+    Glimpse,
     Outcome,
+    Peek,
     Progress,
     Setup,
     encode,
@@ -48,16 +53,22 @@ class ShepherdLink(asyncio.Protocol):
         self._decoder = Decoder()
         self._messages: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
         self._setup: Setup | None = None
+        self._peeks: deque[asyncio.Future[Glimpse]] = deque()
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
 
     def data_received(self, data: bytes) -> None:
         for message in self._decoder.feed(data):
-            self._messages.put_nowait(message)
+            if message[0] == GLIMPSE:
+                self._peeks.popleft().set_result(Glimpse(*message[1:]))
+            else:
+                self._messages.put_nowait(message)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._messages.put_nowait(None)
+        while self._peeks:
+            self._peeks.popleft().set_result(Glimpse())
         self.closed.set_result(None)
 
     async def greet(self) -> None:
@@ -71,6 +82,13 @@ class ShepherdLink(asyncio.Protocol):
 
     async def progress(self) -> Progress:
         return Progress(*await self._receive())
+
+    async def peek(self, peek: Peek) -> Glimpse:
+        if self.closed.done():
+            return Glimpse()
+        self._peeks.append(asyncio.get_running_loop().create_future())
+        self._send((PEEK, *peek))
+        return await asyncio.shield(self._peeks[-1])
 
     def stop(self) -> None:
         self._send((STOP,))

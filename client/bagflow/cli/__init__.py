@@ -13,6 +13,7 @@ COMMANDS = {
     "results": ("look", "Show a row for each finished task."),
     "output": ("look", "Print what the tasks printed."),
     "fetch": ("look", "Bring the tasks' files here."),
+    "explain": ("explain", "Say why tasks wait or failed, and where one ran."),
     "cancel": ("steer", "Stop a bag or one of its tasks."),
     "retry": ("steer", "Run again what did not succeed."),
     "forget": ("steer", "Delete a bag and free its storage."),

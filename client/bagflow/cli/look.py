@@ -89,21 +89,40 @@ async def _print_trace(bag: "AsyncBag") -> None:
                 tables.print_csv([[result.task, result.agent, *(f"{at_s - origin_s:.6f}" for at_s in moments_s)]])
 
 
-@click.command(epilog=examples("bagflow output sweep > all.txt", "bagflow output --stderr sweep 17"))
+@click.command(epilog=examples("bagflow output sweep > all.txt", "bagflow output --stderr --follow sweep 17"))
 @mesh_options
 @json_option
 @click.option("--stderr", is_flag=True, help="Print their standard error instead.")
+@click.option("-f", "--follow", is_flag=True, help="Wait for unfinished tasks, and print while they run.")
 @click.argument("bag")
 @click.argument("task", type=int, required=False)
-def output(connect: str | None, key_file: str | None, as_json: bool, stderr: bool, bag: str, task: int | None) -> None:
+def output(
+    connect: str | None, key_file: str | None, as_json: bool, stderr: bool, follow: bool, bag: str, task: int | None
+) -> None:
     """Print what the finished tasks of a bag printed, in task order, or what one of them did."""
+    stream = "stderr" if stderr else "stdout"
 
     async def show(bag: "AsyncBag") -> None:
-        async for chunk in bag.stream_output(task, stderr=stderr):
+        async for chunk in bag.stream_output(task, stderr=stderr, follow=follow):
             sys.stdout.buffer.write(chunk)
+            if follow:
+                sys.stdout.buffer.flush()
+
+    async def follow_json(bag: "AsyncBag") -> None:
+        decoder, current = codecs.getincrementaldecoder("utf-8")("surrogateescape"), 0
+
+        def emit(text: str) -> None:
+            if text:
+                print(json.dumps({"task": current, stream: text}), flush=True)
+
+        async for number, chunk in bag._follow(task, stderr):
+            if number != current:
+                emit(decoder.decode(b"", final=True))
+                current = number
+            emit(decoder.decode(chunk))
+        emit(decoder.decode(b"", final=True))
 
     async def show_json(bag: "AsyncBag") -> None:
-        stream = "stderr" if stderr else "stdout"
         async for page in bag._output_pages(task):
             for row in page:
                 # Written piecemeal, since one task's output may not fit in memory.
@@ -113,7 +132,7 @@ def output(connect: str | None, key_file: str | None, as_json: bool, stderr: boo
                     sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
                 sys.stdout.write(json.dumps(decoder.decode(b"", final=True))[1:] + "}\n")
 
-    with_bag(Place(connect, key_file=key_file), bag, show_json if as_json else show)
+    with_bag(Place(connect, key_file=key_file), bag, (follow_json if follow else show_json) if as_json else show)
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow fetch sweep"))

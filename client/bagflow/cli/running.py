@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pyroaring import BitMap
 
 from bagflow.cli.console import Console
-from bagflow.cli.failures import Failures
+from bagflow.cli.failures import report_ending
 from bagflow.cli.obstacles import showing_progress
 from bagflow.cli.printing import InOrder, Printer
 from bagflow.client import AsyncClient
 from bagflow.errors import InputError, UnreachableError
+from bagflow.failures import Failures
 from bagflow.plan import Plan
 from bagflow.remote import RemoteBag, finished_count, is_running
 from bagflow.retrieval import Retrieval
@@ -61,7 +62,7 @@ class Run:
             await submission.abort()
         elif not status.total:
             self._console.say("there were no values, so nothing ran")
-        exit_status = await self._failures.report(bag, status, self._console.say)
+        exit_status = await report_ending(self._failures, bag, status, self._console.say)
         if self._retrieval:
             self._retrieval.check()
         if router.place.address and not bag.spec.name:

@@ -25,8 +25,9 @@ def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> 
 
 async def _wait(bag: "AsyncBag", as_json: bool) -> int:
     from bagflow.cli.console import Console
-    from bagflow.cli.failures import Failures
+    from bagflow.cli.failures import report_ending
     from bagflow.cli.obstacles import showing_progress
+    from bagflow.failures import Failures
     from bagflow.records import status_of
 
     remote, console, failures = bag._remote, Console(), Failures()
@@ -34,12 +35,10 @@ async def _wait(bag: "AsyncBag", as_json: bool) -> int:
         async for news in remote.news(with_results=False):
             console.progress(news)
     if news.status.failed or news.status.lost:
-        async for page in remote.pages(with_output=False):
-            for row in page:
-                failures.add(row.result)
+        await failures.read(remote)
     if as_json:
         print_json([status_of(news.status, remote.spec.name)])
-    return await failures.report(remote, news.status, console.say)
+    return await report_ending(failures, remote, news.status, console.say)
 
 
 @click.command(epilog=examples("bagflow cancel sweep", "bagflow cancel sweep 17"))

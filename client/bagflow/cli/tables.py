@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bagflow.cli.text import binary_size, harmless
+from bagflow.cli.text import binary_size, excerpt
 
 if TYPE_CHECKING:
     from bagflow.records import Peer, Result, Status
@@ -49,7 +49,7 @@ class Table:
 
 def _cell(value: object) -> str:
     text = "-" if value is None or value == "" else str(value)
-    return harmless(text[:_CELL_CHARACTERS]) + "..." * (len(text) > _CELL_CHARACTERS)
+    return excerpt(text, _CELL_CHARACTERS)
 
 
 def _width(text: str) -> int:

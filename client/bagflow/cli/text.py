@@ -13,6 +13,10 @@ def harmless(text: str) -> str:
     return "".join(character if character.isprintable() else _escape(character) for character in text)
 
 
+def excerpt(text: str, characters: int = 160) -> str:
+    return harmless(text[:characters]) + "..." * (len(text) > characters)
+
+
 def _escape(character: str) -> str:
     if 0xDC80 <= ord(character) <= 0xDCFF:  # how os.fsdecode keeps a stray byte
         return f"\\x{ord(character) - 0xDC00:02x}"
@@ -38,6 +42,22 @@ def listing(items: Sequence[str], *, limit: int = 5, total: int | None = None) -
     """The first few of `total` items, and how many more there are."""
     more = (len(items) if total is None else total) - len(items[:limit])
     return ", ".join(items[:limit]) + f" and {more:,} more" * (more > 0)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    """Two units at most: 12ms, 4.5s, 3m20s, 5h07m, 2d03h."""
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.{1 if seconds < 0.01 else 0}f}ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    minutes, whole_s = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m" if hours else f"{minutes}m{whole_s:02}s"
 
 
 def binary_size(size_bytes: int) -> str:

@@ -22,7 +22,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "first_try")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class Request(_message.Message):
     LIST_PEERS_FIELD_NUMBER: _ClassVar[int]
     PUT_BLOB_FIELD_NUMBER: _ClassVar[int]
     GET_BLOB_FIELD_NUMBER: _ClassVar[int]
+    FIND_TASK_FIELD_NUMBER: _ClassVar[int]
     FIRST_TRY_FIELD_NUMBER: _ClassVar[int]
     id: int
     bag: str
@@ -54,11 +55,12 @@ class Request(_message.Message):
     list_peers: Nothing
     put_blob: PutBlob
     get_blob: GetBlob
+    find_task: FindTask
     first_try: bool
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., first_try: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done")
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +71,7 @@ class Reply(_message.Message):
     PEERS_FIELD_NUMBER: _ClassVar[int]
     BLOB_CHUNK_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
+    SIGHTING_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     greeting: Greeting
@@ -79,7 +82,8 @@ class Reply(_message.Message):
     peers: Peers
     blob_chunk: BlobChunk
     done: Nothing
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ...) -> None: ...
+    sighting: TaskSighting
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()
@@ -162,14 +166,16 @@ class News(_message.Message):
     def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., cancelled: _Optional[bytes] = ..., more: bool = ..., storage_trouble: _Optional[str] = ...) -> None: ...
 
 class ReadRows(_message.Message):
-    __slots__ = ("first", "last", "with_output")
+    __slots__ = ("first", "last", "with_output", "only_failures")
     FIRST_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     WITH_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FAILURES_FIELD_NUMBER: _ClassVar[int]
     first: int
     last: int
     with_output: bool
-    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., with_output: bool = ...) -> None: ...
+    only_failures: bool
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., with_output: bool = ..., only_failures: bool = ...) -> None: ...
 
 class Row(_message.Message):
     __slots__ = ("task", "result", "recorded_unix_s")
@@ -188,6 +194,40 @@ class Rows(_message.Message):
     rows: _containers.RepeatedCompositeFieldContainer[Row]
     next: int
     def __init__(self, rows: _Optional[_Iterable[_Union[Row, _Mapping]]] = ..., next: _Optional[int] = ...) -> None: ...
+
+class FindTask(_message.Message):
+    __slots__ = ("task", "stream", "offset")
+    class Stream(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STREAM_NONE: _ClassVar[FindTask.Stream]
+        STREAM_STDOUT: _ClassVar[FindTask.Stream]
+        STREAM_STDERR: _ClassVar[FindTask.Stream]
+    STREAM_NONE: FindTask.Stream
+    STREAM_STDOUT: FindTask.Stream
+    STREAM_STDERR: FindTask.Stream
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    task: int
+    stream: FindTask.Stream
+    offset: int
+    def __init__(self, task: _Optional[int] = ..., stream: _Optional[_Union[FindTask.Stream, str]] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class TaskSighting(_message.Message):
+    __slots__ = ("agent", "task", "running_s", "queued_ahead", "started_unix_s", "data")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_S_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    STARTED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    task: _bag_pb2.Task
+    running_s: float
+    queued_ahead: int
+    started_unix_s: float
+    data: bytes
+    def __init__(self, agent: _Optional[str] = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ..., running_s: _Optional[float] = ..., queued_ahead: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ListBags(_message.Message):
     __slots__ = ("id_or_name",)

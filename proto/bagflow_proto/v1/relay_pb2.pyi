@@ -41,7 +41,7 @@ class Relayed(_message.Message):
     def __init__(self, id: _Optional[int] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob")
+    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task")
     ONWARD_FIELD_NUMBER: _ClassVar[int]
     BACK_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,7 @@ class Question(_message.Message):
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     FIND_BLOB_FIELD_NUMBER: _ClassVar[int]
     GET_BLOB_FIELD_NUMBER: _ClassVar[int]
+    FIND_TASK_FIELD_NUMBER: _ClassVar[int]
     onward: _containers.RepeatedScalarFieldContainer[int]
     back: _containers.RepeatedScalarFieldContainer[int]
     survey: Survey
@@ -62,7 +63,8 @@ class Question(_message.Message):
     describe: _client_pb2.Nothing
     find_blob: FindBlob
     get_blob: _client_pb2.GetBlob
-    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ...) -> None: ...
+    find_task: _client_pb2.Request
+    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("nonce", "budget_s", "max_rtt_s")
@@ -85,7 +87,7 @@ class Answer(_message.Message):
     def __init__(self, findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., partial: bool = ..., failure: _Optional[_Union[_client_pb2.Failure, _Mapping]] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("path", "rtt_s", "decisive", "reply", "touch_again", "bag_role", "holdings", "peer", "blob_role", "data")
+    __slots__ = ("path", "rtt_s", "decisive", "reply", "touch_again", "bag_role", "holdings", "peer", "blob_role", "data", "sighting")
     PATH_FIELD_NUMBER: _ClassVar[int]
     RTT_S_FIELD_NUMBER: _ClassVar[int]
     DECISIVE_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +98,7 @@ class Finding(_message.Message):
     PEER_FIELD_NUMBER: _ClassVar[int]
     BLOB_ROLE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    SIGHTING_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[int]
     rtt_s: float
     decisive: bool
@@ -106,7 +109,8 @@ class Finding(_message.Message):
     peer: _client_pb2.Peer
     blob_role: BlobRole
     data: bytes
-    def __init__(self, path: _Optional[_Iterable[int]] = ..., rtt_s: _Optional[float] = ..., decisive: bool = ..., reply: _Optional[_Union[_client_pb2.Reply, _Mapping]] = ..., touch_again: bool = ..., bag_role: _Optional[_Union[BagRole, str]] = ..., holdings: _Optional[_Union[Holdings, _Mapping]] = ..., peer: _Optional[_Union[_client_pb2.Peer, _Mapping]] = ..., blob_role: _Optional[_Union[BlobRole, str]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    sighting: _client_pb2.TaskSighting
+    def __init__(self, path: _Optional[_Iterable[int]] = ..., rtt_s: _Optional[float] = ..., decisive: bool = ..., reply: _Optional[_Union[_client_pb2.Reply, _Mapping]] = ..., touch_again: bool = ..., bag_role: _Optional[_Union[BagRole, str]] = ..., holdings: _Optional[_Union[Holdings, _Mapping]] = ..., peer: _Optional[_Union[_client_pb2.Peer, _Mapping]] = ..., blob_role: _Optional[_Union[BlobRole, str]] = ..., data: _Optional[bytes] = ..., sighting: _Optional[_Union[_client_pb2.TaskSighting, _Mapping]] = ...) -> None: ...
 
 class Touch(_message.Message):
     __slots__ = ("bag", "lease_s")

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 _LENGTH_BYTES = 4
 
-# To a shepherd: (SETUP, *Setup), (RUN, *Batch) and (STOP,). From it: (its pid,), then each Progress.
-SETUP, RUN, STOP = range(3)
+# To a shepherd: (SETUP, *Setup), (RUN, *Batch), (STOP,) and (PEEK, *Peek).
+# From it: (its pid,), then each Progress, and for each peek (GLIMPSE, *Glimpse).
+SETUP, RUN, STOP, PEEK = range(4)
+GLIMPSE = "glimpse"
 
 
 Job = tuple[list[bytes], dict[bytes, bytes]]  # argv, and more environment
@@ -55,6 +57,19 @@ class Progress(NamedTuple):
     outcomes: list[tuple[Any, ...]]  # the next ones, in order
     started: int
     ended: bool
+
+
+class Peek(NamedTuple):
+    """Asks what a job has printed so far."""
+
+    job: int  # its position in the batch
+    stderr: bool
+    offset: int
+
+
+class Glimpse(NamedTuple):
+    started_unix_s: float | None = None  # None unless that job is running
+    data: bytes = b""
 
 
 def encode(message: tuple[Any, ...]) -> bytes:

@@ -16,11 +16,15 @@ from typing import Any
 
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
+    GLIMPSE,
+    PEEK,
     RUN,
     SETUP,
     Batch,
     Decoder,
+    Glimpse,
     Outcome,
+    Peek,
     Progress,
     Setup,
     encode,
@@ -35,6 +39,7 @@ LINGER_S = 5.0  # for what outlives a task, such as the gzip of `model > >(gzip 
 _SWEEP_S = 0.05  # most trees are one process group and are gone by then, without a scan of /proc
 _LONGEST_WAIT_S = 3600.0  # poll takes an int of milliseconds
 _READ_BYTES = 65536
+_GLIMPSE_BYTES = 131072  # fits the socket's buffer, so a slow agent does not hold up the task
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 CHANNEL_DESCRIPTOR = 3
 
@@ -65,6 +70,7 @@ class Shepherd:
         self._report_at = math.inf
         # Of the current task
         self._pid = 0
+        self._running_since_unix_s: float | None = None
         self._exit: tuple[float, int, int] | None = None  # when, wait status, peak memory
         self._has_children = False
         self._trouble = ""
@@ -130,6 +136,7 @@ class Shepherd:
         return self._see_through(started_unix_s, started_at, batch.timeout_s)
 
     def _see_through(self, started_unix_s: float, started_at: float, timeout_s: float) -> Outcome:
+        self._running_since_unix_s = started_unix_s
         deadline = started_at + (timeout_s or math.inf)
         while not (self._exit or self._stopping or self._trouble) and time.monotonic() < deadline:
             self._wait(deadline)
@@ -149,6 +156,7 @@ class Shepherd:
                 stopped = self._stopping
         if self._has_children:
             self._end_tree()
+        self._running_since_unix_s = None
         stdout, stderr = map(self._drain, self._spools.values())
         assert self._exit is not None
         ended_at, status, max_rss = self._exit
@@ -237,8 +245,18 @@ class Shepherd:
                 self._programs = Programs(self._setup.environment, self._descriptors)
             elif kind == RUN:
                 self._next_batch, self._stopping = Batch(*fields), False
+            elif kind == PEEK:
+                self._agent.sendall(encode((GLIMPSE, *self._glimpse(Peek(*fields)))))
             else:
                 self._stopping = True
+
+    def _glimpse(self, peek: Peek) -> Glimpse:
+        if self._running_since_unix_s is None or peek.job != self._started - 1:
+            return Glimpse()
+        stdout, stderr = self._spools.values()
+        return Glimpse(
+            self._running_since_unix_s, (stderr if peek.stderr else stdout).read(peek.offset, _GLIMPSE_BYTES)
+        )
 
 
 def _forget_peak_memory() -> None:

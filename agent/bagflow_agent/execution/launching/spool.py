@@ -48,6 +48,15 @@ class Spool:
                 raise SpoolError(f"its {self._name} was truncated at the limit of {self._max_bytes:,} bytes")
         return True
 
+    def read(self, offset: int, size_bytes: int) -> bytes:
+        """Part of the output so far."""
+        if self._file is None or offset >= self._size_bytes:
+            return bytes(self._head[offset : offset + size_bytes])
+        try:
+            return os.pread(self._file, size_bytes, offset)
+        except OSError:  # an onlooker must not fail the task
+            return b""
+
     def take(self) -> bytes | str:
         """The output, or the path of the file that holds it."""
         if self._file is None:
@@ -69,7 +78,7 @@ class Spool:
                 data = bytes(self._head)
                 del self._head[self._max_inline_bytes :]
                 self._path = os.path.join(self._directory, f"output-{os.urandom(8).hex()}")
-                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             while data:
                 data = data[os.write(self._file, data) :]
         except OSError as error:
