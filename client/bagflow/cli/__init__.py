@@ -19,6 +19,7 @@ COMMANDS = {
     "forget": ("steer", "Delete a bag and free its storage."),
     "peers": ("mesh", "List the agents of a mesh."),
     "overlay": ("mesh", "List the links between the agents."),
+    "top": ("top", "Watch bags, sites and agents live."),
     "agent": ("agent", "Make this machine part of a mesh."),
     "key": ("agent", "Make the secret key of a mesh."),
     "up": ("up", "Start agents here, over SSH, in Slurm or on Ray."),

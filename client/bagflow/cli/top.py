@@ -1,0 +1,130 @@
+"""`bagflow top`."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from bagflow.cli.common import examples, json_option, mesh_options, require_mesh, with_client
+from bagflow.cli.tables import print_json
+from bagflow.errors import UnreachableError
+from bagflow.place import Place
+
+if TYPE_CHECKING:
+    from bagflow.cli.dashboard import Dashboard
+    from bagflow.client import AsyncClient
+
+_REFRESH_S = 2.0
+# Each refresh asks every agent, and all the answers pass through one, so a large mesh is asked less often.
+_REFRESH_S_PER_AGENT = 0.01
+
+
+@click.command(epilog=examples("bagflow top --connect lab1:7420", "bagflow top > snapshot.txt"))
+@mesh_options
+@json_option
+def top(connect: str | None, key_file: str | None, as_json: bool) -> None:
+    """Watch a mesh's bags, sites, links and agents, until q is pressed.
+
+    With --json, or if the output is no terminal, it prints one snapshot and ends.
+    """
+    require_mesh(place := Place(connect, key_file=key_file), "`bagflow agent` starts one")
+    is_live = sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+    with_client(place, _print_json if as_json else _watch if is_live else _print_once)
+
+
+async def _print_json(client: "AsyncClient") -> None:
+    bags = [dataclasses.asdict(bag) for bag in await client.status()]
+    peers = [dataclasses.asdict(peer) for peer in await client.peers()]
+    links = [dataclasses.asdict(link) for link in await client.overlay()]
+    print_json([{"bags": bags, "peers": peers, "links": links}])
+
+
+async def _refresh(client: "AsyncClient", dashboard: "Dashboard") -> None:
+    from bagflow.remote import list_bags, list_peers
+
+    session = await client._router.place.open()
+    peers = await list_peers(session)
+    dashboard.update(await list_bags(session), peers, time.monotonic())
+
+
+async def _print_once(client: "AsyncClient") -> None:
+    from rich.console import Console
+
+    from bagflow.cli.dashboard import Dashboard
+
+    await _refresh(client, dashboard := Dashboard())
+    console = Console()
+    console.print(dashboard.render(console.width, None, console.encoding))
+
+
+async def _watch(client: "AsyncClient") -> None:
+    import asyncio
+
+    from rich.console import Console
+    from rich.live import Live
+
+    from bagflow.cli.dashboard import Dashboard
+    from bagflow.session import cancel_all
+
+    await _refresh(client, dashboard := Dashboard())  # an error belongs on the ordinary screen
+    console, loop = Console(), asyncio.get_running_loop()
+
+    def draw() -> None:
+        live.update(dashboard.render(console.width, console.height, console.encoding), refresh=True)
+
+    async def keep_fresh() -> None:
+        while True:
+            draw()
+            await asyncio.sleep(max(_REFRESH_S, _REFRESH_S_PER_AGENT * dashboard.agent_count))
+            try:
+                await _refresh(client, dashboard)
+            except UnreachableError as error:
+                dashboard.trouble = str(error)
+
+    watching = asyncio.create_task(keep_fresh())
+    with _on_quit_key(watching.cancel), Live(console=console, screen=True, auto_refresh=False) as live:
+        loop.add_signal_handler(signal.SIGWINCH, draw)
+        loop.add_signal_handler(signal.SIGTERM, watching.cancel)  # the terminal must be put back
+        try:
+            await asyncio.wait([watching])
+        finally:
+            loop.remove_signal_handler(signal.SIGWINCH)
+            await cancel_all([watching])
+    if not watching.cancelled():
+        watching.result()
+
+
+@contextlib.contextmanager
+def _on_quit_key(action: Callable[[], object]) -> Iterator[None]:
+    import asyncio
+    import termios
+    import tty
+
+    if not sys.stdin.isatty():
+        yield
+        return
+
+    def read_keys() -> None:
+        with contextlib.suppress(OSError):  # the terminal has gone
+            if (keys := os.read(keyboard, 1024)) and b"q" not in keys.lower():
+                return
+        action()
+
+    keyboard, loop = sys.stdin.fileno(), asyncio.get_running_loop()
+    modes = termios.tcgetattr(keyboard)
+    tty.setcbreak(keyboard)
+    loop.add_reader(keyboard, read_keys)
+    # uvloop has made it non-blocking, and with it the output, which shares the open terminal.
+    os.set_blocking(keyboard, True)
+    try:
+        yield
+    finally:
+        loop.remove_reader(keyboard)
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(keyboard, termios.TCSADRAIN, modes)
