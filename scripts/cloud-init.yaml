@@ -9,7 +9,7 @@ users:
 write_files:
   - path: /etc/bagflow/mesh.key
     permissions: "0600"
-    content: MESH_KEY
+    content: "MESH_KEY"
   - path: /etc/bagflow/agent.toml
     content: |
       join = "MESH_HOST:7420"

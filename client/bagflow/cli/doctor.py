@@ -20,7 +20,7 @@ def doctor(connect: str | None, key_file: str | None, as_json: bool) -> None:
     from bagflow.deploy.checkup import examine
 
     address = Place(connect).address
-    findings = meshes.run(lambda _: examine(address, meshes.key_path(key_file)))
+    findings = meshes.run(lambda providers: examine(providers, address, meshes.key_path(key_file)))
     if as_json:
         tables.print_json(findings)
     for finding in () if as_json else findings:

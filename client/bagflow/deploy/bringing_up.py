@@ -14,7 +14,8 @@ from pathlib import Path
 from bagflow.deploy import machine
 from bagflow.deploy.launches import Launch, read_launches, state_root
 from bagflow.deploy.meshes import entrances, key_at, session_with
-from bagflow.deploy.provider import Order, ProviderError, Providers, State, without_loopback
+from bagflow.deploy.provider import NotStarted, Order, ProviderError, Providers, State, without_loopback
+from bagflow.errors import UnreachableError
 from bagflow.remote import list_peers
 from bagflow.session import Session
 from bagflow_agent.daemon.keys import configured_key_path, write_new_key
@@ -42,11 +43,19 @@ class Outcome:
 
 
 async def start(providers: Providers, launch: Launch, order: Order) -> str:
-    """Returns the provider's note. After a ProviderError the record is still there, since something may run."""
+    """Returns the provider's note. After a ProviderError the record stays only if something may still run."""
     if launch.provider in ("slurm", "ray"):
         order = dataclasses.replace(order, join=without_loopback(order.join) or order.join)
     launch.save()
-    note = await asyncio.to_thread(providers[launch.provider].start, launch, order)
+    try:
+        note = await asyncio.to_thread(providers[launch.provider].start, launch, order)
+    except NotStarted:
+        launch.erase()
+        raise
+    except ProviderError:
+        with contextlib.suppress(ProviderError):
+            await clear(providers, launch)
+        raise
     launch.save()
     return note
 
@@ -69,11 +78,7 @@ async def start_first_agent(providers: Providers, key_file: Path, order: Order, 
         if ended.ledger == launch.ledger:
             launch.mesh = mesh or ended.mesh  # its ledger remembers the others, so it rejoins them
             await clear(providers, ended)
-    try:
-        await start(providers, launch, dataclasses.replace(order, idle_exit_s=None))
-    except ProviderError:
-        launch.erase()
-        raise
+    await start(providers, launch, dataclasses.replace(order, idle_exit_s=None))
     return launch
 
 
@@ -97,7 +102,11 @@ async def bring_up(
         wishes, connect = wishes[has_worker:], first.addresses[0]
         listen = listen and format_address(parse_address(listen, listening=True)[0], 0)
     async with session_with([connect], key) as session:
-        join = await entrances(session)
+        try:
+            join = await entrances(session)
+        except UnreachableError as error:
+            advice = "To start a new mesh instead, leave out --connect and unset BAGFLOW_CONNECT"
+            raise UnreachableError(str(error) if first else f"{error}\n{advice}") from None
         mesh = first.mesh if first else await _mesh_of(session, connect)
         if not without_loopback(join) and any(wish.provider in ("slurm", "ray") for wish in wishes):
             tell(f"warning: the mesh listens only on {connect}, so agents on other machines cannot join it")
@@ -114,10 +123,8 @@ async def bring_up(
                 if wish.provider != "slurm" and not await joining.wait_for(launch):
                     note = "its agent waits for the cores to become free"
             except ProviderError as error:
-                tell(f"{wish.title}: {error}")
-                with contextlib.suppress(ProviderError):
-                    await clear(providers, launch)
-                launch.erase()
+                advice = "; its agent may still start, and `bagflow down` would stop it" * launch.is_recorded
+                tell(f"{wish.title}: {error}{advice}")
                 return False
             if note:
                 tell(f"{wish.title}: {note}")

@@ -34,7 +34,9 @@ _PACE_LOOKS = 120
 @dataclass(slots=True)
 class _Tracked:
     launch: Launch
+    is_inherited: bool = False  # from an earlier run, so its past is unknown
     has_joined: bool = False
+    has_worked: bool = False
     is_present: bool = False
     is_busy: bool = False  # a call to its provider is under way
     ask_at: float = 0.0
@@ -81,7 +83,7 @@ class Burst:
         self._pace: dict[str, deque[tuple[float, int, float]]] = {}
         earlier = read_launches()
         self._accounts = [
-            _Account(Supply(pool), [_Tracked(launch) for launch in earlier if launch.pool == pool.name])
+            _Account(Supply(pool), [_Tracked(each, is_inherited=True) for each in earlier if each.pool == pool.name])
             for pool in pools
         ]
 
@@ -144,7 +146,9 @@ class Burst:
                 continue
             if not tracked.has_joined:
                 self._tell(f"{supply.pool.name}: {peer.agent.name} has joined")
-            tracked.has_joined, tracked.ask_at, supply.sample, account.failures = True, 0.0, peer.agent, 0
+            tracked.has_joined, tracked.ask_at, supply.sample = True, 0.0, peer.agent
+            if peer.running and not tracked.has_worked:
+                tracked.has_worked, account.failures = True, 0
             supply.barred |= {
                 bag.bag for bag in bags for share in bag.shares if share.unfit and share.agent == peer.agent.name
             }
@@ -171,10 +175,8 @@ class Burst:
             try:
                 await start(self._providers, launch, order)
             except ProviderError as error:
-                with contextlib.suppress(ProviderError):
-                    await clear(self._providers, launch)
-                launch.erase()
-                account.tracked.remove(tracked)
+                if not launch.is_recorded:  # otherwise it may run after all, and counts until it is known to be gone
+                    account.tracked.remove(tracked)
                 self._back_off(account, str(error))
 
         self._in_background(tracked, begin())
@@ -194,9 +196,13 @@ class Burst:
         account.tracked.remove(tracked)
         if state is State.WAITING:
             self._tell(f"{pool.name}: withdrew a request that is no longer needed")
+        elif tracked.is_inherited and not tracked.has_joined:
+            return
         elif tracked.has_joined:
             cost = f", and cost about {pool.price * tracked.age_s / 3600:.2f}" * bool(pool.price)
             self._tell(f"{pool.name}: an agent has left after {tracked.age_s:.0f} s{cost}")
+            if is_wanted and not tracked.has_worked and not tracked.is_inherited:
+                self._back_off(account, f"it ran none of the waiting tasks: {words}")
         else:
             self._back_off(account, f"an agent ended without being seen in the mesh: {words}")
 
@@ -204,7 +210,7 @@ class Burst:
         if account.rests_until <= time.monotonic():  # agents that fail together count once
             account.failures += 1
         rest_s = min(_BACK_OFF_S[0] * 2 ** min(account.failures - 1, 20), _BACK_OFF_S[1])
-        account.rests_until = time.monotonic() + rest_s
+        account.rests_until, account.supply.is_resting = time.monotonic() + rest_s, True
         self._tell(f"{account.supply.pool.name}: {cause}; trying again in {rest_s:.0f} s")
 
     def _in_background(self, tracked: _Tracked, call: Coroutine[Any, Any, None]) -> None:

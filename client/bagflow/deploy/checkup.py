@@ -1,6 +1,8 @@
 """`doctor`: what is wrong with this machine or a mesh, and what to do about it."""
 
+import asyncio
 import importlib.metadata
+import os
 import resource
 import shutil
 import sys
@@ -9,11 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bagflow.deploy.launches import state_root
+from bagflow.deploy.launches import Launch, read_launches, state_root
 from bagflow.deploy.meshes import session_with, troubles
+from bagflow.deploy.provider import ProviderError, Providers, State
 from bagflow.errors import UnreachableError
 from bagflow.remote import list_bags, list_peers
 from bagflow_agent.daemon.keys import read_key
+from bagflow_agent.daemon.tls import Trouble
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.allowance import detect_allowance, usable_slots
 from bagflow_proto.limits import MIB
@@ -24,6 +28,13 @@ _LOW_BYTES = 1024 * MIB
 _PROCESSES_PER_SLOT = 4
 _OTHER_PROCESSES = 128  # threads count too; a guess
 _MAX_DIALLED = 32
+_COPY_THE_KEY = "copy the key file from a machine of the mesh, or name it with --key-file"
+_ADVICE = {
+    Trouble.WRONG_KEY: _COPY_THE_KEY,
+    Trouble.CLOSED: "start an agent there, or correct the port; after `bagflow down`, unset BAGFLOW_CONNECT",
+    Trouble.NOT_BAGFLOW: "use the port in the agent's `listening on` line",
+    Trouble.UNKNOWN_HOST: "correct the name, or use the machine's IP address",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,25 +45,28 @@ class Finding:
     advice: str | None = None
 
 
-async def examine(address: str | None, key_file: Path) -> list[Finding]:
+async def examine(providers: Providers, address: str | None, key_file: Path) -> list[Finding]:
     findings = [*_disks(), *_limits()]
     try:
         key = read_key(key_file)
     except BadInput as error:
         if not address and not key_file.exists():
             return [Finding("key", "ok", f"none at {key_file}; a mesh's first agent makes it"), *findings]
-        advice = "copy the key file from a machine of the mesh, or name it with --key-file"
-        return [Finding("key", "problem", str(error).partition(". Copy")[0], advice), *findings]
+        return [Finding("key", "problem", str(error).partition(". Copy")[0], _COPY_THE_KEY), *findings]
     if key_file.stat().st_mode & 0o077:
         mine = Finding("key", "warning", "other users can read it, and so run commands as you", f"chmod 600 {key_file}")
     else:
         mine = Finding("key", "ok", str(key_file))
-    return [mine, *findings, *(await _mesh(address, key) if address else ())]
+    return [mine, *findings, *(await _mesh(providers, address, key) if address else ())]
 
 
 def _disks() -> Iterator[Finding]:
     for path, variable in ((state_root(), "XDG_STATE_HOME"), (Path(tempfile.gettempdir()), "TMPDIR")):
-        free = shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
+        nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            yield Finding("disk", "problem", f"cannot write in {nearest}", f"set {variable} to a directory of yours")
+            continue
+        free = shutil.disk_usage(nearest).free
         state = "problem" if free < _FULL_BYTES else "warning" if free < _LOW_BYTES else "ok"
         advice = f"free some space, drop old bags with `bagflow forget`, or set {variable} to a larger disk"
         yield Finding("disk", state, f"{free // MIB:,} MiB free for {path}", None if state == "ok" else advice)
@@ -71,20 +85,23 @@ def _limits() -> Iterator[Finding]:
         yield Finding("limits", "ok", f"open files and processes suffice for {cores} slots")
 
 
-async def _mesh(address: str, key: bytes) -> list[Finding]:
+async def _mesh(providers: Providers, address: str, key: bytes) -> list[Finding]:
     try:
         async with session_with([address], key) as session:
             peers, bags = await list_peers(session), await list_bags(session)
     except UnreachableError as error:
-        advice = "check the address, that the agent runs, that both have one key, and that no firewall is between"
-        return [Finding("mesh", "problem", str(error), advice)]
+        trouble = next((each for each in Trouble if each.value in str(error)), Trouble.SILENT)
+        advice = _ADVICE.get(trouble, "check that the machine is up, and that no firewall blocks the port")
+        return [Finding("key" if trouble is Trouble.WRONG_KEY else "mesh", "problem", str(error), advice)]
     slots = sum(peer.agent.slots for peer in peers)
     size = f"{len(peers)} agents with {slots} slots, through {address}"
     findings = [
         Finding("mesh", "ok", size) if slots else Finding("mesh", "warning", size, "add some with `bagflow up`")
     ]
-    for peer in [peer for peer in peers if peer.agent.addresses][:_MAX_DIALLED]:
-        if all(found := await troubles(peer.agent.addresses, key)):
+    dialled = [peer for peer in peers if peer.agent.addresses][:_MAX_DIALLED]
+    answers = await asyncio.gather(*(troubles(peer.agent.addresses, key) for peer in dialled))
+    for peer, found in zip(dialled, answers, strict=True):
+        if all(found):
             advice = "it works through its own links; to let others dial it, open its port or set --advertise"
             findings.append(Finding("reach", "warning", f"{peer.agent.name}: {found[0]}", advice))
     for peer in peers:
@@ -93,7 +110,31 @@ async def _mesh(address: str, key: bytes) -> list[Finding]:
             findings.append(Finding("disk", "problem", detail, "free space there, or `bagflow forget` old bags"))
     if alone := sum(not bag.copies for bag in bags):
         findings.append(Finding("copies", "warning", f"only one agent holds {alone} of the bags", "add another agent"))
-    return [*findings, *_versions(peers)]
+    return [*findings, *_versions(peers), *await _missing(providers, peers)]
+
+
+async def _missing(providers: Providers, peers: Sequence[Peer]) -> list[Finding]:
+    """What `up` started for this mesh, and is not in it."""
+    launches = [launch for launch in read_launches(lambda _: None) if not launch.pool]
+    present = [launch for launch in launches if any(launch.named(peer.agent.name) for peer in peers)]
+    meshes = {launch.mesh for launch in present}
+    addresses = {address for peer in peers for address in peer.agent.addresses}
+
+    async def inquire(launch: Launch) -> Finding:
+        try:
+            state = await asyncio.to_thread(providers[launch.provider].state, launch)
+        except ProviderError as error:
+            return Finding("launch", "warning", f"{launch}: {error}", "if it is gone for good: bagflow down --force")
+        if state is State.WAITING:
+            return Finding("launch", "ok", f"{launch} waits for a machine")
+        if state is State.GONE:
+            advice = f"start it again with `bagflow up`; any log is in {launch.directory}, or the like on its host"
+            return Finding("launch", "warning", f"{launch} has ended", advice)
+        advice = f"unless it has only just started, let its machine reach one of {', '.join(launch.addresses[:4])}"
+        return Finding("launch", "warning", f"{launch} runs, but is not in the mesh", advice)
+
+    ours = [launch for launch in launches if launch.mesh in meshes or addresses.intersection(launch.addresses)]
+    return await asyncio.gather(*(inquire(launch) for launch in ours if launch not in present))
 
 
 def _versions(peers: Sequence[Peer]) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bagflow.deploy.pools import Pool
-from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
+from bagflow_agent.scheduling.slots import cores_of, tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
@@ -35,7 +35,7 @@ class Supply:
         """Of one agent. What the pool does not say is taken to suffice, until an agent shows otherwise."""
         order = self.pool.order
         agent = self.sample or AgentInfo(
-            slots=order.slots,
+            slots=order.slots or cores_of(spec.needs),
             memory_bytes=order.memory_bytes or sys.maxsize,
             gpus=order.gpus,
             labels=order.labels,

@@ -47,6 +47,10 @@ class Launch:
         """For its log and the like, where those are on this machine."""
         return launches_root() / self.id
 
+    @property
+    def is_recorded(self) -> bool:
+        return self.directory.with_suffix(".json").exists()
+
     def named(self, agent_name: str) -> bool:
         """Whether that agent is one of its own."""
         return agent_name.endswith(f"-{self.id}")

@@ -6,13 +6,16 @@ This file's text is sent to SSH hosts and Ray nodes that have no bagflow yet, so
 import base64
 import contextlib
 import fcntl
+import hashlib
 import io
 import json
 import os
 import platform
 import shutil
 import signal
+import site
 import socket
+import sqlite3
 import subprocess
 import sys
 import sysconfig
@@ -78,11 +81,14 @@ def install(digest: str, package: str, requirements: Sequence[str], libraries: s
         draft = Path(scratch, "environment")
         python = str(draft / "bin" / "python")
         _run(sys.executable, "-m", "venv", "--without-pip", str(draft))
-        site = _run(python, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))")
+        packages = Path(_run(python, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))"))
+        # Functions need what the user has installed for this Python, which may itself be a virtual environment.
+        theirs = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
+        (packages / "inherited.pth").write_text("".join(f"import site; site.addsitedir({each!a})\n" for each in theirs))
         if libraries is None:
             _fetch(python, requirements)
         for archive in filter(None, (libraries, package)):
-            zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))).extractall(site)
+            zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))).extractall(packages)
         _run(python, "-P", "-c", _REPORT_DIGEST)
         try:
             draft.rename(home)
@@ -155,13 +161,35 @@ def is_running(launch: str) -> bool:
     return False
 
 
-def outlast(launch: str) -> None:
+def outlast(launch: str, heartbeat: bool = False) -> None:
     """Return when a launch that is starting, or has started, has ended."""
     for _ in _polling(_START_PATIENCE_S):
         if (directory_of(launch) / "log").exists():
             break
     while is_running(launch):
+        if heartbeat:  # only by writing does sshd find that a connection is dead, and free its forwarded port
+            print(flush=True)
         time.sleep(1)
+
+
+def bags_in(state_dir: str) -> set[str]:
+    """Of an agent that has ended. A ledger that cannot be read is taken to hold something."""
+    if not (ledger := Path(state_dir, "ledger.sqlite")).exists():
+        return set()
+    try:
+        with contextlib.closing(sqlite3.connect(ledger)) as database:
+            return {bag for (bag,) in database.execute("SELECT DISTINCT bag FROM entries")}
+    except sqlite3.Error:
+        return {state_dir}
+
+
+def salvage(launch: str, held: Sequence[str]) -> str:
+    state_dir = directory_of(launch) / "state"
+    if is_running(launch) or bags_in(str(state_dir)).issubset(held):
+        return ""
+    kept = _xdg("XDG_STATE_HOME", ".local/state") / "kept"
+    kept.mkdir(mode=0o700, exist_ok=True)
+    return str(state_dir.rename(kept / launch))
 
 
 def stop(launch: str, patience_s: float, whole_group: bool = False) -> str:
@@ -186,7 +214,8 @@ def directory_of(launch: str) -> Path:
 
 
 def _installation(digest: str) -> Path:
-    return _xdg("XDG_DATA_HOME", ".local/share") / "installed" / f"{digest}-{binary_interface()}"
+    python = hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:8]
+    return _xdg("XDG_DATA_HOME", ".local/share") / "installed" / f"{digest}-{binary_interface()}-{python}"
 
 
 def _xdg(variable: str, default: str) -> Path:
@@ -239,5 +268,5 @@ def _run(*argv: str, feed: str = "") -> str:
 
 if __name__ == "__main__":
     _offered: list[Callable[..., Any]] = [binary_interface, find_installed, install, reachable, addresses_of, free_port]
-    _offered += [start_agent, is_running, outlast, stop]
+    _offered += [start_agent, is_running, outlast, salvage, stop]
     serve({operation.__name__: operation for operation in _offered})

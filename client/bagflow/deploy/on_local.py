@@ -1,27 +1,31 @@
 """Agents on this machine."""
 
 import sys
+from collections.abc import Sequence
 
 from bagflow.deploy import machine
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State
+from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
 from bagflow_agent.daemon.addresses import WILDCARDS
 from bagflow_agent.units import format_address, parse_address
 
 
-class Local:
+class Local(Provider):
     def start(self, launch: Launch, order: Order) -> str:
         options = order.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
         try:
             started = machine.start_agent(launch.id, sys.executable, order.key.hex(), options)
         except machine.Failure as error:
-            raise ProviderError(str(error)) from None
+            raise NotStarted(str(error)) from None
         host, port = parse_address(started["listening"])
         launch.addresses = [format_address("127.0.0.1" if host in WILDCARDS else host, port), *launch.addresses]
         return ""
 
     def state(self, launch: Launch) -> State:
         return State.RUNNING if machine.is_running(launch.id) else State.GONE
+
+    def salvage(self, launch: Launch, held: Sequence[str]) -> str:
+        return machine.salvage(launch.id, held)
 
     def stop(self, launch: Launch) -> str:
         try:

@@ -1,20 +1,23 @@
 """Agents under actors of an existing Ray cluster. Ray itself runs in a child process, `ray_driver`."""
 
 import importlib.util
+import socket
 import sys
 import threading
 import time
+import urllib.parse
 from typing import Any
 
 from bagflow.deploy import parcel
 from bagflow.deploy.channel import Channel
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State
+from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
 
 _POLL_S = 0.5
+_DIAL_PATIENCE_S = 10.0
 
 
-class Ray:
+class Ray(Provider):
     def __init__(self) -> None:
         self._drivers: dict[str, Channel] = {}
         self._lock = threading.Lock()
@@ -24,9 +27,14 @@ class Ray:
         return list(self._call(address, "nodes"))
 
     def start(self, launch: Launch, order: Order) -> str:
+        try:
+            self.nodes(launch.place)
+        except ProviderError as error:
+            raise NotStarted(str(error)) from None
         self._call(
             launch.place,
             "start",
+            join=order.join,
             node=order.ray_node,
             resources={"num_cpus": order.slots, "num_gpus": order.gpus, "memory": order.memory_bytes or None},
             source=parcel.machine_source(),
@@ -40,8 +48,9 @@ class Ray:
 
     def stop(self, launch: Launch) -> str:
         deadline = time.monotonic() + STOP_PATIENCE_S
-        self._call(launch.place, "ask_to_leave", launch=launch.id)
-        while self.state(launch) is State.RUNNING and time.monotonic() < deadline:
+        has_place = self._call(launch.place, "ask_to_leave", launch=launch.id)
+        # An actor that is slow to answer looks like one that waits, and killing it would cut the hand-over short.
+        while has_place and self.state(launch) is not State.GONE and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         return str(self._call(launch.place, "kill", launch=launch.id))
 
@@ -54,8 +63,24 @@ class Ray:
             raise ProviderError("Ray is not installed here; install the release that the cluster runs: pip install ray")
         with self._lock:
             if address not in self._drivers or not self._drivers[address].is_open:
-                if broken := self._drivers.get(address):
+                if broken := self._drivers.pop(address, None):
                     broken.close()
+                _knock(address)
                 self._drivers[address] = Channel([sys.executable, "-P", "-m", "bagflow.deploy.ray_driver", address])
             driver = self._drivers[address]
         return driver.call(operation, **arguments)
+
+
+def _knock(address: str) -> None:
+    """Ray itself tries a wrong address for minutes, and given `local` it would start a cluster."""
+    if address == "auto":
+        return
+    try:
+        parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        if not parts.port:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _DIAL_PATIENCE_S).close()
+    except ValueError:
+        raise ProviderError(f"{address!r} is no Ray address; write auto, HOST:6379 or ray://HOST:10001") from None
+    except OSError as error:
+        raise ProviderError(f"cannot connect to Ray at {address}: {error.strerror or error}") from None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bagflow.deploy.launches import Launch
 from bagflow.deploy.machine import last_line
-from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State
+from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
 from bagflow_proto.limits import MIB
 
 _TOOL_PATIENCE_S = 120.0
@@ -27,7 +27,9 @@ srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per
     --export=ALL --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0 {on_node}
 """
 # A ledger belongs on the node's own disk, and nobody comes back for it.
+# A job without GPUs has no CUDA_VISIBLE_DEVICES, and its agent would then take all that the node has.
 _ON_NODE = (
+    'export CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES"; '
     'trap : TERM; state=$(mktemp -d) || exit; "$@" --name="$SLURMD_NODENAME-$0" --state-dir="$state"; '
     'status=$?; rm -rf "$state"; exit $status'
 )
@@ -39,7 +41,7 @@ class _Job(NamedTuple):
     script: str
 
 
-class Slurm:
+class Slurm(Provider):
     def __init__(self) -> None:
         self._asking = threading.Lock()
         self._queues: dict[str, tuple[float, list[_Job]]] = {}
@@ -47,11 +49,13 @@ class Slurm:
     def start(self, launch: Launch, order: Order) -> str:
         agent = [sys.executable, "-P", "-m", "bagflow", "agent", f"--key-file={launch.key_file}"]
         on_node = shlex.join(["/bin/sh", "-c", _ON_NODE, launch.id, *agent, *order.agent_options()])
+        if not shutil.which("sbatch"):
+            raise NotStarted("sbatch is not on the PATH; use this command on a Slurm cluster's login node")
         launch.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         script, log = launch.directory / "job.sh", launch.directory / "log"
         script.write_text(_SCRIPT.format(on_node=on_node))
         # The user's options come later, and so override these.
-        options = ["--job-name=bagflow", "--no-kill", f"--output={str(log).replace('%', '%%')}", "--ntasks-per-node=1"]
+        options = ["--job-name=bagflow", "--no-kill", f"--output={str(log).replace('%', '%%')}"]
         options += [f"--cpus-per-task={order.slots}"] if order.slots else []
         options += [f"--gres=gpu:{order.gpus}"] if order.gpus else []
         options += [f"--mem={-(-order.memory_bytes // MIB)}M"] if order.memory_bytes else []

@@ -12,7 +12,7 @@ from typing import Any
 from bagflow.deploy import machine, parcel
 from bagflow.deploy.channel import Channel, request_line
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.provider import STOP_PATIENCE_S, Order, ProviderError, State, without_loopback
+from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State, without_loopback
 
 _LOGINS_AT_ONCE = 9  # from ten on, a jump host with the default MaxStartups drops some
 _INSTALL_PATIENCE_S = 1200.0
@@ -31,10 +31,10 @@ _FIND_PYTHON = (
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=10", "RequestTTY=no", "RemoteCommand=none")
 # A shared connection would keep the forwarding after the tunnel has been stopped.
 _TUNNEL_OPTIONS = ("ExitOnForwardFailure=yes", "ControlPath=none")
-_KEEP_TUNNEL = 'until "$@" < "$0"; do sleep 5; done'
+_KEEP_TUNNEL = 'until "$@" < "$0" > /dev/null; do sleep 5; done'
 
 
-class Ssh:
+class Ssh(Provider):
     def __init__(self) -> None:
         self._logins = threading.Semaphore(_LOGINS_AT_ONCE)
         self._packing = threading.Lock()
@@ -42,8 +42,12 @@ class Ssh:
         self._behind_tunnel: list[str] | None = None
 
     def start(self, launch: Launch, order: Order) -> str:
-        with self._connect(launch) as host:
-            python, note = self._provide_bagflow(host)
+        with contextlib.ExitStack() as stack:
+            try:
+                host = stack.enter_context(self._connect(launch))
+                python, note = self._provide_bagflow(host)
+            except ProviderError as error:
+                raise NotStarted(str(error)) from None
             key = order.key.hex()
 
             def reachable(addresses: Sequence[str], patience_s: float = 0) -> list[str]:
@@ -87,6 +91,10 @@ class Ssh:
     def state(self, launch: Launch) -> State:
         with self._connect(launch) as host:
             return State.RUNNING if host.call("is_running", launch=launch.id) else State.GONE
+
+    def salvage(self, launch: Launch, held: Sequence[str]) -> str:
+        with self._connect(launch) as host:
+            return str(host.call("salvage", launch=launch.id, held=held))
 
     def stop(self, launch: Launch) -> str:
         try:
@@ -138,7 +146,7 @@ def _open_tunnel(launch: Launch, port: int, target: str) -> str:
     near_end, tunnel = f"127.0.0.1:{port}", f"{launch.id}-tunnel"
     request = machine.directory_of(tunnel) / "request"
     request.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    request.write_text(_preamble() + request_line("outlast", launch=launch.id))
+    request.write_text(_preamble() + request_line("outlast", launch=launch.id, heartbeat=True))
     ssh = _command(launch, _TUNNEL_OPTIONS, "-R", f"{near_end}:{target}")
     machine.detach(tunnel, ["sh", "-c", _KEEP_TUNNEL, str(request), *ssh])
     return near_end

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _PACKAGES = ("bagflow", "bagflow_agent", "bagflow_overlay", "bagflow_proto")
+# Extras, and what only draws reports, which is most of the download.
+_NOT_FOR_AGENTS = re.compile(r"\bextra\s*==|^matplotlib\b")
 
 
 @functools.cache
@@ -33,12 +35,12 @@ def package() -> str:
 
 @functools.cache
 def libraries() -> str:
-    """Likewise, everything that bagflow depends on, as it is installed here."""
+    """Likewise, everything that an agent depends on, as it is installed here."""
     return _pack(file for distribution in dependencies() for file in files_of(distribution))
 
 
 def requirements(name: str = "bagflow") -> list[str]:
-    return [line for line in importlib.metadata.requires(name) or () if not re.search(r"\bextra\s*==", line)]
+    return [line for line in importlib.metadata.requires(name) or () if not _NOT_FOR_AGENTS.search(line)]
 
 
 def dependencies() -> list[importlib.metadata.Distribution]:

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import re
 import shlex
 import tomllib
 from collections.abc import Callable
@@ -20,8 +21,7 @@ from bagflow_agent.units import parse_duration, parse_size, shorten
 MAX_POOLS = 100
 # Guesses. Slurm's is for a queue with room, and Ray's for a node that has to boot.
 _START_UP_S = {"local": 2.0, "ssh": 10.0, "slurm": 15.0, "ray": 60.0}
-_ONLY_FOR = {"hosts": ["ssh"], "python": ["ssh"], "sbatch": ["slurm"], "address": ["ray"]}
-_ONLY_FOR |= {"gpus": ["slurm", "ray"], "memory": ["slurm", "ray"]}
+_ONLY_FOR = {"hosts": "ssh", "python": "ssh", "sbatch": "slurm", "address": "ray"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,25 +120,29 @@ def _fields(table: object) -> dict[str, Any]:
 
 def _pool(fields: dict[str, Any]) -> Pool:
     if (provider := fields.get("provider")) not in _START_UP_S:
-        raise BadInput(f"its provider must be one of {', '.join(_START_UP_S)}")
+        given = f"{shorten(provider)} is no provider" if provider else "it needs a provider"
+        raise BadInput(f"{given}; choose one of {', '.join(_START_UP_S)}")
     for name in fields:
-        if provider not in _ONLY_FOR.get(name, [provider]):
-            raise BadInput(f"{name} is only for {' and '.join(_ONLY_FOR[name])} pools")
+        if provider != _ONLY_FOR.get(name, provider):
+            raise BadInput(f"{name} is only for {_ONLY_FOR[name]} pools")
     if "limit" not in fields:
         raise BadInput("it needs a limit, the most agents that it may have")
     if provider == "ssh" and not fields.get("hosts"):
         raise BadInput('it needs hosts, such as hosts = ["lab1", "lab2"]')
+    if several := [word for word in fields.get("sbatch", ()) if re.match(r"-[Na]|--(nodes|array)\b", word)]:
+        raise BadInput(f"sbatch: leave out {several[0]}; each job has one node, and limit says how many jobs")
     for name in ("slots", "idle-exit"):
         if fields.get(name) == 0:
             raise BadInput(f"{name} must be more than 0")
     idle_s = fields.get("idle-exit", 60.0)
     order = Order(
-        slots=fields.get("slots", 1),
+        # A host or a job says how many cores there are, while the others have to be told.
+        slots=fields.get("slots", None if provider in ("ssh", "slurm") else 1),
         gpus=fields.get("gpus", 0),
         memory_bytes=fields.get("memory", 0),
         labels=fields.get("label", {}),
         idle_exit_s=idle_s - min(5.0, idle_s / 4),  # leaving takes a moment too
-        sbatch_options=["--nodes=1", *fields.get("sbatch", ())],
+        sbatch_options=[*fields.get("sbatch", ()), "--nodes=1"],
     )
     places = fields.get("hosts") or [fields.get("address", "auto") if provider == "ray" else ""]
     start_up_s = fields.get("start-up", _START_UP_S[provider])

@@ -21,6 +21,10 @@ class ProviderError(Error):
     """A provider refused, or could not be asked."""
 
 
+class NotStarted(ProviderError):
+    """A start failed so early that there is certainly nothing to stop."""
+
+
 class State(enum.Enum):
     WAITING = "waiting"  # for a machine
     RUNNING = "running"
@@ -63,6 +67,10 @@ class Provider(Protocol):
 
     def stop(self, launch: Launch) -> str:
         """Let its agents leave, wait for that, and clear up. Returns the last line that they logged."""
+
+    def salvage(self, launch: Launch, held: Sequence[str]) -> str:
+        """If an ended agent left a ledger with a bag that is not `held`, set it aside and say where."""
+        return ""
 
 
 class Providers(contextlib.ExitStack):

@@ -18,14 +18,15 @@ import ray
 from bagflow.deploy.machine import last_line, serve
 
 _NAMESPACE = "bagflow"
-_ANSWER_S = 2.0
+_ANSWER_S = 5.0
+_REACH_PATIENCE_S = 10.0
 _LINGER_S = 20.0  # after a failure, so that its cause can be asked for
 
 
 class AgentHolder:
     """Reserves an agent's cores for as long as the agent lives, and no longer."""
 
-    def __init__(self, source: str, parcel: dict[str, Any], agent: dict[str, Any]) -> None:
+    def __init__(self, source: str, parcel: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
         self._machine: Any = types.ModuleType("machine")
         exec(source, vars(self._machine))
         self._failure = ""
@@ -33,7 +34,7 @@ class AgentHolder:
         # Ray sizes this to the whole actor, but the agent sizes it to each task.
         os.environ.pop("OMP_NUM_THREADS", None)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
-        threading.Thread(target=self._hold, args=[parcel, agent], daemon=True).start()
+        threading.Thread(target=self._hold, args=[parcel, agent, join], daemon=True).start()
 
     def failure(self) -> str:
         return self._failure
@@ -44,10 +45,12 @@ class AgentHolder:
         elif not self._failure:
             os._exit(0)
 
-    def _hold(self, parcel: dict[str, Any], agent: dict[str, Any]) -> None:
+    def _hold(self, parcel: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
         machine = self._machine
         try:
             python = machine.find_installed(parcel["digest"]) or machine.install(**parcel)
+            if not machine.reachable(python, agent["key"], join, _REACH_PATIENCE_S):
+                raise ConnectionError(f"its node cannot reach the mesh at {', '.join(join)}")
             pid = machine.start_agent(python=python, **agent)["pid"]
             # Its input ends with this actor, however that goes, and the agent then leaves the cores too.
             self._tether = subprocess.Popen(
@@ -76,12 +79,12 @@ def nodes() -> list[dict[str, Any]]:
     ]
 
 
-def start(node: str | None, resources: dict[str, Any], source: str, parcel: object, agent: dict[str, Any]) -> None:
+def start(node: str | None, resources: dict[str, Any], agent: dict[str, Any], **others: object) -> None:
     """Without a node it goes wherever there is room, and the autoscaler makes room if it can."""
     if node:
         resources["scheduling_strategy"] = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, False)
     holder = ray.remote(AgentHolder).options(name=agent["launch"], lifetime="detached", **resources)
-    holder.remote(source, parcel, agent)
+    holder.remote(agent=agent, **others)
 
 
 def state(launch: str) -> str:
@@ -89,8 +92,9 @@ def state(launch: str) -> str:
     return "waiting" if failure is None else "running" if failure == "" else "gone"
 
 
-def ask_to_leave(launch: str) -> None:
-    _ask(launch, "leave")
+def ask_to_leave(launch: str) -> bool:
+    """False if it has no place yet."""
+    return _ask(launch, "leave") is not None
 
 
 def kill(launch: str) -> str:

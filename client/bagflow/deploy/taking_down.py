@@ -2,36 +2,29 @@
 
 import asyncio
 import contextlib
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bagflow.deploy import machine
 from bagflow.deploy.bringing_up import clear, start_first_agent
 from bagflow.deploy.launches import Launch
 from bagflow.deploy.meshes import entrances, key_at, session_with
 from bagflow.deploy.provider import Order, ProviderError, Providers, State
+from bagflow.deploy.waves import safe_to_stop
 from bagflow.errors import Error, UnreachableError
 from bagflow.remote import is_running, list_bags, list_peers
 from bagflow.session import Session
 from bagflow_agent.daemon.state import Memory
+from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 _COPY_PATIENCE_S = 120.0
+_JOIN_PATIENCE_S = 20.0
+_ASK_PROVIDER_EVERY_S = 1.0
 _POLL_S = 0.25
-
-
-def safe_to_stop(launches: Sequence[Launch], bags: Sequence[BagStatus]) -> list[Launch]:
-    """As many as can go together while each bag keeps a holder. Keepers are the last to be chosen."""
-    holders = [{name for name in (bag.keeper, *bag.copies) if name} for bag in bags]
-    if not all(holders):
-        return []  # between keepers, nobody knows who has it
-    chosen = []
-    for launch in sorted(launches, key=lambda launch: any(launch.named(bag.keeper) for bag in bags)):
-        if all(left := [{name for name in names if not launch.named(name)} for names in holders]):
-            chosen.append(launch)
-            holders = left
-    return chosen
 
 
 async def belongs_to(launches: Sequence[Launch], address: str) -> bool:
@@ -62,7 +55,7 @@ class Takedown:
             async with session_with(addresses, key := key_at(key_file)) as session:
                 await self._drain(session, addresses, key_file, key)
         except UnreachableError as error:
-            await self._stop([launch for launch in self.left if await self._holds_nothing(launch)])
+            await self._clear_ended(self._untried(), held=[])
             if self._untried():
                 self._tell(f"cannot check that every bag would keep a copy: {error}")
 
@@ -76,67 +69,97 @@ class Takedown:
         self.left = []
 
     async def _drain(self, session: Session, addresses: list[str], key_file: Path, key: bytes) -> None:
-        agents = [peer.agent for peer in await list_peers(session)]
+        agents = await self._settle_absent(session)
         present = [launch for launch in self.left if any(launch.named(agent.name) for agent in agents)]
-        # One that is cut off from the mesh may hold the only copy of a bag that nobody here has heard of.
-        absent = [launch for launch in self.left if launch not in present]
-        harmless = await asyncio.gather(*map(self._holds_nothing, absent))
-        await self._stop([launch for launch, is_harmless in zip(absent, harmless, strict=True) if is_harmless])
-        for launch in self._untried():
-            if launch not in present:
-                self._tell(f"{launch}: it is not in the mesh, so its bags cannot be checked")
         others = [agent for agent in agents if not any(launch.named(agent.name) for launch in present)]
-        goes_on = any(not agent.short_lived for agent in others)
+        staying = {agent.name for agent in others if not agent.short_lived}
         heir = next((launch for launch in present if launch.ledger), None)
-        if present and not heir and not goes_on and await list_bags(session):
+        if present and not heir and not staying and await list_bags(session):
             order = Order(key, await entrances(session), slots=0, listen="127.0.0.1:0")
             heir = await start_first_agent(self._providers, key_file, order, present[0].mesh)
             self.left.append(heir)
             addresses.insert(0, heir.addresses[0])
-        if not await self._in_waves(session, [launch for launch in present if launch is not heir]) or not heir:
-            return
-        if goes_on:
-            if await self._in_waves(session, [heir]):
-                shutil.rmtree(heir.ledger, ignore_errors=True)  # or a later mesh would run its bags again
-            return
-        if any(launch in self._failed for launch in present):
-            return
-        bags = await list_bags(session)
-        await self._stop([heir])
-        if heir not in self.left:
-            Memory(is_solitary=not others).save(Path(heir.ledger))
-            if bags:
-                self._tell(f"{_counted(bags)} kept in {heir.ledger}, where the next `bagflow up` finds them")
 
-    async def _in_waves(self, session: Session, going: list[Launch]) -> bool:
+        def stays(name: str) -> bool:
+            return name in staying or bool(heir and heir.named(name))
+
+        if not await self._in_waves(session, [launch for launch in present if launch is not heir], stays) or not heir:
+            return
+        if staying:
+            if await self._in_waves(session, [heir], staying.__contains__):
+                shutil.rmtree(heir.ledger, ignore_errors=True)  # or a later mesh would run its bags again
+        elif not self._failed:  # or the next try would have no mesh in which to check those
+            await self._shelve(session, heir, is_solitary=not others)
+
+    async def _settle_absent(self, session: Session) -> list[AgentInfo]:
+        """Deal with the launches that have no agent in the mesh. Returns the mesh's agents."""
+        deadline = time.monotonic() + _JOIN_PATIENCE_S
+        while True:
+            agents = [peer.agent for peer in await list_peers(session)]
+            absent = [launch for launch in self._untried() if not any(launch.named(agent.name) for agent in agents)]
+            if not absent:
+                return agents
+            if time.monotonic() > deadline:
+                # It may hold the only copy of a bag that nobody here has heard of.
+                for launch in absent:
+                    self._fail(launch, Error("it runs but is not in the mesh, so its bags cannot be checked"))
+                return agents
+            await self._clear_ended(absent, [bag.bag for bag in await list_bags(session)])
+            if any(launch in self._untried() for launch in absent):
+                await asyncio.sleep(_ASK_PROVIDER_EVERY_S)  # a job that has just begun will join in a moment
+
+    async def _clear_ended(self, launches: Sequence[Launch], held: Sequence[str]) -> None:
+        """Those that wait or have ended. A ledger with a bag that is not among the `held` is spared."""
+        held = [*held, *(bag for launch in launches if launch.ledger for bag in machine.bags_in(launch.ledger))]
+
+        async def clear_if_ended(launch: Launch) -> None:
+            provider = self._providers[launch.provider]
+            try:
+                if await asyncio.to_thread(provider.state, launch) is State.RUNNING:
+                    return
+                if path := await asyncio.to_thread(provider.salvage, launch, held):
+                    self._tell(
+                        f"{launch}: its agent had ended with bags that no other has; "
+                        f"`bagflow agent --state-dir {shlex.quote(path)}` on its machine brings them back"
+                    )
+            except ProviderError as error:
+                self._fail(launch, error)
+            else:
+                await self._stop([launch])
+
+        await asyncio.gather(*map(clear_if_ended, launches))
+
+    async def _in_waves(self, session: Session, going: list[Launch], stays: Callable[[str], bool]) -> bool:
         """Whether all have stopped. Between waves, keepers make new copies for those that went."""
         deadline = time.monotonic() + _COPY_PATIENCE_S
         while waiting := [launch for launch in self._untried() if launch in going]:
-            bags = await list_bags(session)
-            if wave := safe_to_stop(waiting, await self._as_confirmed(session, bags)):
+            bags, peers = await list_bags(session), await list_peers(session)
+            if wave := safe_to_stop(waiting, bags, peers, stays):
                 await self._stop(wave)
                 deadline = time.monotonic() + _COPY_PATIENCE_S
             elif time.monotonic() > deadline:
-                stuck = [bag.spec.name or bag.bag for bag in bags if not safe_to_stop(waiting[:1], [bag])]
-                self._tell(f"{waiting[0]} has the last copy of {', '.join(stuck[:5])}, and no other agent took one")
+                stuck = [bag for bag in bags if not safe_to_stop(waiting[:1], [bag], peers, stays)]
+                self._tell(f"{waiting[0]} guards the last copy of {_titles(stuck)}, and no other agent took one")
                 return False
             await asyncio.sleep(_POLL_S * (not wave))
         return not any(launch in self.left for launch in going)
 
-    async def _as_confirmed(self, session: Session, bags: Sequence[BagStatus]) -> Sequence[BagStatus]:
-        """A keeper may still list a copy that has just left."""
-        alive = {peer.agent.name for peer in await list_peers(session)}
-        return [
-            BagStatus(keeper=bag.keeper * (bag.keeper in alive), copies=sorted(alive.intersection(bag.copies)))
-            for bag in bags
-        ]
-
-    async def _holds_nothing(self, launch: Launch) -> bool:
-        try:
-            return await asyncio.to_thread(self._providers[launch.provider].state, launch) is not State.RUNNING
-        except ProviderError as error:
-            self._fail(launch, error)
-            return False
+    async def _shelve(self, session: Session, heir: Launch, is_solitary: bool) -> None:
+        """Stop the last lasting agent once it has every bag, since short-lived ones would take theirs with them."""
+        deadline = time.monotonic() + _COPY_PATIENCE_S
+        while True:
+            bags = await list_bags(session)
+            if not (lacking := [bag for bag in bags if not any(map(heir.named, (bag.keeper, *bag.copies)))]):
+                break
+            if time.monotonic() > deadline:
+                self._tell(f"only short-lived agents hold {_titles(lacking)}, so the agent on this machine stays")
+                return
+            await asyncio.sleep(_POLL_S)
+        await self._stop([heir])
+        if heir not in self.left:
+            Memory(is_solitary=is_solitary).save(Path(heir.ledger))
+            if bags:
+                self._tell(f"{_counted(bags)} kept in {heir.ledger}, where the next `bagflow up` finds them")
 
     async def _stop(self, launches: Sequence[Launch]) -> None:
         async def stop(launch: Launch) -> None:
@@ -159,3 +182,7 @@ class Takedown:
 def _counted(bags: Sequence[BagStatus]) -> str:
     unfinished = sum(map(is_running, bags))
     return f"the mesh's bags ({len(bags)}{f', {unfinished} unfinished' * bool(unfinished)}) are"
+
+
+def _titles(bags: Sequence[BagStatus]) -> str:
+    return ", ".join(bag.spec.name or bag.bag for bag in bags[:5]) + " and more" * (len(bags) > 5)
