@@ -30,7 +30,7 @@ def measure(providers):
     tempfile.tempdir = "/srv"  # it goes with the namespace
     with fresh_mesh() as mesh:
         if "ray" in providers:
-            start_ray(mesh, cores=8)
+            start_ray(mesh, 8)
         slurm = start_slurm(mesh)
         slurm("scontrol", "update", "partition=main", "state=down")
         (mesh.cwd / "pools.toml").write_text("".join(POOL.format(provider, IDLE_S) for provider in providers))

@@ -11,6 +11,19 @@ from pathlib import Path
 from harness import wait_until
 from isolation import mount_tmpfs, require
 
+NEAR, FAR = "10.9.8.1", "10.9.8.2"
+SYSTEM_PYTHON = "/usr/bin/python3"
+_PRINT_ABI = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
+_RAY_CLUSTER = """
+import sys, ray, ray.cluster_utils
+cluster = ray.cluster_utils.Cluster()
+for line in sys.stdin:
+    for cores in line.split():
+        cluster.add_node(num_cpus=int(cores), include_dashboard=False, object_store_memory=80_000_000)
+    ray.is_initialized() or ray.init(cluster.address, logging_level="error")
+    print("free", ray.available_resources().get("CPU", 0), flush=True)
+"""
+
 
 def _require(*programs):
     require(os.environ.get("USER", "root") == "root" and os.geteuid() == 0, "these servers need root")
@@ -25,41 +38,58 @@ def _run(mesh, *argv):
     return done.stdout
 
 
+def shell(mesh, script):
+    return _run(mesh, "sh", "-ec", script)
+
+
 def _serve(mesh, *argv):
     with (mesh.root / f"{Path(argv[0]).name}.log").open("a") as log:
         subprocess.Popen(list(map(str, argv)), env=mesh.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
 def start_sshd(mesh):
-    """Any host name but `broken` leads to it. Logins get a home of their own, and a pip without an index."""
-    _require("sshd", "ssh")
-    root, home = mesh.root, mesh.root / "far-home"
-    home.mkdir()
-    mount_tmpfs("/run")
+    """In a network of its own at FAR, for a user who is not root and whose pip has no index. Returns that user's home.
+
+    The host `broken` refuses connections, `inner` is behind a jump host, and any other name leads straight there.
+    """
+    _require("sshd", "ssh", SYSTEM_PYTHON)
+    abi = [_run(mesh, python, "-c", _PRINT_ABI) for python in (sys.executable, SYSTEM_PYTHON)]
+    require(abi[0] == abi[1], f"{SYSTEM_PYTHON} cannot load this Python's libraries")
+    root, home = mesh.root, Path("/run/guest")
+    mount_tmpfs("/run", "1g")
     Path("/run/sshd").mkdir()
+    home.mkdir()
+    os.chown(home, 54321, 54321)
+    (root / "passwd").write_text(f"{Path('/etc/passwd').read_text()}guest:*:54321:54321::{home}:/bin/sh\n")
+    shell(mesh, f"mount --bind {root}/passwd /etc/passwd")
+    shell(mesh, "ip netns add far; ip link add near type veth peer name far netns far; ip -n far link set lo up")
+    shell(mesh, f"ip address add {NEAR}/30 dev near; ip -n far address add {FAR}/30 dev far")
+    shell(mesh, "ip link set near up; ip -n far link set far up")
     _run(mesh, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / "id")
-    options = ["ListenAddress=127.0.0.1:2222", f"AuthorizedKeysFile={root}/id.pub", "StrictModes=no", "PidFile=none"]
-    options += ["UsePAM=yes", f"SetEnv=HOME={home} PIP_NO_INDEX=1"]
-    _serve(mesh, shutil.which("sshd"), "-De", "-f", "/dev/null", "-h", root / "id", *(f"-o{o}" for o in options))
+    shutil.copy(root / "id.pub", "/run/authorized")
+    options = ["AuthorizedKeysFile=/run/authorized", "StrictModes=no", "PidFile=none", "SetEnv=PIP_NO_INDEX=1"]
+    sshd = [shutil.which("sshd"), "-De", "-f", "/dev/null", "-h", root / "id", *(f"-o{each}" for each in options)]
+    _serve(mesh, "ip", "netns", "exec", "far", *sshd)
     (root / "ssh_config").write_text(
-        f"Host broken\nPort 2223\nHost *\nHostName 127.0.0.1\nPort 2222\nIdentityFile {root}/id\nIdentitiesOnly yes\n"
+        "Host broken\nPort 23\nHost inner\nHostName 127.0.0.1\nProxyJump gate\n"
+        f"Host *\nHostName {FAR}\nUser guest\nIdentityFile {root}/id\nIdentitiesOnly yes\nIdentityAgent none\n"
         f"UserKnownHostsFile {root}/known\nStrictHostKeyChecking accept-new\n"
     )
     (wrapper := root / "bin" / "ssh").parent.mkdir()
     wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {root}/ssh_config "$@"\n')
     wrapper.chmod(0o755)
     mesh.env["PATH"] = f"{wrapper.parent}:{mesh.env['PATH']}"
-    wait_until(lambda: "listening" in (root / "sshd.log").read_text(), "sshd")
+    wait_until(lambda: "listening" in (root / "ip.log").read_text(), "sshd")
     return home
 
 
 def start_slurm(mesh):
-    """Two nodes of two cores. Returns a function that runs one of Slurm's commands."""
+    """Two nodes of two cores and a mock GPU. The partition `urgent` pre-empts. Returns what runs Slurm's commands."""
     _require("slurmctld", "slurmd", "sbatch", "munged")
     root = mesh.root
     # Slurm resolves no name until there is an address beside loopback. This link leads nowhere.
-    _run(mesh, "sh", "-ec", "ip link add near type veth peer name far; ip address add 10.9.9.1/32 dev near")
-    _run(mesh, "sh", "-ec", "ip link set far up; ip link set near up")
+    shell(mesh, "ip link add near type veth peer name far; ip address add 10.9.9.1/32 dev near")
+    shell(mesh, "ip link set far up; ip link set near up")
     (root / "munge.key").write_bytes(os.urandom(64))
     (root / "munge.key").chmod(0o600)
     files = (f"--{kind}-file={root}/munge.{kind}" for kind in ("key", "pid", "seed"))
@@ -70,8 +100,11 @@ def start_slurm(mesh):
         f"SlurmdPidFile={root}/%n.pid\nProctrackType=proctrack/linuxproc\nSlurmdParameters=config_overrides\n"
         "SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nMpiDefault=none\nMailProg=/bin/true\n"
         "SchedulerParameters=sched_interval=1,batch_sched_delay=0\n"
-        "NodeName=n[1-2] NodeHostname=localhost Port=[17001-17002] CPUs=2\nPartitionName=main Nodes=ALL Default=YES\n"
+        "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nGresTypes=gpu\n"
+        "NodeName=n[1-2] NodeHostname=localhost Port=[17001-17002] CPUs=2 Gres=gpu:1\n"
+        "PartitionName=main Nodes=ALL Default=YES\nPartitionName=urgent Nodes=ALL PriorityTier=2\n"
     )
+    (root / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
     mesh.env["SLURM_CONF"] = str(root / "slurm.conf")
     wait_until((root / "munge").exists, "munge")
     _serve(mesh, "slurmctld", "-D")
@@ -81,15 +114,25 @@ def start_slurm(mesh):
     return lambda *argv: _run(mesh, *argv)
 
 
-def start_ray(mesh, cores):
-    """One node. Start it before Slurm, while there is only loopback. Returns its address."""
+def start_ray(mesh, *cores):
+    """A node for each number of cores. Start it before Slurm, while there is only loopback.
+
+    Returns a function that adds nodes with the cores given, as an autoscaler would, and says how many cores are free.
+    """
     _require()
     require(importlib.util.find_spec("ray"), "ray is not installed")
     (Path(mesh.env["HOME"]) / "ray_bootstrap_config.yaml").touch()  # or it asks the network which cloud this is
     mount_tmpfs("/mnt", "512m")  # its sockets need a short path
+    mesh.env = {name: value for name, value in mesh.env.items() if not name.startswith("RAY_")}
     mesh.env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": "/mnt"}
-    ray = Path(sys.executable).with_name("ray")
-    _run(mesh, ray, "get-auth-token", "--generate")  # into the mesh's own home
-    options = ["--node-ip-address=127.0.0.1", "--port=6379", f"--num-cpus={cores}", "--include-dashboard=false"]
-    _run(mesh, ray, "start", "--head", "--object-store-memory=80000000", *options)
-    return "127.0.0.1:6379"
+    mesh.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(16).hex()}
+    mesh.env["RAY_enable_worker_prestart"] = "0"  # each would cost a second
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    cluster = subprocess.Popen([sys.executable, "-P", "-c", _RAY_CLUSTER], env=mesh.env, **pipes)
+
+    def free_cores(*added):
+        print(*added, file=cluster.stdin, flush=True)
+        return float(next(line for line in cluster.stdout if line.startswith("free ")).split()[1])
+
+    free_cores(*cores)
+    return free_cores

@@ -6,9 +6,10 @@ from bagflow.deploy.growth import Backlog, Supply, next_to_grow
 from bagflow.deploy.launches import Launch
 from bagflow.deploy.pools import Pool
 from bagflow.deploy.provider import Order
-from bagflow.deploy.taking_down import safe_to_stop
+from bagflow.deploy.waves import safe_to_stop
+from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Needs
-from bagflow_proto.v1.client_pb2 import BagStatus
+from bagflow_proto.v1.client_pb2 import BagStatus, Peer, PeerLink
 
 
 def supply(price=0, **state):
@@ -45,7 +46,38 @@ def test_one_agent_finds_out_about_tasks_that_none_can_run():
     assert not next_to_grow([supply(launched=1, coming=1)], backlog(99, 0, math.inf))
 
 
+def test_one_agent_finds_out_how_many_cores_a_host_has():
+    hosts = Supply(Pool("p", "ssh", 4, 0, 10, 60, Order(), ["lab1"]))
+    wide = backlog(99, 0, math.inf, needs=Needs(cores=8))
+    assert next_to_grow([hosts], wide)
+    hosts.sample = AgentInfo(slots=4)
+    assert not next_to_grow([hosts], wide)
+
+
+def wave(links, holders, going="abc"):
+    """Agents are letters, and `s` stays. The first holder is the keeper."""
+    peers = [
+        Peer(
+            agent=AgentInfo(id=ord(name), name=f"h-{name}"),
+            links=[PeerLink(peer=ord(link.replace(name, ""))) for link in links.split() if name in link],
+        )
+        for name in sorted(set(links) - {" "})
+    ]
+    bag = BagStatus(keeper=f"h-{holders[0]}", copies=[f"h-{name}" for name in holders[1:]])
+    launches = [Launch("ssh", "", "m", "", id=name) for name in going]
+    return "".join(launch.id for launch in safe_to_stop(launches, [bag], peers, "h-s".__eq__))
+
+
 def test_a_bag_keeps_a_holder():
-    a, b, c = (Launch("ssh", "", "m", "", id=name) for name in "abc")
-    assert safe_to_stop([a, b, c], [BagStatus(keeper="h-a", copies=["h-b", "h-c"])]) == [b, c]
-    assert safe_to_stop([a, b], [BagStatus(keeper="h-a", copies=["h-b", "other"])]) == [b, a]
+    assert wave("sa sb sc", "abc") == "bc"
+    assert wave("sa sb sc", "abs") == "bca"
+
+
+def test_a_copy_that_has_left_is_no_holder():
+    assert wave("sa sb sc", "ax") == "bc"
+    assert wave("sa sb sc", "x") == ""
+
+
+def test_the_last_holder_keeps_its_way_to_the_agents_that_stay():
+    assert wave("sa ab sc", "b") == "c"
+    assert wave("sa ab sc", "ba") == "cb"

@@ -47,9 +47,12 @@ def test_what_is_no_host_is_refused(tmp_path, line):
     ("text", "cause"),
     [
         ('[pool]\nprovider = "ray"', "start each pool"),
+        ('[[pool]]\nprovider = "aws"', "'aws' is no provider"),
         ('[[pool]]\nprovider = "ray"', "needs a limit"),
         ('[[pool]]\nprovider = "ray"\nlimt = 1', "did you mean limit"),
         ('[[pool]]\nprovider = "ray"\nlimit = 1\nsbatch = "-p a"', "only for slurm"),
+        ('[[pool]]\nprovider = "slurm"\nlimit = 1\nsbatch = "-N4"', "leave out -N4"),
+        ('[[pool]]\nprovider = "slurm"\nlimit = 1\nsbatch = "--array=1-9"', "leave out --array"),
         ('[[pool]]\nprovider = "ray"\nlimit = 1\n' * 2, "its own name"),
     ],
 )

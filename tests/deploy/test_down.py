@@ -1,0 +1,63 @@
+"""`up local` and `down`. No bag may lose its last copy."""
+
+import re
+import shlex
+
+import psutil
+
+from deploy_commands import agents, peers, up
+from isolation import isolated
+
+
+@isolated(network=True)
+def test_bags_outlast_their_mesh_and_other_agents_are_spared(mesh):
+    up(mesh, "local", 4)
+    *_, last = everyone = sorted(peers(mesh), key=lambda peer: peer.address)
+    assert len(everyone) == 4
+    mesh.run("run", "--connect", last.address, "--name", "n", "echo", ":::", "kept")
+    fleeting = mesh.start("--join", last.address, "--idle-exit", "1h")
+    assert "kept in" in mesh.run("down").stderr
+    assert [agent.pid for agent in agents()] == [fleeting.pid]
+    fleeting.kill()
+    assert "unset BAGFLOW_CONNECT" in mesh.run("up", "local", status=3).stderr
+
+    del mesh.env["BAGFLOW_CONNECT"]
+    up(mesh, "local")
+    assert mesh.run("output", "n").stdout == "kept\n"
+    lasting = mesh.start("--join", mesh.env["BAGFLOW_CONNECT"])
+    mesh.run("down")
+    assert [agent.pid for agent in agents()] == [lasting.pid]
+    assert mesh.run("output", "n").stdout == "kept\n"
+
+
+@isolated(network=True)
+def test_the_last_copy_is_spared_when_its_agent_cannot_be_asked_or_is_dead(mesh):
+    first = mesh.start(slots=0)
+    up(mesh, "local")
+    first.kill()
+    (alone,) = agents()
+    port = next(each.laddr.port for each in alone.net_connections() if each.status == psutil.CONN_LISTEN)
+    mesh.env["BAGFLOW_CONNECT"] = f"127.0.0.1:{port}"
+    mesh.run("run", "--name", "n", "echo", ":::", "kept")
+    del mesh.env["BAGFLOW_CONNECT"]
+
+    mesh.key_file.rename(hidden := mesh.root / "hidden")
+    assert "cannot check that every bag" in mesh.run("down", status=1).stderr
+    assert alone.is_running()
+    hidden.rename(mesh.key_file)
+
+    alone.kill()
+    alone.wait()
+    (advice,) = re.findall(r"`bagflow agent (.*)`", mesh.run("down").stderr)
+    mesh.start(*shlex.split(advice))
+    assert mesh.run("output", "n").stdout == "kept\n"
+
+
+@isolated(network=True)
+def test_only_the_named_mesh_is_stopped(mesh):
+    one, other = (mesh.run("up", "local").stdout.strip() for _ in range(2))
+    assert "those go on" in mesh.run("down", "--connect", one).stderr
+    assert len(agents()) == 1
+    assert len(mesh.json("peers", "--connect", other)) == 1
+    mesh.run("down", "--force")
+    assert not agents()
