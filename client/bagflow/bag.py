@@ -90,6 +90,12 @@ class AsyncBag:
         """Bring the finished tasks' files into a directory, and return their paths."""
         return [Path(directory, path) async for _, path in self._fetch(directory)]
 
+    async def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page about the bag, which works offline."""
+        from bagflow.report.from_mesh import write_report
+
+        await write_report(self._remote, path)
+
     async def cancel(self, task: int | None = None) -> Status:
         """Stop the bag, or one of its tasks. What has finished is kept."""
         from pyroaring import BitMap

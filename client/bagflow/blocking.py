@@ -64,6 +64,7 @@ class Bag(_Blocking):
     wait = _blocking(AsyncBag.wait)
     output = _blocking(AsyncBag.output)
     fetch = _blocking(AsyncBag.fetch)
+    report = _blocking(AsyncBag.report)
     cancel = _blocking(AsyncBag.cancel)
     retry = _blocking(AsyncBag.retry)
     forget = _blocking(AsyncBag.forget)

@@ -2,6 +2,7 @@
 
 import csv
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TextIO
 
@@ -13,7 +14,7 @@ from bagflow_agent.sim.machine import Machine, World
 from bagflow_agent.sim.network import Network
 from bagflow_agent.sim.scenario import AgentPlan, Scenario
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, OverlayKind
-from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Policy, Seal, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Command, Entry, Policy, Result, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append
 
 BAG = "simulated"
@@ -64,6 +65,7 @@ class Simulation:
         self.world = World(self.clock, self.network, overlay, scenario.tasks, self._note_results)
         self.machines: list[Machine] = []
         self._recorded_at: dict[int, float] = {}
+        self._entries: list[Entry] = []
 
     def form_mesh(self) -> None:
         plans = [plan for plan in self._scenario.agents if plan.joins_at_s is None]
@@ -94,6 +96,11 @@ class Simulation:
                 raise Stalled(f"{total - len(recorded_at)} tasks did not start within {STALL_S:g} simulated seconds")
         return self._outcome(submitted_at, self.network.messages - messages)
 
+    def results(self) -> Iterator[Result]:
+        """As the first agent recorded them."""
+        for entry in self._entries:
+            yield from Body.FromString(entry.body).results
+
     def _start_agent(self, plan: AgentPlan) -> None:
         seeds = list(self.network.listeners)[:1]
         ledger = MemoryLedger(self._rng.randrange(1, 2**64))
@@ -110,6 +117,7 @@ class Simulation:
 
     def _note_results(self, machine: Machine, store: Store, now: float) -> None:
         if machine.plan is self._scenario.agents[0]:
+            self._entries += store.entries
             for entry in store.entries:
                 for number in unpack(entry.head.succeeded) | unpack(entry.head.failed):
                     self._recorded_at.setdefault(number, now)

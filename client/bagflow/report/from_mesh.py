@@ -1,0 +1,65 @@
+"""The history of a real bag."""
+
+import asyncio
+import os
+import time
+
+from bagflow.failures import Failures
+from bagflow.records import links_of, status_of
+from bagflow.remote import RemoteBag, list_peers
+from bagflow.report.drawing import clipped
+from bagflow.report.history import History, Member, Run
+from bagflow.report.page import write_page
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
+
+_CAUSES_SHOWN = 20
+_COMMAND_CHARACTERS = 160
+
+
+async def write_report(bag: RemoteBag, path: str | os.PathLike[str]) -> None:
+    await asyncio.to_thread(write_page, await _history_of(bag), path)
+
+
+async def _history_of(bag: RemoteBag) -> History:
+    history, submitted_unix_s = await _outline(bag)
+    reused = 0
+    async for page in bag.pages(with_output=False):
+        for row in page:
+            result = row.result
+            if result.reused:
+                reused += 1
+            elif result.HasField("started_unix_s"):
+                started_s = result.started_unix_s - submitted_unix_s
+                has_succeeded, values = result.state == TASK_STATE_SUCCEEDED, row.task.values[:]
+                run = Run(result.seconds, str(result.task), result.agent, started_s, has_succeeded, values)
+                history.add(run, result.route)
+    if history.counts["failed"] or history.counts["lost"]:
+        await (failures := Failures()).read(bag)
+        history.failures = await failures.largest_groups(bag, _CAUSES_SHOWN)
+    if reused:
+        history.notes.append(f"Results reused from an earlier bag of this name, {reused:,} in all, are in no chart.")
+    return history
+
+
+async def _outline(bag: RemoteBag) -> tuple[History, float]:
+    """All but the tasks, and when the bag was submitted."""
+    raw_status = await bag.status()
+    status = status_of(raw_status, bag.spec.name)
+    peers = await list_peers(bag.session)
+    if len(peers) == 1 and not peers[0].agent.slots:
+        peers = []  # it only reads the ledger of a bag whose agents have gone
+    submitted = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(raw_status.created_unix_s))
+    command = os.fsdecode(b" ".join(bag.spec.command.words))
+    facts = [clipped(command, _COMMAND_CHARACTERS), status.state, f"submitted {submitted}", status.name and status.bag]
+    history = History(
+        title=status.name or f"Bag {status.bag}",
+        subtitle=" · ".join(filter(None, facts)),
+        members={peer.agent.name: Member(peer.agent.slots, peer.agent.labels.get("site")) for peer in peers},
+        links=links_of(peers),
+        counts={state: getattr(status, state) for state in ("succeeded", "failed", "lost", "cancelled", "pending")},
+        columns=list(bag.spec.command.columns),
+        cores=bag.spec.needs.cores or 1,
+    )
+    if status.state == "running":
+        history.notes.append("The bag is still running. The charts show only the tasks that have finished.")
+    return history, raw_status.created_unix_s

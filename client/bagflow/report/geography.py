@@ -1,0 +1,62 @@
+"""Which site each agent is at, and where to draw it."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from bagflow.records import Link
+from bagflow.report.history import Floats, History
+
+GONE = "(agents that left)"
+# Unlabelled agents this near to each other share a site.
+SITE_RTT_MS = 3.0
+_LAYOUT_ROUNDS = 60
+
+
+def natural_order(name: str) -> list[tuple[str, int]]:
+    """So that node2 comes before node10."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]{0,18})", name)]
+
+
+def find_sites(history: History) -> dict[str, str]:
+    """Every agent's site, in the order in which charts list the agents."""
+    near: dict[str, list[str]] = {name: [] for name in history.members}
+    for link in history.links:
+        if link.rtt_ms < SITE_RTT_MS:
+            near[link.a].append(link.b)
+            near[link.b].append(link.a)
+    sites = {name: member.site for name, member in history.members.items() if member.site}
+    for first in sorted(near.keys() - sites.keys(), key=natural_order):
+        waiting = [first]
+        while waiting:
+            if (name := waiting.pop()) not in sites:
+                sites[name] = f"near {first}"
+                waiting += near[name]
+    sites = dict.fromkeys([*history.work, *(giver for giver, _ in history.moves)], GONE) | sites
+    return dict(sorted(sites.items(), key=lambda pair: (pair[1] == GONE, *map(natural_order, pair[::-1]))))
+
+
+def lay_out(names: Sequence[str], links: Sequence[Link]) -> Floats:
+    """Points whose distances follow the round trips along the overlay: classical scaling, then stress majorization."""
+    count, index = len(names), {name: position for position, name in enumerate(names)}
+    if count < 2:
+        return np.zeros((count, 2))
+    rtts_ms = np.full((count, count), np.inf, dtype=np.float32)
+    for link in links:
+        rtts_ms[index[link.a], index[link.b]] = rtts_ms[index[link.b], index[link.a]] = max(link.rtt_ms, 0.01)
+    np.fill_diagonal(rtts_ms, 0)
+    for via in range(count):
+        np.minimum(rtts_ms, rtts_ms[:, via, None] + rtts_ms[via], out=rtts_ms)
+    rtts_ms[np.isinf(rtts_ms)] = 2 * rtts_ms[np.isfinite(rtts_ms)].max() or 1
+    # To scale, a site would be one dot beside an ocean.
+    wanted = np.cbrt(rtts_ms)
+    squares = wanted**2 - (wanted**2).mean(axis=0)
+    weights, axes = np.linalg.eigh((squares.mean(axis=1, keepdims=True) - squares) / 2)
+    points = axes[:, :-3:-1] * np.sqrt(np.abs(weights[:-3:-1]))
+    points += np.random.default_rng(0).normal(0, 0.02 * wanted.max(), points.shape)  # parts agents that coincide
+    for _ in range(_LAYOUT_ROUNDS):
+        x, y = points.T
+        ratios = wanted / np.maximum(np.hypot(x[:, None] - x, y[:, None] - y), 1e-6)
+        points = (ratios.sum(axis=1, keepdims=True) * points - ratios @ points) / count
+    return np.asarray(points, dtype=np.float64)

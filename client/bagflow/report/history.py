@@ -1,0 +1,120 @@
+"""What a report shows, whether it comes from a real mesh or a simulated one."""
+
+import heapq
+import itertools
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bagflow.records import FailureGroup, Link
+
+Floats = NDArray[np.float64]
+SLOWEST_SHOWN = 8
+
+
+class Member(NamedTuple):
+    slots: int
+    site: str | None
+
+
+class Run(NamedTuple):
+    """The attempt that gave a task its result."""
+
+    seconds: float
+    task: str
+    agent: str
+    started_s: float  # since the submission
+    has_succeeded: bool
+    values: Sequence[bytes]
+
+
+class Work:
+    """One agent's runs, at 17 bytes each."""
+
+    def __init__(self) -> None:
+        self._starts_s, self._seconds, self._failed = array("d"), array("d"), array("b")
+
+    def __len__(self) -> int:
+        return len(self._starts_s)
+
+    def add(self, run: Run) -> None:
+        self._starts_s.append(run.started_s)
+        self._seconds.append(run.seconds)
+        self._failed.append(not run.has_succeeded)
+
+    @property
+    def starts_s(self) -> Floats:
+        return np.frombuffer(self._starts_s)
+
+    @property
+    def seconds(self) -> Floats:
+        return np.frombuffer(self._seconds)
+
+    @property
+    def ends_s(self) -> Floats:
+        return self.starts_s + self.seconds
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        return np.frombuffer(self._failed, dtype=np.bool_)
+
+    def most_at_once(self) -> int:
+        ended = np.searchsorted(np.sort(self.ends_s), np.sort(self.starts_s), side="right")
+        return int((np.arange(1, len(self) + 1) - ended).max(initial=1))
+
+    def mean_running(self, edges_s: Floats) -> Floats:
+        """The exact mean number of running tasks between each two edges."""
+        return np.diff(_time_since(self.starts_s, edges_s) - _time_since(self.ends_s, edges_s)) / np.diff(edges_s)
+
+
+def _time_since(events_s: Floats, moments_s: Floats) -> Floats:
+    """At each moment, the summed age of the events before it."""
+    events_s = np.sort(events_s)
+    before = np.searchsorted(events_s, moments_s)
+    ages_s: Floats = before * moments_s - np.concatenate(([0.0], np.cumsum(events_s)))[before]
+    return ages_s
+
+
+@dataclass(slots=True)
+class History:
+    title: str
+    subtitle: str
+    members: dict[str, Member]
+    links: Sequence[Link]
+    counts: dict[str, int]  # of tasks, by state
+    columns: Sequence[str]
+    cores: int = 1  # of each task
+    ended_s: float = 0.0  # if that is later than its last run's end
+    notes: list[str] = field(default_factory=list)
+    failures: list[FailureGroup] = field(default_factory=list)
+    work: dict[str, Work] = field(default_factory=dict)
+    moves: Counter[tuple[str, str]] = field(default_factory=Counter)  # by giver and receiver
+    slowest: list[Run] = field(default_factory=list)  # a heap
+
+    def add(self, run: Run, route: Sequence[str]) -> None:
+        """`route` names the agents that passed the task on."""
+        if run.agent not in self.work:
+            self.work[run.agent] = Work()
+        self.work[run.agent].add(run)
+        if route:
+            self.moves.update(itertools.pairwise([*route, run.agent]))
+        if len(self.slowest) < SLOWEST_SHOWN:
+            heapq.heappush(self.slowest, run)
+        elif run.seconds > self.slowest[0].seconds:
+            heapq.heapreplace(self.slowest, run)
+
+    def slots(self, agent: str) -> int:
+        """An agent that has left is taken to have had as many as it was seen to use."""
+        known = self.members[agent].slots if agent in self.members else 0
+        return known or (self.work[agent].most_at_once() * self.cores if agent in self.work else 0)
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        """It begins before 0 only where an agent's clock is behind the keeper's."""
+        first_s = min([0.0, *(float(work.starts_s.min()) for work in self.work.values())])
+        return first_s, max([first_s + 1e-6, self.ended_s, *(float(work.ends_s.max()) for work in self.work.values())])
