@@ -134,7 +134,7 @@ class AsyncBag:
             yield [row]
         else:
             await self._check_number(task)
-            raise NotFoundError(f"task {task} of bag {self.id} has not finished")
+            raise NotFoundError(f"task {task} of bag {self.id} has not finished; --follow waits for it")
 
     async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
         follower = Follower(self._remote, stderr, self._router.tell)

@@ -67,7 +67,7 @@ class Run:
             self._retrieval.check()
         if router.place.address and not bag.spec.name:
             if exit_status:
-                self._console.say(f"see `bagflow results {bag.id}`; `bagflow retry {bag.id}` runs those tasks again")
+                self._console.say(f"see `bagflow explain {bag.id}`; `bagflow retry {bag.id}` runs those tasks again")
             with contextlib.suppress(UnreachableError):
                 await bag.ask(delivered={})
         return 2 if self._has_bad_input else exit_status
