@@ -23,7 +23,7 @@ def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagSta
             found.append(Obstacle("moving", message, "look again in a few seconds"))
     if not status.HasField("seal"):
         client = "its Executor is still open" if status.spec.HasField("calls") else "its client is still sending tasks"
-        advice = "end the client's input; if the client has died, the bag becomes incomplete within 30 s"
+        advice = "let the client finish; if it has died, the bag ends within 30 s"
         found.append(Obstacle("unsealed", f"the bag cannot end yet: {client} ({status.total:,} so far)", advice))
     return found
 

@@ -69,6 +69,8 @@ def test_top_follows_the_mesh_and_puts_the_terminal_back(mesh, terminal):
     top.send_signal(signal.SIGWINCH)
     far.stop()
     terminal.wait_for("^1 agent, 1 slot(.|\n)*^a1 +1/1")
+    mesh.agent("a1").kill()
+    terminal.wait_for("^OUT OF DATE")
     os.write(terminal.ours, b"q")
     terminal.text()
     assert top.wait() == 0

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bagflow.client import AsyncClient
 
 _REFRESH_S = 2.0
+_OVERDUE_S = 5.0
 # Each refresh asks every agent, and all the answers pass through one, so a large mesh is asked less often.
 _REFRESH_S_PER_AGENT = 0.01
 
@@ -78,14 +79,21 @@ async def _watch(client: "AsyncClient") -> None:
     def draw() -> None:
         live.update(dashboard.render(console.width, console.height, console.encoding), refresh=True)
 
+    def mark_overdue() -> None:
+        dashboard.trouble = dashboard.trouble or "the mesh has not answered yet"
+        draw()
+
     async def keep_fresh() -> None:
         while True:
             draw()
             await asyncio.sleep(max(_REFRESH_S, _REFRESH_S_PER_AGENT * dashboard.agent_count))
+            overdue = loop.call_later(_OVERDUE_S, mark_overdue)
             try:
                 await _refresh(client, dashboard)
             except UnreachableError as error:
                 dashboard.trouble = str(error)
+            finally:
+                overdue.cancel()
 
     watching = asyncio.create_task(keep_fresh())
     with _on_quit_key(watching.cancel), Live(console=console, screen=True, auto_refresh=False) as live:
