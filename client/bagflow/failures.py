@@ -96,7 +96,7 @@ class _Group:
 
 class Failures:
     def __init__(self) -> None:
-        self._groups: dict[tuple[int, str], _Group] = {}
+        self._groups: dict[tuple[int, int, int, str], _Group] = {}
         self._unsuccessful = BitMap()
 
     def __len__(self) -> int:
@@ -108,7 +108,7 @@ class Failures:
             self._unsuccessful.discard(result.task)
         elif result.state in (TASK_STATE_FAILED, TASK_STATE_LOST) and result.task not in self._unsuccessful:
             self._unsuccessful.add(result.task)
-            key = result.state, _gist(result.error) if result.error else cause_of(result)
+            key = result.state, result.exit_code, result.signal, _gist(result.error)
             if key not in self._groups and len(self._groups) < _CAUSES_KEPT:
                 self._groups[key] = _Group()
             if group := self._groups.get(key):
