@@ -210,6 +210,11 @@ class Node:
         """Next hop first; empty if the bag is kept here; None if no way is known to be fresh."""
         return [] if bag in self._custody.keepers else self._routes.path(bag)
 
+    @property
+    def workload(self) -> Workload:
+        """For onlookers, who change nothing."""
+        return self._workload
+
     def shares(self) -> dict[str, Share]:
         return self._workload.shares()
 

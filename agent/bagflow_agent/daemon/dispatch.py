@@ -9,6 +9,7 @@ from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.locator import Forgotten, Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.daemon.tracker import Tracker
 from bagflow_agent.errors import Refused
 from bagflow_agent.storage.blobs import DIGEST_BYTES
 from bagflow_proto import PROTOCOL_VERSION
@@ -33,6 +34,7 @@ class Dispatcher:
         self._desk = Desk(driver, storekeeper, relay)
         self._locator = Locator(driver, storekeeper, relay)
         self._census = Census(driver, storekeeper, relay)
+        self._tracker = Tracker(driver, relay)
 
     async def answer(self, request: Request) -> Reply:
         kind = request.WhichOneof("question")
@@ -47,6 +49,8 @@ class Dispatcher:
                 return Reply(bags=await self._census.bags(request.list_bags))
             case "list_peers":
                 return Reply(peers=await self._census.peers())
+            case "find_task":
+                return Reply(sighting=await self._tracker.find(request))
             case "put_blob":
                 return Reply(blob_chunk=BlobChunk(offset=await self._transfers.put(request.put_blob)))
             case "get_blob" if self._transfers.blobs.has(request.get_blob.blob.digest) or not request.bag:

@@ -11,6 +11,7 @@ from bagflow_agent.effects import Ran, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
 from bagflow_agent.execution.launcher import Launcher
+from bagflow_agent.execution.launching.messages import Glimpse
 from bagflow_agent.execution.means import FetchBlobs, Means
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.runs import Run
@@ -58,6 +59,10 @@ class Runner:
         elif self._pool is not None:
             self._pool.stop(effect)
         self._means.blame.excuse(effect.run)
+
+    async def peek(self, run: int, task: int, stderr: bool, offset: int) -> Glimpse:
+        """Some of what a running command has printed. A call's output is known only when it returns."""
+        return await self._runs[run][0].peek(task, stderr, offset) if run in self._runs else Glimpse()
 
     def release(self, bag: str) -> None:
         """The bag has no more work here for now."""

@@ -11,7 +11,7 @@ from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
-from bagflow_agent.execution.launching.messages import Batch, Job, Outcome
+from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
 from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import discard_output, fail, failure, to_result
@@ -31,6 +31,7 @@ class Run:
         self._signalled: set[int] = set()
         self._is_stopped = False
         self._shepherd: ShepherdLink | None = None
+        self._offered: list[Task] = []  # to that shepherd
         self._fetching: asyncio.Future[None] | None = None
 
     def stop(self) -> None:
@@ -39,6 +40,12 @@ class Run:
             self._shepherd.stop()
         if self._fetching is not None:
             self._fetching.cancel()
+
+    async def peek(self, number: int, stderr: bool, offset: int) -> Glimpse:
+        for job, task in enumerate(self._offered):
+            if task.number == number and self._shepherd is not None:
+                return await self._shepherd.peek(Peek(job, stderr, offset))
+        return Glimpse()
 
     async def perform(self, get_plan: Callable[[], Awaitable[Plan]]) -> None:
         try:
@@ -84,7 +91,7 @@ class Run:
                 if self._is_stopped:
                     self._unstarted += [task.number for task in tasks]
                     return
-                self._shepherd = shepherd
+                self._shepherd, self._offered = shepherd, list(tasks)
                 shepherd.begin(plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S))
                 unfit = await self._follow(shepherd, plan, tasks, results)
         except ShepherdLost as error:
