@@ -41,15 +41,17 @@ class Node:
         forgotten: Iterable[str] = (),
         alone: bool = False,
         ends_at: float | None = None,
+        unix_offset_s: float = 0.0,
     ) -> None:
         """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
         self.me = me
         self.overlay = Overlay(me, seeds, overlay, rng, now)
         self.wake_at = now
         self.storage_trouble = ""
-        self.unix_offset_s = 0.0
+        self.unix_offset_s = unix_offset_s
         self._outbox = Outbox(me.id)
         self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at)
+        self._context.unix_offset_s = unix_offset_s  # taking over a stored bag writes an entry at once
         self._routes = Routes(self._context, forgotten)
         self._custody = Custody(self._context, self._routes, stored or {}, alone)
         self._workload = Workload(self._context, self._routes, self._custody.keepers)

@@ -81,3 +81,9 @@ def test_a_running_name_takes_only_the_identical_submission(shared):
     (shared.cwd / "go").touch()
     assert run.communicate()[0] == "a\ta\n"
     assert (shared.cwd / "starts").read_text() == "a\n"
+
+
+def test_reopening_a_ledger_does_not_move_the_time_of_submission(mesh):
+    mesh.run("run", "--name", "old", "true")
+    _, row = mesh.run("results", "--trace", "old").stdout.splitlines()
+    assert 0 <= float(row.split(",")[2]) < 100

@@ -8,6 +8,7 @@ import os
 import random
 import socket
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -141,6 +142,7 @@ def _new_node(premises: Premises, ledger: Ledger) -> Node:
         overlay=getattr(OverlayKind, f"OVERLAY_KIND_{overlay.upper()}"),
         rng=random.Random(),
         now=Driver.now(),
+        unix_offset_s=time.time() - Driver.now(),
         stored=stored,
         forgotten=forgotten,
         alone=settings.alone or premises.memory.is_solitary,
