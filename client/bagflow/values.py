@@ -81,8 +81,9 @@ def parse_arguments(
     if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
         raise BadInput("standard input can be the source of values only once")
 
-    groups = [[source] for source in chain(map(sources.from_csv, csv_files), map(sources.from_range, ranges))]
     warnings: list[str] = []
+    groups = [[sources.from_csv(path, warnings.append)] for path in csv_files]
+    groups += [[sources.from_range(text)] for text in ranges]
     for marker, items in wanted:
         if marker.startswith("::::"):
             source = sources.from_lines(items[0], null=null, warn=warnings.append if words else lambda _: None)

@@ -22,6 +22,8 @@ Row = tuple[bytes, ...]
 _CHUNK_BYTES = 64 * KIB
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
+_COLUMN_NAME = re.compile(r"[^\W\d]+")
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*-\s*(-?[0-9]{1,30})\s*")
 
 
@@ -63,16 +65,24 @@ def from_range(text: str) -> Source:
     return Source([None], last - first + 1, lambda: ((b"%0*d" % (width, n),) for n in range(first, last + 1)))
 
 
-def from_csv(path: str) -> Source:
+def from_csv(path: str, warn: Callable[[str], None]) -> Source:
     table = Table("/dev/stdin" if path == "-" else path)
     if all(map(_NUMBER.fullmatch, table.columns)):
         raise BadInput(f"{table.name}: the first row holds only numbers; add a header that names the columns")
     names = [None if name == str(number) else name for number, name in enumerate(table.columns, 1)]
-    rows = (
-        check_row(tuple(cell.encode(errors="surrogateescape") for cell in cells), f"{table.name}, line {line}")
-        for line, cells in table
-    )
-    return snapshot(Source(names, None, lambda: rows))
+
+    def rows() -> Iterator[Row]:
+        # Such rows could be meant, so they stay tasks.
+        line, cells = 0, [""]
+        for number, (line, cells) in enumerate(table):
+            where = f"{table.name}, line {line}"
+            if number == 0 and len(cells) == 1 and " " in table.columns[0] and _COLUMN_NAME.fullmatch(cells[0]):
+                warn(f"{where}: {cells[0]!r} counts as a value; if it is the header, delete the title above it")
+            yield check_row(tuple(cell.encode(errors="surrogateescape") for cell in cells), where)
+        if _SUMMARY.fullmatch(label := next((cell.strip() for cell in cells if cell.strip()), "")):
+            warn(f"{table.name}, line {line}: the row {label!r} counts as a task; if it sums up the others, delete it")
+
+    return snapshot(Source(names, None, rows))
 
 
 def from_lines(path: str, *, null: bool, warn: Callable[[str], None]) -> Source:
@@ -134,6 +144,11 @@ def _lines(records: Iterator[bytes], name: str, warn: Callable[[str], None]) -> 
     warned = False
     for number, record in enumerate(records, 1):
         line = (record.removeprefix(_BYTE_ORDER_MARK) if number == 1 else record).removesuffix(b"\r")
+        if b"\r" in line.rstrip(b"\r"):
+            raise BadInput(
+                f"{name}, line {number}: it has a carriage return inside; if those end the lines, convert them with "
+                "tr '\\r' '\\n', and if they belong to a value, separate the values by NUL bytes and add -0"
+            )
         if not line or line.isspace():
             check_count(number)
             repeats = blanks.pop()[1] if blanks and blanks[-1][0] == line else 0
