@@ -114,7 +114,7 @@ class Dispatcher:
         """Call it with `backlog.changed` held, before any call is added."""
         self.backlog.check_open()
         if os.getpid() != self._pid:
-            raise RuntimeError("an Executor cannot be used in a forked process; make a new one there")
+            raise Error("an Executor cannot be used in a forked process; start that with 'spawn', and make one there")
         self.bag.describe_surroundings()
 
     def _soon(self, callback: Callable[[], object]) -> None:
