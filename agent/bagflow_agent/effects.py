@@ -119,6 +119,14 @@ class Fetch:
 
 
 @dataclass(slots=True)
+class Prefetch:
+    """Tasks that start soon will need these blobs. Nothing is answered."""
+
+    bag: str
+    blobs: Sequence[Blob]
+
+
+@dataclass(slots=True)
 class Notice:
     """Something that the agent's log should say."""
 
@@ -126,5 +134,18 @@ class Notice:
 
 
 Effect: TypeAlias = (
-    Send | Dial | Close | Probe | Start | Stop | Release | Store | Erase | ReadTasks | ReadEntries | Fetch | Notice
+    Send
+    | Dial
+    | Close
+    | Probe
+    | Start
+    | Stop
+    | Release
+    | Store
+    | Erase
+    | ReadTasks
+    | ReadEntries
+    | Fetch
+    | Prefetch
+    | Notice
 )

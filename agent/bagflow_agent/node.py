@@ -65,6 +65,9 @@ class Node:
         if self._revision != self.overlay.revision or self.storage_trouble != context.storage_trouble:
             self._revision, context.storage_trouble = self.overlay.revision, self.storage_trouble
             custody.wake_all()
+            context.adverts.links_changed()
+        if context.adverts.wake_at <= now:
+            context.adverts.step(now)
         if workload.holdings:
             workload.report()
         if context.awake or custody.wake_at <= now:
@@ -75,7 +78,7 @@ class Node:
             self._read(letter)
         workload.step()
         workload.handovers.acknowledge()
-        self.wake_at = min(self.overlay.wake_at, custody.wake_at, workload.wake_at)
+        self.wake_at = min(self.overlay.wake_at, custody.wake_at, context.adverts.wake_at, workload.wake_at)
         if self._departure is not None:
             self._departure.step()
             self.wake_at = min(self.wake_at, self._departure.wake_at)
@@ -114,6 +117,8 @@ class Node:
             for beacon in frame.beacons:
                 if self._routes.receive(peer, beacon, (self.overlay.estimate_rtt_s(peer) or 0.0) / 2):
                     self._spread_news(beacon.bag)
+            for news in frame.stock:
+                self._context.adverts.receive(peer, news)
             for handover in frame.handovers:
                 workload.receive_handover(peer, handover)
             for bag_load in frame.loads:
@@ -143,6 +148,17 @@ class Node:
     def sensed(self, load: float) -> None:
         """`load` is the share of this agent's cores that other programs use."""
         self._workload.load = load
+
+    def stocked(self, changes: Iterable[tuple[bytes, int | None]]) -> None:
+        """Blobs that the store has gained, with their sizes, or lost, with None."""
+        self._context.adverts.stocked(changes)
+
+    def transferred(self, peer: int, size_bytes: int, seconds: float) -> None:
+        """Part of a blob came from this neighbour, or from BEYOND, and kept the link busy for so long."""
+        self._context.adverts.transferred(peer, size_bytes, seconds)
+
+    def is_forgotten(self, bag: str) -> bool:
+        return self._routes.is_forgotten(bag)
 
     def ran(self, news: Ran, now: float) -> None:
         self._advance(now)
@@ -258,6 +274,7 @@ class Node:
 
     def _unlink(self, peer: int) -> None:
         if self._outbox.unlink(peer):
+            self._context.adverts.link_down(peer)
             self._custody.link_down(peer)
             self._workload.link_down(peer)
 

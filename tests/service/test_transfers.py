@@ -45,6 +45,9 @@ class Station:
     def path_to_keeper(self, bag):
         return None
 
+    def transferred(self, link, size_bytes, seconds):
+        pass
+
     def needed_blobs(self):
         return set(self.needed)
 

@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass, field
 
 from bagflow_agent.bags.outbox import Outbox
+from bagflow_agent.locality.adverts import Adverts
 from bagflow_agent.scheduling.prediction_history import History
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -24,6 +25,10 @@ class Context:
     storage_trouble: str = ""
     # The stored bags that the next step must look at, in order. Finished ones cost nothing.
     awake: dict[str, None] = field(default_factory=dict)
+    adverts: Adverts = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.adverts = Adverts(self.overlay, self.outbox)
 
     def new_ticket(self) -> int:
         return self.rng.getrandbits(64)

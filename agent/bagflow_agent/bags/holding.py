@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from pyroaring import BitMap
 
 from bagflow_agent.bags.context import Context
-from bagflow_agent.bags.entries import numbers_of
+from bagflow_agent.bags.entries import blobs_of, numbers_of
 from bagflow_agent.bags.foresight import WORTH_PREDICTING_S, Foresight
 from bagflow_agent.bags.routes import Route
 from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_agent.bags.uplink import Uplink
 from bagflow_agent.bags.window import SUSPECT_ALONE
-from bagflow_agent.effects import RUN_BUDGET_S, Notice, Ran
+from bagflow_agent.effects import RUN_BUDGET_S, Notice, Prefetch, Ran
+from bagflow_agent.locality.affinity import Affinity, weighs_on_placement
 from bagflow_agent.scheduling.backfill import ends_within
 from bagflow_agent.scheduling.balancer import Balancer
+from bagflow_agent.scheduling.measurements import Fetching
 from bagflow_agent.scheduling.prediction import Guess
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
@@ -40,6 +42,8 @@ class Holding:
         self.uplink = Uplink(context, self.bag)
         self.balancer = Balancer(self.spec, context.me, context.rng)
         self.foresight = Foresight(self.spec, context.me)
+        self.has_inputs = False  # of single tasks
+        self.has_large_inputs = weighs_on_placement(blobs_of(spec=self.spec))
         self.heard_at = route.heard_at
         self.unreleased = 0
         self.startable_upto = MAX_TASKS_PER_BAG
@@ -56,6 +60,8 @@ class Holding:
         self.given = BitMap()  # since the last claim
         self.over = BitMap()  # the tasks for which `is_over` may hold
         self._context = context
+        self._affinity = Affinity(context.adverts, self.spec)
+        self._prefetched = BitMap()
         self._keepership = route.keepership
         self._fits = 0
         self._paused_until = NEVER
@@ -120,23 +126,32 @@ class Holding:
     def add(self, tasks: list[Task]) -> None:
         tasks = self._still_wanted(tasks)
         if tasks:
+            if any(task.inputs for task in tasks):
+                self.has_inputs = True
+                self.has_large_inputs = self.has_large_inputs or weighs_on_placement(blobs_of(tasks))
             in_order = not self.queue or self.queue[-1].number < tasks[0].number
             self.queue += tasks
             if not in_order or self.foresight.is_longest_first:
                 self.foresight.sort(self.queue)
             self.decide_at = self._context.now
 
-    def take_for_move(self, count: int, their_speed: float = 1.0) -> list[Task]:
-        """The end of the queue or, if that would leave all the long tasks here, an even spread of it."""
+    def fetching(self) -> dict[int, Fetching]:
+        return self._affinity.fetching(self.queue, self._context.overlay.neighbours, self._context.now)
+
+    def prefetch(self) -> None:
+        """Fetch for the task that each slot runs next. Those further back may yet move on."""
+        upcoming = self.queue[: self.slots + MAX_TRIED]
+        if self.has_large_inputs:
+            upcoming.sort(key=self._affinity.is_far)
+        tasks = [task for task in upcoming[: self.slots] if task.inputs and task.number not in self._prefetched]
+        if tasks:
+            self._prefetched |= numbers_of(tasks)
+            self._context.outbox.ask(Prefetch(self.bag, blobs_of(tasks)))
+
+    def take_for_move(self, count: int, peer: int | None = None) -> list[Task]:
+        """The end of the queue, unless other tasks suit the peer better."""
         queue = self.queue
-        if self.foresight.is_longest_first and 0 < count < len(queue):
-            # Those that this agent would not finish in time go first.
-            late = self._first_within(self._life_s) or 0
-            if their_speed > self._context.me.speed:
-                late = max(late, self.foresight.first_in_time(queue, self._context.now))
-            taken = set(range(min(late, count)))
-            if late < count:
-                taken.update(late + at for at in self.foresight.spread(len(queue) - late, count - late, their_speed))
+        if peer is not None and 0 < count < len(queue) and (taken := self._suited_to(peer, count)) is not None:
             tasks = [task for position, task in enumerate(queue) if position in taken]
             self.queue = [task for position, task in enumerate(queue) if position not in taken]
         else:
@@ -159,6 +174,11 @@ class Holding:
             if self.foresight.would_straggle(self.queue[position], self._context.now):
                 self._decline("is too slow for the tasks that are left", BEACON_S)
                 return None
+        if self.has_large_inputs and self._life_s == NEVER:
+            # Tasks with distant inputs wait, since they may yet move to where those are.
+            tried = enumerate(self.queue[position : position + MAX_TRIED], position)
+            ready = (at for at, task in tried if task.number <= self.startable_upto and not self._affinity.is_far(task))
+            position = next(ready, position)
         if suspect_is_running:
             position = next((at for at, task in enumerate(self.queue) if self._may_join_suspect(task)), -1)
         return position if position >= 0 and self.queue[position].number <= self.startable_upto else None
@@ -231,6 +251,24 @@ class Holding:
     @property
     def _life_s(self) -> float:
         return self._context.ends_at - self._context.now
+
+    def _suited_to(self, peer: int, count: int) -> set[int] | None:
+        """Positions of the tasks whose inputs the peer has, or of an even spread of long and short ones."""
+        queue = self.queue
+        if self.has_large_inputs:
+            self.fetching()
+            if (nearest := self._affinity.best_for(peer, queue, count, self.balancer.task_s or 0.0)) is not None:
+                return nearest
+        if not self.foresight.is_longest_first:
+            return None
+        # Those that this agent would not finish in time go first.
+        late, their_speed = self._first_within(self._life_s) or 0, self._context.overlay.neighbours[peer].info.speed
+        if their_speed > self._context.me.speed:
+            late = max(late, self.foresight.first_in_time(queue, self._context.now))
+        taken = set(range(min(late, count)))
+        if late < count:
+            taken.update(late + at for at in self.foresight.spread(len(queue) - late, count - late, their_speed))
+        return taken
 
     def _first_within(self, deadline_s: float) -> int | None:
         count = len(self.queue)

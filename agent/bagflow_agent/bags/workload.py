@@ -117,6 +117,8 @@ class Workload:
                 continue
             if holding.decide_at <= now:
                 self._balance(holding)
+                if holding.has_inputs:
+                    holding.prefetch()
             self.wake_at = min(self.wake_at, self._next_wake(holding))
 
     def shares(self) -> dict[str, Share]:
@@ -156,10 +158,11 @@ class Workload:
             home_s=route.beacon.home_s if route else 0.0,
             unreleased=holding.unreleased,
             leaving=context.leaving,
+            fetching=holding.fetching if holding.has_large_inputs else None,
         )
         decision = holding.balancer.decide(here, context.overlay.neighbours, context.now)
         for peer, count, move in decision.moves:
-            tasks = holding.take_for_move(count, context.overlay.neighbours[peer].info.speed)
+            tasks = holding.take_for_move(count, peer)
             self.handovers.give(peer, holding.bag, tasks, move)
         for peer, load in decision.loads:
             context.outbox.control(peer).loads.add(bag=holding.bag, load=load)

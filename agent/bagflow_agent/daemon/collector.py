@@ -1,7 +1,8 @@
 """Decides which blobs to delete.
 
-A blob stays while the ledger, the node or a transfer needs it. After that an output goes at once,
-and anything else is a cached input, which goes when the cache is over its limit or the disk is full.
+A blob stays while the ledger, the node or a transfer needs it. After that what a task printed goes at once.
+Inputs and output files are cached, and go when the cache is over its limit or the disk is full,
+and the output files also when their bag is forgotten.
 """
 
 import asyncio
@@ -15,9 +16,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.locality.stock import WORTH_PLACING_BYTES
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.limits import GIB, MIB
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import Blob, Result
 
 if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
@@ -51,6 +53,7 @@ class Collector:
         self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
         self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
         self._outputs: set[bytes] = set()  # to delete once unneeded
+        self._cached_files: dict[str, set[bytes]] = {}  # outputs that a later bag may read, by their bag
         self._arrived_bytes = 0  # since the last trim
         self._tidy_at = 0.0
         self._may_exceed_limit = True
@@ -75,6 +78,13 @@ class Collector:
         for blob in blobs:
             self._holds[bag, blob.digest] = until
             self.asked_for(blob.digest)
+
+    def cache_files(self, bag: str, results: Iterable[Result]) -> None:
+        for result in results:
+            for file in result.files:
+                if file.blob.size_bytes >= WORTH_PLACING_BYTES:
+                    self._cached_files.setdefault(bag, set()).add(file.blob.digest)
+                    self._arrived_bytes += file.blob.size_bytes
 
     def asked_for(self, digest: bytes) -> None:
         """Somebody knows of the blob, so if it was made here, it has been reported."""
@@ -111,6 +121,7 @@ class Collector:
         return shutil.disk_usage(self._blobs.root).free - LEDGER_RESERVE_BYTES
 
     async def _tick(self) -> None:
+        await asyncio.to_thread(self._blobs.take_stock)
         while True:
             await asyncio.sleep(_TICK_S)
             now = self._driver.now()
@@ -148,14 +159,16 @@ class Collector:
         return needed.union(self._pins, self._unreported, (digest for _, digest in self._holds))
 
     async def _drop_outputs(self) -> None:
+        for bag in [bag for bag in self._cached_files if self._driver.node.is_forgotten(bag)]:
+            self._outputs |= self._cached_files.pop(bag)
         if self._outputs or self._blobs.produced:
             in_use = self._in_use()
             unneeded = self._outputs - in_use
             self._outputs -= unneeded
-            await self._delete(list(unneeded))
+            await self._delete(list(unneeded.difference(*self._cached_files.values())))
 
     async def _trim(self, wanted_bytes: int) -> None:
-        """Evict the least recently used inputs, until the cache is within its limit and has freed so much."""
+        """Evict the least recently used files, until the cache is within its limit and has freed so much."""
         self._arrived_bytes, self._may_exceed_limit = 0, False
         if wanted_bytes:
             await asyncio.to_thread(self._blobs.drop_partials, time.time() - _STALLED_S)
@@ -181,4 +194,6 @@ class Collector:
         since_unix_s = time.time()
         in_use = self._in_use()
         doomed = set(await self._unreferenced(digests)) - in_use - self._in_use()
+        for cached in self._cached_files.values():
+            cached -= doomed
         await asyncio.to_thread(self._blobs.delete, doomed, since_unix_s)

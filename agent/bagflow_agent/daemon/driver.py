@@ -45,6 +45,7 @@ class Driver:
         self._is_running = self._is_poked = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
+        self._bag_of_run: dict[int, str] = {}
         self._stepped = asyncio.Event()
 
     def start(self) -> None:
@@ -72,6 +73,8 @@ class Driver:
         try:
             now = self.now()
             self.node.unix_offset_s = time.time() - now
+            if changes := self.storekeeper.transfers.blobs.changes:
+                self.node.stocked([changes.popleft() for _ in range(len(changes))])
             for effect in self.node.step(now):
                 self._perform(effect)
         except Exception as error:
@@ -104,6 +107,8 @@ class Driver:
             case Send():
                 self.links.send(effect.peer, effect.frame, bulk=effect.bulk)
             case Start():
+                if effect.spec.HasField("command"):
+                    self._bag_of_run[effect.run] = effect.spec.id
                 self.runner.start(effect)
             case Stop():
                 self.runner.stop(effect)
@@ -123,6 +128,8 @@ class Driver:
 
     def ran(self, news: Ran) -> None:
         self.last_ran_at = self.now()
+        if bag := self._bag_of_run.pop(news.run, "") if news.ended else self._bag_of_run.get(news.run):
+            self.storekeeper.collector.cache_files(bag, news.results)
         self.node.ran(news, self.last_ran_at)
         self.poke()
 

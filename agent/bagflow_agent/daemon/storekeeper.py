@@ -13,7 +13,7 @@ from bagflow_agent.daemon.collector import Collector
 from bagflow_agent.daemon.failures import unavailable
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.transfers import Transfers
-from bagflow_agent.effects import Erase, Fetch, ReadEntries, ReadTasks, Store
+from bagflow_agent.effects import Erase, Fetch, Prefetch, ReadEntries, ReadTasks, Store
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_agent.storage.database import Damaged
 from bagflow_agent.storage.ledger import Ledger
@@ -60,7 +60,10 @@ class Storekeeper:
         self._fetches = Background()
         self._worker = asyncio.create_task(self._work())
 
-    def perform(self, effect: Store | Erase | ReadTasks | ReadEntries | Fetch) -> None:
+    def perform(self, effect: Store | Erase | ReadTasks | ReadEntries | Fetch | Prefetch) -> None:
+        if isinstance(effect, Prefetch):
+            self._fetches.start(self.transfers.prefetch(effect.bag, effect.blobs))
+            return
         if isinstance(effect, Fetch):
             self._fetches.start(self._fetch_for_node(effect))
             return

@@ -12,6 +12,7 @@ from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.sources import LARGE_BLOB_BYTES, Sources, Want
 from bagflow_agent.errors import Refused
+from bagflow_agent.locality.bandwidth import BEYOND
 from bagflow_agent.storage.blobs import DIGEST_BYTES, Arrival, BlobStore, WrongContent
 from bagflow_proto.limits import BATCH_BYTES, KIB
 from bagflow_proto.v1 import relay_pb2
@@ -53,6 +54,7 @@ class Transfers:
         self._sources = Sources(driver, blobs, relay)
         self._fetching: dict[bytes, asyncio.Task[Exception | None]] = {}
         self._inbound: dict[bytes, _Inbound] = {}
+        self._arrived_at: dict[int, float] = {}  # of the last chunk over each link
         self._progress = asyncio.Condition()
         self._small_turns = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
@@ -72,6 +74,12 @@ class Transfers:
             for task in [self._fetching[digest] for digest in missing]:
                 if error := await asyncio.shield(task):
                     raise error
+
+    async def prefetch(self, bag: str, blobs: Sequence[Blob]) -> None:
+        """Never takes room that a running task may need. A task that finds a blob missing asks again."""
+        if sum(blob.size_bytes for blob in blobs) < self._collector.room_bytes() / 4:
+            with contextlib.suppress(LookupError, OSError):
+                await self.fetch(bag, blobs)
 
     async def put(self, put: PutBlob) -> int:
         """Returns how many bytes of the blob this agent has."""
@@ -145,6 +153,8 @@ class Transfers:
     async def _pull(self, blob: Blob, path: Sequence[int]) -> None:
         have = asked = await self._write(blob, 0, b"")
         chunk_bytes = _FIRST_CHUNK_BYTES
+        is_direct = len(path) == 1 and self._sources.wants[blob.digest].role == relay_pb2.BLOB_ROLE_LEADING
+        link = path[0] if is_direct else BEYOND
         in_flight: deque[tuple[GetBlob, float, asyncio.Task[Finding]]] = deque()
         try:
             while have < blob.size_bytes:
@@ -157,6 +167,7 @@ class Transfers:
                 data = (await asking).data
                 self.fetched_bytes += len(data)
                 took_s = self._driver.now() - asked_at
+                self._measure(link, len(data), asked_at)
                 if took_s < _QUICK_S:
                     chunk_bytes = min(BATCH_BYTES, max(chunk_bytes, 2 * get.size_bytes))
                 elif took_s > _SLOW_S:
@@ -168,6 +179,13 @@ class Transfers:
             for _, _, asking in in_flight:
                 asking.cancel()
             await asyncio.gather(*(asking for _, _, asking in in_flight), return_exceptions=True)
+
+    def _measure(self, link: int, size_bytes: int, asked_at: float) -> None:
+        """Chunks overlap, so each counts only for the time since the last one came."""
+        now, node = self._driver.now(), self._driver.node
+        node.transferred(link, size_bytes, now - max(asked_at, self._arrived_at.get(link, asked_at)))
+        self._arrived_at = {it: at for it, at in self._arrived_at.items() if it in node.overlay.neighbours or not it}
+        self._arrived_at[link] = now
 
     async def _write(self, blob: Blob, offset: int, data: bytes) -> int:
         """Take whatever part of `data` comes next, and return how much of the blob is here."""

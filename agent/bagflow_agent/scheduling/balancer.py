@@ -2,13 +2,13 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bagflow_agent.scheduling import adaptive, vector
 from bagflow_agent.scheduling.estimates import Estimates
-from bagflow_agent.scheduling.measurements import Offer, Outlook, check_load, outlook
+from bagflow_agent.scheduling.measurements import HERE, Fetching, Offer, Outlook, check_load, outlook
 from bagflow_agent.scheduling.neighbourhood import Neighbour, Neighbourhood, usable_speed
 from bagflow_agent.scheduling.phases import Phase, phase_of
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -40,6 +40,7 @@ class Situation:
     home_s: float  # one way to the keeper
     unreleased: int  # tasks that the keeper still holds back
     leaving: bool  # give everything away to anyone who can take it
+    fetching: Callable[[], Mapping[int, Fetching]] | None = None  # by neighbour; None without large inputs
 
 
 @dataclass(slots=True)
@@ -140,10 +141,12 @@ class Balancer:
         return offer
 
     def _move(self, here: Situation, own: Offer, now: float) -> list[tuple[int, int, Move]]:
-        others = [outlook(offer, self._estimates, now) for offer in self._neighbourhood.offers if offer.slots]
-        mine = outlook(own, self._estimates, now) if own.slots else None
-        if not others:
+        offers = [offer for offer in self._neighbourhood.offers if offer.slots]
+        if not offers:
             return []
+        fetching = here.fetching() if here.fetching and self._adaptive else {}
+        others = [outlook(offer, self._estimates, now, fetching.get(offer.path[0])) for offer in offers]
+        mine = outlook(own, self._estimates, now, fetching.get(HERE)) if own.slots else None
         phase = phase_of(self._estimates.known, here.queued + here.unreleased, own.slots)
         if self._adaptive:
             counts = adaptive.place(mine, others, here.queued, phase)
@@ -154,9 +157,14 @@ class Balancer:
             if count and mine is None and here.unreleased and not here.leaving:
                 # The keeper refills whatever leaves, so without a bound the whole bag would pile up there.
                 count = min(count, int(here.queued + other.free)) if -other.free < here.queued / 2 else 0
+            peer = other.offer.path[0]
+            earlier = moves[peer][1] if peer in moves else 0
+            if fetching and mine is not None:
+                # The same tasks may be at hand for several, and a queue that waits for a link does best to stay here.
+                count = min(count, fetching[peer].tasks - sum(given for _, given, _ in moves.values()))
+                if other.starved_s and fetching[peer].is_far:
+                    count = min(count, int(other.free + other.offer.slots))
             if count > 0:
-                peer = other.offer.path[0]
-                earlier = moves[peer][1] if peer in moves else 0
                 moves[peer] = (peer, earlier + count, _explain(phase, here.queued, mine, other, count))
                 self._neighbourhood.contact(peer).gave(other.offer, count, now)
                 own.held -= count

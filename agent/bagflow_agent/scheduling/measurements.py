@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 from operator import attrgetter
+from typing import NamedTuple
 
 from bagflow_agent.scheduling.estimates import SHORTEST_S, Estimates
 from bagflow_proto.v1 import scheduling_pb2
@@ -11,6 +12,8 @@ from bagflow_proto.v1 import scheduling_pb2
 MAX_FIGURE = 1e12
 MIN_SPEED = 1e-9
 MAX_BLAME_CHARS = 2000
+# Whoever is given tasks with distant inputs shares an uplink with others who are given some too. A guess.
+UPLINK_SHARERS = 4
 
 
 @dataclass(slots=True)
@@ -96,6 +99,19 @@ def check_load(load: scheduling_pb2.Load) -> None:
         raise ValueError("a load report has a figure that is negative, too large or not a number")
 
 
+# Stands for this agent where others go by their ids.
+HERE = 0
+
+
+class Fetching(NamedTuple):
+    """The time that an agent would need to get the inputs that it lacks."""
+
+    shared_s: float  # once, for those that every task reads
+    each_s: float  # for a task's own
+    is_far: bool  # those come from another site
+    tasks: int  # how many of the queued tasks cost so little
+
+
 @dataclass(slots=True)
 class Outlook:
     """An offer in seconds: when the results of further tasks would reach the keeper."""
@@ -104,10 +120,11 @@ class Outlook:
     fixed_s: float  # everything that does not depend on the queue: the trips, other work, and the run itself
     gap_s: float  # between two starts
     free: float  # idle slots; negative for a queue
+    starved_s: float = 0.0  # the part of the gap that is spent waiting for inputs
 
     @property
     def task_s(self) -> float:
-        return self.gap_s * self.offer.slots
+        return (self.gap_s - self.starved_s) * self.offer.slots
 
     def finish_s(self, count: int) -> float:
         """For the last of `count` more tasks."""
@@ -120,8 +137,16 @@ class Outlook:
         return max(0, math.floor((by_s - self.fixed_s) / self.gap_s + self.free))
 
 
-def outlook(offer: Offer, estimates: Estimates, now: float) -> Outlook:
+def outlook(offer: Offer, estimates: Estimates, now: float, fetching: Fetching | None = None) -> Outlook:
     task_s = offer.task_s(estimates.unit_s)
     run_s = task_s * estimates.tail
     fixed_s = offer.away_s + offer.blocked_s + run_s + offer.home_s
-    return Outlook(offer, fixed_s, task_s / offer.slots, offer.slots - offer.held_at(now, estimates))
+    result = Outlook(offer, fixed_s, task_s / offer.slots, offer.slots - offer.held_at(now, estimates))
+    if fetching is not None:
+        each_s = fetching.each_s * (UPLINK_SHARERS if fetching.is_far else 1)
+        result.fixed_s += fetching.shared_s + each_s
+        if fetching.is_far or estimates.known:
+            # Fetching overlaps with running, so the slower of the two sets the pace.
+            result.starved_s = max(0.0, each_s - result.gap_s)
+            result.gap_s += result.starved_s
+    return result

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.effects import (
     Effect,
     Erase,
     Fetch,
     Notice,
+    Prefetch,
     Ran,
     ReadEntries,
     ReadTasks,
@@ -22,12 +24,14 @@ from bagflow_agent.effects import (
 )
 from bagflow_agent.node import Node
 from bagflow_agent.sim.clock import Clock
+from bagflow_agent.sim.files import Files
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.network import MESSAGE_S, End, Network
 from bagflow_agent.sim.runner import Execution, Runner
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_overlay.actions import Close, Dial, Probe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
+from bagflow_proto.v1.bag_pb2 import Blob
 
 # The standard deviation of the speed benchmark's logarithm. A guess.
 BENCHMARK_NOISE = 0.1
@@ -48,6 +52,7 @@ class World:
     on_store: Callable[["Machine", Store, float], None]
     executions: list[Execution] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    files: Files | None = None  # None if no task has inputs
 
 
 class Machine:
@@ -66,6 +71,9 @@ class Machine:
             host=plan.name,
             ledger=ledger.id,
             slots=plan.slots,
+            memory_bytes=plan.memory_bytes,
+            gpus=plan.gpus,
+            labels=plan.labels,
             speed=(plan.benchmark or plan.speed) * rng.lognormvariate(0, BENCHMARK_NOISE),
         )
         self.node = Node(
@@ -128,13 +136,15 @@ class Machine:
         self._set_alarm()
 
     def _perform(self, effect: Effect) -> None:
-        network = self._world.network
+        network, files = self._world.network, self._world.files
         match effect:
             case Send():
                 if end := self.links.get(effect.peer):
                     network.send(end, effect.frame, effect.bulk, self._spend_message())
             case Start():
-                self.runner.start(effect, self._free_at)
+                self.runner.start(effect, self._fetch(blobs_of(effect.tasks, spec=effect.spec) if files else ()))
+            case Prefetch():
+                self._fetch(effect.blobs)
             case Stop():
                 self.runner.stop(effect.run)
             case Dial():
@@ -145,13 +155,18 @@ class Machine:
                 if end := self.links.get(effect.peer):
                     network.close(end, self._spend_message())
             case Fetch():
-                self.tell(self.node.fetched, effect.bag, effect.ticket, True)
+                fetched_at = self._fetch(effect.blobs)
+                self._clock.call_at(fetched_at, self.tell, self.node.fetched, effect.bag, effect.ticket, True)
             case Release():
                 pass  # simulated tasks have no warm workers
             case Notice():
                 self._world.notices.append(f"{self.plan.name}: {effect.text}")
             case _:
                 self._queue_for_disk(effect)
+
+    def _fetch(self, blobs: Sequence[Blob]) -> float:
+        files = self._world.files
+        return max(self._free_at, files.fetch(self, blobs)) if files else self._free_at
 
     def _spend_message(self) -> float:
         self._free_at += MESSAGE_S

@@ -1,13 +1,14 @@
 """What is simulated: sites, agents and a bag, from three CSV files or built in."""
 
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bagflow_agent.errors import BadInput
 from bagflow_agent.tables import Row, RttMatrix, Table, read_rtt_matrix
 from bagflow_agent.units import shorten
+from bagflow_proto.v1.bag_pb2 import Needs
 
 # Everything is held in memory, and every heartbeat of a simulated second is played.
 MAX_AGENTS = 10_000
@@ -15,6 +16,12 @@ MAX_SLOTS = 10_000
 MAX_TASKS = 2_000_000
 MAX_TASK_S = 7 * 86400
 MIN_SPEED, MAX_SPEED = 0.001, 1000
+
+
+@dataclass(frozen=True, slots=True)
+class FilePlan:
+    name: str
+    size_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +35,10 @@ class AgentPlan:
     listens: bool = True
     has_program: bool = True
     joins_at_s: float | None = None  # after the submission; None if it is there before
+    memory_bytes: int = 0
+    gpus: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    files: Sequence[FilePlan] = ()  # left by earlier bags
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +46,7 @@ class TaskPlan:
     name: str
     seconds: float  # at speed 1; no node ever sees it
     values: tuple[bytes, ...] = ()
+    inputs: Sequence[FilePlan] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +57,9 @@ class Scenario:
     agents: Sequence[AgentPlan]
     tasks: Sequence[TaskPlan]
     columns: Sequence[str] = ()
+    needs: Needs | None = None
+    inputs: Sequence[FilePlan] = ()  # those that every task reads
+    wan_bytes_per_s: float = 12.5e6  # each way, between any two sites
 
 
 def read_scenario(rtt_path: Path, agents_path: Path, bag_path: Path) -> Scenario:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.effects import Store
 from bagflow_agent.sim.clock import Clock
+from bagflow_agent.sim.files import Files, file_of
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import Machine, World
 from bagflow_agent.sim.network import Network
@@ -63,6 +64,8 @@ class Simulation:
         self.clock = Clock()
         self.network = Network(scenario.matrix, self.clock, random.Random(self._rng.getrandbits(64)))
         self.world = World(self.clock, self.network, overlay, scenario.tasks, self._note_results)
+        if scenario.inputs or any(task.inputs for task in scenario.tasks):
+            self.world.files = Files(scenario, self.clock)
         self.machines: list[Machine] = []
         self._recorded_at: dict[int, float] = {}
         self._entries: list[Entry] = []
@@ -83,7 +86,10 @@ class Simulation:
         clock, scenario = self.clock, self._scenario
         submitted_at, messages = clock.now, self.network.messages
         first = next(machine for machine in self.machines if machine.plan is scenario.agents[0])
-        spec = BagSpec(id=BAG, command=Command(words=[b"simulated"], columns=scenario.columns), policy=policy)
+        command = Command(words=[b"simulated"], columns=scenario.columns, inputs=map(file_of, scenario.inputs))
+        spec = BagSpec(id=BAG, command=command, needs=scenario.needs, policy=policy)
+        if files := self.world.files:
+            files.put(first, [*scenario.inputs, *(file for task in scenario.tasks for file in task.inputs)])
         first.post(0.0, self._submit, first, spec)
         for plan in scenario.agents:
             if plan.joins_at_s is not None:
@@ -105,13 +111,17 @@ class Simulation:
         seeds = list(self.network.listeners)[:1]
         ledger = MemoryLedger(self._rng.randrange(1, 2**64))
         self.machines.append(Machine(plan, self.world, ledger, seeds, self._rng.getrandbits(64)))
+        if self.world.files:
+            self.world.files.put(self.machines[-1], plan.files)
 
     def _submit(self, machine: Machine, spec: BagSpec, now: float) -> None:
         keeper = machine.node.create(spec, now)
         plans = self._scenario.tasks
         for start in range(0, len(plans), APPEND_TASKS):
             batch = enumerate(plans[start : start + APPEND_TASKS], start + 1)
-            tasks = [Task(number=number, values=plan.values) for number, plan in batch]
+            tasks = [
+                Task(number=number, values=plan.values, inputs=map(file_of, plan.inputs)) for number, plan in batch
+            ]
             total = start + len(tasks)
             keeper.append(Append(tasks=tasks, total=total, seal=Seal() if total == len(plans) else None), now)
 

@@ -44,6 +44,8 @@ class BlobStore:
         self._partial_dir.mkdir(mode=0o700, exist_ok=True)
         # What was made here rather than received, and so is not worth caching. The collector drains it.
         self.produced: deque[bytes] = deque()
+        # Each blob that came, with its size, or went, with None. The driver drains it.
+        self.changes: deque[tuple[bytes, int | None]] = deque()
         self._lock = threading.Lock()  # keeps a use from slipping between a deletion's check and its act
 
     def path(self, digest: bytes) -> Path:
@@ -90,6 +92,7 @@ class BlobStore:
         self._sync(verified)
         with self._lock:
             _mark_used(verified)
+            self.changes.append((digest, verified.stat().st_size))
             verified.replace(self.path(digest))
         self._sync(self.root)
 
@@ -108,6 +111,7 @@ class BlobStore:
                     # A time in the future is from before the clock was set back.
                     if not unused_since_unix_s <= self.path(digest).stat().st_mtime <= time.time():
                         self.path(digest).replace(doomed)
+                        self.changes.append((digest, None))
                 doomed.unlink()
 
     def delete_if_damaged(self, digest: bytes) -> None:
@@ -116,6 +120,11 @@ class BlobStore:
                 if hashlib.file_digest(file, "sha256").digest() != digest:
                     log.warning("%s is damaged, and was deleted", file.name)
                     self.path(digest).unlink()
+                    self.changes.append((digest, None))
+
+    def take_stock(self) -> None:
+        """Count what an earlier agent left among the changes, oldest first."""
+        self.changes.extendleft((blob.digest, blob.size_bytes) for blob in sorted(self.listing(), reverse=True))
 
     def partial_path(self, digest: bytes) -> Path:
         return self._partial_dir / digest.hex()

@@ -1,0 +1,1 @@
+"""Pure: who holds which files, and what fetching the others would cost."""
