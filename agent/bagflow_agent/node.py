@@ -133,6 +133,8 @@ class Node:
             workload.handovers.acknowledged(peer, frame.handovers_taken)
         for report in frame.reports:
             workload.receive_report(report)
+        for bag in frame.specs_wanted:
+            self._routes.resend_spec(peer, bag)
         for seek in frame.seeks:
             if (keeper := self.keeper(seek.bag)) is not None:
                 keeper.beacon_soon()
@@ -275,6 +277,7 @@ class Node:
     def _unlink(self, peer: int) -> None:
         if self._outbox.unlink(peer):
             self._context.adverts.link_down(peer)
+            self._routes.link_down(peer)
             self._custody.link_down(peer)
             self._workload.link_down(peer)
 

@@ -49,7 +49,8 @@ def _check_beacon(beacon: Beacon, peer: int) -> None:
         _require(path[-1] == beacon.keeper and len(set(path)) == len(path), "a beacon's path is not to its keeper")
     if beacon.HasField("progress"):
         progress = beacon.progress
-        _require(progress.spec.id == beacon.bag and not beacon.forgotten, "a beacon describes another bag")
+        is_its_own = progress.spec.id == beacon.bag or not progress.HasField("spec")
+        _require(is_its_own and not beacon.forgotten, "a beacon describes another bag")
         check_spec(progress.spec)
         check_forecast(progress.forecast)
         for packed in (progress.settled, progress.withdrawn, *(retry.tasks for retry in progress.retries)):

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.timing import LEASE_S
 from bagflow_agent.bags.versions import Keepership
-from bagflow_proto.limits import MAX_BAGS
+from bagflow_proto.limits import KIB, MAX_BAGS
 from bagflow_proto.v1.peer_pb2 import Beacon, Seek
 
 # Room for every bag and as many tombstones. The entry that changed longest ago goes first.
 CATALOGUE_SIZE = 2 * MAX_BAGS
+# A larger spec, such as one that lists thousands of inputs, is left out of the beacons that follow the first.
+REPEATED_SPEC_BYTES = 1 * KIB
 
 
 @dataclass(slots=True)
@@ -28,11 +30,17 @@ def _recency(beacon: Beacon) -> tuple[bool, int, int, int]:
     return beacon.forgotten, beacon.term, beacon.keeper, beacon.sequence
 
 
+def _edition(beacon: Beacon) -> tuple[int, int, int]:
+    """Running bags' beacons that agree in this have the same spec."""
+    return beacon.term, beacon.keeper, len(beacon.progress.retries)
+
+
 class Routes:
     def __init__(self, context: Context, forgotten: Iterable[str]) -> None:
         self.catalogue: OrderedDict[str, Route] = OrderedDict()
         self._context = context
         self._informed: dict[str, set[int]] = {}  # for each beacon to pass on, who has it already
+        self._specs_told: dict[str, dict[int, tuple[int, int, int]]] = {}  # by bag and then by peer
         self._seeks: list[tuple[Seek, int]] = []
         self._seen_seeks: OrderedDict[int, None] = OrderedDict()
         for bag in forgotten:
@@ -75,11 +83,24 @@ class Routes:
         # A copy, since a part of a frame would keep the whole frame in memory.
         news = Beacon()
         news.CopyFrom(beacon)
+        if news.HasField("progress") and not news.progress.HasField("spec"):
+            if not (known and known.beacon.HasField("progress") and _edition(known.beacon) == _edition(news)):
+                self._context.outbox.control(peer).specs_wanted.append(news.bag)
+                return False
+            news.progress.spec.CopyFrom(known.beacon.progress.spec)
         news.path.insert(0, peer)
         news.home_s = home_s
         self._file(news)
         self._informed[beacon.bag] = {peer}
         return True
+
+    def resend_spec(self, peer: int, bag: str) -> None:
+        if self._specs_told.get(bag, {}).pop(peer, None):
+            self._send(peer, self.catalogue[bag])
+
+    def link_down(self, peer: int) -> None:
+        for told in self._specs_told.values():
+            told.pop(peer, None)
 
     def seek(self, bag: str) -> None:
         self.receive_seek(self._context.me.id, Seek(bag=bag, nonce=self._context.new_ticket()))
@@ -113,12 +134,23 @@ class Routes:
         self._seeks.clear()
 
     def _send(self, peer: int, route: Route) -> None:
-        # An old beacon of a running bag would pass for a living keeper.
-        if not route.beacon.HasField("progress") or route.heard_at + LEASE_S > self._context.now:
-            self._context.outbox.control(peer).beacons.append(route.beacon)
+        beacon = route.beacon
+        if beacon.HasField("progress") and route.heard_at + LEASE_S <= self._context.now:
+            return  # it would pass for a living keeper
+        beacons = self._context.outbox.control(peer).beacons
+        beacons.append(beacon)
+        if beacon.progress.spec.ByteSize() > REPEATED_SPEC_BYTES:
+            told = self._specs_told.setdefault(beacon.bag, {})
+            if told.get(peer) == _edition(beacon):
+                beacons[-1].progress.ClearField("spec")
+            told[peer] = _edition(beacon)
 
     def _file(self, beacon: Beacon) -> None:
         self.catalogue[beacon.bag] = Route(beacon, self._context.now)
         self.catalogue.move_to_end(beacon.bag)
+        if not beacon.HasField("progress"):
+            self._specs_told.pop(beacon.bag, None)
         if len(self.catalogue) > CATALOGUE_SIZE:
-            self._informed.pop(self.catalogue.popitem(last=False)[0], None)
+            oldest, _ = self.catalogue.popitem(last=False)
+            self._informed.pop(oldest, None)
+            self._specs_told.pop(oldest, None)

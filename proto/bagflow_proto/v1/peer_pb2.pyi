@@ -11,9 +11,10 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("overlay", "beacons", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters")
+    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters")
     OVERLAY_FIELD_NUMBER: _ClassVar[int]
     BEACONS_FIELD_NUMBER: _ClassVar[int]
+    SPECS_WANTED_FIELD_NUMBER: _ClassVar[int]
     STOCK_FIELD_NUMBER: _ClassVar[int]
     SEEKS_FIELD_NUMBER: _ClassVar[int]
     HANDOVERS_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +24,7 @@ class Frame(_message.Message):
     LETTERS_FIELD_NUMBER: _ClassVar[int]
     overlay: _containers.RepeatedCompositeFieldContainer[_overlay_pb2.OverlayMessage]
     beacons: _containers.RepeatedCompositeFieldContainer[Beacon]
+    specs_wanted: _containers.RepeatedScalarFieldContainer[str]
     stock: _containers.RepeatedCompositeFieldContainer[_stock_pb2.StockNews]
     seeks: _containers.RepeatedCompositeFieldContainer[Seek]
     handovers: _containers.RepeatedCompositeFieldContainer[Handover]
@@ -30,7 +32,7 @@ class Frame(_message.Message):
     loads: _containers.RepeatedCompositeFieldContainer[BagLoad]
     reports: _containers.RepeatedCompositeFieldContainer[Report]
     letters: _containers.RepeatedCompositeFieldContainer[Letter]
-    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ...) -> None: ...
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ...) -> None: ...
 
 class Beacon(_message.Message):
     __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge")

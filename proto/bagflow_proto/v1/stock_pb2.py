@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61gflow_proto/v1/stock.proto\x12\nbagflow.v1\"\xa3\x01\n\tStockNews\x12#\n\x03own\x18\x01 \x01(\x0b\x32\x16.bagflow.v1.KeyChanges\x12$\n\x04near\x18\x02 \x01(\x0b\x32\x16.bagflow.v1.KeyChanges\x12\x18\n\x10near_bytes_per_s\x18\x03 \x01(\x02\x12\x17\n\x0f\x66\x61r_bytes_per_s\x18\x04 \x01(\x02\x12\x18\n\x10link_bytes_per_s\x18\x05 \x01(\x02\",\n\nKeyChanges\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x03(\x07\x12\x0f\n\x07removed\x18\x02 \x03(\x07\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61gflow_proto/v1/stock.proto\x12\nbagflow.v1\"\xb8\x01\n\tStockNews\x12#\n\x03own\x18\x01 \x01(\x0b\x32\x16.bagflow.v1.KeyChanges\x12$\n\x04near\x18\x02 \x01(\x0b\x32\x16.bagflow.v1.KeyChanges\x12\x18\n\x10near_bytes_per_s\x18\x03 \x01(\x02\x12\x17\n\x0f\x66\x61r_bytes_per_s\x18\x04 \x01(\x02\x12\x18\n\x10link_bytes_per_s\x18\x05 \x01(\x02\x12\x13\n\x0bis_measured\x18\x06 \x01(\x08\",\n\nKeyChanges\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x03(\x07\x12\x0f\n\x07removed\x18\x02 \x03(\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bagflow_proto.v1.stock_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STOCKNEWS']._serialized_start=45
-  _globals['_STOCKNEWS']._serialized_end=208
-  _globals['_KEYCHANGES']._serialized_start=210
-  _globals['_KEYCHANGES']._serialized_end=254
+  _globals['_STOCKNEWS']._serialized_end=229
+  _globals['_KEYCHANGES']._serialized_start=231
+  _globals['_KEYCHANGES']._serialized_end=275
 # @@protoc_insertion_point(module_scope)
