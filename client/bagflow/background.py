@@ -7,6 +7,8 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from bagflow.errors import Error
+
 T = TypeVar("T")
 
 
@@ -25,6 +27,13 @@ class _LoopThread(threading.Thread):
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(self.stop.wait())
 
+    def refuse_fork(self) -> None:
+        if self.pid != os.getpid():
+            raise Error(
+                "this process was forked while an Executor or Client was open, so it cannot use bagflow; "
+                "start it with multiprocessing's 'spawn' method, or fork before opening one"
+            )
+
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     # gRPC wakes every loop that uses it through one socket, and all but the first find it empty.
@@ -41,7 +50,9 @@ class BackgroundLoop:
     def __init__(self) -> None:
         with self._lock:
             thread = BackgroundLoop._shared
-            if thread is None or not thread.users or thread.pid != os.getpid():
+            if thread is not None and thread.users:
+                thread.refuse_fork()
+            else:
                 thread = BackgroundLoop._shared = _LoopThread()
                 thread.start()
             thread.users += 1
@@ -55,6 +66,9 @@ class BackgroundLoop:
         return threading.current_thread() is self._thread
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        if self._thread.pid != os.getpid():
+            coroutine.close()
+            self._thread.refuse_fork()
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -67,11 +81,11 @@ class BackgroundLoop:
 
     def close(self) -> None:
         with self._lock:
-            if self.closed:
+            if self.closed or self._thread.pid != os.getpid():
                 return
             self.closed = True
             self._thread.users -= 1
-            if self._thread.users or self._thread.pid != os.getpid():
+            if self._thread.users:
                 return
         self.loop.call_soon_threadsafe(self._thread.stop.set)
         if not self.is_current:

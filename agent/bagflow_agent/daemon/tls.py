@@ -50,6 +50,7 @@ _SERVER_OPTIONS = [
 _START_VARIABLES = {
     "GRPC_VERBOSITY": "NONE",  # or it logs every failed handshake
     "GRPC_DNS_RESOLVER": "native",  # the system's, which knows every name that ssh does
+    "GRPC_ENABLE_FORK_SUPPORT": "0",  # or a client's forked child restarts gRPC's threads, which often crashes it
 }
 _has_started = False
 
