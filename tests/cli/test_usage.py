@@ -106,6 +106,8 @@ def test_commands_and_options_complete(mesh):
 
     assert complete("bagflow", "re") == ["results", "retry"]
     assert complete("bagflow", "run", "--max") == ["--max-running"]
+    assert complete("bagflow", "run", "gzip", ":::", "lo") == ["file,lo"]
+    assert complete("bagflow", "agent", "--config", "ag") == ["file,ag"]
 
 
 def test_a_bare_pipe_gets_a_warning(invoke):

@@ -4,7 +4,7 @@ import importlib
 import os
 import signal
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,9 +13,18 @@ from bagflow.cli.text import discard_output, say
 from bagflow.errors import Error, InputError, NotFoundError, UnreachableError
 from bagflow_agent.errors import BadInput
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_UNREACHABLE = 3
+
+
+def _complete_file(ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(incomplete, type="file")]
 
 
 class _LazyGroup(click.Group):
@@ -26,6 +35,10 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f"bagflow.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
+        for parameter in command.params:
+            # Once a command has completion, the shell offers file names only where it is told to.
+            if any(word in (parameter.metavar or "") for word in ("FILE", "PATH", "DIR", "COMMAND")):
+                parameter.shell_complete = _complete_file  # type: ignore[method-assign]
         return command
 
     def get_help(self, ctx: click.Context) -> str:
