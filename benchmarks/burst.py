@@ -20,6 +20,7 @@ from isolation import GIB, isolated_command, mount_tmpfs
 
 BLOCKED_S = 60
 IDLE_S = 10
+RAY_CORES = 8  # twice the pool's limit, so that Ray does not enforce it
 POOL = '[[pool]]\nprovider = "{0}"\nlimit = 2\nslots = 2\nstart-up = 10\nidle-exit = {1}\nlabel = "pool={0}"\n'
 
 
@@ -29,8 +30,7 @@ def measure(providers):
     mount_tmpfs("/srv", "512m")
     tempfile.tempdir = "/srv"  # it goes with the namespace
     with fresh_mesh() as mesh:
-        if "ray" in providers:
-            start_ray(mesh, 8)
+        free_cores = start_ray(mesh, RAY_CORES) if "ray" in providers else lambda: RAY_CORES
         slurm = start_slurm(mesh)
         slurm("scontrol", "update", "partition=main", "state=down")
         (mesh.cwd / "pools.toml").write_text("".join(POOL.format(provider, IDLE_S) for provider in providers))
@@ -41,7 +41,9 @@ def measure(providers):
             sizes = []
 
             def ray_slots():
-                sizes.append(sum(peer.slots for peer in client.peers() if peer.labels.get("pool") == "ray"))
+                """By the mesh's count or by Ray's, whichever is more."""
+                joined = sum(peer.slots for peer in client.peers() if peer.labels.get("pool") == "ray")
+                sizes.append(max(joined, int(RAY_CORES - free_cores())))
                 return sizes[-1]
 
             began = time.time()
@@ -56,8 +58,11 @@ def measure(providers):
             wait_until(lambda: not ray_slots())
             empty_s = time.time() - ended
             unblock.cancel()
+        standing = mesh.agents[0].name
+        helped_s = min(result.started for result in results if result.agent != standing) - began
         assert [result.state for result in results] == ["succeeded"] * 160
-        print(json.dumps({"seconds": ended - began, "ray_slots": max(sizes), "empty_s": empty_s}), flush=True)
+        figures = {"seconds": ended - began, "helped_s": helped_s, "ray_slots": max(sizes), "empty_s": empty_s}
+        print(json.dumps(figures), flush=True)
         os._exit(0)  # the servers end with the namespace
 
 
@@ -71,6 +76,7 @@ def main():
     alone, both = (json.loads(run.communicate()[0]) for run in runs)
     sooner = 1 - both["seconds"] / alone["seconds"]
     print(f"Slurm alone {alone['seconds']:.1f} s; with Ray {both['seconds']:.1f} s, {sooner:.0%} sooner")
+    print(f"a pool ran its first task after {alone['helped_s']:.1f} s; with Ray after {both['helped_s']:.1f} s")
     print(f"Ray's pool had at most {both['ray_slots']} of 4 slots, and was empty {both['empty_s']:.1f} s after the end")
     print(f"idle time {IDLE_S} s; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 

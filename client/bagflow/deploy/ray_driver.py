@@ -49,16 +49,18 @@ class AgentHolder:
         machine = self._machine
         try:
             python = machine.find_installed(parcel["digest"]) or machine.install(**parcel)
-            if not machine.reachable(python, agent["key"], join, _REACH_PATIENCE_S):
-                raise ConnectionError(f"its node cannot reach the mesh at {', '.join(join)}")
             pid = machine.start_agent(python=python, **agent)["pid"]
             # Its input ends with this actor, however that goes, and the agent then leaves the cores too.
             self._tether = subprocess.Popen(
                 ["sh", "-c", 'read _; kill "$0"', str(pid)], stdin=subprocess.PIPE, start_new_session=True
             )
-            machine.outlast(agent["launch"])
+            # Asked while the agent already works. One that reaches nobody would hold the cores to no end.
+            if reaches_mesh := machine.reachable(python, agent["key"], join, _REACH_PATIENCE_S):
+                machine.outlast(agent["launch"])
             self._tether.kill()
-            machine.stop(agent["launch"], 0)
+            machine.stop(agent["launch"], _REACH_PATIENCE_S)
+            if not reaches_mesh:
+                raise ConnectionError(f"its node cannot reach the mesh at {', '.join(join)}")
         except Exception as error:
             self._failure = str(error) or type(error).__name__
             time.sleep(_LINGER_S)
