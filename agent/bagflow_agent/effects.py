@@ -23,6 +23,15 @@ class Send:
 
 
 @dataclass(slots=True)
+class Rank:
+    """One of the processes of a task that has several."""
+
+    number: int  # from 0
+    hosts: Sequence[str]  # of all, by rank
+    port: int  # free at rank 0
+
+
+@dataclass(slots=True)
 class Start:
     """Run the tasks one after another, and answer with `Node.ran` until one says `ended`.
 
@@ -36,6 +45,7 @@ class Start:
     slot: int  # from 1
     gpus: Sequence[int] = ()  # positions in the agent's list of GPUs
     last_resort: bool = False  # no agent is fit: fail what cannot run instead of saying `unfit`
+    rank: Rank | None = None  # if it is stopped, what it printed may come back in a cancelled result
 
 
 RUN_BUDGET_S = 0.05
@@ -124,6 +134,13 @@ class Prefetch:
 
     bag: str
     blobs: Sequence[Blob]
+
+
+@dataclass(slots=True)
+class FindPort:
+    """Answer with `Node.port_found`: a TCP port on which nothing on this machine listens."""
+
+    gang: int
 
 
 @dataclass(slots=True)

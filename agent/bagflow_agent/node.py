@@ -20,6 +20,7 @@ from bagflow_agent.bags.versions import Version
 from bagflow_agent.bags.workload import Workload
 from bagflow_agent.effects import Effect, Ran, Send
 from bagflow_agent.errors import BadMessage, Refused
+from bagflow_agent.gangs import FEATURE
 from bagflow_overlay.actions import Close, Dial, Probe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
@@ -45,6 +46,8 @@ class Node:
     ) -> None:
         """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
         self.me = me
+        if FEATURE not in me.features:
+            me.features.append(FEATURE)
         self.overlay = Overlay(me, seeds, overlay, rng, now)
         self.wake_at = now
         self.storage_trouble = ""
@@ -141,6 +144,8 @@ class Node:
                 self._context.awake[seek.bag] = None
             else:
                 self._routes.receive_seek(peer, seek)
+        for call in frame.calls:
+            workload.need_gangs().receive_call(call)
         for letter in frame.letters:
             if letter.path[-1] == self.me.id:
                 self._read(letter)
@@ -164,7 +169,7 @@ class Node:
 
     def ran(self, news: Ran, now: float) -> None:
         self._advance(now)
-        self._workload.runs.ran(news)
+        self._workload.ran(news)
 
     def stored(self, bag: str, version: Version) -> None:
         self._custody.stored(bag, version)
@@ -177,7 +182,12 @@ class Node:
         self._custody.entries_read(bag, peer, entries)
 
     def fetched(self, bag: str, ticket: int, ok: bool) -> None:
-        self._custody.fetched(bag, ticket, ok)
+        gangs = self._workload.gangs
+        if gangs is None or not gangs.fetched(ticket, ok):
+            self._custody.fetched(bag, ticket, ok)
+
+    def port_found(self, gang: int, port: int) -> None:
+        self._workload.need_gangs().port_found(gang, port)
 
     def create(self, spec: BagSpec, now: float) -> Keeper:
         self._advance(now)
@@ -216,8 +226,15 @@ class Node:
     @property
     def busy(self) -> bool:
         """Whether it runs tasks, queues some that it can run, or has results to deliver."""
-        holdings = self._workload.holdings.values()
+        holdings, gangs = self._workload.holdings.values(), self._workload.gangs
+        if gangs is not None and (gangs.is_busy or any(h.has_ranks and h.queue for h in holdings)):
+            return True
         return bool(self._workload.runs.all) or any((h.queue and h.slots) or not h.uplink.is_empty for h in holdings)
+
+    def reserved_by(self) -> list[int]:
+        """The coordinator of each task whose ranks hold or await slots here."""
+        gangs = self._workload.gangs
+        return [] if gangs is None else [booking.coordinator for booking in gangs.member.bookings.all.values()]
 
     @property
     def replicas(self) -> Mapping[str, Replica]:
@@ -243,6 +260,8 @@ class Node:
         blobs = blobs_of(task for run in self._workload.runs.all.values() for task in run.tasks.values())
         for holding in self._workload.holdings.values():
             blobs += blobs_of(holding.queue, holding.uplink.results(), holding.spec)
+        if self._workload.gangs is not None:
+            blobs += self._workload.gangs.blobs()
         for keeper in self._custody.keepers.values():
             blobs += blobs_of(results=keeper.journal.unwritten_results())
         for replica in self.replicas.values():
@@ -257,6 +276,8 @@ class Node:
             self._custody.stalled()
             # Beacons that waited in a buffer meanwhile must not pass for fresh ones.
             self._workload.drop_stale_queues()
+            if self._workload.gangs is not None:
+                self._workload.gangs.stalled()
 
     def _step_overlay(self, now: float) -> list[Effect]:
         """Returns the last words and the closing of links that end now."""
@@ -295,8 +316,12 @@ class Node:
         path_back = list(letter.path)[::-1]
         if letter.HasField("sync"):
             self._custody.receive_sync(letter.bag, path_back, letter.sync)
+        elif letter.HasField("parley"):
+            self._workload.need_gangs().receive(letter)
         elif letter.HasField("permit_reply"):
             self._workload.runs.permitted(letter.permit_reply)
+            if self._workload.gangs is not None:
+                self._workload.gangs.permitted(letter.permit_reply)
         elif (keeper := self.keeper(letter.bag)) is not None:
             keeper.receive_permit_request(path_back, letter.permit_request)
             self._context.awake[letter.bag] = None

@@ -1,5 +1,6 @@
 """A bag's options, as keywords and as the command line gives them, checked and turned into its spec."""
 
+import contextlib
 import math
 import os
 import re
@@ -10,8 +11,9 @@ from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError
 from bagflow.place import as_input_error
+from bagflow_agent.gangs import FEATURE, MAX_RANKS, PATTERNS
 from bagflow_agent.units import parse_duration, parse_pair, parse_policy, parse_size, shorten
-from bagflow_proto.v1.bag_pb2 import BagSpec, Needs
+from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
 
 Duration: TypeAlias = float | str | timedelta
 Size: TypeAlias = int | str
@@ -44,6 +46,11 @@ class Options(TypedDict, total=False):
     output: PathName | Iterable[PathName] | None
     policy: str | None
     flow: Iterable[str] | None
+    ranks: int | None
+    pattern: str | None
+    traffic: Size | None
+    link_threshold: float | str | None
+    split_threshold: float | str | None
 
 
 def new_spec(options: Options) -> BagSpec:
@@ -70,7 +77,10 @@ def new_spec(options: Options) -> BagSpec:
         priority=_whole("--priority", options.get("priority"), least=-_MAX_NUMBER),
         at_most_once=bool(options.get("at_most_once")),
         submitted_unix_s=time.time(),
+        ranks=_ranks(options),
     )
+    if spec.HasField("ranks"):
+        spec.features.append(FEATURE)
     if spec.at_most_once and spec.attempts > 1:
         raise InputError("--at-most-once never starts a task twice, so it cannot go with --attempts")
     return spec
@@ -119,11 +129,40 @@ def _name(name: str | None) -> str:
     return check_text("the name", name)
 
 
-def _whole(option: str, number: int | None, *, least: int) -> int:
+def _ranks(options: Options) -> Ranks | None:
+    if options.get("ranks") is None:
+        for key in ("pattern", "traffic", "link_threshold", "split_threshold"):
+            if options.get(key) is not None:
+                raise InputError(f"--{key.replace('_', '-')} describes a task of several ranks, so it needs --ranks N")
+        return None
+    if options.get("policy") is not None:
+        raise InputError("--policy moves single tasks between agents, so it cannot go with --ranks")
+    pattern = options.get("pattern")
+    if pattern is not None and pattern not in PATTERNS:
+        raise InputError(f"--pattern is one of {', '.join(PATTERNS)}, not {shorten(str(pattern))}")
+    return Ranks(
+        count=_whole("--ranks", options.get("ranks"), least=1, most=MAX_RANKS),
+        pattern=pattern or PATTERNS[0],
+        traffic_bytes_per_s=size_bytes("--traffic", options.get("traffic")),
+        link_threshold=_threshold("--link-threshold", options.get("link_threshold")),
+        split_threshold=_threshold("--split-threshold", options.get("split_threshold")),
+    )
+
+
+def _threshold(option: str, given: float | str | None) -> float | None:
+    if given is None or given == "auto":
+        return None
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if 0 <= float(given) <= 1:
+            return float(given)
+    raise InputError(f"{option} must be a fraction from 0 to 1, such as 0.8, or auto, not {shorten(str(given))}")
+
+
+def _whole(option: str, number: int | None, *, least: int, most: int = _MAX_NUMBER) -> int:
     if number is None:
         return 0
-    if not hasattr(number, "__index__") or not least <= number <= _MAX_NUMBER:
-        raise InputError(f"{option} must be a whole number from {least:,} to {_MAX_NUMBER:,}, not {number!r}")
+    if not hasattr(number, "__index__") or not least <= number <= most:
+        raise InputError(f"{option} must be a whole number from {least:,} to {most:,}, not {number!r}")
     return int(number)
 
 

@@ -39,6 +39,7 @@ class Identities:
             [b"%d" % command.directory.kind, command.directory.path],
             _contents(command.inputs),
             _contents([plan.program] if plan.program else []),
+            *([[b"%d ranks" % plan.spec.ranks.count]] if plan.spec.HasField("ranks") else []),
         )
         self._occurrences = Scratch()
         self._all = hashlib.sha256()

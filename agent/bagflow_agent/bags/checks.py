@@ -6,6 +6,7 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.bags.state import ROUND_MARKS
 from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.gangs.checks import check_call, check_parley, check_ranks
 from bagflow_agent.scheduling.prediction import check_forecast
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry
@@ -24,6 +25,8 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
         _require(all(0 < number <= MAX_TASKS_PER_BAG for number in numbers), "a task's number is out of range")
     for report in frame.reports:
         unpack(report.claimed)
+    for call in frame.calls:
+        check_call(call, peer)
     for letter in frame.letters:
         _check_letter(letter, my_id, peer)
 
@@ -35,6 +38,8 @@ def check_spec(spec: BagSpec) -> None:
     weights = [weight for flow in flows for weight in (flow.queue, flow.speed, flow.load, flow.latency)]
     _require(all(map(math.isfinite, weights)), "a flow weight is not finite")
     _require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
+    if spec.HasField("ranks"):
+        check_ranks(spec)
 
 
 def _require(holds: bool, fault: str) -> None:
@@ -63,6 +68,8 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
     _require(on_its_way, "a letter is off its path")
     if path[-1] != my_id:
         return
+    if letter.HasField("parley"):
+        check_parley(letter.parley, path[0], my_id)
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
         unpack(packed)
     terms = [letter.sync.term, *(stamp.term for stamp in letter.sync.stored.stamps)]

@@ -30,6 +30,11 @@ class Departure:
             self._last_run_at = context.now
             if self._grace_ends_at <= context.now:
                 workload.runs.stop(run)
+        has_ranks = workload.gangs is not None and workload.gangs.is_busy
+        if has_ranks:
+            self._last_run_at = context.now
+            if self._grace_ends_at <= context.now:
+                workload.need_gangs().interrupt()
         workload.handovers.give_up_on_unlinked()
         keepers = self._custody.keepers
         holdings = [holding for holding in workload.holdings.values() if not holding.is_stale]
@@ -41,7 +46,7 @@ class Departure:
         )
         unplaced = bool(keepers) or any(holding.queue or not holding.uplink.is_empty for holding in holdings)
         somebody_may_come = bool(context.outbox.links or context.overlay.known_addresses())
-        if workload.runs.all:
+        if workload.runs.all or has_ranks:
             self.is_done = False
         elif under_way:
             self.is_done = context.now >= max(self._grace_ends_at, self._last_run_at + LEASE_S)

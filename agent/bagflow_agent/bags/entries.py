@@ -18,6 +18,8 @@ def blobs_of(tasks: Iterable[Task] = (), results: Iterable[Result] = (), spec: B
         owners += task.inputs
     for result in results:
         owners += (result.stdout, result.stderr, result.value, *result.files)
+        for rank in result.ranks:
+            owners += (rank.stdout, rank.stderr)
     if spec is not None:
         owners += (*spec.command.inputs, spec.command.program, spec.calls.setup)
     return list({owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}.values())

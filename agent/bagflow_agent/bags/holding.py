@@ -38,6 +38,7 @@ class Holding:
     def __init__(self, context: Context, route: Route) -> None:
         self.bag = route.beacon.bag
         self.spec = route.beacon.progress.spec
+        self.has_ranks = self.spec.HasField("ranks")
         self.queue: list[Task] = []  # in task order or longest first; starts take from the front
         self.uplink = Uplink(context, self.bag)
         self.balancer = Balancer(self.spec, context.me, context.rng)
@@ -55,6 +56,7 @@ class Holding:
         self.last_resort = False
         self.running = 0
         self.started_at = -NEVER
+        self.known_since = context.now
         self.lead_core_s = 0.0  # how much more it has had of this agent than its least served equal
         self.decide_at = context.now
         self.given = BitMap()  # since the last claim
@@ -116,6 +118,9 @@ class Holding:
         if task_round > self._round:
             return False
         return task in self._settled or any(number > task_round and task in tasks for number, tasks in self._reopened)
+
+    def is_withdrawn(self, task: int) -> bool:
+        return task in self._withdrawn
 
     def claim_if_due(self, elsewhere: Sequence[BitMap]) -> None:
         if self._claimed_at + BEACON_S / 2 <= self._context.now:

@@ -50,8 +50,8 @@ class Outbox:
         peer = path[path.index(self._my_id) + 1]
         if peer in self.links:
             # Syncs share one lane so that they stay in order.
-            frame = self.bulk(peer, letter.ByteSize()) if letter.HasField("sync") else self.control(peer)
-            frame.letters.append(letter)
+            lane = self.bulk if letter.HasField("sync") else self.frame_for
+            lane(peer, letter.ByteSize()).letters.append(letter)
 
     def take_own_letters(self) -> list[Letter]:
         letters, self._own_letters = self._own_letters, []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Protocol
 
 from pyroaring import BitMap
 
@@ -34,6 +35,15 @@ class Run:
     stopped: bool = False
 
 
+class Guests(Protocol):
+    """The ranks that hold or await this agent's slots."""
+
+    @property
+    def has_suspect(self) -> bool: ...
+    def running(self) -> list[Running]: ...
+    def let_pass(self, ready: list[tuple[Holding, int]]) -> list[tuple[Holding, int]]: ...
+
+
 class Runs:
     def __init__(self, context: Context, ask_keeper: Callable[[str, PermitRequest], None]) -> None:
         self.all: dict[int, Run] = {}
@@ -42,10 +52,10 @@ class Runs:
         self._context = context
         self._ask_keeper = ask_keeper
         self._awaiting_permit: dict[int, Run] = {}
-        self._blocked: Holding | None = None  # first in turn, but waiting for room
+        self.blocked: Holding | None = None  # first in turn, but waiting for room
         self._blocked_at = 0.0
         self._count = 0
-        self._suspect_is_running = False
+        self.suspect_is_running = False
 
     def of(self, holding: Holding) -> list[Run]:
         return [run for run in self.all.values() if run.holding is holding]
@@ -53,24 +63,35 @@ class Runs:
     def tasks_of(self, holding: Holding) -> BitMap:
         return BitMap([number for run in self.of(holding) for number in run.tasks])
 
-    def start_what_fits(self, holdings: Collection[Holding]) -> None:
+    def new_number(self) -> int:
+        self._count += 1
+        return self._count
+
+    def outlook(self, run: Run) -> Running:
+        guess = run.holding.guess(next(iter(run.tasks.values()), Task()))
+        return Running(run.seat.room, self._context.now - run.since, guess, run.holding.spec.timeout_s)
+
+    def start_what_fits(self, holdings: Collection[Holding], guests: Guests | None = None) -> None:
         while self.slots.free_cores:
-            ready = [(h, at) for h in holdings if (at := h.next_start(self._suspect_is_running)) is not None]
+            has_suspect = self.suspect_is_running or (guests is not None and guests.has_suspect)
+            ready = [(h, at) for h in holdings if (at := h.next_start(has_suspect)) is not None]
+            if guests is not None:
+                ready = guests.let_pass(ready)
             if len(holdings) > 1:
                 ready = in_turn(ready, holdings)
             elif ready:
                 ready[0][0].lead_core_s = 0.0
             if not ready:
-                self._blocked = None
+                self.blocked = None
                 break
             first, position = ready[0]
             if self.slots.vacant.holds(room_of(first.spec.needs)):
-                self._blocked = None
+                self.blocked = None
                 self._begin(first, first.take_for_run(position))
                 continue
-            if self._blocked is not first:
-                self._blocked, self._blocked_at = first, self._context.now
-            if len(ready) == 1 or not self._backfill(ready):
+            if self.blocked is not first:
+                self.blocked, self._blocked_at = first, self._context.now
+            if len(ready) == 1 or not self._backfill(ready, guests):
                 break
         if self._awaiting_permit or self.wake_at != NEVER:
             self._ask_for_permits()
@@ -122,15 +143,12 @@ class Runs:
             run.stopped = True
             self._context.outbox.ask(Stop(run.number))
 
-    def _backfill(self, ready: list[tuple[Holding, int]]) -> bool:
+    def _backfill(self, ready: list[tuple[Holding, int]], guests: Guests | None) -> bool:
         """Start one task that does not delay the first in turn, if there is such a task."""
         now, vacant = self._context.now, self.slots.vacant
         if not any(vacant.holds(room_of(holding.spec.needs)) for holding, _ in ready):
             return False
-        running = []
-        for run in self.all.values():
-            guess = run.holding.guess(next(iter(run.tasks.values()), Task()))
-            running.append(Running(run.seat.room, now - run.since, guess, run.holding.spec.timeout_s))
+        running = [*map(self.outlook, self.all.values()), *(guests.running() if guests else ())]
         gap_s = reserve(room_of(ready[0][0].spec.needs), vacant, running).in_s
         offered = [(holding, holding.next_start_within(gap_s, position)) for holding, position in ready]
         waiting = [Waiting(room_of(h.spec.needs), h.guess(h.queue[at]), h.spec.priority) for h, at in offered]
@@ -146,11 +164,10 @@ class Runs:
             self.stop(run)
 
     def _begin(self, holding: Holding, tasks: list[Task]) -> None:
-        now = self._context.now
-        self._count += 1
+        now, number = self._context.now, self.new_number()
         seat, alone = self.slots.take(holding.spec.needs), tasks[0].suspicion >= SUSPECT_ALONE
-        run = self.all[self._count] = Run(self._count, holding, seat, {t.number: t for t in tasks}, now, alone)
-        self._suspect_is_running |= alone
+        run = self.all[number] = Run(number, holding, seat, {t.number: t for t in tasks}, now, alone)
+        self.suspect_is_running |= alone
         holding.running += 1
         holding.started_at = holding.decide_at = now
         if tasks[0].suspicion and not all(task.permitted for task in tasks):
@@ -168,7 +185,7 @@ class Runs:
     def _end(self, run: Run) -> None:
         del self.all[run.number]
         self.slots.free(run.seat)
-        self._suspect_is_running &= not run.alone
+        self.suspect_is_running &= not run.alone
         run.holding.running -= 1
         run.holding.lead_core_s += run.seat.cores * (self._context.now - run.since)
         run.holding.decide_at = self._context.now

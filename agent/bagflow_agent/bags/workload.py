@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.handovers import Handovers
@@ -11,12 +12,15 @@ from bagflow_agent.bags.routes import Route, Routes
 from bagflow_agent.bags.runs import Runs
 from bagflow_agent.bags.tasksets import pack
 from bagflow_agent.bags.timing import LEASE_S, NEVER
-from bagflow_agent.effects import Release
+from bagflow_agent.effects import Ran, Release
 from bagflow_agent.scheduling.balancer import Situation
 from bagflow_agent.scheduling.slots import cores_of
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.peer_pb2 import Handover, Letter, PermitRequest, Report
+
+if TYPE_CHECKING:
+    from bagflow_agent.gangs.gangs import Gangs
 
 # Results are retained this long for a keeper that may come back.
 ORPHANED_S = 24 * 3600.0
@@ -27,12 +31,27 @@ class Workload:
         self.holdings: dict[str, Holding] = {}
         self.handovers = Handovers(context, routes)
         self.runs = Runs(context, self._ask_keeper)
+        self.gangs: Gangs | None = None  # until the first sign of a bag with ranks
         self.load = 0.0
         self.wake_at = NEVER
         self._context = context
         self._routes = routes
         self._keepers = keepers
         self._revision = context.overlay.revision
+
+    def need_gangs(self) -> "Gangs":
+        if self.gangs is None:
+            from bagflow_agent.gangs.gangs import Gangs
+
+            self.gangs = Gangs(self._context, self.holdings, self.runs, self.handovers, self._ask_keeper)
+        self.gangs.is_awake = True
+        return self.gangs
+
+    def ran(self, news: Ran) -> None:
+        if news.run in self.runs.all:
+            self.runs.ran(news)
+        else:
+            self.need_gangs().member.ran(news)
 
     def heard(self, route: Route) -> None:
         bag = route.beacon.bag
@@ -45,7 +64,8 @@ class Workload:
             holding = self.holdings[bag] = Holding(self._context, route)
         holding.follow(route)
         self.runs.review(holding)
-        holding.claim_if_due([self.runs.tasks_of(holding), *self.handovers.in_transit(bag)])
+        led = [self.need_gangs().claims(holding)] if holding.has_ranks else []
+        holding.claim_if_due([self.runs.tasks_of(holding), *led, *self.handovers.in_transit(bag)])
 
     def receive_handover(self, peer: int, handover: Handover) -> None:
         holding = self.holdings.get(handover.bag)
@@ -105,24 +125,30 @@ class Workload:
                 holding.startable_upto = keeper.startable_upto
             else:
                 holding.startable_upto = MAX_TASKS_PER_BAG
-        self.runs.start_what_fits(self.holdings.values())
+        gangs = self.gangs if self.gangs is not None and self.gangs.is_awake else None
+        if gangs is None:
+            self.runs.start_what_fits(self.holdings.values())
+        else:
+            gangs.step()
         # One bag's queue is part of every other's situation.
         changed = len(self.holdings) > 1 and any(holding.decide_at <= now for holding in self.holdings.values())
         if changed or self._revision != self._context.overlay.revision:
             self._revision = self._context.overlay.revision
             self.reconsider()
-        self.wake_at = self.runs.wake_at
+        self.wake_at = self.runs.wake_at if gangs is None else min(self.runs.wake_at, gangs.wake_at)
         for holding in self.holdings.values():
             if holding.is_stale:
                 continue
-            if holding.decide_at <= now:
+            if holding.has_ranks:
+                holding.decide_at = NEVER
+            elif holding.decide_at <= now:
                 self._balance(holding)
                 if holding.has_inputs:
                     holding.prefetch()
             self.wake_at = min(self.wake_at, self._next_wake(holding))
 
     def shares(self) -> dict[str, Share]:
-        return {
+        shares = {
             bag: Share(
                 agent=self._context.me.name,
                 running=holding.running,
@@ -133,6 +159,9 @@ class Workload:
             )
             for bag, holding in self.holdings.items()
         }
+        if self.gangs is not None:
+            self.gangs.describe(shares)
+        return shares
 
     def _next_wake(self, holding: Holding) -> float:
         keeper = self._keepers.get(holding.bag)
@@ -172,9 +201,9 @@ class Workload:
 
     def _other_work_s(self, holding: Holding) -> float:
         """Running tasks of any bag stand in the way, and queued ones of higher priority. Equals take turns."""
-        core_s = 0.0
+        core_s = self.gangs.member.bookings.core_s_ahead() if self.gangs is not None else 0.0
         for other in self.holdings.values():
-            if other is not holding and (other.slots or other.declined):
+            if other is not holding and not other.has_ranks and (other.slots or other.declined):
                 ages_s = [self._context.now - run.since for run in self.runs.of(other)]
                 task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue) if other.spec.priority > holding.spec.priority else 0

@@ -7,7 +7,8 @@ import time
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.dialling import DialError
-from bagflow_agent.effects import Effect, Notice, Ran, Release, Send, Start, Stop
+from bagflow_agent.effects import Effect, FindPort, Notice, Ran, Release, Send, Start, Stop
+from bagflow_agent.execution.ranks import free_port
 from bagflow_agent.node import Node
 from bagflow_overlay.actions import Close, Dial, Probe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
@@ -121,6 +122,9 @@ class Driver:
             case Close():
                 self.links.close(effect.peer)
                 self.relay.link_down(effect.peer)
+            case FindPort():
+                self.node.port_found(effect.gang, free_port())
+                self.poke()
             case Notice():
                 log.info("%s", effect.text)
             case _:

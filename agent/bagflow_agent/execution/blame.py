@@ -20,6 +20,7 @@ _EXIT_CODES = {128 + number for number in _SIGNALS}  # as shells and the JVM rep
 @dataclass(slots=True)
 class _Hold:
     timer: asyncio.TimerHandle
+    is_rank: bool
     results: list[Result] = field(default_factory=list)
     run_has_ended: bool = False
 
@@ -32,7 +33,7 @@ class BlameFilter:
         self._holds: dict[int, _Hold] = {}
         self._is_leaving = False
 
-    def report(self, news: Ran, signalled: Collection[int] = ()) -> None:
+    def report(self, news: Ran, signalled: Collection[int] = (), is_rank: bool = False) -> None:
         """`signalled` names tasks that are known to have been signalled, whatever their exit code."""
         doubtful = [
             result
@@ -46,7 +47,7 @@ class BlameFilter:
             if not self._is_leaving:
                 if news.run not in self._holds:
                     timer = asyncio.get_running_loop().call_later(HOLD_S, self._release, news.run)
-                    self._holds[news.run] = _Hold(timer)
+                    self._holds[news.run] = _Hold(timer, is_rank)
                 self._holds[news.run].results += doubtful
         if hold := self._holds.get(news.run):
             hold.run_has_ended = news.ended
@@ -54,7 +55,8 @@ class BlameFilter:
         self._report(news)
 
     def excuse(self, run: int) -> None:
-        if hold := self._holds.get(run):
+        # A rank is stopped because another has failed, and its own death may have been the cause.
+        if (hold := self._holds.get(run)) and (self._is_leaving or not hold.is_rank):
             hold.timer.cancel()
             hold.results.clear()
             asyncio.get_running_loop().call_soon(self._release, run)

@@ -35,10 +35,10 @@ class Plan:
             self.directory is None and not wants_files and command.directory.kind == Directory.KIND_SUBMITTERS
         )
 
-    def job(self, task: Task, slot: int, gpus: dict[bytes, bytes]) -> Job:
+    def job(self, task: Task, slot: int, extras: dict[bytes, bytes]) -> Job:
         """Raises BadInput for values that cannot stand in the command."""
         argv = self._shell + self._template.render(task.values, task.number, slot)
-        return argv, {b"BAGFLOW_TASK": b"%d" % task.number, b"BAGFLOW_ATTEMPT": b"%d" % (task.failures + 1), **gpus}
+        return argv, {b"BAGFLOW_TASK": b"%d" % task.number, b"BAGFLOW_ATTEMPT": b"%d" % (task.failures + 1), **extras}
 
 
 def _shell() -> list[bytes]:

@@ -22,16 +22,18 @@ def fail(result: Result, error: str) -> None:
     result.state = TASK_STATE_FAILED
 
 
-async def to_data(blobs: BlobStore, content: bytes | str) -> Data:
+async def to_data(blobs: BlobStore, content: bytes | str, inline_bytes: int = limits.MAX_INLINE_BYTES) -> Data:
     """`content` is the bytes, or the path of a file that is taken away. Raises OSError."""
     if isinstance(content, str):
         return Data(blob=await asyncio.to_thread(blobs.adopt, Path(content)))
-    if len(content) > limits.MAX_INLINE_BYTES:
+    if len(content) > inline_bytes:
         return Data(blob=await asyncio.to_thread(blobs.put, content))
     return Data(inline=content)
 
 
-async def to_result(number: int, outcome: Outcome, blobs: BlobStore) -> Result:
+async def to_result(number: int, outcome: Outcome, blobs: BlobStore, ranks: int = 1) -> Result:
+    """The ranks of a task share what it may carry inline."""
+    inline_bytes = limits.MAX_INLINE_BYTES // ranks
     result = Result(
         task=number,
         state=TASK_STATE_SUCCEEDED if outcome.exit_code == 0 else TASK_STATE_FAILED,
@@ -44,9 +46,9 @@ async def to_result(number: int, outcome: Outcome, blobs: BlobStore) -> Result:
     )
     try:
         if outcome.stdout:
-            result.stdout.CopyFrom(await to_data(blobs, outcome.stdout))
+            result.stdout.CopyFrom(await to_data(blobs, outcome.stdout, inline_bytes))
         if outcome.stderr:
-            result.stderr.CopyFrom(await to_data(blobs, outcome.stderr))
+            result.stderr.CopyFrom(await to_data(blobs, outcome.stderr, inline_bytes))
     except OSError as error:
         fail(result, f"cannot keep its output in {blobs.root}: {error.strerror}")
         await discard_output(outcome)

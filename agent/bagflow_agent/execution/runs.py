@@ -1,6 +1,7 @@
 """One `Start` of commands, from its first task to its last report."""
 
 import asyncio
+import contextlib
 import itertools
 import signal
 from collections import deque
@@ -14,17 +15,18 @@ from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
 from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.ranks import rank_environment
 from bagflow_agent.execution.results import discard_output, fail, failure, to_result
 from bagflow_agent.execution.template import render_path
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, missing_blobs
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Directory, File, Result, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_SUCCEEDED, Directory, File, Result, Task
 
 
 class Run:
     def __init__(self, start: Start, means: Means) -> None:
         self._start = start
         self._means = means
-        self._gpus = gpu_environment(means.allowance, start.gpus)
+        self._variables = gpu_environment(means.allowance, start.gpus)
         self._waiting = deque(start.tasks)
         self._results: list[Result] = []
         self._unstarted: list[int] = []
@@ -50,10 +52,13 @@ class Run:
     async def perform(self, get_plan: Callable[[], Awaitable[Plan]]) -> None:
         try:
             plan = await get_plan()
-            if plan.directory is None or any(task.inputs for task in self._waiting):
-                await self._run_in_private(plan)
-            else:
-                await self._run_in_shared(plan, plan.directory)
+            with contextlib.ExitStack() as stack:
+                if rank := self._start.rank:
+                    self._variables |= stack.enter_context(rank_environment(rank, self._means.work_dir))
+                if plan.directory is None or any(task.inputs for task in self._waiting):
+                    await self._run_in_private(plan)
+                else:
+                    await self._run_in_shared(plan, plan.directory)
         except Unfit as unfit:
             self._report(ended=True, unfit=unfit)
         else:
@@ -67,7 +72,7 @@ class Run:
         for told in (self._results, self._unstarted, self._waiting):
             told.clear()
         if ended or news.results or news.unstarted:
-            self._means.blame.report(news, self._signalled)
+            self._means.blame.report(news, self._signalled, is_rank=self._start.rank is not None)
             if self._is_stopped:
                 self._means.blame.excuse(news.run)
 
@@ -75,7 +80,7 @@ class Run:
         tasks, jobs = deque[Task](), []
         for task in self._waiting:
             try:
-                jobs.append(plan.job(task, self._start.slot, self._gpus))
+                jobs.append(plan.job(task, self._start.slot, self._variables))
                 tasks.append(task)
             except BadInput as error:
                 self._results.append(failure(task.number, str(error)))
@@ -112,14 +117,14 @@ class Run:
     async def _follow(
         self, shepherd: ShepherdLink, plan: Plan, tasks: deque[Task], results: list[Result]
     ) -> Unfit | None:
-        unfit, offered = None, len(tasks)
+        unfit, offered, rank = None, len(tasks), self._start.rank
         while True:
             progress = await shepherd.progress()
             self._unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
             offered = progress.started
             for outcome in itertools.starmap(Outcome, progress.outcomes):
                 number = tasks.popleft().number
-                if outcome.stopped:
+                if outcome.stopped and rank is None:
                     await discard_output(outcome)
                 elif outcome.bad_directory or (outcome.bad_program and plan.has_one_program):
                     self._unstarted.insert(0, number)
@@ -128,7 +133,9 @@ class Run:
                 else:
                     if outcome.signalled:
                         self._signalled.add(number)
-                    results.append(await to_result(number, outcome, self._means.blobs))
+                    results.append(await to_result(number, outcome, self._means.blobs, len(rank.hosts) if rank else 1))
+                    if outcome.stopped:
+                        results[-1].state = TASK_STATE_CANCELLED
             if progress.ended:
                 return unfit
             self._report(ended=False)
@@ -150,7 +157,7 @@ class Run:
 
     async def _run_in(self, workspace: Workspace, plan: Plan, task: Task) -> None:
         command = self._start.spec.command
-        job = plan.job(task, self._start.slot, self._gpus)
+        job = plan.job(task, self._start.slot, self._variables)
         outputs = [render_path(output, command.columns, task.values, task.number) for output in command.outputs]
         try:
             await self._fill(workspace, task, outputs)
@@ -164,7 +171,9 @@ class Run:
             # A failed task's outputs may be half written, and must not appear under their final names.
             if result.state == TASK_STATE_SUCCEEDED or not outputs:
                 try:
-                    result.files.extend(await asyncio.to_thread(workspace.collect, outputs))
+                    # Only rank 0 has to write the outputs.
+                    may_lack = self._start.rank is not None and self._start.rank.number > 0
+                    result.files.extend(await asyncio.to_thread(workspace.collect, outputs, may_lack))
                 except BadInput as error:
                     fail(result, str(error))
                 except OSError as error:

@@ -88,14 +88,15 @@ class Workspace:
             if not file.HasField("blob"):  # last, since one may be read-only
                 os.chmod(self._at(path), file.mode & _PERMISSIONS or stat.S_IRWXU)
 
-    def collect(self, outputs: Sequence[bytes]) -> list[File]:
+    def collect(self, outputs: Sequence[bytes], may_lack: bool = False) -> list[File]:
         """Move the named outputs into the store or, with none named, all that is new or changed."""
         found: dict[bytes, os.stat_result] = {}
         for output in outputs:
             path = _inside(output, "output")
-            if not (os.path.isfile(self._at(path)) or os.path.isdir(self._at(path))):
+            if os.path.isfile(self._at(path)) or os.path.isdir(self._at(path)):
+                found.update(self._walk(path))
+            elif not may_lack:
                 raise BadInput(f"it did not write its output {shown(output)}")
-            found.update(self._walk(path))
         if not outputs:
             found = {path: status for path, status in self._walk(b".") if self._is_new(path, status)}
         found.pop(b".", None)

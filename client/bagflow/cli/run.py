@@ -61,6 +61,11 @@ _bag_options = together(
     _option("--output", metavar="PATH", many=True, help="A path that each task must write. Takes placeholders."),
     _option("--policy", metavar="adaptive|vector", help="How agents decide where tasks go."),
     _option("--flow", metavar="[PHASE:]WEIGHTS", many=True, help="For vector, such as queue=-0.7,latency=-0.3."),
+    _option("--ranks", metavar="N", help="Start each task as so many processes at once, across agents."),
+    _option("--pattern", metavar="NAME", help="How ranks talk: none, master-worker, all-to-all or mesh2d."),
+    _option("--traffic", metavar="SIZE", help="Bytes that each rank sends a second, such as 5M."),
+    _option("--link-threshold", metavar="FRACTION|auto", help="Spread no task over a site whose link is busier."),
+    _option("--split-threshold", metavar="FRACTION|auto", help="The least share of a task's ranks on one site."),
     click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[COMMAND]... [::: VALUE...]..."),
 )
 

@@ -139,8 +139,22 @@ class Policy(_message.Message):
     endgame: Flow
     def __init__(self, kind: _Optional[_Union[Policy.Kind, str]] = ..., flood: _Optional[_Union[Flow, _Mapping]] = ..., steady: _Optional[_Union[Flow, _Mapping]] = ..., endgame: _Optional[_Union[Flow, _Mapping]] = ...) -> None: ...
 
+class Ranks(_message.Message):
+    __slots__ = ("count", "pattern", "traffic_bytes_per_s", "link_threshold", "split_threshold")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_BYTES_PER_S_FIELD_NUMBER: _ClassVar[int]
+    LINK_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    pattern: str
+    traffic_bytes_per_s: int
+    link_threshold: float
+    split_threshold: float
+    def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
+
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -157,6 +171,7 @@ class BagSpec(_message.Message):
     DIES_WITH_CLIENT_FIELD_NUMBER: _ClassVar[int]
     SUBMITTED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     command: Command
@@ -173,7 +188,8 @@ class BagSpec(_message.Message):
     dies_with_client: bool
     submitted_unix_s: float
     features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+    ranks: Ranks
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ...) -> None: ...
 
 class Task(_message.Message):
     __slots__ = ("number", "values", "inputs", "identity", "round", "failures", "suspicion", "permitted", "route", "last_move")
@@ -200,7 +216,7 @@ class Task(_message.Message):
     def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -220,6 +236,8 @@ class Result(_message.Message):
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     LAST_MOVE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     task: int
     state: TaskState
@@ -240,8 +258,10 @@ class Result(_message.Message):
     round: int
     route: _containers.RepeatedScalarFieldContainer[str]
     last_move: _scheduling_pb2.Move
+    ranks: _containers.RepeatedCompositeFieldContainer[Result]
+    rank: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("keys", "numbers", "speed", "running")

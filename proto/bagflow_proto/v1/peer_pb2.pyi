@@ -1,4 +1,5 @@
 from bagflow_proto.v1 import bag_pb2 as _bag_pb2
+from bagflow_proto.v1 import gang_pb2 as _gang_pb2
 from bagflow_proto.v1 import overlay_pb2 as _overlay_pb2
 from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
 from bagflow_proto.v1 import stock_pb2 as _stock_pb2
@@ -11,7 +12,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters")
+    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters", "calls")
     OVERLAY_FIELD_NUMBER: _ClassVar[int]
     BEACONS_FIELD_NUMBER: _ClassVar[int]
     SPECS_WANTED_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +23,7 @@ class Frame(_message.Message):
     LOADS_FIELD_NUMBER: _ClassVar[int]
     REPORTS_FIELD_NUMBER: _ClassVar[int]
     LETTERS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
     overlay: _containers.RepeatedCompositeFieldContainer[_overlay_pb2.OverlayMessage]
     beacons: _containers.RepeatedCompositeFieldContainer[Beacon]
     specs_wanted: _containers.RepeatedScalarFieldContainer[str]
@@ -32,7 +34,8 @@ class Frame(_message.Message):
     loads: _containers.RepeatedCompositeFieldContainer[BagLoad]
     reports: _containers.RepeatedCompositeFieldContainer[Report]
     letters: _containers.RepeatedCompositeFieldContainer[Letter]
-    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ...) -> None: ...
+    calls: _containers.RepeatedCompositeFieldContainer[_gang_pb2.Call]
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[_gang_pb2.Call, _Mapping]]] = ...) -> None: ...
 
 class Beacon(_message.Message):
     __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge")
@@ -145,18 +148,20 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     PERMIT_REQUEST_FIELD_NUMBER: _ClassVar[int]
     PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
+    PARLEY_FIELD_NUMBER: _ClassVar[int]
     bag: str
     path: _containers.RepeatedScalarFieldContainer[int]
     sync: Sync
     permit_request: PermitRequest
     permit_reply: PermitReply
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ...) -> None: ...
+    parley: _gang_pb2.Parley
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("term", "role", "rank", "stored", "entries", "wants_reply", "ledger", "declines", "unreleased")

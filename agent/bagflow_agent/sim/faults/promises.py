@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pyroaring import BitMap
 
 from bagflow_agent.bags.copies import COPIES, DECLINED_S
+from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.keeper import Keeper
 from bagflow_agent.bags.state import BagState
 from bagflow_agent.bags.versions import Version, covers, keepership_of
@@ -46,7 +47,7 @@ class Promises:
                 log, number = keepership_of(entry.head.stamp), entry.head.stamp.number
                 require(number <= version.get(log, 0) + 1, "a ledger has a gap")
                 version[log] = max(number, version.get(log, 0))
-                blobs = [r.stdout.blob for r in Body.FromString(entry.body).results if r.stdout.HasField("blob")]
+                blobs = blobs_of(results=Body.FromString(entry.body).results)
                 require(all(blob.digest in host.disk.blobs for blob in blobs), "a ledger lacks a result's output")
         elif isinstance(effect, Erase):
             del self._on_disk[host.disk.ledger.id]

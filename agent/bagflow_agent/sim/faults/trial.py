@@ -36,6 +36,9 @@ class Verdict:
 
 
 class Trial:
+    MOST_TASKS = 50
+    BLAMES: tuple[str, ...] = (KILLED_ITS_AGENTS,)
+
     def __init__(self, seed: int) -> None:
         rng = self._rng = random.Random(seed)
         self.story: list[str] = []
@@ -48,7 +51,7 @@ class Trial:
             for n in range(rng.randint(2, 6))
         ]
         longest_s = rng.choice([0.004, 1.0, 1.0, 4.0])
-        count = rng.randint(5, 12 if longest_s > 1 else 50)
+        count = rng.randint(5, min(self.MOST_TASKS, 12) if longest_s > 1 else self.MOST_TASKS)
         self._tasks = [TaskPlan(str(n), rng.uniform(0.1, 1) * longest_s) for n in range(1, count + 1)]
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED, OVERLAY_KIND_CENTRALIZED])
         self._world = World(self._clock, self._network, overlay, self._tasks, lambda *_: None)
@@ -88,7 +91,8 @@ class Trial:
         return [host for host in self._hosts.values() if host.is_alive]
 
     def used_disk(self, host: Host, effect: DiskEffect) -> None:
-        self._promises.used_disk(host, effect, self._disks)
+        if effect.bag == BAG:
+            self._promises.used_disk(host, effect, self._disks)
 
     def stepped(self, host: Host) -> None:
         self._promises.stepped(host, self.hosts(), self._disks, self._clock.now)
@@ -109,7 +113,10 @@ class Trial:
             self._disks.append(disk)
         seeds = [f"{other.name}:7420" for other in self._plans[:2] if other is not plan]
         seed = self._rng.getrandbits(64)
-        self._hosts[plan.name] = Host(plan, self._world, self._network, disk, self._quirks, self, seeds, seed)
+        self._hosts[plan.name] = self._new_host(plan, disk, seeds, seed)
+
+    def _new_host(self, plan: AgentPlan, disk: Disk, seeds: Sequence[str], seed: int) -> Host:
+        return Host(plan, self._world, self._network, disk, self._quirks, self, seeds, seed)
 
     def _call(self) -> None:
         self._user.call()
@@ -232,7 +239,7 @@ class Trial:
         while entries := host.disk.ledger.read_entries(BAG, seen):
             for entry in entries:
                 seen[keepership_of(entry.head.stamp)] = entry.head.stamp.number
-                blamed |= {r.task for r in Body.FromString(entry.body).results if r.error == KILLED_ITS_AGENTS}
+                blamed |= {r.task for r in Body.FromString(entry.body).results if r.error in self.BLAMES}
         return blamed
 
     def _check_task(self, state: BagState, task: int, is_blamed: bool) -> None:

@@ -1,0 +1,49 @@
+"""What a rank needs in order to find the others."""
+
+import contextlib
+import itertools
+import os
+import random
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bagflow_agent.effects import Rank
+from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.units import format_address
+
+# Below the ports that systems give to outgoing connections, one of which could take it before rank 0 listens.
+_PORTS = range(20_000, 32_768)
+_TRIES = 256
+# Taken in turn, since the last one given may not be in use yet. Agents on one host start far apart.
+_turns = itertools.count(random.SystemRandom().randrange(len(_PORTS)))
+
+
+def free_port() -> int:
+    """If none can be bound, rank 0 is left to say why."""
+    for turn in itertools.islice(_turns, _TRIES):
+        port = _PORTS[turn % len(_PORTS)]
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("", port))
+            break
+    return port
+
+
+@contextlib.contextmanager
+def rank_environment(rank: Rank, work_dir: Path) -> Iterator[dict[bytes, bytes]]:
+    """The host file has a line for each rank and no counts, which both MPICH and Open MPI read."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor, path = tempfile.mkstemp(prefix="hosts-", dir=work_dir)
+            stack.callback(Path(path).unlink, missing_ok=True)
+            with open(descriptor, "w", encoding="utf-8") as hostfile:
+                hostfile.writelines(f"{host}\n" for host in rank.hosts)
+        except OSError as error:
+            raise Unfit(f"cannot write a host file in {work_dir}: {error.strerror}") from error
+        yield {
+            b"BAGFLOW_RANK": b"%d" % rank.number,
+            b"BAGFLOW_RANKS": b"%d" % len(rank.hosts),
+            b"BAGFLOW_LEADER": format_address(rank.hosts[0], rank.port).encode(),
+            b"BAGFLOW_HOSTFILE": os.fsencode(path),
+        }

@@ -1,0 +1,46 @@
+"""Makes one task's result of its ranks' results."""
+
+from collections.abc import Sequence
+
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, File, Result
+
+
+def merge(task: int, ranks: Sequence[Result], has_outputs: bool) -> Result:
+    """`ranks` are in order. The task ends as the rank did that failed first, and the files of all are its own."""
+    failed = [rank for rank in ranks if rank.state == TASK_STATE_FAILED]
+    decisive = min(failed, key=lambda rank: rank.started_unix_s + rank.seconds, default=ranks[0])
+    result = Result(task=task, state=TASK_STATE_FAILED if failed else TASK_STATE_SUCCEEDED, ranks=ranks)
+    for field in ("exit_code", "signal"):
+        if decisive.HasField(field):
+            setattr(result, field, getattr(decisive, field))
+    if ranks[0].HasField("started_unix_s"):
+        result.started_unix_s = ranks[0].started_unix_s
+    if failed:
+        result.rank, result.error = decisive.rank, f"rank {decisive.rank} on {decisive.agent}: {_cause(decisive)}"
+    result.seconds = max(rank.seconds for rank in ranks)
+    result.max_rss_bytes = max(rank.max_rss_bytes for rank in ranks)
+    result.private_directory = any(rank.private_directory for rank in ranks)
+    # A failed task's outputs may be half written, and must not appear under their final names.
+    if not (failed and has_outputs):
+        result.files.extend(_files(ranks))
+    for rank in result.ranks:
+        rank.ClearField("files")
+    return result
+
+
+def _cause(rank: Result) -> str:
+    if rank.error:
+        return rank.error
+    return f"killed by signal {rank.signal}" if rank.HasField("signal") else f"exit status {rank.exit_code}"
+
+
+def _files(ranks: Sequence[Result]) -> list[File]:
+    """Where ranks wrote different files of one name, the lowest keeps the name."""
+    files: dict[bytes, File] = {}
+    for rank in ranks:
+        for file in rank.files:
+            path = file.path
+            while path in files and files[path].blob != file.blob:
+                path = b"rank-%d/%s" % (rank.rank, path)
+            files.setdefault(path, File(path=path, mode=file.mode, blob=file.blob if file.HasField("blob") else None))
+    return [files[path] for path in sorted(files)]
