@@ -2,8 +2,8 @@
 
 from collections import deque
 
-# Agents this close are at one site. Scheduling delays on a busy host reach about this much.
-SAME_SITE_S = 0.002
+# Agents this close are at one site. A heartbeat that waits behind ten others, at each end, is late by 3 ms.
+SAME_SITE_S = 0.004
 MAX_RTT_S = 60.0
 _MIN_RTT_S = 1e-6
 # Enough to outvote three slow samples, and to follow a real change in about five seconds.

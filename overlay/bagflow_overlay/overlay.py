@@ -283,6 +283,8 @@ class Overlay:
     def _send_heartbeats(self, now: float, *, everyone: bool) -> None:
         local = self._local
         links = [link for link in self.neighbours.values() if everyone or link.id in self._owed]
+        # Each message delays the next, which matters least to the longest round trips.
+        links.sort(key=lambda link: link.rtt_s)
         self._owed.clear()
         shared = Heartbeat(
             sent_s=now,
