@@ -38,7 +38,6 @@ def test_failures_are_grouped_by_cause_with_examples_and_advice(shared):
     assert rare["exit status 3"]["examples"][0]["last_words"] == "\x1b[2Jthe end"
 
     text = shared.run("explain", bag).stdout + shared.run("explain", bag, 3).stdout
-    print(text)
     assert all(line.isprintable() for line in text.split("\n"))
     assert rf"bag {bag} (\x1b[31mred) is finished: 1 of 300 tasks succeeded, 299 failed" in text
     assert "297 tasks (4, 5, 6, 7, 8 and 292 more) failed: exit status 1" in text
@@ -71,7 +70,6 @@ def test_a_task_tells_its_route_while_it_waits_runs_and_after(mesh):
     assert [done["last_move"][key] for key in ("giver", "taker", "phase")] == [keeper.name, "a2", "flood"]
     assert done["last_move"]["rtt_ms"] > 0
     text = mesh.run("explain", bag, running["task"]).stdout
-    print(text)
     assert "route: a1 -> a2\n  last move: from a1 to a2" in text
 
 
