@@ -1,5 +1,6 @@
 """Faults that show only at size. Each takes minutes or gigabytes at its full size, which FULL_SIZE=1 asks for."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -8,9 +9,11 @@ import pytest
 
 import bagflow
 from harness import PATIENCE_S, wait_until
+from wire import Wire
 
 IS_FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
 MB = 1_000_000
+pytestmark = pytest.mark.timeout(1200 if IS_FULL_SIZE else 240)
 
 
 def peak_bytes(pid):
@@ -63,3 +66,16 @@ def test_twenty_bags_of_fifty_megabytes_leave_nothing_once_forgotten(mesh):
             assert all(50 * MB <= state_bytes(agent) < 150 * MB for agent in agents)
             bag.forget()
     wait_until(lambda: all(state_bytes(agent) < 2 * MB for agent in agents), "every holder to free its space")
+
+
+@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/daemon has it with 1 MB in all")
+async def test_twenty_megabytes_of_results_cross_a_link_of_100_kilobytes_a_second(mesh):
+    keeper = mesh.start(slots=0)
+    async with Wire(int(keeper.address.rpartition(":")[2]), bytes_per_s=100_000) as wire:
+        bag = mesh.submit("--range", "1-20", f"echo {{}} >> starts; head -c {MB} /dev/urandom")
+        worker = mesh.launch("--no-listen", "--join", wire.address, "--idle-exit", "10s", join=False)
+        assert await asyncio.to_thread(mesh.spawn("wait", bag).wait) == 0
+        assert await asyncio.to_thread(worker.wait) == 0
+    assert "lost the link" not in worker.log()
+    assert sorted(map(int, (mesh.cwd / "starts").read_text().split())) == list(range(1, 21))
+    assert len(mesh.run("output", bag, text=False).stdout) == 20 * MB
