@@ -55,3 +55,11 @@ class Never(NamedTuple):
 
 
 Choice = Placement | Wait | Never
+
+BEHIND_RESERVATION = Wait("another task has reserved agents first")
+SOON_S = 0.001  # the least `in_s` of a reservation, whatever a busy agent expects
+
+
+def is_worth_moving(held_in_s: float, other_in_s: float) -> bool:
+    """Moving a reservation costs messages, and guesses jitter. The margins are guesses too."""
+    return other_in_s <= 0 < held_in_s or other_in_s < 0.9 * held_in_s - 1.0

@@ -28,7 +28,6 @@ class Site(NamedTuple):
     agents: Sequence[Candidate]
     bandwidth_bytes_per_s: float
     used_bytes_per_s: float
-    rtt_s: float
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
@@ -58,9 +57,10 @@ def check_labels(labels: Mapping[str, str]) -> None:
 
 def topology_of(agents: Sequence[Candidate]) -> Topology:
     """A torus or a star needs every agent to agree. Anything else is sites."""
-    sizes = {place[1] if (place := torus_place(agent.labels)) else None for agent in agents}
-    if len(sizes) == 1 and None not in sizes and len({agent.labels.get("site") for agent in agents}) == 1:
-        return Topology.TORUS
+    if agents and all("torus" in agent.labels for agent in agents):
+        tori = {(place := torus_place(agent.labels)) and (place[1], agent.labels.get("site")) for agent in agents}
+        if len(tori) == 1 and None not in tori:
+            return Topology.TORUS
     if agents and all(agent.labels.get("topology") == "star" for agent in agents):
         return Topology.STAR
     return Topology.SITES
@@ -96,9 +96,9 @@ def sites_of(agents: Sequence[Candidate]) -> list[Site]:
 
 
 def _site(agents: Sequence[Candidate]) -> Site:
-    stated = (_bandwidth(agent.labels["uplink"]) for agent in agents if "uplink" in agent.labels)
-    bandwidth = min(filter(None, stated), default=DEFAULT_UPLINK_BYTES_PER_S)
-    return Site(agents, bandwidth, sum(agent.uplink_bytes_per_s for agent in agents), agents[0].rtt_s)
+    stated = {agent.labels.get("uplink", "") for agent in agents}
+    bandwidth = min(filter(None, map(_bandwidth, stated)), default=DEFAULT_UPLINK_BYTES_PER_S)
+    return Site(agents, bandwidth, sum(agent.uplink_bytes_per_s for agent in agents))
 
 
 @lru_cache(maxsize=256)
