@@ -14,13 +14,12 @@ from pathlib import Path
 from statistics import mean
 
 from backfill import BOUND_S, CORES, read_jobs
-from placement_replay import UPLINK_BYTES_PER_S, WINDOW, Replay, Task
-
 from bagflow_agent.scheduling.placement import Pattern, Placement, Placer, Request, Wait, atcs, sites, star
 from bagflow_agent.scheduling.placement.grid import grid_of, members, set_of, shapes
 from bagflow_agent.scheduling.placement.regions import prism
 from bagflow_agent.scheduling.placement.shares import Space, after, fill, uplinks
 from bagflow_agent.scheduling.placement.traffic import share_leaving
+from placement_replay import UPLINK_BYTES_PER_S, WINDOW, Replay, Task
 
 PATTERNS = (Pattern.MASTER_WORKER, Pattern.ALL_TO_ALL, Pattern.MESH2D)
 SITE_CORES = 25
@@ -186,8 +185,8 @@ def pack_first_fit(queue, spaces):
 def admit(jobs, sizes, pack):
     """Each round's jobs are accepted or turned away together. Returns the tasks, ranks and bytes between sites."""
     running, tasks, ranks, sent_bytes = [], 0, 0, 0.0
-    for number, batch in groupby(jobs, key=lambda job: job.submitted_s // ROUND_S):
-        batch, now_s = list(batch), (number + 1) * ROUND_S
+    for number, arrivals in groupby(jobs, key=lambda job: job.submitted_s // ROUND_S):
+        batch, now_s = list(arrivals), (number + 1) * ROUND_S
         running = [each for each in running if each[0] > now_s]
         spaces = [Space(size, size, UPLINK_BYTES_PER_S) for size in sizes]
         for _, request, shares in running:
@@ -226,7 +225,7 @@ def main():
     parser.add_argument("--part", choices=["first", "second"], default="second")
     parser.add_argument("--only", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     arguments = parser.parse_args()
-    everything = read_jobs(arguments.log)
+    everything = [job for job in read_jobs(arguments.log) if 0 < job.cores <= CORES]
     half = len(everything) // 2
     jobs = everything[:half] if arguments.part == "first" else everything[half:]
     missed = [name for name in arguments.only if not SETTINGS[name](jobs)]

@@ -11,7 +11,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from backfill import Job
-
 from bagflow_agent.scheduling.placement import Candidate, Never, Placement, Request
 from bagflow_agent.scheduling.placement.shares import Space
 from bagflow_agent.scheduling.placement.sites import placement_of

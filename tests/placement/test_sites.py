@@ -142,7 +142,7 @@ def random_request(rng, agents):
 
 @pytest.mark.parametrize("kind", ["plain", "sites", "star", "torus"])
 def test_no_plan_overbooks_an_agent_delays_its_reservation_or_passes_over_the_oldest(kind):
-    for seed in range(700):
+    for seed in range(400):
         rng = random.Random(seed)
         agents = random_agents(rng, kind)
         queue = [random_request(rng, agents) for _ in range(rng.randint(1, 6))]

@@ -46,9 +46,9 @@ def test_bit_geometry_agrees_with_coordinates():
 
 
 def test_prisms_and_runs_come_from_opposite_ends():
-    prism, run = plan(torus((4, 4, 4)), talker(8), Request(5))
-    assert sorted(prism.agents) == [0, 1, 4, 5, 16, 17, 20, 21]
-    assert list(run.agents) == grid_of((4, 4, 4)).zigzag[:-6:-1]
+    prism, run = plan(torus((5, 5, 5)), talker(8), Request(5))
+    assert sorted(prism.agents) == [0, 1, 5, 6, 25, 26, 30, 31]
+    assert list(run.agents) == grid_of((5, 5, 5)).zigzag[:-6:-1]
 
 
 def test_a_prism_wraps_around():

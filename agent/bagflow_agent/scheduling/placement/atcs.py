@@ -48,8 +48,8 @@ def split(request: Request, spaces: Sequence[Space]) -> Shares | None:
         trial = mbas.split(request, spaces, OPEN)
         if trial is None or len(trial) == 1:
             return trial
-        load = max(loads(request, trial, spaces))[0] if request.traffic_bytes_per_s else 0.0
+        load = max(loads(request, trial, spaces))[0]
         run_s = request.run_s if math.isfinite(request.run_s) else UNKNOWN_RUN_S
-        auto = thresholds_for(load, request.waited_s / max(run_s, 1.0))
+        auto = thresholds_for(load, request.waited_s / max(run_s, 1.0)) if request.communicates else OPEN
         link, least = auto.link if link is None else link, auto.split if least is None else least
     return mbas.split(request, spaces, Thresholds(link, least))

@@ -81,7 +81,7 @@ def grid_of(size: Point) -> Grid:
 @lru_cache(maxsize=256)
 def shapes(size: Point, count: int) -> list[Point]:
     """The prisms for `count` points that have no layer to spare: the smallest first, then the most compact."""
-    tight = []
+    tight: list[Point] = []
     for x, y in product(range(1, size[0] + 1), range(1, size[1] + 1)):
         shape = (x, y, -(-count // (x * y)))
         if shape[2] <= size[2] and all(math.prod(shape) // side * (side - 1) < count for side in shape):

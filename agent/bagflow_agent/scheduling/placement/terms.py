@@ -35,6 +35,10 @@ class Request(NamedTuple):
     run_s: float = math.inf  # a high guess; infinite if there is none
     held: tuple[int, ...] = ()  # the agents of its reservation, if it has one that has not started
 
+    @property
+    def communicates(self) -> bool:
+        return self.pattern is not Pattern.NONE or self.traffic_bytes_per_s > 0
+
 
 class Placement(NamedTuple):
     agents: tuple[int, ...]  # by rank; an agent appears once for each rank that it takes

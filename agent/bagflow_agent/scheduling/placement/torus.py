@@ -13,7 +13,6 @@ from bagflow_agent.scheduling.placement.terms import (
     SOON_S,
     Candidate,
     Choice,
-    Pattern,
     Placement,
     Request,
     is_worth_moving,
@@ -129,8 +128,7 @@ class _Board:
 
     def _need_of(self, request: Request) -> Need:
         """Where missing agents leave no prism at all, a run has to do."""
-        communicates = request.pattern is not Pattern.NONE or request.traffic_bytes_per_s > 0
-        need = Need(math.ceil(request.ranks / self._point_ranks), communicates)
+        need = Need(math.ceil(request.ranks / self._point_ranks), request.communicates)
         return need if fits(self._grid, need, self._usable) else Need(need.points, False)
 
     def _ranks_each(self, request: Request) -> int:
