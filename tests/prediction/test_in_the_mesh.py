@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from bagflow_agent.scheduling.balancer import Balancer
 from bagflow_agent.sim.scenario import AgentPlan, Scenario, TaskPlan, example
 from bagflow_agent.sim.simulation import Simulation
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Needs, Seal, Task
@@ -92,3 +93,17 @@ def test_short_tasks_fill_the_gap_without_delaying_a_wide_one(estimate_s, passin
     bags.run_until(105)
     assert bags.starts("wide")[0][0] == pytest.approx(100, abs=0.1)
     assert len(bags.starts("narrow")) == passing
+
+
+def test_bags_that_wait_for_others_neither_wander_nor_keep_their_agents_busy(monkeypatch):
+    bags = Bags(agents=2, slots=1)
+    for number in range(10):
+        bags.submit(f"bag{number}", [100])
+        bags.run_until(0.2 * (number + 1))
+    decisions, decide = [], Balancer.decide
+    monkeypatch.setattr(Balancer, "decide", lambda *arguments: decisions.append(decide(*arguments)) or decisions[-1])
+    bags.run_until(12)
+    assert sum(len(decision.moves) for decision in decisions) < 10
+    assert len(decisions) < 2 * 10 * 10 * 3  # three a second for each bag on each agent
+    bags.run_until(610)
+    assert all(len(bags.starts(f"bag{number}")) == 1 for number in range(10))

@@ -38,6 +38,7 @@ class Workload:
         self._routes = routes
         self._keepers = keepers
         self._revision = context.overlay.revision
+        self._shares: list[tuple[int, int]] = []
 
     def need_gangs(self) -> "Gangs":
         if self.gangs is None:
@@ -131,7 +132,8 @@ class Workload:
         else:
             gangs.step()
         # One bag's queue is part of every other's situation.
-        changed = len(self.holdings) > 1 and any(holding.decide_at <= now for holding in self.holdings.values())
+        shares = [(h.running, len(h.queue)) for h in self.holdings.values()] if len(self.holdings) > 1 else []
+        changed, self._shares = shares != self._shares, shares
         if changed or self._revision != self._context.overlay.revision:
             self._revision = self._context.overlay.revision
             self.reconsider()
@@ -202,11 +204,10 @@ class Workload:
     def _other_work_s(self, holding: Holding) -> float:
         """Running tasks of any bag stand in the way, and queued ones of higher priority. Equals take turns."""
         core_s = self.gangs.member.bookings.core_s_ahead() if self.gangs is not None else 0.0
-        for other in self.holdings.values():
-            if other is not holding and not other.has_ranks and (other.slots or other.declined):
+        priority = holding.spec.priority
                 ages_s = [self._context.now - run.since for run in self.runs.of(other)]
                 task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
-                ahead = len(other.queue) if other.spec.priority > holding.spec.priority else 0
+                ahead = len(other.queue) if is_ahead else 0
                 core_s += (other.running + ahead) * task_s * cores_of(other.spec.needs)
         return core_s / max(1, self._context.me.slots)
 

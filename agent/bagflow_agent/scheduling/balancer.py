@@ -116,6 +116,9 @@ class Balancer:
         if own.held and (own.slots or any(offer.slots for offer in neighbourhood.offers)):
             # Running tasks age and the neighbours' queues drain without any event.
             patience_s = max(estimates.task_s, own.blocked_s - here.other_work_s) * (0.5 if estimates.known else 0.25)
+            if not here.running:
+                # A bag that has never run is guessed at a millisecond a task, however long it waits for others.
+                patience_s = max(patience_s, min(here.other_work_s / 4, MAX_COAST_S))
             coast = COAST * (own.held - here.running) if estimates.known and own.slots else 0.0
             if coast > 1:
                 patience_s = max(patience_s, min(coast * estimates.task_s / own.slots, MAX_COAST_S))
@@ -147,6 +150,10 @@ class Balancer:
         fetching = here.fetching() if here.fetching and self._adaptive else {}
         others = [outlook(offer, self._estimates, now, fetching.get(offer.path[0])) for offer in offers]
         mine = outlook(own, self._estimates, now, fetching.get(HERE)) if own.slots else None
+        if mine is not None:
+            # A neighbour's wait for other bags grows between its reports. Taken at its word, each of two
+            # busy agents would seem the better to the other, and waiting tasks would never rest.
+            mine.fixed_s -= here.other_work_s / 2
         phase = phase_of(self._estimates.known, here.queued + here.unreleased, own.slots)
         if self._adaptive:
             counts = adaptive.place(mine, others, here.queued, phase)
