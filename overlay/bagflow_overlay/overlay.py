@@ -87,6 +87,7 @@ class Overlay:
         link = self._links.all[peer.id] = Neighbour(peer, rtt_s, now, dialled=dial is not None)
         link.errand = self._redialler.errand_of(dial)
         if link.errand:
+            self._redialler.led_to(link.errand, peer.id)
             patience = _PATIENT_REFUSALS if self._local.view.has_hope(now) else 1
             link.insisting = link.errand.refusals >= patience
         elif dial:

@@ -32,6 +32,7 @@ class Errand:
 class Redialler:
     def __init__(self, seeds: Sequence[str], rng: random.Random, now: float) -> None:
         self._seeds = list(dict.fromkeys(seeds))
+        self._behind_seed: dict[str, int] = {}  # the peer that each last led to
         self._rng = rng
         self._errands: list[Errand] = []
         self.rejoin(now)
@@ -44,8 +45,14 @@ class Redialler:
         listed = [errand.dial.addresses[0] for errand in self._errands if not errand.dial.peer]
         self._errands += [Errand(Dial([seed]), now, now) for seed in self._seeds if seed not in listed]
 
+    def led_to(self, errand: Errand, peer: int) -> None:
+        self._behind_seed |= {seed: peer for seed in self._seeds if seed in errand.dial.addresses}
+
     def lost(self, peer: int, addresses: Sequence[str], now: float) -> None:
         self.found(peer)
+        # A tunnel or a forwarded port is not among the peer's own addresses, and may be the only way to it.
+        detours = [seed for seed, behind in self._behind_seed.items() if behind == peer and seed not in addresses]
+        addresses = [*detours, *addresses]
         if addresses:
             self._errands.append(Errand(Dial(list(addresses), peer), now, now))
         lost = [errand for errand in self._errands if errand.dial.peer]
