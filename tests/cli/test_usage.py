@@ -104,7 +104,7 @@ def test_commands_and_options_complete(mesh):
         env = {"_BAGFLOW_COMPLETE": "bash_complete", "COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
         return mesh.run(env=env).stdout.replace("plain,", "").split()
 
-    assert complete("bagflow", "re") == ["results", "retry"]
+    assert complete("bagflow", "re") == ["results", "retry", "report"]
     assert complete("bagflow", "run", "--max") == ["--max-running"]
     assert complete("bagflow", "run", "gzip", ":::", "lo") == ["file,lo"]
     assert complete("bagflow", "agent", "--config", "ag") == ["file,ag"]
