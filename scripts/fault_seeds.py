@@ -5,13 +5,15 @@ import argparse
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
+from bagflow_agent.sim.faults.rank_trial import RankTrial
 from bagflow_agent.sim.faults.trial import Trial
 
 
-def play(seed: int) -> tuple[int, str]:
+def play(kind: type[Trial], seed: int) -> tuple[int, str]:
     """Returns the number of faults, and what went wrong if anything did."""
-    trial = Trial(seed)
+    trial = kind(seed)
     try:
         trial.run()
     except Exception:
@@ -24,10 +26,12 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=1)
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--jobs", type=int, help="processes to use (default: one a core)")
+    parser.add_argument("--ranks", action="store_true", help="play bags of tasks with ranks, among rivals")
     options = parser.parse_args()
     faults = violations = 0
+    seeds = range(options.first, options.first + options.count)
     with ProcessPoolExecutor(options.jobs) as pool:
-        for count, failure in pool.map(play, range(options.first, options.first + options.count), chunksize=10):
+        for count, failure in pool.map(partial(play, RankTrial if options.ranks else Trial), seeds, chunksize=10):
             faults += count
             if failure:
                 violations += 1

@@ -163,6 +163,7 @@ Effect: TypeAlias = (
     | ReadTasks
     | ReadEntries
     | Fetch
+    | FindPort
     | Prefetch
     | Notice
 )

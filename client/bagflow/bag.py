@@ -10,7 +10,7 @@ from typing import overload
 from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
 from bagflow.following import Follower
 from bagflow.options import Duration, Size, seconds, size_bytes
-from bagflow.records import Explanation, Result, Status, TaskExplanation, result_of, status_of
+from bagflow.records import Explanation, Result, Status, TaskExplanation, result_of, status_of, streams_of
 from bagflow.remote import RemoteBag
 from bagflow.retrieval import Retrieval
 from bagflow.router import Router
@@ -52,20 +52,21 @@ class AsyncBag:
             for result in page:
                 yield result
 
-    async def output(self, task: int | None = None, *, stderr: bool = False) -> bytes:
-        """What one finished task printed, or all of them in task order."""
-        return b"".join([chunk async for chunk in self.stream_output(task, stderr=stderr)])
+    async def output(self, task: int | None = None, *, stderr: bool = False, rank: int | None = None) -> bytes:
+        """What one finished task printed, or all of them in task order. `rank` keeps to one rank of each."""
+        return b"".join([chunk async for chunk in self.stream_output(task, stderr=stderr, rank=rank)])
 
     async def stream_output(
-        self, task: int | None = None, *, stderr: bool = False, follow: bool = False
+        self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
     ) -> AsyncGenerator[bytes, None]:
         """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
+        self._check_rank(rank, follow)
         if follow:
             async for _, chunk in self._follow(task, stderr):
                 yield chunk
             return
         async for page in self._output_pages(task):
-            streams = [row.result.stderr if stderr else row.result.stdout for row in page]
+            streams = [data for row in page for data in streams_of(row.result, stderr, rank)]
             if not any(data.blob.size_bytes for data in streams):
                 yield b"".join(data.inline for data in streams)
                 continue
@@ -135,6 +136,13 @@ class AsyncBag:
         else:
             await self._check_number(task)
             raise NotFoundError(f"task {task} of bag {self.id} has not finished; --follow waits for it")
+
+    def _check_rank(self, rank: int | None, follow: bool) -> None:
+        count = self._remote.spec.ranks.count
+        if rank is not None and not 0 <= rank < count:
+            raise InputError(f"this bag's ranks are 0 to {count - 1}" if count else "this bag's tasks have no ranks")
+        if rank is not None and follow:
+            raise InputError("--follow shows rank 0 while it runs and then the others, so it cannot go with --rank")
 
     async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
         follower = Follower(self._remote, stderr, self._router.tell)

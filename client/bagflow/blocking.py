@@ -74,9 +74,11 @@ class Bag(_Blocking):
         for page in self._iterate(self._twin._result_pages()):
             yield from page
 
-    def stream_output(self, task: int | None = None, *, stderr: bool = False, follow: bool = False) -> Iterator[bytes]:
+    def stream_output(
+        self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
+    ) -> Iterator[bytes]:
         """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
-        return self._iterate(self._twin.stream_output(task, stderr=stderr, follow=follow))
+        return self._iterate(self._twin.stream_output(task, stderr=stderr, follow=follow, rank=rank))
 
     @overload
     def explain(self, task: None = None) -> Explanation: ...

@@ -15,7 +15,7 @@ from bagflow.records import TASK_STATES, Example, FailureGroup
 from bagflow.remote import RemoteBag
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.template import Template
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED, BagSpec, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED, BagSpec, Data, Result
 from bagflow_proto.v1.client_pb2 import GetBlob, ReadRows
 
 _CAUSES_KEPT = 1000
@@ -68,7 +68,7 @@ def command_of(spec: BagSpec, task: int, values: Sequence[bytes]) -> str | None:
 
 async def last_words(bag: RemoteBag, result: Result) -> str | None:
     """The last line of its standard error."""
-    tail, blob = result.stderr.inline, result.stderr.blob
+    tail, blob = _complaints(result).inline, _complaints(result).blob
     if blob.size_bytes:
         try:
             reply = await bag.ask(get_blob=GetBlob(blob=blob, offset=max(0, blob.size_bytes - _TAIL_BYTES)))
@@ -76,6 +76,11 @@ async def last_words(bag: RemoteBag, result: Result) -> str | None:
             return None
         tail = reply.blob_chunk.data
     return _last_line(tail) or None
+
+
+def _complaints(result: Result) -> Data:
+    """Of a task with ranks, those of the rank that failed first."""
+    return next((rank for rank in result.ranks if rank.rank == result.rank), result).stderr
 
 
 def _last_line(data: bytes) -> str:
@@ -114,7 +119,7 @@ class Failures:
             if group := self._groups.get(key):
                 group.tasks.add(result.task)
                 group.agents[result.agent] += 1
-                complaint = _gist(_last_line(result.stderr.inline))
+                complaint = _gist(_last_line(_complaints(result).inline))
                 if complaint in group.by_complaint or len(group.by_complaint) < _COMPLAINTS_KEPT:
                     group.by_complaint.setdefault(complaint, BitMap()).add(result.task)
 

@@ -5,8 +5,8 @@ import contextlib
 import hashlib
 from collections.abc import AsyncGenerator, Callable
 
+from bagflow.records import streams_of
 from bagflow.remote import RemoteBag, is_running
-from bagflow_proto.v1.bag_pb2 import Data
 from bagflow_proto.v1.client_pb2 import FindTask, Row, Watch
 
 _FIRST_PAUSE_S = 0.02
@@ -31,7 +31,7 @@ class Follower:
         while True:
             async with contextlib.aclosing(self._finished_from(task)) as rows:
                 async for row in rows:
-                    async for chunk in self._bag.session.chunks(self._bag.id, self._stream_of(row)):
+                    async for chunk in self._stored(row):
                         yield task, chunk
                     task += 1
             watch = Watch()
@@ -79,9 +79,8 @@ class Follower:
 
     async def _rest(self, row: Row) -> AsyncGenerator[bytes, None]:
         """What the stored output adds to the bytes given, or all of it if it does not begin with them."""
-        data = self._stream_of(row)
         to_skip, skipped = self._given_bytes, hashlib.sha256()
-        async with contextlib.aclosing(self._bag.session.chunks(self._bag.id, data)) as chunks:
+        async with contextlib.aclosing(self._stored(row)) as chunks:
             async for chunk in chunks:
                 old, new = chunk[:to_skip], chunk[to_skip:]
                 skipped.update(old)
@@ -90,14 +89,19 @@ class Follower:
                     break
                 if new:
                     yield new
-        if skipped.digest() != self._given.digest() and data.ByteSize():
+        if skipped.digest() != self._given.digest() and any(
+            data.ByteSize() for data in streams_of(row.result, self._stderr)
+        ):
             self._tell(f"the stored output of task {row.result.task} is not what was shown, so it follows whole")
-            async for chunk in self._bag.session.chunks(self._bag.id, data):
+            async for chunk in self._stored(row):
                 yield chunk
 
     def _start_over(self, task: int, agent: str) -> None:
         self._tell(f"task {task} started again on {agent}; its output follows from the beginning")
         self._given_bytes, self._given = 0, hashlib.sha256()
 
-    def _stream_of(self, row: Row) -> Data:
-        return row.result.stderr if self._stderr else row.result.stdout
+    async def _stored(self, row: Row) -> AsyncGenerator[bytes, None]:
+        for data in streams_of(row.result, self._stderr):
+            async with contextlib.aclosing(self._bag.session.chunks(self._bag.id, data)) as chunks:
+                async for chunk in chunks:
+                    yield chunk

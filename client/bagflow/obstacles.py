@@ -66,12 +66,12 @@ def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatu
         message = f"{len(others):,} of {counted(len(workers), 'agent')} cannot run this bag: {_by_reason(others)}"
         yield Obstacle("partly_unfit", message, _remedy(spec, workers))
     running = sum(share.running for share in status.shares)
-    room = sum(tasks_at_once(spec.needs, agent) for agent in fit)
+    room = sum(tasks_at_once(spec.needs, agent) for agent in fit) // (spec.ranks.count or 1)
     if 0 < spec.max_running < running + waiting and spec.max_running <= room:
         message = f"--max-running allows {counted(spec.max_running, 'task')} at once; the agents have room for {room:,}"
         yield Obstacle("max_running", message, "cancel the bag and submit it with a higher limit")
     yield from _of_rivals(status, bags, {agent.name for agent in fit})
-    if fit and running >= room:
+    if room and running >= room:
         message = f"the agents are busy: they have room for {room:,} of its tasks at once, with {waiting:,} more to go"
         yield Obstacle("busy", message, "add agents with `bagflow up`; they get work at once")
 
@@ -104,12 +104,17 @@ def _shortfall(spec: BagSpec, workers: Sequence[AgentInfo]) -> str:
         return f"a task needs {counted(needs.gpus, 'GPU')}; the largest agent has {most}"
     if needs.memory_bytes > (most := max(agent.memory_bytes for agent in workers)):
         return f"a task needs {binary_size(needs.memory_bytes)} of memory; the largest agent has {binary_size(most)}"
+    room = sum(tasks_at_once(needs, agent) for agent in workers if not why_unfit(spec, agent))
+    if 0 < room < spec.ranks.count:
+        return f"a task has {spec.ranks.count:,} ranks; all the agents together have room for {room:,}"
     return ""
 
 
 def _remedy(spec: BagSpec, workers: Sequence[AgentInfo]) -> str:
     if spec.HasField("calls") and any(agent.python != spec.calls.python for agent in workers):
         return f"start agents under {spec.calls.python}, or run the client under the agents' Python"
+    if spec.ranks.count:
+        return "add agents or slots (with temporary agents, raise -j), or submit the bag with fewer --ranks"
     return "add an agent that fits, or submit the bag with smaller needs; `bagflow peers` lists the agents"
 
 

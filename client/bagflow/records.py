@@ -166,6 +166,12 @@ def status_of(status: client_pb2.BagStatus, name: str) -> Status:
     )
 
 
+def streams_of(result: bag_pb2.Result, stderr: bool, rank: int | None = None) -> list[bag_pb2.Data]:
+    """What a task printed. That of a task with ranks is each rank's, in order, or only that of `rank`."""
+    printers = [each for each in result.ranks if rank in (None, each.rank)] if result.ranks else [result]
+    return [printer.stderr if stderr else printer.stdout for printer in printers]
+
+
 def result_of(row: client_pb2.Row, columns: Sequence[str]) -> Result:
     result = row.result
     return Result(

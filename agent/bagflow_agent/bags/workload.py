@@ -16,6 +16,7 @@ from bagflow_agent.effects import Ran, Release
 from bagflow_agent.scheduling.balancer import Situation
 from bagflow_agent.scheduling.slots import cores_of
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
+from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.peer_pb2 import Handover, Letter, PermitRequest, Report
 
@@ -53,6 +54,13 @@ class Workload:
             self.runs.ran(news)
         else:
             self.need_gangs().member.ran(news)
+
+    def find_run(self, holding: Holding, task: int) -> tuple[int, Task, float] | None:
+        """The run that has the task, or its rank 0, with the task and when it started."""
+        if holding.has_ranks:
+            return self.need_gangs().member.first_rank(holding, task)
+        runs = self.runs.of(holding)
+        return next(((run.number, run.tasks[task], run.since) for run in runs if task in run.tasks), None)
 
     def heard(self, route: Route) -> None:
         bag = route.beacon.bag

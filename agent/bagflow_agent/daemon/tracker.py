@@ -47,16 +47,15 @@ class Tracker:
         node = self._driver.node
         if (holding := node.workload.holdings.get(bag)) is None:
             return None
-        for run in node.workload.runs.of(holding):
-            if find.task in run.tasks:
-                sighting = TaskSighting(agent=node.me.name, running_s=self._driver.now() - run.since)
-                if not find.stream:
-                    sighting.task.CopyFrom(run.tasks[find.task])
-                    return sighting
-                is_stderr = find.stream == FindTask.STREAM_STDERR
-                glimpse = await self._driver.runner.peek(run.number, find.task, is_stderr, find.offset)
-                sighting.MergeFrom(TaskSighting(started_unix_s=glimpse.started_unix_s, data=glimpse.data))
+        if (running := node.workload.find_run(holding, find.task)) is not None:
+            run, task, since = running
+            sighting = TaskSighting(agent=node.me.name, running_s=self._driver.now() - since)
+            if not find.stream:
+                sighting.task.CopyFrom(task)
                 return sighting
+            glimpse = await self._driver.runner.peek(run, find.task, find.stream == FindTask.STREAM_STDERR, find.offset)
+            sighting.MergeFrom(TaskSighting(started_unix_s=glimpse.started_unix_s, data=glimpse.data))
+            return sighting
         for position, task in enumerate(holding.queue):
             if task.number == find.task:
                 return TaskSighting(agent=node.me.name, task=None if find.stream else task, queued_ahead=position)

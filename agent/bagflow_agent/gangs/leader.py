@@ -38,7 +38,7 @@ class Leader:
         self._has_lost_one = False
         # The planner's word may be old, and this agent's ways to the members are untried.
         crew.enter(Order.STAGE_HOLD)
-        context.outbox.ask(FindPort(crew.gang))  # type: ignore[arg-type]
+        context.outbox.ask(FindPort(crew.gang))
 
     @property
     def has_started(self) -> bool:

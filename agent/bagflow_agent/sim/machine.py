@@ -11,6 +11,7 @@ from bagflow_agent.effects import (
     Effect,
     Erase,
     Fetch,
+    FindPort,
     Notice,
     Prefetch,
     Ran,
@@ -157,6 +158,8 @@ class Machine:
             case Fetch():
                 fetched_at = self._fetch(effect.blobs)
                 self._clock.call_at(fetched_at, self.tell, self.node.fetched, effect.bag, effect.ticket, True)
+            case FindPort():
+                self.tell(self.node.port_found, effect.gang, 1)
             case Release():
                 pass  # simulated tasks have no warm workers
             case Notice():

@@ -69,6 +69,9 @@ def read_rows(ledger: Ledger, bag: str, states: Mapping[int, TaskState], safe: V
                 result.ClearField("stdout")
                 result.ClearField("stderr")
                 result.ClearField("value")
+                for rank in result.ranks:
+                    rank.ClearField("stdout")
+                    rank.ClearField("stderr")
             row.result.CopyFrom(result)
         else:
             row.result.task, row.result.state = number, states[number]

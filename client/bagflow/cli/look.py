@@ -94,21 +94,30 @@ async def _print_trace(bag: "AsyncBag") -> None:
 @json_option
 @click.option("--stderr", is_flag=True, help="Print their standard error instead.")
 @click.option("-f", "--follow", is_flag=True, help="Wait for unfinished tasks, and print while they run.")
+@click.option("--rank", type=int, metavar="N", help="Of tasks with ranks, print only this rank's output.")
 @click.argument("bag")
 @click.argument("task", type=int, required=False)
 def output(
-    connect: str | None, key_file: str | None, as_json: bool, stderr: bool, follow: bool, bag: str, task: int | None
+    connect: str | None,
+    key_file: str | None,
+    as_json: bool,
+    stderr: bool,
+    follow: bool,
+    rank: int | None,
+    bag: str,
+    task: int | None,
 ) -> None:
     """Print what the finished tasks of a bag printed, in task order, or what one of them did."""
     stream = "stderr" if stderr else "stdout"
 
     async def show(bag: "AsyncBag") -> None:
-        async for chunk in bag.stream_output(task, stderr=stderr, follow=follow):
+        async for chunk in bag.stream_output(task, stderr=stderr, follow=follow, rank=rank):
             sys.stdout.buffer.write(chunk)
             if follow:
                 sys.stdout.buffer.flush()
 
     async def follow_json(bag: "AsyncBag") -> None:
+        bag._check_rank(rank, follow)
         decoder, current = codecs.getincrementaldecoder("utf-8")("surrogateescape"), 0
 
         def emit(text: str) -> None:
@@ -123,13 +132,17 @@ def output(
         emit(decoder.decode(b"", final=True))
 
     async def show_json(bag: "AsyncBag") -> None:
+        from bagflow.records import streams_of
+
+        bag._check_rank(rank, follow)
         async for page in bag._output_pages(task):
             for row in page:
                 # Written piecemeal, since one task's output may not fit in memory.
                 sys.stdout.write(f'{{"task": {row.result.task}, "{stream}": "')
                 decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-                async for chunk in bag._remote.session.chunks(bag.id, getattr(row.result, stream)):
-                    sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
+                for data in streams_of(row.result, stderr, rank):
+                    async for chunk in bag._remote.session.chunks(bag.id, data):
+                        sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
                 sys.stdout.write(json.dumps(decoder.decode(b"", final=True))[1:] + "}\n")
 
     with_bag(Place(connect, key_file=key_file), bag, (follow_json if follow else show_json) if as_json else show)

@@ -54,9 +54,10 @@ class Printer:
 
     async def print(self, results: Iterable[Result]) -> None:
         for result in results:
-            for data, stderr in ((result.stdout, False), (result.stderr, True)):
-                if data.inline or data.blob.size_bytes:
-                    await self._print(data, self._tag(result.task), stderr)
+            for part in result.ranks or (result,):
+                for data, stderr in ((part.stdout, False), (part.stderr, True)):
+                    if data.inline or data.blob.size_bytes:
+                        await self._print(data, self._tag(result.task), stderr)
 
     def _tag(self, task: int) -> bytes:
         if not self._tags:
