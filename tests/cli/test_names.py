@@ -84,6 +84,6 @@ def test_a_running_name_takes_only_the_identical_submission(shared):
 
 
 def test_reopening_a_ledger_does_not_move_the_time_of_submission(mesh):
-    mesh.run("run", "--name", "old", "true")
+    mesh.run("run", "--name", "old", "true", ":::", 1)
     _, row = mesh.run("results", "--trace", "old").stdout.splitlines()
     assert 0 <= float(row.split(",")[2]) < 100
