@@ -1,18 +1,16 @@
-"""Bags of commands on real agents, each figure beside its peer in the same run.
+"""Bags of commands on one machine, each figure beside its peers in the same run.
 
-    python benchmarks/commands.py [--rounds 5] [FIGURE ...]
-
-Every system is timed from its command's start to its exit, and bagflow has its defaults: TLS on, output and
-results stored. GNU parallel must be installed.
+bagflow, GNU parallel and xargs are timed from their command's start to its exit.
 """
 
-import argparse
 import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
-import psutil
-
+from peers import cut_off, install_gnu_parallel, python_with_peers
 from support import BAGFLOW, fresh_mesh, slots_busy, summary
 
 SLOTS = 2
@@ -25,33 +23,51 @@ def seconds_for(mesh, argv, stdin=""):
     return time.perf_counter() - started
 
 
-def interleaved(rounds, commands, stdin=""):
-    """Each command's times, after one round that only warms the caches."""
-    times_s = {name: [] for name in commands}
-    with fresh_mesh() as mesh:
-        for argv in commands.values():
-            seconds_for(mesh, argv, stdin[:20])
-        for _ in range(rounds):
-            for name, argv in commands.items():
-                times_s[name].append(seconds_for(mesh, argv, stdin))
-    return times_s
+def hyperqueue_seconds():
+    argv = [python_with_peers(), Path(__file__).with_name("hyperqueue_rate.py").absolute(), str(RATE_TASKS), str(SLOTS)]
+    with tempfile.TemporaryDirectory() as folder:
+        return float(subprocess.run(cut_off(argv), cwd=folder, check=True, capture_output=True).stdout)
 
 
 def rate(rounds):
     """`true` tasks a second on two slots."""
+    install_gnu_parallel()
     commands = {
         "bagflow": [*BAGFLOW, "run", "-j", str(SLOTS), "true", "{}"],
         "GNU parallel": ["parallel", "--will-cite", "-j", str(SLOTS), "true"],
         "xargs": ["xargs", "-P", str(SLOTS), "-n", "1", "true"],
     }
-    times_s = interleaved(rounds, commands, "".join(f"{task}\n" for task in range(RATE_TASKS)))
+    times_s = {name: [] for name in [*commands, "HyperQueue"]}
+    with fresh_mesh() as mesh:
+        for argv in commands.values():
+            seconds_for(mesh, argv, "warm-up\n")
+        for _ in range(rounds):
+            for name, argv in commands.items():
+                times_s[name].append(seconds_for(mesh, argv, "".join(f"{task}\n" for task in range(RATE_TASKS))))
+            times_s["HyperQueue"].append(hyperqueue_seconds())
     for name, seconds in times_s.items():
         ratio = median(seconds) / median(times_s["bagflow"])
         print(f"{name}: {summary([RATE_TASKS / s for s in seconds], ',.0f')}; bagflow has {ratio:.2f} times that")
 
 
+def start(rounds):
+    """Milliseconds from a cold start to the exit. Five times the rounds, since these are short."""
+    pairs = {
+        ("run", "true", ":::", "1"): "import grpc.aio, cryptography.x509",
+        ("--help",): "pass",
+    }
+    with fresh_mesh() as mesh:
+        for arguments, code in pairs.items():
+            commands = [Path(sys.executable).with_name("bagflow"), *arguments], [sys.executable, "-c", code]
+            times_ms = [[1000 * seconds_for(mesh, argv) for argv in commands] for _ in range(1 + 5 * rounds)]
+            ours, pythons = zip(*times_ms[1:], strict=True)
+            print(f"bagflow {' '.join(arguments)}: {summary(ours, '.0f')}", end="; ")
+            print(f"python -c '{code}': {summary(pythons, '.0f')}; {median(ours) / median(pythons):.2f} times")
+
+
 def busy(rounds):
     """Eight local agents of four slots, 1,600 tasks of `sleep 0.2`: the share of slot time in use."""
+    install_gnu_parallel()
     shares = {"bagflow": [], "GNU parallel -j 32": []}
     with fresh_mesh() as mesh:
         for number in range(rounds):
@@ -64,44 +80,3 @@ def busy(rounds):
             shares["GNU parallel -j 32"].append(slots_busy(jobs, 32))
     for name, values in shares.items():
         print(f"{name}: {summary(values, '.1%')}")
-
-
-def peak_mb(pid):
-    with open(f"/proc/{pid}/status") as status:
-        return next((int(line.split()[1]) / 1000 for line in status if line.startswith("VmHWM")), 0.0)
-
-
-def peaks_mb(tasks):
-    with fresh_mesh() as mesh:
-        keeper = mesh.start(slots=SLOTS)
-        client, client_mb = mesh.spawn("run", "--range", f"1-{tasks}", "true", "{}"), 0.0
-        while client.poll() is None:
-            client_mb = max(client_mb, peak_mb(client.pid))
-            time.sleep(0.05)
-        if client.returncode or not psutil.pid_exists(keeper.pid):
-            raise SystemExit(client.stderr.read())
-        return {"client": client_mb, "keeper": peak_mb(keeper.pid)}
-
-
-def memory(rounds):
-    """Peak memory for 100,000 tasks against 10,000. One round, since it hardly varies."""
-    small, large = peaks_mb(10_000), peaks_mb(100_000)
-    for name in small:
-        print(f"{name}: {small[name]:.0f} MB and {large[name]:.0f} MB, {large[name] / small[name]:.2f} times")
-
-
-FIGURES = {figure.__name__: figure for figure in (rate, busy, memory)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("figures", nargs="*", metavar="FIGURE", help=f"some of: {', '.join(FIGURES)}")
-    options = parser.parse_args()
-    for name in options.figures or FIGURES:
-        print(f"\n{FIGURES[name].__doc__}", flush=True)
-        FIGURES[name](options.rounds)
-
-
-if __name__ == "__main__":
-    main()

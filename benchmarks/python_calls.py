@@ -1,14 +1,8 @@
 """No-op Python calls on two slots: bagflow beside Dask, Ray, Parsl and ProcessPoolExecutor.
 
-    python benchmarks/python_calls.py [--rounds 3] [--peers DIR] [--only NAME,NAME]
-
-Each round runs every system once, in a new process, and the table gives medians over the rounds.
-The peers are installed into an environment of their own. Every system runs in a network namespace
-that has nothing but loopback, because Ray otherwise contacts cloud metadata addresses. This needs
-Linux, with `unshare` and `ip`.
+Each round runs every system once, in a new process that runs this file with a step's name and the system's.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -19,8 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from peers import cut_off, python_with_peers
+
 SLOTS = 2
-PEERS = {"dask": "dask[distributed]", "ray": "ray", "parsl": "parsl"}
+PEERS = ("dask", "ray", "parsl")
 # Sized so that each measurement takes a second or two.
 CALLS = {"bagflow": 50_000, "ProcessPoolExecutor": 10_000, "dask": 1_000, "ray": 3_000, "parsl": 2_000}
 WARM_UP_CALLS = 200
@@ -133,7 +129,7 @@ def measure(name):
 def timed_one_call(name):
     """Inside the namespaces, so that making them is not timed."""
     started = time.perf_counter()
-    subprocess.run([sys.executable, __file__, "--inside", "one_call", name], check=True)
+    subprocess.run([sys.executable, __file__, "one_call", name], check=True)
     Path("figures.json").write_text(json.dumps({"start_to_exit_s": time.perf_counter() - started}))
 
 
@@ -150,24 +146,11 @@ def run_isolated(python, step, name):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        user = [] if os.geteuid() == 0 else ["--map-root-user"]
-        namespaces = ["unshare", *user, "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        script = 'ip link set lo up && hostname localhost && "$@"; exit $?'
-        command = [*namespaces, "sh", "-c", script, "sh", python, os.path.abspath(__file__), "--inside", step, name]
+        command = cut_off([python, os.path.abspath(__file__), step, name])
         ran = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True, timeout=PATIENCE_S)
         if ran.returncode:
             raise SystemExit(f"{name} failed:\n{ran.stdout}{ran.stderr}")
         return json.loads((Path(home) / "figures.json").read_text())
-
-
-def install_peers(directory):
-    """Returns that environment's Python."""
-    python, installed = directory / "bin" / "python", directory / "installed"
-    if not installed.exists():
-        subprocess.run([sys.executable, "-m", "venv", directory], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS.values()], check=True)
-        installed.touch()
-    return str(python)
 
 
 def report(samples):
@@ -185,8 +168,6 @@ def report(samples):
             values = [figures[figure] for figures in rounds]
             cells.append(f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})")
         print("|", f"{name} {rounds[0].get('version', '')}".strip(), "|", " | ".join(cells), "|")
-    if samples.keys() != SYSTEMS.keys():
-        return
 
     def ratio(figure, best, names):
         medians = {name: statistics.median(figures[figure] for figures in samples[name]) for name in samples}
@@ -199,28 +180,16 @@ def report(samples):
     print(f"start to exit: {ratio('start_to_exit_s', min, ['dask', 'ray']):.2f} of Dask's or Ray's (target: under 0.5)")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peers", type=Path, default=Path(__file__).parents[1] / ".cache" / "python-peers")
-    parser.add_argument("--only", type=lambda text: text.split(","), default=list(SYSTEMS))
-    parser.add_argument("--inside", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.inside:
-        STEPS[options.inside[0]](options.inside[1])
-        return
-    if unknown := set(options.only) - SYSTEMS.keys():
-        parser.error(f"{min(unknown)} is none of {', '.join(SYSTEMS)}")
-    peers_python = install_peers(options.peers.absolute()) if PEERS.keys() & options.only else None
-    samples = {name: [] for name in options.only}
-    for number in range(1, options.rounds + 1):
-        for name, rounds in samples.items():
-            python = peers_python if name in PEERS else sys.executable
+def calls(rounds):
+    """No-op Python calls on two slots."""
+    samples = {name: [] for name in SYSTEMS}
+    for _ in range(rounds):
+        for name, figures in samples.items():
+            python = python_with_peers() if name in PEERS else sys.executable
             # In this order, so that bytecode and the page cache are warm when the start is timed.
-            rounds.append(run_isolated(python, "measure", name) | run_isolated(python, "timed_one_call", name))
-            print(f"round {number}, {name}: {rounds[-1]}", file=sys.stderr)
+            figures.append(run_isolated(python, "measure", name) | run_isolated(python, "timed_one_call", name))
     report(samples)
 
 
 if __name__ == "__main__":
-    main()
+    STEPS[sys.argv[1]](sys.argv[2])

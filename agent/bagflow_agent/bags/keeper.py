@@ -162,7 +162,11 @@ class Keeper:
         state = self._state
         self.journal.await_safety(heads)
         self.window.reopen(span(max(old_total, state.horizon) + 1, state.total))
-        self.window.restart_leases()
+        # Only what is newly unfinished gets a lease, or a trickle of entries would put off every reissue.
+        if any(head.round for head in heads):
+            self.window.restart_leases()
+        else:
+            self.window.claim(span(old_total + 1, state.total))
         self.beacon_soon()
 
     def stalled(self) -> None:

@@ -1,0 +1,105 @@
+"""What agents cost when they idle, when bags grow, and when the mesh does."""
+
+import itertools
+import time
+from statistics import median
+
+import psutil
+
+from support import fresh_mesh, slots_busy, summary, wait_until
+
+MB = 10**6
+IDLE_S = 20
+KEEPER_TASKS = 20_000
+SITE_RTT_MS = {"lab": 0, "campus": 10, "cloud": 60, "overseas": 150}  # from the lab; other pairs go by way of it
+
+
+def cpu_s(*processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def peak_mb(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return next((int(line.split()[1]) * 1024 / MB for line in status if line.startswith("VmHWM")), 0.0)
+
+
+def idle(rounds):
+    """An idle agent with eight neighbours, with its launcher, after a bag."""
+    with fresh_mesh() as mesh:
+        hub = mesh.start(slots=2)
+        mesh.run("run", "true", ":::", *"abcd")
+        mesh.start_many(8, "--no-listen")  # so each can link only to the hub
+        wait_until(lambda: len(mesh.json("overlay")) == 8, "eight links")
+        time.sleep(IDLE_S)
+        family = [psutil.Process(hub.pid), *psutil.Process(hub.pid).children(recursive=True)]
+        shares = []
+        for _ in range(rounds):
+            before_s = cpu_s(*family)
+            time.sleep(IDLE_S)
+            shares.append((cpu_s(*family) - before_s) / IDLE_S)
+        resident_mb = sum(process.memory_info().rss for process in family) / MB
+        print(f"{resident_mb:.0f} MB resident in {len(family)} processes; {summary(shares, '.2%')} of a core")
+
+
+def one_bag(tasks):
+    with fresh_mesh() as mesh:
+        keeper = mesh.start(slots=2)
+        began = time.perf_counter()
+        client, client_mb = mesh.spawn("run", "--range", f"1-{tasks}", "true", "{}"), 0.0
+        while client.poll() is None:
+            client_mb = max(client_mb, peak_mb(client.pid))
+            time.sleep(0.05)
+        if client.returncode:
+            raise SystemExit(client.stderr.read())
+        figures = {"tasks a second": tasks / (time.perf_counter() - began)}
+        figures |= {"client MB": client_mb, "keeper MB": peak_mb(keeper.pid)}
+        marks = [time.perf_counter(), *(mesh.run("status") and time.perf_counter() for _ in range(15))]
+        return figures | {"status ms": 1000 * median(end - start for start, end in itertools.pairwise(marks))}
+
+
+def compare_sizes(*sizes):
+    bags = {tasks: one_bag(tasks) for tasks in sizes}
+    for fewer, more in itertools.pairwise(sizes):
+        print(f"{more:,} tasks against {fewer:,}:")
+        for name, small in bags[fewer].items():
+            print(f"  {name}: {bags[more][name]:,.0f} and {small:,.0f}, {bags[more][name] / small:.2f} times")
+
+
+def memory(rounds):
+    """Bags of `true` of growing size. One round, since memory hardly varies."""
+    compare_sizes(10_000, 100_000)
+
+
+def million(rounds):
+    """The same up to a million tasks, which takes a quarter of an hour."""
+    compare_sizes(10_000, 100_000, 1_000_000)
+
+
+def keeper(rounds):
+    """The keeper's own CPU for each `true` task, in microseconds, while two other agents run them and hold copies."""
+    with fresh_mesh() as mesh:
+        process = psutil.Process(mesh.start(slots=0).pid)
+        mesh.start_many(2)
+        costs_us = []
+        for _ in range(rounds):
+            before_s = cpu_s(process)
+            mesh.run("run", "--range", f"1-{KEEPER_TASKS}", "true", "{}")
+            costs_us.append(1e6 * (cpu_s(process) - before_s) / KEEPER_TASKS)
+        print(summary(costs_us, ".0f"))
+
+
+def wide(rounds):
+    """32 agents of two slots at four emulated sites, 4,000 tasks of `sleep 0.5`: the share of slot time in use."""
+    with fresh_mesh() as mesh:
+        rows = [["", *SITE_RTT_MS]]
+        for site, rtt_ms in SITE_RTT_MS.items():
+            rows.append([site, *(0.5 if other == site else rtt_ms + ms for other, ms in SITE_RTT_MS.items())])
+        (mesh.root / "rtt.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+        for site in SITE_RTT_MS:
+            mesh.start_many(8, "--label", f"site={site}", "--emulate-rtt", mesh.root / "rtt.csv", slots=2)
+        time.sleep(30)  # for the overlay to settle
+        shares = []
+        for number in range(rounds):
+            mesh.run("run", "--name", f"wide{number}", "sleep", input="0.5\n" * 4000)
+            shares.append(slots_busy(mesh.json("results", f"wide{number}"), 64))
+        print(summary(shares, ".1%"))
