@@ -213,6 +213,10 @@ class Workload:
         """Running tasks of any bag stand in the way, and queued ones of higher priority. Equals take turns."""
         core_s = self.gangs.member.bookings.core_s_ahead() if self.gangs is not None else 0.0
         priority = holding.spec.priority
+        for other in self.holdings.values():
+            is_ahead = other.spec.priority > priority
+            is_in_the_way = (other.running or is_ahead) and other is not holding and not other.has_ranks
+            if is_in_the_way and (other.slots or other.declined):
                 ages_s = [self._context.now - run.since for run in self.runs.of(other)]
                 task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue) if is_ahead else 0
