@@ -78,7 +78,7 @@ def test_a_bag_does_not_notice_a_broker_that_is_late_dies_or_hangs(mesh, broker)
 
 def test_tls_and_a_password_that_shows_nowhere(mesh, broker):
     news = broker.start().subscribe()
-    (mesh.root / "password").write_bytes(f"\ufeff{PASSWORD}\r\n".encode())
+    (mesh.root / "password").write_bytes(f"\ufeff{PASSWORD} \r\n\r\n".encode())
     (mesh.root / "agent.toml").write_text(
         f'mqtt = "mqtts://lab@localhost:{broker.tls_port}/our/lab"\n'
         f'mqtt-password-file = "password"\nmqtt-ca-file = "{broker.certificate}"\n'
@@ -96,7 +96,8 @@ def test_tls_and_a_password_that_shows_nowhere(mesh, broker):
     agents["wrong"].wait_for_log("Not authorized")
     agents["wary"].wait_for_log("certificate verify failed")
     assert news.latest.keys() == {"our/lab/agents/filed", "bagflow/agents/typed"}
-    assert "s3cr" not in mesh.run("run", "env", via=agents["typed"].wait_until_serving()).stdout
+    environment = mesh.run("run", "env", ":::", "A=1", via=agents["typed"].wait_until_serving()).stdout
+    assert "BAGFLOW_AGENT=typed" in environment and "s3cr" not in environment
     for agent in agents.values():
         assert agent.stop() == 0
         assert "s3cr" not in agent.log() and "Traceback" not in agent.log()

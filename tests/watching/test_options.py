@@ -75,7 +75,7 @@ def test_a_bad_file_is_refused(tmp_path, url, option, content, cause):
 
 def test_an_agent_that_is_not_watched_imports_none_of_the_libraries(mesh):
     agent = mesh.start(env={"PYTHONVERBOSE": "1"})
-    mesh.run("run", "true")
+    mesh.run("run", "true", ":::", 1)
     assert "import 'grpc'" in agent.log()
     for module in ("aiomqtt", "paho", "prometheus_client", "matplotlib", "bagflow_agent.watching.snapshot"):
         assert f"import '{module}'" not in agent.log()

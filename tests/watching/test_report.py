@@ -117,6 +117,7 @@ def test_a_named_bag_without_a_mesh(mesh, show):
     mesh.run("report", "here", "-o", "bag.html")
     page = show(mesh.cwd / "bag.html")
     assert "are gone" in page.inner_text("#overlay") and "local-1" in words(page, "timeline")
+    assert figures(page)["elapsed"].endswith((" ms", " s"))
     assert "busy, of 2 slots" in words(page, "utilization")
 
 

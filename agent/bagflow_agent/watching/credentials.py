@@ -14,12 +14,12 @@ def password_for(broker: Broker, settings: AgentSettings) -> str | None:
         raise BadInput("--mqtt-password-file needs a URL with a user and no password, like mqtts://USER@HOST")
     try:
         with open(path, encoding="utf-8-sig") as file:
-            password = file.read(MAX_CHARACTERS + 1).strip("\n")
+            password = file.read(MAX_CHARACTERS + 1)
     except OSError as error:
         raise BadInput(f"--mqtt-password-file: cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"--mqtt-password-file: {path} is not UTF-8 text; save it as UTF-8") from None
-    if not 0 < len(password) < MAX_CHARACTERS or "\n" in password or "\0" in password:
+    if len(password) >= MAX_CHARACTERS or not (password := password.strip()) or "\n" in password or "\0" in password:
         raise BadInput(f"--mqtt-password-file: {path} must be one line of UTF-8, under {MAX_CHARACTERS:,} characters")
     return password
 

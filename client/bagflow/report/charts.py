@@ -21,8 +21,8 @@ from bagflow.report.drawing import (
     RED,
     WIDE_INCHES,
     clipped,
-    duration,
     new_chart,
+    rounded_time,
     time_unit,
 )
 from bagflow.report.geography import find_sites, lay_out
@@ -37,6 +37,7 @@ _MAX_ROWS = 1_000
 _MAX_NAMES = 40
 _TIME_BINS = 500
 _SHORTEST_S = 1e-6
+_FAINTEST = 0.15  # so that tasks of microseconds leave a mark
 _OTHERS = "(others)"
 _BLUES = LinearSegmentedColormap.from_list("blues", ["#f4f7fc", COLOURS[0]])
 _LINK_SHADES = LinearSegmentedColormap.from_list("links", ["#344054", "#a9b4c4", "#f2c078"])
@@ -73,8 +74,8 @@ class Charts:
                 [(place[link.a], place[link.b]) for link in links],
                 array=rtts_ms,
                 cmap=_LINK_SHADES,
-                norm=LogNorm(rtts_ms.min() / 2, rtts_ms.max() * 2),
-                linewidths=0.3 if is_crowded else 0.9,
+                norm=LogNorm(rtts_ms.min() / 3, rtts_ms.max() * 3),
+                linewidths=0.5 if is_crowded else 0.9,
                 rasterized=is_crowded,
                 zorder=1,
             )
@@ -168,7 +169,7 @@ class Charts:
             axes.xaxis.set_minor_formatter(NullFormatter())
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: duration(seconds)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: rounded_time(seconds)))
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.set_ylabel("tasks")
@@ -204,6 +205,7 @@ class Charts:
             sharers[row] += 1
             if work := self.history.work.get(agent):
                 share = np.clip(work.mean_running(self._edges_s) * self.history.cores / self.slots[agent], 0, 1)
+                share = np.maximum(share, _FAINTEST * (np.histogram(work.starts_s, self._edges_s)[0] > 0))
                 inks[row] += share[:, None] * (1 - np.array(to_rgb(self._colour(agent))))
                 has_failure[row] |= np.histogram(work.ends_s[work.failed], self._edges_s)[0] > 0
         # Failures take only a strip of a row, so that many of them do not hide how busy it was.

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from bagflow.cli.text import harmless
 
 INK, MUTED, RULE, RED = "#1d2733", "#667085", "#e3e7ed", "#d92d20"
-# None is near RED, which marks failures.
-COLOURS = ("#2f6fd0", "#12a594", "#e9a23b", "#8a63d2", "#56b4e9", "#7a9a2e", "#c77dab", "#8c6d46")
+# None is near RED, which marks failures. The last also serves for the rest.
+COLOURS = ("#2f6fd0", "#12a594", "#e9a23b", "#8a63d2", "#56b4e9", "#7a9a2e", "#c77dab", "#98a2b3")
 WIDE_INCHES, HALF_INCHES = 11.0, 5.3
 _RASTER_DPI = 150
 _LABEL_CHARACTERS = 24
@@ -69,9 +69,10 @@ def time_unit(seconds: float) -> tuple[str, float]:
     for name, unit_s in (("days", 86400.0), ("h", 3600.0), ("min", 60.0)):
         if seconds >= 3 * unit_s:
             return name, unit_s
-    return ("s", 1.0) if seconds >= 1 else ("ms", 0.001)
+    return ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
 
 
-def duration(seconds: float) -> str:
+def rounded_time(seconds: float) -> str:
+    """To three digits, so that neighbouring ticks differ."""
     name, unit_s = time_unit(seconds)
     return f"{float(f'{seconds / unit_s:.3g}'):g} {name}"

@@ -2,14 +2,15 @@
 
 import html
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 
 import numpy as np
 
+from bagflow.cli.text import counted
 from bagflow.errors import InputError
 from bagflow.report.charts import MAX_AGENTS_DRAWN, Charts
-from bagflow.report.drawing import as_svg, clipped, duration, house_style
+from bagflow.report.drawing import as_svg, clipped, house_style, rounded_time
 from bagflow.report.history import History
 
 _CELL_CHARACTERS = 300
@@ -83,7 +84,7 @@ def _figures(charts: Charts) -> dict[str, str]:
     if history.work:
         first_s, last_s = history.span_s
         busy_s = sum(work.seconds.sum() for work in history.work.values()) * history.cores
-        figures["elapsed"] = duration(last_s - first_s)
+        figures["elapsed"] = rounded_time(last_s - first_s)
         figures["utilization"] = f"{busy_s / ((last_s - first_s) * sum(charts.slots.values())):.0%}"
         figures["agents used"] = f"{len(history.work):,}"
     return figures
@@ -93,7 +94,7 @@ def _overlay(charts: Charts) -> str:
     agents, links = len(charts.history.members), len(charts.history.links)
     if not agents:
         return _paragraph("The agents that ran the bag are gone.")
-    caption = f"{agents:,} agent{'s' * (agents != 1)} and {links:,} link{'s' * (links != 1)}."
+    caption = f"{counted(agents, 'agent')} and {counted(links, 'link')}."
     caption += " A sample is drawn." * (agents > MAX_AGENTS_DRAWN) + " Distance grows with latency." * bool(links)
     return _paragraph(caption) + as_svg(charts.overlay())
 
@@ -104,7 +105,7 @@ def _views_of_runs(charts: Charts) -> dict[str, str]:
     between = "sites, and within each" if charts.has_several_sites else "agents"
     marks = "A bar is a task." if charts.has_bars else "The deeper the colour, the more of an agent's slots were busy."
     slowest = [
-        [run.task, duration(run.seconds), run.agent, _values(history.columns, run.values)]
+        [run.task, rounded_time(run.seconds), run.agent, _values(history.columns, run.values)]
         for run in sorted(history.slowest, key=lambda run: -run.seconds)
     ]
     return {
@@ -113,9 +114,9 @@ def _views_of_runs(charts: Charts) -> dict[str, str]:
         else _paragraph("Every task ran on the agent that kept the bag."),
         "timeline": _paragraph(f"{marks} Failures are red.") + as_svg(charts.timeline()),
         "utilization": _paragraph("The share of slots that ran this bag's tasks.") + as_svg(charts.utilization()),
-        "run-times": _paragraph(f"Half took at most {duration(median_s)}, and 95% at most {duration(high_s)}.")
+        "run-times": _paragraph(f"Half took at most {rounded_time(median_s)}, and 95% at most {rounded_time(high_s)}.")
         + as_svg(charts.run_times()),
-        "slowest": _table(["Task", "Time", "Agent", "Values" * bool(history.columns)], slowest),
+        "slowest": _table(["Task", "Time", "Agent", "Values"], slowest),
     }
 
 
@@ -139,8 +140,9 @@ def _values(columns: Sequence[str], values: Sequence[bytes]) -> str:
     return " ".join(value if column.isdigit() else f"{column}={value}" for column, value in pairs)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head = "".join(f"<th>{_text(cell)}</th>" for cell in header)
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A column with nothing in it has no heading."""
+    head = "".join(f"<th>{_text(name) * any(cells)}</th>" for name, *cells in zip(header, *rows, strict=True))
     body = "".join("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>" for row in rows)
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
