@@ -54,7 +54,7 @@ class Lan:
 
 @pytest.mark.parametrize("resets_links", [True, False], ids=["killed", "silent"])
 @pytest.mark.parametrize("is_keeper", [True, False], ids=["keeper", "other"])
-def test_results_flow_within_15_s_and_its_own_tasks_soon_follow(is_keeper, resets_links):
+def test_results_flow_and_its_own_tasks_restart_within_15_s(is_keeper, resets_links):
     for seed in range(2):
         lan = Lan(seed)
         keeper, died_at, before = lan.user.keeper_host(), lan.clock.now, lan.succeeded()
@@ -66,5 +66,4 @@ def test_results_flow_within_15_s_and_its_own_tasks_soon_follow(is_keeper, reset
         assert lan.succeeded() == TASKS
         interrupted = {run.task for run in lan.world.executions if run.finished_at is None}
         restarted_at = max(run.started_at for run in lan.world.executions if run.task in interrupted)
-        # A silent keeper's own tasks wait for the silence, the takeover and then a whole lease.
-        assert 0 < restarted_at - died_at < (16 if is_keeper and not resets_links else 15)
+        assert 0 < restarted_at - died_at < 15

@@ -8,7 +8,7 @@ from pyroaring import BitMap
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.tasksets import span
-from bagflow_agent.bags.timing import BEACON_S, LEASE_S
+from bagflow_agent.bags.timing import BEACON_S, LEASE_S, TAKEOVER_S
 from bagflow_agent.effects import ReadTasks
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Task
@@ -32,7 +32,8 @@ class Window:
         self._reading = False
         self._size = WINDOW_TASKS
         self._claims: deque[tuple[float, BitMap]] = deque()
-        self.restart_leases()
+        # The last keeper's holders have already spent a takeover's wait of their leases.
+        self._claims.append((context.now - TAKEOVER_S, state.unfinished - self.waiting))
 
     def restart_leases(self) -> None:
         self.claim(self._replica.state.unfinished - self.waiting)

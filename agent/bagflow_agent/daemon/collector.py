@@ -53,7 +53,7 @@ class Collector:
         self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
         self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
         self._outputs: set[bytes] = set()  # to delete once unneeded
-        self._cached_files: dict[str, set[bytes]] = {}  # outputs that a later bag may read, by their bag
+        self._cached_files: dict[str, set[bytes]] = {}  # by the bag that takes them along when it is forgotten
         self._arrived_bytes = 0  # since the last trim
         self._tidy_at = 0.0
         self._may_exceed_limit = True
@@ -83,8 +83,11 @@ class Collector:
         for result in results:
             for file in result.files:
                 if file.blob.size_bytes >= WORTH_PLACING_BYTES:
-                    self._cached_files.setdefault(bag, set()).add(file.blob.digest)
+                    self.drop_with(bag, file.blob)
                     self._arrived_bytes += file.blob.size_bytes
+
+    def drop_with(self, bag: str, blob: Blob) -> None:
+        self._cached_files.setdefault(bag, set()).add(blob.digest)
 
     def asked_for(self, digest: bytes) -> None:
         """Somebody knows of the blob, so if it was made here, it has been reported."""

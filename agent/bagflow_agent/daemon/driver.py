@@ -110,6 +110,8 @@ class Driver:
             case Start():
                 if effect.spec.HasField("command"):
                     self._bag_of_run[effect.run] = effect.spec.id
+                elif effect.spec.calls.setup.HasField("blob"):  # it holds the client's environment
+                    self.storekeeper.collector.drop_with(effect.spec.id, effect.spec.calls.setup.blob)
                 self.runner.start(effect)
             case Stop():
                 self.runner.stop(effect)

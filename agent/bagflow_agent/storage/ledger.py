@@ -137,6 +137,7 @@ class Ledger:
                 )
             if head.blobs:
                 outputs = {blob.digest for blob in blobs_of(results=body.results)}
+                outputs.add(head.spec.calls.setup.blob.digest)  # it holds the client's environment, so is not cached
                 blobs += [(bag, blob.digest, blob.digest in outputs) for blob in head.blobs]
         with self._transaction():
             changes = self._db.total_changes
