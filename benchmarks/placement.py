@@ -14,10 +14,10 @@ from pathlib import Path
 from statistics import mean
 
 from backfill import BOUND_S, CORES, read_jobs
-from bagflow_agent.scheduling.placement import Pattern, Placement, Placer, Request, Wait, atcs, sites, star
+from bagflow_agent.scheduling.placement import Pattern, Placement, Request, Wait, atcs, plan, sites, star
 from bagflow_agent.scheduling.placement.grid import grid_of, members, set_of, shapes
 from bagflow_agent.scheduling.placement.regions import prism
-from bagflow_agent.scheduling.placement.shares import Space, after, fill, uplinks
+from bagflow_agent.scheduling.placement.shares import Space, after, fill, loads, uplinks
 from bagflow_agent.scheduling.placement.traffic import share_leaving
 from placement_replay import UPLINK_BYTES_PER_S, WINDOW, Replay, Task
 
@@ -48,13 +48,13 @@ def traffic_for(pattern, level):
     return level * UPLINK_BYTES_PER_S / share_leaving(Request(16, pattern), 0, 8)
 
 
-def at_load(jobs, loads):
+def at_load(jobs, offered):
     """Scales the gaps between arrivals. The loads take turns, each for PHASE_JOBS jobs."""
     own = sum(job.cores * job.seconds for job in jobs) / CORES / (jobs[-1].submitted_s - jobs[0].submitted_s)
     now_s, scaled = 0.0, []
     for number, job in enumerate(jobs):
         gap_s = job.submitted_s - jobs[max(0, number - 1)].submitted_s
-        now_s += gap_s * own / loads[number // PHASE_JOBS % len(loads)]
+        now_s += gap_s * own / offered[number // PHASE_JOBS % len(offered)]
         scaled.append(job._replace(submitted_s=now_s))
     return scaled
 
@@ -67,6 +67,11 @@ def first_fit(request, spaces):
     return fill(request.ranks, range(len(spaces)), spaces)
 
 
+def planner_of(split):
+    """The same queue and backfilling as ours, with another way of splitting a task."""
+    return partial(sites.plan, split=split)
+
+
 def slowdown_on_sites(jobs, pattern, levels, thresholds=(None, None), split=None):
     """The mean bounded slowdown against the run time in the log, and the share of time with a saturated link."""
     traffics = [traffic_for(pattern, level) for level in levels]
@@ -74,15 +79,15 @@ def slowdown_on_sites(jobs, pattern, levels, thresholds=(None, None), split=None
         Task(job, Request(job.cores, pattern, traffics[number // PHASE_JOBS % len(levels)], *thresholds))
         for number, job in enumerate(jobs)
     ]
-    planner = (lambda queue, agents, _: sites.plan(queue, agents, split)) if split else Placer().plan
+    planner = planner_of(split) if split else plan
     replay = Replay(tasks, site_labels(STARS["equal"]), STARS["equal"], planner, split=split or atcs.split)
     assert len(replay.done) == len(jobs)
     slowdowns = ((run.ended_s - run.arrived_s) / max(run.task.job.seconds, BOUND_S) for run in replay.done)
     return mean(max(1.0, each) for each in slowdowns), replay.saturated_s / replay.now_s
 
 
-def fitting_one_site(jobs, loads):
-    return at_load([job for job in jobs if job.cores <= SITE_CORES], loads)
+def fitting_one_site(jobs, offered):
+    return at_load([job for job in jobs if job.cores <= SITE_CORES], offered)
 
 
 def on_sites(jobs):
@@ -111,7 +116,7 @@ def with_changing_load(jobs):
     return met
 
 
-def easy_with_prisms(queue, agents, _now_s, runs=False):
+def easy_with_prisms(queue, agents, runs=False):
     """First come, first served, with EASY backfilling and the first prism that is free.
 
     With `runs`, a job without a pattern takes any free points instead.
@@ -161,58 +166,74 @@ def on_torus(jobs):
     heading("Users with a pattern", "Rule", "Utilization", "Fragmentation", "Longest wait, h", "Migrations")
     results = {
         ("-", "EASY, first-fit prisms"): replay_on_torus(jobs, 1, easy_with_prisms),
-        ("all", "ours"): replay_on_torus(jobs, 1, Placer().plan),
+        ("all", "ours"): replay_on_torus(jobs, 1, plan),
         ("half", "EASY, any points for the others"): replay_on_torus(jobs, 2, partial(easy_with_prisms, runs=True)),
-        ("half", "ours"): replay_on_torus(jobs, 2, Placer().plan),
+        ("half", "ours"): replay_on_torus(jobs, 2, plan),
     }
     for names, (used, stranded, longest_h, moves) in results.items():
         row(*names, f"{used:.1%}", f"{stranded:.1%}", f"{longest_h:.0f}", moves)
     return results["half", "ours"][0] >= results["-", "EASY, first-fit prisms"][0] + 0.05
 
 
+def first_fit_within_uplinks(request, spaces):
+    """Starts from the first site that keeps every uplink within its bandwidth."""
+    for start in range(len(spaces)):
+        shares = fill(request.ranks, [*range(start, len(spaces)), *range(start)], spaces)
+        if shares and (len(shares) == 1 or max(loads(request, shares, spaces))[0] <= 1):
+            return shares
+    return None
+
+
 def pack_first_fit(queue, spaces):
-    """In order of arrival, starting from the first site that keeps every uplink within its bandwidth."""
     accepted = {}
     for position, request in enumerate(queue):
-        for start in range(len(spaces)):
-            shares = fill(request.ranks, [*range(start, len(spaces)), *range(start)], spaces)
-            if shares and all(space.load <= 1 for space in after(request, shares, spaces)):
-                accepted[position], spaces = shares, after(request, shares, spaces)
-                break
+        if shares := first_fit_within_uplinks(request, spaces):
+            accepted[position], spaces = shares, after(request, shares, spaces)
     return accepted
 
 
-def admit(jobs, sizes, pack):
-    """Each round's jobs are accepted or turned away together. Returns the tasks, ranks and bytes between sites."""
-    running, tasks, ranks, sent_bytes = [], 0, 0, 0.0
-    for number, arrivals in groupby(jobs, key=lambda job: job.submitted_s // ROUND_S):
+def tenant_task(job):
+    """Each user is a tenant, with one of the patterns."""
+    pattern = PATTERNS[int(job.user) % len(PATTERNS)]
+    return Task(job, Request(job.cores, pattern, traffic_for(pattern, LIGHT / 2)))
+
+
+def queue_on_star(tasks, sizes, planner):
+    """A task waits its turn, as in an agent. Returns those that ran, each with its bytes a second between sites."""
+    replay = Replay(tasks, site_labels(sizes, topology="star"), sizes, planner)
+    return [(run.task.job, run.sent.total()) for run in replay.done]
+
+
+def admit_to_star(tasks, sizes, pack):
+    """The same, but each round's tasks start at its end or are turned away."""
+    running, accepted = [], []
+    for number, arrivals in groupby(tasks, key=lambda task: task.job.submitted_s // ROUND_S):
         batch, now_s = list(arrivals), (number + 1) * ROUND_S
         running = [each for each in running if each[0] > now_s]
         spaces = [Space(size, size, UPLINK_BYTES_PER_S) for size in sizes]
         for _, request, shares in running:
             spaces = after(request, shares, spaces)
-        patterns = (PATTERNS[int(job.user) % len(PATTERNS)] for job in batch)
-        queue = [
-            Request(job.cores, each, traffic_for(each, LIGHT / 2)) for job, each in zip(batch, patterns, strict=True)
-        ]
-        for position, shares in pack(queue, spaces).items():
-            job, request = batch[position], queue[position]
+        for position, shares in pack([task.request for task in batch], spaces).items():
+            job, request = batch[position]
             running.append((now_s + job.seconds, request, shares))
-            tasks, ranks = tasks + 1, ranks + job.cores
-            sent_bytes += job.seconds * sum(sent for _, _, sent in uplinks(request, shares))
-    return tasks, ranks, sent_bytes
+            accepted.append((job, sum(sent for _, _, sent in uplinks(request, shares))))
+    return accepted
 
 
 def on_star(jobs):
-    heading(
-        "Sites", "Rule", f"Tasks accepted of {len(jobs)}", "Ranks accepted", "TiB between sites", "Against first fit"
-    )
-    met = True
-    for name, sizes in STARS.items():
-        first, ours = admit(jobs, sizes, pack_first_fit), admit(jobs, sizes, star.pack)
-        for rule, (tasks, ranks, sent_bytes) in {"first fit": first, "ours": ours}.items():
-            row(name, rule, tasks, ranks, f"{sent_bytes / 2**40:.0f}", f"{sent_bytes / first[2] - 1:+.0%}")
-        met &= ours[0] >= first[0] and ours[2] <= 0.75 * first[2]
+    heading("Sites", "Without room", "Rule", f"Tasks accepted of {len(jobs)}", "Ranks", "TiB between sites", "Change")
+    tasks, met = [tenant_task(job) for job in jobs], True
+    ways = {
+        "wait": (queue_on_star, planner_of(first_fit_within_uplinks), plan),
+        "turned away": (admit_to_star, pack_first_fit, star.pack),
+    }
+    for (name, sizes), (way, (replay, *rules)) in product(STARS.items(), ways.items()):
+        results = [replay(tasks, sizes, rule) for rule in rules]
+        tib = [sum(job.seconds * sent for job, sent in accepted) / 2**40 for accepted in results]
+        for rule, accepted, sent in zip(("first fit", "ours"), results, tib, strict=True):
+            ranks = sum(job.cores for job, _ in accepted)
+            row(name, way, rule, len(accepted), ranks, f"{sent:.0f}", f"{sent / tib[0] - 1:+.0%}")
+        met &= len(results[1]) >= len(results[0]) and tib[1] <= 0.75 * tib[0]
     return met
 
 

@@ -100,7 +100,7 @@ class Replay:
                 return
 
     def _ask_planner(self, window):
-        choices = self.planner([self._request(run) for run in window], self._agents(), self.now_s)
+        choices = self.planner([self._request(run) for run in window], self._agents())
         for run, choice in zip(window, choices, strict=True):
             agents = choice.agents if isinstance(choice, Placement) else ()
             self.moves += bool(run.held and agents and agents != run.held)

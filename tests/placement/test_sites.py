@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 
 from bagflow_agent.errors import BadInput
+from bagflow_agent.scheduling import placement
 from bagflow_agent.scheduling.placement import (
     Candidate,
     Never,
     Pattern,
     Placement,
-    Placer,
     Request,
     Topology,
     Wait,
@@ -25,7 +25,7 @@ def site(name, room, capacity=8, load=0.0, free_in_s=100.0):
 
 
 def choose(request, *agents):
-    return Placer().choose(request, agents, 0.0)
+    return placement.choose(request, agents)
 
 
 def workers(ranks, traffic=10, link=1.0, split=0.0, **more):
@@ -59,7 +59,7 @@ def test_a_task_larger_than_any_site_runs_whatever_the_thresholds():
 
 
 def test_auto_overloads_a_link_only_for_a_task_that_has_waited_long():
-    request = Request(5, Pattern.MASTER_WORKER, 60, run_s=10)
+    request = Request(5, Pattern.MASTER_WORKER, 55, run_s=10)
     assert choose(request, site(1, 3), site(2, 2)).in_s == 100
     assert choose(request._replace(waited_s=1000), site(1, 3), site(2, 2)).in_s == 0
 
@@ -73,7 +73,7 @@ def test_the_fuzzy_rules_loosen_with_waiting():
 
 def test_only_a_short_task_uses_room_that_a_reservation_counts_on():
     queue = [workers(8), workers(2, run_s=500), workers(2, run_s=50), workers(2), workers(9)]
-    first, long, short, unknown, huge = Placer().plan(queue, [site(1, 4)], 0.0)
+    first, long, short, unknown, huge = placement.plan(queue, [site(1, 4)])
     assert (first.in_s, short.in_s) == (100, 0)
     assert (type(long), type(unknown)) == (Wait, Wait)
     assert huge == Never("it has 9 ranks, and the agents have room for 8")
@@ -146,7 +146,7 @@ def test_no_plan_overbooks_an_agent_delays_its_reservation_or_passes_over_the_ol
         rng = random.Random(seed)
         agents = random_agents(rng, kind)
         queue = [random_request(rng, agents) for _ in range(rng.randint(1, 6))]
-        choices = Placer().plan(queue, agents, 0.0)
+        choices = placement.plan(queue, agents)
         placed = [pair for pair in zip(queue, choices, strict=True) if isinstance(pair[1], Placement)]
         assert all(len(choice.agents) == len(choice.uplink_bytes_per_s) == each.ranks for each, choice in placed), seed
         started = Counter(agent for _, choice in placed if not choice.in_s for agent in choice.agents)

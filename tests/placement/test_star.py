@@ -3,7 +3,8 @@ from itertools import combinations, pairwise, permutations
 
 import pytest
 
-from bagflow_agent.scheduling.placement import Candidate, Never, Pattern, Placer, Request, star
+from bagflow_agent.scheduling import placement
+from bagflow_agent.scheduling.placement import Candidate, Never, Pattern, Request, star
 from bagflow_agent.scheduling.placement.shares import Space
 from bagflow_agent.scheduling.placement.traffic import mesh_columns, share_leaving
 
@@ -73,7 +74,7 @@ def test_one_task_agrees_with_brute_force(pattern, equal):
 def plan(sizes, rooms, traffic):
     labels = ({"topology": "star", "site": str(number), "uplink": "100"} for number in range(len(rooms)))
     agents = [Candidate(number, each, rooms[number], rooms[number]) for number, each in enumerate(labels)]
-    return Placer().plan([Request(size, Pattern.ALL_TO_ALL, traffic) for size in sizes], agents, 0.0)
+    return placement.plan([Request(size, Pattern.ALL_TO_ALL, traffic) for size in sizes], agents)
 
 
 @pytest.mark.parametrize("traffic", [1, 1000])

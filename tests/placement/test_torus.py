@@ -2,7 +2,8 @@ import math
 import random
 from itertools import pairwise, product
 
-from bagflow_agent.scheduling.placement import Candidate, Pattern, Placer, Request, Wait
+from bagflow_agent.scheduling import placement
+from bagflow_agent.scheduling.placement import Candidate, Pattern, Request, Wait
 from bagflow_agent.scheduling.placement.grid import grid_of, members, set_of, shapes
 
 
@@ -16,7 +17,7 @@ def torus(size, busy=None, slots=1):
 
 
 def plan(agents, *queue):
-    return Placer().plan(queue, agents, 0.0)
+    return placement.plan(queue, agents)
 
 
 def talker(ranks, **more):

@@ -13,13 +13,14 @@ from bagflow_agent.scheduling.placement.terms import Request
 
 OPEN = Thresholds(link=math.inf, split=0.0)
 # Where "low", "middling" and "high" are wholly true. Tuned on the first half of the KTH log.
-LOADS = (1.0, 1.5, 3.0)  # of the busiest uplink that the task would use, with its own traffic
-WAITS = (0.0, 0.5, 4.0)  # in units of the task's run time
-# A row for each load and a column for each wait.
+LOADS = (0.5, 1.0, 2.0)  # of the busiest uplink that the task would use, with its own traffic
+WAITS = (0.0, 0.1, 10.0)  # in units of the task's run time
+# A row for each load and a column for each wait. Overloading a link slows every task on it, and so lengthens
+# the queue: rules that allowed it sooner made the slowdown up to four times worse.
 RULES = (
-    (Thresholds(1.0, 0.8), Thresholds(1.0, 0.5), Thresholds(1.0, 0.0)),
-    (Thresholds(1.0, 0.8), Thresholds(1.0, 0.6), Thresholds(2.0, 0.3)),
-    (Thresholds(1.0, 0.8), Thresholds(1.0, 0.8), Thresholds(3.0, 0.5)),
+    (Thresholds(1.0, 0.6), Thresholds(1.0, 0.0), Thresholds(1.0, 0.0)),
+    (Thresholds(1.0, 0.8), Thresholds(1.0, 0.3), Thresholds(1.0, 0.0)),
+    (Thresholds(1.0, 0.8), Thresholds(1.0, 0.3), Thresholds(1.5, 0.0)),
 )
 UNKNOWN_RUN_S = 600.0  # a guess
 

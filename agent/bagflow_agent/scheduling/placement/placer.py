@@ -7,26 +7,26 @@ from bagflow_agent.scheduling.placement.terms import Candidate, Choice, Never, R
 from bagflow_agent.scheduling.placement.topology import Topology, topology_of
 
 
-class Placer:
-    def choose(self, request: Request, agents: Sequence[Candidate], now_s: float) -> Choice:
-        return self.plan([request], agents, now_s)[0]
+def choose(request: Request, agents: Sequence[Candidate]) -> Choice:
+    return plan([request], agents)[0]
 
-    def plan(self, queue: Sequence[Request], agents: Sequence[Candidate], now_s: float) -> list[Choice]:
-        """A choice for each request. The queue has the oldest first, and its ranks are all of one size."""
-        agents = [
-            agent if 0 <= agent.room <= agent.capacity else agent._replace(room=agent.capacity if agent.room > 0 else 0)
-            for agent in agents
-            if agent.capacity > 0
-        ]
-        capacity = sum([agent.capacity for agent in agents])
-        possible = [request for request in queue if request.ranks <= capacity]
-        choices = iter(_plan(possible, agents) if possible else ())
-        return [
-            next(choices)
-            if request.ranks <= capacity
-            else Never(f"it has {request.ranks} ranks, and the agents have room for {capacity}")
-            for request in queue
-        ]
+
+def plan(queue: Sequence[Request], agents: Sequence[Candidate]) -> list[Choice]:
+    """A choice for each request. The queue has the oldest first, and its ranks are all of one size."""
+    agents = [
+        agent if 0 <= agent.room <= agent.capacity else agent._replace(room=agent.capacity if agent.room > 0 else 0)
+        for agent in agents
+        if agent.capacity > 0
+    ]
+    capacity = sum([agent.capacity for agent in agents])
+    possible = [request for request in queue if request.ranks <= capacity]
+    choices = iter(_plan(possible, agents) if possible else ())
+    return [
+        next(choices)
+        if request.ranks <= capacity
+        else Never(f"it has {request.ranks} ranks, and the agents have room for {capacity}")
+        for request in queue
+    ]
 
 
 def _plan(queue: Sequence[Request], agents: Sequence[Candidate]) -> list[Choice]:
@@ -36,3 +36,8 @@ def _plan(queue: Sequence[Request], agents: Sequence[Candidate]) -> list[Choice]
     if topology is Topology.TORUS and (choices := torus.plan(queue, agents)):
         return choices
     return sites.plan(queue, agents, atcs.split)
+
+
+class Placer:
+    def plan(self, queue: Sequence[Request], agents: Sequence[Candidate], now_s: float) -> list[Choice]:
+        return plan(queue, agents)
