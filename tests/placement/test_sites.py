@@ -58,10 +58,10 @@ def test_a_task_larger_than_any_site_runs_whatever_the_thresholds():
     assert (choice.in_s, Counter(choice.agents)) == (0, {1: 8, 2: 4})
 
 
-def test_auto_overloads_a_link_only_for_a_task_that_has_waited_long():
-    request = Request(5, Pattern.MASTER_WORKER, 55, run_s=10)
+def test_auto_splits_a_task_that_fills_a_link_only_once_it_has_waited():
+    request = Request(5, Pattern.MASTER_WORKER, 45, run_s=10)
     assert choose(request, site(1, 3), site(2, 2)).in_s == 100
-    assert choose(request._replace(waited_s=1000), site(1, 3), site(2, 2)).in_s == 0
+    assert choose(request._replace(waited_s=1), site(1, 3), site(2, 2)).in_s == 0
 
 
 def test_the_fuzzy_rules_loosen_with_waiting():
