@@ -25,6 +25,7 @@ class Booking:
     coordinator: int
     since: float
     follows_start_at: float  # when ranks had last started here, as it was made
+    room: Room = field(init=False)
     heard_at: float = 0.0
     seats: list[Seat] = field(default_factory=list)
     seated_at: float = 0.0
@@ -36,13 +37,12 @@ class Booking:
     is_dropped: bool = False  # it only waits for its processes to go
     told: tuple[int, bool, bool] | None = None  # None if the coordinator is owed an answer
 
+    def __post_init__(self) -> None:
+        self.room = Room(*(amount * len(self.order.ranks) for amount in room_of(self.holding.spec.needs)))
+
     @property
     def place(self) -> tuple[int, int, int]:
         return -self.holding.spec.priority, self.order.time, self.order.origin
-
-    @property
-    def room(self) -> Room:
-        return Room(*(amount * len(self.order.ranks) for amount in room_of(self.holding.spec.needs)))
 
     @property
     def guess(self) -> Guess | None:
@@ -64,6 +64,10 @@ class Bookings:
     @property
     def has_suspect(self) -> bool:
         return any(booking.order.alone for booking in self.all.values() if booking.seats)
+
+    @property
+    def vacant(self) -> Room:
+        return self._runs.slots.vacant
 
     def waiting(self) -> list[Booking]:
         return [booking for booking in self.all.values() if not booking.seats and not booking.is_stopped]
@@ -109,6 +113,8 @@ class Bookings:
         return passing
 
     def is_ready(self, booking: Booking) -> bool:
+        if not self.vacant.holds(booking.room):
+            return False
         blocked = self._runs.blocked
         if blocked is not None and self._goes_before(blocked, booking):
             return False
@@ -118,7 +124,7 @@ class Bookings:
 
     def ready_in_s(self, booking: Booking) -> float:
         """What has passed the booking does not count, or tasks that overrun could put it off for ever."""
-        free, running = self._runs.slots.vacant, []
+        free, running = self.vacant, []
         for run in self._runs.all.values():
             if run.since <= booking.since:
                 running.append(self._runs.outlook(run))
@@ -148,11 +154,11 @@ class Bookings:
 
     def _spare(self, ahead: Iterable[Booking], guess: Guess | None) -> Room:
         """What is free beside the reservations before whose start a task would not end."""
-        spare = self._runs.slots.vacant
+        spare = self.vacant
         for booking in ahead:
             if guess is None or self._context.now + guess.high_s > booking.start_at:
                 spare = spare.minus(booking.room)
-        return Room(*(max(0, amount) for amount in spare))
+        return Room(max(0, spare.cores), max(0, spare.memory_bytes), max(0, spare.gpus))
 
     def _goes_before(self, holding: Holding, booking: Booking) -> bool:
         """Equals take turns: a bag that has waited through a start of ranks passes the next reservation once."""

@@ -34,7 +34,8 @@ class Member:
         return min((booking.heard_at + LEASE_S for booking in leased), default=NEVER)
 
     def capacity(self, holding: Holding) -> int:
-        has_time = ends_within(holding.guess(Task()), self._context.ends_at - self._context.now)
+        life_s = self._context.ends_at - self._context.now
+        has_time = life_s == NEVER or ends_within(holding.guess(Task()), life_s)
         return holding.slots if has_time and not holding.is_stale else 0
 
     def first_rank(self, holding: Holding, task: int) -> tuple[int, Task, float] | None:

@@ -3,6 +3,7 @@
 A task stays in the queue until it is committed, so it is claimed, cancelled and handed over like any other.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,11 +25,14 @@ LOOKAHEAD = 16
 PLAN_GAP_S = 0.01
 # Members hear at once of a start that has moved by more than this.
 START_SLACK_S = 0.5
+# A reservation that moves lets others pass it. So it waits this long before its first move, twice as long before
+# the next, and so on: in the end it stays for long enough to start.
+FIRST_MOVE_S = 0.1
 # A longer guess says nothing.
 MAX_RUN_S = 1e9
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Bid:
     """A task that is looking for agents. It keeps its place in line when they change."""
 
@@ -38,6 +42,8 @@ class Bid:
     agents: tuple[int, ...] = ()  # by rank
     crew: Crew | None = None
     has_told_start: bool = False
+    stay_s: float = FIRST_MOVE_S
+    may_move_at: float = 0.0
 
 
 class Planner:
@@ -80,29 +86,38 @@ class Planner:
         if self._call_at <= now:
             self._call_at = now + REPEAT_S
             self._answer(self._post.call(self.holding.bag, self._shortfall))
-        self._follow_queue()
+        self._drop_unwanted()
         for bid in list(self._bids):
             if bid.crew is not None:
                 self._advance(bid, bid.crew)
-        self._follow_queue()
+        self._add_bids()
         plan_at = max(self._planned_at + PLAN_GAP_S, self._survey.complete_at) if self._has_news else NEVER
         if plan_at <= now:
             self._has_news, self._planned_at, plan_at = False, now, NEVER
             self._plan()
         self.wake_at = min([self._call_at, plan_at, *(crew.repeat_at for crew in self.crews())])
 
-    def _follow_queue(self) -> None:
-        holding = self.holding
-        may_start = not (holding.awaits_grantor or holding.uplink.is_full)
-        first = [task for task in holding.queue[:LOOKAHEAD] if task.number <= holding.startable_upto and may_start]
+    @property
+    def _may_start(self) -> bool:
+        return not (self.holding.awaits_grantor or self.holding.uplink.is_full)
+
+    def _drop_unwanted(self) -> None:
+        queue, may_start = self.holding.queue, self._may_start
+        first = set(map(id, queue[:LOOKAHEAD]))
         for bid in list(self._bids):
-            if not (may_start and any(task is bid.task for task in holding.queue)):
+            if not (may_start and (id(bid.task) in first or id(bid.task) in map(id, queue))):
                 self._release(bid)
                 self._bids.remove(bid)
-        for task in first:
-            if len(self._bids) < LOOKAHEAD and not any(task is bid.task for bid in self._bids):
-                self._bids.append(Bid(task, self._context.now))
-                self._has_news = True
+
+    def _add_bids(self) -> None:
+        holding = self.holding
+        if len(self._bids) < min(LOOKAHEAD, len(holding.queue)) and self._may_start:
+            bidding = {id(bid.task) for bid in self._bids}
+            others = (task for task in holding.queue[:LOOKAHEAD] if id(task) not in bidding)
+            for task in itertools.islice(others, LOOKAHEAD - len(self._bids)):
+                if task.number <= holding.startable_upto:
+                    self._bids.append(Bid(task, self._context.now))
+                    self._has_news = True
 
     def _advance(self, bid: Bid, crew: Crew) -> None:
         standings = crew.standings()
@@ -151,7 +166,10 @@ class Planner:
         for bid, request, choice in zip(bids, requests, choices, strict=True):
             if not isinstance(choice, Placement):
                 self._release(bid)
-            elif choice.agents != bid.agents:
+            elif bid.crew is None:
+                self._reserve(bid, choice, request.run_s)
+            elif choice.agents != bid.agents and bid.may_move_at <= self._context.now:
+                bid.stay_s *= 2
                 self._release(bid)
                 self._reserve(bid, choice, request.run_s)
         self._judge(choices[0].reason if isinstance(choices[0], Never) and self._survey.is_conclusive else "")
@@ -179,6 +197,7 @@ class Planner:
 
     def _reserve(self, bid: Bid, placement: Placement, run_s: float) -> None:
         bid.time = bid.time or self._post.tick()
+        bid.may_move_at = self._context.now + bid.stay_s
         shared = Order(gang=self._context.new_ticket(), time=bid.time, origin=self._context.me.id)
         shared.run_s, shared.alone = run_s if run_s < MAX_RUN_S else 0.0, bid.task.suspicion >= SUSPECT_ALONE
         orders: dict[int, Order] = {}

@@ -10,6 +10,7 @@ from bagflow_agent.gangs import MAX_RANKS
 from bagflow_agent.gangs.crew import QUIET_S
 from bagflow_agent.gangs.member import Member
 from bagflow_agent.gangs.post import Post
+from bagflow_agent.scheduling.slots import Room
 from bagflow_proto.v1.gang_pb2 import Call, Parley, Vacancy
 
 # Ordinary tasks may change the room thousands of times a second. Such news keeps this far apart.
@@ -22,6 +23,7 @@ class Caller:
     heard_at: float
     told: tuple[int, int] | None = None  # None if it is owed an answer
     told_at: float = -NEVER
+    basis: tuple[Room, int, int] | None = None  # while this stays the same, so does the answer
 
 
 class Vacancies:
@@ -40,7 +42,7 @@ class Vacancies:
         """A planner must know the room by the time that it hears of slots being held or freed."""
         for caller in self.callers.values():
             if caller.call.bag == bag:
-                caller.told_at = -NEVER
+                caller.told_at, caller.basis = -NEVER, None
 
     def shortfall(self, bag: str) -> str:
         fresh = (caller for caller in self.callers.values() if caller.heard_at + QUIET_S > self._context.now)
@@ -55,12 +57,15 @@ class Vacancies:
                 continue
             if (holding := self._holdings.get(bag)) is None:
                 continue
-            capacity = min(self._member.capacity(holding), MAX_RANKS**2)
-            room = min(capacity, bookings.room_for(holding, coordinator))
-            if caller.told == (capacity, room):
+            if caller.basis == (basis := (bookings.vacant, len(bookings.all), holding.slots)):
                 continue
             if caller.told_at + MIN_GAP_S > now:
                 self.wake_at = min(self.wake_at, caller.told_at + MIN_GAP_S)
+                continue
+            caller.basis = basis
+            capacity = min(self._member.capacity(holding), MAX_RANKS**2)
+            room = min(capacity, bookings.room_for(holding, coordinator))
+            if caller.told == (capacity, room):
                 continue
             caller.told, caller.told_at = (capacity, room), now
             vacancy = Vacancy(
