@@ -1,0 +1,60 @@
+"""Seeds of the fault simulator for bags with ranks, and proof that its checks of them can fail."""
+
+import pytest
+
+from bagflow_agent.gangs.bookings import Bookings
+from bagflow_agent.gangs.leader import Leader
+from bagflow_agent.gangs.member import Member
+from bagflow_agent.sim.faults.promises import Violation
+from bagflow_agent.sim.faults.rank_trial import RankTrial
+
+
+@pytest.mark.parametrize("seed", range(1, 13))
+def test_the_promises_hold(seed):
+    trial = RankTrial(seed)
+    try:
+        trial.run()
+    except Violation as violation:
+        pytest.fail("\n".join([str(violation), *trial.story]))
+
+
+def never_end_a_lease(monkeypatch):
+    expire = Member.expire
+
+    def renew_first(member):
+        for booking in member.bookings.all.values():
+            booking.heard_at = member._context.now
+        expire(member)
+
+    monkeypatch.setattr(Member, "expire", renew_first)
+
+
+def blame_the_task_for_a_lost_agent(monkeypatch):
+    def fail(leader):
+        leader._collect([result for hand in leader.crew.hands.values() for result in hand.results])
+
+    monkeypatch.setattr(Leader, "_lose", fail)
+
+
+def let_ordinary_tasks_pass_freely(monkeypatch):
+    monkeypatch.setattr(Bookings, "let_pass", lambda bookings, ready: ready)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (never_end_a_lease, "a dead coordinator left a reservation"),
+        (blame_the_task_for_a_lost_agent, "failed for no reason"),
+    ],
+)
+def test_a_broken_rule_is_caught(sabotage, complaint, monkeypatch):
+    sabotage(monkeypatch)
+
+    def is_caught(seed):
+        try:
+            RankTrial(seed).run()
+        except Violation as violation:
+            return complaint in str(violation)
+        return False
+
+    assert any(is_caught(seed) for seed in range(1, 300))
