@@ -135,6 +135,16 @@ def test_outside_load_changes_placement_before_any_task_has_ended(loaded, free, 
     assert graph.agents[free].queued > 1.5 * graph.agents[loaded].queued
 
 
+@pytest.mark.parametrize(("overdue_s", "given"), [(0, 0), (60, 10)])
+def test_a_slow_agent_gives_up_its_queue_while_a_long_task_runs_nearby(overdue_s, given):
+    balancer = Balancer(BagSpec(), AgentInfo(id=1, slots=1, speed=0.5), random.Random(0))
+    neighbours = {2: SimpleNamespace(info=AgentInfo(id=2, slots=2, speed=2), rtt_s=RTT_S)}
+    offer = Offer(slots=2, held=100, speed=2)
+    balancer.heard(2, Load(offers=[offer], unit_s=1, samples=100, overdue_s=overdue_s), 0)
+    decision = balancer.decide(Situation(10, 1, 0, 1, "", 0, 0.5, 0, 0, 0, False), neighbours, 0)
+    assert sum(count for _, count, _ in decision.moves) == given
+
+
 def test_a_keeper_without_slots_does_not_flood_its_neighbour():
     graph = Graph([0, 1], chain(2), 0)
     keeper = graph.agents[1]
@@ -223,6 +233,7 @@ loads = st.builds(
     unit_s=figures,
     samples=figures,
     spread=figures,
+    overdue_s=figures,
 )
 
 

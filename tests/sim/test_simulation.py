@@ -5,9 +5,10 @@ from itertools import accumulate
 import pytest
 
 from bagflow_agent.sim.scenario import AgentPlan, Scenario, TaskPlan, example
-from bagflow_agent.sim.simulation import Stalled, simulate
+from bagflow_agent.sim.simulation import MAX_FORMING_S, Simulation, Stalled, simulate
 from bagflow_agent.tables import RttMatrix
 from bagflow_agent.units import parse_policy
+from bagflow_overlay.latency import SAME_SITE_S
 
 MATRIX = RttMatrix(["here", "far"], {"here": {"here": 0.5, "far": 200}, "far": {"here": 200, "far": 0.5}})
 POLICIES = pytest.mark.parametrize("policy", ["adaptive", "vector"])
@@ -60,6 +61,15 @@ def test_another_seed_gives_another_trace():
 def test_long_tasks_all_start_at_once(agents, slots):
     plans = [agent(f"a{number}", slots, speed=(1, 0.5, 2)[number % 3]) for number in range(agents)]
     assert max(row.started for row in run(plans, agents * slots, 5).trace) < 0.1
+
+
+def test_a_mesh_finds_its_sites_and_settles_although_heartbeats_delay_each_other():
+    plans = [agent(f"a{number}", site=MATRIX.sites[number % 2]) for number in range(24)]
+    simulation = Simulation(scenario(plans, 1, 1), seed=1)
+    simulation.form_mesh()
+    assert simulation.clock.now < MAX_FORMING_S
+    floors_s = [link.rtt.floor_s for each in simulation.machines for link in each.node.overlay.neighbours.values()]
+    assert not [floor_s for floor_s in floors_s if SAME_SITE_S <= floor_s < 0.2]
 
 
 def test_a_short_bag_stays_near_and_a_long_one_goes_far():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bagflow_agent.scheduling import adaptive, vector
-from bagflow_agent.scheduling.estimates import Estimates
+from bagflow_agent.scheduling.estimates import OVERDUE, Estimates
 from bagflow_agent.scheduling.measurements import HERE, Fetching, Offer, Outlook, check_load, outlook
 from bagflow_agent.scheduling.neighbourhood import Neighbour, Neighbourhood, usable_speed
 from bagflow_agent.scheduling.phases import Phase, phase_of
@@ -136,8 +136,7 @@ class Balancer:
         slots = 0 if here.leaving or here.blame else here.slots
         blocked_s = here.other_work_s
         if estimates.known and here.running >= slots:
-            # A task that is overdue is expected to stay so for as long again.
-            blocked_s += max(0.0, min(here.oldest_running_s, now - self._progress_at) - 1.5 * estimates.task_s)
+            blocked_s += max(0.0, min(here.oldest_running_s, now - self._progress_at) - OVERDUE * estimates.task_s)
         held = here.queued + here.running
         offer = Offer((), slots, held, estimates.speed, here.load, blocked_s, 0.0, here.home_s, now, here.blame)
         offer.measured_s, offer.certainty = estimates.measured_s, estimates.certainty

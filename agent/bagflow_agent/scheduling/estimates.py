@@ -17,6 +17,8 @@ FIRST_SPREAD = 0.5
 # The task that holds up the end of a bag is a long one. Weighing tasks by their length would add the spread
 # once; a few hundred samples miss much of a heavy tail, and twice did better on recorded workflows.
 TAIL = 2.0
+# A task is overdue after this many times the mean, and is then expected to stay so for as long again.
+OVERDUE = 1.5
 
 
 class Estimates:
@@ -39,6 +41,8 @@ class Estimates:
         self._squares = 0.0
         self._spread = FIRST_SPREAD
         self._heard: dict[int, tuple[float, float, float]] = {}
+        self._overdue_s = 0.0  # at speed 1
+        self._overdue_there_s: dict[int, float] = {}
         self._stale = False
 
     def finished(self, seconds: float, count: int) -> None:
@@ -53,6 +57,7 @@ class Estimates:
         self._stale = True
 
     def heard(self, peer: int, load: Load) -> None:
+        self._overdue_there_s[peer] = load.overdue_s
         if load.samples:
             self._heard[peer] = (load.unit_s, load.samples, load.spread)
             self._stale = True
@@ -61,6 +66,7 @@ class Estimates:
 
     def forget(self, peer: int) -> None:
         self._heard.pop(peer, None)
+        self._overdue_there_s.pop(peer, None)
 
     def update(self, benchmark: float, load: float, oldest_running_s: float) -> None:
         # The kernel shares a core evenly, so a fully loaded machine still gives a task half of one.
@@ -73,11 +79,17 @@ class Estimates:
         elif not self.known:
             self.unit_s = max(self.unit_s, oldest_running_s * benchmark)
         self.task_s = self.certainty * self.measured_s + (1 - self.certainty) * self.unit_s / benchmark
+        if self._count or self._heard:
+            # Long tasks are the last to finish, so the first sign of a heavy tail is a task that is still running.
+            self._overdue_s = max(0.0, oldest_running_s - OVERDUE * self.task_s) * benchmark
+            overdue_s = max([self._overdue_s, *self._overdue_there_s.values()])
+            self.tail = max(1 + TAIL * self._spread, 2 * overdue_s / self.unit_s)
 
     def tell(self, load: Load) -> None:
         load.unit_s = self.unit_s
         load.samples = max(self._count, HEARSAY) if self.known else 0
         load.spread = self._spread
+        load.overdue_s = self._overdue_s
 
     def _pool(self) -> None:
         count, sum_s = self._count, self._sum_s
@@ -93,7 +105,6 @@ class Estimates:
             scatter += samples * spread
         self.unit_s = max(work_s / weight, SHORTEST_S)
         self._spread = scatter / freedom
-        self.tail = 1 + TAIL * self._spread
         self.certainty = count / (count + self._spread / BENCHMARK_VARIANCE + HEARSAY)
         self.known = True
         self._stale = False

@@ -91,7 +91,7 @@ def read_offer(message: scheduling_pb2.Offer, peer: int, one_way_s: float, now: 
 
 
 def check_load(load: scheduling_pb2.Load) -> None:
-    figures = [load.unit_s, load.samples, load.spread]
+    figures = [load.unit_s, load.samples, load.spread, load.overdue_s]
     for offer in load.offers:
         figures += (offer.held, offer.speed - MIN_SPEED, offer.load, offer.blocked_s, offer.away_s, offer.home_s)
         figures += (offer.measured_s, offer.certainty)
