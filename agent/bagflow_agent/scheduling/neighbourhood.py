@@ -13,7 +13,7 @@ from bagflow_agent.scheduling.estimates import Estimates
 from bagflow_agent.scheduling.measurements import Offer, outlook
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.bag_pb2 import BagSpec
+from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
 from bagflow_proto.v1.scheduling_pb2 import Load
 
 # Twice the diameter of an overlay of a thousand agents.
@@ -22,7 +22,7 @@ MAX_HOPS = 16
 MAX_IDLE_HOPS = 5
 RELAYED_OFFERS = 8
 IDLE_OFFERS = 2
-# A neighbour at another site that has not reported yet stands for this many agents: it has neighbours too.
+# To `adaptive`, a silent neighbour at another site stands for this many agents: it has neighbours too.
 SITE_AGENTS = 3
 OTHER_SITE_RTT_S = 0.005
 
@@ -174,7 +174,7 @@ class Neighbourhood:
         contact.one_way_s = one_way_s = neighbour.rtt_s / 2
         contact.told = [self._assumed(self._me, (), 0.0, 0.0, now)]
         offer = self._assumed(neighbour.info, (contact.peer,), one_way_s, home_s + one_way_s, now)
-        if neighbour.rtt_s > OTHER_SITE_RTT_S:
+        if neighbour.rtt_s > OTHER_SITE_RTT_S and self._spec.policy.kind != Policy.KIND_VECTOR:
             offer.slots *= SITE_AGENTS
         contact.offers = [offer]
         contact.owes_report |= not contact.told[0].slots

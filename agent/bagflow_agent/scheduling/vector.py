@@ -1,7 +1,7 @@
 """The `vector` policy, reconstructed from Peterson et al. (2018) and Mithila (2022).
 
 Each measurement is normalized to [-1, 1] across the neighbourhood and weighed by the phase's flow vector.
-A neighbour that outscores this agent gets part of its surplus.
+The best neighbour, if it outscores this agent, gets part of its surplus.
 """
 
 from collections.abc import Sequence
@@ -40,27 +40,18 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
     if own is None:
         return _pass_on(others, queued, flow)
     own_score, *theirs = scores([own, *others], flow)
-    better = sorted((index for index, score in enumerate(theirs) if score > own_score), key=lambda i: -theirs[i])
-    if phase is Phase.STEADY:
-        better = better[:1]
-    least = max(1, MIN_UNIT * queued) if phase is Phase.STEADY else 1
+    best = theirs.index(max(theirs))
+    other = others[best]
 
     def size(outlook: Outlook) -> float:
         # The end game evens out time, not tasks, which draws the last ones to the fastest agents.
         return outlook.offer.slots / (outlook.task_s if phase is Phase.ENDGAME else 1)
 
-    group = [own, *(others[index] for index in better)]
-    level = sum(_held(outlook) for outlook in group) / sum(size(outlook) for outlook in group)
+    even = (_held(own) * size(other) - _held(other) * size(own)) / (size(own) + size(other))
+    count = int(min(queued, even))
     counts = [0] * len(others)
-    held = _held(own)
-    for index in better:
-        other = others[index]
-        even = (held * size(other) - _held(other) * size(own)) / (size(own) + size(other))
-        count = int(min(queued, even, max(1, level * size(other) - _held(other))))
-        if count >= least:
-            counts[index] = count
-            queued -= count
-            held -= count
+    if theirs[best] > own_score and count >= (MIN_UNIT * queued if phase is Phase.STEADY else 1):
+        counts[best] = count
     return counts
 
 
