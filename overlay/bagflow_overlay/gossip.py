@@ -29,6 +29,8 @@ def introductions(local: Local, link: Neighbour) -> list[Peer]:
 
 def tips(local: Local, link: Neighbour) -> list[Peer]:
     """The agents that seem nearest to the neighbour, unless it has been told of them."""
+    if not local.view.favours_near:
+        return _news(link, local.view.sample(_NEAR_TIPS))
     there, link_s, measured = link.peer.position, link.rtt.floor_s, local.view.measured
 
     peers = local.view.peers | {other.id: other.peer for other in _members(local)}

@@ -49,7 +49,7 @@ class Local:
         if self.degree < (MAX_DEGREE if expected or (link.greeted and link.is_lifeline) else FAR_DEGREE):
             return True
         further = sum(clearly_shorter(link.rtt.floor_s, other.rtt.floor_s) for other in self.links.open.values())
-        return self.degree < MAX_DEGREE and 2 * further >= self.degree
+        return self.view.favours_near and self.degree < MAX_DEGREE and 2 * further >= self.degree
 
     def refine_position(self) -> None:
         """Replay some remembered round trips against the latest news of those agents.

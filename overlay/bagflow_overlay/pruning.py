@@ -22,7 +22,7 @@ def prune(local: Local, wanted: Container[int], pinned: Container[int], now: flo
     before = [(link.wanted, link.may_drop) for link in links]
     for link in links:
         link.wanted = link.id in wanted or link.id in pinned
-    evicted = _evictions(links, pinned, now)
+    evicted = _evictions(links, pinned, local.view.favours_near, now)
 
     for link in links:
         unused = not (link.wanted or link.wanted_there)
@@ -41,7 +41,7 @@ def prune(local: Local, wanted: Container[int], pinned: Container[int], now: flo
     return [link for link, told in zip(links, before, strict=True) if (link.wanted, link.may_drop) != told]
 
 
-def _evictions(links: list[Neighbour], pinned: Container[int], now: float) -> set[int]:
+def _evictions(links: list[Neighbour], pinned: Container[int], favours_near: bool, now: float) -> set[int]:
     """The links that a crowded agent gives up although one end has a use for them."""
     excess = len(links) - USUAL_DEGREE
     if excess <= 0:
@@ -57,7 +57,7 @@ def _evictions(links: list[Neighbour], pinned: Container[int], now: float) -> se
             link.wanted,
             link.is_lifeline,
             link.wanted_there,
-            -link.rtt.floor_s,
+            -link.rtt.floor_s if favours_near else 0.0,
         )
     )
     return {link.id for link in candidates[:excess] if not link.wanted}

@@ -50,6 +50,7 @@ def _remember(memory: dict[int, float], peer: int, value: float) -> None:
 class View:
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
+        self.favours_near = True  # in whom to remember, recommend, admit and keep
         self.peers: dict[int, Peer] = {}
         self.measured_s: dict[int, float] = {}
         self.missed_at = -math.inf  # when a dial or a probe last found nobody
@@ -125,7 +126,9 @@ class View:
     def trim(self, here: Position, now: float) -> None:
         """Keep the nearest agents and a random choice of the rest."""
         peers = [peer for peer in self.peers.values() if now - peer.seen_at < _MAX_AGE_S]
-        if len(peers) > VIEW_SIZE:
+        if len(peers) > VIEW_SIZE and not self.favours_near:
+            peers = self._rng.sample(peers, _NEAREST_KEPT + _RANDOM_KEPT)
+        elif len(peers) > VIEW_SIZE:
             peers = [peer for _, _, peer in self.nearest_first(peers, here)]
             peers[_NEAREST_KEPT:] = self._rng.sample(peers[_NEAREST_KEPT:], _RANDOM_KEPT)
         if len(peers) < len(self.peers):

@@ -56,8 +56,10 @@ def test_sites_are_found_and_joined_to_each_other(kind, seed=0):
 def test_the_baseline_ignores_sites_and_has_a_similar_degree(seed=0):
     blind, aware = (Mesh(kind, plane(8), seed).populate(5).run(20) for kind in (RANDOM, DECENTRALIZED))
     assert blind.connected()
-    assert statistics.mean(mates(blind)) < statistics.mean(mates(aware)) / 2
     degrees = [statistics.mean(map(len, mesh.graph().values())) for mesh in (blind, aware)]
+    by_chance = degrees[0] * 4 / 39
+    assert statistics.mean(mates(blind)) == pytest.approx(by_chance, rel=0.4)
+    assert mates(blind)[0] <= 2  # the agent that all joined through, whose own site reached it first
     assert degrees[0] == pytest.approx(degrees[1], abs=1.5)
 
 

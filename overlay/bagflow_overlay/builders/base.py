@@ -10,8 +10,10 @@ from bagflow_proto.v1.overlay_pb2 import OverlayMessage
 class Builder(abc.ABC):
     plan_serial = 0
     seeks = False
+    favours_near = True
 
     def __init__(self, local: Local) -> None:
+        local.view.favours_near = self.favours_near
         self.local = local
 
     @abc.abstractmethod
