@@ -6,3 +6,10 @@ def test_ranks_stay_on_the_site_that_they_fill_best(mesh):
     seen = mesh.root / "seen"
     mesh.run("run", *options, f"echo $BAGFLOW_AGENT >> {seen} # {{}}", ":::", "x")
     assert sorted(seen.read_text().split()) == ["b1", "b2"]
+
+
+def test_an_agent_refuses_a_point_outside_its_torus(mesh):
+    refusal = mesh.run(
+        "agent", "--label", "torus=5,0,0", "--label", "torus-size=5,5,4", "--listen", "127.0.0.1:0", status=2
+    )
+    assert "counting from 0" in refusal.stderr and "Traceback" not in refusal.stderr

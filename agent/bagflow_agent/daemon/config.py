@@ -10,6 +10,7 @@ from typing import Any
 from bagflow_agent.daemon.addresses import MAX_ADDRESSES, WILDCARDS
 from bagflow_agent.daemon.settings import OVERLAYS, AgentSettings
 from bagflow_agent.errors import BadInput
+from bagflow_agent.scheduling.placement import check_labels
 from bagflow_agent.units import format_address, parse_address, parse_duration, parse_pair, shorten
 from bagflow_agent.watching.broker import parse_broker
 from bagflow_proto.limits import KIB, MIB
@@ -189,6 +190,7 @@ def resolve_settings(given: Mapping[str, object], config: Path | None = None) ->
         stored.pop("listen", None)
         stored.pop("advertise", None)
     settings = AgentSettings(**stored | typed | {"labels": stored.get("labels", {}) | typed.get("labels", {})})
+    check_labels(settings.labels)
     if settings.no_listen and (settings.listen or settings.advertise):
         raise BadInput("--no-listen contradicts --listen and --advertise")
     if settings.no_listen and not settings.join:
