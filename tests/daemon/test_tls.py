@@ -12,7 +12,7 @@ from bagflow_agent.errors import BadInput
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from harness import PATIENCE_S, free_port
 
-KEY = new_key()
+KEY = bytes(range(100, 132))
 
 
 class Nobody:

@@ -2,7 +2,6 @@
 
 import pytest
 
-from bagflow_agent.gangs.bookings import Bookings
 from bagflow_agent.gangs.leader import Leader
 from bagflow_agent.gangs.member import Member
 from bagflow_agent.sim.faults.promises import Violation
@@ -34,10 +33,6 @@ def blame_the_task_for_a_lost_agent(monkeypatch):
         leader._collect([result for hand in leader.crew.hands.values() for result in hand.results])
 
     monkeypatch.setattr(Leader, "_lose", fail)
-
-
-def let_ordinary_tasks_pass_freely(monkeypatch):
-    monkeypatch.setattr(Bookings, "let_pass", lambda bookings, ready: ready)
 
 
 @pytest.mark.parametrize(
