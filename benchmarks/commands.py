@@ -26,7 +26,8 @@ def seconds_for(mesh, argv, stdin=""):
 def hyperqueue_seconds():
     argv = [python_with_peers(), Path(__file__).with_name("hyperqueue_rate.py").absolute(), str(RATE_TASKS), str(SLOTS)]
     with tempfile.TemporaryDirectory() as folder:
-        return float(subprocess.run(cut_off(argv), cwd=folder, check=True, capture_output=True).stdout)
+        printed = subprocess.run(cut_off(argv), cwd=folder, check=True, capture_output=True).stdout
+    return float(printed.split()[-1])
 
 
 def rate(rounds):

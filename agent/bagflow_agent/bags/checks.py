@@ -1,6 +1,7 @@
 """Refuses a malformed frame before any of it has an effect."""
 
 import math
+from collections.abc import Iterable
 
 from google.protobuf.message import DecodeError
 
@@ -9,7 +10,7 @@ from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.gangs.checks import check_call, check_parley, check_ranks
 from bagflow_agent.scheduling.prediction import check_forecast
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
-from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry
+from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry, Task
 from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
 
 # Terms, rounds and generations grow by one at a time, and must be able to go on doing so.
@@ -21,8 +22,7 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
     for beacon in frame.beacons:
         _check_beacon(beacon, peer)
     for handover in frame.handovers:
-        numbers = [task.number for task in handover.tasks]
-        _require(all(0 < number <= MAX_TASKS_PER_BAG for number in numbers), "a task's number is out of range")
+        _check_tasks(handover.tasks)
     for report in frame.reports:
         unpack(report.claimed)
     for call in frame.calls:
@@ -45,6 +45,12 @@ def check_spec(spec: BagSpec) -> None:
 def _require(holds: bool, fault: str) -> None:
     if not holds:
         raise ValueError(fault)
+
+
+def _check_tasks(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        if not 0 < task.number <= MAX_TASKS_PER_BAG or task.failures >= MAX_COUNTER or task.suspicion >= MAX_COUNTER:
+            raise ValueError("a task's numbers are out of range")
 
 
 def _check_beacon(beacon: Beacon, peer: int) -> None:
@@ -70,6 +76,8 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
         return
     if letter.HasField("parley"):
         check_parley(letter.parley, path[0], my_id)
+        if letter.parley.HasField("charge"):
+            _check_tasks([letter.parley.charge.task])
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
         unpack(packed)
     terms = [letter.sync.term, *(stamp.term for stamp in letter.sync.stored.stamps)]

@@ -3,7 +3,6 @@
 import math
 
 from bagflow_agent.gangs import FEATURE, MAX_RANKS, PATTERNS
-from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.gang_pb2 import Call, Charge, Order, Parley
 
@@ -46,7 +45,6 @@ def _check_order(order: Order) -> None:
 
 
 def _check_charge(charge: Charge, writer: int, reader: int) -> None:
-    _require(0 < charge.task.number <= MAX_TASKS_PER_BAG, "a task's number is out of range")
     for member in charge.members:
         _check_order(member.order)
         _require(member.path[:1] == [writer] and member.order.gang == charge.gang, "a member is of another gang")
