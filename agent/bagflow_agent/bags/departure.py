@@ -41,7 +41,7 @@ class Departure:
         under_way = (
             any(replica.is_writing for replica in self._custody.replicas.values())
             or any(keeper.copies.chosen() or keeper.journal.unwritten_results() for keeper in keepers.values())
-            or any(holding.uplink.due_at(0) <= context.now for holding in holdings if holding.bag in keepers)
+            or any(holding.uplink.due_at(0, 0) <= context.now for holding in holdings if holding.bag in keepers)
             or (bool(context.outbox.links) and self._is_handing_on())
         )
         unplaced = bool(keepers) or any(holding.queue or not holding.uplink.is_empty for holding in holdings)

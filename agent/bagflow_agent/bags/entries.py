@@ -17,9 +17,15 @@ def blobs_of(tasks: Iterable[Task] = (), results: Iterable[Result] = (), spec: B
     for task in tasks:
         owners += task.inputs
     for result in results:
-        owners += (result.stdout, result.stderr, result.value, *result.files)
-        for rank in result.ranks:
-            owners += (rank.stdout, rank.stderr)
+        # Reading a field that is unset costs more than asking.
+        if result.HasField("stdout") or result.HasField("stderr"):
+            owners += (result.stdout, result.stderr)
+        if result.HasField("value"):
+            owners.append(result.value)
+        if result.files:
+            owners += result.files
+        if result.ranks:
+            owners += (data for rank in result.ranks for data in (rank.stdout, rank.stderr))
     if spec is not None:
         owners += (*spec.command.inputs, spec.command.program, spec.calls.setup)
     return list({owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}.values())

@@ -44,6 +44,7 @@ class Forecaster:
         self._witnesses: dict[int, Traits] = {}
         self._witness_share = 1.0
         self._longest_s = 0.0
+        self._samples = 0
         self._speed = 0.0
         self._counts: deque[tuple[float, int]] = deque(maxlen=RATE_BEACONS)
         self._unfinished = -1
@@ -76,6 +77,7 @@ class Forecaster:
                 self._predictor.learn(Traits(tuple(sample.keys), tuple(sample.numbers)), result.seconds, speed)
                 self._workers[result.agent] = Worker(max(1, sample.running), speed, self._context.now)
                 self._longest_s = max(self._longest_s, result.seconds)
+                self._samples += 1
             result.ClearField("sample")
         is_early = self._predictor.forecast.samples < EAGER_SAMPLES
         return bool(sampled) and is_early and self._predictor.is_due and self._is_worth_fitting()
@@ -98,7 +100,9 @@ class Forecaster:
         """Whether tasks will wait for a slot long enough. The first to finish are the short ones, hence the longest."""
         running = sum(worker.running for worker in self._workers.values())
         unfinished = self._state.total - len(self._state.finished)
-        return unfinished * self._longest_s > WORTH_FITTING_S * running > 0
+        # Among tiny tasks only the odd slow one is sampled, and it says nothing of the rest.
+        sampled_share = min(1.0, self._samples / max(1, len(self._state.finished)))
+        return unfinished * sampled_share * self._longest_s > WORTH_FITTING_S * running > 0
 
     def _left_s(self, unfinished: BitMap) -> float:
         self._witnesses = {task: traits for task, traits in self._witnesses.items() if task in unfinished}

@@ -83,8 +83,10 @@ class Holding:
         return self.heard_at + LEASE_S <= self._context.now
 
     @property
-    def backlog_s(self) -> float:
-        return len(self.queue) * (self.balancer.task_s or 0.0) / self.slots if self.queue and self.slots else 0.0
+    def report_at(self) -> float:
+        task_s = self.balancer.task_s or 0.0
+        backlog_s = len(self.queue) * task_s / self.slots if self.queue and self.slots else 0.0
+        return self.uplink.due_at(backlog_s, task_s)
 
     def follow(self, route: Route) -> None:
         progress, now = route.beacon.progress, self._context.now

@@ -15,6 +15,10 @@ from bagflow_proto.v1.peer_pb2 import Report
 
 # Results and claims wait at most this long for company, since a frame costs as much as 45 results.
 LINGER_S = 0.1
+# A report costs the keeper a commit and a round with its copies and client: milliseconds, however few results it
+# has. So those of tasks that end faster than anyone can read wait longer, though only where they ran.
+BRIEF_TASK_S = 0.01
+BRIEF_LINGER_S = 0.75
 # With this much unsettled, an agent starts no more of the bag's tasks. Keepers settle every BATCH_BYTES.
 MAX_RETAINED_BYTES = 16 * BATCH_BYTES
 # A relay that has no route holds this much for others, who send again what it drops.
@@ -41,7 +45,7 @@ class Uplink:
         self._outgoing: list[tuple[Sequence[Result], int]] = []
         self._outgoing_bytes = 0
         self._claims = BitMap()
-        self._results_since = self._claims_since = NEVER
+        self._own_since = self._outgoing_since = self._claims_since = NEVER
         self._progress_at = context.now
         self._resend_s = FIRST_RESEND_S
 
@@ -62,7 +66,7 @@ class Uplink:
     def add(self, results: Sequence[Result]) -> None:
         if results:
             self._unsent += results
-            self._results_since = min(self._results_since, self._context.now)
+            self._own_since = min(self._own_since, self._context.now)
 
     def claim(self, tasks: BitMap) -> None:
         if tasks:
@@ -104,11 +108,16 @@ class Uplink:
         self._resend_s = FIRST_RESEND_S
         self._resend(sent_before=NEVER)
 
-    def due_at(self, backlog_s: float) -> float:
+    def due_at(self, backlog_s: float, task_s: float) -> float:
         """While this agent has work for a while yet, its results cannot be the bag's last."""
         if self._outgoing_bytes > BATCH_BYTES:
             return self._context.now
-        return min(self._results_since + min(LINGER_S, backlog_s / 4), self._claims_since + LINGER_S)
+        own_linger_s = BRIEF_LINGER_S if task_s < BRIEF_TASK_S else LINGER_S
+        return min(
+            self._own_since + min(own_linger_s, backlog_s / 4),
+            self._outgoing_since + min(LINGER_S, backlog_s / 4),
+            self._claims_since + LINGER_S,
+        )
 
     def flush(self, deliver: Callable[[Report, int], None]) -> None:
         for results, size_bytes in batches(self._unsent):
@@ -124,12 +133,12 @@ class Uplink:
             report_bytes += size_bytes
         deliver(report, report_bytes)
         self._unsent, self._outgoing, self._outgoing_bytes, self._claims = [], [], 0, BitMap()
-        self._results_since = self._claims_since = NEVER
+        self._own_since = self._outgoing_since = self._claims_since = NEVER
 
     def _queue(self, results: Sequence[Result], size_bytes: int) -> None:
         self._outgoing.append((results, size_bytes))
         self._outgoing_bytes += size_bytes
-        self._results_since = min(self._results_since, self._context.now)
+        self._outgoing_since = min(self._outgoing_since, self._context.now)
 
     def _resend(self, sent_before: float) -> bool:
         late = [parcel for parcel in self._retained if parcel.sent_at < sent_before]

@@ -117,7 +117,7 @@ class Workload:
 
     def report(self) -> None:
         for bag, holding in self.holdings.items():
-            if holding.uplink.due_at(holding.backlog_s) > self._context.now:
+            if holding.report_at > self._context.now:
                 continue
             if bag in self._keepers:
                 holding.uplink.flush(lambda report, _: self.receive_report(report))
@@ -178,7 +178,7 @@ class Workload:
         if keeper is not None and keeper.can_release(len(holding.queue)):
             return self._context.now
         can_report = keeper is not None or self._routes.path(holding.bag) is not None
-        report_at = holding.uplink.due_at(holding.backlog_s) if can_report else NEVER
+        report_at = holding.report_at if can_report else NEVER
         return min(holding.decide_at, holding.heard_at + LEASE_S, report_at)
 
     def _balance(self, holding: Holding) -> None:
