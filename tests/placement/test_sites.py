@@ -25,7 +25,7 @@ def site(name, room, capacity=8, load=0.0, free_in_s=100.0):
 
 
 def choose(request, *agents):
-    return placement.choose(request, agents)
+    return placement.plan([request], agents)[0]
 
 
 def workers(ranks, traffic=10, link=1.0, split=0.0, **more):

@@ -18,7 +18,6 @@ from bagflow_agent.gangs.member import Member
 from bagflow_agent.gangs.planner import Planner
 from bagflow_agent.gangs.post import REPEAT_S, Post
 from bagflow_agent.gangs.vacancies import Vacancies
-from bagflow_agent.scheduling.placement import Placer
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.gang_pb2 import Call
@@ -49,7 +48,6 @@ class Gangs:
         self._ask_keeper = ask_keeper
         self._vacancies = Vacancies(context, post, holdings, self.member)
         self._charges = Charges(context, post)
-        self._placer = Placer()
         self._planners: dict[str, Planner] = {}
         self._leaders: dict[int, Leader] = {}  # by gang
         self._search_at = self._hand_on_at = context.now
@@ -185,7 +183,7 @@ class Gangs:
         for bag, holding in queued.items():
             if bag not in self._planners:
                 answer, commit = self._vacancies.called, self._charges.give
-                self._planners[bag] = Planner(context, self._post, holding, self._placer, answer, commit)
+                self._planners[bag] = Planner(context, self._post, holding, answer, commit)
             self._planners[bag].step()
 
     def _hand_on(self, queued: Mapping[str, Holding]) -> None:

@@ -15,7 +15,7 @@ from bagflow_agent.bags.window import SUSPECT_ALONE
 from bagflow_agent.gangs.crew import Crew
 from bagflow_agent.gangs.post import REPEAT_S, Post
 from bagflow_agent.gangs.survey import Survey
-from bagflow_agent.scheduling.placement import Never, Pattern, Placement, Placer, Request
+from bagflow_agent.scheduling.placement import Never, Pattern, Placement, Request, plan
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.gang_pb2 import Call, Order, Standing, Vacancy
 
@@ -52,7 +52,6 @@ class Planner:
         context: Context,
         post: Post,
         holding: Holding,
-        placer: Placer,
         answer: Callable[[Call], None],
         commit: Callable[[Holding, Task, Crew], None],
     ) -> None:
@@ -60,7 +59,6 @@ class Planner:
         self.wake_at = context.now
         self._context = context
         self._post = post
-        self._placer = placer
         self._answer = answer
         self._commit = commit
         self._survey = Survey(context)
@@ -162,7 +160,7 @@ class Planner:
         if not bids:
             return
         requests = [self._request(bid) for bid in bids]
-        choices = self._placer.plan(requests, self._survey.candidates(asked), self._context.now)
+        choices = plan(requests, self._survey.candidates(asked))
         for bid, request, choice in zip(bids, requests, choices, strict=True):
             if not isinstance(choice, Placement):
                 self._release(bid)

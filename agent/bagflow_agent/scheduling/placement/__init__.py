@@ -1,6 +1,6 @@
 """Pure: which agents take the ranks of a task. See docs/placement.md."""
 
-from bagflow_agent.scheduling.placement.placer import Placer, choose, plan
+from bagflow_agent.scheduling.placement.placer import plan
 from bagflow_agent.scheduling.placement.terms import Candidate, Choice, Never, Pattern, Placement, Request, Wait
 from bagflow_agent.scheduling.placement.topology import Topology, check_labels, topology_of
 
@@ -10,12 +10,10 @@ __all__ = [
     "Never",
     "Pattern",
     "Placement",
-    "Placer",
     "Request",
     "Topology",
     "Wait",
     "check_labels",
-    "choose",
     "plan",
     "topology_of",
 ]

@@ -7,10 +7,6 @@ from bagflow_agent.scheduling.placement.terms import Candidate, Choice, Never, R
 from bagflow_agent.scheduling.placement.topology import Topology, topology_of
 
 
-def choose(request: Request, agents: Sequence[Candidate]) -> Choice:
-    return plan([request], agents)[0]
-
-
 def plan(queue: Sequence[Request], agents: Sequence[Candidate]) -> list[Choice]:
     """A choice for each request. The queue has the oldest first, and its ranks are all of one size."""
     agents = [
@@ -36,8 +32,3 @@ def _plan(queue: Sequence[Request], agents: Sequence[Candidate]) -> list[Choice]
     if topology is Topology.TORUS and (choices := torus.plan(queue, agents)):
         return choices
     return sites.plan(queue, agents, atcs.split)
-
-
-class Placer:
-    def plan(self, queue: Sequence[Request], agents: Sequence[Candidate], now_s: float) -> list[Choice]:
-        return plan(queue, agents)
