@@ -2,14 +2,17 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from bagflow_agent.locality import stock
+from bagflow_agent.locality.affinity import Affinity
+from bagflow_agent.locality.bandwidth import FASTEST_GUESS_BYTES_PER_S
 from bagflow_agent.sim.scenario import AgentPlan, FilePlan, Scenario, TaskPlan
 from bagflow_agent.sim.simulation import Simulation
 from bagflow_agent.tables import RttMatrix
-from bagflow_proto.v1.bag_pb2 import Needs
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File, Needs, Task
 
 MB = 10**6
 MATRIX = RttMatrix(["home", "away"], {"home": {"home": 0.5, "away": 40}, "away": {"home": 40, "away": 0.5}})
@@ -66,3 +69,14 @@ def test_tasks_find_the_one_agent_with_what_they_need():
     tasks = [TaskPlan(str(number), 1) for number in range(5)]
     outcome, _ = run(Scenario(MATRIX, agents(gpus=[0, 0, 1, 0]), tasks, needs=Needs(gpus=1)))
     assert {row.agent for row in outcome.trace} == {"away2"}
+
+
+@pytest.mark.parametrize("has_own_input", [False, True])
+def test_prices_are_kept_only_for_about_as_many_tasks_as_are_queued(has_own_input):
+    affinity = Affinity(SimpleNamespace(mine=stock.Stock(), revision=0, of=lambda peer: stock.Stock()), BagSpec())
+    inputs = [File(blob=Blob(digest=b"same", size_bytes=MB))] * has_own_input
+    for first in range(1, 5000, 100):
+        queue = [Task(number=number, inputs=inputs) for number in range(first, first + 100)]
+        fetching = affinity.fetching(queue, [7], now=0)
+    assert fetching[7] == (0, MB / FASTEST_GUESS_BYTES_PER_S * has_own_input, False, 100)
+    assert len(affinity._costs_s) == len(affinity._sizes_bytes) <= 300 * has_own_input

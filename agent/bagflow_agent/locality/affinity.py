@@ -37,6 +37,11 @@ class Affinity:
         if stocks.keys() != self._stocks.keys() or (adverts.revision != self._revision and now >= self._reprice_at):
             self._stocks, self._revision, self._costs_s, self._sizes_bytes = stocks, adverts.revision, {}, {}
             self._reprice_at = now + len(queue) * PRICING_S / PRICING_SHARE
+        if not any(task.inputs for task in queue):
+            return {peer: Fetching(self._price_s(self._shared, peer), 0.0, False, len(queue)) for peer in stocks}
+        if len(self._costs_s) > 2 * len(queue):  # most have left, and stocks may never change to clear them
+            self._costs_s = {task.number: self._costs_s[task.number] for task in queue if task.number in self._costs_s}
+            self._sizes_bytes = {number: self._sizes_bytes[number] for number in self._costs_s}
         for task in queue:
             if task.number not in self._costs_s:
                 files = _large(file.blob for file in task.inputs)
