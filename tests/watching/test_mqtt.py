@@ -1,8 +1,16 @@
 import contextlib
+import threading
+from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
 
+from bagflow_agent.daemon.settings import AgentSettings
+from bagflow_agent.watching import mqtt
+from bagflow_agent.watching.snapshot import Snapshot
+from bagflow_proto.v1.agent_pb2 import AgentInfo
 from brokers import MOSQUITTO, Mosquitto
 from harness import wait_until
 from isolation import require
@@ -102,3 +110,23 @@ def test_tls_and_a_password_that_shows_nowhere(mesh, broker):
         assert agent.stop() == 0
         assert "s3cr" not in agent.log() and "Traceback" not in agent.log()
         assert not any(b"s3cr" in path.read_bytes() for path in agent.state_dir.rglob("*") if path.is_file())
+
+
+async def test_an_agent_whose_loop_hangs_is_not_left_online(broker, monkeypatch):
+    monkeypatch.setattr(mqtt, "PUBLISH_EVERY_S", 0.05)
+    news = broker.start().subscribe()
+    me, is_hung = AgentInfo(id=1, name="a"), threading.Event()
+    idle = Snapshot(me, 0, 0, 0.0, False, "", 0, [], Counter(), 0.0, 0, [])
+
+    def look():
+        if is_hung.is_set():
+            raise TimeoutError
+        return idle
+
+    observer = SimpleNamespace(me=me, look=look, snapshot=AsyncMock(return_value=idle))
+    async with mqtt.publishing(broker.url, AgentSettings(), observer):
+        news.wait_for("bagflow/agents/a", state="online")
+        is_hung.set()
+        news.wait_for("bagflow/agents/a", state="lost")
+        is_hung.clear()
+        news.wait_for("bagflow/agents/a", state="online")

@@ -82,11 +82,21 @@ class _Publisher:
         ending = asyncio.wrap_future(self.ending)
         while not ending.done():
             try:
-                async with self._new_client() as client:
+                async with self._new_client() as client, self._lost_on_failure(client):
                     await self._keep_publishing(client, ending)
             except (aiomqtt.MqttError, OSError) as error:
                 self._note(str(error) or "the agent is too busy")
                 await asyncio.wait([ending], timeout=_RETRY_PAUSES_S[min(self._failures, len(_RETRY_PAUSES_S)) - 1])
+
+    @contextlib.asynccontextmanager
+    async def _lost_on_failure(self, client: aiomqtt.Client) -> AsyncIterator[None]:
+        """The client always says goodbye, on which the broker discards the will and would retain "online" for good."""
+        try:
+            yield
+        except (aiomqtt.MqttError, OSError):
+            with contextlib.suppress(aiomqtt.MqttError):
+                await client.publish(self._topic, self._last_words("lost"), retain=True)  # waits for no answer
+            raise
 
     async def _keep_publishing(self, client: aiomqtt.Client, ending: asyncio.Future[Snapshot | None]) -> None:
         log.info("publishing to the MQTT broker at %s, under %s/", self._broker.address, self._broker.prefix)
