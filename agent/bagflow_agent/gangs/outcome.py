@@ -13,8 +13,9 @@ def merge(task: int, ranks: Sequence[Result], has_outputs: bool) -> Result:
     for field in ("exit_code", "signal"):
         if decisive.HasField(field):
             setattr(result, field, getattr(decisive, field))
-    if ranks[0].HasField("started_unix_s"):
-        result.started_unix_s = ranks[0].started_unix_s
+    # Rank 0 may have been stopped before it started.
+    if starts := [rank.started_unix_s for rank in ranks if rank.HasField("started_unix_s")]:
+        result.started_unix_s = starts[0]
     if failed:
         result.rank, result.error = decisive.rank, f"rank {decisive.rank} on {decisive.agent}: {_cause(decisive)}"
     result.seconds = max(rank.seconds for rank in ranks)
