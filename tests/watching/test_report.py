@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bagflow
+from bagflow.report import from_mesh
 from bagflow.report.geography import GONE, find_sites, lay_out
 from bagflow.report.history import History, Member, Run, Work
 from bagflow.report.page import write_page
@@ -110,6 +111,18 @@ def test_bags_that_are_empty_running_cancelled_or_reused(mesh, show):
         assert "reused" in (page := show(path)).inner_text(".note") and charts(page) == ["overlay"]
         with pytest.raises(bagflow.InputError, match=r"cannot write .*: Is a directory"):
             again.report(mesh.cwd)
+
+
+async def test_every_rank_counts_as_busy_and_its_task_once(standing_mesh, monkeypatch):
+    histories = []
+    monkeypatch.setattr(from_mesh, "write_page", lambda history, path: histories.append(history))
+    async with bagflow.AsyncClient(standing_mesh.address, key_file=standing_mesh.key_file) as client:
+        bag = await client.submit(["true"], ["a", "b"], ranks=6)
+        await bag.wait()
+        await bag.report("unused.html")
+    (history,) = histories
+    assert {agent: len(work) for agent, work in history.work.items()} == {"a1": 4, "a2": 4, "a3": 4}
+    assert len(history.tasks) == history.ran.total() == len(history.slowest) == 2
 
 
 def test_a_named_bag_without_a_mesh(mesh, show):

@@ -108,8 +108,8 @@ class Charts:
         moves, ran = np.zeros((len(index), len(index)), dtype=int), Counter[str]()
         for (giver, receiver), tasks in self.history.moves.items():
             moves[index[groups[giver]], index[groups[receiver]]] += tasks
-        for agent, work in self.history.work.items():
-            ran[groups[agent]] += len(work)
+        for agent, tasks in self.history.ran.items():
+            ran[groups[agent]] += tasks
         figure, axes = new_chart(HALF_INCHES, 4.0)
         most = max(1, moves.max())
         axes.pcolormesh(moves, cmap=_BLUES, vmin=0, vmax=most, edgecolors="white", linewidth=2)
@@ -158,8 +158,7 @@ class Charts:
 
     def run_times(self) -> Figure:
         figure, axes = new_chart(HALF_INCHES, 2.8)
-        seconds = np.maximum(np.concatenate([work.seconds for work in self.history.work.values()]), _SHORTEST_S)
-        failed = np.concatenate([work.failed for work in self.history.work.values()])
+        seconds, failed = np.maximum(self.history.tasks.seconds, _SHORTEST_S), self.history.tasks.failed
         low_s, high_s = seconds.min() * 0.95, seconds.max() * 1.05
         is_wide = high_s > 30 * low_s
         edges_s = (np.geomspace if is_wide else np.linspace)(low_s, high_s, 41)

@@ -32,7 +32,7 @@ async def _history_of(bag: RemoteBag) -> History:
                 started_s = result.started_unix_s - submitted_unix_s
                 has_succeeded, values = result.state == TASK_STATE_SUCCEEDED, row.task.values[:]
                 run = Run(result.seconds, str(result.task), result.agent, started_s, has_succeeded, values)
-                history.add(run, result.route)
+                history.add(run, result.route, [rank.agent for rank in result.ranks])
     if history.counts["failed"] or history.counts["lost"]:
         await (failures := Failures()).read(bag)
         history.failures = await failures.largest_groups(bag, _CAUSES_SHOWN)

@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 
 class Work:
-    """One agent's runs, at 17 bytes each."""
+    """Runs, at 17 bytes each."""
 
     def __init__(self) -> None:
         self._starts_s, self._seconds, self._failed = array("d"), array("d"), array("b")
@@ -88,19 +88,24 @@ class History:
     links: Sequence[Link]
     counts: dict[str, int]  # of tasks, by state
     columns: Sequence[str]
-    cores: int = 1  # of each task
+    cores: int = 1  # of each task, or of each of its ranks
     ended_s: float = 0.0  # if that is later than its last run's end
     notes: list[str] = field(default_factory=list)
     failures: list[FailureGroup] = field(default_factory=list)
-    work: dict[str, Work] = field(default_factory=dict)
+    tasks: Work = field(default_factory=Work)
+    ran: Counter[str] = field(default_factory=Counter)  # tasks, by the agent that their result names
+    work: dict[str, Work] = field(default_factory=dict)  # by agent, with a run for each rank
     moves: Counter[tuple[str, str]] = field(default_factory=Counter)  # by giver and receiver
     slowest: list[Run] = field(default_factory=list)  # a heap
 
-    def add(self, run: Run, route: Sequence[str]) -> None:
-        """`route` names the agents that passed the task on."""
-        if run.agent not in self.work:
-            self.work[run.agent] = Work()
-        self.work[run.agent].add(run)
+    def add(self, run: Run, route: Sequence[str], ranks: Sequence[str] = ()) -> None:
+        """`route` names the agents that passed the task on, and `ranks` the agent of each rank."""
+        self.tasks.add(run)
+        self.ran[run.agent] += 1
+        for agent in ranks or [run.agent]:  # a rank holds its slots until the whole task has ended
+            if agent not in self.work:
+                self.work[agent] = Work()
+            self.work[agent].add(run)
         if route:
             self.moves.update(itertools.pairwise([*route, run.agent]))
         if len(self.slowest) < SLOWEST_SHOWN:

@@ -101,7 +101,7 @@ def _overlay(charts: Charts) -> str:
 
 def _views_of_runs(charts: Charts) -> dict[str, str]:
     history = charts.history
-    median_s, high_s = np.quantile(np.concatenate([work.seconds for work in history.work.values()]), [0.5, 0.95])
+    median_s, high_s = np.quantile(history.tasks.seconds, [0.5, 0.95])
     between = "sites, and within each" if charts.has_several_sites else "agents"
     marks = "A bar is a task." if charts.has_bars else "The deeper the colour, the more of an agent's slots were busy."
     slowest = [
