@@ -15,3 +15,9 @@ class OutOfOrder(Exception):
 
 class BadInput(ValueError):
     """Something that a user typed or saved is wrong. The message names the cause."""
+
+
+def require(holds: bool, fault: str) -> None:
+    """For checking a peer's message."""
+    if not holds:
+        raise ValueError(fault)

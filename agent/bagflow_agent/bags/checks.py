@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.bags.state import ROUND_MARKS
 from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.errors import require
 from bagflow_agent.gangs.checks import check_call, check_parley, check_ranks
 from bagflow_agent.scheduling.prediction import check_forecast
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
@@ -33,18 +34,13 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
 
 def check_spec(spec: BagSpec) -> None:
     durations_s = (spec.timeout_s, spec.estimate_s)
-    _require(all(0 <= seconds < math.inf for seconds in durations_s), "a duration is negative or not finite")
+    require(all(0 <= seconds < math.inf for seconds in durations_s), "a duration is negative or not finite")
     flows = (spec.policy.flood, spec.policy.steady, spec.policy.endgame)
     weights = [weight for flow in flows for weight in (flow.queue, flow.speed, flow.load, flow.latency)]
-    _require(all(map(math.isfinite, weights)), "a flow weight is not finite")
-    _require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
+    require(all(map(math.isfinite, weights)), "a flow weight is not finite")
+    require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
     if spec.HasField("ranks"):
         check_ranks(spec)
-
-
-def _require(holds: bool, fault: str) -> None:
-    if not holds:
-        raise ValueError(fault)
 
 
 def _check_tasks(tasks: Iterable[Task]) -> None:
@@ -54,14 +50,14 @@ def _check_tasks(tasks: Iterable[Task]) -> None:
 
 
 def _check_beacon(beacon: Beacon, peer: int) -> None:
-    _require(0 <= beacon.home_s < math.inf and beacon.term < MAX_COUNTER, "a beacon's numbers are out of range")
+    require(0 <= beacon.home_s < math.inf and beacon.term < MAX_COUNTER, "a beacon's numbers are out of range")
     if not beacon.forgotten:
         path = [peer, *beacon.path]
-        _require(path[-1] == beacon.keeper and len(set(path)) == len(path), "a beacon's path is not to its keeper")
+        require(path[-1] == beacon.keeper and len(set(path)) == len(path), "a beacon's path is not to its keeper")
     if beacon.HasField("progress"):
         progress = beacon.progress
         is_its_own = progress.spec.id == beacon.bag or not progress.HasField("spec")
-        _require(is_its_own and not beacon.forgotten, "a beacon describes another bag")
+        require(is_its_own and not beacon.forgotten, "a beacon describes another bag")
         check_spec(progress.spec)
         check_forecast(progress.forecast)
         for packed in (progress.settled, progress.withdrawn, *(retry.tasks for retry in progress.retries)):
@@ -71,7 +67,7 @@ def _check_beacon(beacon: Beacon, peer: int) -> None:
 def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
     path = list(letter.path)
     on_its_way = my_id in path[1:] and path[path.index(my_id) - 1] == peer and len(set(path)) == len(path)
-    _require(on_its_way, "a letter is off its path")
+    require(on_its_way, "a letter is off its path")
     if path[-1] != my_id:
         return
     if letter.HasField("parley"):
@@ -81,7 +77,7 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
         unpack(packed)
     terms = [letter.sync.term, *(stamp.term for stamp in letter.sync.stored.stamps)]
-    _require(max(terms) < MAX_COUNTER, "a term is out of range")
+    require(max(terms) < MAX_COUNTER, "a term is out of range")
     for entry in letter.sync.entries:
         _check_entry(entry, letter.bag)
 
@@ -89,10 +85,10 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
 def _check_entry(entry: Entry, bag: str) -> None:
     head = entry.head
     counters = (head.stamp.term, head.round, head.retry.round, head.grantor.generation, head.delivered_age_s)
-    _require(max(counters) < MAX_COUNTER, "an entry's counters are out of range")
-    _require(max(head.total, head.horizon) <= MAX_TASKS_PER_BAG, "an entry has too many tasks")
+    require(max(counters) < MAX_COUNTER, "an entry's counters are out of range")
+    require(max(head.total, head.horizon) <= MAX_TASKS_PER_BAG, "an entry has too many tasks")
     if head.HasField("spec") or head.stamp.number == 1:
-        _require(head.spec.id == bag, "a log does not start with its bag's description")
+        require(head.spec.id == bag, "a log does not start with its bag's description")
         check_spec(head.spec)
     for packed in (head.succeeded, head.retry.tasks, *(getattr(head, kind) for kind in ROUND_MARKS)):
         unpack(packed)
