@@ -8,8 +8,8 @@ from bagflow.deploy.pools import Pool
 from bagflow.deploy.provider import Order
 from bagflow.deploy.waves import safe_to_stop
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.bag_pb2 import BagSpec, Needs
-from bagflow_proto.v1.client_pb2 import BagStatus, Peer, PeerLink
+from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
+from bagflow_proto.v1.client_pb2 import BagStatus, Peer, PeerLink, Share
 
 
 def supply(price=0, **state):
@@ -52,6 +52,22 @@ def test_one_agent_finds_out_how_many_cores_a_host_has():
     assert next_to_grow([hosts], wide)
     hosts.sample = AgentInfo(slots=4)
     assert not next_to_grow([hosts], wide)
+
+
+def barred_after(on_trial, *shares, **spec):
+    pool = supply()
+    for share in shares:
+        pool.learn_from("a", on_trial, [BagStatus(bag="b", spec=BagSpec(**spec), shares=[share])])
+    return pool.barred
+
+
+def test_only_a_new_agents_refusal_rules_out_its_pool():
+    refuses = Share(agent="a", unfit="has 9 s to live, and a task may take 60 s")
+    assert barred_after({"b"}, refuses) == {"b"}
+    assert not barred_after({"b"}, Share(agent="a", running=1), refuses)
+    assert not barred_after(set(), refuses)
+    assert not barred_after({"b"}, Share(agent="other", unfit="has no slots"))
+    assert not barred_after({"b"}, Share(agent="a", unfit="too few agents"), ranks=Ranks(count=4))
 
 
 def wave(links, holders, going="abc"):

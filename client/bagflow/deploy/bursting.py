@@ -40,6 +40,7 @@ class _Tracked:
     is_present: bool = False
     is_busy: bool = False  # a call to its provider is under way
     ask_at: float = 0.0
+    on_trial: set[str] = field(default_factory=set)  # bags that it found on joining, and has not run yet
 
     @property
     def age_s(self) -> float:
@@ -146,12 +147,11 @@ class Burst:
                 continue
             if not tracked.has_joined:
                 self._tell(f"{supply.pool.name}: {peer.agent.name} has joined")
+                tracked.on_trial = set() if tracked.is_inherited else {bag.bag for bag in bags}
             tracked.has_joined, tracked.ask_at, supply.sample = True, 0.0, peer.agent
             if peer.running and not tracked.has_worked:
                 tracked.has_worked, account.failures = True, 0
-            supply.barred |= {
-                bag.bag for bag in bags for share in bag.shares if share.unfit and share.agent == peer.agent.name
-            }
+            supply.learn_from(peer.agent.name, tracked.on_trial, bags)
         coming = [tracked for tracked in account.tracked if not tracked.has_joined]
         supply.launched, supply.coming = len(account.tracked), len(coming)
         supply.late = sum(tracked.age_s > supply.pool.start_up_s for tracked in coming)

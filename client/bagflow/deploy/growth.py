@@ -9,6 +9,7 @@ from bagflow.deploy.pools import Pool
 from bagflow_agent.scheduling.slots import cores_of, tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
+from bagflow_proto.v1.client_pb2 import BagStatus
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,20 @@ class Supply:
             features=spec.features,
         )
         return 0 if spec.id in self.barred or why_unfit(spec, agent) else tasks_at_once(spec.needs, agent)
+
+    def learn_from(self, agent: str, on_trial: set[str], bags: Sequence[BagStatus]) -> None:
+        """Bar the bags that one of its agents refuses while they are `on_trial`: from its joining until it runs one.
+
+        A later refusal says nothing of the next agent, since every job comes too near its end for another task.
+        """
+        for bag in bags:
+            for share in bag.shares:
+                if share.agent != agent or bag.bag not in on_trial:
+                    continue
+                if share.running:
+                    on_trial.remove(bag.bag)
+                elif share.unfit and not bag.spec.HasField("ranks"):  # ranks may lack only more agents
+                    self.barred.add(bag.bag)
 
 
 def next_to_grow(supplies: Sequence[Supply], backlogs: Sequence[Backlog]) -> Supply | None:
