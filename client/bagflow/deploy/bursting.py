@@ -91,12 +91,18 @@ class Burst:
     async def run(self) -> None:
         """Until it is cancelled. It then withdraws what still waits for a machine."""
         self._tell(f"watching the mesh at {(await self._session.connect()).address}")
+        is_lost = False
         try:
             while True:
                 try:
                     await self._look()
+                    if is_lost:
+                        self._tell("the mesh answers again")
+                    is_lost = False
                 except UnreachableError as error:
-                    self._tell(str(error))
+                    if not is_lost:
+                        self._tell(f"{error}; trying until it answers")
+                    is_lost = True
                 await asyncio.sleep(_LOOK_EVERY_S)
         finally:
             await asyncio.gather(*self._calls)
