@@ -77,6 +77,10 @@ class Ssh(Provider):
             if join := reachable(without_loopback(order.join)):
                 start_agent(join)
                 return note
+            # One that leaves when idle would cut off the busy hosts behind it, so it shares no tunnel.
+            if order.idle_exit_s is not None:
+                through_tunnel()
+                return tunnelled
             # Hosts that cannot reach this machine can often reach each other, and then one tunnel serves them all.
             with self._first_tunnel:
                 if self._behind_tunnel is None:
