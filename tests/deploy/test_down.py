@@ -6,6 +6,7 @@ import shlex
 import psutil
 
 from deploy_commands import agents, peers, up
+from deploy_servers import shell
 from isolation import isolated
 
 
@@ -51,6 +52,18 @@ def test_the_last_copy_is_spared_when_its_agent_cannot_be_asked_or_is_dead(mesh)
     (advice,) = re.findall(r"`bagflow agent (.*)`", mesh.run("down").stderr)
     mesh.start(*shlex.split(advice))
     assert mesh.run("output", "n").stdout == "kept\n"
+
+
+@isolated(network=True)
+def test_a_dead_mesh_is_known_by_the_address_that_was_printed(mesh):
+    shell(mesh, "ip link add near type veth peer name far; ip address add 10.9.9.1/32 dev near")
+    shell(mesh, "ip link set far up; ip link set near up")
+    assert up(mesh, "local").stdout.startswith("10.9.9.1:")
+    (only,) = agents()
+    only.kill()
+    only.wait()
+    assert "go on" not in mesh.run("down").stderr
+    assert not list(mesh.root.glob("xdg_state_home/bagflow/launches/*.json"))
 
 
 @isolated(network=True)

@@ -46,7 +46,8 @@ def test_hosts_are_installed_reported_one_by_one_and_tunnelled(mesh):
     (theirs / "theirs.py").write_text("WHERE = 'far'")
     shell(mesh, f"chown -R guest {home}")
     (mesh.cwd / "hosts").write_text("inner\nbroken  # refuses\nstranger@lab1\n")
-    options = ["--python", SYSTEM_PYTHON, "--slots", 1]
+    (home / "python").symlink_to(SYSTEM_PYTHON)
+    options = ["--python", "~/python", "--slots", 1]
 
     with watching_processes() as seen:
         told = by_host(up(mesh, "ssh", "--hosts", "hosts", *options, status=1))
@@ -56,7 +57,8 @@ def test_hosts_are_installed_reported_one_by_one_and_tunnelled(mesh):
     assert "--key-file=/dev/stdin" in seen and not any(mesh.key.hex() in text for text in seen)
     assert subprocess.run(["grep", "-rqF", mesh.key.hex(), home / ".local/state"]).returncode == 1
     assert subprocess.check_output([sys.executable, "-P", "-c", CALL], env=mesh.env, text=True) == "far\n"
-    assert "no Python 3.11" in by_host(mesh.run("up", "ssh", "lab1", "--python", "/none", status=1))["lab1"]
+    told = by_host(mesh.run("up", "ssh", "inner", "lab1", "--python", "/none", status=1))
+    assert "already has an agent" in told["inner"] and "no Python 3.11" in told["lab1"]
     mesh.run("down")
     del mesh.env["BAGFLOW_CONNECT"]
 

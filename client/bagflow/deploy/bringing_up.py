@@ -107,12 +107,20 @@ async def bring_up(
         except UnreachableError as error:
             advice = "To start a new mesh instead, leave out --connect and unset BAGFLOW_CONNECT"
             raise UnreachableError(str(error) if first else f"{error}\n{advice}") from None
-        mesh = first.mesh if first else await _mesh_of(session, connect)
+        members = [] if first else await _members(session)
+        mesh = first.mesh if first else next((launch.mesh for launch in members), connect)
+        if first:  # by the address that is printed, `down` must know this mesh even when nothing answers
+            first.addresses = join
+            first.save()
         if not without_loopback(join) and any(wish.provider in ("slurm", "ray") for wish in wishes):
             tell(f"warning: the mesh listens only on {connect}, so agents on other machines cannot join it")
         joining = _Joining(providers, session)
 
         async def grant(wish: Wish) -> bool:
+            # A list is run again after some of its hosts failed, and a second agent would take the same cores.
+            if wish.provider == "ssh" and any((each.provider, each.place) == ("ssh", wish.place) for each in members):
+                tell(f"{wish.title}: it already has an agent in this mesh")
+                return True
             launch = Launch(wish.provider, wish.place, mesh, str(key_file), join, python=wish.python)
             own_listen = listen if wish.provider == "local" else None
             try:
@@ -138,12 +146,10 @@ async def bring_up(
     return Outcome((without_loopback(join) or join)[0] if first else connect, granted.count(False))
 
 
-async def _mesh_of(session: Session, address: str) -> str:
-    peers = await list_peers(session)
-    members = (
-        launch for launch in read_launches(lambda _: None) if any(launch.named(peer.agent.name) for peer in peers)
-    )
-    return next((launch.mesh for launch in members if not launch.pool), address)
+async def _members(session: Session) -> list[Launch]:
+    """What `up` started earlier, and is in the mesh."""
+    names = [peer.agent.name for peer in await list_peers(session)]
+    return [launch for launch in read_launches(lambda _: None) if not launch.pool and any(map(launch.named, names))]
 
 
 class _Joining:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import re
 import shlex
 import sys
 import threading
@@ -136,7 +137,8 @@ class Ssh(Provider):
 
 
 def _command(launch: Launch, options: Sequence[str], *flags: str) -> list[str]:
-    pythons = [launch.python] if launch.python else dict.fromkeys(_PYTHONS)
+    # Quoting hides a tilde from the host's shell, but the command starts in the home directory.
+    pythons = [re.sub("^~/", "./", launch.python)] if launch.python else dict.fromkeys(_PYTHONS)
     remote = shlex.join(["sh", "-c", _FIND_PYTHON, "sh", *pythons])
     return ["ssh", *(f"-o{option}" for option in (*_OPTIONS, *options)), *flags, "--", launch.place, remote]
 
