@@ -66,11 +66,17 @@ def test_a_bag_across_slurm_and_ray_survives_a_cancelled_job(mesh):
     assert outcomes(mesh, bag) == [("succeeded", 1)] * 40
     assert mesh.run("output", bag).stdout.split() == [str(number) for number in range(1, 41)]
 
-    # No node has room for this pool's agent until one is added, as Ray's autoscaler would for a waiting actor.
+    # A request for which there is no room is withdrawn with its bag, or an autoscaler would boot a node for it.
     (mesh.cwd / "pools.toml").write_text('[[pool]]\nprovider = "ray"\nlimit = 1\nslots = 4\nidle-exit = 3')
-    bag = mesh.submit("--cores", 4, "true", ":::", 1)
     burst = mesh.spawn("burst", "pools.toml")
+    bag = mesh.submit("--cores", 4, "true", ":::", 1)
     assert "watching" in burst.stderr.readline() and "starting agent 1" in burst.stderr.readline()
+    mesh.run("cancel", bag)
+    assert "withdrew a request" in burst.stderr.readline()
+
+    # No node has room for this pool's agent until one is added, as Ray's autoscaler would for a waiting actor.
+    bag = mesh.submit("--cores", 4, "true", ":::", 1)
+    assert "starting agent 1" in burst.stderr.readline()
     free_cores(4)
     assert outcomes(mesh, bag) == [("succeeded", 1)]
     wait_until(lambda: free_cores() == 5 and len(peers(mesh)) == 3, "the idle agent to give its cores back")

@@ -19,8 +19,10 @@ from bagflow.deploy.machine import last_line, serve
 
 _NAMESPACE = "bagflow"
 _ANSWER_S = 5.0
+_GLANCE_S = 0.1
 _REACH_PATIENCE_S = 10.0
 _LINGER_S = 20.0  # after a failure, so that its cause can be asked for
+_unanswered: dict[str, Any] = {}  # by launch, a call for which its actor has kept us waiting
 
 
 class AgentHolder:
@@ -30,6 +32,8 @@ class AgentHolder:
         self._machine: Any = types.ModuleType("machine")
         exec(source, vars(self._machine))
         self._failure = ""
+        self._starting = threading.Lock()
+        self._is_leaving = False
         self._tether: subprocess.Popen[bytes] | None = None
         # Ray sizes this to the whole actor, but the agent sizes it to each task.
         os.environ.pop("OMP_NUM_THREADS", None)
@@ -40,20 +44,25 @@ class AgentHolder:
         return self._failure
 
     def leave(self) -> None:
+        self._is_leaving = True
         if self._tether and self._tether.stdin:
             self._tether.stdin.close()
-        elif not self._failure:
+        elif not self._failure and self._starting.acquire(blocking=False):
             os._exit(0)
 
     def _hold(self, parcel: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
         machine = self._machine
         try:
             python = machine.find_installed(parcel["digest"]) or machine.install(**parcel)
+            # From here on `leave` may not just exit, which would leave an agent that nothing can stop.
+            self._starting.acquire()
             pid = machine.start_agent(python=python, **agent)["pid"]
             # Its input ends with this actor, however that goes, and the agent then leaves the cores too.
             self._tether = subprocess.Popen(
                 ["sh", "-c", 'read _; kill "$0"', str(pid)], stdin=subprocess.PIPE, start_new_session=True
             )
+            if self._is_leaving:
+                self.leave()
             # Asked while the agent already works. One that reaches nobody would hold the cores to no end.
             if reaches_mesh := machine.reachable(python, agent["key"], join, _REACH_PATIENCE_S):
                 machine.outlast(agent["launch"])
@@ -103,6 +112,7 @@ def kill(launch: str) -> str:
     failure = _ask(launch, "failure")
     if holder := _find(launch):
         ray.kill(holder)
+    _unanswered.pop(launch, None)
     return failure or ""
 
 
@@ -117,9 +127,15 @@ def _ask(launch: str, method: str) -> str | None:
     """None if the actor has no place yet."""
     if not (holder := _find(launch)):
         return "its actor has ended"
+    # Calls take turns, so waiting again for each such actor would hold up a whole pool.
+    if launch in _unanswered and not ray.wait([_unanswered[launch]], timeout=_GLANCE_S)[0]:
+        return None
+    _unanswered.pop(launch, None)
+    call = getattr(holder, method).remote()
     try:
-        return str(ray.get(getattr(holder, method).remote(), timeout=_ANSWER_S))
+        return str(ray.get(call, timeout=_ANSWER_S))
     except ray.exceptions.GetTimeoutError:
+        _unanswered[launch] = call
         return None
     except ray.exceptions.RayError as error:
         return last_line(str(error))
