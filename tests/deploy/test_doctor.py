@@ -17,6 +17,7 @@ def faults(mesh, *options, **keywords):
 
 
 def test_a_wrong_key_a_closed_port_and_a_missing_key(mesh):
+    assert faults(mesh, "--key-file", "none", status=1)["key"].startswith("problem")
     mesh.start()
     write_new_key(other := mesh.root / "other.key")
     assert "different mesh key" in faults(mesh, "--key-file", other, status=3)["key"]

@@ -16,7 +16,7 @@ from bagflow.deploy.meshes import session_with, troubles
 from bagflow.deploy.provider import ProviderError, Providers, State
 from bagflow.errors import UnreachableError
 from bagflow.remote import list_bags, list_peers
-from bagflow_agent.daemon.keys import read_key
+from bagflow_agent.daemon.keys import configured_key_path, read_key
 from bagflow_agent.daemon.tls import Trouble
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.allowance import detect_allowance, usable_slots
@@ -50,7 +50,7 @@ async def examine(providers: Providers, address: str | None, key_file: Path) -> 
     try:
         key = read_key(key_file)
     except BadInput as error:
-        if not address and not key_file.exists():
+        if not address and key_file == configured_key_path() and not key_file.exists():
             return [Finding("key", "ok", f"none at {key_file}; a mesh's first agent makes it"), *findings]
         return [Finding("key", "problem", str(error).partition(". Copy")[0], _COPY_THE_KEY), *findings]
     if key_file.stat().st_mode & 0o077:
