@@ -1,6 +1,7 @@
 """How much sooner `burst` finishes with a second pool while Slurm's queue is blocked for a minute.
 
-160 tasks of `sleep 1`, one standing slot, and a Slurm and a Ray pool of two agents of two slots each. Each run has
+160 tasks of `sleep 1`, one standing slot, and a Slurm and a Ray pool of two agents of two slots each. Both pools
+declare a start-up of 10 s, since Ray's default is for a node that has to boot, and this one is running. Each run has
 its own servers in private namespaces, so it needs root, Slurm and Ray. The two runs mostly sleep, and go side by side.
 """
 
@@ -20,8 +21,9 @@ from isolation import GIB, isolated_command, mount_tmpfs
 
 BLOCKED_S = 60
 IDLE_S = 10
+START_UP_S = 10
 RAY_CORES = 8  # twice the pool's limit, so that Ray does not enforce it
-POOL = '[[pool]]\nprovider = "{0}"\nlimit = 2\nslots = 2\nstart-up = 10\nidle-exit = {1}\nlabel = "pool={0}"\n'
+POOL = '[[pool]]\nprovider = "{0}"\nlimit = 2\nslots = 2\nstart-up = {1}\nidle-exit = {2}\nlabel = "pool={0}"\n'
 
 
 def measure(providers):
@@ -33,17 +35,19 @@ def measure(providers):
         free_cores = start_ray(mesh, RAY_CORES) if "ray" in providers else lambda: RAY_CORES
         slurm = start_slurm(mesh)
         slurm("scontrol", "update", "partition=main", "state=down")
-        (mesh.cwd / "pools.toml").write_text("".join(POOL.format(provider, IDLE_S) for provider in providers))
+        pools = "".join(POOL.format(provider, START_UP_S, IDLE_S) for provider in providers)
+        (mesh.cwd / "pools.toml").write_text(pools)
         mesh.start("--listen", "0.0.0.0:0")
         address = mesh.address.replace("0.0.0.0", "127.0.0.1")
         mesh.spawn("burst", "pools.toml", "--connect", address, stderr=None)
         with bagflow.Client(address, key_file=mesh.key_file) as client:
-            sizes = []
+            sizes, ray_agents = [], set()
 
             def ray_slots():
                 """By the mesh's count or by Ray's, whichever is more."""
-                joined = sum(peer.slots for peer in client.peers() if peer.labels.get("pool") == "ray")
-                sizes.append(max(joined, int(RAY_CORES - free_cores())))
+                joined = [peer for peer in client.peers() if peer.labels.get("pool") == "ray"]
+                ray_agents.update(peer.name for peer in joined)
+                sizes.append(max(sum(peer.slots for peer in joined), int(RAY_CORES - free_cores())))
                 return sizes[-1]
 
             began = time.time()
@@ -56,7 +60,9 @@ def measure(providers):
             results = list(bag.results())
             ended = max(result.started + result.seconds for result in results)
             wait_until(lambda: not ray_slots())
-            empty_s = time.time() - ended
+            # The pool is idle from its own last task, which may end before the bag does.
+            ray_ends = [result.started + result.seconds for result in results if result.agent in ray_agents]
+            empty_s = time.time() - max(ray_ends, default=ended)
             unblock.cancel()
         standing = mesh.agents[0].name
         helped_s = min(result.started for result in results if result.agent != standing) - began
@@ -73,12 +79,15 @@ def main():
         subprocess.Popen(isolated_command(argv, network=True, memory_bytes=16 * GIB), env=env, stdout=subprocess.PIPE)
         for argv in commands
     ]
-    alone, both = (json.loads(run.communicate()[0]) for run in runs)
+    outputs = [run.communicate()[0] for run in runs]
+    if any(run.returncode for run in runs):
+        sys.exit("a run failed, as shown above")
+    alone, both = map(json.loads, outputs)
     sooner = 1 - both["seconds"] / alone["seconds"]
     print(f"Slurm alone {alone['seconds']:.1f} s; with Ray {both['seconds']:.1f} s, {sooner:.0%} sooner")
     print(f"a pool ran its first task after {alone['helped_s']:.1f} s; with Ray after {both['helped_s']:.1f} s")
-    print(f"Ray's pool had at most {both['ray_slots']} of 4 slots, and was empty {both['empty_s']:.1f} s after the end")
-    print(f"idle time {IDLE_S} s; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    print(f"Ray's pool had at most {both['ray_slots']} of 4 slots, and was empty after {both['empty_s']:.1f} s idle")
+    print(f"start-up {START_UP_S} s, idle time {IDLE_S} s; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 
 
 if __name__ == "__main__":
