@@ -127,7 +127,7 @@ async def test_every_rank_counts_as_busy_and_its_task_once(standing_mesh, monkey
 
 def test_a_named_bag_without_a_mesh(mesh, show):
     mesh.run("run", "--name", "here", "-j", 2, "sleep", ":::", 0.3, 0.3)
-    mesh.run("report", "here", "-o", "bag.html")
+    assert [line["path"] for line in mesh.json("report", "here", "-o", "bag.html")] == ["bag.html"]
     page = show(mesh.cwd / "bag.html")
     assert "are gone" in page.inner_text("#overlay") and "local-1" in words(page, "timeline")
     assert figures(page)["elapsed"].endswith((" ms", " s"))

@@ -1,18 +1,31 @@
 """`bagflow report`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
-from bagflow.cli.common import examples, mesh_options, with_bag
+from bagflow.cli.common import examples, json_option, mesh_options, with_bag
+from bagflow.cli.tables import print_json
 from bagflow.place import Place
+
+if TYPE_CHECKING:
+    from bagflow.bag import AsyncBag
 
 
 @click.command(epilog=examples("bagflow report sweep -o sweep.html"))
 @mesh_options
 @click.option("-o", "--output", "path", required=True, metavar="FILE.html", help="Where to write the page.")
+@json_option
 @click.argument("bag")
-def report(connect: str | None, key_file: str | None, path: str, bag: str) -> None:
+def report(connect: str | None, key_file: str | None, path: str, as_json: bool, bag: str) -> None:
     """Write one page about a bag, which works offline.
 
     It shows the overlay, the flow of work between sites, a timeline, utilization, run times and failures.
     """
-    with_bag(Place(connect, key_file=key_file), bag, lambda found: found.report(path))
+
+    async def write(bag: "AsyncBag") -> None:
+        await bag.report(path)
+        if as_json:
+            print_json([{"bag": bag.id, "path": path}])
+
+    with_bag(Place(connect, key_file=key_file), bag, write)
