@@ -6,7 +6,9 @@
 import hashlib
 import io
 import marshal
+import operator
 import pickle
+import sys
 import threading
 import weakref
 from collections import OrderedDict
@@ -32,6 +34,8 @@ _MAX_BUFFERS = 64
 _MAX_REMEMBERED_PIECES = 4096
 # Larger globals are not searched for changes at each submit. The standard pool never sees any.
 MAX_WATCHED_GLOBALS_BYTES = 1 * MIB
+# The script's name in a child that multiprocessing starts by spawn or forkserver. No worker can import it.
+_SPAWNED_MAIN = "__mp_main__"
 
 
 @dataclass(slots=True, eq=False)
@@ -83,8 +87,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: object) -> object:
         if isinstance(obj, CodeType):
-            # cloudpickle drops the file name, which tracebacks need. Later formats vary with reference counts.
-            return marshal.loads, (marshal.dumps(obj, 2),)
+            return self._reduce_code(obj)
         reduced = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
         if reduced is NotImplemented:
             return reduced
@@ -99,9 +102,21 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return load_definition, definition.reference
 
     @staticmethod
+    def _reduce_code(code: CodeType) -> object:
+        """cloudpickle drops the file name, which tracebacks need, so code is marshalled.
+
+        Formats after 2 vary with reference counts. That one cannot hold a slice, which is a constant
+        since Python 3.14, so the constants are pickled apart.
+        """
+        blanks = (None,) * len(code.co_consts)
+        if code.co_consts == blanks:
+            return marshal.loads, (marshal.dumps(code, 2),)
+        return operator.methodcaller("replace", co_consts=code.co_consts), (code.replace(co_consts=blanks),)
+
+    @staticmethod
     def _reduce_cached(cached: Any) -> object:
         """`functools.cache` always pickles by name, but no worker can import a script's functions."""
-        if cached.__module__ == "__main__" or "<" in getattr(cached, "__qualname__", "<"):
+        if cached.__module__ in ("__main__", _SPAWNED_MAIN) or "<" in getattr(cached, "__qualname__", "<"):
             return cache_again, (cached.__wrapped__, cached.cache_parameters())
         return NotImplemented
 
@@ -115,6 +130,8 @@ class Packer:
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
         self._classes: dict[int, type] = {}  # results refer to them, so they must go on existing
         self._large_positions: list[int] = []
+        if (script := sys.modules["__main__"]).__name__ == _SPAWNED_MAIN:
+            cloudpickle.register_pickle_by_value(script)
 
     def pack(
         self, function: object, args: Sequence[object], kwargs: Mapping[str, object], ready: Definition | None = None

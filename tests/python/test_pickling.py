@@ -94,6 +94,12 @@ def test_a_function_is_seen_as_it_was_at_submit(pool):
         assert results == [number, {"n": number}, number]
 
 
+@pytest.mark.parametrize("body", ["grid[:1]", "grid[:, 1]", "(lambda: grid[..., ::-1])()", "grid[1 in {1, 2}, 1:]"])
+def test_a_function_may_have_constant_slices(pool, body):
+    function, grid = as_in_a_script(f"def f(grid): return {body}")["f"], np.arange(6).reshape(2, 3)
+    np.testing.assert_array_equal(pool.submit(function, grid).result(), function(grid), strict=True)
+
+
 def test_a_worker_keeps_a_functions_globals_between_calls(pool):
     count = as_in_a_script("calls = 0\ndef count(_):\n    global calls\n    calls += 1\n    return calls")["count"]
     assert max(pool.map(count, range(60))) >= 10  # there are six slots

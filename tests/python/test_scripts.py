@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import bagflow
 from harness import PATIENCE_S, is_running, wait_until
 from isolation import require_namespaces, with_hidden
@@ -41,12 +43,13 @@ def test_the_users_process_is_left_as_it_was(mesh, scripts):
         import psutil
 
         def state():
+            (loop := asyncio.new_event_loop()).close()
             return {
                 "signals": [signal.getsignal(number) for number in signal.valid_signals()],
                 "wakeup": signal.set_wakeup_fd(-1),
                 "environment": dict(os.environ),
                 "a child's environment": subprocess.check_output(["env"]),
-                "policy": asyncio.get_event_loop_policy(),
+                "kind of loop": type(loop),
                 "logging": (logging.root.handlers[:], logging.root.level),
                 "hooks": (sys.excepthook, sys.stdout, sys.stderr, sys.path[:], sys.meta_path[:]),
                 "random": random.getstate(),
@@ -67,13 +70,36 @@ def test_the_users_process_is_left_as_it_was(mesh, scripts):
     )
 
 
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_child_of_multiprocessing_can_send_the_scripts_functions(standing_mesh, scripts, method):
+    source = """
+        import dataclasses, functools, multiprocessing, sys, bagflow
+
+        @dataclasses.dataclass
+        class Box:
+            content: int
+
+        @functools.cache
+        def pack(number):
+            return Box(number)
+
+        def child():
+            with bagflow.Executor() as pool:
+                print(pool.submit(pack, 7).result() == Box(7))
+
+        if __name__ == "__main__":
+            multiprocessing.get_context(sys.argv[1]).Process(target=child).start()
+        """
+    assert scripts.run(standing_mesh, source, method) == "True\n"
+
+
 def test_a_function_sees_what_it_would_under_the_standard_pool(standing_mesh, scripts):
     scripts.write("data/lib/late.py", "VALUE = 'imported late'")
     scripts.write("data/file.txt", "relative")
     stdout = scripts.run(
         standing_mesh,
         """
-        import concurrent.futures, json, os, sys, bagflow
+        import concurrent.futures, json, multiprocessing, os, sys, bagflow
 
         def look():
             import late
@@ -81,7 +107,8 @@ def test_a_function_sees_what_it_would_under_the_standard_pool(standing_mesh, sc
             seen = [os.getcwd(), sys.path, sys.argv, [os.environ[name] for name in names], hash("seeded")]
             return [*seen, late.VALUE, open("file.txt").read(), __file__, __name__, sys.stdin.read()]
 
-        for pool in bagflow.Executor(), concurrent.futures.ProcessPoolExecutor(1):
+        standard = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        for pool in bagflow.Executor(), standard:
             with pool:
                 if "FROM_SCRIPT" not in os.environ:
                     os.environ["FROM_SCRIPT"] = "2"
