@@ -87,6 +87,9 @@ class AsyncClient:
         except BaseException:
             await submission.abort()
             raise
+        status = submission.acknowledged
+        if self._router.place.address and not status.copies:
+            self._router.tell(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
         return AsyncBag(self._router, submission.bag)
 
     async def bag(self, id_or_name: str) -> AsyncBag:

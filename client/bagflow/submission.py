@@ -26,6 +26,7 @@ class Submission:
         self.bag = RemoteBag(session, plan.spec)
         self.total = 0  # tasks sent so far
         self.input_failed = False  # after those
+        self.acknowledged = BagStatus()  # the keeper's last word
         self._session = session
         self._plan = plan
         self._tell = tell
@@ -62,7 +63,7 @@ class Submission:
             append = Append(tasks=batch.tasks, reused=batch.reused, total=self.total)
             if batch.is_last and not batch.error:
                 append.seal.CopyFrom(Seal(fingerprint=self._identities.fingerprint() if self._identities else b""))
-            await self.bag.ask(list(batch.uploads.values()), append=append)
+            self.acknowledged = (await self.bag.ask(list(batch.uploads.values()), append=append)).status
             if batch.error:
                 self.input_failed = True
                 raise batch.error
@@ -131,7 +132,7 @@ class Submission:
         if count != running.total or self._identities.fingerprint() != running.seal.fingerprint:
             raise self._name_in_use("is still running, with other tasks")
         self.bag, self.total, self._successes = RemoteBag(self._session, running.spec), count, None
-        self._may_exist = True
+        self._may_exist, self.acknowledged = True, running
         self._tell(f"attached to bag {running.bag}, which is already running the same tasks")
 
     def _name_in_use(self, how: str) -> InputError:

@@ -20,6 +20,15 @@ def test_an_agent_that_joins_in_mid_run_gets_work(mesh):
     assert "late" in agents
 
 
+def test_submit_says_when_the_bag_has_no_copy(mesh):
+    mesh.start()
+    alone = mesh.run("submit", "true", ":::", "1")
+    assert "only agent a1 holds this bag" in alone.stderr
+    mesh.start()
+    wait_until(lambda: mesh.json("status", alone.stdout.strip())[0]["copies"])
+    assert mesh.run("submit", "true", ":::", "2").stderr == ""
+
+
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_run_moves_to_another_agent_in_mid_submission(mesh, fault):
     gateway = mesh.start(slots=0)
