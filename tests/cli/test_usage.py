@@ -42,6 +42,9 @@ def test_each_command_has_examples(invoke, command):
     ("arguments", "cause"),
     [
         ("run --keep echo ::: 1", "--keep"),
+        ("run --jobs 2 echo ::: 1", "use -j N"),
+        ("run -n1 echo ::: 1", "one value of each source"),
+        ("submit --retries=3 echo ::: 1", "use --attempts"),
         ("run -j 2 --connect localhost:1 echo ::: 1", "--max-running"),
         ("run --local 2 --connect localhost:1 echo ::: 1", "only one"),
         ("run --overlay random --connect localhost:1 echo ::: 1", "--overlay"),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from bagflow.cli.common import Decorator, examples, json_option, mesh_options, require_mesh, together, with_client
+from bagflow.cli.gnu_parallel import BagCommand
 from bagflow.cli.text import say
 from bagflow.place import Place
 from bagflow_agent.daemon.settings import OVERLAYS
@@ -71,6 +72,7 @@ _bag_options = together(
 
 
 @click.command(
+    cls=BagCommand,
     context_settings=_OPTIONS_FIRST,
     help="Run a bag of tasks, print their output and wait. With no mesh, they run on this machine." + _LANGUAGE,
     epilog=examples(
@@ -115,6 +117,7 @@ def run(
 
 
 @click.command(
+    cls=BagCommand,
     context_settings=_OPTIONS_FIRST,
     help="Hand a bag to a mesh, and print its id once it is durable. It runs on without this machine." + _LANGUAGE,
     epilog=examples(
