@@ -38,6 +38,7 @@ _ADVICE = {
     r"status 126$|Permission denied": "check the modes of the program and its files on that agent",
     r"^(ModuleNotFound|Import)Error": "install the module where the agent runs, or choose agents with --require",
     r"did not write its output": "check that the task writes the path given to --output",
+    r"it needs a shell": "quote the whole command as one word",
     r"status 127$|not found|: no such file$|interpreter is missing": "install it there, or send it with --input",
     r"truncated|No space left|cannot keep its": "print less, or free space in the agent's state directory",
 }

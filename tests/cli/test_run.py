@@ -196,3 +196,10 @@ def test_a_full_disk_under_standard_output_is_reported(shared):
     with open("/dev/full", "w") as full:
         stderr = shared.run("run", "echo", ":::", "1", stdout=full, status=1).stderr
     assert stderr == "bagflow: No space left on device\n"
+
+
+@pytest.mark.parametrize("words", [["wc -l", "{}"], ["RATE=1", "printenv"], ["cd", "{}"], ["summarize", "{}"]])
+def test_several_words_that_need_a_shell_are_told_so(shared, words):
+    exported = "BASH_FUNC_summarize%%=() { true; }"
+    failed = shared.run("run", "--env", exported, *words, ":::", "a", status=1)
+    assert "try: quote the whole command as one word" in failed.stderr

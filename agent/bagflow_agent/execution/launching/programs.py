@@ -5,6 +5,7 @@ import os
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHOWN_BYTES = 200
+_BUILTINS = (b".", b"cd", b"eval", b"exec", b"export", b"for", b"if", b"set", b"source", b"ulimit", b"while")
 
 
 class CannotStart(Exception):
@@ -72,7 +73,13 @@ class Programs:
                 raise CannotStart(f"{shown} is a directory, not a program", NOT_EXECUTABLE)
             raise CannotStart(f"{shown}: no such file", NOT_FOUND)
         advice = f"; to run the file in this directory, write ./{shown}" if os.path.isfile(name) else ""
+        if not advice and self._needs_shell(name):
+            advice = "; it needs a shell, and several words run without one"
         raise CannotStart(f"{shown}: command not found{advice}", NOT_FOUND)
+
+    def _needs_shell(self, name: bytes) -> bool:
+        """What works under GNU parallel: 'wc -l' {}, an assignment, a builtin, or a function from `export -f`."""
+        return b" " in name or b"=" in name or name in _BUILTINS or b"BASH_FUNC_%b%%%%" % name in self._environment
 
 
 def _explain(error: OSError, path: bytes, argv: list[bytes]) -> CannotStart:
