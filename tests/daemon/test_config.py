@@ -97,3 +97,9 @@ def test_peers_are_remembered_unless_it_is_told_to_join_elsewhere(tmp_path, join
 def test_a_damaged_memory_is_an_empty_one(tmp_path, content):
     (tmp_path / "mesh.json").write_bytes(content)
     assert Memory.load(tmp_path, []) == Memory()
+
+
+def test_a_bad_label_is_named(tmp_path):
+    (tmp_path / "agent.toml").write_text('[label]\nrack = "7"\nsite = ""\n')
+    with pytest.raises(BadInput, match="label: 'site': it is empty"):
+        resolve_settings({}, tmp_path / "agent.toml")

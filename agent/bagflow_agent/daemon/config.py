@@ -78,9 +78,16 @@ def _slots(value: object) -> int:
     return int(text)
 
 
+def _label(key: str, value: object) -> str:
+    try:
+        return f"{key}={str(value).lower() if isinstance(value, bool) else _text(value)}"
+    except BadInput as error:
+        raise BadInput(f"{shorten(key)}: {error}") from None
+
+
 def _labels(value: object) -> dict[str, str]:
     if isinstance(value, dict):
-        value = [f"{key}={str(each).lower() if isinstance(each, bool) else _text(each)}" for key, each in value.items()]
+        value = [_label(key, each) for key, each in value.items()]
     pairs = [_text(each) for each in _many(value)]
     if len("".join(pairs).encode()) > MAX_LABEL_BYTES:
         raise BadInput(f"the limit for all labels together is {MAX_LABEL_BYTES:,} bytes")
