@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition
+from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
 from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES, MIB
@@ -88,7 +89,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> object:
         if isinstance(obj, CodeType):
             return self._reduce_code(obj)
-        reduced = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
+        if reduce := REDUCERS.get(type(obj)):
+            return reduce(obj)
+        try:
+            reduced = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
+        except NameError:
+            if not isinstance(obj, FunctionType):
+                raise
+            reduced = super().reducer_override(with_annotations_as_text(obj))
         if reduced is NotImplemented:
             return reduced
         if self._define is None:

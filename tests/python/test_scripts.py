@@ -1,6 +1,7 @@
 """Whole scripts, as users write them."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,23 @@ def test_a_child_of_multiprocessing_can_send_the_scripts_functions(standing_mesh
             multiprocessing.get_context(sys.argv[1]).Process(target=child).start()
         """
     assert scripts.run(standing_mesh, source, method) == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("minor", "definitions"),
+    [
+        (12, "type Pair[T] = tuple[T, T]\ndef f(pair: Pair[int] = (3, 4)): return sum(pair)"),
+        (14, "def f(frame: Unimported = 2, *, n: int = 5): return f(frame + 1, n=n - 1) if n else frame"),
+        (14, "@dataclasses.dataclass\nclass Row:\n    frame: Unimported | None\ndef f(): return Row(7).frame"),
+        (15, "lazy import statistics\nlazy from math import isqrt\ndef f(): return statistics.mode([isqrt(49)])"),
+    ],
+    ids=["type statement", "annotation for type checkers", "the same in a dataclass", "lazy import"],
+)
+def test_a_script_may_use_newer_syntax(standing_mesh, scripts, minor, definitions):
+    if sys.version_info < (3, minor):
+        pytest.skip(f"it needs Python 3.{minor}")
+    use = "with bagflow.Executor() as pool: print(pool.submit(f).result())"
+    assert scripts.run(standing_mesh, f"import dataclasses, bagflow\n{definitions}\n{use}") == "7\n"
 
 
 def test_a_function_sees_what_it_would_under_the_standard_pool(standing_mesh, scripts):
