@@ -16,6 +16,7 @@ hosts     real agents wherever --shell runs a shell line. Each host needs `bagfl
 import argparse
 import contextlib
 import csv
+import json
 import os
 import select
 import shlex
@@ -91,9 +92,11 @@ class RealMesh:
         policy, flows = RULES[rule]
         options = ["--policy", policy, *(word for flow in flows for word in ("--flow", flow))]
         durations = "".join(f"{task.seconds}\n" for task in self._scenario.tasks)
-        self._bagflow("run", "--name", "experiment", *options, "sleep", "{}", stdin=durations)
-        trace = list(csv.DictReader(self._bagflow("results", "--trace", "experiment").splitlines()))
-        self._bagflow("forget", "experiment")
+        # Unnamed, as in the simulator: a name is first checked with every agent.
+        self._bagflow("run", *options, "sleep", "{}", stdin=durations)
+        bag = json.loads(self._bagflow("status", "--json").splitlines()[-1])["bag"]
+        trace = list(csv.DictReader(self._bagflow("results", "--trace", bag).splitlines()))
+        self._bagflow("forget", bag)
         makespan_s = max(float(row["recorded"]) for row in trace)
         busy_s = sum(float(row["finished"]) - float(row["started"]) for row in trace)
         return makespan_s, busy_s / makespan_s / sum(plan.slots for plan in self._scenario.agents)

@@ -77,6 +77,8 @@ def _read_agents(path: Path, matrix: RttMatrix, rtt_path: Path) -> list[AgentPla
         slots, speed = table.number(row, "slots"), table.number(row, "speed")
         _check_name(table, row, "agent", name, name in agents)
         if site not in matrix.rtt_ms:
+            site = next((known for known in matrix.sites if known.lower() == site.lower()), site)
+        if site not in matrix.rtt_ms:
             raise table.error(row.line, f"{rtt_path} has no site {shorten(site)}")
         if not slots.is_integer() or slots > MAX_SLOTS:
             raise table.error(row.line, f"slots must be a whole number up to {MAX_SLOTS:,}, not {slots:g}")
