@@ -20,7 +20,6 @@ _Call: TypeAlias = "grpc.aio.StreamStreamCall[bytes, Reply]"
 _GREETING_TIMEOUT_S = 10.0
 _CHUNK_BYTES = 512 * KIB
 _CHUNKS_IN_FLIGHT = 8
-_SMALL_BYTES = 4 * KIB
 
 
 class Broken(Exception):
@@ -124,33 +123,25 @@ class Connection:
     async def _write(self, call: _Call) -> None:
         try:
             while True:
-                packed = await self._outbox.get()
-                if len(packed) < _SMALL_BYTES and not self._outbox.empty():
-                    # Encoded messages merge by concatenation.
-                    packed += Request(companion=self._outbox.get_nowait()).SerializeToString()
-                await call.write(packed)
+                await call.write(await self._outbox.get())
         except (grpc.aio.AioRpcError, grpc.aio.InternalError, asyncio.InvalidStateError):
             pass  # the reader learns the cause
 
     async def _read(self, call: _Call) -> None:
         try:
             async for reply in call:
-                for each in (*reply.companions, reply):
-                    self._settle(each)
+                future = self._awaited.pop(reply.id, None)
+                if future is None or future.done():
+                    continue
+                if reply.HasField("failure"):
+                    future.set_exception(_ERRORS.get(reply.failure.kind, Error)(reply.failure.message))
+                else:
+                    future.set_result(reply)
         except grpc.aio.AioRpcError as error:
             is_past_limit = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
             self._end((is_past_limit and error.details()) or tls.trouble_of(error).value)
         finally:
             self._end()
-
-    def _settle(self, reply: Reply) -> None:
-        future = self._awaited.pop(reply.id, None)
-        if future is None or future.done():
-            return
-        if reply.HasField("failure"):
-            future.set_exception(_ERRORS.get(reply.failure.kind, Error)(reply.failure.message))
-        else:
-            future.set_result(reply)
 
     def _end(self, trouble: str = tls.Trouble.DROPPED.value) -> None:
         self.trouble = self.trouble or trouble

@@ -27,7 +27,6 @@ _MAX_DOWNLOADS_AT_ONCE = 4
 # A survey asks every agent, so they become rare.
 _FIRST_SURVEY_S = 2.0
 _LAST_SURVEY_S = 30.0
-_IDLE_WATCH_S = 0.5
 
 
 class Dispatcher:
@@ -40,7 +39,6 @@ class Dispatcher:
         self._is_uploading = False
         self._downloads = asyncio.Semaphore(_MAX_DOWNLOADS_AT_ONCE)
         self._done = asyncio.Event()
-        self._has_sent = asyncio.Event()
         # Callbacks may block or run a loop of their own, so they get a thread.
         self._callbacks = concurrent.futures.ThreadPoolExecutor(1, "bagflow-callbacks", self._note_callback_thread)
         self._callback_thread: threading.Thread | None = None
@@ -185,8 +183,6 @@ class Dispatcher:
         first, append, pieces = self.bag.prepare(calls)
         self._sent.update(enumerate(calls, first))
         self._is_uploading = bool(pieces)
-        append.unhurried = len(self._sent) == 1 and not pieces
-        self._has_sent.set()
 
         async def send() -> None:
             if error := await self.bag.append(append, pieces):
@@ -220,12 +216,6 @@ class Dispatcher:
                 cancelled, numbers = news.cancelled, unpack(news.cancelled)
                 self._conclude([number for number in self._sent if number in numbers], lambda call: call.abandon())
             self._advance()
-            if not self._sent:
-                # The next request for news can then share a message with the next call.
-                self._has_sent.clear()
-                timer = self._background.loop.call_later(_IDLE_WATCH_S, self._has_sent.set)
-                await self._has_sent.wait()
-                timer.cancel()
 
     def _take_results(self, results: Sequence[Result]) -> None:
         with_callbacks: list[tuple[Call, Callable[[], None]]] = []

@@ -151,13 +151,3 @@ async def test_far_more_requests_than_a_session_serves_at_once_are_all_answered(
     data = random.randbytes(10 * KIB)
     blob = await callers[0].put(data)
     assert set(await asyncio.gather(*(callers[0].read("", Data(blob=blob)) for _ in range(500)))) == {data}
-
-
-async def test_an_unhurried_request_is_answered_with_company_or_without(callers):
-    caller, spec = callers[0], shell_bag()
-    await caller.ask(create=spec, first_try=True)
-    alone = await caller.ask(spec.id, append=Append(tasks=lines("true"), total=1), unhurried=True)
-    appends = [Append(tasks=lines("true", first=number), total=number) for number in range(2, 40)]
-    replies = await asyncio.gather(*(caller.ask(spec.id, append=a, unhurried=a.total % 3 > 0) for a in appends))
-    assert alone.status.total == 1
-    assert all(reply.status.total >= append.total for reply, append in zip(replies, appends, strict=True))

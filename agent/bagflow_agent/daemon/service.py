@@ -5,7 +5,6 @@ import contextlib
 from typing import TYPE_CHECKING
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.daemon.background import Background
@@ -28,8 +27,6 @@ MAX_REQUESTS_PER_SESSION = 64
 _CLOSED_LEASE_S = 5.0
 # Well within that, since the new session's touch may come just before the old session's last.
 _TOUCH_EVERY_S = 2.0
-# Enough for a tiny call to end, so that its result and its receipt travel together.
-_UNHURRIED_S = 0.005
 
 _Stream = grpc.aio.ServicerContext[Request, Reply]
 
@@ -78,7 +75,6 @@ class _Session:
         self._stream = stream
         self._places = asyncio.Semaphore(MAX_REQUESTS_PER_SESSION)
         self._writing = asyncio.Lock()
-        self._unhurried: dict[int, Reply] = {}
         self._requests = Background()
         self._touches = Background()
         self._uploads: dict[bytes, contextlib.ExitStack] = {}  # pinned until a bag names them
@@ -90,14 +86,10 @@ class _Session:
                 request = await self._stream.read()
                 if not isinstance(request, Request):
                     break
-                companion, request.companion = request.companion, b""
                 self._requests.start(self._reply_to(request))
-                if companion:
-                    await self._places.acquire()
-                    self._requests.start(self._reply_to(Request.FromString(companion)))
             await self._requests.join()
-        except (grpc.aio.BaseError, grpc.aio.InternalError, DecodeError):
-            pass  # the client is gone, or is none
+        except (grpc.aio.BaseError, grpc.aio.InternalError):
+            pass  # the client is gone
         finally:
             await self._requests.cancel()
             await self._touches.cancel()
@@ -113,14 +105,7 @@ class _Session:
             reply = Reply(failure=failure_of(error, self._agent_name))
         reply.id = request.id
         try:
-            if request.unhurried and reply.HasField("status"):
-                self._unhurried[reply.id] = reply
-                await asyncio.sleep(_UNHURRIED_S)
-                if self._unhurried.pop(reply.id, None) is None:
-                    return
             async with self._writing:
-                reply.companions.extend(self._unhurried.values())
-                self._unhurried.clear()
                 await self._stream.write(reply)
         except Exception:  # gRPC has no one type for a stream that has ended, and the reader will notice
             return
