@@ -13,11 +13,9 @@ Item = TypeVar("Item", Task, Result)
 
 def blobs_of(tasks: Iterable[Task] = (), results: Iterable[Result] = (), spec: BagSpec | None = None) -> list[Blob]:
     """The distinct blobs that these things name."""
-    owners: list[Data | File] = []
-    for task in tasks:
-        owners += task.inputs
+    # Reading a field that is empty costs far more than asking whether it is.
+    owners: list[Data | File] = [file for task in tasks if task.inputs for file in task.inputs]
     for result in results:
-        # Reading a field that is unset costs more than asking.
         if result.HasField("stdout") or result.HasField("stderr"):
             owners += (result.stdout, result.stderr)
         if result.HasField("value"):
