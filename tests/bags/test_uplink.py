@@ -11,7 +11,7 @@ from bagflow_proto.v1.peer_pb2 import Report
 
 @pytest.mark.parametrize(
     ("backlog_s", "task_s", "wait_s"),
-    [(0, 0.001, 0), (0.2, 0.001, 0.05), (60, 0.001, BRIEF_LINGER_S), (60, 1, LINGER_S)],
+    [(0, 0.001, 0), (0.1, 0.001, 0.05), (60, 0.001, BRIEF_LINGER_S), (60, 1, LINGER_S)],
 )
 def test_only_tiny_results_that_are_far_from_the_last_wait_long(backlog_s, task_s, wait_s):
     uplink = Uplink(SimpleNamespace(now=0.0), "bag")

@@ -12,7 +12,7 @@ from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import NEVER, RESEND_S
 from bagflow_agent.bags.turns import in_turn
 from bagflow_agent.bags.window import SUSPECT_ALONE
-from bagflow_agent.effects import Ran, Start, Stop
+from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start, Stop
 from bagflow_agent.scheduling.backfill import Running, Waiting, next_start, reserve
 from bagflow_agent.scheduling.slots import Seat, Slots, room_of
 from bagflow_proto.v1 import bag_pb2
@@ -33,6 +33,10 @@ class Run:
     ticket: int = 0  # set while it waits for a permit
     ask_at: float = NEVER
     stopped: bool = False
+
+    def task_age_s(self, now: float) -> float:
+        """A batch starts tasks throughout its budget, so only the time beyond that is surely one task's."""
+        return max(0.0, now - self.since - (RUN_BUDGET_S if len(self.tasks) > 1 else 0.0))
 
 
 class Guests(Protocol):

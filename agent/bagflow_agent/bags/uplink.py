@@ -112,12 +112,9 @@ class Uplink:
         """While this agent has work for a while yet, its results cannot be the bag's last."""
         if self._outgoing_bytes > BATCH_BYTES:
             return self._context.now
-        own_linger_s = BRIEF_LINGER_S if task_s < BRIEF_TASK_S else LINGER_S
-        return min(
-            self._own_since + min(own_linger_s, backlog_s / 4),
-            self._outgoing_since + min(LINGER_S, backlog_s / 4),
-            self._claims_since + LINGER_S,
-        )
+        linger_s = min(LINGER_S, backlog_s / 4)
+        own_linger_s = min(BRIEF_LINGER_S, backlog_s / 2) if task_s < BRIEF_TASK_S else linger_s
+        return min(self._own_since + own_linger_s, self._outgoing_since + linger_s, self._claims_since + LINGER_S)
 
     def flush(self, deliver: Callable[[Report, int], None]) -> None:
         for results, size_bytes in batches(self._unsent):

@@ -184,11 +184,11 @@ class Workload:
     def _balance(self, holding: Holding) -> None:
         context = self._context
         route = self._routes.catalogue.get(holding.bag)
-        oldest_since = next((run.since for run in self.runs.all.values() if run.holding is holding), context.now)
+        oldest = next((run for run in self.runs.all.values() if run.holding is holding), None)
         here = Situation(
             queued=len(holding.queue),
             running=holding.running,
-            oldest_running_s=context.now - oldest_since,
+            oldest_running_s=oldest.task_age_s(context.now) if oldest else 0.0,
             slots=holding.slots,
             blame=holding.blame,
             other_work_s=self._other_work_s(holding) if len(self.holdings) > 1 else 0.0,
