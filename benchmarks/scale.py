@@ -6,11 +6,13 @@ from statistics import median
 
 import psutil
 
+import bagflow
 from support import fresh_mesh, slots_busy, summary, wait_until
 
 MB = 10**6
 IDLE_S = 20
-KEEPER_TASKS = 20_000
+KEEPER_COMMANDS = 20_000
+KEEPER_CALLS = 100_000
 SITE_RTT_MS = {"lab": 0, "campus": 10, "cloud": 60, "overseas": 150}  # from the lab; other pairs go by way of it
 
 
@@ -76,16 +78,25 @@ def million(rounds):
 
 
 def keeper(rounds):
-    """The keeper's own CPU for each `true` task, in microseconds, while two other agents run them and hold copies."""
+    """The keeper's own CPU for each task, in microseconds, while two other agents run them and hold copies."""
     with fresh_mesh() as mesh:
         process = psutil.Process(mesh.start(slots=0).pid)
         mesh.start_many(2)
-        costs_us = []
-        for _ in range(rounds):
-            before_s = cpu_s(process)
-            mesh.run("run", "--range", f"1-{KEEPER_TASKS}", "true", "{}")
-            costs_us.append(1e6 * (cpu_s(process) - before_s) / KEEPER_TASKS)
-        print(summary(costs_us, ".0f"))
+
+        def commands(count):
+            mesh.run("run", "--range", f"1-{count}", "true", "{}")
+
+        def calls(count):
+            with bagflow.Executor(mesh.address, key_file=mesh.key_file) as pool:
+                list(pool.map(abs, range(count)))
+
+        for work, count in ((commands, KEEPER_COMMANDS), (calls, KEEPER_CALLS)):
+            costs_us = []
+            for _ in range(rounds):
+                before_s = cpu_s(process)
+                work(count)
+                costs_us.append(1e6 * (cpu_s(process) - before_s) / count)
+            print(f"{count:,} {work.__name__}: {summary(costs_us, '.0f')}")
 
 
 def wide(rounds):
