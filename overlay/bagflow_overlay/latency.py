@@ -10,6 +10,7 @@ _MIN_RTT_S = 1e-6
 _WINDOW = 7
 # Several times the jitter of a wide-area path, so that equal links never trade places.
 _CLEAR_RATIO = 0.75
+_RISE_OVER_SCATTER = 3
 
 
 def clearly_below_s(rtt_s: float) -> float:
@@ -39,5 +40,7 @@ class RttFilter:
     def add(self, sample_s: float) -> None:
         self._samples_s.append(min(max(sample_s, _MIN_RTT_S), MAX_RTT_S))
         ordered = sorted(self._samples_s)
-        self.floor_s = ordered[0]
         self.median_s = ordered[(len(ordered) - 1) // 2]
+        # A longer path delays all samples alike. Queues scatter them, even if they delay every one.
+        if not 0 < ordered[0] - self.floor_s < _RISE_OVER_SCATTER * (ordered[-2:][0] - ordered[0]):
+            self.floor_s = ordered[0]

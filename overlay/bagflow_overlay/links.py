@@ -21,6 +21,9 @@ FAR_DEGREE = MAX_DEGREE - 2
 MAX_LINKS = 256
 HEARTBEAT_S = 1.25
 _SILENCE_S = 4 * HEARTBEAT_S
+# Heartbeats are all that an idle agent does, so they slow down once its links have not changed for a while.
+CALM_HEARTBEAT_S = _SILENCE_S / 2.5
+CALM_AFTER_S = 15.0
 _SILENCE_RTTS = 4
 # A live peer answers a goodbye behind whatever it has queued; one that never does is cut off.
 _MAX_DRAIN_S = 120.0

@@ -11,7 +11,7 @@ from bagflow_overlay.builders.blind import RandomBuilder
 from bagflow_overlay.builders.centralized import CentralizedBuilder
 from bagflow_overlay.builders.decentralized import DecentralizedBuilder
 from bagflow_overlay.latency import SAME_SITE_S
-from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, Neighbour, Stage
+from bagflow_overlay.links import CALM_AFTER_S, CALM_HEARTBEAT_S, HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, Neighbour, Stage
 from bagflow_overlay.local import Local
 from bagflow_overlay.pruning import prune
 from bagflow_overlay.redial import Redialler
@@ -46,6 +46,8 @@ class Overlay:
         self.wake_at = now
         self._due_at = now
         self._beat_at = now + HEARTBEAT_S * rng.random()
+        self._beat_revision = -1
+        self._calm_at = math.inf
         self._review_at = math.inf
         self._reviewed_at = -math.inf
         self._owed: dict[int, None] = {}  # peers to send a heartbeat ahead of time
@@ -153,14 +155,16 @@ class Overlay:
         local = self._local
         if now - self._due_at > _STALL_S:
             # The stall may have begun at any time since the last heartbeat.
-            self._links.excuse(now - self._due_at + HEARTBEAT_S, now)
+            self._links.excuse(now - self._due_at + CALM_HEARTBEAT_S, now)
         for link in [link for link in self._links.all.values() if link.dead_at <= now]:
             broke = link.stage is Stage.OPEN
             self._links.close(link, Goodbye.REASON_SILENT, now)
             self._ended(link, now, broke=broke)
         beating = now >= self._beat_at
         if beating:
-            self._beat_at = now + HEARTBEAT_S
+            if self._beat_revision != self.revision:
+                self._beat_revision, self._calm_at = self.revision, now + CALM_AFTER_S
+            self._beat_at = now + (HEARTBEAT_S if now < self._calm_at else CALM_HEARTBEAT_S)
             local.pulse.tick(now)
         if beating or now >= self._review_at:
             self._review(now)

@@ -7,12 +7,12 @@ the mesh cannot do without fails its trial, and stays.
 
 from collections.abc import Container
 
-from bagflow_overlay.links import HEARTBEAT_S, USUAL_DEGREE, Neighbour
+from bagflow_overlay.links import CALM_HEARTBEAT_S, USUAL_DEGREE, Neighbour
 from bagflow_overlay.local import Local
 from bagflow_proto.v1.overlay_pb2 import OverlayMessage
 
 # Well short of the root's timeout, since a trial of a bridge keeps pulses from all that is behind it.
-_TRIAL_S = 3 * HEARTBEAT_S
+_TRIAL_S = 3 * CALM_HEARTBEAT_S
 _MAX_RETRIAL_S = 120.0
 
 

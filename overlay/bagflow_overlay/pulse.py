@@ -9,7 +9,7 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.overlay_pb2 import Pulse
 
 # A count crosses a link within one heartbeat, so this allows for a dozen hops at their slowest.
-_ROOT_TIMEOUT_S = 15.0
+_ROOT_TIMEOUT_S = 24.0
 
 
 class PulseTracker:

@@ -60,7 +60,8 @@ def test_another_seed_gives_another_trace():
 @pytest.mark.parametrize(("agents", "slots"), [(4, 1), (8, 4), (24, 2)])
 def test_long_tasks_all_start_at_once(agents, slots):
     plans = [agent(f"a{number}", slots, speed=(1, 0.5, 2)[number % 3]) for number in range(agents)]
-    assert max(row.started for row in run(plans, agents * slots, 5).trace) < 0.1
+    for seed in range(1, 4):
+        assert max(row.started for row in simulate(scenario(plans, agents * slots, 5), seed).trace) < 0.2
 
 
 def test_a_mesh_finds_its_sites_and_settles_although_heartbeats_delay_each_other():

@@ -79,8 +79,10 @@ class Forecaster:
                 self._longest_s = max(self._longest_s, result.seconds)
                 self._samples += 1
             result.ClearField("sample")
-        is_early = self._predictor.forecast.samples < EAGER_SAMPLES
-        return bool(sampled) and is_early and self._predictor.is_due and self._is_worth_fitting()
+        predictor, told = self._predictor, self._predictor.forecast.samples
+        is_due = bool(sampled) and told < EAGER_SAMPLES and predictor.is_due
+        # A beacon crosses every link, and of tasks that are alike the first says all.
+        return is_due and self._is_worth_fitting() and (not told or predictor.has_something_to_explain())
 
     def tell(self, progress: Progress) -> None:
         """Called for each beacon, which also renews the ETA."""

@@ -92,15 +92,20 @@ class Journal:
     def unwritten_results(self) -> list[Result]:
         return [*self._accepted.values(), *self._awaiting_blobs.values()]
 
-    def commit_results(self) -> None:
-        """Results gather while the disk is busy, so the faster they come, the larger the groups."""
+    @property
+    def has_accepted(self) -> bool:
+        return bool(self._accepted)
+
+    def commit_results(self) -> bool:
+        """Returns whether it did. Results gather while the disk is busy, so quick ones make large groups."""
         if not self._accepted or self._replica.is_writing:
-            return
+            return False
         results = [result for result in self._accepted.values() if self._counts(result)]
         self._accepted.clear()
         for batch, _ in batches(results):
             self.write(Head(blobs=blobs_of(results=batch) if self._names_blobs else None), results=batch)
         self._names_blobs = False
+        return True
 
     def _counts(self, result: Result) -> bool:
         state = self._replica.state

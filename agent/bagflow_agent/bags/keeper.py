@@ -7,7 +7,7 @@ from pyroaring import BitMap
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.copies import Copies, Partner
 from bagflow_agent.bags.entries import blobs_of
-from bagflow_agent.bags.forecaster import Forecaster
+from bagflow_agent.bags.forecaster import EAGER_SAMPLES, Forecaster
 from bagflow_agent.bags.journal import Journal
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
@@ -28,6 +28,9 @@ from bagflow_proto.v1.peer_pb2 import Beacon, PermitRequest, Progress, Report, S
 CLIENT_LEASE_S = 30.0
 # Beacons that are sent early keep this far apart.
 MIN_BEACON_GAP_S = 0.05
+# A commit costs a round with the copies and the client. Far from a bag's end, commits of results keep this far apart.
+COMMIT_GAP_S = 0.2
+FAR_FROM_END_S = 4.0
 KILLED_ITS_AGENTS = "stopped after three agents died while they held it; it seems to kill its agent"
 AGENT_WAS_LOST = "its agent was lost, and --at-most-once forbids a second start"
 
@@ -49,6 +52,7 @@ class Keeper:
         self._resigning = False
         self._client_gone_at = context.now + CLIENT_LEASE_S
         self._touched_at = context.now if has_client else -NEVER
+        self._commit_at = -NEVER
         self._sequence = 0
         self._beacon_at = context.now
         self._last_beacon_at = -NEVER
@@ -182,7 +186,8 @@ class Keeper:
             self._write(Head(abandoned=True))
         if state.stopped and state.active:
             self._write(Head(cancelled=pack(state.unfinished)))
-        self.journal.commit_results()
+        if self._commit_at <= now and self.journal.commit_results():
+            self._commit_at = now + self._commit_gap_s
         heir = self._heir()
         self.copies.step(heir)
         for head, size_bytes in self.journal.advance(self.safe):
@@ -195,6 +200,8 @@ class Keeper:
         active = state.active or self.safe_state.active
         beacon = self._beacon(active) if self._beacon_at <= now or active != self._announced_active else None
         self.wake_at = min(self._beacon_at, self.copies.wake_at, self._client_gone_at if self._needs_client else NEVER)
+        if now < self._commit_at and self.journal.has_accepted:
+            self.wake_at = min(self.wake_at, self._commit_at)
         return beacon
 
     def release(self, queued: int) -> list[Task]:
@@ -218,6 +225,14 @@ class Keeper:
     @property
     def _state(self) -> BagState:
         return self.replica.state
+
+    @property
+    def _commit_gap_s(self) -> float:
+        """There is none while further tasks may be waiting for results, or the ETA rests on few."""
+        state = self._state
+        is_unhurried = state.closed and not state.spec.max_running and len(state.unfinished) > EAGER_SAMPLES
+        is_far = is_unhurried and len(state.finished) > EAGER_SAMPLES and (self.eta_s or 0.0) > FAR_FROM_END_S
+        return COMMIT_GAP_S if is_far and self.copies.partners else 0.0
 
     @property
     def _needs_client(self) -> bool:

@@ -26,6 +26,7 @@ class LoadSensor:
     def __init__(self, cores: float) -> None:
         import psutil
 
+        self.cost_s = 0.0  # of the last sample
         self._process = psutil.Process()
         self._cpus = self._process.cpu_affinity()
         self._cores = min(cores, len(self._cpus))
@@ -34,7 +35,9 @@ class LoadSensor:
 
     def sample(self, *, has_tasks: bool) -> float:
         """The mean since the last sample. Blocking. Finding tasks means listing every process, so say if any ran."""
+        began_s = time.thread_time()
         reading = self._read(has_tasks=has_tasks)
+        self.cost_s = time.thread_time() - began_s
         elapsed_s, busy_s, own_s = (new - old for new, old in zip(reading, self._last, strict=True))
         self._last = reading
         outside_cores = (busy_s - max(0.0, own_s)) / elapsed_s

@@ -27,7 +27,9 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
         own.finish_s(0) - (ENDGAME_GAIN if phase is Phase.ENDGAME else MIN_GAIN) * max(wait_s, 0.0) - MOVE_COST_S
     )
     if phase is Phase.FLOOD:
-        others = [_hopeful(other, own.task_s) for other in others]
+        # Against the fastest in sight, or a slow relay would send back what a fast agent meant for an idle slot.
+        fastest_s = min(outlook.task_s for outlook in (own, *others))
+        others = [_hopeful(other, fastest_s) for other in others]
     takers = [index for index, other in enumerate(others) if other.finish_s(1) < worthwhile_s]
     counts = [0] * len(others)
     if takers:
@@ -42,9 +44,9 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
     return counts
 
 
-def _hopeful(other: Outlook, run_here_s: float) -> Outlook:
+def _hopeful(other: Outlook, fastest_s: float) -> Outlook:
     """Until a task has finished, a benchmark is no reason to leave a slot idle: the tasks may only sleep."""
-    slower_s = other.task_s - run_here_s
+    slower_s = other.task_s - fastest_s
     if other.free < 1 or slower_s <= 0:
         return other
     return Outlook(other.offer, other.fixed_s - slower_s, other.gap_s, other.free)

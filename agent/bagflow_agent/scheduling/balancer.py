@@ -22,6 +22,12 @@ MIN_WAKE_S = 0.001
 # While a queue merely drains, no decision can change until this share of it has gone.
 COAST = 0.1
 MAX_COAST_S = 1.0
+# Having spoken, an agent lets news gather for this share of a task or of the shortest backlog in sight. Agents
+# that answered each report at once would pass the same tasks back and forth, on news that their own moves had outdated.
+REST_TASKS = 0.2
+REST_BACKLOG = 0.05
+MIN_REST_S = 0.01  # a burst of short tasks has no time to spare
+MAX_REST_S = 0.25
 MAX_COUNT = 2**32 - 1
 
 
@@ -69,6 +75,7 @@ class Balancer:
         self._neighbourhood = Neighbourhood(spec, me, self._estimates)
         self._progressed = True
         self._progress_at = 0.0
+        self._rests_until = -math.inf
         self._stranded_at: float | None = None
         self._coasting: _Coasting | None = None
 
@@ -81,7 +88,9 @@ class Balancer:
     def heard(self, peer: int, load: Load, now: float) -> None:
         check_load(load)
         self._estimates.heard(peer, load)
-        self._neighbourhood.contact(peer).unread = (load, now)
+        contact = self._neighbourhood.contact(peer)
+        contact.unread = (load, now)
+        contact.owes_report |= load.wants_report
         self._coasting = None
 
     def received(self, peer: int, count: int, now: float) -> None:
@@ -99,6 +108,8 @@ class Balancer:
             self._progressed = True
 
     def decide(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> Decision:
+        if now < self._rests_until and here.slots:
+            return Decision([], [], self._rests_until)
         if coasting := self._coasting:
             fewest, most, slots, peers, until = coasting
             if now < until and fewest < here.queued <= most and here.slots == slots and list(neighbours) == peers:
@@ -113,6 +124,8 @@ class Balancer:
         moves = self._move(here, own, now) if here.queued else []
         loads, wake_at = neighbourhood.reports(own if own.slots or own.blame else None, here.leaving, now)
         decision = Decision(moves, loads, wake_at)
+        if (moves or loads) and own.slots:
+            self._rests_until = now + self._rest_s(own)
         if own.held and (own.slots or any(offer.slots for offer in neighbourhood.offers)):
             # Running tasks age and the neighbours' queues drain without any event.
             patience_s = max(estimates.task_s, own.blocked_s - here.other_work_s) * (0.5 if estimates.known else 0.25)
@@ -128,6 +141,11 @@ class Balancer:
                 self._coasting = _Coasting(queued - coast, queued, own.slots, list(neighbours), decision.wake_at)
         self._judge_hope(here, neighbours, decision, now)
         return decision
+
+    def _rest_s(self, own: Offer) -> float:
+        shortest_queue = min(offer.held / offer.slots for offer in (own, *self._neighbourhood.offers) if offer.slots)
+        rest_s = self._estimates.task_s * max(REST_TASKS, REST_BACKLOG * shortest_queue)
+        return min(rest_s, MAX_REST_S) if rest_s > MIN_REST_S else 0.0
 
     def _own_offer(self, here: Situation, now: float) -> Offer:
         estimates = self._estimates

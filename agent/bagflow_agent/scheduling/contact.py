@@ -41,7 +41,8 @@ class Contact:
         self.one_way_s = 0.0
         self.unread: tuple[Load, float] | None = None
         self.told: list[Offer] | None = None  # None until the first decision
-        self.owes_report = False
+        self.owes_report = self.wants_report = False
+        self.taken_for_idle_at = math.inf  # unless it has reported by then
         self._received = 0
         self._sent = 0
         self._transit: deque[Transit] = deque()
@@ -52,7 +53,7 @@ class Contact:
         """Take in the latest report, and add the hand-overs that it crossed."""
         assert self.unread is not None
         load, now = self.unread
-        self.unread = None
+        self.unread, self.taken_for_idle_at = None, math.inf
         self.offers = [
             read_offer(offer, self.peer, self.one_way_s, now, self._estimates)
             for offer in load.offers
@@ -118,12 +119,12 @@ class Contact:
         return max(self._told_at + gap_s, self._budget_at - REPORT_BURST * REPORT_EVERY_S)
 
     def report(self, offers: Sequence[Offer], now: float) -> Load:
-        load = Load(received=self._received)
+        load = Load(received=self._received, wants_report=self.wants_report)
         for offer in offers:
             offer.write(load.offers.add(), now, self._estimates)
         self._estimates.tell(load)
         self.told = [offer.copy() for offer in offers]
-        self.owes_report = False
+        self.owes_report = self.wants_report = False
         self._told_at = now
         self._budget_at = max(self._budget_at, now) + REPORT_EVERY_S
         return load

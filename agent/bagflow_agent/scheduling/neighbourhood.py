@@ -25,6 +25,7 @@ IDLE_OFFERS = 2
 # To `adaptive`, a silent neighbour at another site stands for this many agents: it has neighbours too.
 SITE_AGENTS = 3
 OTHER_SITE_RTT_S = 0.005
+NEW_BAG_S = 1.0
 
 
 class Neighbour(Protocol):
@@ -44,6 +45,7 @@ class Neighbourhood:
         self._linked: list[Contact] = []
         self._checked: tuple[float, int] | None = None
         self._check_at = 0.0
+        self._began_at = math.inf
         self.offers: list[Offer] = []  # for each agent, the one with the shortest way there
 
     def contact(self, peer: int) -> Contact:
@@ -62,7 +64,10 @@ class Neighbourhood:
             self._linked, self._checked = linked, None
         for contact in linked:
             if contact.told is None:
-                self._introduce(contact, neighbours[contact.peer], home_s, now)
+                self._introduce(contact, neighbours[contact.peer], now)
+            if contact.taken_for_idle_at <= now:
+                self._take_for_idle(contact, neighbours[contact.peer], home_s, now)
+                changed = True
             if contact.unread is not None:
                 contact.one_way_s = neighbours[contact.peer].rtt_s / 2
                 contact.read(self._id)
@@ -169,15 +174,25 @@ class Neighbourhood:
         idle.sort(key=lambda offer: offer.away_s)
         return idle
 
-    def _introduce(self, contact: Contact, neighbour: Neighbour, home_s: float, now: float) -> None:
+    def _introduce(self, contact: Contact, neighbour: Neighbour, now: float) -> None:
         """Until they report, two agents take each other for idle, so that work can leave at once."""
         contact.one_way_s = one_way_s = neighbour.rtt_s / 2
         contact.told = [self._assumed(self._me, (), 0.0, 0.0, now)]
+        contact.owes_report |= not contact.told[0].slots
+        self._began_at = min(self._began_at, now)
+        if now > self._began_at + NEW_BAG_S:
+            # Later links mostly come from rewiring, and lead to agents as busy as this one. So ask first.
+            contact.owes_report = contact.wants_report = True
+            contact.taken_for_idle_at = now + NEW_BAG_S + 2 * one_way_s
+        else:
+            contact.taken_for_idle_at = now
+
+    def _take_for_idle(self, contact: Contact, neighbour: Neighbour, home_s: float, now: float) -> None:
+        contact.taken_for_idle_at, one_way_s = math.inf, contact.one_way_s
         offer = self._assumed(neighbour.info, (contact.peer,), one_way_s, home_s + one_way_s, now)
         if neighbour.rtt_s > OTHER_SITE_RTT_S and self._spec.policy.kind != Policy.KIND_VECTOR:
             offer.slots *= SITE_AGENTS
         contact.offers = [offer]
-        contact.owes_report |= not contact.told[0].slots
 
     def _assumed(self, info: AgentInfo, path: tuple[int, ...], away_s: float, home_s: float, now: float) -> Offer:
         slots = 0 if why_unfit(self._spec, info) else tasks_at_once(self._spec.needs, info)

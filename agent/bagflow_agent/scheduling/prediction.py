@@ -84,7 +84,7 @@ class Predictor:
     def fit(self, use_traits: bool = True) -> None:
         """Renew the forecast. Only `use_traits` can cost the import of numpy."""
         residuals, forecast = list(self._logs), Forecast(samples=self._seen)
-        if use_traits and self._has_something_to_explain():
+        if use_traits and self.has_something_to_explain():
             from bagflow_agent.scheduling.prediction_fit import fit_terms
 
             terms, residuals = fit_terms(self._traits, residuals)
@@ -96,7 +96,7 @@ class Predictor:
         ratios = [math.exp(min(residual - forecast.base, MAX_LOG_S)) for residual in residuals]
         self.mean_to_typical = sum(ratios) / len(ratios)
 
-    def _has_something_to_explain(self) -> bool:
+    def has_something_to_explain(self) -> bool:
         if len(self._logs) < FEW_SAMPLES or all(traits.keys == self._traits[0].keys for traits in self._traits):
             return False
         # On the clock, because a benchmark makes equal tasks look unequal if they do not compute.

@@ -25,6 +25,9 @@ _HOPE_S = 0.02
 _FAR_SWAPS = 4
 # Each nearer neighbour brings tips about still nearer ones. Waiting for those saves links that would not last.
 _SWAP_PAUSE_S = 1.0
+# On overloaded machines the probes themselves change the latencies, so new searches must become rare.
+_FORGET_PAUSE_S = 15.0
+_MAX_FORGET_PAUSE_S = 600.0
 
 
 class DecentralizedBuilder(Builder):
@@ -36,6 +39,7 @@ class DecentralizedBuilder(Builder):
         self._probing: set[int] = set()
         self._probes_left = float(_PROBES_AT_ONCE)
         self._earned_at = self._changed_at = self._dialled_at = -math.inf
+        self._forgot_at, self._forget_pause_s = -math.inf, _FORGET_PAUSE_S
         self._far_swaps_left = _FAR_SWAPS
 
     def choose(self, now: float) -> set[int]:
@@ -55,9 +59,13 @@ class DecentralizedBuilder(Builder):
 
     def _keep_nearest_links(self, now: float) -> None:
         local, links = self.local, self.local.links.open
-        if any(peer in links and clearly_differ(links[peer].rtt.floor_s, rtt_s) for peer, rtt_s in self._near.items()):
+        then_and_now_s = [(rtt_s, links[peer].rtt.floor_s) for peer, rtt_s in self._near.items() if peer in links]
+        if now >= self._forgot_at + self._forget_pause_s and any(clearly_differ(*pair) for pair in then_and_now_s):
             # The network has changed, so what was measured of strangers is void.
             local.view.forget_distances()
+            is_again = now < self._forgot_at + 2 * self._forget_pause_s
+            self._forget_pause_s = min(2 * self._forget_pause_s, _MAX_FORGET_PAUSE_S) if is_again else _FORGET_PAUSE_S
+            self._forgot_at = now
             self._near = {peer: links[peer].rtt.floor_s for peer in self._near if peer in links}
             self._changed_at = now
 

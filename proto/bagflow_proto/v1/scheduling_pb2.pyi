@@ -6,20 +6,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Load(_message.Message):
-    __slots__ = ("offers", "received", "unit_s", "samples", "spread", "overdue_s")
+    __slots__ = ("offers", "received", "unit_s", "samples", "spread", "overdue_s", "wants_report")
     OFFERS_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     UNIT_S_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     SPREAD_FIELD_NUMBER: _ClassVar[int]
     OVERDUE_S_FIELD_NUMBER: _ClassVar[int]
+    WANTS_REPORT_FIELD_NUMBER: _ClassVar[int]
     offers: _containers.RepeatedCompositeFieldContainer[Offer]
     received: int
     unit_s: float
     samples: float
     spread: float
     overdue_s: float
-    def __init__(self, offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., received: _Optional[int] = ..., unit_s: _Optional[float] = ..., samples: _Optional[float] = ..., spread: _Optional[float] = ..., overdue_s: _Optional[float] = ...) -> None: ...
+    wants_report: bool
+    def __init__(self, offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., received: _Optional[int] = ..., unit_s: _Optional[float] = ..., samples: _Optional[float] = ..., spread: _Optional[float] = ..., overdue_s: _Optional[float] = ..., wants_report: bool = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("path", "slots", "held", "speed", "load", "blocked_s", "away_s", "home_s", "blame", "measured_s", "certainty")
