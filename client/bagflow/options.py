@@ -21,6 +21,8 @@ PathName: TypeAlias = str | bytes | os.PathLike[str]
 Pairs: TypeAlias = Mapping[str, object] | Iterable[str]
 
 MAX_NAME_CHARACTERS = 200
+# Tuned on a job log, where they beat `auto`.
+_LINK_THRESHOLD, _SPLIT_THRESHOLD = 1.0, 0.6
 _MAX_NUMBER = 2**31 - 1
 _ID_BYTES = 6  # among the 10,000 bags that a mesh may hold, two agree once in five million meshes
 _ID = re.compile(f"[0-9a-f]{{{2 * _ID_BYTES}}}")
@@ -140,17 +142,23 @@ def _ranks(options: Options) -> Ranks | None:
     pattern = options.get("pattern")
     if pattern is not None and pattern not in PATTERNS:
         raise InputError(f"--pattern is one of {', '.join(PATTERNS)}, not {shorten(str(pattern))}")
+    traffic_bytes_per_s = size_bytes("--traffic", options.get("traffic"))
+    communicates = pattern not in (None, PATTERNS[0]) or traffic_bytes_per_s > 0
     return Ranks(
         count=_whole("--ranks", options.get("ranks"), least=1, most=MAX_RANKS),
         pattern=pattern or PATTERNS[0],
-        traffic_bytes_per_s=size_bytes("--traffic", options.get("traffic")),
-        link_threshold=_threshold("--link-threshold", options.get("link_threshold")),
-        split_threshold=_threshold("--split-threshold", options.get("split_threshold")),
+        traffic_bytes_per_s=traffic_bytes_per_s,
+        link_threshold=_threshold("--link-threshold", options.get("link_threshold"), _LINK_THRESHOLD),
+        split_threshold=_threshold(
+            "--split-threshold", options.get("split_threshold"), _SPLIT_THRESHOLD * communicates
+        ),
     )
 
 
-def _threshold(option: str, given: float | str | None) -> float | None:
-    if given is None or given == "auto":
+def _threshold(option: str, given: float | str | None, default: float) -> float | None:
+    if given is None:
+        return default
+    if given == "auto":
         return None
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if 0 <= float(given) <= 1:

@@ -16,6 +16,16 @@ def test_three_slow_samples_do_not_move_the_median():
     assert rtt.median_s == 0.01
 
 
+def test_queues_do_not_raise_the_floor_but_a_longer_path_does():
+    rtt = RttFilter(0.001)
+    for sample_s in (0.008, 0.06, 0.02, 0.035, 0.012, 0.09, 0.03) * 2:
+        rtt.add(sample_s)
+    assert rtt.floor_s == 0.001
+    for sample_s in (0.04, 0.042, 0.041, 0.04, 0.3, 0.043, 0.041):
+        rtt.add(sample_s)
+    assert rtt.floor_s == 0.04
+
+
 def test_coordinates_predict_pairs_that_were_never_measured():
     rng = random.Random(0)
     agents = range(40)

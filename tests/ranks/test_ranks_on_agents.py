@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import bagflow
+from bagflow.options import new_spec
 from harness import is_running, wait_until
 from isolation import require
 
@@ -172,3 +173,18 @@ def test_a_named_bag_reuses_only_results_of_as_many_ranks(client):
     assert len(first := printed(2)) == 2
     assert printed(2) == first
     assert len(printed(3)) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "thresholds"),
+    [
+        ({}, (1.0, 0.0)),
+        ({"pattern": "mesh2d"}, (1.0, 0.6)),
+        ({"traffic": "1M", "link_threshold": "auto"}, (None, 0.6)),
+        ({"traffic": "1M", "split_threshold": "auto", "link_threshold": 0.5}, (0.5, None)),
+    ],
+)
+def test_the_thresholds_are_fixed_unless_auto_is_asked_for(options, thresholds):
+    ranks = new_spec({"ranks": 2} | options).ranks
+    fields = ("link_threshold", "split_threshold")
+    assert tuple(getattr(ranks, field) if ranks.HasField(field) else None for field in fields) == thresholds

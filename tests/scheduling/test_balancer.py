@@ -109,6 +109,16 @@ def test_long_tasks_fill_every_slot_within_milliseconds(slots, links, policy):
     assert graph.each("running") == slots
 
 
+@pytest.mark.parametrize(("queued_there", "is_given_some"), [(0, True), (100, False)])
+def test_a_neighbour_that_links_up_late_gets_work_only_if_it_lacks_some(queued_there, is_given_some):
+    graph = Graph([2] * 4, [(1, 2), (3, 4)], 100)
+    graph.agents[3].queued = queued_there
+    hops = graph.run(10).hops
+    for one, other in ((1, 3), (3, 1)):
+        graph.agents[one].neighbours[other] = SimpleNamespace(info=graph.agents[other].info, rtt_s=RTT_S)
+    assert (graph.run(0.9).hops > hops) == is_given_some
+
+
 @POLICIES
 def test_a_task_takes_the_shortest_way_to_the_one_agent_that_fits(policy):
     graph = Graph([0] * 9 + [1], [*chain(10), (2, 4), (1, 3)], 3, policy).run(5)

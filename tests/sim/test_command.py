@@ -48,6 +48,12 @@ def test_the_summary_agrees_with_the_trace(folder, overlay):
     assert summary["messages"] > 0
 
 
+def test_a_site_may_be_spelled_in_another_case(folder):
+    clean = sim("--json").stdout
+    (folder / "agents.csv").write_text(FILES["agents"].replace("b,lab", "b,LAB"))
+    assert sim("--json").stdout == clean
+
+
 def test_with_no_files_the_example_runs():
     assert "tasks        2,000" in CliRunner().invoke(bagflow, ["sim"]).stdout
 

@@ -138,3 +138,9 @@ def test_tiny_tasks_cost_few_messages(seconds):
 def test_a_bag_that_cannot_run_is_reported():
     with pytest.raises(Stalled, match="3 tasks did not start"):
         run([agent("a", slots=0)], 3, 1)
+
+
+def test_batches_of_tiny_tasks_cause_few_messages():
+    outcome = run([agent("keeper", 0), agent("a", 1), agent("b", 1)], 20_000, 0.001)
+    assert outcome.utilization > 0.9
+    assert outcome.messages < 60 * outcome.makespan_s
