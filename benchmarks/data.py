@@ -1,7 +1,7 @@
 """Files between two sites of four real agents, joined by a slow link with 40 ms round trips.
 
-    python benchmarks/data.py shared    how often a 100 MB input crosses the link, in a first and a second bag
-    python benchmarks/data.py passes    a second pass over images, against placement that ignores data
+    python benchmarks/data.py shared           how often a 100 MB input crosses the link, in a first and a second bag
+    python benchmarks/data.py passes [RATE]    a second pass over images, against placement that ignores data
 
 It needs root and iproute2. Each site is a network namespace, and the kernel limits and counts the link's bytes.
 """
@@ -81,8 +81,8 @@ def second_pass(prefix):
         return timed_bag(mesh, "--input", "{}", "cksum {} >&2; sleep 0.3; echo $BAGFLOW_AGENT", ":::", *names)
 
 
-def passes():
-    connect_sites("40mbit")
+def passes(rate="40mbit"):
+    connect_sites(rate)
     ratios = []
     for _ in range(RUNS):
         aware, blind = second_pass(()), second_pass(IGNORING_DATA)
@@ -93,9 +93,9 @@ def passes():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in (["shared"], ["passes"]):
+    if sys.argv[1:] != ["shared"] and (sys.argv[1:2] != ["passes"] or len(sys.argv) > 3):
         sys.exit(__doc__)
     if os.getpid() != 1:
         namespaces = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         os.execvp("unshare", [*namespaces, sys.executable, *sys.argv])
-    {"shared": shared, "passes": passes}[sys.argv[1]]()
+    {"shared": shared, "passes": passes}[sys.argv[1]](*sys.argv[2:])
