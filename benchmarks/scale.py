@@ -1,6 +1,8 @@
 """What agents cost when they idle, when bags grow, and when the mesh does."""
 
 import itertools
+import subprocess
+import sys
 import time
 from statistics import median
 
@@ -43,11 +45,20 @@ def idle(rounds):
         print(f"{resident_mb:.0f} MB resident in {len(family)} processes; {summary(shares, '.2%')} of a core")
 
 
-def one_bag(tasks):
+def run_commands(mesh, tasks):
+    return mesh.spawn("run", "--range", f"1-{tasks}", "true", "{}")
+
+
+def map_calls(mesh, tasks):
+    code = f"import bagflow\nwith bagflow.Executor({mesh.address!r}) as pool: sum(pool.map(abs, range({tasks})))"
+    return subprocess.Popen([sys.executable, "-c", code], cwd=mesh.cwd, env=mesh.env, stderr=subprocess.PIPE)
+
+
+def one_bag(start_client, tasks):
     with fresh_mesh() as mesh:
         keeper = mesh.start(slots=2)
         began = time.perf_counter()
-        client, client_mb = mesh.spawn("run", "--range", f"1-{tasks}", "true", "{}"), 0.0
+        client, client_mb = start_client(mesh, tasks), 0.0
         while client.poll() is None:
             client_mb = max(client_mb, peak_mb(client.pid))
             time.sleep(0.05)
@@ -59,8 +70,8 @@ def one_bag(tasks):
         return figures | {"status ms": 1000 * median(end - start for start, end in itertools.pairwise(marks))}
 
 
-def compare_sizes(*sizes):
-    bags = {tasks: one_bag(tasks) for tasks in sizes}
+def compare_sizes(start_client, *sizes):
+    bags = {tasks: one_bag(start_client, tasks) for tasks in sizes}
     for fewer, more in itertools.pairwise(sizes):
         print(f"{more:,} tasks against {fewer:,}:")
         for name, small in bags[fewer].items():
@@ -69,12 +80,17 @@ def compare_sizes(*sizes):
 
 def memory(rounds):
     """Bags of `true` of growing size. One round, since memory hardly varies."""
-    compare_sizes(10_000, 100_000)
+    compare_sizes(run_commands, 10_000, 100_000)
 
 
 def million(rounds):
     """The same up to a million tasks, which takes a quarter of an hour."""
-    compare_sizes(10_000, 100_000, 1_000_000)
+    compare_sizes(run_commands, 10_000, 100_000, 1_000_000)
+
+
+def million_calls(rounds):
+    """A million no-op calls against 100,000."""
+    compare_sizes(map_calls, 100_000, 1_000_000)
 
 
 def keeper(rounds):

@@ -9,9 +9,11 @@ import argparse
 
 from commands import busy, rate, start
 from python_calls import calls
-from scale import idle, keeper, memory, million, wide
+from scale import idle, keeper, memory, million, million_calls, wide
 
-FIGURES = {figure.__name__: figure for figure in (rate, calls, start, busy, idle, keeper, wide, memory, million)}
+FIGURES = {
+    figure.__name__: figure for figure in (rate, calls, start, busy, idle, keeper, wide, memory, million, million_calls)
+}
 
 
 def main():
