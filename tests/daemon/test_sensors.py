@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -19,7 +20,8 @@ def machine(monkeypatch):
     times = lambda percpu: [SimpleNamespace(user=machine.busy_s / 4, nice=0, system=0, steal=0)] * 4  # noqa: E731
     monkeypatch.setattr(psutil, "cpu_times", times)
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda self: [0, 1, 2, 3])
-    monkeypatch.setattr("bagflow_agent.daemon.sensors.time", SimpleNamespace(monotonic=lambda: machine.now))
+    clocks = SimpleNamespace(monotonic=lambda: machine.now, thread_time=time.thread_time)
+    monkeypatch.setattr("bagflow_agent.daemon.sensors.time", clocks)
     return machine
 
 

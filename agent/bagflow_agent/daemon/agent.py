@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 _SENSE_EVERY_S = 2.0
 _SENSING_SHARE = 0.002  # of a core; on a machine with many processes, samples become rarer
+_RAREST_SENSING_S = 30.0
 _REMEMBER_EVERY_S = 1.0
 
 
@@ -228,7 +229,7 @@ async def _sense(driver: Driver, cores: int) -> None:
     sensor = await asyncio.to_thread(LoadSensor, cores)
     while True:
         since = driver.now()
-        await asyncio.sleep(max(_SENSE_EVERY_S, sensor.cost_s / _SENSING_SHARE))
+        await asyncio.sleep(min(max(_SENSE_EVERY_S, sensor.cost_s / _SENSING_SHARE), _RAREST_SENSING_S))
         has_tasks = driver.node.busy or driver.last_ran_at > since
         driver.node.sensed(await asyncio.to_thread(sensor.sample, has_tasks=has_tasks))
         driver.poke()
