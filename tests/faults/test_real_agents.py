@@ -8,8 +8,11 @@ from collections import Counter
 from harness import wait_until
 from isolation import isolated
 
-# Tasks beyond number {0} wait until the file `open` exists.
-GATED = "echo {{}} >> starts; while [ {{}} -gt {0} ] && [ ! -e open ]; do sleep 0.1; done; echo out{{}}"
+# All but the first {0} tasks to start wait until the file `open` exists. By number, gated ones could fill every slot.
+GATED = (
+    "echo {{}} >> starts; turn=$(grep -nxm1 $BAGFLOW_TASK starts | cut -d: -f1); "
+    "while [ $turn -gt {0} ] && [ ! -e open ]; do sleep 0.1; done; echo out{{}}"
+)
 
 
 def starts(mesh):
