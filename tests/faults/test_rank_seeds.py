@@ -8,7 +8,7 @@ from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.faults.rank_trial import RankTrial
 
 
-@pytest.mark.parametrize("seed", range(1, 13))
+@pytest.mark.parametrize("seed", [*range(1, 13), 138])
 def test_the_promises_hold(seed):
     trial = RankTrial(seed)
     try:

@@ -70,7 +70,7 @@ def test_results_survive_the_loss_of_every_agent_but_the_last(mesh):
 def test_a_bag_goes_on_after_every_agent_restarts(mesh):
     mesh.start_many(3)
     bag = mesh.submit("--range", "1-12", GATED.format(1))
-    wait_until(lambda: status(mesh, bag)["succeeded"] == 1)
+    (first,) = wait_until(lambda: mesh.json("results", bag))
     for agent in mesh.agents:
         agent.kill()
     open_gate(mesh)
@@ -78,7 +78,7 @@ def test_a_bag_goes_on_after_every_agent_restarts(mesh):
         agent.restart()
     mesh.run("wait", bag)
     assert mesh.run("output", bag).stdout == outputs(12)
-    assert starts(mesh)[1] == 1
+    assert starts(mesh)[first["task"]] == 1
 
 
 def test_a_waiting_client_moves_on_and_a_thawed_keeper_agrees(mesh):

@@ -20,6 +20,14 @@ def test_the_promises_hold(first):
             pytest.fail("\n".join([f"seed {seed}: {violation}", *trial.story]))
 
 
+@pytest.mark.parametrize("seed", [871, 1611, 1989, 1991])
+def test_rare_races_end_well(seed):
+    """A twin of an at-most-once bag, a late release, a failed fetch, and two restarts of one agent."""
+    trial = Trial(seed)
+    trial.run()  # raises Violation
+    assert trial.story
+
+
 def test_a_seed_always_plays_the_same():
     assert [Trial(seed).run() for seed in range(5)] == [Trial(seed).run() for seed in range(5)]
 

@@ -51,6 +51,14 @@ async def test_a_repeated_submission_through_another_agent_makes_no_second_bag(c
     assert (tmp_path / "mark").read_text() == "x\n"
 
 
+async def test_an_at_most_once_bag_is_not_created_on_a_second_try(callers):
+    spec = shell_bag(at_most_once=True)
+    with pytest.raises(InputError, match="submit it again"):
+        await callers[0].ask(create=spec)
+    await callers[0].ask(create=spec, first_try=True)
+    assert (await callers[1].ask(create=spec)).status.keeper == "a1"
+
+
 async def test_appends_that_overtake_each_other_take_effect_in_order_and_rows_come_in_pages(callers):
     spec = shell_bag()
     await callers[0].ask(create=spec)

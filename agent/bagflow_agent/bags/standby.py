@@ -17,6 +17,8 @@ from bagflow_proto.v1.peer_pb2 import Sync
 
 # How often one that the keeper has not chosen calls on it.
 VISIT_S = 0.5
+# A keeper goes on without a copy that declines, so a hiccup of the link must not make it decline.
+FETCH_TRIES = 3
 
 
 class Standby:
@@ -39,7 +41,7 @@ class Standby:
         self._knows_keepers_ledger = False
         self._chosen = False
         self._declined = False
-        self._cannot_fetch = False
+        self._failed_fetches = 0  # in a row
         # Those without a rank go last, and not all at once.
         self._no_rank = COPIES + context.rng.random()
         self._rank = self._no_rank
@@ -65,9 +67,10 @@ class Standby:
         exchange.path = path_back
         exchange.receive(sync)
         self._heard_at, self._knows_keepers_ledger = self._context.now, True
+        # A release that came the long way may be older than the keeper's choice, so a copy asks again first.
+        self.is_released = sync.role == Sync.ROLE_RELEASED and not self._chosen
         self._chosen = sync.role in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP) and len(path_back) == 2
         self._declined = False
-        self.is_released = sync.role == Sync.ROLE_RELEASED
         if sync.role == Sync.ROLE_COPY:
             self._rank = sync.rank
         elif sync.role == Sync.ROLE_CATCHING_UP:
@@ -89,7 +92,7 @@ class Standby:
             self._exchange.entries_read(entries)
 
     def fetched(self, ok: bool) -> None:
-        self._cannot_fetch = not ok
+        self._failed_fetches = 0 if ok else self._failed_fetches + 1
 
     def step(self) -> None:
         context, exchange = self._context, self._exchange
@@ -101,10 +104,12 @@ class Standby:
             if self._knows_keepers_ledger:
                 exchange.push()
                 self.wake_at = exchange.wake_at
-            declines = context.leaving or bool(context.storage_trouble) or self._cannot_fetch
+            declines = context.leaving or bool(context.storage_trouble) or self._failed_fetches >= FETCH_TRIES
             if visits or exchange.has_news(self._chosen) or (self._chosen and declines and not self._declined):
                 exchange.send(Sync(term=self._keepership.term, wants_reply=visits, declines=declines))
-                self._declined, self._cannot_fetch = declines, False
+                self._declined = declines
+                if declines:
+                    self._failed_fetches = 0
         if not self._chosen:
             self._watch_keeper(visits)
 

@@ -67,7 +67,7 @@ class Trial:
         self._hosts: dict[str, Host] = {}
         self._disks: list[Disk] = []
         self._promises = Promises(self._world.executions, self._spec.at_most_once)
-        self._user = User(self._spec, count, rng, self.hosts)
+        self._user = User(self._spec, count, rng, self.hosts, self._disks)
         self._calm_at = 0.0
 
     def run(self) -> Verdict:
@@ -108,7 +108,7 @@ class Trial:
     def _start(self, plan: AgentPlan, disk: Disk | None = None) -> None:
         if (earlier := self._hosts.get(plan.name)) is not None and earlier.is_alive:
             earlier.crash(resets_links=True)
-        if disk is None:
+        if disk is None or disk.is_lost:
             disk = Disk(MemoryLedger(self._rng.randrange(1, 2**64)))
             self._disks.append(disk)
         seeds = [f"{other.name}:7420" for other in self._plans[:2] if other is not plan]

@@ -9,7 +9,7 @@ from bagflow_agent.bags.keeper import CLIENT_LEASE_S, Keeper
 from bagflow_agent.bags.tasksets import pack
 from bagflow_agent.bags.versions import Version
 from bagflow_agent.errors import OutOfOrder, Refused
-from bagflow_agent.sim.faults.host import Host
+from bagflow_agent.sim.faults.host import Disk, Host
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Retry, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, Cancel
@@ -18,7 +18,9 @@ CALL_EVERY_S = 0.5
 
 
 class User:
-    def __init__(self, spec: BagSpec, total: int, rng: random.Random, hosts: Callable[[], Sequence[Host]]) -> None:
+    def __init__(
+        self, spec: BagSpec, total: int, rng: random.Random, hosts: Callable[[], Sequence[Host]], disks: Sequence[Disk]
+    ) -> None:
         self.acknowledged = 0
         self.is_sealed = False
         self.cancelled = BitMap()
@@ -26,6 +28,7 @@ class User:
         self._total = total
         self._rng = rng
         self._hosts = hosts
+        self._disks = disks
         self._chunk = rng.choice([total, total, total // 3 + 1])
         self._pending: tuple[Keeper, Version, int] | None = None
 
@@ -66,7 +69,16 @@ class User:
     def _awake(self) -> list[Host]:
         return [host for host in self._hosts() if not host.is_frozen]
 
+    def _would_be_a_twin(self, host: Host) -> bool:
+        """The daemon refuses to create an at-most-once bag again, so a user can only submit another."""
+        if not self._spec.at_most_once or BAG in host.node.replicas:
+            return False
+        is_stored = any(disk.ledger.read_entries(BAG, {}) for disk in self._disks if not disk.is_lost)
+        return is_stored or any(BAG in other.node.replicas for other in self._hosts())
+
     def _submit(self, host: Host, now: float) -> None:
+        if self._would_be_a_twin(host):
+            return
         try:
             keeper = host.node.create(self._spec, now)
             keeper.touch(CLIENT_LEASE_S, now)
