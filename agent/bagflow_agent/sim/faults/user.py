@@ -19,7 +19,12 @@ CALL_EVERY_S = 0.5
 
 class User:
     def __init__(
-        self, spec: BagSpec, total: int, rng: random.Random, hosts: Callable[[], Sequence[Host]], disks: Sequence[Disk]
+        self,
+        spec: BagSpec,
+        total: int,
+        rng: random.Random,
+        hosts: Callable[[], Sequence[Host]],
+        disks: Sequence[Disk] = (),
     ) -> None:
         self.acknowledged = 0
         self.is_sealed = False
