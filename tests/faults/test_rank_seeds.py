@@ -6,6 +6,7 @@ from bagflow_agent.gangs.leader import Leader
 from bagflow_agent.gangs.member import Member
 from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.faults.rank_trial import RankTrial
+from faults.catching import is_caught
 
 
 @pytest.mark.parametrize("seed", [*range(1, 13), 138])
@@ -44,12 +45,4 @@ def blame_the_task_for_a_lost_agent(monkeypatch):
 )
 def test_a_broken_rule_is_caught(sabotage, complaint, monkeypatch):
     sabotage(monkeypatch)
-
-    def is_caught(seed):
-        try:
-            RankTrial(seed).run()
-        except Violation as violation:
-            return complaint in str(violation)
-        return False
-
-    assert any(is_caught(seed) for seed in range(1, 300))
+    assert is_caught(RankTrial, complaint)

@@ -8,6 +8,7 @@ from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.window import Window
 from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.faults.trial import Trial
+from faults.catching import is_caught
 
 
 @pytest.mark.parametrize("first", range(1, 81, 20))
@@ -77,12 +78,4 @@ def never_reissue(monkeypatch):
 )
 def test_a_broken_rule_is_caught(sabotage, complaint, monkeypatch):
     sabotage(monkeypatch)
-
-    def is_caught(seed):
-        try:
-            Trial(seed).run()
-        except Violation as violation:
-            return complaint in str(violation)
-        return False
-
-    assert any(is_caught(seed) for seed in range(1, 300))
+    assert is_caught(Trial, complaint)
