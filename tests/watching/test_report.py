@@ -113,13 +113,13 @@ def test_bags_that_are_empty_running_cancelled_or_reused(mesh, show):
             again.report(mesh.cwd)
 
 
-async def test_every_rank_counts_as_busy_and_its_task_once(standing_mesh, monkeypatch):
+def test_every_rank_counts_as_busy_and_its_task_once(standing_mesh, monkeypatch):
     histories = []
     monkeypatch.setattr(from_mesh, "write_page", lambda history, path: histories.append(history))
-    async with bagflow.AsyncClient(standing_mesh.address, key_file=standing_mesh.key_file) as client:
-        bag = await client.submit(["true"], ["a", "b"], ranks=6)
-        await bag.wait()
-        await bag.report("unused.html")
+    with bagflow.Client(standing_mesh.address, key_file=standing_mesh.key_file) as client:
+        bag = client.submit(["true"], ["a", "b"], ranks=6)
+        bag.wait()
+        bag.report("unused.html")
     (history,) = histories
     assert {agent: len(work) for agent, work in history.work.items()} == {"a1": 4, "a2": 4, "a3": 4}
     assert len(history.tasks) == history.ran.total() == len(history.slowest) == 2
