@@ -21,9 +21,19 @@ def test_the_promises_hold(first):
             pytest.fail("\n".join([f"seed {seed}: {violation}", *trial.story]))
 
 
-@pytest.mark.parametrize("seed", [871, 1611, 1989, 1991])
+RARE_RACES = {
+    "a twin of an at-most-once bag": 871,
+    "a late release": 1611,
+    "a failed fetch": 1989,
+    "two restarts of one agent": 1991,
+    "a beacon that outlives its keeper's log": 3218,
+    "a grantor that was released before it knew its role": 4296,
+    "a lost result of a retried task": 4850,
+}
+
+
+@pytest.mark.parametrize("seed", RARE_RACES.values(), ids=RARE_RACES)
 def test_rare_races_end_well(seed):
-    """A twin of an at-most-once bag, a late release, a failed fetch, and two restarts of one agent."""
     trial = Trial(seed)
     trial.run()  # raises Violation
     assert trial.story

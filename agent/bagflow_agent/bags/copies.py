@@ -154,9 +154,7 @@ class Copies:
 
     def _is_spare(self, visitor: Partner) -> bool:
         """Whether all that a visitor has is also here and on every copy."""
-        copies, state = self.with_role(Sync.ROLE_COPY), self._replica.state
-        if state.spec.at_most_once and state.active and visitor.ledger == state.grantor.ledger:
-            return False  # it declines for now, but the bag waits for it, and one that is released never calls again
+        copies = self.with_role(Sync.ROLE_COPY)
         return (
             bool(copies)
             and len(copies) == len(self.chosen())

@@ -88,7 +88,10 @@ class Custody:
                 self._outbid_at[beacon.bag] = self._context.now
                 self._take_over(keeper.replica, BitMap(), keeper.has_client)
                 return
-        self._standbys[beacon.bag].heard_beacon(route.keepership, [self._context.me.id, *beacon.path])
+        standby = self._standbys[beacon.bag]
+        standby.heard_beacon(route.keepership, [self._context.me.id, *beacon.path])
+        # A grantor may not know that it is one, so all who were released call again while the bag waits.
+        standby.is_released &= not beacon.progress.awaits_grantor
         self._context.awake[beacon.bag] = None
 
     def receive_sync(self, bag: str, path_back: Sequence[int], sync: Sync) -> None:

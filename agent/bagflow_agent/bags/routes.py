@@ -68,6 +68,7 @@ class Routes:
         theirs = _recency(beacon)
         if mine is not None and theirs < mine:
             if known and theirs[:3] < mine[:3]:
+                # Even if its keeper is long gone: the living one must outbid it, or go unheard here for good.
                 self._send(peer, known)
             return False
         if self._context.me.id in beacon.path:
@@ -118,14 +119,14 @@ class Routes:
             if not beacon.HasField("progress"):
                 self._context.outbox.bulk(peer, beacon.ByteSize()).beacons.append(beacon)
             else:
-                self._send(peer, route)
+                self._send_if_fresh(peer, route)
 
     def flood(self) -> None:
         outbox = self._context.outbox
         for bag, informed in self._informed.items():
             for peer in outbox.links:
                 if peer not in informed:
-                    self._send(peer, self.catalogue[bag])
+                    self._send_if_fresh(peer, self.catalogue[bag])
         self._informed.clear()
         for seek, source in self._seeks:
             for peer in outbox.links:
@@ -133,10 +134,13 @@ class Routes:
                     outbox.control(peer).seeks.append(seek)
         self._seeks.clear()
 
+    def _send_if_fresh(self, peer: int, route: Route) -> None:
+        """An old beacon of a running bag would pass for a living keeper's."""
+        if not route.beacon.HasField("progress") or self._context.now < route.heard_at + LEASE_S:
+            self._send(peer, route)
+
     def _send(self, peer: int, route: Route) -> None:
         beacon = route.beacon
-        if beacon.HasField("progress") and route.heard_at + LEASE_S <= self._context.now:
-            return  # it would pass for a living keeper
         beacons = self._context.outbox.control(peer).beacons
         beacons.append(beacon)
         if beacon.progress.spec.ByteSize() > REPEATED_SPEC_BYTES:

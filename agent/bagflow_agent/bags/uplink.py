@@ -84,14 +84,12 @@ class Uplink:
         for parcel in self._retained:
             if not parcel.tasks.intersect(over):
                 continue
-            newest_settled_at = max(newest_settled_at, parcel.sent_at)
-            if is_over is None and parcel.tasks <= over:
-                parcel.results = ()
-                continue
-            parcel.results = [
-                r for r in parcel.results if r.task not in over or (is_over and not is_over(r.task, r.round))
-            ]
-            parcel.tasks = BitMap([result.task for result in parcel.results])
+            kept = []
+            if is_over is not None or not parcel.tasks <= over:
+                kept = [r for r in parcel.results if r.task not in over or (is_over and not is_over(r.task, r.round))]
+            if len(kept) < len(parcel.results):
+                newest_settled_at = max(newest_settled_at, parcel.sent_at)
+                parcel.results, parcel.tasks = kept, BitMap([result.task for result in kept])
         if newest_settled_at > -NEVER:
             self._retained = [parcel for parcel in self._retained if parcel.results]
             self._retained_bytes = sum(parcel.size_bytes for parcel in self._retained)
