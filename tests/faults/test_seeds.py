@@ -29,6 +29,7 @@ RARE_RACES = {
     "a beacon that outlives its keeper's log": 3218,
     "a grantor that was released before it knew its role": 4296,
     "a lost result of a retried task": 4850,
+    "a copy that is chosen just after it erased the bag": 7398,
 }
 
 

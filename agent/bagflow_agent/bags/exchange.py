@@ -23,7 +23,7 @@ class Exchange:
         self._expected: Version = {}
         self._resend_s = RESEND_S
         self._owes_reply = False
-        self._told: Version = {}
+        self._told: Version | None = None  # the other may remember a ledger that has since been erased here
 
     def receive(self, sync: Sync) -> None:
         self.theirs = decode_version(sync.stored)

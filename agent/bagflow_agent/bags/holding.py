@@ -84,6 +84,8 @@ class Holding:
 
     @property
     def report_at(self) -> float:
+        if not self.uplink.has_news:
+            return NEVER
         task_s = self.balancer.task_s or 0.0
         backlog_s = len(self.queue) * task_s / self.slots if self.queue and self.slots else 0.0
         return self.uplink.due_at(backlog_s, task_s)

@@ -20,6 +20,7 @@ REPEATED_SPEC_BYTES = 1 * KIB
 class Route:
     beacon: Beacon  # as this agent would pass it on
     heard_at: float
+    detour: list[int] | None = None  # through another neighbour that is nearer to the keeper than this agent
 
     @property
     def keepership(self) -> Keepership:
@@ -50,12 +51,14 @@ class Routes:
         return bag in self.catalogue and self.catalogue[bag].beacon.forgotten
 
     def path(self, bag: str) -> list[int] | None:
-        """From the next hop to the keeper, if the keeper was heard lately and that link is up."""
+        """From the next hop to the keeper, if the keeper was heard lately. A link that is closing would lose mail."""
         route = self.catalogue.get(bag)
         if route is None or route.beacon.forgotten or route.heard_at + LEASE_S <= self._context.now:
             return None
-        path = list(route.beacon.path)
-        return path if path and path[0] in self._context.outbox.links else None
+        for path in (route.beacon.path[:], route.detour):
+            if path and path[0] in self._context.overlay.neighbours:
+                return path
+        return None
 
     def announce(self, beacon: Beacon) -> None:
         self._file(beacon)
@@ -78,8 +81,11 @@ class Routes:
             self._informed.get(beacon.bag, set()).add(peer)
             # Within one flood a route only gets shorter, so next hops never form a loop.
             if home_s < known.beacon.home_s:
+                known.detour = known.beacon.path[:]
                 known.beacon.path[:] = [peer, *beacon.path]
                 known.beacon.home_s = home_s
+            elif known.detour is None and beacon.home_s < known.beacon.home_s:
+                known.detour = [peer, *beacon.path]
             return False
         # A copy, since a part of a frame would keep the whole frame in memory.
         news = Beacon()

@@ -57,6 +57,10 @@ class Uplink:
     def is_empty(self) -> bool:
         return not (self._unsent or self._retained or self._outgoing)
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._unsent or self._outgoing or self._claims)
+
     def results(self) -> list[Result]:
         return [*self._unsent, *(result for parcel in self._retained for result in parcel.results)]
 

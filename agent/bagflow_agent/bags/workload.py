@@ -177,8 +177,9 @@ class Workload:
         keeper = self._keepers.get(holding.bag)
         if keeper is not None and keeper.can_release(len(holding.queue)):
             return self._context.now
-        can_report = keeper is not None or self._routes.path(holding.bag) is not None
-        report_at = holding.report_at if can_report else NEVER
+        report_at = holding.report_at
+        if report_at != NEVER and keeper is None and self._routes.path(holding.bag) is None:
+            report_at = NEVER
         return min(holding.decide_at, holding.heard_at + LEASE_S, report_at)
 
     def _balance(self, holding: Holding) -> None:

@@ -1,5 +1,6 @@
 """Virtual time."""
 
+import gc
 import heapq
 from collections.abc import Callable
 from itertools import count
@@ -18,10 +19,16 @@ class Clock:
         heapq.heappush(self._due, (at, next(self._order), function, arguments))
 
     def run(self, until: float, done: Callable[[], bool] = lambda: False) -> None:
-        due = self._due
-        while due and due[0][0] <= until:
-            self.now, _, function, arguments = heapq.heappop(due)
-            function(*arguments)
-            if done():
-                return
-        self.now = until
+        due, collects = self._due, gc.isenabled()
+        # A mesh makes few cycles, and searching a large one for them would take a twelfth of the time.
+        gc.disable()
+        try:
+            while due and due[0][0] <= until:
+                self.now, _, function, arguments = heapq.heappop(due)
+                function(*arguments)
+                if done():
+                    return
+            self.now = until
+        finally:
+            if collects:
+                gc.enable()

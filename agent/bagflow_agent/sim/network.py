@@ -49,7 +49,7 @@ class Network:
         self.messages += 1
         end.clear_at[bulk] = arrives_at = max(end.clear_at[bulk], at + self._jittered(end.one_way_s))
         other = end.other
-        self._clock.call_at(arrives_at, other.machine.post, MESSAGE_S, _deliver, other, frame.SerializeToString())
+        self._clock.call_at(arrives_at, other.machine.post, MESSAGE_S, _deliver, other, frame)
 
     def close(self, end: End, at: float) -> None:
         _unlink(end)
@@ -107,9 +107,9 @@ class Network:
         return delay_s * (1 + JITTER * self._rng.random())
 
 
-def _deliver(end: End, encoded: bytes, now: float) -> None:
+def _deliver(end: End, frame: Frame, now: float) -> None:
     if end.open:
-        end.machine.node.receive(end.other.machine.id, Frame.FromString(encoded), now)
+        end.machine.node.receive(end.other.machine.id, frame, now)
 
 
 def _hang_up(end: End, now: float) -> None:

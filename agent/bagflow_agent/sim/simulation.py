@@ -22,7 +22,8 @@ BAG = "simulated"
 APPEND_TASKS = 2000
 # Agents start one after another within this time.
 START_UP_S = 2.0
-# The mesh has formed once no link has changed for QUIET_S, and at the latest after MAX_FORMING_S.
+# The mesh has formed once at most this share of its links has changed in QUIET_S, and after MAX_FORMING_S anyway.
+QUIET_SHARE = 0.02
 QUIET_S = 10
 MAX_FORMING_S = 60
 # Far longer than any lease.
@@ -76,11 +77,13 @@ class Simulation:
         for position, plan in enumerate(sorted(plans, key=lambda plan: not plan.listens)):
             self.clock.call_at(START_UP_S * position / len(plans), self._start_agent, plan)
         self.clock.run(START_UP_S)
-        revisions, changed_at = -1, 0.0
-        while self.clock.now < min(changed_at + QUIET_S, MAX_FORMING_S):
+        changes: list[int] = []
+        while self.clock.now < MAX_FORMING_S:
             self.clock.run(self.clock.now + 1)
-            if (total := sum(machine.node.overlay.revision for machine in self.machines)) != revisions:
-                revisions, changed_at = total, self.clock.now
+            changes.append(sum(machine.node.overlay.revision for machine in self.machines))
+            links = sum(len(machine.links) for machine in self.machines)
+            if len(changes) > QUIET_S and changes[-1] - changes[-1 - QUIET_S] <= QUIET_SHARE * links:
+                return
 
     def run_bag(self, policy: Policy | None = None) -> Outcome:
         clock, scenario = self.clock, self._scenario

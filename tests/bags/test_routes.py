@@ -1,0 +1,25 @@
+"""Which way mail for a keeper goes when links close."""
+
+from types import SimpleNamespace
+
+from bagflow_agent.bags.outbox import Outbox
+from bagflow_agent.bags.routes import Routes
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.peer_pb2 import Beacon
+
+ME, KEEPER, BEST, NEARER, FURTHER = range(1, 6)
+
+
+def test_a_closing_link_is_avoided_by_a_way_that_cannot_lead_back():
+    neighbours = dict.fromkeys([BEST, NEARER, FURTHER], AgentInfo())
+    outbox = Outbox(ME)
+    outbox.links.update(neighbours)
+    overlay = SimpleNamespace(neighbours=neighbours)
+    routes = Routes(SimpleNamespace(me=AgentInfo(id=ME), overlay=overlay, outbox=outbox, now=0.0), [])
+    for peer, home_s in [(BEST, 0.1), (FURTHER, 0.25), (NEARER, 0.15)]:
+        routes.receive(peer, Beacon(bag="bag", term=1, keeper=KEEPER, path=[KEEPER], home_s=home_s), one_way_s=0.1)
+    assert routes.path("bag") == [BEST, KEEPER]
+    del neighbours[BEST]
+    assert routes.path("bag") == [NEARER, KEEPER]
+    del neighbours[NEARER]
+    assert routes.path("bag") is None
