@@ -27,6 +27,7 @@ RARE_RACES = {
     "a failed fetch": 1989,
     "two restarts of one agent": 1991,
     "a beacon that outlives its keeper's log": 3218,
+    "the same, after its disk was lost": 5319,
     "a grantor that was released before it knew its role": 4296,
     "a lost result of a retried task": 4850,
     "a copy that is chosen just after it erased the bag": 7398,

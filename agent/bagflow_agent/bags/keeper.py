@@ -134,6 +134,8 @@ class Keeper:
     def retry(self, retry: Retry, now: float) -> Version:
         state, me = self._state, self._context.me
         tasks = state.finished - state.succeeded
+        if self._awaits_grantor:
+            tasks |= self.window.unclaimed() & state.marks["permitted"]
         if tasks or state.active:
             head = Head(retry=retry, grantor=self._next_grantor(me.ledger, me.name) if self._awaits_grantor else None)
             head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
@@ -305,7 +307,8 @@ class Keeper:
     def _reissue(self) -> None:
         state = self._state
         unclaimed = self.window.unclaimed()
-        if not unclaimed:
+        # A copy that is alone may be the one that is cut off, and its verdict would stop the tasks after healing.
+        if not unclaimed or (self._awaits_grantor and not self.copies.partners):
             return
         if state.spec.at_most_once:
             given_up, ending, error = unclaimed & state.marks["permitted"], bag_pb2.TASK_STATE_LOST, AGENT_WAS_LOST

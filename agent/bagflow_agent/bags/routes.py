@@ -20,6 +20,7 @@ REPEATED_SPEC_BYTES = 1 * KIB
 class Route:
     beacon: Beacon  # as this agent would pass it on
     heard_at: float
+    next_hop_home_s: float = 0.0
     detour: list[int] | None = None  # through another neighbour that is nearer to the keeper than this agent
 
     @property
@@ -81,9 +82,9 @@ class Routes:
             self._informed.get(beacon.bag, set()).add(peer)
             # Within one flood a route only gets shorter, so next hops never form a loop.
             if home_s < known.beacon.home_s:
-                known.detour = known.beacon.path[:]
+                known.detour = known.beacon.path[:] if known.next_hop_home_s < home_s else None
                 known.beacon.path[:] = [peer, *beacon.path]
-                known.beacon.home_s = home_s
+                known.beacon.home_s, known.next_hop_home_s = home_s, beacon.home_s
             elif known.detour is None and beacon.home_s < known.beacon.home_s:
                 known.detour = [peer, *beacon.path]
             return False
@@ -97,7 +98,7 @@ class Routes:
             news.progress.spec.CopyFrom(known.beacon.progress.spec)
         news.path.insert(0, peer)
         news.home_s = home_s
-        self._file(news)
+        self._file(news, beacon.home_s)
         self._informed[beacon.bag] = {peer}
         return True
 
@@ -155,8 +156,8 @@ class Routes:
                 beacons[-1].progress.ClearField("spec")
             told[peer] = _edition(beacon)
 
-    def _file(self, beacon: Beacon) -> None:
-        self.catalogue[beacon.bag] = Route(beacon, self._context.now)
+    def _file(self, beacon: Beacon, next_hop_home_s: float = 0.0) -> None:
+        self.catalogue[beacon.bag] = Route(beacon, self._context.now, next_hop_home_s)
         self.catalogue.move_to_end(beacon.bag)
         if not beacon.HasField("progress"):
             self._specs_told.pop(beacon.bag, None)
