@@ -8,7 +8,18 @@ if TYPE_CHECKING:
     from bagflow.client import AsyncClient
     from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
     from bagflow.executor import Executor
-    from bagflow.records import Explanation, Link, Peer, Result, Status, TaskExplanation
+    from bagflow.records import (
+        Example,
+        Explanation,
+        FailureGroup,
+        Link,
+        Move,
+        Obstacle,
+        Peer,
+        Result,
+        Status,
+        TaskExplanation,
+    )
 
 __all__ = [
     "AsyncBag",
@@ -16,11 +27,15 @@ __all__ = [
     "Bag",
     "Client",
     "Error",
+    "Example",
     "Executor",
     "Explanation",
+    "FailureGroup",
     "InputError",
     "Link",
+    "Move",
     "NotFoundError",
+    "Obstacle",
     "Peer",
     "Result",
     "Status",
@@ -36,12 +51,6 @@ _MODULES = {
     "Bag": "blocking",
     "Client": "blocking",
     "Executor": "executor",
-    "Explanation": "records",
-    "Link": "records",
-    "Peer": "records",
-    "Result": "records",
-    "Status": "records",
-    "TaskExplanation": "records",
 }
 
 if not TYPE_CHECKING:
@@ -51,7 +60,8 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'bagflow' has no attribute {name!r}")
         import importlib
 
-        return getattr(importlib.import_module(f"bagflow.{_MODULES.get(name, 'errors')}"), name)
+        module = _MODULES.get(name, "errors" if name.endswith("Error") else "records")
+        return getattr(importlib.import_module(f"bagflow.{module}"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *__all__]

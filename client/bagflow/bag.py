@@ -34,8 +34,10 @@ class AsyncBag:
     async def status(self) -> Status:
         return status_of(await self._remote.status(), self._remote.spec.name)
 
-    async def wait(self, timeout: float | None = None) -> Status:
-        """Wait until the bag has ended, however it ends. After `timeout` seconds, raise WaitTimeoutError."""
+    async def wait(self, timeout: Duration | None = None) -> Status:
+        """Wait until the bag has ended, however it ends. After `timeout`, raise WaitTimeoutError."""
+        if not isinstance(timeout, int | float | None):
+            timeout = seconds("timeout", timeout)
         try:
             async with asyncio.timeout(timeout):
                 async for news in self._remote.news(with_results=False):

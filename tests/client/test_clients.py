@@ -79,6 +79,8 @@ def test_a_wait_can_time_out_and_a_large_bag_comes_in_pages(client):
     bag = client.submit("true", range(20_000), cores=64)
     with pytest.raises(bagflow.WaitTimeoutError, match="20,000 unfinished"):
         bag.wait(timeout=0.05)
+    with pytest.raises(bagflow.WaitTimeoutError):
+        bag.wait(timeout="0.05s")
     assert bag.cancel(2).cancelled == 1
     assert bag.cancel().state == "cancelled"
     assert [result.values["1"] for result in bag.results()] == [str(number) for number in range(20_000)]
@@ -183,3 +185,7 @@ def test_a_forked_copy_does_not_keep_a_dead_clients_agents_alive(mesh):
 def test_a_client_that_is_never_closed_leaves_nothing(mesh):
     assert run_script(mesh, "import bagflow; bag = bagflow.Client().submit('true'); print(bag.wait().total)") == "1\n"
     assert not list(Path(mesh.env["TMPDIR"]).iterdir())
+
+
+def test_every_public_name_loads():
+    assert [getattr(bagflow, name).__name__ for name in bagflow.__all__] == bagflow.__all__
