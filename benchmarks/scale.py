@@ -1,5 +1,6 @@
 """What agents cost when they idle, when bags grow, and when the mesh does."""
 
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from support import fresh_mesh, slots_busy, summary, wait_until
 
 MB = 10**6
 IDLE_S = 20
+STATUS_CALLS = 25
 KEEPER_COMMANDS = 20_000
 KEEPER_CALLS = 100_000
 SITE_RTT_MS = {"lab": 0, "campus": 10, "cloud": 60, "overseas": 150}  # from the lab; other pairs go by way of it
@@ -54,24 +56,33 @@ def map_calls(mesh, tasks):
     return subprocess.Popen([sys.executable, "-c", code], cwd=mesh.cwd, env=mesh.env, stderr=subprocess.PIPE)
 
 
-def one_bag(start_client, tasks):
-    with fresh_mesh() as mesh:
-        keeper = mesh.start(slots=2)
-        began = time.perf_counter()
-        client, client_mb = start_client(mesh, tasks), 0.0
-        while client.poll() is None:
-            client_mb = max(client_mb, peak_mb(client.pid))
-            time.sleep(0.05)
-        if client.returncode:
-            raise SystemExit(client.stderr.read())
-        figures = {"tasks a second": tasks / (time.perf_counter() - began)}
-        figures |= {"client MB": client_mb, "keeper MB": peak_mb(keeper.pid)}
-        marks = [time.perf_counter(), *(mesh.run("status") and time.perf_counter() for _ in range(15))]
-        return figures | {"status ms": 1000 * median(end - start for start, end in itertools.pairwise(marks))}
+def one_bag(mesh, start_client, tasks):
+    keeper = mesh.start(slots=2)
+    began = time.perf_counter()
+    client, client_mb = start_client(mesh, tasks), 0.0
+    while client.poll() is None:
+        client_mb = max(client_mb, peak_mb(client.pid))
+        time.sleep(0.05)
+    if client.returncode:
+        raise SystemExit(client.stderr.read())
+    rate = tasks / (time.perf_counter() - began)
+    return {"tasks a second": rate, "client MB": client_mb, "keeper MB": peak_mb(keeper.pid)}
+
+
+def status_ms(mesh):
+    began = time.perf_counter()
+    mesh.run("status")
+    return 1000 * (time.perf_counter() - began)
 
 
 def compare_sizes(start_client, *sizes):
-    bags = {tasks: one_bag(start_client, tasks) for tasks in sizes}
+    with contextlib.ExitStack() as stack:
+        meshes = {tasks: stack.enter_context(fresh_mesh()) for tasks in sizes}
+        bags = {tasks: one_bag(mesh, start_client, tasks) for tasks, mesh in meshes.items()}
+        # In turn, since the machine's speed drifts while a large bag runs.
+        rounds_ms = [{tasks: status_ms(mesh) for tasks, mesh in meshes.items()} for _ in range(STATUS_CALLS)]
+    for tasks, figures in bags.items():
+        figures["status ms"] = median(times_ms[tasks] for times_ms in rounds_ms)
     for fewer, more in itertools.pairwise(sizes):
         print(f"{more:,} tasks against {fewer:,}:")
         for name, small in bags[fewer].items():

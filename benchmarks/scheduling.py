@@ -145,6 +145,21 @@ def large_meshes(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"world-1000, {overlay}: GB", bench.mean("peak_gb", "world-1000", overlay), at_most=4)
 
 
+def plot_bursts(done: dict[Case, Run], path: Path) -> None:
+    from matplotlib import figure
+
+    makespans_s: dict[str, dict[str, list[float]]] = {}
+    for case, run in sorted(done.items()):
+        makespans_s.setdefault(case.scenario, {}).setdefault(f"{case.rule}, {case.overlay}", []).append(run.makespan_s)
+    drawing = figure.Figure(figsize=(9, 2.8), layout="constrained")
+    for burst, panel in zip(BURSTS, drawing.subplots(1, len(BURSTS), sharey=True), strict=True):
+        for label, seeds_s in makespans_s.get(burst, {}).items():
+            panel.barh(label, mean(seeds_s), color="C7" if label.endswith("random") else "C0")
+            panel.plot(seeds_s, [label] * len(seeds_s), "k.", markersize=3)
+        panel.set(title=burst, xlabel="makespan (s); a dot for each seed")
+    drawing.savefig(path, dpi=90)
+
+
 GROUPS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "bursts": functools.partial(efficiencies, BURSTS),
     "latency": latency_gains,
@@ -162,6 +177,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10, help="at most this many for each scenario")
     parser.add_argument("--jobs", type=int, default=1, help="simulations at once")
     parser.add_argument("--csv", type=Path, help="write every run's figures here")
+    parser.add_argument("--plot", type=Path, help="draw the bursts' makespans here")
     arguments = parser.parse_args()
     bench = Bench(arguments.yardstick, arguments.first_seed, arguments.seeds, arguments.jobs)
     missed = False
@@ -174,6 +190,8 @@ def main() -> None:
     if arguments.csv:
         with arguments.csv.open("w", newline="") as file:
             csv.writer(file).writerows([Case._fields + Run._fields, *(case + run for case, run in bench.done.items())])
+    if arguments.plot:
+        plot_bursts(bench.done, arguments.plot)
     sys.exit(missed)
 
 

@@ -25,6 +25,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -123,14 +124,14 @@ def simulated_runs(scenario: Scenario, rounds: int) -> Iterator[Run]:
 
 
 def real_runs(on: str, mesh: RealMesh, rounds: int, settle_s: float) -> Iterator[Run]:
-    for overlay in OVERLAYS:
+    """As in the simulator, each round has a new mesh: one graph, above all a random one, may be lucky or not."""
+    for number, overlay in product(range(1, rounds + 1), OVERLAYS):
         with mesh.started(overlay):
             time.sleep(settle_s)
             # Not counted: in its first bag, an agent loads code and starts the processes that run tasks.
             mesh.run_bag("vector without latency")
-            for number in range(1, rounds + 1):
-                for rule in RULES:
-                    yield Run(on, overlay, rule, number, *mesh.run_bag(rule))
+            for rule in RULES:
+                yield Run(on, overlay, rule, number, *mesh.run_bag(rule))
 
 
 def figures_of(runs: list[Run], field: str, on: str, overlay: str, rule: str) -> list[float]:
@@ -182,7 +183,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--on", nargs="+", choices=("sim", "emulated", "hosts"), default=["sim"])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--settle", type=float, default=10, help="seconds for a real overlay to form")
+    parser.add_argument("--settle", type=float, default=15, help="seconds for a real overlay to form")
     parser.add_argument("--shell", default="ssh {name}", help="may use {name} and {site} (default: %(default)s)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
