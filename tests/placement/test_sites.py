@@ -58,10 +58,11 @@ def test_a_task_larger_than_any_site_runs_whatever_the_thresholds():
     assert (choice.in_s, Counter(choice.agents)) == (0, {1: 8, 2: 4})
 
 
-def test_auto_splits_a_task_that_fills_a_link_only_once_it_has_waited():
-    request = Request(5, Pattern.MASTER_WORKER, 45, run_s=10)
+def test_auto_splits_a_task_that_fills_a_link_only_if_it_is_short_or_has_waited():
+    request = Request(5, Pattern.MASTER_WORKER, 45, run_s=100_000)
     assert choose(request, site(1, 3), site(2, 2)).in_s == 100
-    assert choose(request._replace(waited_s=1), site(1, 3), site(2, 2)).in_s == 0
+    assert choose(request._replace(waited_s=10_000), site(1, 3), site(2, 2)).in_s == 0
+    assert choose(request._replace(run_s=10), site(1, 3), site(2, 2)).in_s == 0
 
 
 def test_the_fuzzy_rules_loosen_with_waiting():

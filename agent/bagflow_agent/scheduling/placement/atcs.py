@@ -23,6 +23,8 @@ RULES = (
     (Thresholds(1.0, 0.8), Thresholds(1.0, 0.3), Thresholds(1.5, 0.0)),
 )
 UNKNOWN_RUN_S = 600.0  # a guess
+# A task that is refused waits for others to end, so its wait is counted this far ahead. Tuned like the rules.
+WAIT_AHEAD_S = 1800.0
 
 
 def thresholds_for(load: float, wait: float) -> Thresholds:
@@ -51,6 +53,7 @@ def split(request: Request, spaces: Sequence[Space]) -> Shares | None:
             return trial
         load = max(loads(request, trial, spaces))[0]
         run_s = request.run_s if math.isfinite(request.run_s) else UNKNOWN_RUN_S
-        auto = thresholds_for(load, request.waited_s / max(run_s, 1.0)) if request.communicates else OPEN
+        wait = (request.waited_s + WAIT_AHEAD_S) / max(run_s, 1.0)
+        auto = thresholds_for(load, wait) if request.communicates else OPEN
         link, least = auto.link if link is None else link, auto.split if least is None else least
     return mbas.split(request, spaces, Thresholds(link, least))
