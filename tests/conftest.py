@@ -1,12 +1,18 @@
 """Fixtures for tests that use real agents. A failing test shows the logs of its agents."""
 
 import contextlib
+import signal
 
 import pytest
 
 from harness import Mesh
 
 _LOG_TAIL_CHARACTERS = 6000
+
+
+def pytest_configure():
+    # A script's background job ignores SIGINT, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
