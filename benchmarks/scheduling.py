@@ -156,7 +156,8 @@ def plot_bursts(done: dict[Case, Run], path: Path) -> None:
         for label, seeds_s in makespans_s.get(burst, {}).items():
             panel.barh(label, mean(seeds_s), color="C7" if label.endswith("random") else "C0")
             panel.plot(seeds_s, [label] * len(seeds_s), "k.", markersize=3)
-        panel.set(title=burst, xlabel="makespan (s); a dot for each seed")
+        panel.set(title=burst)
+    drawing.supxlabel("makespan (s); a dot for each seed", fontsize="medium")
     drawing.savefig(path, dpi=90)
 
 
