@@ -80,6 +80,8 @@ class Ran:
     unfit: str = ""
     # If no agent is fit, the tasks wait for one instead of failing.
     may_wait: bool = False
+    # Its processes are gone, so its slot is free, though results are still to come.
+    vacated: bool = False
 
 
 @dataclass(slots=True)

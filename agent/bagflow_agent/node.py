@@ -229,7 +229,7 @@ class Node:
         holdings, gangs = self._workload.holdings.values(), self._workload.gangs
         if gangs is not None and (gangs.is_busy or any(h.has_ranks and h.queue for h in holdings)):
             return True
-        return bool(self._workload.runs.all) or any((h.queue and h.slots) or not h.uplink.is_empty for h in holdings)
+        return self._workload.runs.is_busy or any((h.queue and h.slots) or not h.uplink.is_empty for h in holdings)
 
     def reserved_by(self) -> list[int]:
         """The coordinator of each task whose ranks hold or await slots here."""
@@ -257,7 +257,7 @@ class Node:
 
     def needed_blobs(self) -> set[bytes]:
         """The digests that tasks and results here name, apart from those in the ledger."""
-        blobs = blobs_of(task for run in self._workload.runs.all.values() for task in run.tasks.values())
+        blobs = blobs_of(task for run in self._workload.runs.unfinished() for task in run.tasks.values())
         for holding in self._workload.holdings.values():
             blobs += blobs_of(holding.queue, holding.uplink.results(), holding.spec)
         if self._workload.gangs is not None:

@@ -33,13 +33,16 @@ class Rig:
         self.fetched = []
         self.news = defaultdict(list)
         self.runner = None
+        self.is_in_slurm_job = False
         self._ids = itertools.count(1)
 
     async def open(self):
         if self.runner is None:
             self.blobs = BlobStore(self.state / "blobs")
             allowance = Allowance(2, 2**30, ("2", "5"))
-            self.runner = Runner("ada", self.work_dir, self.blobs, allowance, self._fetch, self._hear)
+            self.runner = Runner(
+                "ada", self.work_dir, self.blobs, allowance, self._fetch, self._hear, self.is_in_slurm_job
+            )
             await self.runner.open()
 
     async def close(self):

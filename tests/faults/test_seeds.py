@@ -1,24 +1,46 @@
 """A quick set of the fault simulator's seeds, and proof that its checks can fail."""
 
+from dataclasses import replace
+
 import pytest
 
 from bagflow_agent.bags.copies import Copies
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.window import Window
+from bagflow_agent.effects import Ran
+from bagflow_agent.execution.blame import HOLD_S
+from bagflow_agent.sim.faults.host import Host
 from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.faults.trial import Trial
 from faults.catching import is_caught
 
 
-@pytest.mark.parametrize("first", range(1, 81, 20))
-def test_the_promises_hold(first):
-    for seed in range(first, first + 20):
+def play(seeds):
+    for seed in seeds:
         trial = Trial(seed)
         try:
             trial.run()
         except Violation as violation:
             pytest.fail("\n".join([f"seed {seed}: {violation}", *trial.story]))
+
+
+@pytest.mark.parametrize("first", range(1, 81, 20))
+def test_the_promises_hold(first):
+    play(range(first, first + 20))
+
+
+def test_the_promises_hold_when_results_come_after_their_slot_is_free(monkeypatch):
+    tell = Host._ran
+
+    def as_in_a_slurm_job(host, news):
+        if news.ended and news.results:
+            host._clock.call_at(host._clock.now + HOLD_S, tell, host, Ran(news.run, news.results))
+            news = replace(news, results=[], ended=False, vacated=True)
+        tell(host, news)
+
+    monkeypatch.setattr(Host, "_ran", as_in_a_slurm_job)
+    play(range(1, 11))
 
 
 RARE_RACES = {

@@ -26,10 +26,11 @@ class Departure:
     def step(self) -> None:
         context, workload = self._context, self._workload
         self.wake_at = context.now + CHECK_S
-        for run in list(workload.runs.all.values()):
+        if workload.runs.is_busy:
             self._last_run_at = context.now
             if self._grace_ends_at <= context.now:
-                workload.runs.stop(run)
+                for run in list(workload.runs.all.values()):
+                    workload.runs.stop(run)
         has_ranks = workload.gangs is not None and workload.gangs.is_busy
         if has_ranks:
             self._last_run_at = context.now
@@ -46,7 +47,7 @@ class Departure:
         )
         unplaced = bool(keepers) or any(holding.queue or not holding.uplink.is_empty for holding in holdings)
         somebody_may_come = bool(context.outbox.links or context.overlay.known_addresses())
-        if workload.runs.all or has_ranks:
+        if workload.runs.is_busy or has_ranks:
             self.is_done = False
         elif under_way:
             self.is_done = context.now >= max(self._grace_ends_at, self._last_run_at + LEASE_S)

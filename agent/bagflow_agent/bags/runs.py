@@ -50,7 +50,8 @@ class Guests(Protocol):
 
 class Runs:
     def __init__(self, context: Context, ask_keeper: Callable[[str, PermitRequest], None]) -> None:
-        self.all: dict[int, Run] = {}
+        self.all: dict[int, Run] = {}  # that have a slot
+        self.vacated: dict[int, Run] = {}  # that have given it up, and still owe results
         self.slots = Slots(context.me)
         self.wake_at = NEVER
         self._context = context
@@ -64,8 +65,15 @@ class Runs:
     def of(self, holding: Holding) -> list[Run]:
         return [run for run in self.all.values() if run.holding is holding]
 
+    def unfinished(self) -> list[Run]:
+        return [*self.all.values(), *self.vacated.values()]
+
     def tasks_of(self, holding: Holding) -> BitMap:
-        return BitMap([number for run in self.of(holding) for number in run.tasks])
+        return BitMap([number for run in self.unfinished() if run.holding is holding for number in run.tasks])
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.all or self.vacated)
 
     def new_number(self) -> int:
         self._count += 1
@@ -114,13 +122,16 @@ class Runs:
             self._end(run)
 
     def ran(self, news: Ran) -> None:
-        run = self.all[news.run]
+        run = self.all.get(news.run) or self.vacated[news.run]
         holding = run.holding
         holding.finish([run.tasks.pop(result.task) for result in news.results], news.results)
         holding.add([run.tasks.pop(number) for number in news.unstarted])
         holding.decide_at = self._context.now
         if news.unfit:
             holding.pause(news)
+        if news.vacated:
+            self._vacate(run)
+            self.vacated[run.number] = run
         if not news.ended:
             self._stop_if_over(run)
             return
@@ -186,12 +197,16 @@ class Runs:
         tasks = list(run.tasks.values())
         self._context.outbox.ask(Start(run.number, holding.spec, tasks, seat.slot, seat.gpus, holding.last_resort))
 
-    def _end(self, run: Run) -> None:
+    def _vacate(self, run: Run) -> None:
         del self.all[run.number]
         self.slots.free(run.seat)
-        self.suspect_is_running &= not run.alone
         run.holding.running -= 1
         run.holding.lead_core_s += run.seat.cores * (self._context.now - run.since)
+
+    def _end(self, run: Run) -> None:
+        if self.vacated.pop(run.number, None) is None:
+            self._vacate(run)
+        self.suspect_is_running &= not run.alone
         run.holding.decide_at = self._context.now
         run.holding.add(list(run.tasks.values()))
 

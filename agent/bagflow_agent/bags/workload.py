@@ -50,7 +50,7 @@ class Workload:
         return self.gangs
 
     def ran(self, news: Ran) -> None:
-        if news.run in self.runs.all:
+        if news.run in self.runs.all or news.run in self.runs.vacated:
             self.runs.ran(news)
         else:
             self.need_gangs().member.ran(news)

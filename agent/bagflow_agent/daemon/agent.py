@@ -92,7 +92,14 @@ async def serve(premises: Premises) -> Outcome:
         stack.push_async_callback(driver.relay.close)
         ran = await _watch(settings, driver, stack)
         driver.runner = Runner(
-            node.me.name, premises.state_dir / "work", blobs, premises.allowance, driver.storekeeper.fetch, ran
+            node.me.name,
+            premises.state_dir / "work",
+            blobs,
+            premises.allowance,
+            driver.storekeeper.fetch,
+            ran,
+            # A temporary agent's results end with the job anyway.
+            is_in_slurm_job="SLURM_JOB_ID" in os.environ and not premises.is_temporary,
         )
         await driver.runner.open()
         stack.push_async_callback(driver.runner.close)

@@ -70,6 +70,8 @@ class Leaving:
             self.leave(f"{number.name} again; stopping the running tasks", 0.0)
         else:
             self.is_overdue.set()
+        if self._driver is not None:
+            self._driver.runner.signalled()
 
     def watch_parent(self) -> None:
         loop, pipe = asyncio.get_running_loop(), sys.stdin.fileno()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bagflow_agent.effects import Ran, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.job_end import JobEndFilter
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.launching.messages import Glimpse
 from bagflow_agent.execution.means import FetchBlobs, Means
@@ -34,8 +35,12 @@ class Runner:
         allowance: Allowance,
         fetch: FetchBlobs,
         report: Callable[[Ran], None],
+        is_in_slurm_job: bool = False,
     ) -> None:
         work_dir = work_dir.absolute()
+        self._job_end = JobEndFilter(report)
+        if is_in_slurm_job:
+            report = self._job_end.report
         self._means = Means(agent_name, work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report))
         self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
@@ -74,9 +79,14 @@ class Runner:
         """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
         self._means.blame.leaving()
 
+    def signalled(self) -> None:
+        """The order to leave was a signal, which tasks may have had first. Call it once the node is leaving."""
+        self._job_end.signalled()
+
     async def close(self) -> None:
         """Kill whatever still runs, without reporting it."""
         self.leaving()
+        self.signalled()
         performances = [performance for _, performance in self._runs.values()]
         for run, performance in self._runs.values():
             run.stop()
