@@ -84,7 +84,8 @@ class Rig:
         await until(lambda: news and news[-1].ended)
         assert not any(each.ended for each in news[:-1])
         results = [result for each in news for result in each.results]
-        unstarted = [number for each in news for number in each.unstarted]
+        # On a slow machine the budget ends first, and the later tasks come back in an earlier report.
+        unstarted = sorted(number for each in news for number in each.unstarted)
         return Ran(run, results, unstarted, unfit=news[-1].unfit, may_wait=news[-1].may_wait)
 
     async def run(self, spec, *values, **options):

@@ -141,7 +141,7 @@ async def test_too_little_room_for_the_inputs_makes_the_agent_unfit(rig):
     huge = File(path=b"huge", mode=0o644, blob=Blob(digest=bytes(32), size_bytes=2**60))
     news = await rig.run(rig.spec("true", inputs=[huge]), "a", "b")
     assert f"too little room for the inputs in {rig.work_dir}" in news.unfit
-    assert (news.results, sorted(news.unstarted), news.may_wait, rig.fetched) == ([], [1, 2], False, [])
+    assert (news.results, news.unstarted, news.may_wait, rig.fetched) == ([], [1, 2], False, [])
 
 
 async def test_an_input_that_is_out_of_reach_is_asked_for_again_and_then_fails_the_task(rig, monkeypatch):
