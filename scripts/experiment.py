@@ -114,8 +114,8 @@ class RealMesh:
         return done.stdout
 
 
-def simulated_runs(scenario: Scenario, rounds: int) -> Iterator[Run]:
-    for overlay in OVERLAYS:
+def simulated_runs(scenario: Scenario, overlays: list[str], rounds: int) -> Iterator[Run]:
+    for overlay in overlays:
         for seed in range(1, rounds + 1):
             for rule, policy in RULES.items():
                 kind = OverlayKind.Value(f"OVERLAY_KIND_{overlay.upper()}")
@@ -123,9 +123,9 @@ def simulated_runs(scenario: Scenario, rounds: int) -> Iterator[Run]:
                 yield Run("sim", overlay, rule, seed, outcome.makespan_s, outcome.utilization)
 
 
-def real_runs(on: str, mesh: RealMesh, rounds: int, settle_s: float) -> Iterator[Run]:
+def real_runs(on: str, mesh: RealMesh, overlays: list[str], rounds: int, settle_s: float) -> Iterator[Run]:
     """As in the simulator, each round has a new mesh: one graph, above all a random one, may be lucky or not."""
-    for number, overlay in product(range(1, rounds + 1), OVERLAYS):
+    for number, overlay in product(range(1, rounds + 1), overlays):
         with mesh.started(overlay):
             time.sleep(settle_s)
             # Not counted: in its first bag, an agent loads code and starts the processes that run tasks.
@@ -143,16 +143,17 @@ def plot(runs: list[Run], field: str, label: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     places = list(dict.fromkeys(run.on for run in runs))
+    overlays = list(dict.fromkeys(run.overlay for run in runs))
     figure = Figure(figsize=(1 + 3.8 * len(places), 3.4), layout="constrained")
     panels = figure.subplots(1, len(places), sharey=True, squeeze=False)[0]
     for on, panel in zip(places, panels, strict=True):
         for shift, rule in enumerate(RULES, -1):
-            groups = [figures_of(runs, field, on, overlay, rule) for overlay in OVERLAYS]
-            positions = [position + 0.28 * shift for position in range(len(OVERLAYS))]
+            groups = [figures_of(runs, field, on, overlay, rule) for overlay in overlays]
+            positions = [position + 0.28 * shift for position in range(len(overlays))]
             panel.bar(positions, [median(group) for group in groups], 0.26, label=rule)
             for position, group in zip(positions, groups, strict=True):
                 panel.plot([position] * len(group), group, "k.", markersize=3)
-        panel.set(title=on, xticks=range(len(OVERLAYS)), xticklabels=OVERLAYS)
+        panel.set(title=on, xticks=range(len(overlays)), xticklabels=overlays)
     panels[0].set_ylabel(label)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=100)
@@ -164,10 +165,10 @@ def run_experiment(options: argparse.Namespace) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     for on in options.on:
         if on == "sim":
-            runs += simulated_runs(scenario, options.rounds)
+            runs += simulated_runs(scenario, options.overlays, options.rounds)
         else:
             mesh = RealMesh(scenario, folder, options.shell if on == "hosts" else None)
-            runs += real_runs(on, mesh, options.rounds, options.settle)
+            runs += real_runs(on, mesh, options.overlays, options.rounds, options.settle)
         with (options.out / "runs.csv").open("w", newline="") as file:
             csv.writer(file).writerows([Run._fields, *runs])
     plot(runs, "makespan_s", "makespan (s)", options.out / "makespan.png")
@@ -182,6 +183,7 @@ def main() -> None:
     parser.add_argument("scenario", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--on", nargs="+", choices=("sim", "emulated", "hosts"), default=["sim"])
+    parser.add_argument("--overlays", nargs="+", choices=OVERLAYS, default=OVERLAYS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--settle", type=float, default=15, help="seconds for a real overlay to form")
     parser.add_argument("--shell", default="ssh {name}", help="may use {name} and {site} (default: %(default)s)")

@@ -3,9 +3,9 @@
 from bagflow_agent.sim.faults.promises import Violation
 
 
-def is_caught(kind, complaint):
+def is_caught(kind, complaint, first_seed=1):
     """Whether some seed of this kind of trial ends in a violation with this complaint."""
-    for seed in range(1, 300):
+    for seed in range(first_seed, first_seed + 300):
         try:
             kind(seed).run()
         except Violation as violation:

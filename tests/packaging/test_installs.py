@@ -57,9 +57,9 @@ def test_an_installation_gives_the_output_of_a_serial_loop(form, checkout, mesh)
     installed = Installation(mesh)
     if form == "wheel":
         installed.pip("wheel", "--no-deps", "--wheel-dir", mesh.root, checkout)
-        installed.pip("install", *mesh.root.glob("bagflow-*-py3-none-any.whl"))
+        installed.pip("install", "--no-compile", *mesh.root.glob("bagflow-*-py3-none-any.whl"))
     else:
-        installed.pip("install", f"git+{checkout.as_uri()}")
+        installed.pip("install", "--no-compile", f"git+{checkout.as_uri()}")
     pages = sorted(shutil.copytree(checkout / "docs", mesh.cwd / "docs").glob("*.md"))
     shutil.rmtree(checkout)
 
