@@ -36,7 +36,7 @@ class Stage(enum.Enum):
 
 
 class Neighbour:
-    """One link. Outside the overlay only `info` and `rtt_s` are of use."""
+    """One link. Outside the overlay only `info`, `rtt` and `rtt_s` are of use."""
 
     def __init__(self, info: AgentInfo, rtt_s: float, now: float, *, dialled: bool = False) -> None:
         self.info = info

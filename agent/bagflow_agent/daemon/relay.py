@@ -143,7 +143,7 @@ class Relay:
         neighbour = self._driver.node.overlay.neighbours.get(peer)
         for finding in answer.findings:
             finding.path.insert(0, peer)
-            finding.rtt_s += neighbour.rtt_s if neighbour else 0.0
+            finding.rtt_s += neighbour.rtt.floor_s if neighbour else 0.0
         return answer
 
     async def _ask_or_partial(self, path: Sequence[int], question: Question) -> Answer:
@@ -168,7 +168,7 @@ class Relay:
         paths = [
             [peer]
             for peer, neighbour in self._driver.node.overlay.neighbours.items()
-            if peer not in question.back and neighbour.rtt_s <= (survey.max_rtt_s or math.inf)
+            if peer not in question.back and neighbour.rtt.floor_s <= (survey.max_rtt_s or math.inf)
         ]
         answer.MergeFrom(await self.canvass(paths, question, budget_s))
         if answer.ByteSize() > MAX_MESSAGE_BYTES - MIB:  # sending it would break the link

@@ -51,7 +51,7 @@ class Sources:
         want.role = relay_pb2.BLOB_ROLE_CHOOSING
         source = await self._nearest_holder(bag, wanted, hint)
         if source and blob.size_bytes >= LARGE_BLOB_BYTES:
-            source = await self._nearer_source(blob, want, source.rtt_s / 2) or source
+            source = await self._nearest_source(blob, want, source)
         is_leading = source is not None and source.blob_role == relay_pb2.BLOB_ROLE_HAS
         want.role = relay_pb2.BLOB_ROLE_LEADING if is_leading else relay_pb2.BLOB_ROLE_UNSPECIFIED
         return list(source.path) if source else None
@@ -67,18 +67,23 @@ class Sources:
             self._lately_found.append(list(source.path))
         return source
 
-    async def _nearer_source(self, blob: Blob, want: Want, max_rtt_s: float) -> Finding | None:
+    async def _nearest_source(self, blob: Blob, want: Want, source: Finding) -> Finding:
+        """Look within half the distance to the source, until nobody there has the blob or will bring it."""
         deadline = self._driver.now() + _RIVAL_PATIENCE_S
-        while max_rtt_s > 0 and self._driver.now() < deadline:
+        while source.rtt_s > 0 and self._driver.now() < deadline:
             want.has_rival = False
-            answer = await self._relay.survey(Question(find_blob=FindBlob(blob=blob, choosing=True)), max_rtt_s)
-            if source := _nearest(answer):
-                return source
-            me = self._driver.node.me.id
-            if not want.has_rival and not any(finding.path[-1] < me for finding in answer.findings):
+            question = Question(find_blob=FindBlob(blob=blob, choosing=True))
+            answer = await self._relay.survey(question, source.rtt_s / 2)
+            if found := _nearest(answer):
+                if found.blob_role != relay_pb2.BLOB_ROLE_HAS or found.rtt_s >= source.rtt_s:
+                    return found
+                # It may be far too: a new link seems longer than it is, so half of it can still leave the site.
+                source = found
+            elif want.has_rival or any(finding.path[-1] < self._driver.node.me.id for finding in answer.findings):
+                await asyncio.sleep(_RIVAL_POLL_S)
+            else:
                 break
-            await asyncio.sleep(_RIVAL_POLL_S)
-        return None
+        return source
 
     async def _answer(self, question: Question) -> Finding | None:
         digest = question.find_blob.blob.digest
