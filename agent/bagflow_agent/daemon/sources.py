@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_overlay.latency import SAME_SITE_S
 from bagflow_proto.limits import KIB
 from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.bag_pb2 import Blob
@@ -68,17 +69,19 @@ class Sources:
         return source
 
     async def _nearest_source(self, blob: Blob, want: Want, source: Finding) -> Finding:
-        """Look within half the distance to the source, until nobody there has the blob or will bring it."""
+        """Halve the distance to look within, until a source is at this site or nobody nearer will have the blob."""
         deadline = self._driver.now() + _RIVAL_PATIENCE_S
-        while source.rtt_s > 0 and self._driver.now() < deadline:
+        within_s = source.rtt_s / 2
+        while within_s > 0 and self._driver.now() < deadline:
             want.has_rival = False
             question = Question(find_blob=FindBlob(blob=blob, choosing=True))
-            answer = await self._relay.survey(question, source.rtt_s / 2)
+            answer = await self._relay.survey(question, within_s)
             if found := _nearest(answer):
-                if found.blob_role != relay_pb2.BLOB_ROLE_HAS or found.rtt_s >= source.rtt_s:
-                    return found
-                # It may be far too: a new link seems longer than it is, so half of it can still leave the site.
-                source = found
+                source = min(found, source, key=lambda it: it.rtt_s)
+                if min(within_s, found.rtt_s) <= SAME_SITE_S:
+                    break
+                # It may be far too: the limit is on each link of a path, and a new link seems longer than it is.
+                within_s = min(within_s, found.rtt_s) / 2
             elif want.has_rival or any(finding.path[-1] < self._driver.node.me.id for finding in answer.findings):
                 await asyncio.sleep(_RIVAL_POLL_S)
             else:
