@@ -186,6 +186,9 @@ class Node:
         if gangs is None or not gangs.fetched(ticket, ok):
             self._custody.fetched(bag, ticket, ok)
 
+    def outputs_gone(self, digests: set[bytes]) -> None:
+        self._workload.outputs_gone(digests)
+
     def port_found(self, gang: int, port: int) -> None:
         self._workload.need_gangs().port_found(gang, port)
 

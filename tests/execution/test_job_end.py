@@ -29,6 +29,7 @@ async def test_a_result_next_to_a_signal_is_dropped(in_job, line, first):
     run = await in_job.start(in_job.spec(line))
     if first == "task":
         await until(lambda: any(news.vacated for news in in_job.news[run]))
+        assert len(in_job.runner.held_results()) == 1
     in_job.runner.signalled()
     news = await in_job.ended(run)
     assert (news.results, news.unstarted) == ([], [])

@@ -38,6 +38,9 @@ def test_the_promises_hold_when_results_come_after_their_slot_is_free(monkeypatc
             host._clock.call_at(host._clock.now + HOLD_S, tell, host, Ran(news.run, news.results))
             news = replace(news, results=[], ended=False, vacated=True)
         tell(host, news)
+        workload = host.node and host.node.workload
+        if workload and (run := workload.runs.vacated.get(news.run)):
+            assert all(workload.find_run(run.holding, task) for task in run.tasks), "`explain` would not find them"
 
     monkeypatch.setattr(Host, "_ran", as_in_a_slurm_job)
     play(range(1, 11))

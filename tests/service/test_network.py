@@ -1,6 +1,7 @@
 """The service and its transfers when links are slow or long, and when agents or clients stop reading."""
 
 import asyncio
+import hashlib
 import random
 
 import psutil
@@ -32,6 +33,20 @@ async def test_outputs_cross_a_slow_link_once_while_other_requests_still_pass(me
             await asyncio.wait([finishing], timeout=1)
         assert finishing.result()[0].status.succeeded == count
         assert (await caller.peers())[keeper.name].fetched_bytes == count * size_bytes
+
+
+async def test_a_task_runs_again_if_its_output_is_deleted_before_the_keeper_has_it(mesh):
+    size_bytes = 20 * MIB
+    keeper = mesh.start(slots=0)
+    async with Wire(int(keeper.address.rpartition(":")[2]), 100_000) as slow, connect(mesh, keeper) as caller:
+        maker = mesh.launch("--no-listen", "--join", slow.address, join=False)
+        bag = await caller.submit(f"mkdir {mesh.root}/ran && head -c {size_bytes} /dev/zero || echo again")
+        output = maker.state_dir / "blobs" / hashlib.sha256(bytes(size_bytes)).hexdigest()
+        await eventually(lambda: asyncio.to_thread(output.exists))
+        output.unlink()
+        await caller.finish(bag)
+        assert await caller.outputs(bag) == [b"again\n"]
+    assert "gave up 1 of its results, whose output is damaged or gone" in maker.log()
 
 
 async def test_a_site_that_wants_one_input_fetches_it_from_afar_once(mesh):

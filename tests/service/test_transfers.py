@@ -16,9 +16,10 @@ from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.transfers import Transfers
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_overlay.latency import RttFilter
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import Blob, Data, Result
 from bagflow_proto.v1.client_pb2 import Failure, Nothing, Peer, PutBlob
 from bagflow_proto.v1.relay_pb2 import Finding, Question, Relayed
 
@@ -34,6 +35,7 @@ class Station:
         self.network, self.number, self.node = network, number, self
         self.me = AgentInfo(id=number, name=f"a{number}")
         self.overlay = SimpleNamespace(neighbours={})
+        self.workload = SimpleNamespace(overdue_outputs=set)
         self.busy = self.is_frozen = False
         self.needed, self.in_ledger = set(), set()
         self.blobs = BlobStore(root / str(number))
@@ -89,7 +91,13 @@ class Network(dict):
     def link(self, pairs, rtt_s=NEAR_S):
         for pair in pairs:
             for one, other in itertools.permutations(pair):
-                self[one].overlay.neighbours[other] = SimpleNamespace(rtt_s=rtt_s)
+                self[one].overlay.neighbours[other] = SimpleNamespace(rtt_s=rtt_s, rtt=RttFilter(rtt_s))
+
+    def mismeasure(self, one, other, first_s, *later_s):
+        link = self[one].overlay.neighbours[other]
+        link.rtt = RttFilter(first_s)
+        for sample_s in later_s:
+            link.rtt.add(sample_s)
 
     def cut(self, *pair):
         for one, other in itertools.permutations(pair):
@@ -214,6 +222,39 @@ async def test_a_blob_that_a_whole_site_wants_crosses_to_it_once(network, spread
     assert network.carried[FAR_S] < 1.1 * blob.size_bytes
 
 
+async def fetch_together(network, site, blob, hint=()):
+    await asyncio.gather(*(network[number].transfers.fetch("b", [blob], hint) for number in site))
+
+
+MISMEASURED = {
+    "the far link of the lowest id": {(1, 9): [3 * FAR_S]},
+    "the far link of the highest id": {(3, 9): [3 * FAR_S]},
+    "two far links": {(2, 9): [9 * FAR_S], (3, 9): [3 * FAR_S]},
+    "the near links of a busy agent": {(3, other): [NEAR_S, FAR_S, FAR_S] for other in (1, 2)},
+}
+
+
+@pytest.mark.parametrize("what", MISMEASURED)
+async def test_a_blob_crosses_once_though_links_seem_longer_than_they_are(network, what):
+    network.link(itertools.combinations((1, 2, 3), 2))
+    network.link([(1, 9), (2, 9), (3, 9)], FAR_S)
+    for pair, samples_s in MISMEASURED[what].items():
+        network.mismeasure(*pair, *samples_s)
+    blob = await network[9].upload(noise(MIB))
+    await fetch_together(network, (1, 2, 3), blob)
+    assert network.carried[FAR_S] < 1.1 * blob.size_bytes
+
+
+@pytest.mark.parametrize("far_hops", [2, 3])
+async def test_a_blob_crosses_once_from_several_far_links_away(network, far_hops):
+    way = range(3, 4 + far_hops)
+    network.link(itertools.combinations((1, 2, 3), 2))
+    network.link(itertools.pairwise(way), FAR_S)
+    blob = await network[way[-1]].upload(noise(MIB))
+    await fetch_together(network, (1, 2, 3), blob)
+    assert network.carried[FAR_S] < 1.1 * far_hops * blob.size_bytes
+
+
 async def test_followers_carry_on_when_their_leader_is_lost(network):
     site = two_sites(network)
     blob = await network[1].upload(noise(4 * MIB))
@@ -249,6 +290,15 @@ async def test_the_cache_evicts_the_least_recently_used_input_that_nothing_needs
     assert {blob.digest for blob in station.blobs.listing()} == {
         blob.digest for blob in (stored, needed, reused, recent)
     }
+
+
+async def test_the_output_of_a_held_result_stays_though_another_task_printed_the_same(network):
+    station = network[1]
+    held, other = station.blobs.put(b"1"), station.blobs.put(b"2")
+    station.collector.held_results = lambda: [Result(stdout=Data(blob=held))]
+    await station.collector.discard("b", [held.digest, other.digest])
+    await until(lambda: not station.blobs.has(other.digest))
+    assert station.blobs.has(held.digest)
 
 
 async def test_an_output_goes_once_it_is_unneeded_but_not_before_it_is_reported(network):

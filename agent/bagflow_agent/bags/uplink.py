@@ -61,6 +61,10 @@ class Uplink:
     def has_news(self) -> bool:
         return bool(self._unsent or self._outgoing or self._claims)
 
+    @property
+    def is_stuck(self) -> bool:
+        return self._resend_s > FIRST_RESEND_S
+
     def results(self) -> list[Result]:
         return [*self._unsent, *(result for parcel in self._retained for result in parcel.results)]
 
@@ -99,6 +103,11 @@ class Uplink:
             self._retained_bytes = sum(parcel.size_bytes for parcel in self._retained)
             self._progress_at, self._resend_s = self._context.now, FIRST_RESEND_S
             self._resend(sent_before=newest_settled_at - FIRST_RESEND_S)
+
+    def withdraw(self, tasks: BitMap) -> None:
+        """Neither send nor claim these any more."""
+        self._unsent = [result for result in self._unsent if result.task not in tasks]
+        self.settle(tasks, None)
 
     def resend_if_stuck(self) -> None:
         """While results keep being settled the way is only slow, and sending more would slow it further."""

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from pyroaring import BitMap
+
 from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.handovers import Handovers
 from bagflow_agent.bags.holding import MAX_ROUTE, Holding
 from bagflow_agent.bags.keeper import Keeper
@@ -12,7 +15,7 @@ from bagflow_agent.bags.routes import Route, Routes
 from bagflow_agent.bags.runs import Runs
 from bagflow_agent.bags.tasksets import pack
 from bagflow_agent.bags.timing import LEASE_S, NEVER
-from bagflow_agent.effects import Ran, Release
+from bagflow_agent.effects import Notice, Ran, Release
 from bagflow_agent.scheduling.balancer import Situation
 from bagflow_agent.scheduling.slots import cores_of
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
@@ -59,8 +62,23 @@ class Workload:
         """The run that has the task, or its rank 0, with the task and when it started."""
         if holding.has_ranks:
             return self.need_gangs().member.first_rank(holding, task)
-        runs = self.runs.of(holding)
+        runs = (run for run in self.runs.unfinished() if run.holding is holding)
         return next(((run.number, run.tasks[task], run.since) for run in runs if task in run.tasks), None)
+
+    def overdue_outputs(self) -> set[bytes]:
+        """The digests in results that their keepers have long failed to take."""
+        stuck = [holding.uplink for holding in self.holdings.values() if holding.uplink.is_stuck]
+        return {blob.digest for uplink in stuck for blob in blobs_of(results=uplink.results())}
+
+    def outputs_gone(self, digests: set[bytes]) -> None:
+        """Give up the results that name them. Their keepers then miss the tasks, as if this agent had died."""
+        for bag, holding in self.holdings.items():
+            results = holding.uplink.results()
+            tasks = BitMap([it.task for it in results if any(b.digest in digests for b in blobs_of(results=[it]))])
+            if tasks:
+                holding.uplink.withdraw(tasks)
+                text = f"bag {bag}: gave up {len(tasks)} of its results, whose output is damaged or gone from the disk"
+                self._context.outbox.ask(Notice(text))
 
     def heard(self, route: Route) -> None:
         bag = route.beacon.bag

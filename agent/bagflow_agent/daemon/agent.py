@@ -101,6 +101,7 @@ async def serve(premises: Premises) -> Outcome:
             # A temporary agent's results end with the job anyway.
             is_in_slurm_job="SLURM_JOB_ID" in os.environ and not premises.is_temporary,
         )
+        driver.storekeeper.collector.held_results = driver.runner.held_results
         await driver.runner.open()
         stack.push_async_callback(driver.runner.close)
         service = MeshService(driver, driver.storekeeper, driver.relay)

@@ -1,4 +1,4 @@
-"""Decides which blobs to delete.
+"""Decides which blobs to delete, and notices outputs that something else deleted.
 
 A blob stays while the ledger, the node or a transfer needs it. After that what a task printed goes at once.
 Inputs and output files are cached, and go when the cache is over its limit or the disk is full,
@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.locality.stock import WORTH_PLACING_BYTES
 from bagflow_agent.storage.blobs import BlobStore
@@ -33,6 +34,7 @@ LEDGER_RESERVE_BYTES = 1 * MIB
 
 _TICK_S = 1.0
 _TIDY_INTERVAL_S = 60.0
+_AUDIT_INTERVAL_S = 5.0
 # From a blob's arrival until the entry that names it is written, or the client's request that names it comes.
 _HOLD_S = 60.0
 # A task with many large outputs reports the first only once it has stored the last.
@@ -46,6 +48,7 @@ class Collector:
         self, driver: "Driver", blobs: BlobStore, unreferenced: Callable[[Sequence[bytes]], Awaitable[list[bytes]]]
     ) -> None:
         self.limit_bytes = min(MAX_CACHE_BYTES, int(shutil.disk_usage(blobs.root).total * MAX_CACHE_SHARE_OF_DISK))
+        self.held_results: Callable[[], list[Result]] = list  # on their way from the runner to the node
         self._driver = driver
         self._blobs = blobs
         self._unreferenced = unreferenced
@@ -55,7 +58,7 @@ class Collector:
         self._outputs: set[bytes] = set()  # to delete once unneeded
         self._cached_files: dict[str, set[bytes]] = {}  # by the bag that takes them along when it is forgotten
         self._arrived_bytes = 0  # since the last trim
-        self._tidy_at = 0.0
+        self._tidy_at = self._audit_at = 0.0
         self._may_exceed_limit = True
         self._short_of_room = False
         self._ticker = asyncio.create_task(self._tick())
@@ -131,6 +134,9 @@ class Collector:
             self._holds = {key: until for key, until in self._holds.items() if until > now}
             try:
                 await self._drop_outputs()
+                if now > self._audit_at:
+                    self._audit_at = now + _AUDIT_INTERVAL_S
+                    await self._audit()
                 if self._short_of_room:
                     self._short_of_room = False
                     await self._trim(self.limit_bytes)
@@ -143,6 +149,17 @@ class Collector:
                         await self._trim(0)
             except (OSError, Failed) as error:
                 log.debug("cannot tidy the content store: %s", error)
+
+    async def _audit(self) -> None:
+        """The keeper would wait for ever for an output whose only copy was damaged or deleted."""
+        if awaited := self._driver.node.workload.overdue_outputs():
+            suspects = await asyncio.to_thread(self._missing, awaited)
+            if gone := self._missing(suspects):  # a task may have made it again meanwhile
+                self._driver.node.outputs_gone(gone)
+                self._driver.poke()
+
+    def _missing(self, digests: set[bytes]) -> set[bytes]:
+        return {digest for digest in digests if not self._blobs.has(digest)}
 
     def _note_produced(self) -> None:
         while self._blobs.produced:
@@ -159,7 +176,8 @@ class Collector:
             for digest, until in self._unreported.items()
             if node.busy and until > now and digest not in needed
         }
-        return needed.union(self._pins, self._unreported, (digest for _, digest in self._holds))
+        held = (blob.digest for blob in blobs_of(results=self.held_results()))
+        return needed.union(held, self._pins, self._unreported, (digest for _, digest in self._holds))
 
     async def _drop_outputs(self) -> None:
         for bag in [bag for bag in self._cached_files if self._driver.node.is_forgotten(bag)]:

@@ -54,6 +54,9 @@ class BlameFilter:
             news = replace(news, ended=False)
         self._report(news)
 
+    def held_results(self) -> list[Result]:
+        return [result for hold in self._holds.values() for result in hold.results]
+
     def excuse(self, run: int) -> None:
         # A rank is stopped because another has failed, and its own death may have been the cause.
         if (hold := self._holds.get(run)) and (self._is_leaving or not hold.is_rank):

@@ -27,6 +27,7 @@ def _hold_s(result: Result) -> float:
 @dataclass(slots=True)
 class _Held:
     timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)  # by task
+    results: dict[int, Result] = field(default_factory=dict)
     run_has_ended: bool = False
 
 
@@ -44,13 +45,17 @@ class JobEndFilter:
             if not (hold_s := _hold_s(result)):
                 certain.append(result)
             elif loop.time() > self._signalled_at + hold_s:
-                timer = loop.call_later(hold_s, self._release, news.run, result)
-                self._held.setdefault(news.run, _Held()).timers[result.task] = timer
+                hold = self._held.setdefault(news.run, _Held())
+                hold.results[result.task] = result
+                hold.timers[result.task] = loop.call_later(hold_s, self._release, news.run, result.task)
         news = replace(news, results=certain)
         if held := self._held.get(news.run):
             held.run_has_ended = news.ended
             news = replace(news, ended=False, vacated=news.ended)
         self._report(news)
+
+    def held_results(self) -> list[Result]:
+        return [result for held in self._held.values() for result in held.results.values()]
 
     def signalled(self) -> None:
         self._signalled_at = asyncio.get_running_loop().time()
@@ -60,9 +65,9 @@ class JobEndFilter:
                 timer.cancel()
             self._report(Ran(run, ended=held.run_has_ended))
 
-    def _release(self, run: int, result: Result) -> None:
+    def _release(self, run: int, task: int) -> None:
         held = self._held[run]
-        del held.timers[result.task]
+        del held.timers[task]
         if not held.timers:
             del self._held[run]
-        self._report(Ran(run, [result], ended=held.run_has_ended and not held.timers))
+        self._report(Ran(run, [held.results.pop(task)], ended=held.run_has_ended and not held.timers))

@@ -18,7 +18,7 @@ from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.runs import Run
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
-from bagflow_proto.v1.bag_pb2 import BagSpec
+from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
 if TYPE_CHECKING:
     from bagflow_agent.execution.calls.pool import WorkerPool
@@ -68,6 +68,10 @@ class Runner:
     async def peek(self, run: int, task: int, stderr: bool, offset: int) -> Glimpse:
         """Some of what a running command has printed. A call's output is known only when it returns."""
         return await self._runs[run][0].peek(task, stderr, offset) if run in self._runs else Glimpse()
+
+    def held_results(self) -> list[Result]:
+        """Those that the node is yet to hear of, unless a shutdown comes first."""
+        return self._means.blame.held_results() + self._job_end.held_results()
 
     def release(self, bag: str) -> None:
         """The bag has no more work here for now."""
