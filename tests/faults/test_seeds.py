@@ -31,19 +31,22 @@ def test_the_promises_hold(first):
 
 
 def test_the_promises_hold_when_results_come_after_their_slot_is_free(monkeypatch):
-    tell = Host._ran
+    tell, found_by_explain = Host._ran, []
+
+    def release(host, news):
+        if run := host.node.workload.runs.vacated.get(news.run):
+            found_by_explain.extend(host.node.workload.find_run(run.holding, task) for task in run.tasks)
+        tell(host, news)
 
     def as_in_a_slurm_job(host, news):
         if news.ended and news.results:
-            host._clock.call_at(host._clock.now + HOLD_S, tell, host, Ran(news.run, news.results))
+            host._clock.call_at(host._clock.now + HOLD_S, release, host, Ran(news.run, news.results))
             news = replace(news, results=[], ended=False, vacated=True)
         tell(host, news)
-        workload = host.node and host.node.workload
-        if workload and (run := workload.runs.vacated.get(news.run)):
-            assert all(workload.find_run(run.holding, task) for task in run.tasks), "`explain` would not find them"
 
     monkeypatch.setattr(Host, "_ran", as_in_a_slurm_job)
     play(range(1, 11))
+    assert found_by_explain and all(found_by_explain)
 
 
 RARE_RACES = {
