@@ -222,8 +222,8 @@ async def test_a_blob_that_a_whole_site_wants_crosses_to_it_once(network, spread
     assert network.carried[FAR_S] < 1.1 * blob.size_bytes
 
 
-async def fetch_together(network, site, blob, hint=()):
-    await asyncio.gather(*(network[number].transfers.fetch("b", [blob], hint) for number in site))
+async def fetch_together(network, site, blob):
+    await asyncio.gather(*(network[number].transfers.fetch("b", [blob]) for number in site))
 
 
 MISMEASURED = {

@@ -68,8 +68,11 @@ class Runs:
     def unfinished(self) -> list[Run]:
         return [*self.all.values(), *self.vacated.values()]
 
+    def unfinished_of(self, holding: Holding) -> list[Run]:
+        return [run for run in self.unfinished() if run.holding is holding]
+
     def tasks_of(self, holding: Holding) -> BitMap:
-        return BitMap([number for run in self.unfinished() if run.holding is holding for number in run.tasks])
+        return BitMap([number for run in self.unfinished_of(holding) for number in run.tasks])
 
     @property
     def is_busy(self) -> bool:

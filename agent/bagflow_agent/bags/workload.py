@@ -62,7 +62,7 @@ class Workload:
         """The run that has the task, or its rank 0, with the task and when it started."""
         if holding.has_ranks:
             return self.need_gangs().member.first_rank(holding, task)
-        runs = (run for run in self.runs.unfinished() if run.holding is holding)
+        runs = self.runs.unfinished_of(holding)
         return next(((run.number, run.tasks[task], run.since) for run in runs if task in run.tasks), None)
 
     def overdue_outputs(self) -> set[bytes]:

@@ -26,8 +26,7 @@ def _hold_s(result: Result) -> float:
 
 @dataclass(slots=True)
 class _Held:
-    timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)  # by task
-    results: dict[int, Result] = field(default_factory=dict)
+    by_task: dict[int, tuple[Result, asyncio.TimerHandle]] = field(default_factory=dict)
     run_has_ended: bool = False
 
 
@@ -45,9 +44,8 @@ class JobEndFilter:
             if not (hold_s := _hold_s(result)):
                 certain.append(result)
             elif loop.time() > self._signalled_at + hold_s:
-                hold = self._held.setdefault(news.run, _Held())
-                hold.results[result.task] = result
-                hold.timers[result.task] = loop.call_later(hold_s, self._release, news.run, result.task)
+                timer = loop.call_later(hold_s, self._release, news.run, result.task)
+                self._held.setdefault(news.run, _Held()).by_task[result.task] = result, timer
         news = replace(news, results=certain)
         if held := self._held.get(news.run):
             held.run_has_ended = news.ended
@@ -55,19 +53,19 @@ class JobEndFilter:
         self._report(news)
 
     def held_results(self) -> list[Result]:
-        return [result for held in self._held.values() for result in held.results.values()]
+        return [result for held in self._held.values() for result, _ in held.by_task.values()]
 
     def signalled(self) -> None:
         self._signalled_at = asyncio.get_running_loop().time()
         while self._held:
             run, held = self._held.popitem()
-            for timer in held.timers.values():
+            for _, timer in held.by_task.values():
                 timer.cancel()
             self._report(Ran(run, ended=held.run_has_ended))
 
     def _release(self, run: int, task: int) -> None:
         held = self._held[run]
-        del held.timers[task]
-        if not held.timers:
+        result, _ = held.by_task.pop(task)
+        if not held.by_task:
             del self._held[run]
-        self._report(Ran(run, [held.results.pop(task)], ended=held.run_has_ended and not held.timers))
+        self._report(Ran(run, [result], ended=held.run_has_ended and not held.by_task))
