@@ -37,30 +37,74 @@ class Data(_message.Message):
     def __init__(self, inline: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class File(_message.Message):
-    __slots__ = ("path", "mode", "blob")
+    __slots__ = ("path", "mode", "blob", "kind", "inline", "mtime_ns", "size_bytes", "digest", "implied")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[File.Kind]
+        KIND_REGULAR: _ClassVar[File.Kind]
+        KIND_DIRECTORY: _ClassVar[File.Kind]
+        KIND_LINK: _ClassVar[File.Kind]
+        KIND_SPECIAL: _ClassVar[File.Kind]
+        KIND_MISSING: _ClassVar[File.Kind]
+    KIND_UNSPECIFIED: File.Kind
+    KIND_REGULAR: File.Kind
+    KIND_DIRECTORY: File.Kind
+    KIND_LINK: File.Kind
+    KIND_SPECIAL: File.Kind
+    KIND_MISSING: File.Kind
     PATH_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    INLINE_FIELD_NUMBER: _ClassVar[int]
+    MTIME_NS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    IMPLIED_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     mode: int
     blob: Blob
-    def __init__(self, path: _Optional[bytes] = ..., mode: _Optional[int] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    kind: File.Kind
+    inline: bytes
+    mtime_ns: int
+    size_bytes: int
+    digest: bytes
+    implied: bool
+    def __init__(self, path: _Optional[bytes] = ..., mode: _Optional[int] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., kind: _Optional[_Union[File.Kind, str]] = ..., inline: _Optional[bytes] = ..., mtime_ns: _Optional[int] = ..., size_bytes: _Optional[int] = ..., digest: _Optional[bytes] = ..., implied: bool = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("after", "before", "appended", "was_read", "moved_from", "source")
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    APPENDED_FIELD_NUMBER: _ClassVar[int]
+    WAS_READ_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FROM_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    after: File
+    before: File
+    appended: bool
+    was_read: bool
+    moved_from: bytes
+    source: File
+    def __init__(self, after: _Optional[_Union[File, _Mapping]] = ..., before: _Optional[_Union[File, _Mapping]] = ..., appended: bool = ..., was_read: bool = ..., moved_from: _Optional[bytes] = ..., source: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program")
+    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "strict")
     WORDS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
     words: _containers.RepeatedScalarFieldContainer[bytes]
     columns: _containers.RepeatedScalarFieldContainer[str]
     directory: Directory
     inputs: _containers.RepeatedCompositeFieldContainer[File]
     outputs: _containers.RepeatedScalarFieldContainer[bytes]
     program: File
-    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
+    strict: bool
+    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., strict: bool = ...) -> None: ...
 
 class Directory(_message.Message):
     __slots__ = ("kind", "path", "fingerprint")
@@ -154,7 +198,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +216,7 @@ class BagSpec(_message.Message):
     SUBMITTED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    UMASK_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     command: Command
@@ -189,14 +234,16 @@ class BagSpec(_message.Message):
     submitted_unix_s: float
     features: _containers.RepeatedScalarFieldContainer[str]
     ranks: Ranks
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ...) -> None: ...
+    umask: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("number", "values", "inputs", "identity", "round", "failures", "suspicion", "permitted", "route", "last_move")
+    __slots__ = ("number", "values", "inputs", "identity", "outside", "round", "failures", "suspicion", "permitted", "route", "last_move")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    OUTSIDE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
     SUSPICION_FIELD_NUMBER: _ClassVar[int]
@@ -207,16 +254,17 @@ class Task(_message.Message):
     values: _containers.RepeatedScalarFieldContainer[bytes]
     inputs: _containers.RepeatedCompositeFieldContainer[File]
     identity: bytes
+    outside: _containers.RepeatedCompositeFieldContainer[Directory]
     round: int
     failures: int
     suspicion: int
     permitted: bool
     route: _containers.RepeatedScalarFieldContainer[str]
     last_move: _scheduling_pb2.Move
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +286,9 @@ class Result(_message.Message):
     LAST_MOVE_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     task: int
     state: TaskState
@@ -260,8 +311,19 @@ class Result(_message.Message):
     last_move: _scheduling_pb2.Move
     ranks: _containers.RepeatedCompositeFieldContainer[Result]
     rank: int
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    footprint: Footprint
+    starts: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+
+class Footprint(_message.Message):
+    __slots__ = ("read", "written")
+    READ_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    read: _containers.RepeatedCompositeFieldContainer[File]
+    written: _containers.RepeatedCompositeFieldContainer[File]
+    def __init__(self, read: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., written: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("keys", "numbers", "speed", "running")
@@ -354,22 +416,26 @@ class Head(_message.Message):
     def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ..., withdrawn: _Optional[bytes] = ...) -> None: ...
 
 class Seal(_message.Message):
-    __slots__ = ("fingerprint",)
+    __slots__ = ("fingerprint", "snapshot")
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     fingerprint: bytes
-    def __init__(self, fingerprint: _Optional[bytes] = ...) -> None: ...
+    snapshot: _containers.RepeatedCompositeFieldContainer[Blob]
+    def __init__(self, fingerprint: _Optional[bytes] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class Retry(_message.Message):
-    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes")
+    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     round: int
     tasks: bytes
     timeout_s: float
     memory_bytes: int
-    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+    snapshot: _containers.RepeatedCompositeFieldContainer[Blob]
+    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class Grantor(_message.Message):
     __slots__ = ("generation", "ledger", "name")

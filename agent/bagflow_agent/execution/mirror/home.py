@@ -1,0 +1,49 @@
+"""What a mirror needs to know of a bag's home: the machine and directory from which it was submitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from bagflow_proto.v1 import bag_pb2
+
+
+class Withheld(Exception):
+    """The home answered, and cannot or will not give what was asked for. The message names the path."""
+
+    def __init__(self, message: str, errno: int = 0) -> None:
+        super().__init__(message)
+        self.errno = errno  # set if a task at home would have got this error too
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Entries of one directory. Each has its name for a path, and only a link has content."""
+
+    entries: Sequence[bag_pb2.File]
+    is_whole: bool  # otherwise it speaks only for the name that was asked for
+    as_of: int  # it is fresh enough for the tasks up to this number
+    fingerprint: bytes  # of the directory, to tell whether this machine shares it
+
+
+@dataclass(frozen=True)
+class Content:
+    file: bag_pb2.File  # the version that this is, with its digest; it may be newer than the listed one
+    data: bytes | Path  # a path in the content store, which stays for as long as the bag has work here
+
+
+class Home(Protocol):
+    """Paths are absolute, as at home, and lead through no link. A call waits for as long as no home answers."""
+
+    async def list(self, task: bag_pb2.Task, directory: bytes, name: bytes | None) -> Listing:
+        """All of a directory. Given a name, it may leave out the others, as for a huge directory."""
+
+    async def read(self, task: bag_pb2.Task, path: bytes) -> Content:
+        """A regular file's content."""
+
+
+class Homes(Protocol):
+    def of(self, spec: bag_pb2.BagSpec) -> Home: ...
+
+    def release(self, bag: str) -> None:
+        """The bag has no more work on this agent."""
