@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ IDLE_S = 10.0  # a shepherd takes a millisecond or two to fork, and about 2 MB t
 _CLOSE_S = 5.0
 _SWEEP_S = 0.02
 _PACKAGE_ROOT = str(Path(__file__).parents[2])
-_BOOT = "import sys; sys.path.append(sys.argv.pop()); from bagflow_agent.execution.launching.main import main; main()"
+_BOOT = "import sys; sys.path.append(sys.argv.pop()); from {module} import main; main()"
 
 
 class ShepherdLost(Exception):
@@ -137,9 +137,20 @@ class Child:
         self._shepherd.stop()
 
 
+@dataclass(frozen=True, slots=True)
+class Boot:
+    """What the launcher's process begins with: `main()` of a module, which ends in that of `launching.main`."""
+
+    module: str = "bagflow_agent.execution.launching.main"
+    arguments: Sequence[str | bytes] = ()  # they become sys.argv[3:]
+    descriptors: Sequence[int] = ()  # inherited under the same numbers
+    restarts: bool = True  # whether a process that has died is replaced
+
+
 class Launcher:
-    def __init__(self, work_dir: Path) -> None:
+    def __init__(self, work_dir: Path, boot: Boot | None = None) -> None:
         self._work_dir = work_dir.absolute()
+        self._boot = boot or Boot()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket
         self._forking = asyncio.Lock()
@@ -147,16 +158,25 @@ class Launcher:
         self._idle: dict[ShepherdLink, float] = {}  # since when; the longest idle comes first
         self._trimming: asyncio.TimerHandle | None = None
 
+    @property
+    def has_died(self) -> bool:
+        return self._process is not None and self._process.poll() is not None
+
     def open(self) -> None:
         """Start the launcher unless it runs. Shepherds outlive one that is killed, and so do their tasks."""
+        boot = self._boot
         if self._process is not None:
-            if self._process.poll() is None:
+            if not self.has_died:
                 return
+            if not boot.restarts:
+                raise ShepherdLost("the process that starts tasks has ended")
             self._control.close()
+        python = [sys.executable, "-I", "-S", "-c", _BOOT.format(module=boot.module)]
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _BOOT, self._work_dir, str(ORIGINAL_FILE_LIMIT), _PACKAGE_ROOT],
+                [*python, self._work_dir, str(ORIGINAL_FILE_LIMIT), *boot.arguments, _PACKAGE_ROOT],
+                pass_fds=boot.descriptors,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",

@@ -28,7 +28,7 @@ class Plan:
         first_word = _first_word(command.words[0]) if len(command.words) == 1 else b""
         self.setup = make_setup(bag_environment(spec, agent_name), first_word)
         self.has_one_program = bool(self._shell) or self._template.program is not None
-        wants_files = bool(command.inputs or command.outputs)
+        wants_files = bool(command.outputs) or any(not file.implied for file in command.inputs)
         self.directory = None if wants_files else shared_directory(command.directory)
         # The user expects the submitter's directory, and is told that the task ran elsewhere.
         self.is_away = (
