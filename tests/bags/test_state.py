@@ -9,23 +9,27 @@ from pyroaring import BitMap
 from bagflow_agent.bags.state import ROUND_MARKS, BagState
 from bagflow_agent.bags.tasksets import pack
 from bagflow_proto.v1 import bag_pb2, client_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Grantor, Head, Retry, Seal, Stamp
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Retry, Seal, Stamp
 
 TASKS = 6
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
 task_sets = st.sets(st.integers(1, TASKS), max_size=3).map(lambda tasks: pack(BitMap(tasks)))
 small = st.integers(0, 2)
+snapshots = st.lists(st.builds(Blob, digest=st.binary(max_size=1)), max_size=1)
 heads = st.builds(
     Head,
     stamp=st.builds(Stamp, term=small, keeper=small, number=small),
     round=small,
     total=st.integers(0, TASKS),
     succeeded=task_sets,
-    seal=st.none() | st.builds(Seal, fingerprint=st.binary(max_size=1)),
+    seal=st.none() | st.builds(Seal, fingerprint=st.binary(max_size=1), snapshot=snapshots),
     abandoned=st.booleans(),
     stopped=st.booleans(),
-    retry=st.none() | st.builds(Retry, round=st.integers(1, 2), tasks=task_sets, timeout_s=small, memory_bytes=small),
+    retry=st.none()
+    | st.builds(
+        Retry, round=st.integers(1, 2), tasks=task_sets, timeout_s=small, memory_bytes=small, snapshot=snapshots
+    ),
     grantor=st.none() | st.builds(Grantor, generation=small, ledger=small),
     **dict.fromkeys(ROUND_MARKS, task_sets),
 )
@@ -83,3 +87,12 @@ def test_a_failure_counts_only_until_a_retry_reopens_its_task():
     assert state.spec.timeout_s == 9
     assert state.status().state == client_pb2.BAG_STATE_RUNNING
     assert fold([Head(round=1, failed=only(2))], onto=state).status().state == client_pb2.BAG_STATE_FINISHED
+
+
+def test_the_status_has_the_snapshot_of_the_latest_retry_that_had_one():
+    old, new = [Blob(digest=b"old")], [Blob(digest=b"new")]
+    state = fold([Head(seal=Seal(fingerprint=b"f", snapshot=old))])
+    assert state.status().seal == Seal(fingerprint=b"f", snapshot=old)
+    retries = [Retry(round=2, snapshot=new), Retry(round=1, snapshot=old), Retry(round=3)]
+    state = fold([Head(retry=retry) for retry in retries], onto=state)
+    assert state.status().seal == Seal(fingerprint=b"f", snapshot=new)

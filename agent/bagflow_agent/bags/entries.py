@@ -11,7 +11,12 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File, Result, Task
 Item = TypeVar("Item", Task, Result)
 
 
-def blobs_of(tasks: Iterable[Task] = (), results: Iterable[Result] = (), spec: BagSpec | None = None) -> list[Blob]:
+def blobs_of(
+    tasks: Iterable[Task] = (),
+    results: Iterable[Result] = (),
+    spec: BagSpec | None = None,
+    snapshot: Iterable[Blob] = (),
+) -> list[Blob]:
     """The distinct blobs that these things name."""
     # Reading a field that is empty costs far more than asking whether it is.
     owners: list[Data | File] = [file for task in tasks if task.inputs for file in task.inputs]
@@ -22,11 +27,19 @@ def blobs_of(tasks: Iterable[Task] = (), results: Iterable[Result] = (), spec: B
             owners.append(result.value)
         if result.files:
             owners += result.files
+        if result.changes:
+            owners += (change.after for change in result.changes)
         if result.ranks:
             owners += (data for rank in result.ranks for data in (rank.stdout, rank.stderr))
     if spec is not None:
         owners += (*spec.command.inputs, spec.command.program, spec.calls.setup)
-    return list({owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}.values())
+    blobs = {owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}
+    blobs.update((blob.digest, blob) for blob in snapshot)
+    return list(blobs.values())
+
+
+def input_bytes(task: Task) -> int:
+    return sum(file.blob.size_bytes or len(file.inline) or file.size_bytes for file in task.inputs)
 
 
 def numbers_of(tasks: Iterable[Task]) -> BitMap:

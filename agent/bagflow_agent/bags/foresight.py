@@ -5,6 +5,7 @@ from bisect import bisect_left
 from itertools import pairwise
 from operator import attrgetter
 
+from bagflow_agent.bags.entries import input_bytes
 from bagflow_agent.scheduling.neighbourhood import usable_speed
 from bagflow_agent.scheduling.prediction import Guess, Model, Traits, traits_of
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -28,7 +29,7 @@ def task_traits(spec: BagSpec, task: Task) -> Traits:
     """A pickled call is closed to agents, so all calls look alike."""
     if spec.HasField("calls"):
         return Traits((), ())
-    return traits_of(task.values, sum(file.blob.size_bytes for file in task.inputs))
+    return traits_of(task.values, input_bytes(task))
 
 
 class Foresight:

@@ -153,9 +153,9 @@ class Holding:
         if self.has_large_inputs:
             upcoming.sort(key=self._affinity.is_far)
         tasks = [task for task in upcoming[: self.slots] if task.inputs and task.number not in self._prefetched]
-        if tasks:
-            self._prefetched |= numbers_of(tasks)
-            self._context.outbox.ask(Prefetch(self.bag, blobs_of(tasks)))
+        self._prefetched |= numbers_of(tasks)
+        if blobs := blobs_of(tasks):
+            self._context.outbox.ask(Prefetch(self.bag, blobs))
 
     def take_for_move(self, count: int, peer: int | None = None) -> list[Task]:
         """The end of the queue, unless other tasks suit the peer better."""
@@ -204,9 +204,10 @@ class Holding:
         if task_s and task_s < TINY_TASK_S and first.suspicion < SUSPECT_ALONE and not self.spec.at_most_once:
             # Half the budget, and never so many that other slots go without.
             most = min(MAX_BATCH, RUN_BUDGET_S / 2 / task_s, len(self.queue) / (2 * self.slots))
-            most = min(most, BATCH_BYTES / (first.ByteSize() + 1))
+            size_bytes = first.ByteSize()
             for task in self.queue[position + 1 : position + int(most)]:
-                if task.suspicion != first.suspicion or task.number > self.startable_upto:
+                size_bytes += task.ByteSize()
+                if task.suspicion != first.suspicion or task.number > self.startable_upto or size_bytes > BATCH_BYTES:
                     break
                 count += 1
         tasks = self.queue[position : position + count]

@@ -114,7 +114,8 @@ class Keeper:
         seal = append.seal if append.HasField("seal") and state.seal is None else None
         if tasks or seal is not None:
             reused = [result for result in append.reused if state.total < result.task <= total]
-            self._write(Head(total=total, seal=seal, blobs=blobs_of(tasks, reused)), tasks, reused, now)
+            blobs = blobs_of(tasks, reused, snapshot=() if seal is None else seal.snapshot)
+            self._write(Head(total=total, seal=seal, blobs=blobs), tasks, reused, now)
         if tasks:
             self.window.appended(tasks)
         return self.mark()
@@ -139,6 +140,7 @@ class Keeper:
         if tasks or state.active:
             head = Head(retry=retry, grantor=self._next_grantor(me.ledger, me.name) if self._awaits_grantor else None)
             head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
+            head.blobs.extend(blobs_of(snapshot=retry.snapshot))
             self._write(head, now=now)
             self.window.reopen(tasks)
         return self.mark()

@@ -1,11 +1,13 @@
 """A bag's state: the fold of its entries' heads, which gives the same result in any order."""
 
+from collections.abc import Sequence
+
 from pyroaring import BitMap
 
 from bagflow_agent.bags.tasksets import pack, span, unpack
 from bagflow_agent.bags.versions import Keepership, Version, keepership_of
 from bagflow_proto.v1 import bag_pb2, client_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Grantor, Head, Retry, Seal, TaskState
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Retry, Seal, TaskState
 
 # Sets in a head that count only until a later round reopens their tasks.
 ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone", "withdrawn")
@@ -37,6 +39,7 @@ class BagState:
         self._abandoned_in: set[Keepership] = set()
         self._new_timeout_s = (0, 0.0)
         self._new_memory_bytes = (0, 0)
+        self._new_snapshot = Retry()
 
     def apply(self, head: Head) -> None:
         log = keepership_of(head.stamp)
@@ -56,8 +59,9 @@ class BagState:
             self._take_spec(head)
         if head.HasField("retry"):
             self._reopen(head.retry)
-        if head.HasField("seal") and (self.seal is None or head.seal.fingerprint > self.seal.fingerprint):
-            self.seal = Seal(fingerprint=head.seal.fingerprint)
+        if head.HasField("seal") and (self.seal is None or _seal_order(head.seal) > _seal_order(self.seal)):
+            self.seal = Seal()
+            self.seal.CopyFrom(head.seal)
         if head.HasField("grantor"):
             self.grantor = max(self.grantor, head.grantor, key=lambda grantor: (grantor.generation, grantor.ledger))
         if head.stopped:
@@ -102,6 +106,11 @@ class BagState:
     def knowledge(self) -> int:
         return self.total + len(self.finished)
 
+    @property
+    def snapshot(self) -> Sequence[Blob]:
+        """That of the latest retry that had one, or else the seal's."""
+        return self._new_snapshot.snapshot or (() if self.seal is None else self.seal.snapshot)
+
     def retries(self) -> list[Retry]:
         return [Retry(round=number, tasks=pack(tasks)) for number, tasks in sorted(self._reopened.items())]
 
@@ -127,7 +136,7 @@ class BagState:
             failed=len(failed),
             lost=len(self.marks["lost"] - self.succeeded - failed),
             cancelled=len(self.cancelled),
-            seal=self.seal,
+            seal=None if self.seal is None else Seal(fingerprint=self.seal.fingerprint, snapshot=self.snapshot),
             created_unix_s=self.created_unix_s,
         )
 
@@ -164,6 +173,9 @@ class BagState:
             self._new_timeout_s = max(self._new_timeout_s, (retry.round, retry.timeout_s))
         if retry.memory_bytes:
             self._new_memory_bytes = max(self._new_memory_bytes, (retry.round, retry.memory_bytes))
+        if retry.snapshot:
+            new = Retry(round=retry.round, snapshot=retry.snapshot)
+            self._new_snapshot = max(self._new_snapshot, new, key=lambda it: (it.round, it.SerializeToString()))
         self._amend_spec()
 
     def _amend_spec(self) -> None:
@@ -174,3 +186,7 @@ class BagState:
         if memory_bytes := self._new_memory_bytes[1]:
             spec.needs.memory_bytes = memory_bytes
         self.spec = spec
+
+
+def _seal_order(seal: Seal) -> tuple[bytes, bytes]:
+    return seal.fingerprint, seal.SerializeToString()

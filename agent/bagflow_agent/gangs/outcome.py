@@ -1,8 +1,8 @@
 """Makes one task's result of its ranks' results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, File, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, File, Result
 
 
 def merge(task: int, ranks: Sequence[Result], has_outputs: bool) -> Result:
@@ -24,8 +24,14 @@ def merge(task: int, ranks: Sequence[Result], has_outputs: bool) -> Result:
     # A failed task's outputs may be half written, and must not appear under their final names.
     if not (failed and has_outputs):
         result.files.extend(_files(ranks))
+    result.changes.extend(_changes(ranks))
+    if any(rank.HasField("footprint") for rank in ranks):
+        result.footprint.SetInParent()
+        result.footprint.read.extend(_distinct(file for rank in ranks for file in rank.footprint.read))
+        result.footprint.written.extend(_distinct(file for rank in ranks for file in rank.footprint.written))
     for rank in result.ranks:
-        rank.ClearField("files")
+        for field in ("files", "changes", "footprint"):
+            rank.ClearField(field)
     return result
 
 
@@ -41,7 +47,30 @@ def _files(ranks: Sequence[Result]) -> list[File]:
     for rank in ranks:
         for file in rank.files:
             path = file.path
-            while path in files and files[path].blob != file.blob:
+            while path in files and _content(files[path]) != _content(file):
                 path = b"rank-%d/%s" % (rank.rank, path)
-            files.setdefault(path, File(path=path, mode=file.mode, blob=file.blob if file.HasField("blob") else None))
+            if path not in files:
+                files[path] = File()
+                files[path].CopyFrom(file)
+                files[path].path = path
     return [files[path] for path in sorted(files)]
+
+
+def _changes(ranks: Sequence[Result]) -> list[Change]:
+    """What several ranks did alike counts once, unless they appended. The client settles what they did differently."""
+    changes, done = [], set()
+    for change in (change for rank in ranks for change in rank.changes):
+        deed = change.after.path, change.moved_from, _content(change.after)
+        if change.appended or deed not in done:
+            changes.append(change)
+        if not change.appended:
+            done.add(deed)
+    return changes
+
+
+def _content(file: File) -> tuple[int, bytes, bytes]:
+    return file.kind, file.blob.digest, file.inline
+
+
+def _distinct(files: Iterable[File]) -> Iterable[File]:
+    return {file.SerializeToString(): file for file in files}.values()
