@@ -15,8 +15,7 @@ from bagflow.records import Link, Peer, Status, links_of, peers_of, status_of
 from bagflow.remote import list_peers
 from bagflow.router import Router
 from bagflow.submission import Submission
-from bagflow.values import Values, from_iterable
-from bagflow.values_sources import Source
+from bagflow.values import from_iterable, no_values
 
 _log = logging.getLogger("bagflow")
 
@@ -72,7 +71,8 @@ class AsyncClient:
 
         `command` is a program and its arguments, or one line for the shell, or None if each value is such a line.
         A value is text, bytes, a path or a number; a tuple of them fills {1} and {2}, and a dict fills {name}.
-        Without values the bag has one task. The options are those of `bagflow submit`.
+        Without values the bag has one task, as with `once=True`.
+        The options are those of `bagflow submit`.
         """
         plan = await asyncio.to_thread(_plan, command, values, options)
         for warning in plan.warnings:
@@ -114,6 +114,8 @@ def _plan(command: str | Iterable[PathName | float] | None, values: Iterable[obj
     words = [command] if isinstance(command, str | bytes | os.PathLike) else list(command or ())
     if not words and values is None:
         raise InputError("there is nothing to run; give a command, or shell lines as the values")
+    if options.get("once") and values is not None:
+        raise InputError("once=True makes one task with no values, so it cannot go with values")
     with as_input_error():
-        rows = Values([Source([], 1, lambda: iter([()]))]) if values is None else from_iterable(values)
+        rows = no_values() if values is None else from_iterable(values)
     return Plan([os.fsencode(str(word) if isinstance(word, int | float) else word) for word in words], rows, options)

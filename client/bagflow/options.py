@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     """The options of `bagflow submit`. None stands for the default."""
 
     name: str | None
+    once: bool
+    strict: bool
     attempts: int | None
     timeout: Duration | None
     at_most_once: bool
@@ -80,7 +82,10 @@ def new_spec(options: Options) -> BagSpec:
         at_most_once=bool(options.get("at_most_once")),
         submitted_unix_s=time.time(),
         ranks=_ranks(options),
+        umask=_umask(),
     )
+    if options.get("strict"):
+        spec.command.strict = True
     if spec.HasField("ranks"):
         spec.features.append(FEATURE)
     if spec.at_most_once and spec.attempts > 1:
@@ -121,6 +126,12 @@ def check_text(what: str, text: str) -> str:
     if any(0xD800 <= ord(character) <= 0xDFFF for character in text):
         raise InputError(f"{what} {shorten(text)} is not valid UTF-8")
     return text
+
+
+def _umask() -> int | None:
+    """`os.umask` reads the mask only by setting it, which would affect files that other threads create meanwhile."""
+    with open("/proc/thread-self/status", "rb") as status:
+        return next((int(line.split()[1], 8) for line in status if line.startswith(b"Umask:")), None)
 
 
 def _name(name: str | None) -> str:

@@ -53,8 +53,18 @@ def _product(factors: Sequence[Source]) -> Iterator[Row]:
     return (head + tail for head in _product(outer) for tail in last.rows())
 
 
+def no_values() -> Values:
+    """Those of a bag that runs its command once."""
+    return Values([Source([], 1, lambda: iter([()]))])
+
+
 def parse_arguments(
-    arguments: Sequence[str], *, ranges: Sequence[str] = (), csv_files: Sequence[str] = (), null: bool = False
+    arguments: Sequence[str],
+    *,
+    ranges: Sequence[str] = (),
+    csv_files: Sequence[str] = (),
+    null: bool = False,
+    once: bool = False,
 ) -> tuple[list[bytes], Values]:
     """Split what follows the options into the command's words and its values.
 
@@ -63,6 +73,12 @@ def parse_arguments(
     """
     starts = [index for index, argument in enumerate(arguments) if argument in _MARKERS]
     words = [os.fsencode(word) for word in arguments[: starts[0] if starts else None]]
+    if once:
+        if starts or ranges or csv_files:
+            raise BadInput("--once makes one task with no values, so it cannot go with :::, ::::, --range or --csv")
+        if not words:
+            raise BadInput("--once needs a command")
+        return words, no_values()
     if csv_files and not words:
         raise BadInput("--csv needs a command, such as: ./model --rate {rate}")
     wanted: list[tuple[str, Sequence[str]]] = []

@@ -97,7 +97,8 @@ class Columns:
             if not escaped and text.endswith(b"$", 0, match.start()) and self._is_shell_parameter(inside):
                 continue
             field = self._field(inside)
-            if field is None:
+            # With no values, {} can only be the command's own, as in `find -exec`.
+            if field is None or not (self.count or escaped or inside in ("#", "%")):
                 continue
             pieces.append(text[end : match.start()])
             end = match.end()

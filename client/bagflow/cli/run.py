@@ -44,6 +44,8 @@ _bag_options = together(
     _option("--range", "ranges", metavar="A-B", many=True, help="The numbers from A to B as values."),
     _option("--csv", "csv_files", metavar="FILE", many=True, help="A task for each row. The header names columns."),
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
+    click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
+    click.option("--strict", is_flag=True, help="Run shell lines under `set -euo pipefail`."),
     _option("--name", metavar="NAME", help="Make the bag resumable: the same name runs only what has not succeeded."),
     click.option("--dry-run", is_flag=True, help="Print the commands and run nothing."),
     _option("--attempts", metavar="N", help="Tries for a failing task, in total. Losing a machine uses none."),
@@ -160,11 +162,11 @@ def _plan(arguments: list[str], ranges: list[str], csv_files: list[str], null: b
     from bagflow.plan import Plan
     from bagflow.values import parse_arguments
 
-    words, values = parse_arguments(arguments, ranges=ranges, csv_files=csv_files, null=null)
+    words, values = parse_arguments(arguments, ranges=ranges, csv_files=csv_files, null=null, once=options["once"])
     plan = Plan(words, values, cast("Options", options))
     for warning in plan.warnings:
         say(f"warning: {warning}")
-    has_source = ranges or csv_files or any(argument.startswith(":::") for argument in arguments)
+    has_source = options["once"] or ranges or csv_files or any(argument.startswith(":::") for argument in arguments)
     if not has_source and os.isatty(0):
         say("reading values from the terminal, one a line; end with Ctrl-D. See `bagflow run --help`")
     return plan
