@@ -1,7 +1,11 @@
 import contextlib
+import os
 import random
 import shutil
 import sqlite3
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -19,7 +23,7 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED as CANCELLED
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED as FAILED
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED as SUCCEEDED
 from bagflow_proto.v1.bag_pb2 import Blob, Body, Data, Entry, File, Head, Result, Stamp, Task
-from isolation import isolated, mount_tmpfs
+from isolation import isolated, mount_tmpfs, require
 
 FIRST, SECOND = Keepership(1, 2**64 - 1), Keepership(2, 5)
 
@@ -181,6 +185,27 @@ def test_after_a_crash_only_a_damaged_write_ahead_log_changes_the_id(tmp_path, c
     with contextlib.closing(Ledger(crashed)) as recovered:
         assert (recovered.ledger_id != live.ledger_id) == is_damaged == ("is damaged" in caplog.text)
         assert (len(list(recovered.load()[0]["b"])) < 40) == is_damaged
+
+
+@pytest.mark.parametrize("journal_mode", ["wal", "truncate"])
+def test_a_kill_at_any_write_loses_no_acknowledged_bag(tmp_path, journal_mode):
+    require(shutil.which("gcc"), "gcc is not installed")
+    here, shim = Path(__file__).parent, tmp_path / "crash.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", shim, here / "crash.c"], check=True)
+    argv = [sys.executable, here / "crashing.py", tmp_path / "state", journal_mode]
+    kills = subprocess.check_output(argv, env={**os.environ, "LD_PRELOAD": str(shim)}, text=True)
+    assert int(kills) > 150
+
+
+@pytest.mark.parametrize("left", [b"", b"not a database" * 1000])
+def test_the_log_of_a_ruined_ledger_is_not_destroyed(tmp_path, left):
+    with contextlib.closing(Ledger(tmp_path / "live")) as live:
+        write(live, entry(FIRST, 1, [Task(number=1, values=[b"precious"])]))
+        crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    (crashed / "ledger.sqlite").write_bytes(left)
+    with contextlib.closing(Ledger(crashed)) as fresh:
+        assert fresh.load() == ({}, [])
+    assert any(b"precious" in path.read_bytes() for path in crashed.glob("*.damaged-*"))
 
 
 def test_damage_after_opening_is_found_by_the_read(ledger):

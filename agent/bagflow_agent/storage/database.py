@@ -38,6 +38,8 @@ COMMIT;
 # SQLite's write-ahead log is not safe on these (sqlite.org/wal.html). Any FUSE mount may be remote.
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "panfs", "fuse")
 _SIDE_FILES = ("-wal", "-shm", "-journal")
+# Of the file's header (sqlite.org/fileformat2.html).
+_MAGIC, _USER_VERSION_BYTES = b"SQLite format 3\0", slice(60, 64)
 _ROWS_PER_INSERT = 32
 _FIRST_SHRINK_PAGES, _MOST_SHRINK_PAGES = 32, 4096
 
@@ -50,12 +52,13 @@ def connect(path: Path, synced: bool) -> sqlite3.Connection:
     """Open the file, creating it if need be. Call this within `translated_errors`."""
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its side files the same mode
-    with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as untouched:
-        _read_version(untouched, path)
+    _check_untouched(path)
     db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     try:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        is_new = _read_version(db, path) == 0  # a later version may be in the write-ahead log alone
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        _refuse_newer(version, path)  # which may be in the write-ahead log alone
+        is_new = version == 0
         db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'OFF'}")
         if is_new:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -71,14 +74,25 @@ def connect(path: Path, synced: bool) -> sqlite3.Connection:
     return db
 
 
-def _read_version(db: sqlite3.Connection, path: Path) -> int:
-    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+def _check_untouched(path: Path) -> None:
+    """Refuses what SQLite must not open, since opening replays or deletes the side files.
+
+    After a crash the file is whole only together with those, so SQLite alone can tell whether it is damaged.
+    """
+    with path.open("rb") as file:
+        header = file.read(_USER_VERSION_BYTES.stop)
+    if header.startswith(_MAGIC):
+        _refuse_newer(int.from_bytes(header[_USER_VERSION_BYTES], signed=True), path)
+    elif not header and (log := Path(f"{path}-wal")).exists() and log.stat().st_size:
+        raise Damaged("it is empty, but its write-ahead log is not")
+
+
+def _refuse_newer(version: int, path: Path) -> None:
     if version > SCHEMA_VERSION:
         raise BadInput(
             f"{path} was written by a newer release of bagflow (schema {version}; this release reads up to "
             f"{SCHEMA_VERSION}). Upgrade bagflow, or give this agent another --state-dir."
         )
-    return version
 
 
 def is_on_network(path: Path) -> bool:
