@@ -43,6 +43,7 @@ class LocalMesh:
     ) -> None:
         self.count = count
         self.key = key or new_key()
+        self._slots = slots
         self._overlay = overlay
         self._state_dir = state_dir
         self._announce = announce
@@ -74,7 +75,6 @@ class LocalMesh:
         except OSError as error:
             self.close()
             raise InputError(f"cannot start {count} temporary agents: {error.strerror}") from None
-        self._slots = share_of_cores(count) if slots is None else slots
         for index in range(count):
             self._threads.append(threading.Thread(target=self._tend, args=[index], name="bagflow-agent", daemon=True))
             self._threads[-1].start()
@@ -147,6 +147,7 @@ class LocalMesh:
                     overlay=self._overlay,
                     name=f"local-{index + 1}",
                     slots=self._slots,
+                    share=(index + 1, self.count),
                     state_dir=lasting or os.path.join(self._root, str(index + 1)),
                     disposable=not lasting,
                     alone=not self._addresses,
@@ -163,12 +164,3 @@ class LocalMesh:
 def _hang_up(process: subprocess.Popen[bytes]) -> None:
     assert process.stdin
     process.stdin.close()
-
-
-def share_of_cores(count: int) -> int | None:
-    """Several agents divide the machine between them, while one finds out for itself what it may use."""
-    if count == 1:
-        return None
-    from bagflow_agent.execution.allowance import detect_allowance
-
-    return max(1, -(-int(detect_allowance().cores) // count))

@@ -92,6 +92,41 @@ def test_without_a_list_the_driver_is_asked(detect):
     assert detect({"bin/nvidia-smi": "#!/bin/sh\necho 0 devices; exit 9"}).gpu_ids == ()
 
 
+CUDA, HIP, ROCR = (f"{layer}_VISIBLE_DEVICES" for layer in ("CUDA", "HIP", "ROCR"))
+
+
+@pytest.mark.parametrize(
+    ("environment", "ids", "variables"),
+    [
+        ({ROCR: "2,GPU-4b2c"}, ("2", "GPU-4b2c"), (ROCR,)),
+        ({HIP: "1,3"}, ("1", "3"), (HIP,)),
+        ({ROCR: "4,5,6", HIP: "0,2"}, ("0", "2"), (HIP,)),
+        ({HIP: "1,3", CUDA: "1,3"}, ("1", "3"), (HIP, CUDA)),
+        ({ROCR: "0,1", CUDA: "0,1"}, ("0", "1"), (CUDA,)),
+    ],
+)
+def test_amd_gpus_are_narrowed_in_one_layer(detect, environment, ids, variables):
+    allowance = detect(NVIDIA_SMI, **environment)
+    assert (allowance.gpu_ids, allowance.gpu_variables) == (ids, variables)
+
+
+def test_without_a_list_the_amd_gpus_that_can_be_opened_are_counted(detect):
+    files = {"dev/dri/renderD128": "", "dev/dri/renderD130": ""}
+    for node, (simds, minor) in enumerate([(0, 0), (440, 128), (440, 129), (440, 130)]):
+        files[f"sys/class/kfd/kfd/topology/nodes/{node}/properties"] = f"simd_count {simds}\ndrm_render_minor {minor}"
+    allowance = detect(files)
+    assert (allowance.gpu_ids, allowance.gpu_variables) == (("0", "1"), (ROCR,))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7])
+def test_shares_give_each_gpu_and_byte_once(detect, count):
+    whole = detect(CUDA_VISIBLE_DEVICES="0,1,2,3")
+    shares = [whole.share(number, count) for number in range(1, count + 1)]
+    assert sum((share.gpu_ids for share in shares), ()) == whole.gpu_ids
+    assert max(len(share.gpu_ids) for share in shares) == -(-4 // count)
+    assert 0 <= whole.memory_bytes - sum(share.memory_bytes for share in shares) < count
+
+
 def test_a_slurm_jobs_end_time(detect):
     assert 500 < detect(SLURM_JOB_END_TIME=str(int(time.time()) + 600)).lifetime_s <= 600
 

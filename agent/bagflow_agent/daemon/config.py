@@ -1,6 +1,7 @@
 """The options of `bagflow agent`, from the command line and from a TOML file with the same names."""
 
 import difflib
+import re
 import tomllib
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -78,6 +79,13 @@ def _slots(value: object) -> int:
     return int(text)
 
 
+def _share(value: object) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text := _text(value))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise BadInput(f"write it like 2/4, for the second of four agents on this machine, not {shorten(text)}")
+    return int(match[1]), int(match[2])
+
+
 def _label(key: str, value: object) -> str:
     try:
         return f"{key}={str(value).lower() if isinstance(value, bool) else _text(value)}"
@@ -127,6 +135,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[object], Any]]] = {
     "emulate-rtt": ("emulate_rtt", _path),
     "name": ("name", _name),
     "slots": ("slots", _slots),
+    "share": ("share", _share),
     "state-dir": ("state_dir", _path),
     "label": ("labels", _labels),
     "lifetime": ("lifetime_s", _positive_duration),

@@ -52,7 +52,7 @@ async def _run(settings: AgentSettings, client_identity: Identity | None) -> int
             settings,
             key,
             state_dir,
-            detect_allowance(),
+            detect_allowance().share(*settings.share),
             delay_s,
             leaving,
             started_at,

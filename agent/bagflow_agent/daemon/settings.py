@@ -20,6 +20,7 @@ class AgentSettings:
     emulate_rtt: str | None = None
     name: str | None = None
     slots: int | None = None
+    share: tuple[int, int] = (1, 1)  # it is this one, of so many that divide the machine
     state_dir: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     lifetime_s: float | None = None

@@ -1,7 +1,7 @@
 """What this agent may use of its machine."""
 
 import contextlib
-import itertools
+import functools
 import math
 import os
 import re
@@ -9,8 +9,10 @@ import resource
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from bagflow_agent.execution.gpus import find_gpus
 
 # Tasks get this limit back, since programs that use select() break under a higher one.
 ORIGINAL_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -27,6 +29,13 @@ class Allowance:
     memory_bytes: int
     gpu_ids: tuple[str, ...] = ()
     lifetime_s: float | None = None
+    gpu_variables: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)  # in which a task is given its `gpu_ids`
+
+    def share(self, number: int, count: int) -> "Allowance":
+        """What falls to one of `count` agents on this machine, numbered from 1. Each has at least one core."""
+        first, end = (math.ceil(len(self.gpu_ids) * edge / count) for edge in (number - 1, number))
+        cores, memory_bytes = math.ceil(self.cores / count), self.memory_bytes // count
+        return replace(self, cores=cores, memory_bytes=memory_bytes, gpu_ids=self.gpu_ids[first:end])
 
 
 def detect_allowance(environment: Mapping[str, str] = os.environ, root: Path = Path("/")) -> Allowance:
@@ -40,7 +49,8 @@ def detect_allowance(environment: Mapping[str, str] = os.environ, root: Path = P
     )
     machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory_bytes = min(filter(None, [machine_bytes, slurm_mib * _MIB, *map(_cgroup_memory, cgroups)]))
-    return Allowance(cores, memory_bytes, _gpu_ids(environment), _slurm_lifetime_s(environment))
+    gpu_ids, gpu_variables = find_gpus(environment, root, functools.partial(_ask, environment))
+    return Allowance(cores, memory_bytes, gpu_ids, _slurm_lifetime_s(environment), gpu_variables)
 
 
 def usable_slots(wanted: int) -> int:
@@ -95,17 +105,6 @@ def _ask(environment: Mapping[str, str], *argv: str) -> str:
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return ""
-
-
-def _gpu_ids(environment: Mapping[str, str]) -> tuple[str, ...]:
-    visible = environment.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        # UUIDs, because nvidia-smi and CUDA may number the same devices differently.
-        names = _ask(environment, "nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader").split()
-    else:
-        names = [name.strip() for name in visible.split(",")]
-    # CUDA ignores everything from the first invalid entry on.
-    return tuple(dict.fromkeys(itertools.takewhile(re.compile(r"\d+|(GPU|MIG)-\S+").fullmatch, names)))
 
 
 def _slurm_lifetime_s(environment: Mapping[str, str]) -> float | None:

@@ -41,6 +41,7 @@ Examples:
 @click.option("--no-listen", is_flag=True, help="Accept no connections. It is still a full member.")
 @click.option("--name", metavar="NAME", help="Default: the host's name and a unique suffix.")
 @click.option("--slots", metavar="N", help="Tasks at once; 0 only relays and keeps bags. Default: its cores.")
+@click.option("--share", metavar="K/N", help="Be the Kth of N agents that divide the cores, memory and GPUs here.")
 @click.option("--label", multiple=True, metavar="K=V", help="For --require to match. Repeatable.")
 @click.option("--state-dir", metavar="DIR", help="Default: the first free one under ~/.local/state/bagflow/agents.")
 @click.option("--key-file", metavar="FILE", help="Default: $BAGFLOW_KEY_FILE, or ~/.config/bagflow/mesh.key.")

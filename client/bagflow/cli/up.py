@@ -11,7 +11,6 @@ import click
 from bagflow.cli.common import examples, mesh_options, together
 from bagflow.cli.text import say
 from bagflow.errors import Error, InputError
-from bagflow.local import share_of_cores
 from bagflow.place import MAX_LOCAL_AGENTS, Place
 
 if TYPE_CHECKING:
@@ -47,12 +46,11 @@ def up() -> None:
 @click.argument("count", type=click.IntRange(1, MAX_LOCAL_AGENTS), default=1)
 @_agent_options
 def local(count: int, **options: Any) -> None:
-    """Start COUNT agents on this machine, which divide its cores between them."""
+    """Start COUNT agents on this machine, which divide its cores, memory and GPUs between them."""
     from bagflow.deploy.bringing_up import Wish
 
     def wishes(order: "Order", _: "Providers") -> list[Wish]:
-        order = order if order.slots is not None else dataclasses.replace(order, slots=share_of_cores(count))
-        return [Wish(f"agent {number + 1}", "local", order) for number in range(count)]
+        return [Wish(f"agent {number}", "local", order, f"{number}/{count}") for number in range(1, count + 1)]
 
     _bring_up(wishes, **options)
 

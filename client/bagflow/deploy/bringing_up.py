@@ -67,12 +67,14 @@ async def clear(providers: Providers, launch: Launch) -> str:
     return words
 
 
-async def start_first_agent(providers: Providers, key_file: Path, order: Order, mesh: str = "") -> Launch:
+async def start_first_agent(
+    providers: Providers, key_file: Path, order: Order, mesh: str = "", share: str = ""
+) -> Launch:
     """An agent on this machine, whose ledger outlasts it. The first free ledger for its key is taken up again."""
     stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + order.key).hexdigest()[:8]}"
     in_use = {launch.ledger for launch in read_launches(lambda _: None) if machine.is_running(launch.id)}
     ledgers = (str(state_root() / "kept" / f"{stem}.{number}") for number in itertools.count(1))
-    launch = Launch("local", "", mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use))
+    launch = Launch("local", share, mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use))
     launch.mesh = mesh or launch.id
     for ended in read_launches(lambda _: None):
         if ended.ledger == launch.ledger:
@@ -98,7 +100,7 @@ async def bring_up(
     if not connect:
         has_worker = wishes[0].provider == "local"
         order = dataclasses.replace(wishes[0].order if has_worker else Order(slots=0), key=key, listen=listen)
-        first = await start_first_agent(providers, key_file, order)
+        first = await start_first_agent(providers, key_file, order, share=wishes[0].place if has_worker else "")
         wishes, connect = wishes[has_worker:], first.addresses[0]
         listen = listen and format_address(parse_address(listen, listening=True)[0], 0)
     async with session_with([connect], key) as session:

@@ -29,7 +29,7 @@ class Launch:
     """One agent, or one Slurm job of them. It is saved before it starts, so that a crash leaves nothing unrecorded."""
 
     provider: str
-    place: str  # the SSH host, Ray's address or Slurm's cluster; empty for the only one there is
+    place: str  # the SSH host, Ray's address, Slurm's cluster or a local agent's --share; empty for the only one
     mesh: str  # the same for all launches of one mesh
     key_file: str
     addresses: list[str] = field(default_factory=list)  # where the mesh could be reached

@@ -13,6 +13,7 @@ from bagflow_agent.units import format_address, parse_address
 class Local(Provider):
     def start(self, launch: Launch, order: Order) -> str:
         options = order.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
+        options += [f"--share={launch.place}"] if launch.place else []
         try:
             started = machine.start_agent(launch.id, sys.executable, order.key.hex(), options)
         except machine.Failure as error:

@@ -145,6 +145,8 @@ def _pool(fields: dict[str, Any]) -> Pool:
         sbatch_options=[*fields.get("sbatch", ()), "--nodes=1"],
     )
     places = fields.get("hosts") or [fields.get("address", "auto") if provider == "ray" else ""]
+    if provider == "local":
+        places = [f"{number}/{fields['limit']}" for number in range(1, fields["limit"] + 1)]
     start_up_s = fields.get("start-up", _START_UP_S[provider])
     name, price = fields.get("name", provider), fields.get("price", 0.0)
     pool = Pool(name, provider, fields["limit"], price, start_up_s, idle_s, order, places, fields.get("python", ""))
