@@ -5,7 +5,6 @@ Arguments: a directory, and the journal mode. Prints the number of kills.
 
 import contextlib
 import ctypes
-import itertools
 import logging
 import os
 import shutil
@@ -56,10 +55,8 @@ def bags_after(steps):
 def main(state_dir, journal_mode):
     database.is_on_network = lambda path: journal_mode == "truncate"
     logging.basicConfig(stream=sys.stdout)  # no word of damage may come before the count
-    for change in itertools.count(1):
-        done = perform(STEPS, state_dir, change)
-        if done == len(STEPS):
-            return change - 1
+    change = 1
+    while (done := perform(STEPS, state_dir, change)) < len(STEPS):
         perform(["open"], state_dir, 1 + change % 7)  # the recovery is killed too
         with contextlib.closing(Ledger(state_dir)) as ledger:
             bags = set(ledger.load()[0])
@@ -67,6 +64,8 @@ def main(state_dir, journal_mode):
             ledger.write([("z", entry_of("z"))])
         assert not list(state_dir.glob("*.damaged-*")), change
         shutil.rmtree(state_dir)
+        change += 1
+    return change - 1
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Makes MPI programs keep to what was reserved for their task."""
