@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from bagflow.cli.text import binary_size, counted, listing
 from bagflow.records import Obstacle
 from bagflow.remote import finished_count, is_running
+from bagflow_agent.execution.directories import shown
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
@@ -15,7 +16,7 @@ def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagSta
     """The gravest first. Without `peers` and the mesh's other `bags`, it says only what the status shows."""
     if not is_running(status):
         return []
-    found = list(_of_keeping(status, peers))
+    found = [*_of_keeping(status, peers), *_of_home(status)]
     if waiting := max(0, status.total - finished_count(status) - sum(share.running for share in status.shares)):
         found += _of_agents(status, peers, bags, waiting)
         if not found:
@@ -42,6 +43,22 @@ def _of_keeping(status: BagStatus, peers: Sequence[Peer]) -> Iterator[Obstacle]:
         effect = "no results are recorded" if is_keeper else "some agents can keep no copy of the bag"
         advice = "free space in their state directories, for instance with `bagflow forget`"
         yield Obstacle("storage", f"{effect} for now: {_by_reason(troubles)}", advice)
+
+
+def _of_home(status: BagStatus) -> Iterator[Obstacle]:
+    awaited = [(share.agent, shown(path)) for share in status.shares for path in share.awaited_paths]
+    if not awaited:
+        return
+    files = listing([f"{path} (on {agent})" for agent, path in sorted(awaited)], limit=3)
+    if status.spec.HasField("calls"):
+        yield Obstacle("home", f"calls wait for their Executor to send {files}", "see that its process is not stopped")
+        return
+    directory = shown(status.spec.command.directory.path)
+    yield Obstacle(
+        "home",
+        f"tasks wait for files that only the submitter's machine has: {files}",
+        f"run `bagflow wait {status.bag}` on that machine, in {directory}",
+    )
 
 
 def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatus], waiting: int) -> Iterator[Obstacle]:

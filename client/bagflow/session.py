@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
 from bagflow.connection import Broken, Connection, Unavailable
@@ -42,6 +42,8 @@ class Session:
         self._fallbacks: list[str] = []
         self._patience_s = _FIRST_PATIENCE_S
         self._closed = False
+        self._companions: list[asyncio.Task[None]] = []
+        self._reconnected = asyncio.Event()
 
     async def ask(self, request: Request, uploads: Sequence[Upload] = ()) -> Reply:
         """Send the blobs that the request names, then the request, and repeat both if the agent dies.
@@ -115,9 +117,18 @@ class Session:
             self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._connecting)
 
+    async def replacement_of(self, broken: Connection) -> None:
+        """Wait until some other request has connected anew."""
+        while self._connection is broken:
+            await self._reconnected.wait()
+
+    def accompany(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do some work until the session is closed."""
+        self._companions.append(asyncio.create_task(work))
+
     async def close(self) -> None:
         self._closed = True
-        await cancel_all(task for task in (self._connecting, self._refresher) if task)
+        await cancel_all(task for task in (*self._companions, self._connecting, self._refresher) if task)
         await self.hang_up()
 
     async def hang_up(self) -> None:
@@ -145,6 +156,8 @@ class Session:
                 else:
                     raise
         self._note_fallbacks(self._connection)
+        self._reconnected.set()
+        self._reconnected.clear()
         self._refresher = self._refresher or asyncio.create_task(self._refresh_fallbacks())
         return self._connection
 

@@ -17,10 +17,12 @@ from typing import Any
 from bagflow_agent.daemon import addresses, tls
 from bagflow_agent.daemon.dialling import overlay_name
 from bagflow_agent.daemon.driver import Driver
+from bagflow_agent.daemon.files.homes import MeshHomes
 from bagflow_agent.daemon.joining import Joining
 from bagflow_agent.daemon.keys import Secret
 from bagflow_agent.daemon.leaving import Leaving, handover_margin_s
 from bagflow_agent.daemon.links import Links
+from bagflow_agent.daemon.locator import Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.sensors import LoadSensor, measure_speed
 from bagflow_agent.daemon.service import MeshService
@@ -90,6 +92,8 @@ async def serve(premises: Premises) -> Outcome:
         driver.storekeeper = Storekeeper(driver, ledger, blobs, driver.relay)
         stack.push_async_callback(driver.storekeeper.close)
         stack.push_async_callback(driver.relay.close)
+        locator = Locator(driver, driver.storekeeper, driver.relay)
+        homes = MeshHomes(driver, driver.storekeeper, driver.relay, locator)
         ran = await _watch(settings, driver, stack)
         driver.runner = Runner(
             node.me.name,
@@ -104,7 +108,7 @@ async def serve(premises: Premises) -> Outcome:
         driver.storekeeper.collector.held_results = driver.runner.held_results
         await driver.runner.open()
         stack.push_async_callback(driver.runner.close)
-        service = MeshService(driver, driver.storekeeper, driver.relay)
+        service = MeshService(driver, driver.storekeeper, driver.relay, locator, homes)
         if server:
             add_MeshServicer_to_server(service, server)
             driver.links.serve_on(server)

@@ -3,6 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING
 
+from bagflow_agent.daemon.files.homes import MeshHomes
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers
@@ -16,10 +17,11 @@ _RECENT_TOMBSTONES = 32
 
 
 class Census:
-    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
+    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, homes: MeshHomes) -> None:
         self._driver = driver
         self._storekeeper = storekeeper
         self._relay = relay
+        self._homes = homes
         relay.handlers["list_bags"] = self._tell_holdings
         relay.handlers["describe"] = self._describe
 
@@ -52,6 +54,8 @@ class Census:
         node, wanted = self._driver.node, question.list_bags.id_or_name
         lately_forgotten = itertools.islice(reversed(self._storekeeper.forgotten), _RECENT_TOMBSTONES)
         holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
+        for bag, share in holdings.shares.items():
+            share.awaited_paths.extend(self._homes.awaited_paths(bag))
         for bag, replica in node.replicas.items():
             spec = replica.state.spec
             if not spec.id or wanted not in ("", bag, spec.name):

@@ -17,7 +17,7 @@ from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.errors import OutOfOrder, Refused
 from bagflow_agent.storage.lookup import read_rows
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry, Seal
 from bagflow_proto.v1.client_pb2 import (
     Append,
     BagStatus,
@@ -50,6 +50,7 @@ class Desk:
         self._storekeeper = storekeeper
         relay.handlers["request"] = self._answer_request
         relay.handlers["touch"] = self._answer_touch
+        relay.handlers["find_snapshot"] = self._answer_seal
 
     async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
         """`back` leads to the client's agent, which has the request's blobs."""
@@ -66,8 +67,7 @@ class Desk:
             case "cancel":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.cancel(request.cancel, now())))
             case "retry":
-                self._check_storage(bag)
-                return Reply(status=await self._change(bag, lambda keeper: keeper.retry(request.retry, now())))
+                return Reply(status=await self._retry(bag, request.retry, back))
             case "delivered":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.deliver(now())))
             case "forget":
@@ -88,6 +88,9 @@ class Desk:
         keeper.touch(min(OPEN_LEASE_S, question.touch.lease_s), self._driver.now())
         self._driver.poke()
         return Finding(touch_again=not keeper.safe_state.closed)
+
+    async def _answer_seal(self, question: Question) -> Finding:
+        return Finding(seal=Seal(snapshot=self._keeper(question.find_snapshot).safe_state.snapshot))
 
     def _keeper(self, bag: str) -> Keeper:
         if (keeper := self._driver.node.keeper(bag)) is None:
@@ -116,7 +119,7 @@ class Desk:
 
     async def _append(self, bag: str, append: Append, back: Sequence[int]) -> BagStatus:
         self._check_storage(bag)
-        blobs = blobs_of(append.tasks, append.reused)
+        blobs = blobs_of(append.tasks, append.reused, snapshot=append.seal.snapshot)
         with self._storekeeper.collector.pinned(blobs):
             if blobs:
                 await self._bring(bag, blobs, back)
@@ -128,6 +131,12 @@ class Desk:
                     deadline = self._driver.now() + _ORDER_PATIENCE_S
                 if not await self._wait(deadline):
                     raise unavailable(f"bag {bag} lacks the tasks that come before these")
+
+    async def _retry(self, bag: str, retry: Retry, back: Sequence[int]) -> BagStatus:
+        self._check_storage(bag)
+        with self._storekeeper.collector.pinned(retry.snapshot):
+            await self._bring(bag, retry.snapshot, back)
+            return await self._change(bag, lambda keeper: keeper.retry(retry, self._driver.now()))
 
     async def _change(self, bag: str, change: Callable[[Keeper], Version]) -> BagStatus:
         keeper = self._keeper(bag)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from bagflow_agent.daemon.census import Census
 from bagflow_agent.daemon.desk import Desk
 from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.daemon.files.homes import MeshHomes
 from bagflow_agent.daemon.locator import Forgotten, Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
@@ -26,14 +27,16 @@ _MAX_BAG_ID_CHARACTERS = 128
 
 
 class Dispatcher:
-    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
+    def __init__(
+        self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator, homes: MeshHomes
+    ) -> None:
         self._driver = driver
         self._transfers = storekeeper.transfers
         self._collector = storekeeper.collector
         self._relay = relay
         self._desk = Desk(driver, storekeeper, relay)
-        self._locator = Locator(driver, storekeeper, relay)
-        self._census = Census(driver, storekeeper, relay)
+        self._locator = locator
+        self._census = Census(driver, storekeeper, relay, homes)
         self._tracker = Tracker(driver, relay)
 
     async def answer(self, request: Request) -> Reply:

@@ -12,9 +12,12 @@ from bagflow_agent.daemon.collector import Collector
 from bagflow_agent.daemon.desk import OPEN_LEASE_S
 from bagflow_agent.daemon.dispatch import Dispatcher
 from bagflow_agent.daemon.failures import Failed, failure_of
+from bagflow_agent.daemon.files.clients import ClientLine
+from bagflow_agent.daemon.files.homes import MeshHomes
+from bagflow_agent.daemon.locator import Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
-from bagflow_proto.v1.client_pb2 import Failure, Reply, Request
+from bagflow_proto.v1.client_pb2 import Failure, Nothing, Reply, Request
 from bagflow_proto.v1.client_pb2_grpc import MeshServicer
 
 if TYPE_CHECKING:
@@ -32,10 +35,13 @@ _Stream = grpc.aio.ServicerContext[Request, Reply]
 
 
 class MeshService(MeshServicer):
-    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
+    def __init__(
+        self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator, homes: MeshHomes
+    ) -> None:
         self._driver = driver
         self._collector = storekeeper.collector
-        self._dispatcher = Dispatcher(driver, storekeeper, relay)
+        self._dispatcher = Dispatcher(driver, storekeeper, relay, locator, homes)
+        self._clients = homes.clients
         self._sessions = Background()
         self._farewells = Background()
         self._is_closed = False
@@ -45,12 +51,14 @@ class MeshService(MeshServicer):
         if len(self._sessions) >= MAX_SESSIONS:
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"agent {name} has {MAX_SESSIONS} clients already")
         if not self._is_closed:
-            session = _Session(name, self._dispatcher, self._collector, context)
+            line = self._clients.open_line()
+            session = _Session(name, self._dispatcher, self._collector, line, context)
             serving = self._sessions.start(session.serve())
             try:
                 await asyncio.wait([serving])
             finally:
                 serving.cancel()
+                self._clients.close_line(line)
                 for bag in () if self._is_closed else session.open_bags:
                     self._farewells.start(self._shorten_lease(bag))
         if self._is_closed:
@@ -67,11 +75,14 @@ class MeshService(MeshServicer):
 
 
 class _Session:
-    def __init__(self, agent_name: str, dispatcher: Dispatcher, collector: Collector, stream: _Stream) -> None:
+    def __init__(
+        self, agent_name: str, dispatcher: Dispatcher, collector: Collector, line: ClientLine, stream: _Stream
+    ) -> None:
         self.open_bags: set[str] = set()
         self._agent_name = agent_name
         self._dispatcher = dispatcher
         self._collector = collector
+        self._line = line
         self._stream = stream
         self._places = asyncio.Semaphore(MAX_REQUESTS_PER_SESSION)
         self._writing = asyncio.Lock()
@@ -99,7 +110,7 @@ class _Session:
     async def _reply_to(self, request: Request) -> None:
         try:
             self._before(request)
-            reply = await self._dispatcher.answer(request)
+            reply = await self._answer(request)
             self._after(request)
         except Exception as error:
             reply = Reply(failure=failure_of(error, self._agent_name))
@@ -111,6 +122,18 @@ class _Session:
             return
         finally:
             self._places.release()
+
+    async def _answer(self, request: Request) -> Reply:
+        match request.WhichOneof("question"):
+            case "await_errands":
+                return Reply(errands=await self._line.errands())
+            case "offer_home":
+                self._line.bags.add(request.bag)
+            case "errand_done":
+                self._line.finish(request.errand_done)
+            case _:
+                return await self._dispatcher.answer(request)
+        return Reply(done=Nothing())
 
     def _before(self, request: Request) -> None:
         kind = request.WhichOneof("question")
@@ -125,7 +148,9 @@ class _Session:
 
     def _after(self, request: Request) -> None:
         if self._uploads:
-            for blob in blobs_of(request.append.tasks, request.append.reused, request.create):
+            append, answer = request.append, request.errand_done.answer
+            others = (*append.seal.snapshot, *request.retry.snapshot, answer.file.blob, answer.listing.blob)
+            for blob in (*blobs_of(append.tasks, append.reused, request.create), *others):
                 if pin := self._uploads.pop(blob.digest, None):
                     pin.close()
 

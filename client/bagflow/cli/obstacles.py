@@ -15,7 +15,7 @@ from bagflow.session import cancel_all
 # Each look asks every agent, so they become rare.
 _LOOK_AT_S = (1, 2, 4, 8, 16)
 _LOOK_EVERY_S = 30
-_WORTH_A_WARNING = ("grantor", "unfit", "paused")
+_WORTH_A_WARNING = ("grantor", "unfit", "paused", "home")
 
 
 @contextlib.asynccontextmanager
@@ -36,7 +36,7 @@ async def _watch(bag: RemoteBag, console: Console) -> None:
         if second in _LOOK_AT_S or second % _LOOK_EVERY_S == 0:
             with contextlib.suppress(Error):
                 for obstacle in await _look(bag):
-                    advice = f"; {obstacle.advice}" * (obstacle.kind == "grantor")
+                    advice = f"; {obstacle.advice}" * (obstacle.kind in ("grantor", "home"))
                     console.say_once(obstacle.kind, f"warning: {obstacle.message}{advice}")
 
 

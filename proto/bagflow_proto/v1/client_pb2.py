@@ -24,69 +24,78 @@ _sym_db = _symbol_database.Default()
 
 from bagflow_proto.v1 import agent_pb2 as bagflow__proto_dot_v1_dot_agent__pb2
 from bagflow_proto.v1 import bag_pb2 as bagflow__proto_dot_v1_dot_bag__pb2
+from bagflow_proto.v1 import home_pb2 as bagflow__proto_dot_v1_dot_home__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61gflow_proto/v1/client.proto\x12\nbagflow.v1\x1a\x1c\x62\x61gflow_proto/v1/agent.proto\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\"\xf5\x04\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03\x62\x61g\x18\x02 \x01(\t\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12%\n\x06\x63reate\x18\x04 \x01(\x0b\x32\x13.bagflow.v1.BagSpecH\x00\x12$\n\x06\x61ppend\x18\x05 \x01(\x0b\x32\x12.bagflow.v1.AppendH\x00\x12$\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x12.bagflow.v1.CancelH\x00\x12\"\n\x05retry\x18\x07 \x01(\x0b\x32\x11.bagflow.v1.RetryH\x00\x12%\n\x06\x66orget\x18\x08 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12(\n\tdelivered\x18\t \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\"\n\x05watch\x18\n \x01(\x0b\x32\x11.bagflow.v1.WatchH\x00\x12)\n\tread_rows\x18\x0b \x01(\x0b\x32\x14.bagflow.v1.ReadRowsH\x00\x12)\n\tlist_bags\x18\x0c \x01(\x0b\x32\x14.bagflow.v1.ListBagsH\x00\x12)\n\nlist_peers\x18\r \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\'\n\x08put_blob\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.PutBlobH\x00\x12\'\n\x08get_blob\x18\x0f \x01(\x0b\x32\x13.bagflow.v1.GetBlobH\x00\x12)\n\tfind_task\x18\x14 \x01(\x0b\x32\x14.bagflow.v1.FindTaskH\x00\x12\x11\n\tfirst_try\x18\x10 \x01(\x08\x42\n\n\x08question\"\xa2\x03\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.FailureH\x00\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12\'\n\x06status\x18\x04 \x01(\x0b\x32\x15.bagflow.v1.BagStatusH\x00\x12 \n\x04news\x18\x05 \x01(\x0b\x32\x10.bagflow.v1.NewsH\x00\x12 \n\x04rows\x18\x06 \x01(\x0b\x32\x10.bagflow.v1.RowsH\x00\x12 \n\x04\x62\x61gs\x18\x07 \x01(\x0b\x32\x10.bagflow.v1.BagsH\x00\x12\"\n\x05peers\x18\x08 \x01(\x0b\x32\x11.bagflow.v1.PeersH\x00\x12+\n\nblob_chunk\x18\t \x01(\x0b\x32\x15.bagflow.v1.BlobChunkH\x00\x12#\n\x04\x64one\x18\n \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12,\n\x08sighting\x18\x14 \x01(\x0b\x32\x18.bagflow.v1.TaskSightingH\x00\x42\x08\n\x06\x61nswer\"\t\n\x07Nothing\"\xab\x01\n\x07\x46\x61ilure\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.bagflow.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"g\n\x04Kind\x12\x11\n\rKIND_INTERNAL\x10\x00\x12\x10\n\x0cKIND_REFUSED\x10\x01\x12\x12\n\x0eKIND_NOT_FOUND\x10\x02\x12\x14\n\x10KIND_UNAVAILABLE\x10\x03\x12\x10\n\x0cKIND_STORAGE\x10\x04\"U\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12$\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x11\n\tfallbacks\x18\x03 \x03(\t\"|\n\x06\x41ppend\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06reused\x18\x02 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x1e\n\x04seal\x18\x03 \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\r\n\x05total\x18\x04 \x01(\r\"/\n\x06\x43\x61ncel\x12\r\n\x05tasks\x18\x01 \x01(\x0c\x12\x16\n\x0eunstarted_only\x18\x02 \x01(\x08\"T\n\x05Watch\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12\x14\n\x0cwith_results\x18\x02 \x01(\x08\x12\x12\n\nkeeps_open\x18\x03 \x01(\x08\"\xaf\x01\n\x04News\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12%\n\x06status\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.BagStatus\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x11\n\tcancelled\x18\x04 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x17\n\x0fstorage_trouble\x18\x06 \x01(\t\"S\n\x08ReadRows\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\x12\x13\n\x0bwith_output\x18\x03 \x01(\x08\x12\x15\n\ronly_failures\x18\x04 \x01(\x08\"b\n\x03Row\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06result\x18\x02 \x01(\x0b\x32\x12.bagflow.v1.Result\x12\x17\n\x0frecorded_unix_s\x18\x03 \x01(\x01\"3\n\x04Rows\x12\x1d\n\x04rows\x18\x01 \x03(\x0b\x32\x0f.bagflow.v1.Row\x12\x0c\n\x04next\x18\x02 \x01(\r\"\x96\x01\n\x08\x46indTask\x12\x0c\n\x04task\x18\x01 \x01(\r\x12+\n\x06stream\x18\x02 \x01(\x0e\x32\x1b.bagflow.v1.FindTask.Stream\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"?\n\x06Stream\x12\x0f\n\x0bSTREAM_NONE\x10\x00\x12\x11\n\rSTREAM_STDOUT\x10\x01\x12\x11\n\rSTREAM_STDERR\x10\x02\"\xb7\x01\n\x0cTaskSighting\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\x16\n\trunning_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cqueued_ahead\x18\x04 \x01(\r\x12\x1b\n\x0estarted_unix_s\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x42\x0c\n\n_running_sB\x11\n\x0f_started_unix_s\"\x1e\n\x08ListBags\x12\x12\n\nid_or_name\x18\x01 \x01(\t\"+\n\x04\x42\x61gs\x12#\n\x04\x62\x61gs\x18\x01 \x03(\x0b\x32\x15.bagflow.v1.BagStatus\"\xf3\x02\n\tBagStatus\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.bagflow.v1.BagState\x12\x0c\n\x04term\x18\x03 \x01(\r\x12\x0e\n\x06keeper\x18\x04 \x01(\t\x12\x0e\n\x06\x63opies\x18\x05 \x03(\t\x12\r\n\x05total\x18\x06 \x01(\r\x12\x11\n\tsucceeded\x18\x07 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\r\x12\x11\n\tcancelled\x18\t \x01(\r\x12\x0c\n\x04lost\x18\n \x01(\r\x12\x1e\n\x04seal\x18\x0b \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\x17\n\x0f\x61waited_grantor\x18\x0c \x01(\t\x12\x16\n\x0e\x63reated_unix_s\x18\r \x01(\x01\x12\x12\n\x05\x65ta_s\x18\x10 \x01(\x01H\x00\x88\x01\x01\x12!\n\x04spec\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.BagSpec\x12!\n\x06shares\x18\x0f \x03(\x0b\x32\x11.bagflow.v1.ShareB\x08\n\x06_eta_s\"m\n\x05Share\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\r\n\x05unfit\x18\x04 \x01(\t\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x15\n\rrunning_tasks\x18\x06 \x01(\x0c\"(\n\x05Peers\x12\x1f\n\x05peers\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Peer\"\xb0\x01\n\x04Peer\x12$\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\x0c\n\x04load\x18\x04 \x01(\x01\x12\x15\n\rfetched_bytes\x18\x05 \x01(\x04\x12#\n\x05links\x18\x06 \x03(\x0b\x32\x14.bagflow.v1.PeerLink\x12\x17\n\x0fstorage_trouble\x18\x07 \x01(\t\"\'\n\x08PeerLink\x12\x0c\n\x04peer\x18\x01 \x01(\x06\x12\r\n\x05rtt_s\x18\x02 \x01(\x01\"G\n\x07PutBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"M\n\x07GetBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\r\")\n\tBlobChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c*\x87\x01\n\x08\x42\x61gState\x12\x19\n\x15\x42\x41G_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42\x41G_STATE_RUNNING\x10\x01\x12\x16\n\x12\x42\x41G_STATE_FINISHED\x10\x02\x12\x17\n\x13\x42\x41G_STATE_CANCELLED\x10\x03\x12\x18\n\x14\x42\x41G_STATE_INCOMPLETE\x10\x04\x32=\n\x04Mesh\x12\x35\n\x07Session\x12\x13.bagflow.v1.Request\x1a\x11.bagflow.v1.Reply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61gflow_proto/v1/client.proto\x12\nbagflow.v1\x1a\x1c\x62\x61gflow_proto/v1/agent.proto\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\x1b\x62\x61gflow_proto/v1/home.proto\"\xfd\x05\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03\x62\x61g\x18\x02 \x01(\t\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12%\n\x06\x63reate\x18\x04 \x01(\x0b\x32\x13.bagflow.v1.BagSpecH\x00\x12$\n\x06\x61ppend\x18\x05 \x01(\x0b\x32\x12.bagflow.v1.AppendH\x00\x12$\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x12.bagflow.v1.CancelH\x00\x12\"\n\x05retry\x18\x07 \x01(\x0b\x32\x11.bagflow.v1.RetryH\x00\x12%\n\x06\x66orget\x18\x08 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12(\n\tdelivered\x18\t \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\"\n\x05watch\x18\n \x01(\x0b\x32\x11.bagflow.v1.WatchH\x00\x12)\n\tread_rows\x18\x0b \x01(\x0b\x32\x14.bagflow.v1.ReadRowsH\x00\x12)\n\tlist_bags\x18\x0c \x01(\x0b\x32\x14.bagflow.v1.ListBagsH\x00\x12)\n\nlist_peers\x18\r \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\'\n\x08put_blob\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.PutBlobH\x00\x12\'\n\x08get_blob\x18\x0f \x01(\x0b\x32\x13.bagflow.v1.GetBlobH\x00\x12)\n\tfind_task\x18\x14 \x01(\x0b\x32\x14.bagflow.v1.FindTaskH\x00\x12)\n\noffer_home\x18\x15 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12,\n\rawait_errands\x18\x16 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12-\n\x0b\x65rrand_done\x18\x17 \x01(\x0b\x32\x16.bagflow.v1.ErrandDoneH\x00\x12\x11\n\tfirst_try\x18\x10 \x01(\x08\x42\n\n\x08question\"\xca\x03\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.FailureH\x00\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12\'\n\x06status\x18\x04 \x01(\x0b\x32\x15.bagflow.v1.BagStatusH\x00\x12 \n\x04news\x18\x05 \x01(\x0b\x32\x10.bagflow.v1.NewsH\x00\x12 \n\x04rows\x18\x06 \x01(\x0b\x32\x10.bagflow.v1.RowsH\x00\x12 \n\x04\x62\x61gs\x18\x07 \x01(\x0b\x32\x10.bagflow.v1.BagsH\x00\x12\"\n\x05peers\x18\x08 \x01(\x0b\x32\x11.bagflow.v1.PeersH\x00\x12+\n\nblob_chunk\x18\t \x01(\x0b\x32\x15.bagflow.v1.BlobChunkH\x00\x12#\n\x04\x64one\x18\n \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12,\n\x08sighting\x18\x14 \x01(\x0b\x32\x18.bagflow.v1.TaskSightingH\x00\x12&\n\x07\x65rrands\x18\x15 \x01(\x0b\x32\x13.bagflow.v1.ErrandsH\x00\x42\x08\n\x06\x61nswer\"\t\n\x07Nothing\"\xab\x01\n\x07\x46\x61ilure\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.bagflow.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"g\n\x04Kind\x12\x11\n\rKIND_INTERNAL\x10\x00\x12\x10\n\x0cKIND_REFUSED\x10\x01\x12\x12\n\x0eKIND_NOT_FOUND\x10\x02\x12\x14\n\x10KIND_UNAVAILABLE\x10\x03\x12\x10\n\x0cKIND_STORAGE\x10\x04\"U\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12$\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x11\n\tfallbacks\x18\x03 \x03(\t\"|\n\x06\x41ppend\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06reused\x18\x02 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x1e\n\x04seal\x18\x03 \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\r\n\x05total\x18\x04 \x01(\r\"/\n\x06\x43\x61ncel\x12\r\n\x05tasks\x18\x01 \x01(\x0c\x12\x16\n\x0eunstarted_only\x18\x02 \x01(\x08\"T\n\x05Watch\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12\x14\n\x0cwith_results\x18\x02 \x01(\x08\x12\x12\n\nkeeps_open\x18\x03 \x01(\x08\"\xaf\x01\n\x04News\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12%\n\x06status\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.BagStatus\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x11\n\tcancelled\x18\x04 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x17\n\x0fstorage_trouble\x18\x06 \x01(\t\"S\n\x08ReadRows\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\x12\x13\n\x0bwith_output\x18\x03 \x01(\x08\x12\x15\n\ronly_failures\x18\x04 \x01(\x08\"b\n\x03Row\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06result\x18\x02 \x01(\x0b\x32\x12.bagflow.v1.Result\x12\x17\n\x0frecorded_unix_s\x18\x03 \x01(\x01\"3\n\x04Rows\x12\x1d\n\x04rows\x18\x01 \x03(\x0b\x32\x0f.bagflow.v1.Row\x12\x0c\n\x04next\x18\x02 \x01(\r\"\x96\x01\n\x08\x46indTask\x12\x0c\n\x04task\x18\x01 \x01(\r\x12+\n\x06stream\x18\x02 \x01(\x0e\x32\x1b.bagflow.v1.FindTask.Stream\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"?\n\x06Stream\x12\x0f\n\x0bSTREAM_NONE\x10\x00\x12\x11\n\rSTREAM_STDOUT\x10\x01\x12\x11\n\rSTREAM_STDERR\x10\x02\"\xb7\x01\n\x0cTaskSighting\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\x16\n\trunning_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cqueued_ahead\x18\x04 \x01(\r\x12\x1b\n\x0estarted_unix_s\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x42\x0c\n\n_running_sB\x11\n\x0f_started_unix_s\"\x8c\x01\n\x07\x45rrands\x12\x35\n\tquestions\x18\x01 \x03(\x0b\x32\".bagflow.v1.Errands.QuestionsEntry\x1aJ\n\x0eQuestionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestion:\x02\x38\x01\"D\n\nErrandDone\x12\x0e\n\x06\x65rrand\x18\x01 \x01(\x04\x12&\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x16.bagflow.v1.HomeAnswer\"\x1e\n\x08ListBags\x12\x12\n\nid_or_name\x18\x01 \x01(\t\"+\n\x04\x42\x61gs\x12#\n\x04\x62\x61gs\x18\x01 \x03(\x0b\x32\x15.bagflow.v1.BagStatus\"\xf3\x02\n\tBagStatus\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.bagflow.v1.BagState\x12\x0c\n\x04term\x18\x03 \x01(\r\x12\x0e\n\x06keeper\x18\x04 \x01(\t\x12\x0e\n\x06\x63opies\x18\x05 \x03(\t\x12\r\n\x05total\x18\x06 \x01(\r\x12\x11\n\tsucceeded\x18\x07 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\r\x12\x11\n\tcancelled\x18\t \x01(\r\x12\x0c\n\x04lost\x18\n \x01(\r\x12\x1e\n\x04seal\x18\x0b \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\x17\n\x0f\x61waited_grantor\x18\x0c \x01(\t\x12\x16\n\x0e\x63reated_unix_s\x18\r \x01(\x01\x12\x12\n\x05\x65ta_s\x18\x10 \x01(\x01H\x00\x88\x01\x01\x12!\n\x04spec\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.BagSpec\x12!\n\x06shares\x18\x0f \x03(\x0b\x32\x11.bagflow.v1.ShareB\x08\n\x06_eta_s\"\x84\x01\n\x05Share\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\r\n\x05unfit\x18\x04 \x01(\t\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x15\n\rrunning_tasks\x18\x06 \x01(\x0c\x12\x15\n\rawaited_paths\x18\x14 \x03(\x0c\"(\n\x05Peers\x12\x1f\n\x05peers\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Peer\"\xb0\x01\n\x04Peer\x12$\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\x0c\n\x04load\x18\x04 \x01(\x01\x12\x15\n\rfetched_bytes\x18\x05 \x01(\x04\x12#\n\x05links\x18\x06 \x03(\x0b\x32\x14.bagflow.v1.PeerLink\x12\x17\n\x0fstorage_trouble\x18\x07 \x01(\t\"\'\n\x08PeerLink\x12\x0c\n\x04peer\x18\x01 \x01(\x06\x12\r\n\x05rtt_s\x18\x02 \x01(\x01\"G\n\x07PutBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"M\n\x07GetBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\r\")\n\tBlobChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c*\x87\x01\n\x08\x42\x61gState\x12\x19\n\x15\x42\x41G_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42\x41G_STATE_RUNNING\x10\x01\x12\x16\n\x12\x42\x41G_STATE_FINISHED\x10\x02\x12\x17\n\x13\x42\x41G_STATE_CANCELLED\x10\x03\x12\x18\n\x14\x42\x41G_STATE_INCOMPLETE\x10\x04\x32=\n\x04Mesh\x12\x35\n\x07Session\x12\x13.bagflow.v1.Request\x1a\x11.bagflow.v1.Reply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bagflow_proto.v1.client_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BAGSTATE']._serialized_start=3464
-  _globals['_BAGSTATE']._serialized_end=3599
-  _globals['_REQUEST']._serialized_start=104
-  _globals['_REQUEST']._serialized_end=733
-  _globals['_REPLY']._serialized_start=736
-  _globals['_REPLY']._serialized_end=1154
-  _globals['_NOTHING']._serialized_start=1156
-  _globals['_NOTHING']._serialized_end=1165
-  _globals['_FAILURE']._serialized_start=1168
-  _globals['_FAILURE']._serialized_end=1339
-  _globals['_FAILURE_KIND']._serialized_start=1236
-  _globals['_FAILURE_KIND']._serialized_end=1339
-  _globals['_GREETING']._serialized_start=1341
-  _globals['_GREETING']._serialized_end=1426
-  _globals['_APPEND']._serialized_start=1428
-  _globals['_APPEND']._serialized_end=1552
-  _globals['_CANCEL']._serialized_start=1554
-  _globals['_CANCEL']._serialized_end=1601
-  _globals['_WATCH']._serialized_start=1603
-  _globals['_WATCH']._serialized_end=1687
-  _globals['_NEWS']._serialized_start=1690
-  _globals['_NEWS']._serialized_end=1865
-  _globals['_READROWS']._serialized_start=1867
-  _globals['_READROWS']._serialized_end=1950
-  _globals['_ROW']._serialized_start=1952
-  _globals['_ROW']._serialized_end=2050
-  _globals['_ROWS']._serialized_start=2052
-  _globals['_ROWS']._serialized_end=2103
-  _globals['_FINDTASK']._serialized_start=2106
-  _globals['_FINDTASK']._serialized_end=2256
-  _globals['_FINDTASK_STREAM']._serialized_start=2193
-  _globals['_FINDTASK_STREAM']._serialized_end=2256
-  _globals['_TASKSIGHTING']._serialized_start=2259
-  _globals['_TASKSIGHTING']._serialized_end=2442
-  _globals['_LISTBAGS']._serialized_start=2444
-  _globals['_LISTBAGS']._serialized_end=2474
-  _globals['_BAGS']._serialized_start=2476
-  _globals['_BAGS']._serialized_end=2519
-  _globals['_BAGSTATUS']._serialized_start=2522
-  _globals['_BAGSTATUS']._serialized_end=2893
-  _globals['_SHARE']._serialized_start=2895
-  _globals['_SHARE']._serialized_end=3004
-  _globals['_PEERS']._serialized_start=3006
-  _globals['_PEERS']._serialized_end=3046
-  _globals['_PEER']._serialized_start=3049
-  _globals['_PEER']._serialized_end=3225
-  _globals['_PEERLINK']._serialized_start=3227
-  _globals['_PEERLINK']._serialized_end=3266
-  _globals['_PUTBLOB']._serialized_start=3268
-  _globals['_PUTBLOB']._serialized_end=3339
-  _globals['_GETBLOB']._serialized_start=3341
-  _globals['_GETBLOB']._serialized_end=3418
-  _globals['_BLOBCHUNK']._serialized_start=3420
-  _globals['_BLOBCHUNK']._serialized_end=3461
-  _globals['_MESH']._serialized_start=3601
-  _globals['_MESH']._serialized_end=3662
+  _globals['_ERRANDS_QUESTIONSENTRY']._loaded_options = None
+  _globals['_ERRANDS_QUESTIONSENTRY']._serialized_options = b'8\001'
+  _globals['_BAGSTATE']._serialized_start=3906
+  _globals['_BAGSTATE']._serialized_end=4041
+  _globals['_REQUEST']._serialized_start=133
+  _globals['_REQUEST']._serialized_end=898
+  _globals['_REPLY']._serialized_start=901
+  _globals['_REPLY']._serialized_end=1359
+  _globals['_NOTHING']._serialized_start=1361
+  _globals['_NOTHING']._serialized_end=1370
+  _globals['_FAILURE']._serialized_start=1373
+  _globals['_FAILURE']._serialized_end=1544
+  _globals['_FAILURE_KIND']._serialized_start=1441
+  _globals['_FAILURE_KIND']._serialized_end=1544
+  _globals['_GREETING']._serialized_start=1546
+  _globals['_GREETING']._serialized_end=1631
+  _globals['_APPEND']._serialized_start=1633
+  _globals['_APPEND']._serialized_end=1757
+  _globals['_CANCEL']._serialized_start=1759
+  _globals['_CANCEL']._serialized_end=1806
+  _globals['_WATCH']._serialized_start=1808
+  _globals['_WATCH']._serialized_end=1892
+  _globals['_NEWS']._serialized_start=1895
+  _globals['_NEWS']._serialized_end=2070
+  _globals['_READROWS']._serialized_start=2072
+  _globals['_READROWS']._serialized_end=2155
+  _globals['_ROW']._serialized_start=2157
+  _globals['_ROW']._serialized_end=2255
+  _globals['_ROWS']._serialized_start=2257
+  _globals['_ROWS']._serialized_end=2308
+  _globals['_FINDTASK']._serialized_start=2311
+  _globals['_FINDTASK']._serialized_end=2461
+  _globals['_FINDTASK_STREAM']._serialized_start=2398
+  _globals['_FINDTASK_STREAM']._serialized_end=2461
+  _globals['_TASKSIGHTING']._serialized_start=2464
+  _globals['_TASKSIGHTING']._serialized_end=2647
+  _globals['_ERRANDS']._serialized_start=2650
+  _globals['_ERRANDS']._serialized_end=2790
+  _globals['_ERRANDS_QUESTIONSENTRY']._serialized_start=2716
+  _globals['_ERRANDS_QUESTIONSENTRY']._serialized_end=2790
+  _globals['_ERRANDDONE']._serialized_start=2792
+  _globals['_ERRANDDONE']._serialized_end=2860
+  _globals['_LISTBAGS']._serialized_start=2862
+  _globals['_LISTBAGS']._serialized_end=2892
+  _globals['_BAGS']._serialized_start=2894
+  _globals['_BAGS']._serialized_end=2937
+  _globals['_BAGSTATUS']._serialized_start=2940
+  _globals['_BAGSTATUS']._serialized_end=3311
+  _globals['_SHARE']._serialized_start=3314
+  _globals['_SHARE']._serialized_end=3446
+  _globals['_PEERS']._serialized_start=3448
+  _globals['_PEERS']._serialized_end=3488
+  _globals['_PEER']._serialized_start=3491
+  _globals['_PEER']._serialized_end=3667
+  _globals['_PEERLINK']._serialized_start=3669
+  _globals['_PEERLINK']._serialized_end=3708
+  _globals['_PUTBLOB']._serialized_start=3710
+  _globals['_PUTBLOB']._serialized_end=3781
+  _globals['_GETBLOB']._serialized_start=3783
+  _globals['_GETBLOB']._serialized_end=3860
+  _globals['_BLOBCHUNK']._serialized_start=3862
+  _globals['_BLOBCHUNK']._serialized_end=3903
+  _globals['_MESH']._serialized_start=4043
+  _globals['_MESH']._serialized_end=4104
 # @@protoc_insertion_point(module_scope)

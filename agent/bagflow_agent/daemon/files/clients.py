@@ -1,0 +1,82 @@
+"""Passes questions to this agent's clients, which poll for them."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+
+from bagflow_proto.v1.client_pb2 import ErrandDone, Errands
+from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
+
+_LONG_POLL_S = 5.0
+# A client polls again at once, so one that has not for this long is stopped.
+_SILENCE_S = 5.0
+
+
+class ClientLine:
+    """One session's part."""
+
+    def __init__(self) -> None:
+        self.bags: set[str] = set()  # those whose home it has offered
+        self._ids = itertools.count(1)
+        self._unsent: dict[int, HomeQuestion] = {}
+        self._awaited: dict[int, asyncio.Future[HomeAnswer | None]] = {}
+        self._has_errands = asyncio.Event()
+        self._polls = 0
+        self._polled_at = time.monotonic()
+
+    @property
+    def is_attentive(self) -> bool:
+        return bool(self._polls) or time.monotonic() < self._polled_at + _SILENCE_S
+
+    async def ask(self, question: HomeQuestion) -> HomeAnswer | None:
+        """None if the client has gone or stopped."""
+        errand = next(self._ids)
+        answer = self._awaited[errand] = asyncio.get_running_loop().create_future()
+        self._unsent[errand] = question
+        self._has_errands.set()
+        try:
+            while self.is_attentive and not answer.done():
+                await asyncio.wait([answer], timeout=_SILENCE_S)
+            return answer.result() if answer.done() else None
+        finally:
+            del self._awaited[errand]
+            self._unsent.pop(errand, None)
+
+    async def errands(self) -> Errands:
+        self._polls += 1
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LONG_POLL_S):
+                    await self._has_errands.wait()
+        finally:
+            self._polls -= 1
+            self._polled_at = time.monotonic()
+        self._has_errands.clear()
+        questions, self._unsent = self._unsent, {}
+        return Errands(questions=questions)
+
+    def finish(self, done: ErrandDone) -> None:
+        if (answer := self._awaited.get(done.errand)) and not answer.done():
+            answer.set_result(done.answer)
+
+    def close(self) -> None:
+        for answer in self._awaited.values():
+            if not answer.done():
+                answer.set_result(None)
+
+
+class Clients:
+    def __init__(self) -> None:
+        self._lines: list[ClientLine] = []
+
+    def open_line(self) -> ClientLine:
+        self._lines.append(ClientLine())
+        return self._lines[-1]
+
+    def close_line(self, line: ClientLine) -> None:
+        self._lines.remove(line)
+        line.close()
+
+    def line_for(self, bag: str) -> ClientLine | None:
+        return next((line for line in reversed(self._lines) if bag in line.bags and line.is_attentive), None)

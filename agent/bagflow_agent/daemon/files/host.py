@@ -1,0 +1,117 @@
+"""Answers other agents' questions about a home: from a disk that this agent shares, or through a client."""
+
+import asyncio
+import contextlib
+import os
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.files.access import is_within
+from bagflow_agent.daemon.files.clients import Clients
+from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, Reading, refusal
+from bagflow_agent.daemon.relay import Relay
+from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.errors import Refused
+from bagflow_agent.execution.directories import directory_fingerprint, shared_directory, shown
+from bagflow_proto.limits import BATCH_BYTES
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
+from bagflow_proto.v1.client_pb2 import PutBlob
+from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
+from bagflow_proto.v1.relay_pb2 import Finding, Question
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+_REMEMBERED_BAGS = 64
+
+
+class Host:
+    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, clients: Clients) -> None:
+        self._driver = driver
+        self._storekeeper = storekeeper
+        self._clients = clients
+        self._disks: OrderedDict[str, Disk] = OrderedDict()
+        relay.handlers["find_home"] = self._volunteer
+        relay.handlers["ask_home"] = self._answer
+
+    async def _volunteer(self, question: Question) -> Finding | None:
+        asked = question.find_home
+        return Finding(decisive=True) if self._clients.line_for(asked.bag) or await self._disk_for(asked) else None
+
+    async def _answer(self, question: Question) -> Finding | None:
+        asked, answer = question.ask_home, None
+        line = self._clients.line_for(asked.bag)
+        # Outside the bag's directory, only the client is sure to see what the user sees.
+        if disk := await self._disk_for(asked, only_inside=line is not None):
+            answer = await self._read(disk, asked)
+        elif line:
+            answer = await line.ask(asked)
+        if answer is None:
+            return None
+        for blob in (answer.file.blob, answer.listing.blob):
+            if blob.digest:
+                self._storekeeper.collector.hold(asked.bag, [blob])
+        return Finding(home_answer=answer)
+
+    async def _disk_for(self, question: HomeQuestion, only_inside: bool = False) -> Disk | None:
+        """Calls see their home as it is when each is submitted, which only their client can tell."""
+        holding = self._driver.node.workload.holdings.get(question.bag)
+        path = question.file or question.directory
+        if holding is None or not path or not (spec := holding.spec).HasField("command"):
+            return None
+        if only_inside and not is_within(path, spec.command.directory.path):
+            return None
+        if not await asyncio.to_thread(_sees_as_at_home, spec, question):
+            return None
+        if spec.id not in self._disks:
+            self._disks[spec.id] = Disk(spec)
+            if len(self._disks) > _REMEMBERED_BAGS:
+                self._disks.popitem(last=False)
+        return self._disks[spec.id]
+
+    async def _read(self, disk: Disk, question: HomeQuestion) -> HomeAnswer:
+        for _ in range(READ_TRIES):
+            reading = await asyncio.to_thread(disk.answer, question)
+            with contextlib.suppress(Refused):  # the file changed after it was hashed
+                if reading.blob is None or await self._store(reading.blob, reading):
+                    return reading.answer
+        return refusal(f"{shown(question.file)} keeps changing on the submitter's machine")
+
+    async def _store(self, blob: Blob, reading: Reading) -> bool:
+        transfers = self._storekeeper.transfers
+        with self._storekeeper.collector.pinned([blob]):
+            offset = await transfers.put(PutBlob(blob=blob))
+            while offset < blob.size_bytes:
+                if not (data := await asyncio.to_thread(_part, reading, offset, blob.size_bytes)):
+                    return False
+                offset = await transfers.put(PutBlob(blob=blob, offset=offset, data=data))
+        return True
+
+
+def _part(reading: Reading, offset: int, end: int) -> bytes:
+    size_bytes = min(BATCH_BYTES, end - offset)
+    if reading.content is not None:
+        return reading.content[offset : offset + size_bytes]
+    try:
+        with open(reading.path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size_bytes, offset)
+    except OSError:
+        return b""
+
+
+def _sees_as_at_home(spec: BagSpec, question: HomeQuestion) -> bool:
+    """An agent may share the bag's directory and yet have a /tmp or /scratch of its own."""
+    directory, path = spec.command.directory, question.file or question.directory
+    if directory.kind != Directory.KIND_SUBMITTERS or shared_directory(directory) is None:
+        return False
+    if is_within(path, directory.path):
+        return True
+    if around := [outside for outside in question.task.outside if is_within(path, outside.path)]:
+        return all(shared_directory(outside) is not None for outside in around)
+    try:
+        is_submitters_machine = b" local " in directory.fingerprint and (
+            directory_fingerprint(directory.path) == directory.fingerprint
+        )
+        return is_submitters_machine or os.lstat(path).st_dev == os.stat(directory.path).st_dev
+    except (OSError, ValueError):
+        return False

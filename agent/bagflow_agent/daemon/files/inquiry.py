@@ -1,0 +1,99 @@
+"""Gets the answer to a question about a bag's home, from a live home or else its snapshot, however long it takes."""
+
+import asyncio
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.files.disk import refusal
+from bagflow_agent.daemon.files.finder import Finder
+from bagflow_agent.daemon.files.snapshots import Snapshot
+from bagflow_agent.daemon.locator import Locator
+from bagflow_agent.daemon.relay import Relay
+from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.execution.directories import shown
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
+from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
+# After a search in vain, what the snapshot has is taken from it for this long without another.
+_ABSENCE_S = 10.0
+# A shorter wait is only a client that reconnects.
+_WORTH_TELLING_S = 0.5
+
+
+class Inquiry:
+    def __init__(
+        self, spec: BagSpec, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator
+    ) -> None:
+        self.awaited: Counter[bytes] = Counter()  # the paths for which nobody answers
+        self._bag = spec.id
+        self._has_snapshots = spec.HasField("command")
+        self._now = driver.now
+        self._storekeeper = storekeeper
+        self._finder = Finder(driver, relay, spec.id)
+        self._new_snapshot = functools.partial(Snapshot, spec.id, relay, locator, self.bring)
+        self._snapshot = self._new_snapshot()
+        self._absent_until = -math.inf
+        self._pins = contextlib.ExitStack()
+        self._pinned: set[bytes] = set()
+
+    def begin_round(self) -> None:
+        self._snapshot, self._absent_until = self._new_snapshot(), -math.inf
+
+    def close(self) -> None:
+        self._pins.close()
+
+    async def bring(self, blob: Blob, hint: Sequence[int] = ()) -> Path:
+        """The blob stays until `close`. Raises LookupError if nobody has it, and OSError if it does not fit."""
+        if blob.digest not in self._pinned:
+            self._pinned.add(blob.digest)
+            self._pins.enter_context(self._storekeeper.collector.pinned([blob]))
+        await self._storekeeper.transfers.fetch(self._bag, [blob], hint)
+        return self._storekeeper.transfers.blobs.path(blob.digest)
+
+    async def ask(self, question: HomeQuestion) -> HomeAnswer:
+        """A blob that the answer names is here. Raises OSError if it does not fit."""
+        question.bag = self._bag
+        path = question.file or question.directory or b"its environment and modules"
+        pause_s, began_at, is_told = _FIRST_PAUSE_S, self._now(), False
+        try:
+            while (answer := await self._try(question)) is None:
+                if not is_told and self._now() > began_at + _WORTH_TELLING_S:
+                    self.awaited[path] += 1
+                    is_told = True
+                await asyncio.sleep(pause_s)
+                pause_s = min(_LONGEST_PAUSE_S, 2 * pause_s)
+        finally:
+            if is_told:
+                self.awaited -= Counter([path])
+        return answer if answer.WhichOneof("content") else refusal(f"the home gave no answer about {shown(path)}")
+
+    async def _try(self, question: HomeQuestion) -> HomeAnswer | None:
+        if self._now() < self._absent_until and (answer := await self._from_snapshot(question)):
+            return answer
+        if found := await self._finder.ask(question):
+            self._absent_until = -math.inf
+            return await self._with_blob(*found)
+        self._absent_until = self._now() + _ABSENCE_S
+        return await self._from_snapshot(question)
+
+    async def _from_snapshot(self, question: HomeQuestion) -> HomeAnswer | None:
+        answer = await self._snapshot.answer(question) if self._has_snapshots else None
+        return answer and await self._with_blob(answer)
+
+    async def _with_blob(self, answer: HomeAnswer, hint: Sequence[int] = ()) -> HomeAnswer | None:
+        try:
+            for blob in (answer.file.blob, answer.listing.blob):
+                if blob.digest:
+                    await self.bring(blob, hint)
+        except LookupError:
+            return None
+        return answer

@@ -1,0 +1,63 @@
+"""Answers from what a bag's client sent ahead, for when no home is in reach."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.daemon.locator import Locator
+from bagflow_agent.daemon.relay import Relay
+from bagflow_proto.v1.bag_pb2 import Blob, Data, File
+from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
+from bagflow_proto.v1.relay_pb2 import Question
+
+_PACKS_REMEMBERED = 16
+
+
+class Snapshot:
+    """That of one round of a bag. `bring` fetches a blob."""
+
+    def __init__(self, bag: str, relay: Relay, locator: Locator, bring: Callable[[Blob], Awaitable[Path]]) -> None:
+        self._bag = bag
+        self._relay = relay
+        self._locator = locator
+        self._bring = bring
+        self._loading = asyncio.Lock()
+        self._is_loaded = False
+        self._listings: dict[bytes, bytes] = {}
+        self._files: dict[bytes, File] = {}
+        self._packs: dict[bytes, Blob] = {}  # by the path of each file in them
+        self._unpack = functools.lru_cache(_PACKS_REMEMBERED)(_unpack)
+
+    async def answer(self, question: HomeQuestion) -> HomeAnswer | None:
+        """None if it lacks the path, or is out of reach, or the bag has none yet. Raises OSError for a full disk."""
+        try:
+            async with self._loading:
+                if not self._is_loaded:
+                    await self._load()
+            if pack := self._packs.get(question.file):
+                return HomeAnswer(file=self._unpack(await self._bring(pack))[question.file])
+        except (Failed, LookupError):
+            return None
+        if file := self._files.get(question.file):
+            return HomeAnswer(file=file)
+        listing = self._listings.get(question.directory)
+        return None if listing is None else HomeAnswer(listing=Data(inline=listing))
+
+    async def _load(self) -> None:
+        bag = self._bag
+        finding = await self._locator.at_keeper(
+            bag, lambda path: self._relay.ask(path, Question(find_snapshot=bag)), repeat=False
+        )
+        if finding.seal.snapshot:
+            stored = await self._bring(finding.seal.snapshot[0])
+            index = SnapshotIndex.FromString(await asyncio.to_thread(stored.read_bytes))
+            self._listings = {directory.path: directory.listing for directory in index.directories}
+            self._files = {file.path: file for file in index.files}
+            self._packs = {path: pack.blob for pack in index.packs for path in pack.paths}
+            self._is_loaded = True
+
+
+def _unpack(pack: Path) -> dict[bytes, File]:
+    return {file.path: file for file in SnapshotPack.FromString(pack.read_bytes()).files}

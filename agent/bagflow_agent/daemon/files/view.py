@@ -1,0 +1,226 @@
+"""One bag's home as this agent sees it: what was sent with the tasks, what is cached, and what must be asked."""
+
+import asyncio
+import os
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from bagflow_agent.daemon.files.access import is_restricted, is_within
+from bagflow_agent.daemon.files.disk import directory_of
+from bagflow_agent.daemon.files.flights import Flights
+from bagflow_agent.daemon.files.inquiry import Inquiry
+from bagflow_agent.daemon.files.words import Words
+from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.limits import KIB, MIB
+from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
+from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion
+
+_ALL_TASKS = 2**32 - 1
+_CACHE_BYTES = 128 * MIB
+_ANSWER_OVERHEAD_BYTES = KIB
+_ENTRY_BYTES = 300
+# A call that needs one name of a larger directory does not have all of it listed anew.
+_CHEAP_LISTING_ENTRIES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class _Listed:
+    listing: Listing
+    by_name: dict[bytes, File]
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    value: _Listed | Content | Withheld
+    as_of: int
+    size_bytes: int
+
+
+# The words by which a task may see more than others do.
+_Privilege: TypeAlias = tuple[bytes, ...]
+
+
+class HomeView:
+    """A `Home`."""
+
+    def __init__(self, spec: BagSpec, inquiry: Inquiry, blobs: BlobStore) -> None:
+        self.inquiry = inquiry
+        self._blobs = blobs
+        self._directory = directory_of(spec).path
+        self._is_live = spec.HasField("calls")
+        self._words = None if self._is_live else Words(spec)
+        self._common = self._by_path(spec.command.inputs)
+        self._round = 0
+        self._cache: OrderedDict[Hashable, _Known] = OrderedDict()
+        self._cached_bytes = 0
+        self._huge: dict[bytes, bytes] = {}  # the fingerprint of each directory that is not listed whole
+        self._flights = Flights()
+
+    async def list(self, task: Task, directory: bytes, name: bytes | None) -> Listing:
+        self._follow_round(task)
+        sent = self._sent(task) if self._round == 0 else {}
+        own = {base: file for path, file in sent.items() if _parent(path, base := os.path.basename(path)) == directory}
+        if name in own and directory in self._huge:
+            return Listing([_as_entry(name, own[name])], False, _ALL_TASKS, self._huge[directory])
+        listed = await self._listed(task, directory, name)
+        differing = {
+            base: _as_entry(base, file)
+            for base, file in own.items()
+            if (listed.listing.is_whole or base == name) and not _is_same(listed.by_name.get(base), file)
+        }
+        if not differing:
+            return listed.listing
+        return replace(listed.listing, entries=[*(listed.by_name | differing).values()])
+
+    async def read(self, task: Task, path: bytes) -> Content:
+        self._follow_round(task)
+        file = self._sent(task).get(path)
+        if file is not None and (self._round == 0 or await self._is_current(task, path, file)):
+            if file.HasField("inline"):
+                return Content(file, file.inline)
+            try:
+                return Content(file, await self.inquiry.bring(file.blob))
+            except LookupError:
+                pass  # the home may still have it
+        privilege = self._privilege(task, path)
+        key = "read", path, privilege if is_restricted(path) else ()
+        content = await self._get(key, task, self._question(task, privilege, HomeQuestion(file=path)))
+        assert isinstance(content, Content)
+        return content
+
+    async def ask(self, question: bytes) -> bytes:
+        """Something that only the client's memory holds. The answer is neither cached nor written."""
+        answer = await self.inquiry.ask(HomeQuestion(opaque=question))
+        if answer.HasField("refusal"):
+            raise Withheld(answer.refusal.message, answer.refusal.errno)
+        return answer.opaque
+
+    def _follow_round(self, task: Task) -> None:
+        if task.round > self._round:
+            self._round, self._cached_bytes = task.round, 0
+            self._cache.clear()
+            self._huge.clear()
+            self.inquiry.begin_round()
+
+    def _by_path(self, inputs: Iterable[File]) -> dict[bytes, File]:
+        return {os.path.join(self._directory, file.path): file for file in inputs if file.implied}
+
+    def _sent(self, task: Task) -> dict[bytes, File]:
+        return self._common | self._by_path(task.inputs) if task.inputs else self._common
+
+    async def _is_current(self, task: Task, path: bytes, file: File) -> bool:
+        """After a retry a small file is read anew, since a repair may keep its size and time."""
+        if file.HasField("inline"):
+            return False
+        directory, name = os.path.split(path)
+        return _is_same((await self._listed(task, directory, name)).by_name.get(name), file)
+
+    def _privilege(self, task: Task, path: bytes) -> _Privilege:
+        if self._words is None or is_within(path, self._directory):
+            return ()
+        words = (mention.text for mention in self._words.of_task(task.number, task.values))
+        named = [os.path.normpath(os.path.join(self._directory, word)) for word in words]
+        named += (*self._sent(task), *(outside.path for outside in task.outside))
+        return tuple(
+            other
+            for other in dict.fromkeys(named)
+            if is_restricted(other)
+            and (is_within(other, path) or is_within(path, other))
+            and not is_within(other, self._directory)
+        )
+
+    def _question(self, task: Task, privilege: _Privilege, question: HomeQuestion) -> HomeQuestion:
+        if task.outside:
+            question.task.outside.extend(task.outside)
+        if privilege:
+            question.task.MergeFrom(Task(number=task.number, values=task.values))
+        return question
+
+    async def _listed(self, task: Task, directory: bytes, name: bytes | None) -> _Listed:
+        privilege = self._privilege(task, directory)
+        whole, single = ("list", directory, privilege), ("name", directory, privilege, name)
+        question = HomeQuestion(directory=directory, name=name)
+        known = self._cache.get(whole)
+        if known and known.as_of >= task.number and (isinstance(known.value, _Listed) or name is None):
+            key: Hashable = whole
+        elif name is None:
+            key = whole
+        else:
+            is_costly = known is not None and known.size_bytes > _CHEAP_LISTING_ENTRIES * _ENTRY_BYTES
+            key, question.only_name = single, is_costly or directory in self._huge
+            if not question.only_name:
+                # Whoever asks first for a name brings the whole listing, if the directory is not huge.
+                first = self._question(task, privilege, question)
+                await self._flights.join((self._round, "first", whole), lambda: self._learn(single, task, first))
+                if (known := self._cache.get(whole)) and known.as_of >= task.number:
+                    key = whole if isinstance(known.value, _Listed) else single
+                question = HomeQuestion(directory=directory, name=name, only_name=directory in self._huge)
+        listed = await self._get(key, task, self._question(task, privilege, question))
+        assert isinstance(listed, _Listed)
+        return listed
+
+    async def _get(self, key: Hashable, task: Task, question: HomeQuestion) -> _Listed | Content:
+        if known := self._cache.get(key):
+            self._cache.move_to_end(key)
+        while known is None or known.as_of < task.number:
+            known = await self._flights.join((self._round, key), lambda: self._learn(key, task, question))
+        if isinstance(known.value, Withheld):
+            raise Withheld(str(known.value), known.value.errno)
+        return known.value
+
+    async def _learn(self, key: Hashable, task: Task, question: HomeQuestion) -> _Known:
+        if (known := self._cache.get(key)) and known.as_of >= task.number:
+            return known
+        asked_in = self._round
+        known = await self._decode(answer := await self.inquiry.ask(question), task)
+        if isinstance(known.value, _Listed):
+            assert isinstance(key, tuple)
+            if known.value.listing.is_whole:
+                key = "list", *key[1:3]
+            elif not question.only_name:
+                self._huge[question.directory] = known.value.listing.fingerprint
+        # A refusal without an error number may be a passing trouble.
+        if asked_in == self._round and (answer.refusal.errno or not answer.HasField("refusal")):
+            self._keep(key, known)
+        return known
+
+    async def _decode(self, answer: HomeAnswer, task: Task) -> _Known:
+        as_of = max(answer.as_of, task.number) if self._is_live else _ALL_TASKS
+        if answer.HasField("refusal"):
+            return _Known(Withheld(answer.refusal.message, answer.refusal.errno), as_of, 0)
+        if answer.HasField("file"):
+            file = File.FromString(answer.file.SerializeToString())  # a message keeps alive the frame it came in
+            data = self._blobs.path(file.blob.digest) if file.HasField("blob") else file.inline
+            return _Known(Content(file, data), as_of, 2 * len(file.inline))
+        encoded = answer.listing.inline
+        if answer.listing.HasField("blob"):
+            encoded = await asyncio.to_thread(self._blobs.path(answer.listing.blob.digest).read_bytes)
+        decoded = DirectoryListing.FromString(encoded)
+        by_name = {entry.path: entry for entry in decoded.entries}
+        listing = Listing([*by_name.values()], decoded.is_whole, as_of, decoded.fingerprint)
+        return _Known(_Listed(listing, by_name), as_of, _ENTRY_BYTES * len(by_name))
+
+    def _keep(self, key: Hashable, known: _Known) -> None:
+        if old := self._cache.pop(key, None):
+            self._cached_bytes -= old.size_bytes + _ANSWER_OVERHEAD_BYTES
+        self._cache[key] = known
+        self._cached_bytes += known.size_bytes + _ANSWER_OVERHEAD_BYTES
+        while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
+            self._cached_bytes -= self._cache.popitem(last=False)[1].size_bytes + _ANSWER_OVERHEAD_BYTES
+
+
+def _parent(path: bytes, name: bytes) -> bytes:
+    return path[: -len(name) - 1] or b"/"
+
+
+def _as_entry(name: bytes, file: File) -> File:
+    return File(path=name, kind=file.kind, mode=file.mode, mtime_ns=file.mtime_ns, size_bytes=file.size_bytes)
+
+
+def _is_same(entry: File | None, file: File) -> bool:
+    return entry is not None and all(
+        getattr(entry, field) == getattr(file, field) for field in ("kind", "size_bytes", "mtime_ns", "mode")
+    )

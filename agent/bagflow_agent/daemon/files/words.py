@@ -1,0 +1,66 @@
+"""The paths that a task's words and values may name. Nothing here looks at a disk."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bagflow_agent.errors import BadInput
+from bagflow_agent.execution.template import Template
+from bagflow_proto.v1.bag_pb2 import BagSpec
+
+_PATH_MAX = 4096
+_QUOTED = rb"""'[^']*'|"(?:[^"\\]|\\.)*"|\\."""
+_TOKEN = re.compile(rb"""(>[>|]?\s*)?((?:[^\s'"\\;&|<>()`]+|%s)+)""" % _QUOTED, re.DOTALL)
+_QUOTING_OR_VARIABLE = re.compile(_QUOTED + rb"|\$\{\w+\}|\$\w+", re.DOTALL)
+_IN_DOUBLE_QUOTES = re.compile(rb"""\\["\\$`]|\$\{\w+\}|\$\w+""")
+
+
+class Mention(NamedTuple):
+    text: bytes  # absolute, or relative to the bag's directory
+    is_only_written: bool = False
+
+
+class Words:
+    """It guesses generously: a word that is no path names nothing that exists."""
+
+    def __init__(self, spec: BagSpec, user_home: bytes = b"") -> None:
+        """`~` stands for `user_home`, short of what is hidden there, which is each agent's own."""
+        self._template = Template(spec.command)
+        self._user_home = user_home
+        self._variables = {name: value for name, _, value in (entry.partition(b"=") for entry in spec.env)}
+        self._variables[b"PWD"] = spec.command.directory.path
+
+    def of_task(self, number: int, values: Sequence[bytes]) -> list[Mention]:
+        """Each text once."""
+        try:
+            if self._template.needs_shell:
+                words = list(self._split(self._template.display(values, number, 1)))
+            else:
+                words = [(word, False) for word in self._template.render(values, number, 1)]
+        except BadInput:
+            return []
+        only_written: dict[bytes, bool] = {}
+        for word, is_written in words:
+            only_written[word] = is_written and only_written.get(word, True)
+            if b"=" in word:  # as in --ref=PATH and if=PATH
+                only_written[word.partition(b"=")[2]] = False
+        for value in values:
+            only_written.setdefault(value, False)
+        return [Mention(*item) for item in only_written.items() if 0 < len(item[0]) < _PATH_MAX and 0 not in item[0]]
+
+    def _split(self, line: bytes) -> Iterator[tuple[bytes, bool]]:
+        for redirection, word in _TOKEN.findall(line):
+            start = next((it for it in (b"~/", b"$HOME/", b'"$HOME/') if word.startswith(it)), None)
+            text = _QUOTING_OR_VARIABLE.sub(self._expand, word)
+            if start and self._user_home and b"HOME" not in self._variables and b"/." not in text:
+                text = os.path.join(self._user_home, text.partition(b"/")[2])
+            yield text, bool(redirection)
+
+    def _expand(self, match: re.Match[bytes]) -> bytes:
+        text = match[0]
+        if text.startswith(b"$"):
+            return self._variables.get(text.strip(b"${}"), text)
+        if text.startswith(b'"'):
+            return _IN_DOUBLE_QUOTES.sub(self._expand, text[1:-1])
+        return text[1:-1] if text.startswith(b"'") else text[1:]

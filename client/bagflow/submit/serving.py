@@ -1,0 +1,149 @@
+"""Answers agents' questions about the homes of bags, for as long as a session is open."""
+
+import asyncio
+import contextlib
+import logging
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from bagflow.connection import Broken, Connection
+from bagflow.errors import Error, InputError, StorageError
+from bagflow.session import Session
+from bagflow.uploads import Upload
+from bagflow_agent.daemon.background import Background
+from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, directory_of, refusal
+from bagflow_agent.execution.directories import directory_fingerprint, is_same_directory
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
+from bagflow_proto.v1.client_pb2 import ErrandDone, Nothing, Request
+from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
+
+_log = logging.getLogger("bagflow")
+
+_PAUSE_S = 1.0
+
+
+def is_at_home(spec: BagSpec) -> bool:
+    """Whether this machine has the directory from which a bag was submitted, or one made anew in its place."""
+    directory = directory_of(spec)
+    if directory.kind != Directory.KIND_SUBMITTERS:
+        return False
+    try:
+        ours = directory_fingerprint(directory.path)
+    except (OSError, ValueError):
+        return False
+    return is_same_directory(ours, directory.fingerprint) or ours.split()[1:] == directory.fingerprint.split()[1:]
+
+
+def serve_home(
+    session: Session,
+    spec: BagSpec,
+    *,
+    roots: Iterable[bytes] = (),
+    submitted: Callable[[], int] = lambda: 0,
+    answer: Callable[[bytes], bytes] | None = None,
+) -> None:
+    """Serve a bag's files until the session is closed, if this machine has them. The bag need not exist yet.
+
+    The rest is for an Executor, the only one to serve its calls. `roots` are as open as the bag's directory,
+    `submitted` counts the calls so far, and `answer` takes opaque questions and may raise LookupError.
+    """
+    if answer is None and not (spec.HasField("command") and is_at_home(spec)):
+        return
+    if (server := _servers.get(session)) is None:
+        server = _servers[session] = _Server()
+        session.accompany(server.serve(session))
+    server.add(spec.id, _Home(Disk(spec, roots), submitted, answer))
+
+
+@dataclass(frozen=True, slots=True)
+class _Home:
+    disk: Disk
+    submitted: Callable[[], int]
+    answer: Callable[[bytes], bytes] | None
+
+
+class _Server:
+    """One poll serves all of a session's bags, since an agent takes only so many requests at once."""
+
+    def __init__(self) -> None:
+        self._homes: dict[str, _Home] = {}
+        self._connection: Connection | None = None
+        self._jobs = Background()
+
+    def add(self, bag: str, home: _Home) -> None:
+        if self._homes.setdefault(bag, home) is home and self._connection:
+            self._jobs.start(_tell(self._connection, Request(bag=bag, offer_home=Nothing())))
+
+    async def serve(self, session: Session) -> None:
+        while True:
+            try:
+                connection = await session.connect()
+            except Error:
+                await asyncio.sleep(_PAUSE_S)
+                continue
+            try:
+                with contextlib.suppress(Broken, Error):
+                    await self._serve_on(connection)
+            finally:
+                self._connection = None
+                await self._jobs.cancel()
+            if not connection.trouble:
+                await asyncio.sleep(_PAUSE_S)
+            elif not connection.greeting.agent.version:
+                # Only temporary agents have no version, and connecting would start them again.
+                await session.replacement_of(connection)
+
+    async def _serve_on(self, connection: Connection) -> None:
+        self._connection = connection
+        for bag in self._homes:
+            self._jobs.start(_tell(connection, Request(bag=bag, offer_home=Nothing())))
+        while True:
+            errands = (await connection.send(Request(await_errands=Nothing()))).errands
+            for errand, question in errands.questions.items():
+                self._jobs.start(self._run(connection, errand, question))
+
+    async def _run(self, connection: Connection, errand: int, question: HomeQuestion) -> None:
+        home = self._homes[question.bag]
+        as_of = home.submitted()
+        try:
+            answer = _recall(home, question) if question.HasField("opaque") else await _read(home, question, connection)
+        except Broken:
+            return
+        except Exception as error:  # a task must not wait for ever
+            _log.debug("cannot answer for bag %s", question.bag, exc_info=True)
+            answer = refusal(str(error) if isinstance(error, Error) else f"the bag's client failed: {error!r}")
+        answer.as_of = as_of
+        await _tell(connection, Request(errand_done=ErrandDone(errand=errand, answer=answer)))
+
+
+_servers: weakref.WeakKeyDictionary[Session, _Server] = weakref.WeakKeyDictionary()
+
+
+async def _tell(connection: Connection, request: Request) -> None:
+    with contextlib.suppress(Broken, Error):
+        await connection.send(request)
+
+
+def _recall(home: _Home, question: HomeQuestion) -> HomeAnswer:
+    if home.answer is None:
+        return refusal("the bag's client is not an Executor")
+    try:
+        return HomeAnswer(opaque=home.answer(question.opaque))
+    except LookupError as error:
+        return refusal(str(error))
+
+
+async def _read(home: _Home, question: HomeQuestion, connection: Connection) -> HomeAnswer:
+    tries_left = READ_TRIES
+    while True:
+        reading = await asyncio.to_thread(home.disk.answer, question)
+        try:
+            if reading.blob:
+                await connection.upload(Upload(reading.blob, reading.content, reading.path))
+            return reading.answer
+        except StorageError as error:
+            return refusal(str(error))
+        except InputError:  # the file changed after it was hashed
+            if not (tries_left := tries_left - 1):
+                raise

@@ -1,0 +1,87 @@
+from bagflow_proto.v1 import bag_pb2 as _bag_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class HomeQuestion(_message.Message):
+    __slots__ = ("bag", "directory", "file", "opaque", "name", "only_name", "task")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OPAQUE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ONLY_NAME_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    directory: bytes
+    file: bytes
+    opaque: bytes
+    name: bytes
+    only_name: bool
+    task: _bag_pb2.Task
+    def __init__(self, bag: _Optional[str] = ..., directory: _Optional[bytes] = ..., file: _Optional[bytes] = ..., opaque: _Optional[bytes] = ..., name: _Optional[bytes] = ..., only_name: bool = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ...) -> None: ...
+
+class HomeAnswer(_message.Message):
+    __slots__ = ("refusal", "listing", "file", "opaque", "as_of")
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OPAQUE_FIELD_NUMBER: _ClassVar[int]
+    AS_OF_FIELD_NUMBER: _ClassVar[int]
+    refusal: Refusal
+    listing: _bag_pb2.Data
+    file: _bag_pb2.File
+    opaque: bytes
+    as_of: int
+    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., listing: _Optional[_Union[_bag_pb2.Data, _Mapping]] = ..., file: _Optional[_Union[_bag_pb2.File, _Mapping]] = ..., opaque: _Optional[bytes] = ..., as_of: _Optional[int] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("message", "errno")
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    ERRNO_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    errno: int
+    def __init__(self, message: _Optional[str] = ..., errno: _Optional[int] = ...) -> None: ...
+
+class DirectoryListing(_message.Message):
+    __slots__ = ("entries", "is_whole", "fingerprint")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    IS_WHOLE_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.File]
+    is_whole: bool
+    fingerprint: bytes
+    def __init__(self, entries: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ..., is_whole: bool = ..., fingerprint: _Optional[bytes] = ...) -> None: ...
+
+class SnapshotIndex(_message.Message):
+    __slots__ = ("directories", "packs", "files")
+    class Directory(_message.Message):
+        __slots__ = ("path", "listing")
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        LISTING_FIELD_NUMBER: _ClassVar[int]
+        path: bytes
+        listing: bytes
+        def __init__(self, path: _Optional[bytes] = ..., listing: _Optional[bytes] = ...) -> None: ...
+    class Pack(_message.Message):
+        __slots__ = ("blob", "paths")
+        BLOB_FIELD_NUMBER: _ClassVar[int]
+        PATHS_FIELD_NUMBER: _ClassVar[int]
+        blob: _bag_pb2.Blob
+        paths: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, blob: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., paths: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    DIRECTORIES_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    directories: _containers.RepeatedCompositeFieldContainer[SnapshotIndex.Directory]
+    packs: _containers.RepeatedCompositeFieldContainer[SnapshotIndex.Pack]
+    files: _containers.RepeatedCompositeFieldContainer[_bag_pb2.File]
+    def __init__(self, directories: _Optional[_Iterable[_Union[SnapshotIndex.Directory, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[SnapshotIndex.Pack, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ...) -> None: ...
+
+class SnapshotPack(_message.Message):
+    __slots__ = ("files",)
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[_bag_pb2.File]
+    def __init__(self, files: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ...) -> None: ...
