@@ -5,11 +5,13 @@
 
 import hashlib
 import io
+import logging
 import marshal
 import operator
 import pickle
 import sys
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +22,12 @@ from typing import Any
 import cloudpickle
 
 from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition
+from bagflow.pickling_references import References
 from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
+from bagflow_agent.execution.calls.classes import set_class_state
 from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition
-from bagflow_proto.limits import KIB, MAX_INLINE_BYTES, MIB
+from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside
 # the first task that uses it, and becomes a blob only once it is seen again.
@@ -33,10 +37,14 @@ SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB
 # Further arrays of one call stay inside its pickle.
 _MAX_BUFFERS = 64
 _MAX_REMEMBERED_PIECES = 4096
-# Larger globals are not searched for changes at each submit. The standard pool never sees any.
-MAX_WATCHED_GLOBALS_BYTES = 1 * MIB
+# After so long spent on finding large globals unchanged, the user is told how to spare that.
+_ADVISE_AFTER_S = 10.0
+_SLOW_DEFINITION_S = 0.005
 # The script's name in a child that multiprocessing starts by spawn or forkserver. No worker can import it.
 _SPAWNED_MAIN = "__mp_main__"
+
+_references = References()
+_log = logging.getLogger("bagflow")
 
 
 @dataclass(slots=True, eq=False)
@@ -91,8 +99,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_code(obj)
         if reduce := REDUCERS.get(type(obj)):
             return reduce(obj)
+        if reference := _references.reduce(obj):
+            return reference
         try:
-            reduced = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
+            reduced: Any = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
         except NameError:
             if not isinstance(obj, FunctionType):
                 raise
@@ -102,8 +112,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self._define is None:
             if isinstance(obj, FunctionType):
                 self.functions.append(obj)
-            elif isinstance(obj, type):
+            elif isinstance(obj, type) and len(reduced) == 6:  # a built-in type has no state
                 self.classes.append(obj)
+                return (*reduced[:5], set_class_state)
             return reduced
         definition = self._define(obj)
         self.pieces += definition.pieces
@@ -138,6 +149,7 @@ class Packer:
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
         self._classes: dict[int, type] = {}  # results refer to them, so they must go on existing
         self._large_positions: list[int] = []
+        self._repickling_s = 0.0
         if (script := sys.modules["__main__"]).__name__ == _SPAWNED_MAIN:
             cloudpickle.register_pickle_by_value(script)
 
@@ -184,6 +196,7 @@ class Packer:
         known = self._definitions.get(function) if keeps and not for_many_calls else None
         if known and known.is_reusable and known.bindings.are_unchanged():
             return known
+        began_at = time.monotonic()
         pickler = _Pickler(None)
         pickled = pickler.next_pickle(function)
         self._classes.update((id(each), each) for each in pickler.classes)
@@ -194,16 +207,27 @@ class Packer:
         for content in parcel[1]:
             key.update(content.encode() if isinstance(content, str) else _digest(content).hex().encode())
 
-        bindings = Bindings(pickler.functions)
-        mutable_globals, mutable_otherwise = bindings.mutable_reach(function)
-        size_bytes = len(pickled) + sum(buffer.nbytes for buffer in pickler.buffers)
-        may_change = mutable_otherwise or (mutable_globals and size_bytes <= MAX_WATCHED_GLOBALS_BYTES)
+        bindings = Bindings(pickler.functions, pickler.classes)
+        may_change = not keeps or bindings.may_change_in_place()
         awaits_sharing = isinstance(parcel[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
         reference = (key.digest()[:12] if keeps else b"", parcel)
         definition = Definition(reference, pieces, bindings, is_reusable=not (may_change or awaits_sharing))
         if keeps and not for_many_calls:
             self._definitions[function] = definition
+        if known and known.reference[0] == reference[0]:
+            self._note_repickling(function, time.monotonic() - began_at)
         return definition
+
+    def _note_repickling(self, function: object, seconds: float) -> None:
+        if seconds >= _SLOW_DEFINITION_S and self._repickling_s < _ADVISE_AFTER_S:
+            self._repickling_s += seconds
+            if self._repickling_s >= _ADVISE_AFTER_S:
+                _log.warning(
+                    "bagflow: each submit takes %.0f ms to see whether the globals of %s have changed;"
+                    " `map` looks only once, and so does an initializer that sets them",
+                    1000 * seconds,
+                    getattr(function, "__qualname__", function),
+                )
 
     def _parcel(
         self,

@@ -1,7 +1,13 @@
-"""Tells, without pickling it again, whether a function would still pickle the same."""
+"""Tells, without pickling it again, whether a function or a class would still pickle the same."""
 
+import collections
+import enum
 import functools
+import logging
 import operator
+import pathlib
+import re
+import types
 import weakref
 from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
@@ -11,42 +17,53 @@ from bagflow_agent.execution.calls.unpacking import SCALARS
 CACHED_FUNCTION = type(functools.cache(len))
 
 _UNBOUND = object()
+# Each is immutable, is pickled by name, or only wraps functions, which are watched by themselves.
+_CONSTANT_TYPES = (
+    *(ModuleType, CodeType, logging.Logger, enum.Enum, re.Pattern, pathlib.PurePath, range),
+    *(staticmethod, classmethod, property, functools.cached_property),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, type(collections.namedtuple("_", "field").field)),  # type: ignore[attr-defined]
+)
+# What Python and its library keep in a class for themselves.
+_MACHINERY = re.compile(r"_.*_|_abc_impl|_field_defaults")
+_METHOD_FACTORIES = ("dataclasses", "reprlib", "collections")
 
 
 class Bindings:
-    """The objects that some functions, pickled by value, refer to by name."""
+    """The objects that some functions and classes, pickled by value, refer to by name."""
 
-    def __init__(self, functions: Sequence[FunctionType]) -> None:
-        self._watched = []
+    def __init__(self, functions: Sequence[FunctionType], classes: Sequence[type]) -> None:
+        self._functions = []
         for function in functions:
-            names = tuple(dict.fromkeys(_global_names(function.__code__)))
-            self._watched.append((weakref.ref(function), names, _bound(function, names)))
+            if not _is_generated(function):
+                names = tuple(dict.fromkeys(_global_names(function.__code__)))
+                self._functions.append((weakref.ref(function), names, _bound(function, names)))
+        self._classes = [(vars(each), list(vars(each).values())) for each in classes]
 
     def are_unchanged(self) -> bool:
-        for reference, names, before in self._watched:
+        for reference, names, before in self._functions:
             function = reference()
             if function is None:
                 return False
             now = _bound(function, names)
             if len(now) != len(before) or not all(map(operator.is_, now, before)):
                 return False
+        for attributes, before in self._classes:
+            if len(attributes) != len(before) or not all(map(operator.is_, attributes.values(), before)):
+                return False
         return True
 
-    def mutable_reach(self, root: object) -> tuple[bool, bool]:
-        """Whether something that can change in place is among root's globals, and among what else it holds."""
-        by_value = {id(reference()): (len(names), bound) for reference, names, bound in self._watched}
-        mutable = {True: False, False: False}
-        unvisited = [(root, False)]
+    def may_change_in_place(self) -> bool:
+        """If so, only pickling again can tell."""
+        unvisited = [value for _, _, bound in self._functions for value in bound]
+        for attributes, _ in self._classes:
+            unvisited += [value for name, value in attributes.items() if not _MACHINERY.fullmatch(name)]
         while unvisited:
-            value, is_global = unvisited.pop()
-            if id(value) in by_value:
-                globals_count, bound = by_value.pop(id(value))
-                unvisited += [(item, is_global or index < globals_count) for index, item in enumerate(bound)]
-            elif type(value) is tuple or type(value) is frozenset:
-                unvisited += [(item, is_global) for item in value]
+            value = unvisited.pop()
+            if type(value) is tuple or type(value) is frozenset:
+                unvisited += value
             elif not _is_constant(value):
-                mutable[is_global] = True
-        return mutable[True], mutable[False]
+                return True
+        return False
 
 
 def is_definition(value: object) -> bool:
@@ -57,9 +74,15 @@ def is_definition(value: object) -> bool:
 
 
 def _is_constant(value: object) -> bool:
-    return (
-        type(value) in SCALARS or value is _UNBOUND or is_definition(value) or isinstance(value, ModuleType | CodeType)
-    )
+    return type(value) in SCALARS or value is _UNBOUND or is_definition(value) or isinstance(value, _CONSTANT_TYPES)
+
+
+def _is_generated(function: FunctionType) -> bool:
+    """A method that the standard library wrote for a dataclass or a named tuple."""
+    if function.__code__.co_qualname.startswith("__create_fn__."):
+        return True
+    module = str(function.__globals__.get("__name__"))
+    return module in _METHOD_FACTORIES or module.startswith("namedtuple_")
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -70,7 +93,6 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 
 def _bound(function: FunctionType, names: Sequence[str]) -> list[object]:
-    """The globals come first."""
     bound = [function.__globals__.get(name, _UNBOUND) for name in names]
     bound += (function.__code__, function.__defaults__, *function.__dict__.values())
     if function.__kwdefaults__:

@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import pickle
+import random
 
 import numpy as np
 import pytest
 
 from bagflow.pickling import Packer
+from bagflow_agent.execution.calls.unpacking import load_call
 
 
 def travelling_bytes(packed_calls):
@@ -147,3 +149,102 @@ def test_a_shared_array_reaches_each_agent_once(pool, standing_mesh):
     assert list(pool.map(lambda n, array: array[n], range(60), [array] * 60)) == list(array[:60])
     growth = [size_bytes - before[name] for name, size_bytes in fetched_bytes().items()]
     assert array.nbytes <= max(growth) < 1.5 * array.nbytes
+
+
+@pytest.mark.parametrize("table", ["numpy.zeros(200_000)", "[0.0] * 200_000"])
+def test_a_sweep_sees_each_setting_however_large_the_globals(pool, table):
+    script = as_in_a_script(f"import numpy\nCFG = {{}}\nTABLE = {table}\ndef f(): return CFG['lr'], TABLE[-1]")
+    futures = []
+    for setting in [(1, 0), (2, 0), (3, 0), (3, 7), (1, 0)]:
+        script["CFG"]["lr"], script["TABLE"][-1] = setting
+        futures.append((pool.submit(script["f"]), setting))
+    assert [future.result() for future, _ in futures] == [setting for _, setting in futures]
+
+
+def test_a_class_is_seen_as_it_was_at_submit(pool):
+    script = as_in_a_script(
+        "RATE = 0\nclass Base:\n    options = {}\nclass Plain:\n    size = 0\n    def rate(self): return RATE\n"
+        "class Model(Base): pass\n"
+        "def look(plain, model): return plain.size, plain.rate(), model.options['n'], hasattr(plain, 'odd')\n"
+        "def by_name(): return look(Plain(), Model())"
+    )
+    plain, futures, expected = script["Plain"], [], []
+    for number in [0, 1, 1, 2, 0, 1, 2] * 6:
+        plain.size = script["RATE"] = script["Base"].options["n"] = number
+        if number == 1:
+            plain.odd = True
+        elif hasattr(plain, "odd"):
+            del plain.odd
+        futures += [pool.submit(script["look"], plain(), script["Model"]()), pool.submit(script["by_name"])]
+        expected += [(number, number, number, number == 1)] * 2
+    assert [future.result() for future in futures] == expected
+
+
+def test_a_worker_keeps_what_a_call_stored_in_a_class(pool):
+    script = as_in_a_script(
+        "class Model:\n    uses = 0\ndef use(model):\n    Model.uses += 1\n    return model.uses",
+    )
+    assert max(pool.map(script["use"], [script["Model"]()] * 60)) >= 10  # there are six slots
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import dataclasses\n@dataclasses.dataclass(frozen=True)\n"
+        "class C:\n    x: list[int] = dataclasses.field(default_factory=list)",
+        "import typing\nclass C(typing.NamedTuple):\n    x: int = 1",
+        "import enum\nclass C(enum.Enum):\n    RED = 1",
+        "import abc\nclass C(abc.ABC):\n    @property\n    def x(self): return super().x",
+    ],
+    ids=["dataclass", "named tuple", "enum", "abstract"],
+)
+def test_an_ordinary_class_is_not_pickled_again_for_each_call(source):
+    packer, cls = Packer(), as_in_a_script(source)["C"]
+    definitions = [packer.define(cls) for _ in range(4)]
+    assert definitions[-1] is definitions[-2]
+
+
+@pytest.mark.parametrize(
+    ("source", "draw"),
+    [
+        ("from random import gauss", "gauss(0, 1)"),
+        ("from random import random", "random()"),
+        ("from numpy.random import normal", "normal()"),
+        ("import numpy\nclass Law: pass\nlaw = Law()\nlaw.state = numpy.random.mtrand._rand", "law.state.rand()"),
+    ],
+    ids=["method", "built-in method", "numpy", "held as SciPy's distributions hold it"],
+)
+def test_a_librarys_random_generator_is_the_workers_own(pool, source, draw):
+    script = as_in_a_script(f"{source}\ndef f(): return {draw}\ndef g(): return f()")
+    assert len({future.result() for future in [pool.submit(script[name]) for name in "fg" * 20]}) == 40
+
+
+def test_a_generator_of_the_users_is_copied_and_the_environment_is_not(pool):
+    assert pool.submit(random.Random(1).random).result() == random.Random(1).random()
+    assert pool.submit(np.random.RandomState(1).rand).result() == np.random.RandomState(1).rand()
+    assert pool.submit(as_in_a_script("from os import environ\nf = lambda: environ['BAGFLOW_AGENT']")["f"]).result()
+
+
+def test_calls_fill_a_writable_memmap(pool, tmp_path):
+    def fill(part, value):
+        part[...] = value
+        getattr(part, "flush", int)()
+
+    grid = np.memmap(tmp_path / "grid", "f8", "w+", offset=24, shape=(4, 1000))
+    parts = [grid[0], np.asarray(grid)[1], grid[2, ::-2], grid.T[::2, 2]]
+    list(pool.map(fill, parts, [1, 2, 3, 4]))
+    assert grid[:, -2:].tolist() == [[1, 1], [2, 2], [4, 3], [0, 0]]
+    assert pool.submit(fill, grid[3] + 1, 9).result() is None and not grid[3].any()
+    assert pool.submit(np.sum, np.memmap(tmp_path / "grid", "f8", "r")).result() == grid.sum()
+
+
+def test_a_writable_memmap_that_no_agent_sees_is_refused(tmp_path):
+    grid = np.memmap(tmp_path / "grid", "f8", "w+", shape=4)
+    payload, _ = Packer().pack(len, [grid], {})
+    (tmp_path / "grid").rename(tmp_path / "moved")
+    (tmp_path / "grid").write_bytes(bytes(32))
+    with pytest.raises(OSError, match=r"writable memmap .*grid"):
+        load_call(payload)
+    (tmp_path / "grid").unlink()
+    with pytest.raises(pickle.PicklingError, match="would be lost"):
+        Packer().pack(len, [grid], {})

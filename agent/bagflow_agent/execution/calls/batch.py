@@ -122,7 +122,7 @@ class Batch:
                 return True
             if kind == frames.STARTED:
                 self._entered_at = reply[1]
-            elif kind == frames.CANNOT_IMPORT and not self.start.last_resort:
+            elif kind == frames.CANNOT_LOAD and not self.start.last_resort:
                 self._unfit = Unfit(reply[3])
             else:
                 self._entered_at = None

@@ -19,7 +19,7 @@ STDERR = "stderr"
 STARTED = 0  # with the monotonic time; sent only where there is a time-out
 SUCCEEDED = 1
 FAILED = 2
-CANNOT_IMPORT = 3
+CANNOT_LOAD = 3  # another agent may be able to
 BATCH_ENDED = 4
 
 # The bytes themselves, or the name of a file that holds them.

@@ -6,9 +6,10 @@ import site
 import sys
 
 from bagflow_agent.execution.calls.shipped import ShippedFinder, Sources
+from bagflow_agent.execution.gpus import GPU_VARIABLES
 
 # The agent decides these for its tasks.
-_AGENTS_VARIABLES = ("BAGFLOW_BAG", "BAGFLOW_AGENT", "BAGFLOW_TASK", "BAGFLOW_ATTEMPT", "CUDA_VISIBLE_DEVICES")
+_AGENTS_VARIABLES = ("BAGFLOW_BAG", "BAGFLOW_AGENT", "BAGFLOW_TASK", "BAGFLOW_ATTEMPT", *GPU_VARIABLES)
 # These describe one machine, login or installation, and would mislead a program on another.
 _MACHINE_NAMES = frozenset(
     {"DISPLAY", "HOME", "HOST", "HOSTNAME", "LANG", "LOGNAME", "OLDPWD", "PWD", "SHELL", "TEMP", "TMP", "TMPDIR"}
@@ -16,7 +17,10 @@ _MACHINE_NAMES = frozenset(
     | {"PATH", "PYTHONPATH", "MANPATH", "CPATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "MODULEPATH"}
     | {"CUDA_HOME", "JAVA_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
-_MACHINE_PREFIXES = ("BAGFLOW_", "CONDA_", "DBUS_", "DYLD_", "LC_", "LD_", "LSB_", "PBS_", "SLURM_", "SSH_", "XDG_")
+_MACHINE_PREFIXES = (
+    *("BAGFLOW_", "CONDA_", "DBUS_", "DYLD_", "LC_", "LD_", "SSH_", "XDG_"),
+    *("LSB_", "PBS_", "SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_"),
+)
 
 
 def is_installed(path: str) -> bool:

@@ -20,6 +20,7 @@ import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
 
+from bagflow_agent.execution.calls import classes
 from bagflow_agent.execution.calls.frames import Content
 
 Parcel = tuple[Sequence[Content], Sequence[Content]]
@@ -32,7 +33,7 @@ _MAP_FROM_BYTES = 4 << 20
 
 # Where the blobs of the current batch are.
 blob_paths: dict[str, str] = {}
-_definitions: dict[bytes, object] = {}
+_definitions: dict[bytes, tuple[object, list[tuple[type, classes.Attributes]]]] = {}
 
 
 def load_call(payload: bytes) -> tuple[Callable[..., object], Sequence[object], dict[str, object]]:
@@ -47,11 +48,15 @@ def load_call(payload: bytes) -> tuple[Callable[..., object], Sequence[object], 
 
 
 def load_definition(key: bytes, parcel: Parcel) -> object:
-    defined = _definitions.pop(key, None)
-    if defined is None:
-        (defined,) = _load_parcel(parcel)
+    loaded = _definitions.pop(key, None)
+    if loaded is None:
+        classes.take_arrivals()  # of a load that failed
+        loaded = _load_parcel(parcel)[0], classes.take_arrivals()
+    defined, its_classes = loaded
+    for cls, attributes in its_classes:
+        classes.apply(cls, attributes)
     if key:
-        _definitions[key] = defined
+        _definitions[key] = loaded
         if len(_definitions) > _MAX_DEFINITIONS:
             del _definitions[next(iter(_definitions))]
     return defined
@@ -65,7 +70,7 @@ def find_in_main(name: str) -> object:
     """Stands as `__main__.__getattr__`, so that a call can pickle the script's classes and functions by name."""
     tracker = sys.modules.get("cloudpickle.cloudpickle")
     candidates = list(tracker._DYNAMIC_CLASS_TRACKER_BY_ID.values()) if tracker else []
-    for defined in _definitions.values():
+    for defined, _ in _definitions.values():
         candidates += [*getattr(defined, "__globals__", {}).values(), defined]
     for candidate in reversed(candidates):
         is_definition = isinstance(candidate, type | FunctionType)

@@ -12,6 +12,7 @@ import time
 
 from bagflow_agent.execution.calls import frames, surroundings, unpacking
 from bagflow_agent.execution.calls.frames import Content
+from bagflow_agent.execution.calls.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it
@@ -56,7 +57,7 @@ class Worker:
         for position, payload in enumerate(payloads):
             if position and not self._take_ticket():
                 break
-            if self._run_call(payload, timed) == frames.CANNOT_IMPORT and not last_resort:
+            if self._run_call(payload, timed) == frames.CANNOT_LOAD and not last_resort:
                 break
         self._reply(frames.BATCH_ENDED)
         self._ring()
@@ -85,8 +86,8 @@ class Worker:
             if isinstance(raised, ImportError) and (function is None or raised.name):
                 raised.msg = f"{raised} on agent {self._agent} ({sys.executable})"
                 raised.args = (raised.msg,)
-                if function is None:
-                    kind = frames.CANNOT_IMPORT
+            if function is None and isinstance(raised, ImportError | WrongMachine):
+                kind = frames.CANNOT_LOAD
             assert raised.__traceback__ is not None
             error, pickled = dump_exception(raised.with_traceback(raised.__traceback__.tb_next))
             value = self._content(pickled)
