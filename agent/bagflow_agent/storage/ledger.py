@@ -138,6 +138,7 @@ class Ledger:
             if head.blobs:
                 outputs = {blob.digest for blob in blobs_of(results=body.results)}
                 outputs.add(head.spec.calls.setup.blob.digest)  # it holds the client's environment, so is not cached
+                outputs.update(blob.digest for blob in (*head.seal.snapshot, *head.retry.snapshot))  # private too
                 blobs += [(bag, blob.digest, blob.digest in outputs) for blob in head.blobs]
         with self._transaction():
             changes = self._db.total_changes
