@@ -3,6 +3,7 @@
 A driver performs one bag's storage effects in order, so a read sees every earlier write.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -29,6 +30,7 @@ class Rank:
     number: int  # from 0
     hosts: Sequence[str]  # of all, by rank
     port: int  # free at rank 0
+    secret: int  # 64 random bits that only the agents of this start know
 
 
 @dataclass(slots=True)
@@ -46,9 +48,19 @@ class Start:
     gpus: Sequence[int] = ()  # positions in the agent's list of GPUs
     last_resort: bool = False  # no agent is fit: fail what cannot run instead of saying `unfit`
     rank: Rank | None = None  # if it is stopped, what it printed may come back in a cancelled result
+    # In a shared directory, start no task after this time, and pause the current one until `Renew` moves it on.
+    lease_until: float = math.inf
 
 
 RUN_BUDGET_S = 0.05
+
+
+@dataclass(slots=True)
+class Renew:
+    """Extend a run's lease."""
+
+    run: int
+    until: float
 
 
 @dataclass(slots=True)
@@ -158,6 +170,7 @@ Effect: TypeAlias = (
     | Close
     | Probe
     | Start
+    | Renew
     | Stop
     | Release
     | Store

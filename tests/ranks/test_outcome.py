@@ -19,5 +19,5 @@ def test_a_change_that_ranks_share_counts_once_but_each_append_counts():
     line = Change(after=File(path=b"log", kind=File.KIND_REGULAR, inline=b"hi\n"), appended=True)
     footprint = Footprint(read=[File(path=b"in", size_bytes=3)])
     result = merge(1, [Result(rank=rank, changes=[folder, line], footprint=footprint) for rank in (0, 1)], False)
-    assert (list(result.changes), result.footprint) == ([folder, line, line], footprint)
-    assert not any(rank.changes or rank.HasField("footprint") for rank in result.ranks)
+    assert list(result.changes) == [folder, line, line]
+    assert [(list(rank.changes), rank.footprint) for rank in result.ranks] == 2 * [([], footprint)]

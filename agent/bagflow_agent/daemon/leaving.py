@@ -8,6 +8,7 @@ import signal
 import sys
 
 from bagflow_agent.daemon.driver import Driver
+from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +58,13 @@ class Leaving:
         self.is_overdue.set()
 
     def watch_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in SHUTDOWN_SIGNALS:
             if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
 
     def _signalled(self, number: signal.Signals) -> None:
+        if self._signals and number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+            return  # a batch system may repeat its warning
         self._signals += 1
         if self._signals == 1:
             why = f"{number.name}; running tasks have {self._grace_s:g} s to finish, or until a second signal"

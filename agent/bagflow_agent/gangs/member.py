@@ -153,7 +153,7 @@ class Member:
         booking.task, hosts = launch.task, list(launch.hosts)
         booking.seated_at = self.bookings.last_start_at = self._context.now
         for number, seat in zip(booking.order.ranks, booking.seats, strict=True):
-            run, rank = self._runs.new_number(), Rank(number, hosts, launch.port)
+            run, rank = self._runs.new_number(), Rank(number, hosts, launch.port, booking.order.gang)
             booking.runs[run], self._by_run[run] = number, booking
             self._context.outbox.ask(Start(run, booking.holding.spec, [launch.task], seat.slot, seat.gpus, rank=rank))
 

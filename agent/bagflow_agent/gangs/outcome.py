@@ -1,6 +1,6 @@
 """Makes one task's result of its ranks' results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, File, Result
 
@@ -25,13 +25,10 @@ def merge(task: int, ranks: Sequence[Result], has_outputs: bool) -> Result:
     if not (failed and has_outputs):
         result.files.extend(_files(ranks))
     result.changes.extend(_changes(ranks))
-    if any(rank.HasField("footprint") for rank in ranks):
-        result.footprint.SetInParent()
-        result.footprint.read.extend(_distinct(file for rank in ranks for file in rank.footprint.read))
-        result.footprint.written.extend(_distinct(file for rank in ranks for file in rank.footprint.written))
+    # Each rank keeps its footprint, which may refer to what its own agent saw of the directory.
     for rank in result.ranks:
-        for field in ("files", "changes", "footprint"):
-            rank.ClearField(field)
+        rank.ClearField("files")
+        rank.ClearField("changes")
     return result
 
 
@@ -70,7 +67,3 @@ def _changes(ranks: Sequence[Result]) -> list[Change]:
 
 def _content(file: File) -> tuple[int, bytes, bytes]:
     return file.kind, file.blob.digest, file.inline
-
-
-def _distinct(files: Iterable[File]) -> Iterable[File]:
-    return {file.SerializeToString(): file for file in files}.values()
