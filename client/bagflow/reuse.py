@@ -22,7 +22,7 @@ def _digest(*groups: Iterable[bytes]) -> bytes:
 
 
 def _contents(files: Iterable[File]) -> Iterable[bytes]:
-    return (part for file in files for part in (file.path, file.blob.digest))
+    return (part for file in files if not file.implied for part in (file.path, file.blob.digest))
 
 
 class Identities:

@@ -10,6 +10,8 @@ from bagflow.plan import Plan
 from bagflow.remote import RemoteBag, is_running, list_bags
 from bagflow.reuse import Identities, Successes
 from bagflow.session import Session
+from bagflow.submit.courier import Courier
+from bagflow.submit.serving import serve_home
 from bagflow.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus
@@ -30,11 +32,13 @@ class Submission:
         self._session = session
         self._plan = plan
         self._tell = tell
+        self._courier = Courier(session, plan)
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
         self._feeder: Feeder | None = None
         self._batch: Batch | None = None
         self._may_exist = False
+        self._is_comparing = False  # with a running bag, so nothing is sent
 
     async def open(self) -> None:
         """Create the bag once there is a first task, or attach to the identical one that is running."""
@@ -43,13 +47,15 @@ class Submission:
         if not running and (fruitful := [RemoteBag(self._session, bag.spec) for bag in earlier if bag.succeeded]):
             self._successes = Successes(self._plan)
             await self._successes.read(fruitful)
+        self._is_comparing = running is not None
+        await self._courier.prepare()
         self._feeder = Feeder(self._items())
         self._batch = await self._feeder.take()
         if self._batch.error:
             raise self._batch.error
         if not running:
             self._may_exist = True
-            await self.bag.ask(self._plan.uploads, create=self._plan.spec, first_try=True)
+            await self._courier.create()
             running = await self._yield_to_rival()
         if running:
             await self._attach(running)
@@ -63,7 +69,7 @@ class Submission:
             append = Append(tasks=batch.tasks, reused=batch.reused, total=self.total)
             if batch.is_last and not batch.error:
                 append.seal.CopyFrom(Seal(fingerprint=self._identities.fingerprint() if self._identities else b""))
-            self.acknowledged = (await self.bag.ask(list(batch.uploads.values()), append=append)).status
+            self.acknowledged = await self._courier.append(append, list(batch.uploads.values()))
             if batch.error:
                 self.input_failed = True
                 raise batch.error
@@ -88,7 +94,10 @@ class Submission:
         for task, uploads in self._plan.tasks():
             if self._identities:
                 self._identities.assign(task)
-            yield task, uploads, self._successes.find(task) if self._successes else None
+            reused = self._successes.find(task) if self._successes else None
+            if not (reused or self._is_comparing):
+                uploads = [*uploads, *self._courier.attach(task)]
+            yield task, uploads, reused
 
     async def _next_batch(self) -> Batch | None:
         batch, self._batch = self._batch, None
@@ -133,6 +142,7 @@ class Submission:
             raise self._name_in_use("is still running, with other tasks")
         self.bag, self.total, self._successes = RemoteBag(self._session, running.spec), count, None
         self._may_exist, self.acknowledged = True, running
+        serve_home(self._session, running.spec)
         self._tell(f"attached to bag {running.bag}, which is already running the same tasks")
 
     def _name_in_use(self, how: str) -> InputError:
