@@ -1,13 +1,15 @@
 """CSV files as people save them: the rows of a clean file, or a message that names the line and the cause."""
 
 import csv
+import io
+import json
 import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, takewhile
 from typing import NamedTuple
 
 from bagflow_agent.errors import BadInput
@@ -15,8 +17,9 @@ from bagflow_agent.units import shorten
 from bagflow_proto.limits import MAX_TASK_BYTES
 
 _SEPARATORS = ",;\t|"
-_SAMPLE_LINES = 30  # More than any title takes.
+_SAMPLE_LINES = 100  # More than any title takes, or the settings at the top of a sequencer's sample sheet.
 _MAX_RTT_MS = 60_000  # No link survives a longer round trip.
+_DECLARATION = re.compile(r"sep=([^\"\r\n])\s*", re.IGNORECASE)  # Excel's way to name the separator.
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
@@ -26,27 +29,44 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+def encoding_of(start: bytes) -> str:
+    """That of a text's byte-order mark, or UTF-8. From four bytes on, the library would also guess by NUL bytes."""
+    return json.detect_encoding(start[:3].ljust(3))
+
+
 class Table:
     """A CSV file with a header, read once and as a stream.
 
-    `required` names columns that it must have, in lower case. They tell the header from a title above it;
-    without them a title is refused, since it could also be the header of one column.
+    `required` names columns that it must have, and `likely` those that it may have, in lower case. They tell the
+    header from a title above it; without them a title is refused, since it could also be the header of one column.
+    `plain_reading` words, for a separator, how to read the file with no header and no quoting.
     Bytes that are not UTF-8 survive as surrogates: `cell.encode(errors="surrogateescape")` gives them back.
     """
 
-    def __init__(self, path: str | os.PathLike[str], required: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        required: Sequence[str] = (),
+        *,
+        likely: Collection[str] = (),
+        plain_reading: Callable[[str], str] | None = None,
+    ) -> None:
+        self._plain_reading = plain_reading
         self.name = os.fspath(path)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_TASK_BYTES))
         lines = self._read_lines()
         blank, first = next(((index, line) for index, line in enumerate(lines) if _is_filled(line)), (0, ""))
         sample = [first, *islice(lines, _SAMPLE_LINES)]
-        skipped, self._separator = self._find_header(sample, blank, required)
+        skipped, self.separator = self._find_header(sample, blank, required, likely)
+        self.has_title = any(_is_filled(line) and not _DECLARATION.fullmatch(line) for line in sample[:skipped])
         # Spaces after the header's separators show that they are layout in the other rows too.
-        spaced = f"{self._separator} " in sample[skipped]
+        spaced = f"{self.separator} " in sample[skipped]
         self._rows = self._read_rows(chain(sample[skipped:], lines), blank + skipped, spaced)
         header = next(self._rows)
         self.columns = self._name_columns(header)
         self._header = header
+        self.header_line = header.line
+        self.header_cells = [cell.strip() for cell in header.cells[: len(self.columns)]]
         self._positions = {name.lower(): position for position, name in enumerate(self.columns)}
         if missing := [name for name in required if name not in self._positions]:
             raise self.error(header.line, f"no column is named {missing[0]}; it needs {', '.join(required)}")
@@ -56,6 +76,8 @@ class Table:
         width = len(self.columns)
         for row in self._rows:
             line, cells = row
+            if any(self._hides_rows(cell) for cell in cells if "\n" in cell or "\r" in cell):
+                raise self.error(line, self._explain_quote("a quote here and one further down make one row of several"))
             if len(cells) < width or any(map(str.strip, cells[width:])):
                 raise self.error(line, self._explain_width(len(cells)))
             if width > 1 and cells == self._header.cells:
@@ -87,24 +109,46 @@ class Table:
     def error(self, line: int, cause: str) -> BadInput:
         return BadInput(f"{self.name}, line {line}: {cause}")
 
+    def _hides_rows(self, cell: str) -> bool:
+        """Whether the quotes around a value of several lines are more likely text, such as ditto marks."""
+        if cell.count(self.separator) < len(self.columns) - 1:
+            return False
+        bounds = self.separator + "\r\n"
+        # Most programs that write tabs quote nothing.
+        return self.separator == "\t" or (cell.lstrip(" ")[0] in bounds and cell.rstrip(" ")[-1] in bounds)
+
+    def _explain_quote(self, cause: str) -> str:
+        advice = f'{cause}; write a value that has a quote as "5"" disk"'
+        return self._or_plainly(advice, ", and --header :")
+
+    def _or_plainly(self, advice: str, more: str = "") -> str:
+        return f"{advice}, or use {self._plain_reading(self.separator)}{more}" if self._plain_reading else advice
+
     def _read_lines(self) -> Iterator[str]:
         try:
-            with open(self.name, encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            with (
+                open(self.name, "rb") as raw,
+                io.TextIOWrapper(raw, encoding_of(raw.peek(3)), errors="surrogateescape", newline="") as file,
+            ):
                 for number, line in enumerate(iter(lambda: file.readline(MAX_TASK_BYTES + 1), ""), 1):
                     if "\0" in line:
-                        raise self.error(number, "it has a NUL byte, as UTF-16 and workbooks do; save it as CSV UTF-8")
+                        raise self.error(number, "it has a NUL byte, as workbooks do; save it as CSV UTF-8")
                     if len(line) > MAX_TASK_BYTES:
                         raise self.error(number, f"it is longer than the limit of {MAX_TASK_BYTES:,} bytes")
                     yield line
         except OSError as error:
             raise BadInput(f"cannot read {self.name}: {error.strerror}") from None
+        except UnicodeError:
+            raise BadInput(f"{self.name} starts as UTF-16 but does not go on so; save it as CSV UTF-8") from None
 
-    def _find_header(self, sample: list[str], blank: int, required: Sequence[str]) -> tuple[int, str]:
+    def _find_header(
+        self, sample: list[str], blank: int, required: Sequence[str], likely: Collection[str]
+    ) -> tuple[int, str]:
         """Where the header is in a sample that follows `blank` blank lines, and the separator."""
         filled = [index for index, line in enumerate(sample) if _is_filled(line)]
         declared = ""
-        if filled and (match := re.fullmatch(r"sep=([^\"\r\n])\s*", sample[filled[0]], re.IGNORECASE)):
-            declared, filled = match[1], filled[1:]  # Excel's way to name the separator.
+        if filled and (match := _DECLARATION.fullmatch(sample[filled[0]])):
+            declared, filled = match[1], filled[1:]
         if not filled:
             raise BadInput(f"{self.name} is empty; it needs a header that names the columns")
         separators = declared or _SEPARATORS
@@ -113,6 +157,8 @@ class Table:
                 if {cell.strip().lower() for cell in _split(sample[index:], separator)[0]}.issuperset(required):
                     return index, separator
         first = filled[0]
+        if found := _header_below_title(sample, filled, separators, likely):
+            return found
         records = {separator: _split(sample[first:], separator) for separator in separators}
         if fitting := [separator for separator in separators if len(records[separator][0]) > 1]:
             return first, max(fitting, key=lambda separator: _agreement(records[separator]))
@@ -126,7 +172,7 @@ class Table:
         return first, separators[0]
 
     def _read_rows(self, lines: Iterator[str], skipped: int, spaced: bool) -> Iterator[Row]:
-        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=spaced, strict=True)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=spaced, strict=True)
         line = skipped + 1
         try:
             for cells in reader:
@@ -134,8 +180,7 @@ class Table:
                     yield Row(line, cells)
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
-            cause = f'a quoted value does not end properly ({error}); inside one, write a quote as ""'
-            raise self.error(line, cause) from None
+            raise self.error(line, self._explain_quote(f"a quoted value does not end properly ({error})")) from None
 
     def _name_columns(self, header: Row) -> list[str]:
         names = [cell.strip() for cell in header.cells]
@@ -146,7 +191,8 @@ class Table:
             raise self.error(header.line, "the header is not UTF-8; save the file as CSV UTF-8")
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
-            raise self.error(header.line, f"{count} columns are named {shorten(name)}; the first row must be a header")
+            cause = f"{count} columns are named {shorten(name)}; start with a header that names each once"
+            raise self.error(header.line, self._or_plainly(cause))
         return names
 
     def _explain_width(self, found: int) -> str:
@@ -154,7 +200,7 @@ class Table:
         counts = f"it has {found} values, but the header in line {self._header.line} names {width}"
         if found < width:
             return f"{counts}; complete or delete this line, or delete any title above the header"
-        return f"{counts}; delete any title above the header, or quote the value that contains {self._separator!r}"
+        return f"{counts}; delete any title above the header, or quote the value that contains {self.separator!r}"
 
 
 def _is_filled(line: str) -> bool:
@@ -168,6 +214,30 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
     except csv.Error:
         rows = []  # The strict reading will name the line.
     return rows or [[]]
+
+
+def _header_below_title(
+    sample: list[str], filled: list[int], separators: str, likely: Collection[str]
+) -> tuple[int, str] | None:
+    """The first line with the most likely names and its separator, unless rows of its table stand right above it."""
+
+    def names(index: int, separator: str) -> list[str]:
+        return [cell.strip().casefold() for cell in _split([sample[index]], separator)[0] if cell.strip()]
+
+    def rank(place: tuple[int, str]) -> tuple[int, int, int]:
+        cells = names(*place)
+        return len(set(cells).intersection(likely)), -place[0], len(cells)
+
+    best = index, separator = max(((index, separator) for index in filled for separator in separators), key=rank)
+    if index == filled[0]:
+        return None
+    width = len(names(*best))
+    touching = takewhile(lambda line: line in filled, range(index - 1, -1, -1))
+    if width == 1:
+        is_title = all(" " in sample[line].strip() for line in touching)
+    else:
+        is_title = all(sample[line].startswith("#") or len(names(line, separator)) != width for line in touching)
+    return best if is_title else None
 
 
 def _agreement(records: list[list[str]]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Self, Unpack
 
 from bagflow.bag import AsyncBag
 from bagflow.errors import InputError
-from bagflow.options import Options, PathName
+from bagflow.options import Options, PathName, path_templates
 from bagflow.place import Place, as_input_error
 from bagflow.plan import Plan
 from bagflow.records import Link, Peer, Status, links_of, peers_of, status_of
@@ -16,6 +16,7 @@ from bagflow.remote import list_peers
 from bagflow.router import Router
 from bagflow.submission import Submission
 from bagflow.values import from_iterable, no_values
+from bagflow_agent.execution.template_fields import refuse_foreign_placeholders
 
 _log = logging.getLogger("bagflow")
 
@@ -111,11 +112,13 @@ class AsyncClient:
 
 
 def _plan(command: str | Iterable[PathName | float] | None, values: Iterable[object] | None, options: Options) -> Plan:
-    words = [command] if isinstance(command, str | bytes | os.PathLike) else list(command or ())
+    given = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
+    words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in given]
     if not words and values is None:
         raise InputError("there is nothing to run; give a command, or shell lines as the values")
     if options.get("once") and values is not None:
         raise InputError("once=True makes one task with no values, so it cannot go with values")
     with as_input_error():
         rows = no_values() if values is None else from_iterable(values)
-    return Plan([os.fsencode(str(word) if isinstance(word, int | float) else word) for word in words], rows, options)
+        refuse_foreign_placeholders([*words, *path_templates(options)], rows.columns)
+    return Plan(words, rows, options)

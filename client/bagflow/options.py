@@ -117,6 +117,10 @@ def paths(given: PathName | Iterable[PathName] | None) -> list[bytes]:
     return list(dict.fromkeys(map(os.fsencode, several)))
 
 
+def path_templates(options: Options) -> list[bytes]:
+    return [*paths(options.get("input")), *paths(options.get("output"))]
+
+
 def is_bag_id(text: str) -> bool:
     return bool(_ID.fullmatch(text))
 

@@ -1,18 +1,24 @@
 """The values of a bag's tasks: sources are paired and multiplied, lazily, as in GNU parallel."""
 
+import contextlib
 import math
+import operator
 import os
+import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, zip_longest
 from numbers import Number
 
 from bagflow import values_sources as sources
-from bagflow.values_sources import Row, Source
+from bagflow.sheets import Splitter, from_csv
+from bagflow.values_sources import Row, Source, Warn
 from bagflow_agent.errors import BadInput
+from bagflow_agent.execution.template_fields import Mentions
+from bagflow_agent.units import shorten
 from bagflow_proto.limits import MAX_TASK_BYTES, MAX_TASKS_PER_BAG
 
-_MARKERS = (":::", ":::+", "::::", "::::+")
+MARKERS = (":::", ":::+", "::::", "::::+")
 _MAX_SOURCES = 100
 
 
@@ -22,10 +28,11 @@ class Values:
     If `count` is known, every source has been checked. Otherwise reading may block, and may raise BadInput.
     """
 
-    def __init__(self, factors: Sequence[Source], warnings: Sequence[str] = ()) -> None:
-        # All but the first are read many times.
-        self._factors = [factors[0], *map(sources.snapshot, factors[1:])]
-        self.warnings = list(warnings)
+    warnings: Sequence[str] = ()
+
+    def __init__(self, factors: Sequence[Source]) -> None:
+        """Only the first may be a stream."""
+        self._factors = factors
         names = (name for factor in factors for name in factor.names)
         self.columns = [name or str(number) for number, name in enumerate(names, 1)]
         if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
@@ -65,22 +72,67 @@ def parse_arguments(
     csv_files: Sequence[str] = (),
     null: bool = False,
     once: bool = False,
+    colsep: str | None = None,
+    header: str | None = None,
+    path_templates: Sequence[bytes] = (),
+    warn: Warn = lambda _: None,
 ) -> tuple[list[bytes], Values]:
     """Split what follows the options into the command's words and its values.
 
     Sources are numbered in this order: CSV columns, ranges, then those after the command.
-    With no source, the values are the lines of standard input.
+    With no source, the values are the lines of standard input. For a pipe, `warn` may be called as it is read.
     """
-    starts = [index for index, argument in enumerate(arguments) if argument in _MARKERS]
+    starts = [index for index, argument in enumerate(arguments) if argument in MARKERS]
     words = [os.fsencode(word) for word in arguments[: starts[0] if starts else None]]
+    splits = colsep is not None or header is not None
     if once:
-        if starts or ranges or csv_files:
+        if starts or ranges or csv_files or splits:
             raise BadInput("--once makes one task with no values, so it cannot go with :::, ::::, --range or --csv")
         if not words:
             raise BadInput("--once needs a command")
         return words, no_values()
     if csv_files and not words:
         raise BadInput("--csv needs a command, such as: ./model --rate {rate}")
+    wanted = _sources_after_command(arguments, starts)
+    if not (wanted or ranges or csv_files):
+        _require_standard_input(has_command=bool(words))
+        wanted.append(("::::", ["-"]))
+    if splits and not wanted:
+        raise BadInput("--colsep and --header split the lines of :::: FILE; --csv finds its separator by itself")
+    if len(wanted) + len(ranges) + len(csv_files) > _MAX_SOURCES:
+        raise BadInput(f"there are more than {_MAX_SOURCES} sources of values; :::: takes files that list values")
+    if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
+        raise BadInput("standard input can be the source of values only once")
+
+    mentions = Mentions.of([*words, *path_templates])
+    splitter = Splitter(colsep, header, mentions) if splits else None
+    groups = [[from_csv(path, mentions, warn)] for path in csv_files]
+    groups += [[sources.from_range(text)] for text in ranges]
+    for marker, items in wanted:
+        if marker.startswith("::::"):
+            place = f"{sources.name_of(items[0])}, line"
+            source = sources.from_lines(items[0], null=null, warn=warn if words and not splits else lambda _: None)
+        else:
+            place, source = f"after {marker}, value", sources.from_arguments(items)
+            if not null:
+                _question_line_breaks(items, warn)
+        source = splitter.split(source, place, warn) if splitter else source
+        if not marker.endswith("+"):
+            groups.append([source])
+        elif groups:
+            groups[-1].append(source)
+        else:
+            raise BadInput(f"{marker} pairs its values with those of the source before it, and there is none")
+    # All but the first are read many times.
+    first, *others = (_paired(group, warn) for group in groups)
+    factors = [first, *map(sources.snapshot, others)]
+    if empty := [number for number, factor in enumerate(factors, 1) if others and factor.count == 0]:
+        warn(f"source {empty[0]} is empty, so there are no tasks; GNU parallel would use one empty value for it")
+    return words, Values(factors)
+
+
+def _sources_after_command(arguments: Sequence[str], starts: list[int]) -> list[tuple[str, Sequence[str]]]:
+    """Each one's marker, with its values or its one file."""
     wanted: list[tuple[str, Sequence[str]]] = []
     for start, end in zip(starts, [*starts[1:], len(arguments)], strict=False):
         marker, items = arguments[start], arguments[start + 1 : end]
@@ -90,53 +142,63 @@ def parse_arguments(
             wanted += [(marker, [path]) for path in items]
         else:
             raise BadInput(f"{marker} needs the name of a file after it")
-    if not (wanted or ranges or csv_files):
-        wanted.append(("::::", ["-"]))
-    if len(wanted) + len(ranges) + len(csv_files) > _MAX_SOURCES:
-        raise BadInput(f"there are more than {_MAX_SOURCES} sources of values; :::: takes files that list values")
-    if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
-        raise BadInput("standard input can be the source of values only once")
-
-    warnings: list[str] = []
-    groups = [[sources.from_csv(path, warnings.append)] for path in csv_files]
-    groups += [[sources.from_range(text)] for text in ranges]
-    for marker, items in wanted:
-        if marker.startswith("::::"):
-            source = sources.from_lines(items[0], null=null, warn=warnings.append if words else lambda _: None)
-        else:
-            source = sources.from_arguments(items)
-        if not marker.endswith("+"):
-            groups.append([source])
-        elif groups:
-            groups[-1].append(source)
-        else:
-            raise BadInput(f"{marker} pairs its values with those of the source before it, and there is none")
-    warnings += filter(None, map(_unequal_lengths, groups))
-    return words, Values([_paired(group) for group in groups], warnings)
+    return wanted
 
 
-def _paired(group: list[Source]) -> Source:
-    if len(group) == 1:
-        return group[0]
-    counts = [source.count for source in group if source.count is not None]
-    return Source(
-        [name for source in group for name in source.names],
-        min(counts) if len(counts) == len(group) else None,
-        lambda: (sum(rows, ()) for rows in zip(*(source.rows() for source in group), strict=False)),
+def _require_standard_input(*, has_command: bool) -> None:
+    """A terminal or /dev/null is what a command has when nobody meant to give it values."""
+    with contextlib.suppress(OSError):
+        if not stat.S_ISCHR(os.fstat(0).st_mode):
+            return
+    if not has_command:
+        raise BadInput("there is nothing to run; give a command and its values, or pipe shell lines in")
+    raise BadInput(
+        "the command has no values. To run it as one task, put --once before it. Otherwise give values with :::, "
+        "::::, --range, --csv or a pipe; `:::: -` reads them from the terminal"
     )
 
 
-def _unequal_lengths(group: list[Source]) -> str:
-    counts = sorted({source.count for source in group if source.count is not None})
-    if len(counts) < 2:
-        return ""
-    return f"paired sources have {' and '.join(map(str, counts))} values; only the first {counts[0]} of each are used"
+def _question_line_breaks(items: Sequence[str], warn: Warn) -> None:
+    """Splitting there would tear apart a file's name, or a text that is meant as one value."""
+    if item := next((item for item in items if "\n" in item and not os.path.lexists(item)), None):
+        warn(
+            f"{shorten(item)} has several lines but is one value, where GNU parallel makes a task of each line; "
+            'for that, write :::: <(COMMAND) in place of ::: "$(COMMAND)". If it is meant, add -0'
+        )
+
+
+def _paired(group: list[Source], warn: Warn) -> Source:
+    if len(group) == 1:
+        return group[0]
+    counts = [source.count for source in group if source.count is not None]
+    is_counted = len(counts) == len(group)
+    if is_counted and len(set(counts)) > 1:
+        listed = " and ".join(map(str, sorted(set(counts))))
+        warn(f"paired sources have {listed} values; only the first {min(counts)} of each are used")
+
+    def rows() -> Iterator[Row]:
+        for count, parts in enumerate(zip_longest(*(source.rows() for source in group))):
+            if None in parts:
+                if not is_counted:
+                    warn(f"paired sources differ in length; only the first {count} values of each are used")
+                return
+            yield sum(parts, ())
+
+    return Source([name for source in group for name in source.names], min(counts) if is_counted else None, rows)
 
 
 def from_iterable(items: Iterable[object]) -> Values:
     """Values from Python: each item is text, bytes, a path or a number, or a tuple, list or dict of those."""
     if isinstance(items, str | bytes | os.PathLike | Mapping) or not isinstance(items, Iterable):
         raise BadInput(f"values must be a list or another iterable with an item for each task, not {_kind(items)}")
+    if hasattr(items, "columns"):
+        raise BadInput(f"iterating over {_kind(items)} gives its columns; pass its rows, as a list of dicts")
+    try:
+        sources.check_count(operator.length_hint(items))
+    except OverflowError:
+        sources.check_count(MAX_TASKS_PER_BAG + 1)
+    if isinstance(items, range):
+        return Values([Source([None], len(items), lambda: ((b"%d" % number,) for number in items))])
     iterator = iter(items)
     try:
         first = next(iterator)

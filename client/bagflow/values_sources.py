@@ -1,5 +1,6 @@
-"""One source of values: arguments, a file of lines, a range or a CSV."""
+"""One source of values: arguments, a file of lines or a range."""
 
+import codecs
 import marshal
 import os
 import re
@@ -9,21 +10,18 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import IO
 
 from bagflow_agent.errors import BadInput
-from bagflow_agent.tables import Table
+from bagflow_agent.tables import encoding_of
 from bagflow_agent.units import shorten
 from bagflow_proto.limits import KIB, MAX_TASK_BYTES, MAX_TASKS_PER_BAG
 
 Row = tuple[bytes, ...]
+Warn = Callable[[str], None]
 
 _CHUNK_BYTES = 64 * KIB
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
-_COLUMN_NAME = re.compile(r"[^\W\d]+")
-_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*-\s*(-?[0-9]{1,30})\s*")
 
 
@@ -65,29 +63,13 @@ def from_range(text: str) -> Source:
     return Source([None], last - first + 1, lambda: ((b"%0*d" % (width, n),) for n in range(first, last + 1)))
 
 
-def from_csv(path: str, warn: Callable[[str], None]) -> Source:
-    table = Table("/dev/stdin" if path == "-" else path)
-    if all(map(_NUMBER.fullmatch, table.columns)):
-        raise BadInput(f"{table.name}: the first row holds only numbers; add a header that names the columns")
-    names = [None if name == str(number) else name for number, name in enumerate(table.columns, 1)]
-
-    def rows() -> Iterator[Row]:
-        # Such rows could be meant, so they stay tasks.
-        line, cells = 0, [""]
-        for number, (line, cells) in enumerate(table):
-            where = f"{table.name}, line {line}"
-            if number == 0 and len(cells) == 1 and " " in table.columns[0] and _COLUMN_NAME.fullmatch(cells[0]):
-                warn(f"{where}: {cells[0]!r} counts as a value; if it is the header, delete the title above it")
-            yield check_row(tuple(cell.encode(errors="surrogateescape") for cell in cells), where)
-        if _SUMMARY.fullmatch(label := next((cell.strip() for cell in cells if cell.strip()), "")):
-            warn(f"{table.name}, line {line}: the row {label!r} counts as a task; if it sums up the others, delete it")
-
-    return snapshot(Source(names, None, rows))
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
 
 
-def from_lines(path: str, *, null: bool, warn: Callable[[str], None]) -> Source:
+def from_lines(path: str, *, null: bool, warn: Warn) -> Source:
     """The lines of a file, or of standard input for `-`. A pipe is a stream; any other file is checked at once."""
-    name, target = ("standard input", 0) if path == "-" else (path, path)
+    name, target = name_of(path), 0 if path == "-" else path
     with _reading(name):
         mode = os.stat(target).st_mode
 
@@ -107,17 +89,20 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise BadInput(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeError:
+        raise BadInput(f"{name} starts as UTF-16 but does not go on so; save it as UTF-8") from None
 
 
 def _records(file: IO[bytes], name: str, null: bool) -> Iterator[bytes]:
     separator, unit = (b"\0", "value") if null else (b"\n", "line")
     number, unfinished = 1, bytearray()
-    while chunk := _read_chunk(file):
+    chunks = iter(lambda: _read_chunk(file), b"")
+    for chunk in chunks if null else _as_utf8(chunks):
         if not null and b"\0" in chunk:
             number += chunk.count(b"\n", 0, chunk.index(b"\0"))
             raise BadInput(
                 f"{name}, line {number}: it has a NUL byte; if those separate the values, add -0, "
-                "and if the text is UTF-16, save it as UTF-8"
+                "and otherwise save it as UTF-8 text"
             )
         first, *others = chunk.split(separator)
         unfinished += first
@@ -131,6 +116,13 @@ def _records(file: IO[bytes], name: str, null: bool) -> Iterator[bytes]:
         yield bytes(unfinished)
 
 
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    if not (first := next(chunks, b"")):
+        return
+    for text in codecs.iterdecode(chain([first], chunks), encoding_of(first), "surrogateescape"):
+        yield text.encode(errors="surrogateescape")
+
+
 def _read_chunk(file: IO[bytes]) -> bytes:
     # Another program may have left a shared pipe non-blocking, and then "nothing yet" must not pass for the end.
     while (chunk := file.read(_CHUNK_BYTES)) is None:
@@ -138,12 +130,12 @@ def _read_chunk(file: IO[bytes]) -> bytes:
     return chunk
 
 
-def _lines(records: Iterator[bytes], name: str, warn: Callable[[str], None]) -> Iterator[bytes]:
-    """Drop what editors add: a byte-order mark, carriage returns, and blank lines at the end."""
+def _lines(records: Iterator[bytes], name: str, warn: Warn) -> Iterator[bytes]:
+    """Drop what editors add: carriage returns, and blank lines at the end."""
     blanks: list[tuple[bytes, int]] = []  # runs of equal blank lines, held back until more follows
-    warned = False
+    warned = has_warned_of_space = False
     for number, record in enumerate(records, 1):
-        line = (record.removeprefix(_BYTE_ORDER_MARK) if number == 1 else record).removesuffix(b"\r")
+        line = record.removesuffix(b"\r")
         if b"\r" in line.rstrip(b"\r"):
             raise BadInput(
                 f"{name}, line {number}: it has a carriage return inside; if those end the lines, convert them with "
@@ -160,6 +152,9 @@ def _lines(records: Iterator[bytes], name: str, warn: Callable[[str], None]) -> 
             for blank, repeats in blanks:
                 yield from repeat(blank, repeats)
             blanks, warned = [], True
+        if not has_warned_of_space and line.endswith((b" ", b"\t")):
+            warn(f"{name}, line {number}: the space at its end is part of the value, as in GNU parallel")
+            has_warned_of_space = True
         yield line
 
 

@@ -41,9 +41,9 @@ def test_a_csv_gives_a_task_for_each_row(shared, content):
     assert shared.run("run", "-k", "--csv", "sweep.csv", "echo", "{rate}:{name}").stdout == "1:a,b\n2:c\n"
 
 
-def test_a_title_above_the_header_is_named(shared):
+def test_a_title_above_the_header_is_left_out(shared):
     (shared.cwd / "sweep.csv").write_text("Sweep of rates\n\nname;rate\na;1\nc;2\n")
-    assert "title" in shared.run("run", "--csv", "sweep.csv", "echo", "{name}", status=2).stderr
+    assert shared.run("run", "-k", "--csv", "sweep.csv", "echo", "{name}").stdout == "a\nc\n"
 
 
 def test_a_misspelt_column_is_refused_before_anything_runs(shared):

@@ -46,6 +46,16 @@ def test_every_way_of_saving_gives_the_same_rows(form, save):
     assert read(save(SAVED[form])) == CLEAN
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_its_byte_order_mark(encoding, save):
+    assert read(save(("\ufeff" + SAVED["tabs"]).encode(encoding))) == CLEAN
+
+
+def test_a_quoted_value_may_have_several_lines(save):
+    assert read(save('a,b\n1,"x\ny, z"\n'))[1:] == [["1", "x\ny, z"]]
+    assert read(save('a\tb\n1\t"x\ny"\n'))[1:] == [["1", "x\ny"]]
+
+
 @pytest.mark.parametrize("form", ["clean", "semicolons"])
 @pytest.mark.parametrize("title", TITLES)
 def test_a_title_is_skipped_if_the_columns_are_known_and_otherwise_named(title, form, save):
@@ -71,7 +81,13 @@ def test_one_column(save):
         ('a,b\n1,2\n"3,4\n5,6\n', "line 3: a quoted value does not end"),
         ("a,a\n1,2\n", "line 1: 2 columns are named 'a'"),
         ("a,b\n1,2\na,b\n", "line 3: the header is repeated"),
-        ("a,b\n1,2\n".encode("utf-16"), "line 1: .*UTF-16"),
+        ("a,b\n1,2\n".encode("utf-16")[:-1], "starts as UTF-16"),
+        (b"PK\3\4\0\0", "line 1: .*workbooks"),
+        ('a\tb\n1\t"\n2\tx\n3\t"\n4\ty\n', "line 2: .*one row of several"),
+        ('a,b,c\r\n1,",x\r\n2,",y\r\n', "line 2: .*one row of several"),
+        ('a, b\n1, "\n2, "\n', "line 2: .*one row of several"),
+        ('a\n"\nb\n"\n', "line 2: .*one row of several"),
+        ('a\tb\n1\t"big\n2\t5"\n', "line 2: .*one row of several"),
         (b"gr\xf6\xdfe,b\n1,2\n", "line 1: the header is not UTF-8"),
         ("a\n" + "x" * (MAX_TASK_BYTES + 1), "line 2: it is longer than the limit"),
     ],
@@ -112,7 +128,11 @@ def test_whatever_a_csv_writer_saves_is_read_back(rows, separator, quoting, tmp_
     csv.writer(text, delimiter=separator, quoting=quoting).writerows(rows)
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode())
-    assert read(path) == rows
+    try:
+        assert read(path) == rows
+    except BadInput:
+        # Such a value could also be several rows with stray quotes.
+        assert any(cell.count(separator) >= 2 and len(f".{cell}.".splitlines()) > 1 for row in rows for cell in row)
 
 
 @pytest.mark.parametrize(

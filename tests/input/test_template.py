@@ -151,8 +151,6 @@ def test_names_are_plain_text_without_named_columns():
         (["sh -c 'echo $1' _ {} | wc"], None),
         (["ssh", "-c", "{}"], None),
         (["grep", "a|b", "{}"], None),
-        (["mv", "{}", "{=", "s/a/b/", "=}"], "GNU parallel"),
-        (["echo {} {..}"], "GNU parallel"),
         (["echo {} {1..3} ${##}"], None),
     ],
 )

@@ -55,10 +55,38 @@ def test_sources_multiply_and_pair(line, expected):
     assert tasks(line) == expected
 
 
+def warnings(*arguments, **options):
+    said = []
+    list(parse_arguments(arguments, warn=said.append, **options)[1])
+    return said
+
+
 def test_a_pair_ends_with_its_shorter_source_and_says_so():
-    _, values = parse_arguments(["p", ":::", "1", "2", "3", "::::+", "ab"])
-    assert list(values) == [(b"1", b"a"), (b"2", b"b")]
-    assert values.warnings == ["paired sources have 2 and 3 values; only the first 2 of each are used"]
+    assert tasks("p ::: 1 2 3 ::::+ ab") == ["1 a", "2 b"]
+    assert warnings("p", ":::", "1", "2", "3", "::::+", "ab") == [
+        "paired sources have 2 and 3 values; only the first 2 of each are used"
+    ]
+
+
+@pytest.mark.parametrize(("content", "count"), [("x\n", 1), ("x\ny\n", 0), ("x\ny\nz\n", 1)])
+def test_so_does_a_pair_with_a_pipe(content, count):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_text, args=[content]).start()
+    assert ["differ in length" in said for said in warnings("p", "::::", "ab", "::::+", "pipe")] == [True] * count
+
+
+def test_an_empty_source_among_others_is_named():
+    for arguments in ([":::"], ["::::", "/dev/null"]):
+        (said,) = warnings("p", ":::", "a", *arguments)
+        assert said.startswith("source 2 is empty, so there are no tasks; GNU parallel")
+
+
+def test_several_lines_in_one_argument_are_questioned():
+    (said,) = warnings("p", ":::", "ab\nxy")
+    assert "one value, where GNU parallel" in said
+    assert not warnings("p", ":::", "ab\nxy", null=True)
+    Path("ab\nxy").touch()
+    assert not warnings("p", ":::", "ab\nxy")
 
 
 def test_ranges():
@@ -84,9 +112,23 @@ def test_lines_as_editors_save_them(content):
 
 def test_a_blank_line_between_others_is_a_value_with_a_warning():
     assert read(b"a\n\n\n \nb\n\nc") == [b"a", b"", b"", b" ", b"b", b"", b"c"]
-    assert parse_arguments(["p", "::::", "f"])[1].warnings == [
-        "f, line 4 is blank; it counts as a value, as in GNU parallel"
-    ]
+    assert warnings("p", "::::", "f") == ["f, line 4 is blank; it counts as a value, as in GNU parallel"]
+
+
+def test_a_space_at_the_end_of_a_line_is_kept_with_one_warning():
+    assert read(b"a\nb \nc \n") == [b"a", b"b ", b"c "]
+    assert ["line 2: the space" in said for said in warnings("p", "::::", "f")] == [True]
+
+
+def test_lines_in_utf16():
+    lines = [f"größe {number}" for number in range(9000)]
+    assert read("\r\n".join(lines).encode("utf-16")) == [line.encode() for line in lines]
+    with pytest.raises(BadInput, match="starts as UTF-16"):
+        read("a\n".encode("utf-16") + b"b")
+
+
+def test_lines_in_other_encodings_keep_their_bytes():
+    assert read(b"gr\xf6\xdfe\n\xed\xa0\x80\n\xe2\x82") == [b"gr\xf6\xdfe", b"\xed\xa0\x80", b"\xe2\x82"]
 
 
 def test_values_between_nul_bytes_are_exact():
@@ -198,6 +240,11 @@ def test_python_values():
     assert from_iterable([]).count == 0
 
 
+def test_a_range_is_counted_without_being_read():
+    values = from_iterable(range(5, 10**8, 2))
+    assert (values.count, next(iter(values))) == (49_999_998, (b"5",))
+
+
 def test_a_generator_is_read_lazily():
     values = from_iterable(itertools.count())
     assert values.count is None
@@ -208,6 +255,11 @@ def test_a_generator_is_read_lazily():
     ("items", "cause"),
     [
         ("abc", "must be a list"),
+        (range(10**10), "limit of 100,000,000"),
+        (range(10**30), "limit of 100,000,000"),
+        (reversed(range(10**10)), "limit of 100,000,000"),
+        (itertools.repeat("a", 10**10), "limit of 100,000,000"),
+        (type("Frame", (list,), {"columns": ["a"]})(), "gives its columns"),
         (["a", None], "item 2: a value must be text"),
         (["a", "b\0"], "item 2: .*NUL"),
         ([(1, 2), (1,)], "item 2 has 1 values"),

@@ -14,8 +14,6 @@ _SHELL_OPERATOR = re.compile(rb"\|\|?|&&|[12&]?>>?|<|2>&1")
 _SHELL_WITH_SCRIPT = rb"\b(?:ba|da|z|k)?sh(?: +-[-\w]+(?: pipefail)?){0,8}? +-[a-z]*c[a-z]*"
 _SHELL_BEFORE_SCRIPT = re.compile(_SHELL_WITH_SCRIPT + rb"\Z")
 _SCRIPT_IN_LINE = re.compile(_SHELL_WITH_SCRIPT + rb""" +(?:'[^'\0]*|"[^"\0]*)?\0|\beval [^;|&\n\0]{0,1000}\0""")
-# GNU parallel's Perl expressions, and the commonest placeholders of its --plus.
-_FOREIGN_PLACEHOLDER = re.compile(rb"(?<!\$)\{(?:\d*=[^\0]{1,200}?=|\+/|\+\.{1,3}|/?\.{2,3}|##|0#|0%)\}")
 _EXPECTS_A_COMMAND = re.compile(rb"(?<![\\<>])[;&|]\Z")
 _SCRIPT_WARNING = (
     "a placeholder stands in the script of `sh -c` or `eval`, which runs values as code; "
@@ -118,9 +116,6 @@ def _warnings(words: list[Word], columns: Columns) -> list[str]:
         f"${{{name}}} is left for the shell; for the column, write {{{name}}}"
         for name in dict.fromkeys(columns.shadowed)
     ]
-    if foreign := _FOREIGN_PLACEHOLDER.search(b" ".join(texts)):
-        shown = foreign[0].decode(errors="replace")
-        warnings.append(f"{shown!r} is a placeholder of GNU parallel that bagflow lacks, so it stays as it is")
     if len(words) == 1:
         return warnings + [_SCRIPT_WARNING] * bool(_SCRIPT_IN_LINE.search(texts[0]))
     if operator := next((text for text in texts if _SHELL_OPERATOR.fullmatch(text)), None):

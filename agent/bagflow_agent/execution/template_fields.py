@@ -1,7 +1,7 @@
 """Find the placeholders in a word, and give each the meaning that it has in GNU parallel."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from bagflow_agent.errors import BadInput
@@ -11,6 +11,16 @@ _BRACES = re.compile(rb"\{\{([^{}]*)\}\}|\{([^{}]*)\}")
 _POSITION = re.compile(r"-?[1-9][0-9]{0,8}")
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _MAX_LISTED_COLUMNS = 30
+_MAX_POSITION = 100_000
+# GNU parallel's Perl expressions, and those placeholders of its --plus that no other language has.
+_FOREIGN = (
+    r"-?\d*=[^\0]{1,500}?="
+    r"|(?:-?\d+|[^\W\d]\w*)?(?:\+/|\+\.{1,3}|/?\.{2,3})"
+    r"|##|0#|0%|choose_k"
+    r"|\d*(?::-[^\W\d][\w.-]*|%%?[._-][^\W\d][\w.-]*|%%?_[\w.-]+|//?[\w.#%-]+/[\w.-]*)"
+)
+_FOREIGN_INSIDE = re.compile(_FOREIGN)
+_FOREIGN_PLACEHOLDER = re.compile(rf"(?<![${{])\{{({_FOREIGN})\}}")
 
 
 def _without_extension(path: bytes) -> bytes:
@@ -76,6 +86,34 @@ class Word:
         return arguments
 
 
+@dataclass(frozen=True, slots=True)
+class Mentions:
+    """What some templates ask of their values, before the columns are known."""
+
+    names: frozenset[str]  # in lower case
+    last_position: int
+
+    @classmethod
+    def of(cls, templates: Iterable[bytes]) -> "Mentions":
+        insides = {
+            match[2].decode(errors="replace") for text in templates for match in _BRACES.finditer(text) if match[2]
+        }
+        readings = {inside.removesuffix(suffix).casefold() for inside in insides for suffix in _EDITS}
+        positions = {reading for reading in readings if _POSITION.fullmatch(reading)}
+        names = frozenset(reading for reading in readings - positions if re.search(r"\w", reading))
+        return cls(names, min(_MAX_POSITION, max((abs(int(position)) for position in positions), default=0)))
+
+
+def refuse_foreign_placeholders(templates: Iterable[bytes], columns: Sequence[str]) -> None:
+    """Left as text, one would give every task the same argument. A shell may have split it into several words."""
+    for match in _FOREIGN_PLACEHOLDER.finditer(b" ".join(templates).decode(errors="replace")) if columns else ():
+        if match[1] not in columns:
+            raise BadInput(
+                f"{match[0]} is a placeholder of GNU parallel that bagflow lacks. In a shell line, edit the value as "
+                f"a variable: 'f={{}}; echo \"${{f%%.*}}\"'. For the text itself, write {{{match[0]}}}"
+            )
+
+
 class Columns:
     """The names by which placeholders reach a task's values."""
 
@@ -97,6 +135,8 @@ class Columns:
             if not escaped and text.endswith(b"$", 0, match.start()) and self._is_shell_parameter(inside):
                 continue
             field = self._field(inside)
+            if escaped and _FOREIGN_INSIDE.fullmatch(inside):
+                field = "is GNU parallel's"
             # With no values, {} can only be the command's own, as in `find -exec`.
             if field is None or not (self.count or escaped or inside in ("#", "%")):
                 continue

@@ -5,7 +5,6 @@ import click
 _ADVICE = {
     "--jobs -P --max-procs": "use -j N, or --max-running N on a mesh",
     "-a --arg-file": "put :::: FILE after the command",
-    "-C --colsep --header": "use --csv FILE, with a header that names the columns",
     "--retries": "use --attempts N",
     "--joblog --resume --resume-failed --retry-failed": "use --name NAME, and `bagflow results NAME` for the log",
     "--results": "use --name NAME, and then `bagflow output NAME TASK`",
@@ -14,7 +13,7 @@ _ADVICE = {
     "-q --quote": "leave it out, as several words are never given to a shell",
     "-I --replace": "write {} where the value belongs",
     "-S --sshlogin --sshloginfile --slf": "start agents with `bagflow up ssh`, and use --connect",
-    "--transfer --transferfile --basefile --return --trc": "use --input PATH and --output PATH",
+    "--transfer --transferfile --basefile --return --trc": "leave it out, as files travel by themselves",
     "--wd": "use --workdir PATH",
     "--pipe --pipepart --halt --halt-on-error --delay --load --memfree --shuf --plus": "bagflow has nothing like it",
     "-n -N -X -m --max-args": "bagflow gives each task one value of each source",

@@ -1,6 +1,7 @@
 """`bagflow run` and `bagflow submit`."""
 
-import os
+import itertools
+import re
 import sys
 from typing import TYPE_CHECKING, Any, cast
 
@@ -24,7 +25,7 @@ Options come before the command. Several words are a program and its arguments; 
 Either way a value stays text. With no command, each value is a shell line.
 
 \b
-Values (several sources multiply; with none, standard input is read):
+Values (several sources multiply; with none, a pipe or file on standard input is read):
   ::: A B C     these values          :::+ A B C    paired with the source before
   :::: FILE     the lines of a file   ::::+ FILE    paired with the source before
 
@@ -32,7 +33,7 @@ Values (several sources multiply; with none, standard input is read):
 Placeholders (with none, the value is appended):
   {}  the value          {.}  without its extension    {#}     the task's number
   {/} its last part      {/.} both of those            {%}     the slot's number
-  {//} its directory     {1}  the first source's       {name}  a column of --csv
+  {//} its directory     {1}  the first source's       {name}  a named column
 """
 
 
@@ -43,6 +44,8 @@ def _option(*names: str, metavar: str, help: str, many: bool = False) -> Decorat
 _bag_options = together(
     _option("--range", "ranges", metavar="A-B", many=True, help="The numbers from A to B as values."),
     _option("--csv", "csv_files", metavar="FILE", many=True, help="A task for each row. The header names columns."),
+    click.option("-C", "--colsep", metavar="REGEXP", help="Split each line of values into {1}, {2} and so on."),
+    _option("--header", metavar=":", help="The first line of each source names its columns."),
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
     click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
     click.option("--strict", is_flag=True, help="Run shell lines under `set -euo pipefail`."),
@@ -60,8 +63,8 @@ _bag_options = together(
     _option("--max-running", metavar="N", help="Run at most so many tasks at once, in the whole mesh."),
     _option("--env", metavar="K[=V]", many=True, help="Set a variable, or pass on its value here."),
     _option("--workdir", metavar="PATH|private", help="Run in this directory, or each task in one of its own."),
-    _option("--input", metavar="PATH", many=True, help="Send a file or directory along. Takes placeholders."),
-    _option("--output", metavar="PATH", many=True, help="A path that each task must write. Takes placeholders."),
+    _option("--input", metavar="PATH", many=True, help="Give tasks only these files. Takes globs and placeholders."),
+    _option("--output", metavar="PATH", many=True, help="Bring back only these files. Takes globs and placeholders."),
     _option("--policy", metavar="adaptive|vector", help="How agents decide where tasks go."),
     _option("--flow", metavar="[PHASE:]WEIGHTS", many=True, help="For vector, such as queue=-0.7,latency=-0.3."),
     _option("--ranks", metavar="N", help="Start each task as so many processes at once, across agents."),
@@ -81,7 +84,7 @@ _bag_options = together(
         "bagflow run gzip -k {} ::: *.fastq",
         "bagflow run --local 4 'sleep 0.1; echo {} on $BAGFLOW_AGENT' ::: a b c",
         "bagflow run --connect lab1:7420 --name sweep --csv sweep.csv ./model --rate {rate}",
-        "bagflow run --input {} --output {.}.png convert {} {.}.png ::: *.jpg",
+        "bagflow run --once bwa index ref.fa",
         "bagflow run < commands.txt",
     ),
 )
@@ -150,6 +153,8 @@ def submit(
         from bagflow.cli.tables import print_json
 
         bag = await client._submit(plan)
+        if not plan.values.count and not (await bag.status()).total:
+            say("there were no values, so the bag has no tasks; to run a command as one task, use --once")
         if as_json:
             print_json([await bag.status()])
         else:
@@ -158,18 +163,54 @@ def submit(
     with_client(place, hand_over)
 
 
-def _plan(arguments: list[str], ranges: list[str], csv_files: list[str], null: bool, **options: Any) -> "Plan":
+def _plan(
+    arguments: list[str],
+    ranges: list[str],
+    csv_files: list[str],
+    null: bool,
+    colsep: str | None,
+    header: str | None,
+    **keywords: Any,
+) -> "Plan":
+    from bagflow.options import path_templates
     from bagflow.plan import Plan
     from bagflow.values import parse_arguments
+    from bagflow_agent.execution.template_fields import refuse_foreign_placeholders
 
-    words, values = parse_arguments(arguments, ranges=ranges, csv_files=csv_files, null=null, once=options["once"])
-    plan = Plan(words, values, cast("Options", options))
+    options = cast("Options", keywords)
+    paths = path_templates(options)
+    _question_stray_options(arguments)
+    words, values = parse_arguments(
+        arguments,
+        ranges=ranges,
+        csv_files=csv_files,
+        null=null,
+        once=options["once"],
+        colsep=colsep,
+        header=header,
+        path_templates=paths,
+        warn=_warn,
+    )
+    refuse_foreign_placeholders([*words, *paths], values.columns)
+    plan = Plan(words, values, options)
     for warning in plan.warnings:
-        say(f"warning: {warning}")
-    has_source = options["once"] or ranges or csv_files or any(argument.startswith(":::") for argument in arguments)
-    if not has_source and os.isatty(0):
-        say("reading values from the terminal, one a line; end with Ctrl-D. See `bagflow run --help`")
+        _warn(warning)
     return plan
+
+
+def _warn(warning: str) -> None:
+    say(f"warning: {warning}")
+
+
+def _question_stray_options(arguments: list[str]) -> None:
+    """Among the command's words an option is the command's own, but among values it is most likely misplaced."""
+    from bagflow.values import MARKERS
+
+    known = {name for option in (*run.params, *submit.params) for name in option.opts if name.startswith("-")}
+    for value in itertools.dropwhile(lambda argument: argument not in MARKERS, arguments):
+        if value.partition("=")[0] in known or re.fullmatch(r"-j[0-9]+", value):
+            _warn(f"{value} stands among the values, so it counts as one; options come before the command")
+            return
 
 
 def _print_commands(plan: "Plan") -> None:
