@@ -107,7 +107,7 @@ class Command(_message.Message):
     def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., strict: bool = ...) -> None: ...
 
 class Directory(_message.Message):
-    __slots__ = ("kind", "path", "fingerprint")
+    __slots__ = ("kind", "path", "fingerprint", "user_home")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_SUBMITTERS: _ClassVar[Directory.Kind]
@@ -119,10 +119,12 @@ class Directory(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    USER_HOME_FIELD_NUMBER: _ClassVar[int]
     kind: Directory.Kind
     path: bytes
     fingerprint: bytes
-    def __init__(self, kind: _Optional[_Union[Directory.Kind, str]] = ..., path: _Optional[bytes] = ..., fingerprint: _Optional[bytes] = ...) -> None: ...
+    user_home: bytes
+    def __init__(self, kind: _Optional[_Union[Directory.Kind, str]] = ..., path: _Optional[bytes] = ..., fingerprint: _Optional[bytes] = ..., user_home: _Optional[bytes] = ...) -> None: ...
 
 class Calls(_message.Message):
     __slots__ = ("python", "setup", "directory")

@@ -1,6 +1,6 @@
 """What a mirror needs to know of a bag's home: the machine and directory from which it was submitted."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -24,12 +24,13 @@ class Listing:
     is_whole: bool  # otherwise it speaks only for the name that was asked for
     as_of: int  # it is fresh enough for the tasks up to this number
     fingerprint: bytes  # of the directory, to tell whether this machine shares it
+    applied: Container[int] = ()  # the calls whose changes the client had applied before it read this
 
 
 @dataclass(frozen=True)
 class Content:
     file: bag_pb2.File  # the version that this is, with its digest; it may be newer than the listed one
-    data: bytes | Path  # a path in the content store, which stays for as long as the bag has work here
+    data: bytes | Path  # a path in the content store, which the mirror copies at once
 
 
 class Home(Protocol):
