@@ -200,7 +200,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -219,6 +219,7 @@ class BagSpec(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     UMASK_FIELD_NUMBER: _ClassVar[int]
+    SURROUNDINGS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     command: Command
@@ -237,10 +238,23 @@ class BagSpec(_message.Message):
     features: _containers.RepeatedScalarFieldContainer[str]
     ranks: Ranks
     umask: int
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ...) -> None: ...
+    surroundings: Surroundings
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ...) -> None: ...
+
+class Surroundings(_message.Message):
+    __slots__ = ("variables", "has_locale", "time_zone", "time_zone_rule")
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    HAS_LOCALE_FIELD_NUMBER: _ClassVar[int]
+    TIME_ZONE_FIELD_NUMBER: _ClassVar[int]
+    TIME_ZONE_RULE_FIELD_NUMBER: _ClassVar[int]
+    variables: _containers.RepeatedScalarFieldContainer[bytes]
+    has_locale: bool
+    time_zone: str
+    time_zone_rule: str
+    def __init__(self, variables: _Optional[_Iterable[bytes]] = ..., has_locale: bool = ..., time_zone: _Optional[str] = ..., time_zone_rule: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("number", "values", "inputs", "identity", "outside", "round", "failures", "suspicion", "permitted", "route", "last_move")
+    __slots__ = ("number", "values", "inputs", "identity", "outside", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -252,6 +266,9 @@ class Task(_message.Message):
     PERMITTED_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     LAST_MOVE_FIELD_NUMBER: _ClassVar[int]
+    ISSUE_FIELD_NUMBER: _ClassVar[int]
+    REISSUED_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
     number: int
     values: _containers.RepeatedScalarFieldContainer[bytes]
     inputs: _containers.RepeatedCompositeFieldContainer[File]
@@ -263,10 +280,13 @@ class Task(_message.Message):
     permitted: bool
     route: _containers.RepeatedScalarFieldContainer[str]
     last_move: _scheduling_pb2.Move
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
+    issue: int
+    reissued: bool
+    starts: int
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -291,6 +311,7 @@ class Result(_message.Message):
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
+    ISSUE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     task: int
     state: TaskState
@@ -316,16 +337,21 @@ class Result(_message.Message):
     changes: _containers.RepeatedCompositeFieldContainer[Change]
     footprint: Footprint
     starts: int
+    issue: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Footprint(_message.Message):
-    __slots__ = ("read", "written")
+    __slots__ = ("read", "written", "common", "host")
     READ_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    COMMON_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
     read: _containers.RepeatedCompositeFieldContainer[File]
-    written: _containers.RepeatedCompositeFieldContainer[File]
-    def __init__(self, read: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., written: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
+    written: _containers.RepeatedCompositeFieldContainer[Change]
+    common: Blob
+    host: str
+    def __init__(self, read: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., written: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., common: _Optional[_Union[Blob, _Mapping]] = ..., host: _Optional[str] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("keys", "numbers", "speed", "running")

@@ -42,6 +42,9 @@ class Home(Protocol):
     async def read(self, task: bag_pb2.Task, path: bytes) -> Content:
         """A regular file's content."""
 
+    async def ask(self, question: bytes) -> bytes:
+        """What only the client knows, and no disk may hold."""
+
 
 class Homes(Protocol):
     def of(self, spec: bag_pb2.BagSpec) -> Home: ...
