@@ -20,6 +20,7 @@ def blobs_of(
     """The distinct blobs that these things name."""
     # Reading a field that is empty costs far more than asking whether it is.
     owners: list[Data | File] = [file for task in tasks if task.inputs for file in task.inputs]
+    bare = list(snapshot)
     for result in results:
         if result.HasField("stdout") or result.HasField("stderr"):
             owners += (result.stdout, result.stderr)
@@ -29,12 +30,14 @@ def blobs_of(
             owners += result.files
         if result.changes:
             owners += (change.after for change in result.changes)
+        if result.HasField("footprint") and result.footprint.HasField("common"):
+            bare.append(result.footprint.common)
         if result.ranks:
-            owners += (data for rank in result.ranks for data in (rank.stdout, rank.stderr))
+            bare += blobs_of(results=result.ranks)
     if spec is not None:
         owners += (*spec.command.inputs, spec.command.program, spec.calls.setup)
     blobs = {owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}
-    blobs.update((blob.digest, blob) for blob in snapshot)
+    blobs.update((blob.digest, blob) for blob in bare)
     return list(blobs.values())
 
 
