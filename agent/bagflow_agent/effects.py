@@ -94,6 +94,12 @@ class Ran:
     may_wait: bool = False
     # Its processes are gone, so its slot is free, though results are still to come.
     vacated: bool = False
+    # Only some of the bag's tasks meet the obstacle. If no agent is fit, the tasks are started as a last resort.
+    only_some: bool = False
+    # The tasks among the results that failed because this agent's disk had no room for what they made.
+    lacked_room: Sequence[int] = ()
+    # It has next to none, so the size of their output is not to blame.
+    is_disk_full: bool = False
 
 
 @dataclass(slots=True)
