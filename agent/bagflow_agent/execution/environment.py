@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from bagflow_agent.execution.allowance import Allowance
+from bagflow_agent.execution.mpi.defaults import mpi_defaults
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 # Left alone, each library starts a thread for every core of the machine, in every task.
@@ -11,7 +12,7 @@ _THREAD_VARIABLES = (b"OMP_NUM_THREADS", b"MKL_NUM_THREADS", b"OPENBLAS_NUM_THRE
 
 
 def bag_environment(spec: BagSpec, agent_name: str) -> dict[bytes, bytes]:
-    environment = dict(os.environb)
+    environment = mpi_defaults(spec) | dict(os.environb)
     for setting in spec.env:
         name, _, value = setting.partition(b"=")
         environment[name] = value
@@ -26,4 +27,5 @@ def gpu_environment(allowance: Allowance, positions: Sequence[int]) -> dict[byte
     """A task that asked for no GPU keeps the agent's view, as it would under a shell."""
     if not positions:
         return {}
-    return {b"CUDA_VISIBLE_DEVICES": ",".join(allowance.gpu_ids[position] for position in positions).encode()}
+    ids = ",".join(allowance.gpu_ids[position] for position in positions).encode()
+    return {name.encode(): ids for name in allowance.gpu_variables}
