@@ -170,3 +170,10 @@ async def test_a_shell_line_reads_no_bashrc_under_an_agent_that_ssh_started(rig)
     (rig.here / ".bashrc").write_text("echo welcome\n")
     as_under_ssh = [b"HOME=" + os.fsencode(rig.here), b"SSH_CLIENT=127.0.0.1 50000 22", b"SHLVL=0"]
     assert (await rig.result(rig.spec("echo", env=as_under_ssh))).stdout.inline == b"x\n"
+
+
+async def test_a_task_has_its_bags_umask_or_else_the_agents(rig):
+    os.umask(agents := os.umask(0))
+    for number, umask in enumerate([0o077, 0o002, 0, None]):
+        await rig.result(rig.spec("touch", "{}", umask=umask), str(number))
+        assert (rig.here / str(number)).stat().st_mode & 0o777 == 0o666 & ~(agents if umask is None else umask)

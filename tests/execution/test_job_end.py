@@ -10,7 +10,7 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED
 from execution.rig import until
 
 # As each would end if only its innermost program had the signal yet.
-CUT_SHORT = ["sh -c 'kill $$' || exit 1 # {}", "sh -c 'echo half; kill $$' | cat # {}"]
+CUT_SHORT = ["sh -c 'kill $$' || exit 1 # {}", "sh -c \"sh -c 'echo half; kill \\$\\$' | cat\" # {}"]
 
 
 @pytest.fixture

@@ -133,6 +133,7 @@ async def test_the_time_limit_counts_from_each_tasks_own_start(rig):
 
 # Killed by the signal; its child killed; and signalled with its parent, after which it exits in its own way.
 SIGNALLED = ["kill $$ # {}", "sh -c 'kill $$'; exit $? # {}", "trap 'exit 1' TERM; kill $PPID $$ # {}"]
+SIGNALLED += ["sh -c 'kill $$' | cat # {}", "sh -c 'kill $$' | grep {}"]  # and a stage of its pipeline killed
 
 
 async def test_a_death_by_signal_counts_when_no_shutdown_follows(rig, monkeypatch):

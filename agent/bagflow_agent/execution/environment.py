@@ -23,6 +23,10 @@ def bag_environment(spec: BagSpec, agent_name: str) -> dict[bytes, bytes]:
     return environment
 
 
+def bag_umask(spec: BagSpec) -> int | None:
+    return spec.umask & 0o777 if spec.HasField("umask") else None
+
+
 def gpu_environment(allowance: Allowance, positions: Sequence[int]) -> dict[bytes, bytes]:
     """A task that asked for no GPU keeps the agent's view, as it would under a shell."""
     if not positions:

@@ -32,6 +32,8 @@ from bagflow_agent.execution.launching.messages import (
 from bagflow_proto import limits
 
 IDLE_S = 10.0  # a shepherd takes a millisecond or two to fork, and about 2 MB to keep
+LINGER_S = 5.0
+PATIENCE_S = 600.0  # a loop that logs for ever looks like one that will finish, and must not hang its bag
 _CLOSE_S = 5.0
 _SWEEP_S = 0.02
 _PACKAGE_ROOT = str(Path(__file__).parents[2])
@@ -42,8 +44,8 @@ class ShepherdLost(Exception):
     """A shepherd was killed or could not be started. Its task's processes are gone."""
 
 
-def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"") -> Setup:
-    return Setup(environment, limits.MAX_INLINE_BYTES, limits.MAX_OUTPUT_BYTES, first_word)
+def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"", umask: int | None = None) -> Setup:
+    return Setup(environment, limits.MAX_INLINE_BYTES, limits.MAX_OUTPUT_BYTES, LINGER_S, PATIENCE_S, first_word, umask)
 
 
 class ShepherdLink(asyncio.Protocol):
@@ -198,7 +200,7 @@ class Launcher:
             if self._trimming is None:
                 self._trim()
 
-    async def spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes) -> Child:
+    async def spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, umask: int | None = None) -> Child:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
@@ -206,7 +208,7 @@ class Launcher:
             except BaseException:
                 ours.close()
                 raise
-        shepherd.begin(make_setup(env), Batch([(argv, {})], cwd))
+        shepherd.begin(make_setup(env, umask=umask), Batch([(argv, {}, None)], cwd))
         return Child(ours, asyncio.create_task(_sole_outcome(shepherd)), shepherd)
 
     async def close(self) -> None:

@@ -14,7 +14,23 @@ SETUP, RUN, STOP, PEEK = range(4)
 GLIMPSE = "glimpse"
 
 
-Job = tuple[list[bytes], dict[bytes, bytes]]  # argv, and more environment
+class Watch(NamedTuple):
+    """How far bash follows a line's pipelines. Each step costs time, so a line gets only what it needs."""
+
+    at_exit: bool
+    in_subshells: bool
+    at_subshell_exit: bool
+    tests_status: bool  # the line may have foreseen that a pipeline fails for want of a program
+
+
+class Line(NamedTuple):
+    """What is known of the shell line that a job runs."""
+
+    plain: list[bytes]  # a program and its arguments, if the shell would do no more than start it
+    watch: tuple[bool, ...] | None  # a Watch
+
+
+Job = tuple[list[bytes], dict[bytes, bytes], tuple[Any, ...] | None]  # argv, more environment, and its Line
 
 
 class Setup(NamedTuple):
@@ -23,8 +39,11 @@ class Setup(NamedTuple):
     environment: dict[bytes, bytes]
     max_inline_bytes: int
     max_output_bytes: int
+    linger_s: float  # for what a task leaves running, if that is idle or the task has failed
+    patience_s: float  # if it is neither idle nor busy, and the task has no time limit
     # The program that a shell line begins with, if it is plain to see.
     first_word: bytes = b""
+    umask: int | None = None  # None keeps the agent's
 
 
 class Batch(NamedTuple):
@@ -48,7 +67,7 @@ class Outcome(NamedTuple):
     bad_program: bool = False  # the program could not be started, whatever its arguments
     bad_directory: bool = False
     stopped: bool = False  # by STOP
-    signalled: bool = False  # the shepherd got a signal too, as it does when a batch system ends a job
+    signalled: bool = False  # the shepherd or a part of the job got a signal, as when a batch system ends a job
 
 
 class Progress(NamedTuple):

@@ -5,6 +5,11 @@ import os
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHOWN_BYTES = 200
+_MAX_SEARCHES = 1000
+# What these hold is taken not to change while a bag runs. Any other folder may be one that tasks write to.
+_SYSTEM_FOLDERS = frozenset(
+    b"%b/%b" % (root, name) for root in (b"", b"/usr", b"/usr/local") for name in (b"bin", b"sbin")
+)
 _BUILTINS = (b".", b"cd", b"eval", b"exec", b"export", b"for", b"if", b"set", b"source", b"ulimit", b"while")
 
 
@@ -19,67 +24,107 @@ class Programs:
 
     def __init__(self, environment: dict[bytes, bytes], descriptors: dict[int, int]) -> None:
         self._environment = environment
-        self._actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
-        self._paths: dict[bytes, bytes] = {}
+        self._actions = _dup_actions(descriptors)
+        self._folders = environment.get(b"PATH", os.defpath.encode()).split(b":")
+        # For each name, the paths that must be tried anew, and the system's program that comes after them.
+        self._searches: dict[bytes, tuple[list[bytes], bytes]] = {}
         self._known_to_shell = False
 
-    def start(self, argv: list[bytes], variables: dict[bytes, bytes]) -> int:
+    def start(self, argv: list[bytes], variables: dict[bytes, bytes], descriptors: dict[int, int] | None = None) -> int:
         """Start a process that leads a new group, and return its pid."""
-        path = self._paths.get(argv[0]) or self._find(argv[0])
-        environment = self._environment | variables
+        path = b""
         try:
+            path = self._find(argv[0])
             try:
-                return os.posix_spawn(path, argv, environment, file_actions=self._actions, setpgroup=0)
+                return self._spawn(path, argv, variables, descriptors)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or b"\0" in _first_line(path):
                     raise
-                script = [b"/bin/sh", path, *argv[1:]]  # it has no #! line; execvp does the same
-                return os.posix_spawn(script[0], script, environment, file_actions=self._actions, setpgroup=0)
+                # It has no #! line; execvp does the same.
+                return self._spawn(b"/bin/sh", [b"/bin/sh", path, *argv[1:]], variables, descriptors)
         except ValueError as error:
             raise CannotStart("a command cannot contain a NUL byte") from error
         except OSError as error:
-            self._paths.pop(argv[0], None)
-            raise _explain(error, path, argv) from error
+            self._searches.pop(argv[0], None)
+            raise (_explain(error, path, argv) if _is_program(path) else self._absence(argv[0])) from error
+
+    def try_to_start(self, argv: list[bytes], variables: dict[bytes, bytes]) -> int:
+        """Like `start`, but returns 0 in any case that a shell would have to handle or explain."""
+        try:
+            return self._spawn(self._find(argv[0]), argv, variables)
+        except (CannotStart, OSError, ValueError):
+            self._searches.pop(argv[0], None)
+            return 0
 
     def check_first_word(self, shell: list[bytes], word: bytes) -> None:
-        """Raise unless the shell has a program, builtin, keyword or function of that name."""
-        if self._known_to_shell or word in self._paths:
-            return
-        try:
-            self._find(word)
-        except CannotStart:
-            if b"/" in word:
-                raise
-            question = [*shell, b"-c", b'exec >/dev/null 2>&1; command -v -- "$0"', word]
-            if os.waitpid(self.start(question, {}), 0)[1]:
-                raise
-            self._known_to_shell = True
+        """Raise unless the shell has a program or function of that name."""
+        if b"/" in word:
+            if not _is_program(word):
+                raise self._absence(word)
+        elif not self._known_to_shell:
+            try:
+                self._find(word)
+            except CannotStart:
+                question = [*shell, b"-c", b'exec >/dev/null 2>&1; command -v -- "$0"', word]
+                if os.waitpid(self.start(question, {}), 0)[1]:
+                    raise
+                self._known_to_shell = True
+
+    def _spawn(
+        self, path: bytes, argv: list[bytes], variables: dict[bytes, bytes], descriptors: dict[int, int] | None = None
+    ) -> int:
+        actions = self._actions + _dup_actions(descriptors) if descriptors else self._actions
+        environment = {**self._environment, **variables, b"_": path}  # as a shell sets it
+        return os.posix_spawn(path, argv, environment, file_actions=actions, setpgroup=0)
 
     def _find(self, name: bytes) -> bytes:
-        if b"\0" in name:
-            raise CannotStart("a command cannot contain a NUL byte")
-        folders = [b""] if b"/" in name else self._environment.get(b"PATH", os.defpath.encode()).split(b":")
-        files = [path for folder in folders if os.path.isfile(path := os.path.join(folder, name))]
-        for path in files:
-            if os.access(path, os.X_OK):
-                if b"/" not in name and os.path.isabs(path):
-                    self._paths[name] = path
-                return path
+        if b"/" in name:
+            return name
+        if name not in self._searches:
+            if len(self._searches) >= _MAX_SEARCHES:
+                self._searches.clear()
+            self._searches[name] = self._plan_search(name)
+        changeable, fixed = self._searches[name]
+        if path := next(filter(_is_program, changeable), fixed):
+            return path
+        del self._searches[name]
+        raise self._absence(name)
+
+    def _plan_search(self, name: bytes) -> tuple[list[bytes], bytes]:
+        changeable: list[bytes] = []
+        for folder in self._folders:
+            path = os.path.join(folder or b".", name)
+            if folder not in _SYSTEM_FOLDERS:
+                changeable.append(path)
+            elif _is_program(path):
+                return changeable, path
+        return changeable, b""
+
+    def _absence(self, name: bytes) -> CannotStart:
         shown = _show(name)
-        if files:
-            raise CannotStart(f"{shown} is not executable; try: chmod +x {_show(files[0])}", NOT_EXECUTABLE)
+        for folder in [b""] if b"/" in name else self._folders:
+            if os.path.isfile(path := os.path.join(folder, name)):
+                return CannotStart(f"{shown} is not executable; try: chmod +x {_show(path)}", NOT_EXECUTABLE)
         if b"/" in name:
             if os.path.isdir(name):
-                raise CannotStart(f"{shown} is a directory, not a program", NOT_EXECUTABLE)
-            raise CannotStart(f"{shown}: no such file", NOT_FOUND)
+                return CannotStart(f"{shown} is a directory, not a program", NOT_EXECUTABLE)
+            return CannotStart(f"{shown}: no such file", NOT_FOUND)
         advice = f"; to run the file in this directory, write ./{shown}" if os.path.isfile(name) else ""
         if not advice and self._needs_shell(name):
             advice = "; it needs a shell, and several words run without one"
-        raise CannotStart(f"{shown}: command not found{advice}", NOT_FOUND)
+        return CannotStart(f"{shown}: command not found{advice}", NOT_FOUND)
 
     def _needs_shell(self, name: bytes) -> bool:
         """What works under GNU parallel: 'wc -l' {}, an assignment, a builtin, or a function from `export -f`."""
         return b" " in name or b"=" in name or name in _BUILTINS or b"BASH_FUNC_%b%%%%" % name in self._environment
+
+
+def _dup_actions(descriptors: dict[int, int]) -> list[tuple[int, int, int]]:
+    return [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
+
+
+def _is_program(path: bytes) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
 
 
 def _explain(error: OSError, path: bytes, argv: list[bytes]) -> CannotStart:

@@ -15,6 +15,7 @@ import time
 from typing import Any
 
 from bagflow_agent.execution.launching import trees
+from bagflow_agent.execution.launching.leftovers import Leftovers, fatal_signal
 from bagflow_agent.execution.launching.messages import (
     GLIMPSE,
     PEEK,
@@ -23,21 +24,26 @@ from bagflow_agent.execution.launching.messages import (
     Batch,
     Decoder,
     Glimpse,
+    Job,
+    Line,
     Outcome,
     Peek,
     Progress,
     Setup,
+    Watch,
     encode,
     timeout_error,
 )
-from bagflow_agent.execution.launching.programs import CannotStart, Programs
+from bagflow_agent.execution.launching.pipelines import PipelineWatcher
+from bagflow_agent.execution.launching.programs import NOT_FOUND, CannotStart, Programs
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS, open_signal_pipe
 from bagflow_agent.execution.launching.spool import Spool, SpoolError
 
 TERM_GRACE_S = 2.0  # enough to remove temporary files
-LINGER_S = 5.0  # for what outlives a task, such as the gzip of `model > >(gzip > log)`
+_LOOKS_PER_LINGER = 5
 _SWEEP_S = 0.05  # most trees are one process group and are gone by then, without a scan of /proc
 _LONGEST_WAIT_S = 3600.0  # poll takes an int of milliseconds
+_OUTSIDE_SIGNALS = SHUTDOWN_SIGNALS | {signal.SIGKILL}
 _READ_BYTES = 65536
 _GLIMPSE_BYTES = 131072  # fits the socket's buffer, so a slow agent does not hold up the task
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -56,11 +62,14 @@ class Shepherd:
         stdout, stderr = Spool("standard output", work_dir), Spool("standard error", work_dir)
         self._spools = {spool.read_end: spool for spool in (stdout, stderr)}
         self._descriptors = {1: stdout.write_end, 2: stderr.write_end}
+        self._runs_worker = channel is not None
         if channel is not None:
             self._descriptors[CHANNEL_DESCRIPTOR] = channel
         self._poll = select.poll()
         for descriptor in (agent.fileno(), self._signals, *self._spools):
             self._poll.register(descriptor, select.POLLIN)
+        self._watcher = PipelineWatcher()
+        self._agents_umask = os.umask(0o077)
         self._next_batch: Batch | None = None
         self._stopping = False
         self._signalled_at = -math.inf
@@ -74,6 +83,8 @@ class Shepherd:
         self._exit: tuple[float, int, int] | None = None  # when, wait status, peak memory
         self._has_children = False
         self._trouble = ""
+        self._leftovers: Leftovers | None = None
+        self._leftover_signal = 0
 
     def serve(self) -> None:
         """Obey the agent until it hangs up or dies, and leave no process behind."""
@@ -95,13 +106,13 @@ class Shepherd:
     def _run_batch(self, batch: Batch) -> None:
         self._started = 0
         self._report_at = time.monotonic() + batch.budget_s
-        for argv, variables in batch.jobs:
+        for job in batch.jobs:
             if self._stopping:
                 break
             self._started += 1
             if self._started == len(batch.jobs) == 1:
                 self._report_at = math.inf  # there is nothing to report early
-            outcome = self._run_job(argv, variables, batch)
+            outcome = self._run_job(job, batch)
             self._outcomes.append(tuple(outcome))
             has_reported = self._report_at == math.inf
             if has_reported or time.monotonic() >= self._report_at or outcome.bad_program or outcome.bad_directory:
@@ -114,7 +125,7 @@ class Shepherd:
         self._outcomes = []
         self._report_at = math.inf
 
-    def _run_job(self, argv: list[bytes], variables: dict[bytes, bytes], batch: Batch) -> Outcome:
+    def _run_job(self, job: Job, batch: Batch) -> Outcome:
         try:
             os.chdir(batch.directory)
         except OSError as error:
@@ -122,18 +133,31 @@ class Shepherd:
             return Outcome(error=f"cannot enter the directory {shown}: {error.strerror}", bad_directory=True)
         for spool in self._spools.values():
             spool.begin(self._setup.max_inline_bytes, self._setup.max_output_bytes)
+        self._watcher.broken_status = 0
+        started_unix_s, started_at = time.time(), time.monotonic()
         try:
-            if self._setup.first_word:
-                self._programs.check_first_word(argv[: argv.index(b"-c")], self._setup.first_word)
-            started_unix_s, started_at = time.time(), time.monotonic()
-            self._pid = self._programs.start(argv, {b"PWD": batch.directory, **variables})
+            self._pid = self._start(job, batch.directory)
         except CannotStart as error:
             return Outcome(error.exit_code, error=str(error), bad_program=error.exit_code is not None)
         finally:
             if CHANNEL_DESCRIPTOR in self._descriptors:
                 os.close(self._descriptors.pop(CHANNEL_DESCRIPTOR))
         self._exit, self._has_children, self._trouble = None, True, ""
+        self._leftovers, self._leftover_signal = None, 0
         return self._see_through(started_unix_s, started_at, batch.timeout_s)
+
+    def _start(self, job: Job, directory: bytes) -> int:
+        argv, variables, known = job
+        variables = {b"PWD": directory, **variables}
+        plain, watch = Line(*known) if known else (None, None)
+        if plain and (pid := self._programs.try_to_start(plain, variables)):
+            return pid
+        if self._setup.first_word:
+            self._programs.check_first_word(argv[: argv.index(b"-c")], self._setup.first_word)
+        if not watch:
+            return self._programs.start(argv, variables)
+        more, descriptors = self._watcher.prepare(Watch(*watch), self._setup.environment.get(b"BASH_ENV"))
+        return self._programs.start(argv, variables | more, descriptors)
 
     def _see_through(self, started_unix_s: float, started_at: float, timeout_s: float) -> Outcome:
         self._running_since_unix_s = started_unix_s
@@ -148,12 +172,10 @@ class Shepherd:
             self._trouble = timeout_error(timeout_s)
         note = ""
         if self._has_children and not interrupted:
-            deadline = min(deadline, time.monotonic() + LINGER_S)
-            while self._has_children and not (self._stopping or self._trouble) and time.monotonic() < deadline:
-                self._wait(deadline)
-            if self._has_children:
+            if self._see_leftovers_out(deadline, timeout_s):
                 note = "processes that it left running were ended"
-                stopped = self._stopping
+            stopped = self._stopping and self._has_children
+        broken_status, breakage = self._breakage()
         if self._has_children:
             self._end_tree()
         self._running_since_unix_s = None
@@ -161,6 +183,8 @@ class Shepherd:
         assert self._exit is not None
         ended_at, status, max_rss = self._exit
         code = None if self._trouble or stopped else os.waitstatus_to_exitcode(status)
+        if code is not None and broken_status:
+            code, note = code or broken_status, breakage
         return Outcome(
             exit_code=code if code is not None and code >= 0 else None,
             signal=-code if code is not None and code < 0 else None,
@@ -171,8 +195,63 @@ class Shepherd:
             stdout=stdout,
             stderr=stderr,
             stopped=stopped,
-            signalled=self._signalled_at >= started_at,
+            signalled=self._signalled_at >= started_at
+            or (code is not None and broken_status - 128 in _OUTSIDE_SIGNALS),
         )
+
+    def _breakage(self) -> tuple[int, str]:
+        """The status, as a shell has it, of a part of the task that broke unseen by its exit code, and what to say."""
+        if (status := self._watcher.broken_status) > 128:
+            return status, f"a stage of its pipeline was killed by {signal.Signals(status - 128).name}"
+        if status:
+            return status, f"a stage of its pipeline {'was not found' if status == NOT_FOUND else 'is not executable'}"
+        if number := self._leftover_signal:
+            return 128 + number, f"a process that it left running was killed by {signal.Signals(number).name}"
+        return 0, ""
+
+    def _see_leftovers_out(self, deadline: float, timeout_s: float) -> bool:
+        """Wait while they work, as the gzip of `model > >(gzip > log)` does. Returns whether any is cut short."""
+        assert self._exit is not None
+        exited_at, status, _ = self._exit
+        linger_s = self._setup.linger_s
+        look_s = linger_s / _LOOKS_PER_LINGER
+        if status or self._runs_worker or self._watcher.broken_status:
+            return not self._finishes_by(min(deadline, exited_at + linger_s))
+        if self._finishes_by(min(deadline, exited_at + _SWEEP_S)):
+            return False
+        self._leftovers = leftovers = Leftovers(now := time.monotonic())
+        has_ended_some = False
+        while not self._finishes_by(min(deadline, now + min(linger_s, max(look_s, (now - exited_at) / 4)))):
+            if self._stopping or self._trouble or self._leftover_signal:
+                return True
+            leftovers.look(now := time.monotonic())
+            idle_s, first = now - leftovers.worked_at, leftovers.holding_up_readers()
+            if not first and idle_s >= (linger_s if now < deadline else look_s):
+                self._count_until(leftovers.worked_at)
+                return True
+            if now >= deadline:
+                self._trouble = f"{timeout_error(timeout_s)}, while processes that it left running were at work"
+            elif idle_s >= linger_s:
+                has_ended_some = True
+                leftovers.end(first, signal.SIGTERM)
+                if not self._finishes_by(min(deadline, now + TERM_GRACE_S)):
+                    leftovers.end(first, signal.SIGKILL)
+            elif not timeout_s and now - leftovers.busy_at >= self._setup.patience_s:
+                self._trouble = (
+                    f"processes that it left running had not finished after {self._setup.patience_s:g}s of waiting, "
+                    "and were ended; make the command `wait` for them, or `kill` them"
+                )
+        self._count_until(time.monotonic())
+        return has_ended_some
+
+    def _finishes_by(self, deadline: float) -> bool:
+        while self._has_children and not (self._stopping or self._trouble) and time.monotonic() < deadline:
+            self._wait(deadline)
+        return not self._has_children
+
+    def _count_until(self, ended_at: float) -> None:
+        assert self._exit is not None
+        self._exit = ended_at, *self._exit[1:]
 
     def _drain(self, spool: Spool) -> bytes | str:
         while True:
@@ -232,6 +311,9 @@ class Shepherd:
                 pid, status, usage = child
                 if pid == self._pid:
                     self._exit = time.monotonic(), status, usage.ru_maxrss
+                elif self._exit:
+                    self._exit = *self._exit[:2], max(self._exit[2], usage.ru_maxrss)
+                    self._leftover_signal = self._leftover_signal or fatal_signal(pid, status, self._leftovers)
         except ChildProcessError:
             self._has_children = False
 
@@ -243,6 +325,7 @@ class Shepherd:
             if kind == SETUP:
                 self._setup = Setup(*fields)
                 self._programs = Programs(self._setup.environment, self._descriptors)
+                os.umask(self._agents_umask if self._setup.umask is None else self._setup.umask)
             elif kind == RUN:
                 self._next_batch, self._stopping = Batch(*fields), False
             elif kind == PEEK:
