@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
     GLIMPSE,
+    LEASE,
     PEEK,
     RUN,
     SETUP,
@@ -55,6 +57,7 @@ class ShepherdLink(asyncio.Protocol):
         self._decoder = Decoder()
         self._messages: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
         self._setup: Setup | None = None
+        self._lease_until = math.inf
         self._peeks: deque[asyncio.Future[Glimpse]] = deque()
 
     def connection_made(self, transport: Any) -> None:
@@ -94,6 +97,11 @@ class ShepherdLink(asyncio.Protocol):
 
     def stop(self) -> None:
         self._send((STOP,))
+
+    def set_lease(self, until: float) -> None:
+        if until != self._lease_until:
+            self._lease_until = until
+            self._send((LEASE, until))
 
     def dismiss(self) -> None:
         """The shepherd kills whatever it runs and exits, and then `closed` is done."""
@@ -137,6 +145,9 @@ class Child:
 
     def stop(self) -> None:
         self._shepherd.stop()
+
+    def set_lease(self, until: float) -> None:
+        self._shepherd.set_lease(until)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ SHELL_WORDS = frozenset(
     pushd pwd read readarray readonly return set shift shopt source suspend test times trap true type typeset ulimit
     umask unalias unset wait ! [[ ]] case coproc do done elif else esac fi for function if in select then time until
     while { }
-    """.split()  # noqa: SIM905
+    """.split()
 )
 
 _PIECE = rb"""[\w@%+=:,./\x80-\xff-]++|'[^']*+'|"(?:[^"$`\\]|\\["$`\\])*+"|\\[^\n]"""
@@ -28,10 +28,8 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _TOKEN_IN_QUOTES = re.compile(rb'\\.|\$\(|[`"]', re.DOTALL)
-_CLOSERS = {
-    **{b"(": b")", b"$(": b")", b"`": b"`", b'"': b'"', b"{": b"}", b"if": b"fi", b"case": b"esac"},
-    **dict.fromkeys([b"for", b"select", b"until", b"while"], b"done"),
-}
+_CLOSERS = {b"(": b")", b"$(": b")", b"`": b"`", b'"': b'"', b"{": b"}", b"if": b"fi", b"case": b"esac"}
+_CLOSERS |= dict.fromkeys([b"for", b"select", b"until", b"while"], b"done")
 _PUNCTUATION = frozenset([b"(", b"$(", b")", b"`", b'"'])
 _PIPES = frozenset([b"|", b"|&"])
 _SEPARATORS = frozenset([b";", b"\n", b"&", b"&&", b"||"])

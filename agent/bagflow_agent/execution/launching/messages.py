@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 _LENGTH_BYTES = 4
 
-# To a shepherd: (SETUP, *Setup), (RUN, *Batch), (STOP,) and (PEEK, *Peek).
+# To a shepherd: (SETUP, *Setup), (RUN, *Batch), (STOP,), (PEEK, *Peek) and (LEASE, until).
 # From it: (its pid,), then each Progress, and for each peek (GLIMPSE, *Glimpse).
-SETUP, RUN, STOP, PEEK = range(4)
+SETUP, RUN, STOP, PEEK, LEASE = range(5)
 GLIMPSE = "glimpse"
 
 
@@ -68,6 +68,7 @@ class Outcome(NamedTuple):
     bad_directory: bool = False
     stopped: bool = False  # by STOP
     signalled: bool = False  # the shepherd or a part of the job got a signal, as when a batch system ends a job
+    forfeit: bool = False  # killed while paused for want of a lease; it counts as stopped too
 
 
 class Progress(NamedTuple):

@@ -18,6 +18,7 @@ from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.leftovers import Leftovers, fatal_signal
 from bagflow_agent.execution.launching.messages import (
     GLIMPSE,
+    LEASE,
     PEEK,
     RUN,
     SETUP,
@@ -38,6 +39,7 @@ from bagflow_agent.execution.launching.pipelines import PipelineWatcher
 from bagflow_agent.execution.launching.programs import NOT_FOUND, CannotStart, Programs
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS, open_signal_pipe
 from bagflow_agent.execution.launching.spool import Spool, SpoolError
+from bagflow_agent.execution.leases.pause import Lease
 
 TERM_GRACE_S = 2.0  # enough to remove temporary files
 _LOOKS_PER_LINGER = 5
@@ -68,6 +70,7 @@ class Shepherd:
         self._poll = select.poll()
         for descriptor in (agent.fileno(), self._signals, *self._spools):
             self._poll.register(descriptor, select.POLLIN)
+        self._lease = Lease(agent, self._hear_agent, lambda: self._stopping)
         self._watcher = PipelineWatcher()
         self._agents_umask = os.umask(0o077)
         self._next_batch: Batch | None = None
@@ -100,14 +103,14 @@ class Shepherd:
             pass
         finally:
             self._poll.unregister(self._agent)
-            self._report_at = math.inf
+            self._report_at = self._lease.until = math.inf
             self._kill_tree()
 
     def _run_batch(self, batch: Batch) -> None:
         self._started = 0
         self._report_at = time.monotonic() + batch.budget_s
         for job in batch.jobs:
-            if self._stopping:
+            if self._stopping or self._lease.has_lapsed:
                 break
             self._started += 1
             if self._started == len(batch.jobs) == 1:
@@ -134,7 +137,8 @@ class Shepherd:
         for spool in self._spools.values():
             spool.begin(self._setup.max_inline_bytes, self._setup.max_output_bytes)
         self._watcher.broken_status = 0
-        started_unix_s, started_at = time.time(), time.monotonic()
+        self._lease.begin_task()
+        started_unix_s, started_at = time.time(), self._task_clock()
         try:
             self._pid = self._start(job, batch.directory)
         except CannotStart as error:
@@ -162,7 +166,7 @@ class Shepherd:
     def _see_through(self, started_unix_s: float, started_at: float, timeout_s: float) -> Outcome:
         self._running_since_unix_s = started_unix_s
         deadline = started_at + (timeout_s or math.inf)
-        while not (self._exit or self._stopping or self._trouble) and time.monotonic() < deadline:
+        while not (self._exit or self._stopping or self._trouble) and self._task_clock() < deadline:
             self._wait(deadline)
         if not self._exit:
             self._reap()  # it may have ended in time while this process was not scheduled
@@ -178,6 +182,7 @@ class Shepherd:
         broken_status, breakage = self._breakage()
         if self._has_children:
             self._end_tree()
+        stopped |= self._lease.is_forfeit
         self._running_since_unix_s = None
         stdout, stderr = map(self._drain, self._spools.values())
         assert self._exit is not None
@@ -195,8 +200,8 @@ class Shepherd:
             stdout=stdout,
             stderr=stderr,
             stopped=stopped,
-            signalled=self._signalled_at >= started_at
-            or (code is not None and broken_status - 128 in _OUTSIDE_SIGNALS),
+            signalled=self._signalled_at >= started_at or broken_status - 128 in _OUTSIDE_SIGNALS,
+            forfeit=self._lease.is_forfeit,
         )
 
     def _breakage(self) -> tuple[int, str]:
@@ -219,12 +224,12 @@ class Shepherd:
             return not self._finishes_by(min(deadline, exited_at + linger_s))
         if self._finishes_by(min(deadline, exited_at + _SWEEP_S)):
             return False
-        self._leftovers = leftovers = Leftovers(now := time.monotonic())
+        self._leftovers = leftovers = Leftovers(now := self._task_clock())
         has_ended_some = False
         while not self._finishes_by(min(deadline, now + min(linger_s, max(look_s, (now - exited_at) / 4)))):
             if self._stopping or self._trouble or self._leftover_signal:
                 return True
-            leftovers.look(now := time.monotonic())
+            leftovers.look(now := self._task_clock())
             idle_s, first = now - leftovers.worked_at, leftovers.holding_up_readers()
             if not first and idle_s >= (linger_s if now < deadline else look_s):
                 self._count_until(leftovers.worked_at)
@@ -241,11 +246,11 @@ class Shepherd:
                     f"processes that it left running had not finished after {self._setup.patience_s:g}s of waiting, "
                     "and were ended; make the command `wait` for them, or `kill` them"
                 )
-        self._count_until(time.monotonic())
+        self._count_until(self._task_clock())
         return has_ended_some
 
     def _finishes_by(self, deadline: float) -> bool:
-        while self._has_children and not (self._stopping or self._trouble) and time.monotonic() < deadline:
+        while self._has_children and not (self._stopping or self._trouble) and self._task_clock() < deadline:
             self._wait(deadline)
         return not self._has_children
 
@@ -281,17 +286,23 @@ class Shepherd:
             patience_s = min(2 * patience_s, TERM_GRACE_S)  # one that waits for a dead disk takes its time
 
     def _is_gone_within(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while self._has_children and time.monotonic() < deadline:
+        deadline = self._task_clock() + seconds
+        while self._has_children and self._task_clock() < deadline:
             self._wait(deadline)
         return not self._has_children
 
+    def _task_clock(self) -> float:
+        """It stands still while the task is paused."""
+        return time.monotonic() - self._lease.paused_s
+
     def _wait(self, deadline: float) -> None:
-        """Handle what happens next, or nothing if the deadline comes first."""
+        """Handle what happens next, or nothing if the deadline comes first by the task's clock."""
+        lease_s = self._lease.enforce(self._pid) if self._has_children else math.inf
+        self._stopping |= self._has_children and self._lease.is_forfeit
         now = time.monotonic()
         if now >= self._report_at:
             self._report(ended=False)
-        wait_s = min(deadline - now, self._report_at - now, _LONGEST_WAIT_S)
+        wait_s = min(deadline - self._task_clock(), self._report_at - now, lease_s, _LONGEST_WAIT_S)
         for descriptor, _ in self._poll.poll(max(0.0, wait_s) * 1000):
             if descriptor == self._signals:
                 if not SHUTDOWN_SIGNALS.isdisjoint(os.read(descriptor, _READ_BYTES)):
@@ -310,7 +321,7 @@ class Shepherd:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = child
                 if pid == self._pid:
-                    self._exit = time.monotonic(), status, usage.ru_maxrss
+                    self._exit = self._task_clock(), status, usage.ru_maxrss
                 elif self._exit:
                     self._exit = *self._exit[:2], max(self._exit[2], usage.ru_maxrss)
                     self._leftover_signal = self._leftover_signal or fatal_signal(pid, status, self._leftovers)
@@ -328,6 +339,8 @@ class Shepherd:
                 os.umask(self._agents_umask if self._setup.umask is None else self._setup.umask)
             elif kind == RUN:
                 self._next_batch, self._stopping = Batch(*fields), False
+            elif kind == LEASE:
+                (self._lease.until,) = fields
             elif kind == PEEK:
                 self._agent.sendall(encode((GLIMPSE, *self._glimpse(Peek(*fields)))))
             else:
