@@ -48,6 +48,10 @@ def directory_fingerprint(path: str | bytes | os.PathLike[str]) -> bytes:
     return b"%d %s %s" % (status.st_ino, kind, hashlib.sha256(place).hexdigest()[:16].encode())
 
 
+def is_on_network(device: int) -> bool:
+    return _mount_of(device)[0] in _NETWORK_TYPES
+
+
 def is_same_directory(ours: bytes, theirs: bytes) -> bool:
     """Compare the fingerprints that two machines took of one path."""
     inode, kind, _ = ours.split()

@@ -8,6 +8,8 @@ from pathlib import Path
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
 from bagflow_agent.execution.launcher import Launcher
+from bagflow_agent.execution.leases.table import Leases
+from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import Blob
@@ -27,6 +29,8 @@ class Means:
     fetch: FetchBlobs
     launcher: Launcher
     blame: BlameFilter
+    leases: Leases
+    homes: Homes
 
 
 async def fetch_patiently(fetch: FetchBlobs, bag: str, blobs: Sequence[Blob]) -> None:

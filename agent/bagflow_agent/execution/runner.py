@@ -7,13 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bagflow_agent.effects import Ran, Start, Stop
+from bagflow_agent.effects import Ran, Renew, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
 from bagflow_agent.execution.job_end import JobEndFilter
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.launching.messages import Glimpse
+from bagflow_agent.execution.leases.table import Leases
 from bagflow_agent.execution.means import FetchBlobs, Means
+from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.runs import Run
 from bagflow_agent.execution.workspace import remove_tree
@@ -36,12 +38,15 @@ class Runner:
         fetch: FetchBlobs,
         report: Callable[[Ran], None],
         is_in_slurm_job: bool = False,
+        homes: Homes = None,  # type: ignore[assignment]
     ) -> None:
         work_dir = work_dir.absolute()
         self._job_end = JobEndFilter(report)
         if is_in_slurm_job:
             report = self._job_end.report
-        self._means = Means(agent_name, work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report))
+        self._means = Means(
+            agent_name, work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report), Leases(), homes
+        )
         self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
         self._pool: WorkerPool | None = None
@@ -52,11 +57,15 @@ class Runner:
         await self._empty_work_dir()
 
     def start(self, effect: Start) -> None:
+        self._means.leases.begin(effect)
         if effect.spec.HasField("calls"):
             self._workers().start(effect)
             return
         run = Run(effect, self._means)
         self._runs[effect.run] = run, asyncio.create_task(self._perform(effect, run))
+
+    def renew(self, effect: Renew) -> None:
+        self._means.leases.renew(effect)
 
     def stop(self, effect: Stop) -> None:
         if effect.run in self._runs:
@@ -109,6 +118,7 @@ class Runner:
             self._means.blame.report(Ran(start.run, unfit=f"internal error: {error!r}"))
         finally:
             del self._runs[start.run]
+            self._means.leases.end(start.run)
 
     async def _plan(self, spec: BagSpec) -> Plan:
         if spec.id not in self._plans:

@@ -55,7 +55,7 @@ class Run:
             with contextlib.ExitStack() as stack:
                 if rank := self._start.rank:
                     self._variables |= stack.enter_context(rank_environment(rank, self._means.work_dir))
-                if plan.directory is None or any(task.inputs for task in self._waiting):
+                if plan.directory is None or any(not file.implied for task in self._waiting for file in task.inputs):
                     await self._run_in_private(plan)
                 else:
                     await self._run_in_shared(plan, plan.directory)
