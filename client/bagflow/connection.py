@@ -68,6 +68,11 @@ class Connection:
             raise UnreachableError(f"cannot connect to {address}: {cause}") from None
         return connection
 
+    @property
+    def is_temporary(self) -> bool:
+        """Whether a client on this machine started the agent, in which case it has no version of its own."""
+        return not self.greeting.agent.version
+
     async def greet(self) -> None:
         self.greeting = (await self.send(Request(greeting=Greeting(protocol=PROTOCOL_VERSION)))).greeting
 

@@ -58,7 +58,7 @@ class Plan:
             self.template = Template(self.command)
             self._own_inputs = [path for path in inputs if has_placeholder(path, values.columns)]
             shared = [render_path(path, values.columns, [b""] * len(values.columns), 1) for path in inputs]
-        self.warnings = [*values.warnings, *self.template.warnings]
+        self.warnings = self.template.warnings
         if values.count is not None and (self._own_inputs or outputs or self._may_do_arithmetic()):
             for _, _, own_inputs in self.checked_rows():
                 for path in own_inputs:
@@ -136,17 +136,17 @@ class Plan:
 
 
 def _directory(workdir: PathName | None, *, has_files: bool) -> Directory:
-    if workdir == "private" or (workdir is None and has_files):
-        return Directory(kind=Directory.KIND_PRIVATE)
-    if has_files:
+    is_private = workdir == "private" or (workdir is None and has_files)
+    if has_files and not is_private:
         raise InputError("with --input or --output each task has a private directory, so --workdir cannot name one")
     if workdir is not None and not os.fspath(workdir):
         raise InputError("--workdir needs a path, or the word `private`")
     try:
-        if workdir is not None:
+        if workdir is not None and not is_private:
             return Directory(kind=Directory.KIND_FIXED, path=os.path.abspath(os.fsencode(workdir)))
-        here = os.getcwdb()
-        return Directory(kind=Directory.KIND_SUBMITTERS, path=here, fingerprint=directory_fingerprint(here))
+        here, user_home = os.getcwdb(), os.path.realpath(os.path.expanduser(b"~"))
+        kind = Directory.KIND_PRIVATE if is_private else Directory.KIND_SUBMITTERS
+        return Directory(kind=kind, path=here, fingerprint=directory_fingerprint(here), user_home=user_home)
     except OSError as error:
         raise InputError(f"cannot use the current directory: {error.strerror}") from None
 

@@ -1,19 +1,25 @@
 """Lists a mesh's bags and agents, by asking every agent."""
 
+import asyncio
 import itertools
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.files.homes import MeshHomes
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
-from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers
-from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question
+from bagflow_agent.execution.directories import shared_directory
+from bagflow_proto.v1.bag_pb2 import Directory
+from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers, Sharers
+from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question, Sharing
 
 if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
 
 # Enough to hide the bags that some copy has not yet been told to forget.
 _RECENT_TOMBSTONES = 32
+# A frozen agent must not hold up a bag's start. If it lacks the directory, it can still ask for files.
+_SHARERS_BUDGET_S = 1.5
+_KEEPER_AND_COPIES = 3
 
 
 class Census:
@@ -24,6 +30,7 @@ class Census:
         self._homes = homes
         relay.handlers["list_bags"] = self._tell_holdings
         relay.handlers["describe"] = self._describe
+        relay.handlers["find_sharers"] = self._tell_sharing
 
     async def bags(self, wanted: ListBags) -> Bags:
         answer = await self._survey(Question(list_bags=wanted))
@@ -44,6 +51,23 @@ class Census:
     async def peers(self) -> Peers:
         answer = await self._survey(Question(describe=Nothing()))
         return Peers(peers=sorted((finding.peer for finding in answer.findings), key=lambda peer: peer.agent.name))
+
+    async def sharers(self, directory: Directory) -> Sharers:
+        answer = await self._relay.survey(Question(find_sharers=directory), budget_s=_SHARERS_BUDGET_S)
+        everyone = [finding.sharing for finding in answer.findings]
+        workers = [sharing.shares for sharing in everyone if sharing.HasField("shares")]
+        roomiest = sorted((sharing.room_bytes for sharing in everyone), reverse=True)[:_KEEPER_AND_COPIES]
+        return Sharers(are_all=bool(workers) and all(workers), room_bytes=min([self._room_bytes(), *roomiest]))
+
+    async def _tell_sharing(self, question: Question) -> Finding:
+        sharing = Sharing(room_bytes=self._room_bytes())
+        if self._driver.node.me.slots:
+            directory = Directory(path=question.find_sharers.path, fingerprint=question.find_sharers.fingerprint)
+            sharing.shares = await asyncio.to_thread(shared_directory, directory) is not None
+        return Finding(sharing=sharing)
+
+    def _room_bytes(self) -> int:
+        return max(0, self._storekeeper.collector.room_bytes())
 
     async def _survey(self, question: Question) -> Answer:
         """An agent that is lost in mid-survey takes with it the answers that it was gathering, so ask once more."""

@@ -17,7 +17,7 @@ from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.errors import OutOfOrder, Refused
 from bagflow_agent.storage.lookup import read_rows
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry, Seal
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry
 from bagflow_proto.v1.client_pb2 import (
     Append,
     BagStatus,
@@ -50,7 +50,7 @@ class Desk:
         self._storekeeper = storekeeper
         relay.handlers["request"] = self._answer_request
         relay.handlers["touch"] = self._answer_touch
-        relay.handlers["find_snapshot"] = self._answer_seal
+        relay.handlers["find_snapshot"] = self._answer_snapshot
 
     async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
         """`back` leads to the client's agent, which has the request's blobs."""
@@ -89,8 +89,9 @@ class Desk:
         self._driver.poke()
         return Finding(touch_again=not keeper.safe_state.closed)
 
-    async def _answer_seal(self, question: Question) -> Finding:
-        return Finding(seal=Seal(snapshot=self._keeper(question.find_snapshot).safe_state.snapshot))
+    async def _answer_snapshot(self, question: Question) -> Finding:
+        state = self._keeper(question.find_snapshot).safe_state
+        return Finding(snapshot=Retry(round=state.round, snapshot=state.snapshot))
 
     def _keeper(self, bag: str) -> Keeper:
         if (keeper := self._driver.node.keeper(bag)) is None:

@@ -52,6 +52,8 @@ class Dispatcher:
                 return Reply(bags=await self._census.bags(request.list_bags))
             case "list_peers":
                 return Reply(peers=await self._census.peers())
+            case "find_sharers":
+                return Reply(sharers=await self._census.sharers(request.find_sharers))
             case "find_task":
                 return Reply(sighting=await self._tracker.find(request))
             case "put_blob":

@@ -53,9 +53,9 @@ class Relay:
             return answer.findings[0]
         return Finding(path=path)
 
-    async def survey(self, question: Question, max_rtt_s: float = 0.0) -> Answer:
+    async def survey(self, question: Question, max_rtt_s: float = 0.0, budget_s: float = SURVEY_BUDGET_S) -> Answer:
         """Ask every agent, this one included, until all have answered or one is decisive."""
-        question.survey.CopyFrom(Survey(nonce=random.getrandbits(64), budget_s=SURVEY_BUDGET_S, max_rtt_s=max_rtt_s))
+        question.survey.CopyFrom(Survey(nonce=random.getrandbits(64), budget_s=budget_s, max_rtt_s=max_rtt_s))
         return await self._spread(question)
 
     async def canvass(self, paths: Sequence[Sequence[int]], question: Question, budget_s: float) -> Answer:

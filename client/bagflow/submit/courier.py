@@ -1,32 +1,76 @@
 """Takes a bag of commands to a mesh, with what agents that lack its directory need."""
 
-from collections.abc import Sequence
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from bagflow.plan import Plan
-from bagflow.remote import RemoteBag
-from bagflow.session import Session
+from bagflow.remote import RemoteBag, finished_count
+from bagflow.session import Session, cancel_all
+from bagflow.submit.ahead import Ahead
 from bagflow.submit.serving import serve_home
 from bagflow.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus
 
+_log = logging.getLogger("bagflow")
+
 
 class Courier:
-    """Call `prepare` before anything else."""
+    """Call `prepare` before anything else. `tell` gets what the user should know."""
 
-    def __init__(self, session: Session, plan: Plan) -> None:
+    def __init__(self, session: Session, plan: Plan, tell: Callable[[str], None] = _log.warning) -> None:
         self._bag = RemoteBag(session, plan.spec)
         self._plan = plan
+        self._tell = tell
+        self._ahead: Ahead | None = None
+        self._common: list[Upload] = []
 
     async def prepare(self) -> None:
         serve_home(self._bag.session, self._bag.spec)
+        self._ahead = await Ahead.begin(self._bag, self._tell)
+        if self._ahead:
+            self._common = await asyncio.to_thread(self._ahead.implied.attach_common)
 
     def attach(self, task: Task) -> list[Upload]:
-        """Add to a task the files that it names. It may block."""
-        return []
+        """Add to a task the files that it names. It may block, so call it off the loop."""
+        return self._ahead.implied.attach(task) if self._ahead else []
 
     async def create(self) -> None:
-        await self._bag.ask(self._plan.uploads, create=self._plan.spec, first_try=True)
+        spec = self._plan.spec
+        question: dict[str, Any] = {"create": spec, "first_try": True}
+        if self._ahead:
+            await self._ahead.ask_with(question, self._plan.uploads, self._common, [spec.command.inputs])
+        else:
+            await self._bag.ask(self._plan.uploads, **question)
 
     async def append(self, append: Append, uploads: Sequence[Upload]) -> BagStatus:
-        return (await self._bag.ask(uploads, append=append)).status
+        """A seal waits for the snapshot, while the tasks that came with it already run."""
+        if not (self._ahead and self._ahead.lacks_anything):
+            return (await self._bag.ask(uploads, append=append)).status
+        sealing = Append(total=append.total, seal=append.seal) if append.HasField("seal") else None
+        append.ClearField("seal")
+        status = await self._ahead.ask_with({"append": append}, (), uploads, (task.inputs for task in append.tasks))
+        if sealing is None:
+            return status
+        snapshot = await self._snapshot_unless_finished(self._ahead) if finished_count(status) < append.total else []
+        return await self._ahead.ask_with_snapshot({"append": sealing}, sealing.seal.snapshot, [snapshot, []])
+
+    async def _snapshot_unless_finished(self, ahead: Ahead) -> list[Upload]:
+        putting, finishing = asyncio.create_task(ahead.put_snapshot()), asyncio.create_task(self._finish())
+        try:
+            await asyncio.wait([putting, finishing], return_when=asyncio.FIRST_COMPLETED)
+            if finishing.done():
+                finishing.result()
+                return []
+            return putting.result()
+        finally:
+            await cancel_all([putting, finishing])
+
+    async def _finish(self) -> None:
+        async with contextlib.aclosing(self._bag.news(with_results=False)) as all_news:
+            async for news in all_news:
+                if finished_count(news.status) >= news.status.total:
+                    return

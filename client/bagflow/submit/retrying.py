@@ -1,11 +1,85 @@
-"""Runs a bag's failed tasks again, on the files as they are now."""
+"""Runs a bag's unsuccessful tasks again, on the files as they are now."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
 
 from bagflow.remote import RemoteBag
-from bagflow.submit.serving import serve_home
-from bagflow_proto.v1.bag_pb2 import Retry
-from bagflow_proto.v1.client_pb2 import BagStatus
+from bagflow.submit.ahead import Ahead
+from bagflow.submit.serving import is_at_home, serve_home
+from bagflow.uploads import Upload
+from bagflow_agent.daemon.files.disk import Disk
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Directory, File, Retry, Task
+from bagflow_proto.v1.client_pb2 import BagStatus, ReadRows
+from bagflow_proto.v1.home_pb2 import SnapshotIndex
+
+_log = logging.getLogger("bagflow")
 
 
-async def retry_bag(bag: RemoteBag, retry: Retry) -> BagStatus:
+async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = _log.warning) -> BagStatus:
+    """At home, a new snapshot replaces the old, with whatever those tasks name or declare."""
     serve_home(bag.session, bag.spec)
-    return (await bag.ask(retry=retry)).status
+    uploads: Sequence[Upload] = ()
+    if is_at_home(bag.spec) and (status := await bag.status()).succeeded < status.total:
+        if bag.spec.command.directory.kind == Directory.KIND_PRIVATE:
+            uploads = await _repairs(bag, status)
+            retry.snapshot.extend(upload.blob for upload in uploads)
+        elif (ahead := await Ahead.begin(bag, tell)) and await _needs_snapshot(bag, status, ahead):
+            # Even an empty one keeps tasks from reading the old.
+            empty = [Upload.of_bytes(b"")]
+            choices = [await ahead.put_snapshot() or empty, empty]
+            return await ahead.ask_with_snapshot({"retry": retry}, retry.snapshot, choices)
+    return (await bag.ask(uploads, retry=retry)).status
+
+
+async def _needs_snapshot(bag: RemoteBag, status: BagStatus, ahead: Ahead) -> bool:
+    implied = ahead.implied
+    await asyncio.to_thread(lambda: implied.wish_for(implied.naming.of_every_task()))
+    await _visit_tasks(bag, status, lambda task: implied.wish_for(implied.naming.of_task(task.number, task.values)))
+    return ahead.lacks_anything or bool(status.seal.snapshot)
+
+
+async def _repairs(bag: RemoteBag, status: BagStatus) -> list[Upload]:
+    repairs, command = _Repairs(bag.spec), bag.spec.command
+    await asyncio.to_thread(repairs.check, [*command.inputs, command.program])
+    await _visit_tasks(bag, status, lambda task: repairs.check(task.inputs))
+    if not (repairs.files or status.seal.snapshot):
+        return []
+    index = SnapshotIndex(repaired=repairs.files.values())
+    return [Upload.of_bytes(index.SerializeToString()), *repairs.uploads]
+
+
+async def _visit_tasks(bag: RemoteBag, status: BagStatus, visit: Callable[[Task], None]) -> None:
+    """Those that a retry runs again, on a thread."""
+    first = 1
+    while first:
+        page = (await bag.ask(read_rows=ReadRows(first=first, only_failures=not status.cancelled))).rows
+        tasks = [row.task for row in page.rows if row.result.state != TASK_STATE_SUCCEEDED]
+        await asyncio.to_thread(list, map(visit, tasks))
+        first = page.next
+
+
+class _Repairs:
+    """The declared inputs that have changed. One that is gone keeps the version that was submitted."""
+
+    def __init__(self, spec: BagSpec) -> None:
+        self.files: dict[bytes, File] = {}
+        self.uploads: list[Upload] = []
+        self._disk = Disk(spec)
+
+    def check(self, inputs: Iterable[File]) -> None:
+        for old in inputs:
+            if old.path in self.files or not (old.HasField("blob") or old.HasField("inline")):
+                continue
+            try:
+                new = self._disk.read(os.path.realpath(os.path.join(self._disk.directory, old.path)))
+            except OSError:
+                continue
+            new.mode &= 0o777
+            if new.digest != (old.blob.digest or Upload.of_bytes(old.inline).blob.digest) or new.mode != old.mode:
+                upload = Upload(new.blob, path=new.path) if new.HasField("blob") else Upload.of_bytes(new.inline)
+                self.uploads.append(upload)
+                new.ClearField("inline")
+                new.MergeFrom(File(path=old.path, blob=upload.blob))
+                self.files[old.path] = new

@@ -26,7 +26,7 @@ _PAUSE_S = 1.0
 def is_at_home(spec: BagSpec) -> bool:
     """Whether this machine has the directory from which a bag was submitted, or one made anew in its place."""
     directory = directory_of(spec)
-    if directory.kind != Directory.KIND_SUBMITTERS:
+    if not directory.fingerprint:
         return False
     try:
         ours = directory_fingerprint(directory.path)
@@ -41,25 +41,29 @@ def serve_home(
     *,
     roots: Iterable[bytes] = (),
     submitted: Callable[[], int] = lambda: 0,
+    applied: Callable[[], bytes] = bytes,
     answer: Callable[[bytes], bytes] | None = None,
 ) -> None:
     """Serve a bag's files until the session is closed, if this machine has them. The bag need not exist yet.
 
     The rest is for an Executor, the only one to serve its calls. `roots` are as open as the bag's directory,
-    `submitted` counts the calls so far, and `answer` takes opaque questions and may raise LookupError.
+    `submitted` counts the calls so far, `applied` packs the set of those whose changes are on the disk,
+    and `answer` takes opaque questions and may raise LookupError.
     """
-    if answer is None and not (spec.HasField("command") and is_at_home(spec)):
+    is_mirrored = spec.HasField("command") and spec.command.directory.kind == Directory.KIND_SUBMITTERS
+    if answer is None and not (is_mirrored and is_at_home(spec)):
         return
     if (server := _servers.get(session)) is None:
         server = _servers[session] = _Server()
         session.accompany(server.serve(session))
-    server.add(spec.id, _Home(Disk(spec, roots), submitted, answer))
+    server.add(spec.id, _Home(Disk(spec, roots), submitted, applied, answer))
 
 
 @dataclass(frozen=True, slots=True)
 class _Home:
     disk: Disk
     submitted: Callable[[], int]
+    applied: Callable[[], bytes]
     answer: Callable[[bytes], bytes] | None
 
 
@@ -90,8 +94,7 @@ class _Server:
                 await self._jobs.cancel()
             if not connection.trouble:
                 await asyncio.sleep(_PAUSE_S)
-            elif not connection.greeting.agent.version:
-                # Only temporary agents have no version, and connecting would start them again.
+            elif connection.is_temporary:  # connecting could start them again
                 await session.replacement_of(connection)
 
     async def _serve_on(self, connection: Connection) -> None:
@@ -105,7 +108,7 @@ class _Server:
 
     async def _run(self, connection: Connection, errand: int, question: HomeQuestion) -> None:
         home = self._homes[question.bag]
-        as_of = home.submitted()
+        as_of, applied = home.submitted(), home.applied() if question.directory else b""
         try:
             answer = _recall(home, question) if question.HasField("opaque") else await _read(home, question, connection)
         except Broken:
@@ -113,7 +116,7 @@ class _Server:
         except Exception as error:  # a task must not wait for ever
             _log.debug("cannot answer for bag %s", question.bag, exc_info=True)
             answer = refusal(str(error) if isinstance(error, Error) else f"the bag's client failed: {error!r}")
-        answer.as_of = as_of
+        answer.as_of, answer.applied = as_of, applied
         await _tell(connection, Request(errand_done=ErrandDone(errand=errand, answer=answer)))
 
 

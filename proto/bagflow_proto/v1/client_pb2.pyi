@@ -23,7 +23,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_errands", "errand_done", "first_try")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_errands", "errand_done", "find_sharers", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,7 @@ class Request(_message.Message):
     OFFER_HOME_FIELD_NUMBER: _ClassVar[int]
     AWAIT_ERRANDS_FIELD_NUMBER: _ClassVar[int]
     ERRAND_DONE_FIELD_NUMBER: _ClassVar[int]
+    FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
     FIRST_TRY_FIELD_NUMBER: _ClassVar[int]
     id: int
     bag: str
@@ -63,11 +64,12 @@ class Request(_message.Message):
     offer_home: Nothing
     await_errands: Nothing
     errand_done: ErrandDone
+    find_sharers: _bag_pb2.Directory
     first_try: bool
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_errands: _Optional[_Union[Nothing, _Mapping]] = ..., errand_done: _Optional[_Union[ErrandDone, _Mapping]] = ..., first_try: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_errands: _Optional[_Union[Nothing, _Mapping]] = ..., errand_done: _Optional[_Union[ErrandDone, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "errands")
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "errands", "sharers")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +82,7 @@ class Reply(_message.Message):
     DONE_FIELD_NUMBER: _ClassVar[int]
     SIGHTING_FIELD_NUMBER: _ClassVar[int]
     ERRANDS_FIELD_NUMBER: _ClassVar[int]
+    SHARERS_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     greeting: Greeting
@@ -92,7 +95,8 @@ class Reply(_message.Message):
     done: Nothing
     sighting: TaskSighting
     errands: Errands
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., errands: _Optional[_Union[Errands, _Mapping]] = ...) -> None: ...
+    sharers: Sharers
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., errands: _Optional[_Union[Errands, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()
@@ -237,6 +241,14 @@ class TaskSighting(_message.Message):
     started_unix_s: float
     data: bytes
     def __init__(self, agent: _Optional[str] = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ..., running_s: _Optional[float] = ..., queued_ahead: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Sharers(_message.Message):
+    __slots__ = ("are_all", "room_bytes")
+    ARE_ALL_FIELD_NUMBER: _ClassVar[int]
+    ROOM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    are_all: bool
+    room_bytes: int
+    def __init__(self, are_all: bool = ..., room_bytes: _Optional[int] = ...) -> None: ...
 
 class Errands(_message.Message):
     __slots__ = ("questions",)

@@ -25,18 +25,20 @@ class HomeQuestion(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., directory: _Optional[bytes] = ..., file: _Optional[bytes] = ..., opaque: _Optional[bytes] = ..., name: _Optional[bytes] = ..., only_name: bool = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ...) -> None: ...
 
 class HomeAnswer(_message.Message):
-    __slots__ = ("refusal", "listing", "file", "opaque", "as_of")
+    __slots__ = ("refusal", "listing", "file", "opaque", "as_of", "applied")
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     LISTING_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     OPAQUE_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
+    APPLIED_FIELD_NUMBER: _ClassVar[int]
     refusal: Refusal
     listing: _bag_pb2.Data
     file: _bag_pb2.File
     opaque: bytes
     as_of: int
-    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., listing: _Optional[_Union[_bag_pb2.Data, _Mapping]] = ..., file: _Optional[_Union[_bag_pb2.File, _Mapping]] = ..., opaque: _Optional[bytes] = ..., as_of: _Optional[int] = ...) -> None: ...
+    applied: bytes
+    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., listing: _Optional[_Union[_bag_pb2.Data, _Mapping]] = ..., file: _Optional[_Union[_bag_pb2.File, _Mapping]] = ..., opaque: _Optional[bytes] = ..., as_of: _Optional[int] = ..., applied: _Optional[bytes] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("message", "errno")
@@ -57,7 +59,7 @@ class DirectoryListing(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ..., is_whole: bool = ..., fingerprint: _Optional[bytes] = ...) -> None: ...
 
 class SnapshotIndex(_message.Message):
-    __slots__ = ("directories", "packs", "files")
+    __slots__ = ("directories", "packs", "files", "repaired")
     class Directory(_message.Message):
         __slots__ = ("path", "listing")
         PATH_FIELD_NUMBER: _ClassVar[int]
@@ -75,10 +77,12 @@ class SnapshotIndex(_message.Message):
     DIRECTORIES_FIELD_NUMBER: _ClassVar[int]
     PACKS_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    REPAIRED_FIELD_NUMBER: _ClassVar[int]
     directories: _containers.RepeatedCompositeFieldContainer[SnapshotIndex.Directory]
     packs: _containers.RepeatedCompositeFieldContainer[SnapshotIndex.Pack]
     files: _containers.RepeatedCompositeFieldContainer[_bag_pb2.File]
-    def __init__(self, directories: _Optional[_Iterable[_Union[SnapshotIndex.Directory, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[SnapshotIndex.Pack, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ...) -> None: ...
+    repaired: _containers.RepeatedCompositeFieldContainer[_bag_pb2.File]
+    def __init__(self, directories: _Optional[_Iterable[_Union[SnapshotIndex.Directory, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[SnapshotIndex.Pack, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ..., repaired: _Optional[_Iterable[_Union[_bag_pb2.File, _Mapping]]] = ...) -> None: ...
 
 class SnapshotPack(_message.Message):
     __slots__ = ("files",)

@@ -42,7 +42,7 @@ class Relayed(_message.Message):
     def __init__(self, id: _Optional[int] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot")
+    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers")
     ONWARD_FIELD_NUMBER: _ClassVar[int]
     BACK_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +57,7 @@ class Question(_message.Message):
     FIND_HOME_FIELD_NUMBER: _ClassVar[int]
     ASK_HOME_FIELD_NUMBER: _ClassVar[int]
     FIND_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
     onward: _containers.RepeatedScalarFieldContainer[int]
     back: _containers.RepeatedScalarFieldContainer[int]
     survey: Survey
@@ -71,7 +72,8 @@ class Question(_message.Message):
     find_home: _home_pb2.HomeQuestion
     ask_home: _home_pb2.HomeQuestion
     find_snapshot: str
-    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ...) -> None: ...
+    find_sharers: _bag_pb2.Directory
+    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("nonce", "budget_s", "max_rtt_s")
@@ -94,7 +96,7 @@ class Answer(_message.Message):
     def __init__(self, findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., partial: bool = ..., failure: _Optional[_Union[_client_pb2.Failure, _Mapping]] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("path", "rtt_s", "decisive", "reply", "touch_again", "bag_role", "holdings", "peer", "blob_role", "data", "sighting", "home_answer", "seal")
+    __slots__ = ("path", "rtt_s", "decisive", "reply", "touch_again", "bag_role", "holdings", "peer", "blob_role", "data", "sighting", "home_answer", "snapshot", "sharing")
     PATH_FIELD_NUMBER: _ClassVar[int]
     RTT_S_FIELD_NUMBER: _ClassVar[int]
     DECISIVE_FIELD_NUMBER: _ClassVar[int]
@@ -107,7 +109,8 @@ class Finding(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     SIGHTING_FIELD_NUMBER: _ClassVar[int]
     HOME_ANSWER_FIELD_NUMBER: _ClassVar[int]
-    SEAL_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    SHARING_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[int]
     rtt_s: float
     decisive: bool
@@ -120,8 +123,9 @@ class Finding(_message.Message):
     data: bytes
     sighting: _client_pb2.TaskSighting
     home_answer: _home_pb2.HomeAnswer
-    seal: _bag_pb2.Seal
-    def __init__(self, path: _Optional[_Iterable[int]] = ..., rtt_s: _Optional[float] = ..., decisive: bool = ..., reply: _Optional[_Union[_client_pb2.Reply, _Mapping]] = ..., touch_again: bool = ..., bag_role: _Optional[_Union[BagRole, str]] = ..., holdings: _Optional[_Union[Holdings, _Mapping]] = ..., peer: _Optional[_Union[_client_pb2.Peer, _Mapping]] = ..., blob_role: _Optional[_Union[BlobRole, str]] = ..., data: _Optional[bytes] = ..., sighting: _Optional[_Union[_client_pb2.TaskSighting, _Mapping]] = ..., home_answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ...) -> None: ...
+    snapshot: _bag_pb2.Retry
+    sharing: Sharing
+    def __init__(self, path: _Optional[_Iterable[int]] = ..., rtt_s: _Optional[float] = ..., decisive: bool = ..., reply: _Optional[_Union[_client_pb2.Reply, _Mapping]] = ..., touch_again: bool = ..., bag_role: _Optional[_Union[BagRole, str]] = ..., holdings: _Optional[_Union[Holdings, _Mapping]] = ..., peer: _Optional[_Union[_client_pb2.Peer, _Mapping]] = ..., blob_role: _Optional[_Union[BlobRole, str]] = ..., data: _Optional[bytes] = ..., sighting: _Optional[_Union[_client_pb2.TaskSighting, _Mapping]] = ..., home_answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ..., snapshot: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., sharing: _Optional[_Union[Sharing, _Mapping]] = ...) -> None: ...
 
 class Touch(_message.Message):
     __slots__ = ("bag", "lease_s")
@@ -147,6 +151,14 @@ class Holdings(_message.Message):
     shares: _containers.MessageMap[str, _client_pb2.Share]
     forgotten: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, bags: _Optional[_Iterable[_Union[_client_pb2.BagStatus, _Mapping]]] = ..., shares: _Optional[_Mapping[str, _client_pb2.Share]] = ..., forgotten: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Sharing(_message.Message):
+    __slots__ = ("shares", "room_bytes")
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    ROOM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    shares: bool
+    room_bytes: int
+    def __init__(self, shares: bool = ..., room_bytes: _Optional[int] = ...) -> None: ...
 
 class FindBlob(_message.Message):
     __slots__ = ("blob", "choosing", "suspects")

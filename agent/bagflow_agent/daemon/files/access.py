@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _SYSTEM = re.compile(
     rb"/(?:proc|sys|dev|run|etc|usr|bin|sbin|lib|lib32|lib64|libx32|boot|snap|nix"
-    rb"|var/(?:lib|log|run|lock|cache|spool|mail|backups))(?:/|\Z)"
+    rb"|var/(?:lib|log|run|lock|cache|spool|mail|backups))(?=/|\Z)"
 )
+_MACHINES_OWN = re.compile(rb"/(?:proc|sys|etc|dev(?!/shm(?:/|\Z)))(?:/|\Z)")
 _MAX_LINKS = 40  # as in Linux
 
 
@@ -15,8 +16,8 @@ def is_system(path: bytes) -> bool:
     return _SYSTEM.match(path) is not None
 
 
-def is_restricted(path: bytes) -> bool:
-    """Whether a path outside the bag's directory is served only to a task that names it."""
+def may_be_closed(path: bytes) -> bool:
+    """False if every task may see the path, whether or not it names it."""
     return b"/." in path or is_system(path)
 
 
@@ -44,25 +45,43 @@ def stations(path: bytes) -> list[bytes]:
     return [*links, here]
 
 
-class Access:
-    """All is open under a root. Under a named path, and so under `/`, only what is not hidden from there."""
+def way_to(path: bytes) -> list[bytes]:
+    """Its `stations`, or nothing if it means something else on each machine, as /dev/stdin does."""
+    way = stations(path)
+    return [] if any(map(_MACHINES_OWN.match, way)) else way
 
-    def __init__(self, roots: Iterable[bytes], named: Iterable[bytes] = ()) -> None:
+
+class Access:
+    """System directories are closed, and so are hidden names in the places where secrets are kept.
+
+    A root opens whatever is hidden under it. A named path opens only itself and what it holds, short of those places.
+    """
+
+    def __init__(self, user_home: bytes, roots: Iterable[bytes], named: Iterable[bytes] = ()) -> None:
+        places = rb"%s|/home/[^/]+|/root|/tmp|/var/tmp|" % re.escape(user_home.rstrip(b"/"))
+        self._secret = re.compile(rb"(?:%s)/\.[^/]*" % places)
         self._roots = list(roots)
-        self._named = [b"/", *named]
+        self._named = set(named)
+        self._ways = {step for top in (*self._roots, *self._named) for step in _upwards(top)}
 
     def opens(self, path: bytes) -> bool:
-        return any(_reaches(root, path) for root in self._roots) or any(
-            _reaches(top, path) and b"/." not in path[len(top.rstrip(b"/")) :] for top in self._named
-        )
+        if self._is_under_root(path) or not (closed := self._secret.match(path) or _SYSTEM.match(path)):
+            return True
+        return any(top in self._named and is_within(top, closed[0]) for top in _upwards(path))
 
     def shows(self, path: bytes) -> bool:
         """The way to an open path is shown too, though nothing else along it."""
-        return self.opens(path) or any(is_within(top, path) for top in (*self._roots, *self._named))
+        return path in self._ways or self.opens(path)
 
     def opens_all_in(self, directory: bytes) -> bool:
-        return directory not in (b"/", b"/var") and any(_reaches(root, directory) for root in self._roots)
+        return directory not in (b"/", b"/var") and self._is_under_root(directory)
+
+    def _is_under_root(self, path: bytes) -> bool:
+        return any(is_within(path, root) and (is_system(root) or not is_system(path)) for root in self._roots)
 
 
-def _reaches(top: bytes, path: bytes) -> bool:
-    return is_within(path, top) and (is_system(top) or not is_system(path))
+def _upwards(path: bytes) -> Iterator[bytes]:
+    """The path, and the directories that hold it, short of `/`."""
+    while len(path) > 1:
+        yield path
+        path = path.rpartition(b"/")[0]

@@ -4,13 +4,14 @@ import errno
 import hashlib
 import itertools
 import os
+import re
 import stat
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bagflow_agent.daemon.files.access import Access, stations
+from bagflow_agent.daemon.files.access import Access, stations, way_to
 from bagflow_agent.daemon.files.words import Words
 from bagflow_agent.execution.directories import directory_fingerprint, shown
 from bagflow_proto.limits import KIB, MIB
@@ -22,6 +23,8 @@ WHOLE_LISTING_ENTRIES = 50_000
 _INLINE_LISTING_BYTES = 2 * MIB
 READ_TRIES = 5
 _DIGESTS_REMEMBERED = 16_384
+# A result on its way into the directory.
+_STAGED = re.compile(rb"\.bagflow-[0-9a-f]+\.part")
 _KINDS = {stat.S_IFREG: File.KIND_REGULAR, stat.S_IFDIR: File.KIND_DIRECTORY, stat.S_IFLNK: File.KIND_LINK}
 
 
@@ -53,6 +56,7 @@ class Disk:
 
     def __init__(self, spec: BagSpec, roots: Iterable[bytes] = ()) -> None:
         self.directory = directory_of(spec).path
+        self.user_home = directory_of(spec).user_home
         self._spec = spec
         self._roots = [self.directory, *(path for root in roots for path in stations(os.path.abspath(root)))]
         self._digests: OrderedDict[tuple[int, ...], _Digest] = OrderedDict()
@@ -76,7 +80,8 @@ class Disk:
 
     def access(self, named: Iterable[bytes] = ()) -> Access:
         """`named` are words of a task."""
-        return Access(self._roots, {path for text in named for path in stations(os.path.join(self.directory, text))})
+        paths = {path for text in named for path in way_to(os.path.join(self.directory, text))}
+        return Access(self.user_home, self._roots, paths)
 
     def read(self, path: bytes) -> File:
         """One version of a regular file, with its content or the name of its blob. Raises OSError."""
@@ -133,7 +138,7 @@ def list_names(directory: bytes, names: Sequence[bytes], access: Access, *, is_w
     prefix, is_open = os.path.join(directory, b""), access.opens_all_in(directory)
     for name in names:
         path = prefix + name
-        if not (is_open or access.shows(path)):
+        if not (is_open or access.shows(path)) or _STAGED.fullmatch(name):
             continue
         try:
             status = os.lstat(path)
@@ -152,7 +157,9 @@ def list_names(directory: bytes, names: Sequence[bytes], access: Access, *, is_w
 
 def _list_for(question: HomeQuestion, access: Access) -> DirectoryListing:
     directory, name = question.directory, question.name
-    if name in (b".", b"..") or b"/" in name or b"\0" in name:
+    if name == b".":  # only the fingerprint is wanted
+        return list_names(directory, [], access, is_whole=False)
+    if name == b".." or b"/" in name or b"\0" in name:
         raise OSError(errno.EINVAL, f"{shown(name)} is not the name of an entry")
     names = None
     if not question.only_name:

@@ -34,8 +34,7 @@ class MeshHomes:
         return self._views[spec.id]
 
     def release(self, bag: str) -> None:
-        if view := self._views.pop(bag, None):
-            view.inquiry.close()
+        self._views.pop(bag, None)
 
     def awaited_paths(self, bag: str) -> list[bytes]:
         """Some of those for which the bag's tasks wait here, since no home answers."""

@@ -1,7 +1,6 @@
 """Gets the answer to a question about a bag's home, from a live home or else its snapshot, however long it takes."""
 
 import asyncio
-import contextlib
 import functools
 import math
 from collections import Counter
@@ -16,7 +15,7 @@ from bagflow_agent.daemon.locator import Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.execution.directories import shown
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 
 if TYPE_CHECKING:
@@ -39,24 +38,17 @@ class Inquiry:
         self._now = driver.now
         self._storekeeper = storekeeper
         self._finder = Finder(driver, relay, spec.id)
-        self._new_snapshot = functools.partial(Snapshot, spec.id, relay, locator, self.bring)
-        self._snapshot = self._new_snapshot()
+        self._new_snapshot = functools.partial(Snapshot, spec.id, relay, locator, self._bring_private)
+        self._snapshot = self._new_snapshot(0)
         self._absent_until = -math.inf
-        self._pins = contextlib.ExitStack()
-        self._pinned: set[bytes] = set()
 
-    def begin_round(self) -> None:
-        self._snapshot, self._absent_until = self._new_snapshot(), -math.inf
-
-    def close(self) -> None:
-        self._pins.close()
+    def begin_round(self, number: int) -> None:
+        self._snapshot, self._absent_until = self._new_snapshot(number), -math.inf
 
     async def bring(self, blob: Blob, hint: Sequence[int] = ()) -> Path:
-        """The blob stays until `close`. Raises LookupError if nobody has it, and OSError if it does not fit."""
-        if blob.digest not in self._pinned:
-            self._pinned.add(blob.digest)
-            self._pins.enter_context(self._storekeeper.collector.pinned([blob]))
+        """The blob stays for a minute. Raises LookupError if nobody has it, and OSError if it does not fit."""
         await self._storekeeper.transfers.fetch(self._bag, [blob], hint)
+        self._storekeeper.collector.hold(self._bag, [blob])
         return self._storekeeper.transfers.blobs.path(blob.digest)
 
     async def ask(self, question: HomeQuestion) -> HomeAnswer:
@@ -75,6 +67,18 @@ class Inquiry:
             if is_told:
                 self.awaited -= Counter([path])
         return answer if answer.WhichOneof("content") else refusal(f"the home gave no answer about {shown(path)}")
+
+    async def repaired(self) -> dict[bytes, File]:
+        pause_s = _FIRST_PAUSE_S
+        while (repaired := await self._snapshot.repaired()) is None:
+            await asyncio.sleep(pause_s)
+            pause_s = min(_LONGEST_PAUSE_S, 2 * pause_s)
+        return repaired
+
+    async def _bring_private(self, blob: Blob) -> Path:
+        """A pack holds files that no task asked for, so it goes when the bag is forgotten."""
+        self._storekeeper.collector.drop_with(self._bag, blob)
+        return await self.bring(blob)
 
     async def _try(self, question: HomeQuestion) -> HomeAnswer | None:
         if self._now() < self._absent_until and (answer := await self._from_snapshot(question)):

@@ -1,6 +1,7 @@
 """Answers from what a bag's client sent ahead, for when no home is in reach."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.locator import Locator
 from bagflow_agent.daemon.relay import Relay
 from bagflow_proto.v1.bag_pb2 import Blob, Data, File
-from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
+from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
 from bagflow_proto.v1.relay_pb2 import Question
 
 _PACKS_REMEMBERED = 16
@@ -18,7 +19,11 @@ _PACKS_REMEMBERED = 16
 class Snapshot:
     """That of one round of a bag. `bring` fetches a blob."""
 
-    def __init__(self, bag: str, relay: Relay, locator: Locator, bring: Callable[[Blob], Awaitable[Path]]) -> None:
+    def __init__(
+        self, bag: str, relay: Relay, locator: Locator, bring: Callable[[Blob], Awaitable[Path]], round_number: int
+    ) -> None:
+        self._round = round_number
+        self._repaired: dict[bytes, File] | None = None
         self._bag = bag
         self._relay = relay
         self._locator = locator
@@ -42,20 +47,36 @@ class Snapshot:
             return None
         if file := self._files.get(question.file):
             return HomeAnswer(file=file)
-        listing = self._listings.get(question.directory)
-        return None if listing is None else HomeAnswer(listing=Data(inline=listing))
+        if (encoded := self._listings.get(question.directory)) is None:
+            return None
+        listing = DirectoryListing.FromString(encoded)
+        is_enough = listing.is_whole or question.name in (b".", *(entry.path for entry in listing.entries))
+        return HomeAnswer(listing=Data(inline=encoded)) if is_enough else None
+
+    async def repaired(self) -> dict[bytes, File] | None:
+        """Declared inputs that a retry has replaced, by path. None while that cannot be told."""
+        async with self._loading:
+            if self._repaired is None:
+                with contextlib.suppress(Failed, LookupError):
+                    await self._load()
+        return self._repaired
 
     async def _load(self) -> None:
         bag = self._bag
         finding = await self._locator.at_keeper(
             bag, lambda path: self._relay.ask(path, Question(find_snapshot=bag)), repeat=False
         )
-        if finding.seal.snapshot:
-            stored = await self._bring(finding.seal.snapshot[0])
+        if finding.snapshot.round < self._round:
+            raise LookupError("the retry is not safe yet")
+        if not (blobs := finding.snapshot.snapshot):
+            self._repaired = {}
+        else:
+            stored = await self._bring(blobs[0])
             index = SnapshotIndex.FromString(await asyncio.to_thread(stored.read_bytes))
             self._listings = {directory.path: directory.listing for directory in index.directories}
             self._files = {file.path: file for file in index.files}
             self._packs = {path: pack.blob for pack in index.packs for path in pack.paths}
+            self._repaired = {file.path: file for file in index.repaired}
             self._is_loaded = True
 
 

@@ -3,11 +3,12 @@
 import asyncio
 import os
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
-from bagflow_agent.daemon.files.access import is_restricted, is_within
+from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.daemon.files.access import is_within, may_be_closed
 from bagflow_agent.daemon.files.disk import directory_of
 from bagflow_agent.daemon.files.flights import Flights
 from bagflow_agent.daemon.files.inquiry import Inquiry
@@ -49,22 +50,23 @@ class HomeView:
     def __init__(self, spec: BagSpec, inquiry: Inquiry, blobs: BlobStore) -> None:
         self.inquiry = inquiry
         self._blobs = blobs
-        self._directory = directory_of(spec).path
+        self._home = directory_of(spec)
+        self._directory = self._home.path
         self._is_live = spec.HasField("calls")
         self._words = None if self._is_live else Words(spec)
         self._common = self._by_path(spec.command.inputs)
         self._round = 0
         self._cache: OrderedDict[Hashable, _Known] = OrderedDict()
         self._cached_bytes = 0
-        self._huge: dict[bytes, bytes] = {}  # the fingerprint of each directory that is not listed whole
+        self._huge: set[bytes] = set()  # directories that are not listed whole
         self._flights = Flights()
 
     async def list(self, task: Task, directory: bytes, name: bytes | None) -> Listing:
         self._follow_round(task)
         sent = self._sent(task) if self._round == 0 else {}
         own = {base: file for path, file in sent.items() if _parent(path, base := os.path.basename(path)) == directory}
-        if name in own and directory in self._huge:
-            return Listing([_as_entry(name, own[name])], False, _ALL_TASKS, self._huge[directory])
+        if name in own and ("list", directory, ()) not in self._cache:
+            return Listing([_as_entry(name, own[name])], False, _ALL_TASKS, self._fingerprint(task, directory))
         listed = await self._listed(task, directory, name)
         differing = {
             base: _as_entry(base, file)
@@ -86,10 +88,24 @@ class HomeView:
             except LookupError:
                 pass  # the home may still have it
         privilege = self._privilege(task, path)
-        key = "read", path, privilege if is_restricted(path) else ()
-        content = await self._get(key, task, self._question(task, privilege, HomeQuestion(file=path)))
-        assert isinstance(content, Content)
-        return content
+        key = "read", path, privilege if may_be_closed(path) else ()
+        while True:
+            content = await self._get(key, task, self._question(task, privilege, HomeQuestion(file=path)))
+            assert isinstance(content, Content)
+            try:
+                if content.file.HasField("blob"):  # it may have left the cache since
+                    await self.inquiry.bring(content.file.blob)
+                return content
+            except LookupError:
+                self._drop(key)
+
+    async def repaired(self, task: Task, files: Sequence[File]) -> Sequence[File]:
+        """A task's declared inputs, with the new versions that a retry has sent."""
+        self._follow_round(task)
+        if not (self._round and files):
+            return files
+        repaired = await self.inquiry.repaired()
+        return [repaired.get(file.path, file) for file in files]
 
     async def ask(self, question: bytes) -> bytes:
         """Something that only the client's memory holds. The answer is neither cached nor written."""
@@ -103,7 +119,7 @@ class HomeView:
             self._round, self._cached_bytes = task.round, 0
             self._cache.clear()
             self._huge.clear()
-            self.inquiry.begin_round()
+            self.inquiry.begin_round(task.round)
 
     def _by_path(self, inputs: Iterable[File]) -> dict[bytes, File]:
         return {os.path.join(self._directory, file.path): file for file in inputs if file.implied}
@@ -111,10 +127,10 @@ class HomeView:
     def _sent(self, task: Task) -> dict[bytes, File]:
         return self._common | self._by_path(task.inputs) if task.inputs else self._common
 
+    def _fingerprint(self, task: Task, directory: bytes) -> bytes:
+        return next((known.fingerprint for known in (self._home, *task.outside) if known.path == directory), b"")
+
     async def _is_current(self, task: Task, path: bytes, file: File) -> bool:
-        """After a retry a small file is read anew, since a repair may keep its size and time."""
-        if file.HasField("inline"):
-            return False
         directory, name = os.path.split(path)
         return _is_same((await self._listed(task, directory, name)).by_name.get(name), file)
 
@@ -127,7 +143,7 @@ class HomeView:
         return tuple(
             other
             for other in dict.fromkeys(named)
-            if is_restricted(other)
+            if may_be_closed(other)
             and (is_within(other, path) or is_within(path, other))
             and not is_within(other, self._directory)
         )
@@ -150,7 +166,7 @@ class HomeView:
             key = whole
         else:
             is_costly = known is not None and known.size_bytes > _CHEAP_LISTING_ENTRIES * _ENTRY_BYTES
-            key, question.only_name = single, is_costly or directory in self._huge
+            key, question.only_name = single, is_costly or name == b"." or directory in self._huge
             if not question.only_name:
                 # Whoever asks first for a name brings the whole listing, if the directory is not huge.
                 first = self._question(task, privilege, question)
@@ -181,7 +197,7 @@ class HomeView:
             if known.value.listing.is_whole:
                 key = "list", *key[1:3]
             elif not question.only_name:
-                self._huge[question.directory] = known.value.listing.fingerprint
+                self._huge.add(question.directory)
         # A refusal without an error number may be a passing trouble.
         if asked_in == self._round and (answer.refusal.errno or not answer.HasField("refusal")):
             self._keep(key, known)
@@ -200,16 +216,20 @@ class HomeView:
             encoded = await asyncio.to_thread(self._blobs.path(answer.listing.blob.digest).read_bytes)
         decoded = DirectoryListing.FromString(encoded)
         by_name = {entry.path: entry for entry in decoded.entries}
-        listing = Listing([*by_name.values()], decoded.is_whole, as_of, decoded.fingerprint)
+        applied = cast(Container[int], unpack(answer.applied))
+        listing = Listing([*by_name.values()], decoded.is_whole, as_of, decoded.fingerprint, applied)
         return _Known(_Listed(listing, by_name), as_of, _ENTRY_BYTES * len(by_name))
 
-    def _keep(self, key: Hashable, known: _Known) -> None:
+    def _drop(self, key: Hashable) -> None:
         if old := self._cache.pop(key, None):
             self._cached_bytes -= old.size_bytes + _ANSWER_OVERHEAD_BYTES
+
+    def _keep(self, key: Hashable, known: _Known) -> None:
+        self._drop(key)
         self._cache[key] = known
         self._cached_bytes += known.size_bytes + _ANSWER_OVERHEAD_BYTES
         while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
-            self._cached_bytes -= self._cache.popitem(last=False)[1].size_bytes + _ANSWER_OVERHEAD_BYTES
+            self._drop(next(iter(self._cache)))
 
 
 def _parent(path: bytes, name: bytes) -> bytes:

@@ -1,0 +1,138 @@
+"""Adds to a bag and its tasks the files that their words name. Everything here blocks."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, MutableSequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from bagflow.submit.naming import Named, Naming
+from bagflow.submit.snapshot import Wishes
+from bagflow.uploads import Upload
+from bagflow_agent.daemon.files.access import is_within, may_be_closed
+from bagflow_agent.daemon.files.disk import Disk
+from bagflow_agent.execution.directories import shown
+from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, File, Task
+
+# What a spec or one task carries at most. The rest goes in the snapshot.
+_CARRIED_BYTES = 256 * KIB
+_ENTRY_BYTES = 128
+_MAX_OUTSIDE = 64
+# Past this many tasks, a small file travels as a blob, which each agent fetches once.
+_INLINE_REPEATS = 4
+_FILES_REMEMBERED = 2048
+
+
+class Mesh(Protocol):
+    room_bytes: int  # for what is sent ahead
+
+    def lacks(self, directory: Directory) -> bool: ...
+
+
+@dataclass(slots=True)
+class _Read:
+    file: File
+    upload: Upload | None
+    uses: int = 0
+
+
+class Implied:
+    def __init__(self, spec: BagSpec, mesh: Mesh, warn: Callable[[str], None]) -> None:
+        self.wishes = Wishes()
+        self.disk = Disk(spec)
+        self._spec = spec
+        self._mesh = mesh
+        self._warn = warn
+        self.naming = Naming(spec)
+        self._lacks_directory = mesh.lacks(spec.command.directory)
+        self._prefix = os.path.join(self.disk.directory, b"")
+        self._common: set[bytes] = set()
+        self._read: OrderedDict[bytes, _Read] = OrderedDict()
+
+    def attach_common(self) -> list[Upload]:
+        named = self.naming.of_every_task()
+        room_bytes = min(_CARRIED_BYTES, MAX_SPEC_BYTES - self._spec.ByteSize())
+        uploads = self._attach(named, self._spec.command.inputs, room_bytes)
+        self._common = {it.path for it in named}
+        return uploads
+
+    def attach(self, task: Task) -> list[Upload]:
+        if not (named := list(self.naming.of_task(task.number, task.values))):
+            return []
+        if outside := {it.directory: it.outside for it in named if it.outside}:
+            # Of very many, those that some agent lacks matter most.
+            task.outside.extend(sorted(outside.values(), key=self._mesh.lacks, reverse=True)[:_MAX_OUTSIDE])
+        own = [it for it in named if it.path not in self._common]
+        return self._attach(own, task.inputs, min(_CARRIED_BYTES, MAX_TASK_BYTES - task.ByteSize()))
+
+    def wish_for(self, all_named: Iterable[Named]) -> None:
+        """Have the snapshot carry these."""
+        for named in all_named:
+            if self._is_lacked(named):
+                self._wish_way_to(named)
+                if named.size_bytes is not None:
+                    self.wishes.send(named.path)
+
+    def withdraw(self, inputs: MutableSequence[File]) -> int:
+        """Take back the implied inputs that need a blob, and return how many they were."""
+        count = len(inputs)
+        for position in reversed(range(count)):
+            if (file := inputs[position]).implied and file.HasField("blob"):
+                self.wishes.send(os.path.join(self._prefix, file.path))
+                del inputs[position]
+        return count - len(inputs)
+
+    def _attach(self, named: Iterable[Named], inputs: MutableSequence[File], room_bytes: int) -> list[Upload]:
+        uploads = []
+        for one in {it.path: it for it in sorted(named, key=_is_read) if self._is_lacked(it)}.values():
+            self._wish_way_to(one)
+            if one.size_bytes is None:
+                continue
+            if room_bytes < _CARRIED_BYTES // 4:
+                self.wishes.send(one.path)
+            elif read := self._read_once(one.path, one.size_bytes):
+                inputs.append(read.file)
+                uploads += [read.upload] if read.upload else []
+                room_bytes -= _ENTRY_BYTES + len(one.path) + len(read.file.inline)
+        return uploads
+
+    def _is_lacked(self, named: Named) -> bool:
+        if named.outside:
+            return self._mesh.lacks(named.outside)
+        return self._lacks_directory and is_within(named.path, self.disk.directory)
+
+    def _wish_way_to(self, named: Named) -> None:
+        for directory in (named.directory, *map(os.path.dirname, named.links)):
+            self.wishes.list_way_to(directory)
+        if named.size_bytes is not None or may_be_closed(named.path):
+            self.wishes.note(named.path)
+        for link in filter(may_be_closed, named.links):
+            self.wishes.note(link)
+
+    def _read_once(self, path: bytes, size_bytes: int) -> _Read | None:
+        """None if it cannot be sent. A task that opens it then asks for it, and gets the error if there is one."""
+        if (read := self._read.get(path)) is None:
+            if size_bytes > self._mesh.room_bytes:
+                self._warn(f"the mesh has no room to keep {shown(path)}")
+                return None
+            try:
+                file = self.disk.read(path)
+            except OSError:
+                return None
+            self._mesh.room_bytes -= file.size_bytes
+            file.path, file.implied = path.removeprefix(self._prefix), True
+            read = self._read[path] = _Read(file, Upload(file.blob, path=path) if file.HasField("blob") else None)
+            if len(self._read) > _FILES_REMEMBERED:
+                self._read.popitem(last=False)
+        self._read.move_to_end(path)
+        read.uses += 1
+        if read.uses > _INLINE_REPEATS and len(read.file.inline) > _ENTRY_BYTES:
+            read.upload = Upload.of_bytes(read.file.inline)
+            read.file.ClearField("inline")
+            read.file.blob.CopyFrom(read.upload.blob)
+        return read if self._mesh.room_bytes or not read.upload else None
+
+
+def _is_read(named: Named) -> bool:
+    return named.size_bytes is not None

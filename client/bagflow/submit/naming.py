@@ -1,0 +1,93 @@
+"""What the words of a bag's tasks name on this machine's disk. Everything here blocks."""
+
+import functools
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bagflow_agent.daemon.files.access import is_system, is_within, stations, way_to
+from bagflow_agent.daemon.files.words import Mention, Words
+from bagflow_agent.execution.directories import directory_fingerprint
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
+
+_REMEMBERED = 8192
+_SOFTWARE = re.compile(rb"/(?:usr|bin|sbin|lib\w*|boot|snap|nix)(?:/|\Z)")
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    path: bytes  # absolute, and through no link
+    size_bytes: int | None  # set for a regular file that the task may read
+    directory: bytes  # the nearest that exists: the path itself, or one that holds it
+    outside: Directory | None  # that directory, unless it is within the bag's
+    links: Sequence[bytes]  # those that lead to it
+
+
+class Naming:
+    def __init__(self, spec: BagSpec) -> None:
+        self._directory = spec.command.directory.path
+        self._words = Words(spec, spec.command.directory.user_home)
+        self._value_count = len(spec.command.columns)
+        self._has_words = bool(spec.command.words)
+        self._look_up = functools.lru_cache(_REMEMBERED)(self._look)
+        self._stations_of = functools.lru_cache(_REMEMBERED)(stations)
+        self._outside = functools.lru_cache(_REMEMBERED)(self._describe)
+
+    def of_every_task(self) -> list[Named]:
+        """What the command names whatever the values."""
+        if not self._has_words:
+            return []
+        one, other = (self._words.of_task(int(mark), [mark] * self._value_count) for mark in (b"71003", b"82004"))
+        return list(filter(None, map(self._look_up, filter(set(other).__contains__, one))))
+
+    def of_task(self, number: int, values: Sequence[bytes]) -> Iterator[Named]:
+        return filter(None, map(self._look_up, self._words.of_task(number, values)))
+
+    def _look(self, mention: Mention) -> Named | None:
+        """None for what is each agent's own, or is of no interest."""
+        parent, name = os.path.split(os.path.join(self._directory, mention.text))
+        *links, directory = self._stations_of(parent)
+        path = os.path.normpath(os.path.join(directory, name))
+        status = _status_of(path)
+        if status and stat.S_ISLNK(status.st_mode):
+            *further, path = stations(path)
+            links, directory, status = links + further, os.path.dirname(path), _status_of(path)
+        if status is None and directory == self._directory and not links:
+            return None
+        if status and stat.S_ISDIR(status.st_mode):
+            directory = path
+        while status is None and directory != b"/" and not os.path.isdir(directory):
+            directory = os.path.dirname(directory)
+        is_inside = is_within(path, self._directory)
+        # Words such as `/` and `/pattern/` are seldom paths.
+        if not is_inside and directory == b"/" and (status is None or path == b"/"):
+            return None
+        if not is_inside and any(map(is_system, (*links, path))) and _is_each_agents_own(path, links, status):
+            return None
+        is_read = status is not None and stat.S_ISREG(status.st_mode) and not mention.is_only_written
+        size_bytes = status.st_size if status and is_read else None
+        return Named(path, size_bytes, directory, None if is_inside else self._outside(directory), links)
+
+    def _describe(self, directory: bytes) -> Directory | None:
+        try:
+            return Directory(path=directory, fingerprint=directory_fingerprint(directory))
+        except OSError:
+            return None
+
+
+def _is_each_agents_own(path: bytes, links: Sequence[bytes], status: os.stat_result | None) -> bool:
+    """Of what lies in system directories, only the user's data travels."""
+    if not all(map(way_to, (*links, path))):
+        return True
+    if status and stat.S_ISREG(status.st_mode):
+        return bool(status.st_mode & stat.S_IXUSR and _SOFTWARE.match(path))
+    return bool(_SOFTWARE.match(path) or (status and not stat.S_ISDIR(status.st_mode)))
+
+
+def _status_of(path: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
