@@ -3,19 +3,28 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
-from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
+from bagflow.errors import InputError, NotFoundError, StorageError, WaitTimeoutError
 from bagflow.following import Follower
 from bagflow.options import Duration, Size, seconds, size_bytes
 from bagflow.records import Explanation, Result, Status, TaskExplanation, result_of, status_of, streams_of
 from bagflow.remote import RemoteBag
-from bagflow.retrieval import Retrieval
+from bagflow.results.applier import Applier, forget
+from bagflow.results.restarts import Restarts
 from bagflow.router import Router
+from bagflow.submit.retrying import retry_bag
+from bagflow.submit.serving import serve_home
 from bagflow_proto.v1.bag_pb2 import Retry
-from bagflow_proto.v1.client_pb2 import Row
+from bagflow_proto.v1.client_pb2 import BagStatus, News, Row
+
+
+class _Ending(NamedTuple):
+    status: BagStatus
+    notes: list[str]
+    trouble: StorageError | None  # with the files
 
 
 class AsyncBag:
@@ -35,18 +44,24 @@ class AsyncBag:
         return status_of(await self._remote.status(), self._remote.spec.name)
 
     async def wait(self, timeout: Duration | None = None) -> Status:
-        """Wait until the bag has ended, however it ends. After `timeout`, raise WaitTimeoutError."""
+        """Wait until the bag has ended, however it ends. After `timeout`, raise WaitTimeoutError.
+
+        In the directory that the bag came from, the tasks' files arrive meanwhile. A conflict raises StorageError.
+        """
         if not isinstance(timeout, int | float | None):
             timeout = seconds("timeout", timeout)
         try:
             async with asyncio.timeout(timeout):
-                async for news in self._remote.news(with_results=False):
-                    status = news.status
+                ending = await self._await_end()
         except TimeoutError:
-            if (now := await self.status()).state != "running":
-                return now
-            raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
-        return status_of(status, self._remote.spec.name)
+            if (now := await self.status()).state == "running":
+                raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
+            ending = await self._await_end()
+        for note in ending.notes:
+            self._router.tell(note)
+        if ending.trouble:
+            raise ending.trouble
+        return status_of(ending.status, self._remote.spec.name)
 
     async def results(self) -> AsyncGenerator[Result, None]:
         """The tasks that have finished so far, in task order."""
@@ -116,13 +131,14 @@ class AsyncBag:
             raise InputError(f"bag {self.id} holds an Executor's calls, whose futures take one result each")
         retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
         await self._router.session_to_run(self._remote.spec.name)
-        return status_of((await self._remote.ask(retry=retry)).status, self._remote.spec.name)
+        return status_of(await retry_bag(self._remote, retry, self._router.tell), self._remote.spec.name)
 
     async def forget(self) -> None:
         """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""
         for bag in (*self._earlier, self._remote):
             with contextlib.suppress(NotFoundError):
                 await bag.ask(forget={})
+            await forget(bag.spec)
 
     async def _result_pages(self) -> AsyncGenerator[list[Result], None]:
         columns = list(self._remote.spec.command.columns)
@@ -147,20 +163,44 @@ class AsyncBag:
             raise InputError("--follow shows rank 0 while it runs and then the others, so it cannot go with --rank")
 
     async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
+        serve_home(self._remote.session, self._remote.spec)
         follower = Follower(self._remote, stderr, self._router.tell)
         if task is not None:
             await self._check_number(task)
         async for piece in follower.every_task() if task is None else follower.one_task(task):
             yield piece
 
+    async def _await_end(self, show: Callable[[News], None] = lambda news: None) -> _Ending:
+        remote, restarts, has_files_elsewhere = self._remote, Restarts(), False
+        serve_home(remote.session, remote.spec)
+        with contextlib.closing(Applier(remote, b".")) as applier:
+            # An Executor applies the changes of its own calls.
+            async for news in remote.news(with_results=remote.spec.HasField("command")):
+                restarts.add(news.results)
+                if applier.is_home:
+                    await applier.apply(news.results)
+                elif not has_files_elsewhere:
+                    has_files_elsewhere = any(result.changes or result.files for result in news.results)
+                show(news)
+        notes = [*restarts.notes(), *applier.summary.notes()]
+        if has_files_elsewhere:
+            notes.append(f"this is not the bag's own directory; `bagflow fetch {self.id}` brings its files here")
+        return _Ending(news.status, notes, applier.summary.error())
+
     async def _fetch(self, directory: str | os.PathLike[str]) -> AsyncGenerator[tuple[int, str], None]:
-        retrieval = Retrieval(self._remote, os.fsencode(directory))
-        async for page in self._remote.pages(with_output=False):
-            for task, path in await retrieval.bring((row.result, row.task.values) for row in page if row.result.files):
-                yield task, os.fsdecode(path)
-        if note := retrieval.note():
+        serve_home(self._remote.session, self._remote.spec)
+        with contextlib.closing(Applier(self._remote, os.fsencode(directory))) as applier:
+            async for page in self._remote.pages(with_output=False):
+                # In the order in which they finished, since a task may have changed what an earlier one wrote.
+                rows = sorted(page, key=lambda row: row.recorded_unix_s)
+                outcomes = await applier.apply((row.result for row in rows), restore=True)
+                for outcome in sorted(outcomes, key=lambda outcome: outcome.task):
+                    for path in outcome.paths:
+                        yield outcome.task, os.fsdecode(path)
+        for note in applier.summary.notes():
             self._router.tell(note)
-        retrieval.check()
+        if trouble := applier.summary.error():
+            raise trouble
 
     async def _check_number(self, task: int) -> None:
         total = (await self._remote.status()).total

@@ -44,6 +44,7 @@ class Result:
     started: float | None  # Unix time
     seconds: float | None
     max_rss_bytes: int | None
+    starts: int | None  # how often it is known to have started
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +187,7 @@ def result_of(row: client_pb2.Row, columns: Sequence[str]) -> Result:
         started=result.started_unix_s if result.HasField("started_unix_s") else None,
         seconds=result.seconds if result.HasField("seconds") else None,
         max_rss_bytes=result.max_rss_bytes if result.HasField("max_rss_bytes") else None,
+        starts=result.starts or (1 if result.HasField("started_unix_s") else None),
     )
 
 

@@ -155,8 +155,9 @@ def output(
 def fetch(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> None:
     """Bring the files of a bag's finished tasks into the current directory.
 
-    An --output replaces the file that is here. Any other file whose name is taken goes into a folder named for the
-    bag and the task.
+    In the directory that the bag came from, it makes the changes that have not been made yet, and puts back outputs
+    that are missing. Elsewhere it only adds files, though an --output replaces the one that is there. A file whose
+    name is taken goes into a folder named for the bag and the task.
     """
 
     async def bring(bag: "AsyncBag") -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
 
 from pyroaring import BitMap
 
@@ -14,12 +13,14 @@ from bagflow.client import AsyncClient
 from bagflow.errors import InputError, UnreachableError
 from bagflow.failures import Failures
 from bagflow.plan import Plan
-from bagflow.remote import RemoteBag, finished_count, is_running
-from bagflow.retrieval import Retrieval
+from bagflow.remote import finished_count, is_running
+from bagflow.results import journal
+from bagflow.results.applier import Applier
+from bagflow.results.restarts import Restarts
 from bagflow.session import cancel_all
 from bagflow.submission import Submission
 from bagflow_agent.bags.tasksets import unpack
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Directory, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 
@@ -30,12 +31,12 @@ class Run:
         self._order = InOrder() if keep_order else None
         self._console = Console()
         self._failures = Failures()
-        self._retrieval: Retrieval | None = None
+        self._restarts = Restarts()
         self._reported = BitMap()
         self._succeeded = BitMap()
         self._reused = 0
         self._has_bad_input = False
-        if tag or plan.command.outputs:
+        if tag:
             plan.remember_values()
 
     async def execute(self, client: AsyncClient) -> int:
@@ -44,7 +45,10 @@ class Run:
         submission = Submission(await router.session_to_run(self._plan.spec.name), self._plan, self._console.say)
         try:
             await submission.open()
-            status = await self._exchange(submission)
+            # Nobody can come back to an unnamed bag on temporary agents.
+            is_lasting = bool(router.place.address or self._plan.spec.name)
+            with contextlib.closing(Applier(submission.bag, b".", durable=is_lasting)) as applier:
+                status = await self._exchange(submission, applier)
         except UnreachableError as error:
             if submission.total and router.place.address:
                 raise UnreachableError(f"{error}\nBag {submission.bag.id} may go on; see `bagflow status`") from None
@@ -56,25 +60,26 @@ class Run:
             await submission.abort()
             raise
         bag = submission.bag
-        if self._retrieval and (note := self._retrieval.note()):
+        for note in (*self._restarts.notes(), *applier.summary.notes()):
             self._console.say(note)
         if self._has_bad_input:
             await submission.abort()
         elif not status.total:
-            self._console.say("there were no values, so nothing ran")
+            self._console.say("there were no values, so nothing ran; to run a command as one task, use --once")
         exit_status = await report_ending(self._failures, bag, status, self._console.say)
-        if self._retrieval:
-            self._retrieval.check()
+        if trouble := applier.summary.error():
+            raise trouble
         if router.place.address and not bag.spec.name:
             if exit_status:
                 self._console.say(f"see `bagflow explain {bag.id}`; `bagflow retry {bag.id}` runs those tasks again")
             with contextlib.suppress(UnreachableError):
                 await bag.ask(delivered={})
+                journal.expire(bag.spec)
         return 2 if self._has_bad_input else exit_status
 
-    async def _exchange(self, submission: Submission) -> BagStatus:
+    async def _exchange(self, submission: Submission, applier: Applier) -> BagStatus:
         sending = asyncio.create_task(self._send(submission))
-        receiving = asyncio.create_task(self._receive(submission))
+        receiving = asyncio.create_task(self._receive(submission, applier))
         try:
             async with showing_progress(submission.bag, self._console):
                 await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
@@ -95,13 +100,14 @@ class Run:
             elif is_running(await submission.bag.status()):  # otherwise it was cancelled, which the results will show
                 raise
 
-    async def _receive(self, submission: Submission) -> BagStatus:
+    async def _receive(self, submission: Submission, applier: Applier) -> BagStatus:
         bag = submission.bag
         printer = Printer(bag, self._console, self._plan.values_of if self._tag else None)
         async for news in bag.news(with_results=True, keeps_open=True):
             status = news.status
             results = [result for result in news.results if self._note(result)]
-            await self._bring_files(bag, results)
+            self._restarts.add(results)
+            await applier.apply(results)
             await printer.print(self._order.admit(results, unpack(news.cancelled)) if self._order else results)
             self._console.progress(news, self._reused)
             if self._has_bad_input and not news.more and finished_count(status) >= submission.total:
@@ -122,15 +128,4 @@ class Run:
             self._succeeded.add(result.task)
             if result.error:
                 self._console.say_once("remark", f"warning: task {result.task}: {result.error}")
-        if result.private_directory and self._plan.command.directory.kind == Directory.KIND_SUBMITTERS:
-            self._console.say_once(
-                "private",
-                f"agent {result.agent} does not share this directory, so its tasks run in private ones. "
-                "What they leave there is brought back; send them files with --input",
-            )
         return True
-
-    async def _bring_files(self, bag: RemoteBag, results: Sequence[Result]) -> None:
-        if with_files := [(result, self._plan.values_of(result.task)) for result in results if result.files]:
-            self._retrieval = self._retrieval or Retrieval(bag, b".")
-            await self._retrieval.bring(with_files)

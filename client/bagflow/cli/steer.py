@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 @json_option
 @click.argument("bag")
 def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> None:
-    """Wait until a bag has ended, and exit with 0 if every task succeeded. Ctrl-C leaves the bag running."""
+    """Wait until a bag has ended, and exit with 0 if every task succeeded. Ctrl-C leaves the bag running.
+
+    In the directory that the bag came from, the tasks' files arrive as the tasks finish.
+    """
     sys.exit(with_bag(Place(connect, key_file=key_file), bag, lambda bag: _wait(bag, as_json)))
 
 
@@ -32,13 +35,17 @@ async def _wait(bag: "AsyncBag", as_json: bool) -> int:
 
     remote, console, failures = bag._remote, Console(), Failures()
     async with showing_progress(remote, console):
-        async for news in remote.news(with_results=False):
-            console.progress(news)
-    if news.status.failed or news.status.lost:
+        ending = await bag._await_end(console.progress)
+    for note in ending.notes:
+        console.say(note)
+    if ending.status.failed or ending.status.lost:
         await failures.read(remote)
     if as_json:
-        print_json([status_of(news.status, remote.spec.name)])
-    return await report_ending(failures, remote, news.status, console.say)
+        print_json([status_of(ending.status, remote.spec.name)])
+    exit_status = await report_ending(failures, remote, ending.status, console.say)
+    if ending.trouble:
+        raise ending.trouble
+    return exit_status
 
 
 @click.command(epilog=examples("bagflow cancel sweep", "bagflow cancel sweep 17"))

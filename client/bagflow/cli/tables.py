@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # the signs that OWASP lists for CSV injection
 
 STATUS_HEADER = "BAG NAME STATE TOTAL PENDING RUNNING SUCCEEDED FAILED CANCELLED LOST KEEPER COPIES"
-RESULT_HEADER = "TASK STATE EXIT AGENT STARTED SECONDS MEMORY VALUES ERROR"
+RESULT_HEADER = "TASK STATE EXIT AGENT STARTED SECONDS MEMORY STARTS VALUES ERROR"
 PEER_HEADER = "NAME ADDRESS SLOTS RUNNING QUEUED SPEED LOAD FETCHED LABELS"
 
 
@@ -71,6 +71,7 @@ def result_row(result: "Result") -> list[object]:
         result.started and time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(result.started)),
         None if result.seconds is None else f"{result.seconds:.3f}",
         result.max_rss_bytes and binary_size(result.max_rss_bytes),
+        result.starts,
         " ".join(value if name.isdigit() else f"{name}={value}" for name, value in result.values.items()),
         result.error,
     ]

@@ -1,0 +1,240 @@
+"""Applies results to a directory, each exactly once.
+
+A batch of results is planned, then staged under temporary names, then committed. The journal is written before each
+of the last two, so the next client discards a batch that was being staged, and finishes one that was staged.
+"""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from bagflow.errors import NotFoundError, StorageError
+from bagflow.remote import RemoteBag
+from bagflow.results import journal, staging
+from bagflow.results.batch import Batch, recover
+from bagflow.results.journal import Journal
+from bagflow.results.outcomes import Outcome, Summary
+from bagflow.results.scope import Names
+from bagflow.results.steps import Job, Step, run_of, steps_of
+from bagflow.results.tree import Tree, write_all
+from bagflow.session import cancel_all
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
+
+T = TypeVar("T")
+_DOWNLOADS_AT_ONCE = 16
+_LOCK_PAUSE_S = 0.05
+_ROWS_WORTH_SKIPPING = 200  # rather than ask again
+
+
+def home_of(spec: BagSpec) -> bytes:
+    """The directory that the bag came from, if it tells."""
+    return (spec.calls if spec.HasField("calls") else spec.command).directory.path
+
+
+class Applier:
+    """Without `durable` it keeps no journal on disk, which suits a bag that ends with its client.
+
+    Outside the directory it changes only what a command's words name, and what is in `named`.
+    """
+
+    def __init__(self, bag: RemoteBag, directory: bytes, *, durable: bool = True, named: Sequence[bytes] = ()) -> None:
+        self.summary = Summary()
+        self._bag = bag
+        self._root = os.path.realpath(directory)
+        self._home = home_of(bag.spec)
+        if self._home and os.path.realpath(self._home) == self._root:
+            self._home = self._root
+        self._is_durable = durable
+        self._named = named
+        self._journal: Journal | None = None
+        self._tree = Tree()
+        self._turn = asyncio.Lock()
+
+    @property
+    def is_home(self) -> bool:
+        """Whether the directory is the one that the bag came from."""
+        return self._root == self._home
+
+    def close(self) -> None:
+        if self._journal:
+            self._journal.close()
+            self._journal = None
+
+    async def apply(
+        self, results: Iterable[Result], *, restore: bool = False, named: Mapping[int, Sequence[bytes]] | None = None
+    ) -> list[Outcome]:
+        """Returns once the files are in place, with an outcome for each result that has any.
+
+        `restore` also puts back what is missing of results that were applied before. `named` is by task.
+        """
+        outcomes, jobs = [], []
+        for result in results:
+            if result.changes or result.files:
+                try:
+                    jobs.append(self._job(result))
+                except StorageError as error:
+                    outcomes.append(Outcome(result.task, failure=str(error)))
+        if jobs:
+            try:
+                async with self._locked() as held:
+                    for batch in _batches(jobs):
+                        outcomes += await self._apply(held, batch, restore, named or {})
+            except ConnectionError:
+                raise
+            except (OSError, sqlite3.Error) as error:
+                where = f"; its record is in {journal.folder_of(self._bag.spec)}" * self._is_durable
+                raise StorageError(f"cannot bring back the files of bag {self._bag.id}: {error}{where}") from None
+        self.summary.add(outcomes)
+        return outcomes
+
+    def _job(self, result: Result) -> Job:
+        is_private = bool(result.files)
+        return Job(
+            self._bag.id,
+            result.task,
+            run_of(result),
+            succeeded=result.state == TASK_STATE_SUCCEEDED,
+            reused=result.reused,
+            is_private=is_private,
+            is_output=is_private and bool(self._bag.spec.command.outputs),
+            is_call=self._bag.spec.HasField("calls"),
+            steps=list(steps_of(result, self._root, self._home)),
+        )
+
+    @contextlib.asynccontextmanager
+    async def _locked(self) -> AsyncIterator[Journal]:
+        async with self._turn:
+            if self._journal is None:
+                os.makedirs(self._root, exist_ok=True)
+                self._journal = Journal(journal.path_of(self._bag.spec, self._root) if self._is_durable else None)
+            async with _holding(self._journal):
+                try:
+                    yield self._journal
+                finally:
+                    self._tree.close()
+
+    async def _apply(
+        self, held: Journal, jobs: list[Job], restore: bool, named: Mapping[int, Sequence[bytes]]
+    ) -> list[Outcome]:
+        batch = Batch(self._tree, held, self._root, self._home, jobs)
+        try:
+            if unplaced := await _finishing(lambda: batch.place({})):
+                names = await self._names(unplaced, named)
+                await _finishing(lambda: batch.place(names))
+            await _finishing(lambda: batch.plan(restore=restore))
+            await self._download(batch)
+            return await _finishing(batch.commit)
+        except BaseException:
+            with contextlib.suppress(OSError, sqlite3.Error):
+                await _finishing(lambda: recover(self._tree, held))
+            raise
+
+    async def _names(self, tasks: list[int], named: Mapping[int, Sequence[bytes]]) -> dict[int, list[bytes]]:
+        names = {task: [*self._named, *named.get(task, ())] for task in tasks}
+        if self._bag.spec.HasField("command"):
+            words = Names(self._bag.spec)
+            for first, last in _ranges(sorted(tasks)):
+                async for page in self._bag.pages(first, last, with_output=False):
+                    for row in page:
+                        if row.result.task in names:
+                            names[row.result.task] += words.of_task(row.result.task, row.task.values)
+        return names
+
+    async def _download(self, batch: Batch) -> None:
+        wanted = [(job, step) for job in batch.due for step in job.steps if step.blob]
+        waiting = iter(wanted)
+
+        async def work() -> None:
+            for job, step in waiting:
+                try:
+                    await self._download_one(step)
+                except ConnectionError:
+                    raise
+                except (StorageError, NotFoundError, OSError) as error:
+                    batch.fail(job, step, error)
+
+        workers = [asyncio.create_task(work()) for _ in wanted[:_DOWNLOADS_AT_ONCE]]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            await cancel_all(workers)
+
+    async def _download_one(self, step: Step) -> None:
+        descriptor = staging.create(self._tree, step)
+        try:
+            async with contextlib.aclosing(self._bag.session.chunks(self._bag.id, Data(blob=step.blob))) as chunks:
+                async for chunk in chunks:
+                    write_all(descriptor, chunk)
+            staging.finish(descriptor, step)
+        finally:
+            os.close(descriptor)
+
+
+async def forget(spec: BagSpec) -> None:
+    """Remove the bag's journals, and leave nothing half done by a client that was killed."""
+    folder, is_needed = journal.folder_of(spec), False
+    for path in folder.glob("*.sqlite"):
+        with (
+            contextlib.suppress(OSError, sqlite3.Error),
+            contextlib.closing(Journal(path)) as held,
+            contextlib.closing(Tree()) as tree,
+        ):
+            async with _holding(held):
+                await _finishing(functools.partial(recover, tree, held))
+                with held.transaction():
+                    is_needed |= held.drop_bag(spec.id)
+    if not is_needed:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.asynccontextmanager
+async def _holding(held: Journal) -> AsyncIterator[None]:
+    while not held.try_lock():
+        await asyncio.sleep(_LOCK_PAUSE_S)
+    try:
+        yield
+    finally:
+        held.unlock()
+
+
+async def _finishing(work: Callable[[], T]) -> T:
+    """Run it in a thread. Cancelling waits for its end, since the thread works under the caller's lock."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(future)
+    finally:
+        while not future.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+
+
+def _batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    """A job that must be planned on what an earlier one leaves starts a new batch."""
+    batch: list[Job] = []
+    tasks: set[int] = set()
+    actions: dict[bytes, int] = {}
+    for job in jobs:
+        if job.task in tasks or any(
+            step.source in actions or actions.get(step.path, step.action) != step.action for step in job.steps
+        ):
+            yield batch
+            batch, tasks, actions = [], set(), {}
+        batch.append(job)
+        tasks.add(job.task)
+        actions.update((step.path, step.action) for step in job.steps)
+    yield batch
+
+
+def _ranges(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    first = last = numbers[0]
+    for number in numbers:
+        if number - last > _ROWS_WORTH_SKIPPING:
+            yield first, last
+            first = number
+        last = number
+    yield first, last

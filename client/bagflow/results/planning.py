@@ -1,0 +1,168 @@
+"""Decides which steps of a result are still to be done, where each may go, and where to stage it."""
+
+import os
+from collections.abc import Callable, Iterable
+
+from bagflow.results.journal import Journal
+from bagflow.results.scope import Scope
+from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, Action, Job, Step
+from bagflow.results.tree import Tree, is_within, parent_of
+
+NOT_NAMED = "it is outside the bag's directory, and the command does not name it"
+ELSEWHERE = "it is outside this directory"
+_NO_CONTENT = "its content never left the bag's directory, and is no longer there"
+
+
+class NamesNeeded(Exception):
+    """A step leads out of the directory, so the task's values must be fetched."""
+
+
+class Planner:
+    def __init__(self, tree: Tree, journal: Journal, root: bytes, home: bytes) -> None:
+        self._tree = tree
+        self._journal = journal
+        self._root = root
+        self._home = home
+        self._staging_places: dict[bytes, bytes] = {}
+
+    def place(self, job: Job, names: Iterable[bytes] | None) -> None:
+        """Give each step its true path, or a refusal. Raises NamesNeeded, and may then be called again."""
+        made: list[Scope] = []
+
+        def scope() -> Scope:
+            if names is None:
+                raise NamesNeeded
+            if not made:
+                made.append(Scope(self._root, names, self._is_made_by_task))
+            return made[0]
+
+        new_directories: list[bytes] = []  # each takes the place of a file or link
+        for step in job.steps:
+            if not any(is_within(step.path, directory) for directory in new_directories):
+                self._place(job, step, scope)
+                if step.action == Action.MAKE_DIRECTORY and step.before.kind not in (MISSING, DIRECTORY):
+                    new_directories += [step.path] * (not step.refusal)
+            if step.source and (self._root != self._home or not is_within(step.source, self._root)):
+                self._find_source(step, scope)
+
+    def select(self, job: Job, *, restore: bool) -> bool:
+        """Drop the steps that are done or not allowed. Returns whether the job is new, or has something to restore."""
+        runs = self._journal.runs(job.bag, job.task)
+        success = next((run for run, succeeded in runs.items() if succeeded), None)
+        is_applied = bool(success) or job.run in runs
+        if is_applied and (not restore or (success and not job.succeeded)):
+            return False
+        job.run = success or job.run
+        job.is_repeat = is_applied or (job.reused and self._journal.knows(job.run))
+        if is_applied:
+            problems = {problem.path: problem for problem in self._journal.problems(job.bag, job.task)}
+            job.steps = [
+                step
+                for step in job.steps
+                if not ((problem := problems.get(step.path)) and self._tree.peek(problem.aside).kind != MISSING)
+                and self._is_lost(job, step, problem.reason if problem else "")
+            ]
+        job.steps = [step for step in job.steps if self._is_due(job, step, is_applied)]
+        return bool(job.steps) or not is_applied
+
+    def name_staged_files(self, job: Job) -> None:
+        for step in job.steps:
+            if step.action == Action.WRITE and not step.refusal and self._is_there(job, step):
+                step.blob = None
+            elif step.action == Action.WRITE or step.blob or (step.action == Action.MOVE and step.source):
+                place = self._root if step.refusal else self._staging_place(parent_of(step.path))
+                step.staged = os.path.join(place, b".bagflow-%s.part" % os.urandom(8).hex().encode())
+
+    def _is_there(self, job: Job, step: Step) -> bool:
+        """Whether the content need not be written again. A small file is written sooner than compared."""
+        if job.is_repeat and step.found.is_same(step.after):
+            return True
+        return step.blob is not None and self._tree.holds(step.path, step.found, step.after)
+
+    def _place(self, job: Job, step: Step, scope: Callable[[], Scope]) -> None:
+        if not is_within(step.path, self._root):
+            if self._root != self._home and not job.is_private:
+                step.refusal = ELSEWHERE
+            elif not self._is_allowed(step, step.path, scope()):
+                step.refusal = NOT_NAMED
+        if step.refusal:
+            return
+        try:
+            step.found = self._tree.look(step.path)
+        except NotADirectoryError:
+            path = os.path.join(scope().resolve(parent_of(step.path)), os.path.basename(step.path))
+            if self._is_allowed(step, path, scope()):
+                step.path, step.found = path, self._tree.peek(path)
+            else:
+                step.refusal = "a link leads from there out of the directory, and the command does not name it"
+        except OSError as error:
+            step.refusal = f"it cannot be reached ({error.strerror})"
+
+    def _is_allowed(self, step: Step, path: bytes, scope: Scope) -> bool:
+        is_new_directory = step.action == Action.MAKE_DIRECTORY and step.before.kind == MISSING
+        return scope.allows(path) or (is_new_directory and scope.leads_to_a_name(path) and not os.path.lexists(path))
+
+    def _find_source(self, step: Step, scope: Callable[[], Scope]) -> None:
+        if self._root == self._home:
+            if not scope().allows(step.source):
+                step.refusal, step.source = f"it comes from {os.fsdecode(step.source)}, which is not named", b""
+            return
+        # In another directory, a file that was renamed or touched is a copy of the one in the bag's own.
+        step.action = Action.MOVE
+        for path, version in ((step.path, step.after), (step.source, step.source_version)):
+            original = self._home + path[len(self._root) :]
+            if is_within(path, self._root) and self._tree.peek(original).is_same(version):
+                step.source, step.source_version = original, version
+                return
+        step.refusal, step.source = ELSEWHERE if step.refusal else _NO_CONTENT, b""
+
+    def _is_lost(self, job: Job, step: Step, earlier_refusal: str) -> bool:
+        """Whether a step that was carried out once should be again, because its file is gone."""
+        writer = self._journal.writer(step.path)
+        later = writer if writer and writer.bag == job.bag and writer.task != job.task else None
+        if step.action == Action.APPEND:
+            return not earlier_refusal and not (later and later.is_whole)
+        found, after = step.found, step.after
+        # A power cut can leave a new file with its name and time, and no content.
+        is_hollow = found.kind == REGULAR and found.size_bytes == 0 < after.size_bytes
+        if step.action in (Action.DELETE, Action.TOUCH) or (
+            found.kind != MISSING and not (is_hollow and found.mtime_ns == after.mtime_ns)
+        ):
+            return False
+        step.before = found
+        if earlier_refusal:
+            step.refusal = earlier_refusal
+            return True
+        return not (later and later.is_whole)
+
+    def _is_due(self, job: Job, step: Step, is_restoring: bool) -> bool:
+        if step.action == Action.APPEND:
+            is_gone = step.found.kind == MISSING or (not is_restoring and job.reused and not step.found.size_bytes)
+            if is_gone and not step.refusal:
+                self._journal.drop_appends(step.path, except_of_bag="" if is_restoring else job.bag)
+            return not (job.is_repeat and self._journal.has_appended(step.path, job.run))
+        if step.action == Action.DELETE:
+            return job.succeeded and self._root == self._home
+        if step.action == Action.MAKE_DIRECTORY:
+            is_free = job.succeeded and self._root == self._home and not job.is_private
+            return not step.refusal and (is_free or step.found.kind != DIRECTORY)
+        return job.succeeded or step.action == Action.WRITE
+
+    def _staging_place(self, directory: bytes) -> bytes:
+        """The nearest directory that exists and can be written, which is nearly always on the same file system."""
+        if directory not in self._staging_places:
+            place = directory
+            while place != b"/" and not self._can_write(place):
+                place = parent_of(place)
+            self._staging_places[directory] = self._root if place == b"/" else place
+        return self._staging_places[directory]
+
+    def _can_write(self, directory: bytes) -> bool:
+        try:
+            return os.access(b".", os.W_OK | os.X_OK, dir_fd=self._tree.directory(directory))
+        except OSError:
+            return False
+
+    def _is_made_by_task(self, link: bytes) -> bool:
+        writer = self._journal.writer(link)
+        return bool(writer and writer.version.kind == LINK and writer.version.is_same(self._tree.peek(link)))

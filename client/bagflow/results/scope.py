@@ -1,0 +1,108 @@
+"""The paths outside a bag's directory that its user named, and that its tasks may therefore change."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from bagflow.results.tree import is_within, parent_of
+from bagflow_agent.daemon.files.access import is_system
+from bagflow_agent.daemon.files.words import Words
+from bagflow_agent.execution.template import render_path
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
+
+# What only the shell can expand: a variable, or braces such as {a,b} and {1..9}.
+_UNKNOWN = re.compile(rb"\$\w+|\$\{[^}]*\}|\{[^{}]*(?:,|\.\.)[^{}]*\}")
+# A path may be part of a word, as in --out=PATH, -oPATH or open('PATH').
+_PART = re.compile(rb"""[^\s'"`=,:;()<>|&]+""")
+_SHORT_OPTION = re.compile(rb"-[A-Za-z](?=[/.])")
+_WILDCARD = re.compile(rb"[*?[]")
+_LONGEST_PATH_BYTES = 4096
+_MOST_LINKS = 40  # as in Linux
+
+
+class Names:
+    """Finds what may be a path in a command's words and a task's values."""
+
+    def __init__(self, spec: BagSpec) -> None:
+        self._command = spec.command
+        self._words = Words(spec, os.path.expanduser(b"~"))
+        self._variables = [variable.partition(b"=")[2] for variable in spec.env]
+
+    def of_task(self, number: int, values: Sequence[bytes]) -> Iterator[bytes]:
+        command = self._command
+        if command.directory.kind == Directory.KIND_PRIVATE:
+            yield from (render_path(output, command.columns, values, number) for output in command.outputs)
+            return
+        words = [mention.text for mention in self._words.of_task(number, values)]
+        if words and is_system(words[0]):
+            del words[0]  # to run a program is not to name it as a place to write
+        for word in (*words, *self._variables):
+            pattern = _UNKNOWN.sub(b"*", word)
+            for part in dict.fromkeys([word, pattern, *_PART.findall(pattern)]):
+                yield part[2:] if _SHORT_OPTION.match(part) else part
+
+
+class Scope:
+    """A name covers itself, what is under it, and what is beside it and starts with its stem."""
+
+    def __init__(self, root: bytes, names: Iterable[bytes], is_made_by_task: Callable[[bytes], bool]) -> None:
+        self._root = root
+        self._is_made_by_task = is_made_by_task
+        self._paths: set[bytes] = set()
+        self._patterns: set[bytes] = set()
+        for name in names:
+            if name and len(name) < _LONGEST_PATH_BYTES and b"\0" not in name:
+                self._add(name)
+
+    def allows(self, path: bytes) -> bool:
+        return (
+            is_within(path, self._root)
+            or any(is_within(path, named) for named in self._paths)
+            or any(fnmatch.fnmatchcase(path, pattern) for pattern in self._patterns)
+        )
+
+    def leads_to_a_name(self, directory: bytes) -> bool:
+        return any(is_within(named, directory) for named in self._paths)
+
+    def resolve(self, path: bytes) -> bytes:
+        """Follow the user's links. One that a task made could lead anywhere, so it stays in the path."""
+        resolved, waiting, links = b"/", path.split(b"/")[::-1], 0
+        while waiting:
+            name = waiting.pop()
+            if name in (b"", b".", b".."):
+                resolved = parent_of(resolved) if name == b".." else resolved
+                continue
+            step = os.path.join(resolved, name)
+            if links < _MOST_LINKS and os.path.islink(step) and not self._is_made_by_task(step):
+                target, links = os.readlink(step), links + 1
+                waiting += target.split(b"/")[::-1]
+                step = b"/" if target.startswith(b"/") else resolved
+            resolved = step
+        return resolved
+
+    def _add(self, name: bytes) -> None:
+        if wildcard := _WILDCARD.search(name):
+            cut = name.rfind(b"/", 0, wildcard.start()) + 1
+            directory = self.resolve(os.path.join(self._root, name[:cut]))
+            if directory != b"/":
+                rest, _, last = name[cut:].rpartition(b"/")
+                self._patterns.add(os.path.join(glob.escape(directory), rest, _stem(last) + b"*"))
+        path = os.path.join(self._root, name)
+        directory, last = os.path.split(path)
+        places = {self.resolve(path)}
+        if last not in (b"", b".", b".."):
+            places.add(os.path.join(self.resolve(directory), last))  # a link itself, beside its target
+        # A lone slash is far more often a separator, as in `tr / _`, than a place.
+        for place in places - {b"/"}:
+            if not is_within(place, self._root):
+                self._paths.add(place)
+                directory, last = os.path.split(place)
+                stem = last + b"." if os.path.isdir(place) else _stem(last)
+                self._patterns.add(glob.escape(os.path.join(directory, stem)) + b"*")
+
+
+def _stem(name: bytes) -> bytes:
+    """`reads` of `reads.fq.gz`, and all of `.profile`."""
+    return name[:1] + name[1:].partition(b".")[0]

@@ -1,0 +1,185 @@
+"""A result's files and changes, as steps that can be carried out one by one and written to a journal."""
+
+import hashlib
+import marshal
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from bagflow.errors import StorageError
+from bagflow_proto.v1.bag_pb2 import Blob, Change, File, Result
+
+REGULAR, DIRECTORY, LINK = File.KIND_REGULAR, File.KIND_DIRECTORY, File.KIND_LINK
+SPECIAL, MISSING = File.KIND_SPECIAL, File.KIND_MISSING
+RANKS_CLASH = "another of its ranks wrote it too"
+_KINDS = {stat.S_IFREG: REGULAR, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK}
+
+
+class Version(NamedTuple):
+    kind: int = MISSING
+    size_bytes: int = 0
+    mtime_ns: int = 0
+    mode: int = 0
+    digest: bytes = b""
+
+    @classmethod
+    def of_status(cls, status: os.stat_result) -> "Version":
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), SPECIAL)
+        return cls(kind, status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode))
+
+    @classmethod
+    def of_file(cls, file: File) -> "Version":
+        return cls(file.kind or MISSING, file.size_bytes, file.mtime_ns, file.mode, file.digest)
+
+    def is_same(self, other: "Version") -> bool:
+        if self.kind == other.kind == REGULAR:
+            return self.size_bytes == other.size_bytes and self.mtime_ns == other.mtime_ns
+        return self.kind == other.kind and (self.kind != LINK or self.mtime_ns == other.mtime_ns)
+
+
+NOTHING = Version()
+
+
+class Action(IntEnum):
+    WRITE = 1  # a file, link or pipe
+    MOVE = 2  # gives a file of the user's another name
+    APPEND = 3
+    TOUCH = 4  # sets a mode or time
+    MAKE_DIRECTORY = 5
+    DELETE = 6
+
+
+@dataclass(slots=True)
+class Step:
+    """All paths are absolute."""
+
+    action: int
+    path: bytes
+    after: Version
+    before: Version = NOTHING  # what the task found
+    found: Version = NOTHING  # what was there when the step was planned
+    was_read: bool = False
+    source: bytes = b""  # of a move
+    source_version: Version = NOTHING
+    staged: bytes = b""  # the temporary name of the new file
+    refusal: str = ""  # why it may not go to its path
+    inline: bytes = b""
+    blob: Blob | None = None
+
+
+@dataclass(slots=True)
+class Job:
+    """The steps of one result."""
+
+    bag: str
+    task: int
+    run: bytes  # tells this run of the task from any other, also once a later bag has reused it
+    succeeded: bool
+    reused: bool = False
+    is_private: bool = False  # it ran in a private directory, so it found none of the user's files
+    is_output: bool = False  # its files are named by --output
+    is_call: bool = False
+    is_repeat: bool = False  # it has been applied here before
+    steps: list[Step] = field(default_factory=list)
+
+
+class Problem(NamedTuple):
+    """A change that was not made as the task made it."""
+
+    path: bytes
+    reason: str
+    aside: bytes = b""  # where the task's version is
+    is_conflict: bool = True  # otherwise it is expected, and no cause for exit status 1
+
+
+def run_of(result: Result) -> bytes:
+    return hashlib.sha256(f"{result.agent} {result.started_unix_s!r} {result.seconds!r}".encode()).digest()[:12]
+
+
+def steps_of(result: Result, root: bytes, home: bytes) -> Iterator[Step]:
+    """`home` is the bag's own directory, for which `root` stands. Raises StorageError."""
+    for file in result.files:
+        step = _step(file, _locate(file.path, root, home))
+        if step.action != Action.DELETE:
+            yield step
+    written: set[bytes] = set()
+    for change in result.changes:
+        step = _changed(change, root, home)
+        if step.action in (Action.WRITE, Action.MOVE):
+            step.refusal = RANKS_CLASH if step.path in written else ""
+            written.add(step.path)
+        yield step
+
+
+def _locate(path: bytes, root: bytes, home: bytes) -> bytes:
+    if not path or b"\0" in path:
+        raise StorageError(f"{os.fsdecode(path)!r} is not a path")
+    if home and path.startswith(home + b"/"):
+        path = path[len(home) :].lstrip(b"/")
+    return b"/" + os.path.normpath(os.path.join(root, path)).lstrip(b"/")
+
+
+def _step(file: File, path: bytes) -> Step:
+    blob = file.blob if file.HasField("blob") else None
+    # Results stored by older releases give no kind.
+    kind = file.kind or (REGULAR if blob else DIRECTORY)
+    inline = file.inline
+    if blob:
+        size_bytes, digest = blob.size_bytes, blob.digest
+    elif kind == LINK or file.HasField("inline"):
+        size_bytes, digest = len(inline), hashlib.sha256(inline).digest()
+    else:
+        size_bytes, digest = file.size_bytes, file.digest
+    if kind == LINK and (not inline or b"\0" in inline):
+        raise StorageError(f"the link {os.fsdecode(file.path)} has no valid target")
+    mode = file.mode & (0o3777 if kind == DIRECTORY else 0o777)  # a file is never setuid or setgid
+    action = Action.DELETE if kind == MISSING else Action.MAKE_DIRECTORY if kind == DIRECTORY else Action.WRITE
+    return Step(action, path, Version(kind, size_bytes, file.mtime_ns, mode, digest), inline=inline, blob=blob)
+
+
+def _changed(change: Change, root: bytes, home: bytes) -> Step:
+    step = _step(change.after, _locate(change.after.path, root, home))
+    step.before, step.was_read = Version.of_file(change.before), change.was_read
+    if step.action != Action.WRITE or step.after.kind != REGULAR:
+        return step
+    if change.moved_from:
+        step.source, step.source_version = _locate(change.moved_from, root, home), Version.of_file(change.source)
+        step.action = Action.MOVE
+        if step.source == step.path:
+            step.action, step.source_version = Action.TOUCH, step.before
+    elif change.appended:
+        step.action = Action.APPEND
+    return step
+
+
+def pack(jobs: Iterable[Job]) -> bytes:
+    """Only appends keep their content, since that of the others is staged."""
+    return marshal.dumps(
+        [
+            (
+                (job.bag, job.task, job.run, job.succeeded, job.reused),
+                (job.is_private, job.is_output, job.is_call, job.is_repeat),
+                [_flatten(step) for step in job.steps],
+            )
+            for job in jobs
+        ]
+    )
+
+
+def _flatten(step: Step) -> tuple[object, ...]:
+    versions = tuple(step.after), tuple(step.before), tuple(step.found), tuple(step.source_version)
+    inline = step.inline if step.action == Action.APPEND else b""
+    return int(step.action), step.path, versions, step.was_read, step.source, step.staged, step.refusal, inline
+
+
+def unpack(packed: bytes) -> list[Job]:
+    jobs = []
+    for fields, kinds, steps in marshal.loads(packed):
+        jobs.append(job := Job(*fields, *kinds))
+        for action, path, versions, was_read, source, staged, refusal, inline in steps:
+            after, before, found, moved = (Version(*version) for version in versions)
+            job.steps.append(Step(action, path, after, before, found, was_read, source, moved, staged, refusal, inline))
+    return jobs
