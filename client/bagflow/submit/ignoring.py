@@ -41,7 +41,7 @@ class Rules:
 
     def exclude(self, path: bytes, *, is_directory: bool) -> bool:
         for prefix, spec in reversed(self._specs):
-            verdict = spec.check_file(os.fsdecode(path[len(prefix) :]) + "/" * is_directory).include
+            verdict = spec.check_file(path[len(prefix) :].decode(errors="surrogateescape") + "/" * is_directory).include
             if verdict is not None:
                 return verdict
         return False
