@@ -6,6 +6,8 @@ import sys
 import weakref
 from io import IOBase
 
+from bagflow_agent.execution.shell.inherited import inherited_environment
+
 # An agent ends when its standard input does, so a forked copy of the client must not hold that open.
 _lifelines: weakref.WeakSet[IOBase] = weakref.WeakSet()
 
@@ -47,6 +49,7 @@ class Spawner:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
+            env=inherited_environment(),
             pass_fds=[self.alive_fd, *held_fds],
             start_new_session=True,  # Ctrl-C is for the client, which then stops things in order
         )

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from bagflow_agent.execution import blame
-from bagflow_agent.execution.shell_lines import watch_for
+from bagflow_agent.execution.shell.lines import watch_for
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED
 
 KILLED = "sh -c 'echo half; kill -9 $$'"

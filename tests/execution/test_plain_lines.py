@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from bagflow_agent.execution.shell_lines import SHELL_WORDS, plain_arguments
+from bagflow_agent.execution.shell.lines import SHELL_WORDS, plain_arguments
 
 
 def script(path, text):

@@ -1,10 +1,11 @@
 """The variables that a task sees."""
 
-import os
 from collections.abc import Sequence
 
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.mpi.defaults import mpi_defaults
+from bagflow_agent.execution.shell.inherited import inherited_environment
+from bagflow_agent.execution.shell.surroundings import adopt_time_zone, adopt_variables, parse_settings
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 # Left alone, each library starts a thread for every core of the machine, in every task.
@@ -12,10 +13,11 @@ _THREAD_VARIABLES = (b"OMP_NUM_THREADS", b"MKL_NUM_THREADS", b"OPENBLAS_NUM_THRE
 
 
 def bag_environment(spec: BagSpec, agent_name: str) -> dict[bytes, bytes]:
-    environment = mpi_defaults(spec) | dict(os.environb)
-    for setting in spec.env:
-        name, _, value = setting.partition(b"=")
-        environment[name] = value
+    environment = mpi_defaults(spec) | inherited_environment()
+    if spec.HasField("surroundings"):
+        adopt_variables(environment, spec.surroundings)
+    environment |= parse_settings(spec.env)
+    adopt_time_zone(environment, spec.surroundings)
     for name in _THREAD_VARIABLES:
         environment.setdefault(name, b"%d" % (spec.needs.cores or 1))
     environment[b"BAGFLOW_BAG"] = spec.id.encode()

@@ -9,7 +9,8 @@ from bagflow_agent.execution.directories import Unfit, shared_directory
 from bagflow_agent.execution.environment import bag_environment, bag_umask
 from bagflow_agent.execution.launcher import make_setup
 from bagflow_agent.execution.launching.messages import Job, Line
-from bagflow_agent.execution.shell_lines import SHELL_WORDS, function_variable, plain_arguments, watch_for
+from bagflow_agent.execution.shell.lines import SHELL_WORDS, function_variable, plain_arguments, watch_for
+from bagflow_agent.execution.shell.surroundings import missing_locale
 from bagflow_agent.execution.template import Template
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Task
 
@@ -29,6 +30,11 @@ class Plan:
         except BadInput as error:
             raise Unfit(str(error)) from error
         environment = bag_environment(spec, agent_name)
+        if locale := missing_locale(environment, spec.surroundings):
+            raise Unfit(
+                f"it lacks the submitter's locale {locale}, so sort order and numbers would differ; "
+                "install that locale there, or submit with --env LC_ALL=C.UTF-8"
+            )
         bash = shutil.which("bash") if self._template.needs_shell else None
         # Where ssh started the agent, bash would otherwise read ~/.bashrc for every task.
         self._shell = [os.fsencode(bash), b"--norc"] if bash else [b"/bin/sh"] * self._template.needs_shell
