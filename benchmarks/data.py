@@ -1,11 +1,13 @@
-"""Files between two sites of four real agents, joined by a slow link with 40 ms round trips.
+"""How fast files move, on real agents. It needs root and iproute2, and runs where there is nothing but loopback.
 
-    python benchmarks/data.py shared           how often a 100 MB input crosses the link, in a first and a second bag
-    python benchmarks/data.py passes [RATE]    a second pass over images, against placement that ignores data
+`rates` times tasks that read and write files beside TaskVine, and checks every output. Install TaskVine with
+`micromamba create -p DIR -c conda-forge ndcctools`.
 
-It needs root and iproute2. Each site is a network namespace, and the kernel limits and counts the link's bytes.
+`shared` and `passes` use two sites of four agents, joined by a slow link with 40 ms round trips. Each site is a network
+namespace, and the kernel limits and counts the link's bytes.
 """
 
+import argparse
 import json
 import os
 import random
@@ -13,11 +15,16 @@ import subprocess
 import sys
 import time
 
+from file_rates import compare_all
+from peers import cut_off
 from support import BAGFLOW, fresh_mesh, summary
 
 MB = 10**6
 IMAGES = 160
 RUNS = 3
+CASES = ("small", "large", "tree", "numpy")
+WAYS = ("declared", "undeclared")
+_INSIDE = "BAGFLOW_BENCHMARK_CUT_OFF"
 # Stands in for `bagflow`, with no file large enough to count in placement.
 IGNORING_DATA = [
     sys.executable,
@@ -81,7 +88,7 @@ def second_pass(prefix):
         return timed_bag(mesh, "--input", "{}", "cksum {} >&2; sleep 0.3; echo $BAGFLOW_AGENT", ":::", *names)
 
 
-def passes(rate="40mbit"):
+def passes(rate):
     connect_sites(rate)
     ratios = []
     for _ in range(RUNS):
@@ -92,10 +99,29 @@ def passes(rate="40mbit"):
     print(f"time by data over time ignoring it: {summary(ratios)}")
 
 
+def rates(taskvine, case, way, runs):
+    compare_all(os.path.abspath(taskvine), case or CASES, way or WAYS, runs)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("rates", help="small and large files, a large tree, and an import in a mirror")
+    command.set_defaults(measure=rates)
+    command.add_argument("taskvine", metavar="DIR", help="where TaskVine is installed")
+    command.add_argument("--case", action="append", choices=CASES, help="only this one; repeatable")
+    command.add_argument("--way", action="append", choices=WAYS, help="only with, or without, --input and --output")
+    command.add_argument("--runs", type=int, default=RUNS)
+    command = commands.add_parser("shared", help="how often a 100 MB input crosses the link, in two bags")
+    command.set_defaults(measure=shared)
+    command = commands.add_parser("passes", help="a second pass over images, against placement that ignores data")
+    command.set_defaults(measure=passes)
+    command.add_argument("rate", nargs="?", default="40mbit")
+    return vars(parser.parse_args())
+
+
 if __name__ == "__main__":
-    if sys.argv[1:] != ["shared"] and (sys.argv[1:2] != ["passes"] or len(sys.argv) > 3):
-        sys.exit(__doc__)
-    if os.getpid() != 1:
-        namespaces = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        os.execvp("unshare", [*namespaces, sys.executable, *sys.argv])
-    {"shared": shared, "passes": passes}[sys.argv[1]](*sys.argv[2:])
+    arguments = parse_arguments()
+    if _INSIDE not in os.environ:
+        os.execvpe("unshare", cut_off([sys.executable, *sys.argv]), os.environ | {_INSIDE: "1"})
+    arguments.pop("measure")(**arguments)

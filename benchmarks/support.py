@@ -9,8 +9,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from harness import BAGFLOW, Mesh, wait_until
+from isolation import with_hidden
 
-__all__ = ["BAGFLOW", "fresh_mesh", "slots_busy", "summary", "wait_until"]
+__all__ = ["BAGFLOW", "fresh_mesh", "slots_busy", "summary", "wait_until", "with_hidden"]
 
 
 @contextlib.contextmanager
