@@ -26,8 +26,8 @@ class Client:
     def lacks(self, directory):
         return directory.path not in self._shared
 
-    def task(self, value):
-        task = Task(number=1, values=[os.fsencode(value)])
+    def task(self, value, number=1):
+        task = Task(number=number, values=[os.fsencode(value)])
         self.implied.attach(task)
         return task
 
@@ -80,6 +80,23 @@ def test_directories_outside_are_told_also_where_all_share_the_bags_own(tmp_path
     task = client.task("link")
     assert paths(task.outside) == {f"{tmp_path}/{name}" for name in ("data", "common", "out")}
     assert paths([*task.inputs, *client.spec.command.inputs]) == {f"{tmp_path}/data/x"}
+
+
+@pytest.mark.parametrize(("line", "value"), [("cat {}", "link"), ("cat {}", "../data/x"), ("cat ../data/{}", "x")])
+def test_a_late_task_of_a_large_bag_is_seen_to_reach_outside_too(tmp_path, line, value):
+    write(tmp_path, {"work/own": b"1", "data/x": b"2"})
+    if value == "link":
+        (tmp_path / "work/link").symlink_to("../data/x")
+    client = Client(tmp_path / "work", line, [tmp_path / "work"])
+    assert paths(client.task(value, number=10**6).outside) == {f"{tmp_path}/data"}
+
+
+def test_a_task_carries_the_file_as_it_was_when_its_value_was_read(tmp_path):
+    client = Client(tmp_path, "cat {}")
+    assert not client.task("a").inputs
+    for content in (b"first", b"second"):
+        write(tmp_path, {"a": content})
+        assert client.task("a").inputs[0].inline == content
 
 
 def test_a_file_for_which_the_mesh_has_no_room_is_named_and_left(tmp_path):

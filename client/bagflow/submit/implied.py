@@ -48,22 +48,26 @@ class Implied:
         self._lacks_directory = mesh.lacks(spec.command.directory)
         self._prefix = os.path.join(self.disk.directory, b"")
         self._common: set[bytes] = set()
+        self._common_outside: dict[bytes, Directory] = {}
         self._read: OrderedDict[bytes, _Read] = OrderedDict()
 
     def attach_common(self) -> list[Upload]:
-        named = self.naming.of_every_task()
+        named = self.naming.of_every_task
         room_bytes = min(_CARRIED_BYTES, MAX_SPEC_BYTES - self._spec.ByteSize())
         uploads = self._attach(named, self._spec.command.inputs, room_bytes)
-        self._common = {it.path for it in named}
+        self._common = {it.path for it in named if it.status}
+        self._common_outside = {it.directory: it.outside for it in named if it.outside}
         return uploads
 
     def attach(self, task: Task) -> list[Upload]:
-        if not (named := list(self.naming.of_task(task.number, task.values))):
-            return []
-        if outside := {it.directory: it.outside for it in named if it.outside}:
+        number, values = task.number, task.values
+        is_idle = not self._lacks_directory and self.naming.stays_inside(number, values)
+        named = [] if is_idle else self.naming.of_task(number, values)
+        if outside := self._common_outside | {it.directory: it.outside for it in named if it.outside}:
             # Of very many, those that some agent lacks matter most.
             task.outside.extend(sorted(outside.values(), key=self._mesh.lacks, reverse=True)[:_MAX_OUTSIDE])
-        own = [it for it in named if it.path not in self._common]
+        if not (own := [it for it in named if it.path not in self._common]):
+            return []
         return self._attach(own, task.inputs, min(_CARRIED_BYTES, MAX_TASK_BYTES - task.ByteSize()))
 
     def wish_for(self, all_named: Iterable[Named]) -> None:
@@ -71,7 +75,7 @@ class Implied:
         for named in all_named:
             if self._is_lacked(named):
                 self._wish_way_to(named)
-                if named.size_bytes is not None:
+                if named.status is not None:
                     self.wishes.send(named.path)
 
     def withdraw(self, inputs: MutableSequence[File]) -> int:
@@ -87,11 +91,11 @@ class Implied:
         uploads = []
         for one in {it.path: it for it in sorted(named, key=_is_read) if self._is_lacked(it)}.values():
             self._wish_way_to(one)
-            if one.size_bytes is None:
+            if one.status is None:
                 continue
             if room_bytes < _CARRIED_BYTES // 4:
                 self.wishes.send(one.path)
-            elif read := self._read_once(one.path, one.size_bytes):
+            elif read := self._read_once(one.path, one.status):
                 inputs.append(read.file)
                 uploads += [read.upload] if read.upload else []
                 room_bytes -= _ENTRY_BYTES + len(one.path) + len(read.file.inline)
@@ -105,15 +109,16 @@ class Implied:
     def _wish_way_to(self, named: Named) -> None:
         for directory in (named.directory, *map(os.path.dirname, named.links)):
             self.wishes.list_way_to(directory)
-        if named.size_bytes is not None or may_be_closed(named.path):
+        if named.status is not None or may_be_closed(named.path):
             self.wishes.note(named.path)
         for link in filter(may_be_closed, named.links):
             self.wishes.note(link)
 
-    def _read_once(self, path: bytes, size_bytes: int) -> _Read | None:
+    def _read_once(self, path: bytes, status: os.stat_result) -> _Read | None:
         """None if it cannot be sent. A task that opens it then asks for it, and gets the error if there is one."""
-        if (read := self._read.get(path)) is None:
-            if size_bytes > self._mesh.room_bytes:
+        read = self._read.get(path)
+        if read is None or (read.file.size_bytes, read.file.mtime_ns) != (status.st_size, status.st_mtime_ns):
+            if status.st_size > self._mesh.room_bytes:
                 self._warn(f"the mesh has no room to keep {shown(path)}")
                 return None
             try:
@@ -135,4 +140,4 @@ class Implied:
 
 
 def _is_read(named: Named) -> bool:
-    return named.size_bytes is not None
+    return named.status is not None

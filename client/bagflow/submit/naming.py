@@ -4,22 +4,25 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bagflow_agent.daemon.files.access import is_system, is_within, stations, way_to
+from bagflow_agent.daemon.files.disk import WHOLE_LISTING_ENTRIES
 from bagflow_agent.daemon.files.words import Mention, Words
 from bagflow_agent.execution.directories import directory_fingerprint
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 _REMEMBERED = 8192
+_FEW_TASKS = 1000
+_LEADS_AWAY = re.compile(rb"[/$]|\.\.")
 _SOFTWARE = re.compile(rb"/(?:usr|bin|sbin|lib\w*|boot|snap|nix)(?:/|\Z)")
 
 
 @dataclass(frozen=True, slots=True)
 class Named:
     path: bytes  # absolute, and through no link
-    size_bytes: int | None  # set for a regular file that the task may read
+    status: os.stat_result | None  # set for a regular file that the task may read
     directory: bytes  # the nearest that exists: the path itself, or one that holds it
     outside: Directory | None  # that directory, unless it is within the bag's
     links: Sequence[bytes]  # those that lead to it
@@ -29,21 +32,36 @@ class Naming:
     def __init__(self, spec: BagSpec) -> None:
         self._directory = spec.command.directory.path
         self._words = Words(spec, spec.command.directory.user_home)
-        self._value_count = len(spec.command.columns)
-        self._has_words = bool(spec.command.words)
-        self._look_up = functools.lru_cache(_REMEMBERED)(self._look)
         self._stations_of = functools.lru_cache(_REMEMBERED)(stations)
         self._outside = functools.lru_cache(_REMEMBERED)(self._describe)
+        # Two tasks that share no value show what the command names by itself.
+        count = len(spec.command.columns)
+        one, other = (self._words.of_task(int(mark), [mark] * count) for mark in (b"71003", b"82004"))
+        self._constant = dict.fromkeys(filter(set(other).__contains__, one))
+        self._has_plain_words = not any(_LEADS_AWAY.search(it.text) for it in one if it not in self._constant)
 
+    @functools.cached_property
     def of_every_task(self) -> list[Named]:
         """What the command names whatever the values."""
-        if not self._has_words:
-            return []
-        one, other = (self._words.of_task(int(mark), [mark] * self._value_count) for mark in (b"71003", b"82004"))
-        return list(filter(None, map(self._look_up, filter(set(other).__contains__, one))))
+        return list(filter(None, map(self._look, self._constant)))
 
-    def of_task(self, number: int, values: Sequence[bytes]) -> Iterator[Named]:
-        return filter(None, map(self._look_up, self._words.of_task(number, values)))
+    def of_task(self, number: int, values: Sequence[bytes]) -> list[Named]:
+        """What it names besides. Each task looks anew, since files may be made while their names are read."""
+        own = (mention for mention in self._words.of_task(number, values) if mention not in self._constant)
+        return list(filter(None, map(self._look, own)))
+
+    def stays_inside(self, number: int, values: Sequence[bytes]) -> bool:
+        """A quick way to tell, for a large bag, that `of_task` would name nothing outside the directory."""
+        is_plain = self._has_plain_words and not any(map(_LEADS_AWAY.search, values))
+        return number > _FEW_TASKS and is_plain and not self._may_have_links
+
+    @functools.cached_property
+    def _may_have_links(self) -> bool:
+        try:
+            with os.scandir(self._directory) as entries:
+                return any(entry.is_symlink() or at > WHOLE_LISTING_ENTRIES for at, entry in enumerate(entries))
+        except OSError:
+            return True
 
     def _look(self, mention: Mention) -> Named | None:
         """None for what is each agent's own, or is of no interest."""
@@ -67,8 +85,8 @@ class Naming:
         if not is_inside and any(map(is_system, (*links, path))) and _is_each_agents_own(path, links, status):
             return None
         is_read = status is not None and stat.S_ISREG(status.st_mode) and not mention.is_only_written
-        size_bytes = status.st_size if status and is_read else None
-        return Named(path, size_bytes, directory, None if is_inside else self._outside(directory), links)
+        outside = None if is_inside else self._outside(directory)
+        return Named(path, status if is_read else None, directory, outside, links)
 
     def _describe(self, directory: bytes) -> Directory | None:
         try:

@@ -35,7 +35,7 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
 
 async def _needs_snapshot(bag: RemoteBag, status: BagStatus, ahead: Ahead) -> bool:
     implied = ahead.implied
-    await asyncio.to_thread(lambda: implied.wish_for(implied.naming.of_every_task()))
+    await asyncio.to_thread(lambda: implied.wish_for(implied.naming.of_every_task))
     await _visit_tasks(bag, status, lambda task: implied.wish_for(implied.naming.of_task(task.number, task.values)))
     return ahead.lacks_anything or bool(status.seal.snapshot)
 

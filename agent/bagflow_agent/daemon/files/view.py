@@ -64,14 +64,14 @@ class HomeView:
     async def list(self, task: Task, directory: bytes, name: bytes | None) -> Listing:
         self._follow_round(task)
         sent = self._sent(task) if self._round == 0 else {}
-        own = {base: file for path, file in sent.items() if _parent(path, base := os.path.basename(path)) == directory}
-        if name in own and ("list", directory, ()) not in self._cache:
-            return Listing([_as_entry(name, own[name])], False, _ALL_TASKS, self._fingerprint(task, directory))
+        own = _entries_of(directory, sent)
+        if name in own and own[name].kind == File.KIND_REGULAR and ("list", directory, ()) not in self._cache:
+            return Listing([own[name]], False, _ALL_TASKS, self._fingerprint(task, directory))
         listed = await self._listed(task, directory, name)
         differing = {
-            base: _as_entry(base, file)
-            for base, file in own.items()
-            if (listed.listing.is_whole or base == name) and not _is_same(listed.by_name.get(base), file)
+            base: entry
+            for base, entry in own.items()
+            if (listed.listing.is_whole or base == name) and not _stands_for(listed.by_name.get(base), entry)
         }
         if not differing:
             return listed.listing
@@ -232,12 +232,22 @@ class HomeView:
             self._drop(next(iter(self._cache)))
 
 
-def _parent(path: bytes, name: bytes) -> bytes:
-    return path[: -len(name) - 1] or b"/"
+def _entries_of(directory: bytes, sent: dict[bytes, File]) -> dict[bytes, File]:
+    """What these files prove to be in a directory. They may be newer than its listing."""
+    prefix, entries = os.path.join(directory, b""), {}
+    for path, file in sent.items():
+        if path.startswith(prefix):
+            name, slash, _ = path[len(prefix) :].partition(b"/")
+            entries[name] = entry = File(path=name, kind=File.KIND_DIRECTORY, mode=0o755, mtime_ns=file.mtime_ns)
+            if not slash:
+                entry.kind, entry.mode, entry.size_bytes = file.kind, file.mode, file.size_bytes
+    return entries
 
 
-def _as_entry(name: bytes, file: File) -> File:
-    return File(path=name, kind=file.kind, mode=file.mode, mtime_ns=file.mtime_ns, size_bytes=file.size_bytes)
+def _stands_for(listed: File | None, entry: File) -> bool:
+    if entry.kind == File.KIND_DIRECTORY:
+        return listed is not None and listed.kind == entry.kind
+    return _is_same(listed, entry)
 
 
 def _is_same(entry: File | None, file: File) -> bool:
