@@ -11,6 +11,7 @@ from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError
 from bagflow.place import as_input_error
+from bagflow_agent.execution.shell.surroundings import describe_surroundings
 from bagflow_agent.gangs import FEATURE, MAX_RANKS, PATTERNS
 from bagflow_agent.units import parse_duration, parse_pair, parse_policy, parse_size, shorten
 from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
@@ -84,6 +85,7 @@ def new_spec(options: Options) -> BagSpec:
         ranks=_ranks(options),
         umask=_umask(),
     )
+    spec.surroundings.CopyFrom(describe_surroundings(spec.env))
     if options.get("strict"):
         spec.command.strict = True
     if spec.HasField("ranks"):
