@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections import OrderedDict
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from bagflow_agent.daemon.files.access import is_within
 from bagflow_agent.daemon.files.clients import Clients
 from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, Reading, refusal
+from bagflow_agent.daemon.files.flights import Flights
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.errors import Refused
@@ -30,6 +32,7 @@ class Host:
         self._driver = driver
         self._storekeeper = storekeeper
         self._clients = clients
+        self._storing = Flights()
         self._disks: OrderedDict[str, Disk] = OrderedDict()
         relay.handlers["find_home"] = self._volunteer
         relay.handlers["ask_home"] = self._answer
@@ -72,8 +75,10 @@ class Host:
     async def _read(self, disk: Disk, question: HomeQuestion) -> HomeAnswer:
         for _ in range(READ_TRIES):
             reading = await asyncio.to_thread(disk.answer, question)
+            if (blob := reading.blob) is None:
+                return reading.answer
             with contextlib.suppress(Refused):  # the file changed after it was hashed
-                if reading.blob is None or await self._store(reading.blob, reading):
+                if await self._storing.join(blob.digest, functools.partial(self._store, blob, reading)):
                     return reading.answer
         return refusal(f"{shown(question.file)} keeps changing on the submitter's machine")
 
