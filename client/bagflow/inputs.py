@@ -1,13 +1,17 @@
 """The files that a bag takes with it."""
 
 import functools
+import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 
 from bagflow.errors import InputError
 from bagflow.uploads import Upload
-from bagflow_proto.v1.bag_pb2 import File
+from bagflow_agent.execution.patterns import has_wildcard, literal, matches, render_pattern
+from bagflow_agent.execution.workspace import INLINE_BYTES_PER_TASK, INLINE_FILE_BYTES
+from bagflow_proto.v1.bag_pb2 import Command, File
 
 _HASHES_REMEMBERED = 16_384
 
@@ -28,8 +32,34 @@ def inner_path(option: str, path: bytes) -> bytes:
     return os.path.normpath(path)
 
 
-def walk(path: bytes, ancestors: frozenset[tuple[int, int]] = frozenset()) -> Iterator[tuple[bytes, os.stat_result]]:
-    """The readable files and empty directories at or below a path, through symbolic links. Raises InputError."""
+def own_outputs(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
+    """The outputs that no other task may name. Tasks may share a directory or a pattern."""
+    patterns = [render_pattern(output, command.columns, values, number) for output in command.outputs]
+    paths = [inner_path("--output", literal(pattern)) for pattern in patterns]
+    if b"." in paths:
+        raise InputError("--output cannot be the whole directory; whatever a task leaves there comes back anyway")
+    return [
+        path
+        for pattern, path in zip(patterns, paths, strict=True)
+        if not (pattern.endswith(b"/") or has_wildcard(pattern))
+    ]
+
+
+def mark_directory(output: bytes) -> bytes:
+    """An output that is a directory here gets its slash, by which agents tell."""
+    return output + b"/" if not output.endswith(b"/") and os.path.isdir(output) else output
+
+
+def walk(pattern: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    """The readable files and empty directories at or below what it matches, through links. Raises InputError."""
+    paths = matches(pattern)
+    if not paths:
+        raise _unreadable(literal(pattern), "no file matches it")
+    for path in paths:
+        yield from _walk(path)
+
+
+def _walk(path: bytes, ancestors: frozenset[tuple[int, int]] = frozenset()) -> Iterator[tuple[bytes, os.stat_result]]:
     try:
         status = os.stat(path)
         names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else []
@@ -44,7 +74,7 @@ def walk(path: bytes, ancestors: frozenset[tuple[int, int]] = frozenset()) -> It
     if not names and path != b".":
         yield path, status
     for name in names:
-        yield from walk(os.path.normpath(os.path.join(path, name)), ancestors | {(status.st_dev, status.st_ino)})
+        yield from _walk(os.path.normpath(os.path.join(path, name)), ancestors | {(status.st_dev, status.st_ino)})
 
 
 class Inputs:
@@ -52,15 +82,41 @@ class Inputs:
 
     def __init__(self) -> None:
         self._hashed = functools.lru_cache(_HASHES_REMEMBERED)(_hash)
+        self._inlined: OrderedDict[bytes, None] = OrderedDict()  # the latest, oldest first
 
-    def collect(self, paths: Iterable[bytes]) -> tuple[list[File], list[Upload]]:
-        files, uploads = [], []
-        for path, status in sorted({path: status for top in paths for path, status in walk(top)}.items()):
-            files.append(File(path=path, mode=status.st_mode & 0o777))
-            if stat.S_ISREG(status.st_mode):
+    def collect(self, patterns: Iterable[bytes], *, of_one_task: bool = False) -> tuple[list[File], list[Upload]]:
+        """One task's small files go inline, unless another had them too: an agent fetches a blob only once."""
+        files, uploads, room_bytes = [], [], INLINE_BYTES_PER_TASK if of_one_task else -1
+        for path, status in sorted({path: status for top in patterns for path, status in walk(top)}.items()):
+            files.append(file := File(path=path, mode=status.st_mode & 0o777, mtime_ns=status.st_mtime_ns))
+            if not stat.S_ISREG(status.st_mode):
+                continue
+            is_small = status.st_size <= min(INLINE_FILE_BYTES, room_bytes)
+            if is_small and self._is_first_use(path) and (content := _read(path, status.st_size)) is not None:
+                file.kind, file.inline, file.size_bytes = File.KIND_REGULAR, content, len(content)
+                file.digest = hashlib.sha256(content).digest()
+                room_bytes -= len(content)
+            else:
                 uploads.append(self._hashed(path, status.st_ino, status.st_size, status.st_mtime_ns))
-                files[-1].blob.CopyFrom(uploads[-1].blob)
+                file.blob.CopyFrom(uploads[-1].blob)
         return files, uploads
+
+    def _is_first_use(self, path: bytes) -> bool:
+        is_first = path not in self._inlined
+        self._inlined[path] = None
+        if len(self._inlined) > _HASHES_REMEMBERED:
+            self._inlined.popitem(last=False)
+        return is_first
+
+
+def _read(path: bytes, size_bytes: int) -> bytes | None:
+    """None if it has grown."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(size_bytes + 1)
+    except OSError as error:
+        raise _unreadable(path, error.strerror) from None
+    return content if len(content) <= size_bytes else None
 
 
 def _hash(path: bytes, *version: int) -> Upload:

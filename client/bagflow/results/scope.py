@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from bagflow.results.tree import is_within, parent_of
 from bagflow_agent.daemon.files.access import is_system
 from bagflow_agent.daemon.files.words import Words
-from bagflow_agent.execution.template import render_path
+from bagflow_agent.execution.patterns import literal, render_pattern
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 # What only the shell can expand: a variable, or braces such as {a,b} and {1..9}.
@@ -33,7 +33,9 @@ class Names:
     def of_task(self, number: int, values: Sequence[bytes]) -> Iterator[bytes]:
         command = self._command
         if command.directory.kind == Directory.KIND_PRIVATE:
-            yield from (render_path(output, command.columns, values, number) for output in command.outputs)
+            for output in command.outputs:
+                pattern = render_pattern(output, command.columns, values, number)
+                yield from (pattern, literal(pattern))
             return
         words = [mention.text for mention in self._words.of_task(number, values)]
         if words and is_system(words[0]):
