@@ -51,6 +51,21 @@ def rate(rounds):
         print(f"{name}: {summary([RATE_TASKS / s for s in seconds], ',.0f')}; bagflow has {ratio:.2f} times that")
 
 
+def lines(rounds):
+    """Tasks a second on two slots of a one-word line, beside the same program given as several words."""
+    forms = {"/bin/true {}": ["/bin/true", "{}"], "/bin/true": ["/bin/true"]}
+    values = "".join(f"{task}\n" for task in range(RATE_TASKS))
+    times_s = {name: [] for name in forms}
+    with fresh_mesh() as mesh:
+        for _ in range(1 + rounds):
+            for name, words in forms.items():
+                times_s[name].append(seconds_for(mesh, [*BAGFLOW, "run", "-j", str(SLOTS), *words], values))
+    several_words_s, line_s = (median(seconds[1:]) for seconds in times_s.values())
+    for name, seconds in times_s.items():
+        print(f"run {name}: {summary([RATE_TASKS / s for s in seconds[1:]], ',.0f')}")
+    print(f"the line has {several_words_s / line_s:.0%} of the rate of the several words")
+
+
 def start(rounds):
     """Milliseconds from a cold start to the exit. Five times the rounds, since these are short."""
     pairs = {

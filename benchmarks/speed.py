@@ -7,12 +7,13 @@ bagflow has its defaults: TLS on, output and results stored. It needs Linux, wit
 
 import argparse
 
-from commands import busy, rate, start
+from commands import busy, lines, rate, start
 from python_calls import calls
 from scale import idle, keeper, memory, million, million_calls, wide
 
 FIGURES = {
-    figure.__name__: figure for figure in (rate, calls, start, busy, idle, keeper, wide, memory, million, million_calls)
+    figure.__name__: figure
+    for figure in (rate, lines, calls, start, busy, idle, keeper, wide, memory, million, million_calls)
 }
 
 

@@ -15,10 +15,9 @@ CUT_SHORT = ["sh -c 'kill $$' || exit 1 # {}", "sh -c \"sh -c 'echo half; kill \
 
 @pytest.fixture
 def in_job(rig, monkeypatch):
-    """Holds last until the test ends, and no task is quick."""
+    """Holds last until the test ends."""
     monkeypatch.setattr(blame, "HOLD_S", 600)
     monkeypatch.setattr(job_end, "SUCCESS_HOLD_SHARE", math.inf)
-    monkeypatch.setattr(job_end, "QUICK_S", 0)
     rig.is_in_slurm_job = True
     return rig
 
@@ -46,9 +45,13 @@ async def test_results_count_when_the_agent_leaves_of_its_own_accord(in_job, mon
     assert states == {1: TASK_STATE_FAILED, 2: TASK_STATE_SUCCEEDED, 3: TASK_STATE_FAILED}
 
 
-async def test_a_quick_success_is_not_held(in_job, monkeypatch):
+async def test_quick_successes_are_released_together(in_job, monkeypatch):
+    monkeypatch.setattr(job_end, "SUCCESS_HOLD_SHARE", 0.0001)
     monkeypatch.setattr(job_end, "QUICK_S", 600)
-    assert (await in_job.result(in_job.spec("true"))).state == TASK_STATE_SUCCEEDED
+    monkeypatch.setattr("bagflow_agent.execution.runs.RUN_BUDGET_S", 600)
+    run = await in_job.start(in_job.spec("true"), "1", "2", "3")
+    await in_job.ended(run)
+    assert [len(news.results) for news in in_job.news[run]] == [0, 3]
 
 
 def test_a_held_failure_frees_its_slot_and_uses_no_attempt_if_the_job_ends(mesh):

@@ -141,6 +141,12 @@ async def test_the_users_start_up_file_is_still_read(rig):
     assert (result.state, result.stdout.inline, result.stderr.inline) == (TASK_STATE_SUCCEEDED, b"a\n", b"")
 
 
+async def test_a_shell_in_posix_mode_is_watched_too(rig):
+    line = f"printenv POSIXLY_CORRECT BASH_ENV; [[ -o posix ]] && {KILLED} | cat"
+    result = await run_line(rig, line, env=[b"POSIXLY_CORRECT=1"])
+    assert (result.exit_code, result.stdout.inline) == (137, b"1\nhalf\n")
+
+
 @pytest.mark.parametrize("line", ["grep x /dev/null | wc -l", "false; echo on", "echo $unset"])
 async def test_strict_makes_ordinary_failures_count(rig, line):
     assert [(await run_line(rig, line, strict)).exit_code > 0 for strict in (False, True)] == [False, True]

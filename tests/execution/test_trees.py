@@ -90,6 +90,20 @@ async def test_tasks_die_with_their_agent_even_if_the_launcher_is_killed_too(rig
 
 
 @isolated()
+async def test_a_task_dies_even_if_agent_launcher_and_shepherd_are_killed_at_once(rig, tmp_path):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    line = f"trap '' TERM IO; {SLEEPER} | {SLEEPER} # {{}}"
+    with subprocess.Popen([sys.executable, "-c", AGENT, tmp_path, line], env=environment) as agent:
+        pids = await rig.pids(2)
+        (starter,) = psutil.Process(agent.pid).children()
+        keepers = [agent, starter, *starter.children()]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in keepers:
+                process.send_signal(number)
+    await until(lambda: not any(map(is_running, pids)))
+
+
+@isolated()
 async def test_the_agent_recovers_when_its_helpers_are_killed(rig, monkeypatch):
     monkeypatch.setattr(blame, "HOLD_S", 0.1)
 

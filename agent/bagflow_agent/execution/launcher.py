@@ -53,6 +53,7 @@ def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"", umask: 
 class ShepherdLink(asyncio.Protocol):
     def __init__(self) -> None:
         self.pid = 0
+        self._pipe_inodes: list[int] = []
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._decoder = Decoder()
         self._messages: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
@@ -77,7 +78,7 @@ class ShepherdLink(asyncio.Protocol):
         self.closed.set_result(None)
 
     async def greet(self) -> None:
-        (self.pid,) = await self._receive()
+        self.pid, self._pipe_inodes = await self._receive()
 
     def begin(self, setup: Setup, batch: Batch) -> None:
         if setup is not self._setup:
@@ -122,14 +123,16 @@ class ShepherdLink(asyncio.Protocol):
         if not self.pid:
             raise ShepherdLost("cannot start another process; see ulimit -u")
         # The launcher has done this already, unless it was killed too.
-        while await asyncio.to_thread(_kill_session, self.pid):
+        while await asyncio.to_thread(_kill_remains, self.pid, self._pipe_inodes):
             await asyncio.sleep(_SWEEP_S)
         raise ShepherdLost("its parent process was killed")
 
 
-def _kill_session(session: int) -> bool:
+def _kill_remains(session: int, pipe_inodes: list[int]) -> bool:
+    """A process that left the shepherd's session, and has lost its parent, is known by where it prints."""
     processes = trees.living_processes()
-    members = trees.with_descendants((each for each in processes if each.session == session), processes)
+    roots = (each for each in processes if each.session == session or trees.prints_to(each.pid, pipe_inodes))
+    members = trees.with_descendants(roots, processes)
     for member in members:
         trees.send_signal(member.pid, signal.SIGKILL)
     return bool(members)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 _LENGTH_BYTES = 4
 
 # To a shepherd: (SETUP, *Setup), (RUN, *Batch), (STOP,), (PEEK, *Peek) and (LEASE, until).
-# From it: (its pid,), then each Progress, and for each peek (GLIMPSE, *Glimpse).
+# From it: (its pid, the inodes of its output pipes), then each Progress, and for each peek (GLIMPSE, *Glimpse).
 SETUP, RUN, STOP, PEEK, LEASE = range(5)
 GLIMPSE = "glimpse"
 

@@ -9,9 +9,11 @@ import os
 import signal
 
 from bagflow_agent.execution.launching.messages import Watch
-from bagflow_agent.execution.launching.programs import NOT_EXECUTABLE, NOT_FOUND
+from bagflow_agent.execution.launching.programs import NOT_EXECUTABLE, NOT_FOUND, Programs
 
 _DESCRIPTOR = 3
+# With the second, bash would read no start-up file. That file puts both back.
+_DISPLACED_VARIABLES = (b"BASH_ENV", b"POSIXLY_CORRECT")
 _FATAL_SIGNALS = sorted(
     signal.Signals[f"SIG{name}"]
     for names in ("HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2", "ALRM TERM XCPU XFSZ VTALRM PROF IO SYS")
@@ -49,30 +51,35 @@ _ARM_SUBSHELL = b'((BASH_SUBSHELL == _bagflow_level)) || _bagflow_arm "$_"'
 class PipelineWatcher:
     def __init__(self) -> None:
         self._file = os.memfd_create("watch")
-        self._text = b""
+        self._watch: Watch | None = None  # that the file is for
         self.broken_status = 0  # of the first stage that broke in the current task
         for report in _STATUS_BY_REPORT:
             signal.signal(report, self._hear)
 
-    def prepare(self, watch: Watch, users_file: bytes | None) -> tuple[dict[bytes, bytes], dict[int, int]]:
-        """The variables and descriptors to start bash with. `users_file` is the task's own BASH_ENV."""
-        text = _start_up_file(watch, users_file)
-        if text != self._text:
-            os.ftruncate(self._file, os.pwrite(self._file, text, 0))
-            self._text = text
-        return {b"BASH_ENV": b"/proc/self/fd/%d" % _DESCRIPTOR}, {_DESCRIPTOR: self._file}
+    def set_up(self, environment: dict[bytes, bytes], descriptors: dict[int, int]) -> None:
+        others = environment | {b"BASH_ENV": b"/proc/self/fd/%d" % _DESCRIPTOR}
+        others.pop(b"POSIXLY_CORRECT", None)
+        self._displaced = {name: environment[name] for name in _DISPLACED_VARIABLES if name in environment}
+        self._programs = Programs(others, descriptors | {_DESCRIPTOR: self._file})
+        self._watch = None
+
+    def start(self, argv: list[bytes], variables: dict[bytes, bytes], watch: Watch) -> int:
+        """Start bash, like `Programs.start`."""
+        if watch != self._watch:
+            os.ftruncate(self._file, os.pwrite(self._file, _start_up_file(watch, self._displaced), 0))
+            self._watch = watch
+        return self._programs.start(argv, variables)
 
     def _hear(self, report: int, _: object) -> None:
         self.broken_status = self.broken_status or _STATUS_BY_REPORT[report]
 
 
-def _start_up_file(watch: Watch, users_file: bytes | None) -> bytes:
-    lines = [b"_bagflow_last=$_; exec %d<&-" % _DESCRIPTOR]
-    if users_file is None:
-        lines.append(b"unset BASH_ENV")
-    else:  # bash expands the name as if it stood in double quotes, and ignores a missing file
+def _start_up_file(watch: Watch, displaced: dict[bytes, bytes]) -> bytes:
+    lines = [b"_bagflow_last=$_; exec %d<&-; unset BASH_ENV" % _DESCRIPTOR]
+    lines += [b"export %b='%b'" % (name, value.replace(b"'", b"'\\''")) for name, value in displaced.items()]
+    if users_file := b"POSIXLY_CORRECT" not in displaced and displaced.get(b"BASH_ENV"):
+        # Bash expands the name as if it stood in double quotes, and ignores a missing file.
         name = b'"%b"' % users_file.replace(b'"', b'\\"')
-        lines.append(b"BASH_ENV='%b'" % users_file.replace(b"'", b"'\\''"))
         lines.append(b"if [[ -e %b ]]; then . %b; fi" % (name, name))
     lines.append(_CHECK % {b"reports": _REPORTS, b"tests_status": watch.tests_status} + _ARM)
     if watch.at_exit:

@@ -24,24 +24,24 @@ class Programs:
 
     def __init__(self, environment: dict[bytes, bytes], descriptors: dict[int, int]) -> None:
         self._environment = environment
-        self._actions = _dup_actions(descriptors)
+        self._actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
         self._folders = environment.get(b"PATH", os.defpath.encode()).split(b":")
         # For each name, the paths that must be tried anew, and the system's program that comes after them.
         self._searches: dict[bytes, tuple[list[bytes], bytes]] = {}
         self._known_to_shell = False
 
-    def start(self, argv: list[bytes], variables: dict[bytes, bytes], descriptors: dict[int, int] | None = None) -> int:
+    def start(self, argv: list[bytes], variables: dict[bytes, bytes]) -> int:
         """Start a process that leads a new group, and return its pid."""
         path = b""
         try:
             path = self._find(argv[0])
             try:
-                return self._spawn(path, argv, variables, descriptors)
+                return self._spawn(path, argv, variables)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or b"\0" in _first_line(path):
                     raise
                 # It has no #! line; execvp does the same.
-                return self._spawn(b"/bin/sh", [b"/bin/sh", path, *argv[1:]], variables, descriptors)
+                return self._spawn(b"/bin/sh", [b"/bin/sh", path, *argv[1:]], variables)
         except ValueError as error:
             raise CannotStart("a command cannot contain a NUL byte") from error
         except OSError as error:
@@ -70,12 +70,9 @@ class Programs:
                     raise
                 self._known_to_shell = True
 
-    def _spawn(
-        self, path: bytes, argv: list[bytes], variables: dict[bytes, bytes], descriptors: dict[int, int] | None = None
-    ) -> int:
-        actions = self._actions + _dup_actions(descriptors) if descriptors else self._actions
+    def _spawn(self, path: bytes, argv: list[bytes], variables: dict[bytes, bytes]) -> int:
         environment = {**self._environment, **variables, b"_": path}  # as a shell sets it
-        return os.posix_spawn(path, argv, environment, file_actions=actions, setpgroup=0)
+        return os.posix_spawn(path, argv, environment, file_actions=self._actions, setpgroup=0)
 
     def _find(self, name: bytes) -> bytes:
         if b"/" in name:
@@ -117,10 +114,6 @@ class Programs:
     def _needs_shell(self, name: bytes) -> bool:
         """What works under GNU parallel: 'wc -l' {}, an assignment, a builtin, or a function from `export -f`."""
         return b" " in name or b"=" in name or name in _BUILTINS or b"BASH_FUNC_%b%%%%" % name in self._environment
-
-
-def _dup_actions(descriptors: dict[int, int]) -> list[tuple[int, int, int]]:
-    return [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
 
 
 def _is_program(path: bytes) -> bool:

@@ -71,6 +71,7 @@ class Shepherd:
         for descriptor in (agent.fileno(), self._signals, *self._spools):
             self._poll.register(descriptor, select.POLLIN)
         self._lease = Lease(agent, self._hear_agent, lambda: self._stopping)
+        self._tether = trees.Tether()
         self._watcher = PipelineWatcher()
         self._agents_umask = os.umask(0o077)
         self._next_batch: Batch | None = None
@@ -93,7 +94,7 @@ class Shepherd:
         """Obey the agent until it hangs up or dies, and leave no process behind."""
         trees.adopt_orphans()
         try:
-            self._agent.sendall(encode((os.getpid(),)))
+            self._agent.sendall(encode((os.getpid(), [os.fstat(pipe).st_ino for pipe in self._spools])))
             while True:
                 while self._next_batch is None:
                     self._wait(math.inf)
@@ -146,6 +147,7 @@ class Shepherd:
         finally:
             if CHANNEL_DESCRIPTOR in self._descriptors:
                 os.close(self._descriptors.pop(CHANNEL_DESCRIPTOR))
+        self._tether.tie(self._pid)
         self._exit, self._has_children, self._trouble = None, True, ""
         self._leftovers, self._leftover_signal = None, 0
         return self._see_through(started_unix_s, started_at, batch.timeout_s)
@@ -158,10 +160,7 @@ class Shepherd:
             return pid
         if self._setup.first_word:
             self._programs.check_first_word(argv[: argv.index(b"-c")], self._setup.first_word)
-        if not watch:
-            return self._programs.start(argv, variables)
-        more, descriptors = self._watcher.prepare(Watch(*watch), self._setup.environment.get(b"BASH_ENV"))
-        return self._programs.start(argv, variables | more, descriptors)
+        return self._watcher.start(argv, variables, Watch(*watch)) if watch else self._programs.start(argv, variables)
 
     def _see_through(self, started_unix_s: float, started_at: float, timeout_s: float) -> Outcome:
         self._running_since_unix_s = started_unix_s
@@ -336,6 +335,7 @@ class Shepherd:
             if kind == SETUP:
                 self._setup = Setup(*fields)
                 self._programs = Programs(self._setup.environment, self._descriptors)
+                self._watcher.set_up(self._setup.environment, self._descriptors)
                 os.umask(self._agents_umask if self._setup.umask is None else self._setup.umask)
             elif kind == RUN:
                 self._next_batch, self._stopping = Batch(*fields), False

@@ -1,7 +1,9 @@
 """Finding and signalling everything that a process has started."""
 
 import contextlib
+import fcntl
 import os
+import signal
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,6 +16,23 @@ class Process(NamedTuple):
     parent: int
     group: int
     session: int
+
+
+class Tether:
+    """Has the kernel kill a process group when this process dies, even if nobody else is left to do it.
+
+    Closing one end of a pipe signals the owner of the other end, and a process that dies closes both, in some order.
+    """
+
+    def __init__(self) -> None:
+        self._ends = os.pipe()
+        for end in self._ends:
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def tie(self, group: int) -> None:
+        for end in self._ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
 
 def adopt_orphans() -> None:
@@ -50,6 +69,13 @@ def with_descendants(roots: Iterable[Process], processes: Iterable[Process]) -> 
 def own_descendants(spared_children: Iterable[int] = ()) -> list[Process]:
     processes, me, spared = living_processes(), os.getpid(), set(spared_children)
     return with_descendants((each for each in processes if each.parent == me and each.pid not in spared), processes)
+
+
+def prints_to(pid: int, pipe_inodes: Iterable[int]) -> bool:
+    pipes = {f"pipe:[{inode}]" for inode in pipe_inodes}
+    with contextlib.suppress(OSError):
+        return any(os.readlink(f"/proc/{pid}/fd/{descriptor}") in pipes for descriptor in (1, 2))
+    return False
 
 
 def send_signal(pid: int, number: int) -> None:
