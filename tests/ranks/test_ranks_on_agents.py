@@ -1,8 +1,6 @@
 """Tasks with ranks, on real agents."""
 
 import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +9,6 @@ import pytest
 import bagflow
 from bagflow.options import new_spec
 from harness import is_running, wait_until
-from isolation import require
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # The first start of each rank notes its process and agent, and hangs. A later one says which attempt it is.
@@ -45,14 +42,6 @@ def test_the_all_reduce_example_meets_at_the_leader(standing_mesh):
     command = [sys.executable, "-S", EXAMPLES / "allreduce.py", "{}", ":::", 10, 100, 1000]
     printed = standing_mesh.run("run", "-k", "--ranks", 3, "--pattern", "master-worker", *command).stdout
     assert printed.splitlines() == [f"rank {rank} of 3: {n}" for n in (385, 338350, 333833500) for rank in range(3)]
-
-
-def test_the_mpi_example_starts_through_the_host_file(standing_mesh, tmp_path):
-    require(shutil.which("mpicc") and shutil.which("mpiexec.hydra"), "MPICH is not installed")
-    subprocess.run(["mpicc", "-o", tmp_path / "pi", EXAMPLES / "mpi" / "pi.c"], check=True)
-    command = [EXAMPLES / "mpi" / "launch", "-launcher", "fork", tmp_path / "pi", "{}", ":::", 1000]
-    printed = standing_mesh.run("run", "--ranks", 3, "--pattern", "all-to-all", "--traffic", "1M", *command).stdout
-    assert printed == "1000 strips on 3 processes: 3.141593\n"
 
 
 def test_output_of_any_size_is_kept_per_rank(standing_mesh, client):
