@@ -47,6 +47,13 @@ def _serve(mesh, *argv):
         subprocess.Popen(list(map(str, argv)), env=mesh.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
+def _link_far(mesh):
+    """Makes the network namespace `far`. /run must be private."""
+    shell(mesh, "ip netns add far; ip link add near type veth peer name far netns far; ip -n far link set lo up")
+    shell(mesh, f"ip address add {NEAR}/30 dev near; ip -n far address add {FAR}/30 dev far")
+    shell(mesh, "ip link set near up; ip -n far link set far up")
+
+
 def start_sshd(mesh):
     """In a network of its own at FAR, for a user who is not root and whose pip has no index. Returns that user's home.
 
@@ -62,9 +69,7 @@ def start_sshd(mesh):
     os.chown(home, 54321, 54321)
     (root / "passwd").write_text(f"{Path('/etc/passwd').read_text()}guest:*:54321:54321::{home}:/bin/sh\n")
     shell(mesh, f"mount --bind {root}/passwd /etc/passwd")
-    shell(mesh, "ip netns add far; ip link add near type veth peer name far netns far; ip -n far link set lo up")
-    shell(mesh, f"ip address add {NEAR}/30 dev near; ip -n far address add {FAR}/30 dev far")
-    shell(mesh, "ip link set near up; ip -n far link set far up")
+    _link_far(mesh)
     _run(mesh, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / "id")
     shutil.copy(root / "id.pub", "/run/authorized")
     options = ["AuthorizedKeysFile=/run/authorized", "StrictModes=no", "PidFile=none", "SetEnv=PIP_NO_INDEX=1"]
@@ -83,33 +88,39 @@ def start_sshd(mesh):
     return home
 
 
-def start_slurm(mesh):
-    """Two nodes of two cores and a mock GPU. The partition `urgent` pre-empts. Returns what runs Slurm's commands."""
+def start_slurm(mesh, far_name=None):
+    """Two nodes of two cores and two mock GPUs: n1 is this host, and n2 has a network of its own.
+
+    With a `far_name` for its host, n2 passes for another machine. The partition `urgent` pre-empts.
+    Returns what runs Slurm's commands.
+    """
     _require("slurmctld", "slurmd", "sbatch", "munged")
     root = mesh.root
-    # Slurm resolves no name until there is an address beside loopback. This link leads nowhere.
-    shell(mesh, "ip link add near type veth peer name far; ip address add 10.9.9.1/32 dev near")
-    shell(mesh, "ip link set far up; ip link set near up")
+    mount_tmpfs("/run")
+    _link_far(mesh)
+    (root / "hosts").write_text(f"127.0.0.1 localhost\n{NEAR} n1 {socket.gethostname()}\n{FAR} n2\n")
+    shell(mesh, f"mount --bind {root}/hosts /etc/hosts")
     (root / "munge.key").write_bytes(os.urandom(64))
     (root / "munge.key").chmod(0o600)
     files = (f"--{kind}-file={root}/munge.{kind}" for kind in ("key", "pid", "seed"))
     _serve(mesh, "munged", "-F", "-f", f"--socket={root}/munge", *files)
     (root / "slurm.conf").write_text(
-        f"ClusterName=test\nSlurmctldHost=localhost\nSlurmUser=root\nAuthInfo=socket={root}/munge\n"
+        f"ClusterName=test\nSlurmctldHost=localhost({NEAR})\nSlurmUser=root\nAuthInfo=socket={root}/munge\n"
         f"StateSaveLocation={root}/slurm\nSlurmctldPidFile={root}/ctld.pid\nSlurmdSpoolDir={root}/%n\n"
         f"SlurmdPidFile={root}/%n.pid\nProctrackType=proctrack/linuxproc\nSlurmdParameters=config_overrides\n"
         "SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nMpiDefault=none\nMailProg=/bin/true\n"
         "SchedulerParameters=sched_interval=1,batch_sched_delay=0\n"
         "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nGresTypes=gpu\n"
-        "NodeName=n[1-2] NodeHostname=localhost Port=[17001-17002] CPUs=2 Gres=gpu:1\n"
+        "NodeName=n[1-2] CPUs=2 Gres=gpu:2\n"
         "PartitionName=main Nodes=ALL Default=YES\nPartitionName=urgent Nodes=ALL PriorityTier=2\n"
     )
-    (root / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
+    (root / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
     mesh.env["SLURM_CONF"] = str(root / "slurm.conf")
     wait_until((root / "munge").exists, "munge")
     _serve(mesh, "slurmctld", "-D")
-    for node in ("n1", "n2"):
-        _serve(mesh, "slurmd", "-D", "-N", node)
+    _serve(mesh, "slurmd", "-D", "-N", "n1")
+    far = f"hostname {far_name or socket.gethostname()}; exec slurmd -D -N n2"
+    _serve(mesh, "nsenter", "--net=/run/netns/far", "unshare", "--uts", "sh", "-c", far)
     wait_until(lambda: _run(mesh, "sinfo", "-ho", "%D %t").strip() == "2 idle", "Slurm's nodes")
     return lambda *argv: _run(mesh, *argv)
 

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import os
 import sys
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from bagflow_agent.daemon.settings import AgentSettings
 from bagflow_agent.daemon.state import Memory, locked_state_dir
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.allowance import detect_allowance
+from bagflow_agent.execution.job_step import leave_step
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,8 @@ async def _run(settings: AgentSettings, client_identity: Identity | None) -> int
             is_temporary=bool(client_identity),
             memory=Memory() if client_identity else Memory.load(state_dir, settings.join),
         )
+        if not client_identity:  # a temporary agent's tasks see what its user's shell does
+            leave_step(os.environ, state_dir)
         while (outcome := await serve(premises)) is Outcome.LEDGER_DAMAGED:
             log.warning("starting again with an empty ledger")
     return EXIT_REFUSED if outcome is Outcome.REFUSED else 0

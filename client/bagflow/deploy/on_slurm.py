@@ -20,17 +20,33 @@ _WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED",
 _SCRIPT = """\
 #!/bin/sh
 # However the job was asked for, its one step has a task on each node, with all that the job has there.
-unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS_PER_NODE SLURM_NTASKS SLURM_NPROCS SLURM_EXACT
+# A step that asks for no GPUs inherits the job's number for each task, so that is turned into a total.
+gpus=
+for each in $(echo "$SLURM_GPUS_PER_TASK" | tr , ' '); do
+    count=${{each##*:}}
+    gpus="${{gpus:+$gpus,}}${{each%"$count"}}$((count * ${{SLURM_NTASKS:-$SLURM_JOB_NUM_NODES}}))"
+done
+[ -z "$gpus" ] || set -- --gpus="${{SLURM_GPUS:-$gpus}}" --gpu-bind=none
+unset SLURM_NTASKS SLURM_NPROCS SLURM_EXACT SLURM_DISTRIBUTION SLURM_DIST_PLANESIZE SLURM_HOSTFILE \\
+    SLURM_NTASKS_PER_NODE SLURM_NTASKS_PER_SOCKET SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES \\
+    SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_CPUS_PER_GPU SLURM_TRES_PER_TASK SLURM_TRES_BIND \\
+    SLURM_GPUS SLURM_GPUS_PER_NODE SLURM_GPUS_PER_SOCKET SLURM_GPUS_PER_TASK SLURM_GPU_BIND
 # Slurm ends a job with SIGTERM. The agents then need this script to wait for them.
 trap : TERM
-srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \\
-    --export=ALL --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0 {on_node}
+# With sbatch's --signal=B:... only this script is warned. srun passes SIGUSR1 on, and the agents leave.
+trap 'kill -USR1 "$step"' HUP INT USR1 USR2 XCPU
+srun "$@" --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \\
+    --export=ALL --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 --wait=0 {on_node} &
+step=$!
+# A signal ends `wait` early.
+until wait "$step"; do status=$?; kill -0 "$step" 2>/dev/null || exit "$status"; done
 """
+# A job without GPUs has no variable that lists them, and its agent would then take all that the node has.
 # A ledger belongs on the node's own disk, and nobody comes back for it.
-# A job without GPUs has no CUDA_VISIBLE_DEVICES, and its agent would then take all that the node has.
 _ON_NODE = (
-    'export CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES"; '
-    'trap : TERM; state=$(mktemp -d) || exit; "$@" --name="$SLURMD_NODENAME-$0" --state-dir="$state"; '
+    '[ -n "$CUDA_VISIBLE_DEVICES$HIP_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES" ] || export CUDA_VISIBLE_DEVICES=; '
+    "trap : HUP INT TERM USR1 USR2 XCPU; "
+    'state=$(mktemp -d) || exit; "$@" --name="$SLURMD_NODENAME-$0" --state-dir="$state"; '
     'status=$?; rm -rf "$state"; exit $status'
 )
 
