@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bagflow.errors import InputError
-from bagflow.inputs import Inputs, inner_path, walk
+from bagflow.inputs import Inputs, inner_path, mark_directory, own_outputs, walk
 from bagflow.options import Options, PathName, check_text, new_spec, paths
 from bagflow.place import as_input_error
 from bagflow.scratch import Scratch
 from bagflow.uploads import Upload
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.directories import directory_fingerprint
+from bagflow_agent.execution.patterns import render_pattern
 from bagflow_agent.execution.template import Template, has_placeholder, render_path
 from bagflow_proto.limits import MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
@@ -51,7 +52,7 @@ class Plan:
                 words=words,
                 columns=[check_text("the column", column) for column in values.columns],
                 directory=_directory(options.get("workdir"), has_files=bool(inputs or outputs)),
-                outputs=outputs,
+                outputs=map(mark_directory, outputs),
             )
         )
         with as_input_error():
@@ -85,8 +86,9 @@ class Plan:
             for number, row in enumerate(self.values, 1):
                 try:
                     self.template.check(row)
-                    own = [inner_path("--input", render_path(path, columns, row, number)) for path in self._own_inputs]
-                    outputs = output_paths(self.command, row, number) if claims else ()
+                    patterns = [render_pattern(path, columns, row, number) for path in self._own_inputs]
+                    own = [inner_path("--input", pattern) for pattern in patterns]
+                    outputs = own_outputs(self.command, row, number) if claims else ()
                 except (BadInput, InputError) as error:
                     raise InputError(f"task {number}: {error}") from None
                 if claims:
@@ -161,7 +163,7 @@ def _claim(claims: Scratch, outputs: Sequence[bytes], number: int) -> None:
             if (other := claims.get(key)) not in (None, mine):
                 raise InputError(
                     f"tasks {int(other or 0)} and {number} both name the output {os.fsdecode(key)}; "
-                    "give each its own with a placeholder, such as {} or {#}"
+                    "give each its own with a placeholder, such as {} or {#}, or end a directory with /"
                 )
         for key in (path, *(holder + b"/" for holder in holders)):
             claims.setdefault(key, mine)
