@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import concurrent.futures.thread  # its exit handler must run after ours, as reconnecting takes a thread
+import contextlib
 import os
+import re
 import sys
 import threading
 import weakref
@@ -10,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from bagflow.errors import InputError
 from bagflow.place import Place
 
 if TYPE_CHECKING:
@@ -26,7 +29,8 @@ class Executor(concurrent.futures.Executor):
     """Runs Python calls on the mesh at `connect`, or on `local` temporary agents of `slots` slots each.
 
     `cores`, `gpus`, `memory` and `require` say what each call needs, `attempts` how often a failing
-    call is tried in all, and `timeout` how long one attempt may take.
+    call is tried in all, and `timeout` how long one attempt may take. The arguments of
+    ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
 
     It differs from ProcessPoolExecutor in two ways: `map` reads its input lazily, and
     `Future.cancel()` returns False once a call has been sent.
@@ -34,8 +38,13 @@ class Executor(concurrent.futures.Executor):
 
     def __init__(
         self,
-        connect: str | None = None,
+        connect: str | int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
         *,
+        max_workers: int | None = None,
+        max_tasks_per_child: int | None = None,
         local: int | None = None,
         slots: int | None = None,
         key_file: str | os.PathLike[str] | None = None,
@@ -47,16 +56,30 @@ class Executor(concurrent.futures.Executor):
         timeout: "Duration | None" = None,
     ) -> None:
         if not isinstance(connect, str | None):
-            raise TypeError(f"connect is HOST:PORT, not {connect!r}; to size a local pool, pass slots={connect!r}")
-        place = Place(connect, local=local, slots=slots, key_file=key_file)
+            if max_workers is not None:
+                raise TypeError("max_workers was given twice")
+            connect, max_workers = None, connect
+        self._worker_limit = _count("max_workers", max_workers)
+        calls_per_worker = _count("max_tasks_per_child", max_tasks_per_child)
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        is_on_a_mesh = connect or (local is None and os.environ.get("BAGFLOW_CONNECT"))
+        max_running = self._worker_limit or None
+        if max_running and not is_on_a_mesh and slots is None and local in (None, 1):
+            slots, max_running = max_running * (max(cores, 1) if isinstance(cores, int) else 1), None
+        with _naming_keywords():
+            place = Place(connect, local=local, slots=slots, key_file=key_file)
         place.start()
         try:
             # The agents load gRPC meanwhile.
+            from bagflow.executor_bag import WorkerOptions
             from bagflow.executor_dispatch import Dispatcher
             from bagflow.options import Options, new_spec
 
             needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
-            self._dispatcher = Dispatcher(place, new_spec(needs | {"attempts": attempts, "timeout": timeout}))
+            with _naming_keywords():
+                spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
+            self._dispatcher = Dispatcher(place, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
         except BaseException:
             place.stop()
             raise
@@ -64,6 +87,11 @@ class Executor(concurrent.futures.Executor):
         _open_dispatchers.add(dispatcher)
         dispatcher.finished.add_done_callback(lambda _: _open_dispatchers.discard(dispatcher))
         weakref.finalize(self, dispatcher.close).atexit = False
+
+    @property
+    def _max_workers(self) -> int:
+        """Dask reads it, to know how many calls to keep under way."""
+        return self._worker_limit or max(1, self._dispatcher.count_slots())
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
         """Schedule `fn(*args, **kwargs)`. The call sees its arguments as they are now."""
@@ -101,6 +129,27 @@ class Executor(concurrent.futures.Executor):
         if isinstance(error, KeyboardInterrupt):
             self._dispatcher.abort()
         self.shutdown()
+
+
+def _count(keyword: str, number: Any) -> int:
+    """0 for None. The errors are the standard pool's."""
+    if number is None:
+        return 0
+    if not hasattr(number, "__index__"):
+        raise TypeError(f"{keyword} must be an integer, not {number!r}")
+    if number <= 0:
+        raise ValueError(f"{keyword} must be greater than 0")
+    return int(number)
+
+
+@contextlib.contextmanager
+def _naming_keywords() -> Iterator[None]:
+    """The checks are shared with the command line, and name its options."""
+    try:
+        yield
+    except InputError as error:
+        text = str(error).replace("--max-running N", "max_workers=N").replace("--local 1", "local=1")
+        raise InputError(re.sub(r"(?<![\w'-])(?:-j/)?--(?=[a-z])", "", text)) from None
 
 
 def _finish_at_exit() -> None:

@@ -1,11 +1,11 @@
 """An Executor's unfinished calls, which the user's threads and the loop's thread share."""
 
-import concurrent.futures
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol
 
 from bagflow.errors import Error
@@ -22,8 +22,8 @@ _MAX_BATCH_CALLS = 2048
 _MAX_UNSTORED_BYTES = 64 * MIB  # past this `map` waits; `submit` never does
 
 
-class BrokenExecutor(Error, concurrent.futures.BrokenExecutor):
-    """The mesh is out of reach, or has ended the bag."""
+class BrokenExecutor(Error, BrokenProcessPool):
+    """The mesh is out of reach or has ended the bag, or the initializer has failed."""
 
 
 class Feeder(Protocol):

@@ -1,25 +1,27 @@
 """The one unsealed bag that holds an Executor's calls, and the requests that concern it."""
 
 import asyncio
-import codecs
 import contextlib
 import contextvars
 import logging
 import os
+import secrets
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import NamedTuple
 
 from pyroaring import BitMap
 
 from bagflow.errors import Error, InputError, StorageError
 from bagflow.executor_calls import Call
-from bagflow.pickling import Piece
-from bagflow.pickling_modules import collect_sources
+from bagflow.executor_output import Printer
+from bagflow.executor_surroundings import Surroundings
+from bagflow.pickling import Packer, Piece
 from bagflow.place import Place
 from bagflow.remote import RemoteBag, list_peers
+from bagflow.submit.serving import serve_home
 from bagflow.uploads import Upload
 from bagflow_agent.bags.tasksets import pack
-from bagflow_agent.execution.calls import surroundings
 from bagflow_agent.execution.directories import directory_fingerprint
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, Result, Seal
 from bagflow_proto.v1.client_pb2 import (
@@ -37,31 +39,51 @@ _FAREWELL_S = 3.0
 _log = logging.getLogger("bagflow")
 
 
+class WorkerOptions(NamedTuple):
+    initializer: Callable[..., object] | None = None
+    initargs: Sequence[object] = ()
+    calls_per_worker: int = 0
+
+
 class CallBag:
     """It comes to exist on the mesh with the first call. Its coroutines run on one loop."""
 
-    def __init__(self, place: Place, spec: BagSpec) -> None:
+    def __init__(self, place: Place, spec: BagSpec, packer: Packer, workers: WorkerOptions) -> None:
         self.slots = 0  # of the whole mesh
         self._place = place
         self._spec = spec
         spec.dies_with_client = True
         spec.calls.python = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
-        self._sources = collect_sources()  # early, before the files are edited
-        self._setup: Upload | None = None
+        self._packer = packer
+        self._workers = workers
+        self._surroundings = Surroundings(packer.cipher.key, workers.calls_per_worker)
+        self._initializer_pieces: Sequence[Piece] = ()
+        self._roots: list[bytes] = []
         self._total = 0
         self._created = asyncio.Event()
         self._warnings: set[str] = set()
 
-    def describe_surroundings(self) -> None:
-        """At the first call, which is when a standard pool starts its workers."""
-        if self._setup is None:
+    def describe_surroundings(self) -> int:
+        """Returns the generation of a call that is submitted now."""
+        if not self._roots:  # at the first call, which is when a standard pool starts its workers
+            if initializer := self._workers.initializer:
+                packed = self._packer.pack(initializer, self._workers.initargs, {})
+                self._surroundings.initializer, self._initializer_pieces = packed
             directory = self._spec.calls.directory
             directory.path = os.getcwdb()
             directory.fingerprint = directory_fingerprint(directory.path)
-            if seed := os.environb.get(b"PYTHONHASHSEED"):  # read before a worker can set it
-                self._spec.env.append(b"PYTHONHASHSEED=" + seed)
-            self._setup = Upload.of_bytes(surroundings.describe(self._sources))
-            self._spec.calls.setup.blob.CopyFrom(self._setup.blob)
+            directory.user_home = os.path.realpath(os.path.expanduser(b"~"))
+            # Python reads it as it starts. With one seed, all workers put a set in one order.
+            seed = os.environb.get(b"PYTHONHASHSEED", b"")
+            self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
+            self._roots = self._surroundings.roots()
+        return self._surroundings.generation()
+
+    def catch_up(self) -> bool:
+        """Let later calls see the surroundings as they are now. Returns False if the directory has changed."""
+        self._surroundings.catch_up()
+        directory = self._spec.calls.directory
+        return not self._roots or (directory.path, directory.fingerprint) == (os.getcwdb(), directory_fingerprint("."))
 
     async def open(self) -> None:
         try:
@@ -86,13 +108,15 @@ class CallBag:
     def prepare(self, calls: Sequence[Call]) -> tuple[int, Request, list[Piece]]:
         """Number the calls. Returns the first number, their request, and the pieces that must precede it."""
         request = Request(bag=self._spec.id)
-        add_task = request.append.tasks.add
+        add_task, encrypt = request.append.tasks.add, self._packer.cipher.encrypt
         unsent: dict[bytes, Piece] = {}
         first = self._total + 1
         for number, call in enumerate(calls, first):
             task = add_task(number=number)
-            task.values.append(call.payload)
-            for piece in call.pieces:
+            task.values.append(encrypt(call.payload))
+            if call.generation:
+                task.values.append(b"%d" % call.generation)
+            for piece in (*call.pieces, *self._initializer_pieces):
                 blob = task.inputs.add().blob
                 blob.digest, blob.size_bytes = piece.digest, piece.size_bytes
                 if piece.data:
@@ -104,8 +128,9 @@ class CallBag:
     async def append(self, request: Request, pieces: Sequence[Piece]) -> Error | None:
         """Returns the error, if these calls cannot be sent but later ones may."""
         if request.append.tasks[0].number == 1:
-            assert self._setup is not None
-            await self._remote.ask([self._setup], create=self._spec, first_try=True)
+            answer = self._surroundings.answer
+            serve_home(self._session, self._spec, roots=self._roots, submitted=lambda: self._total, answer=answer)
+            await self._remote.ask(create=self._spec, first_try=True)
             self._created.set()
         elif not self._created.is_set():
             await self._created.wait()
@@ -141,13 +166,11 @@ class CallBag:
 
     async def show_output(self, result: Result, context: contextvars.Context) -> None:
         for data, stream in ((result.stdout, sys.stdout), (result.stderr, sys.stderr)):
-            if stream is not None and data.ByteSize():
-                decoder = codecs.getincrementaldecoder("utf-8")("replace")
-                with contextlib.suppress(OSError, ValueError):  # a closed stream is no reason to lose the result
-                    async for chunk in self._session.chunks(self._spec.id, data):
-                        context.run(stream.write, decoder.decode(chunk))
-                    context.run(stream.write, decoder.decode(b"", final=True))
-                    stream.flush()
+            if data.ByteSize():
+                printer = Printer(stream)
+                async for chunk in self._session.chunks(self._spec.id, data):
+                    context.run(printer.write, chunk)
+                context.run(printer.close)
 
     async def count_slots(self) -> int:
         with contextlib.suppress(Error):

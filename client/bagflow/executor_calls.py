@@ -12,6 +12,7 @@ from bagflow.pickling import Piece
 class Call(Protocol):
     payload: bytes
     pieces: Sequence[Piece]
+    generation: int  # of the client's modules
     has_callbacks: bool
     context: contextvars.Context  # the submitter's, by which a notebook knows whose cell a print belongs to
 
@@ -29,6 +30,7 @@ class CallFuture(concurrent.futures.Future[Any]):
 
     payload = b""
     pieces: Sequence[Piece] = ()
+    generation = 0
     has_callbacks = False
 
     def __init__(self) -> None:

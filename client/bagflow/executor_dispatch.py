@@ -13,13 +13,14 @@ from typing import Any
 from bagflow.background import BackgroundLoop
 from bagflow.errors import Error
 from bagflow.executor_backlog import Backlog, BrokenExecutor
-from bagflow.executor_bag import CallBag
+from bagflow.executor_bag import CallBag, WorkerOptions
 from bagflow.executor_calls import Call, CallFuture
 from bagflow.pickling import Packer
 from bagflow.pickling_outcomes import load_outcome
 from bagflow.place import Place
 from bagflow.session import cancel_all
 from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.execution.calls.initializer import InitializerFailed
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
 _MAX_APPENDS_AT_ONCE = 4
@@ -30,7 +31,7 @@ _LAST_SURVEY_S = 30.0
 
 
 class Dispatcher:
-    def __init__(self, place: Place, spec: BagSpec) -> None:
+    def __init__(self, place: Place, spec: BagSpec, workers: WorkerOptions) -> None:
         self.packer = Packer()
         self.backlog = Backlog(lambda: self._soon(self._advance))
         self._sent = self.backlog.sent
@@ -45,7 +46,7 @@ class Dispatcher:
 
         self._pid = os.getpid()
         self._timeout_s = spec.timeout_s
-        self.bag = CallBag(place, spec)
+        self.bag = CallBag(place, spec, self.packer, workers)
         self._background = BackgroundLoop()
         try:
             self._background.run(self.bag.open())
@@ -64,7 +65,7 @@ class Dispatcher:
         except Exception as raised:
             error = raised
         with self.backlog.changed:
-            self.admit()
+            future.generation = self.admit()
             if error is None:
                 self.backlog.add(future)
         if error is not None and future.claim():
@@ -74,6 +75,11 @@ class Dispatcher:
     def withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
         """Cancel such calls, unless they have started."""
         self._soon(lambda: self._withdraw(is_unwanted))
+
+    def catch_up(self) -> bool:
+        """Returns whether later calls will run as those of a new Executor would."""
+        with self.backlog.changed:
+            return not (self.backlog.is_closing or self.backlog.failure) and self.bag.catch_up()
 
     def count_slots(self) -> int:
         return self.bag.slots or self._background.run(self.bag.count_slots())
@@ -110,12 +116,12 @@ class Dispatcher:
                 for thread in self.backlog.feeder_threads:
                     thread.join(0.1)  # a stopped one may be blocked in its input for ever
 
-    def admit(self) -> None:
-        """Call it with `backlog.changed` held, before any call is added."""
+    def admit(self) -> int:
+        """Call it with `backlog.changed` held, before any call is added. Returns the call's generation."""
         self.backlog.check_open()
         if os.getpid() != self._pid:
             raise Error("an Executor cannot be used in a forked process; start that with 'spawn', and make one there")
-        self.bag.describe_surroundings()
+        return self.bag.describe_surroundings()
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has ended, and so has the bag
@@ -146,11 +152,16 @@ class Dispatcher:
         try:
             await work()
         except Exception as error:
-            if not self._done.is_set():
-                failure = BrokenExecutor(str(error) if isinstance(error, Error) else f"internal error: {error!r}")
-                failure.__cause__ = None if isinstance(error, Error) else error
-                self.backlog.failure = failure
-                self._done.set()
+            if isinstance(error, Error):
+                self._break(str(error), None)
+            else:
+                self._break(f"internal error: {error!r}", error)
+
+    def _break(self, reason: str, cause: BaseException | None) -> None:
+        if not self._done.is_set():
+            self.backlog.failure = BrokenExecutor(reason)
+            self.backlog.failure.__cause__ = cause
+            self._done.set()
 
     def _do(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
         task = asyncio.create_task(self._guard(chore))
@@ -229,10 +240,10 @@ class Dispatcher:
                 continue
             del self._sent[result.task]
             if call.has_callbacks:
-                outcome = load_outcome(result, value, self._timeout_s)
+                outcome = self._open(result, value)
                 with_callbacks.append((call, functools.partial(call.settle, *outcome, len(value))))
             else:
-                call.settle(*load_outcome(result, value, self._timeout_s), len(value))
+                call.settle(*self._open(result, value), len(value))
         self.backlog.resize_window(self.bag.slots, len(results))
         self._settle(with_callbacks)
 
@@ -243,11 +254,18 @@ class Dispatcher:
             try:
                 await self.bag.show_output(result, call.context)
                 value = await self.bag.read(result.value)
-                outcome = load_outcome(result, value, self._timeout_s)
+                outcome = self._open(result, value)
             except Error as error:
                 value, outcome = b"", (None, error)
         size_bytes = len(value)
         self._conclude([result.task], lambda call: call.settle(*outcome, size_bytes))
+
+    def _open(self, result: Result, value: bytes) -> tuple[object, BaseException | None]:
+        returned, raised = load_outcome(result, value and self.packer.cipher.decrypt(value), self._timeout_s)
+        if type(raised) is InitializerFailed:
+            self._break(str(raised), raised.__cause__)
+            return None, self.backlog.failure or raised
+        return returned, raised
 
     def _conclude(self, numbers: Sequence[int], settle: Callable[[Call], None]) -> None:
         calls = [self._sent.pop(number) for number in numbers if number in self._sent]

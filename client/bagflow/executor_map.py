@@ -24,12 +24,13 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "context", "mapper", "payload", "pieces")
+    __slots__ = ("_index", "context", "generation", "mapper", "payload", "pieces")
     has_callbacks = False
 
     def __init__(self, mapper: "Mapper", index: int, payload: bytes, pieces: Sequence[Piece]) -> None:
         self.mapper = mapper
         self.context = mapper.context
+        self.generation = mapper.generation
         self._index = index
         self.payload = payload
         self.pieces = pieces
@@ -61,6 +62,7 @@ class Mapper:
         self._max_ahead = ahead
         self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
         self.received_bytes = 0
+        self.generation = 0
         self.has_reader = True
         self.is_stopped = False
         self._fed = 0
@@ -79,7 +81,7 @@ class Mapper:
         with contextlib.suppress(Exception):  # each call meets the same error, and reports it
             self._definition = self._dispatcher.packer.define(self._function, for_many_calls=True)
         with self._backlog.changed:
-            self._dispatcher.admit()
+            self.generation = self._dispatcher.admit()
             self._backlog.add_feeder(self)
         weakref.finalize(results, self._lose_reader)
         return results
@@ -153,7 +155,9 @@ class Mapper:
                     self._backlog.announce()
                 if error is not None:
                     raise error
-                yield value
+                # Through a list, so that this frame does not keep the value alive.
+                held, value = [value], None
+                yield held.pop()
             error, self._input_error = self._input_error, None
             if error is not None:
                 raise error

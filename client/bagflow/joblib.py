@@ -4,7 +4,9 @@ with joblib.parallel_config(backend="bagflow", connect="lab1:7420"):
     search.fit(X, y)
 """
 
-from collections.abc import Callable, Sequence
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -17,8 +19,44 @@ from bagflow.executor import Executor
 _Shape = tuple[int, list[int], dict[str, int]]
 
 
+_INITIAL = ("initializer", "initargs")
+_MAX_SPARE_EXECUTORS = 4
+_SPARE_S = 120.0  # by then its idle workers have ended
+
+
+class _Spares:
+    """Executors between one `Parallel` and the next, so that a loop finds its workers warm."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: dict[Hashable, tuple[Executor, threading.Timer]] = {}  # the oldest comes first
+
+    def take(self, key: Hashable) -> Executor | None:
+        with self._lock:
+            executor, timer = self._kept.pop(key, (None, None))
+        if timer:
+            timer.cancel()
+        return executor
+
+    def keep(self, key: Hashable, executor: Executor) -> None:
+        """An Executor that is dropped shuts itself down."""
+        timer = threading.Timer(_SPARE_S, self.take, [key])
+        timer.daemon = True
+        self.take(key)
+        with self._lock:
+            self._kept[key] = executor, timer
+            surplus = list(self._kept)[:-_MAX_SPARE_EXECUTORS]
+        timer.start()
+        for old in surplus:
+            self.take(old)
+
+
+_spares = _Spares()
+os.register_at_fork(after_in_child=_spares.__init__)  # type: ignore[misc]
+
+
 class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
-    """Takes the options of `bagflow.Executor`. Its workers stay warm for as long as the backend lives."""
+    """Takes the options of `bagflow.Executor`."""
 
     supports_retrieve_callback = True
     default_n_jobs = -1
@@ -26,10 +64,17 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def __init__(self, nesting_level: int | None = None, **options: Any) -> None:
         super().__init__(nesting_level=nesting_level)
         self._options = options
+        self._given = options
         self._executor: Executor | None = None
+        self._key: Hashable = None
+        self._identity = object()
 
-    def configure(self, n_jobs: int | None = 1, parallel: object = None, **ignored: object) -> int:
+    def configure(self, n_jobs: int | None = 1, parallel: object = None, **keywords: Any) -> int:
         self.parallel = parallel
+        self._put_aside()
+        self._options = self._given | {name: keywords[name] for name in _INITIAL if name in keywords}
+        if n_jobs is not None and n_jobs > 0:
+            self._options.setdefault("max_workers", n_jobs)
         return self.effective_n_jobs(n_jobs)
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -65,6 +110,7 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def terminate(self) -> None:
         self.parallel = None
         self.reset_batch_stats()
+        self._put_aside()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         if executor := self._executor:
@@ -73,8 +119,23 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
 
     def _open(self) -> Executor:
         if self._executor is None:
-            self._executor = Executor(**self._options)
+            plain = {name: value for name, value in self._options.items() if name not in _INITIAL}
+            # What an initializer would do may have changed unseen, so only this backend may have its workers again.
+            owner = (
+                (self._identity, *(id(self._options.get(name)) for name in _INITIAL))
+                if self._options.get("initializer")
+                else None
+            )
+            mesh = os.environ.get("BAGFLOW_CONNECT"), os.environ.get("BAGFLOW_KEY_FILE")
+            self._key = repr(plain), owner, mesh
+            spare = _spares.take(self._key)
+            self._executor = spare if spare and spare._dispatcher.catch_up() else Executor(**self._options)
         return self._executor
+
+    def _put_aside(self) -> None:
+        if executor := self._executor:
+            self._executor = None
+            _spares.keep(self._key, executor)
 
 
 def _run_batch(shapes: Sequence[_Shape], nested_backend: object, *values: Any) -> Any:

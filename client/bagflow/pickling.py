@@ -14,7 +14,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -25,7 +25,9 @@ from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition
 from bagflow.pickling_references import References
 from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
 from bagflow_agent.execution.calls.classes import set_class_state
+from bagflow_agent.execution.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_agent.execution.calls.frames import Content
+from bagflow_agent.execution.calls.initializer import set_function_state
 from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 
@@ -49,8 +51,9 @@ _log = logging.getLogger("bagflow")
 
 @dataclass(slots=True, eq=False)
 class Piece:
-    """A blob. Its data are dropped once the bag holds them."""
+    """An encrypted blob. Its data are dropped once the bag holds them."""
 
+    plain_digest: bytes
     digest: bytes
     size_bytes: int
     data: bytes | None
@@ -112,7 +115,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self._define is None:
             if isinstance(obj, FunctionType):
                 self.functions.append(obj)
-            elif isinstance(obj, type) and len(reduced) == 6:  # a built-in type has no state
+                return (*reduced[:5], set_function_state)
+            if isinstance(obj, type) and len(reduced) == 6:  # a built-in type has no state
                 self.classes.append(obj)
                 return (*reduced[:5], set_class_state)
             return reduced
@@ -144,6 +148,7 @@ class Packer:
     """Packs the calls of one bag, from any thread."""
 
     def __init__(self) -> None:
+        self.cipher = Cipher()
         self._lock = threading.Lock()
         self._pieces: OrderedDict[bytes, Piece | None] = OrderedDict()  # None: seen once, and sent inline
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
@@ -204,8 +209,9 @@ class Packer:
         share_from_bytes = SHARE_MAPPED_FUNCTION_FROM_BYTES if for_many_calls else SHARE_DEFINITIONS_FROM_BYTES
         parcel = self._parcel([pickled], pickler.buffers, share_from_bytes, pieces, for_many_calls)
         key = hashlib.sha256(pickled)
+        plain_digests = {piece.digest.hex(): piece.plain_digest for piece in pieces}
         for content in parcel[1]:
-            key.update(content.encode() if isinstance(content, str) else _digest(content).hex().encode())
+            key.update(plain_digests[content] if isinstance(content, str) else _digest(content))
 
         bindings = Bindings(pickler.functions, pickler.classes)
         may_change = not keeps or bindings.may_change_in_place()
@@ -252,15 +258,27 @@ class Packer:
             at_once = at_once or digest in self._pieces or len(data) > MAX_INLINE_BYTES
             piece = self._pieces.pop(digest, None)
             if piece is None and at_once:
-                if isinstance(data, memoryview):
-                    # Another thread may be writing to the array, so only a copy has a digest that holds.
-                    data = bytes(data)
-                    digest = _digest(data)
-                piece = Piece(digest, len(data), data)
+                piece = self._encrypt(memoryview(data))
+                digest = piece.plain_digest
             self._pieces[digest] = piece
             if len(self._pieces) > _MAX_REMEMBERED_PIECES:
                 self._pieces.popitem(last=False)
         return piece
+
+    def _encrypt(self, data: memoryview) -> Piece:
+        plain_digest = hashlib.sha256()
+
+        def chunks() -> Iterator[bytes]:
+            for start in range(0, len(data), CHUNK_BYTES):
+                # Another thread may be writing to the array, so only a copy has a digest that holds.
+                chunk = bytes(data[start : start + CHUNK_BYTES])
+                plain_digest.update(chunk)
+                yield chunk
+
+        stream = io.BytesIO()
+        stream.writelines(self.cipher.encrypt_chunks(chunks()))
+        encrypted = stream.getvalue()
+        return Piece(plain_digest.digest(), _digest(encrypted), len(encrypted), encrypted)
 
 
 class _Defined:

@@ -1,45 +1,108 @@
-"""Finds the modules beside the script, which travel with its calls."""
+"""The modules beside the script, which workers get from the client as they import them."""
 
 import contextlib
+import itertools
+import operator
 import os
 import sys
-from collections.abc import Iterator
-from importlib.machinery import PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
+from typing import Any
 
-from bagflow_agent.execution.calls.shipped import Sources
-from bagflow_agent.execution.calls.surroundings import is_installed
-from bagflow_proto.limits import MIB
-
-# Modules that are not imported yet are a guess at what a function may import, so the guess is bounded.
-MAX_GUESSED_BYTES = 8 * MIB
-MAX_GUESSED_MODULES = 2000
+from bagflow_agent.execution.calls.shipped import Source
+from bagflow_agent.execution.calls.surroundings import is_installed, search_path
 
 _ON_EVERY_AGENT = frozenset({"bagflow", "bagflow_agent", "bagflow_overlay", "bagflow_proto", "__main__", "__mp_main__"})
 
 
-def collect_sources() -> Sources:
-    home = _script_directory()
-    sources: Sources = {}
-    for name, path in _imported_modules(home):
-        _add(sources, name, path)
-    guessed_bytes = 0
-    for count, (name, path) in enumerate(_importable_modules(home)):
-        if count >= MAX_GUESSED_MODULES or guessed_bytes >= MAX_GUESSED_BYTES:
-            break
-        guessed_bytes += _add(sources, name, path)
-    for name in list(sources):
-        while name := name.rpartition(".")[0]:
-            sources.setdefault(name, ("", b""))
-    return sources
+class ImportedModules:
+    """The text of those that the client has imported, read before the files can be edited."""
+
+    def __init__(self) -> None:
+        self.home = _script_directory()
+        self.sources: dict[str, Source] = {}
+        self._seen: set[str] = set()
+        self._module_count = 0
+        self._modules: dict[str, object] = {}
+        self._namespaces: dict[str, dict[str, Any]] = {}
+        self._specs: dict[str, object] = {}  # a reload makes a new one
+        self.refresh()
+
+    def refresh(self) -> list[str]:
+        """Returns the names of those that have been imported or reloaded since. It is quick if there are none."""
+        if len(sys.modules) == self._module_count and (not self._modules or self._are_unchanged()):
+            return []
+        modules = sys.modules.copy()
+        fresh = []
+        for name in (modules.keys() - self._seen) | self._modules.keys():
+            names = _namespace(modules.get(name))
+            path, spec = names.get("__file__"), names.get("__spec__")
+            if not (isinstance(path, str) and path.endswith(".py") and _is_own(self.home, name, path)):
+                for known in (self._modules, self._namespaces, self._specs):
+                    known.pop(name, None)
+            elif self._modules.get(name) is not modules[name] or self._specs[name] is not spec:
+                self._modules[name], self._namespaces[name], self._specs[name] = modules[name], names, spec
+                with contextlib.suppress(OSError):  # an agent that needs it will say that it is missing
+                    self.sources[name] = path, Path(path).read_bytes()
+                    fresh.append(name)
+        self._seen, self._module_count = set(modules), len(modules)
+        return fresh
+
+    def _are_unchanged(self) -> bool:
+        specs = map(dict.get, self._namespaces.values(), itertools.repeat("__spec__"))
+        modules = map(sys.modules.get, self._modules)
+        return all(map(operator.is_, specs, self._specs.values())) and all(
+            map(operator.is_, modules, self._modules.values())
+        )
 
 
-def _add(sources: Sources, name: str, path: str) -> int:
-    if name not in sources and name.partition(".")[0] not in _ON_EVERY_AGENT:
-        with contextlib.suppress(OSError):  # an agent that needs it will say that it is missing
-            sources[name] = (path, Path(path).read_bytes())
-            return len(sources[name][1])
-    return 0
+class ModuleVersions:
+    """One version of each module: as the client had imported it, or else as it is when first asked for."""
+
+    def __init__(self, imported: ImportedModules) -> None:
+        self._home = imported.home
+        self._path = search_path()
+        self._sources: dict[str, Source | None] = dict(imported.sources)
+        self._packages = {package for name in self._sources for package in _packages_of(name)}
+        self.top_names = {name.partition(".")[0] for name in self._sources}
+        for entry in dict.fromkeys(self._path):
+            if _is_own(self._home, "", entry):
+                with contextlib.suppress(OSError), os.scandir(entry) as listing:
+                    names = (each.name for each in listing if each.name.endswith(".py") or each.is_dir())
+                    self.top_names.update(filter(str.isidentifier, (name.removesuffix(".py") for name in names)))
+        self.top_names -= _ON_EVERY_AGENT
+
+    def take(self, name: str, source: Source) -> bool:
+        """Returns False if workers may have another version, or would not ask for it."""
+        self._packages.update(_packages_of(name))
+        return name.partition(".")[0] in self.top_names and self._sources.setdefault(name, source) == source
+
+    def find(self, name: str) -> Source | None:
+        if name not in self._sources:
+            path, _ = self._locate(name)
+            source = ("", b"") if path == "" or (path is None and name in self._packages) else None
+            if path:
+                with contextlib.suppress(OSError):
+                    source = path, Path(path).read_bytes()
+            self._sources.setdefault(name, source)
+        return self._sources[name]
+
+    def _locate(self, name: str) -> tuple[str | None, list[str]]:
+        """Its file, "" for a namespace package or None if it is not the user's, and where its submodules are."""
+        parent, _, last = name.rpartition(".")
+        if not last.isidentifier():
+            return None, []
+        portions = []
+        for directory in self._locate(parent)[1] if parent else self._path:
+            stem = os.path.join(directory, last)
+            for path in (f"{stem}/__init__.py", *(stem + suffix for suffix in EXTENSION_SUFFIXES), f"{stem}.py"):
+                if os.path.isfile(path):
+                    if not (path.endswith(".py") and _is_own(self._home, name, path)):
+                        return None, []
+                    return path, [stem] if path.endswith("/__init__.py") else []
+            if os.path.isdir(stem):
+                portions.append(stem)
+        return "" if any(_is_own(self._home, name, portion) for portion in portions) else None, portions
 
 
 def _script_directory() -> Path:
@@ -53,42 +116,18 @@ def _script_directory() -> Path:
     return Path.cwd()
 
 
-def _is_beside(home: Path, path: str) -> bool:
-    return (path + os.sep).startswith(os.path.join(home, "")) and not is_installed(path)
+def _is_own(home: Path, name: str, path: str) -> bool:
+    is_beside = (path + os.sep).startswith(os.path.join(home, "")) and not is_installed(path)
+    return is_beside and name.partition(".")[0] not in _ON_EVERY_AGENT
 
 
-def _imported_modules(home: Path) -> Iterator[tuple[str, str]]:
-    for name, module in sys.modules.copy().items():
-        with contextlib.suppress(AttributeError):
-            # Plain attribute access would make a lazy module load.
-            path = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(path, str) and path.endswith(".py") and _is_beside(home, path):
-                yield name, path
+def _namespace(module: object) -> dict[str, Any]:
+    try:
+        names = object.__getattribute__(module, "__dict__")  # plain access would make a lazy module load
+    except AttributeError:
+        return {}
+    return names if type(names) is dict else {}
 
 
-def _importable_modules(home: Path) -> Iterator[tuple[str, str]]:
-    packages = []
-    for entry in dict.fromkeys(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)):
-        if _is_beside(home, entry):
-            for name, path, is_package in _modules_in(entry):
-                spec = PathFinder.find_spec(name)
-                if spec and spec.origin == path and name not in _ON_EVERY_AGENT:  # nothing shadows it
-                    yield name, path
-                    if is_package:
-                        packages.append((name, path))
-    for package, init_path in packages:  # grows as it goes, so shallow modules come first
-        for name, path, is_package in _modules_in(os.path.dirname(init_path)):
-            yield f"{package}.{name}", path
-            if is_package:
-                packages.append((f"{package}.{name}", path))
-
-
-def _modules_in(directory: str) -> Iterator[tuple[str, str, bool]]:
-    with contextlib.suppress(OSError):
-        for file_name in sorted(os.listdir(directory)):
-            name = file_name.removesuffix(".py")
-            if name.isidentifier() and name != "__init__":
-                is_package = name == file_name
-                path = os.path.join(directory, file_name, "__init__.py") if is_package else f"{directory}/{file_name}"
-                if os.path.isfile(path):
-                    yield name, path, is_package
+def _packages_of(name: str) -> list[str]:
+    return list(itertools.accumulate(name.split(".")[:-1], "{}.{}".format))

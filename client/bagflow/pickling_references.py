@@ -7,7 +7,7 @@ import random
 import sys
 from typing import Any
 
-from bagflow_agent.execution.calls.references import find_in_module, identify_file, map_file
+from bagflow_agent.execution.calls.references import connect_proxy, find_in_module, identify_file, map_file
 from bagflow_agent.execution.calls.surroundings import is_installed
 
 # A module, and a class of random generators in it. A copy of a library's generator would draw alike in every worker.
@@ -18,6 +18,7 @@ class References:
     def __init__(self) -> None:
         self._modules_seen = 0
         self._array_type: Any = ()
+        self._proxy_type: Any = ()
         self._generator_types: tuple[type, ...] = ()
         self._owners: dict[int, tuple[str, str, object]] | None = None
 
@@ -30,6 +31,8 @@ class References:
         if isinstance(value, self._generator_types):
             owners = self._owners = self._owners or self._find_owners()
             return (find_in_module, owners[id(value)][:2]) if id(value) in owners else None
+        if isinstance(value, self._proxy_type):
+            return _reduce_proxy(value)
         if value is os.environ or value is os.environb:
             return find_in_module, ("os", "environ" if value is os.environ else "environb")
         return None
@@ -39,6 +42,7 @@ class References:
         found = (getattr(sys.modules.get(module), name, None) for module, name in _GENERATORS)
         self._generator_types = (random.Random, *filter(None, found))
         self._array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
+        self._proxy_type = getattr(sys.modules.get("multiprocessing.managers"), "BaseProxy", ())
         self._owners, self._modules_seen = None, count
 
     def _find_owners(self) -> dict[int, tuple[str, str, object]]:
@@ -60,6 +64,12 @@ class References:
 
 def _is_of_a_library(path: str) -> bool:
     return "/site-packages/" in path or is_installed(path)  # it may be of an environment that this one extends
+
+
+def _reduce_proxy(proxy: Any) -> object:
+    """A manager's proxy leaves its key out, since a child of the client would have inherited it."""
+    rebuild, (*arguments, keywords) = proxy.__reduce__()
+    return connect_proxy, (rebuild, *arguments, keywords | {"authkey": bytes(proxy._authkey)})
 
 
 def _reduce_mapped(array: Any) -> object:

@@ -138,13 +138,23 @@ def test_cancelling_the_bag_from_outside_ends_every_future(connect, standing_mes
     [{"cores": 0}, {"gpus": -1}, {"attempts": 1.5}, {"memory": "lots"}, {"timeout": -1}, {"require": ["site"]}],
 )
 def test_a_bad_option_is_named(connect, options):
-    with pytest.raises(bagflow.InputError, match=next(iter(options))):
+    with pytest.raises(bagflow.InputError, match=f"^{next(iter(options))}"):
         connect(**options)
 
 
-def test_a_number_of_workers_is_pointed_to_slots():
-    with pytest.raises(TypeError, match="slots=4"):
-        bagflow.Executor(4)
+@pytest.mark.parametrize(
+    ("options", "kind", "message"),
+    [
+        ({"local": 1, "slots": 0}, bagflow.InputError, "^slots must"),
+        ({"local": 0}, bagflow.InputError, "^local takes"),
+        ({"max_workers": 0}, ValueError, "^max_workers must"),
+        ({"max_tasks_per_child": "1"}, TypeError, "^max_tasks_per_child must"),
+        ({"initializer": 1}, TypeError, "^initializer must"),
+    ],
+)
+def test_a_bad_keyword_is_named_as_a_keyword(options, kind, message):
+    with pytest.raises(kind, match=message):
+        bagflow.Executor(**options)
 
 
 def test_an_unreachable_mesh_is_reported_at_once_and_leaves_no_thread(standing_mesh):

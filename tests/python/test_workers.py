@@ -1,40 +1,71 @@
 """The agent's side, driven as a node would drive it."""
 
+import dataclasses
 import os
 import pickle
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from bagflow.executor_surroundings import Surroundings
 from bagflow.pickling import Packer
 from bagflow_agent.effects import Start
-from bagflow_agent.execution.calls import pool, surroundings
-from bagflow_proto.v1.bag_pb2 import BagSpec, Calls, Data, Directory, File, Task
+from bagflow_agent.execution.calls import pool
+from bagflow_agent.execution.calls.encryption import Cipher
+from bagflow_proto.v1.bag_pb2 import BagSpec, Calls, Directory, File, Task
 from execution.rig import Rig, until
 from harness import is_running
 
 
+class Clients(dict):
+    """Stands for the mesh between an agent and the Executors of its bags."""
+
+    def of(self, spec):
+        async def ask(question):
+            return self[spec.id].answer(question)
+
+        return SimpleNamespace(ask=ask)
+
+    def release(self, bag):
+        pass
+
+
 class CallRig(Rig):
-    def bag(self, setup=None, **options):
-        calls = Calls(
-            setup=Data(inline=setup or surroundings.describe({})), directory=Directory(kind=Directory.KIND_PRIVATE)
-        )
-        return BagSpec(id=f"bag{next(self._ids)}", calls=calls, **options)
+    def __init__(self, root):
+        super().__init__(root)
+        self.clients = Clients()
+        self.cipher = Cipher()
+
+    async def open(self):
+        await super().open()
+        self.runner._means = dataclasses.replace(self.runner._means, homes=self.clients)
+
+    def bag(self, **options):
+        calls = Calls(directory=Directory(kind=Directory.KIND_PRIVATE))
+        spec = BagSpec(id=f"bag{next(self._ids)}", calls=calls, **options)
+        self.clients[spec.id] = Surroundings(self.cipher.key)
+        self.clients[spec.id].generation()
+        return spec
 
     def begin(self, spec, *calls, gpus=(), last_resort=False):
         tasks, packer, run = [], Packer(), next(self._ids)
+        packer.cipher = self.cipher
         for number, (function, *args) in enumerate(calls, 1):
             payload, pieces = packer.pack(function, args, {})
             inputs = [File(blob=self.elsewhere.put(piece.data)) for piece in pieces]
-            tasks.append(Task(number=number, values=[payload], inputs=inputs))
+            tasks.append(Task(number=number, values=[self.cipher.encrypt(payload)], inputs=inputs))
         self.runner.start(Start(run, spec, tasks, 1, gpus, last_resort))
         return run
 
     async def value(self, spec, *call, **options):
         (result,) = (await self.ended(self.begin(spec, call, **options))).results
         assert not result.error
-        return pickle.loads(result.value.inline)
+        return self.opened(result)
+
+    def opened(self, result):
+        return pickle.loads(self.cipher.decrypt(result.value.inline))
 
 
 @pytest.fixture
@@ -86,7 +117,7 @@ async def test_a_crash_in_a_batch_fails_one_call_and_returns_the_rest(rig, no_bu
 
 async def test_a_batch_may_return_more_than_a_pipe_holds(rig, no_budget):
     news = await rig.ended(rig.begin(rig.bag(), *[(bytes, 60_000)] * 20))
-    assert [pickle.loads(result.value.inline) for result in news.results] == [bytes(60_000)] * 20
+    assert [rig.opened(result) for result in news.results] == [bytes(60_000)] * 20
 
 
 async def test_a_time_out_counts_neither_loading_nor_earlier_calls(rig, no_budget):
@@ -135,7 +166,8 @@ async def test_a_worker_on_another_machine_keeps_that_machines_variables_and_gpu
         for name in ("RATE", "HOME", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES"):
             client.setenv(name, "the client's")
         client.setattr(sys, "path", ["/the/clients"])
-        setup = pickle.dumps(pickle.loads(surroundings.describe({})) | {"host": "laptop"})
-    seen = await rig.value(rig.bag(setup), lambda: dict(os.environ), gpus=[1])
+        client.setattr(os, "uname", lambda: SimpleNamespace(nodename="laptop"))
+        spec = rig.bag()
+    seen = await rig.value(spec, lambda: dict(os.environ), gpus=[1])
     assert (seen["RATE"], seen["CUDA_VISIBLE_DEVICES"]) == ("the client's", "5")
     assert (seen.get("HOME"), seen.get("LD_PRELOAD")) == (os.getenv("HOME"), os.getenv("LD_PRELOAD"))

@@ -2,31 +2,36 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections import deque
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.execution.calls import frames
+from bagflow_agent.execution.calls.client_link import generation_of
+from bagflow_agent.execution.calls.encryption import OVERHEAD_BYTES, Cipher
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
 from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.execution.means import Means
 from bagflow_agent.execution.results import fail, failure, timeout_error, to_data, to_result
-from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.limits import MAX_INLINE_BYTES
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
 
 # A time-out counts from when the function is entered. Importing what it needs gets this much more.
 LOADING_ALLOWANCE_S = 120.0
+_MAX_INLINE_VALUE_BYTES = MAX_INLINE_BYTES - OVERHEAD_BYTES
 
 
 class Batch:
-    def __init__(self, start: Start, blobs: BlobStore, report: Callable[[Ran], None]) -> None:
+    def __init__(self, start: Start, means: Means) -> None:
         self.start = start
         self.tasks = deque(start.tasks)  # neither answered nor given back
         self.is_stopped = False
-        self._blobs = blobs
-        self._report = report
+        self._blobs = means.blobs
+        self._leases = means.leases
+        self._report = means.blame.report
         self._results: list[Result] = []
         self._unstarted: list[int] = []
         self._unfit: Unfit | None = None
@@ -34,6 +39,10 @@ class Batch:
         self._entered_at: float | None = None  # of the current call, where there is a time-out
         self._budget: asyncio.TimerHandle | None = None
         self._is_overdue = False
+        self._cipher: Cipher
+        self.generation = generation_of(start.tasks[0])
+        alike = itertools.takewhile(lambda task: generation_of(task) == self.generation, start.tasks)
+        self._give_back(len(self.tasks) - len(list(alike)))
         if len(self.tasks) > 1:
             self._budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._end_budget)
 
@@ -60,18 +69,20 @@ class Batch:
             news.unfit, news.may_wait = str(self._unfit), self._unfit.may_wait
         self._report(news)
 
-    async def run_on(self, worker: WorkerProcess, blob_paths: dict[str, str]) -> bool:
+    async def run_on(self, worker: WorkerProcess, cipher: Cipher, blobs: dict[str, frames.Content]) -> bool:
         """Returns whether the worker is fit for another batch."""
         timeout_s = self.start.spec.timeout_s
-        payloads = [task.values[0] if task.values else b"" for task in self.tasks]
-        self._give_back(len(payloads) - worker.begin(payloads, blob_paths, bool(timeout_s), self.start.last_resort))
+        self._cipher = cipher
+        self._give_back(len(self.tasks) - int(min(len(self.tasks), worker.calls_left)))
+        payloads = [cipher.decrypt(task.values[0]) if task.values else b"" for task in self.tasks]
+        self._give_back(len(payloads) - worker.begin(payloads, blobs, bool(timeout_s), self.start.last_resort))
         self._worker, began_at = worker, time.monotonic()
         alarm: asyncio.TimerHandle | None = None
         error = ""
         try:
             while not (self.is_stopped or error or worker.ended.done()):
                 if timeout_s:
-                    left_s = (self._entered_at or time.monotonic()) + timeout_s - time.monotonic()
+                    left_s = timeout_s - (self._running_s(self._entered_at) if self._entered_at else 0)
                     alarm = asyncio.get_running_loop().call_later(max(left_s, 0.001), worker.wake)
                 await worker.wait()
                 if alarm is not None:
@@ -81,12 +92,16 @@ class Batch:
                     return True
                 if self._is_overdue:
                     self._report_so_far()
-                if timeout_s and time.monotonic() >= (self._entered_at or began_at + LOADING_ALLOWANCE_S) + timeout_s:
+                if timeout_s and self._running_s(self._entered_at or began_at + LOADING_ALLOWANCE_S) >= timeout_s:
                     error = timeout_error(timeout_s)
             await self._see_out(worker, error)
             return False
         finally:
             self._worker = None
+
+    def _running_s(self, since: float) -> float:
+        """Time in which the worker was paused for want of a lease does not count."""
+        return time.monotonic() - since - self._leases.paused_s(self.start.run)
 
     async def _see_out(self, worker: WorkerProcess, error: str) -> None:
         """End the worker, and account for the call that it was running."""
@@ -97,7 +112,7 @@ class Batch:
         if await self._take_replies(worker) or not self.tasks:
             return
         number = self.tasks.popleft().number
-        if self.is_stopped or overdue not in (None, number):
+        if self.is_stopped or outcome.forfeit or overdue not in (None, number):
             return
         result = await to_result(number, outcome, self._blobs)
         result.state, result.error = TASK_STATE_FAILED, error or describe_death(outcome)
@@ -126,6 +141,7 @@ class Batch:
                 self._unfit = Unfit(reply[3])
             else:
                 self._entered_at = None
+                worker.calls_left -= 1
                 _, started_unix_s, seconds, error, value, stdout, stderr = reply
                 result = Result(
                     task=self.tasks.popleft().number,
@@ -134,22 +150,37 @@ class Batch:
                     started_unix_s=started_unix_s,
                     seconds=seconds,
                 )
-                if type(value) is bytes and not stdout and not stderr:
-                    result.value.inline = value
+                if type(value) is bytes and 0 < len(value) <= _MAX_INLINE_VALUE_BYTES and not stdout and not stderr:
+                    result.value.inline = self._cipher.encrypt(value)
                 else:
                     await self._attach(result, worker, value, stdout, stderr)
                 self._results.append(result)
         return False
 
-    async def _attach(self, result: Result, worker: WorkerProcess, *contents: Any) -> None:
+    async def _attach(self, result: Result, worker: WorkerProcess, value: frames.Content, *printed: Any) -> None:
         try:
-            for field, content in zip(("value", "stdout", "stderr"), contents, strict=True):
+            if isinstance(value, bytes):
+                value = value and self._cipher.encrypt(value)
+            else:
+                value = await asyncio.to_thread(self._encrypt_file, worker.folder / value)
+            for field, content in zip(("value", "stdout", "stderr"), (value, *printed), strict=True):
                 if content:
                     content = str(worker.folder / content) if isinstance(content, str) else content
                     getattr(result, field).CopyFrom(await to_data(self._blobs, content))
         except OSError as error:
             result.ClearField("value")
             fail(result, f"cannot keep its result in {self._blobs.root}: {error.strerror}")
+
+    def _encrypt_file(self, plain: Path) -> str:
+        encrypted = plain.with_suffix(".encrypted")
+        try:
+            self._cipher.encrypt_file(plain, encrypted)
+        except OSError:
+            encrypted.unlink(missing_ok=True)
+            raise
+        finally:
+            plain.unlink(missing_ok=True)
+        return encrypted.name
 
     def _end_budget(self) -> None:
         self._is_overdue = True

@@ -14,6 +14,7 @@ _COMPARED_BY_VALUE = (type(None), bool, int, float, str, bytes)
 # The classes that have been unpickled since `take_arrivals` was last called.
 _arrivals: list[tuple[type, Attributes]] = []
 _applied: dict[type, Attributes] = {}
+_pinned: dict[type, Attributes] = {}
 
 
 def set_class_state(cls: type, state: tuple[Attributes, Attributes]) -> None:
@@ -28,6 +29,15 @@ def take_arrivals() -> list[tuple[type, Attributes]]:
     return arrivals
 
 
+def known() -> list[type]:
+    return list(_applied)
+
+
+def pin(cls: type, attributes: Attributes) -> None:
+    """The initializer set these, so the client's values do not replace them."""
+    _pinned[cls] = attributes
+
+
 def apply(cls: type, attributes: Attributes) -> None:
     previous = _applied.get(cls, {})
     if previous is attributes:
@@ -40,7 +50,7 @@ def apply(cls: type, attributes: Attributes) -> None:
             delattr(cls, name)
     # What the client has not changed stays as earlier calls left it, such as a model in place of None.
     changed = {name: value for name, value in attributes.items() if not _is_same(previous.get(name, _ABSENT), value)}
-    _class_setstate(cls, (changed, {}))
+    _class_setstate(cls, (changed | _pinned.get(cls, {}), {}))
 
 
 def _is_same(old: object, new: object) -> bool:

@@ -6,6 +6,9 @@ agent takes back exactly the calls that have not started, even while a call hold
 
 The worker writes to the reply pipe after every call, so that a crash loses no earlier result. The
 agent waits not on that pipe but for a byte on the socket, and so wakes once a batch.
+
+To import one of the user's modules, a worker sends its name through a datagram socket, along with
+a new socket for the reply. So any thread, or a child that a call forked, may ask at any time.
 """
 
 import marshal

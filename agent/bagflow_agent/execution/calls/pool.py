@@ -1,17 +1,22 @@
 """Keeps warm worker processes, each for one bag, and gives them batches of calls."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Coroutine
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bagflow_agent.effects import Start, Stop
+from bagflow_agent.execution.calls.arguments import Arguments
 from bagflow_agent.execution.calls.batch import Batch
+from bagflow_agent.execution.calls.client_link import ClientLink
 from bagflow_agent.execution.calls.process import WorkerProcess
 from bagflow_agent.execution.directories import Unfit, shared_directory
-from bagflow_agent.execution.environment import bag_environment, gpu_environment
+from bagflow_agent.execution.environment import bag_environment, bag_umask, gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLost
 from bagflow_agent.execution.means import Means, fetch_patiently
+from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_proto.v1.bag_pb2 import Blob
 
@@ -23,8 +28,19 @@ WORKERS_PER_SLOT = 2
 _log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True, eq=False)
+class _Bag:
+    """What only an agent that runs a bag's calls has of it, and only until the bag is released."""
+
+    client: ClientLink
+    arguments: Arguments
+    batches: int = 0
+    is_released: bool = False
+
+
 class _Idle(NamedTuple):
-    bag: str
+    bag: _Bag
+    generation: int
     gpus: tuple[int, ...]
     since: float
 
@@ -32,6 +48,7 @@ class _Idle(NamedTuple):
 class WorkerPool:
     def __init__(self, means: Means) -> None:
         self._means = means
+        self._bags: dict[str, _Bag] = {}
         self._batches: dict[int, Batch] = {}
         self._fetching: dict[int, asyncio.Task[None]] = {}
         self._idle: dict[WorkerProcess, _Idle] = {}  # the longest idle comes first
@@ -41,8 +58,13 @@ class WorkerPool:
 
     def start(self, effect: Start) -> None:
         self._slots_seen = max(self._slots_seen, effect.slot)
-        batch = self._batches[effect.run] = Batch(effect, self._means.blobs, self._means.blame.report)
-        self._do(self._perform(batch))
+        batch = self._batches[effect.run] = Batch(effect, self._means)
+        means = self._means
+        if (bag := self._bags.get(effect.spec.id)) is None:
+            client = ClientLink(means.homes.of(effect.spec).ask)
+            bag = self._bags[effect.spec.id] = _Bag(client, Arguments(means.blobs, means.work_dir))
+        bag.batches += 1
+        self._do(self._perform(batch, bag))
 
     def stop(self, effect: Stop) -> None:
         if batch := self._batches.get(effect.run):
@@ -52,27 +74,28 @@ class WorkerPool:
 
     def release(self, bag: str) -> None:
         """No more of the bag's calls will come."""
-        for worker in [worker for worker, idle in self._idle.items() if idle.bag == bag]:
-            self._retire(worker)
+        if released := self._bags.pop(bag, None):
+            released.is_released = True
+            self._clear_away(released)
 
     async def close(self) -> None:
         """Report nothing more. Closing the launcher then kills whatever is left."""
         if self._trimming is not None:
             self._trimming.cancel()
-        for worker in list(self._idle):
-            self._retire(worker)
+        for bag in list(self._bags):
+            self.release(bag)
         if self._chores and not self._batches:
             await asyncio.wait(self._chores)
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
 
-    async def _perform(self, batch: Batch) -> None:
+    async def _perform(self, batch: Batch, bag: _Bag) -> None:
         try:
-            await self._run(batch)
+            await self._run(batch, bag)
         except Unfit as unfit:
             batch.refuse(unfit)
-        except (OSError, LookupError, ShepherdLost) as error:
+        except (OSError, LookupError, ShepherdLost, Withheld) as error:
             if getattr(error, "errno", None) in NO_ROOM:
                 batch.refuse(Unfit(f"agent {self._means.agent_name} has too little room for the call: {error}"))
             else:
@@ -83,36 +106,47 @@ class WorkerPool:
                 batch.fail_first(f"internal error: {error!r}")
         finally:
             del self._batches[batch.start.run]
+            self._means.leases.end(batch.start.run)
+            bag.batches -= 1
+            if bag.is_released:
+                self._clear_away(bag)
         batch.end()
 
-    async def _run(self, batch: Batch) -> None:
-        start = batch.start
-        worker = self._take_idle(start)
+    async def _run(self, batch: Batch, bag: _Bag) -> None:
+        start, leases = batch.start, self._means.leases
+        worker = self._take_idle(batch, bag)
         is_fit = True
+        blobs = [*{file.blob.digest: file.blob for task in batch.tasks for file in task.inputs}.values()]
         try:
-            needed = {file.blob.digest: file for task in batch.tasks for file in task.inputs}
-            blobs = [file.blob for file in needed.values()]
-            if worker is None and start.spec.calls.setup.HasField("blob"):
-                blobs.append(start.spec.calls.setup.blob)
-            if missing := [blob for blob in blobs if not self._means.blobs.has(blob.digest)]:
-                await self._fetch_unless_stopped(start, missing)
-            if worker is None and not batch.is_stopped:
-                worker = await self._start_worker(start)
-            if worker is not None and not batch.is_stopped:
-                is_fit = False
-                is_fit = await batch.run_on(worker, {digest.hex(): self._path(digest) for digest in needed})
+            with bag.arguments.held(blobs):
+                if not batch.is_stopped and (worker is None or bag.arguments.unopened(blobs)):
+                    await self._unless_stopped(start, self._fetch(batch, bag, blobs))
+                if worker is None and not batch.is_stopped:
+                    worker = await self._start_worker(batch, bag)
+                if worker is not None and not (batch.is_stopped or leases.has_lapsed(start.run)):
+                    is_fit = False
+                    with leases.enforced(start.run, worker, worker.is_in_shared_directory):
+                        is_fit = await batch.run_on(worker, bag.client.cipher, bag.arguments.contents(blobs))
         finally:
-            if worker is not None and is_fit:
-                self._idle[worker] = _Idle(start.spec.id, tuple(start.gpus), asyncio.get_running_loop().time())
+            if worker is not None and is_fit and worker.calls_left > 0:
+                self._idle[worker] = _Idle(bag, batch.generation, tuple(start.gpus), asyncio.get_running_loop().time())
                 if self._trimming is None:
                     self._trim()
             elif worker is not None:
-                worker.kill()
+                if not is_fit:
+                    worker.kill()
                 self._retire(worker)
 
-    async def _fetch_unless_stopped(self, start: Start, blobs: list[Blob]) -> None:
-        fetching = asyncio.create_task(fetch_patiently(self._means.fetch, start.spec.id, blobs))
-        self._fetching[start.run] = fetching
+    async def _fetch(self, batch: Batch, bag: _Bag, blobs: list[Blob]) -> None:
+        await bag.client.setup(batch.generation)
+        unopened = bag.arguments.unopened(blobs)
+        if missing := [blob for blob in unopened if not self._means.blobs.has(blob.digest)]:
+            await fetch_patiently(self._means.fetch, batch.start.spec.id, missing)
+        for blob in unopened:
+            await bag.arguments.open(blob, bag.client.cipher)
+
+    async def _unless_stopped(self, start: Start, fetch: Coroutine[Any, Any, None]) -> None:
+        fetching = self._fetching[start.run] = asyncio.create_task(fetch)
         try:
             await asyncio.wait([fetching])
         finally:
@@ -120,27 +154,45 @@ class WorkerPool:
         if not fetching.cancelled():
             fetching.result()
 
-    def _take_idle(self, start: Start) -> WorkerProcess | None:
-        wanted = (start.spec.id, tuple(start.gpus))
+    def _take_idle(self, batch: Batch, bag: _Bag) -> WorkerProcess | None:
+        wanted = (bag, batch.generation, tuple(batch.start.gpus))
         for worker, idle in reversed(self._idle.items()):
-            if idle[:2] == wanted and worker.is_connected:
+            if idle[:3] == wanted and worker.is_connected:
                 del self._idle[worker]
                 return worker
         return None
 
-    async def _start_worker(self, start: Start) -> WorkerProcess:
+    async def _start_worker(self, batch: Batch, bag: _Bag) -> WorkerProcess:
+        start, means = batch.start, self._means
         for worker, idle in list(self._idle.items()):
             is_surplus = len(self._idle) + len(self._batches) > WORKERS_PER_SLOT * self._slots_seen
-            if is_surplus or not set(idle.gpus).isdisjoint(start.gpus):  # an idle worker keeps its GPU's memory
+            is_outdated = idle.bag is bag and idle.generation < batch.generation
+            # An idle worker keeps its GPU's memory.
+            if is_surplus or is_outdated or not set(idle.gpus).isdisjoint(start.gpus):
                 self._retire(worker)
-        calls, means = start.spec.calls, self._means
+        setup = await bag.client.setup(batch.generation)
         environment = bag_environment(start.spec, means.agent_name) | gpu_environment(means.allowance, start.gpus)
-        directory = await asyncio.to_thread(shared_directory, calls.directory)
-        setup = self._path(calls.setup.blob.digest) if calls.setup.HasField("blob") else calls.setup.inline
-        return await WorkerProcess.start(means.launcher, means.work_dir, environment, directory, setup)
+        directory = await asyncio.to_thread(shared_directory, start.spec.calls.directory)
+        find_module = functools.partial(bag.client.module, batch.generation)
+        worker = await WorkerProcess.start(
+            means.launcher,
+            means.work_dir,
+            environment,
+            bag_umask(start.spec),
+            directory,
+            setup.surroundings,
+            find_module,
+        )
+        worker.calls_left = setup.calls_per_worker or worker.calls_left
+        worker.is_in_shared_directory = directory is not None
+        return worker
 
-    def _path(self, digest: bytes) -> str:
-        return str(self._means.blobs.path(digest).absolute())
+    def _clear_away(self, bag: _Bag) -> None:
+        for worker in [worker for worker, idle in self._idle.items() if idle.bag is bag]:
+            self._retire(worker)
+        if not bag.batches:
+            bag.client.close()
+            self._do(bag.arguments.close())
 
     def _trim(self) -> None:
         loop = asyncio.get_running_loop()

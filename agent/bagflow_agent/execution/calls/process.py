@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import marshal
+import math
 import os
 import signal
 import socket
 import sys
 import tempfile
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from bagflow_agent.execution.calls import frames
 from bagflow_agent.execution.launcher import Child, Launcher
 from bagflow_agent.execution.launching.messages import Outcome
+from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.workspace import remove_tree
 
 # This leaves `__main__` empty, for the names of the client's script.
@@ -23,10 +26,14 @@ _COMMAND = [os.fsencode(sys.executable), b"-P", b"-c", _BOOT]
 _EXIT_PATIENCE_S = 1.0
 _READ_BYTES = 65536
 
+FindModule = Callable[[str], Awaitable[bytes]]
+
 
 class WorkerProcess(asyncio.Protocol):
-    def __init__(self, folder: Path, child: Child) -> None:
+    def __init__(self, folder: Path, child: Child, find_module: FindModule) -> None:
         self.folder = folder
+        self.calls_left = math.inf
+        self.is_in_shared_directory = False
         self.ended = child.ended
         self.is_connected = True
         self._child = child
@@ -37,9 +44,14 @@ class WorkerProcess(asyncio.Protocol):
         self._replies, their_replies = os.pipe()
         for descriptor in (self._tickets_out, self._tickets_in, self._replies, their_replies):
             os.set_blocking(descriptor, False)
-        with contextlib.suppress(ConnectionError):  # `ended` will say why
-            socket.send_fds(child.socket, [b"+"], [self._tickets_out, their_replies])
+        self._modules, their_modules = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._modules.setblocking(False)
+        with their_modules, contextlib.suppress(ConnectionError):  # `ended` will say why
+            socket.send_fds(child.socket, [b"+"], [self._tickets_out, their_replies, their_modules.fileno()])
         os.close(their_replies)
+        self._find_module = find_module
+        self._imports: set[asyncio.Task[None]] = set()
+        asyncio.get_running_loop().add_reader(self._modules, self._hear_import)
         self.ended.add_done_callback(lambda _: self.wake())
 
     @classmethod
@@ -48,18 +60,20 @@ class WorkerProcess(asyncio.Protocol):
         launcher: Launcher,
         work_dir: Path,
         environment: dict[bytes, bytes],
+        umask: int | None,
         directory: bytes | None,
-        setup: frames.Content,
+        surroundings: bytes,
+        find_module: FindModule,
     ) -> "WorkerProcess":
         """Without a `directory` it runs in a private one."""
         folder = Path(tempfile.mkdtemp(prefix="worker-", dir=work_dir))
         if directory is None:
             (folder / "directory").mkdir()
             directory = bytes(folder / "directory")
-        child = await launcher.spawn([*_COMMAND, bytes(folder)], environment, directory)
-        worker = cls(folder, child)
+        child = await launcher.spawn([*_COMMAND, bytes(folder)], environment, directory, umask)
+        worker = cls(folder, child, find_module)
         await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=child.socket)
-        worker._send(setup)
+        worker._send(surroundings)
         return worker
 
     def connection_made(self, transport: Any) -> None:
@@ -73,10 +87,10 @@ class WorkerProcess(asyncio.Protocol):
         if not self.ended.done():
             asyncio.get_running_loop().call_later(_EXIT_PATIENCE_S, self.kill)
 
-    def begin(self, payloads: list[bytes], blob_paths: dict[str, str], timed: bool, last_resort: bool) -> int:
+    def begin(self, payloads: list[bytes], blobs: dict[str, frames.Content], timed: bool, last_resort: bool) -> int:
         """Returns how many of the calls it may start: a pipe holds only so many tickets."""
         tickets = os.write(self._tickets_in, bytes(len(payloads) - 1)) if len(payloads) > 1 else 0
-        self._send(payloads[: 1 + tickets], blob_paths, timed, last_resort)
+        self._send(payloads[: 1 + tickets], blobs, timed, last_resort)
         return 1 + tickets
 
     def withdraw_tickets(self) -> int:
@@ -112,6 +126,9 @@ class WorkerProcess(asyncio.Protocol):
         del unparsed[:position]
         return replies
 
+    def set_lease(self, until: float) -> None:
+        self._child.set_lease(until)
+
     def kill(self) -> None:
         if not self.ended.done():
             self._child.stop()
@@ -125,7 +142,26 @@ class WorkerProcess(asyncio.Protocol):
         finally:
             for descriptor in (self._tickets_out, self._tickets_in, self._replies):
                 os.close(descriptor)
+            asyncio.get_running_loop().remove_reader(self._modules)
+            self._modules.close()
+            for serving in self._imports:
+                serving.cancel()
         await asyncio.to_thread(remove_tree, self.folder)
+
+    def _hear_import(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            name, descriptors, _, _ = socket.recv_fds(self._modules, _READ_BYTES, 1)
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+                serving = asyncio.create_task(self._serve_import(name.decode(), socket.socket(fileno=descriptor)))
+                self._imports.add(serving)
+                serving.add_done_callback(self._imports.discard)
+
+    async def _serve_import(self, name: str, reply: socket.socket) -> None:
+        with reply, contextlib.suppress(OSError, Withheld):  # the worker takes no reply for a failure
+            reply.setblocking(False)
+            await asyncio.get_running_loop().sock_sendall(reply, await self._find_module(name))
+            reply.shutdown(socket.SHUT_WR)  # a child that the call forked may hold this end too
 
     def _send(self, *message: object) -> None:
         if self._transport is not None and not self._transport.is_closing():

@@ -2,15 +2,23 @@
 
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 
 class WrongMachine(OSError):
-    """A call needs something that only the client's machine has."""
+    """A call needs something of the client's machine that this one lacks."""
 
 
 def find_in_module(module: str, name: str) -> object:
     return getattr(importlib.import_module(module), name)
+
+
+def connect_proxy(rebuild: Callable[..., object], *arguments: object) -> object:
+    try:
+        return rebuild(*arguments)
+    except OSError as error:
+        raise WrongMachine(f"cannot reach the client's multiprocessing manager: {error}") from None
 
 
 def identify_file(path: str) -> tuple[str, int, int]:

@@ -1,12 +1,14 @@
-"""Imports the modules that came with a bag, in preference to whatever is on disk by now."""
+"""Imports the user's modules from the client's memory, in preference to whatever is on disk by now."""
 
 import io
+import marshal
 import os
+import socket
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
-# A module's name -> its path on the client, and its source. A namespace package has no path.
-Sources = dict[str, tuple[str, bytes]]
+# A module's path on the client, and its text. A namespace package has no path.
+Source = tuple[str, bytes]
 
 
 class _ShippedLoader(SourceFileLoader):
@@ -24,16 +26,20 @@ class _ShippedLoader(SourceFileLoader):
 
 
 class ShippedFinder:
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, top_names: frozenset[str], channel: socket.socket) -> None:
+        self._top_names = top_names  # those that may be the user's
+        self._channel = channel
+        self._shipped: set[str] = set()
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)  # type: ignore[arg-type]
 
     def find_spec(self, name: str, search: list[str] | None = None, target: object = None) -> ModuleSpec | None:
-        if name not in self._sources:
+        may_be_the_users = name in self._top_names or name.rpartition(".")[0] in self._shipped
+        if not may_be_the_users or (found := self._ask(name)) is None:
             return None
-        path, source = self._sources[name]
+        self._shipped.add(name)
+        path, source = found
         if not path:
             return PathFinder.find_spec(name, search) or ModuleSpec(name, None, is_package=True)
         loader = _ShippedLoader(name, path, source)
@@ -43,6 +49,20 @@ class ShippedFinder:
             spec.submodule_search_locations = [os.path.dirname(path)]
         _show_in_tracebacks(path, loader.get_source(name) or "")
         return spec
+
+    def _ask(self, name: str) -> Source | None:
+        ours, theirs = socket.socketpair()
+        with ours:
+            ours.settimeout(None)  # whatever default a call has set
+            with theirs:
+                socket.send_fds(self._channel, [name.encode()], [theirs.fileno()])
+            with ours.makefile("rb") as stream:
+                reply = stream.read()
+        try:
+            found: Source | None = marshal.loads(reply)
+        except EOFError:
+            raise ImportError(f"cannot get module {name!r} from the client", name=name) from None
+        return found
 
 
 def _show_in_tracebacks(path: str, text: str) -> None:

@@ -3,9 +3,13 @@
 import os
 import pickle
 import site
+import socket
 import sys
+import time
+from collections.abc import Collection
 
-from bagflow_agent.execution.calls.shipped import ShippedFinder, Sources
+from bagflow_agent.execution.calls import settings
+from bagflow_agent.execution.calls.shipped import ShippedFinder
 from bagflow_agent.execution.gpus import GPU_VARIABLES
 
 # The agent decides these for its tasks.
@@ -29,33 +33,39 @@ def is_installed(path: str) -> bool:
     return any((path + os.sep).startswith(home + os.sep) for home in homes)
 
 
-def describe(sources: Sources) -> bytes:
-    """This process's surroundings, as a bag's `Calls.setup`."""
-    path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    return pickle.dumps(
-        {
-            "host": os.uname().nodename,
-            "prefix": sys.prefix,
-            "path": path,
-            "own_path": [entry for entry in path if not is_installed(entry)],
-            "argv": sys.argv,
-            "environment": dict(os.environ),
-            "recursion_limit": sys.getrecursionlimit(),
-            "sources": sources,
-        }
-    )
+def search_path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-def adopt(setup: bytes) -> None:
-    client = pickle.loads(setup)
+def describe(top_modules: Collection[str], initializer: bytes = b"") -> dict[str, object]:
+    """This process's surroundings, whose pickle is for `adopt`. `initializer` is a packed call."""
+    path = search_path()
+    return {
+        "host": os.uname().nodename,
+        "prefix": sys.prefix,
+        "path": path,
+        "own_path": [entry for entry in path if not is_installed(entry)],
+        "argv": sys.argv[:],
+        "environment": dict(os.environ),
+        "settings": settings.describe(),
+        "top_modules": sorted(top_modules),
+        "initializer": initializer,
+    }
+
+
+def adopt(described: bytes, module_channel: socket.socket) -> tuple[settings.Settings, bytes]:
+    """Returns what may fail or take long, and so is left to the first call: the settings and the initializer."""
+    client = pickle.loads(described)
     same_host = client["host"] == os.uname().nodename
     # The compiled modules of another installation may not load here.
     path = client["path" if same_host and client["prefix"] == sys.prefix else "own_path"]
     sys.path[:] = dict.fromkeys([*path, *sys.path])
     sys.argv[:] = client["argv"]
-    sys.setrecursionlimit(client["recursion_limit"])
+    os.environ.pop("PYTHONHASHSEED", None)  # it has done its work, and the client may not have it
     for name, value in client["environment"].items():
         of_a_machine = name.upper() in _MACHINE_NAMES or name.startswith(_MACHINE_PREFIXES)
         if name and name not in _AGENTS_VARIABLES and (same_host or not of_a_machine):
             os.environ[name] = value
-    ShippedFinder(client["sources"]).install()
+    time.tzset()
+    ShippedFinder(frozenset(client["top_modules"]), module_channel).install()
+    return client["settings"], client["initializer"]

@@ -6,7 +6,7 @@ is the bytes themselves or the hexadecimal digest of a blob.
 A definition is (key, parcel), for a function or a class. A worker keeps what it has loaded under
 the key, as it keeps an imported module; with an empty key each call gets a fresh copy.
 
-A task's one value is the pickle of either (definition, args, kwargs), where the arguments are
+A task's first value is the encrypted pickle of either (definition, args, kwargs), where the arguments are
 plain, or (None, parcel, (positions, keywords)), where the parcel holds the callable and every
 argument, and `positions` says where each belongs.
 """
@@ -31,8 +31,8 @@ _MAX_DEFINITIONS = 64
 # A mapping holds a file descriptor, so it has to save a copy that matters.
 _MAP_FROM_BYTES = 4 << 20
 
-# Where the blobs of the current batch are.
-blob_paths: dict[str, str] = {}
+# The blobs of the current batch.
+blobs: dict[str, Content] = {}
 _definitions: dict[bytes, tuple[object, list[tuple[type, classes.Attributes]]]] = {}
 
 
@@ -88,9 +88,11 @@ def _load_parcel(parcel: Parcel) -> list[object]:
 
 def _open(content: Content) -> bytearray | mmap.mmap:
     """A private, writable copy: what one call does to an array, no other call sees."""
+    if isinstance(content, str):
+        content = blobs[content]
     if isinstance(content, bytes):
         return bytearray(content)
-    with open(blob_paths[content], "rb") as file:
+    with open(content, "rb") as file:
         if os.fstat(file.fileno()).st_size < _MAP_FROM_BYTES:
             return bytearray(file.read())
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import marshal
 import os
 import pickle
@@ -9,13 +10,16 @@ import select
 import socket
 import sys
 import time
+import warnings
 
-from bagflow_agent.execution.calls import frames, surroundings, unpacking
+from bagflow_agent.execution.calls import frames, initializer, settings, surroundings, unpacking
 from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.calls.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it
+_IMPORT_FILTERS = warnings.filters
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Worker:
@@ -24,11 +28,13 @@ class Worker:
         self._agent = os.environ["BAGFLOW_AGENT"]
         self._pid = os.getpid()
         self._files_written = 0
-        self._flush_c_streams = ctypes.CDLL(None).fflush
+        self._is_prepared = False
+        self._initializer_failure: initializer.InitializerFailed | None = None
+        self._flush_c_streams = ctypes.CDLL(None, use_errno=True).fflush
         self._socket = socket.socket(fileno=_SOCKET_DESCRIPTOR)
-        self._tickets, self._replies = socket.recv_fds(self._socket, 1, 2)[1]
+        self._tickets, self._replies, self._modules = socket.recv_fds(self._socket, 1, 3)[1]
         self._orders = self._socket.makefile("rb")
-        for descriptor in (_SOCKET_DESCRIPTOR, self._tickets, self._replies):
+        for descriptor in (_SOCKET_DESCRIPTOR, self._tickets, self._replies, self._modules):
             os.set_inheritable(descriptor, False)
         # Descriptors of our own, in case a call closes or redirects the standard ones.
         self._stdout = self._open_spool(frames.STDOUT)
@@ -49,11 +55,12 @@ class Worker:
             if is_set_up:
                 self._run_batch(*message)
             else:
-                surroundings.adopt(_read(message[0]))
+                self._settings, self._initializer = surroundings.adopt(message[0], socket.socket(fileno=self._modules))
+                self._call_filters = settings.warnings_filters(self._settings)
                 is_set_up = True
 
-    def _run_batch(self, payloads: list[bytes], blob_paths: dict[str, str], timed: bool, last_resort: bool) -> None:
-        unpacking.blob_paths = blob_paths
+    def _run_batch(self, payloads: list[bytes], blobs: dict[str, Content], timed: bool, last_resort: bool) -> None:
+        unpacking.blobs = blobs
         for position, payload in enumerate(payloads):
             if position and not self._take_ticket():
                 break
@@ -72,7 +79,13 @@ class Worker:
         started_unix_s, started, modules = time.time(), time.monotonic(), len(sys.modules)
         function = None
         try:
+            if not self._is_prepared:
+                self._prepare()
+                modules = 0
+            # The script's filters are not for its imports, which it may have made before it set them.
+            warnings.filters = _IMPORT_FILTERS
             function, args, kwargs = unpacking.load_call(payload)
+            warnings.filters = self._call_filters
             if len(sys.modules) != modules:  # imports say nothing about how long calls take
                 started_unix_s, started = time.time(), time.monotonic()
             if timed:
@@ -92,20 +105,46 @@ class Worker:
             error, pickled = dump_exception(raised.with_traceback(raised.__traceback__.tb_next))
             value = self._content(pickled)
         seconds = time.monotonic() - started
-        self._flush_streams()
-        if os.getpid() != self._pid:  # the call forked, and its child returned too
-            os._exit(0)
-        printed = self._take_printed(self._stdout), self._take_printed(self._stderr)
+        printed: tuple[Content, Content] = b"", b""
+        try:
+            try:
+                self._flush_streams()
+            finally:
+                if os.getpid() != self._pid:  # the call forked, and its child returned too
+                    os._exit(0)
+            printed = self._take_printed(self._stdout), self._take_printed(self._stderr)
+        except OSError as trouble:
+            kind, error, value = frames.FAILED, f"cannot keep its output in {self._folder}: {trouble.strerror}", b""
+            for spool in (self._stdout, self._stderr):
+                os.ftruncate(spool, 0)
         self._reply(kind, started_unix_s, seconds, error, value, *printed)
         return kind
 
+    def _prepare(self) -> None:
+        """Until it succeeds, each call tries again and meets the same error."""
+        if self._initializer_failure:
+            raise self._initializer_failure
+        settings.adopt(self._settings, self._stderr)
+        if self._initializer:
+            initialize = initializer.load(lambda: unpacking.load_call(self._initializer))
+            warnings.filters = self._call_filters
+            try:
+                initialize()
+            except initializer.InitializerFailed as failure:
+                self._initializer_failure = failure
+                raise
+        self._is_prepared = True
+
     def _flush_streams(self) -> None:
-        self._flush_c_streams(None)
+        """Raises OSError if the disk is full."""
+        if self._flush_c_streams(None) and (code := ctypes.get_errno()) in _NO_ROOM:
+            raise OSError(code, os.strerror(code))
         for stream in (sys.stdout, sys.stderr):
-            try:  # noqa: SIM105, as this runs for every call
+            try:
                 stream.flush()
-            except (AttributeError, OSError, ValueError):  # the call closed or replaced it
-                pass
+            except (AttributeError, OSError, ValueError) as error:  # the call may have closed or replaced it
+                if getattr(error, "errno", None) in _NO_ROOM:
+                    raise
 
     def _take_printed(self, spool: int) -> Content:
         size_bytes = os.lseek(spool, 0, os.SEEK_END)
@@ -157,13 +196,6 @@ class Worker:
 
     def _ring(self) -> None:
         self._socket.send(b"!")
-
-
-def _read(content: Content) -> bytes:
-    if isinstance(content, bytes):
-        return content
-    with open(content, "rb") as file:
-        return file.read()
 
 
 def _dump_value(value: object) -> bytes:

@@ -1,0 +1,61 @@
+"""Encrypts a bag's arguments and results, since agents store them and they outlive the Executor.
+
+The key is only in the memory of the client, and of the agents that run the calls while the bag lasts.
+A message is its nonce, its AES-GCM ciphertext and its tag.
+"""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cryptography.hazmat.primitives import ciphers
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from bagflow_proto.limits import MIB
+
+_KEY_BYTES, _NONCE_BYTES, _TAG_BYTES = 32, 12, 16
+OVERHEAD_BYTES = _NONCE_BYTES + _TAG_BYTES
+CHUNK_BYTES = MIB
+_MAX_AT_ONCE_BYTES = 2**31 - 1  # what AESGCM takes
+
+
+class Cipher:
+    def __init__(self, key: bytes | None = None) -> None:
+        self.key = key or os.urandom(_KEY_BYTES)
+        self._at_once = AESGCM(self.key)
+        # Each holder of the key counts from a random place, which spares a system call for every message.
+        self._nonces = itertools.count(int.from_bytes(os.urandom(_NONCE_BYTES)) >> 1)
+
+    def encrypt(self, data: bytes) -> bytes:
+        nonce = next(self._nonces).to_bytes(_NONCE_BYTES)
+        return nonce + self._at_once.encrypt(nonce, data, None)
+
+    def decrypt(self, message: bytes) -> bytes:
+        view = memoryview(message)
+        if len(message) <= _MAX_AT_ONCE_BYTES:
+            return self._at_once.decrypt(message[:_NONCE_BYTES], view[_NONCE_BYTES:], None)
+        decryptor = self._streaming(message[:_NONCE_BYTES]).decryptor()
+        return decryptor.update(view[_NONCE_BYTES:-_TAG_BYTES]) + decryptor.finalize_with_tag(message[-_TAG_BYTES:])
+
+    def encrypt_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        nonce = next(self._nonces).to_bytes(_NONCE_BYTES)
+        encryptor = self._streaming(nonce).encryptor()
+        yield nonce
+        yield from map(encryptor.update, chunks)
+        yield encryptor.finalize() + encryptor.tag
+
+    def encrypt_file(self, source: Path, target: Path) -> None:
+        with source.open("rb") as plain, target.open("wb") as encrypted:
+            encrypted.writelines(self.encrypt_chunks(iter(lambda: plain.read(CHUNK_BYTES), b"")))
+
+    def decrypt_file(self, source: Path, target: Path) -> None:
+        with source.open("rb") as encrypted, target.open("wb") as plain:
+            size_bytes = os.fstat(encrypted.fileno()).st_size - OVERHEAD_BYTES
+            decryptor = self._streaming(encrypted.read(_NONCE_BYTES)).decryptor()
+            for start in range(0, size_bytes, CHUNK_BYTES):
+                plain.write(decryptor.update(encrypted.read(min(CHUNK_BYTES, size_bytes - start))))
+            decryptor.finalize_with_tag(encrypted.read())
+
+    def _streaming(self, nonce: bytes) -> "ciphers.Cipher[ciphers.modes.GCM]":
+        return ciphers.Cipher(ciphers.algorithms.AES(self.key), ciphers.modes.GCM(nonce))

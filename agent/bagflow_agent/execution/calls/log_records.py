@@ -1,0 +1,72 @@
+"""Takes what a call logs to the client's handlers.
+
+A record travels as a marked line of JSON in the call's standard error. So it keeps its place among
+what the call printed, and survives a crash.
+"""
+
+import json
+import logging
+import os
+from typing import Any
+
+MARK = "\x1ebagflow-log "
+
+# The level below which all is disabled, and each logger's name, level, propagation and whether it has handlers.
+Described = tuple[int, list[tuple[str, int, bool, bool]]]
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, logger: logging.Logger, stderr: int) -> None:
+        super().__init__()
+        self._logger = logger
+        self._stderr = stderr
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A module that gave a logger a handler on the client has done so here too.
+        if self._logger is not logging.root and any(each is not self for each in _real_handlers(self._logger)):
+            return
+        try:
+            self.format(record)  # for `exc_text`
+            fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
+            line = json.dumps([self._logger.name, fields], default=str, skipkeys=True)
+            os.write(self._stderr, f"{MARK}{line}\n".encode())
+        except Exception:
+            self.handleError(record)
+
+
+def describe() -> Described | None:
+    """None if a worker would log alike without being told."""
+    known = [logging.root, *logging.root.manager.loggerDict.copy().values()]
+    loggers = [
+        (each.name, each.level, each.propagate, bool(_real_handlers(each)))
+        for each in known
+        if isinstance(each, logging.Logger) and (each.level or not each.propagate or _real_handlers(each))
+    ]
+    described = logging.root.manager.disable, loggers
+    return None if described == (0, [("root", logging.WARNING, True, False)]) else described
+
+
+def adopt(described: Described, stderr: int) -> None:
+    logging.disable(described[0])
+    logging.root.setLevel(logging.NOTSET)
+    for name, level, propagates, has_handlers in described[1]:
+        logger = logging.getLogger(name)
+        logger.setLevel(level)
+        logger.propagate = propagates
+        if has_handlers and not any(isinstance(each, _Forwarder) for each in logger.handlers):
+            logger.addHandler(_Forwarder(logger, stderr))
+
+
+def replay(line: str) -> None:
+    """On the client, with what follows a mark. Raises ValueError if that is no record."""
+    loaded: Any = json.loads(line)
+    if not (isinstance(loaded, list) and [*map(type, loaded)] == [str, dict]):
+        raise ValueError("not a log record")
+    record = logging.makeLogRecord(loaded[1])
+    for handler in logging.getLogger(loaded[0]).handlers:
+        if record.levelno >= handler.level:
+            handler.handle(record)
+
+
+def _real_handlers(logger: logging.Logger) -> list[logging.Handler]:
+    return [handler for handler in logger.handlers if not isinstance(handler, logging.NullHandler)]

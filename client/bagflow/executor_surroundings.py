@@ -1,0 +1,63 @@
+"""What agents ask an Executor for rather than store: its key, its surroundings and its modules.
+
+`bagflow_agent.execution.calls.client_link` describes the questions.
+"""
+
+import marshal
+import os
+import pickle
+from typing import NamedTuple
+
+from bagflow.pickling_modules import ImportedModules, ModuleVersions
+from bagflow_agent.execution.calls import surroundings
+from bagflow_agent.execution.calls.client_link import Setup
+from bagflow_proto.limits import MIB
+
+_ANSWER_BYTES = MIB
+
+
+class _Generation(NamedTuple):
+    setup: bytes
+    modules: ModuleVersions
+    described: dict[str, object]
+
+
+class Surroundings:
+    def __init__(self, key: bytes, calls_per_worker: int = 0) -> None:
+        self.initializer = b""
+        self._key = key
+        self._calls_per_worker = calls_per_worker
+        self._imported = ImportedModules()
+        self._generations: list[_Generation] = []
+        self._is_outdated = True
+
+    def roots(self) -> list[bytes]:
+        """Where the user's code is, and so the files that it finds through `__file__`."""
+        own_path = (entry for entry in surroundings.search_path() if not surroundings.is_installed(entry))
+        return [os.fsencode(path) for path in (str(self._imported.home), *own_path)]
+
+    def generation(self) -> int:
+        """That of a call submitted now. The first begins with the first call, as a standard pool's workers do."""
+        for name in self._imported.refresh():
+            if self._is_outdated or not self._generations[-1].modules.take(name, self._imported.sources[name]):
+                self._is_outdated = True
+        if self._is_outdated:
+            modules = ModuleVersions(self._imported)
+            described = surroundings.describe(modules.top_names, self.initializer)
+            setup = Setup(self._key, self._calls_per_worker, pickle.dumps(described))
+            self._generations.append(_Generation(marshal.dumps(tuple(setup)), modules, described))
+            self._is_outdated = False
+        return len(self._generations) - 1
+
+    def catch_up(self) -> None:
+        """Begin a new generation if the script has changed its surroundings."""
+        if not self._is_outdated:
+            latest = self._generations[-1]
+            self._is_outdated = surroundings.describe(latest.modules.top_names, self.initializer) != latest.described
+
+    def answer(self, question: bytes) -> bytes:
+        """Raises LookupError."""
+        number, name, offset = marshal.loads(question)
+        generation = self._generations[number]
+        reply = marshal.dumps(generation.modules.find(name), 2) if name else generation.setup
+        return marshal.dumps((len(reply), reply[offset : offset + _ANSWER_BYTES]))
