@@ -98,6 +98,12 @@ async def test_work_that_has_to_be_ended_fails_the_task(rig, monkeypatch, timeou
     assert cause in result.error
 
 
+async def test_busy_work_is_waited_for_however_long_it_takes(rig, monkeypatch):
+    monkeypatch.setattr(launcher, "PATIENCE_S", 1)
+    result = await rig.result(rig.spec(), "(while ((SECONDS < 3)); do :; done; echo done) &")
+    assert (result.state, result.stdout.inline) == (TASK_STATE_SUCCEEDED, b"done\n")
+
+
 async def test_work_that_something_else_kills_fails_the_task(rig):
     result = await rig.result(rig.spec(), "(sleep 1; kill -9 $BASHPID) &")
     assert (result.state, result.exit_code) == (TASK_STATE_FAILED, 137)
