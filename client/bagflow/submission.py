@@ -8,7 +8,9 @@ from bagflow.errors import Error, InputError, UnreachableError
 from bagflow.feeder import Batch, Feeder
 from bagflow.plan import Plan
 from bagflow.remote import RemoteBag, is_running, list_bags
-from bagflow.reuse import Identities, Successes
+from bagflow.reuse.attachment import Attachment
+from bagflow.reuse.identities import Identities
+from bagflow.reuse.successes import Successes
 from bagflow.session import Session
 from bagflow.submit.courier import Courier
 from bagflow.submit.serving import serve_home
@@ -28,26 +30,27 @@ class Submission:
         self.bag = RemoteBag(session, plan.spec)
         self.total = 0  # tasks sent so far
         self.input_failed = False  # after those
+        self.has_stale_results = False
         self.acknowledged = BagStatus()  # the keeper's last word
         self._session = session
         self._plan = plan
         self._tell = tell
-        self._courier = Courier(session, plan)
+        self._courier = Courier(session, plan, tell)
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
+        self._attachment: Attachment | None = None
         self._feeder: Feeder | None = None
         self._batch: Batch | None = None
         self._may_exist = False
-        self._is_comparing = False  # with a running bag, so nothing is sent
 
     async def open(self) -> None:
         """Create the bag once there is a first task, or attach to the identical one that is running."""
         earlier = await self._earlier_bags()
         running = next(filter(is_running, reversed(earlier)), None)
-        if not running and (fruitful := [RemoteBag(self._session, bag.spec) for bag in earlier if bag.succeeded]):
-            self._successes = Successes(self._plan)
-            await self._successes.read(fruitful)
-        self._is_comparing = running is not None
+        if running:
+            self._attachment = Attachment(self._session, self._plan, running)
+        elif any(bag.succeeded for bag in earlier):
+            self._successes = await Successes.read(self._session, self._plan, earlier)
         await self._courier.prepare()
         self._feeder = Feeder(self._items())
         self._batch = await self._feeder.take()
@@ -73,10 +76,14 @@ class Submission:
             if batch.error:
                 self.input_failed = True
                 raise batch.error
-        if self._successes:
-            self._tell(f"reused {reused:,} earlier result{'s' * (reused != 1)}; {self.total - reused:,} to run")
-            if changes := self._successes.changes():
-                self._tell(f"changed since the earlier run, so their tasks run again: {changes}")
+        for line in self._successes.report(reused, self.total) if self._successes else ():
+            self._tell(line)
+
+    async def check(self, results: Sequence[Result]) -> None:
+        """Results of a bag that was attached to may come from files that had changed by then."""
+        if self._attachment and not self.has_stale_results and (path := await self._attachment.stale_input(results)):
+            self.has_stale_results = True
+            self._tell(f"a task of the running bag read {path} before it changed; the same command will run it again")
 
     async def abort(self) -> None:
         """Stop reading, and cancel the bag if the mesh can be reached."""
@@ -95,7 +102,9 @@ class Submission:
             if self._identities:
                 self._identities.assign(task)
             reused = self._successes.find(task) if self._successes else None
-            if not (reused or self._is_comparing):
+            if self._attachment:
+                self._attachment.note_scripts(task)
+            elif not reused:
                 uploads = [*uploads, *self._courier.attach(task)]
             yield task, uploads, reused
 
@@ -140,6 +149,8 @@ class Submission:
                 raise batch.error
         if count != running.total or self._identities.fingerprint() != running.seal.fingerprint:
             raise self._name_in_use("is still running, with other tasks")
+        if self._attachment and (path := await self._attachment.changed_path()):
+            raise self._name_in_use(f"is still running, and began before {path} changed")
         self.bag, self.total, self._successes = RemoteBag(self._session, running.spec), count, None
         self._may_exist, self.acknowledged = True, running
         serve_home(self._session, running.spec)

@@ -11,9 +11,9 @@ def named(shared, request):
     log = shared.cwd / "log"
 
     def run(*arguments, **keywords):
-        log.write_text("")
+        earlier = len(log.read_text()) if log.exists() else 0
         ran = shared.run("run", "--name", request.node.name, "--env", f"LOG={log}", *arguments, **keywords)
-        return ran.stderr, sorted(log.read_text().split())
+        return ran.stderr, sorted(log.read_text()[earlier:].split())
 
     return run
 
@@ -53,12 +53,12 @@ def test_a_changed_file_is_named_and_its_tasks_run_again(named, shared):
     (shared.cwd / "b.txt").write_text("new\n")
     (shared.cwd / "a.txt.out").unlink()
     stderr, ran = named(*command)
-    assert (stderr.splitlines()[-1].rpartition(": ")[2], ran) == ("b.txt", ["new"])
+    assert ("run again: b.txt\n" in stderr, ran) == (True, ["new"])
     assert (shared.cwd / "a.txt.out").read_text() == "a\n"
 
     model.write_text(model.read_text() + "# edited\n")
     stderr, ran = named(*command)
-    assert (stderr.splitlines()[-1].rpartition(": ")[2], ran) == ("model", ["a", "new"])
+    assert ("run again: model\n" in stderr, ran) == (True, ["a", "new"])
 
 
 def test_forgetting_a_name_ends_all_reuse(named, shared, request):

@@ -1,0 +1,168 @@
+"""Follows the trapped calls of the tasks in a batch."""
+
+import contextlib
+import functools
+import os
+import re
+from collections import deque
+
+from bagflow_agent.execution.footprints.messages import Trace
+from bagflow_agent.execution.footprints.privileges import needs_privileges, would_lose_privileges
+from bagflow_agent.execution.footprints.recorder import Recorder
+from bagflow_agent.execution.trapping import syscalls, tracee
+from bagflow_agent.execution.trapping.seccomp import Trap
+
+# The footprint of a task that touches more would not fit into a message.
+MAX_PATHS = 200_000
+# These have the work done by processes that are not the task's own.
+_DELEGATES = frozenset([b"docker", b"podman", b"ssh", b"srun", b"sbatch", b"qsub", b"bsub"])
+_NAME_SERVICES = re.compile(rb"(?:/var)?/run/(?:nscd|systemd/userdb)/|/var/lib/sss/")
+_INTERPRETER = re.compile(rb"#![ \t]*(/\S+)")
+_FIRST_LINE_BYTES = 256
+
+
+class TracedBatch:
+    """The jobs that one shepherd runs one after another. Each begins as the shepherd enters the directory."""
+
+    def __init__(self, work_dir: bytes, shepherd: int, directory: bytes, python_path: bytes) -> None:
+        self._shepherd = shepherd
+        self._directory = os.path.normpath(directory)
+        self._make_recorder = functools.partial(
+            Recorder, os.path.realpath(directory), work_dir, python_path.split(b":")
+        )
+        self._ended: deque[Trace] = deque()
+        self._job: _TracedJob | None = None
+        self._privileged = b""
+
+    def admits(self, trap: Trap) -> bool:
+        """Whether the call may go on. Once a job has needed privileges, neither it nor a later one may."""
+        if trap.pid == self._shepherd:
+            self._note_shepherd(trap)
+            return True
+        if self._job is None:
+            return True
+        if not self._job.privileged:
+            self._job.note(trap)
+        self._privileged = self._job.privileged
+        return not self._privileged
+
+    def take(self) -> Trace:
+        """That of the next job, which must have ended."""
+        if not self._ended:
+            self._end_job()
+        return self._ended.popleft() if self._ended else Trace(None)
+
+    def _note_shepherd(self, trap: Trap) -> None:
+        if trap.operation not in (syscalls.ACCESS, syscalls.STAT):
+            return
+        with contextlib.suppress(OSError):
+            path = _resolve(trap.pid, *trap.arguments[:2])
+            if path == self._directory and trap.operation == syscalls.ACCESS:
+                self._end_job()
+                self._job = _TracedJob(self._make_recorder(), self._privileged)
+            elif path and self._job:
+                self._job.note_search(path)
+
+    def _end_job(self) -> None:
+        if self._job:
+            self._ended.append(self._job.trace())
+        self._job = None
+
+
+class _TracedJob:
+    def __init__(self, recorder: Recorder, privileged: bytes) -> None:
+        self.privileged = privileged  # once it is set, no call may go on
+        self._recorder = recorder
+        self._is_complete = True
+        self._has_connected = False
+
+    def trace(self) -> Trace:
+        if self.privileged:
+            return Trace(None, self.privileged, self._recorder.has_written or self._has_connected)
+        return Trace(self._recorder.footprint() if self._is_complete else None)
+
+    def note(self, trap: Trap) -> None:
+        try:
+            self._note(trap)
+        except PermissionError:  # the process may not be inspected
+            self._lose_sight()
+        except OSError:
+            pass  # the kernel refuses the call too, or the caller is gone
+        if self._recorder.path_count > MAX_PATHS:
+            self._lose_sight()
+
+    def note_search(self, path: bytes) -> None:
+        """The shepherd looks for the task's program there."""
+        self._recorder.probe(path)
+
+    def _lose_sight(self) -> None:
+        self._is_complete, self._recorder.has_written = False, True
+
+    def _note(self, trap: Trap) -> None:
+        operation, recorder = trap.operation, self._recorder
+        descriptor, address, flags, *more = trap.arguments
+        if operation == syscalls.ESCAPE:
+            self._lose_sight()
+        elif not (self._is_complete or operation == syscalls.EXECUTE):
+            return
+        elif operation in (syscalls.CONNECT, syscalls.BIND):
+            self._has_connected |= not _NAME_SERVICES.match(tracee.read_socket_path(trap.pid, address, flags))
+        elif not (path := _resolve(trap.pid, descriptor, address)):
+            return
+        elif operation == syscalls.OPEN:
+            self._note_open(trap.pid, path, flags)
+        elif operation in (syscalls.STAT, syscalls.STATX):
+            if not (flags & syscalls.AT_SYMLINK_NOFOLLOW and recorder.inspect_link(path)):
+                recorder.inspect(trap.pid, path)
+        elif operation in (syscalls.ACCESS, syscalls.READLINK):
+            if not (flags & syscalls.AT_SYMLINK_NOFOLLOW and recorder.inspect_link(path)):
+                recorder.probe(path)
+        elif operation == syscalls.EXECUTE:
+            self._note_execute(path)
+        elif operation in (syscalls.SET_ATTRIBUTES, syscalls.TRUNCATE):
+            recorder.write(path)
+        elif operation in (syscalls.CREATE, syscalls.REMOVE):
+            recorder.replace(path)
+        elif operation == syscalls.RENAME and (target := _resolve(trap.pid, *more)):
+            recorder.move(path, target)
+        elif operation == syscalls.LINK and (target := _resolve(trap.pid, *more)):
+            recorder.read(trap.pid, path)
+            recorder.replace(target)
+
+    def _note_open(self, thread: int, path: bytes, flags: int) -> None:
+        if flags & os.O_PATH or flags & os.O_TMPFILE == os.O_TMPFILE:
+            self._recorder.probe(path)
+            return
+        access = flags & os.O_ACCMODE
+        if access != os.O_WRONLY and not flags & os.O_TRUNC:
+            self._recorder.read(thread, path)
+        if access != os.O_RDONLY or flags & (os.O_CREAT | os.O_TRUNC):
+            self._recorder.write(path, appends=flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND)
+
+    def _note_execute(self, path: bytes) -> None:
+        self._recorder.execute(path)
+        if not os.path.isfile(path):
+            return
+        if would_lose_privileges() and needs_privileges(path):
+            self.privileged = path
+        elif os.path.basename(path) in _DELEGATES:
+            self._lose_sight()
+        elif os.access(path, os.R_OK):
+            with open(path, "rb", buffering=0) as file:
+                if match := _INTERPRETER.match(file.read(_FIRST_LINE_BYTES)):  # the kernel opens it unseen
+                    self._recorder.execute(match[1])
+
+
+def _resolve(pid: int, descriptor: int, address: int) -> bytes:
+    """The absolute path that a call names, or nothing for a pipe or a deleted file. Raises OSError."""
+    path = tracee.read_path(pid, address)
+    if not path.startswith(b"/"):
+        base = tracee.descriptor_path(pid, descriptor)
+        if not base.startswith(b"/") or base.endswith(b" (deleted)"):
+            return b""
+        path = b"%s/%s" % (base, path)
+    # After a link, `..` leads to the parent of its target.
+    head, parent, tail = (path + b"/").rpartition(b"/../")
+    if parent:
+        path = b"%s/%s" % (os.path.dirname(os.path.realpath(head or b"/")), tail)
+    return os.path.normpath(b"/" + path.lstrip(b"/"))

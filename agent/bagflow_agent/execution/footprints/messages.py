@@ -1,0 +1,16 @@
+"""What an agent and the supervisor of its traced tasks say to each other, framed as with a shepherd."""
+
+from typing import Any, NamedTuple
+
+# To the supervisor: (FOLLOW, the shepherd's pid, directory, PYTHONPATH) before a batch, and (TAKE,) as each job ends.
+# From it: (why this machine cannot trace, or "",), and then a Trace for each TAKE.
+FOLLOW, TAKE = range(2)
+
+# Those of a protocol message, whose classes are too heavy for a supervisor.
+Fields = dict[str, Any]
+
+
+class Trace(NamedTuple):
+    footprint: Fields | None  # None if some of what the task did was out of sight
+    privileged: bytes = b""  # the program for which the task was killed
+    had_effects: bool = False  # by then

@@ -1,0 +1,198 @@
+"""The agent's end of tracing. Only tasks of a named bag in a shared directory are traced."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import socket
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bagflow_agent.execution.directories import shown
+from bagflow_agent.execution.footprints.compaction import Compactor
+from bagflow_agent.execution.footprints.messages import FOLLOW, TAKE, Trace
+from bagflow_agent.execution.footprints.privileges import mentions_privileges, would_lose_privileges
+from bagflow_agent.execution.launcher import IDLE_S, Boot, Launcher, ShepherdLink
+from bagflow_agent.execution.launching.messages import Decoder, Job, encode
+from bagflow_agent.execution.results import fail
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.v1.bag_pb2 import BagSpec, Footprint, Result
+
+_log = logging.getLogger(__name__)
+
+_READ_BYTES = 1024 * 1024
+_SWITCH = b"BAGFLOW_TRACE"
+
+
+class _Supervisor:
+    """The process, and the launcher below it."""
+
+    def __init__(self, work_dir: Path) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
+        self._decoder = Decoder()
+        self._messages: deque[tuple[Any, ...]] = deque()
+        descriptor = theirs.fileno()
+        boot = Boot("bagflow_agent.execution.footprints.main", [str(descriptor)], [descriptor], restarts=False)
+        self.launcher = Launcher(work_dir, boot)
+        with theirs:
+            self.launcher.open()
+
+    def send(self, *message: Any) -> None:
+        """It is written at once, since the supervisor has read all that came before."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(encode(message))
+
+    async def receive(self) -> tuple[Any, ...] | None:
+        """None if the process has ended."""
+        while not self._messages:
+            try:
+                data = await asyncio.get_running_loop().sock_recv(self._socket, _READ_BYTES)
+            except OSError:
+                return None
+            if not data:
+                return None
+            self._messages += self._decoder.feed(data)
+        return self._messages.popleft()
+
+    async def close(self) -> None:
+        await self.launcher.close()
+        self._socket.close()
+
+
+@dataclass(slots=True)
+class _TracedBag:
+    spec: BagSpec
+    compactor: Compactor
+    # A file that exists once a task of this name and command has needed privileges, so that no later one is traced.
+    mark: Path
+
+
+class Tracer:
+    """For one batch. Run it with `shepherd`, and call `take` for each of its outcomes."""
+
+    def __init__(self, supervisor: _Supervisor, bag: _TracedBag, directory: bytes, python_path: bytes) -> None:
+        self._supervisor = supervisor
+        self._bag = bag
+        self._surroundings = directory, python_path
+        self._trace: Trace | None = None
+
+    @contextlib.asynccontextmanager
+    async def shepherd(self) -> AsyncIterator[ShepherdLink]:
+        async with self._supervisor.launcher.shepherd() as shepherd:
+            self._supervisor.send(FOLLOW, shepherd.pid, *self._surroundings)
+            yield shepherd
+
+    async def take(self) -> bool:
+        """Whether the outcome counts. Otherwise the task was ended before it had any effect, and must start anew."""
+        self._supervisor.send(TAKE)
+        message = await self._supervisor.receive()
+        self._trace = trace = Trace(*message) if message else None
+        if not (trace and trace.privileged):
+            return True
+        try:
+            self._bag.mark.parent.mkdir(exist_ok=True)
+            self._bag.mark.touch()
+        except OSError:
+            return True
+        return trace.had_effects or self._bag.spec.at_most_once or self._bag.spec.HasField("ranks")
+
+    async def complete(self, result: Result) -> None:
+        """Add to the result of the outcome that was last taken."""
+        if self._trace is None:
+            fail(result, "the process that traced its files was killed")
+        elif self._trace.privileged:
+            result.ClearField("signal")
+            result.error = ""
+            fail(
+                result,
+                f"it was ended at {shown(self._trace.privileged)}, which gains no privileges while the files of a "
+                "named bag are traced; run it again, and this agent will not trace it",
+            )
+        elif self._trace.footprint is not None:
+            result.footprint.CopyFrom(Footprint(**self._trace.footprint))
+            with contextlib.suppress(OSError):  # it is only larger
+                await self._bag.compactor.compact(result)
+
+
+class Tracers:
+    def __init__(self, work_dir: Path, blobs: BlobStore) -> None:
+        self._work_dir = work_dir
+        self._blobs = blobs
+        self._bags: dict[str, _TracedBag] = {}
+        self._supervisors: set[_Supervisor] = set()
+        self._idle: dict[_Supervisor, asyncio.TimerHandle] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._is_possible = True
+
+    @contextlib.asynccontextmanager
+    async def borrow(
+        self, spec: BagSpec, jobs: Sequence[Job], directory: bytes, environment: dict[bytes, bytes]
+    ) -> AsyncIterator[Tracer | None]:
+        """None if the tasks are to run untraced."""
+        is_wanted = spec.name and self._is_possible and environment.get(_SWITCH) != b"0"
+        bag = self._bag(spec) if is_wanted else None
+        if bag and would_lose_privileges() and await asyncio.to_thread(_may_need_privileges, bag, jobs, directory):
+            bag = None
+        if not bag or not (supervisor := await self._supervisor()):
+            yield None
+            return
+        try:
+            yield Tracer(supervisor, bag, directory, environment.get(b"PYTHONPATH", b""))
+        except BaseException:
+            self._dismiss(supervisor)
+            raise
+        self._idle[supervisor] = asyncio.get_running_loop().call_later(IDLE_S, self._dismiss, supervisor)
+
+    def release(self, bag: str) -> None:
+        self._bags.pop(bag, None)
+
+    async def close(self) -> None:
+        """Kill every traced task, and wait until they are gone."""
+        self._is_possible = False
+        for supervisor in list(self._supervisors):
+            self._dismiss(supervisor)
+        await asyncio.gather(*self._closing)
+
+    def _bag(self, spec: BagSpec) -> _TracedBag:
+        if spec.id not in self._bags:
+            key = hashlib.sha256(b"\0".join([spec.name.encode(), *spec.command.words])).hexdigest()[:32]
+            mark = self._work_dir.with_name("untraced") / key
+            self._bags[spec.id] = _TracedBag(spec, Compactor(self._blobs), mark)
+        return self._bags[spec.id]
+
+    async def _supervisor(self) -> _Supervisor | None:
+        while self._idle:
+            supervisor, timer = self._idle.popitem()
+            timer.cancel()
+            if not supervisor.launcher.has_died:
+                return supervisor
+            self._dismiss(supervisor)
+        try:
+            supervisor = _Supervisor(self._work_dir)
+        except OSError:  # no more processes, which the ordinary launcher will report
+            return None
+        self._supervisors.add(supervisor)
+        greeting = await supervisor.receive()
+        if greeting == ("",):
+            return supervisor
+        self._dismiss(supervisor)
+        if greeting and self._is_possible:
+            self._is_possible = False
+            _log.warning("cannot trace the files of named bags, so they are resumed by times alone: %s", *greeting)
+        return None
+
+    def _dismiss(self, supervisor: _Supervisor) -> None:
+        if timer := self._idle.pop(supervisor, None):
+            timer.cancel()
+        if supervisor in self._supervisors:
+            self._supervisors.remove(supervisor)
+            self._closing.add(closing := asyncio.create_task(supervisor.close()))
+            closing.add_done_callback(self._closing.discard)
+
+
+def _may_need_privileges(bag: _TracedBag, jobs: Sequence[Job], directory: bytes) -> bool:
+    return bag.mark.exists() or mentions_privileges(directory, (argument for job in jobs for argument in job[0]))

@@ -1,0 +1,63 @@
+"""Whether a running bag can stand for an identical submission, though files may have changed since it began."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Sequence
+
+from bagflow.plan import Plan
+from bagflow.remote import RemoteBag
+from bagflow.reuse.disk import Disk
+from bagflow.reuse.history import History
+from bagflow.reuse.traced import TracedCheck
+from bagflow.reuse.untraced import is_script, named_files
+from bagflow.session import Session
+from bagflow_agent.daemon.files.words import Words
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
+from bagflow_proto.v1.client_pb2 import BagStatus
+
+
+class Attachment:
+    def __init__(self, session: Session, plan: Plan, running: BagStatus) -> None:
+        self._bag = RemoteBag(session, running.spec)
+        self._status = running
+        self._history = History(plan.spec)
+        self._words = Words(plan.spec, os.path.expanduser(b"~"))
+        self._disk = Disk(plan.command.directory.path, running.spec.submitted_unix_s)
+        self._attached_unix_s = time.time()
+        self._changed_scripts: set[bytes] = set()
+
+    def note_scripts(self, task: Task) -> None:
+        """A task that still runs has no footprint yet, but it surely reads the scripts that it names. It may block."""
+        for path, status in named_files(self._disk, self._words, task.number, task.values):
+            if is_script(path, status) and status.st_mtime > self._bag.spec.submitted_unix_s:
+                self._changed_scripts.add(path)
+
+    async def changed_path(self) -> str | None:
+        """One for which the bag cannot be attached to. Call it once every task has been noted."""
+        await self._history.read(self._bag, self._status)
+        if setting := self._history.bags[0].changed_setting if self._history.bags else b"":
+            return f"${os.fsdecode(setting)}"
+        if scripts := sorted(path for path in self._changed_scripts if not self._history.is_output(path)):
+            return os.fsdecode(scripts[0])
+        async for page in self._bag.pages(with_output=False):
+            if path := await self.stale_input([row.result for row in page]):
+                return path
+        return None
+
+    async def stale_input(self, results: Sequence[Result]) -> str | None:
+        """A file of which one of the tasks read a version that had been replaced before this submission."""
+        successes = [result for result in results if result.state == TASK_STATE_SUCCEEDED]
+        for result in successes:
+            await self._history.fetch_common(self._bag, result)
+        return await asyncio.to_thread(self._find_stale_input, successes) if successes else None
+
+    def _find_stale_input(self, successes: Iterable[Result]) -> str | None:
+        disk = Disk(self._disk.directory, self._bag.spec.submitted_unix_s)  # the bag goes on writing
+        check = TracedCheck(self._history, disk)
+        for result in successes:
+            for path in check.changed_content(result):
+                status = disk.status(path)
+                if status and status.st_ctime < self._attached_unix_s and not self._history.is_output(path):
+                    return os.fsdecode(path)
+        return None

@@ -1,0 +1,136 @@
+"""What the earlier bags of a name did, kept on disk since they may be of any size."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bagflow.remote import RemoteBag
+from bagflow.reuse.disk import content_digest, size_of
+from bagflow.reuse.identities import working_directory
+from bagflow.scratch import Scratch
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, Data, Footprint, Result
+from bagflow_proto.v1.client_pb2 import BagStatus, Row
+
+_SEVERAL = b"several"
+
+
+def footprints_of(result: Result) -> list[Footprint]:
+    """One for each rank, if the task has ranks. None if it was not traced."""
+    parts = [result] if result.HasField("footprint") else result.ranks
+    return [part.footprint for part in parts] if all(part.HasField("footprint") for part in parts) else []
+
+
+def changes_of(result: Result) -> Iterator[Change]:
+    """What the task wrote, in a mirror or in a shared directory."""
+    for part in (result, *result.ranks):
+        yield from part.changes
+        yield from part.footprint.written
+
+
+@dataclass(slots=True)
+class EarlierBag:
+    index: int
+    changed_setting: bytes  # one such as LANG, which differs from the new bag's and may change results
+    began_unix_s: float
+    ended_unix_s: float  # no task of it wrote anything later
+    was_interrupted: bool  # some of its tasks may have written what no result tells of
+
+
+class History:
+    """Only bags with the same command count as the same work: another under that name is a step of its own."""
+
+    def __init__(self, spec: BagSpec) -> None:
+        self.bags: list[EarlierBag] = []
+        self._spec = spec
+        self._successes = Scratch()
+        self._commons = Scratch()
+        self._outputs = Scratch()
+        self._writers = Scratch()
+        self._versions = Scratch()
+        self._input_digests = Scratch()
+
+    @property
+    def began_unix_s(self) -> float:
+        return min((bag.began_unix_s for bag in self.bags), default=math.inf)
+
+    async def read(self, remote: RemoteBag, status: BagStatus) -> None:
+        """Call it for the oldest bag first."""
+        command, ours = remote.spec.command, self._spec.command
+        if command.words != ours.words or working_directory(command) != working_directory(ours):
+            return
+        was_interrupted = status.succeeded + status.failed < status.total
+        setting = _changed_setting(remote.spec, self._spec)
+        bag = EarlierBag(len(self.bags), setting, status.created_unix_s, status.created_unix_s, was_interrupted)
+        self.bags.append(bag)
+        for file in (*command.inputs, command.program):
+            self._input_digests.put(file.path, content_digest(file))
+        longest_s = 0.0
+        async for page in remote.pages(with_output=True):
+            for row in page:
+                bag.ended_unix_s = max(bag.ended_unix_s, row.recorded_unix_s)
+                longest_s = max(longest_s, row.result.seconds)
+                self._note(bag, row)
+                if row.result.state == TASK_STATE_SUCCEEDED:
+                    await self.fetch_common(remote, row.result)
+        if was_interrupted:
+            bag.ended_unix_s += longest_s
+
+    async def fetch_common(self, remote: RemoteBag, result: Result) -> None:
+        for footprint in footprints_of(result):
+            if footprint.HasField("common") and not self._commons.get(b"has " + footprint.common.digest):
+                content = await remote.session.read(remote.id, Data(blob=footprint.common))
+                self._commons.put(footprint.common.digest, content)
+                self._commons.put(b"has " + footprint.common.digest, b"1")
+
+    def successes(self, identity: bytes) -> Iterator[tuple[EarlierBag, Result]]:
+        """The newest first."""
+        for bag in reversed(self.bags):
+            if (packed := self._successes.get(b"%d %s" % (bag.index, identity))) is not None:
+                yield bag, Result.FromString(packed)
+
+    def common(self, digest: bytes) -> Footprint:
+        return Footprint.FromString(self._commons.get(digest) or b"")
+
+    def input_digest(self, path: bytes) -> bytes | None:
+        """Of the last declared input at that path."""
+        return self._input_digests.get(path)
+
+    def is_output(self, path: bytes) -> bool:
+        """Whether any task wrote or deleted it."""
+        return self._outputs.get(path) is not None
+
+    def has_several_writers(self, bag: EarlierBag, path: bytes) -> bool:
+        return self._writers.get(b"%d %s" % (bag.index, path)) == _SEVERAL
+
+    def was_left_by(self, bag: EarlierBag, path: bytes, status: os.stat_result | None) -> bool:
+        """Whether some task of that bag left the path as it is now."""
+        version = (status.st_size, status.st_mtime_ns) if status else (0, 0)
+        return self._versions.get(_version_key(bag, path, *version)) is not None
+
+    def _note(self, bag: EarlierBag, row: Row) -> None:
+        result, identity = row.result, row.task.identity
+        if result.state == TASK_STATE_SUCCEEDED and identity:
+            self._successes.put(b"%d %s" % (bag.index, identity), result.SerializeToString())
+            for file in row.task.inputs:
+                if not file.implied:
+                    self._input_digests.put(file.path, content_digest(file))
+        for change in changes_of(result):
+            after = change.after
+            self._outputs.put(after.path, b"")
+            if not change.appended:
+                key = b"%d %s" % (bag.index, after.path)
+                self._writers.put(key, _SEVERAL if self._writers.get(key) else b"one")
+                self._versions.put(_version_key(bag, after.path, size_of(after), after.mtime_ns), b"")
+
+
+def _changed_setting(earlier: BagSpec, new: BagSpec) -> bytes:
+    if not earlier.HasField("surroundings"):
+        return b""
+    differing = set(earlier.surroundings.variables).symmetric_difference(new.surroundings.variables)
+    names = {setting.partition(b"=")[0] for setting in differing}
+    return min(names - {setting.partition(b"=")[0] for setting in new.env}, default=b"")
+
+
+def _version_key(bag: EarlierBag, path: bytes, size_bytes: int, mtime_ns: int) -> bytes:
+    return b"%s\0%d %d %d" % (path, bag.index, size_bytes, mtime_ns)

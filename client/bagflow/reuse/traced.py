@@ -1,0 +1,170 @@
+"""Whether a success still holds, by what its task read and wrote."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bagflow.reuse.disk import Disk, kind_of
+from bagflow.reuse.history import EarlierBag, History, changes_of, footprints_of
+from bagflow.reuse.imports import Imports
+from bagflow_agent.execution.footprints.digests import tail_digest
+from bagflow_agent.storage.database import is_on_network
+from bagflow_proto.v1.bag_pb2 import Change, File, Footprint, Result
+
+_COMMONS_REMEMBERED = 64
+_LISTINGS_REMEMBERED = 256
+
+
+class _Findings(NamedTuple):
+    """What a set of reads comes to, before anything that depends on the task."""
+
+    changed: list[File]
+    listings: dict[tuple[bytes, bool], list[bytes]]  # by path and `implied`; one may come in parts
+    modules: list[bytes]  # the Python files
+    present: frozenset[bytes]  # the regular files
+
+
+class TracedCheck:
+    def __init__(self, history: History, disk: Disk) -> None:
+        self._history = history
+        self._disk = disk
+        self._imports = Imports(disk)
+        self._host = os.uname().nodename
+        self._remade: dict[bytes, bool] = {}  # paths that this bag will write again, and whether from scratch
+        self._examine_common = functools.lru_cache(_COMMONS_REMEMBERED)(
+            lambda digest: self._examine(history.common(digest).read)
+        )
+        self._foreign_names = functools.lru_cache(_LISTINGS_REMEMBERED)(self._find_foreign_names)
+        self._network_devices: dict[int, bool] = {}
+
+    def changed_path(self, bag: EarlierBag, result: Result, values: Sequence[bytes]) -> bytes | None:
+        """The first path that is not as the success needs it."""
+        changes = list(changes_of(result))
+        own = {path for change in changes for path in (change.after.path, change.moved_from) if path}
+        for footprint in footprints_of(result):
+            for path in self._changed_reads(footprint, values):
+                if path not in own and self._is_ours(path, footprint, result):
+                    return path
+        for part in (result, *result.ranks):
+            for change in part.changes:
+                if not (self._is_in_place(bag, change) or self._can_be_put_back(change)):
+                    return change.after.path
+            for change in part.footprint.written:
+                if not self._is_in_place(bag, change) and self._is_ours(change.after.path, part.footprint, result):
+                    return change.after.path
+        return next((each.after.path for each in changes if each.was_read and self._remade.get(each.after.path)), None)
+
+    def changed_content(self, result: Result) -> Iterator[bytes]:
+        """The regular files that the task only read, and that are now different."""
+        own = {path for change in changes_of(result) for path in (change.after.path, change.moved_from)}
+        for footprint in footprints_of(result):
+            for findings in self._findings(footprint):
+                for file in findings.changed:
+                    is_input = kind_of(file) == File.KIND_REGULAR and file.path not in own
+                    if is_input and self._is_ours(file.path, footprint, result):
+                        yield file.path
+
+    def expect_rewrite(self, result: Result) -> None:
+        """Its task runs again, so later tasks that read its outputs must too."""
+        for change in changes_of(result):
+            if not change.appended and kind_of(change.after) == File.KIND_REGULAR:
+                self._remade[change.after.path] = not change.was_read
+
+    def _findings(self, footprint: Footprint) -> list[_Findings]:
+        common = [self._examine_common(footprint.common.digest)] if footprint.HasField("common") else []
+        return [self._examine(footprint.read), *common]
+
+    def _examine(self, files: Iterable[File]) -> _Findings:
+        changed, listings, present = [], defaultdict(list), []
+        for file in files:
+            kind = kind_of(file)
+            if kind == File.KIND_REGULAR:
+                present.append(file.path)
+            if not self._disk.has(file):
+                # Tasks look for what the bag itself goes on to make, such as a folder for all their outputs.
+                if kind != File.KIND_MISSING or not self._history.is_output(file.path):
+                    changed.append(file)
+            elif kind == File.KIND_DIRECTORY and file.HasField("inline"):
+                listings[file.path, file.implied].append(file.inline)
+        modules = [path for path in present if path.endswith((b".py", b".so"))]
+        return _Findings(changed, listings, modules, frozenset(present))
+
+    def _changed_reads(self, footprint: Footprint, values: Sequence[bytes]) -> Iterator[bytes]:
+        all_findings = self._findings(footprint)
+        listings: dict[tuple[bytes, bool], list[bytes]] = defaultdict(list)
+        for findings in all_findings:
+            yield from (file.path for file in findings.changed)
+            if self._remade:
+                yield from sorted(self._remade.keys() & findings.present)
+            for key, parts in findings.listings.items():
+                listings[key] += parts
+        for (directory, is_for_import), parts in listings.items():
+            if not is_for_import:
+                yield from self._foreign_names(directory, *parts)
+                continue
+            for path in self._imports.new_modules(directory, *parts):
+                modules = (module for findings in all_findings for module in findings.modules)
+                if not self._history.is_output(path) and self._imports.would_import(path, modules, values):
+                    yield path
+
+    def _find_foreign_names(self, directory: bytes, *parts: bytes) -> list[bytes]:
+        """What has come or gone since a task listed the directory, other than by the bag's own doing."""
+        seen = {name for part in parts if part for name in part.split(b"\0")}
+        names = (name for name in sorted(seen ^ self._disk.names(directory)) if name != b"__pycache__")
+        paths = (os.path.normpath(os.path.join(directory, name)) for name in names)
+        return [path for path in paths if not self._history.is_output(path)]
+
+    def _is_in_place(self, bag: EarlierBag, change: Change) -> bool:
+        after, disk = change.after, self._disk
+        status = disk.status(after.path)
+        if change.appended and after.HasField("inline"):
+            return disk.has_lines(after.path, after.inline)
+        if change.appended and after.HasField("blob"):
+            return status is not None and status.st_size >= after.blob.size_bytes
+        if change.appended:
+            return after.digest == tail_digest(disk.absolute(after.path), after.size_bytes)
+        if disk.has(after):
+            return True
+        if not self._history.has_several_writers(bag, after.path):
+            return False
+        # Of tasks that all write one file, such as a database, the last has the say. It may have left no result.
+        if bag.was_interrupted and status and bag.began_unix_s <= status.st_ctime <= bag.ended_unix_s:
+            return True
+        return self._history.was_left_by(bag, after.path, status)
+
+    def _can_be_put_back(self, change: Change) -> bool:
+        """What a task did in a mirror is stored with its result. That must not replace what the user has since put."""
+        if change.moved_from and not self._disk.has(_at(change.moved_from, change.source)):
+            return False
+        path = change.after.path
+        if change.HasField("before") and self._disk.has(_at(path, change.before)):
+            return True
+        return (change.appended or not change.was_read) and not os.path.lexists(self._disk.absolute(path))
+
+    def _is_ours(self, path: bytes, footprint: Footprint, result: Result) -> bool:
+        """Whether the task saw this machine's file. Another machine that shares the directory has disks of its own."""
+        if footprint.host in ("", self._host):
+            return True
+        if (status := self._disk.status(path)) and status.st_mtime > result.started_unix_s:
+            return True
+        absolute = self._disk.absolute(path)
+        while status is None and absolute != b"/":
+            absolute = os.path.dirname(absolute)
+            status = self._disk.status(absolute)
+        if status is None:
+            return True
+        if status.st_dev not in self._network_devices:
+            self._network_devices[status.st_dev] = is_on_network(Path(os.fsdecode(absolute)))
+        if self._network_devices[status.st_dev]:
+            return True
+        return os.path.realpath(absolute).startswith(os.path.join(self._disk.directory, b"")) or not os.path.isabs(path)
+
+
+def _at(path: bytes, version: File) -> File:
+    file = File()
+    file.CopyFrom(version)
+    file.path = path
+    return file

@@ -1,0 +1,109 @@
+"""Whether a success without a footprint still holds. Only the times of files can tell, so it errs towards no."""
+
+import contextlib
+import functools
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+
+from bagflow.reuse.disk import Disk
+from bagflow.reuse.history import History
+from bagflow_agent.daemon.files.words import Words
+from bagflow_proto.v1.bag_pb2 import Result
+
+_PLAIN_PATH = re.compile(rb"[^$*?\[~]+")
+_LOG_NAME = re.compile(rb"nohup\.out|slurm-.*\.out|.*\.log")
+_SCRIPT_SUFFIXES = (b".sh", b".bash", b".py", b".R", b".r", b".pl", b".rb", b".jl", b".m", b".awk", b".lua", b".js")
+# A file's time comes from a coarser clock than a result's.
+_CLOCK_SLACK_S = 0.02
+
+
+class UntracedCheck:
+    def __init__(self, history: History, disk: Disk, words: Words) -> None:
+        self._history = history
+        self._disk = disk
+        self._words = words
+
+    def changed_path(self, result: Result, values: Sequence[bytes], *, is_private: bool) -> bytes | None:
+        """A task in a private directory had only its declared inputs, and whatever is outside."""
+        ended_unix_s = result.started_unix_s + result.seconds + _CLOCK_SLACK_S
+        for path, status in named_files(self._disk, self._words, result.task, values):
+            # A change while the task ran is taken for its own, unless the file is a script.
+            is_changed = status.st_ctime > (result.started_unix_s if is_script(path, status) else ended_unix_s)
+            if is_changed and (os.path.isabs(path) or not is_private):
+                return path
+        if is_private:
+            return None
+        for path, is_only_written in self._words.of_task(result.task, values):
+            if is_only_written and _PLAIN_PATH.fullmatch(path) and not self._disk.status(path):
+                return path
+        changed_unix_s, path = self._last_foreign_change
+        return path if changed_unix_s > result.started_unix_s else None
+
+    @functools.cached_property
+    def _last_foreign_change(self) -> tuple[float, bytes]:
+        """When and where the directory last changed, other than by a bag of the name or by a log."""
+        changes = []
+        logged_unix_s: dict[bytes, float] = {}
+        for path, status in _walk(self._disk):
+            if status.st_ctime <= self._history.began_unix_s:
+                continue
+            if _is_log(path, status):
+                folder = os.path.dirname(path) or b"."
+                logged_unix_s[folder] = max(status.st_ctime, logged_unix_s.get(folder, 0.0))
+            elif not self._is_output(path, status):
+                changes.append((status.st_ctime, path))
+        # Making a log changes its folder too.
+        return max((each for each in changes if each[0] > logged_unix_s.get(each[1], 0.0)), default=(0.0, b""))
+
+    def _is_output(self, path: bytes, status: os.stat_result) -> bool:
+        """What changed while a bag of the name ran is taken for its output, unless it is a script."""
+        return self._history.is_output(path) or (
+            not is_script(path, status)
+            and any(
+                bag.began_unix_s - _CLOCK_SLACK_S <= status.st_ctime <= bag.ended_unix_s + _CLOCK_SLACK_S
+                for bag in self._history.bags
+            )
+        )
+
+
+def named_files(
+    disk: Disk, words: Words, number: int, values: Sequence[bytes]
+) -> Iterator[tuple[bytes, os.stat_result]]:
+    """The regular files that a task's words name, other than those to which its output is redirected."""
+    for path, is_only_written in words.of_task(number, values):
+        if not is_only_written and (status := disk.status(path)) and stat.S_ISREG(status.st_mode):
+            yield path, status
+
+
+def is_script(path: bytes, status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) and (path.endswith(_SCRIPT_SUFFIXES) or bool(status.st_mode & stat.S_IXUSR))
+
+
+def _is_log(path: bytes, status: os.stat_result) -> bool:
+    """Whether it is likely to hold what this command or an earlier one printed."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), status):
+                return True
+    return _LOG_NAME.fullmatch(os.path.basename(path)) is not None
+
+
+def _walk(disk: Disk) -> Iterator[tuple[bytes, os.stat_result]]:
+    """Without hidden folders, in which other programs keep their state. Links are followed to files only."""
+    waiting = [b"."]
+    while waiting:
+        path = waiting.pop()
+        absolute = disk.absolute(path)
+        try:
+            status = os.stat(absolute)
+            if stat.S_ISDIR(status.st_mode) and path != b".":
+                name = os.path.basename(path)
+                if name.startswith(b".") or name == b"__pycache__" or os.path.islink(absolute):
+                    continue
+            if stat.S_ISDIR(status.st_mode):
+                waiting += (os.path.normpath(os.path.join(path, name)) for name in os.listdir(absolute))
+        except OSError:
+            continue
+        yield path, status
