@@ -103,7 +103,7 @@ class Plan:
             if not own_inputs:
                 yield Task(number=number, values=row), ()
                 continue
-            files, uploads = self._inputs.collect(own_inputs)
+            files, uploads = self._inputs.collect(own_inputs, of_one_task=True)
             task = Task(number=number, values=row, inputs=files)
             if task.ByteSize() > MAX_TASK_BYTES:
                 raise InputError(f"task {number} has too many input files ({len(files):,}); {_TOO_MANY_FILES}")
