@@ -12,15 +12,21 @@ from bagflow.results.steps import MISSING, Action, Job, Problem, Step
 from bagflow.results.tree import Tree, is_within
 
 
-def recover(tree: Tree, journal: Journal) -> None:
-    """Finish the batch that a client left, or discard it if nothing of the user's has been touched yet."""
+def recover(tree: Tree, journal: Journal) -> dict[tuple[str, int], list[Problem]]:
+    """Finish the batch that a client left, or discard it if nothing of the user's has been touched yet.
+
+    Returns the problems of what it finished, by bag and task.
+    """
     with journal.transaction():
-        if left := journal.batch():
-            if left.is_staged:
-                Commit(tree, journal, left.root, is_home=left.is_home, is_resuming=True).run(left.jobs)
-            else:
-                staging.discard(tree, left.jobs)
-            journal.set_batch(None)
+        if not (left := journal.batch()):
+            return {}
+        commit = Commit(tree, journal, left.root, is_home=left.is_home, is_resuming=True)
+        if left.is_staged:
+            commit.run(left.jobs)
+        else:
+            staging.discard(tree, left.jobs)
+        journal.set_batch(None)
+    return {(job.bag, job.task): commit.problems[job.task] for job in left.jobs}
 
 
 class Batch:
@@ -35,11 +41,12 @@ class Batch:
         self._jobs = jobs
         self._unplaced = list(jobs)
         self._planner = Planner(tree, journal, root, home)
+        self._recovered: dict[tuple[str, int], list[Problem]] = {}
         self._outcomes = {job.task: Outcome(job.task) for job in jobs}
 
     def place(self, names: Mapping[int, Sequence[bytes]]) -> list[int]:
         """Returns the tasks for which it must be called again, with the paths that they name."""
-        recover(self._tree, self._journal)
+        self._recovered |= recover(self._tree, self._journal)
         waiting, self._unplaced = self._unplaced, []
         with self._journal.transaction():
             for job in waiting:
@@ -103,6 +110,7 @@ class Batch:
         if job.is_repeat or not was_due:
             # An earlier conflict lasts until the user has moved or removed what was set aside.
             earlier = self._journal.problems(job.bag, job.task)
+            problems = [*self._recovered.get((job.bag, job.task), ()), *problems]
             problems = [problem for problem in problems if not problem.aside]
             problems += [problem for problem in earlier if self._tree.peek(problem.aside).kind != MISSING]
         if job.is_repeat and was_due:

@@ -255,7 +255,7 @@ class Commit:
                 if step.staged:
                     self._tree.unlink(step.staged)
             elif aside:
-                self._rename(step.staged, aside)
+                aside = self._set_aside(job, step)
                 self._tree.flush([aside, parent_of(aside)] if step.action == Action.MOVE else [])
         except OSError as error:
             reason, aside = f"{reason}, and it cannot be set aside ({error.strerror})", step.staged
@@ -263,6 +263,15 @@ class Commit:
             if aside:
                 self._journal.set_writer(aside, job, self._tree.look(aside))
         self._note(job, step, reason, aside)
+
+    def _set_aside(self, job: Job, step: Step) -> bytes:
+        aside = self._aside(job, step)
+        try:
+            self._rename(step.staged, aside)
+        except OSError:  # its name may be too long for this file system, or clash with another of the task's
+            aside = self._folder(job) + b"-" + os.urandom(4).hex().encode()
+            self._rename(step.staged, aside)
+        return aside
 
     def _note(self, job: Job, step: Step, reason: str, aside: bytes) -> None:
         step.refusal = reason
@@ -279,8 +288,10 @@ class Commit:
         inner = step.path[len(self._root) :] if is_within(step.path, self._root) else step.path
         if step.refusal == RANKS_CLASH:
             inner += b"." + step.after.digest[:4].hex().encode()
-        folder = os.fsencode(f"bagflow-{job.bag.replace('/', '_')}-{job.task}")
-        return os.path.join(self._root, folder, inner.lstrip(b"/") or b"_")
+        return os.path.join(self._folder(job), inner.lstrip(b"/") or b"_")
+
+    def _folder(self, job: Job) -> bytes:
+        return os.path.join(self._root, os.fsencode(f"bagflow-{job.bag.replace('/', '_')}-{job.task}"))
 
     def _rename(self, staged: bytes, path: bytes) -> None:
         try:

@@ -142,6 +142,8 @@ def _step(file: File, path: bytes) -> Step:
 
 def _changed(change: Change, root: bytes, home: bytes) -> Step:
     step = _step(change.after, _locate(change.after.path, root, home))
+    if step.path == root and step.after.kind != DIRECTORY:
+        raise StorageError("it removed the bag's directory")
     step.before, step.was_read = Version.of_file(change.before), change.was_read
     if step.action != Action.WRITE or step.after.kind != REGULAR:
         return step
