@@ -51,7 +51,10 @@ def in_child(bag, results, count=None):
     if not (child := os.fork()):
         die_at(count)
         error = asyncio.run(bag.apply(*results)).error
-        os._exit(0 if "1 file" in error and "bagflow-b-2/clash" in error else print(error, flush=True) or 1)
+        is_as_expected = "1 file" in error and "bagflow-b-2/clash" in error
+        if not is_as_expected:
+            print(error, flush=True)
+        os._exit(not is_as_expected)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert status in (0, -signal.SIGKILL), f"{bag.home}: {tree(bag.home)}"
     return bool(status)
@@ -63,7 +66,7 @@ def main(root):
         bag.put(**ORIGINALS)
         results = results_of(bag)
         if not in_child(bag, results, count):
-            return count
+            break
         present = list(tree(bag.home).values())
         for text in ORIGINALS.values():
             assert text in present or REPLACED[text] in [*present, None], (count, text, present)
@@ -71,6 +74,7 @@ def main(root):
             in_child(bag, results)
         assert tree(bag.home) == FINAL, (count, tree(bag.home))
         assert (bag.home / "a").stat().st_mode & 0o777 == 0o600, count
+    return count
 
 
 if __name__ == "__main__":

@@ -114,7 +114,8 @@ async def test_a_failure_adds_but_takes_nothing_and_its_success_replaces_what_it
     assert (outcome.error, "bagflow-b-1/log" in outcome.notes) == ("", True)
     kept = {"data": "D", "moved": "M"}
     assert tree(bag.home) == kept | {"log": "old log", "bagflow-b-1/log": "why", "out": "half", "all": "1\n"}
-    assert not (await bag.apply(failure, success, failure, success)).error
+    outcome = await bag.apply(failure, success, failure, success)
+    assert (outcome.error, outcome.notes) == ("", "")
     assert tree(bag.home) == kept | {"log": "fine", "out": "whole", "all": "1\n1\n"}
 
 
@@ -204,6 +205,12 @@ async def test_only_what_takes_the_place_of_a_users_file_is_flushed_and_first(ba
     await bag.apply(result(3, bag.write("a.gz", "Z"), bag.delete("a")), result(4, bag.write("b", "edited")))
     inodes = {name: (bag.home / name).stat().st_ino for name in ("a.gz", "b", ".")}
     assert {(inodes["a.gz"], True, "B"), (inodes["b"], True, "B"), (inodes["."], True, "edited")} <= set(flushed)
+
+
+async def test_files_arrive_even_if_no_journal_can_be_kept(bag, state):
+    state.touch()
+    outcome = await bag.apply(result(1, bag.write("f", "F")))
+    assert (tree(bag.home), outcome.error, "XDG_STATE_HOME" in outcome.notes) == ({"f": "F"}, "", True)
 
 
 async def test_the_journal_goes_with_the_last_bag_of_its_name_or_long_after_delivery(bag, state, monkeypatch):

@@ -75,7 +75,7 @@ class Run:
             with contextlib.suppress(UnreachableError):
                 await bag.ask(delivered={})
                 journal.expire(bag.spec)
-        return 2 if self._has_bad_input else exit_status
+        return 2 if self._has_bad_input else exit_status or int(submission.has_stale_results)
 
     async def _exchange(self, submission: Submission, applier: Applier) -> BagStatus:
         sending = asyncio.create_task(self._send(submission))
@@ -107,6 +107,7 @@ class Run:
             status = news.status
             results = [result for result in news.results if self._note(result)]
             self._restarts.add(results)
+            await submission.check(results)
             await applier.apply(results)
             await printer.print(self._order.admit(results, unpack(news.cancelled)) if self._order else results)
             self._console.progress(news, self._reused)

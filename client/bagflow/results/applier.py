@@ -111,12 +111,24 @@ class Applier:
         async with self._turn:
             if self._journal is None:
                 os.makedirs(self._root, exist_ok=True)
-                self._journal = Journal(journal.path_of(self._bag.spec, self._root) if self._is_durable else None)
+                self._journal = self._open_journal()
             async with _holding(self._journal):
                 try:
                     yield self._journal
                 finally:
                     self._tree.close()
+
+    def _open_journal(self) -> Journal:
+        if self._is_durable:
+            try:
+                return Journal(journal.path_of(self._bag.spec, self._root))
+            except OSError as error:  # as in a container whose home is read-only
+                self._is_durable = False
+                self.summary.warnings.append(
+                    f"warning: cannot record which files have arrived ({error}), so a later `wait` or `fetch` would "
+                    "bring them again; set XDG_STATE_HOME to a directory that you can write"
+                )
+        return Journal(None)
 
     async def _apply(
         self, held: Journal, jobs: list[Job], restore: bool, named: Mapping[int, Sequence[bytes]]

@@ -1,7 +1,7 @@
 """What came of applying results, in words for the user."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bagflow.errors import StorageError
@@ -31,16 +31,22 @@ class _Lines:
 
     def __init__(self) -> None:
         self.count = 0
-        self.first: list[str] = []
+        self._counts: dict[int, int] = {}  # by task
+        self._first: list[tuple[int, str]] = []
 
-    def add(self, line: str) -> None:
-        self.count += 1
-        if len(self.first) < _SHOWN:
-            self.first.append(line)
+    def replace(self, task: int, lines: Sequence[str]) -> None:
+        """A task may be reported again, as after a retry."""
+        if task in self._counts:
+            self.count -= self._counts.pop(task)
+            self._first = [entry for entry in self._first if entry[0] != task]
+        if lines:
+            self.count += len(lines)
+            self._counts[task] = len(lines)
+            self._first += [(task, line) for line in lines[: _SHOWN - len(self._first)]]
 
     def under(self, heading: str) -> list[str]:
-        rest = [f"and {self.count - len(self.first):,} more"] * (self.count > len(self.first))
-        return ["\n  ".join([heading, *self.first, *rest])] if self.count else []
+        rest = [f"and {self.count - len(self._first):,} more"] * (self.count > len(self._first))
+        return ["\n  ".join([heading, *(line for _, line in self._first), *rest])] if self.count else []
 
     def files(self) -> str:
         return f"{self.count:,} file{'s' * (self.count != 1)}"
@@ -48,22 +54,23 @@ class _Lines:
 
 class Summary:
     def __init__(self) -> None:
+        self.warnings: list[str] = []
         self._conflicts, self._set_aside, self._restored, self._failures = _Lines(), _Lines(), _Lines(), _Lines()
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
-            for problem in outcome.problems:
-                line = f"{_shown(problem.path)} of task {outcome.task}: {problem.reason}"
-                line += f"; the task's version is {_shown(problem.aside)}" if problem.aside else ""
-                (self._conflicts if problem.is_conflict else self._set_aside).add(line)
-            for path in outcome.restored:
-                self._restored.add(_shown(path))
-            if outcome.failure:
-                self._failures.add(f"task {outcome.task}: {outcome.failure}")
+            task = outcome.task
+            self._failures.replace(task, [f"task {task}: {outcome.failure}"] if outcome.failure else [])
+            self._set_aside.replace(task, [_line(task, each) for each in outcome.problems if not each.is_conflict])
+            if conflicts := [_line(task, each) for each in outcome.problems if each.is_conflict]:
+                self._conflicts.replace(task, conflicts)
+            if outcome.restored:
+                self._restored.replace(task, [_shown(path) for path in outcome.restored])
 
     def notes(self) -> list[str]:
         """What the user should know, though nothing went wrong."""
         return [
+            *self.warnings,
             *self._restored.under(f"put back {self._restored.files()}:"),
             *self._set_aside.under(f"set aside {self._set_aside.files()}:"),
         ]
@@ -74,6 +81,11 @@ class Summary:
             *self._failures.under("could not bring back the files of these tasks:"),
         ]
         return StorageError("\n".join(paragraphs)) if paragraphs else None
+
+
+def _line(task: int, problem: Problem) -> str:
+    where = f"; the task's version is {_shown(problem.aside)}" if problem.aside else ""
+    return f"{_shown(problem.path)} of task {task}: {problem.reason}{where}"
 
 
 def _shown(path: bytes) -> str:
