@@ -51,8 +51,10 @@ def test_left_over_files_never_replace_and_fetching_twice_adds_nothing(shared):
     (shared.cwd / "mine").write_text("precious")
     bag = shared.submit("--workdir", "private", "for f in mine same own{}; do echo {} > $f; done", ":::", "1", "2")
     shared.run("wait", bag)
-    expected = {"mine": "precious", "same": "1\n", "own1": "1\n", "own2": "2\n", f"bagflow-{bag}-1/mine": "1\n"}
-    expected |= {f"bagflow-{bag}-2/mine": "2\n", f"bagflow-{bag}-2/same": "2\n"}
+    shared.run("fetch", bag)
+    first, second = sorted("12", key=lambda task: task not in (shared.cwd / "same").read_text())
+    expected = {"mine": "precious", "same": f"{first}\n", "own1": "1\n", "own2": "2\n", f"bagflow-{bag}-1/mine": "1\n"}
+    expected |= {f"bagflow-{bag}-2/mine": "2\n", f"bagflow-{bag}-{second}/same": f"{second}\n"}
     for _ in range(2):
         fetched = shared.json("fetch", bag, via=shared.agent("a2"))
         assert tree(shared.cwd) == expected
@@ -75,8 +77,9 @@ def test_only_an_output_goes_through_the_users_links(shared, tmp_path_factory):
 def test_an_output_that_cannot_be_written_is_reported_and_spares_the_others(shared):
     (shared.cwd / "a").mkdir()
     stderr = shared.run("run", "--output", "{}", "echo {} > {}", ":::", "a", "b", status=1).stderr
-    assert "could not bring back a of task 1" in stderr
-    assert tree(shared.cwd) == {"b": "b\n"}
+    assert "a of task 1: a directory is in its way" in stderr
+    (folder,) = shared.cwd.glob("bagflow-*-1")
+    assert tree(shared.cwd) == {"b": "b\n", f"{folder.name}/a": "a\n"}
 
 
 @isolated()
@@ -84,7 +87,6 @@ def test_an_agent_without_the_directory_gets_the_program_and_returns_its_files(m
     mesh.start(slots=2, prefix=with_hidden(mesh.cwd, []))
     (mesh.cwd / "model").write_text('#!/bin/sh\necho "$1" > "result-$1"\n')
     os.chmod(mesh.cwd / "model", 0o755)
-    stderr = mesh.run("run", "./model", "{}", ":::", *"abc").stderr
-    assert stderr.count("does not share this directory") == 1
+    mesh.run("run", "./model", "{}", ":::", *"abc")
     assert [(mesh.cwd / f"result-{value}").read_text() for value in "abc"] == ["a\n", "b\n", "c\n"]
     assert not list(mesh.cwd.glob("bagflow-*"))

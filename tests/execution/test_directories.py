@@ -18,7 +18,10 @@ ELSEWHERE = Directory(path=b"/home/nobody/project", fingerprint=b"1 local 0")
 
 
 def files_of(rig, result):
-    return {file.path.decode(): rig.content(file.blob) if file.HasField("blob") else None for file in result.files}
+    def content(file):
+        return rig.content(file.blob) if file.HasField("blob") else file.inline if file.HasField("inline") else None
+
+    return {file.path.decode(): content(file) for file in result.files}
 
 
 def test_a_fingerprint_writes_nothing_and_outlasts_changes(tmp_path):

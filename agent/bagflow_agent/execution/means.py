@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.leases.table import Leases
 from bagflow_agent.execution.mirror.home import Homes
@@ -31,6 +32,7 @@ class Means:
     blame: BlameFilter
     leases: Leases
     homes: Homes
+    tracers: Tracers
 
 
 async def fetch_patiently(fetch: FetchBlobs, bag: str, blobs: Sequence[Blob]) -> None:

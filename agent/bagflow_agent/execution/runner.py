@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bagflow_agent.effects import Ran, Renew, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.job_end import JobEndFilter
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.launching.messages import Glimpse
@@ -45,7 +46,16 @@ class Runner:
         if is_in_slurm_job:
             report = self._job_end.report
         self._means = Means(
-            agent_name, work_dir, blobs, allowance, fetch, Launcher(work_dir), BlameFilter(report), Leases(), homes
+            agent_name,
+            work_dir,
+            blobs,
+            allowance,
+            fetch,
+            Launcher(work_dir),
+            BlameFilter(report),
+            Leases(),
+            homes,
+            Tracers(work_dir, blobs),
         )
         self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
@@ -85,6 +95,7 @@ class Runner:
     def release(self, bag: str) -> None:
         """The bag has no more work here for now."""
         self._plans.pop(bag, None)
+        self._means.tracers.release(bag)
         if self._pool is not None:
             self._pool.release(bag)
 
@@ -106,6 +117,7 @@ class Runner:
             performance.cancel()
         if self._pool is not None:
             await self._pool.close()
+        await self._means.tracers.close()
         await self._means.launcher.close()
         await asyncio.gather(*performances, return_exceptions=True)
         await self._empty_work_dir()

@@ -11,14 +11,15 @@ from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
+from bagflow_agent.execution.footprints.tracers import Tracer
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
 from bagflow_agent.execution.means import Means, fetch_patiently
+from bagflow_agent.execution.patterns import render_pattern
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.ranks import rank_environment
 from bagflow_agent.execution.results import discard_output, fail, failure, to_result
-from bagflow_agent.execution.template import render_path
-from bagflow_agent.execution.workspace import NO_ROOM, Workspace, missing_blobs
+from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_SUCCEEDED, Directory, File, Result, Task
 
 
@@ -33,6 +34,7 @@ class Run:
         self._signalled: set[int] = set()
         self._is_stopped = False
         self._shepherd: ShepherdLink | None = None
+        self._tracer: Tracer | None = None
         self._offered: list[Task] = []  # to that shepherd
         self._fetching: asyncio.Future[None] | None = None
 
@@ -85,20 +87,23 @@ class Run:
             except BadInput as error:
                 self._results.append(failure(task.number, str(error)))
         self._waiting.clear()
-        await self._execute(plan, tasks, jobs, directory, self._results)
+        tracing = self._means.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment)
+        async with tracing as self._tracer:
+            await self._execute(plan, tasks, jobs, directory, self._results)
 
     async def _execute(
         self, plan: Plan, tasks: deque[Task], jobs: list[Job], directory: bytes, results: list[Result]
     ) -> None:
         """Have a shepherd run the jobs. It keeps to the budget, and says which it will not start."""
         try:
-            async with self._means.launcher.shepherd() as shepherd:
+            async with (self._tracer or self._means.launcher).shepherd() as shepherd:
                 if self._is_stopped:
                     self._unstarted += [task.number for task in tasks]
                     return
                 self._shepherd, self._offered = shepherd, list(tasks)
-                shepherd.begin(plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S))
-                unfit = await self._follow(shepherd, plan, tasks, results)
+                with self._means.leases.enforced(self._start.run, shepherd, directory == plan.directory):
+                    shepherd.begin(plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S))
+                    unfit = await self._follow(shepherd, plan, tasks, results)
         except ShepherdLost as error:
             if self._shepherd is None:
                 self._unstarted += [task.number for task in tasks]
@@ -124,7 +129,10 @@ class Run:
             offered = progress.started
             for outcome in itertools.starmap(Outcome, progress.outcomes):
                 number = tasks.popleft().number
-                if outcome.stopped and rank is None:
+                if self._tracer and not await self._tracer.take():
+                    self._unstarted.insert(0, number)
+                    await discard_output(outcome)
+                elif outcome.stopped and rank is None:
                     await discard_output(outcome)
                 elif outcome.bad_directory or (outcome.bad_program and plan.has_one_program):
                     self._unstarted.insert(0, number)
@@ -134,6 +142,8 @@ class Run:
                     if outcome.signalled:
                         self._signalled.add(number)
                     results.append(await to_result(number, outcome, self._means.blobs, len(rank.hosts) if rank else 1))
+                    if self._tracer:
+                        await self._tracer.complete(results[-1])
                     if outcome.stopped:
                         results[-1].state = TASK_STATE_CANCELLED
             if progress.ended:
@@ -151,14 +161,15 @@ class Run:
                 except BadInput as error:
                     self._results.append(failure(task.number, str(error)))
                 finally:
-                    await asyncio.to_thread(workspace.remove)
+                    if workspace.exists:
+                        await asyncio.to_thread(workspace.remove)
         finally:
             budget.cancel()
 
     async def _run_in(self, workspace: Workspace, plan: Plan, task: Task) -> None:
         command = self._start.spec.command
         job = plan.job(task, self._start.slot, self._variables)
-        outputs = [render_path(output, command.columns, task.values, task.number) for output in command.outputs]
+        outputs = [render_pattern(output, command.columns, task.values, task.number) for output in command.outputs]
         try:
             await self._fill(workspace, task, outputs)
         except Unfit:
@@ -185,13 +196,16 @@ class Run:
         program = command.program if command.HasField("program") else None
         inputs = [*command.inputs, *task.inputs]
         try:
-            if files := inputs + ([program] if program else []):
+            if task.round:
+                files = await self._means.homes.of(self._start.spec).repaired(task, [*inputs, command.program])
+                inputs, program = list(files[:-1]), program and files[-1]
+            if files := [file for file in (*inputs, program) if file and file.HasField("blob")]:
                 self._fetching = asyncio.create_task(self._fetch(files))
                 await asyncio.wait([self._fetching])
                 if self._fetching.cancelled():
                     return
                 self._fetching.result()
-            await asyncio.to_thread(workspace.fill, program, inputs, outputs)
+            await asyncio.to_thread(workspace.fill, program, inputs, outputs, common_directories(command))
         except (OSError, LookupError) as error:
             if isinstance(error, OSError) and error.errno in NO_ROOM:
                 raise Unfit(f"too little room for the inputs in {self._means.work_dir}: {error.strerror}") from error

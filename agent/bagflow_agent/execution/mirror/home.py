@@ -42,6 +42,9 @@ class Home(Protocol):
     async def read(self, task: bag_pb2.Task, path: bytes) -> Content:
         """A regular file's content."""
 
+    async def repaired(self, task: bag_pb2.Task, files: Sequence[bag_pb2.File]) -> Sequence[bag_pb2.File]:
+        """A task's declared inputs, with the new versions that a retry has sent."""
+
     async def ask(self, question: bytes) -> bytes:
         """What only the client knows, and no disk may hold."""
 
