@@ -8,7 +8,7 @@ import os
 import secrets
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyroaring import BitMap
 
@@ -16,6 +16,7 @@ from bagflow.errors import Error, InputError, StorageError
 from bagflow.executor_calls import Call
 from bagflow.executor_output import Printer
 from bagflow.executor_surroundings import Surroundings
+from bagflow.options import new_spec
 from bagflow.pickling import Packer, Piece
 from bagflow.place import Place
 from bagflow.remote import RemoteBag, list_peers
@@ -32,6 +33,9 @@ from bagflow_proto.v1.client_pb2 import (
     Nothing,
     Request,
 )
+
+if TYPE_CHECKING:
+    from bagflow.executor_files import CallFiles
 
 # A bag that nobody closes ends by itself, one lease after its client has gone.
 _FAREWELL_S = 3.0
@@ -60,6 +64,7 @@ class CallBag:
         self._initializer_pieces: Sequence[Piece] = ()
         self._roots: list[bytes] = []
         self._total = 0
+        self._files: CallFiles | None = None
         self._created = asyncio.Event()
         self._warnings: set[str] = set()
 
@@ -73,6 +78,10 @@ class CallBag:
             directory.path = os.getcwdb()
             directory.fingerprint = directory_fingerprint(directory.path)
             directory.user_home = os.path.realpath(os.path.expanduser(b"~"))
+            now = new_spec({})  # the script may have changed these since it made the Executor
+            self._spec.surroundings.CopyFrom(now.surroundings)
+            if now.HasField("umask"):
+                self._spec.umask = now.umask
             # Python reads it as it starts. With one seed, all workers put a set in one order.
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
@@ -103,6 +112,8 @@ class CallBag:
                         await self._remote.ask(append=Append(seal=Seal(), total=self._total))
                         await self._remote.ask(delivered=Nothing())
         finally:
+            if self._files:
+                self._files.close()
             await self._place.close()
 
     def prepare(self, calls: Sequence[Call]) -> tuple[int, Request, list[Piece]]:
@@ -128,8 +139,14 @@ class CallBag:
     async def append(self, request: Request, pieces: Sequence[Piece]) -> Error | None:
         """Returns the error, if these calls cannot be sent but later ones may."""
         if request.append.tasks[0].number == 1:
-            answer = self._surroundings.answer
-            serve_home(self._session, self._spec, roots=self._roots, submitted=lambda: self._total, answer=answer)
+            serve_home(
+                self._session,
+                self._spec,
+                roots=self._roots,
+                submitted=lambda: self._total,
+                applied=lambda: self._files.applied() if self._files else b"",
+                answer=self._surroundings.answer,
+            )
             await self._remote.ask(create=self._spec, first_try=True)
             self._created.set()
         elif not self._created.is_set():
@@ -163,6 +180,13 @@ class CallBag:
 
     async def read(self, data: Data) -> bytes:
         return await self._session.read(self._spec.id, data)
+
+    async def apply_changes(self, results: Sequence[Result]) -> dict[int, StorageError]:
+        if self._files is None:
+            from bagflow.executor_files import CallFiles  # most Executors never need it
+
+            self._files = CallFiles(self._remote, durable=bool(self._place.address))
+        return await self._files.apply(results)
 
     async def show_output(self, result: Result, context: contextvars.Context) -> None:
         for data, stream in ((result.stdout, sys.stdout), (result.stderr, sys.stderr)):

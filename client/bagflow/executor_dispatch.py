@@ -38,6 +38,8 @@ class Dispatcher:
         self._appends: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()  # all of which must end before it closes
         self._is_uploading = False
+        self._unapplied: dict[int, Result] = {}  # those with files to bring back, in the order of their arrival
+        self._file_errors: dict[int, Error] = {}
         self._downloads = asyncio.Semaphore(_MAX_DOWNLOADS_AT_ONCE)
         self._done = asyncio.Event()
         # Callbacks may block or run a loop of their own, so they get a thread.
@@ -223,16 +225,22 @@ class Dispatcher:
         async for news in self.bag.news():
             if news.results:
                 self._take_results(news.results)
+                self.backlog.resize_window(self.bag.slots, len(news.results))
             if news.cancelled != cancelled:
                 cancelled, numbers = news.cancelled, unpack(news.cancelled)
                 self._conclude([number for number in self._sent if number in numbers], lambda call: call.abandon())
             self._advance()
 
-    def _take_results(self, results: Sequence[Result]) -> None:
+    def _take_results(self, results: Sequence[Result], are_applied: bool = False) -> None:
         with_callbacks: list[tuple[Call, Callable[[], None]]] = []
         for result in results:
             call = self._sent.get(result.task)
             if call is None:  # a result may be reported twice
+                continue
+            if result.changes and not are_applied:
+                if not self._unapplied:
+                    self._do(self._apply_changes)
+                self._unapplied.setdefault(result.task, result)
                 continue
             value = result.value.inline
             if not value or result.HasField("stdout") or result.HasField("stderr"):
@@ -244,8 +252,16 @@ class Dispatcher:
                 with_callbacks.append((call, functools.partial(call.settle, *outcome, len(value))))
             else:
                 call.settle(*self._open(result, value), len(value))
-        self.backlog.resize_window(self.bag.slots, len(results))
         self._settle(with_callbacks)
+
+    async def _apply_changes(self) -> None:
+        """What arrives while some files are being written makes up the next batch."""
+        while results := list(self._unapplied.values()):
+            self._file_errors.update(await self.bag.apply_changes(results))
+            for result in results:
+                del self._unapplied[result.task]
+            self._take_results(results, are_applied=True)
+            self._advance()
 
     async def _download(self, result: Result) -> None:
         async with self._downloads:
@@ -265,6 +281,9 @@ class Dispatcher:
         if type(raised) is InitializerFailed:
             self._break(str(raised), raised.__cause__)
             return None, self.backlog.failure or raised
+        if self._file_errors and (file_error := self._file_errors.pop(result.task, None)):
+            file_error.__cause__ = raised
+            return None, file_error
         return returned, raised
 
     def _conclude(self, numbers: Sequence[int], settle: Callable[[Call], None]) -> None:

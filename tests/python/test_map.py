@@ -2,6 +2,7 @@ import concurrent.futures
 import itertools
 import operator
 import threading
+import weakref
 
 import pytest
 
@@ -102,3 +103,10 @@ def test_a_cancelling_shutdown_reaches_the_reader(connect, gate):
     with pytest.raises(concurrent.futures.CancelledError):
         list(results)
     pool.shutdown()
+
+
+def test_a_result_that_the_reader_has_dropped_is_freed(pool):
+    results = pool.map(set, [[1], [2]])
+    first = weakref.ref(next(results))
+    wait_until(lambda: first() is None, timeout_s=10)
+    assert list(results) == [{2}]

@@ -15,7 +15,6 @@ def test_the_scripts_settings_hold(standing_mesh, scripts):
         standing_mesh,
         """
         import decimal, os, sys, time, warnings, numpy
-        os.umask(0o027)
         with warnings.catch_warnings(action="ignore"):
             import bagflow, old
 
@@ -33,6 +32,7 @@ def test_the_scripts_settings_hold(standing_mesh, scripts):
         def order(_): time.sleep(0.05); return tuple({f"word{n}" for n in range(20)})
 
         with bagflow.Executor() as pool:
+            os.umask(0o027)
             assert pool.submit(lambda: str(decimal.Decimal(1) / 3)).result() == "0.33333"
             assert type(pool.submit(lambda: numpy.ones(1) / 0).exception()) is FloatingPointError
             assert pool.submit(depth, 4000).result() == 4000
