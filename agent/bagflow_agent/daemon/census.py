@@ -91,8 +91,6 @@ class Census:
             holdings.bags.append(keeper.status() if keeper else replica.status())
             listed = holdings.bags[-1].spec
             listed.CopyFrom(spec)
-            if listed.HasField("calls"):
-                listed.calls.ClearField("setup")
             if not wanted:
                 listed.ClearField("env")
                 if listed.HasField("command"):
