@@ -121,13 +121,13 @@ class CallBag:
         request = Request(bag=self._spec.id)
         add_task, encrypt = request.append.tasks.add, self._packer.cipher.encrypt
         unsent: dict[bytes, Piece] = {}
-        first = self._total + 1
+        first, common = self._total + 1, self._initializer_pieces
         for number, call in enumerate(calls, first):
             task = add_task(number=number)
             task.values.append(encrypt(call.payload))
             if call.generation:
                 task.values.append(b"%d" % call.generation)
-            for piece in (*call.pieces, *self._initializer_pieces):
+            for piece in (*call.pieces, *common) if common else call.pieces:
                 blob = task.inputs.add().blob
                 blob.digest, blob.size_bytes = piece.digest, piece.size_bytes
                 if piece.data:

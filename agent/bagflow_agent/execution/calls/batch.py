@@ -41,8 +41,6 @@ class Batch:
         self._is_overdue = False
         self._cipher: Cipher
         self.generation = generation_of(start.tasks[0])
-        alike = itertools.takewhile(lambda task: generation_of(task) == self.generation, start.tasks)
-        self._give_back(len(self.tasks) - len(list(alike)))
         if len(self.tasks) > 1:
             self._budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._end_budget)
 
@@ -73,9 +71,8 @@ class Batch:
         """Returns whether the worker is fit for another batch."""
         timeout_s = self.start.spec.timeout_s
         self._cipher = cipher
-        self._give_back(len(self.tasks) - int(min(len(self.tasks), worker.calls_left)))
-        payloads = [cipher.decrypt(task.values[0]) if task.values else b"" for task in self.tasks]
-        self._give_back(len(payloads) - worker.begin(payloads, blobs, bool(timeout_s), self.start.last_resort))
+        payloads = self._payloads(int(min(len(self.tasks), worker.calls_left)))
+        self._give_back(len(self.tasks) - worker.begin(payloads, blobs, bool(timeout_s), self.start.last_resort))
         self._worker, began_at = worker, time.monotonic()
         alarm: asyncio.TimerHandle | None = None
         error = ""
@@ -98,6 +95,16 @@ class Batch:
             return False
         finally:
             self._worker = None
+
+    def _payloads(self, most: int) -> list[bytes]:
+        """Of the first calls, as far as they are of one generation."""
+        payloads, decrypt, generation = [], self._cipher.decrypt, self.tasks[0].values[1:]
+        for task in itertools.islice(self.tasks, most):
+            values = task.values[:]
+            if values[1:] != generation:
+                break
+            payloads.append(decrypt(values[0]) if values else b"")
+        return payloads
 
     def _running_s(self, since: float) -> float:
         """Time in which the worker was paused for want of a lease does not count."""

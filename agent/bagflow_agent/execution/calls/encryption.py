@@ -32,6 +32,8 @@ class Cipher:
         return nonce + self._at_once.encrypt(nonce, data, None)
 
     def decrypt(self, message: bytes) -> bytes:
+        if len(message) <= CHUNK_BYTES:  # a copy is quicker than a view
+            return self._at_once.decrypt(message[:_NONCE_BYTES], message[_NONCE_BYTES:], None)
         view = memoryview(message)
         if len(message) <= _MAX_AT_ONCE_BYTES:
             return self._at_once.decrypt(message[:_NONCE_BYTES], view[_NONCE_BYTES:], None)

@@ -10,10 +10,9 @@ from collections.abc import Collection
 
 from bagflow_agent.execution.calls import settings
 from bagflow_agent.execution.calls.shipped import ShippedFinder
-from bagflow_agent.execution.gpus import GPU_VARIABLES
 
 # The agent decides these for its tasks.
-_AGENTS_VARIABLES = ("BAGFLOW_BAG", "BAGFLOW_AGENT", "BAGFLOW_TASK", "BAGFLOW_ATTEMPT", *GPU_VARIABLES)
+_AGENTS_VARIABLES = ("BAGFLOW_BAG", "BAGFLOW_AGENT", "BAGFLOW_TASK", "BAGFLOW_ATTEMPT")
 # These describe one machine, login or installation, and would mislead a program on another.
 _MACHINE_NAMES = frozenset(
     {"DISPLAY", "HOME", "HOST", "HOSTNAME", "LANG", "LOGNAME", "OLDPWD", "PWD", "SHELL", "TEMP", "TMP", "TMPDIR"}
@@ -39,14 +38,16 @@ def search_path() -> list[str]:
 
 def describe(top_modules: Collection[str], initializer: bytes = b"") -> dict[str, object]:
     """This process's surroundings, whose pickle is for `adopt`. `initializer` is a packed call."""
-    path = search_path()
+    from bagflow_agent.execution.gpus import GPU_VARIABLES  # workers are spared what it imports
+
+    path, left_out = search_path(), {"", *_AGENTS_VARIABLES, *GPU_VARIABLES}
     return {
         "host": os.uname().nodename,
         "prefix": sys.prefix,
         "path": path,
         "own_path": [entry for entry in path if not is_installed(entry)],
         "argv": sys.argv[:],
-        "environment": dict(os.environ),
+        "environment": {name: value for name, value in os.environ.items() if name not in left_out},
         "settings": settings.describe(),
         "top_modules": sorted(top_modules),
         "initializer": initializer,
@@ -64,7 +65,7 @@ def adopt(described: bytes, module_channel: socket.socket) -> tuple[settings.Set
     os.environ.pop("PYTHONHASHSEED", None)  # it has done its work, and the client may not have it
     for name, value in client["environment"].items():
         of_a_machine = name.upper() in _MACHINE_NAMES or name.startswith(_MACHINE_PREFIXES)
-        if name and name not in _AGENTS_VARIABLES and (same_host or not of_a_machine):
+        if same_host or not of_a_machine:
             os.environ[name] = value
     time.tzset()
     ShippedFinder(frozenset(client["top_modules"]), module_channel).install()
