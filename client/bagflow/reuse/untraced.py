@@ -51,7 +51,7 @@ class UntracedCheck:
                 continue
             if _is_log(path, status):
                 folder = os.path.dirname(path) or b"."
-                logged_unix_s[folder] = max(status.st_ctime, logged_unix_s.get(folder, 0.0))
+                logged_unix_s[folder] = max(status.st_ctime + _CLOCK_SLACK_S, logged_unix_s.get(folder, 0.0))
             elif not self._is_output(path, status):
                 changes.append((status.st_ctime, path))
         # Making a log changes its folder too.
