@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import click
@@ -49,8 +50,8 @@ _bag_options = together(
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
     click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
     click.option("--strict", is_flag=True, help="Run shell lines under `set -euo pipefail`."),
-    _option("--name", metavar="NAME", help="Make the bag resumable: the same name runs only what has not succeeded."),
-    click.option("--dry-run", is_flag=True, help="Print the commands and run nothing."),
+    _option("--name", metavar="NAME", help="Resume: run only what failed, is new, or has changed files."),
+    click.option("--dry-run", is_flag=True, help="Print the commands that would run, and run nothing."),
     _option("--attempts", metavar="N", help="Tries for a failing task, in total. Losing a machine uses none."),
     _option("--timeout", metavar="DURATION", help="Fail a task that runs longer, such as 90s or 2h."),
     click.option("--at-most-once", is_flag=True, help="Never start a task twice, even if its machine dies."),
@@ -108,7 +109,7 @@ def run(
 ) -> None:
     place = Place(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
     if dry_run:
-        _print_commands(_plan(**description))
+        _print_commands(place, _plan(**description))
         return
     try:
         if description["name"] is None:
@@ -144,7 +145,7 @@ def submit(
         )
     place = Place(connect, key_file=key_file)
     if dry_run:
-        _print_commands(_plan(**description))
+        _print_commands(place, _plan(**description))
         return
     require_mesh(place, "To run the bag on this machine, use `bagflow run`")
     plan = _plan(**description)
@@ -213,8 +214,16 @@ def _question_stray_options(arguments: list[str]) -> None:
             return
 
 
-def _print_commands(plan: "Plan") -> None:
-    for number, values, _ in plan.checked_rows():
+def _print_commands(place: Place, plan: "Plan") -> None:
+    def show(number: int, values: Sequence[bytes]) -> None:
         sys.stdout.buffer.write(plan.template.display(values, number, 1) + b"\n")
         if plan.values.count is None:
             sys.stdout.buffer.flush()
+
+    if plan.spec.name:
+        from bagflow.reuse.preview import preview
+
+        with_client(place, lambda client: preview(client._router, plan, show))
+        return
+    for number, values, _ in plan.checked_rows():
+        show(number, values)
