@@ -1,9 +1,13 @@
+import errno
+import fcntl
 import hashlib
 import os
+import random
 import time
 
 import pytest
 
+from bagflow_agent.storage import blobs, uncached
 from bagflow_agent.storage.blobs import Arrival, BlobStore, WrongContent
 from bagflow_proto.v1.bag_pb2 import Blob
 
@@ -36,11 +40,11 @@ def test_a_blob_cannot_be_changed_through_another_name_of_the_adopted_file(store
 def test_an_arrival_resumes_after_a_restart_and_has_no_name_until_it_is_whole(store):
     Arrival(store, BLOB).write(DATA[:1000])
     assert not store.has(BLOB.digest)
-    assert store.read(BLOB.digest, 10, 20) == DATA[10:30]
+    assert store.read(BLOB, 10, 20) == DATA[10:30]
     resumed = Arrival(BlobStore(store.root), BLOB)
     assert resumed.offset == 1000
     resumed.write(DATA[1000:])
-    assert store.read(BLOB.digest, 0, len(DATA) + 5) == DATA
+    assert store.read(BLOB, 0, len(DATA) + 5) == DATA
 
 
 @pytest.mark.parametrize("wrong", [DATA[::-1], DATA + b"x"])
@@ -73,3 +77,30 @@ def test_a_blob_that_was_used_meanwhile_is_not_deleted(store):
 def test_an_empty_digest_names_nothing(store):
     assert not store.has(b"")
     assert not store.use(b"")
+
+
+@pytest.mark.parametrize("refusal", [None, "flag", "alignment"])
+@pytest.mark.parametrize("cuts", [[], [8192, 5_000_000], [1000, 4096, 12_288]])
+def test_a_large_blob_passes_the_page_cache_by_and_keeps_its_bytes(store, tmp_path, monkeypatch, cuts, refusal):
+    monkeypatch.setattr(blobs, "UNCACHED_FROM_BYTES", 1)
+    if refusal == "alignment":
+        monkeypatch.setattr(uncached, "_BLOCK_BYTES", 100)
+    elif refusal == "flag":
+        real_fcntl = fcntl.fcntl
+
+        def refusing_fcntl(descriptor, command, flags=0):
+            if flags & os.O_DIRECT:
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return real_fcntl(descriptor, command, flags)
+
+        monkeypatch.setattr(fcntl, "fcntl", refusing_fcntl)
+    data = random.Random(0).randbytes(9_000_001)
+    blob = Blob(digest=hashlib.sha256(data).digest(), size_bytes=len(data))
+    arrival = Arrival(store, blob)
+    for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
+        arrival.write(data[start:end])
+        assert store.read(blob, start, 5000) == data[start : min(end, start + 5000)]
+    assert store.read(blob, 8_998_912, 5000) == data[8_998_912:]
+    for _ in range(4):  # the last goes through the cache
+        store.copy(blob, tmp_path / "copy")
+        assert (tmp_path / "copy").read_bytes() == data

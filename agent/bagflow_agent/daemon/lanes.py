@@ -28,6 +28,7 @@ BULK_ARRIVAL_S = 30.0
 # What reading or writing raises once the other end has gone.
 STREAM_ERRORS = (grpc.RpcError, grpc.aio.BaseError, grpc.aio.InternalError, asyncio.InvalidStateError, EOFError)
 
+_LENGTH_DELIMITED = 2  # protobuf's wire type
 _Part = Literal["frames", "relayed", "piece", "packet"]
 
 
@@ -54,6 +55,15 @@ async def sleep_until(due: float) -> None:
     """Wake as near to `due` as uvloop can, whose timers and clock count whole milliseconds."""
     while (left_s := due - time.monotonic()) > 0.0005:
         await asyncio.sleep(left_s)
+
+
+def _lone_relayed(message: bytes) -> bytes:
+    """A serialized Packet with just this message. The library would copy it several times over."""
+    head, size = bytearray([Packet.RELAYED_FIELD_NUMBER << 3 | _LENGTH_DELIMITED]), len(message)
+    while size >= 0x80:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + message
 
 
 class Lane:
@@ -111,6 +121,8 @@ class Lane:
             self.queued_bytes -= len(data)
             if part == "packet":
                 return data
+            if part == "relayed" and len(data) >= self._packet_bytes:
+                return _lone_relayed(data)
             is_first, size = False, size + len(data)
             if part == "piece":
                 packet.piece = data

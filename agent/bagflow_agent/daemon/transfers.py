@@ -14,7 +14,7 @@ from bagflow_agent.daemon.sources import LARGE_BLOB_BYTES, Sources, Want
 from bagflow_agent.errors import Refused
 from bagflow_agent.locality.bandwidth import BEYOND
 from bagflow_agent.storage.blobs import DIGEST_BYTES, Arrival, BlobStore, WrongContent
-from bagflow_proto.limits import BATCH_BYTES, KIB
+from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
 from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure, GetBlob, PutBlob
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # whatever shares the bulk lane waits for a few seconds at most.
 _MIN_CHUNK_BYTES = 16 * KIB
 _FIRST_CHUNK_BYTES = 32 * KIB
+_MAX_CHUNK_BYTES = 2 * MIB
 _CHUNKS_IN_FLIGHT = 4
 _QUICK_S, _SLOW_S = 0.7, 2.0
 _SMALL_AT_ONCE, _LARGE_AT_ONCE = 16, 4
@@ -59,6 +60,7 @@ class Transfers:
         self._small_turns = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
         relay.handlers["get_blob"] = self._answer
+        _keep_freed_memory()
 
     @property
     def is_fetching(self) -> bool:
@@ -92,11 +94,11 @@ class Transfers:
         """Raises `Failed` unless this agent has those bytes, or is about to."""
         digest = get.blob.digest
         self._collector.asked_for(digest)
-        size_bytes = max(0, min(get.size_bytes or BATCH_BYTES, BATCH_BYTES, get.blob.size_bytes - get.offset))
+        size_bytes = max(0, min(get.size_bytes or BATCH_BYTES, _MAX_CHUNK_BYTES, get.blob.size_bytes - get.offset))
         async with self._progress:
             await self._progress.wait_for(lambda: not self._is_on_its_way(digest, get.offset + size_bytes))
         with contextlib.suppress(FileNotFoundError):
-            data = await asyncio.to_thread(self.blobs.read, digest, min(get.offset, get.blob.size_bytes), size_bytes)
+            data = await asyncio.to_thread(self.blobs.read, get.blob, min(get.offset, get.blob.size_bytes), size_bytes)
             if len(data) == size_bytes:
                 return data
         raise Failed(Failure.KIND_NOT_FOUND, f"agent {self._driver.node.me.name} lacks blob {digest.hex()[:12]}")
@@ -169,7 +171,7 @@ class Transfers:
                 took_s = self._driver.now() - asked_at
                 self._measure(link, len(data), asked_at)
                 if took_s < _QUICK_S:
-                    chunk_bytes = min(BATCH_BYTES, max(chunk_bytes, 2 * get.size_bytes))
+                    chunk_bytes = min(_MAX_CHUNK_BYTES, max(chunk_bytes, 2 * get.size_bytes))
                 elif took_s > _SLOW_S:
                     chunk_bytes = max(_MIN_CHUNK_BYTES, min(chunk_bytes, get.size_bytes // 2))
                 have = await self._write(blob, get.offset, data)
@@ -228,3 +230,11 @@ class Transfers:
     async def _tell_followers(self) -> None:
         async with self._progress:
             self._progress.notify_all()
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise glibc gives each chunk's buffers back to the kernel, and faults them in again for the next.
+
+    It keeps twice the size of the largest mapped block that was ever freed: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(16 * MIB)

@@ -12,16 +12,22 @@ import shutil
 import tempfile
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from bagflow_agent.storage import uncached
+from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Blob
 
 log = logging.getLogger(__name__)
 
 DIGEST_BYTES = hashlib.sha256().digest_size
+# Most large blobs are written once and read once or never. Filling the page cache with them costs as much CPU as
+# encrypting and hashing them, and pushes out what tasks use. One that is read again and again is cached after all.
+UNCACHED_FROM_BYTES = 32 * MIB
+_UNCACHED_READINGS = 3
 
 
 class WrongContent(OSError):
@@ -46,6 +52,7 @@ class BlobStore:
         self.produced: deque[bytes] = deque()
         # Each blob that came, with its size, or went, with None. The driver drains it.
         self.changes: deque[tuple[bytes, int | None]] = deque()
+        self._read_bytes: Counter[bytes] = Counter()  # of each large blob
         self._lock = threading.Lock()  # keeps a use from slipping between a deletion's check and its act
 
     def path(self, digest: bytes) -> Path:
@@ -96,12 +103,30 @@ class BlobStore:
             verified.replace(self.path(digest))
         self._sync(self.root)
 
-    def read(self, digest: bytes, offset: int, size_bytes: int) -> bytes:
+    def read(self, blob: Blob, offset: int, size_bytes: int) -> bytes:
         """Part of a blob, also of one that is still arriving."""
+        digest = blob.digest
         for path in (self.path(digest), self.partial_path(digest), self.path(digest)):  # it may be renamed meanwhile
             with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-                return os.pread(file.fileno(), size_bytes, offset)
+                is_uncached = self._reads_uncached(blob, size_bytes)
+                return (uncached.read if is_uncached else _read)(file.fileno(), offset, size_bytes)
         raise FileNotFoundError(f"no blob {digest.hex()}")
+
+    def copy(self, blob: Blob, target: bytes | Path) -> None:
+        """Give a task a file of its own: through a link, it could change the store."""
+        if self._reads_uncached(blob, blob.size_bytes):
+            uncached.copy(self.path(blob.digest), target)
+        else:
+            shutil.copyfile(self.path(blob.digest), target)
+
+    def is_uncached(self, blob: Blob) -> bool:
+        return blob.size_bytes >= UNCACHED_FROM_BYTES and not self._is_disposable
+
+    def _reads_uncached(self, blob: Blob, size_bytes: int) -> bool:
+        if not self.is_uncached(blob):
+            return False
+        self._read_bytes[blob.digest] += size_bytes
+        return self._read_bytes[blob.digest] <= _UNCACHED_READINGS * blob.size_bytes
 
     def delete(self, digests: Iterable[bytes], unused_since_unix_s: float) -> None:
         for digest in digests:
@@ -112,6 +137,7 @@ class BlobStore:
                     if not unused_since_unix_s <= self.path(digest).stat().st_mtime <= time.time():
                         self.path(digest).replace(doomed)
                         self.changes.append((digest, None))
+                        del self._read_bytes[digest]
                 doomed.unlink()
 
     def delete_if_damaged(self, digest: bytes) -> None:
@@ -177,7 +203,8 @@ class Arrival:
             with self._path.open("ab") as file:
                 if file.tell() != self.offset:
                     raise WrongContent(f"the start of blob {self.blob.digest.hex()[:12]} has been tidied away")
-                file.write(data)
+                written = uncached.write(file.fileno(), self.offset, data) if self._store.is_uncached(self.blob) else 0
+                file.write(data[written:])
             self._hash.update(data)
             self.offset += len(data)
             if self.offset >= self.blob.size_bytes:
@@ -189,6 +216,10 @@ class Arrival:
             self._path.unlink(missing_ok=True)
             self._hash, self.offset = hashlib.sha256(), 0
             raise
+
+
+def _read(descriptor: int, offset: int, size_bytes: int) -> bytes:
+    return os.pread(descriptor, size_bytes, offset)
 
 
 def _mark_used(path: Path | str) -> None:

@@ -1,0 +1,74 @@
+"""Reads and writes that pass the page cache by, with O_DIRECT. Everything here blocks.
+
+Where the file system or an offset does not allow that, they go through the cache.
+"""
+
+import contextlib
+import errno
+import fcntl
+import mmap
+import os
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from bagflow_proto.limits import KIB, MIB
+
+_BLOCK_BYTES = 4 * KIB  # offsets, sizes and addresses must be multiples of the device's block
+_BUFFER_BYTES = 4 * MIB
+_spare_buffers: deque[memoryview] = deque(maxlen=4)
+
+
+def read(descriptor: int, offset: int, size_bytes: int) -> bytes:
+    if size_bytes <= _BUFFER_BYTES and not offset % _BLOCK_BYTES:
+        with _buffer() as buffer, _direct(descriptor):
+            whole_blocks = buffer[: size_bytes + -size_bytes % _BLOCK_BYTES]
+            return bytes(buffer[: min(size_bytes, os.preadv(descriptor, [whole_blocks], offset))])
+    return os.pread(descriptor, size_bytes, offset)
+
+
+def write(descriptor: int, offset: int, data: bytes) -> int:
+    """Returns how many of the bytes it wrote, which may be none."""
+    size_bytes = min(len(data), _BUFFER_BYTES) // _BLOCK_BYTES * _BLOCK_BYTES
+    if size_bytes and not offset % _BLOCK_BYTES:
+        with _buffer() as buffer, _direct(descriptor):
+            buffer[:size_bytes] = memoryview(data)[:size_bytes]
+            return os.pwrite(descriptor, buffer[:size_bytes], offset)
+    return 0
+
+
+def copy(source: Path, target: bytes | Path) -> None:
+    """Only the source passes the cache by, since the copy is about to be read."""
+    with source.open("rb", buffering=0) as file, open(target, "wb") as copied, _buffer() as buffer:
+        with _direct(file.fileno()):
+            while size_bytes := file.readinto(buffer):
+                copied.write(buffer[:size_bytes])
+        while size_bytes := file.readinto(buffer):
+            copied.write(buffer[:size_bytes])
+
+
+@contextlib.contextmanager
+def _buffer() -> Iterator[memoryview]:
+    try:
+        buffer = _spare_buffers.pop()
+    except IndexError:
+        buffer = memoryview(mmap.mmap(-1, _BUFFER_BYTES))  # it starts at a page
+    try:
+        yield buffer
+    finally:
+        _spare_buffers.append(buffer)
+
+
+@contextlib.contextmanager
+def _direct(descriptor: int) -> Iterator[None]:
+    """Ends quietly at EINVAL, with which open(2) says that a file system refuses direct I/O or its alignment."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    with contextlib.suppress(OSError):  # then the same calls go through the cache
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
