@@ -181,7 +181,7 @@ class Workspace:
         self._make_directory(os.path.dirname(path))
         target = self._at(path)
         if file.HasField("blob"):
-            shutil.copyfile(self._blobs.path(file.blob.digest), target)  # through a link, a task could change the store
+            self._blobs.copy(file.blob, target)
         else:
             with open(target, "xb") as stream:
                 stream.write(file.inline)
