@@ -12,14 +12,14 @@ from bagflow.errors import Error, InputError, NotFoundError, StorageError, Unrea
 from bagflow.uploads import Upload
 from bagflow_agent.daemon import tls
 from bagflow_proto import PROTOCOL_VERSION
-from bagflow_proto.limits import KIB
+from bagflow_proto.limits import MIB
 from bagflow_proto.v1.client_pb2 import Failure, Greeting, PutBlob, Reply, Request
 
 _Call: TypeAlias = "grpc.aio.StreamStreamCall[bytes, Reply]"
 
 _GREETING_TIMEOUT_S = 10.0
-_CHUNK_BYTES = 512 * KIB
-_CHUNKS_IN_FLIGHT = 8
+_CHUNK_BYTES = 2 * MIB
+_CHUNKS_IN_FLIGHT = 3
 
 
 class Broken(Exception):
@@ -109,8 +109,9 @@ class Connection:
         try:
             held = (await self.send(Request(put_blob=PutBlob(blob=blob)))).blob_chunk.offset
             for offset in range(held, blob.size_bytes, _CHUNK_BYTES):
-                data = upload.read(offset, _CHUNK_BYTES)
-                in_flight.append(self.send(Request(put_blob=PutBlob(blob=blob, offset=offset, data=data))))
+                request = Request(put_blob=PutBlob(blob=blob, offset=offset))
+                request.put_blob.data = upload.read(offset, _CHUNK_BYTES)  # a constructor would copy it once more
+                in_flight.append(self.send(request))
                 if len(in_flight) >= _CHUNKS_IN_FLIGHT:
                     await in_flight.popleft()
             while in_flight:

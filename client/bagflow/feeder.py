@@ -56,6 +56,10 @@ class Feeder:
                 self._has_news.clear()
             await self._has_news.wait()
 
+    def upcoming_uploads(self) -> list[Upload]:
+        with self._taken:
+            return list(self._batch.uploads.values())
+
     def close(self) -> None:
         with self._taken:
             self._closed = True

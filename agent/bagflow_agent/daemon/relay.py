@@ -110,8 +110,10 @@ class Relay:
             answer = await (self._spread(question) if question.HasField("survey") else self._pass_on(question))
         except Exception as error:
             answer = Answer(failure=failure_of(error, self._driver.node.me.name))
+        reply = Relayed(id=message.id)
+        reply.answer.CopyFrom(answer)  # a constructor would copy a blob's chunk several times
         with contextlib.suppress(ConnectionError):
-            await self._links.send_relayed(peer, Relayed(id=message.id, answer=answer))
+            await self._links.send_relayed(peer, reply)
 
     async def _pass_on(self, question: Question) -> Answer:
         if question.onward:
@@ -119,8 +121,10 @@ class Relay:
         handler = self.handlers.get(question.WhichOneof("topic") or "")
         if handler is None:
             raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
-        finding = await handler(question)
-        return Answer(findings=[] if finding is None else [finding])
+        answer = Answer()
+        if (finding := await handler(question)) is not None:
+            answer.findings.add().CopyFrom(finding)
+        return answer
 
     async def _ask_neighbour(self, peer: int, question: Question) -> Answer:
         awaited = self._awaited[peer]
