@@ -22,7 +22,9 @@ from bagflow.local import LocalMesh
 from bagflow.place import Place, as_input_error, await_agents
 from bagflow.remote import RemoteBag, is_running, list_bags
 from bagflow.session import Session
+from bagflow_agent.daemon.host_mark import holder_elsewhere
 from bagflow_agent.daemon.keys import read_key, write_new_key
+from bagflow_agent.daemon.state import HOLDER_FILE
 from bagflow_agent.errors import BadInput
 from bagflow_proto.v1.client_pb2 import Bags, BagStatus
 
@@ -126,7 +128,7 @@ class Shelf:
                 with contextlib.suppress(FileNotFoundError):
                     door = json.loads(self._door.read_bytes())
                     if door["host"] != os.uname().nodename:
-                        raise InputError(f"bags of this name are in use on {door['host']}; look at them there")
+                        raise _in_use_on(door["host"])
                     if door["runs_tasks"] or not self._runs_tasks:
                         return [door["address"]]
                     if tell_at and time.monotonic() > tell_at:
@@ -148,6 +150,8 @@ class Shelf:
         return True
 
     async def _take_over(self) -> None:
+        if host := await asyncio.to_thread(holder_elsewhere, self._ledger / HOLDER_FILE):
+            raise _in_use_on(host)
         self._door.unlink(missing_ok=True)
         is_resuming = self._runs_tasks and self._has_joined
         if self._ledger.exists() and not self._summary.exists() and not is_resuming:
@@ -186,6 +190,10 @@ class Shelf:
         if not bags:
             shutil.rmtree(self._ledger, ignore_errors=True)
         _publish(self._summary, Bags(bags=bags).SerializeToString())
+
+
+def _in_use_on(host: str) -> InputError:
+    return InputError(f"bags of this name are in use on {host}; look at them there")
 
 
 @contextlib.asynccontextmanager

@@ -5,6 +5,7 @@ import shlex
 
 import psutil
 
+from bagflow_agent.execution.allowance import detect_allowance
 from deploy_commands import agents, peers, up
 from deploy_servers import shell
 from isolation import isolated
@@ -74,3 +75,15 @@ def test_only_the_named_mesh_is_stopped(mesh):
     assert len(mesh.json("peers", "--connect", other)) == 1
     mesh.run("down", "--force")
     assert not agents()
+
+
+@isolated(network=True)
+def test_local_agents_divide_the_gpus_and_the_memory(mesh):
+    mesh.env["CUDA_VISIBLE_DEVICES"] = "0,1"
+    line = ["--gpus", 1, "--ranks", 2, "--once", "echo $CUDA_VISIBLE_DEVICES"]
+    assert sorted(mesh.run("run", "--local", 2, "-j", 1, *line).stdout.split()) == ["0", "1"]
+    up(mesh, "local", 2, "--slots", 1)
+    assert sorted(mesh.run("run", *line).stdout.split()) == ["0", "1"]
+    too_much = mesh.spawn("run", "--once", "--memory", detect_allowance().memory_bytes * 3 // 4, "true")
+    assert "memory" in too_much.stderr.readline()
+    mesh.run("down")

@@ -14,16 +14,13 @@ from bagflow_agent.daemon.agent import Outcome, Premises, serve
 from bagflow_agent.daemon.emulation import emulated_delay
 from bagflow_agent.daemon.keys import Identity, configured_key_path, default_key_path, read_key, write_new_key
 from bagflow_agent.daemon.leaving import Leaving
-from bagflow_agent.daemon.settings import AgentSettings
+from bagflow_agent.daemon.settings import EXIT_BAD_INPUT, EXIT_REFUSED, AgentSettings
 from bagflow_agent.daemon.state import Memory, locked_state_dir
 from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.allowance import detect_allowance
 from bagflow_agent.execution.job_step import leave_step
 
 log = logging.getLogger(__name__)
-
-EXIT_BAD_INPUT = 2
-EXIT_REFUSED = 3
 
 
 def run_agent(settings: AgentSettings, *, client_identity: Identity | None = None) -> int:
@@ -49,7 +46,7 @@ async def _run(settings: AgentSettings, client_identity: Identity | None) -> int
         leaving.watch_parent()
     delay_s = emulated_delay(settings)
     key = client_identity or _find_key(settings)
-    with locked_state_dir(settings.state_dir) as state_dir:
+    with locked_state_dir(settings.state_dir, settings.disposable) as state_dir:
         premises = Premises(
             settings,
             key,

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 
 from bagflow_agent.daemon.keys import Identity, identity_of
 
+EXIT_BAD_INPUT = 2
+EXIT_REFUSED = 3
 DEFAULT_PORT = 7420
 DEFAULT_GRACE_S = 30.0
 OVERLAYS = ("decentralized", "centralized", "random")

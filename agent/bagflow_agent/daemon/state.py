@@ -2,16 +2,23 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import json
+import logging
 import os
 import socket
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from bagflow_agent.daemon.settings import OVERLAYS
+from bagflow_agent.daemon.host_mark import holder_elsewhere, marking
+from bagflow_agent.daemon.settings import EXIT_BAD_INPUT, OVERLAYS
 from bagflow_agent.errors import BadInput
+
+log = logging.getLogger(__name__)
+
+HOLDER_FILE = "holder"
 
 
 def default_state_dirs() -> Iterator[Path]:
@@ -23,8 +30,9 @@ def default_state_dirs() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def locked_state_dir(wanted: str | None) -> Iterator[Path]:
+def locked_state_dir(wanted: str | None, is_disposable: bool = False) -> Iterator[Path]:
     """The wanted directory, or else the first default one that is free. The lock ends with the process."""
+    where = ""
     for directory in [Path(wanted).expanduser().absolute()] if wanted else default_state_dirs():
         with contextlib.ExitStack() as stack:
             try:
@@ -37,9 +45,20 @@ def locked_state_dir(wanted: str | None) -> Iterator[Path]:
             except OSError as error:
                 cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
                 raise BadInput(f"cannot keep state in {directory}: {cause}; choose another --state-dir") from None
+            if not is_disposable:  # which no other host knows of
+                if host := holder_elsewhere(directory / HOLDER_FILE):
+                    where = f" on {host}"
+                    continue
+                stack.enter_context(marking(directory / HOLDER_FILE, functools.partial(_abandon, directory)))
             yield directory
             return
-    raise BadInput(f"another agent is using the state directory {wanted}; each agent needs its own")
+    raise BadInput(f"another agent{where} is using the state directory {wanted}; each agent needs its own")
+
+
+def _abandon(directory: Path, host: str) -> None:
+    """At once, since even an orderly end would write there."""
+    log.error("an agent on %s has taken over the state directory %s", host, directory)
+    os._exit(EXIT_BAD_INPUT)
 
 
 @dataclass(slots=True)

@@ -72,7 +72,7 @@ async def start_first_agent(
 ) -> Launch:
     """An agent on this machine, whose ledger outlasts it. The first free ledger for its key is taken up again."""
     stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + order.key).hexdigest()[:8]}"
-    in_use = {launch.ledger for launch in read_launches(lambda _: None) if machine.is_running(launch.id)}
+    in_use = {launch.ledger for launch in read_launches(lambda _: None) if not machine.has_ended(launch.id)}
     ledgers = (str(state_root() / "kept" / f"{stem}.{number}") for number in itertools.count(1))
     launch = Launch("local", share, mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use))
     launch.mesh = mesh or launch.id

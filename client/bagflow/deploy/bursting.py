@@ -6,6 +6,8 @@ import dataclasses
 import fcntl
 import hashlib
 import math
+import os
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -22,6 +24,7 @@ from bagflow.deploy.provider import ProviderError, Providers, State
 from bagflow.errors import InputError, UnreachableError
 from bagflow.remote import finished_count, is_running, list_bags, list_peers
 from bagflow.session import Session
+from bagflow_agent.daemon.host_mark import holder_elsewhere, marking
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
@@ -67,6 +70,9 @@ def sole_use_of(pools: Sequence[Pool]) -> Iterator[None]:
                 fcntl.flock(stack.enter_context(path.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"another `bagflow burst` is using the pool {pool.name!r}") from None
+            if host := holder_elsewhere(mark := path.with_suffix(".holder")):
+                raise InputError(f"another `bagflow burst`, on {host}, is using the pool {pool.name!r}")
+            stack.enter_context(marking(mark, lambda _: os.kill(os.getpid(), signal.SIGTERM)))
         yield
 
 

@@ -24,7 +24,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 # Marks a reply among whatever a site's start-up files print.
 REPLY = "bagflow-reply "
@@ -128,29 +128,55 @@ def start_agent(launch: str, python: str, key: str, options: Sequence[str]) -> d
     raise Failure(f"the agent did not start: {stop(launch, 0).removeprefix('bagflow: ') or 'it said nothing'}")
 
 
-def detach(launch: str, argv: Sequence[str], feed: str = "") -> "subprocess.Popen[bytes]":
+def detach(
+    launch: str, argv: Sequence[str], feed: str = "", env: Mapping[str, str] | None = None
+) -> "subprocess.Popen[bytes]":
     """The process holds a lock for as long as it lives, which tells it from a later one that has its id."""
     directory = directory_of(launch)
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (directory / "pid").open("w") as pid_file, (directory / "log").open("w") as log:
         fcntl.flock(pid_file, fcntl.LOCK_EX)
+        _note(pid_file, pid=None)
         process = subprocess.Popen(
             argv,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd="/",
+            env=env,
             pass_fds=[pid_file.fileno()],
             start_new_session=True,
         )
-        json.dump({"pid": process.pid, "boot": _boot(), "host": socket.gethostname()}, pid_file)
+        _note(pid_file, pid=process.pid)
     assert process.stdin
     with contextlib.suppress(BrokenPipeError), process.stdin:
         process.stdin.write(feed.encode())
     return process
 
 
+def _note(pid_file: TextIO, pid: int | None) -> None:
+    pid_file.seek(0)
+    json.dump({"pid": pid, "boot": _boot(), "pids": _pid_namespace(), "host": socket.gethostname()}, pid_file)
+    pid_file.truncate()
+    pid_file.flush()
+
+
+def _noted(launch: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads((directory_of(launch) / "pid").read_text()))
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _elsewhere(noted: Mapping[str, Any]) -> Failure:
+    return Failure(f"it was started on {noted['host']}, which shares this home directory; stop it there")
+
+
 def is_running(launch: str) -> bool:
+    """Raises Failure for another host's launch: on GPFS and the like, its lock would look free from here."""
+    noted = _noted(launch)
+    if noted and noted["boot"] != _boot() and noted["host"] != socket.gethostname():
+        raise _elsewhere(noted)
     try:
         with (directory_of(launch) / "pid").open() as pid_file:
             fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -159,6 +185,14 @@ def is_running(launch: str) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def has_ended(launch: str) -> bool:
+    """Only if that is certain."""
+    try:
+        return not is_running(launch)
+    except Failure:
+        return False
 
 
 def outlast(launch: str, heartbeat: bool = False) -> None:
@@ -196,11 +230,11 @@ def stop(launch: str, patience_s: float, whole_group: bool = False) -> str:
     """End the process and delete its files. Returns the last line of its log."""
     for number, wait_s in ((signal.SIGTERM, patience_s), (signal.SIGKILL, 10)):
         if is_running(launch):
-            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-                process = json.loads((directory_of(launch) / "pid").read_text())
-                if process["boot"] != _boot():
-                    raise Failure(f"it runs on {process['host']}, which shares this home directory; stop it there")
-                (os.killpg if whole_group else os.kill)(process["pid"], number)
+            if (noted := _noted(launch)).get("pid"):
+                if noted["boot"] != _boot() or noted.get("pids", _pid_namespace()) != _pid_namespace():
+                    raise _elsewhere(noted)
+                with contextlib.suppress(ProcessLookupError):
+                    (os.killpg if whole_group else os.kill)(noted["pid"], number)
             any(not is_running(launch) for _ in _polling(wait_s))
     if is_running(launch):
         raise Failure("its process does not end")
@@ -226,6 +260,12 @@ def _boot() -> str:
     """Tells this machine from others. Its name would not do: a laptop's changes with its network."""
     boot_id = Path("/proc/sys/kernel/random/boot_id")
     return boot_id.read_text() if boot_id.exists() else ""
+
+
+def _pid_namespace() -> str:
+    """A process id means nothing in another container."""
+    namespace = Path("/proc/self/ns/pid")
+    return os.readlink(namespace) if namespace.exists() else ""
 
 
 def _log_of(launch: str) -> str:

@@ -1,7 +1,8 @@
 """Agents on this machine."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from bagflow.deploy import machine
 from bagflow.deploy.launches import Launch
@@ -23,13 +24,21 @@ class Local(Provider):
         return ""
 
     def state(self, launch: Launch) -> State:
-        return State.RUNNING if machine.is_running(launch.id) else State.GONE
+        with _as_provider_error():
+            return State.RUNNING if machine.is_running(launch.id) else State.GONE
 
     def salvage(self, launch: Launch, held: Sequence[str]) -> str:
-        return machine.salvage(launch.id, held)
+        with _as_provider_error():
+            return machine.salvage(launch.id, held)
 
     def stop(self, launch: Launch) -> str:
-        try:
+        with _as_provider_error():
             return machine.stop(launch.id, STOP_PATIENCE_S)
-        except machine.Failure as error:
-            raise ProviderError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _as_provider_error() -> Iterator[None]:
+    try:
+        yield
+    except machine.Failure as error:
+        raise ProviderError(str(error)) from None

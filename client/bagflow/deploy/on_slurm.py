@@ -1,6 +1,8 @@
 """Agents in Slurm jobs, one on each node. The nodes must see this Python and the key file, as on most clusters."""
 
+import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -61,12 +63,17 @@ class Slurm(Provider):
     def __init__(self) -> None:
         self._asking = threading.Lock()
         self._queues: dict[str, tuple[float, list[_Job]]] = {}
+        self._cluster_name: str | None = None
 
     def start(self, launch: Launch, order: Order) -> str:
         agent = [sys.executable, "-P", "-m", "bagflow", "agent", f"--key-file={launch.key_file}"]
         on_node = shlex.join(["/bin/sh", "-c", _ON_NODE, launch.id, *agent, *order.agent_options()])
         if not shutil.which("sbatch"):
             raise NotStarted("sbatch is not on the PATH; use this command on a Slurm cluster's login node")
+        try:
+            cluster = self._default_cluster()
+        except ProviderError as error:
+            raise NotStarted(str(error)) from None
         launch.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         script, log = launch.directory / "job.sh", launch.directory / "log"
         script.write_text(_SCRIPT.format(on_node=on_node))
@@ -75,6 +82,7 @@ class Slurm(Provider):
         options += [f"--cpus-per-task={order.slots}"] if order.slots else []
         options += [f"--gres=gpu:{order.gpus}"] if order.gpus else []
         options += [f"--mem={-(-order.memory_bytes // MIB)}M"] if order.memory_bytes else []
+        (launch.directory / "cluster").write_text(cluster)
         answer = _run("sbatch", "--parsable", *options, *order.sbatch_options, str(script))
         job, _, launch.place = last_line(answer).partition(";")
         with self._asking:
@@ -112,7 +120,19 @@ class Slurm(Provider):
                 lines = _run("squeue", *_cluster(launch), *mine).splitlines()
                 jobs = [_Job(*line.split("|", 2)) for line in lines if line.count("|") >= 2]
                 self._queues[launch.place] = time.monotonic(), jobs
-        return [job for job in jobs if job.script.endswith(f"/{launch.id}/job.sh")]
+        if own := [job for job in jobs if job.script.endswith(f"/{launch.id}/job.sh")]:
+            return own
+        # Clusters may share a home directory, and a job is not over because another cluster has never heard of it.
+        with contextlib.suppress(FileNotFoundError):
+            if not launch.place and (cluster := (launch.directory / "cluster").read_text()) != self._default_cluster():
+                raise ProviderError(f"it was submitted to the cluster {cluster}; stop it from a login node there")
+        return []
+
+    def _default_cluster(self) -> str:
+        if self._cluster_name is None:
+            match = re.search(r"^ClusterName\s*=\s*(\S+)", _run("scontrol", "show", "config"), re.MULTILINE)
+            self._cluster_name = match[1] if match else ""
+        return self._cluster_name
 
 
 def _cluster(launch: Launch) -> list[str]:

@@ -110,7 +110,9 @@ class Takedown:
 
     async def _clear_ended(self, launches: Sequence[Launch], held: Sequence[str]) -> None:
         """Those that wait or have ended. A ledger with a bag that is not among the `held` is spared."""
-        held = [*held, *(bag for launch in launches if launch.ledger for bag in machine.bags_in(launch.ledger))]
+        # Reading a ledger replays its journal, which would damage one that is in use on another host.
+        ledgers = [launch.ledger for launch in launches if launch.ledger and machine.has_ended(launch.id)]
+        held = [*held, *(bag for ledger in ledgers for bag in machine.bags_in(ledger))]
 
         async def clear_if_ended(launch: Launch) -> None:
             provider = self._providers[launch.provider]
