@@ -15,9 +15,14 @@ NEAR, FAR = "10.9.8.1", "10.9.8.2"
 SYSTEM_PYTHON = "/usr/bin/python3"
 _PRINT_ABI = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
 _RAY_CLUSTER = """
-import sys, ray, ray.cluster_utils
+import json, sys, ray, ray.cluster_utils, ray.experimental.internal_kv
 cluster = ray.cluster_utils.Cluster()
 for line in sys.stdin:
+    if line.startswith("python="):
+        store, place = ray.experimental.internal_kv, {"namespace": b"cluster"}
+        metadata = json.loads(store._internal_kv_get(b"CLUSTER_METADATA", **place))
+        metadata["python_version"], line = line.strip().removeprefix("python="), ""
+        store._internal_kv_put(b"CLUSTER_METADATA", json.dumps(metadata), **place)
     for cores in line.split():
         cluster.add_node(num_cpus=int(cores), include_dashboard=False, object_store_memory=80_000_000)
     ray.is_initialized() or ray.init(cluster.address, logging_level="error")
@@ -57,7 +62,8 @@ def _link_far(mesh):
 def start_sshd(mesh):
     """In a network of its own at FAR, for a user who is not root and whose pip has no index. Returns that user's home.
 
-    The host `broken` refuses connections, `inner` is behind a jump host, and any other name leads straight there.
+    The host `broken` refuses connections, `inner` is behind a jump host, and most other names lead straight there.
+    The jump host of `past-stranger` has an unknown key, and that of `past-keyless` wants a password.
     """
     _require("sshd", "ssh", SYSTEM_PYTHON)
     abi = [_run(mesh, python, "-c", _PRINT_ABI) for python in (sys.executable, SYSTEM_PYTHON)]
@@ -73,9 +79,14 @@ def start_sshd(mesh):
     _run(mesh, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / "id")
     shutil.copy(root / "id.pub", "/run/authorized")
     options = ["AuthorizedKeysFile=/run/authorized", "StrictModes=no", "PidFile=none", "SetEnv=PIP_NO_INDEX=1"]
+    options += ["Port=22", "Port=2222"]
     sshd = [shutil.which("sshd"), "-De", "-f", "/dev/null", "-h", root / "id", *(f"-o{each}" for each in options)]
     _serve(mesh, "ip", "netns", "exec", "far", *sshd)
     (root / "ssh_config").write_text(
+        "Host stranger\nUserKnownHostsFile /dev/null\nStrictHostKeyChecking ask\n"
+        "Host past-stranger\nProxyJump stranger\n"
+        "Host keyless\nPubkeyAuthentication no\nHost past-keyless\nProxyJump keyless\n"
+        "Host ::1\nHostName ::1\nProxyJump gate\n"
         "Host broken\nPort 23\nHost inner\nHostName 127.0.0.1\nProxyJump gate\n"
         f"Host *\nHostName {FAR}\nUser guest\nIdentityFile {root}/id\nIdentitiesOnly yes\nIdentityAgent none\n"
         f"UserKnownHostsFile {root}/known\nStrictHostKeyChecking accept-new\n"
@@ -129,6 +140,7 @@ def start_ray(mesh, *cores):
     """A node for each number of cores. Start it before Slurm, while there is only loopback.
 
     Returns a function that adds nodes with the cores given, as an autoscaler would, and says how many cores are free.
+    Given `python=3.9.1` instead, it makes the cluster claim that version.
     """
     _require()
     require(importlib.util.find_spec("ray"), "ray is not installed")

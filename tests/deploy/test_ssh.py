@@ -1,6 +1,9 @@
 """`up ssh` against a real sshd, in a network of its own."""
 
 import contextlib
+import os
+import select
+import signal
 import subprocess
 import sys
 import threading
@@ -9,6 +12,7 @@ import psutil
 
 from deploy_commands import agents, processes, up, wait_for_slots
 from deploy_servers import FAR, NEAR, SYSTEM_PYTHON, shell, start_sshd
+from harness import PATIENCE_S, wait_until
 from isolation import isolated
 
 NO_AGENT_PORTS = "ipproto tcp dport 7420-7451 prohibit"
@@ -59,6 +63,8 @@ def test_hosts_are_installed_reported_one_by_one_and_tunnelled(mesh):
     assert subprocess.check_output([sys.executable, "-P", "-c", CALL], env=mesh.env, text=True) == "far\n"
     told = by_host(mesh.run("up", "ssh", "inner", "lab1", "--python", "/none", status=1))
     assert "already has an agent" in told["inner"] and "no Python 3.11" in told["lab1"]
+    told = by_host(mesh.run("up", "ssh", "guest@[::1]:2222", "[::1]", "[::1]:2223", "--python", "/none", status=1))
+    assert ["no Python 3.11" in told[host] for host in sorted(told)] == [True, False, True], told
     mesh.run("down")
     del mesh.env["BAGFLOW_CONNECT"]
 
@@ -74,6 +80,29 @@ def test_hosts_are_installed_reported_one_by_one_and_tunnelled(mesh):
     assert not agents()
     assert not processes("-oExitOnForwardFailure=yes")
     assert not list(home.glob(".local/state/bagflow/launches/*"))
+
+
+@isolated(network=True)
+def test_a_jump_host_never_prompts(mesh):
+    start_sshd(mesh)
+    screen, terminal = os.openpty()
+    on_terminal = {"prefix": ["setsid", "--ctty", "--wait"], "stdin": terminal}
+    told = by_host(mesh.run("up", "ssh", "past-stranger", "past-keyless", status=1, **on_terminal))
+    assert "The authenticity of host" in told["past-stranger"] and "verification failed" in told["past-stranger"]
+    assert "a jump host asks" in told["past-keyless"] and "password" in told["past-keyless"]
+    assert not select.select([screen], [], [], 0)[0]
+    assert "Failed" not in (mesh.root / "ip.log").read_text()  # no password was tried
+
+
+@isolated(network=True)
+def test_an_interrupt_ends_the_logins(mesh):
+    (ssh := mesh.cwd / "ssh").write_text("#!/bin/sh\nexec sleep 301")
+    ssh.chmod(0o755)
+    command = mesh.spawn("up", "ssh", "a", env={"PATH": f"{mesh.cwd}:{mesh.env['PATH']}"})
+    wait_until(lambda: processes("301"), "ssh to start")
+    command.send_signal(signal.SIGINT)
+    assert "Traceback" not in command.communicate(timeout=PATIENCE_S)[1]
+    assert not processes("301")
 
 
 @isolated(network=True)

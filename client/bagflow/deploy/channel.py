@@ -5,13 +5,14 @@ import json
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bagflow.deploy.machine import REPLY
 from bagflow.deploy.provider import ProviderError
 
 _CALL_PATIENCE_S = 180.0
+_AFTER_A_JUMP_FAILED = ("kex_exchange_identification: Connection closed", "Connection closed by UNKNOWN")
 
 
 def request_line(operation: str, **arguments: object) -> str:
@@ -19,13 +20,20 @@ def request_line(operation: str, **arguments: object) -> str:
 
 
 class Channel:
-    def __init__(self, argv: Sequence[str], preamble: str = "") -> None:
+    def __init__(self, argv: Sequence[str], preamble: str = "", env: Mapping[str, str] | None = None) -> None:
         self._preamble = preamble
         self._turn = threading.Lock()
         self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
-                argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, text=True, errors="replace"
+                argv,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                env=env,
+                text=True,
+                errors="replace",
+                start_new_session=True,  # away from the terminal, on which it might prompt
             )
         except OSError as error:
             raise ProviderError(f"cannot run {argv[0]}: {error.strerror}") from None
@@ -56,8 +64,12 @@ class Channel:
             raise ProviderError(trouble)
         return value
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
+        """Makes a call in another thread fail."""
         self._process.kill()
+
+    def close(self) -> None:
+        self.interrupt()
         with contextlib.suppress(BrokenPipeError), self._errors, self._process:
             pass
 
@@ -65,4 +77,5 @@ class Channel:
         self._errors.seek(0)
         # ssh often gives the cause on one line and the effect on the next.
         lines = [line.strip() for line in self._errors if line.strip() and not line.startswith("Warning: Perm")]
-        return " ".join(lines[-2:]) or f"it ended with status {status}"
+        causes = [line for line in lines if not line.startswith(_AFTER_A_JUMP_FAILED)] or lines
+        return " ".join(causes[-2:]) or f"it ended with status {status}"

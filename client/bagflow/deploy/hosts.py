@@ -13,6 +13,7 @@ _MAX_FILE_BYTES = 1 * MIB
 _HOST = r"(?:\w[\w.@+-]*@)?(?:\w[\w.+-]*|\[[0-9A-Fa-f:.]+\])"
 _DESTINATION = re.compile(rf"{_HOST}|ssh://{_HOST}(:\d+)?|(?:\w[\w.-]*@)?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*")
 _WITH_PORT = re.compile(rf"{_HOST}:\d+")
+_BRACKETED = re.compile(r"(?:ssh://)?(?P<user>[^\[]*)\[(?P<address>.+)\](?::(?P<port>\d+))?")
 
 
 def read_text(path: Path) -> str:
@@ -36,6 +37,13 @@ def destination(text: str) -> str:
     if not _DESTINATION.fullmatch(text):
         raise InputError(f"{shorten(text)} is not an SSH host; write it like lab1, me@lab1 or me@lab1:2222")
     return text
+
+
+def ssh_arguments(place: str) -> list[str]:
+    """The end of a command line, up to the remote command. OpenSSH 9.2 takes no IPv6 address in brackets."""
+    if not (match := _BRACKETED.fullmatch(place)):
+        return ["--", place]
+    return [*(["-p", match["port"]] if match["port"] else []), "--", match["user"] + match["address"]]
 
 
 def destinations(texts: Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import shlex
 import sys
@@ -12,7 +13,8 @@ from typing import Any
 
 from bagflow.deploy import machine, parcel
 from bagflow.deploy.channel import Channel, request_line
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.hosts import ssh_arguments
+from bagflow.deploy.launches import Launch, state_root
 from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State, without_loopback
 
 _LOGINS_AT_ONCE = 9  # from ten on, a jump host with the default MaxStartups drops some
@@ -30,9 +32,22 @@ _FIND_PYTHON = (
 )
 # Prompts from many hosts at once could not be answered. The rest undoes what a config may say for logins.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=10", "RequestTTY=no", "RemoteCommand=none")
+# A jump host's `ssh` gets none of those options, so this program takes its questions. Declining to give a password
+# would send an empty one, and a few of those can lock an account.
+_ASKPASS = """\
+#!/bin/sh
+[ "$SSH_ASKPASS_PROMPT" = none ] && exit  # only a notice, such as to touch a security key
+case $1 in
+    "Enter passphrase"*) exit 1 ;;
+    "The authenticity of host"*) printf '%s\\n' "$1" | head -n 1 >&2; exit 1 ;;
+esac
+printf 'a jump host asks "%s"; use a key or a ControlMaster for it\\n' "$(printf '%s\\n' "$1" | tail -n 1)" >&2
+kill "$PPID"
+"""
 # A shared connection would keep the forwarding after the tunnel has been stopped.
 _TUNNEL_OPTIONS = ("ExitOnForwardFailure=yes", "ControlPath=none")
 _KEEP_TUNNEL = 'until "$@" < "$0" > /dev/null; do sleep 5; done'
+_writing_askpass = threading.Lock()
 
 
 class Ssh(Provider):
@@ -41,6 +56,8 @@ class Ssh(Provider):
         self._packing = threading.Lock()
         self._first_tunnel = threading.Lock()
         self._behind_tunnel: list[str] | None = None
+        self._hosts: set[Channel] = set()
+        self._is_closed = False
 
     def start(self, launch: Launch, order: Order) -> str:
         with contextlib.ExitStack() as stack:
@@ -108,12 +125,22 @@ class Ssh(Provider):
         finally:
             _close_tunnel(launch)
 
+    def close(self) -> None:
+        """Ends the calls that are under way, since Ctrl-C does not reach an `ssh` that has no terminal."""
+        self._is_closed = True
+        for host in list(self._hosts):
+            host.interrupt()
+
     @contextlib.contextmanager
     def _connect(self, launch: Launch) -> Iterator[Channel]:
         with contextlib.ExitStack() as stack:
             with self._logins:
-                host = Channel(_command(launch, ["ClearAllForwardings=yes"]), _preamble())
+                host = Channel(_command(launch, ["ClearAllForwardings=yes"]), _preamble(), _without_prompts())
                 stack.callback(host.close)
+                self._hosts.add(host)
+                stack.callback(self._hosts.remove, host)
+                if self._is_closed:
+                    raise ProviderError("interrupted")
                 host.call("binary_interface")
             yield host
 
@@ -140,7 +167,22 @@ def _command(launch: Launch, options: Sequence[str], *flags: str) -> list[str]:
     # Quoting hides a tilde from the host's shell, but the command starts in the home directory.
     pythons = [re.sub("^~/", "./", launch.python)] if launch.python else dict.fromkeys(_PYTHONS)
     remote = shlex.join(["sh", "-c", _FIND_PYTHON, "sh", *pythons])
-    return ["ssh", *(f"-o{option}" for option in (*_OPTIONS, *options)), *flags, "--", launch.place, remote]
+    settings = (f"-o{option}" for option in (*_OPTIONS, *options))
+    return ["ssh", *settings, *flags, *ssh_arguments(launch.place), remote]
+
+
+def _without_prompts() -> dict[str, str]:
+    """The environment for `ssh`. The program that it names stays, since a tunnel logs in again long after this command has ended."""
+    path = state_root() / "ssh-askpass"
+    try:
+        with _writing_askpass:
+            if not path.exists() or path.read_text() != _ASKPASS:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.touch(mode=0o700)
+                path.write_text(_ASKPASS)
+    except OSError as error:
+        raise ProviderError(f"cannot write {path}: {error.strerror}") from None
+    return {**os.environ, "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": str(path)}
 
 
 def _preamble() -> str:
@@ -154,7 +196,7 @@ def _open_tunnel(launch: Launch, port: int, target: str) -> str:
     request.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     request.write_text(_preamble() + request_line("outlast", launch=launch.id, heartbeat=True))
     ssh = _command(launch, _TUNNEL_OPTIONS, "-R", f"{near_end}:{target}")
-    machine.detach(tunnel, ["sh", "-c", _KEEP_TUNNEL, str(request), *ssh])
+    machine.detach(tunnel, ["sh", "-c", _KEEP_TUNNEL, str(request), *ssh], env=_without_prompts())
     return near_end
 
 

@@ -86,7 +86,7 @@ class Providers(contextlib.ExitStack):
 
         kinds: dict[str, Callable[[], Provider]] = {
             "local": on_local.Local,
-            "ssh": on_ssh.Ssh,
+            "ssh": lambda: self.enter_context(contextlib.closing(on_ssh.Ssh())),
             "slurm": on_slurm.Slurm,
             "ray": lambda: self.enter_context(contextlib.closing(on_ray.Ray())),
         }
