@@ -1,6 +1,7 @@
 """`up slurm`, `up ray` and their pools, against the real servers in a network that has nothing else."""
 
 import os
+import sys
 
 from deploy_commands import HELD_TASK, agents, ask, peers, up, wait_for_running, wait_for_slots
 from deploy_servers import start_ray, start_slurm
@@ -51,6 +52,9 @@ def test_a_bag_across_slurm_and_ray_survives_a_cancelled_job(mesh):
     assert not agents()
     for address, cause in (("127.0.0.1:9", "Connection refused"), ("local", "is no Ray address")):
         assert cause in mesh.run("up", "ray", "--address", address, status=1).stderr
+    free_cores("python=3.9.23")
+    assert f"-py3{sys.version_info.minor}" in mesh.run("up", "ray", status=1).stderr.partition("rayproject/ray:")[2]
+    free_cores(f"python=3.{sys.version_info.minor}.99")
     up(mesh, "slurm", "--nodes", 2, "--", "--time", "10:00", "-J", "mine")
     up(mesh, "ray", "--address", "auto", "--slots", 2)
     wait_for_slots(mesh, 0, 1, 1, 1, 2)

@@ -38,6 +38,8 @@ class AgentHolder:
         # Ray sizes this to the whole actor, but the agent sizes it to each task.
         os.environ.pop("OMP_NUM_THREADS", None)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
+        if "HIP_VISIBLE_DEVICES" in os.environ:  # which Ray may leave as it is for an actor without GPUs
+            os.environ["HIP_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
         threading.Thread(target=self._hold, args=[parcel, agent, join], daemon=True).start()
 
     def failure(self) -> str:
@@ -141,9 +143,22 @@ def _ask(launch: str, method: str) -> str | None:
         return last_line(str(error))
 
 
+def _explain(error: Exception) -> str:
+    cause = " ".join(str(error).split())
+    if "mismatch" not in cause.lower():
+        return cause
+    image = f"rayproject/ray:{ray.__version__}-py{sys.version_info.major}{sys.version_info.minor}"
+    return (
+        f"{cause.rstrip('.')}. The cluster needs this machine's Ray and Python, and Ray's default image has a Python "
+        f"older than the 3.11 that bagflow needs; take the image {image}"
+    )
+
+
 if __name__ == "__main__":
+    # An image's Python seldom has this one's patch release, and the actor's code loads on any.
+    os.environ.setdefault("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL", "minor")
     try:
         ray.init(sys.argv[1], namespace=_NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
-        sys.exit(f"\n\ncannot connect to Ray at {sys.argv[1]}: {' '.join(str(error).split())}")
+        sys.exit(f"\n\ncannot connect to Ray at {sys.argv[1]}: {_explain(error)}")
     serve({each.__name__: each for each in (nodes, start, state, ask_to_leave, kill)}, (Exception,))
