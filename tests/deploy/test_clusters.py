@@ -1,6 +1,7 @@
 """`up slurm`, `up ray` and their pools, against the real servers in a network that has nothing else."""
 
 import os
+import platform
 import sys
 
 from deploy_commands import HELD_TASK, agents, ask, peers, up, wait_for_running, wait_for_slots
@@ -57,6 +58,7 @@ def test_a_bag_across_slurm_and_ray_survives_a_cancelled_job(mesh):
     free_cores(f"python=3.{sys.version_info.minor}.99")
     up(mesh, "slurm", "--nodes", 2, "--", "--time", "10:00", "-J", "mine")
     up(mesh, "ray", "--address", "auto", "--slots", 2)
+    free_cores(f"python={platform.python_version()}")  # or no node could be added
     wait_for_slots(mesh, 0, 1, 1, 1, 2)
     wait_until(lambda: free_cores() == 1, "Ray to count the reserved cores")
 

@@ -1,7 +1,7 @@
 """What agents and their tasks get of a real Slurm job."""
 
 from deploy_commands import up, wait_for_slots
-from deploy_servers import start_slurm
+from deploy_servers import FAR, NEAR, start_slurm
 from harness import wait_until
 from isolation import isolated
 from mpi_builds import EXAMPLE, MPIS, use_mpi
@@ -22,10 +22,8 @@ def test_tasks_are_no_ranks_of_the_step_and_can_start_their_own(mesh):
         return mesh.run("run", *options, *words).stdout.splitlines()
 
     assert on_ranks(2, "--cores", 2, "echo $CUDA_VISIBLE_DEVICES") == ["0,1"] * 2
-    line = (
-        "echo $SLURMD_NODENAME $SLURM_JOB_ID $SLURM_PROCID$SLURM_NTASKS$SLURM_STEP_ID $(srun printenv SLURMD_NODENAME)"
-    )
-    assert sorted(on_ranks(2, "--cores", 2, line)) == ["n1 1 n1", "n2 1 n2"]
+    line = "echo $SLURMD_NODENAME $SLURM_JOB_ID $SLURM_PROCID$SLURM_NTASKS$SLURM_STEP_ID $(srun -n 2 hostname -I)"
+    assert sorted(on_ranks(2, "--cores", 2, line)) == [f"n1 1 {NEAR} {NEAR}", f"n2 1 {FAR} {FAR}"]
 
     reserved = sorted(on_ranks(3, "--gpus", 1, WHERE))
     assert len({tuple(line.split()[2:4]) for line in reserved}) == 3

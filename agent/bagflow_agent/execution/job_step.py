@@ -3,7 +3,10 @@
 Libraries read these variables unasked. One that finds itself to be rank 1 writes no results, or waits for rank 0.
 """
 
+import os
 import re
+import shlex
+import shutil
 from collections.abc import MutableMapping
 from pathlib import Path
 
@@ -32,15 +35,25 @@ def leave_step(environment: MutableMapping[str, str], state_dir: Path) -> None:
         return
     node = environment["SLURMD_NODENAME"]
     if environment.get("SLURM_JOB_NUM_NODES") != "1":
-        # The only variable by which `srun` can be told where to run.
-        hostfile = state_dir / "slurm-node"
-        try:
-            hostfile.write_text(f"{node}\n")
-        except OSError as error:
-            raise BadInput(f"cannot keep state in {state_dir}: {error.strerror}") from None
-        environment["SLURM_HOSTFILE"] = str(hostfile)
+        _keep_srun_on(node, environment, state_dir / "bin")
     environment.update(SLURM_JOB_NODELIST=node, SLURM_NODELIST=node, SLURM_JOB_NUM_NODES="1", SLURM_NNODES="1")
     environment["SLURM_JOB_CPUS_PER_NODE"] = environment.get("SLURM_CPUS_ON_NODE", "1")
     environment["SLURM_OVERLAP"] = "1"  # or `srun` waits for the processors that the agent's step holds
     for name, value in _WITHOUT_SLURM.items():
         environment.setdefault(name, value)
+
+
+def _keep_srun_on(node: str, environment: MutableMapping[str, str], directory: Path) -> None:
+    """Left alone, every task's `srun` picks the job's first node. No variable sets the option that prevents it."""
+    path = environment.get("PATH", os.defpath)
+    if not (srun := shutil.which("srun", path=path)):
+        return
+    job, option = shlex.quote(environment.get("SLURM_JOB_ID", "")), shlex.quote(f"--nodelist={node}")
+    script = f'#!/bin/sh\n[ "$SLURM_JOB_ID" = {job} ] && set -- {option} "$@"\nexec {shlex.quote(srun)} "$@"\n'
+    try:
+        directory.mkdir(exist_ok=True)
+        (directory / "srun").write_bytes(os.fsencode(script))
+        (directory / "srun").chmod(0o700)
+    except OSError as error:
+        raise BadInput(f"cannot write in {directory}: {error.strerror}") from None
+    environment["PATH"] = f"{directory}:{path}"

@@ -172,7 +172,7 @@ def _command(launch: Launch, options: Sequence[str], *flags: str) -> list[str]:
 
 
 def _without_prompts() -> dict[str, str]:
-    """The environment for `ssh`. The program that it names stays, since a tunnel logs in again long after this command has ended."""
+    """The environment for `ssh`. The program that it names stays, since a tunnel logs in again later."""
     path = state_root() / "ssh-askpass"
     try:
         with _writing_askpass:
