@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from bagflow.executor_dispatch import Dispatcher
-from bagflow.pickling import Definition, Piece
+from bagflow.pickling import Fixed, Piece
 from bagflow_proto.limits import MIB
 
 # How far the calls may run ahead of a reader who has begun.
@@ -57,7 +57,9 @@ class Mapper:
         self._function = fn
         # A list is copied, so that changing it after `map` has returned changes nothing.
         self._input = zip(*(tuple(each) if type(each) is list else each for each in iterables), strict=False)
-        self._definition: Definition | None = None
+        self._fixed = Fixed()
+        can_peek = all(type(each) in (list, tuple, range) and each for each in iterables)
+        self._first_args = [next(iter(each)) for each in iterables] if can_peek else []
         self._input_error: BaseException | None = None
         self._max_ahead = ahead
         self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
@@ -79,7 +81,11 @@ class Mapper:
     def start(self, timeout_s: float | None) -> Iterator[Any]:
         results = self._results(None if timeout_s is None else time.monotonic() + timeout_s)
         with contextlib.suppress(Exception):  # each call meets the same error, and reports it
-            self._definition = self._dispatcher.packer.define(self._function, for_many_calls=True)
+            packer = self._dispatcher.packer
+            self._fixed.function = packer.define(self._function, for_many_calls=True)
+            if self._first_args:  # so the arguments' classes too are read now, before the script can change them
+                packer.pack(self._function, self._first_args, {}, self._fixed)
+        self._first_args = []
         with self._backlog.changed:
             self.generation = self._dispatcher.admit()
             self._backlog.add_feeder(self)
@@ -104,7 +110,7 @@ class Mapper:
                     self._is_fed = True
                     break
                 try:
-                    payload, pieces = pack(self._function, args, {}, self._definition)
+                    payload, pieces = pack(self._function, args, {}, self._fixed)
                 except Exception as error:
                     self.outcomes[self._fed] = (None, error, 0)
                     self._fed += 1

@@ -15,20 +15,20 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
-from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition
+from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition, share_state
 from bagflow.pickling_references import References
 from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
 from bagflow_agent.execution.calls.classes import set_class_state
 from bagflow_agent.execution.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.calls.initializer import set_function_state
-from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition
+from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition, load_member
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside
@@ -39,6 +39,7 @@ SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB
 # Further arrays of one call stay inside its pickle.
 _MAX_BUFFERS = 64
 _MAX_REMEMBERED_PIECES = 4096
+_MAX_FIXED_DEFINITIONS = 256
 # After so long spent on finding large globals unchanged, the user is told how to spare that.
 _ADVISE_AFTER_S = 10.0
 _SLOW_DEFINITION_S = 0.005
@@ -70,14 +71,22 @@ class Definition:
     is_reusable: bool
 
 
+@dataclass(slots=True)
+class Fixed:
+    """What the calls of one `map` share is read once."""
+
+    function: Definition | None = None
+    others: dict[object, Definition] = field(default_factory=dict)  # the least recently used comes first
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles several values with one memo, so that what they share stays shared."""
 
-    def __init__(self, define: Callable[[object], Definition] | None) -> None:
+    def __init__(self, refer: Callable[[object], object] | None) -> None:
+        """`refer` reduces a function or class that cannot be imported. Without it, such is pickled by value."""
         self._stream = io.BytesIO()
-        self._define = define
+        self._refer = refer
         self.buffers: list[memoryview] = []
-        self.pieces: list[Piece] = []
         self.functions: list[FunctionType] = []  # those pickled by value
         self.classes: list[type] = []
         buffers = self.buffers  # a bound method would be a cycle, which keeps arrays locked
@@ -112,7 +121,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             reduced = super().reducer_override(with_annotations_as_text(obj))
         if reduced is NotImplemented:
             return reduced
-        if self._define is None:
+        if self._refer is None:
             if isinstance(obj, FunctionType):
                 self.functions.append(obj)
                 return (*reduced[:5], set_function_state)
@@ -120,9 +129,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.classes.append(obj)
                 return (*reduced[:5], set_class_state)
             return reduced
-        definition = self._define(obj)
-        self.pieces += definition.pieces
-        return load_definition, definition.reference
+        return self._refer(obj)
 
     @staticmethod
     def _reduce_code(code: CodeType) -> object:
@@ -159,46 +166,86 @@ class Packer:
             cloudpickle.register_pickle_by_value(script)
 
     def pack(
-        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], ready: Definition | None = None
+        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], fixed: Fixed | None = None
     ) -> Packed:
-        """`ready` is the function's definition, if the caller has it."""
+        ready = fixed and fixed.function
         plain = SCALARS.issuperset(map(type, args)) and (not kwargs or SCALARS.issuperset(map(type, kwargs.values())))
         if plain and (ready or is_definition(function)):
             definition = ready or self.define(function)
             payload = pickle.dumps((definition.reference, args, kwargs))
             if len(payload) < SHARE_ARGUMENTS_FROM_BYTES:
                 return payload, definition.pieces
-        return self._pack_objects(function, args, kwargs, ready)
+        return self._pack_objects([function, *args, *kwargs.values()], tuple(kwargs), fixed)
 
-    def _pack_objects(
-        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], ready: Definition | None
-    ) -> Packed:
-        values = [function, *args, *kwargs.values()]
-        pieces: list[Piece] = []
-        if is_definition(function):
-            definition = ready or self.define(function)
-            values[0] = _Defined(definition)
-            pieces += definition.pieces
+    def _pack_objects(self, values: list[object], keywords: tuple[str, ...], fixed: Fixed | None) -> Packed:
+        function = values[0]
+        ready = fixed.function if fixed and is_definition(function) else None
+        used: dict[object, Definition] = {function: ready} if ready else {}
+
+        def refer(member: object) -> tuple[object, ...]:
+            if member not in used:
+                used[member] = self._define_once(member, fixed)
+            return load_definition, used[member].reference
+
+        positions, pickles, buffers = self._pickle_values(values, refer)
+        if len(used) > 1 and share_state(definition.bindings for definition in used.values()):
+            # Apart, each would have its own copy of the globals, and miss what the others did to them.
+            members = tuple(used)
+            is_new = fixed is None or members not in fixed.others
+            # Once the script has moved on, only the function as `map` read it is right.
+            if not (ready and is_new and self.define(function).reference[0] != ready.reference[0]):
+                joint = self._define_once(members, fixed)
+                indexes = {member: index for index, member in enumerate(members)}
+                positions, pickles, buffers = self._pickle_values(
+                    values,
+                    lambda each: (load_member, (*joint.reference, indexes[each])) if each in indexes else refer(each),
+                )
+                used = {member: each for member, each in used.items() if member not in indexes} | {members: joint}
+        pieces = [piece for definition in used.values() for piece in definition.pieces]
+        parcel = self._parcel(pickles, buffers, SHARE_ARGUMENTS_FROM_BYTES, pieces)
+        return pickle.dumps((None, parcel, (positions, keywords))), pieces
+
+    def _pickle_values(
+        self, values: list[object], refer: Callable[[object], tuple[object, ...]]
+    ) -> tuple[list[int], list[bytes], list[memoryview]]:
+        if is_definition(values[0]):
+            values = [_Defined(refer(values[0])), *values[1:]]
         # A pickle's bytes depend on what the memo already holds, so large values go first: then they
         # come out the same beside any other arguments. The last call tells which they are likely to be.
         large = [position for position in self._large_positions if position < len(values)]
         for _ in range(2):
             positions = list(dict.fromkeys([*large, *range(len(values))]))
-            pickler = _Pickler(self.define)
+            pickler = _Pickler(refer)
             pickles = [pickler.next_pickle(values[position]) for position in positions]
             sizes = zip(positions, map(len, pickles), strict=True)
             large = sorted(position for position, size in sizes if size >= SHARE_ARGUMENTS_FROM_BYTES)
             if large == positions[: len(large)]:
                 break
         self._large_positions = large
-        pieces += pickler.pieces
-        parcel = self._parcel(pickles, pickler.buffers, SHARE_ARGUMENTS_FROM_BYTES, pieces)
-        return pickle.dumps((None, parcel, (positions, tuple(kwargs)))), pieces
+        return positions, pickles, pickler.buffers
+
+    def _define_once(self, member: object, fixed: Fixed | None) -> Definition:
+        if fixed is None:
+            return self.define(member)
+        if definition := fixed.others.pop(member, None):
+            key, parcel = definition.reference
+            if any(
+                isinstance(content, bytes) and len(content) >= SHARE_DEFINITIONS_FROM_BYTES
+                for content in (*parcel[0], *parcel[1])
+            ):
+                pieces = list(definition.pieces)  # it rode inside the first call, and has now been seen again
+                parcel = self._parcel(*parcel, SHARE_DEFINITIONS_FROM_BYTES, pieces, share_at_once=True)
+                definition = Definition((key, parcel), pieces, definition.bindings, is_reusable=False)
+        fixed.others[member] = definition = definition or self.define(member)
+        if len(fixed.others) > _MAX_FIXED_DEFINITIONS:
+            del fixed.others[next(iter(fixed.others))]
+        return definition
 
     def define(self, function: object, *, for_many_calls: bool = False) -> Definition:
-        """The callable as it is now."""
-        keeps = is_definition(function)
-        known = self._definitions.get(function) if keeps and not for_many_calls else None
+        """A callable, or a tuple of functions and classes, as it is now."""
+        keeps = is_definition(function) or type(function) is tuple
+        is_remembered = is_definition(function) and not for_many_calls
+        known = self._definitions.get(function) if is_remembered else None
         if known and known.is_reusable and known.bindings.are_unchanged():
             return known
         began_at = time.monotonic()
@@ -218,7 +265,7 @@ class Packer:
         awaits_sharing = isinstance(parcel[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
         reference = (key.digest()[:12] if keeps else b"", parcel)
         definition = Definition(reference, pieces, bindings, is_reusable=not (may_change or awaits_sharing))
-        if keeps and not for_many_calls:
+        if is_remembered:
             self._definitions[function] = definition
         if known and known.reference[0] == reference[0]:
             self._note_repickling(function, time.monotonic() - began_at)
@@ -237,13 +284,15 @@ class Packer:
 
     def _parcel(
         self,
-        pickles: Sequence[bytes],
-        buffers: Sequence[memoryview],
+        pickles: Sequence[Content],
+        buffers: Sequence[Content | memoryview],
         share_from_bytes: int,
         pieces: list[Piece],
         share_at_once: bool = False,
     ) -> Parcel:
-        def place(data: bytes | memoryview) -> Content:
+        def place(data: Content | memoryview) -> Content:
+            if isinstance(data, str):
+                return data
             piece = self._share(data, share_at_once) if len(data) >= share_from_bytes else None
             if piece is None:
                 return bytes(data)
@@ -284,11 +333,11 @@ class Packer:
 class _Defined:
     """Unpickles as the function that it stands for."""
 
-    def __init__(self, definition: Definition) -> None:
-        self._reference = definition.reference
+    def __init__(self, reduced: tuple[object, ...]) -> None:
+        self._reduced = reduced
 
     def __reduce__(self) -> tuple[object, ...]:
-        return load_definition, self._reference
+        return self._reduced
 
 
 def _digest(data: bytes | memoryview) -> bytes:

@@ -1,6 +1,7 @@
 """Tells, without pickling it again, whether a function or a class would still pickle the same."""
 
 import collections
+import dis
 import enum
 import functools
 import logging
@@ -9,7 +10,7 @@ import pathlib
 import re
 import types
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 
 from bagflow_agent.execution.calls.unpacking import SCALARS
@@ -33,11 +34,17 @@ class Bindings:
 
     def __init__(self, functions: Sequence[FunctionType], classes: Sequence[type]) -> None:
         self._functions = []
+        self._read: set[tuple[int, str]] = set()
+        self._assigned: set[tuple[int, str]] = set()
         for function in functions:
             if not _is_generated(function):
                 names = tuple(dict.fromkeys(_global_names(function.__code__)))
                 self._functions.append((weakref.ref(function), names, _bound(function, names)))
+                module = id(function.__globals__)
+                self._read.update((module, name) for name in names)
+                self._assigned.update((module, name) for name in _assigned_globals(function.__code__))
         self._classes = [(vars(each), list(vars(each).values())) for each in classes]
+        self._mutable_ids = set(map(id, _mutable(value for _, _, bound in self._functions for value in bound)))
 
     def are_unchanged(self) -> bool:
         for reference, names, before in self._functions:
@@ -54,16 +61,24 @@ class Bindings:
 
     def may_change_in_place(self) -> bool:
         """If so, only pickling again can tell."""
-        unvisited = [value for _, _, bound in self._functions for value in bound]
-        for attributes, _ in self._classes:
-            unvisited += [value for name, value in attributes.items() if not _MACHINERY.fullmatch(name)]
-        while unvisited:
-            value = unvisited.pop()
-            if type(value) is tuple or type(value) is frozenset:
-                unvisited += value
-            elif not _is_constant(value):
-                return True
-        return False
+        attributes = (
+            value for each, _ in self._classes for name, value in each.items() if not _MACHINERY.fullmatch(name)
+        )
+        return bool(self._mutable_ids or _mutable(attributes))
+
+
+def share_state(several: Iterable[Bindings]) -> bool:
+    """Whether one could change something that another sees."""
+    mutable_ids: set[int] = set()
+    read: set[tuple[int, str]] = set()
+    assigned: set[tuple[int, str]] = set()
+    for each in several:
+        if mutable_ids & each._mutable_ids or assigned & each._read or read & each._assigned:
+            return True
+        mutable_ids |= each._mutable_ids
+        read |= each._read
+        assigned |= each._assigned
+    return False
 
 
 def is_definition(value: object) -> bool:
@@ -71,6 +86,17 @@ def is_definition(value: object) -> bool:
     if type(value) is BuiltinFunctionType:
         return isinstance(value.__self__, ModuleType)
     return isinstance(value, (FunctionType, type, CACHED_FUNCTION))
+
+
+def _mutable(values: Iterable[object]) -> list[object]:
+    found, unvisited = [], list(values)
+    while unvisited:
+        value = unvisited.pop()
+        if type(value) is tuple or type(value) is frozenset:
+            unvisited += value
+        elif not _is_constant(value):
+            found.append(value)
+    return found
 
 
 def _is_constant(value: object) -> bool:
@@ -90,6 +116,12 @@ def _global_names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _global_names(constant)
+
+
+@functools.lru_cache(1024)
+def _assigned_globals(code: CodeType) -> frozenset[str]:
+    own = (step.argval for step in dis.get_instructions(code) if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"))
+    return frozenset(own).union(*(_assigned_globals(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _bound(function: FunctionType, names: Sequence[str]) -> list[object]:

@@ -248,3 +248,29 @@ def test_a_writable_memmap_that_no_agent_sees_is_refused(tmp_path):
     (tmp_path / "grid").unlink()
     with pytest.raises(pickle.PicklingError, match="would be lost"):
         Packer().pack(len, [grid], {})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "LOG = []\nclass Model:\n    def fit(self, n): LOG.append(n)\ndef f(model, n): model.fit(n); return LOG[-1]",
+        "N = None\nclass Model:\n    def fit(self): return N\n"
+        "def f(model, n):\n    global N\n    N = n\n    return model.fit()",
+        "LOG = []\ndef Model(): return lambda n: LOG.append(n)\ndef f(note, n): note(n); return LOG[-1]",
+    ],
+    ids=["changed in place", "assigned", "a function as the argument"],
+)
+def test_a_function_and_its_arguments_have_the_same_globals(pool, source):
+    script = as_in_a_script(source)
+    function, models = script["f"], [script["Model"]() for _ in range(3)]
+    assert [pool.submit(function, model, n).result() for n, model in enumerate(models)] == [0, 1, 2]
+    assert list(pool.map(function, models, range(3))) == list(pool.map(function, iter(models), range(3))) == [0, 1, 2]
+
+
+def test_a_map_sees_its_arguments_classes_as_they_were_when_it_began(pool):
+    script = as_in_a_script("CFG = {}\nclass Model: pass\ndef f(model): return model.size, CFG['n']")
+    maps = []
+    for number in range(3):
+        script["Model"].size = script["CFG"]["n"] = number
+        maps.append(pool.map(script["f"], [script["Model"]()] * 300))
+    assert [set(results) for results in maps] == [{(0, 0)}, {(1, 1)}, {(2, 2)}]

@@ -62,6 +62,11 @@ def load_definition(key: bytes, parcel: Parcel) -> object:
     return defined
 
 
+def load_member(key: bytes, parcel: Parcel, index: int) -> object:
+    """One of a tuple of functions and classes, which were defined together since they share a global."""
+    return load_definition(key, parcel)[index]  # type: ignore[index]
+
+
 def cache_again(function: Callable[..., object], parameters: dict[str, int]) -> object:
     return functools.lru_cache(parameters["maxsize"], bool(parameters["typed"]))(function)
 
@@ -71,7 +76,8 @@ def find_in_main(name: str) -> object:
     tracker = sys.modules.get("cloudpickle.cloudpickle")
     candidates = list(tracker._DYNAMIC_CLASS_TRACKER_BY_ID.values()) if tracker else []
     for defined, _ in _definitions.values():
-        candidates += [*getattr(defined, "__globals__", {}).values(), defined]
+        for member in defined if isinstance(defined, tuple) else [defined]:
+            candidates += [*getattr(member, "__globals__", {}).values(), member]
     for candidate in reversed(candidates):
         is_definition = isinstance(candidate, type | FunctionType)
         if is_definition and (candidate.__module__, candidate.__qualname__) == ("__main__", name):
