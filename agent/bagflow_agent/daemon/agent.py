@@ -102,8 +102,7 @@ async def serve(premises: Premises) -> Outcome:
             premises.allowance,
             driver.storekeeper.fetch,
             ran,
-            # A temporary agent's results end with the job anyway.
-            is_in_slurm_job="SLURM_JOB_ID" in os.environ and not premises.is_temporary,
+            is_in_slurm_job="SLURM_JOB_ID" in os.environ,
             homes=homes,
         )
         driver.storekeeper.collector.held_results = driver.runner.held_results

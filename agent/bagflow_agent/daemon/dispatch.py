@@ -8,6 +8,7 @@ from bagflow_agent.daemon.desk import Desk
 from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.files.homes import MeshHomes
 from bagflow_agent.daemon.locator import Forgotten, Locator
+from bagflow_agent.daemon.prober import Prober
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.daemon.tracker import Tracker
@@ -38,6 +39,7 @@ class Dispatcher:
         self._locator = locator
         self._census = Census(driver, storekeeper, relay, homes)
         self._tracker = Tracker(driver, relay)
+        self._prober = Prober(relay)
 
     async def answer(self, request: Request) -> Reply:
         kind = request.WhichOneof("question")
@@ -54,6 +56,8 @@ class Dispatcher:
                 return Reply(peers=await self._census.peers())
             case "find_sharers":
                 return Reply(sharers=await self._census.sharers(request.find_sharers))
+            case "probe":
+                return Reply(readings=await self._prober.ask(request.probe))
             case "find_task":
                 return Reply(sighting=await self._tracker.find(request))
             case "put_blob":

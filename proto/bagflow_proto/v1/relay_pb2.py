@@ -25,9 +25,10 @@ _sym_db = _symbol_database.Default()
 from bagflow_proto.v1 import bag_pb2 as bagflow__proto_dot_v1_dot_bag__pb2
 from bagflow_proto.v1 import client_pb2 as bagflow__proto_dot_v1_dot_client__pb2
 from bagflow_proto.v1 import home_pb2 as bagflow__proto_dot_v1_dot_home__pb2
+from bagflow_proto.v1 import probe_pb2 as bagflow__proto_dot_v1_dot_probe__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61gflow_proto/v1/relay.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\x1d\x62\x61gflow_proto/v1/client.proto\x1a\x1b\x62\x61gflow_proto/v1/home.proto\"p\n\x07Relayed\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x08question\x18\x02 \x01(\x0b\x32\x14.bagflow.v1.QuestionH\x00\x12$\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x12.bagflow.v1.AnswerH\x00\x42\t\n\x07\x63ontent\"\xac\x04\n\x08Question\x12\x0e\n\x06onward\x18\x01 \x03(\x06\x12\x0c\n\x04\x62\x61\x63k\x18\x02 \x03(\x06\x12\"\n\x06survey\x18\x03 \x01(\x0b\x32\x12.bagflow.v1.Survey\x12&\n\x07request\x18\x04 \x01(\x0b\x32\x13.bagflow.v1.RequestH\x00\x12\"\n\x05touch\x18\x05 \x01(\x0b\x32\x11.bagflow.v1.TouchH\x00\x12\x12\n\x08\x66ind_bag\x18\x06 \x01(\tH\x00\x12)\n\tlist_bags\x18\x07 \x01(\x0b\x32\x14.bagflow.v1.ListBagsH\x00\x12\'\n\x08\x64\x65scribe\x18\x08 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12)\n\tfind_blob\x18\t \x01(\x0b\x32\x14.bagflow.v1.FindBlobH\x00\x12\'\n\x08get_blob\x18\n \x01(\x0b\x32\x13.bagflow.v1.GetBlobH\x00\x12(\n\tfind_task\x18\x14 \x01(\x0b\x32\x13.bagflow.v1.RequestH\x00\x12-\n\tfind_home\x18\x15 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestionH\x00\x12,\n\x08\x61sk_home\x18\x16 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestionH\x00\x12\x17\n\rfind_snapshot\x18\x17 \x01(\tH\x00\x12-\n\x0c\x66ind_sharers\x18\x18 \x01(\x0b\x32\x15.bagflow.v1.DirectoryH\x00\x42\x07\n\x05topic\"<\n\x06Survey\x12\r\n\x05nonce\x18\x01 \x01(\x06\x12\x10\n\x08\x62udget_s\x18\x02 \x01(\x01\x12\x11\n\tmax_rtt_s\x18\x03 \x01(\x01\"f\n\x06\x41nswer\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.bagflow.v1.Finding\x12\x0f\n\x07partial\x18\x02 \x01(\x08\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.bagflow.v1.Failure\"\xda\x03\n\x07\x46inding\x12\x0c\n\x04path\x18\x01 \x03(\x06\x12\r\n\x05rtt_s\x18\x02 \x01(\x01\x12\x10\n\x08\x64\x65\x63isive\x18\x03 \x01(\x08\x12\"\n\x05reply\x18\x04 \x01(\x0b\x32\x11.bagflow.v1.ReplyH\x00\x12\x15\n\x0btouch_again\x18\x05 \x01(\x08H\x00\x12\'\n\x08\x62\x61g_role\x18\x06 \x01(\x0e\x32\x13.bagflow.v1.BagRoleH\x00\x12(\n\x08holdings\x18\x07 \x01(\x0b\x32\x14.bagflow.v1.HoldingsH\x00\x12 \n\x04peer\x18\x08 \x01(\x0b\x32\x10.bagflow.v1.PeerH\x00\x12)\n\tblob_role\x18\t \x01(\x0e\x32\x14.bagflow.v1.BlobRoleH\x00\x12\x0e\n\x04\x64\x61ta\x18\n \x01(\x0cH\x00\x12,\n\x08sighting\x18\x14 \x01(\x0b\x32\x18.bagflow.v1.TaskSightingH\x00\x12-\n\x0bhome_answer\x18\x15 \x01(\x0b\x32\x16.bagflow.v1.HomeAnswerH\x00\x12%\n\x08snapshot\x18\x16 \x01(\x0b\x32\x11.bagflow.v1.RetryH\x00\x12&\n\x07sharing\x18\x17 \x01(\x0b\x32\x13.bagflow.v1.SharingH\x00\x42\t\n\x07\x63ontent\"%\n\x05Touch\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\x0f\n\x07lease_s\x18\x02 \x01(\x01\"\xb6\x01\n\x08Holdings\x12#\n\x04\x62\x61gs\x18\x01 \x03(\x0b\x32\x15.bagflow.v1.BagStatus\x12\x30\n\x06shares\x18\x02 \x03(\x0b\x32 .bagflow.v1.Holdings.SharesEntry\x12\x11\n\tforgotten\x18\x03 \x03(\t\x1a@\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.bagflow.v1.Share:\x02\x38\x01\"=\n\x07Sharing\x12\x13\n\x06shares\x18\x01 \x01(\x08H\x00\x88\x01\x01\x12\x12\n\nroom_bytes\x18\x02 \x01(\x04\x42\t\n\x07_shares\"N\n\x08\x46indBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x10\n\x08\x63hoosing\x18\x02 \x01(\x08\x12\x10\n\x08suspects\x18\x03 \x03(\x06*e\n\x07\x42\x61gRole\x12\x18\n\x14\x42\x41G_ROLE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x42\x41G_ROLE_KEEPER\x10\x01\x12\x13\n\x0f\x42\x41G_ROLE_HOLDER\x10\x02\x12\x16\n\x12\x42\x41G_ROLE_FORGOTTEN\x10\x03*g\n\x08\x42lobRole\x12\x19\n\x15\x42LOB_ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rBLOB_ROLE_HAS\x10\x01\x12\x15\n\x11\x42LOB_ROLE_LEADING\x10\x02\x12\x16\n\x12\x42LOB_ROLE_CHOOSING\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61gflow_proto/v1/relay.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\x1d\x62\x61gflow_proto/v1/client.proto\x1a\x1b\x62\x61gflow_proto/v1/home.proto\x1a\x1c\x62\x61gflow_proto/v1/probe.proto\"p\n\x07Relayed\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x08question\x18\x02 \x01(\x0b\x32\x14.bagflow.v1.QuestionH\x00\x12$\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x12.bagflow.v1.AnswerH\x00\x42\t\n\x07\x63ontent\"\xd1\x04\n\x08Question\x12\x0e\n\x06onward\x18\x01 \x03(\x06\x12\x0c\n\x04\x62\x61\x63k\x18\x02 \x03(\x06\x12\"\n\x06survey\x18\x03 \x01(\x0b\x32\x12.bagflow.v1.Survey\x12&\n\x07request\x18\x04 \x01(\x0b\x32\x13.bagflow.v1.RequestH\x00\x12\"\n\x05touch\x18\x05 \x01(\x0b\x32\x11.bagflow.v1.TouchH\x00\x12\x12\n\x08\x66ind_bag\x18\x06 \x01(\tH\x00\x12)\n\tlist_bags\x18\x07 \x01(\x0b\x32\x14.bagflow.v1.ListBagsH\x00\x12\'\n\x08\x64\x65scribe\x18\x08 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12)\n\tfind_blob\x18\t \x01(\x0b\x32\x14.bagflow.v1.FindBlobH\x00\x12\'\n\x08get_blob\x18\n \x01(\x0b\x32\x13.bagflow.v1.GetBlobH\x00\x12(\n\tfind_task\x18\x14 \x01(\x0b\x32\x13.bagflow.v1.RequestH\x00\x12-\n\tfind_home\x18\x15 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestionH\x00\x12,\n\x08\x61sk_home\x18\x16 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestionH\x00\x12\x17\n\rfind_snapshot\x18\x17 \x01(\tH\x00\x12-\n\x0c\x66ind_sharers\x18\x18 \x01(\x0b\x32\x15.bagflow.v1.DirectoryH\x00\x12#\n\x05probe\x18\x1e \x01(\x0b\x32\x12.bagflow.v1.ProbesH\x00\x42\x07\n\x05topic\"<\n\x06Survey\x12\r\n\x05nonce\x18\x01 \x01(\x06\x12\x10\n\x08\x62udget_s\x18\x02 \x01(\x01\x12\x11\n\tmax_rtt_s\x18\x03 \x01(\x01\"f\n\x06\x41nswer\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.bagflow.v1.Finding\x12\x0f\n\x07partial\x18\x02 \x01(\x08\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.bagflow.v1.Failure\"\x84\x04\n\x07\x46inding\x12\x0c\n\x04path\x18\x01 \x03(\x06\x12\r\n\x05rtt_s\x18\x02 \x01(\x01\x12\x10\n\x08\x64\x65\x63isive\x18\x03 \x01(\x08\x12\"\n\x05reply\x18\x04 \x01(\x0b\x32\x11.bagflow.v1.ReplyH\x00\x12\x15\n\x0btouch_again\x18\x05 \x01(\x08H\x00\x12\'\n\x08\x62\x61g_role\x18\x06 \x01(\x0e\x32\x13.bagflow.v1.BagRoleH\x00\x12(\n\x08holdings\x18\x07 \x01(\x0b\x32\x14.bagflow.v1.HoldingsH\x00\x12 \n\x04peer\x18\x08 \x01(\x0b\x32\x10.bagflow.v1.PeerH\x00\x12)\n\tblob_role\x18\t \x01(\x0e\x32\x14.bagflow.v1.BlobRoleH\x00\x12\x0e\n\x04\x64\x61ta\x18\n \x01(\x0cH\x00\x12,\n\x08sighting\x18\x14 \x01(\x0b\x32\x18.bagflow.v1.TaskSightingH\x00\x12-\n\x0bhome_answer\x18\x15 \x01(\x0b\x32\x16.bagflow.v1.HomeAnswerH\x00\x12%\n\x08snapshot\x18\x16 \x01(\x0b\x32\x11.bagflow.v1.RetryH\x00\x12&\n\x07sharing\x18\x17 \x01(\x0b\x32\x13.bagflow.v1.SharingH\x00\x12(\n\x08readings\x18\x1e \x01(\x0b\x32\x14.bagflow.v1.ReadingsH\x00\x42\t\n\x07\x63ontent\"%\n\x05Touch\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\x0f\n\x07lease_s\x18\x02 \x01(\x01\"\xb6\x01\n\x08Holdings\x12#\n\x04\x62\x61gs\x18\x01 \x03(\x0b\x32\x15.bagflow.v1.BagStatus\x12\x30\n\x06shares\x18\x02 \x03(\x0b\x32 .bagflow.v1.Holdings.SharesEntry\x12\x11\n\tforgotten\x18\x03 \x03(\t\x1a@\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.bagflow.v1.Share:\x02\x38\x01\"=\n\x07Sharing\x12\x13\n\x06shares\x18\x01 \x01(\x08H\x00\x88\x01\x01\x12\x12\n\nroom_bytes\x18\x02 \x01(\x04\x42\t\n\x07_shares\"N\n\x08\x46indBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x10\n\x08\x63hoosing\x18\x02 \x01(\x08\x12\x10\n\x08suspects\x18\x03 \x03(\x06*e\n\x07\x42\x61gRole\x12\x18\n\x14\x42\x41G_ROLE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x42\x41G_ROLE_KEEPER\x10\x01\x12\x13\n\x0f\x42\x41G_ROLE_HOLDER\x10\x02\x12\x16\n\x12\x42\x41G_ROLE_FORGOTTEN\x10\x03*g\n\x08\x42lobRole\x12\x19\n\x15\x42LOB_ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rBLOB_ROLE_HAS\x10\x01\x12\x15\n\x11\x42LOB_ROLE_LEADING\x10\x02\x12\x16\n\x12\x42LOB_ROLE_CHOOSING\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,28 +37,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HOLDINGS_SHARESENTRY']._loaded_options = None
   _globals['_HOLDINGS_SHARESENTRY']._serialized_options = b'8\001'
-  _globals['_BAGROLE']._serialized_start=1815
-  _globals['_BAGROLE']._serialized_end=1916
-  _globals['_BLOBROLE']._serialized_start=1918
-  _globals['_BLOBROLE']._serialized_end=2021
-  _globals['_RELAYED']._serialized_start=132
-  _globals['_RELAYED']._serialized_end=244
-  _globals['_QUESTION']._serialized_start=247
-  _globals['_QUESTION']._serialized_end=803
-  _globals['_SURVEY']._serialized_start=805
-  _globals['_SURVEY']._serialized_end=865
-  _globals['_ANSWER']._serialized_start=867
-  _globals['_ANSWER']._serialized_end=969
-  _globals['_FINDING']._serialized_start=972
-  _globals['_FINDING']._serialized_end=1446
-  _globals['_TOUCH']._serialized_start=1448
-  _globals['_TOUCH']._serialized_end=1485
-  _globals['_HOLDINGS']._serialized_start=1488
-  _globals['_HOLDINGS']._serialized_end=1670
-  _globals['_HOLDINGS_SHARESENTRY']._serialized_start=1606
-  _globals['_HOLDINGS_SHARESENTRY']._serialized_end=1670
-  _globals['_SHARING']._serialized_start=1672
-  _globals['_SHARING']._serialized_end=1733
-  _globals['_FINDBLOB']._serialized_start=1735
-  _globals['_FINDBLOB']._serialized_end=1813
+  _globals['_BAGROLE']._serialized_start=1924
+  _globals['_BAGROLE']._serialized_end=2025
+  _globals['_BLOBROLE']._serialized_start=2027
+  _globals['_BLOBROLE']._serialized_end=2130
+  _globals['_RELAYED']._serialized_start=162
+  _globals['_RELAYED']._serialized_end=274
+  _globals['_QUESTION']._serialized_start=277
+  _globals['_QUESTION']._serialized_end=870
+  _globals['_SURVEY']._serialized_start=872
+  _globals['_SURVEY']._serialized_end=932
+  _globals['_ANSWER']._serialized_start=934
+  _globals['_ANSWER']._serialized_end=1036
+  _globals['_FINDING']._serialized_start=1039
+  _globals['_FINDING']._serialized_end=1555
+  _globals['_TOUCH']._serialized_start=1557
+  _globals['_TOUCH']._serialized_end=1594
+  _globals['_HOLDINGS']._serialized_start=1597
+  _globals['_HOLDINGS']._serialized_end=1779
+  _globals['_HOLDINGS_SHARESENTRY']._serialized_start=1715
+  _globals['_HOLDINGS_SHARESENTRY']._serialized_end=1779
+  _globals['_SHARING']._serialized_start=1781
+  _globals['_SHARING']._serialized_end=1842
+  _globals['_FINDBLOB']._serialized_start=1844
+  _globals['_FINDBLOB']._serialized_end=1922
 # @@protoc_insertion_point(module_scope)
