@@ -52,7 +52,7 @@ def _serve(mesh, *argv):
         subprocess.Popen(list(map(str, argv)), env=mesh.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
-def _link_far(mesh):
+def link_far(mesh):
     """Makes the network namespace `far`. /run must be private."""
     shell(mesh, "ip netns add far; ip link add near type veth peer name far netns far; ip -n far link set lo up")
     shell(mesh, f"ip address add {NEAR}/30 dev near; ip -n far address add {FAR}/30 dev far")
@@ -75,7 +75,7 @@ def start_sshd(mesh):
     os.chown(home, 54321, 54321)
     (root / "passwd").write_text(f"{Path('/etc/passwd').read_text()}guest:*:54321:54321::{home}:/bin/sh\n")
     shell(mesh, f"mount --bind {root}/passwd /etc/passwd")
-    _link_far(mesh)
+    link_far(mesh)
     _run(mesh, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / "id")
     shutil.copy(root / "id.pub", "/run/authorized")
     options = ["AuthorizedKeysFile=/run/authorized", "StrictModes=no", "PidFile=none", "SetEnv=PIP_NO_INDEX=1"]
@@ -108,7 +108,7 @@ def start_slurm(mesh, far_name=None):
     _require("slurmctld", "slurmd", "sbatch", "munged")
     root = mesh.root
     mount_tmpfs("/run")
-    _link_far(mesh)
+    link_far(mesh)
     (root / "hosts").write_text(f"127.0.0.1 localhost\n{NEAR} n1 {socket.gethostname()}\n{FAR} n2\n")
     shell(mesh, f"mount --bind {root}/hosts /etc/hosts")
     (root / "munge.key").write_bytes(os.urandom(64))
