@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import Mesh
-from isolation import require
+from isolation import require, require_namespaces, with_hidden
 
 NOBODY = 65534
 UNTRACED = {"env": ["BAGFLOW_TRACE=0"]}
@@ -97,3 +97,23 @@ def test_setuid_programs_work_and_no_task_repeats_a_write(user_mesh):
     for log in ("foreseen", "harmless", "late"):
         assert sorted((user_mesh.cwd / log).read_text().split()) == list("abc")
     assert run("late", late).stdout == "0\n" * 3
+
+
+@pytest.mark.parametrize("trace", "10")
+def test_a_working_directory_that_only_agents_see_is_checked_through_them(standing_mesh, tmp_path, trace):
+    require_namespaces()
+    there = tmp_path / "cluster" / "project"
+    there.mkdir(parents=True)
+    for name in "ab":
+        (there / f"{name}.txt").write_text(name)
+
+    def run():
+        options = ["--name", tmp_path.name, "--workdir", there, "--env", f"BAGFLOW_TRACE={trace}", "-k"]
+        line = "cat {}.txt; echo {} >> ran"
+        return standing_mesh.run("run", *options, line, ":::", *"ab", prefix=with_hidden(there.parent, []))
+
+    run()
+    assert "reused 2 earlier results" in run().stderr
+    (there / "b.txt").write_text("B")
+    assert run().stdout == "aB"
+    assert sorted((there / "ran").read_text().split()) == list("abb" if trace == "1" else "aabb")

@@ -1,14 +1,16 @@
 """Whether a running bag can stand for an identical submission, though files may have changed since it began."""
 
 import asyncio
+import functools
 import os
 import time
 from collections.abc import Iterable, Sequence
 
 from bagflow.plan import Plan
 from bagflow.remote import RemoteBag
-from bagflow.reuse.disk import Disk
-from bagflow.reuse.history import History
+from bagflow.reuse.disk import Disk, changed_unix_s
+from bagflow.reuse.distant import Disks
+from bagflow.reuse.history import History, footprints_of
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import is_script, named_files
 from bagflow.session import Session
@@ -30,12 +32,12 @@ class Attachment:
     def note_scripts(self, task: Task) -> None:
         """A task that still runs has no footprint yet, but it surely reads the scripts that it names. It may block."""
         for path, status in named_files(self._disk, self._words, task.number, task.values):
-            if is_script(path, status) and status.st_mtime > self._bag.spec.submitted_unix_s:
+            if is_script(path, status) and status.mtime_ns / 1e9 > self._bag.spec.submitted_unix_s:
                 self._changed_scripts.add(path)
 
     async def changed_path(self) -> str | None:
         """One for which the bag cannot be attached to. Call it once every task has been noted."""
-        await self._history.read(self._bag, self._status)
+        await self._history.read(self._bag, self._status, self._fresh_disks())
         if setting := self._history.bags[0].changed_setting if self._history.bags else b"":
             return f"${os.fsdecode(setting)}"
         if scripts := sorted(path for path in self._changed_scripts if not self._history.is_output(path)):
@@ -47,17 +49,21 @@ class Attachment:
 
     async def stale_input(self, results: Sequence[Result]) -> str | None:
         """A file of which one of the tasks read a version that had been replaced before this submission."""
-        successes = [result for result in results if result.state == TASK_STATE_SUCCEEDED]
-        for result in successes:
-            await self._history.fetch_common(self._bag, result)
-        return await asyncio.to_thread(self._find_stale_input, successes) if successes else None
+        await self._history.prepare(self._bag, results, disks := self._fresh_disks())
+        return await asyncio.to_thread(self._find_stale_input, results, disks)
 
-    def _find_stale_input(self, successes: Iterable[Result]) -> str | None:
-        disk = Disk(self._disk.directory, self._bag.spec.submitted_unix_s)  # the bag goes on writing
-        check = TracedCheck(self._history, disk)
-        for result in successes:
-            for path in check.changed_content(result):
-                status = disk.status(path)
-                if status and status.st_ctime < self._attached_unix_s and not self._history.is_output(path):
-                    return os.fsdecode(path)
+    def _fresh_disks(self) -> Disks:
+        """The bag goes on writing, so nothing that was seen before still counts."""
+        spec = self._bag.spec
+        return Disks(self._bag.session, spec.command.directory, spec.submitted_unix_s)
+
+    def _find_stale_input(self, results: Iterable[Result], disks: Disks) -> str | None:
+        check_on = functools.cache(lambda disk: TracedCheck(self._history, disk))
+        for result in results:
+            if result.state == TASK_STATE_SUCCEEDED and (footprints := footprints_of(result)):
+                disk = disks.of(footprints[0].host)
+                for path in check_on(disk).changed_content(result):
+                    status = disk.status(path)
+                    if status and changed_unix_s(status) < self._attached_unix_s and not self._history.is_output(path):
+                        return os.fsdecode(path)
         return None

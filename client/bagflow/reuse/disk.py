@@ -4,11 +4,14 @@ import functools
 import hashlib
 import os
 import stat
+from collections.abc import Iterable
 
-from bagflow_agent.execution.footprints.digests import MAX_DIGESTED_BYTES, file_digest
+from bagflow_agent.execution.footprints import probes
+from bagflow_agent.execution.footprints.digests import MAX_DIGESTED_BYTES
 from bagflow_proto.v1.bag_pb2 import File
+from bagflow_proto.v1.probe_pb2 import Probe, Reading
 
-_PATHS_REMEMBERED = 131_072
+_PATHS_REMEMBERED = 65_536
 _LISTINGS_REMEMBERED = 4096
 _LOGS_REMEMBERED = 16
 
@@ -26,77 +29,87 @@ def content_digest(file: File) -> bytes:
     return file.blob.digest or file.digest or (hashlib.sha256(file.inline).digest() if file.HasField("inline") else b"")
 
 
+def changed_unix_s(status: Reading) -> float:
+    return status.ctime_ns / 1e9
+
+
 class Disk:
     """Paths are relative to the bag's directory, or absolute. No version to compare is older than `since_unix_s`."""
 
     def __init__(self, directory: bytes, since_unix_s: float) -> None:
         self.directory = directory
+        self.host = os.uname().nodename
         self._since_unix_s = since_unix_s
-        self.status = functools.lru_cache(_PATHS_REMEMBERED)(self._status)
-        self.names = functools.lru_cache(_LISTINGS_REMEMBERED)(self._names)
-        self._digest = functools.lru_cache(_PATHS_REMEMBERED)(file_digest)
-        self._target = functools.lru_cache(_PATHS_REMEMBERED)(_link_target)
-        self._line_hashes = functools.lru_cache(_LOGS_REMEMBERED)(_line_hashes)
+        self._look = functools.lru_cache(_PATHS_REMEMBERED)(self._look_anew)
+        self.names = functools.lru_cache(_LISTINGS_REMEMBERED)(self._list)
+        self._line_hashes = functools.lru_cache(_LOGS_REMEMBERED)(self._hash_lines)
 
-    def absolute(self, path: bytes) -> bytes:
-        return os.path.join(self.directory, path)
+    def status(self, path: bytes) -> Reading | None:
+        reading = self._look(Probe.KIND_STATUS, path)
+        return reading if reading.is_found else None
+
+    def target(self, path: bytes) -> bytes:
+        """Empty unless it is a link."""
+        return self._look(Probe.KIND_TARGET, path).data
+
+    def text(self, path: bytes) -> bytes:
+        return self._look_anew(Probe.KIND_TEXT, path).data
+
+    def tail_digest(self, path: bytes, size_bytes: int) -> bytes:
+        return self._read(Probe(kind=Probe.KIND_TAIL_DIGEST, path=path, size_bytes=size_bytes)).data
+
+    def is_shared(self, path: bytes) -> bool:
+        """Whether all machines that have the directory see the same at that path."""
+        return self._look(Probe.KIND_IS_SHARED, path).is_found
+
+    def expect(self, paths: Iterable[bytes]) -> None:
+        """Their statuses will soon be asked for."""
 
     def has(self, file: File) -> bool:
         """Whether that version is at its path."""
         kind = kind_of(file)
         if kind == File.KIND_LINK:
-            return self._target(self.absolute(file.path)) == file.inline
+            return self.target(file.path) == file.inline
         status = self.status(file.path)
         if status is None or kind == File.KIND_MISSING:
             return status is None and kind == File.KIND_MISSING
         if kind == File.KIND_DIRECTORY:
-            return stat.S_ISDIR(status.st_mode)
+            return stat.S_ISDIR(status.mode)
         if kind == File.KIND_SPECIAL:
-            return not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode))
-        return stat.S_ISREG(status.st_mode) and self._has_content(file, status)
+            return not (stat.S_ISDIR(status.mode) or stat.S_ISREG(status.mode))
+        return stat.S_ISREG(status.mode) and self._has_content(file, status)
 
     def has_lines(self, path: bytes, text: bytes) -> bool:
-        """Whether each line of the text is somewhere in the file. Tasks append in no fixed order."""
-        return self._line_hashes(self.absolute(path)).issuperset(map(hash, text.removesuffix(b"\n").split(b"\n")))
+        """Whether each line of the text is somewhere in a file of this machine. Tasks append in no fixed order."""
+        return self._line_hashes(path).issuperset(map(hash, text.removesuffix(b"\n").split(b"\n")))
 
-    def _has_content(self, file: File, status: os.stat_result) -> bool:
-        if file.mode and (file.mode ^ status.st_mode) & stat.S_IXUSR:
+    def _has_content(self, file: File, status: Reading) -> bool:
+        if file.mode and (file.mode ^ status.mode) & stat.S_IXUSR:
             return False
         digest = content_digest(file)
         if not (file.mtime_ns or digest or size_of(file)):
             return True  # only its existence counted
-        if status.st_size != size_of(file):
+        if status.size_bytes != size_of(file):
             return False
-        if status.st_mtime_ns == file.mtime_ns:
+        if status.mtime_ns == file.mtime_ns:
             # `cp -p` and `touch -r` give new content an old time, but they cannot set the time of the last change.
-            may_be_backdated = status.st_ctime_ns != status.st_mtime_ns and status.st_ctime > self._since_unix_s
-            if not (digest and may_be_backdated and status.st_size <= MAX_DIGESTED_BYTES):
+            may_be_backdated = status.ctime_ns != status.mtime_ns and changed_unix_s(status) > self._since_unix_s
+            if not (digest and may_be_backdated and status.size_bytes <= MAX_DIGESTED_BYTES):
                 return True
-        return bool(digest) and self._digest(self.absolute(file.path)) == digest
+        return bool(digest) and self._look(Probe.KIND_DIGEST, file.path).data == digest
 
-    def _status(self, path: bytes) -> os.stat_result | None:
-        try:
-            return os.stat(self.absolute(path))
-        except (OSError, ValueError):
-            return None
+    def _read(self, probe: Probe) -> Reading:
+        return probes.read(self.directory, probe)
 
-    def _names(self, path: bytes) -> frozenset[bytes]:
+    def _look_anew(self, kind: Probe.Kind, path: bytes) -> Reading:
+        return self._read(Probe(kind=kind, path=path))
+
+    def _list(self, path: bytes) -> frozenset[bytes]:
+        return frozenset(self._look_anew(Probe.KIND_NAMES, path).data.split(b"\0")) - {b""}
+
+    def _hash_lines(self, path: bytes) -> frozenset[int]:
         try:
-            return frozenset(os.listdir(self.absolute(path)))
-        except (OSError, ValueError):
+            with open(os.path.join(self.directory, path), "rb") as file:
+                return frozenset(hash(line.removesuffix(b"\n")) for line in file)
+        except OSError:
             return frozenset()
-
-
-def _line_hashes(path: bytes) -> frozenset[int]:
-    try:
-        with open(path, "rb") as file:
-            return frozenset(hash(line.removesuffix(b"\n")) for line in file)
-    except OSError:
-        return frozenset()
-
-
-def _link_target(path: bytes) -> bytes | None:
-    try:
-        return os.readlink(path)
-    except (OSError, ValueError):
-        return None

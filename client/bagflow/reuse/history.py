@@ -1,16 +1,17 @@
 """What the earlier bags of a name did, kept on disk since they may be of any size."""
 
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bagflow.remote import RemoteBag
 from bagflow.reuse.disk import content_digest, size_of
+from bagflow.reuse.distant import Disks
 from bagflow.reuse.identities import working_directory
 from bagflow.scratch import Scratch
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, Data, Footprint, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Blob, Change, Data, Footprint, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row
+from bagflow_proto.v1.probe_pb2 import Reading
 
 _SEVERAL = b"several"
 
@@ -54,7 +55,7 @@ class History:
     def began_unix_s(self) -> float:
         return min((bag.began_unix_s for bag in self.bags), default=math.inf)
 
-    async def read(self, remote: RemoteBag, status: BagStatus) -> None:
+    async def read(self, remote: RemoteBag, status: BagStatus, disks: Disks) -> None:
         """Call it for the oldest bag first."""
         command, ours = remote.spec.command, self._spec.command
         if command.words != ours.words or working_directory(command) != working_directory(ours):
@@ -71,17 +72,22 @@ class History:
                 bag.ended_unix_s = max(bag.ended_unix_s, row.recorded_unix_s)
                 longest_s = max(longest_s, row.result.seconds)
                 self._note(bag, row)
-                if row.result.state == TASK_STATE_SUCCEEDED:
-                    await self.fetch_common(remote, row.result)
+            await self.prepare(remote, [row.result for row in page], disks)
         if was_interrupted:
             bag.ended_unix_s += longest_s
 
-    async def fetch_common(self, remote: RemoteBag, result: Result) -> None:
-        for footprint in footprints_of(result):
-            if footprint.HasField("common") and not self._commons.get(b"has " + footprint.common.digest):
-                content = await remote.session.read(remote.id, Data(blob=footprint.common))
-                self._commons.put(footprint.common.digest, content)
-                self._commons.put(b"has " + footprint.common.digest, b"1")
+    async def prepare(self, remote: RemoteBag, results: Iterable[Result], disks: Disks) -> None:
+        """Get what it takes to check the successes among these."""
+        successes = (result for result in results if result.state == TASK_STATE_SUCCEEDED)
+        footprints = [footprint for result in successes for footprint in footprints_of(result)]
+        await disks.fetch(footprints)
+        for host, digest, size_bytes in {
+            (each.host, each.common.digest, each.common.size_bytes) for each in footprints
+        }:
+            if digest and self._commons.get(digest) is None:
+                blob = Blob(digest=digest, size_bytes=size_bytes)
+                self._commons.put(digest, await remote.session.read(remote.id, Data(blob=blob)))
+                await disks.fetch([Footprint(host=host, read=self.common(digest).read)])
 
     def successes(self, identity: bytes) -> Iterator[tuple[EarlierBag, Result]]:
         """The newest first."""
@@ -103,9 +109,9 @@ class History:
     def has_several_writers(self, bag: EarlierBag, path: bytes) -> bool:
         return self._writers.get(b"%d %s" % (bag.index, path)) == _SEVERAL
 
-    def was_left_by(self, bag: EarlierBag, path: bytes, status: os.stat_result | None) -> bool:
+    def was_left_by(self, bag: EarlierBag, path: bytes, status: Reading | None) -> bool:
         """Whether some task of that bag left the path as it is now."""
-        version = (status.st_size, status.st_mtime_ns) if status else (0, 0)
+        version = (status.size_bytes, status.mtime_ns) if status else (0, 0)
         return self._versions.get(_version_key(bag, path, *version)) is not None
 
     def _note(self, bag: EarlierBag, row: Row) -> None:

@@ -40,11 +40,7 @@ class Imports:
 
     def _find_names_in(self, module: bytes) -> frozenset[bytes]:
         """Those in its import statements and, if it imports by name, in its strings."""
-        try:
-            with open(self._disk.absolute(module), "rb") as file:
-                text = file.read()
-        except OSError:
-            return frozenset()
+        text = self._disk.text(module)
         parts = [part for match in _IMPORT.findall(text) for part in match]
         if b"import_module" in text or b"__import__" in text or b"find_spec" in text:
             parts += _QUOTED_NAME.findall(text)

@@ -1,13 +1,17 @@
 """What `--dry-run` shows of a named bag."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from bagflow.errors import NotFoundError
+from bagflow.feeder import Feeder
 from bagflow.plan import Plan
 from bagflow.remote import list_bags
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.router import Router
+from bagflow.uploads import Upload
+from bagflow_proto.v1.bag_pb2 import Result, Task
 
 
 async def preview(router: Router, plan: Plan, show: Callable[[int, Sequence[bytes]], None]) -> None:
@@ -20,14 +24,25 @@ async def preview(router: Router, plan: Plan, show: Callable[[int, Sequence[byte
     else:
         bags = [bag for bag in await list_bags(session, name) if bag.spec.name == name]
         successes = await Successes.read(session, plan, bags)
-    identities = Identities(plan)
     reused = total = 0
-    for task, _ in plan.tasks():
-        total += 1
-        identities.assign(task)
-        if successes and successes.find(task):
-            reused += 1
-        else:
-            show(task.number, task.values)
+    with contextlib.closing(Feeder(_items(plan, successes))) as feeder:
+        while True:
+            batch = await feeder.take()
+            numbers = {result.task for result in batch.reused}
+            reused, total = reused + len(numbers), total + len(batch.tasks)
+            for task in batch.tasks:
+                if task.number not in numbers:
+                    show(task.number, task.values)
+            if batch.error:
+                raise batch.error
+            if batch.is_last:
+                break
     for line in successes.report(reused, total, is_dry_run=True) if successes else ():
         router.tell(line)
+
+
+def _items(plan: Plan, successes: Successes | None) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
+    identities = Identities(plan)
+    for task, _ in plan.tasks():
+        identities.assign(task)
+        yield task, (), successes.find(task) if successes else None

@@ -1,11 +1,13 @@
 """The earlier successes that need not be run again."""
 
+import functools
 import os
 from collections.abc import Sequence
 
 from bagflow.plan import Plan
 from bagflow.remote import RemoteBag
-from bagflow.reuse.disk import Disk, content_digest
+from bagflow.reuse.disk import content_digest
+from bagflow.reuse.distant import Disks
 from bagflow.reuse.history import EarlierBag, History, footprints_of
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
@@ -20,13 +22,13 @@ _CHANGES_NAMED = 5
 class Successes:
     """Those of the earlier bags of one name. Make one with `read`."""
 
-    def __init__(self, plan: Plan, history: History) -> None:
+    def __init__(self, plan: Plan, history: History, disks: Disks) -> None:
         command = plan.command
         self._command = command
         self._history = history
-        disk = Disk(command.directory.path, history.began_unix_s)
-        self._traced = TracedCheck(history, disk)
-        self._untraced = UntracedCheck(history, disk, Words(plan.spec, os.path.expanduser(b"~")))
+        self._traced = functools.cache(lambda disk: TracedCheck(history, disk))
+        self._disks = disks
+        self._untraced = UntracedCheck(history, disks.of(""), Words(plan.spec, os.path.expanduser(b"~")))
         self._shared_inputs = [*command.inputs, *([command.program] if command.HasField("program") else [])]
         self._changed: set[bytes] = set()
 
@@ -34,9 +36,10 @@ class Successes:
     async def read(cls, session: Session, plan: Plan, bags: Sequence[BagStatus]) -> "Successes":
         """`bags` are oldest first."""
         history = History(plan.spec)
+        disks = Disks(session, plan.command.directory, min((bag.created_unix_s for bag in bags), default=0.0))
         for bag in bags:
-            await history.read(RemoteBag(session, bag.spec), bag)
-        return cls(plan, history)
+            await history.read(RemoteBag(session, bag.spec), bag, disks)
+        return cls(plan, history, disks)
 
     def find(self, task: Task) -> Result | None:
         """The success that stands for the task. Call it in task order. It may block."""
@@ -51,8 +54,8 @@ class Successes:
             return None
         self._note_changed(stale[0])
         # Shell lines may be steps that build on each other. Tasks of one command share no more than a cache.
-        if not self._command.words:
-            self._traced.expect_rewrite(stale[1])
+        if not self._command.words and (footprints := footprints_of(stale[1])):
+            self._traced(self._disks.of(footprints[0].host)).expect_rewrite(stale[1])
         return None
 
     def report(self, reused: int, total: int, *, is_dry_run: bool = False) -> list[str]:
@@ -68,8 +71,8 @@ class Successes:
         """Empty if the success cannot be reused, and no one path is the cause."""
         if bag.changed_setting:
             return b"$" + bag.changed_setting
-        if footprints_of(result):
-            return self._traced.changed_path(bag, result, task.values)
+        if footprints := footprints_of(result):
+            return self._traced(self._disks.of(footprints[0].host)).changed_path(bag, result, task.values)
         is_private = self._command.directory.kind == Directory.KIND_PRIVATE
         if result.private_directory and not is_private:
             return b""  # it ran without the user's files

@@ -4,14 +4,11 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from bagflow.reuse.disk import Disk, kind_of
+from bagflow.reuse.disk import Disk, changed_unix_s, kind_of
 from bagflow.reuse.history import EarlierBag, History, changes_of, footprints_of
 from bagflow.reuse.imports import Imports
-from bagflow_agent.execution.footprints.digests import tail_digest
-from bagflow_agent.storage.database import is_on_network
 from bagflow_proto.v1.bag_pb2 import Change, File, Footprint, Result
 
 _COMMONS_REMEMBERED = 64
@@ -32,13 +29,11 @@ class TracedCheck:
         self._history = history
         self._disk = disk
         self._imports = Imports(disk)
-        self._host = os.uname().nodename
         self._remade: dict[bytes, bool] = {}  # paths that this bag will write again, and whether from scratch
         self._examine_common = functools.lru_cache(_COMMONS_REMEMBERED)(
             lambda digest: self._examine(history.common(digest).read)
         )
         self._foreign_names = functools.lru_cache(_LISTINGS_REMEMBERED)(self._find_foreign_names)
-        self._network_devices: dict[int, bool] = {}
 
     def changed_path(self, bag: EarlierBag, result: Result, values: Sequence[bytes]) -> bytes | None:
         """The first path that is not as the success needs it."""
@@ -123,15 +118,15 @@ class TracedCheck:
         if change.appended and after.HasField("inline"):
             return disk.has_lines(after.path, after.inline)
         if change.appended and after.HasField("blob"):
-            return status is not None and status.st_size >= after.blob.size_bytes
+            return status is not None and status.size_bytes >= after.blob.size_bytes
         if change.appended:
-            return after.digest == tail_digest(disk.absolute(after.path), after.size_bytes)
+            return after.digest == disk.tail_digest(after.path, after.size_bytes)
         if disk.has(after):
             return True
         if not self._history.has_several_writers(bag, after.path):
             return False
         # Of tasks that all write one file, such as a database, the last has the say. It may have left no result.
-        if bag.was_interrupted and status and bag.began_unix_s <= status.st_ctime <= bag.ended_unix_s:
+        if bag.was_interrupted and status and bag.began_unix_s <= changed_unix_s(status) <= bag.ended_unix_s:
             return True
         return self._history.was_left_by(bag, after.path, status)
 
@@ -142,25 +137,14 @@ class TracedCheck:
         path = change.after.path
         if change.HasField("before") and self._disk.has(_at(path, change.before)):
             return True
-        return (change.appended or not change.was_read) and not os.path.lexists(self._disk.absolute(path))
+        return (change.appended or not change.was_read) and not (self._disk.status(path) or self._disk.target(path))
 
     def _is_ours(self, path: bytes, footprint: Footprint, result: Result) -> bool:
-        """Whether the task saw this machine's file. Another machine that shares the directory has disks of its own."""
-        if footprint.host in ("", self._host):
+        """Whether the task saw this disk's file. Another machine that shares the directory has disks of its own."""
+        if footprint.host in ("", self._disk.host):
             return True
-        if (status := self._disk.status(path)) and status.st_mtime > result.started_unix_s:
-            return True
-        absolute = self._disk.absolute(path)
-        while status is None and absolute != b"/":
-            absolute = os.path.dirname(absolute)
-            status = self._disk.status(absolute)
-        if status is None:
-            return True
-        if status.st_dev not in self._network_devices:
-            self._network_devices[status.st_dev] = is_on_network(Path(os.fsdecode(absolute)))
-        if self._network_devices[status.st_dev]:
-            return True
-        return os.path.realpath(absolute).startswith(os.path.join(self._disk.directory, b"")) or not os.path.isabs(path)
+        status = self._disk.status(path)
+        return bool(status and status.mtime_ns / 1e9 > result.started_unix_s) or self._disk.is_shared(path)
 
 
 def _at(path: bytes, version: File) -> File:

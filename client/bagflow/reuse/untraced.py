@@ -7,10 +7,11 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 
-from bagflow.reuse.disk import Disk
+from bagflow.reuse.disk import Disk, changed_unix_s
 from bagflow.reuse.history import History
 from bagflow_agent.daemon.files.words import Words
 from bagflow_proto.v1.bag_pb2 import Result
+from bagflow_proto.v1.probe_pb2 import Reading
 
 _PLAIN_PATH = re.compile(rb"[^$*?\[~]+")
 _LOG_NAME = re.compile(rb"nohup\.out|slurm-.*\.out|.*\.log")
@@ -30,7 +31,7 @@ class UntracedCheck:
         ended_unix_s = result.started_unix_s + result.seconds + _CLOCK_SLACK_S
         for path, status in named_files(self._disk, self._words, result.task, values):
             # A change while the task ran is taken for its own, unless the file is a script.
-            is_changed = status.st_ctime > (result.started_unix_s if is_script(path, status) else ended_unix_s)
+            is_changed = changed_unix_s(status) > (result.started_unix_s if is_script(path, status) else ended_unix_s)
             if is_changed and (os.path.isabs(path) or not is_private):
                 return path
         if is_private:
@@ -38,8 +39,8 @@ class UntracedCheck:
         for path, is_only_written in self._words.of_task(result.task, values):
             if is_only_written and _PLAIN_PATH.fullmatch(path) and not self._disk.status(path):
                 return path
-        changed_unix_s, path = self._last_foreign_change
-        return path if changed_unix_s > result.started_unix_s else None
+        last_unix_s, path = self._last_foreign_change
+        return path if last_unix_s > result.started_unix_s else None
 
     @functools.cached_property
     def _last_foreign_change(self) -> tuple[float, bytes]:
@@ -47,63 +48,58 @@ class UntracedCheck:
         changes = []
         logged_unix_s: dict[bytes, float] = {}
         for path, status in _walk(self._disk):
-            if status.st_ctime <= self._history.began_unix_s:
+            if changed_unix_s(status) <= self._history.began_unix_s:
                 continue
-            if _is_log(path, status):
+            if _is_log(self._disk.directory, path):
                 folder = os.path.dirname(path) or b"."
-                logged_unix_s[folder] = max(status.st_ctime + _CLOCK_SLACK_S, logged_unix_s.get(folder, 0.0))
+                logged_unix_s[folder] = max(changed_unix_s(status) + _CLOCK_SLACK_S, logged_unix_s.get(folder, 0.0))
             elif not self._is_output(path, status):
-                changes.append((status.st_ctime, path))
+                changes.append((changed_unix_s(status), path))
         # Making a log changes its folder too.
         return max((each for each in changes if each[0] > logged_unix_s.get(each[1], 0.0)), default=(0.0, b""))
 
-    def _is_output(self, path: bytes, status: os.stat_result) -> bool:
+    def _is_output(self, path: bytes, status: Reading) -> bool:
         """What changed while a bag of the name ran is taken for its output, unless it is a script."""
         return self._history.is_output(path) or (
             not is_script(path, status)
             and any(
-                bag.began_unix_s - _CLOCK_SLACK_S <= status.st_ctime <= bag.ended_unix_s + _CLOCK_SLACK_S
+                bag.began_unix_s - _CLOCK_SLACK_S <= changed_unix_s(status) <= bag.ended_unix_s + _CLOCK_SLACK_S
                 for bag in self._history.bags
             )
         )
 
 
-def named_files(
-    disk: Disk, words: Words, number: int, values: Sequence[bytes]
-) -> Iterator[tuple[bytes, os.stat_result]]:
+def named_files(disk: Disk, words: Words, number: int, values: Sequence[bytes]) -> Iterator[tuple[bytes, Reading]]:
     """The regular files that a task's words name, other than those to which its output is redirected."""
     for path, is_only_written in words.of_task(number, values):
-        if not is_only_written and (status := disk.status(path)) and stat.S_ISREG(status.st_mode):
+        if not is_only_written and (status := disk.status(path)) and stat.S_ISREG(status.mode):
             yield path, status
 
 
-def is_script(path: bytes, status: os.stat_result) -> bool:
-    return stat.S_ISREG(status.st_mode) and (path.endswith(_SCRIPT_SUFFIXES) or bool(status.st_mode & stat.S_IXUSR))
+def is_script(path: bytes, status: Reading) -> bool:
+    return stat.S_ISREG(status.mode) and (path.endswith(_SCRIPT_SUFFIXES) or bool(status.mode & stat.S_IXUSR))
 
 
-def _is_log(path: bytes, status: os.stat_result) -> bool:
+def _is_log(directory: bytes, path: bytes) -> bool:
     """Whether it is likely to hold what this command or an earlier one printed."""
     for descriptor in (1, 2):
         with contextlib.suppress(OSError):
-            if os.path.samestat(os.fstat(descriptor), status):
+            if os.readlink(b"/proc/self/fd/%d" % descriptor) == os.path.join(directory, path):
                 return True
     return _LOG_NAME.fullmatch(os.path.basename(path)) is not None
 
 
-def _walk(disk: Disk) -> Iterator[tuple[bytes, os.stat_result]]:
+def _walk(disk: Disk) -> Iterator[tuple[bytes, Reading]]:
     """Without hidden folders, in which other programs keep their state. Links are followed to files only."""
     waiting = [b"."]
     while waiting:
         path = waiting.pop()
-        absolute = disk.absolute(path)
-        try:
-            status = os.stat(absolute)
-            if stat.S_ISDIR(status.st_mode) and path != b".":
-                name = os.path.basename(path)
-                if name.startswith(b".") or name == b"__pycache__" or os.path.islink(absolute):
-                    continue
-            if stat.S_ISDIR(status.st_mode):
-                waiting += (os.path.normpath(os.path.join(path, name)) for name in os.listdir(absolute))
-        except OSError:
+        if (status := disk.status(path)) is None:
             continue
+        if stat.S_ISDIR(status.mode):
+            name = os.path.basename(path)
+            if path != b"." and (name.startswith(b".") or name == b"__pycache__" or disk.target(path)):
+                continue
+            disk.expect(children := [os.path.normpath(os.path.join(path, name)) for name in disk.names(path)])
+            waiting += children
         yield path, status
