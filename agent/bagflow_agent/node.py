@@ -15,7 +15,7 @@ from bagflow_agent.bags.keeper import Keeper
 from bagflow_agent.bags.outbox import Outbox
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.routes import Routes
-from bagflow_agent.bags.timing import NEVER, STALL_S
+from bagflow_agent.bags.timing import FROZEN_S, NEVER, STALL_S
 from bagflow_agent.bags.versions import Version
 from bagflow_agent.bags.workload import Workload
 from bagflow_agent.effects import Effect, Ran, Send
@@ -80,6 +80,8 @@ class Node:
         for letter in self._outbox.take_own_letters():
             self._read(letter)
         workload.step()
+        if workload.holdings:
+            workload.announce_starts()
         workload.handovers.acknowledge()
         self.wake_at = min(self.overlay.wake_at, custody.wake_at, context.adverts.wake_at, workload.wake_at)
         if self._departure is not None:
@@ -93,13 +95,17 @@ class Node:
         if peer.id in self._outbox.links:
             self._unlink(peer.id)
         self._outbox.links[peer.id] = peer
+        self._context.reach.linked(peer.id)
         self.overlay.link_up(peer, dial, rtt_s, now)
         self._routes.link_up(peer.id)
         self._workload.handovers.link_up(peer.id)
 
     def link_down(self, peer: int, now: float) -> None:
         self._advance(now)
+        was_open = peer in self.overlay.neighbours
         self.overlay.link_down(peer, now)
+        if was_open:
+            self._context.reach.lost(peer, False, self.overlay.neighbours, now)
         self._unlink(peer)
 
     def dial_failed(self, dial: Dial, reached: int, now: float) -> None:
@@ -275,8 +281,11 @@ class Node:
         context = self._context
         context.now, context.unix_offset_s = now, self.unix_offset_s
         if now - self.wake_at > STALL_S:
+            is_frozen = now - self.wake_at > FROZEN_S
+            if is_frozen:
+                context.reach.stalled_at = now
             self.wake_at = now
-            self._custody.stalled()
+            self._custody.stalled(may_be_replaced=is_frozen)
             # Beacons that waited in a buffer meanwhile must not pass for fresh ones.
             self._workload.drop_stale_queues()
             if self._workload.gangs is not None:
@@ -293,6 +302,8 @@ class Node:
                 if self._outbox.has_control(action.peer):
                     closes.append(Send(action.peer, self._outbox.control(action.peer)))
                 closes.append(action)
+                if action.is_silent:
+                    self._context.reach.lost(action.peer, True, self.overlay.neighbours, now)
                 self._unlink(action.peer)
             else:
                 self._outbox.ask(action)
@@ -311,6 +322,8 @@ class Node:
 
     def _spread_news(self, bag: str) -> None:
         route = self._routes.catalogue[bag]
+        if (holding := self._workload.holdings.get(bag)) is not None:
+            holding.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
         self._custody.heard(route)
         if bag not in self._custody.keepers:
             self._workload.heard(route)
@@ -319,6 +332,8 @@ class Node:
         path_back = list(letter.path)[::-1]
         if letter.HasField("sync"):
             self._custody.receive_sync(letter.bag, path_back, letter.sync)
+        elif letter.HasField("activity"):
+            self._custody.receive_activity(letter.bag, letter.activity)
         elif letter.HasField("parley"):
             self._workload.need_gangs().receive(letter)
         elif letter.HasField("permit_reply"):

@@ -24,6 +24,7 @@ class Close:
     """Send what is queued for the link, then close it. No `link_down` follows."""
 
     peer: int
+    is_silent: bool = False  # one end had stopped hearing the other
 
 
 @dataclass(slots=True)

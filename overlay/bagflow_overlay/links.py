@@ -116,9 +116,9 @@ class Links:
             message.goodbye.SetInParent()
             self._actions.append(Say(link.id, message))
 
-    def close(self, link: Neighbour, reason: Goodbye.Reason, now: float) -> None:
+    def close(self, link: Neighbour, reason: Goodbye.Reason, now: float, *, is_silent: bool) -> None:
         self.say_goodbye(link, OverlayMessage(goodbye=Goodbye(reason=reason)), now)
-        self._actions.append(Close(link.id))
+        self._actions.append(Close(link.id, is_silent))
         del self.all[link.id]
 
     def forget(self, link: Neighbour) -> None:

@@ -158,7 +158,7 @@ class Overlay:
             self._links.excuse(now - self._due_at + CALM_HEARTBEAT_S, now)
         for link in [link for link in self._links.all.values() if link.dead_at <= now]:
             broke = link.stage is Stage.OPEN
-            self._links.close(link, Goodbye.REASON_SILENT, now)
+            self._links.close(link, Goodbye.REASON_SILENT, now, is_silent=broke)
             self._ended(link, now, broke=broke)
         beating = now >= self._beat_at
         if beating:
@@ -276,7 +276,7 @@ class Overlay:
     def _hear_goodbye(self, link: Neighbour, goodbye: Goodbye, now: float) -> None:
         # An offer to drop the link may have lapsed while the goodbye was on its way.
         needed = link.stage is Stage.OPEN and link.id == self._local.pulse.parent
-        self._links.close(link, Goodbye.REASON_UNSPECIFIED, now)
+        self._links.close(link, Goodbye.REASON_UNSPECIFIED, now, is_silent=goodbye.reason == Goodbye.REASON_SILENT)
         if goodbye.reason == Goodbye.REASON_FULL:
             self._local.view.avoid(link.id, now)
             self._local.view.measure(link.id, link.peer.site, link.rtt.floor_s)

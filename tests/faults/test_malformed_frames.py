@@ -61,7 +61,9 @@ def test_spoiled_frames_crash_no_node(first, monkeypatch):
     receive, refusals = Node.receive, []
 
     def receive_also_a_spoiled_one(node, peer, frame, now):
-        for candidate in [spoiled(frame, rng)] * (rng.random() < 0.3) + [frame]:
+        # A lie can make routes circular, and reports that were doubled on every round would fill the memory.
+        is_doubled = rng.random() < 0.3 and frame.ByteSize() < 2000
+        for candidate in [spoiled(frame, rng)] * is_doubled + [frame]:
             try:
                 receive(node, peer, candidate, now)
             except BadMessage as error:

@@ -1,10 +1,14 @@
 """A quick set of the fault simulator's seeds, and proof that its checks can fail."""
 
+import math
 from dataclasses import replace
 
 import pytest
+from pyroaring import BitMap
 
 from bagflow_agent.bags.copies import Copies
+from bagflow_agent.bags.leases.assurances import Assurances
+from bagflow_agent.bags.leases.claims import Claims
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.window import Window
@@ -95,7 +99,12 @@ def permit_without_recording(monkeypatch):
 
 
 def ignore_claims(monkeypatch):
-    monkeypatch.setattr(Window, "claim", lambda window, tasks: None)
+    monkeypatch.setattr(Claims, "claimed", lambda claims, now: BitMap())
+    monkeypatch.setattr(Claims, "taken", lambda claims, now: BitMap())
+
+
+def never_pause_a_task(monkeypatch):
+    monkeypatch.setattr(Assurances, "until", lambda assurances, task: math.inf)
 
 
 def copy_results_without_their_output(monkeypatch):
@@ -111,7 +120,8 @@ def never_reissue(monkeypatch):
     [
         (acknowledge_before_the_copies_have_it, "acknowledged before a copy had it"),
         (permit_without_recording, "started twice"),
-        (ignore_claims, "did not start exactly once"),
+        (ignore_claims, "wrote at once"),
+        (never_pause_a_task, "wrote at once"),
         (copy_results_without_their_output, "lacks a result's output"),
         (never_reissue, "no progress after healing"),
     ],

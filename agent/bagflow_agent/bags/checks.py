@@ -12,7 +12,7 @@ from bagflow_agent.gangs.checks import check_call, check_parley, check_ranks
 from bagflow_agent.scheduling.prediction import check_forecast
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry, Task
-from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
+from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Frame, Letter
 
 # Terms, rounds and generations grow by one at a time, and must be able to go on doing so.
 MAX_COUNTER = 2**31
@@ -26,6 +26,9 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
         _check_tasks(handover.tasks)
     for report in frame.reports:
         unpack(report.claimed)
+        unpack(report.reissued)
+        for activity in report.activities:
+            _check_activity(activity)
     for call in frame.calls:
         check_call(call, peer)
     for letter in frame.letters:
@@ -47,6 +50,12 @@ def _check_tasks(tasks: Iterable[Task]) -> None:
     for task in tasks:
         if not 0 < task.number <= MAX_TASKS_PER_BAG or task.failures >= MAX_COUNTER or task.suspicion >= MAX_COUNTER:
             raise ValueError("a task's numbers are out of range")
+        require(task.starts < MAX_COUNTER, "a task's numbers are out of range")
+
+
+def _check_activity(activity: Activity) -> None:
+    unpack(activity.running)
+    require(all(0 <= it < math.inf for it in (activity.oldest_s, activity.typical_s)), "a task's age is out of range")
 
 
 def _check_beacon(beacon: Beacon, peer: int) -> None:
@@ -62,6 +71,9 @@ def _check_beacon(beacon: Beacon, peer: int) -> None:
         check_forecast(progress.forecast)
         for packed in (progress.settled, progress.withdrawn, *(retry.tasks for retry in progress.retries)):
             unpack(packed)
+        for packed in (progress.assurance.doubted, *(issue.tasks for issue in progress.issues)):
+            unpack(packed)
+        require(math.isfinite(progress.assurance.sent_s), "a beacon's time is not finite")
 
 
 def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
@@ -74,6 +86,7 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
         check_parley(letter.parley, path[0], my_id)
         if letter.parley.HasField("charge"):
             _check_tasks([letter.parley.charge.task])
+    _check_activity(letter.activity)
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
         unpack(packed)
     terms = [letter.sync.term, *(stamp.term for stamp in letter.sync.stored.stamps)]

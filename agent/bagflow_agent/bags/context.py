@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from bagflow_agent.bags.leases.reach import Reach
 from bagflow_agent.bags.outbox import Outbox
 from bagflow_agent.locality.adverts import Adverts
 from bagflow_agent.scheduling.prediction_history import History
@@ -20,6 +21,7 @@ class Context:
     now: float
     ends_at: float = math.inf  # of this agent's lifetime
     history: History = field(default_factory=History)
+    reach: Reach = field(default_factory=Reach)
     unix_offset_s: float = 0.0
     leaving: bool = False
     storage_trouble: str = ""

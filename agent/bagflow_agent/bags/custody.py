@@ -9,13 +9,14 @@ from bagflow_agent.bags.keeper import Keeper
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.routes import Route, Routes
 from bagflow_agent.bags.standby import Standby
+from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.bags.timing import LEASE_S, NEVER
 from bagflow_agent.bags.versions import Keepership, Version, covers, decode_version
 from bagflow_agent.effects import Erase, Notice
 from bagflow_agent.errors import Refused
 from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
-from bagflow_proto.v1.peer_pb2 import Beacon, Sync
+from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Sync
 
 EXPIRY_S = 7 * 24 * 3600
 AGEING_STEP_S = 3600
@@ -58,9 +59,9 @@ class Custody:
     def wake_all(self) -> None:
         self._context.awake.update(dict.fromkeys(self.replicas))
 
-    def stalled(self) -> None:
+    def stalled(self, may_be_replaced: bool) -> None:
         for keeper in self.keepers.values():
-            keeper.stalled()
+            keeper.stalled(may_be_replaced)
         for standby in self._standbys.values():
             standby.stalled()
 
@@ -83,7 +84,10 @@ class Custody:
                 return
             self._step_down(keeper)
             # An agent that took over while cut off must not displace a keeper that knows more.
-            knows_more = keeper.has_client or beacon.knowledge < keeper.safe_state.knowledge
+            # Its successes must not stop the other's second runs half-way, though.
+            succeeded = keeper.replica.state.succeeded
+            is_rerun = any(unpack(issue.tasks).intersect(succeeded) for issue in beacon.progress.issues)
+            knows_more = keeper.has_client or (beacon.knowledge < keeper.safe_state.knowledge and not is_rerun)
             if knows_more and self._outbid_at.get(beacon.bag, -NEVER) + LEASE_S <= self._context.now:
                 self._outbid_at[beacon.bag] = self._context.now
                 self._take_over(keeper.replica, BitMap(), keeper.has_client)
@@ -115,6 +119,10 @@ class Custody:
             # What arrived here after the keeper last heard from this agent must not be deleted.
             standby.is_released &= covers(decode_version(sync.stored), standby.replica.state.version)
             self._merge(bag, sync.entries)
+
+    def receive_activity(self, bag: str, activity: Activity) -> None:
+        if (standby := self._standbys.get(bag)) is not None:
+            standby.keepers_activity = activity, self._context.now
 
     def stored(self, bag: str, version: Version) -> None:
         # The answer may be to a write from before the bag was erased and copied here anew.
@@ -175,6 +183,8 @@ class Custody:
             self._erase(replica.bag, forgotten=False)
         elif standby.takes_over:
             self._take_over(replica, standby.unreleased)
+            if standby.keepers_activity is not None:
+                self.keepers[replica.bag].window.patience.heard(*standby.keepers_activity)
             self._context.outbox.ask(Notice(f"now keeping bag {replica.bag}"))
         # A past grantor must remember that it passed the role on, or a partial copy could make it grant again.
         elif standby.is_released and not replica.state.spec.at_most_once:
@@ -183,7 +193,7 @@ class Custody:
     def _merge(self, bag: str, entries: Sequence[Entry]) -> None:
         replica = self.replicas[bag]
         old_total = replica.state.total
-        heads = replica.offer(entries)
+        heads = replica.offer(self.keepers[bag].ripe(entries) if bag in self.keepers else entries)
         if heads and bag in self.keepers:
             self.keepers[bag].merged(heads, old_total)
         self._context.awake[bag] = None

@@ -7,11 +7,13 @@ from pyroaring import BitMap
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.entries import blobs_of, numbers_of
 from bagflow_agent.bags.foresight import WORTH_PREDICTING_S, Foresight
+from bagflow_agent.bags.leases.assurances import Assurances
+from bagflow_agent.bags.leases.issues import Issues, needs_leases
 from bagflow_agent.bags.routes import Route
-from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_agent.bags.uplink import Uplink
-from bagflow_agent.bags.window import SUSPECT_ALONE
+from bagflow_agent.bags.window import SUSPECT, SUSPECT_ALONE
 from bagflow_agent.effects import RUN_BUDGET_S, Notice, Prefetch, Ran
 from bagflow_agent.locality.affinity import Affinity, weighs_on_placement
 from bagflow_agent.scheduling.backfill import ends_within
@@ -19,19 +21,26 @@ from bagflow_agent.scheduling.balancer import Balancer
 from bagflow_agent.scheduling.measurements import Fetching
 from bagflow_agent.scheduling.prediction import Guess
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
-from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
+from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Result, Task
+from bagflow_proto.v1.peer_pb2 import Activity, PermitReply, Progress
 
 # Tasks shorter than this start in batches, since starting a run costs a tenth of it.
 TINY_TASK_S = 0.005
 MAX_BATCH = 1024
 # An agent that could not run a bag tries again after this long: the program may have been installed.
 PAUSE_S = 60.0
+# Looking at a full disk costs no task's work, so it is done sooner.
+FULL_DISK_PAUSE_S = 5.0
 # A task remembers this many of the agents that passed it on.
 MAX_ROUTE = 16
 # The search for a task that fits before a deadline looks at so many, spread over the queue.
 MAX_TRIED = 32
+# A task starts only with this much of a lease left.
+MIN_LEASE_S = 0.25
+# One permit covers the reissued tasks that a slot will run in this time, since it costs a commit and a round trip.
+PERMIT_AHEAD_S = 0.5
 
 
 class Holding:
@@ -47,7 +56,6 @@ class Holding:
         self.has_large_inputs = weighs_on_placement(blobs_of(spec=self.spec))
         self.heard_at = route.heard_at
         self.unreleased = 0
-        self.startable_upto = MAX_TASKS_PER_BAG
         self.awaits_grantor = False
         self.unfit = ""
         self.declined = ""  # set while it declines the bag because its tasks would end too late here
@@ -61,11 +69,18 @@ class Holding:
         self.decide_at = context.now
         self.given = BitMap()  # since the last claim
         self.over = BitMap()  # the tasks for which `is_over` may hold
+        self.is_cut_off = False  # its keeper is
+        self.has_unannounced_start = False
         self._context = context
+        self._assurances = Assurances() if needs_leases(self.spec) else None
+        self._issues = Issues()
+        self._reissued = BitMap()  # those that came here to await a permit, and have not had it here
+        self._owes_activity = True  # a restarted agent shows by its first that its predecessor is dead
         self._affinity = Affinity(context.adverts, self.spec)
         self._prefetched = BitMap()
         self._keepership = route.keepership
         self._fits = 0
+        self._only_some_are_unfit = self._was_disk_full = False
         self._paused_until = NEVER
         self._declined_until = -NEVER
         self._claimed_at = -NEVER
@@ -102,8 +117,14 @@ class Holding:
             self.resume()
         self._round = newest_round
         self._settled, self._withdrawn = unpack(progress.settled), unpack(progress.withdrawn)
-        self.over = BitMap.union(self._settled, BitMap(), *(tasks for _, tasks in self._reopened))
-        self.uplink.settle(self.over, self.is_over if self._round else None)
+        self.is_cut_off = progress.is_cut_off
+        if self._assurances is not None and progress.HasField("assurance"):
+            self._assurances.hear(route.beacon.keeper, progress.assurance, now)
+        self.learn_issues(progress)
+        self._issues.forget(self._settled)
+        self._reissued -= self._settled
+        self.over = BitMap.union(self._settled, self._issues.tasks, *(tasks for _, tasks in self._reopened))
+        self.uplink.settle(self.over, self.is_over if self._round or self._issues.tasks else None)
         if route.keepership != self._keepership:
             self._keepership, self._claimed_at = route.keepership, -NEVER
             self.uplink.resend_all()
@@ -117,8 +138,26 @@ class Holding:
     def guess(self, task: Task) -> Guess | None:
         return self.foresight.guess(task, self.balancer.task_s)
 
-    def is_over(self, task: int, task_round: int) -> bool:
+    def learn_issues(self, progress: Progress) -> None:
+        for issue in progress.issues:
+            self._issues.add(issue.issue, unpack(issue.tasks))
+
+    def lease_until(self, task: Task) -> float:
+        if self._assurances is None:
+            return NEVER
+        return -NEVER if self.is_superseded(task) else self._assurances.until(task)
+
+    def is_superseded(self, task: Task) -> bool:
+        """Whether another holder has had a permit since. Of a task that awaits one, the keeper's answer will tell."""
+        return task.issue < self._issues.of(task.number) and (task.permitted or not task.suspicion)
+
+    def is_unwanted(self, task: Task) -> bool:
+        return self.is_superseded(task) or self.is_over(task.number, task.round, self._issues.of(task.number))
+
+    def is_over(self, task: int, task_round: int, issue: int) -> bool:
         """Whether the keeper has no more use for this issue of a task."""
+        if issue < self._issues.of(task):
+            return True
         if task_round > self._round:
             return False
         return task in self._settled or any(number > task_round and task in tasks for number, tasks in self._reopened)
@@ -126,15 +165,47 @@ class Holding:
     def is_withdrawn(self, task: int) -> bool:
         return task in self._withdrawn
 
-    def claim_if_due(self, elsewhere: Sequence[BitMap]) -> None:
-        if self._claimed_at + BEACON_S / 2 <= self._context.now:
-            self._claimed_at = self._context.now
-            self.uplink.claim(BitMap.union(numbers_of(self.queue), self.given, self.uplink.tasks(), *elsewhere))
-            self.given = BitMap()
+    @property
+    def is_claim_due(self) -> bool:
+        return self._claimed_at + BEACON_S / 2 <= self._context.now
+
+    def claim(self, elsewhere: Sequence[BitMap], started: Sequence[tuple[Task, float]]) -> None:
+        """`started` has each running task, with when it began."""
+        context = self._context
+        held = BitMap.union(numbers_of(self.queue), self.given, *elsewhere)
+        entitled = BitMap.union(held - self._reissued, self.uplink.tasks(), numbers_of(task for task, _ in started))
+        self.uplink.claim(entitled, held & self._reissued, gone=context.reach.closed(context.now))
+        if started or (self._owes_activity and self.known_since + BEACON_S / 2 < context.now):
+            self.announce(started)
+        self._claimed_at, self.given = context.now, BitMap()
+
+    def announce(self, started: Sequence[tuple[Task, float]]) -> None:
+        me, now = self._context.me, self._context.now
+        activity = Activity(agent=me.id, ledger=me.ledger, running=pack(numbers_of(task for task, _ in started)))
+        activity.oldest_s = max((now - since for _, since in started), default=0.0)
+        activity.typical_s = self.balancer.task_s or 0.0
+        self.uplink.claim(BitMap(), BitMap(), [activity])
+        self._owes_activity, self.has_unannounced_start = bool(started), False
+
+    def note_start(self) -> None:
+        """The keeper must know of a long task at once. A short one has little to lose before the next claim."""
+        self.has_unannounced_start |= (self.balancer.task_s or NEVER) > BEACON_S
+
+    def note_arrival(self, tasks: Sequence[Task]) -> None:
+        if self._reissued:
+            self._reissued -= numbers_of(tasks)
+        if reissued := [task.number for task in tasks if task.reissued]:
+            self._reissued.update(reissued)
+
+    def take_permit(self, tasks: Sequence[Task], reply: PermitReply) -> None:
+        self._reissued -= numbers_of(tasks)
+        for task in tasks:
+            task.permitted, task.reissued, task.issue = True, False, reply.issue
 
     def add(self, tasks: list[Task]) -> None:
         tasks = self._still_wanted(tasks)
         if tasks:
+            self.note_arrival(tasks)
             if any(task.inputs for task in tasks):
                 self.has_inputs = True
                 self.has_large_inputs = self.has_large_inputs or weighs_on_placement(blobs_of(tasks))
@@ -186,16 +257,16 @@ class Holding:
         if self.has_large_inputs and self._life_s == NEVER:
             # Tasks with distant inputs wait, since they may yet move to where those are.
             tried = enumerate(self.queue[position : position + MAX_TRIED], position)
-            ready = (at for at, task in tried if task.number <= self.startable_upto and not self._affinity.is_far(task))
+            ready = (at for at, task in tried if self._may_start(task) and not self._affinity.is_far(task))
             position = next(ready, position)
         if suspect_is_running:
             position = next((at for at, task in enumerate(self.queue) if self._may_join_suspect(task)), -1)
-        return position if position >= 0 and self.queue[position].number <= self.startable_upto else None
+        return position if position >= 0 and self._may_start(self.queue[position]) else None
 
     def next_start_within(self, deadline_s: float, position: int) -> int:
         """The first task that would end in time, if that may start in place of the one at `position`."""
         shorter = self._first_within(min(deadline_s, self._life_s))
-        if shorter is None or self.queue[shorter].suspicion or self.queue[shorter].number > self.startable_upto:
+        if shorter is None or self.queue[shorter].suspicion or not self._may_start(self.queue[shorter]):
             return position
         return shorter
 
@@ -207,11 +278,30 @@ class Holding:
             size_bytes = first.ByteSize()
             for task in self.queue[position + 1 : position + int(most)]:
                 size_bytes += task.ByteSize()
-                if task.suspicion != first.suspicion or task.number > self.startable_upto or size_bytes > BATCH_BYTES:
+                if task.suspicion != first.suspicion or size_bytes > BATCH_BYTES:
+                    break
+                if self.has_doubts and (task.permitted != first.permitted or not self._may_start(task)):
                     break
                 count += 1
         tasks = self.queue[position : position + count]
         del self.queue[position : position + count]
+        return tasks
+
+    @property
+    def has_doubts(self) -> bool:
+        """Whether tasks may differ in their leases."""
+        return self._assurances is not None and (self._assurances.doubts_any or bool(self._issues.tasks))
+
+    def take_for_permit(self) -> list[Task]:
+        """Further reissued tasks that will start so soon that they may as well share a permit."""
+        task_s = self.balancer.task_s
+        if not task_s or self.spec.at_most_once:
+            return []
+        count = int(min(MAX_BATCH, PERMIT_AHEAD_S / task_s, len(self.queue) / self.slots))
+        tasks, others = list[Task](), list[Task]()
+        for task in self.queue[:count]:
+            (tasks if task.suspicion == SUSPECT and not task.permitted else others).append(task)
+        self.queue[:count] = others
         return tasks
 
     def finish(self, tasks: Sequence[Task], results: Sequence[Result]) -> None:
@@ -226,6 +316,8 @@ class Holding:
                 again.append(task)
                 continue
             result.agent, result.attempt, result.round = name, task.failures + 1, task.round
+            if task.issue or task.starts:
+                result.issue, result.starts = task.issue, task.starts and task.starts + 1
             if task.HasField("last_move"):
                 result.route.extend(task.route)
                 result.last_move.CopyFrom(task.last_move)
@@ -237,13 +329,16 @@ class Holding:
         self.add(again)
 
     def end_unrun(self, tasks: Sequence[Task], state: bag_pb2.TaskState, error: str = "") -> None:
-        self.uplink.add([Result(task=task.number, state=state, error=error, round=task.round) for task in tasks])
+        self.uplink.add(
+            [Result(task=task.number, state=state, error=error, round=task.round, issue=task.issue) for task in tasks]
+        )
 
     def pause(self, news: Ran) -> None:
-        if not self.paused:
+        if not self.paused and not (news.is_disk_full and self._was_disk_full):
             self._context.outbox.ask(Notice(f"pausing for bag {self.bag}: {news.unfit}"))
+        self._only_some_are_unfit, self._was_disk_full = news.only_some, news.is_disk_full
         self.paused, self.blame = news.unfit, "" if news.may_wait else news.unfit
-        self._paused_until = self._context.now + PAUSE_S
+        self._paused_until = self._context.now + (FULL_DISK_PAUSE_S if news.is_disk_full else PAUSE_S)
 
     def resume(self) -> None:
         self.paused, self.blame, self._paused_until = "", "", NEVER
@@ -251,10 +346,10 @@ class Holding:
 
     def give_up(self, blame: str) -> None:
         """No agent in reach can run the bag."""
-        if not self.spec.HasField("calls"):
+        if not (self.spec.HasField("calls") or self._only_some_are_unfit):
             self.end_unrun(self.take_for_move(len(self.queue)), bag_pb2.TASK_STATE_FAILED, blame)
         elif self.paused:
-            # Each call may be of another function, so only those that cannot run should fail.
+            # Tasks differ in the functions or files that they need, so only those that cannot run should fail.
             self.last_resort = True
             self.resume()
 
@@ -287,6 +382,9 @@ class Holding:
         positions = [*range(0, count, 1 + count // MAX_TRIED), count - 1] if self.foresight.tells_tasks_apart else [0]
         return next((at for at in positions if ends_within(self.guess(self.queue[at]), deadline_s)), None)
 
+    def _may_start(self, task: Task) -> bool:
+        return self.lease_until(task) > self._context.now + MIN_LEASE_S
+
     def _may_join_suspect(self, task: Task) -> bool:
         return task.suspicion < SUSPECT_ALONE and ends_within(self.guess(task), self._life_s)
 
@@ -310,7 +408,7 @@ class Holding:
             return tasks
         numbers = numbers_of(tasks)
         if numbers.intersect(self.over):
-            tasks = [task for task in tasks if not self.is_over(task.number, task.round)]
+            tasks = [task for task in tasks if not self.is_unwanted(task)]
             self.decide_at = self._context.now
         if numbers.intersect(self._withdrawn):
             self.end_unrun([task for task in tasks if task.number in self._withdrawn], bag_pb2.TASK_STATE_CANCELLED)

@@ -8,6 +8,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.entries import batches, blobs_of
+from bagflow_agent.bags.leases.issues import needs_leases
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.tasksets import pack
 from bagflow_agent.bags.versions import Keepership, Version, keepership_of
@@ -75,7 +76,8 @@ class Journal:
         for result in results:
             blobs = blobs_of(results=[result]) if any_blobs else None
             if not blobs:
-                self._accepted.setdefault(result.task, result)
+                if result.issue > self._accepted.setdefault(result.task, result).issue:
+                    self._accepted[result.task] = result
             elif self._counts(result) and result.task not in self._tasks_awaiting_blobs:
                 ticket = self._context.new_ticket()
                 self._awaiting_blobs[ticket] = result
@@ -102,6 +104,9 @@ class Journal:
             return False
         results = [result for result in self._accepted.values() if self._counts(result)]
         self._accepted.clear()
+        if self._replica.state.issues.tasks:
+            for result in results:
+                result.ClearField("issue")
         for batch, _ in batches(results):
             self.write(Head(blobs=blobs_of(results=batch) if self._names_blobs else None), results=batch)
         self._names_blobs = False
@@ -110,5 +115,8 @@ class Journal:
     def _counts(self, result: Result) -> bool:
         state = self._replica.state
         if not 1 <= result.task <= state.total or result.task in state.finished or result.state not in _SET_OF_STATE:
+            return False
+        # A later run may be rewriting the files of this one, and would be stopped half-way if this one counted.
+        if result.issue < state.issues.of(result.task) and needs_leases(state.spec):
             return False
         return result.state == bag_pb2.TASK_STATE_SUCCEEDED or not state.is_outdated(result.task, result.round)

@@ -9,25 +9,29 @@ from bagflow_agent.bags.copies import Copies, Partner
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.forecaster import EAGER_SAMPLES, Forecaster
 from bagflow_agent.bags.journal import Journal
+from bagflow_agent.bags.leases.authority import Authority
+from bagflow_agent.bags.leases.issues import issue_at, needs_leases
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.state import BagState
 from bagflow_agent.bags.tasksets import pack, span, unpack
-from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
+from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER, TAKEOVER_S
 from bagflow_agent.bags.versions import Keepership, Version, covers
 from bagflow_agent.bags.window import WINDOW_TASKS, Window
 from bagflow_agent.effects import Notice
 from bagflow_agent.errors import OutOfOrder, Refused
 from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Grantor, Head, Result, Retry, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Grantor, Head, Result, Retry, Stamp, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
-from bagflow_proto.v1.peer_pb2 import Beacon, PermitRequest, Progress, Report, Sync
+from bagflow_proto.v1.peer_pb2 import Activity, Assurance, Beacon, Letter, PermitRequest, Progress, Report, Sync
 
 # How long a new keeper waits for the client of an unsealed bag to find it.
 CLIENT_LEASE_S = 30.0
 # Beacons that are sent early keep this far apart.
 MIN_BEACON_GAP_S = 0.05
+# The claims that answer one beacon arrive within this time, so one more beacon assures them all.
+ASSURING_GAP_S = 0.2
 # A commit costs a round with the copies and the client. Far from a bag's end, commits of results keep this far apart.
 COMMIT_GAP_S = 0.2
 FAR_FROM_END_S = 4.0
@@ -46,8 +50,16 @@ class Keeper:
         self.window = Window(context, replica, unreleased)
         self.wake_at = context.now
         self.has_resigned = False
+        self.assured_at = -NEVER
         self._context = context
-        self._permits = Permits(replica, self.journal)
+        self._permits = Permits(replica, self.journal, self.window)
+        self._needs_leases = needs_leases(spec)
+        self._authority = Authority(context, self.copies)
+        self._was_cut_off = self._owes_assurance = False
+        self._doubted = BitMap()
+        self._reissue_at = NEVER
+        # The last keeper's leases must run out before a task changes hands.
+        self._permits_at = context.now + LEASE_S - TAKEOVER_S
         self._forecaster = Forecaster(context, replica, spec)
         self._resigning = False
         self._client_gone_at = context.now + CLIENT_LEASE_S
@@ -135,14 +147,17 @@ class Keeper:
     def retry(self, retry: Retry, now: float) -> Version:
         state, me = self._state, self._context.me
         tasks = state.finished - state.succeeded
+        self._context.reach.accept_losses()
         if self._awaits_grantor:
             tasks |= self.window.unclaimed() & state.marks["permitted"]
         if tasks or state.active:
             head = Head(retry=retry, grantor=self._next_grantor(me.ledger, me.name) if self._awaits_grantor else None)
             head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
             head.blobs.extend(blobs_of(snapshot=retry.snapshot))
+            # A cancelled run may not have ended yet. Its task is reissued once its lease has run out.
+            running = self.window.patience.stop_waiting_for(state.cancelled) if self._needs_leases else BitMap()
             self._write(head, now=now)
-            self.window.reopen(tasks)
+            self.window.reopen(tasks - (running & self.window.taken()))
         return self.mark()
 
     def deliver(self, now: float) -> Version:
@@ -154,7 +169,17 @@ class Keeper:
         self._write(Head(delivered_age_s=self._state.delivered_age_s + seconds))
 
     def receive_report(self, report: Report) -> None:
-        self.window.claim(unpack(report.claimed))
+        window, now = self.window, self._context.now
+        if report.claimed:
+            window.claim(claimed := unpack(report.claimed))
+            if claimed.intersect(self._doubted):
+                self._beacon_at = min(self._beacon_at, self._last_beacon_at + ASSURING_GAP_S)
+        if report.reissued:
+            window.claim_reissued(unpack(report.reissued))
+        for activity in report.activities:
+            self._hear_activity(activity, now)
+        window.patience.gone(report.gone, now)
+        window.patience.learn(report.results)
         if self._forecaster.learn(report.results):
             self.beacon_soon()
         # Holders send again what goes unsettled, so dropping results only delays them.
@@ -162,8 +187,25 @@ class Keeper:
             self.journal.accept(report.results)
 
     def receive_permit_request(self, path_back: Sequence[int], request: PermitRequest) -> None:
-        if not self._resigning and not self._awaits_grantor:
+        is_early = request.reissued and not (self._authority.is_sure and self._permits_at <= self._context.now)
+        if not self._resigning and not self._awaits_grantor and not is_early:
             self._permits.request(path_back, request)
+
+    def ripe(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Those of another ledger's entries that may be merged now.
+
+        A success would stop a second run of its task, and leave that run's files half written.
+        """
+        now, state, ripe = self._context.now, self._state, []
+        if not entries or not self._needs_leases:
+            return entries
+        running = self.window.claims.fresh(now) & state.issues.tasks & state.unfinished
+        for entry in entries:
+            succeeded = unpack(entry.head.succeeded)
+            self.window.claims.note_successes(succeeded, now)
+            if not succeeded.intersect(running):
+                ripe.append(entry)
+        return ripe
 
     def merged(self, heads: Sequence[Head], old_total: int) -> None:
         """Entries of an earlier keeper have arrived, whose tasks other agents may still hold."""
@@ -174,11 +216,16 @@ class Keeper:
         if any(head.round for head in heads):
             self.window.restart_leases()
         else:
-            self.window.claim(span(old_total + 1, state.total))
+            self.window.claims.postpone(span(old_total + 1, state.total), self._context.now)
         self.beacon_soon()
 
-    def stalled(self) -> None:
+    def stalled(self, may_be_replaced: bool) -> None:
         self.window.restart_leases()
+        if may_be_replaced:
+            self.window.patience.restart(self._context.now)
+            if self._needs_leases and self._state.active and self.copies.partners:
+                self._write(Head())
+                self._authority.doubt(self.mark())
         self._client_gone_at = max(self._client_gone_at, self._context.now + CLIENT_LEASE_S)
 
     def beacon_soon(self) -> None:
@@ -190,7 +237,7 @@ class Keeper:
             self._write(Head(abandoned=True))
         if state.stopped and state.active:
             self._write(Head(cancelled=pack(state.unfinished)))
-        if self._commit_at <= now and self.journal.commit_results():
+        if self._commit_at <= now and not self._authority.may_be_replaced and self.journal.commit_results():
             self._commit_at = now + self._commit_gap_s
         heir = self._heir()
         self.copies.step(heir)
@@ -202,8 +249,13 @@ class Keeper:
         self._permits.answer(self.safe, self._context.outbox.post)
         self._pass_on(heir)
         active = state.active or self.safe_state.active
+        if self._owes_assurance and self._authority.is_sure:
+            self.beacon_soon()
+        if self._reissue_at <= now:
+            self._reissue()
         beacon = self._beacon(active) if self._beacon_at <= now or active != self._announced_active else None
         self.wake_at = min(self._beacon_at, self.copies.wake_at, self._client_gone_at if self._needs_client else NEVER)
+        self.wake_at = min(self.wake_at, self._reissue_at)
         if now < self._commit_at and self.journal.has_accepted:
             self.wake_at = min(self.wake_at, self._commit_at)
         return beacon
@@ -211,19 +263,21 @@ class Keeper:
     def release(self, queued: int) -> list[Task]:
         if self._resigning or not self._state.active:
             return []
-        tasks = self.window.release(queued)
-        if tasks and self.window.frontier > self._state.horizon:
+        tasks = self.window.release(queued, self._releasable_upto)
+        if max(self.window.frontier, self.window.next_task) > self._state.horizon:
             self._write(Head())
         if tasks:
             self._forecaster.released(tasks)
         return tasks
 
     def can_release(self, queued: int) -> bool:
-        return not self._resigning and self.window.can_release(queued) and self._state.active
+        return not self._resigning and self.window.can_release(queued, self._releasable_upto) and self._state.active
 
     @property
-    def startable_upto(self) -> int:
-        """A task that kills this agent must not do so before the copies know that it was released."""
+    def _releasable_upto(self) -> int:
+        """The copies must know that a task may be out, or one that took over would start it beside its first run."""
+        if self._needs_leases and (self._authority.is_cut_off or self._authority.may_be_replaced):
+            return 0
         return self.safe_state.horizon if self.copies.chosen() else MAX_TASKS_PER_BAG
 
     @property
@@ -256,7 +310,8 @@ class Keeper:
         self._context.now = max(self._context.now, now)
         self._context.awake[self.replica.bag] = None
         # The horizon runs a window ahead, so that releasing rarely needs an entry of its own.
-        self.journal.horizon = max(self.journal.horizon, self.window.frontier + WINDOW_TASKS)
+        reached = max(self.window.frontier, self.window.next_task - 1)
+        self.journal.horizon = max(self.journal.horizon, reached + WINDOW_TASKS)
         self.journal.write(head, tasks, results)
 
     def _heir(self) -> Partner | None:
@@ -281,7 +336,7 @@ class Keeper:
             if self._state.spec.at_most_once and not self._awaits_grantor:
                 self._write(Head(grantor=self._next_grantor(heir.ledger, heir.name)))
             else:
-                self.copies.tell(heir, Sync(role=Sync.ROLE_SUCCESSOR, unreleased=pack(self.window.waiting)))
+                self.copies.tell(heir, Sync(role=Sync.ROLE_SUCCESSOR, unreleased=pack(self.window.unreleased)))
                 self.has_resigned = True
 
     def _beacon(self, active: bool) -> Beacon:
@@ -292,8 +347,7 @@ class Keeper:
         beacon = Beacon(bag=self.replica.bag, sequence=self._sequence, knowledge=self._state.knowledge)
         beacon.term, beacon.keeper = self.keepership
         if active:
-            if not self._resigning and not self._context.storage_trouble:
-                self._reissue()
+            self._reissue()
             progress = Progress(
                 spec=self._state.spec,
                 settled=pack(safe_state.finished),
@@ -303,12 +357,46 @@ class Keeper:
                 awaits_grantor=self._awaits_grantor,
             )
             self._forecaster.tell(progress)
+            if self._needs_leases:
+                self._tell_leases(progress)
+            if self._state.spec.HasField("ranks"):
+                progress.gone.extend(self.window.patience.lately_gone(now))
             beacon.progress.CopyFrom(progress)
         return beacon
 
+    def _tell_leases(self, progress: Progress) -> None:
+        state, now = self._state, self._context.now
+        for issue, tasks in state.issues.grouped(without=self.safe_state.finished).items():
+            progress.issues.add(issue=issue, tasks=pack(tasks))
+        progress.is_cut_off = self._authority.is_cut_off
+        self._owes_assurance = not self._authority.is_sure
+        if not self._owes_assurance:
+            self._doubted, self.assured_at = self.window.assure(), now
+            issue = issue_at(Stamp(term=self.keepership.term, number=state.version[self.keepership]))
+            progress.assurance.CopyFrom(Assurance(sent_s=now, doubted=pack(self._doubted), issue=issue))
+
+    def _hear_activity(self, activity: Activity, now: float) -> None:
+        self.window.patience.heard(activity, now)
+        if activity.agent == (me := self._context.me.id):
+            for peer in self.copies.chosen():
+                self._context.outbox.post(Letter(bag=self.replica.bag, path=[me, peer], activity=activity))
+
     def _reissue(self) -> None:
-        state = self._state
-        unclaimed = self.window.unclaimed()
+        state, window, now = self._state, self.window, self._context.now
+        self._reissue_at = NEVER
+        is_cut_off = self._needs_leases and self._authority.is_cut_off
+        if is_cut_off != self._was_cut_off:
+            self._was_cut_off = is_cut_off
+            window.patience.restart(now)
+            window.restart_leases()
+        if is_cut_off or self._resigning or self._context.storage_trouble or not state.active:
+            return
+        window.patience.gone(self._context.reach.closed(now), now)
+        unclaimed = window.unclaimed()
+        if unclaimed:
+            unclaimed = window.patience.give_up(unclaimed, now)
+        if self._doubted:
+            self._reissue_at = window.claims.shrinks_at
         # A copy that is alone may be the one that is cut off, and its verdict would stop the tasks after healing.
         if not unclaimed or (self._awaits_grantor and not self.copies.partners):
             return

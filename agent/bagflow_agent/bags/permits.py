@@ -4,9 +4,11 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 
 from bagflow_agent.bags.journal import Journal
+from bagflow_agent.bags.leases.issues import issue_at
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.versions import Version, covers
+from bagflow_agent.bags.window import Window
 from bagflow_proto.v1.bag_pb2 import Head
 from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, PermitRequest
 
@@ -15,10 +17,11 @@ REMEMBERED_TICKETS = 65_536
 
 
 class Permits:
-    def __init__(self, replica: Replica, journal: Journal) -> None:
+    def __init__(self, replica: Replica, journal: Journal, window: Window) -> None:
         self._replica = replica
         self._journal = journal
-        self._granted: OrderedDict[int, bytes] = OrderedDict()
+        self._window = window
+        self._granted: OrderedDict[int, PermitReply] = OrderedDict()
         self._unsent: deque[tuple[Version, Letter]] = deque()
 
     def request(self, path_back: Sequence[int], request: PermitRequest) -> None:
@@ -27,12 +30,17 @@ class Permits:
             tasks = unpack(request.tasks) & state.unfinished
             if state.spec.at_most_once:
                 tasks -= state.marks["permitted"]
-            packed = self._granted[request.ticket] = pack(tasks)
+            if request.reissued:
+                tasks -= self._window.taken()
+            packed = pack(tasks)
+            head = Head(permitted=packed, permitted_alone=packed if request.alone else b"")
+            if packed:
+                self._journal.write(head)
+                self._window.claim(tasks)
+            self._granted[request.ticket] = PermitReply(ticket=request.ticket, tasks=packed, issue=issue_at(head.stamp))
             if len(self._granted) > REMEMBERED_TICKETS:
                 self._granted.popitem(last=False)
-            if packed:
-                self._journal.write(Head(permitted=packed, permitted_alone=packed if request.alone else b""))
-        reply = PermitReply(ticket=request.ticket, tasks=self._granted[request.ticket])
+        reply = self._granted[request.ticket]
         self._unsent.append((dict(state.version), Letter(bag=self._replica.bag, path=path_back, permit_reply=reply)))
 
     def answer(self, safe: Version, post: Callable[[Letter], None]) -> None:

@@ -1,25 +1,28 @@
 """Starts queued tasks on this agent's slots, with a permit where one is needed, and takes in their ends."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from pyroaring import BitMap
 
 from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.entries import numbers_of
 from bagflow_agent.bags.holding import Holding
 from bagflow_agent.bags.tasksets import pack, unpack
-from bagflow_agent.bags.timing import NEVER, RESEND_S
+from bagflow_agent.bags.timing import BEACON_S, NEVER, RESEND_S
 from bagflow_agent.bags.turns import in_turn
 from bagflow_agent.bags.window import SUSPECT_ALONE
-from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start, Stop
+from bagflow_agent.effects import RUN_BUDGET_S, Ran, Renew, Start, Stop
 from bagflow_agent.scheduling.backfill import Running, Waiting, next_start, reserve
 from bagflow_agent.scheduling.slots import Seat, Slots, room_of
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import Task
+from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.peer_pb2 import PermitReply, PermitRequest
 
 INTERRUPTED = "its agent had to stop it, and --at-most-once forbids a second start"
+# A task that fills a disk which had room fails at this start.
+STARTS_FOR_ROOM = 3
 
 
 @dataclass(slots=True)
@@ -33,6 +36,8 @@ class Run:
     ticket: int = 0  # set while it waits for a permit
     ask_at: float = NEVER
     stopped: bool = False
+    lease_until: float = NEVER
+    sharing_permit: list[Task] = field(default_factory=list)  # they return to the queue with the answer
 
     def task_age_s(self, now: float) -> float:
         """A batch starts tasks throughout its budget, so only the time beyond that is surely one task's."""
@@ -73,6 +78,14 @@ class Runs:
 
     def tasks_of(self, holding: Holding) -> BitMap:
         return BitMap([number for run in self.unfinished_of(holding) for number in run.tasks])
+
+    def started_of(self, holding: Holding) -> list[tuple[Task, float]]:
+        runs = (run for run in self.unfinished_of(holding) if not run.ticket and not run.stopped)
+        return [(task, run.since) for run in runs for task in run.tasks.values()]
+
+    def sharing_permits(self, holding: Holding) -> BitMap:
+        runs = (run for run in self._awaiting_permit.values() if run.holding is holding)
+        return BitMap([task.number for run in runs for task in run.sharing_permit])
 
     @property
     def is_busy(self) -> bool:
@@ -116,9 +129,11 @@ class Runs:
         if (run := self._awaiting_permit.pop(reply.ticket, None)) is None:
             return
         run.ticket = 0
-        run.tasks = {number: task for number, task in run.tasks.items() if task.permitted or number in allowed}
-        for task in run.tasks.values():
-            task.permitted = True
+        asked = [task for task in (*run.tasks.values(), *run.sharing_permit) if not task.permitted]
+        run.holding.take_permit([task for task in asked if task.number in allowed], reply)
+        run.tasks = {number: task for number, task in run.tasks.items() if task.permitted}
+        run.holding.add([task for task in run.sharing_permit if task.permitted])
+        run.sharing_permit = []
         if run.tasks and not self._context.leaving:
             self._start(run)
         else:
@@ -127,10 +142,12 @@ class Runs:
     def ran(self, news: Ran) -> None:
         run = self.all.get(news.run) or self.vacated[news.run]
         holding = run.holding
-        holding.finish([run.tasks.pop(result.task) for result in news.results], news.results)
+        results = self._without_crowded_out(run, news) if news.lacked_room else news.results
+        holding.finish([run.tasks.pop(result.task) for result in results], results)
         holding.add([run.tasks.pop(number) for number in news.unstarted])
         holding.decide_at = self._context.now
-        if news.unfit:
+        # A task that is too large for a disk with room, and stays failed, is no reason to hold up the others.
+        if news.unfit and (news.is_disk_full or not news.lacked_room or len(results) < len(news.results)):
             holding.pause(news)
         if news.vacated:
             self._vacate(run)
@@ -143,6 +160,8 @@ class Runs:
         # Tasks that vanished for no known reason go unclaimed, so that the keeper suspects them.
         if holding.spec.at_most_once or not (run.stopped or self._context.leaving):
             run.tasks.clear()
+        for task in run.tasks.values():
+            task.starts += 1
         self._end(run)
 
     def review(self, holding: Holding) -> None:
@@ -152,6 +171,7 @@ class Runs:
                 self.stop(run)
             else:
                 self._stop_if_over(run)
+                self._renew(run)
 
     def stop(self, run: Run) -> None:
         if run.ticket:
@@ -160,6 +180,19 @@ class Runs:
         elif not run.stopped:
             run.stopped = True
             self._context.outbox.ask(Stop(run.number))
+
+    def _without_crowded_out(self, run: Run, news: Ran) -> list[Result]:
+        """Queue again the tasks that lacked room here, unless they seem too large for any agent."""
+        results = []
+        for result in news.results:
+            task = run.tasks[result.task]
+            may_fit = news.is_disk_full or (self._context.overlay.neighbours and task.starts + 1 < STARTS_FOR_ROOM)
+            if result.task in news.lacked_room and may_fit and not run.holding.spec.at_most_once:
+                task.starts += 1
+                run.holding.add([run.tasks.pop(task.number)])
+            else:
+                results.append(result)
+        return results
 
     def _backfill(self, ready: list[tuple[Holding, int]], guests: Guests | None) -> bool:
         """Start one task that does not delay the first in turn, if there is such a task."""
@@ -178,8 +211,16 @@ class Runs:
 
     def _stop_if_over(self, run: Run) -> None:
         # Part of a batch is not worth killing the rest for: the batch ends within its budget.
-        if run.tasks and all(run.holding.is_over(task.number, task.round) for task in run.tasks.values()):
+        holding, tasks = run.holding, run.tasks.values()
+        if tasks and (all(map(holding.is_unwanted, tasks)) or any(map(holding.is_superseded, tasks))):
             self.stop(run)
+
+    def _renew(self, run: Run) -> None:
+        if run.tasks and not run.ticket and not run.stopped:
+            until = min(map(run.holding.lease_until, run.tasks.values()))
+            if until > run.lease_until + BEACON_S / 4:
+                run.lease_until = until
+                self._context.outbox.ask(Renew(run.number, until))
 
     def _begin(self, holding: Holding, tasks: list[Task]) -> None:
         now, number = self._context.now, self.new_number()
@@ -190,6 +231,7 @@ class Runs:
         holding.started_at = holding.decide_at = now
         if tasks[0].suspicion and not all(task.permitted for task in tasks):
             run.ticket, run.ask_at = self._context.new_ticket(), now
+            run.sharing_permit = [] if alone else holding.take_for_permit()
             self._awaiting_permit[run.ticket] = run
         else:
             self._start(run)
@@ -198,7 +240,11 @@ class Runs:
         holding, seat = run.holding, run.seat
         run.since = self._context.now
         tasks = list(run.tasks.values())
-        self._context.outbox.ask(Start(run.number, holding.spec, tasks, seat.slot, seat.gpus, holding.last_resort))
+        run.lease_until = min(map(holding.lease_until, tasks if holding.has_doubts else tasks[:1]))
+        start = Start(run.number, holding.spec, tasks, seat.slot, seat.gpus, holding.last_resort)
+        start.lease_until = run.lease_until
+        holding.note_start()
+        self._context.outbox.ask(start)
 
     def _vacate(self, run: Run) -> None:
         del self.all[run.number]
@@ -211,13 +257,15 @@ class Runs:
             self._vacate(run)
         self.suspect_is_running &= not run.alone
         run.holding.decide_at = self._context.now
-        run.holding.add(list(run.tasks.values()))
+        run.holding.add([*run.tasks.values(), *run.sharing_permit])
 
     def _ask_for_permits(self) -> None:
         now = self._context.now
         for run in self._awaiting_permit.values():
             if run.ask_at <= now:
                 run.ask_at = now + RESEND_S / 2
-                tasks = pack(BitMap([task.number for task in run.tasks.values() if not task.permitted]))
-                self._ask_keeper(run.holding.bag, PermitRequest(ticket=run.ticket, tasks=tasks, alone=run.alone))
+                tasks = [task for task in (*run.tasks.values(), *run.sharing_permit) if not task.permitted]
+                request = PermitRequest(ticket=run.ticket, tasks=pack(numbers_of(tasks)), alone=run.alone)
+                request.reissued = any(task.reissued for task in tasks)
+                self._ask_keeper(run.holding.bag, request)
         self.wake_at = min((run.ask_at for run in self._awaiting_permit.values()), default=NEVER)

@@ -13,7 +13,7 @@ from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.bags.timing import NEVER, TAKEOVER_S
 from bagflow_agent.bags.versions import Keepership
 from bagflow_proto.v1.bag_pb2 import Entry
-from bagflow_proto.v1.peer_pb2 import Sync
+from bagflow_proto.v1.peer_pb2 import Activity, Sync
 
 # How often one that the keeper has not chosen calls on it.
 VISIT_S = 0.5
@@ -34,6 +34,7 @@ class Standby:
         self.takes_over = False
         self.unreleased = BitMap()  # what the last keeper says that nobody holds
         self.is_released = False
+        self.keepers_activity: tuple[Activity, float] | None = None  # and when it came
         self._context = context
         self._routes = routes
         self._keepership = Keepership(0, 0)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
+from bagflow_agent.bags.leases.issues import Issues, issue_at
 from bagflow_agent.bags.tasksets import pack, span, unpack
 from bagflow_agent.bags.versions import Keepership, Version, keepership_of
 from bagflow_proto.v1 import bag_pb2, client_pb2
@@ -33,6 +34,7 @@ class BagState:
         self.succeeded = BitMap()
         self.finished = BitMap()
         self.marks = {kind: BitMap() for kind in ROUND_MARKS}
+        self.issues = Issues()  # of tasks that have not succeeded
         self._marks_by_round: dict[tuple[int, str], BitMap] = {}
         self._reopened: dict[int, BitMap] = {}
         self._stopped_round = -1
@@ -50,6 +52,10 @@ class BagState:
             succeeded = unpack(head.succeeded)
             self.succeeded |= succeeded
             self.finished |= succeeded
+            if self.issues.tasks:
+                self.issues.forget(succeeded)
+        if head.permitted:
+            self.issues.add(issue_at(head.stamp), unpack(head.permitted) - self.succeeded)
         for kind in ROUND_MARKS:
             if packed := getattr(head, kind):
                 tasks = unpack(packed)

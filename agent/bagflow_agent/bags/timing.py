@@ -16,3 +16,5 @@ RESEND_S = 2.0
 MAX_RESEND_S = 30.0
 # A node that is woken this late was itself stopped, so the silence says nothing about the others.
 STALL_S = 1.0
+# After a stall this long its neighbours may have dropped it, and a copy may have taken over its bags.
+FROZEN_S = 2.5

@@ -11,7 +11,7 @@ from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import BEACON_S, MAX_RESEND_S, NEVER
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import Result
-from bagflow_proto.v1.peer_pb2 import Report
+from bagflow_proto.v1.peer_pb2 import Activity, Report
 
 # Results and claims wait at most this long for company, since a frame costs as much as 45 results.
 LINGER_S = 0.1
@@ -44,7 +44,9 @@ class Uplink:
         self._retained_bytes = 0
         self._outgoing: list[tuple[Sequence[Result], int]] = []
         self._outgoing_bytes = 0
-        self._claims = BitMap()
+        self._claims, self._reissued = BitMap(), BitMap()
+        self._activities: dict[int, Activity] = {}
+        self._gone: set[int] = set()
         self._own_since = self._outgoing_since = self._claims_since = NEVER
         self._progress_at = context.now
         self._resend_s = FIRST_RESEND_S
@@ -59,7 +61,7 @@ class Uplink:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._unsent or self._outgoing or self._claims)
+        return bool(self._unsent or self._outgoing) or self._claims_since != NEVER
 
     @property
     def is_stuck(self) -> bool:
@@ -76,25 +78,34 @@ class Uplink:
             self._unsent += results
             self._own_since = min(self._own_since, self._context.now)
 
-    def claim(self, tasks: BitMap) -> None:
-        if tasks:
+    def claim(
+        self, tasks: BitMap, reissued: BitMap, activities: Sequence[Activity] = (), gone: Sequence[int] = ()
+    ) -> None:
+        if tasks or reissued or activities or gone:
             self._claims |= tasks
+            self._reissued |= reissued
+            self._activities.update((activity.agent, activity) for activity in activities)
+            self._gone.update(gone)
             self._claims_since = min(self._claims_since, self._context.now)
 
     def relay(self, report: Report) -> None:
-        self.claim(unpack(report.claimed))
+        self.claim(unpack(report.claimed), unpack(report.reissued), report.activities, report.gone)
         if report.results and self._outgoing_bytes < MAX_RELAYED_BYTES:
             self._queue(report.results, report.ByteSize())
 
-    def settle(self, over: BitMap, is_over: Callable[[int, int], bool] | None) -> None:
-        """Drop the results of the tasks in `over`; if rounds matter, only those for which `is_over` holds."""
+    def settle(self, over: BitMap, is_over: Callable[[int, int, int], bool] | None) -> None:
+        """Drop the results of the tasks in `over`; if rounds or issues matter, only those for which `is_over` holds."""
         newest_settled_at = -NEVER
         for parcel in self._retained:
             if not parcel.tasks.intersect(over):
                 continue
             kept = []
             if is_over is not None or not parcel.tasks <= over:
-                kept = [r for r in parcel.results if r.task not in over or (is_over and not is_over(r.task, r.round))]
+                kept = [
+                    it
+                    for it in parcel.results
+                    if it.task not in over or (is_over and not is_over(it.task, it.round, it.issue))
+                ]
             if len(kept) < len(parcel.results):
                 newest_settled_at = max(newest_settled_at, parcel.sent_at)
                 parcel.results, parcel.tasks = kept, BitMap([result.task for result in kept])
@@ -133,6 +144,11 @@ class Uplink:
             self._retained_bytes += size_bytes
             self._queue(results, size_bytes)
         report, report_bytes = Report(bag=self._bag, claimed=pack(self._claims)), 0
+        if self._claims_since != NEVER:
+            report.reissued = pack(self._reissued)
+            report.activities.extend(self._activities.values())
+            report.gone.extend(sorted(self._gone))
+            self._reissued, self._activities, self._gone = BitMap(), {}, set()
         for results, size_bytes in self._outgoing:
             if report_bytes > BATCH_BYTES:
                 deliver(report, report_bytes)

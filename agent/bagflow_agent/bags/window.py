@@ -1,14 +1,16 @@
 """Which of a bag's tasks the keeper lets out, and which it must let out again."""
 
-from collections import deque
 from collections.abc import Sequence
 
 from pyroaring import BitMap
 
 from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.leases.claims import Claims
+from bagflow_agent.bags.leases.issues import needs_leases
+from bagflow_agent.bags.leases.patience import Patience
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.tasksets import span
-from bagflow_agent.bags.timing import BEACON_S, LEASE_S, TAKEOVER_S
+from bagflow_agent.bags.timing import TAKEOVER_S
 from bagflow_agent.effects import ReadTasks
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Task
@@ -31,27 +33,38 @@ class Window:
         self._in_hand: list[Task] = []
         self._reading = False
         self._size = WINDOW_TASKS
-        self._claims: deque[tuple[float, BitMap]] = deque()
+        self.claims = Claims()
+        self.patience = Patience()
         # The last keeper's holders have already spent a takeover's wait of their leases.
-        self._claims.append((context.now - TAKEOVER_S, state.unfinished - self.waiting))
+        self.claims.postpone(state.unfinished - self.waiting, context.now - TAKEOVER_S)
+
+    @property
+    def unreleased(self) -> BitMap:
+        """The tasks of which no agent can have a copy."""
+        return self.waiting - self._reissued
 
     def restart_leases(self) -> None:
-        self.claim(self._replica.state.unfinished - self.waiting)
+        self.claims.postpone(self._replica.state.unfinished - self.waiting, self._context.now)
 
     def claim(self, tasks: BitMap) -> None:
-        now = self._context.now
-        if not self._claims or self._claims[-1][0] <= now:
-            self._claims.append((now + BEACON_S / 4, BitMap()))
-        self._claims[-1][1].update(tasks)
-        if self._reissued:
-            self.waiting -= tasks & self._reissued
-            self._reissued -= tasks
+        self.claims.hold(tasks, self._context.now)
+        self._take_back(tasks)
+
+    def claim_reissued(self, tasks: BitMap) -> None:
+        """Their holder may not run them without a permit."""
+        self.claims.postpone(tasks, self._context.now)
+        self._take_back(tasks)
+
+    def taken(self) -> BitMap:
+        return self.claims.taken(self._context.now)
+
+    def assure(self) -> BitMap:
+        """Give a lease to every task that is in good hands. Returns the others."""
+        return self._replica.state.unfinished - self.unreleased - self.claims.assure(self._context.now)
 
     def unclaimed(self) -> BitMap:
         """The tasks that are out, and that nobody has claimed for a lease."""
-        while self._claims and self._claims[0][0] + LEASE_S <= self._context.now:
-            self._claims.popleft()
-        return self._replica.state.unfinished - BitMap.union(self.waiting, *(tasks for _, tasks in self._claims))
+        return self._replica.state.unfinished - self.waiting - self.claims.claimed(self._context.now)
 
     def reissue(self, tasks: BitMap) -> None:
         self._reissued |= tasks
@@ -72,15 +85,21 @@ class Window:
         self._reading = False
         self._hold(tasks)
 
-    def can_release(self, queued: int) -> bool:
-        return bool(self._in_hand) and self._room(queued) > 0
+    @property
+    def next_task(self) -> int:
+        """0 if none is at hand."""
+        return self._in_hand[0].number if self._in_hand else 0
 
-    def release(self, queued: int) -> list[Task]:
+    def can_release(self, queued: int, upto: int) -> bool:
+        return 0 < self.next_task <= upto and self._room(queued) > 0
+
+    def release(self, queued: int, upto: int) -> list[Task]:
         state = self._replica.state
         released: list[Task] = []
-        if self.can_release(queued):
+        if self.can_release(queued, upto):
             self.waiting -= state.finished
             room = self._room(queued)
+            room = next((at for at, task in enumerate(self._in_hand[:room]) if task.number > upto), room)
             taken, self._in_hand = self._in_hand[:room], self._in_hand[room:]
             numbers = BitMap()
             for task in taken:
@@ -92,6 +111,11 @@ class Window:
             self._reading = True
             self._context.outbox.ask(ReadTasks(self._replica.bag, list(self.waiting[: self._size])))
         return released
+
+    def _take_back(self, tasks: BitMap) -> None:
+        if self._reissued:
+            self.waiting -= tasks & self._reissued
+            self._reissued -= tasks
 
     def _hold(self, tasks: Sequence[Task]) -> None:
         sample = tasks[:: len(tasks) // 8 + 1]
@@ -111,14 +135,16 @@ class Window:
         if not tasks:
             return
         state = self._replica.state
-        if state.round or self._reissued or state.spec.at_most_once:
+        awaits_permit = needs_leases(state.spec) and not state.spec.at_most_once
+        if state.round or self._reissued or state.spec.at_most_once or state.issues.tasks:
             for task in tasks:
-                task.round = state.round
+                task.round, task.issue = state.round, state.issues.of(task.number)
                 if state.spec.at_most_once:
                     task.suspicion = SUSPECT
                 elif task.number in self._reissued:
                     task.suspicion = SUSPECT_ALONE if task.number in state.marks["permitted"] else SUSPECT
+                    task.reissued, task.starts = awaits_permit, self.patience.starts_of(task.number)
         self.waiting -= numbers
-        self._reissued -= numbers
-        self.claim(numbers)
+        self.claims.hold(numbers - self._reissued if awaits_permit else numbers, self._context.now)
+        self.claim_reissued(numbers)
         self.frontier = max(self.frontier, numbers.max())

@@ -18,7 +18,6 @@ from bagflow_agent.bags.timing import LEASE_S, NEVER
 from bagflow_agent.effects import Notice, Ran, Release
 from bagflow_agent.scheduling.balancer import Situation
 from bagflow_agent.scheduling.slots import cores_of
-from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.peer_pb2 import Handover, Letter, PermitRequest, Report
@@ -28,6 +27,10 @@ if TYPE_CHECKING:
 
 # Results are retained this long for a keeper that may come back.
 ORPHANED_S = 24 * 3600.0
+CUT_OFF = (
+    "is cut off from most of the mesh, which may be running the same tasks in the same directory; "
+    "if the other agents are gone for good, `bagflow retry` goes on without them"
+)
 
 
 class Workload:
@@ -91,8 +94,12 @@ class Workload:
             holding = self.holdings[bag] = Holding(self._context, route)
         holding.follow(route)
         self.runs.review(holding)
-        led = [self.need_gangs().claims(holding)] if holding.has_ranks else []
-        holding.claim_if_due([self.runs.tasks_of(holding), *led, *self.handovers.in_transit(bag)])
+        if holding.has_ranks:
+            self.need_gangs().heard(holding, route.beacon.progress)
+        if holding.is_claim_due:
+            led = [self.need_gangs().claims(holding)] if holding.has_ranks else []
+            in_runs = self.runs.tasks_of(holding), self.runs.sharing_permits(holding)
+            holding.claim([*in_runs, *led, *self.handovers.in_transit(bag)], self._started(holding))
 
     def receive_handover(self, peer: int, handover: Handover) -> None:
         holding = self.holdings.get(handover.bag)
@@ -134,13 +141,15 @@ class Workload:
                 self._drop(holding)
 
     def report(self) -> None:
-        for bag, holding in self.holdings.items():
-            if holding.report_at > self._context.now:
-                continue
-            if bag in self._keepers:
-                holding.uplink.flush(lambda report, _: self.receive_report(report))
-            elif path := self._routes.path(bag):
-                holding.uplink.flush(partial(self._send_report, path[0]))
+        for holding in self.holdings.values():
+            if holding.report_at <= self._context.now:
+                self._flush(holding)
+
+    def announce_starts(self) -> None:
+        for holding in self.holdings.values():
+            if holding.has_unannounced_start:
+                holding.announce(self._started(holding))
+                self._flush(holding)
 
     def step(self) -> None:
         now = self._context.now
@@ -149,9 +158,6 @@ class Workload:
             if (keeper := self._keepers.get(bag)) is not None:
                 holding.add(keeper.release(len(holding.queue)))
                 holding.unreleased = len(keeper.window.waiting) * (not holding.spec.max_running)
-                holding.startable_upto = keeper.startable_upto
-            else:
-                holding.startable_upto = MAX_TASKS_PER_BAG
         gangs = self.gangs if self.gangs is not None and self.gangs.is_awake else None
         if gangs is None:
             self.runs.start_what_fits(self.holdings.values())
@@ -181,7 +187,7 @@ class Workload:
                 agent=self._context.me.name,
                 running=holding.running,
                 queued=len(holding.queue),
-                unfit=holding.paused or holding.unfit or holding.declined,
+                unfit=holding.paused or holding.unfit or holding.declined or (CUT_OFF if holding.is_cut_off else ""),
                 paused=bool(holding.paused),
                 running_tasks=pack(self.runs.tasks_of(holding)),
             )
@@ -190,6 +196,15 @@ class Workload:
         if self.gangs is not None:
             self.gangs.describe(shares)
         return shares
+
+    def _started(self, holding: Holding) -> list[tuple[Task, float]]:
+        return self.need_gangs().started(holding) if holding.has_ranks else self.runs.started_of(holding)
+
+    def _flush(self, holding: Holding) -> None:
+        if holding.bag in self._keepers:
+            holding.uplink.flush(lambda report, _: self.receive_report(report))
+        elif path := self._routes.path(holding.bag):
+            holding.uplink.flush(partial(self._send_report, path[0]))
 
     def _next_wake(self, holding: Holding) -> float:
         keeper = self._keepers.get(holding.bag)
@@ -251,9 +266,12 @@ class Workload:
     def _send_report(self, peer: int, report: Report, size_bytes: int) -> None:
         outbox = self._context.outbox
         # Claims must not wait behind bulk data, or a slow link would cost a lease.
-        if report.claimed:
-            outbox.control(peer).reports.add(bag=report.bag, claimed=report.claimed)
-            report.claimed = b""
+        if report.claimed or report.reissued or report.activities or report.gone:
+            claims = outbox.control(peer).reports.add(bag=report.bag, claimed=report.claimed, reissued=report.reissued)
+            claims.activities.extend(report.activities)
+            claims.gone.extend(report.gone)
+            for field in ("claimed", "reissued", "activities", "gone"):
+                report.ClearField(field)
         if report.results:
             outbox.frame_for(peer, size_bytes).reports.append(report)
 

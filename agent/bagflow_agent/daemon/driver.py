@@ -7,7 +7,8 @@ import time
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.dialling import DialError
-from bagflow_agent.effects import Effect, FindPort, Notice, Ran, Release, Send, Start, Stop
+from bagflow_agent.daemon.room import RoomWatch
+from bagflow_agent.effects import Effect, FindPort, Notice, Ran, Release, Renew, Send, Start, Stop
 from bagflow_agent.execution.ranks import free_port
 from bagflow_agent.node import Node
 from bagflow_overlay.actions import Close, Dial, Probe
@@ -50,6 +51,7 @@ class Driver:
         self._stepped = asyncio.Event()
 
     def start(self) -> None:
+        self.room = RoomWatch(self.storekeeper.ledger.path.parent)
         self._is_running = True
         self.poke()
 
@@ -107,12 +109,16 @@ class Driver:
         match effect:
             case Send():
                 self.links.send(effect.peer, effect.frame, bulk=effect.bulk)
+            case Start() if why := self.room.refusal():
+                tasks = [task.number for task in effect.tasks]
+                refusal = Ran(effect.run, unstarted=tasks, unfit=why, may_wait=True, is_disk_full=True)
+                self._loop.call_soon(self.ran, refusal)
             case Start():
                 if effect.spec.HasField("command"):
                     self._bag_of_run[effect.run] = effect.spec.id
-                elif effect.spec.calls.setup.HasField("blob"):  # it holds the client's environment
-                    self.storekeeper.collector.drop_with(effect.spec.id, effect.spec.calls.setup.blob)
                 self.runner.start(effect)
+            case Renew():
+                self.runner.renew(effect)
             case Stop():
                 self.runner.stop(effect)
             case Release():
@@ -136,6 +142,7 @@ class Driver:
         self.last_ran_at = self.now()
         if bag := self._bag_of_run.pop(news.run, "") if news.ended else self._bag_of_run.get(news.run):
             self.storekeeper.collector.cache_files(bag, news.results)
+        self.room.review(news)
         self.node.ran(news, self.last_ran_at)
         self.poke()
 

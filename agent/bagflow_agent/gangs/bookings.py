@@ -27,6 +27,8 @@ class Booking:
     follows_start_at: float  # when ranks had last started here, as it was made
     room: Room = field(init=False)
     heard_at: float = 0.0
+    ordered_at: float = -NEVER  # unlike `heard_at`, never moved on by a stall
+    lease_until: float = -NEVER
     seats: list[Seat] = field(default_factory=list)
     seated_at: float = 0.0
     task: Task | None = None  # set once it has started

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.leases.patience import patience_s
 from bagflow_agent.bags.timing import LEASE_S
 from bagflow_agent.gangs.post import REPEAT_S, Post
 from bagflow_proto.v1.bag_pb2 import Result
@@ -21,6 +22,7 @@ class Hand:
     heard_at: float
     standing: Standing | None = None  # in answer to the present stage
     is_gone: bool = False
+    patience_s: float = LEASE_S
     results: list[Result] = field(default_factory=list)
 
 
@@ -48,7 +50,13 @@ class Crew:
         return hand.heard_at + QUIET_S <= self._context.now
 
     def is_lost(self, hand: Hand) -> bool:
-        return hand.is_gone or hand.heard_at + LEASE_S <= self._context.now
+        return hand.is_gone or hand.heard_at + hand.patience_s <= self._context.now
+
+    def be_patient(self, started_at: float, ended_s: float) -> None:
+        """Once the ranks run, a member that is only silent is worth a longer wait than one that has died."""
+        for agent, hand in self.hands.items():
+            is_dead = self._context.reach.seems_dead(agent, self._context.now)
+            hand.patience_s = LEASE_S if is_dead else patience_s(hand.heard_at - started_at, ended_s)
 
     def all_are(self, state: Standing.State) -> bool:
         return all(hand.standing is not None and hand.standing.state == state for hand in self.hands.values())
@@ -71,7 +79,8 @@ class Crew:
             order.stage, order.serial, order.start_in_s = self.stage, self._serial, max(0.0, self.start_at - now)
             order.has_results = bool(hand.results)
             parley = Parley(order=order)
-            if self.stage == Order.STAGE_START and self.launch is not None and hand.standing is None:
+            is_unstarted = hand.standing is None or hand.standing.state == Standing.STATE_HELD
+            if self.stage == Order.STAGE_START and self.launch is not None and is_unstarted:
                 parley.order.launch.CopyFrom(self.launch)
             self._post.send(agent, self._bag, parley)
 

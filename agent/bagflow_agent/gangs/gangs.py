@@ -18,10 +18,10 @@ from bagflow_agent.gangs.member import Member
 from bagflow_agent.gangs.planner import Planner
 from bagflow_agent.gangs.post import REPEAT_S, Post
 from bagflow_agent.gangs.vacancies import Vacancies
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import Blob, Task
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.gang_pb2 import Call
-from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, PermitRequest
+from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, PermitRequest, Progress
 from bagflow_proto.v1.scheduling_pb2 import Move
 
 # Two agents that are both leaving pass a queue between them no faster than this.
@@ -133,6 +133,15 @@ class Gangs:
         planned = [crew for planner in self._planners.values() for crew in planner.crews()]
         for crew in (*planned, *(leader.crew for leader in self._leaders.values())):
             crew.stalled()
+
+    def heard(self, holding: Holding, progress: Progress) -> None:
+        self._context.reach.hear_of(progress.gone, self._context.now)
+        for booking in [booking for booking in self.member.bookings.all.values() if booking.holding is holding]:
+            self.member.renew(booking)
+
+    def started(self, holding: Holding) -> list[tuple[Task, float]]:
+        leaders = (leader for leader in self._leaders.values() if leader.holding is holding)
+        return [(leader.task, leader.started_at) for leader in leaders if leader.has_started]
 
     def claims(self, holding: Holding) -> BitMap:
         given = [given.charge.task.number for given in self._charges.given.values() if given.holding is holding]

@@ -30,12 +30,14 @@ class Leader:
         self.task = task
         self.crew = crew
         self.result: Result | None = None  # while its blobs are being fetched
+        self.started_at = context.now
         self._context = context
         self._ask_keeper = ask
         self._port = 0
         self._has_asked = False
         self._is_interrupted = False
         self._has_lost_one = False
+        holding.note_arrival([task])
         # The planner's word may be old, and this agent's ways to the members are untried.
         crew.enter(Order.STAGE_HOLD)
         context.outbox.ask(FindPort(crew.gang))
@@ -53,7 +55,7 @@ class Leader:
 
     def permitted(self, reply: PermitReply) -> None:
         if self.task.number in unpack(reply.tasks):
-            self.task.permitted = True
+            self.holding.take_permit([self.task], reply)
         elif not self.has_started:
             self.close()
 
@@ -75,7 +77,7 @@ class Leader:
 
     def step(self) -> None:
         is_due = self.crew.repeat_at <= self._context.now
-        if self.holding.is_over(self.task.number, self.task.round):
+        if self.holding.is_unwanted(self.task):
             self.close()
         elif not self.has_started:
             self._prepare(is_due)
@@ -100,17 +102,21 @@ class Leader:
             if is_due or not self._has_asked:
                 self._has_asked = True
                 alone, tasks = task.suspicion >= SUSPECT_ALONE, pack(BitMap([task.number]))
-                self._ask_keeper(holding.bag, PermitRequest(ticket=crew.gang, tasks=tasks, alone=alone))
+                request = PermitRequest(ticket=crew.gang, tasks=tasks, alone=alone, reissued=task.reissued)
+                self._ask_keeper(holding.bag, request)
         elif self._port:
             hosts = {
                 rank: hand.standing.host for hand in crew.hands.values() if hand.standing for rank in hand.order.ranks
             }
             crew.launch = Launch(task=task, hosts=[hosts[rank] for rank in sorted(hosts)], port=self._port)
             holding.running += 1
+            holding.note_start()
+            self.started_at = self._context.now
             crew.enter(Order.STAGE_START)
 
     def _watch(self) -> None:
         crew = self.crew
+        crew.be_patient(self.started_at, self.holding.balancer.task_s or 0.0)
         hands, standings = crew.hands.values(), crew.standings()
         ranks = sorted((result for hand in hands for result in hand.results), key=lambda result: result.rank)
         has_all = all(hand.results for hand in hands)
@@ -159,6 +165,7 @@ class Leader:
             self.holding.end_unrun([self.task], bag_pb2.TASK_STATE_LOST, why_lost)
             self.close()
         else:
+            self.task.starts += 1
             self._requeue()
 
     def _requeue(self) -> None:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 
 from bagflow_agent.bags.context import Context
-from bagflow_agent.bags.holding import Holding
+from bagflow_agent.bags.holding import MIN_LEASE_S, Holding
+from bagflow_agent.bags.leases.assurances import MARGIN_S
+from bagflow_agent.bags.leases.patience import patience_s
 from bagflow_agent.bags.runs import Runs
-from bagflow_agent.bags.timing import LEASE_S, NEVER
-from bagflow_agent.effects import Ran, Rank, Start, Stop
+from bagflow_agent.bags.timing import LEASE_S, NEVER, STALL_S
+from bagflow_agent.effects import Ran, Rank, Renew, Start, Stop
 from bagflow_agent.gangs.bookings import Booking, Bookings
 from bagflow_agent.gangs.post import Memory, Post
 from bagflow_agent.scheduling.backfill import ends_within
@@ -31,7 +33,7 @@ class Member:
     @property
     def wake_at(self) -> float:
         leased = (booking for booking in self.bookings.all.values() if not booking.is_dropped)
-        return min((booking.heard_at + LEASE_S for booking in leased), default=NEVER)
+        return min(map(self._forsaken_at, leased), default=NEVER)
 
     def capacity(self, holding: Holding) -> int:
         life_s = self._context.ends_at - self._context.now
@@ -57,6 +59,8 @@ class Member:
         # Having said that it holds the slots, it keeps its word until it is asked anew.
         is_asked_anew = order.serial > booking.order.serial and order.stage in _BEFORE_START
         booking.order, booking.coordinator, booking.heard_at, booking.told = order, coordinator, self._context.now, None
+        if self._context.now > self._context.reach.stalled_at + STALL_S:  # otherwise it may have waited in a buffer
+            booking.ordered_at = self._context.now
         if order.stage == Order.STAGE_RELEASE or (is_asked_anew and not self._can_keep(booking)):
             self._drop(booking)
         elif order.stage == Order.STAGE_STOP:
@@ -66,14 +70,27 @@ class Member:
                 self.bookings.unseat(booking)
             elif order.stage == Order.STAGE_START and booking.seats and order.HasField("launch"):
                 self._start(booking, order.launch)
+        else:
+            self.renew(booking)
+
+    def renew(self, booking: Booking) -> None:
+        if booking.task is None or booking.is_stopped:
+            return
+        if booking.holding.is_superseded(booking.task):
+            self._drop(booking)
+        elif (until := self._lease_until(booking, booking.task)) > booking.lease_until:
+            booking.lease_until = until
+            for run in booking.runs:
+                self._context.outbox.ask(Renew(run, until))
 
     def ran(self, news: Ran) -> None:
         booking = self._by_run[news.run]
         rank = booking.runs[news.run]
-        for result in news.results:
+        # A rank that lacked room on this agent's disk counts as interrupted, so its task starts again.
+        for result in news.results if not (news.lacked_room and news.is_disk_full) else ():
             result.rank, result.agent = rank, self._context.me.name
             booking.results[rank] = result
-        if news.unfit:
+        if news.unfit and (news.is_disk_full or not news.lacked_room):
             booking.holding.pause(news)
         if news.ended:
             del self._by_run[news.run], booking.runs[news.run]
@@ -101,7 +118,7 @@ class Member:
     def expire(self) -> None:
         for booking in [booking for booking in self.bookings.all.values() if not booking.is_dropped]:
             is_over = self._holdings.get(booking.holding.bag) is not booking.holding
-            is_forsaken = booking.heard_at + LEASE_S <= self._context.now
+            is_forsaken = self._forsaken_at(booking) <= self._context.now
             if is_over or is_forsaken or not (booking.seats or self._can_keep(booking)):
                 self._drop(booking)
 
@@ -124,6 +141,18 @@ class Member:
             elif state == Standing.STATE_ENDED and not order.has_results:
                 standing.results.extend(booking.results.get(rank) or self._stopped(rank) for rank in order.ranks)
             self._post.send(booking.coordinator, booking.holding.bag, Parley(standing=standing))
+
+    def _forsaken_at(self, booking: Booking) -> float:
+        """Running ranks are paused by then, and wait as long as the keeper waits for a silent leader."""
+        if booking.task is None or self._context.reach.seems_dead(booking.coordinator, self._context.now):
+            return booking.heard_at + LEASE_S
+        age_s = booking.heard_at - booking.seated_at
+        return booking.heard_at + patience_s(age_s, booking.holding.balancer.task_s or 0.0)
+
+    def _lease_until(self, booking: Booking, task: Task) -> float:
+        """Both the keeper and the leader may start the task anew."""
+        until = booking.holding.lease_until(task)
+        return until if until == NEVER else min(until, booking.ordered_at + LEASE_S - MARGIN_S)
 
     def _state(self, booking: Booking) -> Standing.State:
         if booking.task is not None or booking.is_stopped:
@@ -150,12 +179,17 @@ class Member:
         return booking
 
     def _start(self, booking: Booking, launch: Launch) -> None:
+        booking.lease_until = self._lease_until(booking, launch.task)
+        if booking.lease_until <= self._context.now + MIN_LEASE_S:
+            return  # the order will come again
         booking.task, hosts = launch.task, list(launch.hosts)
         booking.seated_at = self.bookings.last_start_at = self._context.now
         for number, seat in zip(booking.order.ranks, booking.seats, strict=True):
             run, rank = self._runs.new_number(), Rank(number, hosts, launch.port, booking.order.gang)
             booking.runs[run], self._by_run[run] = number, booking
-            self._context.outbox.ask(Start(run, booking.holding.spec, [launch.task], seat.slot, seat.gpus, rank=rank))
+            start = Start(run, booking.holding.spec, [launch.task], seat.slot, seat.gpus, rank=rank)
+            start.lease_until = booking.lease_until
+            self._context.outbox.ask(start)
 
     def _stop(self, booking: Booking) -> None:
         if not booking.is_stopped:

@@ -113,9 +113,8 @@ class Planner:
             bidding = {id(bid.task) for bid in self._bids}
             others = (task for task in holding.queue[:LOOKAHEAD] if id(task) not in bidding)
             for task in itertools.islice(others, LOOKAHEAD - len(self._bids)):
-                if task.number <= holding.startable_upto:
-                    self._bids.append(Bid(task, self._context.now))
-                    self._has_news = True
+                self._bids.append(Bid(task, self._context.now))
+                self._has_news = True
 
     def _advance(self, bid: Bid, crew: Crew) -> None:
         standings = crew.standings()

@@ -18,6 +18,7 @@ from bagflow_agent.effects import (
     ReadEntries,
     ReadTasks,
     Release,
+    Renew,
     Send,
     Start,
     Stop,
@@ -146,6 +147,8 @@ class Machine:
                 self.runner.start(effect, self._fetch(blobs_of(effect.tasks, spec=effect.spec) if files else ()))
             case Prefetch():
                 self._fetch(effect.blobs)
+            case Renew():
+                self.runner.renew(effect)
             case Stop():
                 self.runner.stop(effect.run)
             case Dial():

@@ -1,9 +1,10 @@
 """Plays the tasks that one agent starts. Only this module knows how long they take."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.effects import RUN_BUDGET_S, Ran, Renew, Start
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
@@ -17,11 +18,17 @@ class Execution:
     agent: str
     started_at: float
     finished_at: float | None = None  # None while it runs, and if it was killed
+    killed_at: float | None = None
+    worked_until: float = math.inf  # it is paused from then on, unless its lease is renewed
+    resumed_at: float = -math.inf
 
 
 @dataclass(slots=True)
 class _Run:
     waiting: list[int]  # last first
+    lease_until: float
+    execution: Execution = field(init=False)
+    ends_at: float = math.inf  # unless it is paused before
     results: list[Result] = field(default_factory=list)
 
 
@@ -50,25 +57,45 @@ class Runner:
         if not self._plan.has_program:
             self._clock.call_at(at, self._report, Ran(effect.run, unstarted=numbers, unfit="the program is missing"))
             return
-        self._runs[effect.run] = _Run(numbers[::-1])
+        self._runs[effect.run] = _Run(numbers[::-1], effect.lease_until)
         self._start_next(effect.run, at)
         if len(numbers) > 1:
             self._clock.call_at(at + RUN_BUDGET_S, self._give_back, effect.run)
 
     def stop(self, number: int) -> None:
         if run := self._runs.pop(number, None):
+            run.execution.killed_at = self._clock.now
             self._report(Ran(number, run.results, run.waiting[::-1]))
 
+    def renew(self, effect: Renew) -> None:
+        if (run := self._runs.get(effect.run)) is None:
+            return
+        now = self._clock.now
+        if run.lease_until < min(now, run.ends_at):
+            if effect.until <= now:
+                return
+            run.ends_at += now - run.lease_until
+            run.execution.resumed_at = now
+            self._clock.call_at(run.ends_at, self._finish, effect.run, run.ends_at)
+        run.lease_until = run.execution.worked_until = effect.until
+
     def _start_next(self, number: int, at: float) -> None:
-        execution = Execution(self._runs[number].waiting.pop(), self._plan.name, at)
+        run = self._runs[number]
+        if run.lease_until <= at:
+            del self._runs[number]
+            self._clock.call_at(at, self._report, Ran(number, run.results, run.waiting[::-1]))
+            return
+        execution = run.execution = Execution(run.waiting.pop(), self._plan.name, at, worked_until=run.lease_until)
         self._executions.append(execution)
         seconds = self._tasks[execution.task - 1].seconds * (1 + self._plan.load) / self._plan.speed
-        self._clock.call_at(at + seconds, self._finish, number, execution)
+        run.ends_at = at + seconds
+        self._clock.call_at(run.ends_at, self._finish, number, run.ends_at)
 
-    def _finish(self, number: int, execution: Execution) -> None:
+    def _finish(self, number: int, at: float) -> None:
         run = self._runs.get(number)
-        if run is None:
+        if run is None or run.ends_at != at or run.lease_until < at:
             return
+        execution = run.execution
         execution.finished_at = now = self._clock.now
         seconds = now - execution.started_at
         run.results.append(Result(task=execution.task, state=TASK_STATE_SUCCEEDED, exit_code=0, seconds=seconds))

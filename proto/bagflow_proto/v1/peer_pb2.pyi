@@ -60,7 +60,7 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast", "eta_s", "speed")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +70,10 @@ class Progress(_message.Message):
     FORECAST_FIELD_NUMBER: _ClassVar[int]
     ETA_S_FIELD_NUMBER: _ClassVar[int]
     SPEED_FIELD_NUMBER: _ClassVar[int]
+    ASSURANCE_FIELD_NUMBER: _ClassVar[int]
+    ISSUES_FIELD_NUMBER: _ClassVar[int]
+    IS_CUT_OFF_FIELD_NUMBER: _ClassVar[int]
+    GONE_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
@@ -79,7 +83,43 @@ class Progress(_message.Message):
     forecast: Forecast
     eta_s: float
     speed: float
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ...) -> None: ...
+    assurance: Assurance
+    issues: _containers.RepeatedCompositeFieldContainer[Issue]
+    is_cut_off: bool
+    gone: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Assurance(_message.Message):
+    __slots__ = ("sent_s", "doubted", "issue")
+    SENT_S_FIELD_NUMBER: _ClassVar[int]
+    DOUBTED_FIELD_NUMBER: _ClassVar[int]
+    ISSUE_FIELD_NUMBER: _ClassVar[int]
+    sent_s: float
+    doubted: bytes
+    issue: int
+    def __init__(self, sent_s: _Optional[float] = ..., doubted: _Optional[bytes] = ..., issue: _Optional[int] = ...) -> None: ...
+
+class Issue(_message.Message):
+    __slots__ = ("issue", "tasks")
+    ISSUE_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    issue: int
+    tasks: bytes
+    def __init__(self, issue: _Optional[int] = ..., tasks: _Optional[bytes] = ...) -> None: ...
+
+class Activity(_message.Message):
+    __slots__ = ("agent", "ledger", "running", "oldest_s", "typical_s")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_S_FIELD_NUMBER: _ClassVar[int]
+    TYPICAL_S_FIELD_NUMBER: _ClassVar[int]
+    agent: int
+    ledger: int
+    running: bytes
+    oldest_s: float
+    typical_s: float
+    def __init__(self, agent: _Optional[int] = ..., ledger: _Optional[int] = ..., running: _Optional[bytes] = ..., oldest_s: _Optional[float] = ..., typical_s: _Optional[float] = ...) -> None: ...
 
 class Forecast(_message.Message):
     __slots__ = ("samples", "base", "margin", "terms")
@@ -138,30 +178,38 @@ class BagLoad(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., load: _Optional[_Union[_scheduling_pb2.Load, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("bag", "results", "claimed")
+    __slots__ = ("bag", "results", "claimed", "reissued", "activities", "gone")
     BAG_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     CLAIMED_FIELD_NUMBER: _ClassVar[int]
+    REISSUED_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITIES_FIELD_NUMBER: _ClassVar[int]
+    GONE_FIELD_NUMBER: _ClassVar[int]
     bag: str
     results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
     claimed: bytes
-    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ...) -> None: ...
+    reissued: bytes
+    activities: _containers.RepeatedCompositeFieldContainer[Activity]
+    gone: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley", "activity")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     PERMIT_REQUEST_FIELD_NUMBER: _ClassVar[int]
     PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
     PARLEY_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     bag: str
     path: _containers.RepeatedScalarFieldContainer[int]
     sync: Sync
     permit_request: PermitRequest
     permit_reply: PermitReply
     parley: _gang_pb2.Parley
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ...) -> None: ...
+    activity: Activity
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("term", "role", "rank", "stored", "entries", "wants_reply", "ledger", "declines", "unreleased")
@@ -200,19 +248,23 @@ class Sync(_message.Message):
     def __init__(self, term: _Optional[int] = ..., role: _Optional[_Union[Sync.Role, str]] = ..., rank: _Optional[int] = ..., stored: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., entries: _Optional[_Iterable[_Union[_bag_pb2.Entry, _Mapping]]] = ..., wants_reply: bool = ..., ledger: _Optional[int] = ..., declines: bool = ..., unreleased: _Optional[bytes] = ...) -> None: ...
 
 class PermitRequest(_message.Message):
-    __slots__ = ("ticket", "tasks", "alone")
+    __slots__ = ("ticket", "tasks", "alone", "reissued")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     ALONE_FIELD_NUMBER: _ClassVar[int]
+    REISSUED_FIELD_NUMBER: _ClassVar[int]
     ticket: int
     tasks: bytes
     alone: bool
-    def __init__(self, ticket: _Optional[int] = ..., tasks: _Optional[bytes] = ..., alone: bool = ...) -> None: ...
+    reissued: bool
+    def __init__(self, ticket: _Optional[int] = ..., tasks: _Optional[bytes] = ..., alone: bool = ..., reissued: bool = ...) -> None: ...
 
 class PermitReply(_message.Message):
-    __slots__ = ("ticket", "tasks")
+    __slots__ = ("ticket", "tasks", "issue")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
+    ISSUE_FIELD_NUMBER: _ClassVar[int]
     ticket: int
     tasks: bytes
-    def __init__(self, ticket: _Optional[int] = ..., tasks: _Optional[bytes] = ...) -> None: ...
+    issue: int
+    def __init__(self, ticket: _Optional[int] = ..., tasks: _Optional[bytes] = ..., issue: _Optional[int] = ...) -> None: ...

@@ -156,6 +156,8 @@ class _QuirkyRunner(Runner):
         return len(self._runs)
 
     def kill_all(self) -> None:
+        for run in self._runs.values():
+            run.execution.killed_at = self._clock.now
         self._runs.clear()
 
     def _twist(self, news: Ran) -> None:

@@ -1,5 +1,7 @@
 """The promises of docs/reliability.md, checked from outside: on disks, in tasks' starts, and in what keepers show."""
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,12 +11,15 @@ from bagflow_agent.bags.copies import COPIES, DECLINED_S
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.keeper import Keeper
 from bagflow_agent.bags.state import BagState
-from bagflow_agent.bags.versions import Version, covers, keepership_of
+from bagflow_agent.bags.versions import Keepership, Version, covers, keepership_of
 from bagflow_agent.effects import Erase, Store
 from bagflow_agent.sim.faults.host import Disk, DiskEffect, Host
 from bagflow_agent.sim.runner import Execution
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.bag_pb2 import Body
+
+# News of a takeover crosses a sound network in this time.
+RIVALRY_S = 1.0
 
 
 class Violation(Exception):
@@ -31,6 +36,8 @@ class Promises:
         self.shown: Version = {}  # every entry that any keeper has let a client see
         self.shown_successes = BitMap()
         self.starts: Counter[int] = Counter()
+        self.had_rival_keepers = False  # one went on giving leases although another had taken over
+        self._kept_since: dict[Keepership, float] = {}
         self._executions = executions
         self._checked_executions = 0
         self._at_most_once = at_most_once
@@ -64,6 +71,25 @@ class Promises:
         self._checked_executions = len(self._executions)
         if (keeper := host.node.keeper(BAG)) is not None:
             self._check_shown(host, keeper, hosts, disks, now)
+            self._kept_since.setdefault(keeper.keepership, now)
+            rivals_since = (since for log, since in self._kept_since.items() if log > keeper.keepership)
+            self.had_rival_keepers |= keeper.assured_at > min(rivals_since, default=math.inf) + RIVALRY_S
+
+    def check_one_writer(self, exempt: BitMap) -> None:
+        """Once a task has started again, its earlier run does nothing more."""
+        executions = sorted(
+            (run for run in self._executions if run.task not in exempt), key=lambda run: (run.task, run.started_at)
+        )
+        for task, runs in itertools.groupby(executions, key=lambda run: run.task):
+            for earlier, later in itertools.combinations(list(runs), 2):
+                ends = (earlier.finished_at, earlier.killed_at, earlier.worked_until)
+                has_ended = min(end for end in ends if end is not None) <= later.started_at
+                require(has_ended, f"two runs of task {task} wrote at once: {earlier} and {later}")
+
+    def check_last_writer(self, succeeded: BitMap) -> None:
+        last_runs = {run.task: run for run in sorted(self._executions, key=lambda run: run.started_at)}
+        for task in succeeded:
+            require(last_runs[task].finished_at is not None, f"task {task} succeeded, but its last run was cut short")
 
     def check_end(self, state: BagState, keeper: Host, hosts: Sequence[Host], disks: Sequence[Disk]) -> None:
         require(self.shown_successes <= state.succeeded, "a reported success was lost")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from bagflow_agent.bags.keeper import CLIENT_LEASE_S, KILLED_ITS_AGENTS
-from bagflow_agent.bags.timing import LEASE_S
+from bagflow_agent.bags.leases.patience import patience_s
+from bagflow_agent.bags.state import BagState
 from bagflow_agent.errors import OutOfOrder, Refused
 from bagflow_agent.gangs import FEATURE, PATTERNS, leader
 from bagflow_agent.sim.faults.host import Disk, Host
@@ -18,8 +19,8 @@ from bagflow_proto.v1.client_pb2 import Append
 
 # A few round trips between the farthest sites.
 TOGETHER_S = 1.0
-# A dead coordinator's last order may be held up by a slow link.
-FORSAKEN_S = LEASE_S + 5.0
+# A dead coordinator's last order may be held up by a slow link, and running ranks wait for one that may be frozen.
+FORSAKEN_S = patience_s(age_s=60.0, ended_s=0.0) + 5.0
 
 
 class RankTrial(Trial):
@@ -83,6 +84,9 @@ class RankTrial(Trial):
         keepers = [keeper for host in self.hosts() if (keeper := host.node.keeper(BAG))]
         self._rivals_are_over |= len(keepers) == 1 and not keepers[0].replica.state.active
         return super()._unsettled()
+
+    def _check_writers(self, state: BagState) -> None:
+        """Simulated ranks are never paused, so there is nothing to check."""
 
     def _check_outcome(self) -> None:
         super()._check_outcome()

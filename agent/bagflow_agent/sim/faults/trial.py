@@ -25,7 +25,7 @@ SUBMIT_AT_S = 1.5
 STORM_S = 12.0
 LONGEST_FAULT_S = 15.0
 # Several leases, and the longest wait before a redial or a repeated result.
-HEALING_S = 240.0
+HEALING_S = 480.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Trial:
             AgentPlan(f"agent{n}", rng.choice("ab"), rng.randint(n < 1, 3), 1.0, listens=n < 2 or rng.random() < 0.8)
             for n in range(rng.randint(2, 6))
         ]
-        longest_s = rng.choice([0.004, 1.0, 1.0, 4.0])
+        longest_s = rng.choice([0.004, 1.0, 4.0, 25.0])
         count = rng.randint(5, min(self.MOST_TASKS, 12) if longest_s > 1 else self.MOST_TASKS)
         self._tasks = [TaskPlan(str(n), rng.uniform(0.1, 1) * longest_s) for n in range(1, count + 1)]
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED, OVERLAY_KIND_CENTRALIZED])
@@ -228,10 +228,18 @@ class Trial:
         blamed = self._blamed(host)
         for task in range(1, state.total + 1):
             self._check_task(state, task, task in blamed)
+        self._check_writers(state)
         if not self.story:
             require(
                 len(self._world.executions) == len(self._tasks), "without faults, a task did not start exactly once"
             )
+
+    def _check_writers(self, state: BagState) -> None:
+        if not self._promises.had_rival_keepers:
+            # A retry does not wait for a short task that was cancelled on an agent out of reach.
+            self._promises.check_one_writer(exempt=self._user.cancelled)
+            if len(self.story) == 1:
+                self._promises.check_last_writer(state.succeeded)
 
     def _blamed(self, host: Host) -> set[int]:
         blamed: set[int] = set()

@@ -1,0 +1,39 @@
+"""Whether a keeper can be sure that no other has taken its place, and so may give leases and permits."""
+
+from bagflow_agent.bags.context import Context
+from bagflow_agent.bags.copies import Copies
+from bagflow_agent.bags.timing import LEASE_S, NEVER
+from bagflow_agent.bags.versions import Version, covers
+
+# A copy takes over after five seconds of silence, and then waits. Leases given up to this point end before that.
+COPY_SILENCE_S = 3.0
+
+
+class Authority:
+    def __init__(self, context: Context, copies: Copies) -> None:
+        self._context = context
+        self._copies = copies
+        self._probe: Version = {}
+        self._unsure_until = -NEVER
+
+    def doubt(self, probe: Version) -> None:
+        """This agent was frozen. Only a copy that still follows it will store `probe`, an entry written since."""
+        self._probe, self._unsure_until = probe, self._context.now + LEASE_S
+
+    @property
+    def may_be_replaced(self) -> bool:
+        partners = self._copies.partners.values()
+        if self._probe and any(covers(partner.exchange.theirs, self._probe) for partner in partners):
+            self._probe, self._unsure_until = {}, -NEVER
+        return self._context.now < self._unsure_until
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self._context.reach.is_cut_off(self._context.overlay.neighbours)
+
+    @property
+    def is_sure(self) -> bool:
+        neighbours, now = self._context.overlay.neighbours, self._context.now
+        links = [neighbours[peer] for peer in self._copies.chosen() if peer in neighbours]
+        hears_copies = all(now < link.heard_at + COPY_SILENCE_S + link.rtt_s for link in links)
+        return hears_copies and not self.may_be_replaced and not self.is_cut_off
