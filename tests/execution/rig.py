@@ -23,6 +23,13 @@ async def until(condition):
     return value
 
 
+class NoHomes:
+    """For tasks that need no mirror."""
+
+    def release(self, bag):
+        pass
+
+
 class Rig:
     def __init__(self, root):
         self.here = root / "here"
@@ -41,7 +48,7 @@ class Rig:
             self.blobs = BlobStore(self.state / "blobs")
             allowance = Allowance(2, 2**30, ("2", "5"))
             self.runner = Runner(
-                "ada", self.work_dir, self.blobs, allowance, self._fetch, self._hear, self.is_in_slurm_job
+                "ada", self.work_dir, self.blobs, allowance, self._fetch, self._hear, NoHomes(), self.is_in_slurm_job
             )
             await self.runner.open()
 

@@ -26,9 +26,10 @@ _LOCAL, _NETWORK = b"local", b"network"
 class Unfit(Exception):
     """This agent can run none of a bag's tasks."""
 
-    def __init__(self, message: str, may_wait: bool = False) -> None:
+    def __init__(self, message: str, may_wait: bool = False, only_some: bool = False) -> None:
         super().__init__(message)
         self.may_wait = may_wait
+        self.only_some = only_some  # it was this task that could not run, and others may
 
 
 def shown(path: bytes) -> str:
@@ -61,19 +62,22 @@ def is_same_directory(ours: bytes, theirs: bytes) -> bool:
 
 
 def shared_directory(directory: Directory) -> bytes | None:
-    """The directory in which a bag's tasks run here, or None if each needs a private one. It may block."""
+    """The directory in which a bag's tasks run here, or None if each needs a private one or a mirror. It may block."""
     if directory.kind == Directory.KIND_FIXED:
         if not os.path.isdir(directory.path):
             raise Unfit(f"the directory {shown(directory.path)} does not exist", may_wait=True)
         return directory.path
     if directory.kind == Directory.KIND_PRIVATE:
         return None
+    return directory.path if is_shared(directory.path, directory.fingerprint) else None
+
+
+def is_shared(path: bytes, fingerprint: bytes) -> bool:
+    """Whether this machine has the directory of which another took the fingerprint. It may block."""
     try:
-        fingerprint = directory_fingerprint(directory.path)
+        return is_same_directory(directory_fingerprint(path), fingerprint) and os.access(path, os.X_OK)
     except (OSError, ValueError):
-        return None
-    is_usable = is_same_directory(fingerprint, directory.fingerprint) and os.access(directory.path, os.X_OK)
-    return directory.path if is_usable else None
+        return False
 
 
 def _mount_of(device: int) -> tuple[bytes, bytes]:

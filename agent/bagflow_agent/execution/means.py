@@ -11,6 +11,7 @@ from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.leases.table import Leases
 from bagflow_agent.execution.mirror.home import Homes
+from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import Blob
@@ -33,6 +34,7 @@ class Means:
     leases: Leases
     homes: Homes
     tracers: Tracers
+    mirrors: Mirrors
 
 
 async def fetch_patiently(fetch: FetchBlobs, bag: str, blobs: Sequence[Blob]) -> None:

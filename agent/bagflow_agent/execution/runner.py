@@ -17,6 +17,7 @@ from bagflow_agent.execution.launching.messages import Glimpse
 from bagflow_agent.execution.leases.table import Leases
 from bagflow_agent.execution.means import FetchBlobs, Means
 from bagflow_agent.execution.mirror.home import Homes
+from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.runs import Run
 from bagflow_agent.execution.workspace import remove_tree
@@ -38,8 +39,8 @@ class Runner:
         allowance: Allowance,
         fetch: FetchBlobs,
         report: Callable[[Ran], None],
+        homes: Homes,
         is_in_slurm_job: bool = False,
-        homes: Homes = None,  # type: ignore[assignment]
     ) -> None:
         work_dir = work_dir.absolute()
         self._job_end = JobEndFilter(report)
@@ -56,6 +57,7 @@ class Runner:
             Leases(),
             homes,
             Tracers(work_dir, blobs),
+            Mirrors(work_dir, blobs, homes),
         )
         self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
@@ -98,6 +100,8 @@ class Runner:
         self._means.tracers.release(bag)
         if self._pool is not None:
             self._pool.release(bag)
+        self._means.mirrors.release(bag)
+        self._means.homes.release(bag)
 
     def leaving(self) -> None:
         """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
@@ -120,6 +124,7 @@ class Runner:
         await self._means.tracers.close()
         await self._means.launcher.close()
         await asyncio.gather(*performances, return_exceptions=True)
+        await self._means.mirrors.close()
         await self._empty_work_dir()
 
     async def _perform(self, start: Start, run: Run) -> None:

@@ -12,9 +12,10 @@ from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.footprints.tracers import Tracer
-from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
+from bagflow_agent.execution.launcher import Launcher, ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
 from bagflow_agent.execution.means import Means, fetch_patiently
+from bagflow_agent.execution.mirror.mirror import Ending, Mirror
 from bagflow_agent.execution.patterns import render_pattern
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.ranks import rank_environment
@@ -57,20 +58,30 @@ class Run:
             with contextlib.ExitStack() as stack:
                 if rank := self._start.rank:
                     self._variables |= stack.enter_context(rank_environment(rank, self._means.work_dir))
-                if plan.directory is None or any(not file.implied for task in self._waiting for file in task.inputs):
-                    await self._run_in_private(plan)
-                else:
-                    await self._run_in_shared(plan, plan.directory)
+                await self._run(plan)
         except Unfit as unfit:
             self._report(ended=True, unfit=unfit)
         else:
             self._report(ended=True)
 
+    async def _run(self, plan: Plan) -> None:
+        spec = self._start.spec
+        is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
+        if is_declared or (plan.directory is None and not plan.is_away):
+            await self._run_one_by_one(plan, self._run_in_private)
+            return
+        sees_all = spec.command.directory.kind == Directory.KIND_FIXED
+        sees_all = sees_all or await self._means.mirrors.of(spec).sharing.has_all_named(self._waiting)
+        if sees_all and plan.directory is not None:
+            await self._run_in_shared(plan, plan.directory)
+        else:
+            await self._run_one_by_one(plan, self._run_in_mirror)
+
     def _report(self, ended: bool, unfit: Unfit | None = None) -> None:
         """Tell what has finished, and give back whatever still waits."""
         news = Ran(self._start.run, self._results[:], self._unstarted + [task.number for task in self._waiting], ended)
         if unfit:
-            news.unfit, news.may_wait = str(unfit), unfit.may_wait
+            news.unfit, news.may_wait, news.only_some = str(unfit), unfit.may_wait, unfit.only_some
         for told in (self._results, self._unstarted, self._waiting):
             told.clear()
         if ended or news.results or news.unstarted:
@@ -89,14 +100,20 @@ class Run:
         self._waiting.clear()
         tracing = self._means.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment)
         async with tracing as self._tracer:
-            await self._execute(plan, tasks, jobs, directory, self._results)
+            await self._execute(self._tracer or self._means.launcher, plan, tasks, jobs, directory, self._results)
 
     async def _execute(
-        self, plan: Plan, tasks: deque[Task], jobs: list[Job], directory: bytes, results: list[Result]
+        self,
+        launcher: Launcher | Tracer,
+        plan: Plan,
+        tasks: deque[Task],
+        jobs: list[Job],
+        directory: bytes,
+        results: list[Result],
     ) -> None:
         """Have a shepherd run the jobs. It keeps to the budget, and says which it will not start."""
         try:
-            async with (self._tracer or self._means.launcher).shepherd() as shepherd:
+            async with launcher.shepherd() as shepherd:
                 if self._is_stopped:
                     self._unstarted += [task.number for task in tasks]
                     return
@@ -150,21 +167,81 @@ class Run:
                 return unfit
             self._report(ended=False)
 
-    async def _run_in_private(self, plan: Plan) -> None:
+    async def _run_one_by_one(self, plan: Plan, run: Callable[[Plan, Task], Awaitable[None]]) -> None:
         budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._report, False)
         try:
             while self._waiting and not self._is_stopped:
                 task = self._waiting.popleft()
-                workspace = Workspace(self._means.work_dir, self._means.blobs)
                 try:
-                    await self._run_in(workspace, plan, task)
+                    await run(plan, task)
                 except BadInput as error:
                     self._results.append(failure(task.number, str(error)))
-                finally:
-                    if workspace.exists:
-                        await asyncio.to_thread(workspace.remove)
         finally:
             budget.cancel()
+
+    async def _run_in_mirror(self, plan: Plan, task: Task) -> None:
+        start, results = self._start, list[Result]()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                borrowing = self._means.mirrors.borrow(start.spec, task.round, plan.directory is not None)
+                mirror = await stack.enter_async_context(borrowing)
+            except Unfit:
+                self._unstarted.append(task.number)
+                raise
+            ending = await self._execute_in_mirror(mirror, plan, task, results)
+        if self._is_stopped and ending.trouble:
+            return
+        if not ending.trouble:
+            for result in results:
+                await self._add_ending(result, ending)
+            self._results += results
+        elif start.last_resort or start.spec.at_most_once:
+            self._results.append(failure(task.number, ending.trouble))
+        else:
+            self._unstarted.append(task.number)
+            raise Unfit(ending.trouble, only_some=True)
+
+    async def _execute_in_mirror(self, mirror: Mirror, plan: Plan, task: Task, results: list[Result]) -> Ending:
+        job = plan.job(task, self._start.slot, self._variables | mirror.variables)
+        mirror.link.on_trouble = lambda: self._shepherd.stop() if self._shepherd else None
+        mirror.begin([task], b"\0".join([*job[0], *task.values]))
+        try:
+            await self._execute(mirror.launcher, plan, deque([task]), [job], mirror.directory, results)
+        except Unfit:
+            # The program or the directory may have seemed to be missing only for that trouble.
+            if not (ending := await mirror.end(task)).trouble:
+                raise
+            self._unstarted.remove(task.number)
+            return ending
+        finally:
+            mirror.link.on_trouble = lambda: None
+        ending = await mirror.end(task)
+        for result in results:
+            if result.state == TASK_STATE_SUCCEEDED and not ending.trouble:
+                stdout = result.stdout
+                path = str(self._means.blobs.path(stdout.blob.digest)) if stdout.HasField("blob") else ""
+                ending.trouble = await mirror.betrays(path or stdout.inline)
+        if ending.trouble and task.number in self._unstarted:
+            self._unstarted.remove(task.number)
+        return ending
+
+    async def _add_ending(self, result: Result, ending: Ending) -> None:
+        result.changes.extend(ending.changes)
+        if ending.footprint is not None and result.state == TASK_STATE_SUCCEEDED:
+            result.footprint.SetInParent()
+            result.footprint.MergeFrom(ending.footprint)
+            try:
+                await self._means.mirrors.of(self._start.spec).compactor.compact(result)
+            except OSError as error:
+                fail(result, f"cannot keep the list of its files in {self._means.blobs.root}: {error.strerror}")
+
+    async def _run_in_private(self, plan: Plan, task: Task) -> None:
+        workspace = Workspace(self._means.work_dir, self._means.blobs)
+        try:
+            await self._run_in(workspace, plan, task)
+        finally:
+            if workspace.exists:
+                await asyncio.to_thread(workspace.remove)
 
     async def _run_in(self, workspace: Workspace, plan: Plan, task: Task) -> None:
         command = self._start.spec.command
@@ -176,9 +253,8 @@ class Run:
             self._unstarted.append(task.number)
             raise
         results: list[Result] = []
-        await self._execute(plan, deque([task]), [job], workspace.path, results)
+        await self._execute(self._means.launcher, plan, deque([task]), [job], workspace.path, results)
         for result in results:
-            result.private_directory = plan.is_away
             # A failed task's outputs may be half written, and must not appear under their final names.
             if result.state == TASK_STATE_SUCCEEDED or not outputs:
                 try:

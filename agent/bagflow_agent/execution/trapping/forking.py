@@ -63,7 +63,7 @@ def _probe(listener: seccomp.Listener, launcher: socket.socket) -> None:
     """Answer the launcher's first call, which takes all that later ones will."""
     trap = None
     while trap is None:
-        if launcher in select.select([listener.descriptor, launcher], [], [])[0]:
+        if launcher.fileno() in select.select([listener.descriptor, launcher.fileno()], [], [])[0]:
             raise OSError(0, "the system killed the process that tried")
         trap = listener.receive()
     try:

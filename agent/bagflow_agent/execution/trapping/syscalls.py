@@ -9,6 +9,7 @@ AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW = 0x100
 AT_SYMLINK_FOLLOW = 0x400
 AT_EMPTY_PATH = 0x1000
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2  # linux/fs.h
 _NEW_NAMESPACES = 0x10020000  # CLONE_NEWUSER | CLONE_NEWNS, of linux/sched.h
 
 # What a call does. The arguments begin with a directory descriptor, the address of a path, and flags.
@@ -23,8 +24,8 @@ SET_ATTRIBUTES = "set attributes"
 TRUNCATE = "truncate"
 CREATE = "create"  # a directory, symbolic link or pipe
 REMOVE = "remove"
-RENAME = "rename"  # then the descriptor and the address of the new path
-LINK = "link"  # the same
+RENAME = "rename"  # then the descriptor and the address of the new path; renameat2 adds its flags to the others
+LINK = "link"  # then the descriptor and the address of the new path
 CONNECT = "connect"  # the address is that of a sockaddr, and its length stands for the flags
 BIND = "bind"  # the same
 ESCAPE = "escape"  # from now on paths may mean something else, as in a container
@@ -137,7 +138,7 @@ TRAPPED = (
     Syscall("unlinkat", 263, 35, REMOVE, _link_itself_at),
     Syscall("rename", 82, None, RENAME, _two_paths),
     Syscall("renameat", 264, 38, RENAME, _rename_at),
-    Syscall("renameat2", 316, 276, RENAME, _rename_at),
+    Syscall("renameat2", 316, 276, RENAME, lambda r: (r[0], r[1], r[4] | AT_SYMLINK_NOFOLLOW, r[2], r[3])),
     Syscall("link", 86, None, LINK, _two_paths),
     Syscall("linkat", 265, 37, LINK, _link_at),
     Syscall("connect", 42, 203, CONNECT, _socket_address),

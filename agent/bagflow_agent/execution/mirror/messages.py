@@ -1,0 +1,89 @@
+"""What an agent and a mirror's supervisor say to each other, as marshalled tuples.
+
+Paths are absolute, as at home.
+"""
+
+from typing import Any, NamedTuple
+
+# To a supervisor: (CONFIGURE, *Config), (BEGIN, briefs), (END, task number), and for each question
+# (LISTING, question, *Listing), (CONTENT, question, entry, digest, bytes or a file's path)
+# or (REFUSAL, question, errno or 0, message).
+CONFIGURE, BEGIN, END, LISTING, CONTENT, REFUSAL = range(6)
+# From it: (READY, whether it has a namespace) or (FAILED, why), then (ASK, task number, question),
+# (TROUBLE, task number) and (ENDED, task number, whether the mirror is damaged, *Report).
+READY, FAILED, ASK, TROUBLE, ENDED = range(6, 11)
+
+# (LISTING, directory, a name in it or None for all) or (CONTENT, path, None)
+Question = tuple[int, bytes, bytes | None]
+
+REGULAR, DIRECTORY, LINK, SPECIAL, MISSING = range(1, 6)  # as in File.Kind
+
+
+class Entry(NamedTuple):
+    """One version of what is at a path."""
+
+    kind: int
+    mode: int = 0
+    size_bytes: int = 0
+    mtime_ns: int = 0
+    target: bytes = b""  # of a link
+
+
+NOTHING = Entry(MISSING)
+Plain = tuple[Any, ...]  # a named tuple as marshal takes it
+
+
+class Config(NamedTuple):
+    directory: bytes
+    is_shared: bool  # the agent sees that directory, and lacks only others
+    user_home: bytes
+    agent_home: bytes
+    agent_paths: list[bytes]  # what the agent itself runs on
+    software_paths: list[bytes]  # where its environment looks for programs and libraries
+    is_live: bool  # tasks see the home as it was when they were submitted, and each other's changes
+    notes_reads: bool
+
+
+class Brief(NamedTuple):
+    """What is known of a task before it starts."""
+
+    number: int
+    words: bytes  # to search for names
+    directories: list[bytes]  # outside the bag's, in which it names something
+    shared_directories: list[bytes]  # the same, but the agent sees them
+    files: list[tuple[bytes, Plain | None, bytes, bytes | None]]  # path; entry, digest and content where known
+
+
+class Listing(NamedTuple):
+    entries: dict[bytes, Plain]
+    is_whole: bool
+    as_of: int
+    is_shared: bool
+    unapplied: list[int]  # the turns, from 1, of this mirror's calls whose changes the home lacks
+    ended_count: int  # the turns that the agent had heard of; the home lacks later ones too
+
+
+class Change(NamedTuple):
+    path: bytes
+    before: Plain
+    before_digest: bytes
+    after: Plain
+    content: bytes | str | None = None  # the bytes, or the path of a file that the agent must take away
+    is_appended: bool = False
+    was_read: bool = False
+    moved_from: bytes = b""
+    source: Plain = tuple(NOTHING)
+
+
+class Read(NamedTuple):
+    entry: Plain
+    digest: bytes = b""
+    names: list[bytes] | None = None  # of a directory that was listed
+    is_for_imports: bool = False  # only Python listed it, to find modules
+
+
+class Report(NamedTuple):
+    changes: list[Plain]
+    reads: dict[bytes, Plain]
+    shared_writes: dict[bytes, Plain]  # what is now at the paths that it wrote in directories shared with the home
+    trouble: str  # why it did not see what it would have at home

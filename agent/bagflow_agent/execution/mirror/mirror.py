@@ -1,0 +1,145 @@
+"""The agent's end of one mirror, in which one task runs at a time."""
+
+import asyncio
+import os
+import socket
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bagflow_agent.execution.directories import Unfit, shown
+from bagflow_agent.execution.launcher import Boot, Launcher
+from bagflow_agent.execution.mirror import messages
+from bagflow_agent.execution.mirror.files import holds, to_change, to_entry, to_footprint
+from bagflow_agent.execution.mirror.home import Home
+from bagflow_agent.execution.mirror.link import SupervisorLink
+from bagflow_agent.execution.mirror.messages import Brief, Config, Plain, Report
+from bagflow_agent.execution.mirror.sharing import Sharing
+from bagflow_agent.execution.workspace import MAX_FILES, remove_tree
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.v1.bag_pb2 import BagSpec, Change, File, Footprint, Task
+
+_SUPERVISOR = "bagflow_agent.execution.mirror.supervisor.main"
+_CHANGES_WITHOUT_THREAD = 100
+
+
+@dataclass(slots=True)
+class Ending:
+    changes: list[Change] = field(default_factory=list)
+    footprint: Footprint | None = None
+    # Why the task did not see what it would have at home. It is no success here, but may be on another agent.
+    trouble: str = ""
+
+
+class Mirror:
+    def __init__(self, spec: BagSpec, config: Config, home: Home, sharing: Sharing, blobs: BlobStore) -> None:
+        self.launcher: Launcher  # whatever it starts is trapped
+        self.directory = config.directory  # where to start it
+        self.variables: dict[bytes, bytes] = {}  # for its environment
+        self.link = SupervisorLink(home, sharing)
+        self.round = 0  # a retry may bring new versions of files, which an older mirror would not show
+        self.is_damaged = False
+        self._spec = spec
+        self._config = config
+        self._sharing = sharing
+        self._blobs = blobs
+        self._folder = b""
+        self._telltale = b""  # without a namespace, what the paths that a task sees begin with
+
+    async def open(self, work_dir: Path) -> None:
+        """Raises Unfit and OSError. Close it even then."""
+        self._folder = os.fsencode(os.path.realpath(tempfile.mkdtemp(prefix="mirror-", dir=work_dir)))
+        ours, theirs = socket.socketpair()
+        boot = Boot(_SUPERVISOR, [str(theirs.fileno()), self._folder], [theirs.fileno()], restarts=False)
+        self.launcher = Launcher(work_dir, boot)
+        with theirs:
+            await asyncio.get_running_loop().create_unix_connection(lambda: self.link, sock=ours)
+            self.launcher.open()
+        self.link.send(messages.CONFIGURE, *self._config)
+        kind, answer = await self.link.receive() or (messages.FAILED, "its supervisor ended")
+        if kind == messages.FAILED:
+            raise Unfit(
+                f"it does not share {shown(self.directory)}, and cannot see which files a task opens ({answer}); "
+                "for such an agent, declare files with --input and --output, or use --workdir private"
+            )
+        if not answer:
+            self._telltale = self._folder + b"/root"
+            self.directory = self.directory if self._config.is_shared else self._telltale + self.directory
+        elif self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
+            self.variables[b"HOME"] = self._config.user_home
+
+    def begin(self, tasks: Sequence[Task], words: bytes = b"") -> None:
+        """Call it before the tasks start. They replace any that have not ended."""
+        self.link.tasks, self.link.task = {task.number: task for task in tasks}, tasks[-1]
+        self.link.send(messages.BEGIN, [tuple(self._brief(task, words or b"".join(task.values))) for task in tasks])
+
+    async def end(self, task: Task) -> Ending:
+        """Call it for each task that started, in order, once its processes are gone or its worker has answered."""
+        self.link.send(messages.END, task.number)
+        message = await self.link.receive()
+        if message is None or message[1] != task.number:
+            self.is_damaged = True
+            return Ending(trouble="the process that kept its mirror of the submitter's files has ended")
+        self.is_damaged |= message[2]
+        report = Report(*message[3:])
+        changes = [messages.Change(*change) for change in report.changes]
+        self.link.ended_count += 1
+        if not self._config.is_live:
+            self.link.drop_questions()
+        elif changes:
+            self.link.unapplied[self.link.ended_count] = task.number
+        if len(changes) > _CHANGES_WITHOUT_THREAD or any(isinstance(change.content, str) for change in changes):
+            return await asyncio.to_thread(self._ending, report, changes)
+        return self._ending(report, changes)
+
+    async def betrays(self, content: bytes | str) -> str:
+        """Trouble, if a task's output names the mirror. `content` is the bytes, or a file's path."""
+        if not (self._telltale and content):
+            return ""
+        is_named = await asyncio.to_thread(holds, content, self._telltale)
+        return self._betrayal("its output") if is_named else ""
+
+    async def close(self) -> None:
+        if self._folder:
+            await self.launcher.close()
+            self.link.close()
+            await asyncio.to_thread(remove_tree, self._folder)
+
+    def _brief(self, task: Task, words: bytes) -> Brief:
+        files: list[tuple[bytes, Plain | None, bytes, bytes | None]] = []
+        for file in (*self._spec.command.inputs, *task.inputs):
+            if file.implied:
+                is_current = self.round == 0 and file.kind == File.KIND_REGULAR
+                content = file.inline if is_current and file.HasField("inline") else None
+                path = os.path.join(self._config.directory, file.path)
+                files.append((path, to_entry(file) if is_current else None, file.digest, content))
+        return Brief(task.number, words, *self._sharing.split(task), files)
+
+    def _ending(self, report: Report, changes: list[messages.Change]) -> Ending:
+        try:
+            if trouble := report.trouble or self._objection(changes):
+                return Ending(trouble=trouble)
+            directory = self._config.directory
+            footprint = to_footprint(report, directory) if self._config.notes_reads else None
+            return Ending([to_change(change, directory, self._blobs) for change in changes], footprint)
+        except OSError as error:
+            return Ending(trouble=f"cannot keep its files in {self._blobs.root}: {error.strerror}")
+        finally:
+            for change in changes:
+                if isinstance(change.content, str):
+                    Path(change.content).unlink(missing_ok=True)
+
+    def _objection(self, changes: list[messages.Change]) -> str:
+        if len(changes) > MAX_FILES:
+            return f"it changed more than {MAX_FILES:,} files; pack them into an archive"
+        for change in changes if self._telltale else ():
+            if holds(change.content, self._telltale):
+                return self._betrayal(shown(change.path))
+        return ""
+
+    def _betrayal(self, what: str) -> str:
+        return (
+            f"{what} holds the full path of its directory, which is not {shown(self._config.directory)} "
+            "on an agent without user namespaces"
+        )

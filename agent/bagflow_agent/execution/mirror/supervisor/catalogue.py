@@ -1,0 +1,121 @@
+"""What the home has said so far. What it has not is asked for, and the call that needs it is tried again later."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bagflow_agent.execution.mirror.messages import (
+    CONTENT,
+    LISTING,
+    NOTHING,
+    Brief,
+    Entry,
+    Listing,
+    Plain,
+    Question,
+)
+
+
+class Pending(Exception):
+    """The answer is on its way."""
+
+
+class Refused(Exception):
+    """The call fails with this error number, as it would at home."""
+
+    def __init__(self, error_number: int) -> None:
+        self.error_number = error_number
+
+
+class Trouble(Exception):
+    """The task cannot be shown what it would see at home. The message names the path."""
+
+
+class Content(NamedTuple):
+    entry: Entry
+    digest: bytes
+    data: bytes | str
+
+
+class Catalogue:
+    def __init__(self, ask: Callable[[Question], None]) -> None:
+        self._ask = ask
+        self._listings: dict[bytes, Listing] = {}
+        self._task = 0
+        # Of the current task
+        self._asked: set[Question] = set()
+        self._refusals: dict[Question, tuple[int, str]] = {}
+        self._given: dict[bytes, Entry] = {}
+        self._contents: dict[bytes, Content] = {}
+
+    def begin(self, brief: Brief) -> None:
+        self._task = brief.number
+        for each in (self._asked, self._refusals, self._given, self._contents):
+            each.clear()
+        for path, entry, digest, data in brief.files:
+            if entry is not None:
+                self._given[path] = Entry(*entry)
+                if data is not None:
+                    self._contents[path] = Content(self._given[path], digest, data)
+                continue
+            # The home shows some files only to a task that names them.
+            directory, _, name = path.rpartition(b"/")
+            if (listing := self._listings.get(directory)) and name not in listing.entries:
+                self.forget(directory)
+
+    def forget(self, directory: bytes) -> None:
+        self._listings.pop(directory, None)
+
+    def entry(self, directory: bytes, name: bytes) -> Entry:
+        if given := self._given.get(directory + b"/" + name):
+            return given
+        return Entry(*self._listing(directory, name).entries.get(name, NOTHING))
+
+    def names(self, directory: bytes) -> list[bytes]:
+        return [name for name, entry in self._listing(directory, None).entries.items() if entry != NOTHING]
+
+    def is_shared(self, directory: bytes) -> bool:
+        """Whether the agent sees the very same directory."""
+        return (self._listings.get(directory) or self._listing(directory, b".")).is_shared
+
+    def has_applied(self, turn: int, directory: bytes, name: bytes) -> bool:
+        listing = self._listing(directory, name)
+        return turn <= listing.ended_count and turn not in listing.unapplied
+
+    def take_content(self, path: bytes) -> Content:
+        if path not in self._contents:
+            raise self._unanswered((CONTENT, path, None))
+        return self._contents.pop(path)
+
+    def hear_listing(self, question: Question, listing: Listing) -> None:
+        self._asked.discard(question)
+        _, directory, name = question
+        if not listing.is_whole and name is not None:
+            listing.entries.setdefault(name, NOTHING)
+            known = self._listings.get(directory)
+            if known and known[2:] == listing[2:]:
+                known.entries.update(listing.entries)
+                return
+        self._listings[directory] = listing
+
+    def hear_content(self, question: Question, entry: Plain, digest: bytes, data: bytes | str) -> None:
+        self._asked.discard(question)
+        self._contents[question[1]] = Content(Entry(*entry), digest, data)
+
+    def hear_refusal(self, question: Question, error_number: int, message: str) -> None:
+        self._asked.discard(question)
+        self._refusals[question] = error_number, message
+
+    def _listing(self, directory: bytes, name: bytes | None) -> Listing:
+        listing = self._listings.get(directory)
+        if listing and listing.as_of >= self._task and (listing.is_whole or name in listing.entries):
+            return listing
+        raise self._unanswered((LISTING, directory, name))
+
+    def _unanswered(self, question: Question) -> Exception:
+        if question in self._refusals:
+            error_number, message = self._refusals[question]
+            return Refused(error_number) if error_number else Trouble(message)
+        if question not in self._asked:
+            self._asked.add(question)
+            self._ask(question)
+        return Pending()

@@ -1,0 +1,145 @@
+"""What a task did to the mirror, found at a cost that follows what it touched."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+
+from bagflow_agent.execution.mirror.messages import (
+    DIRECTORY,
+    LINK,
+    MISSING,
+    NOTHING,
+    REGULAR,
+    SPECIAL,
+    Change,
+    Entry,
+)
+from bagflow_agent.execution.mirror.supervisor.disk import Disk, copy_bytes, status_of
+from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
+from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, lineage, parent_of
+from bagflow_agent.execution.mirror.supervisor.tree import Tree
+
+_INLINE_FILE_BYTES = 32 * 2**10
+_INLINE_BYTES_PER_TASK = 2**20
+
+
+class Changes:
+    """The survey of one task that has ended."""
+
+    def __init__(self, disk: Disk, territory: Territory, tree: Tree, journal: Journal, outbox: bytes) -> None:
+        self._disk = disk
+        self._territory = territory
+        self._tree = tree
+        self._journal = journal
+        self._outbox = outbox
+        self._room_bytes = _INLINE_BYTES_PER_TASK
+        self.found: dict[bytes, Change] = {}
+        self.statuses: dict[bytes, os.stat_result | None] = {}  # of all that was touched, parents first
+        self.scratch: set[bytes] = set()  # what it made that stays on the agent
+
+    def survey(self, words: bytes) -> None:
+        with contextlib.ExitStack() as unlocked:
+            for path, touch, status in self._walk(unlocked):
+                self.statuses[path] = status
+                if self._is_scratch(path, touch, status, words):
+                    self.scratch.add(path)
+                elif change := self._compare(path, touch, status):
+                    self.found[path] = change
+
+    def _walk(self, unlocked: contextlib.ExitStack) -> Iterator[tuple[bytes, Touch, os.stat_result | None]]:
+        journal, links, seen = self._journal, set[bytes](), set[bytes]()
+        pending = sorted(journal.touched, reverse=True)
+        while pending:
+            if (path := pending.pop()) in seen:
+                continue
+            seen.add(path)
+            touch, location = journal.touched[path], self._disk.root + path
+            status = None if links and not links.isdisjoint(lineage(path)) else status_of(location)
+            yield path, touch, status
+            if status and stat.S_ISLNK(status.st_mode):
+                links.add(path)
+            elif status and stat.S_ISDIR(status.st_mode):
+                if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                    unlocked.enter_context(self._disk.unnoticed(path))
+                for name in os.listdir(location) if touch.has_arrived else ():
+                    child = path + b"/" + name
+                    arrived = journal.touch(child, self._tree.nodes.get(child))
+                    arrived.has_arrived = arrived.is_replaced = True
+                    pending.append(child)
+
+    def _is_scratch(self, path: bytes, touch: Touch, status: os.stat_result | None, words: bytes) -> bool:
+        if touch.node is not None or (status and status.st_ino in self._tree.files):
+            return False
+        parent, _, name = path.rpartition(b"/")
+        if name == b"__pycache__" or parent.endswith(b"/__pycache__") or (status and stat.S_ISSOCK(status.st_mode)):
+            return True
+        if parent in self.scratch or self._territory.is_inside(path) or name in words:
+            return parent in self.scratch
+        if parent_of(path) == TEMPORARY and not name.startswith(b"."):
+            # A plain `> /tmp/result` may well be wanted, unlike what `mktemp` and libraries leave.
+            return touch.is_exclusive or not (status and stat.S_ISREG(status.st_mode))
+        return self._territory.is_agents(path)
+
+    def _compare(self, path: bytes, touch: Touch, status: os.stat_result | None) -> Change | None:
+        node, after = touch.node, self._disk.entry(path, status)
+        before = node.entry if node else NOTHING
+        change = Change(path, tuple(before), node.digest if node else b"", tuple(after))
+        change = change._replace(was_read=node in self._journal.opened)
+        if after.kind == REGULAR:
+            assert status is not None
+            return self._compare_file(change, touch, before, after, status)
+        if after.kind != before.kind:
+            return change
+        if after.kind == DIRECTORY:
+            is_retimed = (touch.has_set_attributes or touch.has_arrived) and after.mtime_ns != before.mtime_ns
+            return change if after.mode != before.mode or is_retimed else None
+        return None if after.kind == MISSING or (after.kind in (LINK, SPECIAL) and after == before) else change
+
+    def _compare_file(
+        self, change: Change, touch: Touch, before: Entry, after: Entry, status: os.stat_result
+    ) -> Change | None:
+        path, original = change.path, self._tree.files.get(status.st_ino)
+        is_in_place = original is touch.node and not (touch.is_replaced or touch.is_rewritten)
+        if touch.is_appended and is_in_place and after.size_bytes >= before.size_bytes:
+            if after == before:
+                return None
+            added = after._replace(size_bytes=after.size_bytes - before.size_bytes)
+            content = self._content(path, status, before.size_bytes)
+            return change._replace(after=tuple(added), content=content, is_appended=True)
+        if original is not None and self._has_same_content(path, after, status):
+            if original.path == path and after == before:
+                return None
+            return change._replace(moved_from=original.path, source=tuple(original.entry))
+        return change._replace(content=self._content(path, status, 0))
+
+    def _has_same_content(self, path: bytes, after: Entry, status: os.stat_result) -> bool:
+        original = self._tree.files[status.st_ino]
+        if original not in self._journal.written:
+            return True
+        if after.size_bytes != original.entry.size_bytes:
+            return False
+        if original.is_stub or not after.size_bytes:
+            return True
+        if original.made_by and after == original.entry:  # a worker holds it open, and has not written since
+            return True
+        return bool(original.digest) and self._disk.digest(path) == original.digest
+
+    def _content(self, path: bytes, status: os.stat_result, offset: int) -> bytes | str:
+        location, size_bytes = self._disk.root + path, status.st_size - offset
+        is_small = size_bytes <= min(_INLINE_FILE_BYTES, self._room_bytes)
+        target = b"%b/%b" % (self._outbox, os.urandom(8).hex().encode())
+        if not (is_small or offset or self._tree.is_live):
+            os.link(location, target)  # its other name goes when the mirror is put back
+            return os.fsdecode(target)
+        with contextlib.ExitStack() as stack:
+            if not status.st_mode & stat.S_IRUSR:
+                stack.enter_context(self._disk.unnoticed(path))
+            source = stack.enter_context(open(location, "rb", buffering=0))
+            if is_small:
+                self._room_bytes -= size_bytes
+                return os.pread(source.fileno(), size_bytes, offset)
+            with open(target, "xb", buffering=0) as copy:
+                copy_bytes(source.fileno(), copy.fileno(), offset)
+                copy.truncate(size_bytes)  # a worker's thread may be writing on
+        return os.fsdecode(target)

@@ -1,0 +1,85 @@
+"""Readies a mirror for its next task."""
+
+import contextlib
+import os
+
+from bagflow_agent.execution.mirror.messages import DIRECTORY, REGULAR
+from bagflow_agent.execution.mirror.supervisor.changes import Changes
+from bagflow_agent.execution.mirror.supervisor.disk import Disk
+from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
+from bagflow_agent.execution.mirror.supervisor.territory import lineage, parent_of
+from bagflow_agent.execution.mirror.supervisor.tree import Node, Tree
+
+
+def undo(disk: Disk, tree: Tree, journal: Journal, changes: Changes) -> None:
+    """After a command, the mirror is as it was before."""
+    undone: set[bytes] = set()
+    for path, status in changes.statuses.items():
+        touch = journal.touched[path]
+        node = touch.node
+        if undone and not undone.isdisjoint(lineage(parent_of(path))):
+            continue
+        is_there = node is not None and status is not None and status.st_ino == node.inode
+        if node and is_there and (node.is_fixed or not (touch.is_replaced or node in journal.written)):
+            disk.set_attributes(path, node.entry)
+        else:
+            tree.put_back(path, node)
+            undone.add(path)
+    for graft in list(tree.passing):
+        tree.remove(graft)
+    journal.clear()
+    tree.trim()
+
+
+def carry_on(disk: Disk, tree: Tree, journal: Journal, changes: Changes, turn: int, worker: int) -> None:
+    """After a call its changes stay, as they would for the worker's next call on one machine."""
+    held = _open_files(worker) if journal.touched else set()
+    touched, stubs = journal.touched, []
+    kept: dict[bytes, Touch] = {}
+    originals = {path: tree.files.get(status.st_ino) for path, status in changes.statuses.items() if status}
+    for path, status in changes.statuses.items():
+        touch, change = touched[path], changes.found.get(path)
+        old, parent = tree.nodes.get(path), tree.nodes.get(parent_of(path))
+        is_held = status is not None and (status.st_dev, status.st_ino) in held
+        if path in changes.scratch or parent is None or parent.entry.kind != DIRECTORY:
+            if status is not None:
+                kept[path] = touch
+            continue
+        entry = disk.entry(path, status)
+        if old is not None and old.entry.kind == entry.kind == DIRECTORY:
+            old.entry, old.made_by = entry, turn if change else old.made_by
+            continue
+        node = old
+        if change is not None or (status and old and status.st_ino != old.inode):
+            if old is not None:
+                tree.forget(old)
+            node = Node(parent, path, entry)
+            node.made_by = turn
+            original = originals.get(path)
+            node.is_stub = entry.kind == REGULAR and original is not None and original.is_stub
+            tree.add(parent, node, status.st_ino if status else 0)
+            if not is_held and (node.is_stub or (change and change.is_appended)):
+                stubs.append(node)  # only the home can give its whole content
+        if is_held and node is not None and entry.kind == REGULAR:
+            kept[path] = again = Touch(node)
+            again.is_appended = touch.is_appended
+            again.is_rewritten = touch.is_rewritten or not touch.is_appended
+    for node in stubs:
+        tree.remove(node)
+    journal.clear()
+    journal.touched.update(kept)
+    journal.written.update(touch.node for touch in kept.values() if touch.node)
+    if not kept:
+        tree.trim()
+
+
+def _open_files(pid: int) -> set[tuple[int, int]]:
+    """Those open for writing, such as a log that a module set up."""
+    files = set()
+    with contextlib.suppress(OSError):
+        for link in os.scandir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if link.stat(follow_symlinks=False).st_mode & 0o200:
+                    status = link.stat()
+                    files.add((status.st_dev, status.st_ino))
+    return files

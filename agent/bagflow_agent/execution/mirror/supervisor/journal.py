@@ -1,0 +1,53 @@
+"""The paths that a task may have changed. Each is noted before the call, which may yet fail."""
+
+import contextlib
+import os
+
+from bagflow_agent.execution.mirror.supervisor.disk import Disk
+from bagflow_agent.execution.mirror.supervisor.reads import Reads
+from bagflow_agent.execution.mirror.supervisor.tree import Node
+
+
+class Touch:
+    def __init__(self, node: Node | None) -> None:
+        self.node = node  # what was there before
+        self.is_replaced = False  # the name may have been removed, or given to something else
+        self.has_arrived = False  # by a rename, which brings a directory's content unseen
+        self.is_appended = False
+        self.is_rewritten = False  # it was opened for writing anywhere
+        self.has_set_attributes = False
+        self.is_exclusive = False  # created as temporary files are
+
+
+class Journal:
+    """From the first touch on, the disk and not the tree says what is at a path."""
+
+    def __init__(self, disk: Disk, pin_directory: bytes, notes_reads: bool) -> None:
+        self._disk = disk
+        self._pin_directory = pin_directory
+        self._notes_reads = notes_reads
+        self._pinned: set[int] = set()
+        self.clear()
+
+    def clear(self) -> None:
+        for inode in self._pinned:
+            os.unlink(b"%b/%d" % (self._pin_directory, inode))
+        self._pinned = set()
+        self.touched: dict[bytes, Touch] = {}
+        self.written: set[Node] = set()
+        self.opened: set[Node] = set()  # for reading
+        self.shared_writes: set[bytes] = set()
+        self.reads = Reads() if self._notes_reads else None
+        self.trouble = ""
+
+    def touch(self, path: bytes, node: Node | None) -> Touch:
+        if path not in self.touched:
+            self.touched[path] = Touch(node)
+        return self.touched[path]
+
+    def pin(self, path: bytes, file: Node) -> None:
+        """Keep a removed file's inode from going to a new one, which would then be taken for it."""
+        if file.inode not in self._pinned:
+            with contextlib.suppress(FileNotFoundError):  # another thread was quicker
+                os.link(self._disk.root + path, b"%b/%d" % (self._pin_directory, file.inode))
+                self._pinned.add(file.inode)

@@ -1,0 +1,122 @@
+"""Follows a path as the kernel is about to, so that each step of it is there in time."""
+
+import os
+import stat
+from typing import NamedTuple
+
+from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, REGULAR
+from bagflow_agent.execution.mirror.supervisor.disk import Disk, kind_of, status_of
+from bagflow_agent.execution.mirror.supervisor.journal import Journal
+from bagflow_agent.execution.mirror.supervisor.territory import Territory, is_within, parent_of
+from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
+
+_MAX_LINKS = 40  # as in Linux
+_MAX_REMEMBERED = 100_000
+
+
+class Place(NamedTuple):
+    """Where a path ends."""
+
+    path: bytes
+    kind: int
+    node: Node | None  # what the home has there, if the task has not touched it
+    file: Node | None  # the home's file that this is, under whatever name
+    graft: Node | None  # set if it lies in something of the agent's
+    is_last: bool  # otherwise the path breaks off here
+    is_astray: bool  # without a namespace, the kernel will look on the agent and not in the mirror
+    is_settled: bool  # it is the agent's, and will be for any task
+
+    @property
+    def on_agent(self) -> bytes:
+        assert self.graft is not None
+        return self.graft.source + self.path[len(self.graft.path) :]
+
+
+def _names(path: bytes) -> list[bytes]:
+    """In reverse order."""
+    return [name for name in reversed(path.split(b"/")) if name and name != b"."]
+
+
+class Paths:
+    def __init__(self, disk: Disk, territory: Territory, tree: Tree, journal: Journal) -> None:
+        self._disk = disk
+        self._territory = territory
+        self._tree = tree
+        self._journal = journal
+        self._agent_directories: set[bytes] = set()
+
+    def forget(self) -> None:
+        self._agent_directories.clear()
+
+    def resolve(self, pid: int, text: bytes, follows_link: bool) -> Place:
+        """`text` is absolute. It is as the task wrote it, or as /proc shows it to this process."""
+        follows_link = follows_link or text.endswith((b"/", b"/."))
+        text, is_astray = self._enter(text)
+        tree, touched = self._tree, self._journal.touched
+        here, kind, ahead, links, is_settled = b"", DIRECTORY, _names(text), 0, True
+        node: Node | None = tree.root
+        graft: Node | None = None
+        inode = 0
+        while ahead and kind == DIRECTORY:
+            name, above, target = ahead.pop(), here, b""
+            if name == b"..":
+                is_astray |= not self._disk.has_namespace and (not here or graft is not None)
+                here = parent_of(here)
+                graft = graft if graft is not None and len(here) >= len(graft.path) else None
+                node = None if graft or here in touched else tree.nodes.get(here)
+                continue
+            here += b"/" + name
+            if graft is None:
+                parent = tree.nodes.get(above)
+                is_pristine = parent is not None and parent.entry.kind == DIRECTORY and here not in touched
+                node = tree.child(parent, name) if parent and is_pristine else None
+                if node is not None and node.owner is not Owner.HOME:
+                    graft, node = node, None
+            if graft is not None:
+                if above == b"/proc":
+                    is_settled = False
+                    here = b"/proc/%d" % pid if name in (b"self", b"thread-self") else here
+                is_settled &= graft.owner is Owner.AGENT and graft not in tree.passing
+                kind, target = self._on_agent(graft.source + here[len(graft.path) :])
+            elif node is not None and node.entry.kind != MISSING:
+                kind, inode, target = node.entry.kind, node.inode, node.entry.target
+                is_settled &= node.is_fixed
+            else:
+                status = status_of(self._disk.root + here) if touched else None
+                kind, inode, is_settled = kind_of(status), status.st_ino if status else 0, False
+                target = os.readlink(self._disk.root + here) if kind == LINK else b""
+            if kind == LINK and (ahead or follows_link) and links < _MAX_LINKS:
+                links += 1
+                if node is not None and self._journal.reads:
+                    self._journal.reads.saw(here, node.entry)
+                if target.startswith(b"/"):
+                    if node is None:  # the home's links were made to lead into the mirror
+                        target, is_astray = self._enter(target)
+                    here, graft = b"", None
+                else:
+                    here, graft = above, graft if graft is not None and len(above) >= len(graft.path) else None
+                ahead += _names(target)
+                kind, node = DIRECTORY, None if graft or here in touched else tree.nodes.get(here)
+        file = tree.files.get(inode) if graft is None and kind == REGULAR else None
+        is_settled &= graft is not None and kind != LINK
+        return Place(here, kind, node, file, graft, not ahead, is_astray, is_settled)
+
+    def _enter(self, text: bytes) -> tuple[bytes, bool]:
+        if is_within(text, self._disk.root):
+            return text[len(self._disk.root) :], False
+        if self._disk.has_namespace:
+            return text, False
+        return self._territory.at_home(text), True
+
+    def _on_agent(self, path: bytes) -> tuple[int, bytes]:
+        if path in self._agent_directories:
+            return DIRECTORY, b""
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                return LINK, os.readlink(path)
+        except OSError:
+            return MISSING, b""
+        if stat.S_ISDIR(status.st_mode) and len(self._agent_directories) < _MAX_REMEMBERED:
+            self._agent_directories.add(path)
+        return kind_of(status), b""

@@ -1,0 +1,43 @@
+"""What of this agent's own machine a mirror must leave in sight."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import bagflow_agent
+from bagflow_agent.execution.mirror.messages import Config
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
+
+_SEARCH_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"PYTHONPATH", b"PERL5LIB", b"R_LIBS", b"R_LIBS_USER", b"CLASSPATH")
+
+
+def directory_of(spec: BagSpec) -> Directory:
+    return spec.calls.directory if spec.HasField("calls") else spec.command.directory
+
+
+def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Config:
+    """It may block."""
+    directory = directory_of(spec)
+    agent_home = os.fsencode(os.path.realpath(os.path.expanduser("~")))
+    own = [*map(str, state_paths), sys.prefix, sys.base_prefix, *bagflow_agent.__path__, os.environ.get("TMPDIR", "")]
+    folders = [folder for name in _SEARCH_VARIABLES for folder in os.environb.get(name, b"").split(b":")]
+    # A program finds its libraries from where it lies, so the whole installation is the agent's.
+    prefixes = [os.path.dirname(folder) for folder in folders if folder.endswith(b"/bin")]
+    folders += [prefix for prefix in prefixes if os.path.isdir(prefix + b"/lib") and prefix != agent_home]
+    return Config(
+        directory.path,
+        is_shared,
+        directory.user_home,
+        agent_home,
+        _existing(map(os.fsencode, own)),
+        _existing([*folders, *map(os.fsencode, sys.path)]),
+        is_live=spec.HasField("calls"),
+        notes_reads=bool(spec.name) and spec.HasField("command"),
+    )
+
+
+def _existing(paths: Iterable[bytes]) -> list[bytes]:
+    """Each as it is written, and with its links resolved."""
+    found = [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
+    return sorted({*map(os.path.normpath, found), *map(os.path.realpath, found)})
