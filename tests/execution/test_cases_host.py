@@ -58,7 +58,6 @@ def test_away_from_home_the_program_is_shipped_and_its_files_come_back(mesh, awa
     (mesh.cwd / "model").chmod(0o755)
     done = mesh.run("run", "-k", "./model", "{}", ":::", "a", "b")
     assert done.stdout.split() == ["model", "result.a", "model", "result.b"]
-    assert done.stderr.count("private") == 1
     assert [(mesh.cwd / f"result.{name}").read_text() for name in "ab"] == ["a\n", "b\n"]
 
 

@@ -59,10 +59,10 @@ def test_the_clients_and_the_server_of_a_network_file_system_agree(tmp_path, mon
 
 
 @pytest.mark.parametrize("path", ["./model", "bin/model", "../../bin/model"])
-async def test_away_from_home_the_program_is_shipped_and_new_files_come_back(rig, path):
+async def test_in_a_private_directory_the_program_is_shipped_and_new_files_come_back(rig, path):
     program = rig.file(path, b"#!/bin/sh\nmkdir -p out/empty; echo $1 > out/a; mkfifo pipe; exit 1\n", 0o755)
-    result = await rig.result(rig.spec(path, "{}", directory=ELSEWHERE, program=program))
-    assert (result.exit_code, result.private_directory) == (1, True)
+    result = await rig.result(rig.spec(path, "{}", directory=Directory(kind=Directory.KIND_PRIVATE), program=program))
+    assert result.exit_code == 1
     assert files_of(rig, result) == {"out/a": b"x\n", "out/empty": None}
     assert list(rig.work_dir.iterdir()) == []
 

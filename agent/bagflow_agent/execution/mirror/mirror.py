@@ -59,9 +59,12 @@ class Mirror:
         self.link.send(messages.CONFIGURE, *self._config)
         kind, answer = await self.link.receive() or (messages.FAILED, "its supervisor ended")
         if kind == messages.FAILED:
+            remedy = "declare files with --input and --output, or use --workdir private"
+            if self._config.is_live:
+                remedy = 'pass workdir="private" if the calls need no files'
             raise Unfit(
                 f"it does not share {shown(self.directory)}, and cannot see which files a task opens ({answer}); "
-                "for such an agent, declare files with --input and --output, or use --workdir private"
+                f"for such an agent, {remedy}"
             )
         if not answer:
             self._telltale = self._folder + b"/root"

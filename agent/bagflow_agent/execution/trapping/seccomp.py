@@ -5,11 +5,12 @@ import ctypes
 import errno
 import fcntl
 import os
+import signal
 import struct
 import sys
 from typing import NamedTuple
 
-from bagflow_agent.execution.trapping import syscalls
+from bagflow_agent.execution.trapping import restarts, syscalls
 from bagflow_agent.execution.trapping.libc import call, libc
 from bagflow_agent.execution.trapping.syscalls import Arguments, Syscall
 
@@ -53,6 +54,8 @@ def _program(numbered: dict[int, Syscall], architecture: int) -> list[Instructio
     program += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_AT_LEAST, 0, 1, syscalls.FIRST_UNKNOWN), refuse]
     for number in syscalls.REFUSED:
         program += [(_IF_EQUAL, 0, 1, number), refuse]
+    if_child_signal = [(_LOAD, 0, 0, _ARGUMENTS_AT), (_IF_EQUAL, 0, 1, signal.SIGCHLD), notify, allow]
+    program += [(_IF_EQUAL, 0, len(if_child_signal), restarts.sigaction_number()), *if_child_signal]
     for number, syscall in numbered.items():
         body = [notify]
         if condition := syscall.only_with or syscall.only_without:
@@ -88,11 +91,12 @@ class Listener:
         self.descriptor = descriptor
         self._numbered = _numbered()
         self._architecture = _MACHINES[os.uname().machine][0]
+        self._sigaction = restarts.sigaction_number()
         with contextlib.suppress(OSError):  # from Linux 6.6 on, the two sides take turns on one core
             fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self) -> Trap | None:
-        """Call it when the descriptor is readable. None means that the caller was interrupted meanwhile."""
+        """Call it when the descriptor is readable. None means that there is nothing to answer after all."""
         buffer = bytearray(_NOTIFICATION.size)
         try:
             fcntl.ioctl(self.descriptor, _RECEIVE, buffer)
@@ -101,6 +105,10 @@ class Listener:
         trap_id, pid, _, number, architecture, _, *registers = _NOTIFICATION.unpack(buffer)
         if architecture != self._architecture:
             return Trap(trap_id, pid, syscalls.ESCAPE, (syscalls.AT_FDCWD, 0, 0))
+        if number == self._sigaction:
+            restarts.add_restart_flag(pid, registers[1])
+            self._send(_RESPONSE.pack(trap_id, 0, 0, _CONTINUE))
+            return None
         syscall = self._numbered[number]
         return Trap(trap_id, pid, syscall.operation, syscall.arguments(registers))
 
