@@ -10,12 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from bagflow_agent.daemon import collector as collector_module
 from bagflow_agent.daemon import relay as relay_module
 from bagflow_agent.daemon.collector import Collector
 from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.transfers import Transfers
-from bagflow_agent.storage.blobs import BlobStore
+from bagflow_agent.storage.blobs import Arrival, BlobStore
 from bagflow_overlay.latency import RttFilter
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -37,7 +38,7 @@ class Station:
         self.overlay = SimpleNamespace(neighbours={})
         self.workload = SimpleNamespace(overdue_outputs=set)
         self.busy = self.is_frozen = False
-        self.needed, self.in_ledger = set(), set()
+        self.needed, self.in_ledger, self.forgotten = set(), set(), set()
         self.blobs = BlobStore(root / str(number))
         self.relay = Relay(self, self)
         self.relay.handlers["describe"] = self._describe
@@ -49,6 +50,9 @@ class Station:
 
     def transferred(self, link, size_bytes, seconds):
         pass
+
+    def is_forgotten(self, bag):
+        return bag in self.forgotten
 
     def needed_blobs(self):
         return set(self.needed)
@@ -282,6 +286,7 @@ async def test_two_uploads_of_one_blob_may_interleave(network):
 async def test_the_cache_evicts_the_least_recently_used_input_that_nothing_needs(network):
     station = network[1]
     stored, needed, reused, stale, recent = [await station.upload(noise(1000, seed)) for seed in range(5)]
+    station.collector.cache([stored, needed, reused, stale, recent])
     station.in_ledger.add(stored.digest)
     station.needed.add(needed.digest)
     await station.transfers.fetch("b", [reused])
@@ -317,3 +322,22 @@ async def test_an_output_goes_once_it_is_unneeded_but_not_before_it_is_reported(
     station.in_ledger.clear()
     await station.collector.discard("b", [stored.digest])
     assert not station.blobs.has(stored.digest)
+
+
+async def test_only_a_cached_blob_outlasts_its_use_or_its_agent(network, monkeypatch):
+    monkeypatch.setattr(collector_module, "_HOLD_S", 0.1)
+    monkeypatch.setattr(collector_module, "_RECLAIM_WITHIN_S", 0.1)
+    earlier = BlobStore(network.root / "1")
+    left, left_cached = earlier.put(b"1"), earlier.put(b"2")
+    earlier.allow_caching(left_cached.digest)
+    station = network[1]
+    unnamed, of_bag = await station.upload(b"3"), await station.upload(b"4")
+    half = Blob(digest=b"h" * 32, size_bytes=10)
+    Arrival(station.blobs, half).write(b"12345")
+    for blob in (of_bag, half):
+        station.collector.drop_with("b", blob)
+    await until(lambda: not station.blobs.has(left.digest) and not station.blobs.has(unnamed.digest))
+    assert station.blobs.has(of_bag.digest)
+    station.forgotten.add("b")
+    await until(lambda: not station.blobs.has(of_bag.digest))
+    assert [path.name for path in station.blobs.root.rglob("*") if path.is_file()] == [left_cached.digest.hex()]

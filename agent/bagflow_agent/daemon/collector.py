@@ -1,8 +1,8 @@
 """Decides which blobs to delete, and notices outputs that something else deleted.
 
-A blob stays while the ledger, the node or a transfer needs it. After that what a task printed goes at once.
-Inputs and output files are cached, and go when the cache is over its limit or the disk is full,
-and the output files also when their bag is forgotten.
+A blob stays while the ledger, the node or a transfer needs it. After that it goes, unless it is cached:
+the files that commands read are cached for any bag, and what `drop_with` names until its bag is forgotten.
+Both go sooner when the cache is over its limit or the disk is full.
 """
 
 import asyncio
@@ -37,6 +37,8 @@ _TIDY_INTERVAL_S = 60.0
 _AUDIT_INTERVAL_S = 5.0
 # From a blob's arrival until the entry that names it is written, or the client's request that names it comes.
 _HOLD_S = 60.0
+# After a start, for the bags that need what an earlier agent left to make themselves known.
+_RECLAIM_WITHIN_S = 10.0
 # A task with many large outputs reports the first only once it has stored the last.
 _REPORT_WITHIN_S = 600.0
 # How long a partial file may lie untouched: at all, and when room is short.
@@ -55,7 +57,7 @@ class Collector:
         self._pins: Counter[bytes] = Counter()
         self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
         self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
-        self._outputs: set[bytes] = set()  # to delete once unneeded
+        self._loose: dict[bytes, float] = {}  # to delete once unneeded and uncached, but not before these times
         self._cached_files: dict[str, set[bytes]] = {}  # by the bag that takes them along when it is forgotten
         self._arrived_bytes = 0  # since the last trim
         self._tidy_at = self._audit_at = 0.0
@@ -82,9 +84,18 @@ class Collector:
             self._holds[bag, blob.digest] = until
             self.asked_for(blob.digest)
 
+    def arrived(self, digest: bytes) -> None:
+        """Whoever sent or fetched the blob has a while to put it to use."""
+        self._loose[digest] = self._driver.now() + _HOLD_S
+
+    def cache(self, blobs: Iterable[Blob]) -> None:
+        """Let users' files that are here stay for later bags."""
+        for blob in blobs:
+            self._blobs.allow_caching(blob.digest)
+
     def cache_files(self, bag: str, results: Iterable[Result]) -> None:
         for result in results:
-            for file in result.files:
+            for file in (*result.files, *(change.after for change in result.changes)):
                 if file.blob.size_bytes >= WORTH_PLACING_BYTES:
                     self.drop_with(bag, file.blob)
                     self._arrived_bytes += file.blob.size_bytes
@@ -96,13 +107,13 @@ class Collector:
         """Somebody knows of the blob, so if it was made here, it has been reported."""
         self._note_produced()
         self._unreported.pop(digest, None)
+        if self._loose.get(digest):  # a slow link may take longer than that
+            self.arrived(digest)
 
-    async def discard(self, bag: str, outputs: Iterable[bytes]) -> None:
-        """The bag has been erased."""
-        self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
-        self._outputs.update(outputs)
-        self._may_exceed_limit = True
-        await self._drop_outputs()
+    async def discard(self, bag: str, digests: Iterable[bytes]) -> None:
+        """The bag has been erased, and named these blobs."""
+        self._let_go(bag, digests)
+        await self._drop_loose()
 
     def make_room(self) -> None:
         self._short_of_room = True
@@ -127,13 +138,14 @@ class Collector:
         return shutil.disk_usage(self._blobs.root).free - LEDGER_RESERVE_BYTES
 
     async def _tick(self) -> None:
-        await asyncio.to_thread(self._blobs.take_stock)
+        left = await asyncio.to_thread(self._blobs.take_stock)
+        self._loose = dict.fromkeys(left, self._driver.now() + _RECLAIM_WITHIN_S) | self._loose
         while True:
             await asyncio.sleep(_TICK_S)
             now = self._driver.now()
             self._holds = {key: until for key, until in self._holds.items() if until > now}
             try:
-                await self._drop_outputs()
+                await self._drop_loose()
                 if now > self._audit_at:
                     self._audit_at = now + _AUDIT_INTERVAL_S
                     await self._audit()
@@ -165,7 +177,7 @@ class Collector:
         while self._blobs.produced:
             digest = self._blobs.produced.popleft()
             self._unreported[digest] = self._driver.now() + _REPORT_WITHIN_S
-            self._outputs.add(digest)
+            self._loose[digest] = 0.0
 
     def _in_use(self) -> set[bytes]:
         now, node = self._driver.now(), self._driver.node
@@ -179,14 +191,32 @@ class Collector:
         held = (blob.digest for blob in blobs_of(results=self.held_results()))
         return needed.union(held, self._pins, self._unreported, (digest for _, digest in self._holds))
 
-    async def _drop_outputs(self) -> None:
+    def _let_go(self, bag: str, digests: Iterable[bytes]) -> None:
+        self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
+        if freed := dict.fromkeys(digests, 0.0):
+            self._loose |= freed
+            # What stays now counts as cache, which may put that over its limit.
+            self._may_exceed_limit = True
+            self._tidy_at = min(self._tidy_at, self._driver.now() + _AUDIT_INTERVAL_S)
+
+    async def _drop_loose(self) -> None:
         for bag in [bag for bag in self._cached_files if self._driver.node.is_forgotten(bag)]:
-            self._outputs |= self._cached_files.pop(bag)
-        if self._outputs or self._blobs.produced:
-            in_use = self._in_use()
-            unneeded = self._outputs - in_use
-            self._outputs -= unneeded
-            await self._delete(list(unneeded.difference(*self._cached_files.values())))
+            self._let_go(bag, self._cached_files.pop(bag))
+        self._note_produced()
+        now, since_unix_s = self._driver.now(), time.time()
+        due = {digest for digest, not_before in self._loose.items() if not_before <= now}
+        if not due or not (unneeded := due - self._in_use()):
+            return
+        for digest in unneeded:
+            del self._loose[digest]
+        unneeded = unneeded.difference(*self._cached_files.values())
+        try:
+            await asyncio.to_thread(self._blobs.drop_partials_of, unneeded, since_unix_s)
+            spared = await self._delete(await asyncio.to_thread(self._blobs.uncacheable, unneeded), since_unix_s)
+        except (OSError, Failed):
+            self._loose = dict.fromkeys(unneeded, 0.0) | self._loose
+            raise
+        self._loose = dict.fromkeys(spared, 0.0) | self._loose
 
     async def _trim(self, wanted_bytes: int) -> None:
         """Evict the least recently used files, until the cache is within its limit and has freed so much."""
@@ -206,15 +236,20 @@ class Collector:
             if excess_bytes > 0:
                 victims.append(blob.digest)
                 excess_bytes -= blob.size_bytes
-        await self._delete(victims)
+        await self._delete(victims, time.time())
 
-    async def _delete(self, digests: Sequence[bytes]) -> None:
-        """Those of the blobs that nothing needs, nor comes to need meanwhile."""
+    async def _delete(self, digests: Sequence[bytes], since_unix_s: float) -> list[bytes]:
+        """Those of the blobs that nothing needs, nor has used since that time.
+
+        Returns those that stay though the ledger does not name them.
+        """
         if not digests:
-            return
-        since_unix_s = time.time()
+            return []
         in_use = self._in_use()
-        doomed = set(await self._unreferenced(digests)) - in_use - self._in_use()
-        for cached in self._cached_files.values():
-            cached -= doomed
+        unreferenced = await self._unreferenced(digests)
+        doomed = set(unreferenced) - in_use - self._in_use()
         await asyncio.to_thread(self._blobs.delete, doomed, since_unix_s)
+        gone = await asyncio.to_thread(self._missing, doomed)
+        for cached in self._cached_files.values():
+            cached -= gone
+        return [digest for digest in unreferenced if digest not in gone]

@@ -1,12 +1,14 @@
 """Performs a node's storage effects, and reads the ledger for clients, on one thread off the event loop."""
 
 import asyncio
+import contextlib
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
+from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.versions import Keepership, Version, keepership_of
 from bagflow_agent.daemon.background import Background
 from bagflow_agent.daemon.collector import Collector
@@ -19,7 +21,7 @@ from bagflow_agent.storage.database import Damaged
 from bagflow_agent.storage.ledger import Ledger
 from bagflow_agent.storage.lookup import read_tasks
 from bagflow_proto.limits import BATCH_BYTES, KIB, MAX_BAGS
-from bagflow_proto.v1.bag_pb2 import Blob, Entry
+from bagflow_proto.v1.bag_pb2 import Blob, Body, Entry
 
 if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
@@ -62,7 +64,7 @@ class Storekeeper:
 
     def perform(self, effect: Store | Erase | ReadTasks | ReadEntries | Fetch | Prefetch) -> None:
         if isinstance(effect, Prefetch):
-            self._fetches.start(self.transfers.prefetch(effect.bag, effect.blobs))
+            self._fetches.start(self._prefetch(effect.bag, effect.blobs))
             return
         if isinstance(effect, Fetch):
             self._fetches.start(self._fetch_for_node(effect))
@@ -82,8 +84,19 @@ class Storekeeper:
         self._due.set()
 
     async def fetch(self, bag: str, blobs: Sequence[Blob]) -> None:
-        """Raises LookupError if no agent has one of the blobs, and OSError if it cannot be stored."""
+        """Bring tasks' inputs. Raises LookupError if no agent has one, and OSError if it cannot be stored."""
+        holding = self._driver.node.workload.holdings.get(bag)
+        for blob in blobs:
+            self.collector.drop_with(bag, blob)
         await self.transfers.fetch(bag, blobs)
+        if holding and holding.spec.HasField("command"):
+            self.collector.cache(blobs)
+
+    async def _prefetch(self, bag: str, blobs: Sequence[Blob]) -> None:
+        """Never takes room that a running task may need. A task that finds a blob missing asks again."""
+        if sum(blob.size_bytes for blob in blobs) < self.collector.room_bytes() / 4:
+            with contextlib.suppress(LookupError, OSError):
+                await self.fetch(bag, blobs)
 
     def is_erasing(self, bag: str) -> bool:
         return any(erasure.bag == bag for erasure in self._erasures)
@@ -180,7 +193,15 @@ class Storekeeper:
         for store in stores:
             for entry in store.entries:
                 self._remember(store.bag, entry)
+                if entry.head.blobs:
+                    self._cache_inputs(store.bag, entry)
             self._driver.node.stored(store.bag, store.version)
+
+    def _cache_inputs(self, bag: str, entry: Entry) -> None:
+        """Those of commands are users' files, which a later bag may read too. Those of calls are arguments."""
+        replica = self._driver.node.replicas.get(bag)
+        if replica and replica.state.spec.HasField("command"):
+            self.collector.cache(blobs_of(Body.FromString(entry.body).tasks, spec=entry.head.spec))
 
     def _remember(self, bag: str, entry: Entry) -> None:
         stamp = entry.head.stamp
@@ -193,10 +214,10 @@ class Storekeeper:
             self._recent_bytes -= len(self._recent.popitem(last=False)[1].body) + _RECENT_OVERHEAD_BYTES
 
     async def _erase(self, erasure: Erase) -> None:
-        outputs = await self.call(self.ledger.erase, erasure.bag, erasure.forgotten)
+        digests = await self.call(self.ledger.erase, erasure.bag, erasure.forgotten)
         self._recent.clear()
         self._recent_bytes = 0
-        await self.collector.discard(erasure.bag, outputs)
+        await self.collector.discard(erasure.bag, digests)
 
     async def _read(self, reads: list[ReadTasks | ReadEntries]) -> None:
         node = self._driver.node

@@ -77,12 +77,6 @@ class Transfers:
                 if error := await asyncio.shield(task):
                     raise error
 
-    async def prefetch(self, bag: str, blobs: Sequence[Blob]) -> None:
-        """Never takes room that a running task may need. A task that finds a blob missing asks again."""
-        if sum(blob.size_bytes for blob in blobs) < self._collector.room_bytes() / 4:
-            with contextlib.suppress(LookupError, OSError):
-                await self.fetch(bag, blobs)
-
     async def put(self, put: PutBlob) -> int:
         """Returns how many bytes of the blob this agent has."""
         try:
@@ -212,6 +206,7 @@ class Transfers:
                 raise
             if arrival.offset == blob.size_bytes:
                 inbound.arrival = None
+                self._collector.arrived(blob.digest)
         await self._tell_followers()
         return arrival.offset
 

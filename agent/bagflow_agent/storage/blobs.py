@@ -1,7 +1,8 @@
 """The content store: files named by their SHA-256.
 
 A file has its final name only once it is whole, verified and on disk. Its modification time
-says when it was last used. Methods that move bytes block, and may be called from any thread.
+says when it was last used, and its sticky bit that it may stay as a cache.
+Methods that move bytes block, and may be called from any thread.
 """
 
 import contextlib
@@ -9,11 +10,12 @@ import hashlib
 import logging
 import os
 import shutil
+import stat
 import tempfile
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,6 +69,20 @@ class BlobStore:
         with self._lock:
             if found := self.has(digest):
                 _mark_used(f"{self.root}/{digest.hex()}")
+        return found
+
+    def allow_caching(self, digest: bytes) -> None:
+        """The mark is on the file, so it outlives the agent. Where it cannot be set, the blob is not cached."""
+        with contextlib.suppress(OSError):
+            os.chmod(f"{self.root}/{digest.hex()}", stat.S_ISVTX | stat.S_IRUSR)
+
+    def uncacheable(self, digests: Iterable[bytes]) -> list[bytes]:
+        """Those of the blobs that are here without that mark."""
+        found = []
+        for digest in digests:
+            with contextlib.suppress(FileNotFoundError):
+                if not os.stat(f"{self.root}/{digest.hex()}").st_mode & stat.S_ISVTX:
+                    found.append(digest)
         return found
 
     def adopt(self, file: Path) -> Blob:
@@ -148,9 +164,11 @@ class BlobStore:
                     self.path(digest).unlink()
                     self.changes.append((digest, None))
 
-    def take_stock(self) -> None:
-        """Count what an earlier agent left among the changes, oldest first."""
-        self.changes.extendleft((blob.digest, blob.size_bytes) for blob in sorted(self.listing(), reverse=True))
+    def take_stock(self) -> list[bytes]:
+        """Count what an earlier agent left among the changes, oldest first. Returns its digests."""
+        left = sorted(self.listing(), reverse=True)
+        self.changes.extendleft((blob.digest, blob.size_bytes) for blob in left)
+        return [blob.digest for blob in left]
 
     def partial_path(self, digest: bytes) -> Path:
         return self._partial_dir / digest.hex()
@@ -164,6 +182,12 @@ class BlobStore:
         for name, status in _files_in(self._partial_dir):
             if status.st_mtime < before_unix_s:
                 (self._partial_dir / name).unlink(missing_ok=True)
+
+    def drop_partials_of(self, digests: Container[bytes], before_unix_s: float) -> None:
+        for name, status in _files_in(self._partial_dir):
+            with contextlib.suppress(ValueError):  # a scratch file
+                if bytes.fromhex(name) in digests and status.st_mtime < before_unix_s:
+                    (self._partial_dir / name).unlink(missing_ok=True)
 
     def _sync(self, path: Path) -> None:
         if not self._is_disposable:

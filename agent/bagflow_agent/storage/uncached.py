@@ -1,6 +1,7 @@
 """Reads and writes that pass the page cache by, with O_DIRECT. Everything here blocks.
 
 Where the file system or an offset does not allow that, they go through the cache.
+A mirror's supervisor uses this too, so it imports only the standard library.
 """
 
 import contextlib
@@ -10,12 +11,9 @@ import mmap
 import os
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 
-from bagflow_proto.limits import KIB, MIB
-
-_BLOCK_BYTES = 4 * KIB  # offsets, sizes and addresses must be multiples of the device's block
-_BUFFER_BYTES = 4 * MIB
+_BLOCK_BYTES = 4096  # offsets, sizes and addresses must be multiples of the device's block
+_BUFFER_BYTES = 4 * 1024 * 1024
 _spare_buffers: deque[memoryview] = deque(maxlen=4)
 
 
@@ -37,9 +35,9 @@ def write(descriptor: int, offset: int, data: bytes) -> int:
     return 0
 
 
-def copy(source: Path, target: bytes | Path) -> None:
+def copy(source: str | bytes | os.PathLike[str], target: str | bytes | os.PathLike[str]) -> None:
     """Only the source passes the cache by, since the copy is about to be read."""
-    with source.open("rb", buffering=0) as file, open(target, "wb") as copied, _buffer() as buffer:
+    with open(source, "rb", buffering=0) as file, open(target, "wb") as copied, _buffer() as buffer:
         with _direct(file.fileno()):
             while size_bytes := file.readinto(buffer):
                 copied.write(buffer[:size_bytes])
