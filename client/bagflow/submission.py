@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bagflow.errors import Error, InputError, UnreachableError
 from bagflow.feeder import Batch, Feeder
+from bagflow.head_start import head_start
 from bagflow.plan import Plan
 from bagflow.remote import RemoteBag, is_running, list_bags
 from bagflow.reuse.attachment import Attachment
@@ -72,7 +73,9 @@ class Submission:
             append = Append(tasks=batch.tasks, reused=batch.reused, total=self.total)
             if batch.is_last and not batch.error:
                 append.seal.CopyFrom(Seal(fingerprint=self._identities.fingerprint() if self._identities else b""))
-            self.acknowledged = await self._courier.append(append, list(batch.uploads.values()))
+            uploads = list(batch.uploads.values())
+            with head_start(self._session, uploads, self._feeder.upcoming_uploads if self._feeder else list):
+                self.acknowledged = await self._courier.append(append, uploads)
             if batch.error:
                 self.input_failed = True
                 raise batch.error
