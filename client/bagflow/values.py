@@ -28,8 +28,6 @@ class Values:
     If `count` is known, every source has been checked. Otherwise reading may block, and may raise BadInput.
     """
 
-    warnings: Sequence[str] = ()
-
     def __init__(self, factors: Sequence[Source]) -> None:
         """Only the first may be a stream."""
         self._factors = factors

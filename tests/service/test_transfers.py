@@ -12,6 +12,7 @@ import pytest
 
 from bagflow_agent.daemon import collector as collector_module
 from bagflow_agent.daemon import relay as relay_module
+from bagflow_agent.daemon import transfers as transfers_module
 from bagflow_agent.daemon.collector import Collector
 from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.relay import Relay
@@ -202,6 +203,18 @@ async def test_a_blob_that_nobody_has_is_an_error(network):
     network.link([(1, 2)])
     with pytest.raises(LookupError, match="no agent in reach has it"):
         await network[1].transfers.fetch("b", [Blob(digest=bytes(32), size_bytes=5)])
+
+
+async def test_blobs_that_nobody_has_hold_up_no_other(network, monkeypatch):
+    monkeypatch.setattr(transfers_module, "_PAUSES_S", (0.0, 3600.0))
+    network.link([(1, 2)])
+    blob = await network[2].upload(b"here")
+    lost = [Blob(digest=noise(32, seed), size_bytes=5) for seed in range(300)]
+    searching = asyncio.create_task(network[1].transfers.fetch("b", lost))
+    await asyncio.sleep(0)
+    await network[1].transfers.fetch("b", [blob])
+    assert not searching.done()
+    searching.cancel()
 
 
 def two_sites(network):

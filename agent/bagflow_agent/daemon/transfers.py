@@ -69,12 +69,15 @@ class Transfers:
     async def fetch(self, bag: str, blobs: Sequence[Blob], hint: Sequence[int] = ()) -> None:
         """Raises LookupError if no agent has one of the blobs, and OSError if it cannot be stored."""
         with self._collector.pinned(blobs):
-            missing = {blob.digest: blob for blob in blobs if not self.blobs.use(blob.digest)}
-            for digest, blob in missing.items():
-                if digest not in self._fetching:
-                    self._fetching[digest] = asyncio.create_task(self._fetch_one(bag, blob, hint))
-            for task in [self._fetching[digest] for digest in missing]:
-                if error := await asyncio.shield(task):
+            missing = deque({blob.digest: blob for blob in blobs if not self.blobs.use(blob.digest)}.values())
+            # A few at a time, so that the first failure spares the search for hundreds that a lost agent had.
+            begun: deque[asyncio.Task[Exception | None]] = deque()
+            while missing or begun:
+                while missing and len(begun) < 2 * _SMALL_AT_ONCE:
+                    if (blob := missing.popleft()).digest not in self._fetching:
+                        self._fetching[blob.digest] = asyncio.create_task(self._fetch_one(bag, blob, hint))
+                    begun.append(self._fetching[blob.digest])
+                if error := await asyncio.shield(begun.popleft()):
                     raise error
 
     async def put(self, put: PutBlob) -> int:
@@ -115,8 +118,7 @@ class Transfers:
         try:
             if len(blob.digest) != DIGEST_BYTES:
                 raise LookupError("a blob has a malformed digest")
-            async with self._large_turns if blob.size_bytes >= LARGE_BLOB_BYTES else self._small_turns:
-                await self._search_and_pull(bag, blob, hint)
+            await self._search_and_pull(bag, blob, hint)
         except (LookupError, OSError) as error:
             return error
         finally:
@@ -124,7 +126,10 @@ class Transfers:
         return None
 
     async def _search_and_pull(self, bag: str, blob: Blob, hint: Sequence[int]) -> None:
-        furthest = await self._write(blob, 0, b"")
+        # A blob that nobody in reach has must not hold a turn through its pauses, or all others would wait.
+        turns = self._large_turns if blob.size_bytes >= LARGE_BLOB_BYTES else self._small_turns
+        async with turns:
+            furthest = await self._write(blob, 0, b"")
         pauses_s = deque(_PAUSES_S)
         wanted = FindBlob(blob=blob)
         cause = "no agent in reach has it"
@@ -134,8 +139,9 @@ class Transfers:
             await asyncio.sleep(pauses_s.popleft())
             self._sources.wants[blob.digest], path = Want(), None
             try:
-                if path := await self._sources.choose(bag, wanted, hint):
-                    await self._pull(blob, path)
+                async with turns:
+                    if not self.blobs.has(blob.digest) and (path := await self._sources.choose(bag, wanted, hint)):
+                        await self._pull(blob, path)
             except (Failed, WrongContent) as error:
                 cause = str(error)
                 if path and (isinstance(error, WrongContent) or error.kind == Failure.KIND_NOT_FOUND):
