@@ -125,14 +125,14 @@ def test_a_page_of_rows_is_bounded_by_its_output(ledger):
     assert (len(bare.rows), bare.next, bare.rows[0].result.HasField("stdout")) == (40, 0, False)
 
 
-def test_erasing_frees_the_space_and_names_the_outputs(ledger, tmp_path):
+def test_erasing_frees_the_space_and_names_the_blobs(ledger, tmp_path):
     given, made = Blob(digest=b"i" * 32), Blob(digest=b"o" * 32)
     task, result = Task(number=1, inputs=[File(blob=given)]), Result(task=1, state=SUCCEEDED, stdout=Data(blob=made))
     write(ledger, entry(FIRST, 1, [task], [result], blobs=[given, made]))
     write(ledger, entry(FIRST, 1, [task], blobs=[given]), bag="other")
     write(ledger, *(entry(FIRST, n, tasks(n, n, MIB)) for n in range(2, 12)))
     assert ledger.unreferenced([given.digest, made.digest]) == []
-    assert ledger.erase("b", True) == [made.digest]
+    assert sorted(ledger.erase("b", True)) == [given.digest, made.digest]
     assert ledger.unreferenced([given.digest, made.digest]) == [made.digest]
     assert disk_bytes(tmp_path) < RESERVE_BYTES + 100 * KIB
 
@@ -249,3 +249,15 @@ def test_a_full_disk_fails_a_write_cleanly_and_erasing_makes_room(tmp_path, is_c
     with contextlib.closing(Ledger(tmp_path / "disk")) as reopened:
         assert reopened.ledger_id == ledger.ledger_id
         assert {bag: len(list(heads)) for bag, heads in reopened.load()[0].items()} == {"new": written + 1}
+
+
+@pytest.mark.parametrize("count", [5, 50, 200])
+def test_an_erased_bag_leaves_no_trace_in_the_files(ledger, tmp_path, count):
+    rng = random.Random(count)
+    for number in range(1, count):
+        for bag in "abc":
+            value = f"<{bag}>".encode() * rng.choice([1, 30, 3000])
+            write(ledger, entry(FIRST, number, [Task(number=number, values=[value])]), bag=bag)
+    for bag in "abc":
+        ledger.erase(bag, True)
+        assert not any(f"<{bag}>".encode() in path.read_bytes() for path in tmp_path.iterdir())

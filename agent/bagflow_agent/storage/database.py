@@ -28,6 +28,7 @@ CREATE TABLE spans (
     bag TEXT, kind INTEGER, block INTEGER, entry INTEGER, first INTEGER NOT NULL, last INTEGER NOT NULL,
     PRIMARY KEY (bag, kind, block, entry)
 ) WITHOUT ROWID;
+-- `is_output` is no longer read.
 CREATE TABLE blobs (bag TEXT, digest BLOB, is_output INTEGER, PRIMARY KEY (bag, digest, is_output)) WITHOUT ROWID;
 CREATE INDEX blobs_by_digest ON blobs (digest);
 CREATE TABLE tombstones (bag TEXT NOT NULL UNIQUE);
@@ -63,7 +64,8 @@ def connect(path: Path, synced: bool) -> sqlite3.Connection:
         if is_new:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if is_on_network(path) else 'WAL'}")
-        db.execute("PRAGMA secure_delete = OFF")  # erasing a bag must not need as much room as the bag
+        # This wipes pages that stay, and `shrink` cuts off the rest. With ON, erasing needs as much room as the bag.
+        db.execute("PRAGMA secure_delete = FAST")
         db.execute("PRAGMA journal_size_limit = 8388608")
         if is_new:
             db.executescript(_SCHEMA)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.tasksets import span, unpack
 from bagflow_agent.bags.versions import Version
 from bagflow_agent.errors import BadInput
@@ -135,11 +134,7 @@ class Ledger:
                 spans += _spans(
                     bag, RESULTS, entry_id, unpack(head.succeeded) | unpack(head.failed) | unpack(head.lost)
                 )
-            if head.blobs:
-                outputs = {blob.digest for blob in blobs_of(results=body.results)}
-                outputs.add(head.spec.calls.setup.blob.digest)  # it holds the client's environment, so is not cached
-                outputs.update(blob.digest for blob in (*head.seal.snapshot, *head.retry.snapshot))  # private too
-                blobs += [(bag, blob.digest, blob.digest in outputs) for blob in head.blobs]
+            blobs += [(bag, blob.digest, False) for blob in head.blobs]
         with self._transaction():
             changes = self._db.total_changes
             database.insert(self._db, "entries", entries)
@@ -154,9 +149,9 @@ class Ledger:
         self._tell_witness()
 
     def erase(self, bag: str, forgotten: bool) -> list[bytes]:
-        """Returns the digests of the bag's outputs. It works on a full disk too."""
+        """Returns the digests of the bag's blobs. It works on a full disk too."""
         with database.translated_errors():
-            outputs = self._db.execute("SELECT digest FROM blobs WHERE bag = ? AND is_output", (bag,)).fetchall()
+            digests = self._db.execute("SELECT DISTINCT digest FROM blobs WHERE bag = ?", (bag,)).fetchall()
         self._known_blobs.clear()
         try:
             self._erase(bag, forgotten, _ALL)
@@ -164,7 +159,7 @@ class Ledger:
             self._reserve.unlink(missing_ok=True)
             self._erase(bag, forgotten, _ENTRIES_ERASED_WITHIN_RESERVE)
         self._lay_in_reserve()
-        return [digest for (digest,) in outputs]
+        return [digest for (digest,) in digests]
 
     def _erase(self, bag: str, forgotten: bool, entries_per_commit: int) -> None:
         """Newest first, so that what a crash leaves is still a valid copy."""
