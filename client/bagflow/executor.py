@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from bagflow.errors import InputError
 from bagflow.place import Place
@@ -54,7 +54,10 @@ class Executor(concurrent.futures.Executor):
         require: "Pairs | None" = None,
         attempts: int = 1,
         timeout: "Duration | None" = None,
+        workdir: Literal["private"] | None = None,
     ) -> None:
+        if workdir not in (None, "private"):
+            raise InputError(f'workdir is "private" or None, not {workdir!r}')
         if not isinstance(connect, str | None):
             if max_workers is not None:
                 raise TypeError("max_workers was given twice")
@@ -79,6 +82,8 @@ class Executor(concurrent.futures.Executor):
             needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
             with _naming_keywords():
                 spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
+            if workdir:
+                spec.calls.directory.kind = spec.calls.directory.KIND_PRIVATE
             self._dispatcher = Dispatcher(place, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
         except BaseException:
             place.stop()

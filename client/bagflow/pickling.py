@@ -27,7 +27,7 @@ from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
 from bagflow_agent.execution.calls.classes import set_class_state
 from bagflow_agent.execution.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_agent.execution.calls.frames import Content
-from bagflow_agent.execution.calls.initializer import set_function_state
+from bagflow_agent.execution.calls.functions import set_function_state
 from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition, load_member
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 

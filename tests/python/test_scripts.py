@@ -221,7 +221,7 @@ def test_modules_beside_the_script_are_shipped_and_a_missing_package_is_named(me
         def import_inside():
             import thirdparty
 
-        with bagflow.Executor() as pool:
+        with bagflow.Executor(workdir="private") as pool:
             assert pool.submit(os.path.exists, helper.__file__).result() is False
             assert pool.submit(helper.work, 1).result() == 30
             assert pool.submit(loose.part.name).result() == "loose.part"
@@ -240,7 +240,7 @@ def test_modules_beside_the_script_are_shipped_and_a_missing_package_is_named(me
     mesh.start(name="near")
     source = """
         import bagflow, thirdparty
-        with bagflow.Executor() as pool:
+        with bagflow.Executor(workdir="private") as pool:
             print(*{future.result() for future in [pool.submit(thirdparty.work) for _ in range(20)]})
         """
     assert scripts.run(mesh, source, env=env) == "done\n"

@@ -3,6 +3,7 @@
 import os
 
 from harness import PATIENCE_S, wait_until
+from isolation import require_namespaces, with_hidden
 
 
 def files_with(marker, directory):
@@ -18,7 +19,9 @@ def files_with(marker, directory):
 
 
 def test_no_disk_holds_the_environment_a_module_or_an_argument(mesh, scripts):
-    mesh.start_many(3)
+    require_namespaces()
+    mesh.start(slots=0)
+    mesh.start_many(2, prefix=with_hidden(scripts.directory, []))
     scripts.write("credentials.py", "PASSWORD = 'unimported-marker'")
     scripts.write("helper.py", "def work():\n    import lazy\n    return lazy.WORD  # module-marker")
     scripts.write("lazy.py", "WORD = 'lazy-marker'")

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import time
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from bagflow_agent.execution.calls.encryption import OVERHEAD_BYTES, Cipher
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
 from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.means import Means
+from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.results import fail, failure, timeout_error, to_data, to_result
 from bagflow_proto.limits import MAX_INLINE_BYTES
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, Result, Task
 
 # A time-out counts from when the function is entered. Importing what it needs gets this much more.
 LOADING_ALLOWANCE_S = 120.0
@@ -39,6 +41,8 @@ class Batch:
         self._entered_at: float | None = None  # of the current call, where there is a time-out
         self._budget: asyncio.TimerHandle | None = None
         self._is_overdue = False
+        self._is_interrupted = False  # the mirror could not show something to the call that is running
+        self._is_spoiled = False  # the worker or its mirror holds something of a call that does not count
         self._cipher: Cipher
         self.generation = generation_of(start.tasks[0])
         if len(self.tasks) > 1:
@@ -63,21 +67,26 @@ class Batch:
             self._budget.cancel()
         self._give_back(len(self.tasks))
         news = Ran(self.start.run, self._results, self._unstarted)
-        if self._unfit:
-            news.unfit, news.may_wait = str(self._unfit), self._unfit.may_wait
+        if unfit := self._unfit:
+            news.unfit, news.may_wait, news.only_some = str(unfit), unfit.may_wait, unfit.only_some
         self._report(news)
 
     async def run_on(self, worker: WorkerProcess, cipher: Cipher, blobs: dict[str, frames.Content]) -> bool:
         """Returns whether the worker is fit for another batch."""
         timeout_s = self.start.spec.timeout_s
         self._cipher = cipher
-        payloads = self._payloads(int(min(len(self.tasks), worker.calls_left)))
+        # The files of an attempt that is repeated never reach the client, so no later call may build on them.
+        most = 1 if worker.mirror and self.start.spec.attempts > 1 else min(len(self.tasks), worker.calls_left)
+        payloads = self._payloads(int(most))
+        if worker.mirror:
+            worker.mirror.link.on_trouble = self._interrupt
+            worker.mirror.begin(_with_words(self.tasks, payloads, blobs))
         self._give_back(len(self.tasks) - worker.begin(payloads, blobs, bool(timeout_s), self.start.last_resort))
         self._worker, began_at = worker, time.monotonic()
         alarm: asyncio.TimerHandle | None = None
         error = ""
         try:
-            while not (self.is_stopped or error or worker.ended.done()):
+            while not (self.is_stopped or self._is_interrupted or error or worker.ended.done()):
                 if timeout_s:
                     left_s = timeout_s - (self._running_s(self._entered_at) if self._entered_at else 0)
                     alarm = asyncio.get_running_loop().call_later(max(left_s, 0.001), worker.wake)
@@ -86,7 +95,7 @@ class Batch:
                     alarm.cancel()
                 if await self._take_replies(worker):
                     self._give_back(worker.withdraw_tickets() if self.tasks else 0)
-                    return True
+                    return not self._is_spoiled
                 if self._is_overdue:
                     self._report_so_far()
                 if timeout_s and self._running_s(self._entered_at or began_at + LOADING_ALLOWANCE_S) >= timeout_s:
@@ -95,6 +104,11 @@ class Batch:
             return False
         finally:
             self._worker = None
+
+    def _interrupt(self) -> None:
+        self._is_interrupted = True
+        if self._worker is not None:
+            self._worker.wake()
 
     def _payloads(self, most: int) -> list[bytes]:
         """Of the first calls, as far as they are of one generation."""
@@ -118,10 +132,16 @@ class Batch:
         outcome = await asyncio.shield(worker.ended)
         if await self._take_replies(worker) or not self.tasks:
             return
-        number = self.tasks.popleft().number
+        number = self.tasks[0].number
         if self.is_stopped or outcome.forfeit or overdue not in (None, number):
+            self.tasks.popleft()
             return
+        changes = await self._end_in_mirror(worker.mirror) if worker.mirror else []
+        if changes is None:
+            return
+        self.tasks.popleft()
         result = await to_result(number, outcome, self._blobs)
+        result.changes.extend(changes)
         result.state, result.error = TASK_STATE_FAILED, error or describe_death(outcome)
         for of_the_worker in ("started_unix_s", "seconds", "max_rss_bytes", *(["signal"] if error else [])):
             result.ClearField(of_the_worker)
@@ -145,12 +165,20 @@ class Batch:
             if kind == frames.STARTED:
                 self._entered_at = reply[1]
             elif kind == frames.CANNOT_LOAD and not self.start.last_resort:
-                self._unfit = Unfit(reply[3])
+                self._unfit, self._is_spoiled = Unfit(reply[3]), worker.mirror is not None
             else:
                 self._entered_at = None
                 worker.calls_left -= 1
                 _, started_unix_s, seconds, error, value, stdout, stderr = reply
+                changes = None
+                if worker.mirror:
+                    shown = (value, stdout) if kind == frames.SUCCEEDED else ()
+                    paths_or_bytes = (str(worker.folder / each) if isinstance(each, str) else each for each in shown)
+                    if (changes := await self._end_in_mirror(worker.mirror, *paths_or_bytes)) is None:
+                        return True
+                    self._is_spoiled |= bool(changes) and kind != frames.SUCCEEDED and self.start.spec.attempts > 1
                 result = Result(
+                    changes=changes,
                     task=self.tasks.popleft().number,
                     state=TASK_STATE_SUCCEEDED if kind == frames.SUCCEEDED else TASK_STATE_FAILED,
                     error=error,
@@ -163,6 +191,19 @@ class Batch:
                     await self._attach(result, worker, value, stdout, stderr)
                 self._results.append(result)
         return False
+
+    async def _end_in_mirror(self, mirror: Mirror, *shown: frames.Content) -> list[Change] | None:
+        """The first call's changes, or None if it saw a wrong view, which ends the batch."""
+        ending = await mirror.end(self.tasks[0])
+        for content in shown:
+            ending.trouble = ending.trouble or await mirror.betrays(content)
+        self._is_spoiled |= mirror.is_damaged or bool(ending.trouble)
+        if not ending.trouble:
+            return ending.changes
+        if self._worker is not None:
+            self._worker.withdraw_tickets()
+        self.refuse(Unfit(ending.trouble, only_some=True))
+        return None
 
     async def _attach(self, result: Result, worker: WorkerProcess, value: frames.Content, *printed: Any) -> None:
         try:
@@ -206,3 +247,12 @@ class Batch:
             news = Ran(self.start.run, self._results, self._unstarted, ended=False)
             self._results, self._unstarted = [], []
             self._report(news)
+
+
+def _with_words(tasks: Iterable[Task], payloads: list[bytes], blobs: dict[str, frames.Content]) -> list[Task]:
+    """A mirror tells a file in /tmp from a scratch file by whether the task's values name it."""
+    common = [content for content in blobs.values() if isinstance(content, bytes) and b"tmp" in content]
+    return [
+        Task(number=task.number, values=[payload, *common] if b"tmp" in payload else common)
+        for task, payload in zip(tasks, payloads, strict=False)
+    ]

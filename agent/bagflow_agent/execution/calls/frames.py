@@ -28,6 +28,10 @@ BATCH_ENDED = 4
 # The bytes themselves, or the name of a file that holds them.
 Content = bytes | str
 
+# The first message: the client's surroundings, and where a mirror shows the client's `/`.
+# That is None without a mirror, and "" where each path is as on the client.
+Setup = tuple[bytes, str | None]
+
 HEADER_BYTES = 4
 
 

@@ -1,44 +1,24 @@
-"""Runs an Executor's initializer, and shows later calls the globals that it set.
-
-A function that travels by value comes with its own copy of the script's globals, as the client has them.
-"""
+"""Runs an Executor's initializer, and finds the globals and class attributes that it set."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, ModuleType
-from typing import Any
 
-from bagflow_agent.execution.calls import classes
-
-# By a module's name, what stands in for the client's globals.
-_initialized: dict[str, dict[str, object]] = {}
-_arrivals: list[dict[str, Any]] | None = None  # the globals of the functions that come with the initializer
+from bagflow_agent.execution.calls import classes, functions
 
 
 class InitializerFailed(Exception):
     pass
 
 
-def set_function_state(function: FunctionType, state: object) -> None:
-    """Stands in for cloudpickle's function of the same purpose."""
-    from cloudpickle.cloudpickle import _function_setstate
-
-    _function_setstate(function, state)
-    names = function.__globals__
-    names.update(_initialized.get(names.get("__name__", ""), ()))
-    if _arrivals is not None and not any(names is other for other in _arrivals):
-        _arrivals.append(names)
-
-
 def load(
     load_call: Callable[[], tuple[Callable[..., object], Sequence[object], dict[str, object]]],
 ) -> Callable[[], None]:
     """Returns what runs it, and raises InitializerFailed."""
-    global _arrivals
-    modules = _arrivals = []
+    modules = functions.arrivals = []
     try:
         function, args, _ = load_call()
     finally:
-        _arrivals = None
+        functions.arrivals = None
 
     def run() -> None:
         modules_before = [(names, _snapshot(names)) for names in modules]
@@ -48,9 +28,9 @@ def load(
         except BaseException as error:
             raise InitializerFailed(f"the initializer raised {error!r}") from error
         for names, before in modules_before:
-            _initialized.setdefault(names.get("__name__", ""), {}).update(_changed(names, before))
+            functions.pinned.setdefault(names.get("__name__", ""), {}).update(_changed(names, before))
         for names in modules:  # a call may be one of these very functions
-            names.update(_initialized[names.get("__name__", "")])
+            names.update(functions.pinned[names.get("__name__", "")])
         for cls, before in classes_before:
             classes.pin(cls, _changed(vars(cls), before))
 

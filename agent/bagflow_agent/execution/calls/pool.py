@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import os
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ from bagflow_agent.execution.environment import bag_environment, bag_umask, gpu_
 from bagflow_agent.execution.launcher import ShepherdLost
 from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.mirror.home import Withheld
+from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.workspace import NO_ROOM
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import Blob, Directory
 
 # Long enough to read a notebook cell's result and run the next without importing everything again.
 IDLE_S = 120.0
@@ -52,6 +54,7 @@ class WorkerPool:
         self._batches: dict[int, Batch] = {}
         self._fetching: dict[int, asyncio.Task[None]] = {}
         self._idle: dict[WorkerProcess, _Idle] = {}  # the longest idle comes first
+        self._mirrors: set[Mirror] = set()  # each is one worker's
         self._chores: set[asyncio.Task[None]] = set()
         self._trimming: asyncio.TimerHandle | None = None
         self._slots_seen = 1
@@ -89,6 +92,7 @@ class WorkerPool:
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
+        await asyncio.gather(*map(self._close_mirror, list(self._mirrors)))
 
     async def _perform(self, batch: Batch, bag: _Bag) -> None:
         try:
@@ -172,20 +176,38 @@ class WorkerPool:
                 self._retire(worker)
         setup = await bag.client.setup(batch.generation)
         environment = bag_environment(start.spec, means.agent_name) | gpu_environment(means.allowance, start.gpus)
-        directory = await asyncio.to_thread(shared_directory, start.spec.calls.directory)
+        home = start.spec.calls.directory
+        launcher, directory = means.launcher, await asyncio.to_thread(shared_directory, home)
+        mirror = root = None
+        if directory is None and home.kind == Directory.KIND_SUBMITTERS:
+            mirror = await means.mirrors.take(start.spec)
+            self._mirrors.add(mirror)
+            mirror.begin([batch.tasks[0]])  # a starting worker already looks at files
+            launcher, directory = mirror.launcher, mirror.directory
+            environment |= mirror.variables
+            root = os.fsdecode(directory.removesuffix(home.path))
         find_module = functools.partial(bag.client.module, batch.generation)
-        worker = await WorkerProcess.start(
-            means.launcher,
-            means.work_dir,
-            environment,
-            bag_umask(start.spec),
-            directory,
-            setup.surroundings,
-            find_module,
-        )
+        try:
+            worker = await WorkerProcess.start(
+                launcher,
+                means.work_dir,
+                environment,
+                bag_umask(start.spec),
+                directory,
+                (setup.surroundings, root),
+                find_module,
+            )
+        except Exception:
+            await self._close_mirror(mirror)
+            raise
         worker.calls_left = setup.calls_per_worker or worker.calls_left
-        worker.is_in_shared_directory = directory is not None
+        worker.mirror, worker.is_in_shared_directory = mirror, directory is not None and mirror is None
         return worker
+
+    async def _close_mirror(self, mirror: Mirror | None) -> None:
+        if mirror is not None:
+            await mirror.close()
+            self._mirrors.discard(mirror)
 
     def _clear_away(self, bag: _Bag) -> None:
         for worker in [worker for worker, idle in self._idle.items() if idle.bag is bag]:
@@ -205,7 +227,11 @@ class WorkerPool:
 
     def _retire(self, worker: WorkerProcess) -> None:
         self._idle.pop(worker, None)
-        self._do(worker.retire())
+        self._do(self._see_off(worker))
+
+    async def _see_off(self, worker: WorkerProcess) -> None:
+        await worker.retire()
+        await self._close_mirror(worker.mirror)
 
     def _do(self, chore: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(chore)

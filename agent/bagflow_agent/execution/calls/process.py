@@ -17,6 +17,7 @@ from bagflow_agent.execution.calls import frames
 from bagflow_agent.execution.launcher import Child, Launcher
 from bagflow_agent.execution.launching.messages import Outcome
 from bagflow_agent.execution.mirror.home import Withheld
+from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.workspace import remove_tree
 
 # This leaves `__main__` empty, for the names of the client's script.
@@ -34,6 +35,7 @@ class WorkerProcess(asyncio.Protocol):
         self.folder = folder
         self.calls_left = math.inf
         self.is_in_shared_directory = False
+        self.mirror: Mirror | None = None
         self.ended = child.ended
         self.is_connected = True
         self._child = child
@@ -62,7 +64,7 @@ class WorkerProcess(asyncio.Protocol):
         environment: dict[bytes, bytes],
         umask: int | None,
         directory: bytes | None,
-        surroundings: bytes,
+        setup: frames.Setup,
         find_module: FindModule,
     ) -> "WorkerProcess":
         """Without a `directory` it runs in a private one."""
@@ -73,7 +75,7 @@ class WorkerProcess(asyncio.Protocol):
         child = await launcher.spawn([*_COMMAND, bytes(folder)], environment, directory, umask)
         worker = cls(folder, child, find_module)
         await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=child.socket)
-        worker._send(surroundings)
+        worker._send(*setup)
         return worker
 
     def connection_made(self, transport: Any) -> None:

@@ -26,8 +26,9 @@ class _ShippedLoader(SourceFileLoader):
 
 
 class ShippedFinder:
-    def __init__(self, top_names: frozenset[str], channel: socket.socket) -> None:
+    def __init__(self, top_names: frozenset[str], root: str, channel: socket.socket) -> None:
         self._top_names = top_names  # those that may be the user's
+        self._root = root
         self._channel = channel
         self._shipped: set[str] = set()
 
@@ -43,11 +44,11 @@ class ShippedFinder:
         if not path:
             return PathFinder.find_spec(name, search) or ModuleSpec(name, None, is_package=True)
         loader = _ShippedLoader(name, path, source)
-        spec = ModuleSpec(name, loader, origin=path)
+        spec = ModuleSpec(name, loader, origin=self._root + path)
         spec.has_location = True
         if loader.is_package(name):
-            spec.submodule_search_locations = [os.path.dirname(path)]
-        _show_in_tracebacks(path, loader.get_source(name) or "")
+            spec.submodule_search_locations = [self._root + os.path.dirname(path)]
+        show_in_tracebacks(path, loader.get_source(name) or "")
         return spec
 
     def _ask(self, name: str) -> Source | None:
@@ -65,8 +66,9 @@ class ShippedFinder:
         return found
 
 
-def _show_in_tracebacks(path: str, text: str) -> None:
+def show_in_tracebacks(path: str, text: str) -> None:
     import linecache
 
     # Without a modification time, the entry is never checked against the disk.
-    linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
+    if text or path not in linecache.cache:
+        linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Collection
 
-from bagflow_agent.execution.calls import settings
+from bagflow_agent.execution.calls import functions, settings
 from bagflow_agent.execution.calls.shipped import ShippedFinder
 
 # The agent decides these for its tasks.
@@ -54,12 +54,17 @@ def describe(top_modules: Collection[str], initializer: bytes = b"") -> dict[str
     }
 
 
-def adopt(described: bytes, module_channel: socket.socket) -> tuple[settings.Settings, bytes]:
-    """Returns what may fail or take long, and so is left to the first call: the settings and the initializer."""
+def adopt(described: bytes, root: str, module_channel: socket.socket) -> tuple[settings.Settings, bytes]:
+    """Returns what may fail or take long, and so is left to the first call: the settings and the initializer.
+
+    `root` goes before the paths of the user's code, in a mirror that cannot show them as they are.
+    """
     client = pickle.loads(described)
     same_host = client["host"] == os.uname().nodename
     # The compiled modules of another installation may not load here.
     path = client["path" if same_host and client["prefix"] == sys.prefix else "own_path"]
+    path = [entry if entry in sys.path or entry not in client["own_path"] else root + entry for entry in path]
+    functions.mirror_root = root
     sys.path[:] = dict.fromkeys([*path, *sys.path])
     sys.argv[:] = client["argv"]
     os.environ.pop("PYTHONHASHSEED", None)  # it has done its work, and the client may not have it
@@ -68,5 +73,5 @@ def adopt(described: bytes, module_channel: socket.socket) -> tuple[settings.Set
         if same_host or not of_a_machine:
             os.environ[name] = value
     time.tzset()
-    ShippedFinder(frozenset(client["top_modules"]), module_channel).install()
+    ShippedFinder(frozenset(client["top_modules"]), root, module_channel).install()
     return client["settings"], client["initializer"]

@@ -15,6 +15,7 @@ import warnings
 from bagflow_agent.execution.calls import frames, initializer, settings, surroundings, unpacking
 from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.calls.references import WrongMachine
+from bagflow_agent.execution.mirror.marker import end_task
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it
@@ -55,7 +56,9 @@ class Worker:
             if is_set_up:
                 self._run_batch(*message)
             else:
-                self._settings, self._initializer = surroundings.adopt(message[0], socket.socket(fileno=self._modules))
+                (described, root), modules = message, socket.socket(fileno=self._modules)
+                self._settings, self._initializer = surroundings.adopt(described, root or "", modules)
+                self._is_mirrored = root is not None
                 self._call_filters = settings.warnings_filters(self._settings)
                 is_set_up = True
 
@@ -117,6 +120,8 @@ class Worker:
             kind, error, value = frames.FAILED, f"cannot keep its output in {self._folder}: {trouble.strerror}", b""
             for spool in (self._stdout, self._stderr):
                 os.ftruncate(spool, 0)
+        if self._is_mirrored:
+            end_task()
         self._reply(kind, started_unix_s, seconds, error, value, *printed)
         return kind
 
