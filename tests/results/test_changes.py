@@ -100,6 +100,18 @@ async def test_two_tasks_clash_unless_they_agree_or_one_read_the_other(bag):
     assert tree(bag.home) == {"d/same": "S", "d/own": "4", "bagflow-b-2/d/own": "2", "bagflow-b-3/d/own": "3"}
 
 
+async def test_a_link_is_replaced_only_while_it_has_the_target_that_the_task_found(bag):
+    for name in ("same", "other"):
+        (bag.home / name).symlink_to("old")
+    changes = [bag.link(name, "new") for name in ("same", "other")]
+    for change in changes:
+        change.before.inline, change.before.mtime_ns = b"old", 1
+    (bag.home / "other").unlink()
+    (bag.home / "other").symlink_to("own")
+    assert (await bag.apply(result(1, *changes))).error
+    assert tree(bag.home) == {"same": "-> new", "other": "-> own", "bagflow-b-1/other": "-> new"}
+
+
 async def test_ranks_that_disagree_keep_every_version(bag):
     assert "ranks" in (await bag.apply(result(1, *(bag.write("f", text) for text in "012")))).error
     assert sorted(tree(bag.home).values()) == ["0", "1", "2"]

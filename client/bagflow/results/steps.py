@@ -32,6 +32,8 @@ class Version(NamedTuple):
 
     @classmethod
     def of_file(cls, file: File) -> "Version":
+        if file.kind == LINK and file.inline:
+            return cls(LINK, len(file.inline), file.mtime_ns, file.mode, hashlib.sha256(file.inline).digest())
         return cls(file.kind or MISSING, file.size_bytes, file.mtime_ns, file.mode, file.digest)
 
     def is_same(self, other: "Version") -> bool:
