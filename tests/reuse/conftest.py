@@ -69,7 +69,7 @@ def project_on(monkeypatch, caplog):
         yield enter
 
 
-@pytest.fixture(params=["standing_mesh"], ids=["shared"])
+@pytest.fixture(params=["standing_mesh", "distant_mesh"], ids=["shared", "mirrored"])
 def project(request, project_on):
     return project_on(request.getfixturevalue(request.param))
 

@@ -11,7 +11,7 @@ async def compact_all(tmp_path, all_reads):
     for result in results:
         await compactor.compact(result)
         common = result.footprint.common
-        content = blobs.read(common.digest, 0, common.size_bytes) if common.size_bytes else b""
+        content = blobs.path(common.digest).read_bytes() if common.size_bytes else b""
         restored.append([*result.footprint.read, *Footprint.FromString(content).read])
     return sum(each.ByteSize() for each in results) + sum(each.size_bytes for each in blobs.listing()), restored
 

@@ -66,10 +66,11 @@ def test_a_link_that_leads_elsewhere_is_a_change(project):
 
 
 def test_a_listing_counts_but_not_the_outputs_of_the_bag_in_it(project):
-    project.write("1.txt", "1")
+    for path in ("1.txt", ".env", ".git/HEAD"):
+        project.write(path, "1")
     bag = "cat *.txt > {}.part; mv {}.part {}.out", list("abc")
     project.run(*bag)
-    assert project.run(*bag) == []
+    assert (project.run(*bag), project.blamed) == ([], "")
     project.write("2.txt", "2")
     assert (project.run(*bag), project.blamed) == (list("abc"), "2.txt")
     os.unlink("1.txt")
@@ -91,7 +92,7 @@ def test_python_depends_on_its_modules_and_not_on_what_lies_beside_them(project)
     project.run(*bag)
     for unrelated in ("notes.txt", "plot.py", "figures/1.png"):
         project.write(unrelated, "")
-    assert project.run(*bag) == []
+    assert (project.run(*bag), project.blamed) == ([], "")
     project.write("helper.py", "N = 22")
     assert (project.run(*bag), project.blamed, project.output) == (list("abc"), "helper.py", "22\n" * 3)
     project.write("extra.py", "")

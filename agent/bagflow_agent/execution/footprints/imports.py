@@ -34,6 +34,8 @@ class ImportListings:
         self._by_others: set[bytes] = set()
 
     def note(self, thread: int, path: bytes, *, is_stat: bool = False, is_listing: bool = False) -> None:
+        if is_listing and self._undecided.get(thread) == path:
+            return  # a mirror takes up a call again once it has what the call waited for
         if (listed := self._undecided.pop(thread, None)) is not None:
             goes_on = is_stat and path != listed and self._is_next_step(listed, path)
             (self._by_importer if goes_on else self._by_others).add(listed)

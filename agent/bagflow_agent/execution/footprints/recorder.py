@@ -1,4 +1,4 @@
-"""Makes a footprint of the calls of one task in a shared directory.
+"""Makes a footprint of the calls of one task outside a mirror. A private directory is left out, as the agent's own.
 
 It hears of a call before the kernel performs it, and never learns how it went. So it notes what is at a path when the
 task first touches it, and compares that with what is there in the end.

@@ -1,4 +1,4 @@
-"""The agent's end of tracing. Only tasks of a named bag in a shared directory are traced."""
+"""The agent's end of tracing. Only tasks of a named bag are traced, and a mirror does that for its own."""
 
 import asyncio
 import contextlib
