@@ -50,8 +50,7 @@ class Plan:
         self.has_one_program = bool(self._shell) or self._template.program is not None
         wants_files = bool(command.outputs) or any(not file.implied for file in command.inputs)
         self.directory = None if wants_files else shared_directory(command.directory)
-        # The user expects the submitter's directory, and is told that the task ran elsewhere.
-        self.is_away = (
+        self.needs_mirror = (
             self.directory is None and not wants_files and command.directory.kind == Directory.KIND_SUBMITTERS
         )
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bagflow_agent.effects import Ran, Renew, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.commands.runs import Run
 from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.job_end import JobEndFilter
 from bagflow_agent.execution.launcher import Launcher
@@ -19,7 +20,6 @@ from bagflow_agent.execution.means import FetchBlobs, Means
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.plans import Plan
-from bagflow_agent.execution.runs import Run
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 
 from bagflow_agent.execution.mirror.marker import END_OF_TASK
-from bagflow_agent.execution.mirror.messages import DIRECTORY, REGULAR, SPECIAL
+from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, REGULAR, SPECIAL
 from bagflow_agent.execution.mirror.supervisor import stubs
 from bagflow_agent.execution.mirror.supervisor.astray import Astray
 from bagflow_agent.execution.mirror.supervisor.catalogue import Refused, Trouble
@@ -190,8 +190,10 @@ class Traps:
             full = base + b"/" + text if text else base
         place = self._paths.resolve(pid, full, follows_link and bool(text))
         graft = place.graft
-        if is_changing and graft and graft.owner is Owner.BORROWED and graft.path == place.path and not place.is_astray:
+        if is_changing and graft and graft.owner is Owner.BORROWED and graft.path == place.path:
             # At home this would be a new file or directory, so it is one here.
+            if place.is_astray:
+                return place._replace(kind=MISSING, graft=None)
             self._tree.remove(graft)
             self._journal.touch(place.path, None)
             return self._paths.resolve(pid, full, follows_link)

@@ -1,0 +1,92 @@
+"""Runs a task in a directory of its own, with the files that the user declared."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+
+from bagflow_agent.effects import Start
+from bagflow_agent.errors import BadInput
+from bagflow_agent.execution.commands.shepherding import Shepherding
+from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.execution.means import Means, fetch_patiently
+from bagflow_agent.execution.patterns import render_pattern
+from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.results import fail
+from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Directory, File, Result, Task
+
+
+class Private:
+    def __init__(self, start: Start, means: Means, shepherding: Shepherding, variables: dict[bytes, bytes]) -> None:
+        self._start = start
+        self._means = means
+        self._shepherding = shepherding
+        self._variables = variables
+        self._fetching: asyncio.Future[None] | None = None
+
+    def stop(self) -> None:
+        if self._fetching is not None:
+            self._fetching.cancel()
+
+    async def run(self, plan: Plan, task: Task) -> list[Result]:
+        """At most one result. Raises BadInput, and Unfit once the task is among the unstarted."""
+        workspace = Workspace(self._means.work_dir, self._means.blobs)
+        try:
+            return await self._run_in(workspace, plan, task)
+        finally:
+            if workspace.exists:
+                await asyncio.to_thread(workspace.remove)
+
+    async def _run_in(self, workspace: Workspace, plan: Plan, task: Task) -> list[Result]:
+        command = self._start.spec.command
+        job = plan.job(task, self._start.slot, self._variables)
+        outputs = [render_pattern(output, command.columns, task.values, task.number) for output in command.outputs]
+        try:
+            await self._fill(workspace, task, outputs)
+        except Unfit:
+            self._shepherding.unstarted.append(task.number)
+            raise
+        results: list[Result] = []
+        tracing = self._means.tracers.borrow(self._start.spec, [job], workspace.path, plan.setup.environment)
+        # `--workdir private` is the way out for programs that cannot be trapped.
+        async with contextlib.nullcontext() if command.directory.kind == Directory.KIND_PRIVATE else tracing as tracer:
+            launcher = tracer or self._means.launcher
+            await self._shepherding.execute(launcher, plan, deque([task]), [job], workspace.path, results)
+        for result in results:
+            # A failed task's outputs may be half written, and must not appear under their final names.
+            if result.state == TASK_STATE_SUCCEEDED or not outputs:
+                try:
+                    # Only rank 0 has to write the outputs.
+                    may_lack = self._start.rank is not None and self._start.rank.number > 0
+                    result.files.extend(await asyncio.to_thread(workspace.collect, outputs, may_lack))
+                except BadInput as error:
+                    fail(result, str(error))
+                except OSError as error:
+                    fail(result, f"cannot keep its files in {self._means.blobs.root}: {error}")
+        return results
+
+    async def _fill(self, workspace: Workspace, task: Task, outputs: list[bytes]) -> None:
+        command = self._start.spec.command
+        program = command.program if command.HasField("program") else None
+        inputs = [*command.inputs, *task.inputs]
+        try:
+            if task.round:
+                files = await self._means.homes.of(self._start.spec).repaired(task, [*inputs, command.program])
+                inputs, program = list(files[:-1]), program and files[-1]
+            if files := [file for file in (*inputs, program) if file and file.HasField("blob")]:
+                self._fetching = asyncio.create_task(self._fetch(files))
+                await asyncio.wait([self._fetching])
+                if self._fetching.cancelled():
+                    return
+                self._fetching.result()
+            await asyncio.to_thread(workspace.fill, program, inputs, outputs, common_directories(command))
+        except (OSError, LookupError) as error:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise Unfit(f"too little room for the inputs in {self._means.work_dir}: {error.strerror}") from error
+            raise BadInput(f"cannot set up its directory: {error}") from error
+
+    async def _fetch(self, files: Sequence[File]) -> None:
+        means = self._means
+        if missing := await asyncio.to_thread(missing_blobs, files, means.blobs, means.work_dir):
+            await fetch_patiently(means.fetch, self._start.spec.id, missing)

@@ -1,0 +1,101 @@
+"""One `Start` of commands, from its first task to its last report."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.errors import BadInput
+from bagflow_agent.execution.commands.mirrored import Mirrored
+from bagflow_agent.execution.commands.private import Private
+from bagflow_agent.execution.commands.shepherding import Shepherding
+from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.execution.environment import gpu_environment
+from bagflow_agent.execution.launching.messages import Glimpse
+from bagflow_agent.execution.means import Means
+from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.ranks import rank_environment
+from bagflow_agent.execution.results import failure
+from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
+
+
+class Run:
+    def __init__(self, start: Start, means: Means) -> None:
+        self._start = start
+        self._means = means
+        self._variables = gpu_environment(means.allowance, start.gpus)
+        self._waiting = deque(start.tasks)
+        self._results: list[Result] = []
+        self._shepherding = Shepherding(start, means, lambda: self._report(ended=False))
+        self._private = Private(start, means, self._shepherding, self._variables)
+
+    def stop(self) -> None:
+        self._shepherding.stop()
+        self._private.stop()
+
+    async def peek(self, number: int, stderr: bool, offset: int) -> Glimpse:
+        return await self._shepherding.peek(number, stderr, offset)
+
+    async def perform(self, get_plan: Callable[[], Awaitable[Plan]]) -> None:
+        try:
+            plan = await get_plan()
+            with contextlib.ExitStack() as stack:
+                if rank := self._start.rank:
+                    self._variables |= stack.enter_context(rank_environment(rank, self._means.work_dir))
+                await self._run(plan)
+        except Unfit as unfit:
+            self._report(ended=True, unfit=unfit)
+        else:
+            self._report(ended=True)
+
+    async def _run(self, plan: Plan) -> None:
+        spec = self._start.spec
+        is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
+        if is_declared or (plan.directory is None and not plan.needs_mirror):
+            await self._run_one_by_one(plan, self._private)
+            return
+        sees_all = spec.command.directory.kind == Directory.KIND_FIXED
+        sees_all = sees_all or await self._means.mirrors.of(spec).sharing.has_all_named(self._waiting)
+        if sees_all and plan.directory is not None:
+            await self._run_in_shared(plan, plan.directory)
+        else:
+            await self._run_one_by_one(plan, Mirrored(self._start, self._means, self._shepherding, self._variables))
+
+    async def _run_in_shared(self, plan: Plan, directory: bytes) -> None:
+        tasks, jobs = deque[Task](), []
+        for task in self._waiting:
+            try:
+                jobs.append(plan.job(task, self._start.slot, self._variables))
+                tasks.append(task)
+            except BadInput as error:
+                self._results.append(failure(task.number, str(error)))
+        self._waiting.clear()
+        async with self._means.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
+            await self._shepherding.execute(tracer or self._means.launcher, plan, tasks, jobs, directory, self._results)
+
+    async def _run_one_by_one(self, plan: Plan, way: Private | Mirrored) -> None:
+        budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._report, False)
+        try:
+            while self._waiting and not self._shepherding.is_stopped:
+                task = self._waiting.popleft()
+                try:
+                    self._results.extend(await way.run(plan, task))
+                except BadInput as error:
+                    self._results.append(failure(task.number, str(error)))
+        finally:
+            budget.cancel()
+
+    def _report(self, ended: bool, unfit: Unfit | None = None) -> None:
+        """Tell what has finished, and give back whatever still waits."""
+        shepherding = self._shepherding
+        unstarted = shepherding.unstarted + [task.number for task in self._waiting]
+        news = Ran(self._start.run, self._results[:], unstarted, ended)
+        if unfit:
+            news.unfit, news.may_wait, news.only_some = str(unfit), unfit.may_wait, unfit.only_some
+        for told in (self._results, shepherding.unstarted, self._waiting):
+            told.clear()
+        if ended or news.results or news.unstarted:
+            self._means.blame.report(news, shepherding.signalled, is_rank=self._start.rank is not None)
+            if shepherding.is_stopped:
+                self._means.blame.excuse(news.run)

@@ -1,0 +1,111 @@
+"""Has a shepherd run some of a `Start`'s tasks, and turns its outcomes into results."""
+
+import itertools
+import signal
+from collections import deque
+from collections.abc import Callable
+
+from bagflow_agent.effects import RUN_BUDGET_S, Start
+from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.execution.footprints.tracers import Tracer
+from bagflow_agent.execution.launcher import Launcher, ShepherdLink, ShepherdLost
+from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
+from bagflow_agent.execution.means import Means
+from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.results import discard_output, failure, to_result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Directory, Result, Task
+
+
+class Shepherding:
+    def __init__(self, start: Start, means: Means, on_progress: Callable[[], None]) -> None:
+        self.unstarted: list[int] = []
+        self.signalled: set[int] = set()
+        self.is_stopped = False
+        self._start = start
+        self._means = means
+        self._on_progress = on_progress
+        self._shepherd: ShepherdLink | None = None
+        self._offered: list[Task] = []  # to that shepherd
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """End the task that is running. It gets no result."""
+        if self._shepherd is not None:
+            self._shepherd.stop()
+
+    async def peek(self, number: int, stderr: bool, offset: int) -> Glimpse:
+        for job, task in enumerate(self._offered):
+            if task.number == number and self._shepherd is not None:
+                return await self._shepherd.peek(Peek(job, stderr, offset))
+        return Glimpse()
+
+    async def execute(
+        self,
+        launcher: Launcher | Tracer,
+        plan: Plan,
+        tasks: deque[Task],
+        jobs: list[Job],
+        directory: bytes,
+        results: list[Result],
+    ) -> None:
+        """The shepherd keeps to the budget, and says which jobs it will not start. Raises Unfit."""
+        try:
+            async with launcher.shepherd() as shepherd:
+                if self.is_stopped:
+                    self.unstarted += [task.number for task in tasks]
+                    return
+                self._shepherd, self._offered = shepherd, list(tasks)
+                # A mirror writes through to those of a task's other directories that the agent shares.
+                is_shared = directory == plan.directory or any(task.outside for task in tasks)
+                with self._means.leases.enforced(self._start.run, shepherd, is_shared):
+                    shepherd.begin(plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S))
+                    tracer = launcher if isinstance(launcher, Tracer) else None
+                    unfit = await self._follow(shepherd, tracer, plan, tasks, results)
+        except ShepherdLost as error:
+            if self._shepherd is None:
+                self.unstarted += [task.number for task in tasks]
+                raise Unfit(str(error)) from error
+            # Of several tasks, any may have run. Like those of a dead agent, they are reissued one by one.
+            if len(tasks) == 1:
+                result = failure(tasks[0].number, str(error))
+                result.signal = signal.SIGKILL
+                results.append(result)
+            return
+        finally:
+            self._shepherd = None
+        if unfit:
+            raise unfit
+
+    async def _follow(
+        self, shepherd: ShepherdLink, tracer: Tracer | None, plan: Plan, tasks: deque[Task], results: list[Result]
+    ) -> Unfit | None:
+        unfit, offered, rank = None, len(tasks), self._start.rank
+        while True:
+            progress = await shepherd.progress()
+            self.unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
+            offered = progress.started
+            for outcome in itertools.starmap(Outcome, progress.outcomes):
+                number = tasks.popleft().number
+                if tracer and not await tracer.take():
+                    self.unstarted.insert(0, number)
+                    await discard_output(outcome)
+                elif outcome.stopped and rank is None:
+                    await discard_output(outcome)
+                elif outcome.bad_directory or (outcome.bad_program and plan.has_one_program):
+                    self.unstarted.insert(0, number)
+                    is_fixed = self._start.spec.command.directory.kind == Directory.KIND_FIXED
+                    unfit = Unfit(outcome.error, may_wait=outcome.bad_directory and is_fixed)
+                else:
+                    if outcome.signalled:
+                        self.signalled.add(number)
+                    results.append(await to_result(number, outcome, self._means.blobs, len(rank.hosts) if rank else 1))
+                    if tracer:
+                        await tracer.complete(results[-1])
+                    if outcome.stopped:
+                        results[-1].state = TASK_STATE_CANCELLED
+            if progress.ended:
+                return unfit
+            self._on_progress()
