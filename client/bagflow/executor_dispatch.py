@@ -282,8 +282,10 @@ class Dispatcher:
             self._break(str(raised), raised.__cause__)
             return None, self.backlog.failure or raised
         if self._file_errors and (file_error := self._file_errors.pop(result.task, None)):
-            file_error.__cause__ = raised
-            return None, file_error
+            if raised is None:
+                return None, file_error
+            # Not by `add_note`, which a frozen dataclass refuses.
+            vars(raised)["__notes__"] = [*getattr(raised, "__notes__", ()), str(file_error)]
         return returned, raised
 
     def _conclude(self, numbers: Sequence[int], settle: Callable[[Call], None]) -> None:

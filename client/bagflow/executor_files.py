@@ -9,6 +9,7 @@ from bagflow.errors import StorageError
 from bagflow.remote import RemoteBag
 from bagflow.results import journal
 from bagflow.results.applier import Applier
+from bagflow.results.outcomes import Outcome, Summary
 from bagflow_agent.bags.tasksets import pack
 from bagflow_agent.daemon.files.access import is_system
 from bagflow_proto.v1.bag_pb2 import Result
@@ -32,7 +33,7 @@ class CallFiles:
         """Returns once the files are in place, with an error for each call that has one which is not."""
         try:
             outcomes = await self._applier.apply(results)
-            errors = {outcome.task: error for outcome in outcomes if (error := outcome.error())}
+            errors = {outcome.task: error for outcome in outcomes if (error := _error_of(outcome))}
         except StorageError as failure:
             errors = {result.task: StorageError(*failure.args) for result in results}
         self._applied.update(result.task for result in results)
@@ -42,3 +43,10 @@ class CallFiles:
         self._applier.close()
         if self._is_durable:
             journal.expire(self._spec)
+
+
+def _error_of(outcome: Outcome) -> StorageError | None:
+    """What a failed call would have replaced is set aside, and its user must hear where."""
+    summary = Summary()
+    summary.add([outcome])
+    return summary.error() or (StorageError("\n".join(notes)) if (notes := summary.notes()) else None)

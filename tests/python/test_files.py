@@ -132,6 +132,10 @@ def test_a_call_that_fails_or_crashes_brings_back_its_new_files(run):
         assert type(pool.submit(fail, "raised.log", lambda: 1 / 0).exception()) is ZeroDivisionError
         assert "status 3" in str(pool.submit(fail, "crashed.log", lambda: os._exit(3)).exception())
         assert Path("raised.log").read_text() == Path("crashed.log").read_text() == "last words"
+        Path("kept.txt").write_text("the user's")
+        error = pool.submit(fail, "kept.txt", lambda: 1 / 0).exception()
+        assert type(error) is ZeroDivisionError and "kept.txt" in error.__notes__[0]
+        assert Path("kept.txt").read_text() == "the user's"
         """
     )
 
@@ -178,7 +182,8 @@ def test_without_namespaces_a_call_is_right_or_fails_with_the_paths_name(run, sc
     run(
         """
         def from_a_module():
-            import json, tools.table
+            import inspect, tools.table
+            assert inspect.stack()[0].code_context
             return tools.table.TEXT
 
         def whatever_happens(path):
@@ -189,7 +194,9 @@ def test_without_namespaces_a_call_is_right_or_fails_with_the_paths_name(run, sc
 
         assert pool.submit(from_a_module).result() == "rows"
         assert pool.submit(lambda: (Path(__file__).parent / "data.csv").read_text()).result() == "rows"
+        assert pool.submit(lambda: lambda: 7).result()() == 7
         error = pool.submit(lambda: 1 / 0).exception()
+        assert f'File "{__file__}"' in str(error.__cause__)
         assert type(error) is ZeroDivisionError and "lambda: 1 / 0" in str(error.__cause__), error
         paths = "data.csv", os.path.abspath("data.csv"), "data.csv"
         futures = [pool.submit(whatever_happens, path) for path in paths]

@@ -1,9 +1,7 @@
 """Fits a function that travels by value to its worker. It comes with its own copy of the script's globals."""
 
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
-
-from bagflow_agent.execution.calls.shipped import show_in_tracebacks
 
 # By a module's name, the globals that the initializer set, which the client's do not replace.
 pinned: dict[str, dict[str, object]] = {}
@@ -23,7 +21,15 @@ def set_function_state(function: FunctionType, state: object) -> None:
     if arrivals is not None and not any(names is other for other in arrivals):
         arrivals.append(names)
     if mirror_root:
-        path = names.get("__file__")
-        if isinstance(path, str) and path.startswith("/") and not path.startswith(mirror_root):
-            names["__file__"] = mirror_root + path
-        show_in_tracebacks(function.__code__.co_filename, "")  # the client fills in the lines
+        if isinstance(path := names.get("__file__"), str):
+            names["__file__"] = _in_mirror(path)
+        function.__code__ = _code_in_mirror(function.__code__)  # tracebacks and `inspect` look at its file
+
+
+def _in_mirror(path: str) -> str:
+    return mirror_root + path if path.startswith("/") and not path.startswith(mirror_root) else path
+
+
+def _code_in_mirror(code: CodeType) -> CodeType:
+    constants = tuple(_code_in_mirror(each) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=_in_mirror(code.co_filename), co_consts=constants)

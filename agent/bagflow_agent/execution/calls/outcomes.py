@@ -5,10 +5,13 @@ import io
 import pickle
 import traceback
 import weakref
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS, _DYNAMIC_CLASS_TRACKER_BY_ID
+
+from bagflow_agent.execution.calls import functions
 
 _MAX_ERROR_CHARACTERS = 500
 
@@ -26,7 +29,12 @@ class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
             if tracking_id := _DYNAMIC_CLASS_TRACKER_BY_CLASS.get(obj):
                 return clients_class, (tracking_id,)
             _classes_made_here.add(obj)
-        return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if functions.mirror_root and isinstance(obj, FunctionType) and reduced is not NotImplemented:
+            names = reduced[1][1]  # the globals that every function of its module has
+            if isinstance(path := names.get("__file__"), str):
+                names["__file__"] = path.removeprefix(functions.mirror_root)
+        return reduced
 
 
 def clients_class(tracking_id: str) -> object:
@@ -44,7 +52,8 @@ def dump_exception(error: BaseException) -> tuple[str, bytes]:
     report = traceback.TracebackException.from_exception(error)
     line = next(text for text in report.format_exception_only() if not text.startswith(" "))
     summary = line.strip()[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
-    return summary, pickle.dumps((_dump_faithfully(error), "".join(report.format())))
+    text = "".join(report.format()).replace(functions.mirror_root, "")
+    return summary, pickle.dumps((_dump_faithfully(error), text))
 
 
 def _dump_faithfully(error: BaseException) -> bytes | None:

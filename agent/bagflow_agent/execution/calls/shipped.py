@@ -43,12 +43,13 @@ class ShippedFinder:
         path, source = found
         if not path:
             return PathFinder.find_spec(name, search) or ModuleSpec(name, None, is_package=True)
+        path = self._root + path
         loader = _ShippedLoader(name, path, source)
-        spec = ModuleSpec(name, loader, origin=self._root + path)
+        spec = ModuleSpec(name, loader, origin=path)
         spec.has_location = True
         if loader.is_package(name):
-            spec.submodule_search_locations = [self._root + os.path.dirname(path)]
-        show_in_tracebacks(path, loader.get_source(name) or "")
+            spec.submodule_search_locations = [os.path.dirname(path)]
+        _show_in_tracebacks(path, loader.get_source(name) or "")
         return spec
 
     def _ask(self, name: str) -> Source | None:
@@ -66,9 +67,8 @@ class ShippedFinder:
         return found
 
 
-def show_in_tracebacks(path: str, text: str) -> None:
+def _show_in_tracebacks(path: str, text: str) -> None:
     import linecache
 
     # Without a modification time, the entry is never checked against the disk.
-    if text or path not in linecache.cache:
-        linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
+    linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
