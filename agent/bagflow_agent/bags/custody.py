@@ -204,6 +204,7 @@ class Custody:
 
     def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False) -> None:
         self._standbys.pop(replica.bag, None)
+        replica.stop_awaiting()
         term = self._next_term(replica)
         self.keepers[replica.bag] = Keeper(self._context, replica, term, replica.state.spec, unreleased, has_client)
 

@@ -49,6 +49,10 @@ class Replica:
             self._context.outbox.ask(Fetch(self.bag, ticket, blobs))
         return []
 
+    def stop_awaiting(self) -> None:
+        """The entries' writer is out of reach, and their blobs with it. Its successor's entries must not wait."""
+        self._awaiting_blobs = None
+
     def awaited_blobs(self) -> list[Blob]:
         return [blob for entry in self._awaiting_blobs[1] for blob in entry.head.blobs] if self._awaiting_blobs else []
 

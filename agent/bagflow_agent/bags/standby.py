@@ -116,6 +116,7 @@ class Standby:
 
     def _follow(self, keepership: Keepership, path: Sequence[int]) -> Exchange:
         self._keepership = keepership
+        self.replica.stop_awaiting()
         self._exchange = Exchange(self._context, self.replica, path)
         self._chosen = self._knows_keepers_ledger = False
         return self._exchange
