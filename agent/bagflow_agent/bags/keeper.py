@@ -187,7 +187,8 @@ class Keeper:
             self.journal.accept(report.results)
 
     def receive_permit_request(self, path_back: Sequence[int], request: PermitRequest) -> None:
-        is_early = request.reissued and not (self._authority.is_sure and self._permits_at <= self._context.now)
+        is_sure = self._authority.is_sure and not self._was_cut_off
+        is_early = request.reissued and not (is_sure and self._permits_at <= self._context.now)
         if not self._resigning and not self._awaits_grantor and not is_early:
             self._permits.request(path_back, request)
 
@@ -223,7 +224,7 @@ class Keeper:
         self.window.restart_leases()
         if may_be_replaced:
             self.window.patience.restart(self._context.now)
-            if self._needs_leases and self._state.active and self.copies.partners:
+            if self._needs_leases and self._state.active and self._context.overlay.neighbours:
                 self._write(Head())
                 self._authority.doubt(self.mark())
         self._client_gone_at = max(self._client_gone_at, self._context.now + CLIENT_LEASE_S)
@@ -233,6 +234,9 @@ class Keeper:
 
     def step(self) -> Beacon | None:
         state, now = self._state, self._context.now
+        was_cut_off, self._was_cut_off = self._was_cut_off, self._needs_leases and self._authority.is_cut_off
+        if was_cut_off and not self._was_cut_off:
+            self.stalled(may_be_replaced=True)
         if self._needs_client and self._client_gone_at <= now:
             self._write(Head(abandoned=True))
         if state.stopped and state.active:
@@ -384,12 +388,7 @@ class Keeper:
     def _reissue(self) -> None:
         state, window, now = self._state, self.window, self._context.now
         self._reissue_at = NEVER
-        is_cut_off = self._needs_leases and self._authority.is_cut_off
-        if is_cut_off != self._was_cut_off:
-            self._was_cut_off = is_cut_off
-            window.patience.restart(now)
-            window.restart_leases()
-        if is_cut_off or self._resigning or self._context.storage_trouble or not state.active:
+        if self._was_cut_off or self._resigning or self._context.storage_trouble or not state.active:
             return
         window.patience.gone(self._context.reach.closed(now), now)
         unclaimed = window.unclaimed()

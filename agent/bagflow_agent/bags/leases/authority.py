@@ -17,7 +17,7 @@ class Authority:
         self._unsure_until = -NEVER
 
     def doubt(self, probe: Version) -> None:
-        """This agent was frozen. Only a copy that still follows it will store `probe`, an entry written since."""
+        """This agent was frozen or cut off. Only a copy that still follows it will store `probe`, a new entry."""
         self._probe, self._unsure_until = probe, self._context.now + LEASE_S
 
     @property

@@ -1,0 +1,93 @@
+"""What becomes of long tasks when their agent is frozen, cut off or dead, in virtual time."""
+
+import pytest
+
+from bagflow_agent.bags.leases.patience import LONG_PATIENCE_S
+from bagflow_agent.bags.workload import CUT_OFF
+from bagflow_agent.sim.simulation import BAG
+from faults.lan import Lan
+
+TEN_MINUTES_S = 600.0
+who = pytest.mark.parametrize("is_keeper", [True, False], ids=["keeper", "copy"])
+how = pytest.mark.parametrize("silence", [Lan.freeze, Lan.cut_off], ids=["frozen", "cut off"])
+
+
+@who
+@how
+@pytest.mark.parametrize(("age_s", "silent_s"), [(0, 30), (100, 50)])
+def test_a_short_silence_loses_no_work(is_keeper, silence, age_s, silent_s):
+    lan = Lan([age_s + 80.0] * 5, slots=2)
+    lan.run_for(age_s)
+    silence(lan, lan.victim(is_keeper), silent_s)
+    lan.finish(within_s=80 + 1.25 * silent_s)
+    assert set(lan.starts().values()) == {1}
+    assert not any(result.starts for result in lan.results())
+
+
+@who
+@how
+def test_after_a_long_silence_only_the_second_run_goes_on_and_is_counted(is_keeper, silence):
+    lan = Lan([70.0] * 5, slots=2)
+    victim = lan.victim(is_keeper)
+    its_tasks = {run.task for run in lan.world.executions if run.agent == victim.plan.name}
+    silence(lan, victim, LONG_PATIENCE_S + 40)
+    lan.finish(within_s=300)
+    twice = {task for task, count in lan.starts().items() if count == 2}
+    assert twice and twice <= its_tasks
+    assert {result.task for result in lan.results() if result.starts == 2} == twice
+
+
+@who
+@how
+def test_queued_tasks_move_on_while_the_running_one_is_waited_for(is_keeper, silence):
+    lan = Lan([6.0] * 12)
+    lan.run_for(7)
+    silence(lan, lan.victim(is_keeper), 35)
+    lan.run_for(34)
+    assert lan.succeeded() >= 11
+    lan.finish(within_s=30)
+    assert lan.starts().total() <= 13  # one that is cut off may start another task before it notices
+
+
+@who
+@pytest.mark.parametrize("is_restarted", [False, True], ids=["closed connection", "restarted after a power cut"])
+def test_a_death_that_shows_is_not_waited_out(is_keeper, is_restarted):
+    lan = Lan([TEN_MINUTES_S] * 3, slots=2)
+    lan.run_for(10)
+    busy = {run.agent for run in lan.world.executions}
+    keeper = lan.victim(is_keeper=True)
+    victim = next(host for host in lan.hosts() if (host is keeper) == is_keeper and host.plan.name in busy)
+    victim.crash(resets_links=not is_restarted)
+    if is_restarted:
+        lan.start(victim.plan, victim.disk)
+    lan.run_for(15)
+    assert 2 in lan.starts().values()
+
+
+def test_a_success_that_only_a_frozen_keeper_has_does_not_cut_the_second_run_short():
+    lan = Lan([60.0, 100.0, 100.0])
+    keeper = lan.victim(is_keeper=True)
+    own = next(run for run in lan.world.executions if run.agent == keeper.plan.name)
+    lan.clock.run(own.started_at + lan.world.tasks[own.task - 1].seconds - 0.5)
+    heal = lan.cut_off(keeper)
+    lan.run_for(1)
+    assert own.task in keeper.node.replicas[BAG].state.succeeded
+    keeper.freeze()
+    while lan.starts()[own.task] < 2:
+        lan.run_for(1)
+    keeper.thaw()
+    heal()
+    lan.finish(within_s=300)
+
+
+def test_an_agent_that_is_cut_off_says_so_and_goes_on_alone_if_told_to():
+    lan = Lan([1.0] * 30)
+    keeper = lan.victim(is_keeper=True)
+    for host in lan.hosts():
+        if host is not keeper:
+            host.crash(resets_links=False)
+    lan.run_for(100)
+    assert keeper.node.shares()[BAG].unfit == CUT_OFF
+    assert lan.succeeded() < 30
+    lan.user.retry()
+    lan.finish(within_s=60)
