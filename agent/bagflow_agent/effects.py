@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from bagflow_agent.bags.versions import Version
 from bagflow_overlay.actions import Close, Dial, Probe
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Entry, Result, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory, Entry, Result, Task
 from bagflow_proto.v1.peer_pb2 import Frame
 
 
@@ -157,6 +157,14 @@ class Prefetch:
 
 
 @dataclass(slots=True)
+class CheckDirectory:
+    """Answer with `Node.directory_checked`: whether this agent shares the bag's directory."""
+
+    bag: str
+    directory: Directory
+
+
+@dataclass(slots=True)
 class FindPort:
     """Answer with `Node.port_found`: a TCP port on which nothing on this machine listens."""
 
@@ -184,6 +192,7 @@ Effect: TypeAlias = (
     | ReadTasks
     | ReadEntries
     | Fetch
+    | CheckDirectory
     | FindPort
     | Prefetch
     | Notice

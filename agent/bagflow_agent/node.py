@@ -133,6 +133,7 @@ class Node:
             for bag_load in frame.loads:
                 if (holding := workload.holdings.get(bag_load.bag)) is not None:
                     holding.balancer.heard(peer, bag_load.load, now)
+                    holding.affinity.set_sharing(peer, bag_load.shares_directory)
                     holding.decide_at = now
             for message in frame.overlay:
                 self.overlay.receive(peer, message, now)
@@ -194,6 +195,10 @@ class Node:
 
     def outputs_gone(self, digests: set[bytes]) -> None:
         self._workload.outputs_gone(digests)
+
+    def directory_checked(self, bag: str, is_shared: bool) -> None:
+        if (holding := self._workload.holdings.get(bag)) is not None:
+            holding.directory_checked(is_shared)
 
     def port_found(self, gang: int, port: int) -> None:
         self._workload.need_gangs().port_found(gang, port)

@@ -80,3 +80,17 @@ def test_prices_are_kept_only_for_about_as_many_tasks_as_are_queued(has_own_inpu
         fetching = affinity.fetching(queue, [7], now=0)
     assert fetching[7] == (0, MB / FASTEST_GUESS_BYTES_PER_S * has_own_input, False, 100)
     assert len(affinity._costs_s) == len(affinity._sizes_bytes) <= 300 * has_own_input
+
+
+def test_a_named_file_costs_nothing_where_the_directory_is_shared():
+    def task(number, path, implied):
+        blob = Blob(digest=bytes([number]) * 32, size_bytes=100 * MB)
+        return Task(number=number, inputs=[File(path=path, blob=blob, implied=implied)])
+
+    adverts = SimpleNamespace(mine=stock.Stock(), of=lambda peer: stock.Stock(), revision=0)
+    affinity, sharer, other = Affinity(adverts, BagSpec()), 1, 2
+    affinity.set_sharing(sharer, True)
+    costs = affinity.fetching([task(1, b"named", True)], [sharer, other], now=0)
+    assert costs[sharer].each_s == 0 < costs[other].each_s
+    for elsewhere in (task(2, b"declared", False), task(3, b"/outside", True)):
+        assert affinity.to_fetch(elsewhere.inputs, sharer) == [elsewhere.inputs[0].blob]

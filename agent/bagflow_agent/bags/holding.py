@@ -14,11 +14,11 @@ from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_agent.bags.uplink import Uplink
 from bagflow_agent.bags.window import SUSPECT, SUSPECT_ALONE
-from bagflow_agent.effects import RUN_BUDGET_S, Notice, Prefetch, Ran
+from bagflow_agent.effects import RUN_BUDGET_S, CheckDirectory, Notice, Prefetch, Ran
 from bagflow_agent.locality.affinity import Affinity, weighs_on_placement
 from bagflow_agent.scheduling.backfill import ends_within
 from bagflow_agent.scheduling.balancer import Balancer
-from bagflow_agent.scheduling.measurements import Fetching
+from bagflow_agent.scheduling.measurements import HERE, Fetching
 from bagflow_agent.scheduling.prediction import Guess
 from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.limits import BATCH_BYTES
@@ -52,6 +52,8 @@ class Holding:
         self.uplink = Uplink(context, self.bag)
         self.balancer = Balancer(self.spec, context.me, context.rng)
         self.foresight = Foresight(self.spec, context.me)
+        self.affinity = Affinity(context.adverts, self.spec)
+        self.shares_directory: bool | None = None  # until the driver has looked
         self.has_inputs = False  # of single tasks
         self.has_large_inputs = weighs_on_placement(blobs_of(spec=self.spec))
         self.heard_at = route.heard_at
@@ -76,7 +78,6 @@ class Holding:
         self._issues = Issues()
         self._reissued = BitMap()  # those that came here to await a permit, and have not had it here
         self._owes_activity = True  # a restarted agent shows by its first that its predecessor is dead
-        self._affinity = Affinity(context.adverts, self.spec)
         self._prefetched = BitMap()
         self._keepership = route.keepership
         self._fits = 0
@@ -87,6 +88,11 @@ class Holding:
         self._round = 0
         self._settled = self._withdrawn = BitMap()
         self._reopened: list[tuple[int, BitMap]] = []
+        directory = self.spec.command.directory
+        if directory.path and directory.kind == bag_pb2.Directory.KIND_SUBMITTERS:
+            context.outbox.ask(CheckDirectory(self.bag, directory))
+        else:
+            self.shares_directory = False
 
     @property
     def slots(self) -> int:
@@ -215,17 +221,23 @@ class Holding:
                 self.foresight.sort(self.queue)
             self.decide_at = self._context.now
 
+    def directory_checked(self, is_shared: bool) -> None:
+        self.shares_directory, self.decide_at = is_shared, self._context.now
+        self.affinity.set_sharing(HERE, is_shared)
+
     def fetching(self) -> dict[int, Fetching]:
-        return self._affinity.fetching(self.queue, self._context.overlay.neighbours, self._context.now)
+        return self.affinity.fetching(self.queue, self._context.overlay.neighbours, self._context.now)
 
     def prefetch(self) -> None:
         """Fetch for the task that each slot runs next. Those further back may yet move on."""
+        if self.shares_directory is None:
+            return
         upcoming = self.queue[: self.slots + MAX_TRIED]
         if self.has_large_inputs:
-            upcoming.sort(key=self._affinity.is_far)
+            upcoming.sort(key=self.affinity.is_far)
         tasks = [task for task in upcoming[: self.slots] if task.inputs and task.number not in self._prefetched]
         self._prefetched |= numbers_of(tasks)
-        if blobs := blobs_of(tasks):
+        if blobs := [blob for task in tasks for blob in self.affinity.to_fetch(task.inputs, HERE)]:
             self._context.outbox.ask(Prefetch(self.bag, blobs))
 
     def take_for_move(self, count: int, peer: int | None = None) -> list[Task]:
@@ -257,7 +269,7 @@ class Holding:
         if self.has_large_inputs and self._life_s == NEVER:
             # Tasks with distant inputs wait, since they may yet move to where those are.
             tried = enumerate(self.queue[position : position + MAX_TRIED], position)
-            ready = (at for at, task in tried if self._may_start(task) and not self._affinity.is_far(task))
+            ready = (at for at, task in tried if self._may_start(task) and not self.affinity.is_far(task))
             position = next(ready, position)
         if suspect_is_running:
             position = next((at for at, task in enumerate(self.queue) if self._may_join_suspect(task)), -1)
@@ -362,7 +374,7 @@ class Holding:
         queue = self.queue
         if self.has_large_inputs:
             self.fetching()
-            if (nearest := self._affinity.best_for(peer, queue, count, self.balancer.task_s or 0.0)) is not None:
+            if (nearest := self.affinity.best_for(peer, queue, count, self.balancer.task_s or 0.0)) is not None:
                 return nearest
         if not self.foresight.is_longest_first:
             return None

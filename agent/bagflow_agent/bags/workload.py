@@ -238,7 +238,9 @@ class Workload:
             tasks = holding.take_for_move(count, peer)
             self.handovers.give(peer, holding.bag, tasks, move)
         for peer, load in decision.loads:
-            context.outbox.control(peer).loads.add(bag=holding.bag, load=load)
+            context.outbox.control(peer).loads.add(
+                bag=holding.bag, load=load, shares_directory=holding.shares_directory
+            )
         holding.decide_at = decision.wake_at
         if decision.hopeless:
             holding.give_up(decision.hopeless)

@@ -1,6 +1,7 @@
 """Feeds events to a node, performs its effects and keeps its one timer. It decides nothing."""
 
 import asyncio
+import functools
 import logging
 import math
 import time
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.dialling import DialError
 from bagflow_agent.daemon.room import RoomWatch
-from bagflow_agent.effects import Effect, FindPort, Notice, Ran, Release, Renew, Send, Start, Stop
+from bagflow_agent.effects import CheckDirectory, Effect, FindPort, Notice, Ran, Release, Renew, Send, Start, Stop
+from bagflow_agent.execution.directories import shared_directory
 from bagflow_agent.execution.ranks import free_port
 from bagflow_agent.node import Node
 from bagflow_overlay.actions import Close, Dial, Probe
@@ -130,6 +132,9 @@ class Driver:
             case Close():
                 self.links.close(effect.peer)
                 self.relay.link_down(effect.peer)
+            case CheckDirectory():
+                looking = self._loop.run_in_executor(None, shared_directory, effect.directory)
+                looking.add_done_callback(functools.partial(self._directory_checked, effect.bag))
             case FindPort():
                 self.node.port_found(effect.gang, free_port())
                 self.poke()
@@ -137,6 +142,11 @@ class Driver:
                 log.info("%s", effect.text)
             case _:
                 self.storekeeper.perform(effect)
+
+    def _directory_checked(self, bag: str, looking: asyncio.Future[bytes | None]) -> None:
+        if not looking.cancelled():
+            self.node.directory_checked(bag, looking.result() is not None)
+            self.poke()
 
     def ran(self, news: Ran) -> None:
         self.last_ran_at = self.now()

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.locality import stock
 from bagflow_agent.locality.adverts import Adverts
 from bagflow_agent.locality.stock import Stock, key_of
 from bagflow_agent.scheduling.measurements import HERE, Fetching
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File, Task
 
 # Pricing a task at every neighbour takes about this long, and may take a twentieth of the agent's time.
 PRICING_S = 20e-6
@@ -23,12 +22,29 @@ Files = list[tuple[int, int]]  # the key and size of each
 class Affinity:
     def __init__(self, adverts: Adverts, spec: BagSpec) -> None:
         self._adverts = adverts
-        self._shared = _large(blobs_of(spec=spec))
+        self._common = [
+            file for file in (*spec.command.inputs, spec.command.program) if weighs_on_placement([file.blob])
+        ]
+        self._sharers: set[int] = set()
         self._stocks: dict[int, Stock] = {}
         self._sizes_bytes: dict[int, int] = {}  # by task
         self._costs_s: dict[int, dict[int, float]] = {}  # by task, and then by peer
         self._revision = -1
         self._reprice_at = -math.inf
+
+    def set_sharing(self, peer: int, shares_directory: bool) -> None:
+        if shares_directory != (peer in self._sharers):
+            self._sharers ^= {peer}
+            self._stocks = {}  # all prices are out of date
+
+    def to_fetch(self, inputs: Iterable[File], peer: int) -> list[Blob]:
+        """An agent that shares the directory reads in place the files there that a task only names."""
+        is_sharer = peer in self._sharers
+        return [
+            file.blob
+            for file in inputs
+            if file.HasField("blob") and not (is_sharer and file.implied and not file.path.startswith(b"/"))
+        ]
 
     def fetching(self, queue: Sequence[Task], peers: Iterable[int], now: float) -> dict[int, Fetching]:
         """For each peer, and for HERE. Of a peer, it describes the tasks that would be given first."""
@@ -38,7 +54,7 @@ class Affinity:
             self._stocks, self._revision, self._costs_s, self._sizes_bytes = stocks, adverts.revision, {}, {}
             self._reprice_at = now + len(queue) * PRICING_S / PRICING_SHARE
         if not any(task.inputs for task in queue):
-            return {peer: Fetching(self._price_s(self._shared, peer), 0.0, False, len(queue)) for peer in stocks}
+            return {peer: Fetching(self._common_s(peer), 0.0, False, len(queue)) for peer in stocks}
         if len(self._costs_s) > 2 * len(queue):  # most have left, and stocks may never change to clear them
             self._costs_s = {task.number: self._costs_s[task.number] for task in queue if task.number in self._costs_s}
             self._sizes_bytes = {number: self._sizes_bytes[number] for number in self._costs_s}
@@ -46,7 +62,9 @@ class Affinity:
             if task.number not in self._costs_s:
                 files = _large(file.blob for file in task.inputs)
                 self._sizes_bytes[task.number] = sum(size_bytes for _, size_bytes in files)
-                self._costs_s[task.number] = {peer: self._price_s(files, peer) for peer in stocks}
+                costs_s = self._costs_s[task.number] = {peer: self._price_s(files, peer) for peer in stocks}
+                for peer in self._sharers & stocks.keys():
+                    costs_s[peer] = self._price_s(_large(self.to_fetch(task.inputs, peer)), peer)
         return {peer: self._summary(queue, peer) for peer in stocks}
 
     def best_for(self, peer: int, queue: Sequence[Task], count: int, task_s: float) -> set[int] | None:
@@ -64,17 +82,20 @@ class Affinity:
     def is_far(self, task: Task) -> bool:
         """Whether one of its inputs is neither here nor near."""
         mine = self._adverts.mine
-        return any(key not in mine.own and key not in mine.near for key, _ in _large(file.blob for file in task.inputs))
+        return any(key not in mine.own and key not in mine.near for key, _ in _large(self.to_fetch(task.inputs, HERE)))
 
     def _summary(self, queue: Sequence[Task], peer: int) -> Fetching:
         at_hand = [task for task in queue if self._is_at_hand(task, peer)]
         tasks = queue if peer == HERE or not at_hand else at_hand
         each_s = fmean(self._costs_s[task.number][peer] for task in tasks) if tasks else 0.0
-        return Fetching(self._price_s(self._shared, peer), each_s, len(at_hand) < len(tasks), len(tasks))
+        return Fetching(self._common_s(peer), each_s, len(at_hand) < len(tasks), len(tasks))
 
     def _is_at_hand(self, task: Task, peer: int) -> bool:
         near_s = self._sizes_bytes[task.number] / self._stocks[peer].near_bytes_per_s
         return self._costs_s[task.number][peer] <= AT_HAND_RATIO * near_s
+
+    def _common_s(self, peer: int) -> float:
+        return self._price_s(_large(self.to_fetch(self._common, peer)), peer)
 
     def _price_s(self, files: Files, peer: int) -> float:
         theirs, mine = self._stocks[peer], self._adverts.mine.own

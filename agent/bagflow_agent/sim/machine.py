@@ -8,6 +8,7 @@ from typing import Any
 
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.effects import (
+    CheckDirectory,
     Effect,
     Erase,
     Fetch,
@@ -161,6 +162,8 @@ class Machine:
             case Fetch():
                 fetched_at = self._fetch(effect.blobs)
                 self._clock.call_at(fetched_at, self.tell, self.node.fetched, effect.bag, effect.ticket, True)
+            case CheckDirectory():
+                self.tell(self.node.directory_checked, effect.bag, False)
             case FindPort():
                 self.tell(self.node.port_found, effect.gang, 1)
             case Release():

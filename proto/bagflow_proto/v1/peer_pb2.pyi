@@ -170,12 +170,14 @@ class Handover(_message.Message):
     def __init__(self, number: _Optional[int] = ..., bag: _Optional[str] = ..., tasks: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ..., move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
 
 class BagLoad(_message.Message):
-    __slots__ = ("bag", "load")
+    __slots__ = ("bag", "load", "shares_directory")
     BAG_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
+    SHARES_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     bag: str
     load: _scheduling_pb2.Load
-    def __init__(self, bag: _Optional[str] = ..., load: _Optional[_Union[_scheduling_pb2.Load, _Mapping]] = ...) -> None: ...
+    shares_directory: bool
+    def __init__(self, bag: _Optional[str] = ..., load: _Optional[_Union[_scheduling_pb2.Load, _Mapping]] = ..., shares_directory: bool = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("bag", "results", "claimed", "reissued", "activities", "gone")
