@@ -39,7 +39,7 @@ class Plan:
         self.values = values
         self.spec = new_spec(options)
         self.uploads: list[Upload] = []  # those that the spec names
-        self.program: File | None = None  # a relative program, even one under --workdir, which is not shipped
+        self.program: File | None = None  # a relative one, of a bag that is named or has private directories
         self._inputs = Inputs()
         self._is_checked = False
         self._remembered: Scratch | None = None
@@ -127,12 +127,15 @@ class Plan:
         program, directory = self.template.program, self.command.directory
         if not program or b"/" not in program or os.path.isabs(program):
             return
+        is_private = directory.kind == Directory.KIND_PRIVATE
+        if not (is_private or self.spec.name):
+            return
         is_fixed = directory.kind == Directory.KIND_FIXED
         path = os.path.join(directory.path, program) if is_fixed else os.path.normpath(program)
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             return
         (self.program,), uploads = self._inputs.collect([path])
-        if not is_fixed:
+        if is_private:
             self.command.program.CopyFrom(self.program)
             self.uploads += uploads
 

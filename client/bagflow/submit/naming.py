@@ -7,16 +7,16 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bagflow_agent.daemon.files.access import is_system, is_within, stations, way_to
+from bagflow_agent.daemon.files.access import is_within, stations
 from bagflow_agent.daemon.files.disk import WHOLE_LISTING_ENTRIES
 from bagflow_agent.daemon.files.words import Mention, Words
 from bagflow_agent.execution.directories import directory_fingerprint
+from bagflow_agent.execution.mirror.supervisor.territory import belongs_to_machine
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 _REMEMBERED = 8192
 _FEW_TASKS = 1000
 _LEADS_AWAY = re.compile(rb"[/$]|\.\.")
-_SOFTWARE = re.compile(rb"/(?:usr|bin|sbin|lib\w*|boot|snap|nix)(?:/|\Z)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class Naming:
         # Words such as `/` and `/pattern/` are seldom paths.
         if not is_inside and directory == b"/" and (status is None or path == b"/"):
             return None
-        if not is_inside and any(map(is_system, (*links, path))) and _is_each_agents_own(path, links, status):
+        if not is_inside and any(map(belongs_to_machine, (*links, path))):
             return None
         is_read = status is not None and stat.S_ISREG(status.st_mode) and not mention.is_only_written
         outside = None if is_inside else self._outside(directory)
@@ -93,15 +93,6 @@ class Naming:
             return Directory(path=directory, fingerprint=directory_fingerprint(directory))
         except OSError:
             return None
-
-
-def _is_each_agents_own(path: bytes, links: Sequence[bytes], status: os.stat_result | None) -> bool:
-    """Of what lies in system directories, only the user's data travels."""
-    if not all(map(way_to, (*links, path))):
-        return True
-    if status and stat.S_ISREG(status.st_mode):
-        return bool(status.st_mode & stat.S_IXUSR and _SOFTWARE.match(path))
-    return bool(_SOFTWARE.match(path) or (status and not stat.S_ISDIR(status.st_mode)))
 
 
 def _status_of(path: bytes) -> os.stat_result | None:

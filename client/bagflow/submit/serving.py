@@ -146,7 +146,7 @@ async def _read(home: _Home, question: HomeQuestion, connection: Connection) -> 
                 await connection.upload(Upload(reading.blob, reading.content, reading.path))
             return reading.answer
         except StorageError as error:
-            return refusal(str(error))
+            return refusal(str(error), lacks_room=True)
         except InputError:  # the file changed after it was hashed
             if not (tries_left := tries_left - 1):
                 raise

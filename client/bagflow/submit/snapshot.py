@@ -12,12 +12,14 @@ from bagflow.submit.ignoring import Rules
 from bagflow.uploads import Upload
 from bagflow_agent.daemon.files.access import is_within, may_be_closed
 from bagflow_agent.daemon.files.disk import Disk, list_names, names_in
-from bagflow_proto.limits import BATCH_BYTES, MIB
+from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
 from bagflow_proto.v1.bag_pb2 import File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, SnapshotIndex, SnapshotPack
 
 SMALL_FILES_BYTES = 64 * MIB
 MAX_ENTRIES = 100_000
+_LEAST_FILE_BYTES = 2 * KIB  # what a tiny file counts as, since opening it takes time too
+_CROWD_ENTRIES = 1000
 # Listings of hidden and ignored directories, and of those outside, are seldom needed.
 _MAX_MINOR_ENTRIES = 20_000
 _MAX_PACKED_BYTES = 256 * MIB  # all packs are in memory at once
@@ -78,15 +80,18 @@ class SnapshotMaker:
             self._add(path)
         left_bytes = SMALL_FILES_BYTES
         for _, size_bytes, path in sorted(small_files):
-            if size_bytes <= left_bytes and path not in self._wishes.files:
-                left_bytes -= self._add(path)
+            if 0 < size_bytes <= left_bytes and path not in self._wishes.files:  # the listing tells an empty one
+                left_bytes -= max(self._add(path), _LEAST_FILE_BYTES)
         self._close_pack()
         for path, listing in self._listings.items():
             self._index.directories.add(path=path, listing=listing.SerializeToString())
         return [Upload.of_bytes(self._index.SerializeToString()), *self._uploads]
 
-    def _walk(self) -> list[tuple[bool, int, bytes]]:
-        """Lists the tree, nearest first, and returns the files that may be sent, each with its rank."""
+    def _walk(self) -> list[tuple[int, int, bytes]]:
+        """Lists the tree, nearest first, and returns the files that may be sent, each after its rank and size.
+
+        Those that tasks carry already come last, and before them those of crowded directories, which are seldom code.
+        """
         home = self._disk.directory
         files, caches, minor = [], [], deque[bytes]()
         ahead = deque([(home, Rules.above(home, self._warn))])
@@ -103,13 +108,14 @@ class SnapshotMaker:
                 elif is_directory:
                     ahead.append((path, rules))
                 elif entry.kind == File.KIND_REGULAR:
-                    files.append((path in self._wishes.named, entry.size_bytes, path))
+                    rank = 2 * (path in self._wishes.named) + (len(entries) > _CROWD_ENTRIES)
+                    files.append((rank, entry.size_bytes, path))
         # Python opens a module's compiled form first, which is as private as its source.
         sources = {path for _, _, path in files}
         for cache in caches:
             for entry in self._list(cache, self._entries_left):
                 if os.path.join(os.path.dirname(cache), entry.path.partition(b".")[0] + b".py") in sources:
-                    files.append((False, entry.size_bytes, os.path.join(cache, entry.path)))
+                    files.append((0, entry.size_bytes, os.path.join(cache, entry.path)))
         self._entries_left = min(self._entries_left, _MAX_MINOR_ENTRIES)
         while minor:
             entries = self._list(directory := minor.popleft(), self._entries_left)

@@ -41,12 +41,14 @@ class HomeAnswer(_message.Message):
     def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., listing: _Optional[_Union[_bag_pb2.Data, _Mapping]] = ..., file: _Optional[_Union[_bag_pb2.File, _Mapping]] = ..., opaque: _Optional[bytes] = ..., as_of: _Optional[int] = ..., applied: _Optional[bytes] = ...) -> None: ...
 
 class Refusal(_message.Message):
-    __slots__ = ("message", "errno")
+    __slots__ = ("message", "errno", "lacks_room")
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     ERRNO_FIELD_NUMBER: _ClassVar[int]
+    LACKS_ROOM_FIELD_NUMBER: _ClassVar[int]
     message: str
     errno: int
-    def __init__(self, message: _Optional[str] = ..., errno: _Optional[int] = ...) -> None: ...
+    lacks_room: bool
+    def __init__(self, message: _Optional[str] = ..., errno: _Optional[int] = ..., lacks_room: bool = ...) -> None: ...
 
 class DirectoryListing(_message.Message):
     __slots__ = ("entries", "is_whole", "fingerprint")

@@ -43,7 +43,7 @@ class Relayed(_message.Message):
     def __init__(self, id: _Optional[int] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers", "probe")
+    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers", "fetched_from_home", "probe")
     ONWARD_FIELD_NUMBER: _ClassVar[int]
     BACK_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,7 @@ class Question(_message.Message):
     ASK_HOME_FIELD_NUMBER: _ClassVar[int]
     FIND_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
+    FETCHED_FROM_HOME_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     onward: _containers.RepeatedScalarFieldContainer[int]
     back: _containers.RepeatedScalarFieldContainer[int]
@@ -75,8 +76,9 @@ class Question(_message.Message):
     ask_home: _home_pb2.HomeQuestion
     find_snapshot: str
     find_sharers: _bag_pb2.Directory
+    fetched_from_home: _bag_pb2.Blob
     probe: _probe_pb2.Probes
-    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ...) -> None: ...
+    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., fetched_from_home: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("nonce", "budget_s", "max_rtt_s")

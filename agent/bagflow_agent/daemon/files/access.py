@@ -2,18 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-_SYSTEM = re.compile(
-    rb"/(?:proc|sys|dev|run|etc|usr|bin|sbin|lib|lib32|lib64|libx32|boot|snap|nix"
-    rb"|var/(?:lib|log|run|lock|cache|spool|mail|backups))(?=/|\Z)"
-)
-_MACHINES_OWN = re.compile(rb"/(?:proc|sys|etc|dev(?!/shm(?:/|\Z)))(?:/|\Z)")
+from bagflow_agent.execution.mirror.supervisor.territory import belongs_to_machine, lineage
+from bagflow_agent.execution.mirror.supervisor.territory import is_system as is_system
+
 _MAX_LINKS = 40  # as in Linux
-
-
-def is_system(path: bytes) -> bool:
-    return _SYSTEM.match(path) is not None
 
 
 def may_be_closed(path: bytes) -> bool:
@@ -46,9 +40,9 @@ def stations(path: bytes) -> list[bytes]:
 
 
 def way_to(path: bytes) -> list[bytes]:
-    """Its `stations`, or nothing if it means something else on each machine, as /dev/stdin does."""
+    """Its `stations`, or nothing if it leads through what each machine has its own of, as /dev/stdin does."""
     way = stations(path)
-    return [] if any(map(_MACHINES_OWN.match, way)) else way
+    return [] if any(map(belongs_to_machine, way)) else way
 
 
 class Access:
@@ -62,12 +56,15 @@ class Access:
         self._secret = re.compile(rb"(?:%s)/\.[^/]*" % places)
         self._roots = list(roots)
         self._named = set(named)
-        self._ways = {step for top in (*self._roots, *self._named) for step in _upwards(top)}
+        self._ways = {step for top in (*self._roots, *self._named) for step in lineage(top)}
 
     def opens(self, path: bytes) -> bool:
-        if self._is_under_root(path) or not (closed := self._secret.match(path) or _SYSTEM.match(path)):
+        if self._is_under_root(path):
             return True
-        return any(top in self._named and is_within(top, closed[0]) for top in _upwards(path))
+        named = (top for top in lineage(path) if top in self._named)
+        if secret := self._secret.match(path):
+            return any(is_within(top, secret[0]) for top in named)
+        return not is_system(path) or any(map(is_system, named))
 
     def shows(self, path: bytes) -> bool:
         """The way to an open path is shown too, though nothing else along it."""
@@ -78,10 +75,3 @@ class Access:
 
     def _is_under_root(self, path: bytes) -> bool:
         return any(is_within(path, root) and (is_system(root) or not is_system(path)) for root in self._roots)
-
-
-def _upwards(path: bytes) -> Iterator[bytes]:
-    """The path, and the directories that hold it, short of `/`."""
-    while len(path) > 1:
-        yield path
-        path = path.rpartition(b"/")[0]

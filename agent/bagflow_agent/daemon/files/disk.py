@@ -41,8 +41,12 @@ def directory_of(spec: BagSpec) -> Directory:
     return spec.calls.directory if spec.HasField("calls") else spec.command.directory
 
 
-def refusal(message: str, number: int = 0) -> HomeAnswer:
-    return HomeAnswer(refusal=Refusal(message=message, errno=number))
+def refusal(message: str, number: int = 0, *, lacks_room: bool = False) -> HomeAnswer:
+    return HomeAnswer(refusal=Refusal(message=message, errno=number, lacks_room=lacks_room))
+
+
+def blob_of(answer: HomeAnswer) -> Blob | None:
+    return next((blob for blob in (answer.file.blob, answer.listing.blob) if blob.digest), None)
 
 
 def describe(file: File, status: os.stat_result) -> File:

@@ -1,6 +1,7 @@
 """Takes a question to whoever can answer for a bag's home just now."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.files.disk import refusal
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.execution.directories import shown
+from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Question
@@ -37,6 +39,10 @@ class Finder:
                 return answer, path
         return None
 
+    async def give_back(self, path: Sequence[int], blob: Blob) -> None:
+        with contextlib.suppress(Failed):
+            await self._relay.ask(path, Question(fetched_from_home=blob))
+
     def _untried(self, tried: set[tuple[int, ...]]) -> tuple[int, ...] | None:
         return next((path for path in self._paths if path not in tried), None)
 
@@ -54,8 +60,8 @@ class Finder:
     async def _ask_along(self, path: Sequence[int], question: HomeQuestion) -> HomeAnswer | None:
         try:
             finding = await self._relay.ask(path, Question(ask_home=question))
-        except (Failed, OSError) as error:
-            if isinstance(error, Failed) and error.kind == Failure.KIND_UNAVAILABLE:
+        except Failed as error:
+            if error.kind == Failure.KIND_UNAVAILABLE:
                 return None
             return refusal(f"cannot get {shown(question.file or question.directory)} from its home: {error}")
         return finding.home_answer if finding.HasField("home_answer") else None

@@ -1,7 +1,6 @@
 """Answers other agents' questions about a home: from a disk that this agent shares, or through a client."""
 
 import asyncio
-import contextlib
 import functools
 import os
 from collections import OrderedDict
@@ -9,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.files.access import is_within
 from bagflow_agent.daemon.files.clients import Clients
-from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, Reading, refusal
+from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, Reading, blob_of, refusal
 from bagflow_agent.daemon.files.flights import Flights
+from bagflow_agent.daemon.files.loans import Loans
 from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.errors import Refused
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
 
 _REMEMBERED_BAGS = 64
+# For an asker that dies before it has fetched its blob. One that is merely slow finds it cached, or asks again.
+_LOAN_S = 600.0
 
 
 class Host:
@@ -32,29 +34,36 @@ class Host:
         self._driver = driver
         self._storekeeper = storekeeper
         self._clients = clients
+        self._answering = 0
+        self._loans = Loans(storekeeper.collector, _LOAN_S)
         self._storing = Flights()
         self._disks: OrderedDict[str, Disk] = OrderedDict()
         relay.handlers["find_home"] = self._volunteer
         relay.handlers["ask_home"] = self._answer
+        relay.handlers["fetched_from_home"] = self._take_back
 
     async def _volunteer(self, question: Question) -> Finding | None:
         asked = question.find_home
         return Finding(decisive=True) if self._clients.line_for(asked.bag) or await self._disk_for(asked) else None
 
     async def _answer(self, question: Question) -> Finding | None:
-        asked, answer = question.ask_home, None
+        asked = question.ask_home
         line = self._clients.line_for(asked.bag)
         # Outside the bag's directory, only the client is sure to see what the user sees.
-        if disk := await self._disk_for(asked, only_inside=line is not None):
-            answer = await self._read(disk, asked)
-        elif line:
-            answer = await line.ask(asked)
-        if answer is None:
-            return None
-        for blob in (answer.file.blob, answer.listing.blob):
-            if blob.digest:
-                self._storekeeper.collector.hold(asked.bag, [blob])
+        disk = await self._disk_for(asked, only_inside=line is not None)
+        self._answering += 1
+        try:
+            answer = await self._read(disk, asked) if disk else await line.ask(asked) if line else None
+        finally:
+            self._answering -= 1
+        if answer is None or (answer.refusal.lacks_room and (self._loans or self._answering)):
+            return None  # the asker tries again, by when other files may have made room
+        if blob := blob_of(answer):
+            self._loans.lend(blob)
         return Finding(home_answer=answer)
+
+    async def _take_back(self, question: Question) -> None:
+        self._loans.take_back(question.fetched_from_home.digest)
 
     async def _disk_for(self, question: HomeQuestion, only_inside: bool = False) -> Disk | None:
         """Calls see their home as it is when each is submitted, which only their client can tell."""
@@ -77,9 +86,14 @@ class Host:
             reading = await asyncio.to_thread(disk.answer, question)
             if (blob := reading.blob) is None:
                 return reading.answer
-            with contextlib.suppress(Refused):  # the file changed after it was hashed
+            try:
                 if await self._storing.join(blob.digest, functools.partial(self._store, blob, reading)):
                     return reading.answer
+            except Refused:
+                pass  # the file changed after it was hashed
+            except OSError as error:
+                cause = f"agent {self._driver.node.me.name}: {error}"
+                return refusal(f"cannot send {shown(question.file or question.directory)}: {cause}", lacks_room=True)
         return refusal(f"{shown(question.file)} keeps changing on the submitter's machine")
 
     async def _store(self, blob: Blob, reading: Reading) -> bool:

@@ -1,6 +1,7 @@
 """Gets the answer to a question about a bag's home, from a live home or else its snapshot, however long it takes."""
 
 import asyncio
+import errno
 import functools
 import math
 from collections import Counter
@@ -8,8 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.files.disk import refusal
+from bagflow_agent.daemon.background import Background
+from bagflow_agent.daemon.files.disk import blob_of, refusal
 from bagflow_agent.daemon.files.finder import Finder
+from bagflow_agent.daemon.files.loans import Loans
 from bagflow_agent.daemon.files.snapshots import Snapshot
 from bagflow_agent.daemon.locator import Locator
 from bagflow_agent.daemon.relay import Relay
@@ -26,6 +29,8 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 _ABSENCE_S = 10.0
 # A shorter wait is only a client that reconnects.
 _WORTH_TELLING_S = 0.5
+# Time for a mirror to open a blob that it was given.
+_COPYING_S = 20.0
 
 
 class Inquiry:
@@ -41,15 +46,25 @@ class Inquiry:
         self._new_snapshot = functools.partial(Snapshot, spec.id, relay, locator, self._bring_private)
         self._snapshot = self._new_snapshot(0)
         self._absent_until = -math.inf
+        self._loans = Loans(storekeeper.collector, _COPYING_S)
+        self._farewells = Background()
 
     def begin_round(self, number: int) -> None:
         self._snapshot, self._absent_until = self._new_snapshot(number), -math.inf
 
     async def bring(self, blob: Blob, hint: Sequence[int] = ()) -> Path:
-        """The blob stays for a minute. Raises LookupError if nobody has it, and OSError if it does not fit."""
-        await self._storekeeper.transfers.fetch(self._bag, [blob], hint)
-        self._storekeeper.collector.hold(self._bag, [blob])
-        return self._storekeeper.transfers.blobs.path(blob.digest)
+        """The blob stays for a while. Raises LookupError if nobody has it, and OSError if it does not fit."""
+        transfers = self._storekeeper.transfers
+        while True:
+            try:
+                await transfers.fetch(self._bag, [blob], hint)
+                break
+            except OSError as error:
+                if error.errno != errno.ENOSPC or not self._loans:
+                    raise
+            await asyncio.sleep(_LONGEST_PAUSE_S)
+        self._loans.lend(blob)
+        return transfers.blobs.path(blob.digest)
 
     async def ask(self, question: HomeQuestion) -> HomeAnswer:
         """A blob that the answer names is here. Raises OSError if it does not fit."""
@@ -93,11 +108,15 @@ class Inquiry:
         answer = await self._snapshot.answer(question) if self._has_snapshots else None
         return answer and await self._with_blob(answer)
 
-    async def _with_blob(self, answer: HomeAnswer, hint: Sequence[int] = ()) -> HomeAnswer | None:
+    async def _with_blob(self, answer: HomeAnswer, lender: Sequence[int] | None = None) -> HomeAnswer | None:
+        """`lender` leads to the agent that gave the answer, and keeps its blob until it is told."""
+        if (blob := blob_of(answer)) is None:
+            return answer
         try:
-            for blob in (answer.file.blob, answer.listing.blob):
-                if blob.digest:
-                    await self.bring(blob, hint)
+            await self.bring(blob, lender or ())
         except LookupError:
             return None
+        finally:
+            if lender is not None:
+                self._farewells.start(self._finder.give_back(lender, blob))
         return answer

@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import hashlib
+import os
+import stat
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -34,6 +37,7 @@ class Snapshot:
         self._files: dict[bytes, File] = {}
         self._packs: dict[bytes, Blob] = {}  # by the path of each file in them
         self._unpack = functools.lru_cache(_PACKS_REMEMBERED)(_unpack)
+        self._empty_files = functools.lru_cache(_PACKS_REMEMBERED)(self._find_empty_files)
 
     async def answer(self, question: HomeQuestion) -> HomeAnswer | None:
         """None if it lacks the path, or is out of reach, or the bag has none yet. Raises OSError for a full disk."""
@@ -41,12 +45,16 @@ class Snapshot:
             async with self._loading:
                 if not self._is_loaded:
                     await self._load()
+            if not self._is_loaded:
+                return None
             if pack := self._packs.get(question.file):
                 return HomeAnswer(file=self._unpack(await self._bring(pack))[question.file])
         except (Failed, LookupError):
             return None
-        if file := self._files.get(question.file):
-            return HomeAnswer(file=file)
+        if question.file:
+            directory = os.path.dirname(question.file)
+            file = self._files.get(question.file) or self._empty_files(directory).get(question.file)
+            return HomeAnswer(file=file) if file else None
         if (encoded := self._listings.get(question.directory)) is None:
             return None
         listing = DirectoryListing.FromString(encoded)
@@ -60,6 +68,14 @@ class Snapshot:
                 with contextlib.suppress(Failed, LookupError):
                     await self._load()
         return self._repaired
+
+    def _find_empty_files(self, directory: bytes) -> dict[bytes, File]:
+        files = {}
+        for entry in DirectoryListing.FromString(self._listings.get(directory, b"")).entries:
+            if entry.kind == File.KIND_REGULAR and not entry.size_bytes and entry.mode & stat.S_IRUSR:
+                entry.inline, entry.digest = b"", hashlib.sha256().digest()
+                files[os.path.join(directory, entry.path)] = entry
+        return files
 
     async def _load(self) -> None:
         bag = self._bag
