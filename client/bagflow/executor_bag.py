@@ -15,9 +15,11 @@ from pyroaring import BitMap
 from bagflow.errors import Error, InputError, StorageError
 from bagflow.executor_calls import Call
 from bagflow.executor_output import Printer
+from bagflow.executor_paths import OutsideDirectories
 from bagflow.executor_surroundings import Surroundings
 from bagflow.options import new_spec
 from bagflow.pickling import Packer, Piece
+from bagflow.pickling_paths import paths_in
 from bagflow.place import Place
 from bagflow.remote import RemoteBag, list_peers
 from bagflow.submit.serving import serve_home
@@ -63,6 +65,7 @@ class CallBag:
         self._surroundings = Surroundings(packer.cipher.key, workers.calls_per_worker)
         self._initializer_pieces: Sequence[Piece] = ()
         self._roots: list[bytes] = []
+        self._outside: OutsideDirectories | None = None
         self._total = 0
         self._files: CallFiles | None = None
         self._created = asyncio.Event()
@@ -85,6 +88,9 @@ class CallBag:
             # Python reads it as it starts. With one seed, all workers put a set in one order.
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
+            if self._place.address and directory.kind == directory.KIND_SUBMITTERS:
+                common = [self._surroundings.script_directory, *paths_in(self._surroundings.initializer)]
+                self._outside = OutsideDirectories(directory, common)
             self._roots = self._surroundings.roots()
         return self._surroundings.generation()
 
@@ -127,7 +133,10 @@ class CallBag:
             task.values.append(encrypt(call.payload))
             if call.generation:
                 task.values.append(b"%d" % call.generation)
-            for piece in (*call.pieces, *common) if common else call.pieces:
+            pieces = (*call.pieces, *common) if common else call.pieces
+            if self._outside and (outside := self._outside.of_call(call.payload, pieces)):
+                task.outside.extend(outside)
+            for piece in pieces:
                 blob = task.inputs.add().blob
                 blob.digest, blob.size_bytes = piece.digest, piece.size_bytes
                 if piece.data:

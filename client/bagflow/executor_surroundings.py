@@ -31,10 +31,14 @@ class Surroundings:
         self._generations: list[_Generation] = []
         self._is_outdated = True
 
+    @property
+    def script_directory(self) -> bytes:
+        return os.fsencode(self._imported.home)
+
     def roots(self) -> list[bytes]:
         """Where the user's code is, and so the files that it finds through `__file__`."""
         own_path = (entry for entry in surroundings.search_path() if not surroundings.is_installed(entry))
-        return [os.fsencode(path) for path in (str(self._imported.home), *own_path)]
+        return [self.script_directory, *map(os.fsencode, own_path)]
 
     def generation(self) -> int:
         """That of a call submitted now. The first begins with the first call, as a standard pool's workers do."""

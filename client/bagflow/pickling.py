@@ -16,12 +16,14 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PosixPath
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
 from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition, share_state
+from bagflow.pickling_paths import paths_in
 from bagflow.pickling_references import References
 from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
 from bagflow_agent.execution.calls.classes import set_class_state
@@ -58,6 +60,7 @@ class Piece:
     digest: bytes
     size_bytes: int
     data: bytes | None
+    paths: Sequence[bytes] = ()  # that it names
 
 
 Packed = tuple[bytes, Sequence[Piece]]
@@ -111,6 +114,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_code(obj)
         if reduce := REDUCERS.get(type(obj)):
             return reduce(obj)
+        if type(obj) is PosixPath:
+            return PosixPath, (str(obj),)  # whole, for `paths_in`
         if reference := _references.reduce(obj):
             return reference
         try:
@@ -308,6 +313,7 @@ class Packer:
             piece = self._pieces.pop(digest, None)
             if piece is None and at_once:
                 piece = self._encrypt(memoryview(data))
+                piece.paths = paths_in(data) if isinstance(data, bytes) else ()
                 digest = piece.plain_digest
             self._pieces[digest] = piece
             if len(self._pieces) > _MAX_REMEMBERED_PIECES:

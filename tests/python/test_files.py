@@ -233,3 +233,38 @@ def test_without_a_mirror_only_a_private_directory_will_do(run, scripts):
         """,
         "sandbox",
     )
+
+
+def test_an_agent_that_shares_only_the_working_directory_shows_what_a_call_names(run, scripts, tmp_path):
+    scripts.write("../data/a.csv", "rows")
+    scripts.write("../out/keep", "")
+    run(
+        f"""
+        DATA, OUT = os.path.abspath("../data"), Path("../out").resolve()
+        os.chdir({str(tmp_path)!r})
+
+        def copy(name):
+            found = glob.glob(DATA + "/*.csv")
+            (OUT / name).write_text(Path(found[0]).read_text())
+            Path(name).write_text("here")
+            return found
+
+        assert pool.submit(copy, "b").result() == [DATA + "/a.csv"]
+        assert ((OUT / "b").read_text(), Path("b").read_text()) == ("rows", "here")
+        """,
+        "far",
+    )
+
+
+def test_a_directory_that_only_an_argument_names_is_shown_too(far_mesh, scripts):
+    (far_mesh.laptop / "named").mkdir()
+    (far_mesh.laptop / "named" / "a.csv").touch()
+    source = """
+        import os, pathlib, sys, bagflow
+        def is_trapped(): return "Seccomp:\\t2" in pathlib.Path("/proc/self/status").read_text()
+        with bagflow.Executor(require={"machine": "far"}) as pool:
+            assert pool.submit(is_trapped).result() == is_trapped()
+            for kind in (str, pathlib.Path):
+                assert pool.submit(os.listdir, kind(sys.argv[1])).result() == ["a.csv"]
+        """
+    scripts.run(far_mesh, source, str(far_mesh.laptop / "named"))

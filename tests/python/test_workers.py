@@ -7,13 +7,15 @@ import sys
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from bagflow.executor_surroundings import Surroundings
 from bagflow.pickling import Packer
-from bagflow_agent.effects import Start
+from bagflow_agent.effects import Renew, Start
 from bagflow_agent.execution.calls import pool
 from bagflow_agent.execution.calls.encryption import Cipher
+from bagflow_agent.execution.directories import directory_fingerprint
 from bagflow_proto.v1.bag_pb2 import BagSpec, Calls, Directory, File, Task
 from execution.rig import Rig, until
 from harness import is_running
@@ -49,14 +51,14 @@ class CallRig(Rig):
         self.clients[spec.id].generation()
         return spec
 
-    def begin(self, spec, *calls, gpus=(), last_resort=False):
+    def begin(self, spec, *calls, gpus=(), last_resort=False, **options):
         tasks, packer, run = [], Packer(), next(self._ids)
         packer.cipher = self.cipher
         for number, (function, *args) in enumerate(calls, 1):
             payload, pieces = packer.pack(function, args, {})
             inputs = [File(blob=self.elsewhere.put(piece.data)) for piece in pieces]
             tasks.append(Task(number=number, values=[self.cipher.encrypt(payload)], inputs=inputs))
-        self.runner.start(Start(run, spec, tasks, 1, gpus, last_resort))
+        self.runner.start(Start(run, spec, tasks, 1, gpus, last_resort, **options))
         return run
 
     async def value(self, spec, *call, **options):
@@ -171,3 +173,23 @@ async def test_a_worker_on_another_machine_keeps_that_machines_variables_and_gpu
     seen = await rig.value(spec, lambda: dict(os.environ), gpus=[1])
     assert (seen["RATE"], seen["CUDA_VISIBLE_DEVICES"]) == ("the client's", "5")
     assert (seen.get("HOME"), seen.get("LD_PRELOAD")) == (os.getenv("HOME"), os.getenv("LD_PRELOAD"))
+
+
+async def test_in_a_shared_directory_a_call_runs_only_while_its_lease_holds(rig):
+    spec = rig.bag()
+    spec.calls.directory.CopyFrom(Directory(path=bytes(rig.here), fingerprint=directory_fingerprint(rig.here)))
+    worker = psutil.Process(await rig.value(spec, os.getpid))
+    assert (await rig.ended(rig.begin(spec, (abs, -1), lease_until=time.monotonic()))).unstarted == [1]
+
+    def hold():
+        open("started", "w").close()
+        while not os.path.exists("open"):
+            time.sleep(0.01)
+
+    run = rig.begin(spec, (hold,), lease_until=time.monotonic() + 1000)
+    await until((rig.here / "started").exists)
+    rig.runner.renew(Renew(run, time.monotonic()))
+    await until(lambda: worker.status() == psutil.STATUS_STOPPED)
+    (rig.here / "open").touch()
+    rig.runner.renew(Renew(run, time.monotonic() + 1000))
+    assert [result.error for result in (await rig.ended(run)).results] == [""]

@@ -44,6 +44,7 @@ class Batch:
         self._is_interrupted = False  # the mirror could not show something to the call that is running
         self._is_spoiled = False  # the worker or its mirror holds something of a call that does not count
         self._cipher: Cipher
+        self.lacks_named_directory = False
         self.generation = generation_of(start.tasks[0])
         if len(self.tasks) > 1:
             self._budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._end_budget)
@@ -253,6 +254,6 @@ def _with_words(tasks: Iterable[Task], payloads: list[bytes], blobs: dict[str, f
     """A mirror tells a file in /tmp from a scratch file by whether the task's values name it."""
     common = [content for content in blobs.values() if isinstance(content, bytes) and b"tmp" in content]
     return [
-        Task(number=task.number, values=[payload, *common] if b"tmp" in payload else common)
+        Task(number=task.number, values=[payload, *common] if b"tmp" in payload else common, outside=task.outside)
         for task, payload in zip(tasks, payloads, strict=False)
     ]

@@ -118,6 +118,8 @@ class WorkerPool:
 
     async def _run(self, batch: Batch, bag: _Bag) -> None:
         start, leases = batch.start, self._means.leases
+        if naming := [task for task in batch.tasks if task.outside]:
+            batch.lacks_named_directory = not await self._means.mirrors.of(start.spec).sharing.has_all_named(naming)
         worker = self._take_idle(batch, bag)
         is_fit = True
         blobs = [*{file.blob.digest: file.blob for task in batch.tasks for file in task.inputs}.values()]
@@ -129,7 +131,7 @@ class WorkerPool:
                     worker = await self._start_worker(batch, bag)
                 if worker is not None and not (batch.is_stopped or leases.has_lapsed(start.run)):
                     is_fit = False
-                    with leases.enforced(start.run, worker, worker.is_in_shared_directory):
+                    with leases.enforced(start.run, worker, worker.is_in_shared_directory or bool(naming)):
                         is_fit = await batch.run_on(worker, bag.client.cipher, bag.arguments.contents(blobs))
         finally:
             if worker is not None and is_fit and worker.calls_left > 0:
@@ -161,7 +163,7 @@ class WorkerPool:
     def _take_idle(self, batch: Batch, bag: _Bag) -> WorkerProcess | None:
         wanted = (bag, batch.generation, tuple(batch.start.gpus))
         for worker, idle in reversed(self._idle.items()):
-            if idle[:3] == wanted and worker.is_connected:
+            if idle[:3] == wanted and worker.is_connected and (worker.mirror or not batch.lacks_named_directory):
                 del self._idle[worker]
                 return worker
         return None
@@ -179,8 +181,9 @@ class WorkerPool:
         home = start.spec.calls.directory
         launcher, directory = means.launcher, await asyncio.to_thread(shared_directory, home)
         mirror = root = None
-        if directory is None and home.kind == Directory.KIND_SUBMITTERS:
-            mirror = await means.mirrors.take(start.spec)
+        is_shared = directory is not None
+        if home.kind == Directory.KIND_SUBMITTERS and (batch.lacks_named_directory or not is_shared):
+            mirror = await means.mirrors.take(start.spec, is_shared)
             self._mirrors.add(mirror)
             mirror.begin([batch.tasks[0]])  # a starting worker already looks at files
             launcher, directory = mirror.launcher, mirror.directory
@@ -201,7 +204,7 @@ class WorkerPool:
             await self._close_mirror(mirror)
             raise
         worker.calls_left = setup.calls_per_worker or worker.calls_left
-        worker.mirror, worker.is_in_shared_directory = mirror, directory is not None and mirror is None
+        worker.mirror, worker.is_in_shared_directory = mirror, is_shared
         return worker
 
     async def _close_mirror(self, mirror: Mirror | None) -> None:
