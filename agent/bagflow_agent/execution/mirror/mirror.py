@@ -45,7 +45,7 @@ class Mirror:
         self._sharing = sharing
         self._blobs = blobs
         self._folder = b""
-        self._telltale = b""  # without a namespace, what the paths that a task sees begin with
+        self.root = b""  # without a namespace, what the paths that a task sees begin with
 
     async def open(self, work_dir: Path) -> None:
         """Raises Unfit and OSError. Close it even then."""
@@ -67,8 +67,8 @@ class Mirror:
                 f"for such an agent, {remedy}"
             )
         if not answer:
-            self._telltale = self._folder + b"/root"
-            self.directory = self.directory if self._config.is_shared else self._telltale + self.directory
+            self.root = self._folder + b"/root"
+            self.directory = self.directory if self._config.is_shared else self.root + self.directory
         elif self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
             self.variables[b"HOME"] = self._config.user_home
 
@@ -98,9 +98,9 @@ class Mirror:
 
     async def betrays(self, content: bytes | str) -> str:
         """Trouble, if a task's output names the mirror. `content` is the bytes, or a file's path."""
-        if not (self._telltale and content):
+        if not (self.root and content):
             return ""
-        is_named = await asyncio.to_thread(holds, content, self._telltale)
+        is_named = await asyncio.to_thread(holds, content, self.root)
         return self._betrayal("its output") if is_named else ""
 
     async def close(self) -> None:
@@ -136,8 +136,8 @@ class Mirror:
     def _objection(self, changes: list[messages.Change]) -> str:
         if len(changes) > MAX_FILES:
             return f"it changed more than {MAX_FILES:,} files; pack them into an archive"
-        for change in changes if self._telltale else ():
-            if holds(change.content, self._telltale):
+        for change in changes if self.root else ():
+            if holds(change.content, self.root):
                 return self._betrayal(shown(change.path))
         return ""
 

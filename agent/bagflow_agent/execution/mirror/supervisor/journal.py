@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 
 from bagflow_agent.execution.mirror.supervisor.disk import Disk
 from bagflow_agent.execution.mirror.supervisor.reads import Reads
@@ -26,13 +27,17 @@ class Journal:
         self._disk = disk
         self._pin_directory = pin_directory
         self._notes_reads = notes_reads
-        self._pinned: set[int] = set()
+        self._pinned: dict[int, int | None] = {}  # by inode: a descriptor, or None for a link
+        self._max_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
         self.clear()
 
     def clear(self) -> None:
-        for inode in self._pinned:
-            os.unlink(b"%b/%d" % (self._pin_directory, inode))
-        self._pinned = set()
+        for inode, descriptor in self._pinned.items():
+            if descriptor is None:
+                os.unlink(b"%b/%d" % (self._pin_directory, inode))
+            else:
+                os.close(descriptor)
+        self._pinned = {}
         self.touched: dict[bytes, Touch] = {}
         self.written: set[Node] = set()
         self.opened: set[Node] = set()  # for reading
@@ -47,7 +52,11 @@ class Journal:
 
     def pin(self, path: bytes, file: Node) -> None:
         """Keep a removed file's inode from going to a new one, which would then be taken for it."""
-        if file.inode not in self._pinned:
-            with contextlib.suppress(FileNotFoundError):  # another thread was quicker
+        if file.inode in self._pinned:
+            return
+        with contextlib.suppress(FileNotFoundError):  # another thread was quicker
+            if len(self._pinned) < self._max_descriptors:  # a link would show, if the file stays after all
+                self._pinned[file.inode] = os.open(self._disk.root + path, os.O_PATH)
+            else:
                 os.link(self._disk.root + path, b"%b/%d" % (self._pin_directory, file.inode))
-                self._pinned.add(file.inode)
+                self._pinned[file.inode] = None
