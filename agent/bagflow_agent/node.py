@@ -328,7 +328,7 @@ class Node:
     def _spread_news(self, bag: str) -> None:
         route = self._routes.catalogue[bag]
         if (holding := self._workload.holdings.get(bag)) is not None:
-            holding.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
+            holding.leases.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
         self._custody.heard(route)
         if bag not in self._custody.keepers:
             self._workload.heard(route)

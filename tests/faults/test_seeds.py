@@ -7,8 +7,8 @@ import pytest
 from pyroaring import BitMap
 
 from bagflow_agent.bags.copies import Copies
-from bagflow_agent.bags.leases.assurances import Assurances
 from bagflow_agent.bags.leases.claims import Claims
+from bagflow_agent.bags.leases.holder import HeldLeases
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.window import Window
@@ -63,6 +63,7 @@ RARE_RACES = {
     "a grantor that was released before it knew its role": 4296,
     "a lost result of a retried task": 4850,
     "a copy that is chosen just after it erased the bag": 7398,
+    "a keeper that dies before its copies know of the tasks": 170,
 }
 
 
@@ -104,7 +105,7 @@ def ignore_claims(monkeypatch):
 
 
 def never_pause_a_task(monkeypatch):
-    monkeypatch.setattr(Assurances, "until", lambda assurances, task: math.inf)
+    monkeypatch.setattr(HeldLeases, "until", lambda leases, task: math.inf)
 
 
 def copy_results_without_their_output(monkeypatch):

@@ -7,8 +7,7 @@ from pyroaring import BitMap
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.entries import blobs_of, numbers_of
 from bagflow_agent.bags.foresight import WORTH_PREDICTING_S, Foresight
-from bagflow_agent.bags.leases.assurances import Assurances
-from bagflow_agent.bags.leases.issues import Issues, needs_leases
+from bagflow_agent.bags.leases.holder import HeldLeases
 from bagflow_agent.bags.routes import Route
 from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
@@ -24,7 +23,7 @@ from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Result, Task
-from bagflow_proto.v1.peer_pb2 import Activity, PermitReply, Progress
+from bagflow_proto.v1.peer_pb2 import Activity
 
 # Tasks shorter than this start in batches, since starting a run costs a tenth of it.
 TINY_TASK_S = 0.005
@@ -50,6 +49,7 @@ class Holding:
         self.has_ranks = self.spec.HasField("ranks")
         self.queue: list[Task] = []  # in task order or longest first; starts take from the front
         self.uplink = Uplink(context, self.bag)
+        self.leases = HeldLeases(self.spec)
         self.balancer = Balancer(self.spec, context.me, context.rng)
         self.foresight = Foresight(self.spec, context.me)
         self.affinity = Affinity(context.adverts, self.spec)
@@ -74,9 +74,6 @@ class Holding:
         self.is_cut_off = False  # its keeper is
         self.has_unannounced_start = False
         self._context = context
-        self._assurances = Assurances() if needs_leases(self.spec) else None
-        self._issues = Issues()
-        self._reissued = BitMap()  # those that came here to await a permit, and have not had it here
         self._owes_activity = True  # a restarted agent shows by its first that its predecessor is dead
         self._prefetched = BitMap()
         self._keepership = route.keepership
@@ -124,13 +121,9 @@ class Holding:
         self._round = newest_round
         self._settled, self._withdrawn = unpack(progress.settled), unpack(progress.withdrawn)
         self.is_cut_off = progress.is_cut_off
-        if self._assurances is not None and progress.HasField("assurance"):
-            self._assurances.hear(route.beacon.keeper, progress.assurance, now)
-        self.learn_issues(progress)
-        self._issues.forget(self._settled)
-        self._reissued -= self._settled
-        self.over = BitMap.union(self._settled, self._issues.tasks, *(tasks for _, tasks in self._reopened))
-        self.uplink.settle(self.over, self.is_over if self._round or self._issues.tasks else None)
+        self.leases.follow(route.beacon.keeper, progress, self._settled, now)
+        self.over = BitMap.union(self._settled, self.leases.issues.tasks, *(tasks for _, tasks in self._reopened))
+        self.uplink.settle(self.over, self.is_over if self._round or self.leases.issues.tasks else None)
         if route.keepership != self._keepership:
             self._keepership, self._claimed_at = route.keepership, -NEVER
             self.uplink.resend_all()
@@ -144,25 +137,13 @@ class Holding:
     def guess(self, task: Task) -> Guess | None:
         return self.foresight.guess(task, self.balancer.task_s)
 
-    def learn_issues(self, progress: Progress) -> None:
-        for issue in progress.issues:
-            self._issues.add(issue.issue, unpack(issue.tasks))
-
-    def lease_until(self, task: Task) -> float:
-        if self._assurances is None:
-            return NEVER
-        return -NEVER if self.is_superseded(task) else self._assurances.until(task)
-
-    def is_superseded(self, task: Task) -> bool:
-        """Whether another holder has had a permit since. Of a task that awaits one, the keeper's answer will tell."""
-        return task.issue < self._issues.of(task.number) and (task.permitted or not task.suspicion)
-
     def is_unwanted(self, task: Task) -> bool:
-        return self.is_superseded(task) or self.is_over(task.number, task.round, self._issues.of(task.number))
+        latest_issue = self.leases.issues.of(task.number)
+        return self.leases.is_superseded(task) or self.is_over(task.number, task.round, latest_issue)
 
     def is_over(self, task: int, task_round: int, issue: int) -> bool:
         """Whether the keeper has no more use for this issue of a task."""
-        if issue < self._issues.of(task):
+        if issue < self.leases.issues.of(task):
             return True
         if task_round > self._round:
             return False
@@ -179,8 +160,10 @@ class Holding:
         """`started` has each running task, with when it began."""
         context = self._context
         held = BitMap.union(numbers_of(self.queue), self.given, *elsewhere)
-        entitled = BitMap.union(held - self._reissued, self.uplink.tasks(), numbers_of(task for task, _ in started))
-        self.uplink.claim(entitled, held & self._reissued, gone=context.reach.closed(context.now))
+        entitled = BitMap.union(
+            held - self.leases.reissued, self.uplink.tasks(), numbers_of(task for task, _ in started)
+        )
+        self.uplink.claim(entitled, held & self.leases.reissued, gone=context.reach.closed(context.now))
         if started or (self._owes_activity and self.known_since + BEACON_S / 2 < context.now):
             self.announce(started)
         self._claimed_at, self.given = context.now, BitMap()
@@ -197,21 +180,10 @@ class Holding:
         """The keeper must know of a long task at once. A short one has little to lose before the next claim."""
         self.has_unannounced_start |= (self.balancer.task_s or NEVER) > BEACON_S
 
-    def note_arrival(self, tasks: Sequence[Task]) -> None:
-        if self._reissued:
-            self._reissued -= numbers_of(tasks)
-        if reissued := [task.number for task in tasks if task.reissued]:
-            self._reissued.update(reissued)
-
-    def take_permit(self, tasks: Sequence[Task], reply: PermitReply) -> None:
-        self._reissued -= numbers_of(tasks)
-        for task in tasks:
-            task.permitted, task.reissued, task.issue = True, False, reply.issue
-
     def add(self, tasks: list[Task]) -> None:
         tasks = self._still_wanted(tasks)
         if tasks:
-            self.note_arrival(tasks)
+            self.leases.note_arrival(tasks)
             if any(task.inputs for task in tasks):
                 self.has_inputs = True
                 self.has_large_inputs = self.has_large_inputs or weighs_on_placement(blobs_of(tasks))
@@ -292,17 +264,12 @@ class Holding:
                 size_bytes += task.ByteSize()
                 if task.suspicion != first.suspicion or size_bytes > BATCH_BYTES:
                     break
-                if self.has_doubts and (task.permitted != first.permitted or not self._may_start(task)):
+                if self.leases.may_differ and (task.permitted != first.permitted or not self._may_start(task)):
                     break
                 count += 1
         tasks = self.queue[position : position + count]
         del self.queue[position : position + count]
         return tasks
-
-    @property
-    def has_doubts(self) -> bool:
-        """Whether tasks may differ in their leases."""
-        return self._assurances is not None and (self._assurances.doubts_any or bool(self._issues.tasks))
 
     def take_for_permit(self) -> list[Task]:
         """Further reissued tasks that will start so soon that they may as well share a permit."""
@@ -395,7 +362,7 @@ class Holding:
         return next((at for at in positions if ends_within(self.guess(self.queue[at]), deadline_s)), None)
 
     def _may_start(self, task: Task) -> bool:
-        return self.lease_until(task) > self._context.now + MIN_LEASE_S
+        return self.leases.until(task) > self._context.now + MIN_LEASE_S
 
     def _may_join_suspect(self, task: Task) -> bool:
         return task.suspicion < SUSPECT_ALONE and ends_within(self.guess(task), self._life_s)

@@ -130,7 +130,7 @@ class Runs:
             return
         run.ticket = 0
         asked = [task for task in (*run.tasks.values(), *run.sharing_permit) if not task.permitted]
-        run.holding.take_permit([task for task in asked if task.number in allowed], reply)
+        run.holding.leases.take_permit([task for task in asked if task.number in allowed], reply)
         run.tasks = {number: task for number, task in run.tasks.items() if task.permitted}
         run.holding.add([task for task in run.sharing_permit if task.permitted])
         run.sharing_permit = []
@@ -212,12 +212,12 @@ class Runs:
     def _stop_if_over(self, run: Run) -> None:
         # Part of a batch is not worth killing the rest for: the batch ends within its budget.
         holding, tasks = run.holding, run.tasks.values()
-        if tasks and (all(map(holding.is_unwanted, tasks)) or any(map(holding.is_superseded, tasks))):
+        if tasks and (all(map(holding.is_unwanted, tasks)) or any(map(holding.leases.is_superseded, tasks))):
             self.stop(run)
 
     def _renew(self, run: Run) -> None:
         if run.tasks and not run.ticket and not run.stopped:
-            until = min(map(run.holding.lease_until, run.tasks.values()))
+            until = min(map(run.holding.leases.until, run.tasks.values()))
             if until > run.lease_until + BEACON_S / 4:
                 run.lease_until = until
                 self._context.outbox.ask(Renew(run.number, until))
@@ -240,7 +240,7 @@ class Runs:
         holding, seat = run.holding, run.seat
         run.since = self._context.now
         tasks = list(run.tasks.values())
-        run.lease_until = min(map(holding.lease_until, tasks if holding.has_doubts else tasks[:1]))
+        run.lease_until = min(map(holding.leases.until, tasks if holding.leases.may_differ else tasks[:1]))
         start = Start(run.number, holding.spec, tasks, seat.slot, seat.gpus, holding.last_resort)
         start.lease_until = run.lease_until
         holding.note_start()

@@ -37,7 +37,7 @@ class Leader:
         self._has_asked = False
         self._is_interrupted = False
         self._has_lost_one = False
-        holding.note_arrival([task])
+        holding.leases.note_arrival([task])
         # The planner's word may be old, and this agent's ways to the members are untried.
         crew.enter(Order.STAGE_HOLD)
         context.outbox.ask(FindPort(crew.gang))
@@ -55,7 +55,7 @@ class Leader:
 
     def permitted(self, reply: PermitReply) -> None:
         if self.task.number in unpack(reply.tasks):
-            self.holding.take_permit([self.task], reply)
+            self.holding.leases.take_permit([self.task], reply)
         elif not self.has_started:
             self.close()
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.holding import MIN_LEASE_S, Holding
-from bagflow_agent.bags.leases.assurances import MARGIN_S
+from bagflow_agent.bags.leases.holder import MARGIN_S
 from bagflow_agent.bags.leases.patience import patience_s
 from bagflow_agent.bags.runs import Runs
 from bagflow_agent.bags.timing import LEASE_S, NEVER, STALL_S
@@ -76,7 +76,7 @@ class Member:
     def renew(self, booking: Booking) -> None:
         if booking.task is None or booking.is_stopped:
             return
-        if booking.holding.is_superseded(booking.task):
+        if booking.holding.leases.is_superseded(booking.task):
             self._drop(booking)
         elif (until := self._lease_until(booking, booking.task)) > booking.lease_until:
             booking.lease_until = until
@@ -151,7 +151,7 @@ class Member:
 
     def _lease_until(self, booking: Booking, task: Task) -> float:
         """Both the keeper and the leader may start the task anew."""
-        until = booking.holding.lease_until(task)
+        until = booking.holding.leases.until(task)
         return until if until == NEVER else min(until, booking.ordered_at + LEASE_S - MARGIN_S)
 
     def _state(self, booking: Booking) -> Standing.State:

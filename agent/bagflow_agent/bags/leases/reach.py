@@ -6,6 +6,8 @@ from bagflow_agent.bags.timing import LEASE_S, NEVER
 
 # A mesh mends to more links than this, whatever it has lost.
 MOST_NEIGHBOURS_NEEDED = 2
+# An agent that was frozen reads what came meanwhile within this time.
+CATCHING_UP_S = 2.0
 
 
 class Reach:
@@ -35,7 +37,7 @@ class Reach:
 
     def lost(self, peer: int, is_silent: bool, neighbours: Collection[int], now: float) -> None:
         # After a stall of this agent's own, it is the others that have hung up on it.
-        if not is_silent and now > self.stalled_at + LEASE_S:
+        if not is_silent and now > self.stalled_at + CATCHING_UP_S:
             self.closed(now)
             self._closed_at[peer] = now
             return
