@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, NOTHING, REGULAR, SPECIAL, Entry
 from bagflow_agent.execution.mirror.supervisor import namespace
 from bagflow_agent.execution.mirror.supervisor.territory import is_within, parent_of
+from bagflow_agent.storage import uncached
 
 _KINDS = {stat.S_IFREG: REGULAR, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK}
 _PERMISSIONS = 0o3777  # never setuid
 _CHUNK_BYTES = 2**30
+_UNCACHED_FROM_BYTES = 32 * 2**20
 
 
 def status_of(location: bytes) -> os.stat_result | None:
@@ -133,18 +135,22 @@ class Disk:
 
     def fill(self, path: bytes, stub_bytes: int, data: bytes | str) -> None:
         """Replace the start of a stub. What a task has appended to it stays at the end."""
-        with self.unnoticed(path), open(self.root + path, "r+b", buffering=0) as file:
-            file.seek(stub_bytes)
-            appended = file.readall()
-            file.seek(0)
-            if isinstance(data, str):
-                with open(data, "rb", buffering=0) as source:
+        location = self.root + path
+        size_bytes = os.path.getsize(data) if isinstance(data, str) else len(data)
+        with self.unnoticed(path), open(location, "r+b") as file:
+            if size_bytes != stub_bytes:  # it has changed at home since it was listed
+                file.seek(stub_bytes)
+                appended = file.read()
+                file.truncate(file.seek(size_bytes))
+                file.write(appended)
+                file.seek(0)
+            if isinstance(data, bytes):
+                file.write(data)
+            elif size_bytes >= _UNCACHED_FROM_BYTES and os.path.getsize(location) == size_bytes:
+                uncached.copy(data, location)
+            else:
+                with open(data, "rb") as source:
                     copy_bytes(source.fileno(), file.fileno())
-                data = b""
-            rest = memoryview(data + appended)
-            while rest:
-                rest = rest[file.write(rest) :]
-            file.truncate()
 
     def digest(self, path: bytes) -> bytes:
         with self.unnoticed(path), open(self.root + path, "rb") as file:
