@@ -32,8 +32,8 @@ class Executor(concurrent.futures.Executor):
     call is tried in all, and `timeout` how long one attempt may take. The arguments of
     ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
 
-    It differs from ProcessPoolExecutor in two ways: `map` reads its input lazily, and
-    `Future.cancel()` returns False once a call has been sent.
+    Unlike in ProcessPoolExecutor, `map` reads its input lazily, and `Future.cancel()` returns False
+    once a call has been sent.
     """
 
     def __init__(

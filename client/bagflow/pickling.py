@@ -6,8 +6,6 @@
 import hashlib
 import io
 import logging
-import marshal
-import operator
 import pickle
 import sys
 import threading
@@ -16,39 +14,27 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PosixPath
-from types import CodeType, FunctionType
-from typing import Any
 
 import cloudpickle
 
-from bagflow.pickling_bindings import CACHED_FUNCTION, Bindings, is_definition, share_state
+from bagflow.pickling_bindings import Bindings, is_definition, share_state
 from bagflow.pickling_paths import paths_in
-from bagflow.pickling_references import References
-from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
-from bagflow_agent.execution.calls.classes import set_class_state
+from bagflow.pickling_pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler
 from bagflow_agent.execution.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_agent.execution.calls.frames import Content
-from bagflow_agent.execution.calls.functions import set_function_state
-from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, cache_again, load_definition, load_member
+from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, load_definition, load_member
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside
 # the first task that uses it, and becomes a blob only once it is seen again.
 SHARE_MAPPED_FUNCTION_FROM_BYTES = 256
 SHARE_DEFINITIONS_FROM_BYTES = 1 * KIB
-SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB
-# Further arrays of one call stay inside its pickle.
-_MAX_BUFFERS = 64
 _MAX_REMEMBERED_PIECES = 4096
 _MAX_FIXED_DEFINITIONS = 256
 # After so long spent on finding large globals unchanged, the user is told how to spare that.
 _ADVISE_AFTER_S = 10.0
 _SLOW_DEFINITION_S = 0.005
-# The script's name in a child that multiprocessing starts by spawn or forkserver. No worker can import it.
-_SPAWNED_MAIN = "__mp_main__"
 
-_references = References()
 _log = logging.getLogger("bagflow")
 
 
@@ -82,80 +68,6 @@ class Fixed:
     others: dict[object, Definition] = field(default_factory=dict)  # the least recently used comes first
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles several values with one memo, so that what they share stays shared."""
-
-    def __init__(self, refer: Callable[[object], object] | None) -> None:
-        """`refer` reduces a function or class that cannot be imported. Without it, such is pickled by value."""
-        self._stream = io.BytesIO()
-        self._refer = refer
-        self.buffers: list[memoryview] = []
-        self.functions: list[FunctionType] = []  # those pickled by value
-        self.classes: list[type] = []
-        buffers = self.buffers  # a bound method would be a cycle, which keeps arrays locked
-
-        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-            view = buffer.raw()
-            if view.nbytes < SHARE_ARGUMENTS_FROM_BYTES or len(buffers) >= _MAX_BUFFERS:
-                return True
-            buffers.append(view)
-            return False
-
-        super().__init__(self._stream, pickle.HIGHEST_PROTOCOL, buffer_callback=stays_inside)
-
-    def next_pickle(self, value: object) -> bytes:
-        self._stream.seek(0)
-        self._stream.truncate()
-        self.dump(value)
-        return self._stream.getvalue()
-
-    def reducer_override(self, obj: object) -> object:
-        if isinstance(obj, CodeType):
-            return self._reduce_code(obj)
-        if reduce := REDUCERS.get(type(obj)):
-            return reduce(obj)
-        if type(obj) is PosixPath:
-            return PosixPath, (str(obj),)  # whole, for `paths_in`
-        if reference := _references.reduce(obj):
-            return reference
-        try:
-            reduced: Any = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
-        except NameError:
-            if not isinstance(obj, FunctionType):
-                raise
-            reduced = super().reducer_override(with_annotations_as_text(obj))
-        if reduced is NotImplemented:
-            return reduced
-        if self._refer is None:
-            if isinstance(obj, FunctionType):
-                self.functions.append(obj)
-                return (*reduced[:5], set_function_state)
-            if isinstance(obj, type) and len(reduced) == 6:  # a built-in type has no state
-                self.classes.append(obj)
-                return (*reduced[:5], set_class_state)
-            return reduced
-        return self._refer(obj)
-
-    @staticmethod
-    def _reduce_code(code: CodeType) -> object:
-        """cloudpickle drops the file name, which tracebacks need, so code is marshalled.
-
-        Formats after 2 vary with reference counts. That one cannot hold a slice, which is a constant
-        since Python 3.14, so the constants are pickled apart.
-        """
-        blanks = (None,) * len(code.co_consts)
-        if code.co_consts == blanks:
-            return marshal.loads, (marshal.dumps(code, 2),)
-        return operator.methodcaller("replace", co_consts=code.co_consts), (code.replace(co_consts=blanks),)
-
-    @staticmethod
-    def _reduce_cached(cached: Any) -> object:
-        """`functools.cache` always pickles by name, but no worker can import a script's functions."""
-        if cached.__module__ in ("__main__", _SPAWNED_MAIN) or "<" in getattr(cached, "__qualname__", "<"):
-            return cache_again, (cached.__wrapped__, cached.cache_parameters())
-        return NotImplemented
-
-
 class Packer:
     """Packs the calls of one bag, from any thread."""
 
@@ -167,7 +79,7 @@ class Packer:
         self._classes: dict[int, type] = {}  # results refer to them, so they must go on existing
         self._large_positions: list[int] = []
         self._repickling_s = 0.0
-        if (script := sys.modules["__main__"]).__name__ == _SPAWNED_MAIN:
+        if (script := sys.modules["__main__"]).__name__ == SPAWNED_MAIN:
             cloudpickle.register_pickle_by_value(script)
 
     def pack(
@@ -220,7 +132,7 @@ class Packer:
         large = [position for position in self._large_positions if position < len(values)]
         for _ in range(2):
             positions = list(dict.fromkeys([*large, *range(len(values))]))
-            pickler = _Pickler(refer)
+            pickler = CallPickler(refer)
             pickles = [pickler.next_pickle(values[position]) for position in positions]
             sizes = zip(positions, map(len, pickles), strict=True)
             large = sorted(position for position, size in sizes if size >= SHARE_ARGUMENTS_FROM_BYTES)
@@ -254,7 +166,7 @@ class Packer:
         if known and known.is_reusable and known.bindings.are_unchanged():
             return known
         began_at = time.monotonic()
-        pickler = _Pickler(None)
+        pickler = CallPickler(None)
         pickled = pickler.next_pickle(function)
         self._classes.update((id(each), each) for each in pickler.classes)
         pieces: list[Piece] = []
