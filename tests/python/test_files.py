@@ -268,3 +268,18 @@ def test_a_directory_that_only_an_argument_names_is_shown_too(far_mesh, scripts)
                 assert pool.submit(os.listdir, kind(sys.argv[1])).result() == ["a.csv"]
         """
     scripts.run(far_mesh, source, str(far_mesh.laptop / "named"))
+
+
+def test_without_namespaces_a_script_may_lie_outside_a_shared_directory(run, scripts, tmp_path):
+    scripts.write("data.csv", "rows")
+    run(
+        f"""
+        def read():
+            import fractions
+            return (Path(__file__).parent / "data.csv").read_text(), os.getcwd()
+
+        os.chdir({str(tmp_path)!r})
+        assert pool.submit(read).result() == ("rows", os.getcwd())
+        """,
+        "bare",
+    )

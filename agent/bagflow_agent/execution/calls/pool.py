@@ -188,7 +188,7 @@ class WorkerPool:
             mirror.begin([batch.tasks[0]])  # a starting worker already looks at files
             launcher, directory = mirror.launcher, mirror.directory
             environment |= mirror.variables
-            root = os.fsdecode(directory.removesuffix(home.path))
+            root = os.fsdecode(mirror.root)
         find_module = functools.partial(bag.client.module, batch.generation)
         try:
             worker = await WorkerProcess.start(
