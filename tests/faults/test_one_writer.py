@@ -1,5 +1,8 @@
 """Real agents are frozen while their tasks write in a directory that all of them share."""
 
+import subprocess
+import sys
+
 import psutil
 
 from faults.test_real_agents import open_gate, status
@@ -14,6 +17,18 @@ AGAIN = (
     "trap 'rm result' TERM; echo $BAGFLOW_AGENT > agent; echo $$ > pid; "
     "until [ -e open ]; do sleep 0.1; done; echo first > result"
 )
+CALL = """
+import os, pathlib, time, bagflow
+
+def once():
+    os.mkdir("out")
+    pathlib.Path("pid").write_text(str(os.getpid()))
+    while not os.path.exists("open"):
+        time.sleep(0.1)
+
+with bagflow.Executor() as pool:
+    pool.submit(once).result()
+"""
 
 
 def written(mesh, name):
@@ -52,3 +67,18 @@ def test_a_short_task_is_paused_before_it_starts_again_and_never_goes_on(mesh):
     frozen.thaw()
     wait_until(lambda: not first.is_running(), "the first run to be killed")
     assert (mesh.cwd / "result").read_text() == "second\n"
+
+
+def test_a_call_is_paused_while_its_agent_is_frozen_and_then_goes_on(mesh):
+    agent = mesh.start()
+    script = mesh.cwd / "script.py"
+    script.write_text(CALL)
+    with subprocess.Popen(
+        [sys.executable, script], cwd=mesh.cwd, env=mesh.env | {"BAGFLOW_CONNECT": mesh.address}
+    ) as client:
+        worker = psutil.Process(int(written(mesh, "pid")))
+        agent.freeze()
+        wait_until(lambda: worker.status() == psutil.STATUS_STOPPED, "the worker to be paused")
+        agent.thaw()
+        open_gate(mesh)
+    assert client.returncode == 0

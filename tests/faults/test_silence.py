@@ -4,7 +4,9 @@ import pytest
 
 from bagflow_agent.bags.leases.patience import LONG_PATIENCE_S
 from bagflow_agent.bags.workload import CUT_OFF
+from bagflow_agent.gangs import FEATURE, PATTERNS
 from bagflow_agent.sim.simulation import BAG
+from bagflow_proto.v1.bag_pb2 import Ranks
 from faults.lan import Lan
 
 TEN_MINUTES_S = 600.0
@@ -91,3 +93,13 @@ def test_an_agent_that_is_cut_off_says_so_and_goes_on_alone_if_told_to():
     assert lan.succeeded() < 30
     lan.user.retry()
     lan.finish(within_s=60)
+
+
+@who
+@how
+def test_ranks_sit_out_a_short_silence_of_any_of_their_agents(is_keeper, silence):
+    lan = Lan([80.0], features=[FEATURE], ranks=Ranks(count=3, pattern=PATTERNS[0]))
+    assert len(lan.world.executions) == 3
+    silence(lan, lan.victim(is_keeper), 30)
+    lan.run_for(130)
+    assert (lan.succeeded(), len(lan.world.executions)) == (1, 3)
