@@ -88,3 +88,29 @@ def test_temporary_files_stay_on_the_agent(anywhere):
     assert sorted(os.listdir(anywhere.cwd)) == ["out.a", "out.b"]
     assert (anywhere.cwd / "out.b").read_text() == "b\n"
     subprocess.run(["rm", "-rf", *left], check=True)
+
+
+def test_hidden_files_in_the_users_home_are_there_but_credentials_stay(far):
+    home = far.cwd.parent
+    for name in (".myrc", ".config/tool/settings", ".cache/sets/one", ".ssh/key"):
+        write(home / name, f"{os.path.basename(name)}\n")
+    (far.cwd / "data").symlink_to(home / ".cache/sets")
+    (far.cwd / "keys").symlink_to(home / ".ssh")
+    write(far.cwd / "s.sh", "cat ~/.myrc ~/.config/tool/* data/* ~/.ssh/key; echo x >> ~/.myrc; mkdir ~/.tool")
+    write(far.cwd / "keys.sh", "cat keys/* | wc -l")
+    env = {"HOME": str(home)}
+    assert printed(far, "sh s.sh # {}", ":::", *"ab", env=env) == 2 * [".myrc", "settings", "one"]
+    assert ((home / ".myrc").read_text(), (home / ".tool").exists()) == (".myrc\n", False)
+    assert f"the link {far.cwd}/keys leads" in far.run("run", "--once", "sh", "keys.sh", env=env, status=1).stderr
+    assert printed(far, "cat ~/.ssh/key; echo {} > ~/.result{}", ":::", "1", env=env) == ["key"]
+    assert (home / ".result1").read_text() == "1\n"
+
+
+def test_git_finds_its_repository_clean(anywhere):
+    git = ["git", "-C", anywhere.cwd, "-c", "user.name=user", "-c", "user.email=user@example.org"]
+    os.utime(write(anywhere.cwd / "a", "a"), (1000, 1000))
+    for step in (["init", "-q"], ["add", "a"], ["commit", "-qm", "first"], ["tag", "v1"]):
+        subprocess.run([*git, *step], check=True)
+    line = "git diff-index --quiet HEAD && git describe --tags --dirty # {}"
+    assert printed(anywhere, line, ":::", *"abc") == 3 * ["v1"]
+    assert sorted(os.listdir(anywhere.cwd)) == [".git", "a"]

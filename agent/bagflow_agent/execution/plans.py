@@ -63,6 +63,10 @@ class Plan:
             argv[-1] = _STRICT + argv[-1]
         return argv, variables, line
 
+    def words(self, task: Task, slot: int) -> bytes:
+        """The task's command with its values in place."""
+        return self._template.display(task.values, task.number, slot)
+
     def _line(self, task: Task, slot: int, text: bytes) -> Line:
         environment = self.setup.environment
         if self._may_skip_shell and not self._watch:

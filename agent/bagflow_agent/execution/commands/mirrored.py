@@ -45,7 +45,7 @@ class Mirrored:
     async def _execute(self, mirror: Mirror, plan: Plan, task: Task, results: list[Result]) -> Ending:
         job = plan.job(task, self._start.slot, self._variables | mirror.variables)
         mirror.link.on_trouble = self._shepherding.interrupt
-        mirror.begin([task], b"\0".join([*job[0], *task.values]))
+        mirror.begin([task], b"\0".join([plan.words(task, self._start.slot), *task.values, *self._start.spec.env]))
         try:
             await self._shepherding.execute(mirror.launcher, plan, deque([task]), [job], mirror.directory, results)
         except Unfit:

@@ -16,6 +16,7 @@ from bagflow_agent.execution.mirror.home import Home
 from bagflow_agent.execution.mirror.link import SupervisorLink
 from bagflow_agent.execution.mirror.messages import Brief, Config, Plain, Report
 from bagflow_agent.execution.mirror.sharing import Sharing
+from bagflow_agent.execution.mirror.surroundings import git_settings
 from bagflow_agent.execution.workspace import MAX_FILES, remove_tree
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import BagSpec, Change, File, Footprint, Task
@@ -36,7 +37,7 @@ class Mirror:
     def __init__(self, spec: BagSpec, config: Config, home: Home, sharing: Sharing, blobs: BlobStore) -> None:
         self.launcher: Launcher  # whatever it starts is trapped
         self.directory = config.directory  # where to start it
-        self.variables: dict[bytes, bytes] = {}  # for its environment
+        self.variables = git_settings(spec)  # for its environment
         self.link = SupervisorLink(home, sharing)
         self.round = 0  # a retry may bring new versions of files, which an older mirror would not show
         self.is_damaged = False

@@ -10,6 +10,7 @@ from bagflow_agent.execution.mirror.messages import Config
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 _SEARCH_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"PYTHONPATH", b"PERL5LIB", b"R_LIBS", b"R_LIBS_USER", b"CLASSPATH")
+_GIT = b"GIT_CONFIG_PARAMETERS"
 
 
 def directory_of(spec: BagSpec) -> Directory:
@@ -35,6 +36,12 @@ def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Co
         is_live=spec.HasField("calls"),
         notes_reads=bool(spec.name) and spec.HasField("command"),
     )
+
+
+def git_settings(spec: BagSpec) -> dict[bytes, bytes]:
+    """Git tells by inodes and change times whether a file was edited, and a mirror has its own. See git-config(1)."""
+    given = dict(setting.partition(b"=")[::2] for setting in spec.env).get(_GIT, os.environb.get(_GIT, b""))
+    return {_GIT: b"'core.checkstat=minimal' 'core.trustctime=false' %b" % given}
 
 
 def _existing(paths: Iterable[bytes]) -> list[bytes]:

@@ -27,6 +27,8 @@ class Astray:
         path, territory = place.path, self._territory
         if territory.is_inside(path):
             return False
+        if place.kind in (MISSING, DIRECTORY) and territory.is_unnamed_setting(path, words):
+            return True
         if place.kind == DIRECTORY:
             if not os.path.isdir(path or b"/"):
                 return False

@@ -17,7 +17,7 @@ from bagflow_agent.execution.mirror.messages import (
 )
 from bagflow_agent.execution.mirror.supervisor.disk import Disk, copy_bytes, status_of
 from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
-from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, lineage, parent_of
+from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, lineage
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
 
 _INLINE_FILE_BYTES = 32 * 2**10
@@ -69,6 +69,8 @@ class Changes:
                     pending.append(child)
 
     def _is_scratch(self, path: bytes, touch: Touch, status: os.stat_result | None, words: bytes) -> bool:
+        if self._territory.is_unnamed_setting(path, words):
+            return True
         if touch.node is not None or (status and status.st_ino in self._tree.files):
             return False
         parent, _, name = path.rpartition(b"/")
@@ -76,7 +78,7 @@ class Changes:
             return True
         if parent in self.scratch or self._territory.is_inside(path) or name in words:
             return parent in self.scratch
-        if parent_of(path) == TEMPORARY and not name.startswith(b"."):
+        if parent == TEMPORARY:
             # A plain `> /tmp/result` may well be wanted, unlike what `mktemp` and libraries leave.
             return touch.is_exclusive or not (status and stat.S_ISREG(status.st_mode))
         return self._territory.is_agents(path)

@@ -5,9 +5,10 @@ import stat
 from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, REGULAR
+from bagflow_agent.execution.mirror.supervisor.catalogue import Trouble
 from bagflow_agent.execution.mirror.supervisor.disk import Disk, kind_of, status_of
 from bagflow_agent.execution.mirror.supervisor.journal import Journal
-from bagflow_agent.execution.mirror.supervisor.territory import Territory, is_within, parent_of
+from bagflow_agent.execution.mirror.supervisor.territory import Territory, is_within, parent_of, shown
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
 
 _MAX_LINKS = 40  # as in Linux
@@ -56,6 +57,7 @@ class Paths:
         here, kind, ahead, links, is_settled = b"", DIRECTORY, _names(text), 0, True
         node: Node | None = tree.root
         graft: Node | None = None
+        link: Node | None = None  # the last of the home's that it led through
         inode = 0
         while ahead and kind == DIRECTORY:
             name, above, target = ahead.pop(), here, b""
@@ -87,8 +89,9 @@ class Paths:
                 target = os.readlink(self._disk.root + here) if kind == LINK else b""
             if kind == LINK and (ahead or follows_link) and links < _MAX_LINKS:
                 links += 1
-                if node is not None and self._journal.reads:
-                    self._journal.reads.saw(here, node.entry)
+                if node is not None:
+                    link = node
+                    self._follow(node)
                 if target.startswith(b"/"):
                     if node is None:  # the home's links were made to lead into the mirror
                         target, is_astray = self._enter(target)
@@ -97,9 +100,21 @@ class Paths:
                     here, graft = above, graft if graft is not None and len(above) >= len(graft.path) else None
                 ahead += _names(target)
                 kind, node = DIRECTORY, None if graft or here in touched else tree.nodes.get(here)
+        if link is not None and kind == MISSING and self._territory.is_closed(here):
+            raise Trouble(
+                f"the link {shown(link.path)} leads to {shown(link.entry.target)}, "
+                "which leaves the submitter's machine only if the command names it"
+            )
         file = tree.files.get(inode) if graft is None and kind == REGULAR else None
         is_settled &= graft is not None and kind != LINK
         return Place(here, kind, node, file, graft, not ahead, is_astray, is_settled)
+
+    def _follow(self, link: Node) -> None:
+        if self._journal.reads:
+            self._journal.reads.saw(link.path, link.entry)
+        target = os.path.normpath(os.path.join(parent_of(link.path) or b"/", link.entry.target))
+        for path in self._territory.learn_link(target):
+            self._tree.reconsider(path)
 
     def _enter(self, text: bytes) -> tuple[bytes, bool]:
         if is_within(text, self._disk.root):

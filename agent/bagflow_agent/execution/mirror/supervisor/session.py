@@ -16,7 +16,7 @@ from bagflow_agent.execution.mirror.supervisor.journal import Journal
 from bagflow_agent.execution.mirror.supervisor.paths import Paths
 from bagflow_agent.execution.mirror.supervisor.territory import Territory
 from bagflow_agent.execution.mirror.supervisor.traps import NoPath, Traps
-from bagflow_agent.execution.mirror.supervisor.tree import Owner, Tree
+from bagflow_agent.execution.mirror.supervisor.tree import Tree
 from bagflow_agent.execution.trapping.seccomp import Listener, Trap
 
 
@@ -112,17 +112,9 @@ class Session:
         self._task, self._traps.words = brief.number, brief.words
         self._catalogue.begin(brief)
         for directory in self._territory.learn(brief):
-            self._catalogue.forget(directory)
-            if node := self._tree.nodes.get(directory):
-                node.is_populated = False
-                if node.owner is not Owner.HOME:
-                    self._tree.remove(node)
-                    self._traps.forget()
+            self._tree.reconsider(directory)
         for path, *_ in brief.files:
-            node = self._tree.nodes.get(path)
-            if node and node.owner is not Owner.HOME and not self._territory.is_agents(path):
-                self._tree.remove(node)
-                self._traps.forget()
+            self._tree.reconsider(path)
 
     def _end_task(self, worker: int) -> None:
         if not self._briefs:

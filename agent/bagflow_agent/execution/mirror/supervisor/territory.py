@@ -13,6 +13,15 @@ _SYSTEM = re.compile(
 )
 # The parts of the system in which a path that the user names is data.
 _DATA = re.compile(rb"/(?:dev/shm|run/media|usr/(?:local/)?(?:share|src)|var)(?:/|\Z)")
+# Hidden names in a user's home. The home serves the first kind only to a task that names them.
+CREDENTIALS = (
+    rb"\.(?:Xauthority|aws|azure|config/(?:bagflow|gcloud|gh)|docker|git-credentials|gnupg|kube|mozilla|netrc"
+    rb"|password-store|pgpass|pki|ssh)(?=/|\Z)"
+)
+_CACHES_AND_SOFTWARE = (
+    rb"\.(?:apptainer|bash_profile|bashrc|cache|cargo|conda|gradle|julia|local|m2|mamba|npm|nv|nvm|profile|pyenv"
+    rb"|rustup|singularity|triton)(?=/|\Z)"
+)
 
 
 def is_system(path: bytes) -> bool:
@@ -53,6 +62,10 @@ class Territory:
         self._user_home, self._agent_home = config.user_home.rstrip(b"/"), config.agent_home.rstrip(b"/")
         # The user's `~` stands for the agent's too, whose settings and software then show under it.
         self._swaps_homes = has_namespace and bool(self._user_home and self._agent_home)
+        homes = b"|".join(map(re.escape, filter(None, [self._user_home, self._agent_home]))) or b"/root"
+        self._hidden = re.compile(rb"(?:%b|/tmp|)/\.[^/]*" % homes)
+        self._closed = re.compile(rb"(?:/tmp|)/\.[^/]*|(?:%b)/%b" % (homes, CREDENTIALS))
+        self._machines = re.compile(rb"(?:%b)/%b" % (homes, _CACHES_AND_SOFTWARE))
         self.shared = {self.directory} if config.is_shared else set()
         self.spine = _lineages([self.directory]) - self.shared
         self.named_ways: set[bytes] = set()  # directories at home that lead to what tasks named
@@ -73,29 +86,40 @@ class Territory:
         self.shared.update(brief.shared_directories)
         self.agent_ways |= _lineages(brief.shared_directories)
         files = [path for path in files if self.shared.isdisjoint(lineage(parent_of(path)))]
-        self._named.update(files, directories)
-        new = _lineages([*directories, *map(parent_of, files)]) - self.named_ways - self.spine
-        self.named_ways |= new
-        return sorted(new)
+        return self._name([*files, *directories], [*directories, *map(parent_of, files)])
+
+    def learn_link(self, target: bytes) -> list[bytes]:
+        """The same, for where a link of the user's leads. Data sets and interpreters are often kept in a cache."""
+        if not self._machines.match(target) or not self.is_agents(target):
+            return []
+        whole = parent_of(parent_of(target)) if parent_of(target).endswith(b"/bin") else target
+        whole = target if self._machines.fullmatch(whole) or not self._machines.match(whole) else whole
+        return [*self._name([whole], [parent_of(whole)]), whole]
+
+    def is_closed(self, path: bytes) -> bool:
+        """Whether the home may have something there that it does not tell of."""
+        return self.is_agents(path) and bool(self._closed.match(path) or _DATA.match(path))
+
+    def is_unnamed_setting(self, path: bytes, words: bytes) -> bool:
+        """Programs keep histories and settings in hidden places, which nobody expects back from a task."""
+        top = None if self.is_inside(path) else self._hidden.match(path)
+        return top is not None and os.path.basename(top[0]) not in words and not self._is_named_under(path, top[0])
 
     def is_inside(self, path: bytes) -> bool:
         return is_within(path, self.directory)
 
     def is_agents(self, path: bytes) -> bool:
         """Whether the home is not even asked about it."""
-        if path in self._named:
-            return False
-        parent, _, name = path.rpartition(b"/")
         if path in self._agent_paths:
-            return True
-        if is_system(path):
+            return path not in self._named
+        if top := _SYSTEM.match(path):
             is_users = self.is_inside(path) and is_system(self.directory)
-            return not is_users and not any(is_system(each) and each in self._named for each in lineage(parent))
+            return not is_users and not self._is_named_under(path, top[0].rstrip(b"/"))
         if self.is_inside(path):
             return False
-        if name.startswith(b".") and parent in (b"", TEMPORARY, self._user_home, self._agent_home):
-            return True
-        return parent == b"/opt" and os.path.lexists(path)
+        if top := self._closed.match(path) or self._machines.match(path):
+            return not self._is_named_under(path, top[0])
+        return parent_of(path) == b"/opt" and path not in self._named and os.path.lexists(path)
 
     def on_agent(self, path: bytes) -> bytes:
         """Where the agent would have its own version of a path."""
@@ -112,3 +136,12 @@ class Territory:
             if not is_meant and self._agent_paths.isdisjoint(lineage(path)):
                 return self._user_home + path[len(self._agent_home) :]
         return path
+
+    def _name(self, paths: list[bytes], directories: list[bytes]) -> list[bytes]:
+        self._named.update(paths)
+        new = _lineages(directories) - self.named_ways - self.spine
+        self.named_ways |= new
+        return sorted(new)
+
+    def _is_named_under(self, path: bytes, top: bytes) -> bool:
+        return any(each in self._named for each in lineage(path) if len(each) >= len(top))

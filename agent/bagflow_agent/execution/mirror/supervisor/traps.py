@@ -49,11 +49,7 @@ class Traps:
         # Most calls are for the agent's libraries, and the same in every task.
         self._settled: set[bytes] = set()
         self._settled_programs: set[bytes] = set()
-
-    def forget(self) -> None:
-        self._settled.clear()
-        self._settled_programs.clear()
-        self._paths.forget()
+        self._generation = tree.generation
 
     def prepare(self, trap: Trap) -> None:
         """The call may go on if this returns or raises NoPath. Also raises Pending, Refused, Trouble and OSError."""
@@ -61,6 +57,11 @@ class Traps:
         if operation == syscalls.ESCAPE:
             program = shown(os.readlink(b"/proc/%d/exe" % pid).removeprefix(self._disk.root))
             raise Trouble(f"{program} uses mounts or system calls that hide which files it needs; {_ADVICE}")
+        if self._generation != self._tree.generation:
+            self._generation = self._tree.generation
+            self._settled.clear()
+            self._settled_programs.clear()
+            self._paths.forget()
         directory, address, flags = arguments[:3]
         text = self._text(pid, address, flags if operation in (syscalls.CONNECT, syscalls.BIND) else None)
         if text in self._settled and operation in _PLAIN:
@@ -134,7 +135,7 @@ class Traps:
                 syscalls.REMOVE: operations.remove,
             }[operation](place)
         if place.graft is not None and operation in (syscalls.CREATE, syscalls.RENAME) and place.kind != DIRECTORY:
-            self.forget()  # a path of the agent's may now be a link that leads home
+            self._tree.generation += 1  # a path of the agent's may now be a link that leads home
 
     def _execute(self, pid: int, directory: int, text: bytes) -> None:
         if text in self._settled_programs:

@@ -59,6 +59,7 @@ class Tree:
         self.passing: set[Node] = set()  # grafts that may be gone from the agent by the next task
         self._filled: dict[Node, None] = {}  # the longest unused first
         self._filled_bytes = 0
+        self.generation = 0  # rises when a path that was the agent's may be so no longer
         self._used: set[Node] = set()
 
     def child(self, parent: Node, name: bytes) -> Node | None:
@@ -95,6 +96,17 @@ class Tree:
             except Refused:  # somebody else's at home
                 return self._graft(parent, path, Owner.AGENT)
         return self._show(parent, path, entry)
+
+    def reconsider(self, path: bytes) -> None:
+        """Something at or below a path has been named, so what stands there for the agent makes way."""
+        self._catalogue.forget(path)
+        if node := self.nodes.get(path):
+            node.is_populated = False
+            if node.owner is not Owner.HOME and (
+                path in self._territory.named_ways or not self._territory.is_agents(path)
+            ):
+                self.remove(node)
+                self.generation += 1
 
     def names(self, directory: Node) -> list[bytes]:
         """All that belongs in a directory."""
