@@ -87,11 +87,10 @@ def test_an_interrupted_named_bag_resumes(mesh):
     read_lines(run, 6)
     run.send_signal(signal.SIGINT)
     assert run.wait() == 130
-    (mesh.cwd / "ran").unlink()
     (mesh.cwd / "go").touch()
 
     again = mesh.run(*command, ":::", *range(11))
-    assert sorted(map(int, (mesh.cwd / "ran").read_text().split())) == [0, 7, 8, 9, 10]
+    assert sorted(map(int, (mesh.cwd / "ran").read_text().split())) == list(range(11))
     assert "reused 6 earlier results; 5 to run" in again.stderr
     assert mesh.run("output", "n").stdout.split() == [str(number) for number in range(11)]
     old, new = mesh.json("status")
