@@ -1,6 +1,5 @@
 """A quick set of the fault simulator's seeds, and proof that its checks can fail."""
 
-import math
 from dataclasses import replace
 
 import pytest
@@ -8,7 +7,6 @@ from pyroaring import BitMap
 
 from bagflow_agent.bags.copies import Copies
 from bagflow_agent.bags.leases.claims import Claims
-from bagflow_agent.bags.leases.holder import HeldLeases
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.window import Window
@@ -104,10 +102,6 @@ def ignore_claims(monkeypatch):
     monkeypatch.setattr(Claims, "taken", lambda claims, now: BitMap())
 
 
-def never_pause_a_task(monkeypatch):
-    monkeypatch.setattr(HeldLeases, "until", lambda leases, task: math.inf)
-
-
 def copy_results_without_their_output(monkeypatch):
     monkeypatch.setattr(Replica, "offer", Replica.add)
 
@@ -122,7 +116,6 @@ def never_reissue(monkeypatch):
         (acknowledge_before_the_copies_have_it, "acknowledged before a copy had it"),
         (permit_without_recording, "started twice"),
         (ignore_claims, "wrote at once"),
-        (never_pause_a_task, "wrote at once"),
         (copy_results_without_their_output, "lacks a result's output"),
         (never_reissue, "no progress after healing"),
     ],

@@ -1,10 +1,14 @@
 """What becomes of long tasks when their agent is frozen, cut off or dead, in virtual time."""
 
+import math
+
 import pytest
 
+from bagflow_agent.bags.leases.holder import HeldLeases
 from bagflow_agent.bags.leases.patience import LONG_PATIENCE_S
 from bagflow_agent.bags.workload import CUT_OFF
 from bagflow_agent.gangs import FEATURE, PATTERNS
+from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.bag_pb2 import Ranks
 from faults.lan import Lan
@@ -37,6 +41,14 @@ def test_after_a_long_silence_only_the_second_run_goes_on_and_is_counted(is_keep
     twice = {task for task, count in lan.starts().items() if count == 2}
     assert twice and twice <= its_tasks
     assert {result.task for result in lan.results() if result.starts == 2} == twice
+
+
+def test_without_leases_the_two_runs_would_overlap(monkeypatch):
+    monkeypatch.setattr(HeldLeases, "until", lambda leases, task: math.inf)
+    lan = Lan([70.0] * 5, slots=2)
+    lan.freeze(lan.victim(is_keeper=True), LONG_PATIENCE_S + 40)
+    with pytest.raises(Violation, match="wrote at once"):
+        lan.finish(within_s=300)
 
 
 @who
