@@ -17,7 +17,9 @@ def start_away(mesh, count, *options, **keywords):
 
 
 def state_files(mesh):
-    return [path for agent in mesh.agents for path in agent.state_dir.rglob("*") if path.is_file()]
+    """Those that last: the ledger and the content store."""
+    found = [path for agent in mesh.agents for pattern in ("*", "blobs/*") for path in agent.state_dir.glob(pattern)]
+    return [path for path in found if path.is_file()]
 
 
 def is_stored(mesh, content):
@@ -132,3 +134,16 @@ def test_files_that_the_mesh_has_no_room_to_keep_are_served_as_tasks_open_them(m
     run = mesh.run("run", "-k", "tail -c 1 {}", ":::", *"abcdef")
     assert run.stdout == "abcdef"
     assert "no room" in run.stderr
+
+
+def test_an_agent_that_shares_only_the_bags_directory_is_sent_what_lies_outside(mesh):
+    require_namespaces()
+    data = mesh.root / "data"
+    data.mkdir()
+    (data / "a").write_text("outside ")
+    (data / "a.idx").write_text("index ")
+    (mesh.cwd / "s.sh").write_text('cat "$1" "$1.idx" own')
+    (mesh.cwd / "own").write_text("shared")
+    mesh.start(prefix=with_hidden(data, []))
+    assert mesh.run("run", "sh", "s.sh", ":::", data / "a").stdout == "outside index shared"
+    assert not is_stored(mesh, b'"$1.idx"')

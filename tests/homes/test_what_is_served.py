@@ -21,7 +21,7 @@ def spec_of(directory, *words):
 
 @pytest.fixture
 def user(tmp_path):
-    for name in ("work/.env", "work/a", "notes", ".ssh/id", ".refs/hg/ref.fa", "project/.env", ".refs/other"):
+    for name in ("work/.env", "work/a", "notes", ".ssh/id", ".aws/hg/ref.fa", "project/.env", ".aws/other"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
     return tmp_path
@@ -42,22 +42,25 @@ def names(answer):
     [
         (["bwa", "--ref=r.fa", "{.}.bai"], {"bwa", "--ref=r.fa", "r.fa", "a b.bai", "a b.bam"}, set()),
         (["wc<{}|sort >{.}.n 2>> 'l o g'"], {"wc", "a b.bam", "sort", "2"}, {"a b.n", "l o g"}),
-        (['x "$PWD/in/{}" ${REF}.fa \\$PWD'], {"x", "/w/in/a b.bam", "/data/ref.fa", "$PWD", "a b.bam"}, set()),
+        (['x "$PWD/in/{}" ${REF}.fa \\$PWD'], {"x", "/home/u/w/in/a b.bam", "/data/ref.fa", "$PWD", "a b.bam"}, set()),
         (["sort t >t; echo 1 >{}"], {"sort", "t", "echo", "1"}, {"a b.bam"}),
-        (["cat ~/x ~/.netrc {}"], {"cat", "/home/u/x", "~/.netrc", "a b.bam"}, set()),
+        (["cat ~/x ~/.netrc {}"], {"cat", "/home/u/x", "/home/u/.netrc", "a b.bam"}, set()),
     ],
 )
 def test_words_name_paths_as_the_shell_would_read_them(words, read, written):
-    mentions = Words(spec_of("/w", *words), b"/home/u").of_task(1, [b"a b.bam"])
+    mentions = Words(spec_of("/home/u/w", *words)).of_task(1, [b"a b.bam"])
     assert {it.text.decode() for it in mentions if not it.is_only_written} == read
     assert {it.text.decode() for it in mentions if it.is_only_written} == written
 
 
-def test_all_is_served_in_the_directory_and_no_dotfile_of_the_user(user):
+def test_all_is_served_in_the_directory_and_no_credentials_of_the_user(user):
     assert names(ask(user, directory=user / "work")) == {".env", "a"}
     assert ask(user, file=user / "work/.env").file.inline == b"work/.env"
     assert names(ask(user, directory=user)) == {"work", "notes", "project"}
     assert names(ask(user, directory=user, name=".ssh")) == {"work", "notes", "project"}
+    (user / ".myrc").write_text("settings")
+    assert ask(user, file=user / ".myrc").file.inline == b"settings"
+    assert "hidden or system path" in ask(user, file="/home/other/.myrc").refusal.message
     assert ask(user, file=user / "project/.env").file.inline == b"project/.env"
     assert ask(user, "/proc/self/environ", file=f"/proc/{os.getpid()}/environ").HasField("refusal")
     assert not names(ask(user, directory="/")) & {"etc", "proc", "usr"}
@@ -65,12 +68,12 @@ def test_all_is_served_in_the_directory_and_no_dotfile_of_the_user(user):
         assert "hidden or system path" in ask(user, **question).refusal.message
 
 
-def test_a_named_hidden_path_is_served_and_its_neighbours_are_not(user):
-    assert names(ask(user, "../.refs/hg", directory=user)) == {"work", "notes", "project", ".refs"}
-    assert names(ask(user, "../.refs/hg", directory=user / ".refs")) == {"hg"}
-    assert names(ask(user, "../.refs/hg", directory=user / ".refs/hg")) == {"ref.fa"}
-    assert ask(user, "../.refs/hg", file=user / ".refs/hg/ref.fa").file.inline == b".refs/hg/ref.fa"
-    assert ask(user, "../.refs/hg", file=user / ".refs/other").HasField("refusal")
+def test_a_named_secret_is_served_and_its_neighbours_are_not(user):
+    assert names(ask(user, "../.aws/hg", directory=user)) == {"work", "notes", "project", ".aws"}
+    assert names(ask(user, "../.aws/hg", directory=user / ".aws")) == {"hg"}
+    assert names(ask(user, "../.aws/hg", directory=user / ".aws/hg")) == {"ref.fa"}
+    assert ask(user, "../.aws/hg", file=user / ".aws/hg/ref.fa").file.inline == b".aws/hg/ref.fa"
+    assert ask(user, "../.aws/hg", file=user / ".aws/other").HasField("refusal")
 
 
 @pytest.mark.parametrize("value", ["/", "..", "a"])

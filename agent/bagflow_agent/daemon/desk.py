@@ -51,6 +51,7 @@ class Desk:
         relay.handlers["request"] = self._answer_request
         relay.handlers["touch"] = self._answer_touch
         relay.handlers["find_snapshot"] = self._answer_snapshot
+        relay.handlers["count_tasks"] = self._answer_total
 
     async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
         """`back` leads to the client's agent, which has the request's blobs."""
@@ -92,6 +93,9 @@ class Desk:
     async def _answer_snapshot(self, question: Question) -> Finding:
         state = self._keeper(question.find_snapshot).safe_state
         return Finding(snapshot=Retry(round=state.round, snapshot=state.snapshot))
+
+    async def _answer_total(self, question: Question) -> Finding:
+        return Finding(total=self._keeper(question.count_tasks).replica.state.total)
 
     def _keeper(self, bag: str) -> Keeper:
         if (keeper := self._driver.node.keeper(bag)) is None:

@@ -153,6 +153,8 @@ class _Session:
             for blob in (*blobs_of(append.tasks, append.reused, request.create), *others):
                 if pin := self._uploads.pop(blob.digest, None):
                     pin.close()
+                    if bag := request.bag or request.create.id:
+                        self._collector.drop_with(bag, blob)
 
     async def _keep_open(self, bag: str) -> None:
         is_open = True

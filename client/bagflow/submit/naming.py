@@ -31,7 +31,7 @@ class Named:
 class Naming:
     def __init__(self, spec: BagSpec) -> None:
         self._directory = spec.command.directory.path
-        self._words = Words(spec, spec.command.directory.user_home)
+        self._words = Words(spec)
         self._stations_of = functools.lru_cache(_REMEMBERED)(stations)
         self._outside = functools.lru_cache(_REMEMBERED)(self._describe)
         # Two tasks that share no value show what the command names by itself.

@@ -131,12 +131,22 @@ class SnapshotMaker:
             ways.setdefault(parent, []).extend([name] * bool(name))
             if not is_within(directory, home) and self._access.shows(directory):
                 self._list(directory, _MAX_MINOR_ENTRIES if is_within(home, directory) else self._entries_left)
+        self._list_settings()
         tops = [b"/" + entry.path for entry in self._list(b"/", 0) if entry.kind == File.KIND_DIRECTORY]
         self._list_strays([top for top in tops if top not in self._listings])
         for directory, names in ways.items():
             if directory not in self._listings and names and not self.abandoned.is_set():
                 with contextlib.suppress(OSError):
                     self._listings[directory] = list_names(directory, names, self._access, is_whole=False)
+
+    def _list_settings(self) -> None:
+        """Many programs probe the user's hidden directories for settings that are not there."""
+        self._entries_left = min(self._entries_left, _MAX_MINOR_ENTRIES)
+        home = self._disk.user_home
+        for parent, start in ((home, b"."), (home + b"/.config", b"")):
+            for entry in self._listings[parent].entries if parent in self._listings else ():
+                if entry.kind == File.KIND_DIRECTORY and entry.path.startswith(start):
+                    self._list(os.path.join(parent, entry.path), _CROWD_ENTRIES)
 
     def _list_strays(self, directories: Iterable[bytes]) -> None:
         found: dict[bytes, DirectoryListing] = {}

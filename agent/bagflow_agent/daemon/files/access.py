@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Iterable
 
-from bagflow_agent.execution.mirror.supervisor.territory import belongs_to_machine, lineage
+from bagflow_agent.execution.mirror.supervisor.territory import CREDENTIALS, belongs_to_machine, lineage
 from bagflow_agent.execution.mirror.supervisor.territory import is_system as is_system
 
+_PRIVATE_PLACES = rb"/home/[^/]+|/root|/tmp|/var/tmp|"
 _MAX_LINKS = 40  # as in Linux
 
 
@@ -46,14 +47,15 @@ def way_to(path: bytes) -> list[bytes]:
 
 
 class Access:
-    """System directories are closed, and so are hidden names in the places where secrets are kept.
+    """Closed are system directories, the user's credentials, and hidden names in other homes, `/` and `/tmp`.
 
     A root opens whatever is hidden under it. A named path opens only itself and what it holds, short of those places.
     """
 
     def __init__(self, user_home: bytes, roots: Iterable[bytes], named: Iterable[bytes] = ()) -> None:
-        places = rb"%s|/home/[^/]+|/root|/tmp|/var/tmp|" % re.escape(user_home.rstrip(b"/"))
-        self._secret = re.compile(rb"(?:%s)/\.[^/]*" % places)
+        home = re.escape(user_home.rstrip(b"/"))
+        not_home = rb"(?!%b/\.)" % home if home else b""
+        self._secret = re.compile(rb"%b/%b|%b(?:%b)/\.[^/]*" % (home, CREDENTIALS, not_home, _PRIVATE_PLACES))
         self._roots = list(roots)
         self._named = set(named)
         self._ways = {step for top in (*self._roots, *self._named) for step in lineage(top)}

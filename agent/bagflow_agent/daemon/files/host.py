@@ -60,6 +60,8 @@ class Host:
             return None  # the asker tries again, by when other files may have made room
         if blob := blob_of(answer):
             self._loans.lend(blob)
+            if answer.HasField("file"):
+                self._storekeeper.collector.cache([blob])
         return Finding(home_answer=answer)
 
     async def _take_back(self, question: Question) -> None:

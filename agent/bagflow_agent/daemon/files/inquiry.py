@@ -1,6 +1,7 @@
 """Gets the answer to a question about a bag's home, from a live home or else its snapshot, however long it takes."""
 
 import asyncio
+import contextlib
 import errno
 import functools
 import math
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.background import Background
+from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.files.disk import blob_of, refusal
 from bagflow_agent.daemon.files.finder import Finder
 from bagflow_agent.daemon.files.loans import Loans
@@ -20,6 +22,7 @@ from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.execution.directories import shown
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
+from bagflow_proto.v1.relay_pb2 import Question
 
 if TYPE_CHECKING:
     from bagflow_agent.daemon.driver import Driver
@@ -47,6 +50,10 @@ class Inquiry:
         self._snapshot = self._new_snapshot(0)
         self._absent_until = -math.inf
         self._loans = Loans(storekeeper.collector, _COPYING_S)
+        self._relay = relay
+        self._path_to_keeper = driver.node.path_to_keeper
+        self._counting = asyncio.Lock()
+        self._total = 0
         self._farewells = Background()
 
     def begin_round(self, number: int) -> None:
@@ -82,6 +89,14 @@ class Inquiry:
             if is_told:
                 self.awaited -= Counter([path])
         return answer if answer.WhichOneof("content") else refusal(f"the home gave no answer about {shown(path)}")
+
+    async def submitted(self, at_least: int) -> int:
+        """A number of tasks that had been submitted before now."""
+        async with self._counting:
+            if self._total < at_least and (path := self._path_to_keeper(self._bag)) is not None:
+                with contextlib.suppress(Failed):
+                    self._total = (await self._relay.ask(path, Question(count_tasks=self._bag))).total
+        return max(self._total, at_least)
 
     async def repaired(self) -> dict[bytes, File]:
         pause_s = _FIRST_PAUSE_S
@@ -119,4 +134,6 @@ class Inquiry:
         finally:
             if lender is not None:
                 self._farewells.start(self._finder.give_back(lender, blob))
+        if answer.HasField("file"):
+            self._storekeeper.collector.cache([blob])
         return answer

@@ -19,12 +19,11 @@ from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion
 
-_ALL_TASKS = 2**32 - 1
 _CACHE_BYTES = 128 * MIB
 _ANSWER_OVERHEAD_BYTES = KIB
 _ENTRY_BYTES = 300
-# A call that needs one name of a larger directory does not have all of it listed anew.
-_CHEAP_LISTING_ENTRIES = 256
+# A stale listing is renewed whole only if it has at most so many entries for each task that it will serve.
+_ENTRIES_PER_TASK = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +65,7 @@ class HomeView:
         sent = self._sent(task) if self._round == 0 else {}
         own = _entries_of(directory, sent)
         if name in own and own[name].kind == File.KIND_REGULAR and ("list", directory, ()) not in self._cache:
-            return Listing([own[name]], False, _ALL_TASKS, self._fingerprint(task, directory))
+            return Listing([own[name]], False, task.number, self._fingerprint(task, directory))
         listed = await self._listed(task, directory, name)
         differing = {
             base: entry
@@ -165,7 +164,8 @@ class HomeView:
         elif name is None:
             key = whole
         else:
-            is_costly = known is not None and known.size_bytes > _CHEAP_LISTING_ENTRIES * _ENTRY_BYTES
+            tasks = await self._submitted(task) - task.number + 1
+            is_costly = known is not None and known.size_bytes > tasks * _ENTRIES_PER_TASK * _ENTRY_BYTES
             key, question.only_name = single, is_costly or name == b"." or directory in self._huge
             if not question.only_name:
                 # Whoever asks first for a name brings the whole listing, if the directory is not huge.
@@ -190,8 +190,9 @@ class HomeView:
     async def _learn(self, key: Hashable, task: Task, question: HomeQuestion) -> _Known:
         if (known := self._cache.get(key)) and known.as_of >= task.number:
             return known
-        asked_in = self._round
-        known = await self._decode(answer := await self.inquiry.ask(question), task)
+        asked_in, submitted = self._round, await self._submitted(task)
+        answer = await self.inquiry.ask(question)
+        known = await self._decode(answer, max(answer.as_of, submitted))
         if isinstance(known.value, _Listed):
             assert isinstance(key, tuple)
             if known.value.listing.is_whole:
@@ -203,8 +204,14 @@ class HomeView:
             self._keep(key, known)
         return known
 
-    async def _decode(self, answer: HomeAnswer, task: Task) -> _Known:
-        as_of = max(answer.as_of, task.number) if self._is_live else _ALL_TASKS
+    async def _submitted(self, task: Task) -> int:
+        """An answer holds for the tasks submitted before it was read, since files may be made as values are.
+
+        An Executor tells their number with each answer.
+        """
+        return task.number if self._is_live else await self.inquiry.submitted(task.number)
+
+    async def _decode(self, answer: HomeAnswer, as_of: int) -> _Known:
         if answer.HasField("refusal"):
             return _Known(Withheld(answer.refusal.message, answer.refusal.errno), as_of, 0)
         if answer.HasField("file"):

@@ -14,6 +14,7 @@ _QUOTED = rb"""'[^']*'|"(?:[^"\\]|\\.)*"|\\."""
 _TOKEN = re.compile(rb"""(>[>|]?\s*)?((?:[^\s'"\\;&|<>()`]+|%s)+)""" % _QUOTED, re.DOTALL)
 _QUOTING_OR_VARIABLE = re.compile(_QUOTED + rb"|\$\{\w+\}|\$\w+", re.DOTALL)
 _IN_DOUBLE_QUOTES = re.compile(rb"""\\["\\$`]|\$\{\w+\}|\$\w+""")
+_IN_USER_HOME = (b"~/", b"$HOME/", b"${HOME}/", b'"$HOME/', b'"${HOME}/', b'"$HOME"/')
 
 
 class Mention(NamedTuple):
@@ -25,9 +26,9 @@ class Words:
     """It guesses generously: a word that is no path names nothing that exists."""
 
     def __init__(self, spec: BagSpec, user_home: bytes = b"") -> None:
-        """`~` stands for `user_home`, short of what is hidden there, which is each agent's own."""
+        """`~` stands for `user_home`, by default the submitter's."""
         self._template = Template(spec.command)
-        self._user_home = user_home
+        self._user_home = user_home or spec.command.directory.user_home
         self._variables = {name: value for name, _, value in (entry.partition(b"=") for entry in spec.env)}
         self._variables[b"PWD"] = spec.command.directory.path
 
@@ -51,9 +52,9 @@ class Words:
 
     def _split(self, line: bytes) -> Iterator[tuple[bytes, bool]]:
         for redirection, word in _TOKEN.findall(line):
-            start = next((it for it in (b"~/", b"$HOME/", b'"$HOME/') if word.startswith(it)), None)
+            start = next((it for it in _IN_USER_HOME if word.startswith(it)), None)
             text = _QUOTING_OR_VARIABLE.sub(self._expand, word)
-            if start and self._user_home and b"HOME" not in self._variables and b"/." not in text:
+            if start and self._user_home and b"HOME" not in self._variables:
                 text = os.path.join(self._user_home, text.partition(b"/")[2])
             yield text, bool(redirection)
 
