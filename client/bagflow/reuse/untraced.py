@@ -16,7 +16,7 @@ from bagflow_proto.v1.probe_pb2 import Reading
 _PLAIN_PATH = re.compile(rb"[^$*?\[~]+")
 _LOG_NAME = re.compile(rb"nohup\.out|slurm-.*\.out|.*\.log")
 _SCRIPT_SUFFIXES = (b".sh", b".bash", b".py", b".R", b".r", b".pl", b".rb", b".jl", b".m", b".awk", b".lua", b".js")
-# A file's time comes from a coarser clock than a result's.
+# A file's time comes from a coarse clock, which lags by up to a tick.
 _CLOCK_SLACK_S = 0.02
 
 
@@ -28,7 +28,7 @@ class UntracedCheck:
 
     def changed_path(self, result: Result, values: Sequence[bytes], *, is_private: bool) -> bytes | None:
         """A task in a private directory had only its declared inputs, and whatever is outside."""
-        ended_unix_s = result.started_unix_s + result.seconds + _CLOCK_SLACK_S
+        ended_unix_s = result.started_unix_s + result.seconds
         for path, status in named_files(self._disk, self._words, result.task, values):
             # A change while the task ran is taken for its own, unless the file is a script.
             is_changed = changed_unix_s(status) > (result.started_unix_s if is_script(path, status) else ended_unix_s)
@@ -63,7 +63,7 @@ class UntracedCheck:
         return self._history.is_output(path) or (
             not is_script(path, status)
             and any(
-                bag.began_unix_s - _CLOCK_SLACK_S <= changed_unix_s(status) <= bag.ended_unix_s + _CLOCK_SLACK_S
+                bag.began_unix_s - _CLOCK_SLACK_S <= changed_unix_s(status) <= bag.ended_unix_s
                 for bag in self._history.bags
             )
         )
