@@ -99,6 +99,23 @@ def test_a_task_carries_the_file_as_it_was_when_its_value_was_read(tmp_path):
         assert client.task("a").inputs[0].inline == content
 
 
+@pytest.mark.parametrize(
+    "line", ["tar --exclude={} .", "tar --exclude {} .", "zip -r a . -x {}", "ls | grep -v {}", "find ! -name {}"]
+)
+def test_a_secret_that_a_command_only_leaves_out_is_not_sent(tmp_path, line):
+    write(tmp_path, {".env": b"x", "private/key": b"x", "plain": b"x", ".gitignore": b"private/"})
+    client = Client(tmp_path, line)
+    assert [len(client.task(name).inputs) for name in (".env", "private/key", "plain")] == [0, 0, 1]
+    assert Client(tmp_path, f"{line}; cat {{}}").task(".env").inputs
+
+
+def test_what_the_user_has_git_ignore_everywhere_is_not_sent(tmp_path, monkeypatch):
+    write(tmp_path, {"config/git/ignore": b"*.key", "work/a.key": b"x", "work/plain": b"x"})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    assert Client(tmp_path / "work").snapshot()[0] == {"plain"}
+
+
 def test_a_file_for_which_the_mesh_has_no_room_is_named_and_left(tmp_path):
     write(tmp_path, {"big": bytes(50_000), "small": b"1"})
     client = Client(tmp_path, "cat {}", room_bytes=40_000)

@@ -3,6 +3,8 @@
 import errno
 import hashlib
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -48,8 +50,8 @@ def names(answer):
     ],
 )
 def test_words_name_paths_as_the_shell_would_read_them(words, read, written):
-    mentions = Words(spec_of("/home/u/w", *words)).of_task(1, [b"a b.bam"])
-    assert {it.text.decode() for it in mentions if not it.is_only_written} == read
+    mentions = Words(spec_of("/home/u/w", *words)).reach_of(1, [b"a b.bam"])
+    assert {it.text.decode() for it in mentions if not it.is_only_written} == read | {"/data/ref"}
     assert {it.text.decode() for it in mentions if it.is_only_written} == written
 
 
@@ -82,6 +84,15 @@ def test_no_parent_link_or_dots_lead_to_a_secret(user, value):
     for path in (".ssh/id", "work/link/id", "work/../.ssh/id"):
         assert ask(user, value, file=f"{user}/{path}").HasField("refusal")
     assert ask(user, value, directory=user, name="notes/../.ssh").HasField("refusal")
+
+
+def test_in_a_system_directory_a_named_file_brings_its_index_and_a_pattern_its_directory(user):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as shm:
+        for name in ("r.fa", "r.fa.fai", "r.dict", "rest"):
+            Path(shm, name).touch()
+        assert names(ask(user, f"{shm}/r.fa", directory=shm)) == {"r.fa", "r.fa.fai", "r.dict"}
+        assert ask(user, f"{shm}/r.fa", file=f"{shm}/rest").HasField("refusal")
+        assert "rest" in names(ask(user, f"{shm}/*.fa", directory=shm))
 
 
 def test_a_huge_directory_is_listed_only_for_the_name_asked_for(user, monkeypatch):

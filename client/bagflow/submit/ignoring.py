@@ -1,16 +1,24 @@
 """Which files `.gitignore` and `.bagflowignore` keep from being sent ahead."""
 
+import contextlib
+import functools
 import os
 import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
-
+from bagflow_agent.daemon.files.access import is_within
 from bagflow_agent.execution.directories import shown
+from bagflow_agent.execution.mirror.supervisor.territory import lineage
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 # Where several match, the later one wins, and the one in the deeper directory.
 IGNORE_FILES = (b".gitignore", b".bagflowignore")
+_DIRECTORIES_REMEMBERED = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,17 +26,18 @@ class Rules:
     """Those in force in one directory."""
 
     warn: Callable[[str], None]
-    _specs: tuple[tuple[bytes, GitIgnoreSpec], ...] = ()  # each with its directory and a slash
+    _specs: tuple[tuple[bytes, "GitIgnoreSpec"], ...] = ()  # each with its directory and a slash
 
     @classmethod
     def above(cls, directory: bytes, warn: Callable[[str], None]) -> "Rules":
-        """What a directory inherits from the repository that it lies in."""
+        """What a directory inherits from the user's settings for git, and from the repository that it lies in."""
         parents = [directory]
         while not os.path.lexists(os.path.join(parents[-1], b".git")):
             if parents[-1] == b"/":
-                return cls(warn)
+                parents = [directory]
+                break
             parents.append(os.path.dirname(parents[-1]))
-        rules = cls(warn)._adding(parents[-1], b".git/info/exclude")
+        rules = cls(warn)._adding(parents[-1], _global_excludes())._adding(parents[-1], b".git/info/exclude")
         for parent in reversed(parents[1:]):
             rules = rules.within(parent)
         return rules
@@ -59,14 +68,46 @@ class Rules:
         if cause:
             self.warn(f"cannot read {shown(path)}: {cause}; files there are sent only when a task names or opens them")
             text = "*"
-        spec = GitIgnoreSpec.from_lines(filter(_is_pattern, text.split("\n")))
-        return Rules(self.warn, (*self._specs, (os.path.join(directory, b""), spec)))
+        return Rules(self.warn, (*self._specs, (os.path.join(directory, b""), _parse(text))))
 
 
-def _is_pattern(line: str) -> bool:
-    """Git too passes over a malformed one."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
+class KeptBack:
+    """The files that are hidden, or are ignored within a bag's directory."""
+
+    def __init__(self, home: bytes) -> None:
+        self._home = home
+        self._rules_in = functools.lru_cache(_DIRECTORIES_REMEMBERED)(self._read_rules)
+
+    def __contains__(self, path: bytes) -> bool:
+        if not is_within(path, self._home):
+            return b"/." in path
+        return any(
+            os.path.basename(step).startswith(b".")
+            or self._rules_in(os.path.dirname(step)).exclude(step, is_directory=step != path)
+            for step in lineage(path)
+            if len(step) > len(self._home)
+        )
+
+    def _read_rules(self, directory: bytes) -> Rules:
+        if directory == self._home:
+            return Rules.above(directory, lambda _: None).within(directory)  # the snapshot gives the warnings
+        return self._rules_in(os.path.dirname(directory)).within(directory)
+
+
+def _global_excludes() -> bytes:
+    with contextlib.suppress(OSError):  # git need not be installed
+        question = ["git", "config", "--path", "core.excludesFile"]
+        if path := subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True).stdout.rstrip(b"\n"):
+            return path
+    return os.path.join(os.environb.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config"), b"git/ignore")
+
+
+def _parse(text: str) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # most runs never need it, and it is slow to load
+
+    lines = []
+    for line in text.split("\n"):
+        with contextlib.suppress(ValueError, re.error):  # git too passes over a malformed pattern
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    return GitIgnoreSpec.from_lines(lines)

@@ -7,9 +7,10 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bagflow.submit.ignoring import KeptBack
 from bagflow_agent.daemon.files.access import is_within, stations
 from bagflow_agent.daemon.files.disk import WHOLE_LISTING_ENTRIES
-from bagflow_agent.daemon.files.words import Mention, Words
+from bagflow_agent.daemon.files.words import Reach, Words
 from bagflow_agent.execution.directories import directory_fingerprint
 from bagflow_agent.execution.mirror.supervisor.territory import belongs_to_machine
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
@@ -32,11 +33,12 @@ class Naming:
     def __init__(self, spec: BagSpec) -> None:
         self._directory = spec.command.directory.path
         self._words = Words(spec)
+        self._kept_back = KeptBack(self._directory)
         self._stations_of = functools.lru_cache(_REMEMBERED)(stations)
         self._outside = functools.lru_cache(_REMEMBERED)(self._describe)
         # Two tasks that share no value show what the command names by itself.
         count = len(spec.command.columns)
-        one, other = (self._words.of_task(int(mark), [mark] * count) for mark in (b"71003", b"82004"))
+        one, other = (self._words.reach_of(int(mark), [mark] * count) for mark in (b"71003", b"82004"))
         self._constant = dict.fromkeys(filter(set(other).__contains__, one))
         self._has_plain_words = not any(_LEADS_AWAY.search(it.text) for it in one if it not in self._constant)
 
@@ -47,7 +49,7 @@ class Naming:
 
     def of_task(self, number: int, values: Sequence[bytes]) -> list[Named]:
         """What it names besides. Each task looks anew, since files may be made while their names are read."""
-        own = (mention for mention in self._words.of_task(number, values) if mention not in self._constant)
+        own = (mention for mention in self._words.reach_of(number, values) if mention not in self._constant)
         return list(filter(None, map(self._look, own)))
 
     def stays_inside(self, number: int, values: Sequence[bytes]) -> bool:
@@ -63,7 +65,7 @@ class Naming:
         except OSError:
             return True
 
-    def _look(self, mention: Mention) -> Named | None:
+    def _look(self, mention: Reach) -> Named | None:
         """None for what is each agent's own, or is of no interest."""
         parent, name = os.path.split(os.path.join(self._directory, mention.text))
         *links, directory = self._stations_of(parent)
@@ -85,6 +87,7 @@ class Naming:
         if not is_inside and any(map(belongs_to_machine, (*links, path))):
             return None
         is_read = status is not None and stat.S_ISREG(status.st_mode) and not mention.is_only_written
+        is_read = is_read and not (mention.may_be_excluded and path in self._kept_back)
         outside = None if is_inside else self._outside(directory)
         return Named(path, status if is_read else None, directory, outside, links)
 

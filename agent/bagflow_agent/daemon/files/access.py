@@ -58,6 +58,8 @@ class Access:
         self._secret = re.compile(rb"%b/%b|%b(?:%b)/\.[^/]*" % (home, CREDENTIALS, not_home, _PRIVATE_PLACES))
         self._roots = list(roots)
         self._named = set(named)
+        # An index lies beside its file, as r.fa.fai does beside r.fa.
+        self._stems = {_stem_of(path) for path in self._named if is_system(path) and os.path.isfile(path)}
         self._ways = {step for top in (*self._roots, *self._named) for step in lineage(top)}
 
     def opens(self, path: bytes) -> bool:
@@ -66,7 +68,7 @@ class Access:
         named = (top for top in lineage(path) if top in self._named)
         if secret := self._secret.match(path):
             return any(is_within(top, secret[0]) for top in named)
-        return not is_system(path) or any(map(is_system, named))
+        return not is_system(path) or any(map(is_system, named)) or _stem_of(path) in self._stems
 
     def shows(self, path: bytes) -> bool:
         """The way to an open path is shown too, though nothing else along it."""
@@ -77,3 +79,13 @@ class Access:
 
     def _is_under_root(self, path: bytes) -> bool:
         return any(is_within(path, root) and (is_system(root) or not is_system(path)) for root in self._roots)
+
+
+def before_wildcard(path: bytes) -> bytes:
+    """The directory in which a pattern starts to match, or the path itself if it is none."""
+    wildcard = re.search(rb"[*?[]", path)
+    return os.path.dirname(path[: wildcard.start()]) if wildcard and not os.path.lexists(path) else path
+
+
+def _stem_of(path: bytes) -> bytes:
+    return path[:dot] if (dot := path.find(b".", path.rfind(b"/") + 2)) > 0 else path

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bagflow_agent.daemon.files.access import Access, stations, way_to
+from bagflow_agent.daemon.files.access import Access, before_wildcard, stations, way_to
 from bagflow_agent.daemon.files.words import Words
 from bagflow_agent.execution.directories import directory_fingerprint, shown
 from bagflow_proto.limits import KIB, MIB
@@ -84,7 +84,7 @@ class Disk:
 
     def access(self, named: Iterable[bytes] = ()) -> Access:
         """`named` are words of a task."""
-        paths = {path for text in named for path in way_to(os.path.join(self.directory, text))}
+        paths = {path for text in named for path in way_to(before_wildcard(os.path.join(self.directory, text)))}
         return Access(self.user_home, self._roots, paths)
 
     def read(self, path: bytes) -> File:
@@ -112,7 +112,7 @@ class Disk:
         task = question.task
         if not (task.number and self._spec.HasField("command")):
             return self.access()
-        return self.access(mention.text for mention in Words(self._spec).of_task(task.number, task.values))
+        return self.access(mention.text for mention in Words(self._spec).reach_of(task.number, task.values))
 
     def _digest_of(self, status: os.stat_result) -> "_Digest":
         with self._lock:
