@@ -64,3 +64,25 @@ def test_an_index_stays_newer_than_its_file(far):
     far.run("run", "touch -d @1000 {}.bam; touch -d @1001.5 {}.bai", ":::", "a")
     assert [(far.cwd / name).stat().st_mtime for name in ("a.bam", "a.bai")] == [1000, 1001.5]
     assert far.run("run", "test {}.bai -nt {}.bam && echo newer", ":::", "a").stdout == "newer\n"
+
+
+def test_a_file_that_is_moved_to_a_named_hidden_place_arrives(far, names):
+    home = far.cwd.parent
+    line = "mkdir -p ~/.local/share/old && mv {} ~/.local/share/old/"
+    far.run("run", line, ":::", names[0], env={"HOME": str(home)})
+    assert ((home / ".local/share/old/1.txt").read_text(), (far.cwd / "1.txt").exists()) == ("x1\n", False)
+
+
+@pytest.mark.parametrize("place", ["$(mktemp -dp /tmp)", "$TMPDIR", "~/.unnamed"])
+def test_an_original_stays_if_its_copy_would_not_come_back(anywhere, names, place):
+    (anywhere.cwd / "s.sh").write_text(f"d={place}; mkdir -p $d; gzip -c $1 > $d/packed.gz && rm $1")
+    done = anywhere.run("run", "sh s.sh {}", ":::", names[0], env={"HOME": str(anywhere.cwd.parent)}, status=1)
+    assert "packed.gz" in done.stderr
+    assert (anywhere.cwd / "1.txt").read_text() == "x1\n"
+
+
+def test_a_file_that_is_open_for_writing_here_is_not_replaced(far, names):
+    with (far.cwd / "1.txt").open("a") as file:
+        assert "has it open" in far.run("run", "sed -i s/1/2/ {}", ":::", "1.txt", status=1).stderr
+        file.write("mine\n")
+    assert (far.cwd / "1.txt").read_text() == "x1\nmine\n"

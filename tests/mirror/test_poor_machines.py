@@ -62,3 +62,12 @@ def test_in_a_shared_directory_nothing_is_trapped(standing_mesh):
     line = "grep -E '^(Seccomp|NoNewPrivs):' /proc/self/status # {}"
     for options in ([], ["--workdir", "private"]):
         assert standing_mesh.run("run", *options, line, ":::", "a").stdout == "".join(own)
+
+
+def test_without_namespaces_a_tilde_leads_home_whatever_the_agents_home_is(mesh):
+    require_namespaces()
+    mesh.start(prefix=with_hidden(mesh.cwd, WITHOUT_NAMESPACES), env={"HOME": str(mesh.root)})
+    (mesh.cwd / "notes").write_text("1\n2\n")
+    (project := mesh.cwd / "project").mkdir()
+    (project / "s.sh").write_text("cat ~/notes")
+    assert mesh.run("run", "--once", "sh s.sh | wc -l", cwd=project, env={"HOME": str(mesh.cwd)}).stdout == "2\n"

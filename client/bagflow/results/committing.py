@@ -25,6 +25,7 @@ from bagflow.results.steps import (
 from bagflow.results.tree import Tree, is_within, parent_of
 
 _CHANGED = "it changed here after the task began"
+_IN_USE = "a program here has it open for writing"  # and would go on writing to a file that has lost its name
 _TAKEN = "its name was taken"
 _FAILED = "a task that fails replaces nothing"
 
@@ -142,6 +143,8 @@ class Commit:
         """Why the step may not replace what is at its path, or ""."""
         if current.kind == MISSING:
             return ""
+        if current.kind == REGULAR and self._tree.is_open_for_writing(step.path):
+            return _IN_USE
         writer = self._journal.writer(step.path)
         if writer and writer.version.is_same(current):
             if writer.bag != job.bag:
@@ -207,6 +210,8 @@ class Commit:
             self._journal.set_writer(step.path, job, NOTHING)
         elif not self._is_as_found(step, current):
             self._object(job, step, _CHANGED)
+        elif current.kind == REGULAR and self._tree.is_open_for_writing(step.path):
+            self._object(job, step, _IN_USE)
         elif current.kind != DIRECTORY:
             self._tree.unlink(step.path)
             self._journal.set_writer(step.path, job, NOTHING)

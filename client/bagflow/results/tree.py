@@ -2,15 +2,18 @@
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import io
 import os
 import shutil
+import signal
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from bagflow.results.steps import LINK, NOTHING, REGULAR, Version
+from bagflow_agent.execution.directories import is_on_network
 
 # O_PATH, which only Linux has, also opens a directory that may be entered but not listed.
 _DIRECTORY_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -98,6 +101,17 @@ class Tree:
         except OSError:
             return False
         return current.is_same(wanted)
+
+    def is_open_for_writing(self, path: bytes) -> bool:
+        """By any process of this machine. Linux tells that by refusing a read lease; see fcntl(2)."""
+        try:
+            with self.read(path) as file:
+                # Should somebody open it meanwhile, the usual signal would end this process.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            return error.errno == errno.EAGAIN and not is_on_network(os.stat(path).st_dev)
+        return False
 
     def copy(self, source: bytes, target: bytes) -> None:
         """With the mode and time."""

@@ -70,8 +70,8 @@ class Mirror:
         if not answer:
             self.root = self._folder + b"/root"
             self.directory = self.directory if self._config.is_shared else self.root + self.directory
-        elif self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
-            self.variables[b"HOME"] = self._config.user_home
+        if self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
+            self.variables[b"HOME"] = self.root + self._config.user_home
 
     def begin(self, tasks: Sequence[Task], words: bytes = b"") -> None:
         """Call it before the tasks start. They replace any that have not ended."""

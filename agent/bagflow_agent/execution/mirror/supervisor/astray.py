@@ -32,12 +32,12 @@ class Astray:
         if place.kind == DIRECTORY:
             if not os.path.isdir(path or b"/"):
                 return False
-            if not is_opening or path in (b"", TEMPORARY) or place.node is None:
+            if not is_opening or path in (b"", *TEMPORARY) or place.node is None:
                 return True
             return not self._tree.is_at_home(place.node) or self._catalogue.is_shared(path)
         if place.kind == MISSING:
             if not self._tree.is_homes_to_tell(path) or not (is_changing or os.path.lexists(path)):
                 return True
-            if parent_of(path) == TEMPORARY and os.path.basename(path) not in words:
+            if parent_of(path) in TEMPORARY and os.path.basename(path) not in words:
                 return True
         return self._catalogue.is_shared(parent_of(path))

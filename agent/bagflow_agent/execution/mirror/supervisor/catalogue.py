@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import (
+    ALL_TASKS,
     CONTENT,
     LISTING,
     NOTHING,
@@ -41,6 +42,7 @@ class Catalogue:
         self._ask = ask
         self._listings: dict[bytes, Listing] = {}
         self._task = 0
+        self.may_be_outdated = False  # some listing is not for all of the bag's tasks
         # Of the current task
         self._asked: set[Question] = set()
         self._refusals: dict[Question, tuple[int, str]] = {}
@@ -73,6 +75,10 @@ class Catalogue:
     def names(self, directory: bytes) -> list[bytes]:
         return [name for name, entry in self._listing(directory, None).entries.items() if entry != NOTHING]
 
+    def version(self, directory: bytes) -> object:
+        """It is another object once the directory has been listed anew."""
+        return self._listing(directory, None)
+
     def is_shared(self, directory: bytes) -> bool:
         """Whether the agent sees the very same directory."""
         return (self._listings.get(directory) or self._listing(directory, b".")).is_shared
@@ -89,6 +95,7 @@ class Catalogue:
     def hear_listing(self, question: Question, listing: Listing) -> None:
         self._asked.discard(question)
         _, directory, name = question
+        self.may_be_outdated |= listing.as_of < ALL_TASKS
         if not listing.is_whole and name is not None:
             listing.entries.setdefault(name, NOTHING)
             known = self._listings.get(directory)
@@ -100,6 +107,9 @@ class Catalogue:
     def hear_content(self, question: Question, entry: Plain, digest: bytes, data: bytes | str) -> None:
         self._asked.discard(question)
         self._contents[question[1]] = Content(Entry(*entry), digest, data)
+        directory, _, name = question[1].rpartition(b"/")
+        if listing := self._listings.get(directory):
+            listing.entries[name] = entry  # it may have changed since it was listed
 
     def hear_refusal(self, question: Question, error_number: int, message: str) -> None:
         self._asked.discard(question)

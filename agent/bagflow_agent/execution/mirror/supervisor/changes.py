@@ -17,7 +17,8 @@ from bagflow_agent.execution.mirror.messages import (
 )
 from bagflow_agent.execution.mirror.supervisor.disk import Disk, copy_bytes, status_of
 from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
-from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, lineage
+from bagflow_agent.execution.mirror.supervisor.scratch import find_scratch
+from bagflow_agent.execution.mirror.supervisor.territory import Territory, lineage, shown
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
 
 _INLINE_FILE_BYTES = 32 * 2**10
@@ -34,20 +35,34 @@ class Changes:
         self._journal = journal
         self._outbox = outbox
         self._room_bytes = _INLINE_BYTES_PER_TASK
+        self._deleted = b""  # one of the user's files, if it deleted any
         self.found: dict[bytes, Change] = {}
         self.statuses: dict[bytes, os.stat_result | None] = {}  # of all that was touched, parents first
         self.scratch: set[bytes] = set()  # what it made that stays on the agent
 
     def survey(self, words: bytes) -> None:
         with contextlib.ExitStack() as unlocked:
-            for path, touch, status in self._walk(unlocked):
-                self.statuses[path] = status
-                if self._is_scratch(path, touch, status, words):
-                    self.scratch.add(path)
-                elif change := self._compare(path, touch, status):
+            self.statuses = dict(self._walk(unlocked))
+            touched, files = self._journal.touched, self._tree.files
+            present = {status.st_ino for status in self.statuses.values() if status}
+            for path, status in self.statuses.items():
+                node = touched[path].node
+                if status is None and node and files.get(node.inode) is node and node.inode not in present:
+                    self._deleted = path
+            self.scratch = find_scratch(self._territory, self._tree, touched, self.statuses, words, bool(self._deleted))
+            for path, status in self.statuses.items():
+                if path not in self.scratch and (change := self._compare(path, touched[path], status)):
                     self.found[path] = change
 
-    def _walk(self, unlocked: contextlib.ExitStack) -> Iterator[tuple[bytes, Touch, os.stat_result | None]]:
+    def loss(self) -> str:
+        """Trouble, if the task may have moved one of the user's files to a place that does not come back."""
+        for path in sorted(self._journal.agent_writes) if self._deleted else ():
+            is_disposable = b"/.cache/" in path or b"/__pycache__/" in path or path.startswith((b"/proc/", b"/sys/"))
+            if not is_disposable and (os.path.isfile(path) or os.path.isdir(path)):
+                return f"it deletes {shown(self._deleted)}, while {shown(path)} would stay on this agent"
+        return ""
+
+    def _walk(self, unlocked: contextlib.ExitStack) -> Iterator[tuple[bytes, os.stat_result | None]]:
         journal, links, seen = self._journal, set[bytes](), set[bytes]()
         pending = sorted(journal.touched, reverse=True)
         while pending:
@@ -56,7 +71,7 @@ class Changes:
             seen.add(path)
             touch, location = journal.touched[path], self._disk.root + path
             status = None if links and not links.isdisjoint(lineage(path)) else status_of(location)
-            yield path, touch, status
+            yield path, status
             if status and stat.S_ISLNK(status.st_mode):
                 links.add(path)
             elif status and stat.S_ISDIR(status.st_mode):
@@ -67,21 +82,6 @@ class Changes:
                     arrived = journal.touch(child, self._tree.nodes.get(child))
                     arrived.has_arrived = arrived.is_replaced = True
                     pending.append(child)
-
-    def _is_scratch(self, path: bytes, touch: Touch, status: os.stat_result | None, words: bytes) -> bool:
-        if self._territory.is_unnamed_setting(path, words):
-            return True
-        if touch.node is not None or (status and status.st_ino in self._tree.files):
-            return False
-        parent, _, name = path.rpartition(b"/")
-        if name == b"__pycache__" or parent.endswith(b"/__pycache__") or (status and stat.S_ISSOCK(status.st_mode)):
-            return True
-        if parent in self.scratch or self._territory.is_inside(path) or name in words:
-            return parent in self.scratch
-        if parent == TEMPORARY:
-            # A plain `> /tmp/result` may well be wanted, unlike what `mktemp` and libraries leave.
-            return touch.is_exclusive or not (status and stat.S_ISREG(status.st_mode))
-        return self._territory.is_agents(path)
 
     def _compare(self, path: bytes, touch: Touch, status: os.stat_result | None) -> Change | None:
         node, after = touch.node, self._disk.entry(path, status)

@@ -25,7 +25,7 @@ def undo(disk: Disk, tree: Tree, journal: Journal, changes: Changes) -> None:
         else:
             tree.put_back(path, node)
             undone.add(path)
-    for graft in list(tree.passing):
+    for graft in list(tree.temporary_grafts):
         tree.remove(graft)
     journal.clear()
     tree.trim()

@@ -17,7 +17,7 @@ class Touch:
         self.is_appended = False
         self.is_rewritten = False  # it was opened for writing anywhere
         self.has_set_attributes = False
-        self.is_exclusive = False  # created as temporary files are
+        self.is_exclusive = False  # created as temporary files are, under this name or another
 
 
 class Journal:
@@ -42,6 +42,7 @@ class Journal:
         self.written: set[Node] = set()
         self.opened: set[Node] = set()  # for reading
         self.shared_writes: set[bytes] = set()
+        self.agent_writes: set[bytes] = set()  # the agent's paths to which it may have moved the user's data
         self.reads = Reads() if self._notes_reads else None
         self.trouble = ""
 

@@ -59,6 +59,8 @@ class Operations:
         else:
             if flags & _ACCESS_MODE != os.O_WRONLY and not flags & os.O_TRUNC and place.kind == REGULAR:
                 self.read(place)
+            if is_writing(flags) and not is_exclusive:
+                self.note_agent_write(place)
             if is_writing(flags) and (touch := self._touch(place)):
                 touch.is_exclusive |= bool(is_exclusive)
                 self._open_for_writing(place, touch, flags)
@@ -71,6 +73,12 @@ class Operations:
         self._journal.opened.add(file)
         if self._journal.reads and (file.digest or not file.entry.size_bytes):
             self._journal.reads.saw(file.path, file.entry, file.digest)
+
+    def note_agent_write(self, place: Place) -> None:
+        if place.graft is not None and place.graft.owner is not Owner.BOTH:
+            self._journal.agent_writes.add(place.on_agent)
+        elif place.graft is None and place.is_astray:
+            self._journal.agent_writes.add(place.path)
 
     def truncate(self, place: Place) -> None:
         if place.kind == REGULAR and (touch := self._touch(place)):
@@ -89,7 +97,7 @@ class Operations:
     def remove(self, place: Place) -> None:
         if place.kind != MISSING and place.is_last:
             if place.kind == DIRECTORY and place.graft is None and (node := self._original(place)):
-                self._populate(node)  # so that one that is not empty at home stays
+                self._tree.populate(node, self._journal.touched)  # so that one that is not empty at home stays
             self._replace(place)
 
     def rename(self, old: Place, new: Place, flags: int) -> None:
@@ -110,6 +118,7 @@ class Operations:
         for place in (old, new) if is_exchange else (new,):
             if touch := self._touch(place):
                 touch.has_arrived = touch.is_replaced = True
+                touch.is_exclusive = old.path in self._journal.touched and self._journal.touched[old.path].is_exclusive
 
     def link(self, old: Place, new: Place) -> None:
         if new.kind == MISSING and new.is_last:
@@ -168,6 +177,7 @@ class Operations:
     def _keep_in_mirror(self, old: Place, new: Place) -> None:
         """A stub must not leave. Programs copy where they get this error, as they do between disks."""
         if (old.graft is None and not old.is_astray) != (new.graft is None and not new.is_astray):
+            self.note_agent_write(new)
             raise Refused(errno.EXDEV)
 
     def _original(self, place: Place) -> Node | None:
@@ -181,16 +191,9 @@ class Operations:
             if reads and place.graft.owner is Owner.BOTH and os.access(place.on_agent, os.R_OK):
                 reads.listed(place.path, entry_of(place.on_agent, os.lstat(place.on_agent)), os.listdir(place.on_agent))
         elif node := self._original(place):
-            self._populate(node)
+            self._tree.populate(node, self._journal.touched)
             if reads and self._tree.is_at_home(node):
                 reads.listed(node.path, node.entry, self._tree.home_names(node))
-
-    def _populate(self, directory: Node) -> None:
-        if not directory.is_populated or self._tree.is_live:
-            for name in dict.fromkeys([*self._tree.names(directory), *directory.children]):
-                if directory.path + b"/" + name not in self._journal.touched:
-                    self._tree.child(directory, name)
-            directory.is_populated = True
 
     def _contents(self, place: Place) -> list[Node]:
         """All that moves with a directory. It must be there, as the home knows it only by its old name."""
@@ -201,7 +204,7 @@ class Operations:
             if node.owner is not Owner.HOME or node.is_fixed:
                 raise Trouble(f"it renames {shown(place.path)}, which cannot be moved on this agent")
             if node.entry.kind == DIRECTORY:
-                self._populate(node)
+                self._tree.populate(node, self._journal.touched)
             elif node in self._journal.written and not self._journal.touched[node.path].is_replaced:
                 self._tree.fill(node, node.path)
         if self._journal.reads:

@@ -78,7 +78,7 @@ class Paths:
                 if above == b"/proc":
                     is_settled = False
                     here = b"/proc/%d" % pid if name in (b"self", b"thread-self") else here
-                is_settled &= graft.owner is Owner.AGENT and graft not in tree.passing
+                is_settled &= graft.owner is Owner.AGENT and graft not in tree.temporary_grafts
                 kind, target = self._on_agent(graft.source + here[len(graft.path) :])
             elif node is not None and node.entry.kind != MISSING:
                 kind, inode, target = node.entry.kind, node.inode, node.entry.target
@@ -113,15 +113,13 @@ class Paths:
         if self._journal.reads:
             self._journal.reads.saw(link.path, link.entry)
         target = os.path.normpath(os.path.join(parent_of(link.path) or b"/", link.entry.target))
-        for path in self._territory.learn_link(target):
+        for path in self._territory.learn_cached(target):
             self._tree.reconsider(path)
 
     def _enter(self, text: bytes) -> tuple[bytes, bool]:
         if is_within(text, self._disk.root):
             return text[len(self._disk.root) :], False
-        if self._disk.has_namespace:
-            return text, False
-        return self._territory.at_home(text), True
+        return text, not self._disk.has_namespace
 
     def _on_agent(self, path: bytes) -> tuple[int, bytes]:
         if path in self._agent_directories:

@@ -29,7 +29,7 @@ class Session:
         self._spare = spare
         self._listener = listener
         self._send = send
-        self._territory = Territory(config, disk.has_namespace)
+        self._territory = Territory(config)
         self._catalogue = Catalogue(self._ask)
         self._tree = Tree(disk, self._territory, self._catalogue, config.is_live)
         self._journal = Journal(disk, spare, config.notes_reads)
@@ -111,9 +111,7 @@ class Session:
         brief = self._briefs[0]
         self._task, self._traps.words = brief.number, brief.words
         self._catalogue.begin(brief)
-        for directory in self._territory.learn(brief):
-            self._tree.reconsider(directory)
-        for path, *_ in brief.files:
+        for path in self._territory.learn(brief):
             self._tree.reconsider(path)
 
     def _end_task(self, worker: int) -> None:
@@ -124,6 +122,7 @@ class Session:
         changes = Changes(self._disk, self._territory, self._tree, journal, self._spare)
         try:
             changes.survey(brief.words)
+            journal.trouble = journal.trouble or changes.loss()
         except OSError as error:
             self._note_damage(error)
         reads = journal.reads.report() if journal.reads else {}

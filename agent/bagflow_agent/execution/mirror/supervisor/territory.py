@@ -6,22 +6,24 @@ from collections.abc import Iterable, Iterator
 
 from bagflow_agent.execution.mirror.messages import Brief, Config
 
-TEMPORARY = b"/tmp"
+TEMPORARY = (b"/tmp", b"/var/tmp")
 _SYSTEM = re.compile(
-    rb"/(?:bin|boot|cvmfs|dev|etc|gnu|lib|lib32|lib64|libx32|nix|proc|run|sbin|snap|sys|usr"
-    rb"|var/(?:backups|cache|lib|lock|log|mail|run|spool|tmp))(?:/|\Z)"
+    rb"/(?:bin|boot|cvmfs|dev|etc|gnu|lib|lib32|lib64|libx32|nix|proc|run(?!/media(?:/|\Z))|sbin|snap|sys|usr"
+    rb"|var/(?:backups|cache|lib|lock|log|mail|run|spool))(?=/|\Z)"
 )
 # The parts of the system in which a path that the user names is data.
-_DATA = re.compile(rb"/(?:dev/shm|run/media|usr/(?:local/)?(?:share|src)|var)(?:/|\Z)")
-# Hidden names in a user's home. The home serves the first kind only to a task that names them.
+_DATA = re.compile(rb"/(?:dev/shm|usr/(?:local/)?(?:share|src)|var)(?:/|\Z)")
+# Hidden names in `~`. The home serves the first kind only to a task that names them.
 CREDENTIALS = (
-    rb"\.(?:Xauthority|aws|azure|config/(?:bagflow|gcloud|gh)|docker|git-credentials|gnupg|kube|mozilla|netrc"
-    rb"|password-store|pgpass|pki|ssh)(?=/|\Z)"
+    rb"\.(?:Xauthority|aws|azure|bash_history|config/(?:bagflow|gcloud|gh)|docker|git-credentials|gnupg|kube|mozilla"
+    rb"|netrc|npmrc|password-store|pgpass|pki|pypirc|ssh)(?=/|\Z)"
 )
 _CACHES_AND_SOFTWARE = (
     rb"\.(?:apptainer|bash_profile|bashrc|cache|cargo|conda|gradle|julia|local|m2|mamba|npm|nv|nvm|profile|pyenv"
     rb"|rustup|singularity|triton)(?=/|\Z)"
 )
+_REMOVABLE = b"/run/media/"
+_DATA_CACHES = (b"/.cache", b"/.local/share")
 
 
 def is_system(path: bytes) -> bool:
@@ -57,53 +59,54 @@ def _lineages(paths: Iterable[bytes]) -> set[bytes]:
 
 
 class Territory:
-    def __init__(self, config: Config, has_namespace: bool) -> None:
+    """A "way" is a directory that leads to something, or is that thing."""
+
+    def __init__(self, config: Config) -> None:
         self.directory = config.directory.rstrip(b"/")
-        self._user_home, self._agent_home = config.user_home.rstrip(b"/"), config.agent_home.rstrip(b"/")
-        # The user's `~` stands for the agent's too, whose settings and software then show under it.
-        self._swaps_homes = has_namespace and bool(self._user_home and self._agent_home)
-        homes = b"|".join(map(re.escape, filter(None, [self._user_home, self._agent_home]))) or b"/root"
-        self._hidden = re.compile(rb"(?:%b|/tmp|)/\.[^/]*" % homes)
-        self._closed = re.compile(rb"(?:/tmp|)/\.[^/]*|(?:%b)/%b" % (homes, CREDENTIALS))
-        self._machines = re.compile(rb"(?:%b)/%b" % (homes, _CACHES_AND_SOFTWARE))
+        # The user's `~` stands for the agent's too, whose caches and software then show under it.
+        self._agent_home = config.agent_home.rstrip(b"/")
+        self._user_home = config.user_home.rstrip(b"/") or self._agent_home
+        homes = b"|".join(map(re.escape, [self._user_home, self._agent_home]))
+        self._hidden = re.compile(rb"(?:%b|/tmp|/var/tmp|)/\.[^/]*" % homes)
+        self._closed = re.compile(rb"(?:/tmp|/var/tmp|)/\.[^/]*|(?:%b)/%b" % (homes, CREDENTIALS))
+        self._cached = re.compile(rb"(?:%b)/%b" % (homes, _CACHES_AND_SOFTWARE))
+        self._mention = re.compile(rb"""(?:~|\$\{?HOME\}?"?|%b)(/\.[^\s\0'"`$*?\[{;&|<>():,]+)""" % homes)
         self.shared = {self.directory} if config.is_shared else set()
-        self.spine = _lineages([self.directory]) - self.shared
-        self.named_ways: set[bytes] = set()  # directories at home that lead to what tasks named
+        self.directory_ways = _lineages([self.directory]) - self.shared
+        self.named_ways: set[bytes] = set()
         self._named: set[bytes] = set()
+        # In these the agent's own entries come first, and the home's fill the gaps. A call has no words to name
+        # a data set in a cache, but its client is always there to be asked.
+        self._mixed = {b"/opt", *(self._user_home + cache for cache in _DATA_CACHES if config.is_live)}
         outside = [path for path in config.software_paths if not self.is_inside(path)]
-        # Running from a directory on the agent's PATH, or from the one that holds its state, is the user's right.
-        self._agent_paths = {*config.agent_paths, *outside} - {self.directory, self._user_home, TEMPORARY, b"/"}
+        self._agent_paths = {*config.agent_paths, *outside} - {self.directory, self._user_home, *TEMPORARY, b"/"}
         self.software_ways = _lineages(config.software_paths)
-        mixed = [self._user_home, self._agent_home, TEMPORARY, b"/opt", b"/var"]
-        self.agent_ways = _lineages([*self._agent_paths, *mixed])
+        self._mixed_ways = _lineages(self._mixed)
+        self.agent_ways = _lineages([*self._agent_paths, self._user_home, self._agent_home, *TEMPORARY, *self._mixed])
 
     def learn(self, brief: Brief) -> list[bytes]:
-        """Returns the directories that are on the way to something named only from now on."""
+        """Take note of what a task names. Returns the paths that may belong to the home only from now on."""
         files = [path for path, *_ in brief.files if not (self.is_inside(path) or belongs_to_machine(path))]
         directories = [path.rstrip(b"/") for path in brief.directories if not belongs_to_machine(path)]
-        if not (files or directories or brief.shared_directories):
-            return []
         self.shared.update(brief.shared_directories)
         self.agent_ways |= _lineages(brief.shared_directories)
         files = [path for path in files if self.shared.isdisjoint(lineage(parent_of(path)))]
-        return self._name([*files, *directories], [*directories, *map(parent_of, files)])
+        changed = self._name([*files, *directories], [*directories, *map(parent_of, files)])
+        for mention in self._mention.findall(brief.words) if b"/." in brief.words else ():
+            changed += self.learn_cached(os.path.normpath(self._user_home + mention))
+        return changed
 
-    def learn_link(self, target: bytes) -> list[bytes]:
-        """The same, for where a link of the user's leads. Data sets and interpreters are often kept in a cache."""
-        if not self._machines.match(target) or not self.is_agents(target):
+    def learn_cached(self, path: bytes) -> list[bytes]:
+        """The same for one path, to which a word or a link of the user's leads. Data sets are often kept in a cache."""
+        if path.startswith(_REMOVABLE):  # it lies in a system directory, which must make way
+            return self._name([], [parent_of(path)])
+        if not (top := self._cached.match(path)) or not self.is_agents(path):
             return []
-        whole = parent_of(parent_of(target)) if parent_of(target).endswith(b"/bin") else target
-        whole = target if self._machines.fullmatch(whole) or not self._machines.match(whole) else whole
-        return [*self._name([whole], [parent_of(whole)]), whole]
-
-    def is_closed(self, path: bytes) -> bool:
-        """Whether the home may have something there that it does not tell of."""
-        return self.is_agents(path) and bool(self._closed.match(path) or _DATA.match(path))
-
-    def is_unnamed_setting(self, path: bytes, words: bytes) -> bool:
-        """Programs keep histories and settings in hidden places, which nobody expects back from a task."""
-        top = None if self.is_inside(path) else self._hidden.match(path)
-        return top is not None and os.path.basename(top[0]) not in words and not self._is_named_under(path, top[0])
+        # A file's index lies beside it, and a program's libraries above it.
+        folder = parent_of(path).removesuffix(b"/bin")
+        is_particular = len(folder) > len(top[0]) and not folder.endswith(_DATA_CACHES)
+        named = folder if is_particular else path
+        return self._name([named], [parent_of(named)])
 
     def is_inside(self, path: bytes) -> bool:
         return is_within(path, self.directory)
@@ -114,34 +117,42 @@ class Territory:
             return path not in self._named
         if top := _SYSTEM.match(path):
             is_users = self.is_inside(path) and is_system(self.directory)
-            return not is_users and not self._is_named_under(path, top[0].rstrip(b"/"))
-        if self.is_inside(path):
+            return not is_users and not self._is_named_under(path, top[0])
+        if self.is_inside(path) or path in self._mixed_ways:
             return False
-        if top := self._closed.match(path) or self._machines.match(path):
-            return not self._is_named_under(path, top[0])
-        return parent_of(path) == b"/opt" and path not in self._named and os.path.lexists(path)
+        if not self._mixed.isdisjoint(lineage(path)):
+            is_entry = parent_of(path) in self._mixed and path not in self._named
+            return is_entry and os.path.lexists(self.on_agent(path))
+        top = self._closed.match(path) or self._cached.match(path)
+        return top is not None and not self._is_named_under(path, top[0])
+
+    def is_closed(self, path: bytes) -> bool:
+        """Whether the home may have something there that it does not tell of."""
+        return self.is_agents(path) and bool(self._closed.match(path) or _DATA.match(path))
+
+    def is_cached(self, path: bytes) -> bool:
+        return self._cached.match(path) is not None and not self.is_inside(path)
+
+    def is_unnamed_setting(self, path: bytes, words: bytes) -> bool:
+        """Programs keep histories and settings in hidden places, which nobody expects back from a task."""
+        top = None if self.is_inside(path) else self._hidden.match(path)
+        if top is None or self._is_named_under(path, top[0]):
+            return False
+        return self.is_cached(path) or os.path.basename(top[0]) not in words
 
     def on_agent(self, path: bytes) -> bytes:
         """Where the agent would have its own version of a path."""
-        if self._swaps_homes and is_within(path, self._user_home) and not is_within(path, self._agent_home):
-            swapped = self._agent_home + path[len(self._user_home) :]
-            if path not in self.agent_ways or not os.path.lexists(path):
-                return swapped
-        return path
-
-    def at_home(self, path: bytes) -> bytes:
-        """What a task without a namespace means by a path, which may have begun as `~`."""
-        if self._user_home and self._agent_home and is_within(path, self._agent_home):
-            is_meant = self.is_inside(path) or is_within(path, self._user_home) or path in self._named
-            if not is_meant and self._agent_paths.isdisjoint(lineage(path)):
-                return self._user_home + path[len(self._agent_home) :]
+        is_users = is_within(path, self._user_home) and not is_within(path, self._agent_home)
+        if is_users and (path in self._mixed_ways or path not in self.agent_ways or not os.path.lexists(path)):
+            return self._agent_home + path[len(self._user_home) :]
         return path
 
     def _name(self, paths: list[bytes], directories: list[bytes]) -> list[bytes]:
+        new_ways = _lineages(directories) - self.named_ways - self.directory_ways
+        changed = sorted(new_ways.union(paths) - self._named | new_ways)
         self._named.update(paths)
-        new = _lineages(directories) - self.named_ways - self.spine
-        self.named_ways |= new
-        return sorted(new)
+        self.named_ways |= new_ways
+        return changed
 
     def _is_named_under(self, path: bytes, top: bytes) -> bool:
         return any(each in self._named for each in lineage(path) if len(each) >= len(top))

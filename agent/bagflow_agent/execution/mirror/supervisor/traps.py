@@ -24,7 +24,8 @@ from bagflow_agent.execution.trapping.syscalls import AT_FDCWD, AT_SYMLINK_NOFOL
 _MAX_SETTLED = 100_000
 _MAX_INTERPRETERS = 6  # the kernel follows four scripts, and the last program has a loader
 _LOOKING = frozenset([syscalls.STAT, syscalls.STATX, syscalls.ACCESS, syscalls.READLINK, syscalls.CONNECT])
-_PLAIN = frozenset([*_LOOKING, syscalls.OPEN])
+_WRITING = os.O_WRONLY | os.O_RDWR
+_NULL = b"/dev/null"
 _ADVICE = "run such tasks with --input and --output, or where the directory is shared"
 # Their servers would look for the task's files on the agent.
 _CONTAINER_SOCKETS = (b"/docker.sock", b"/podman.sock", b"/containerd.sock")
@@ -64,7 +65,8 @@ class Traps:
             self._paths.forget()
         directory, address, flags = arguments[:3]
         text = self._text(pid, address, flags if operation in (syscalls.CONNECT, syscalls.BIND) else None)
-        if text in self._settled and operation in _PLAIN:
+        is_plain = operation in _LOOKING or (operation == syscalls.OPEN and (not flags & _WRITING or text == _NULL))
+        if is_plain and text in self._settled:
             if self._journal.reads:
                 self._journal.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
         elif text == END_OF_TASK:
@@ -86,6 +88,8 @@ class Traps:
             self._journal.reads.imports.note(pid, place.path, is_listing=place.kind == DIRECTORY)
         if self._is_ours(place, is_changing=is_writing(flags), is_opening=not flags & os.O_PATH):
             self._operations.open(place, flags)
+        elif is_writing(flags) and not is_exclusive:
+            self._operations.note_agent_write(place)
 
     def _look(self, trap: Trap, text: bytes) -> None:
         _, pid, operation, arguments = trap
@@ -121,6 +125,7 @@ class Traps:
             is_new_ours = self._is_ours(new, is_changing=True)
             if is_ours or is_new_ours:
                 if not (is_ours and is_new_ours):
+                    operations.note_agent_write(new)
                     raise Refused(errno.EXDEV)
                 if operation == syscalls.RENAME:
                     operations.rename(place, new, arguments[2])

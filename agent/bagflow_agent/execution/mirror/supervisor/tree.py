@@ -3,7 +3,7 @@
 import enum
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, NOTHING, REGULAR, SPECIAL, Entry
 from bagflow_agent.execution.mirror.supervisor.catalogue import Catalogue, Refused
@@ -34,7 +34,7 @@ class Node:
         self.is_stub = False
         self.digest = b""
         self.children: dict[bytes, Node] = {}
-        self.is_populated = False
+        self.populated_from: object = None  # the listing of which all is there
         self.is_fixed = False  # a directory that is there whatever the home says
         self.made_by = 0  # the turn of the call whose change this is, until the home has it
 
@@ -56,7 +56,7 @@ class Tree:
         self.root.is_fixed = True
         self.nodes = {b"": self.root}
         self.files: dict[int, Node] = {}  # by inode, which stays with a file when it is renamed
-        self.passing: set[Node] = set()  # grafts that may be gone from the agent by the next task
+        self.temporary_grafts: set[Node] = set()  # grafts that may be gone from the agent by the next task
         self._filled: dict[Node, None] = {}  # the longest unused first
         self._filled_bytes = 0
         self.generation = 0  # rises when a path that was the agent's may be so no longer
@@ -65,11 +65,11 @@ class Tree:
     def child(self, parent: Node, name: bytes) -> Node | None:
         node = parent.children.get(name)
         if node is not None:
-            if not self.is_live or self._is_current(parent, node):
+            if not self._catalogue.may_be_outdated or self._is_current(parent, node):
                 return node
             self.remove(node)
         territory, path = self._territory, parent.path + b"/" + name
-        if path in territory.spine:
+        if path in territory.directory_ways:
             return self._show_fixed(parent, path, self._plain_directory)
         if path in territory.named_ways:
             entry = self._home_entry(parent, name)
@@ -101,14 +101,14 @@ class Tree:
         """Something at or below a path has been named, so what stands there for the agent makes way."""
         self._catalogue.forget(path)
         if node := self.nodes.get(path):
-            node.is_populated = False
+            node.populated_from = None
             if node.owner is not Owner.HOME and (
                 path in self._territory.named_ways or not self._territory.is_agents(path)
             ):
                 self.remove(node)
                 self.generation += 1
 
-    def names(self, directory: Node) -> list[bytes]:
+    def _names(self, directory: Node) -> list[bytes]:
         """All that belongs in a directory."""
         is_at_home = self.is_at_home(directory)
         names = self.home_names(directory) if is_at_home else []
@@ -117,6 +117,14 @@ class Tree:
             own = os.listdir(source)
             names += [name for name in own if not is_at_home or is_system(directory.path + b"/" + name)]
         return names
+
+    def populate(self, directory: Node, touched: Container[bytes]) -> None:
+        listing = self._catalogue.version(directory.path) if self.is_at_home(directory) else directory
+        if directory.populated_from is not listing:
+            for name in dict.fromkeys([*self._names(directory), *directory.children]):
+                if directory.path + b"/" + name not in touched:
+                    self.child(directory, name)
+            directory.populated_from = listing
 
     def home_names(self, directory: Node) -> list[bytes]:
         return self._catalogue.names(directory.path)
@@ -128,7 +136,11 @@ class Tree:
 
     def is_at_home(self, directory: Node) -> bool:
         territory = self._territory
-        if directory.parent is None or directory.path in territory.spine or directory.path in territory.named_ways:
+        if (
+            directory.parent is None
+            or directory.path in territory.directory_ways
+            or directory.path in territory.named_ways
+        ):
             return True
         if directory.is_fixed or directory.made_by:
             return self._home_entry(directory.parent, directory.name).kind == DIRECTORY
@@ -166,10 +178,12 @@ class Tree:
             if node is not None:
                 self.forget(node)
             self._disk.delete(path)
-        if parent and node and parent.is_populated and not node.made_by:
+        if parent and node and parent.populated_from is not None and not node.made_by:
             self._show(parent, path, node.entry).is_fixed = node.is_fixed
 
     def remove(self, node: Node) -> None:
+        if node.parent is not None:
+            node.parent.populated_from = None
         with self._disk.beside(node.path):
             self.forget(node)
             self._disk.delete(node.path)
@@ -181,7 +195,7 @@ class Tree:
                 del self.nodes[node.path]
                 if node.owner is not Owner.HOME:
                     self._disk.ungraft(node.path)
-                    self.passing.discard(node)
+                    self.temporary_grafts.discard(node)
             if self.files.get(node.inode) is node:
                 del self.files[node.inode]
             if not self._filled.pop(node, True):
@@ -256,6 +270,6 @@ class Tree:
         node.source = source
         with self._disk.beside(path):
             self._disk.graft(path, source, entry)
-        if parent.path == TEMPORARY and not self._territory.is_agents(path) and owner is not Owner.BOTH:
-            self.passing.add(node)
+        if parent.path in TEMPORARY and not self._territory.is_agents(path) and owner is not Owner.BOTH:
+            self.temporary_grafts.add(node)
         return self.add(parent, node, 0)
