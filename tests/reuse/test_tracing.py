@@ -39,15 +39,18 @@ def test_without_a_footprint_any_later_change_in_the_directory_counts(shared_pro
     assert Path("b.out").read_text() == "2\n"
 
 
-def test_a_task_in_a_private_directory_depends_on_the_absolute_paths_that_it_names(shared_project):
+@pytest.mark.parametrize(("options", "edited"), [({"input": "declared"}, "script"), ({"workdir": "private"}, "script")])
+def test_a_task_in_a_private_directory_depends_on_what_it_reads_outside(shared_project, options, edited):
     project = shared_project
-    project.write("script", "echo 1")
+    project.write("script", f"source {project.directory}/sourced")
+    project.write("sourced", "echo 1")
+    project.write("declared", "")
     bag = ["bash", project.directory / "script", "{}"], ["a"]
-    project.run(*bag, workdir="private")
+    project.run(*bag, **options)
     project.write("unrelated", "")
-    assert project.run(*bag, workdir="private") == []
-    project.write("script", "echo 2")
-    assert (project.run(*bag, workdir="private"), project.output) == (["a"], "2\n")
+    assert project.run(*bag, **options) == []
+    project.write(edited, "echo 2")
+    assert (project.run(*bag, **options), project.output) == (["a"], "2\n")
 
 
 def test_what_a_task_does_in_a_container_is_checked_by_times(shared_project):
@@ -117,3 +120,9 @@ def test_a_working_directory_that_only_agents_see_is_checked_through_them(standi
     (there / "b.txt").write_text("B")
     assert run().stdout == "aB"
     assert sorted((there / "ran").read_text().split()) == list("abb" if trace == "1" else "aabb")
+
+
+def test_a_background_job_that_ends_does_not_make_a_file_seem_missing(shared_project):
+    looks = "[ -f /bin/sh ] || echo missing; " * 10
+    shared_project.run(["dash", "-c", f"for i in $(seq 300); do /bin/true & {looks} done; wait", "{}"], ["a"])
+    assert shared_project.output == ""
