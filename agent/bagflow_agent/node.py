@@ -200,6 +200,12 @@ class Node:
         if (holding := self._workload.holdings.get(bag)) is not None:
             holding.directory_checked(is_shared)
 
+    def awaits_home(self, bag: str, is_waiting: bool) -> None:
+        """While the bag's tasks wait for their submitter's files, other bags may use their cores."""
+        if (holding := self._workload.holdings.get(bag)) is not None:
+            holding.awaits_home = is_waiting
+            self._workload.reconsider()
+
     def port_found(self, gang: int, port: int) -> None:
         self._workload.need_gangs().port_found(gang, port)
 

@@ -8,6 +8,7 @@ from bagflow_agent.bags.leases.holder import HeldLeases
 from bagflow_agent.bags.leases.patience import LONG_PATIENCE_S
 from bagflow_agent.bags.workload import CUT_OFF
 from bagflow_agent.gangs import FEATURE, PATTERNS
+from bagflow_agent.sim.faults.host import Quirks
 from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.bag_pb2 import Ranks
@@ -115,3 +116,21 @@ def test_ranks_sit_out_a_short_silence_of_any_of_their_agents(is_keeper, silence
     silence(lan, lan.victim(is_keeper), 30)
     lan.run_for(130)
     assert (lan.succeeded(), len(lan.world.executions)) == (1, 3)
+
+
+def test_a_suspect_whose_result_is_lost_with_a_third_agent_is_not_blamed():
+    def holder():
+        run = lan.world.executions[-1]
+        return next(host for host in lan.hosts() if host.plan.name == run.agent)
+
+    lan = Lan([3.0], agents=5, quirks=Quirks(with_blobs={1}))
+    for starts in (2, 3):
+        holder().crash(resets_links=True)
+        while lan.starts()[1] < starts:
+            lan.run_for(0.05)
+    while lan.world.executions[-1].finished_at is None:
+        lan.run_for(0.05)
+    lan.run_for(0.05)  # the keeper has yet to fetch the output
+    holder().crash(resets_links=True)
+    lan.finish(within_s=30)
+    assert lan.starts()[1] == 4

@@ -184,7 +184,7 @@ class Custody:
         elif standby.takes_over:
             self._take_over(replica, standby.unreleased)
             if standby.keepers_activity is not None:
-                self.keepers[replica.bag].window.patience.heard(*standby.keepers_activity)
+                self.keepers[replica.bag].inherit(*standby.keepers_activity)
             self._context.outbox.ask(Notice(f"now keeping bag {replica.bag}"))
         # A past grantor must remember that it passed the role on, or a partial copy could make it grant again.
         elif standby.is_released and not replica.state.spec.at_most_once:

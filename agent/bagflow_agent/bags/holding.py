@@ -71,8 +71,9 @@ class Holding:
         self.decide_at = context.now
         self.given = BitMap()  # since the last claim
         self.over = BitMap()  # the tasks for which `is_over` may hold
+        self.awaits_home = False  # its tasks here wait for files that nobody in reach has
         self.is_cut_off = False  # its keeper is
-        self.has_unannounced_start = False
+        self.is_announcement_due = False
         self._context = context
         self._owes_activity = True  # a restarted agent shows by its first that its predecessor is dead
         self._prefetched = BitMap()
@@ -126,6 +127,7 @@ class Holding:
         self.uplink.settle(self.over, self.is_over if self._round or self.leases.issues.tasks else None)
         if route.keepership != self._keepership:
             self._keepership, self._claimed_at = route.keepership, -NEVER
+            self._owes_activity = True
             self.uplink.resend_all()
         self.uplink.resend_if_stuck()
         self.queue = self._still_wanted(self.queue)
@@ -174,11 +176,11 @@ class Holding:
         activity.oldest_s = max((now - since for _, since in started), default=0.0)
         activity.typical_s = self.balancer.task_s or 0.0
         self.uplink.claim(BitMap(), BitMap(), [activity])
-        self._owes_activity, self.has_unannounced_start = bool(started), False
+        self._owes_activity = bool(started)
 
     def note_start(self) -> None:
         """The keeper must know of a long task at once. A short one has little to lose before the next claim."""
-        self.has_unannounced_start |= (self.balancer.task_s or NEVER) > BEACON_S
+        self.is_announcement_due |= (self.balancer.task_s or NEVER) > BEACON_S
 
     def add(self, tasks: list[Task]) -> None:
         tasks = self._still_wanted(tasks)

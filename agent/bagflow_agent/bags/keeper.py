@@ -58,6 +58,7 @@ class Keeper:
         self._was_cut_off = self._owes_assurance = False
         self._doubted = BitMap()
         self._reissue_at = NEVER
+        self._unwitnessed = replica.state.marks["permitted_alone"].copy()  # they may have run under another keeper
         # The last keeper's leases must run out before a task changes hands.
         self._permits_at = context.now + LEASE_S - TAKEOVER_S
         self._forecaster = Forecaster(context, replica, spec)
@@ -191,6 +192,11 @@ class Keeper:
         is_early = request.reissued and not (is_sure and self._permits_at <= self._context.now)
         if not self._resigning and not self._awaits_grantor and not is_early:
             self._permits.request(path_back, request)
+
+    def inherit(self, activity: Activity, at: float) -> None:
+        """What the last keeper was running when it was last heard."""
+        self.window.patience.heard(activity, at)
+        self._unwitnessed = BitMap()
 
     def ripe(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """Those of another ledger's entries that may be merged now.
@@ -391,9 +397,9 @@ class Keeper:
         if self._was_cut_off or self._resigning or self._context.storage_trouble or not state.active:
             return
         window.patience.gone(self._context.reach.closed(now), now)
-        unclaimed = window.unclaimed()
+        unclaimed, interrupted = window.unclaimed(), BitMap()
         if unclaimed:
-            unclaimed = window.patience.give_up(unclaimed, now)
+            unclaimed, interrupted = window.patience.give_up(unclaimed, now)
         if self._doubted:
             self._reissue_at = window.claims.shrinks_at
         # A copy that is alone may be the one that is cut off, and its verdict would stop the tasks after healing.
@@ -402,7 +408,9 @@ class Keeper:
         if state.spec.at_most_once:
             given_up, ending, error = unclaimed & state.marks["permitted"], bag_pb2.TASK_STATE_LOST, AGENT_WAS_LOST
         else:
-            given_up, ending = unclaimed & state.marks["permitted_alone"], bag_pb2.TASK_STATE_FAILED
+            # A suspect that had ended, or never began, has killed nobody.
+            killers = (interrupted | (unclaimed & self._unwitnessed)) & state.marks["permitted_alone"]
+            given_up, ending = killers, bag_pb2.TASK_STATE_FAILED
             error = KILLED_ITS_AGENTS
         if given_up:
             self._write(Head(), results=[Result(task=task, state=ending, error=error) for task in given_up])

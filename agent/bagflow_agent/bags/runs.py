@@ -80,7 +80,8 @@ class Runs:
         return BitMap([number for run in self.unfinished_of(holding) for number in run.tasks])
 
     def started_of(self, holding: Holding) -> list[tuple[Task, float]]:
-        runs = (run for run in self.unfinished_of(holding) if not run.ticket and not run.stopped)
+        """A suspect counts from when it asks for its permit, since it may kill this agent before it can tell."""
+        runs = (run for run in self.unfinished_of(holding) if (run.alone or not run.ticket) and not run.stopped)
         return [(task, run.since) for run in runs for task in run.tasks.values()]
 
     def sharing_permits(self, holding: Holding) -> BitMap:
@@ -100,7 +101,9 @@ class Runs:
         return Running(run.seat.room, self._context.now - run.since, guess, run.holding.spec.timeout_s)
 
     def start_what_fits(self, holdings: Collection[Holding], guests: Guests | None = None) -> None:
-        while self.slots.free_cores:
+        if any(holding.awaits_home for holding in holdings) or self.slots.lent_cores:
+            self.slots.lend(sum(run.seat.cores for run in self.all.values() if run.holding.awaits_home))
+        while self.slots.free_cores > 0:
             has_suspect = self.suspect_is_running or (guests is not None and guests.has_suspect)
             ready = [(h, at) for h in holdings if (at := h.next_start(has_suspect)) is not None]
             if guests is not None:
@@ -231,6 +234,7 @@ class Runs:
         holding.started_at = holding.decide_at = now
         if tasks[0].suspicion and not all(task.permitted for task in tasks):
             run.ticket, run.ask_at = self._context.new_ticket(), now
+            holding.is_announcement_due |= alone
             run.sharing_permit = [] if alone else holding.take_for_permit()
             self._awaiting_permit[run.ticket] = run
         else:
@@ -256,6 +260,7 @@ class Runs:
         if self.vacated.pop(run.number, None) is None:
             self._vacate(run)
         self.suspect_is_running &= not run.alone
+        run.holding.is_announcement_due |= run.alone
         run.holding.decide_at = self._context.now
         run.holding.add([*run.tasks.values(), *run.sharing_permit])
 

@@ -147,7 +147,8 @@ class Workload:
 
     def announce_starts(self) -> None:
         for holding in self.holdings.values():
-            if holding.has_unannounced_start:
+            if holding.is_announcement_due:
+                holding.is_announcement_due = False
                 holding.announce(self._started(holding))
                 self._flush(holding)
 
@@ -252,7 +253,7 @@ class Workload:
         for other in self.holdings.values():
             is_ahead = other.spec.priority > priority
             is_in_the_way = (other.running or is_ahead) and other is not holding and not other.has_ranks
-            if is_in_the_way and (other.slots or other.declined):
+            if is_in_the_way and not other.awaits_home and (other.slots or other.declined):
                 ages_s = [self._context.now - run.since for run in self.runs.of(other)]
                 task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue) if is_ahead else 0

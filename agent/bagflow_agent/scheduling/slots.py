@@ -77,15 +77,25 @@ class Seat:
 class Slots:
     def __init__(self, agent: AgentInfo) -> None:
         self.free_cores = agent.slots
+        self.lent_cores = 0
         self._free_memory_bytes = agent.memory_bytes
         self._free_gpus = list(range(agent.gpus))
         self._free_numbers = list(range(1, agent.slots + 1))
+        self._highest_number = agent.slots
 
     @property
     def vacant(self) -> Room:
         return Room(self.free_cores, self._free_memory_bytes, len(self._free_gpus))
 
+    def lend(self, cores: int) -> None:
+        """So many occupied cores are idle, and may be taken again. Fewer than before can leave less than none free."""
+        self.free_cores += cores - self.lent_cores
+        self.lent_cores = cores
+
     def take(self, needs: Needs) -> Seat:
+        if not self._free_numbers:  # cores are lent
+            self._highest_number += 1
+            self._free_numbers.append(self._highest_number)
         gpus = [heapq.heappop(self._free_gpus) for _ in range(needs.gpus)]
         seat = Seat(heapq.heappop(self._free_numbers), cores_of(needs), needs.memory_bytes, gpus)
         self.free_cores -= seat.cores

@@ -66,17 +66,19 @@ class Patience:
         for sighting in self._sightings.values():
             sighting.at = now
 
-    def give_up(self, unclaimed: BitMap, now: float) -> BitMap:
-        """Returns those of the tasks that are not worth waiting for any longer."""
+    def give_up(self, unclaimed: BitMap, now: float) -> tuple[BitMap, BitMap]:
+        """Returns those of the tasks that are not worth waiting for any longer, and which of them were running."""
+        interrupted = BitMap()
         for agent, sighting in list(self._sightings.items()):
             running = unpack(sighting.activity.running)
             if agent not in self._gone_at and now < sighting.at + self._patience_s(sighting.activity):
                 unclaimed = unclaimed - running
             elif running.intersect(unclaimed) or now > sighting.at + MAX_PATIENCE_S:
                 del self._sightings[agent]
-                for task in running & unclaimed:
-                    self._starts[task] = self.starts_of(task) + 1
-        return unclaimed
+                interrupted |= running & unclaimed
+        for task in interrupted:
+            self._starts[task] = self.starts_of(task) + 1
+        return unclaimed, interrupted
 
     def stop_waiting_for(self, tasks: BitMap) -> BitMap:
         """Returns those of the tasks that were running."""
