@@ -31,8 +31,7 @@ def checksum_all(manager):
 
 def main():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "this must run with nothing but loopback"
-    with tempfile.TemporaryDirectory() as scratch:
-        manager = vine.Manager(0, run_info_path=f"{scratch}/runs")
+    with tempfile.TemporaryDirectory() as scratch, vine.Manager(0, run_info_path=f"{scratch}/runs") as manager:
         worker = [Path(sys.executable).with_name("vine_worker"), "--cores", "1", "--single-shot"]
         workers = [
             subprocess.Popen(
