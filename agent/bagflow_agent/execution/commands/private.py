@@ -14,7 +14,7 @@ from bagflow_agent.execution.patterns import render_pattern
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import fail
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Directory, File, Result, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, File, Result, Task
 
 
 class Private:
@@ -49,8 +49,8 @@ class Private:
             raise
         results: list[Result] = []
         tracing = self._means.tracers.borrow(self._start.spec, [job], workspace.path, plan.setup.environment)
-        # `--workdir private` is the way out for programs that cannot be trapped.
-        async with contextlib.nullcontext() if command.directory.kind == Directory.KIND_PRIVATE else tracing as tracer:
+        # `--workdir private` with no declared file is the way out for programs that cannot be trapped.
+        async with tracing if command.inputs or command.outputs or task.inputs else contextlib.nullcontext() as tracer:
             launcher = tracer or self._means.launcher
             await self._shepherding.execute(launcher, plan, deque([task]), [job], workspace.path, results)
         for result in results:
