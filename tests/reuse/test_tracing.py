@@ -39,7 +39,9 @@ def test_without_a_footprint_any_later_change_in_the_directory_counts(shared_pro
     assert Path("b.out").read_text() == "2\n"
 
 
-@pytest.mark.parametrize(("options", "edited"), [({"input": "declared"}, "sourced"), ({"workdir": "private"}, "script")])
+@pytest.mark.parametrize(
+    ("options", "edited"), [({"input": "declared"}, "sourced"), ({"workdir": "private"}, "script")]
+)
 def test_a_task_in_a_private_directory_depends_on_what_it_reads_outside(shared_project, options, edited):
     project = shared_project
     project.write("script", f"source {project.directory}/sourced")

@@ -8,9 +8,10 @@ import os
 import signal
 import struct
 import sys
+from collections.abc import Container
 from typing import NamedTuple
 
-from bagflow_agent.execution.trapping import restarts, syscalls
+from bagflow_agent.execution.trapping import restarts, syscalls, tracee
 from bagflow_agent.execution.trapping.libc import call, libc
 from bagflow_agent.execution.trapping.syscalls import Arguments, Syscall
 
@@ -24,6 +25,10 @@ _ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOS
 _RECEIVE, _SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_NOTIFICATION_BYTES = _NOTIFICATION.size
+_FIRST_REGISTER = 6  # among its fields
+_NO_LOOKUP = 0, 0
+_WRITING = os.O_WRONLY | os.O_RDWR
 _RESPONSE = struct.Struct("QqiI")
 # linux/bpf_common.h, and the offsets in struct seccomp_data
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -46,6 +51,18 @@ def _numbered() -> dict[int, Syscall]:
     if sys.platform != "linux" or machine not in _MACHINES:
         raise OSError(errno.ENOSYS, f"it takes Linux on {' or '.join(_MACHINES)}")
     return {number: each for each in syscalls.TRAPPED if (number := getattr(each, machine)) is not None}
+
+
+def _lookups(numbered: dict[int, Syscall]) -> dict[int, tuple[int, int]]:
+    """For calls that may only look: which field of a notification has the path, and which an open's flags, or 0."""
+    lookups = {}
+    for number, syscall in numbered.items():
+        _, path_at, flags_at, *_ = syscall.arguments(range(_FIRST_REGISTER, _FIRST_REGISTER + 6))
+        if syscall.operation in (syscalls.STAT, syscalls.STATX, syscalls.ACCESS, syscalls.READLINK):
+            lookups[number] = path_at, 0
+        elif syscall.name in ("open", "openat"):
+            lookups[number] = path_at, flags_at
+    return lookups
 
 
 def _program(numbered: dict[int, Syscall], architecture: int) -> list[Instruction]:
@@ -91,6 +108,7 @@ class Listener:
         self.descriptor = descriptor
         self._numbered = _numbered()
         self._architecture = _MACHINES[os.uname().machine][0]
+        self._lookups = _lookups(self._numbered)
         self._sigaction = restarts.sigaction_number()
         with contextlib.suppress(OSError):  # from Linux 6.6 on, the two sides take turns on one core
             fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
@@ -102,6 +120,30 @@ class Listener:
             fcntl.ioctl(self.descriptor, _RECEIVE, buffer)
         except (FileNotFoundError, InterruptedError):
             return None
+        return self._decode(buffer)
+
+    def wait(self, harmless: Container[bytes]) -> Trap | None:
+        """Like `receive`, but it blocks, and lets calls go on that only look at or read a harmless path.
+
+        Most calls are such, for libraries and locales, so this loop sets what a trap costs.
+        """
+        descriptor, lookups, architecture, ioctl = self.descriptor, self._lookups, self._architecture, fcntl.ioctl
+        unpack, pack, peek_path = _NOTIFICATION.unpack, _RESPONSE.pack, tracee.path_peeker()
+        while True:
+            buffer = bytearray(_NOTIFICATION_BYTES)
+            try:
+                ioctl(descriptor, _RECEIVE, buffer)
+                fields = unpack(buffer)
+                path_at, flags_at = lookups.get(fields[3], _NO_LOOKUP)
+                if not path_at or fields[4] != architecture or (flags_at and fields[flags_at] & _WRITING):
+                    return self._decode(buffer)
+                if peek_path(fields[1], fields[path_at]) not in harmless:
+                    return self._decode(buffer)
+                ioctl(descriptor, _SEND, pack(fields[0], 0, 0, _CONTINUE))
+            except (FileNotFoundError, InterruptedError):
+                return None
+
+    def _decode(self, buffer: bytearray) -> Trap | None:
         trap_id, pid, _, number, architecture, _, *registers = _NOTIFICATION.unpack(buffer)
         if architecture != self._architecture:
             return Trap(trap_id, pid, syscalls.ESCAPE, (syscalls.AT_FDCWD, 0, 0))

@@ -9,6 +9,7 @@ import mmap
 import os
 import socket
 import sys
+from collections.abc import Callable
 
 from bagflow_agent.execution.trapping.libc import last_error, libc
 from bagflow_agent.execution.trapping.syscalls import AT_FDCWD
@@ -51,6 +52,21 @@ def read_path(pid: int, address: int) -> bytes:
             break
         address += size_bytes
     return path
+
+
+def path_peeker() -> Callable[[int, int], bytes | None]:
+    """A quicker `read_path` for one thread. It gives None for a long path, and where that would raise."""
+    read = ctypes.PyDLL(None).process_vm_readv  # it keeps the interpreter's lock, and leaves errno alone
+    buffer = ctypes.create_string_buffer(_USUAL_PATH_BYTES)
+    ours, theirs = _Iovec(ctypes.addressof(buffer), _USUAL_PATH_BYTES), _Iovec(0, _USUAL_PATH_BYTES)
+
+    def peek(pid: int, address: int) -> bytes | None:
+        theirs[0] = address
+        count = read(pid, ours, _ONE, theirs, _ONE, _NO_FLAGS)
+        path = buffer.value
+        return path if len(path) < count else None
+
+    return peek
 
 
 def read_socket_path(pid: int, address: int, size_bytes: int) -> bytes:

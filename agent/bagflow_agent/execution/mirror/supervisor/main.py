@@ -6,6 +6,7 @@ import os
 import select
 import socket
 import sys
+import threading
 
 from bagflow_agent.execution.launching.messages import encode
 from bagflow_agent.execution.mirror import messages
@@ -55,22 +56,33 @@ def _serve(
         return
     os.umask(0o077)
     session = Session(Config(*first[1:]), Disk(folder + b"/root", has_namespace), folder + b"/spare", listener, send)
-    poll = select.poll()
-    # The agent comes first: it tells of a task before it has that started.
-    for source in (agent.fileno(), listener.descriptor, launcher.fileno()):
-        poll.register(source, select.POLLIN)
+    lock, sources = threading.Lock(), [agent, launcher]
+
+    def hear_agent() -> None:
+        while agent in sources and select.select([agent], [], [], 0)[0]:
+            if message := _receive(agent):
+                session.hear(message)
+            else:
+                sources.remove(agent)
+                session.abandon()
+
+    def listen() -> None:
+        try:
+            while launcher not in select.select(sources, [], [])[0]:
+                with lock:
+                    hear_agent()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(0)
+
+    # With the agent on a thread of its own, a trap takes no `poll`.
+    threading.Thread(target=listen, daemon=True).start()
     while True:
-        source, events = poll.poll()[0]
-        if source == listener.descriptor and events & select.POLLIN:
-            if trap := listener.receive():
+        if trap := listener.wait(session.harmless_paths):
+            with lock:
+                hear_agent()  # it tells of a task before it has that started
                 session.answer(trap)
-        elif source != agent.fileno():
-            return
-        elif message := _receive(agent):
-            session.hear(message)
-        else:
-            poll.unregister(source)
-            session.abandon()
 
 
 def _receive(agent: socket.socket) -> Plain | None:

@@ -36,6 +36,8 @@ class Session:
         self._paths = Paths(disk, self._territory, self._tree, self._journal)
         astray = Astray(self._territory, self._catalogue, self._tree)
         self._traps = Traps(disk, self._tree, self._journal, self._paths, astray, self._end_task)
+        # A named bag's listings are told apart by the calls around them, so none may pass unseen.
+        self.harmless_paths = set() if config.notes_reads else self._traps.settled
         self._briefs: deque[Brief] = deque()
         self._task = 0
         self._turn = 0  # how many tasks have ended
@@ -62,6 +64,7 @@ class Session:
                 self._note_trouble(error)
                 self._listener.finish(trap, errno.EIO)
             return
+        self._traps.follow_tree()
         self._listener.resume(trap)
 
     def hear(self, message: Plain) -> None:
@@ -113,6 +116,7 @@ class Session:
         self._catalogue.begin(brief)
         for path in self._territory.learn(brief):
             self._tree.reconsider(path)
+        self._traps.follow_tree()
 
     def _end_task(self, worker: int) -> None:
         if not self._briefs:

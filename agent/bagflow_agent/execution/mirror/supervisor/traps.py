@@ -48,9 +48,17 @@ class Traps:
         self._operations = Operations(disk, tree, journal)
         self.words = b""  # the current task's
         # Most calls are for the agent's libraries, and the same in every task.
-        self._settled: set[bytes] = set()
+        self.settled: set[bytes] = set()
         self._settled_programs: set[bytes] = set()
         self._generation = tree.generation
+
+    def follow_tree(self) -> None:
+        """Forget what was the agent's, if the tree has changed its mind."""
+        if self._generation != self._tree.generation:
+            self._generation = self._tree.generation
+            self.settled.clear()
+            self._settled_programs.clear()
+            self._paths.forget()
 
     def prepare(self, trap: Trap) -> None:
         """The call may go on if this returns or raises NoPath. Also raises Pending, Refused, Trouble and OSError."""
@@ -58,15 +66,10 @@ class Traps:
         if operation == syscalls.ESCAPE:
             program = shown(os.readlink(b"/proc/%d/exe" % pid).removeprefix(self._disk.root))
             raise Trouble(f"{program} uses mounts or system calls that hide which files it needs; {_ADVICE}")
-        if self._generation != self._tree.generation:
-            self._generation = self._tree.generation
-            self._settled.clear()
-            self._settled_programs.clear()
-            self._paths.forget()
         directory, address, flags = arguments[:3]
         text = self._text(pid, address, flags if operation in (syscalls.CONNECT, syscalls.BIND) else None)
         is_plain = operation in _LOOKING or (operation == syscalls.OPEN and (not flags & _WRITING or text == _NULL))
-        if is_plain and text in self._settled:
+        if is_plain and text in self.settled:
             if self._journal.reads:
                 self._journal.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
         elif text == END_OF_TASK:
@@ -203,8 +206,8 @@ class Traps:
             self._tree.remove(graft)
             self._journal.touch(place.path, None)
             return self._paths.resolve(pid, full, follows_link)
-        if place.is_settled and full is text and len(self._settled) < _MAX_SETTLED:
-            self._settled.add(text)
+        if place.is_settled and full is text and len(self.settled) < _MAX_SETTLED:
+            self.settled.add(text)
         return place
 
     def _opaque(self, pid: int) -> Trouble:
