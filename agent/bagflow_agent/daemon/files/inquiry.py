@@ -43,6 +43,7 @@ class Inquiry:
         self.awaited: Counter[bytes] = Counter()  # the paths for which nobody answers
         self._bag = spec.id
         self._has_snapshots = spec.HasField("command")
+        self._driver = driver
         self._now = driver.now
         self._storekeeper = storekeeper
         self._finder = Finder(driver, relay, spec.id)
@@ -82,12 +83,14 @@ class Inquiry:
             while (answer := await self._try(question)) is None:
                 if not is_told and self._now() > began_at + _WORTH_TELLING_S:
                     self.awaited[path] += 1
+                    self._tell_node()
                     is_told = True
                 await asyncio.sleep(pause_s)
                 pause_s = min(_LONGEST_PAUSE_S, 2 * pause_s)
         finally:
             if is_told:
                 self.awaited -= Counter([path])
+                self._tell_node()
         return answer if answer.WhichOneof("content") else refusal(f"the home gave no answer about {shown(path)}")
 
     async def submitted(self, at_least: int) -> int:
@@ -104,6 +107,10 @@ class Inquiry:
             await asyncio.sleep(pause_s)
             pause_s = min(_LONGEST_PAUSE_S, 2 * pause_s)
         return repaired
+
+    def _tell_node(self) -> None:
+        self._driver.node.awaits_home(self._bag, bool(self.awaited))
+        self._driver.poke()
 
     async def _bring_private(self, blob: Blob) -> Path:
         """A pack holds files that no task asked for, so it goes when the bag is forgotten."""
