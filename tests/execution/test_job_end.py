@@ -36,7 +36,7 @@ async def test_a_result_next_to_a_signal_is_dropped(in_job, line, first):
 
 async def test_results_count_when_the_agent_leaves_of_its_own_accord(in_job, monkeypatch):
     monkeypatch.setattr(blame, "HOLD_S", 0.2)
-    monkeypatch.setattr("bagflow_agent.execution.commands.runs.RUN_BUDGET_S", 600)
+    monkeypatch.setattr("bagflow_agent.execution.commands.shepherding.RUN_BUDGET_S", 600)
     run = await in_job.start(in_job.spec("exit {};"), "1", "0", "2")
     await until(lambda: any(news.vacated for news in in_job.news[run]))
     in_job.runner.leaving()
@@ -48,7 +48,7 @@ async def test_results_count_when_the_agent_leaves_of_its_own_accord(in_job, mon
 async def test_quick_successes_are_released_together(in_job, monkeypatch):
     monkeypatch.setattr(job_end, "SUCCESS_HOLD_SHARE", 0.0001)
     monkeypatch.setattr(job_end, "QUICK_S", 600)
-    monkeypatch.setattr("bagflow_agent.execution.commands.runs.RUN_BUDGET_S", 600)
+    monkeypatch.setattr("bagflow_agent.execution.commands.shepherding.RUN_BUDGET_S", 600)
     run = await in_job.start(in_job.spec("true"), "1", "2", "3")
     await in_job.ended(run)
     assert [len(news.results) for news in in_job.news[run]] == [0, 3]

@@ -9,7 +9,13 @@ from bagflow_agent.execution.directories import Unfit, shared_directory
 from bagflow_agent.execution.environment import bag_environment, bag_umask
 from bagflow_agent.execution.launcher import make_setup
 from bagflow_agent.execution.launching.messages import Job, Line
-from bagflow_agent.execution.shell.lines import SHELL_WORDS, function_variable, plain_arguments, watch_for
+from bagflow_agent.execution.shell.lines import (
+    SHELL_WORDS,
+    function_variable,
+    plain_arguments,
+    split_redirections,
+    watch_for,
+)
 from bagflow_agent.execution.shell.surroundings import missing_locale
 from bagflow_agent.execution.template import Template
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Task
@@ -64,15 +70,16 @@ class Plan:
         return argv, variables, line
 
     def words(self, task: Task, slot: int) -> bytes:
-        """The task's command with its values in place."""
+        """The task's command, with its values in place."""
         return self._template.display(task.values, task.number, slot)
 
     def _line(self, task: Task, slot: int, text: bytes) -> Line:
         environment = self.setup.environment
         if self._may_skip_shell and not self._watch:
-            plain = plain_arguments(self._template.display(task.values, task.number, slot))
+            program, redirections = split_redirections(self._template.display(task.values, task.number, slot))
+            plain = plain_arguments(program)
             if plain and function_variable(plain[0]) not in environment:
-                return Line(plain, None)
+                return Line(plain, None, redirections)
         watch = watch_for(text, environment) if self._values_are_lines else self._watch
         return Line([], watch and tuple(watch))
 

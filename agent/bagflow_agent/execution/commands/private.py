@@ -51,8 +51,7 @@ class Private:
         tracing = self._means.tracers.borrow(self._start.spec, [job], workspace.path, plan.setup.environment)
         # `--workdir private` with no declared file is the way out for programs that cannot be trapped.
         async with tracing if command.inputs or command.outputs or task.inputs else contextlib.nullcontext() as tracer:
-            launcher = tracer or self._means.launcher
-            await self._shepherding.execute(launcher, plan, deque([task]), [job], workspace.path, results)
+            await self._shepherding.execute(tracer, plan, deque([task]), [job], workspace.path, results)
         for result in results:
             # A failed task's outputs may be half written, and must not appear under their final names.
             if result.state == TASK_STATE_SUCCEEDED or not outputs:

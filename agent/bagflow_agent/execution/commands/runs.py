@@ -12,8 +12,9 @@ from bagflow_agent.execution.commands.private import Private
 from bagflow_agent.execution.commands.shepherding import Shepherding
 from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
-from bagflow_agent.execution.launching.messages import Glimpse
+from bagflow_agent.execution.launching.messages import Glimpse, Job
 from bagflow_agent.execution.means import Means
+from bagflow_agent.execution.mirror.marker import END_OF_TASK
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.ranks import rank_environment
 from bagflow_agent.execution.results import failure
@@ -29,10 +30,13 @@ class Run:
         self._results: list[Result] = []
         self._shepherding = Shepherding(start, means, lambda: self._report(ended=False))
         self._private = Private(start, means, self._shepherding, self._variables)
+        self._mirrored: Mirrored | None = None
 
     def stop(self) -> None:
         self._shepherding.stop()
         self._private.stop()
+        if self._mirrored is not None:
+            self._mirrored.stop()
 
     async def peek(self, number: int, stderr: bool, offset: int) -> Glimpse:
         return await self._shepherding.peek(number, stderr, offset)
@@ -53,34 +57,57 @@ class Run:
         spec = self._start.spec
         is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
         if is_declared or (plan.directory is None and not plan.needs_mirror):
-            await self._run_one_by_one(plan, self._private)
+            await self._run_in_private(plan)
             return
         sees_all = spec.command.directory.kind == Directory.KIND_FIXED
         sees_all = sees_all or await self._means.mirrors.of(spec).sharing.has_all_named(self._waiting)
         if sees_all and plan.directory is not None:
             await self._run_in_shared(plan, plan.directory)
         else:
-            await self._run_one_by_one(plan, Mirrored(self._start, self._means, self._shepherding, self._variables))
+            await self._run_in_mirror(plan)
 
     async def _run_in_shared(self, plan: Plan, directory: bytes) -> None:
+        tasks, jobs = self._take_jobs(plan, self._variables)
+        async with self._means.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
+            await self._shepherding.execute(tracer, plan, tasks, jobs, directory, self._results)
+
+    async def _run_in_mirror(self, plan: Plan) -> None:
+        start, newest_round = self._start, max(task.round for task in self._waiting)
+        async with self._means.mirrors.borrow(start.spec, newest_round, plan.directory is not None) as mirror:
+            tasks, jobs = self._take_jobs(plan, self._variables | mirror.variables)
+            if not tasks:
+                return
+            self._mirrored = mirrored = Mirrored(start, self._means, mirror)
+            mirror.link.on_trouble = self._shepherding.interrupt
+            mirror.begin(tasks, [plan.words(task, start.slot) for task in tasks])
+            try:
+                await self._shepherding.execute(
+                    mirrored, plan, tasks, jobs, mirror.directory, self._results, END_OF_TASK
+                )
+            finally:
+                self._mirrored, mirror.link.on_trouble = None, lambda: None
+            mirror.is_damaged |= bool(tasks)  # their shepherd was lost, so what they did was not undone
+        if mirrored.unfit:
+            raise mirrored.unfit
+
+    def _take_jobs(self, plan: Plan, variables: dict[bytes, bytes]) -> tuple[deque[Task], list[Job]]:
         tasks, jobs = deque[Task](), []
         for task in self._waiting:
             try:
-                jobs.append(plan.job(task, self._start.slot, self._variables))
+                jobs.append(plan.job(task, self._start.slot, variables))
                 tasks.append(task)
             except BadInput as error:
                 self._results.append(failure(task.number, str(error)))
         self._waiting.clear()
-        async with self._means.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
-            await self._shepherding.execute(tracer or self._means.launcher, plan, tasks, jobs, directory, self._results)
+        return tasks, jobs
 
-    async def _run_one_by_one(self, plan: Plan, way: Private | Mirrored) -> None:
+    async def _run_in_private(self, plan: Plan) -> None:
         budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._report, False)
         try:
             while self._waiting and not self._shepherding.is_stopped:
                 task = self._waiting.popleft()
                 try:
-                    self._results.extend(await way.run(plan, task))
+                    self._results.extend(await self._private.run(plan, task))
                 except BadInput as error:
                     self._results.append(failure(task.number, str(error)))
         finally:

@@ -4,16 +4,29 @@ import itertools
 import signal
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
 from bagflow_agent.effects import RUN_BUDGET_S, Start
 from bagflow_agent.execution.directories import Unfit
-from bagflow_agent.execution.footprints.tracers import Tracer
-from bagflow_agent.execution.launcher import Launcher, ShepherdLink, ShepherdLost
+from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
 from bagflow_agent.execution.means import Means
 from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import discard_output, failure, to_result
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Directory, Result, Task
+
+
+class Observer(Protocol):
+    """Follows the files of a batch's tasks. It has a launcher of its own, whose processes are trapped."""
+
+    def shepherd(self) -> AbstractAsyncContextManager[ShepherdLink]: ...
+
+    async def take(self, task: Task, outcome: Outcome) -> Outcome | None:
+        """The outcome that counts, or None if the task must start anew. Call it for each, in order."""
+
+    async def complete(self, result: Result) -> None:
+        """Add to the result of the outcome that was last taken."""
 
 
 class Shepherding:
@@ -44,16 +57,17 @@ class Shepherding:
 
     async def execute(
         self,
-        launcher: Launcher | Tracer,
+        observer: Observer | None,
         plan: Plan,
         tasks: deque[Task],
         jobs: list[Job],
         directory: bytes,
         results: list[Result],
+        end_mark: bytes = b"",
     ) -> None:
         """The shepherd keeps to the budget, and says which jobs it will not start. Raises Unfit."""
         try:
-            async with launcher.shepherd() as shepherd:
+            async with (observer or self._means.launcher).shepherd() as shepherd:
                 if self.is_stopped:
                     self.unstarted += [task.number for task in tasks]
                     return
@@ -61,15 +75,18 @@ class Shepherding:
                 # A mirror writes through to those of a task's other directories that the agent shares.
                 is_shared = directory == plan.directory or any(task.outside for task in tasks)
                 with self._means.leases.enforced(self._start.run, shepherd, is_shared):
-                    shepherd.begin(plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S))
-                    tracer = launcher if isinstance(launcher, Tracer) else None
-                    unfit = await self._follow(shepherd, tracer, plan, tasks, results)
+                    shepherd.begin(
+                        plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark)
+                    )
+                    unfit = await self._follow(shepherd, observer, plan, tasks, results)
         except ShepherdLost as error:
             if self._shepherd is None:
                 self.unstarted += [task.number for task in tasks]
                 raise Unfit(str(error)) from error
             # Of several tasks, any may have run. Like those of a dead agent, they are reissued one by one.
-            if len(tasks) == 1:
+            if len(tasks) == 1 and observer and not await observer.take(tasks[0], Outcome()):
+                self.unstarted.append(tasks[0].number)
+            elif len(tasks) == 1:
                 result = failure(tasks[0].number, str(error))
                 result.signal = signal.SIGKILL
                 results.append(result)
@@ -80,18 +97,19 @@ class Shepherding:
             raise unfit
 
     async def _follow(
-        self, shepherd: ShepherdLink, tracer: Tracer | None, plan: Plan, tasks: deque[Task], results: list[Result]
+        self, shepherd: ShepherdLink, observer: Observer | None, plan: Plan, tasks: deque[Task], results: list[Result]
     ) -> Unfit | None:
         unfit, offered, rank = None, len(tasks), self._start.rank
         while True:
             progress = await shepherd.progress()
             self.unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
             offered = progress.started
-            for outcome in itertools.starmap(Outcome, progress.outcomes):
-                number = tasks.popleft().number
-                if tracer and not await tracer.take():
+            for reported in itertools.starmap(Outcome, progress.outcomes):
+                task = tasks.popleft()
+                number, outcome = task.number, await observer.take(task, reported) if observer else reported
+                if outcome is None:
                     self.unstarted.insert(0, number)
-                    await discard_output(outcome)
+                    await discard_output(reported)
                 elif outcome.stopped and rank is None:
                     await discard_output(outcome)
                 elif outcome.bad_directory or (outcome.bad_program and plan.has_one_program):
@@ -102,8 +120,8 @@ class Shepherding:
                     if outcome.signalled:
                         self.signalled.add(number)
                     results.append(await to_result(number, outcome, self._means.blobs, len(rank.hosts) if rank else 1))
-                    if tracer:
-                        await tracer.complete(results[-1])
+                    if observer:
+                        await observer.complete(results[-1])
                     if outcome.stopped:
                         results[-1].state = TASK_STATE_CANCELLED
             if progress.ended:

@@ -16,10 +16,10 @@ from bagflow_agent.execution.footprints.compaction import Compactor
 from bagflow_agent.execution.footprints.messages import FOLLOW, TAKE, Trace
 from bagflow_agent.execution.footprints.privileges import mentions_privileges, would_lose_privileges
 from bagflow_agent.execution.launcher import IDLE_S, Boot, Launcher, ShepherdLink
-from bagflow_agent.execution.launching.messages import Decoder, Job, encode
+from bagflow_agent.execution.launching.messages import Decoder, Job, Outcome, encode
 from bagflow_agent.execution.results import fail
 from bagflow_agent.storage.blobs import BlobStore
-from bagflow_proto.v1.bag_pb2 import BagSpec, Footprint, Result
+from bagflow_proto.v1.bag_pb2 import BagSpec, Footprint, Result, Task
 
 _log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class _TracedBag:
 
 
 class Tracer:
-    """For one batch. Run it with `shepherd`, and call `take` for each of its outcomes."""
+    """An `Observer` of one batch."""
 
     def __init__(self, supervisor: _Supervisor, bag: _TracedBag, directory: bytes, python_path: bytes) -> None:
         self._supervisor = supervisor
@@ -86,8 +86,11 @@ class Tracer:
             self._supervisor.send(FOLLOW, shepherd.pid, *self._surroundings)
             yield shepherd
 
-    async def take(self) -> bool:
-        """Whether the outcome counts. Otherwise the task was ended before it had any effect, and must start anew."""
+    async def take(self, task: Task, outcome: Outcome) -> Outcome | None:
+        return outcome if await self._counts() else None
+
+    async def _counts(self) -> bool:
+        """Otherwise the task was ended before it had any effect, and must start anew."""
         self._supervisor.send(TAKE)
         message = await self._supervisor.receive()
         self._trace = trace = Trace(*message) if message else None
@@ -101,7 +104,6 @@ class Tracer:
         return trace.had_effects or self._bag.spec.at_most_once or self._bag.spec.HasField("ranks")
 
     async def complete(self, result: Result) -> None:
-        """Add to the result of the outcome that was last taken."""
         if self._trace is None:
             fail(result, "the process that traced its files was killed")
         elif self._trace.privileged:

@@ -4,6 +4,7 @@ Both ends run the same interpreter, so messages are marshalled tuples, each afte
 """
 
 import marshal
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _LENGTH_BYTES = 4
@@ -23,11 +24,15 @@ class Watch(NamedTuple):
     tests_status: bool  # the line may have foreseen that a pipeline fails for want of a program
 
 
+Redirection = tuple[int, bytes, int]  # a descriptor, then a path and open's flags, or no path and the one to copy
+
+
 class Line(NamedTuple):
     """What is known of the shell line that a job runs."""
 
     plain: list[bytes]  # a program and its arguments, if the shell would do no more than start it
     watch: tuple[bool, ...] | None  # a Watch
+    redirections: Sequence[Redirection] = ()  # of the plain program
 
 
 Job = tuple[list[bytes], dict[bytes, bytes], tuple[Any, ...] | None]  # argv, more environment, and its Line
@@ -51,6 +56,7 @@ class Batch(NamedTuple):
     directory: bytes
     timeout_s: float = 0.0  # for each job; 0 means none
     budget_s: float = 0.0  # start no further job after this long
+    end_mark: bytes = b""  # a path to look up after each job, for a mirror to see; if that fails, start no more
 
 
 class Outcome(NamedTuple):

@@ -2,6 +2,11 @@
 
 import errno
 import os
+import stat
+from collections.abc import Sequence
+from typing import Any
+
+from bagflow_agent.execution.launching.messages import Redirection
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHOWN_BYTES = 200
@@ -48,10 +53,18 @@ class Programs:
             self._searches.pop(argv[0], None)
             raise (_explain(error, path, argv) if _is_program(path) else self._absence(argv[0])) from error
 
-    def try_to_start(self, argv: list[bytes], variables: dict[bytes, bytes]) -> int:
+    def try_to_start(
+        self, argv: list[bytes], variables: dict[bytes, bytes], redirections: Sequence[Redirection]
+    ) -> int:
         """Like `start`, but returns 0 in any case that a shell would have to handle or explain."""
         try:
-            return self._spawn(self._find(argv[0]), argv, variables)
+            if not all(_opens_at_once(path) for _, path, _ in redirections if path):
+                return 0
+            actions = [
+                (os.POSIX_SPAWN_OPEN, descriptor, path, how, 0o666) if path else (os.POSIX_SPAWN_DUP2, how, descriptor)
+                for descriptor, path, how in redirections
+            ]
+            return self._spawn(self._find(argv[0]), argv, variables, actions)
         except (CannotStart, OSError, ValueError):
             self._searches.pop(argv[0], None)
             return 0
@@ -70,9 +83,11 @@ class Programs:
                     raise
                 self._known_to_shell = True
 
-    def _spawn(self, path: bytes, argv: list[bytes], variables: dict[bytes, bytes]) -> int:
+    def _spawn(
+        self, path: bytes, argv: list[bytes], variables: dict[bytes, bytes], actions: Sequence[tuple[Any, ...]] = ()
+    ) -> int:
         environment = {**self._environment, **variables, b"_": path}  # as a shell sets it
-        return os.posix_spawn(path, argv, environment, file_actions=self._actions, setpgroup=0)
+        return os.posix_spawn(path, argv, environment, file_actions=[*self._actions, *actions], setpgroup=0)
 
     def _find(self, name: bytes) -> bytes:
         if b"/" in name:
@@ -114,6 +129,20 @@ class Programs:
     def _needs_shell(self, name: bytes) -> bool:
         """What works under GNU parallel: 'wc -l' {}, an assignment, a builtin, or a function from `export -f`."""
         return b" " in name or b"=" in name or name in _BUILTINS or b"BASH_FUNC_%b%%%%" % name in self._environment
+
+
+def _opens_at_once(path: bytes) -> bool:
+    """Opening a pipe or a terminal can wait for ever, and this process would wait with its child."""
+    if path == b"/dev/null":
+        return True
+    try:
+        descriptor = os.open(path, os.O_PATH)  # unlike `stat`, it does not count as a look at the file's version
+    except FileNotFoundError:
+        return True
+    try:
+        return stat.S_ISREG(os.fstat(descriptor).st_mode)
+    finally:
+        os.close(descriptor)
 
 
 def _is_program(path: bytes) -> bool:

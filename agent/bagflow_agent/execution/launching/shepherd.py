@@ -118,6 +118,8 @@ class Shepherd:
                 self._report_at = math.inf  # there is nothing to report early
             outcome = self._run_job(job, batch)
             self._outcomes.append(tuple(outcome))
+            if batch.end_mark and not os.access(batch.end_mark, os.F_OK):
+                break
             has_reported = self._report_at == math.inf
             if has_reported or time.monotonic() >= self._report_at or outcome.bad_program or outcome.bad_directory:
                 break
@@ -155,8 +157,8 @@ class Shepherd:
     def _start(self, job: Job, directory: bytes) -> int:
         argv, variables, known = job
         variables = {b"PWD": directory, **variables}
-        plain, watch = Line(*known) if known else (None, None)
-        if plain and (pid := self._programs.try_to_start(plain, variables)):
+        plain, watch, redirections = Line(*known) if known else Line([], None)
+        if plain and (pid := self._programs.try_to_start(plain, variables, redirections)):
             return pid
         if self._setup.first_word:
             self._programs.check_first_word(argv[: argv.index(b"-c")], self._setup.first_word)

@@ -51,7 +51,8 @@ class SupervisorLink(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self.is_closed = True
         self._messages.put_nowait(None)
-        self.drop_questions()
+        for answer in self._answers:
+            answer.cancel()
         self.on_trouble()
 
     def send(self, *message: Any) -> None:
@@ -64,9 +65,14 @@ class SupervisorLink(asyncio.Protocol):
             self._messages.put_nowait(None)
         return message
 
-    def drop_questions(self) -> None:
-        for answer in self._answers:
-            answer.cancel()
+    @property
+    def has_message(self) -> bool:
+        return not self._messages.empty()
+
+    def drop_questions(self, task: int) -> None:
+        for answer, number in self._answers.items():
+            if number == task:
+                answer.cancel()
 
     def close(self) -> None:
         self._transport.abort()

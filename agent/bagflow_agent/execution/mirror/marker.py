@@ -1,4 +1,4 @@
-"""How a worker that runs many calls tells its mirror where one ends."""
+"""How a shepherd or worker that runs many tasks tells its mirror where one ends."""
 
 import os
 

@@ -5,13 +5,13 @@ Paths are absolute, as at home.
 
 from typing import Any, NamedTuple
 
-# To a supervisor: (CONFIGURE, *Config), (BEGIN, briefs), (END, task number), and for each question
+# To a supervisor: (CONFIGURE, *Config), (BEGIN, briefs), (END, task number), (STOP_WAITING,), and for each question
 # (LISTING, question, *Listing), (CONTENT, question, entry, digest, bytes or a file's path)
 # or (REFUSAL, question, errno or 0, message).
-CONFIGURE, BEGIN, END, LISTING, CONTENT, REFUSAL = range(6)
+CONFIGURE, BEGIN, END, STOP_WAITING, LISTING, CONTENT, REFUSAL = range(7)
 # From it: (READY, whether it has a namespace) or (FAILED, why), then (ASK, task number, question),
 # (TROUBLE, task number) and (ENDED, task number, whether the mirror is damaged, *Report).
-READY, FAILED, ASK, TROUBLE, ENDED = range(6, 11)
+READY, FAILED, ASK, TROUBLE, ENDED = range(7, 12)
 
 # (LISTING, directory, a name in it or None for all) or (CONTENT, path, None)
 Question = tuple[int, bytes, bytes | None]

@@ -1,6 +1,7 @@
 """The agent's end of one mirror, in which one task runs at a time."""
 
 import asyncio
+import itertools
 import os
 import socket
 import tempfile
@@ -73,14 +74,20 @@ class Mirror:
         if self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
             self.variables[b"HOME"] = self.root + self._config.user_home
 
-    def begin(self, tasks: Sequence[Task], words: bytes = b"") -> None:
+    def begin(self, tasks: Sequence[Task], words: Sequence[bytes] = ()) -> None:
         """Call it before the tasks start. They replace any that have not ended."""
         self.link.tasks, self.link.task = {task.number: task for task in tasks}, tasks[-1]
-        self.link.send(messages.BEGIN, [tuple(self._brief(task, words or b"".join(task.values))) for task in tasks])
+        briefs = map(self._brief, tasks, itertools.chain(words, itertools.repeat(b"")))
+        self.link.send(messages.BEGIN, [tuple(brief) for brief in briefs])
+
+    def stop_waiting(self) -> None:
+        """Until the next `begin`, a call that needs the home fails, and its task is in trouble."""
+        self.link.send(messages.STOP_WAITING)
 
     async def end(self, task: Task) -> Ending:
         """Call it for each task that started, in order, once its processes are gone or its worker has answered."""
-        self.link.send(messages.END, task.number)
+        if not self.link.has_message:
+            self.link.send(messages.END, task.number)
         message = await self.link.receive()
         if message is None or message[1] != task.number:
             self.is_damaged = True
@@ -90,7 +97,7 @@ class Mirror:
         changes = [messages.Change(*change) for change in report.changes]
         self.link.ended_count += 1
         if not self._config.is_live:
-            self.link.drop_questions()
+            self.link.drop_questions(task.number)
         elif changes:
             self.link.unapplied[self.link.ended_count] = task.number
         if len(changes) > _CHANGES_WITHOUT_THREAD or any(isinstance(change.content, str) for change in changes):
@@ -118,6 +125,7 @@ class Mirror:
                 content = file.inline if is_current and file.HasField("inline") else None
                 path = os.path.join(self._config.directory, file.path)
                 files.append((path, to_entry(file) if is_current else None, file.digest, content))
+        words = b"\0".join([words, *task.values, *self._spec.env])
         return Brief(task.number, words, *self._sharing.split(task), files)
 
     def _ending(self, report: Report, changes: list[messages.Change]) -> Ending:

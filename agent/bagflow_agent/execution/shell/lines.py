@@ -1,9 +1,10 @@
 """What a shell line needs: no shell at all, or a watch on its pipelines."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 
-from bagflow_agent.execution.launching.messages import Watch
+from bagflow_agent.execution.launching.messages import Redirection, Watch
 
 # Bash's builtins and keywords, which come before any program of the same name.
 SHELL_WORDS = frozenset(
@@ -19,6 +20,12 @@ SHELL_WORDS = frozenset(
 _PIECE = rb"""[\w@%+=:,./\x80-\xff-]++|'[^']*+'|"(?:[^"$`\\]|\\["$`\\])*+"|\\[^\n]"""
 _WORD = re.compile(rb"(?:%b)++" % _PIECE)
 _PLAIN_LINE = re.compile(rb"(?:%b|[ \t]++)++\n*+" % _PIECE)
+_REPLACING, _APPENDING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, os.O_WRONLY | os.O_CREAT | os.O_APPEND
+_OPERATORS = {b"<": (0, os.O_RDONLY), b">": (1, _REPLACING), b">>": (1, _APPENDING)}
+_OPERATORS |= {b"2>": (2, _REPLACING), b"2>>": (2, _APPENDING)}
+# Each follows a space, since digits right before an operator would be its descriptor.
+_REDIRECTION = re.compile(rb"[ \t]++(?:2>&1|(<|2?>>?)[ \t]*+((?:%b)++)(?![<>]))" % _PIECE)
+_REDIRECTED_LINE = re.compile(rb"((?:[ \t]*+(?:%b)++(?![<>]))++)((?:%b)++)[ \t]*+\n*+" % (_PIECE, _REDIRECTION.pattern))
 _QUOTED = re.compile(rb"""'([^']*+)'|"((?:[^"\\]|\\.)*+)"|\\(.)""")
 _ESCAPED = re.compile(rb"\\(.)")
 
@@ -51,6 +58,19 @@ def plain_arguments(line: bytes) -> list[bytes]:
     if not words or words[0] in SHELL_WORDS or b"=" in words[0] or words[0].startswith(b"%"):
         return []
     return words
+
+
+def split_redirections(line: bytes) -> tuple[bytes, list[Redirection]]:
+    """A plain line without the simple redirections at its end, and those. Any other line is left whole."""
+    if not (match := _REDIRECTED_LINE.fullmatch(line)):
+        return line, []
+    redirections: list[Redirection] = []
+    for operator, word in _REDIRECTION.findall(match[2]):
+        descriptor, flags = _OPERATORS.get(operator, (2, 1))
+        if operator and not (word := _QUOTED.sub(_unquote, word)):
+            return line, []
+        redirections.append((descriptor, word, flags))
+    return match[1], redirections
 
 
 def _unquote(match: re.Match[bytes]) -> bytes:

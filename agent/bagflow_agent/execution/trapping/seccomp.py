@@ -122,8 +122,8 @@ class Listener:
             return None
         return self._decode(buffer)
 
-    def wait(self, harmless: Container[bytes]) -> Trap | None:
-        """Like `receive`, but it blocks, and lets calls go on that only look at or read a harmless path.
+    def wait(self, visible: Container[bytes], readable: Container[bytes]) -> Trap | None:
+        """Like `receive`, but it blocks, and lets calls go on that only look at a visible path or open a readable one.
 
         Most calls are such, for libraries and locales, so this loop sets what a trap costs.
         """
@@ -137,7 +137,7 @@ class Listener:
                 path_at, flags_at = lookups.get(fields[3], _NO_LOOKUP)
                 if not path_at or fields[4] != architecture or (flags_at and fields[flags_at] & _WRITING):
                     return self._decode(buffer)
-                if peek_path(fields[1], fields[path_at]) not in harmless:
+                if peek_path(fields[1], fields[path_at]) not in (readable if flags_at else visible):
                     return self._decode(buffer)
                 ioctl(descriptor, _SEND, pack(fields[0], 0, 0, _CONTINUE))
             except (FileNotFoundError, InterruptedError):

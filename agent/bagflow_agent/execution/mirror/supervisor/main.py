@@ -48,9 +48,9 @@ def _serve(
     from bagflow_agent.execution.mirror.supervisor.disk import Disk
     from bagflow_agent.execution.mirror.supervisor.session import Session
 
-    def send(message: Plain) -> None:
+    def send(*all_messages: Plain) -> None:
         with contextlib.suppress(ConnectionError):
-            agent.sendall(encode(message))
+            agent.sendall(b"".join(map(encode, all_messages)))
 
     if (first := _receive(agent)) is None:
         return
@@ -79,7 +79,7 @@ def _serve(
     # With the agent on a thread of its own, a trap takes no `poll`.
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        if trap := listener.wait(session.harmless_paths):
+        if trap := listener.wait(*session.harmless):
             with lock:
                 hear_agent()  # it tells of a task before it has that started
                 session.answer(trap)

@@ -54,8 +54,11 @@ class Paths:
         follows_link = follows_link or text.endswith((b"/", b"/."))
         text, is_astray = self._enter(text)
         tree, touched = self._tree, self._journal.touched
-        here, kind, ahead, links, is_settled = b"", DIRECTORY, _names(text), 0, True
-        node: Node | None = tree.root
+        here, _, rest = text.rpartition(b"/")
+        node = tree.nodes.get(here)
+        if node is None or here in touched or not tree.is_known_directory(node):
+            here, rest, node = b"", text, tree.root
+        kind, ahead, links, is_settled = DIRECTORY, _names(rest), 0, node.is_fixed
         graft: Node | None = None
         link: Node | None = None  # the last of the home's that it led through
         inode = 0

@@ -21,9 +21,7 @@ from bagflow_agent.execution.trapping.seccomp import Listener, Trap
 
 
 class Session:
-    def __init__(
-        self, config: Config, disk: Disk, spare: bytes, listener: Listener, send: Callable[[Plain], None]
-    ) -> None:
+    def __init__(self, config: Config, disk: Disk, spare: bytes, listener: Listener, send: Callable[..., None]) -> None:
         """`spare` is a directory on the mirror's disk that tasks do not see."""
         self._disk = disk
         self._spare = spare
@@ -37,11 +35,12 @@ class Session:
         astray = Astray(self._territory, self._catalogue, self._tree)
         self._traps = Traps(disk, self._tree, self._journal, self._paths, astray, self._end_task)
         # A named bag's listings are told apart by the calls around them, so none may pass unseen.
-        self.harmless_paths = set() if config.notes_reads else self._traps.settled
+        self.harmless = ((), ()) if config.notes_reads else (self._traps.visible, self._traps.settled)
         self._briefs: deque[Brief] = deque()
         self._task = 0
         self._turn = 0  # how many tasks have ended
         self._waiting: list[Trap] = []
+        self._reports: list[Plain] = []
         self._is_abandoned = False
         self._damage = ""  # why the disk may no longer agree with the tree
 
@@ -52,6 +51,7 @@ class Session:
             pass
         except Pending:
             if self._is_abandoned:
+                self._note_trouble(Trouble("it was stopped while it waited for a file"))
                 self._listener.finish(trap, errno.EIO)
             else:
                 self._waiting.append(trap)
@@ -71,10 +71,14 @@ class Session:
         kind, *fields = message
         if kind == messages.BEGIN:
             self._briefs = deque(Brief(*brief) for brief in fields[0])
+            self._is_abandoned = False
             self._begin_task()
+        elif kind == messages.STOP_WAITING:
+            self._is_abandoned = True
         elif kind == messages.END:
             if self._briefs and self._briefs[0].number == fields[0]:
                 self._end_task(0)
+            self._send_reports()
         elif kind == messages.LISTING:
             self._catalogue.hear_listing(fields[0], Listing(*fields[1:]))
         elif kind == messages.CONTENT:
@@ -118,9 +122,10 @@ class Session:
             self._tree.reconsider(path)
         self._traps.follow_tree()
 
-    def _end_task(self, worker: int) -> None:
+    def _end_task(self, worker: int) -> bool:
+        """Whether the next may start."""
         if not self._briefs:
-            return
+            return False
         brief, journal = self._briefs.popleft(), self._journal
         self._turn += 1
         changes = Changes(self._disk, self._territory, self._tree, journal, self._spare)
@@ -140,5 +145,13 @@ class Session:
                 endings.undo(self._disk, self._tree, journal, changes)
         except OSError as error:
             self._note_damage(error)
-        self._send((messages.ENDED, brief.number, bool(self._damage), *report))
+        self._reports.append((messages.ENDED, brief.number, bool(self._damage), *report))
+        if self._tree.is_live or not self._briefs:  # otherwise the agent asks, once for the whole batch
+            self._send_reports()
         self._begin_task()
+        return not (report.trouble or self._damage)
+
+    def _send_reports(self) -> None:
+        if self._reports:
+            self._send(*self._reports)
+            self._reports.clear()

@@ -37,7 +37,7 @@ class NoPath(Exception):
 
 class Traps:
     def __init__(
-        self, disk: Disk, tree: Tree, journal: Journal, paths: Paths, astray: Astray, end_task: Callable[[int], None]
+        self, disk: Disk, tree: Tree, journal: Journal, paths: Paths, astray: Astray, end_task: Callable[[int], bool]
     ) -> None:
         self._disk = disk
         self._tree = tree
@@ -49,6 +49,7 @@ class Traps:
         self.words = b""  # the current task's
         # Most calls are for the agent's libraries, and the same in every task.
         self.settled: set[bytes] = set()
+        self.visible: set[bytes] = set()  # those, and the directories that are always there
         self._settled_programs: set[bytes] = set()
         self._generation = tree.generation
 
@@ -57,6 +58,7 @@ class Traps:
         if self._generation != self._tree.generation:
             self._generation = self._tree.generation
             self.settled.clear()
+            self.visible.clear()
             self._settled_programs.clear()
             self._paths.forget()
 
@@ -73,8 +75,7 @@ class Traps:
             if self._journal.reads:
                 self._journal.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
         elif text == END_OF_TASK:
-            self._end_task(pid)
-            raise Refused(0)
+            raise Refused(0 if self._end_task(pid) else errno.EIO)
         elif operation == syscalls.EXECUTE:
             self._execute(pid, directory, text)
         elif operation == syscalls.OPEN:
@@ -206,8 +207,13 @@ class Traps:
             self._tree.remove(graft)
             self._journal.touch(place.path, None)
             return self._paths.resolve(pid, full, follows_link)
-        if place.is_settled and full is text and len(self.settled) < _MAX_SETTLED:
-            self.settled.add(text)
+        if full is text and len(self.visible) < _MAX_SETTLED:
+            if place.is_settled:
+                self.settled.add(text)
+            if place.is_settled or (
+                place.node and place.node.is_fixed and self._disk.has_namespace and text == place.path
+            ):
+                self.visible.add(text)
         return place
 
     def _opaque(self, pid: int) -> Trouble:

@@ -97,6 +97,11 @@ class Tree:
                 return self._graft(parent, path, Owner.AGENT)
         return self._show(parent, path, entry)
 
+    def is_known_directory(self, node: Node) -> bool:
+        """Whether a path may be followed from here, with no new look at the way."""
+        is_current = node.is_fixed or not self._catalogue.may_be_outdated
+        return node.owner is Owner.HOME and node.entry.kind == DIRECTORY and is_current
+
     def reconsider(self, path: bytes) -> None:
         """Something at or below a path has been named, so what stands there for the agent makes way."""
         self._catalogue.forget(path)
