@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from bagflow.blocking import Bag, Client
     from bagflow.client import AsyncClient
     from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
-    from bagflow.executor import Executor
+    from bagflow.executor.pool import Executor
     from bagflow.records import (
         Example,
         Explanation,
@@ -50,7 +50,7 @@ _MODULES = {
     "AsyncClient": "client",
     "Bag": "blocking",
     "Client": "blocking",
-    "Executor": "executor",
+    "Executor": "executor.pool",
 }
 
 if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import Any
 import joblib
 from joblib.parallel import AutoBatchingMixin, BatchedCalls, ParallelBackendBase
 
-from bagflow.executor import Executor
+from bagflow.executor.pool import Executor
 
 # A call's function, arguments and keyword arguments, as positions in a list of values.
 _Shape = tuple[int, list[int], dict[str, int]]

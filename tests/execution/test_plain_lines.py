@@ -34,11 +34,53 @@ def test_plain_lines_are_split_as_bash_splits_them():
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "cat < 'a b' > out",
+        "cat a\\ b absent >>old 2>&1",
+        "cat absent 2>&1 > out",
+        "cat absent 2> old",
+        "/bin/echo 1> out",
+        "/bin/echo 1 > out 2",
+        "/bin/echo 12>out",
+        "cat < absent > old",
+        "cat 'a b' > absent/out",
+        "cat 'a b' > /dev/stdout",
+        "cat 'a b' >&2",
+        "cat 'a b' > ''",
+        "cat 'a b' > o*",
+        "cat <<< word > out",
+        "cat <> old",
+    ],
+)
+async def test_redirections_do_what_they_do_in_bash(rig, tmp_path, line):
+    for folder in (rig.here, reference := tmp_path / "reference"):
+        folder.mkdir(exist_ok=True)
+        (folder / "a b").write_text("text\n")
+        (folder / "old").write_text("old\n")
+    result = await rig.result(rig.spec(), line)
+    expected = subprocess.run(["bash", "-c", line], cwd=reference, capture_output=True)
+    assert (result.exit_code, result.stdout.inline) == (expected.returncode, expected.stdout)
+    assert bool(result.stderr.inline) == bool(expected.stderr)
+    files = [
+        {path.name: (path.read_text(), path.stat().st_mode) for path in each.iterdir()}
+        for each in (rig.here, reference)
+    ]
+    assert files[0] == files[1]
+
+
+async def test_a_line_that_waits_for_a_pipe_can_be_timed_out(rig):
+    os.mkfifo(rig.here / "pipe")
+    assert "timed out" in (await rig.result(rig.spec(timeout_s=0.2), "cat < pipe")).error
+
+
+@pytest.mark.parametrize(
     ("words", "value", "printed", "needs_shell"),
     [
         (["/bin/echo"], "a  'b'", "a  'b'", False),
         (['basename -s .txt "{}" '], "d/$a.txt", "$a", False),
         ([], "expr 1 + '2'", "3", False),
+        (["expr {} < bare 2> /dev/null"], "x", "x", False),
         (["echo"], "--version", "--version", True),
         (["basename {}"], "x", "function", True),
         (["A=1 printenv"], "A", "1", True),

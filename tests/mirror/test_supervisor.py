@@ -5,6 +5,7 @@ import os
 import psutil
 
 from harness import wait_until
+from isolation import require_namespaces, with_hidden
 
 
 def supervisors(mesh):
@@ -35,3 +36,17 @@ def test_nothing_of_a_mirror_stays_after_its_bag(far):
     (far.cwd / "a").write_text("a")
     far.run("run", "cp a {}", ":::", *"bcd")
     wait_until(lambda: not supervisors(far) and not list(far.root.glob("*.state/work/mirror-*")))
+
+
+def test_a_task_whose_program_waits_for_the_submitter_can_be_cancelled(mesh):
+    require_namespaces()
+    mesh.start(slots=0, prefix=with_hidden(mesh.cwd, []))
+    (mesh.cwd / ".secret").write_text("#!/bin/sh\n")
+    (mesh.cwd / "model").write_text("#!./.secret\n")
+    for name in (".secret", "model"):
+        (mesh.cwd / name).chmod(0o755)
+    bag = mesh.submit("./model", ":::", "a")
+    mesh.start(prefix=with_hidden(mesh.cwd, []))
+    wait_until(lambda: ".secret" in mesh.run("explain", bag).stdout)
+    mesh.run("cancel", bag)
+    wait_until(lambda: not supervisors(mesh))

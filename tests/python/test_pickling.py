@@ -8,7 +8,7 @@ import random
 import numpy as np
 import pytest
 
-from bagflow.pickling import Packer
+from bagflow.pickling.packer import Packer
 from bagflow_agent.execution.calls.unpacking import load_call
 
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from bagflow.executor_surroundings import Surroundings
-from bagflow.pickling import Packer
+from bagflow.executor.surroundings import Surroundings
+from bagflow.pickling.packer import Packer
 from bagflow_agent.effects import Renew, Start
 from bagflow_agent.execution.calls import pool
 from bagflow_agent.execution.calls.encryption import Cipher

@@ -56,9 +56,8 @@ class Plan:
         self.has_one_program = bool(self._shell) or self._template.program is not None
         wants_files = bool(command.outputs) or any(not file.implied for file in command.inputs)
         self.directory = None if wants_files else shared_directory(command.directory)
-        self.needs_mirror = (
-            self.directory is None and not wants_files and command.directory.kind == Directory.KIND_SUBMITTERS
-        )
+        is_submitters = command.directory.kind == Directory.KIND_SUBMITTERS and bool(command.directory.path)
+        self.needs_mirror = is_submitters and self.directory is None and not wants_files
 
     def job(self, task: Task, slot: int, extras: dict[bytes, bytes]) -> Job:
         """Raises BadInput for values that cannot stand in the command."""

@@ -1,4 +1,4 @@
-"""What an agent asks of a bag's Executor, and keeps only in memory. `bagflow.executor_surroundings` answers.
+"""What an agent asks of a bag's Executor, and keeps only in memory. `bagflow.executor.surroundings` answers.
 
 A question is (generation, name, offset), where the name is that of a module, or empty for the `Setup`.
 An answer is (the whole reply's size, its bytes from the offset on). A new generation begins when the

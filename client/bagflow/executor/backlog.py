@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol
 
 from bagflow.errors import Error
-from bagflow.executor_calls import Call
+from bagflow.executor.calls import Call
 from bagflow_proto.limits import BATCH_BYTES, MIB
 
 # The window holds a few calls for every slot, and about as many more as finished in the last

@@ -11,9 +11,9 @@ from typing import Any
 
 import cloudpickle
 
-from bagflow.pickling_bindings import CACHED_FUNCTION
-from bagflow.pickling_references import References
-from bagflow.pickling_syntax import REDUCERS, with_annotations_as_text
+from bagflow.pickling.bindings import CACHED_FUNCTION
+from bagflow.pickling.references import References
+from bagflow.pickling.syntax import REDUCERS, with_annotations_as_text
 from bagflow_agent.execution.calls.classes import set_class_state
 from bagflow_agent.execution.calls.functions import set_function_state
 from bagflow_agent.execution.calls.unpacking import cache_again

@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 
 import cloudpickle
 
-from bagflow.pickling_bindings import Bindings, is_definition, share_state
-from bagflow.pickling_paths import paths_in
-from bagflow.pickling_pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler
+from bagflow.pickling.bindings import Bindings, is_definition, share_state
+from bagflow.pickling.paths import paths_in
+from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler
 from bagflow_agent.execution.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.calls.unpacking import SCALARS, Parcel, load_definition, load_member

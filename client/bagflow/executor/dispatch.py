@@ -12,11 +12,11 @@ from typing import Any
 
 from bagflow.background import BackgroundLoop
 from bagflow.errors import Error
-from bagflow.executor_backlog import Backlog, BrokenExecutor
-from bagflow.executor_bag import CallBag, WorkerOptions
-from bagflow.executor_calls import Call, CallFuture
-from bagflow.pickling import Packer
-from bagflow.pickling_outcomes import load_outcome
+from bagflow.executor.backlog import Backlog, BrokenExecutor
+from bagflow.executor.bag import CallBag, WorkerOptions
+from bagflow.executor.calls import Call, CallFuture
+from bagflow.pickling.outcomes import load_outcome
+from bagflow.pickling.packer import Packer
 from bagflow.place import Place
 from bagflow.session import cancel_all
 from bagflow_agent.bags.tasksets import unpack

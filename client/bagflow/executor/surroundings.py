@@ -8,7 +8,7 @@ import os
 import pickle
 from typing import NamedTuple
 
-from bagflow.pickling_modules import ImportedModules, ModuleVersions
+from bagflow.pickling.modules import ImportedModules, ModuleVersions
 from bagflow_agent.execution.calls import surroundings
 from bagflow_agent.execution.calls.client_link import Setup
 from bagflow_proto.limits import MIB

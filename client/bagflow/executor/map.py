@@ -10,8 +10,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-from bagflow.executor_dispatch import Dispatcher
-from bagflow.pickling import Fixed, Piece
+from bagflow.executor.dispatch import Dispatcher
+from bagflow.pickling.packer import Fixed, Piece
 from bagflow_proto.limits import MIB
 
 # How far the calls may run ahead of a reader who has begun.

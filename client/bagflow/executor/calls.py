@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from bagflow.pickling import Piece
+from bagflow.pickling.packer import Piece
 
 
 class Call(Protocol):

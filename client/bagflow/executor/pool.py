@@ -16,7 +16,7 @@ from bagflow.errors import InputError
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.executor_dispatch import Dispatcher
+    from bagflow.executor.dispatch import Dispatcher
     from bagflow.options import Duration, Pairs, Size
 
 P = ParamSpec("P")
@@ -75,8 +75,8 @@ class Executor(concurrent.futures.Executor):
         place.start()
         try:
             # The agents load gRPC meanwhile.
-            from bagflow.executor_bag import WorkerOptions
-            from bagflow.executor_dispatch import Dispatcher
+            from bagflow.executor.bag import WorkerOptions
+            from bagflow.executor.dispatch import Dispatcher
             from bagflow.options import Options, new_spec
 
             needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
@@ -115,7 +115,7 @@ class Executor(concurrent.futures.Executor):
         Calls are batched automatically, so `chunksize` has no effect. With `buffersize`, at most
         that many calls are ahead of the results that have been read.
         """
-        from bagflow.executor_map import Mapper
+        from bagflow.executor.map import Mapper
 
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyroaring import BitMap
 
 from bagflow.errors import Error, InputError, StorageError
-from bagflow.executor_calls import Call
-from bagflow.executor_output import Printer
-from bagflow.executor_paths import OutsideDirectories
-from bagflow.executor_surroundings import Surroundings
+from bagflow.executor.calls import Call
+from bagflow.executor.output import Printer
+from bagflow.executor.paths import OutsideDirectories
+from bagflow.executor.surroundings import Surroundings
 from bagflow.options import new_spec
-from bagflow.pickling import Packer, Piece
-from bagflow.pickling_paths import paths_in
+from bagflow.pickling.packer import Packer, Piece
+from bagflow.pickling.paths import paths_in
 from bagflow.place import Place
 from bagflow.remote import RemoteBag, list_peers
 from bagflow.submit.serving import serve_home
@@ -37,7 +37,7 @@ from bagflow_proto.v1.client_pb2 import (
 )
 
 if TYPE_CHECKING:
-    from bagflow.executor_files import CallFiles
+    from bagflow.executor.files import CallFiles
 
 # A bag that nobody closes ends by itself, one lease after its client has gone.
 _FAREWELL_S = 3.0
@@ -192,7 +192,7 @@ class CallBag:
 
     async def apply_changes(self, results: Sequence[Result]) -> dict[int, StorageError]:
         if self._files is None:
-            from bagflow.executor_files import CallFiles  # most Executors never need it
+            from bagflow.executor.files import CallFiles  # most Executors never need it
 
             self._files = CallFiles(self._remote, durable=bool(self._place.address))
         return await self._files.apply(results)

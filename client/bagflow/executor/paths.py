@@ -7,8 +7,8 @@ import functools
 import os
 from collections.abc import Iterable
 
-from bagflow.pickling import Piece
-from bagflow.pickling_paths import paths_in
+from bagflow.pickling.packer import Piece
+from bagflow.pickling.paths import paths_in
 from bagflow.submit.naming import Naming
 from bagflow_agent.daemon.files.access import is_within
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory

@@ -1,0 +1,1 @@
+"""The `Executor`: its calls, their bag, and what agents ask of it."""

@@ -1,0 +1,1 @@
+"""Pickles calls and their outcomes."""
