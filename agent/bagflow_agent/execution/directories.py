@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from bagflow_proto.v1.bag_pb2 import Directory
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 # File systems on which every machine sees the same inode numbers.
 _NETWORK_TYPES = {
@@ -34,6 +34,10 @@ class Unfit(Exception):
 
 def shown(path: bytes) -> str:
     return path.decode(errors="backslashreplace")
+
+
+def directory_of(spec: BagSpec) -> Directory:
+    return spec.calls.directory if spec.HasField("calls") else spec.command.directory
 
 
 def directory_fingerprint(path: str | bytes | os.PathLike[str]) -> bytes:

@@ -11,7 +11,7 @@ from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.outcomes import Outcome, Summary
 from bagflow_agent.bags.tasksets import pack
-from bagflow_agent.daemon.files.access import is_system
+from bagflow_agent.execution.mirror.supervisor.territory import is_system
 from bagflow_proto.v1.bag_pb2 import Result
 
 

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from bagflow.results.tree import is_within, parent_of
-from bagflow_agent.daemon.files.access import is_system
+from bagflow.results.tree import parent_of
 from bagflow_agent.daemon.files.words import Words
+from bagflow_agent.execution.mirror.supervisor.territory import MAX_LINKS, is_system, is_within
 from bagflow_agent.execution.patterns import literal, render_pattern
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
@@ -19,7 +19,6 @@ _PART = re.compile(rb"""[^\s'"`=,:;()<>|&]+""")
 _SHORT_OPTION = re.compile(rb"-[A-Za-z](?=[/.])")
 _WILDCARD = re.compile(rb"[*?[]")
 _LONGEST_PATH_BYTES = 4096
-_MOST_LINKS = 40  # as in Linux
 
 
 class Names:
@@ -77,7 +76,7 @@ class Scope:
                 resolved = parent_of(resolved) if name == b".." else resolved
                 continue
             step = os.path.join(resolved, name)
-            if links < _MOST_LINKS and os.path.islink(step) and not self._is_made_by_task(step):
+            if links < MAX_LINKS and os.path.islink(step) and not self._is_made_by_task(step):
                 target, links = os.readlink(step), links + 1
                 waiting += target.split(b"/")[::-1]
                 step = b"/" if target.startswith(b"/") else resolved

@@ -26,10 +26,6 @@ def parent_of(path: bytes) -> bytes:
     return path[: path.rfind(b"/")] or b"/"
 
 
-def is_within(path: bytes, directory: bytes) -> bool:
-    return path == directory or path.startswith(directory.rstrip(b"/") + b"/")
-
-
 class Tree:
     """A link or a file among a path's parents raises NotADirectoryError. One thread at a time may use it."""
 

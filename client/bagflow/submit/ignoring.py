@@ -9,9 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.files.access import is_within
 from bagflow_agent.execution.directories import shown
-from bagflow_agent.execution.mirror.supervisor.territory import lineage
+from bagflow_agent.execution.mirror.supervisor.territory import is_within, lineage
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

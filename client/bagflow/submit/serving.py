@@ -12,8 +12,8 @@ from bagflow.errors import Error, InputError, StorageError
 from bagflow.session import Session
 from bagflow.uploads import Upload
 from bagflow_agent.daemon.background import Background
-from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, directory_of, refusal
-from bagflow_agent.execution.directories import directory_fingerprint, is_same_directory
+from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, refusal
+from bagflow_agent.execution.directories import directory_fingerprint, directory_of, is_same_directory
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 from bagflow_proto.v1.client_pb2 import ErrandDone, Nothing, Request
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion

@@ -4,21 +4,21 @@ import os
 import re
 from collections.abc import Iterable
 
-from bagflow_agent.execution.mirror.supervisor.territory import CREDENTIALS, belongs_to_machine, lineage
-from bagflow_agent.execution.mirror.supervisor.territory import is_system as is_system
+from bagflow_agent.execution.mirror.supervisor.territory import (
+    CREDENTIALS,
+    MAX_LINKS,
+    belongs_to_machine,
+    is_system,
+    is_within,
+    lineage,
+)
 
 _PRIVATE_PLACES = rb"/home/[^/]+|/root|/tmp|/var/tmp|"
-_MAX_LINKS = 40  # as in Linux
 
 
 def may_be_closed(path: bytes) -> bool:
     """False if every task may see the path, whether or not it names it."""
     return b"/." in path or is_system(path)
-
-
-def is_within(path: bytes, directory: bytes) -> bool:
-    """A directory is within itself."""
-    return path == directory or path.startswith(directory if directory == b"/" else directory + b"/")
 
 
 def stations(path: bytes) -> list[bytes]:
@@ -28,7 +28,7 @@ def stations(path: bytes) -> list[bytes]:
     while ahead:
         step = os.path.normpath(os.path.join(here, ahead.pop()))
         try:
-            target = os.readlink(step) if len(links) < _MAX_LINKS else None
+            target = os.readlink(step) if len(links) < MAX_LINKS else None
         except OSError:
             target = None
         if target is None:

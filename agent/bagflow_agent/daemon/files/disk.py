@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from bagflow_agent.daemon.files.access import Access, before_wildcard, stations, way_to
 from bagflow_agent.daemon.files.words import Words
-from bagflow_agent.execution.directories import directory_fingerprint, shown
+from bagflow_agent.execution.directories import directory_fingerprint, directory_of, shown
 from bagflow_proto.limits import KIB, MIB
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, Directory, File
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, Refusal
 
 INLINE_FILE_BYTES = 32 * KIB
@@ -35,10 +35,6 @@ class Reading(NamedTuple):
     blob: Blob | None = None
     content: bytes | None = None
     path: bytes = b""
-
-
-def directory_of(spec: BagSpec) -> Directory:
-    return spec.calls.directory if spec.HasField("calls") else spec.command.directory
 
 
 def refusal(message: str, number: int = 0, *, lacks_room: bool = False) -> HomeAnswer:

@@ -6,7 +6,6 @@ import os
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.files.access import is_within
 from bagflow_agent.daemon.files.clients import Clients
 from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, Reading, blob_of, refusal
 from bagflow_agent.daemon.files.flights import Flights
@@ -15,6 +14,7 @@ from bagflow_agent.daemon.relay import Relay
 from bagflow_agent.daemon.storekeeper import Storekeeper
 from bagflow_agent.errors import Refused
 from bagflow_agent.execution.directories import directory_fingerprint, shared_directory, shown
+from bagflow_agent.execution.mirror.supervisor.territory import is_within
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
 from bagflow_proto.v1.client_pb2 import PutBlob

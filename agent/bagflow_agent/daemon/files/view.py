@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
 from bagflow_agent.bags.tasksets import unpack
-from bagflow_agent.daemon.files.access import is_within, may_be_closed
-from bagflow_agent.daemon.files.disk import directory_of
+from bagflow_agent.daemon.files.access import may_be_closed
 from bagflow_agent.daemon.files.flights import Flights
 from bagflow_agent.daemon.files.inquiry import Inquiry
 from bagflow_agent.daemon.files.words import Words
+from bagflow_agent.execution.directories import directory_of
 from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
+from bagflow_agent.execution.mirror.supervisor.territory import is_within
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task

@@ -197,7 +197,7 @@ class Batch:
         """The first call's changes, or None if it saw a wrong view, which ends the batch."""
         ending = await mirror.end(self.tasks[0])
         for content in shown:
-            ending.trouble = ending.trouble or await mirror.betrays(content)
+            ending.trouble = ending.trouble or await mirror.check_output(content)
         self._is_spoiled |= mirror.is_damaged or bool(ending.trouble)
         if not ending.trouble:
             return ending.changes

@@ -33,7 +33,9 @@ class Mirrored:
 
     async def take(self, task: Task, outcome: Outcome) -> Outcome | None:
         self._ending = await self._mirror.end(task)
-        trouble = self._ending.trouble or (await self._mirror.betrays(outcome.stdout) if outcome.exit_code == 0 else "")
+        trouble = self._ending.trouble or (
+            await self._mirror.check_output(outcome.stdout) if outcome.exit_code == 0 else ""
+        )
         if not trouble:
             return outcome
         self._ending = Ending()

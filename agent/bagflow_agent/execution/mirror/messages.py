@@ -29,7 +29,6 @@ class Entry(NamedTuple):
     target: bytes = b""  # of a link
 
 
-ALL_TASKS = 2**32 - 1  # as a listing's `as_of`
 NOTHING = Entry(MISSING)
 Plain = tuple[Any, ...]  # a named tuple as marshal takes it
 

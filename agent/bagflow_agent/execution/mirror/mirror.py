@@ -104,12 +104,12 @@ class Mirror:
             return await asyncio.to_thread(self._ending, report, changes)
         return self._ending(report, changes)
 
-    async def betrays(self, content: bytes | str) -> str:
+    async def check_output(self, content: bytes | str) -> str:
         """Trouble, if a task's output names the mirror. `content` is the bytes, or a file's path."""
         if not (self.root and content):
             return ""
         is_named = await asyncio.to_thread(holds, content, self.root)
-        return self._betrayal("its output") if is_named else ""
+        return self._full_path_trouble("its output") if is_named else ""
 
     async def close(self) -> None:
         if self._folder:
@@ -147,10 +147,10 @@ class Mirror:
             return f"it changed more than {MAX_FILES:,} files; pack them into an archive"
         for change in changes if self.root else ():
             if holds(change.content, self.root):
-                return self._betrayal(shown(change.path))
+                return self._full_path_trouble(shown(change.path))
         return ""
 
-    def _betrayal(self, what: str) -> str:
+    def _full_path_trouble(self, what: str) -> str:
         return (
             f"{what} holds the full path of its directory, which is not {shown(self._config.directory)} "
             "on an agent without user namespaces"

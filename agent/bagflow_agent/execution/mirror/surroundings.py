@@ -6,15 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import bagflow_agent
+from bagflow_agent.execution.directories import directory_of
 from bagflow_agent.execution.mirror.messages import Config
-from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
+from bagflow_proto.v1.bag_pb2 import BagSpec
 
 _SEARCH_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"PYTHONPATH", b"PERL5LIB", b"R_LIBS", b"R_LIBS_USER", b"CLASSPATH")
 _GIT = b"GIT_CONFIG_PARAMETERS"
-
-
-def directory_of(spec: BagSpec) -> Directory:
-    return spec.calls.directory if spec.HasField("calls") else spec.command.directory
 
 
 def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Config:

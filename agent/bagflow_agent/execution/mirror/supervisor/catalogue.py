@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import (
-    ALL_TASKS,
     CONTENT,
     LISTING,
     NOTHING,
@@ -41,8 +40,7 @@ class Catalogue:
     def __init__(self, ask: Callable[[Question], None]) -> None:
         self._ask = ask
         self._listings: dict[bytes, Listing] = {}
-        self._task = 0
-        self.may_be_outdated = False  # some listing is not for all of the bag's tasks
+        self.task = 0
         # Of the current task
         self._asked: set[Question] = set()
         self._refusals: dict[Question, tuple[int, str]] = {}
@@ -50,7 +48,7 @@ class Catalogue:
         self._contents: dict[bytes, Content] = {}
 
     def begin(self, brief: Brief) -> None:
-        self._task = brief.number
+        self.task = brief.number
         for each in (self._asked, self._refusals, self._given, self._contents):
             each.clear()
         for path, entry, digest, data in brief.files:
@@ -71,6 +69,11 @@ class Catalogue:
         if given := self._given.get(directory + b"/" + name):
             return given
         return Entry(*self._listing(directory, name).entries.get(name, NOTHING))
+
+    def as_of(self, directory: bytes, name: bytes) -> int:
+        """The last task for which the entry that was just given holds."""
+        listing = self._listings.get(directory)
+        return self.task if listing is None or directory + b"/" + name in self._given else listing.as_of
 
     def names(self, directory: bytes) -> list[bytes]:
         return [name for name, entry in self._listing(directory, None).entries.items() if entry != NOTHING]
@@ -95,7 +98,6 @@ class Catalogue:
     def hear_listing(self, question: Question, listing: Listing) -> None:
         self._asked.discard(question)
         _, directory, name = question
-        self.may_be_outdated |= listing.as_of < ALL_TASKS
         if not listing.is_whole and name is not None:
             listing.entries.setdefault(name, NOTHING)
             known = self._listings.get(directory)
@@ -117,7 +119,7 @@ class Catalogue:
 
     def _listing(self, directory: bytes, name: bytes | None) -> Listing:
         listing = self._listings.get(directory)
-        if listing and listing.as_of >= self._task and (listing.is_whole or name in listing.entries):
+        if listing and listing.as_of >= self.task and (listing.is_whole or name in listing.entries):
             return listing
         raise self._unanswered((LISTING, directory, name))
 

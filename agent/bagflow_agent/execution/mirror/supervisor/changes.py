@@ -15,10 +15,10 @@ from bagflow_agent.execution.mirror.messages import (
     Change,
     Entry,
 )
-from bagflow_agent.execution.mirror.supervisor.disk import Disk, copy_bytes, status_of
-from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
+from bagflow_agent.execution.mirror.supervisor.folder import Folder, copy_bytes, status_of
 from bagflow_agent.execution.mirror.supervisor.scratch import find_scratch
 from bagflow_agent.execution.mirror.supervisor.territory import Territory, lineage, shown
+from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
 
 _INLINE_FILE_BYTES = 32 * 2**10
@@ -28,11 +28,11 @@ _INLINE_BYTES_PER_TASK = 2**20
 class Changes:
     """The survey of one task that has ended."""
 
-    def __init__(self, disk: Disk, territory: Territory, tree: Tree, journal: Journal, outbox: bytes) -> None:
-        self._disk = disk
+    def __init__(self, folder: Folder, territory: Territory, tree: Tree, touches: Touches, outbox: bytes) -> None:
+        self._folder = folder
         self._territory = territory
         self._tree = tree
-        self._journal = journal
+        self._touches = touches
         self._outbox = outbox
         self._room_bytes = _INLINE_BYTES_PER_TASK
         self._deleted = b""  # one of the user's files, if it deleted any
@@ -43,7 +43,7 @@ class Changes:
     def survey(self, words: bytes) -> None:
         with contextlib.ExitStack() as unlocked:
             self.statuses = dict(self._walk(unlocked))
-            touched, files = self._journal.touched, self._tree.files
+            touched, files = self._touches.by_path, self._tree.files
             present = {status.st_ino for status in self.statuses.values() if status}
             for path, status in self.statuses.items():
                 node = touched[path].node
@@ -56,38 +56,38 @@ class Changes:
 
     def loss(self) -> str:
         """Trouble, if the task may have moved one of the user's files to a place that does not come back."""
-        for path in sorted(self._journal.agent_writes) if self._deleted else ():
+        for path in sorted(self._touches.agent_writes) if self._deleted else ():
             is_disposable = b"/.cache/" in path or b"/__pycache__/" in path or path.startswith((b"/proc/", b"/sys/"))
             if not is_disposable and (os.path.isfile(path) or os.path.isdir(path)):
                 return f"it deletes {shown(self._deleted)}, while {shown(path)} would stay on this agent"
         return ""
 
     def _walk(self, unlocked: contextlib.ExitStack) -> Iterator[tuple[bytes, os.stat_result | None]]:
-        journal, links, seen = self._journal, set[bytes](), set[bytes]()
-        pending = sorted(journal.touched, reverse=True)
+        touches, links, seen = self._touches, set[bytes](), set[bytes]()
+        pending = sorted(touches.by_path, reverse=True)
         while pending:
             if (path := pending.pop()) in seen:
                 continue
             seen.add(path)
-            touch, location = journal.touched[path], self._disk.root + path
+            touch, location = touches.by_path[path], self._folder.root + path
             status = None if links and not links.isdisjoint(lineage(path)) else status_of(location)
             yield path, status
             if status and stat.S_ISLNK(status.st_mode):
                 links.add(path)
             elif status and stat.S_ISDIR(status.st_mode):
                 if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
-                    unlocked.enter_context(self._disk.unnoticed(path))
+                    unlocked.enter_context(self._folder.unnoticed(path))
                 for name in os.listdir(location) if touch.has_arrived else ():
                     child = path + b"/" + name
-                    arrived = journal.touch(child, self._tree.nodes.get(child))
+                    arrived = touches.touch(child, self._tree.nodes.get(child))
                     arrived.has_arrived = arrived.is_replaced = True
                     pending.append(child)
 
     def _compare(self, path: bytes, touch: Touch, status: os.stat_result | None) -> Change | None:
-        node, after = touch.node, self._disk.entry(path, status)
+        node, after = touch.node, self._folder.entry(path, status)
         before = node.entry if node else NOTHING
         change = Change(path, tuple(before), node.digest if node else b"", tuple(after))
-        change = change._replace(was_read=node in self._journal.opened)
+        change = change._replace(was_read=node in self._touches.opened)
         if after.kind == REGULAR:
             assert status is not None
             return self._compare_file(change, touch, before, after, status)
@@ -117,7 +117,7 @@ class Changes:
 
     def _has_same_content(self, path: bytes, after: Entry, status: os.stat_result) -> bool:
         original = self._tree.files[status.st_ino]
-        if original not in self._journal.written:
+        if original not in self._touches.written:
             return True
         if after.size_bytes != original.entry.size_bytes:
             return False
@@ -125,10 +125,10 @@ class Changes:
             return True
         if original.made_by and after == original.entry:  # a worker holds it open, and has not written since
             return True
-        return bool(original.digest) and self._disk.digest(path) == original.digest
+        return bool(original.digest) and self._folder.digest(path) == original.digest
 
     def _content(self, path: bytes, status: os.stat_result, offset: int) -> bytes | str:
-        location, size_bytes = self._disk.root + path, status.st_size - offset
+        location, size_bytes = self._folder.root + path, status.st_size - offset
         is_small = size_bytes <= min(_INLINE_FILE_BYTES, self._room_bytes)
         target = b"%b/%b" % (self._outbox, os.urandom(8).hex().encode())
         if not (is_small or offset or self._tree.is_live):
@@ -136,7 +136,7 @@ class Changes:
             return os.fsdecode(target)
         with contextlib.ExitStack() as stack:
             if not status.st_mode & stat.S_IRUSR:
-                stack.enter_context(self._disk.unnoticed(path))
+                stack.enter_context(self._folder.unnoticed(path))
             source = stack.enter_context(open(location, "rb", buffering=0))
             if is_small:
                 self._room_bytes -= size_bytes

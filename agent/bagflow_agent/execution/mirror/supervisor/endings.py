@@ -5,36 +5,36 @@ import os
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, REGULAR
 from bagflow_agent.execution.mirror.supervisor.changes import Changes
-from bagflow_agent.execution.mirror.supervisor.disk import Disk
-from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
+from bagflow_agent.execution.mirror.supervisor.folder import Folder
 from bagflow_agent.execution.mirror.supervisor.territory import lineage, parent_of
+from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Tree
 
 
-def undo(disk: Disk, tree: Tree, journal: Journal, changes: Changes) -> None:
+def undo(folder: Folder, tree: Tree, touches: Touches, changes: Changes) -> None:
     """After a command, the mirror is as it was before."""
     undone: set[bytes] = set()
     for path, status in changes.statuses.items():
-        touch = journal.touched[path]
+        touch = touches.by_path[path]
         node = touch.node
         if undone and not undone.isdisjoint(lineage(parent_of(path))):
             continue
         is_there = node is not None and status is not None and status.st_ino == node.inode
-        if node and is_there and (node.is_fixed or not (touch.is_replaced or node in journal.written)):
-            disk.set_attributes(path, node.entry)
+        if node and is_there and (node.is_fixed or not (touch.is_replaced or node in touches.written)):
+            folder.set_attributes(path, node.entry)
         else:
             tree.put_back(path, node)
             undone.add(path)
     for graft in list(tree.temporary_grafts):
         tree.remove(graft)
-    journal.clear()
+    touches.clear()
     tree.trim()
 
 
-def carry_on(disk: Disk, tree: Tree, journal: Journal, changes: Changes, turn: int, worker: int) -> None:
+def carry_on(folder: Folder, tree: Tree, touches: Touches, changes: Changes, turn: int, worker: int) -> None:
     """After a call its changes stay, as they would for the worker's next call on one machine."""
-    held = _open_files(worker) if journal.touched else set()
-    touched, stubs = journal.touched, []
+    held = _open_files(worker) if touches.by_path else set()
+    touched, stubs = touches.by_path, []
     kept: dict[bytes, Touch] = {}
     originals = {path: tree.files.get(status.st_ino) for path, status in changes.statuses.items() if status}
     for path, status in changes.statuses.items():
@@ -45,7 +45,7 @@ def carry_on(disk: Disk, tree: Tree, journal: Journal, changes: Changes, turn: i
             if status is not None:
                 kept[path] = touch
             continue
-        entry = disk.entry(path, status)
+        entry = folder.entry(path, status)
         if old is not None and old.entry.kind == entry.kind == DIRECTORY:
             old.entry, old.made_by = entry, turn if change else old.made_by
             continue
@@ -66,9 +66,9 @@ def carry_on(disk: Disk, tree: Tree, journal: Journal, changes: Changes, turn: i
             again.is_rewritten = touch.is_rewritten or not touch.is_appended
     for node in stubs:
         tree.remove(node)
-    journal.clear()
-    journal.touched.update(kept)
-    journal.written.update(touch.node for touch in kept.values() if touch.node)
+    touches.clear()
+    touches.by_path.update(kept)
+    touches.written.update(touch.node for touch in kept.values() if touch.node)
     if not kept:
         tree.trim()
 

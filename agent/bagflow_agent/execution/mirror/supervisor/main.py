@@ -45,7 +45,7 @@ def _serve(
     agent: socket.socket, listener: Listener, launcher: socket.socket, folder: bytes, has_namespace: bool
 ) -> None:
     # Imported after the fork, as the launcher's memory counts in every task's peak.
-    from bagflow_agent.execution.mirror.supervisor.disk import Disk
+    from bagflow_agent.execution.mirror.supervisor.folder import Folder
     from bagflow_agent.execution.mirror.supervisor.session import Session
 
     def send(*all_messages: Plain) -> None:
@@ -55,7 +55,7 @@ def _serve(
     if (first := _receive(agent)) is None:
         return
     os.umask(0o077)
-    session = Session(Config(*first[1:]), Disk(folder + b"/root", has_namespace), folder + b"/spare", listener, send)
+    session = Session(Config(*first[1:]), Folder(folder + b"/root", has_namespace), folder + b"/spare", listener, send)
     lock, sources = threading.Lock(), [agent, launcher]
 
     def hear_agent() -> None:

@@ -6,10 +6,10 @@ import stat
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, NOTHING, REGULAR, SPECIAL
 from bagflow_agent.execution.mirror.supervisor.catalogue import Refused, Trouble
-from bagflow_agent.execution.mirror.supervisor.disk import Disk, entry_of, status_of
-from bagflow_agent.execution.mirror.supervisor.journal import Journal, Touch
+from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
 from bagflow_agent.execution.mirror.supervisor.paths import Place
 from bagflow_agent.execution.mirror.supervisor.territory import shown
+from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
 from bagflow_agent.execution.trapping.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 
@@ -25,16 +25,16 @@ def is_writing(open_flags: int) -> bool:
 class Operations:
     """Each may raise Pending, and is then called again from the start."""
 
-    def __init__(self, disk: Disk, tree: Tree, journal: Journal) -> None:
-        self._disk = disk
+    def __init__(self, folder: Folder, tree: Tree, touches: Touches) -> None:
+        self._folder = folder
         self._tree = tree
-        self._journal = journal
+        self._touches = touches
 
     def look(self, place: Place, sees_version: bool = True) -> None:
-        if (reads := self._journal.reads) is None or place.path in self._journal.touched:
+        if (reads := self._touches.reads) is None or place.path in self._touches.by_path:
             return
         if place.graft is not None:
-            if place.graft.owner is not Owner.BOTH or place.path in self._journal.shared_writes:
+            if place.graft.owner is not Owner.BOTH or place.path in self._touches.shared_writes:
                 return
             entry = entry_of(place.on_agent, status_of(place.on_agent))
         elif place.node is not None and not place.node.is_fixed:
@@ -70,15 +70,15 @@ class Operations:
             self.look(place)
             return
         self._tree.fill(file, place.path)
-        self._journal.opened.add(file)
-        if self._journal.reads and (file.digest or not file.entry.size_bytes):
-            self._journal.reads.saw(file.path, file.entry, file.digest)
+        self._touches.opened.add(file)
+        if self._touches.reads and (file.digest or not file.entry.size_bytes):
+            self._touches.reads.saw(file.path, file.entry, file.digest)
 
     def note_agent_write(self, place: Place) -> None:
         if place.graft is not None and place.graft.owner is not Owner.BOTH:
-            self._journal.agent_writes.add(place.on_agent)
-        elif place.graft is None and place.is_astray:
-            self._journal.agent_writes.add(place.path)
+            self._touches.agent_writes.add(place.on_agent)
+        elif place.graft is None and place.bypasses_mirror:
+            self._touches.agent_writes.add(place.path)
 
     def truncate(self, place: Place) -> None:
         if place.kind == REGULAR and (touch := self._touch(place)):
@@ -97,7 +97,7 @@ class Operations:
     def remove(self, place: Place) -> None:
         if place.kind != MISSING and place.is_last:
             if place.kind == DIRECTORY and place.graft is None and (node := self._original(place)):
-                self._tree.populate(node, self._journal.touched)  # so that one that is not empty at home stays
+                self._tree.populate(node, self._touches.by_path)  # so that one that is not empty at home stays
             self._replace(place)
 
     def rename(self, old: Place, new: Place, flags: int) -> None:
@@ -114,11 +114,11 @@ class Operations:
         self.remove(new)
         self._replace(old)
         for node in moving:
-            self._journal.touch(node.path, node).is_replaced = True
+            self._touches.touch(node.path, node).is_replaced = True
         for place in (old, new) if is_exchange else (new,):
             if touch := self._touch(place):
                 touch.has_arrived = touch.is_replaced = True
-                touch.is_exclusive = old.path in self._journal.touched and self._journal.touched[old.path].is_exclusive
+                touch.is_exclusive = old.path in self._touches.by_path and self._touches.by_path[old.path].is_exclusive
 
     def link(self, old: Place, new: Place) -> None:
         if new.kind == MISSING and new.is_last:
@@ -132,51 +132,51 @@ class Operations:
     def _touch(self, place: Place) -> Touch | None:
         """None for a change that takes effect on the agent."""
         if place.graft is None:
-            return self._journal.touch(place.path, place.node)
+            return self._touches.touch(place.path, place.node)
         if place.graft.owner is Owner.BOTH:
-            self._journal.shared_writes.add(place.path)
+            self._touches.shared_writes.add(place.path)
         elif place.graft.owner is Owner.BORROWED and b"/." not in place.path and b"/__pycache__" not in place.path:
             raise Trouble(
-                f"it would write {shown(place.path)} on this agent's disk, "
+                f"it would write {shown(place.path)} on this agent's folder, "
                 f"since {shown(place.graft.path)} exists here and not where the bag was submitted"
             )
         return None
 
     def _open_for_writing(self, place: Place, touch: Touch, flags: int) -> None:
-        file, location = place.file, self._disk.root + place.path
+        file, location = place.file, self._folder.root + place.path
         is_appending = bool(flags & os.O_APPEND) and not flags & os.O_TRUNC
         if file is not None and file.is_stub:
             if flags & os.O_TRUNC and os.lstat(location).st_mode & stat.S_IWUSR:
-                self._disk.empty(place.path, 0)
+                self._folder.empty(place.path, 0)
                 file.is_stub = False
             elif not is_appending or touch.is_replaced:
                 self._tree.fill(file, place.path)
         if file is not None:
-            if file.digest and self._journal.reads and not (is_appending or flags & os.O_TRUNC):
-                self._journal.reads.saw(file.path, file.entry, file.digest)  # what it does not overwrite stays
-            self._journal.written.add(file)
+            if file.digest and self._touches.reads and not (is_appending or flags & os.O_TRUNC):
+                self._touches.reads.saw(file.path, file.entry, file.digest)  # what it does not overwrite stays
+            self._touches.written.add(file)
         if not is_appending:
             touch.is_rewritten = True
             touch.is_replaced |= bool(flags & os.O_TRUNC)
         else:
             # `touch log` opens it for writing too, and changes nothing.
             if touch.is_rewritten and not touch.is_appended and place.kind == REGULAR:
-                is_same = file is not None and self._disk.digest(place.path) == file.digest
+                is_same = file is not None and self._folder.digest(place.path) == file.digest
                 touch.is_rewritten = not (is_same or os.lstat(location).st_size == 0)
             touch.is_appended = True
 
     def _replace(self, place: Place, keeps_inode: bool = False) -> None:
         if place.file is not None:
-            if place.file in self._journal.written:
+            if place.file in self._touches.written:
                 self._tree.fill(place.file, place.path)  # what was appended is no longer all that counts
             if not keeps_inode:
-                self._journal.pin(place.path, place.file)
+                self._touches.pin(place.path, place.file)
         if touch := self._touch(place):
             touch.is_replaced = True
 
     def _keep_in_mirror(self, old: Place, new: Place) -> None:
         """A stub must not leave. Programs copy where they get this error, as they do between disks."""
-        if (old.graft is None and not old.is_astray) != (new.graft is None and not new.is_astray):
+        if (old.graft is None and not old.bypasses_mirror) != (new.graft is None and not new.bypasses_mirror):
             self.note_agent_write(new)
             raise Refused(errno.EXDEV)
 
@@ -186,12 +186,12 @@ class Operations:
         return node if node is not None and node.entry.kind == DIRECTORY and node.owner is Owner.HOME else None
 
     def _list(self, place: Place) -> None:
-        reads = self._journal.reads
+        reads = self._touches.reads
         if place.graft is not None:
             if reads and place.graft.owner is Owner.BOTH and os.access(place.on_agent, os.R_OK):
                 reads.listed(place.path, entry_of(place.on_agent, os.lstat(place.on_agent)), os.listdir(place.on_agent))
         elif node := self._original(place):
-            self._tree.populate(node, self._journal.touched)
+            self._tree.populate(node, self._touches.by_path)
             if reads and self._tree.is_at_home(node):
                 reads.listed(node.path, node.entry, self._tree.home_names(node))
 
@@ -204,11 +204,11 @@ class Operations:
             if node.owner is not Owner.HOME or node.is_fixed:
                 raise Trouble(f"it renames {shown(place.path)}, which cannot be moved on this agent")
             if node.entry.kind == DIRECTORY:
-                self._tree.populate(node, self._journal.touched)
-            elif node in self._journal.written and not self._journal.touched[node.path].is_replaced:
+                self._tree.populate(node, self._touches.by_path)
+            elif node in self._touches.written and not self._touches.by_path[node.path].is_replaced:
                 self._tree.fill(node, node.path)
-        if self._journal.reads:
+        if self._touches.reads:
             for node in contents:
                 if node.entry.kind == DIRECTORY and self._tree.is_at_home(node):
-                    self._journal.reads.listed(node.path, node.entry, self._tree.home_names(node))
+                    self._touches.reads.listed(node.path, node.entry, self._tree.home_names(node))
         return contents

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, REGULAR
 from bagflow_agent.execution.mirror.supervisor.catalogue import Trouble
-from bagflow_agent.execution.mirror.supervisor.disk import Disk, kind_of, status_of
-from bagflow_agent.execution.mirror.supervisor.journal import Journal
-from bagflow_agent.execution.mirror.supervisor.territory import Territory, is_within, parent_of, shown
+from bagflow_agent.execution.mirror.supervisor.folder import Folder, kind_of, status_of
+from bagflow_agent.execution.mirror.supervisor.territory import MAX_LINKS, Territory, is_within, parent_of, shown
+from bagflow_agent.execution.mirror.supervisor.touches import Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
 
-_MAX_LINKS = 40  # as in Linux
 _MAX_REMEMBERED = 100_000
 
 
@@ -24,7 +23,7 @@ class Place(NamedTuple):
     file: Node | None  # the home's file that this is, under whatever name
     graft: Node | None  # set if it lies in something of the agent's
     is_last: bool  # otherwise the path breaks off here
-    is_astray: bool  # without a namespace, the kernel will look on the agent and not in the mirror
+    bypasses_mirror: bool  # without a namespace, the kernel will look on the agent and not in the mirror
     is_settled: bool  # it is the agent's, and will be for any task
 
     @property
@@ -39,11 +38,11 @@ def _names(path: bytes) -> list[bytes]:
 
 
 class Paths:
-    def __init__(self, disk: Disk, territory: Territory, tree: Tree, journal: Journal) -> None:
-        self._disk = disk
+    def __init__(self, folder: Folder, territory: Territory, tree: Tree, touches: Touches) -> None:
+        self._folder = folder
         self._territory = territory
         self._tree = tree
-        self._journal = journal
+        self._touches = touches
         self._agent_directories: set[bytes] = set()
 
     def forget(self) -> None:
@@ -52,8 +51,8 @@ class Paths:
     def resolve(self, pid: int, text: bytes, follows_link: bool) -> Place:
         """`text` is absolute. It is as the task wrote it, or as /proc shows it to this process."""
         follows_link = follows_link or text.endswith((b"/", b"/."))
-        text, is_astray = self._enter(text)
-        tree, touched = self._tree, self._journal.touched
+        text, bypasses_mirror = self._enter(text)
+        tree, touched = self._tree, self._touches.by_path
         here, _, rest = text.rpartition(b"/")
         node = tree.nodes.get(here)
         if node is None or here in touched or not tree.is_known_directory(node):
@@ -65,7 +64,7 @@ class Paths:
         while ahead and kind == DIRECTORY:
             name, above, target = ahead.pop(), here, b""
             if name == b"..":
-                is_astray |= not self._disk.has_namespace and (not here or graft is not None)
+                bypasses_mirror |= not self._folder.has_namespace and (not here or graft is not None)
                 here = parent_of(here)
                 graft = graft if graft is not None and len(here) >= len(graft.path) else None
                 node = None if graft or here in touched else tree.nodes.get(here)
@@ -87,17 +86,17 @@ class Paths:
                 kind, inode, target = node.entry.kind, node.inode, node.entry.target
                 is_settled &= node.is_fixed
             else:
-                status = status_of(self._disk.root + here) if touched else None
+                status = status_of(self._folder.root + here) if touched else None
                 kind, inode, is_settled = kind_of(status), status.st_ino if status else 0, False
-                target = os.readlink(self._disk.root + here) if kind == LINK else b""
-            if kind == LINK and (ahead or follows_link) and links < _MAX_LINKS:
+                target = os.readlink(self._folder.root + here) if kind == LINK else b""
+            if kind == LINK and (ahead or follows_link) and links < MAX_LINKS:
                 links += 1
                 if node is not None:
                     link = node
                     self._follow(node)
                 if target.startswith(b"/"):
                     if node is None:  # the home's links were made to lead into the mirror
-                        target, is_astray = self._enter(target)
+                        target, bypasses_mirror = self._enter(target)
                     here, graft = b"", None
                 else:
                     here, graft = above, graft if graft is not None and len(above) >= len(graft.path) else None
@@ -110,19 +109,19 @@ class Paths:
             )
         file = tree.files.get(inode) if graft is None and kind == REGULAR else None
         is_settled &= graft is not None and kind != LINK
-        return Place(here, kind, node, file, graft, not ahead, is_astray, is_settled)
+        return Place(here, kind, node, file, graft, not ahead, bypasses_mirror, is_settled)
 
     def _follow(self, link: Node) -> None:
-        if self._journal.reads:
-            self._journal.reads.saw(link.path, link.entry)
+        if self._touches.reads:
+            self._touches.reads.saw(link.path, link.entry)
         target = os.path.normpath(os.path.join(parent_of(link.path) or b"/", link.entry.target))
         for path in self._territory.learn_cached(target):
             self._tree.reconsider(path)
 
     def _enter(self, text: bytes) -> tuple[bytes, bool]:
-        if is_within(text, self._disk.root):
-            return text[len(self._disk.root) :], False
-        return text, not self._disk.has_namespace
+        if is_within(text, self._folder.root):
+            return text[len(self._folder.root) :], False
+        return text, not self._folder.has_namespace
 
     def _on_agent(self, path: bytes) -> tuple[int, bytes]:
         if path in self._agent_directories:

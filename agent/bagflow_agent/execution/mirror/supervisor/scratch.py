@@ -3,8 +3,8 @@
 import os
 import stat
 
-from bagflow_agent.execution.mirror.supervisor.journal import Touch
 from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, lineage, parent_of
+from bagflow_agent.execution.mirror.supervisor.touches import Touch
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
 
 

@@ -8,32 +8,34 @@ from collections.abc import Callable
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.messages import Brief, Config, Listing, Plain, Question, Report
 from bagflow_agent.execution.mirror.supervisor import endings
-from bagflow_agent.execution.mirror.supervisor.astray import Astray
+from bagflow_agent.execution.mirror.supervisor.bypasses import Bypasses
 from bagflow_agent.execution.mirror.supervisor.catalogue import Catalogue, Pending, Refused, Trouble
 from bagflow_agent.execution.mirror.supervisor.changes import Changes
-from bagflow_agent.execution.mirror.supervisor.disk import Disk, entry_of, status_of
-from bagflow_agent.execution.mirror.supervisor.journal import Journal
+from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
 from bagflow_agent.execution.mirror.supervisor.paths import Paths
 from bagflow_agent.execution.mirror.supervisor.territory import Territory
+from bagflow_agent.execution.mirror.supervisor.touches import Touches
 from bagflow_agent.execution.mirror.supervisor.traps import NoPath, Traps
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
 from bagflow_agent.execution.trapping.seccomp import Listener, Trap
 
 
 class Session:
-    def __init__(self, config: Config, disk: Disk, spare: bytes, listener: Listener, send: Callable[..., None]) -> None:
+    def __init__(
+        self, config: Config, folder: Folder, spare: bytes, listener: Listener, send: Callable[..., None]
+    ) -> None:
         """`spare` is a directory on the mirror's disk that tasks do not see."""
-        self._disk = disk
+        self._folder = folder
         self._spare = spare
         self._listener = listener
         self._send = send
         self._territory = Territory(config)
         self._catalogue = Catalogue(self._ask)
-        self._tree = Tree(disk, self._territory, self._catalogue, config.is_live)
-        self._journal = Journal(disk, spare, config.notes_reads)
-        self._paths = Paths(disk, self._territory, self._tree, self._journal)
-        astray = Astray(self._territory, self._catalogue, self._tree)
-        self._traps = Traps(disk, self._tree, self._journal, self._paths, astray, self._end_task)
+        self._tree = Tree(folder, self._territory, self._catalogue, config.is_live)
+        self._touches = Touches(folder, spare, config.notes_reads)
+        self._paths = Paths(folder, self._territory, self._tree, self._touches)
+        bypasses = Bypasses(self._territory, self._catalogue, self._tree)
+        self._traps = Traps(folder, self._tree, self._touches, self._paths, bypasses, self._end_task)
         # A named bag's listings are told apart by the calls around them, so none may pass unseen.
         self.harmless = ((), ()) if config.notes_reads else (self._traps.visible, self._traps.settled)
         self._briefs: deque[Brief] = deque()
@@ -104,12 +106,12 @@ class Session:
     def _note_trouble(self, error: Trouble | OSError) -> None:
         if isinstance(error, OSError):
             self._note_damage(error)
-        if not self._journal.trouble:
-            self._journal.trouble = self._damage or str(error)
+        if not self._touches.trouble:
+            self._touches.trouble = self._damage or str(error)
             self._send((messages.TROUBLE, self._task))
 
     def _note_damage(self, error: OSError) -> None:
-        where = os.fsdecode(error.filename or self._disk.root)
+        where = os.fsdecode(error.filename or self._folder.root)
         self._damage = self._damage or f"cannot keep a mirror of its files: {where}: {error.strerror}"
 
     def _begin_task(self) -> None:
@@ -126,23 +128,23 @@ class Session:
         """Whether the next may start."""
         if not self._briefs:
             return False
-        brief, journal = self._briefs.popleft(), self._journal
+        brief, touches = self._briefs.popleft(), self._touches
         self._turn += 1
-        changes = Changes(self._disk, self._territory, self._tree, journal, self._spare)
+        changes = Changes(self._folder, self._territory, self._tree, touches, self._spare)
         try:
             changes.survey(brief.words)
-            journal.trouble = journal.trouble or changes.loss()
+            touches.trouble = touches.trouble or changes.loss()
         except OSError as error:
             self._note_damage(error)
-        reads = journal.reads.report() if journal.reads else {}
-        shared = {path: tuple(entry_of(path, status_of(path))) for path in journal.shared_writes if journal.reads}
+        reads = touches.reads.report() if touches.reads else {}
+        shared = {path: tuple(entry_of(path, status_of(path))) for path in touches.shared_writes if touches.reads}
         found = [tuple(changes.found[path]) for path in sorted(changes.found)]
-        report = Report(found, reads, shared, journal.trouble or self._damage)
+        report = Report(found, reads, shared, touches.trouble or self._damage)
         try:
             if self._tree.is_live:
-                endings.carry_on(self._disk, self._tree, journal, changes, self._turn, worker)
+                endings.carry_on(self._folder, self._tree, touches, changes, self._turn, worker)
             else:
-                endings.undo(self._disk, self._tree, journal, changes)
+                endings.undo(self._folder, self._tree, touches, changes)
         except OSError as error:
             self._note_damage(error)
         self._reports.append((messages.ENDED, brief.number, bool(self._damage), *report))

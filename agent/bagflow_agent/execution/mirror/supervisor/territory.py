@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from bagflow_agent.execution.mirror.messages import Brief, Config
 
+MAX_LINKS = 40  # that Linux follows in one path
 TEMPORARY = (b"/tmp", b"/var/tmp")
 _SYSTEM = re.compile(
     rb"/(?:bin|boot|cvmfs|dev|etc|gnu|lib|lib32|lib64|libx32|nix|proc|run(?!/media(?:/|\Z))|sbin|snap|sys|usr"
@@ -36,7 +37,8 @@ def belongs_to_machine(path: bytes) -> bool:
 
 
 def is_within(path: bytes, directory: bytes) -> bool:
-    return path == directory or path.startswith(directory + b"/")
+    """A directory is within itself."""
+    return path == directory or path.startswith(directory.rstrip(b"/") + b"/")
 
 
 def shown(path: bytes) -> str:

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from bagflow_agent.execution.mirror.marker import END_OF_TASK
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, REGULAR, SPECIAL
 from bagflow_agent.execution.mirror.supervisor import stubs
-from bagflow_agent.execution.mirror.supervisor.astray import Astray
+from bagflow_agent.execution.mirror.supervisor.bypasses import Bypasses
 from bagflow_agent.execution.mirror.supervisor.catalogue import Refused, Trouble
-from bagflow_agent.execution.mirror.supervisor.disk import Disk
-from bagflow_agent.execution.mirror.supervisor.journal import Journal
+from bagflow_agent.execution.mirror.supervisor.folder import Folder
 from bagflow_agent.execution.mirror.supervisor.operations import Operations, is_writing
 from bagflow_agent.execution.mirror.supervisor.paths import Paths, Place
 from bagflow_agent.execution.mirror.supervisor.programs import interpreter_of
 from bagflow_agent.execution.mirror.supervisor.territory import shown
+from bagflow_agent.execution.mirror.supervisor.touches import Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Owner, Tree
 from bagflow_agent.execution.trapping import syscalls, tracee
 from bagflow_agent.execution.trapping.seccomp import Trap
@@ -37,15 +37,21 @@ class NoPath(Exception):
 
 class Traps:
     def __init__(
-        self, disk: Disk, tree: Tree, journal: Journal, paths: Paths, astray: Astray, end_task: Callable[[int], bool]
+        self,
+        folder: Folder,
+        tree: Tree,
+        touches: Touches,
+        paths: Paths,
+        bypasses: Bypasses,
+        end_task: Callable[[int], bool],
     ) -> None:
-        self._disk = disk
+        self._folder = folder
         self._tree = tree
-        self._journal = journal
+        self._touches = touches
         self._paths = paths
-        self._astray = astray
+        self._bypasses = bypasses
         self._end_task = end_task
-        self._operations = Operations(disk, tree, journal)
+        self._operations = Operations(folder, tree, touches)
         self.words = b""  # the current task's
         # Most calls are for the agent's libraries, and the same in every task.
         self.settled: set[bytes] = set()
@@ -66,14 +72,14 @@ class Traps:
         """The call may go on if this returns or raises NoPath. Also raises Pending, Refused, Trouble and OSError."""
         _, pid, operation, arguments = trap
         if operation == syscalls.ESCAPE:
-            program = shown(os.readlink(b"/proc/%d/exe" % pid).removeprefix(self._disk.root))
+            program = shown(os.readlink(b"/proc/%d/exe" % pid).removeprefix(self._folder.root))
             raise Trouble(f"{program} uses mounts or system calls that hide which files it needs; {_ADVICE}")
         directory, address, flags = arguments[:3]
         text = self._text(pid, address, flags if operation in (syscalls.CONNECT, syscalls.BIND) else None)
         is_plain = operation in _LOOKING or (operation == syscalls.OPEN and (not flags & _WRITING or text == _NULL))
         if is_plain and text in self.settled:
-            if self._journal.reads:
-                self._journal.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
+            if self._touches.reads:
+                self._touches.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
         elif text == END_OF_TASK:
             raise Refused(0 if self._end_task(pid) else errno.EIO)
         elif operation == syscalls.EXECUTE:
@@ -88,8 +94,8 @@ class Traps:
     def _open(self, pid: int, directory: int, text: bytes, flags: int) -> None:
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         place = self._locate(pid, directory, text, not (flags & os.O_NOFOLLOW or is_exclusive), is_writing(flags))
-        if self._journal.reads:
-            self._journal.reads.imports.note(pid, place.path, is_listing=place.kind == DIRECTORY)
+        if self._touches.reads:
+            self._touches.reads.imports.note(pid, place.path, is_listing=place.kind == DIRECTORY)
         if self._is_ours(place, is_changing=is_writing(flags), is_opening=not flags & os.O_PATH):
             self._operations.open(place, flags)
         elif is_writing(flags) and not is_exclusive:
@@ -102,15 +108,15 @@ class Traps:
         follows_link = operation == syscalls.CONNECT or not arguments[2] & AT_SYMLINK_NOFOLLOW
         place = self._locate(pid, arguments[0], text, follows_link)
         is_stat = operation in (syscalls.STAT, syscalls.STATX)
-        if self._journal.reads:
-            self._journal.reads.imports.note(pid, place.path, is_stat=is_stat)
+        if self._touches.reads:
+            self._touches.reads.imports.note(pid, place.path, is_stat=is_stat)
         if not self._is_ours(place):
             return
         if operation == syscalls.CONNECT and place.kind == SPECIAL:
             self._operations.open(place, os.O_RDONLY)
         self._operations.look(place, sees_version=is_stat)
         if is_stat and place.is_last and place.file is not None and place.file.is_stub and not text.endswith(b"/"):
-            location = self._disk.root + place.path
+            location = self._folder.root + place.path
             status = stubs.status_bytes(location, os.lstat(location).st_size, operation == syscalls.STATX)
             try:
                 tracee.write_bytes(pid, arguments[3], status)
@@ -157,7 +163,7 @@ class Traps:
                 (self._operations.read if place.kind == REGULAR else self._operations.look)(place)
             if place.kind != REGULAR or not place.is_last:
                 break
-            root = b"" if place.is_astray else self._disk.root
+            root = b"" if place.bypasses_mirror else self._folder.root
             location = place.on_agent if place.graft else root + place.path
             if os.stat(location).st_mode & stat.S_ISUID and os.geteuid() != 0:
                 raise Trouble(f"{shown(place.path)} is a setuid program, which cannot run in a mirror; {_ADVICE}")
@@ -169,8 +175,8 @@ class Traps:
 
     def _is_ours(self, place: Place, is_changing: bool = False, is_opening: bool = False) -> bool:
         """False where a call goes past the mirror to the agent's own files, and rightly so."""
-        if place.is_astray and place.graft is None:
-            self._astray.check(place, is_changing, is_opening, self.words)
+        if place.bypasses_mirror and place.graft is None:
+            self._bypasses.check(place, is_changing, is_opening, self.words)
             return False
         return True
 
@@ -202,16 +208,16 @@ class Traps:
         graft = place.graft
         if is_changing and graft and graft.owner is Owner.BORROWED and graft.path == place.path:
             # At home this would be a new file or directory, so it is one here.
-            if place.is_astray:
+            if place.bypasses_mirror:
                 return place._replace(kind=MISSING, graft=None)
             self._tree.remove(graft)
-            self._journal.touch(place.path, None)
+            self._touches.touch(place.path, None)
             return self._paths.resolve(pid, full, follows_link)
         if full is text and len(self.visible) < _MAX_SETTLED:
             if place.is_settled:
                 self.settled.add(text)
             if place.is_settled or (
-                place.node and place.node.is_fixed and self._disk.has_namespace and text == place.path
+                place.node and place.node.is_fixed and self._folder.has_namespace and text == place.path
             ):
                 self.visible.add(text)
         return place

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, NOTHING, REGULAR, SPECIAL, Entry
 from bagflow_agent.execution.mirror.supervisor.catalogue import Catalogue, Refused
-from bagflow_agent.execution.mirror.supervisor.disk import Disk, entry_of, status_of
+from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
 from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, is_system, parent_of
 
 KEPT_BYTES = 256 * 2**20  # of content that the last task did not use
@@ -36,6 +36,7 @@ class Node:
         self.children: dict[bytes, Node] = {}
         self.populated_from: object = None  # the listing of which all is there
         self.is_fixed = False  # a directory that is there whatever the home says
+        self.as_of = -1  # the last task for which it is known to be right, with the way to it
         self.made_by = 0  # the turn of the call whose change this is, until the home has it
 
     def with_descendants(self) -> Iterator["Node"]:
@@ -46,8 +47,8 @@ class Node:
 
 
 class Tree:
-    def __init__(self, disk: Disk, territory: Territory, catalogue: Catalogue, is_live: bool) -> None:
-        self._disk = disk
+    def __init__(self, folder: Folder, territory: Territory, catalogue: Catalogue, is_live: bool) -> None:
+        self._folder = folder
         self._territory = territory
         self._catalogue = catalogue
         self.is_live = is_live
@@ -65,7 +66,7 @@ class Tree:
     def child(self, parent: Node, name: bytes) -> Node | None:
         node = parent.children.get(name)
         if node is not None:
-            if not self._catalogue.may_be_outdated or self._is_current(parent, node):
+            if self._is_known(node) or self._is_current(parent, node):
                 return node
             self.remove(node)
         territory, path = self._territory, parent.path + b"/" + name
@@ -99,8 +100,7 @@ class Tree:
 
     def is_known_directory(self, node: Node) -> bool:
         """Whether a path may be followed from here, with no new look at the way."""
-        is_current = node.is_fixed or not self._catalogue.may_be_outdated
-        return node.owner is Owner.HOME and node.entry.kind == DIRECTORY and is_current
+        return node.owner is Owner.HOME and node.entry.kind == DIRECTORY and self._is_known(node)
 
     def reconsider(self, path: bytes) -> None:
         """Something at or below a path has been named, so what stands there for the agent makes way."""
@@ -155,10 +155,10 @@ class Tree:
         """Give a file its content. `path` is where it is now."""
         if file.is_stub:
             entry, digest, data = self._catalogue.take_content(file.path)
-            is_untouched = os.lstat(self._disk.root + path).st_mtime_ns == file.entry.mtime_ns
-            self._disk.fill(path, file.entry.size_bytes, data)
+            is_untouched = os.lstat(self._folder.root + path).st_mtime_ns == file.entry.mtime_ns
+            self._folder.fill(path, file.entry.size_bytes, data)
             if is_untouched and entry != file.entry:
-                self._disk.set_attributes(path, entry)
+                self._folder.set_attributes(path, entry)
             file.entry, file.digest, file.is_stub = entry, digest, False
             self._filled_bytes += entry.size_bytes
         elif self._filled.pop(file, True):  # empty, or a call's own work
@@ -179,19 +179,20 @@ class Tree:
     def put_back(self, path: bytes, node: Node | None) -> None:
         """Undo whatever a task did at a path."""
         parent = self.nodes.get(parent_of(path))
-        with self._disk.beside(path, parent.entry.mtime_ns if parent else None):
+        with self._folder.beside(path, parent.entry.mtime_ns if parent else None):
             if node is not None:
                 self.forget(node)
-            self._disk.delete(path)
+            self._folder.delete(path)
         if parent and node and parent.populated_from is not None and not node.made_by:
-            self._show(parent, path, node.entry).is_fixed = node.is_fixed
+            again = self._show(parent, path, node.entry)
+            again.is_fixed, again.as_of = node.is_fixed, node.as_of
 
     def remove(self, node: Node) -> None:
         if node.parent is not None:
             node.parent.populated_from = None
-        with self._disk.beside(node.path):
+        with self._folder.beside(node.path):
             self.forget(node)
-            self._disk.delete(node.path)
+            self._folder.delete(node.path)
 
     def forget(self, top: Node) -> None:
         """The home's files stay on the disk."""
@@ -199,7 +200,7 @@ class Tree:
             if self.nodes.get(node.path) is node:
                 del self.nodes[node.path]
                 if node.owner is not Owner.HOME:
-                    self._disk.ungraft(node.path)
+                    self._folder.ungraft(node.path)
                     self.temporary_grafts.discard(node)
             if self.files.get(node.inode) is node:
                 del self.files[node.inode]
@@ -217,17 +218,25 @@ class Tree:
             self.files[inode] = node
         return node
 
+    def _is_known(self, node: Node) -> bool:
+        return (
+            node.is_fixed or node.owner is not Owner.HOME or (node.as_of >= self._catalogue.task and not node.made_by)
+        )
+
+    def _date(self, parent: Node, node: Node) -> None:
+        as_of = self._catalogue.as_of(parent.path, node.name)
+        node.as_of = as_of if parent.is_fixed else min(as_of, parent.as_of)
+
     def _is_current(self, parent: Node, node: Node) -> bool:
-        if node.is_fixed or node.owner is not Owner.HOME:
-            return True
         if node.made_by:
             if not (self.is_at_home(parent) and self._catalogue.has_applied(node.made_by, parent.path, node.name)):
                 return True
             node.made_by = 0
         entry = self._home_entry(parent, node.name)
+        self._date(parent, node)
         if entry.kind == node.entry.kind == DIRECTORY and entry != node.entry:
             node.entry = entry
-            self._disk.set_attributes(node.path, entry)
+            self._folder.set_attributes(node.path, entry)
         return entry == node.entry and entry.kind != MISSING
 
     def _home_entry(self, parent: Node, name: bytes) -> Entry:
@@ -241,8 +250,9 @@ class Tree:
     def _show(self, parent: Node, path: bytes, entry: Entry) -> Node:
         node = Node(parent, path, entry)
         node.is_stub = entry.kind == REGULAR and entry.size_bytes > 0
-        with self._disk.beside(path):
-            return self.add(parent, node, self._disk.create(path, entry))
+        self._date(parent, node)
+        with self._folder.beside(path):
+            return self.add(parent, node, self._folder.create(path, entry))
 
     def _show_fixed(self, parent: Node, path: bytes, entry: Entry) -> Node:
         node = self._show(parent, path, entry)
@@ -273,8 +283,8 @@ class Tree:
             return None
         node = Node(parent, path, entry, owner)
         node.source = source
-        with self._disk.beside(path):
-            self._disk.graft(path, source, entry)
+        with self._folder.beside(path):
+            self._folder.graft(path, source, entry)
         if parent.path in TEMPORARY and not self._territory.is_agents(path) and owner is not Owner.BOTH:
             self.temporary_grafts.add(node)
         return self.add(parent, node, 0)

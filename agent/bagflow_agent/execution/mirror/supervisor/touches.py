@@ -4,7 +4,7 @@ import contextlib
 import os
 import resource
 
-from bagflow_agent.execution.mirror.supervisor.disk import Disk
+from bagflow_agent.execution.mirror.supervisor.folder import Folder
 from bagflow_agent.execution.mirror.supervisor.reads import Reads
 from bagflow_agent.execution.mirror.supervisor.tree import Node
 
@@ -20,11 +20,11 @@ class Touch:
         self.is_exclusive = False  # created as temporary files are, under this name or another
 
 
-class Journal:
+class Touches:
     """From the first touch on, the disk and not the tree says what is at a path."""
 
-    def __init__(self, disk: Disk, pin_directory: bytes, notes_reads: bool) -> None:
-        self._disk = disk
+    def __init__(self, folder: Folder, pin_directory: bytes, notes_reads: bool) -> None:
+        self._folder = folder
         self._pin_directory = pin_directory
         self._notes_reads = notes_reads
         self._pinned: dict[int, int | None] = {}  # by inode: a descriptor, or None for a link
@@ -38,7 +38,7 @@ class Journal:
             else:
                 os.close(descriptor)
         self._pinned = {}
-        self.touched: dict[bytes, Touch] = {}
+        self.by_path: dict[bytes, Touch] = {}
         self.written: set[Node] = set()
         self.opened: set[Node] = set()  # for reading
         self.shared_writes: set[bytes] = set()
@@ -47,9 +47,9 @@ class Journal:
         self.trouble = ""
 
     def touch(self, path: bytes, node: Node | None) -> Touch:
-        if path not in self.touched:
-            self.touched[path] = Touch(node)
-        return self.touched[path]
+        if path not in self.by_path:
+            self.by_path[path] = Touch(node)
+        return self.by_path[path]
 
     def pin(self, path: bytes, file: Node) -> None:
         """Keep a removed file's inode from going to a new one, which would then be taken for it."""
@@ -57,7 +57,7 @@ class Journal:
             return
         with contextlib.suppress(FileNotFoundError):  # another thread was quicker
             if len(self._pinned) < self._max_descriptors:  # a link would show, if the file stays after all
-                self._pinned[file.inode] = os.open(self._disk.root + path, os.O_PATH)
+                self._pinned[file.inode] = os.open(self._folder.root + path, os.O_PATH)
             else:
-                os.link(self._disk.root + path, b"%b/%d" % (self._pin_directory, file.inode))
+                os.link(self._folder.root + path, b"%b/%d" % (self._pin_directory, file.inode))
                 self._pinned[file.inode] = None

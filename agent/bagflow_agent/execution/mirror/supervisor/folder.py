@@ -42,7 +42,7 @@ def copy_bytes(source: int, target: int, offset: int = 0) -> None:
         offset += count
 
 
-class Disk:
+class Folder:
     def __init__(self, root: bytes, has_namespace: bool) -> None:
         self.root = root
         self.has_namespace = has_namespace

@@ -9,7 +9,7 @@ from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Terri
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
 
 
-class Astray:
+class Bypasses:
     def __init__(self, territory: Territory, catalogue: Catalogue, tree: Tree) -> None:
         self._territory = territory
         self._catalogue = catalogue
