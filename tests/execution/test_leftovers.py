@@ -45,8 +45,10 @@ def brief(rig, monkeypatch):
         "sleep 1.2 | (cat; seq 4) > f &",
         f"setsid {PYTHON} -c 'import threading; threading.Event().wait(1.2); print(1, 2, 3, 4)' > f &",
         f"{PYTHON} server.py tcp & (sleep 1.2; seq 4 > f) &",
+        f"""{PYTHON} -c 'import socket, time; s = socket.create_server(("127.0.0.1", 0)); time.sleep(1.2)
+print(1, 2, 3, 4)' > f &""",
     ],
-    ids=["substitution", "sleep", "pipeline", "timer", "beside a server"],
+    ids=["substitution", "sleep", "pipeline", "timer", "beside a server", "with a port"],
 )
 async def test_work_in_the_background_is_waited_for(rig, line):
     result = await rig.result(rig.spec(), line)

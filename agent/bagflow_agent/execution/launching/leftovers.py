@@ -99,6 +99,8 @@ def _is_hidden_daemon(sample: _Sample) -> bool:
 def _is_idle(before: dict[int, _Sample], samples: dict[int, _Sample], servers: set[int]) -> bool:
     if samples.keys() != before.keys():
         return False
+    # One that sleeps with its only thread serves nobody, and has more to do.
+    servers = {pid for pid in servers if samples[pid].threads > 1 or b"nanosleep" not in samples[pid].waits_in}
     # Their workers, and the wrappers that started them.
     processes = [each.process for each in samples.values()]
     kin = {each.pid for each in trees.with_descendants((samples[pid].process for pid in servers), processes)}
