@@ -1,6 +1,7 @@
 """An agent's state directory is full, and its tasks print more than fits in a message."""
 
 import contextlib
+import os
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ with bagflow.Executor() as pool:
 """
 
 
-def start_on_full_disk(mesh, name):
+def start_on_full_disk(mesh, name, spare_bytes=0):
     state_dir = mesh.root / f"{name}.state"
     state_dir.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "tmpfs", state_dir], check=True)
@@ -23,6 +24,7 @@ def start_on_full_disk(mesh, name):
     with contextlib.suppress(OSError), (state_dir / "ballast").open("wb", buffering=0) as ballast:
         while True:
             ballast.write(bytes(4096))
+    os.truncate(state_dir / "ballast", (state_dir / "ballast").stat().st_size - spare_bytes)
     return agent
 
 
@@ -47,3 +49,13 @@ def test_a_lone_worker_says_why_it_waits_and_goes_on_once_there_is_room(mesh):
     (full.state_dir / "ballast").unlink()
     assert len(client.communicate()[0]) == 3 * 200_000
     assert client.returncode == 0
+
+
+@isolated()
+def test_a_file_that_was_cut_short_there_is_no_success(mesh):
+    mesh.start()
+    full = start_on_full_disk(mesh, "full", spare_bytes=500_000)
+    line = "sleep 0.2; head -c 2000000 /dev/zero > p{} 2> /dev/null; echo done"
+    mesh.run("run", "--range", "1-8", "--output", "p{}", line)
+    assert [path.stat().st_size for path in mesh.cwd.glob("p*")] == [2_000_000] * 8
+    assert "too little room" in full.log()

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from bagflow_agent.effects import Ran
 from bagflow_proto.limits import KIB, MIB
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
 
 # A failed task's own files are gone by the time of the check, so a disk counts as full before its last byte.
 MIN_FREE_BYTES = 64 * MIB
+_EXHAUSTED_BYTES = 256 * KIB
 _PROBE_BYTES = 64 * KIB  # a quota shows only in a write
 _PROBE_GAP_S = 1.0
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
@@ -32,6 +33,7 @@ class RoomWatch:
 
     def review(self, news: Ran) -> None:
         """Mark the failures that are this agent's fault."""
+        self._doubt_successes(news)
         failed = [result for result in news.results if result.state == TASK_STATE_FAILED]
         if not failed and not news.unfit:
             return
@@ -46,16 +48,30 @@ class RoomWatch:
         if news.is_disk_full or news.lacked_room:
             news.unfit, news.may_wait = self._complaint(), True
 
+    def _doubt_successes(self, news: Ran) -> None:
+        """A script without `set -e` ends well even if its files, which lie in this directory, were cut short."""
+        made = [result for result in news.results if result.files or result.changes]
+        is_exhausted = bool(made) and self._free_bytes()[0] < _EXHAUSTED_BYTES
+        for result in made:
+            if result.state == TASK_STATE_SUCCEEDED and (is_exhausted or _names_no_room(result)):
+                result.state = TASK_STATE_FAILED
+                result.error = f"its files in {self._directory} may be cut short: {_NO_ROOM[0]}"
+                del result.files[:]
+
     def _complaint(self) -> str:
         return f"has too little room in its state directory {self._directory}; free some there"
 
     def _is_full(self) -> bool:
+        free_bytes, total_bytes = self._free_bytes()
+        return not self._takes_writes() or free_bytes < min(MIN_FREE_BYTES, total_bytes / 2)
+
+    def _free_bytes(self) -> tuple[float, float]:
+        """With the disk's size. Some file systems tell neither."""
         try:
             disk = os.statvfs(self._directory)
         except OSError:
-            return False
-        is_low = disk.f_bavail * disk.f_frsize < min(MIN_FREE_BYTES, disk.f_blocks * disk.f_frsize / 2)
-        return not self._takes_writes() or is_low
+            return math.inf, 0
+        return disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf, disk.f_blocks * disk.f_frsize
 
     def _takes_writes(self) -> bool:
         if self._probed_at + _PROBE_GAP_S <= time.monotonic():
