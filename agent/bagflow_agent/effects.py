@@ -4,6 +4,7 @@ A driver performs one bag's storage effects in order, so a read sees every earli
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -165,6 +166,30 @@ class CheckDirectory:
 
 
 @dataclass(slots=True)
+class SwapMarker:
+    """Replace the token in the bag's marker if it is `old`, atomically, and answer with `Node.marker_swapped`.
+
+    An empty token stands for no marker. If the two are equal, only look.
+    """
+
+    bag: str
+    directory: Directory
+    old: str
+    new: str
+    path_back: Sequence[int] = ()  # to the keeper, if this is an errand
+
+
+MARKER_TOKEN = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")
+
+
+@dataclass(slots=True)
+class MarkerNews:
+    token: str = ""  # what the marker holds now
+    trouble: str = ""  # why that is not known
+    is_unusable: bool = False  # this agent does not share the directory, or may not write in it
+
+
+@dataclass(slots=True)
 class FindPort:
     """Answer with `Node.port_found`: a TCP port on which nothing on this machine listens."""
 
@@ -193,6 +218,7 @@ Effect: TypeAlias = (
     | ReadEntries
     | Fetch
     | CheckDirectory
+    | SwapMarker
     | FindPort
     | Prefetch
     | Notice

@@ -12,13 +12,14 @@ from bagflow_agent.bags.custody import Custody
 from bagflow_agent.bags.departure import Departure
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.keeper import Keeper
+from bagflow_agent.bags.leases.errands import answer_errand, run_errand
 from bagflow_agent.bags.outbox import Outbox
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.routes import Routes
-from bagflow_agent.bags.timing import FROZEN_S, NEVER, STALL_S
+from bagflow_agent.bags.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
 from bagflow_agent.bags.versions import Version
 from bagflow_agent.bags.workload import Workload
-from bagflow_agent.effects import Effect, Ran, Send
+from bagflow_agent.effects import Effect, MarkerNews, Ran, Send, SwapMarker
 from bagflow_agent.errors import BadMessage, Refused
 from bagflow_agent.gangs import FEATURE
 from bagflow_overlay.actions import Close, Dial, Probe, Say
@@ -200,6 +201,15 @@ class Node:
         if (holding := self._workload.holdings.get(bag)) is not None:
             holding.directory_checked(is_shared)
 
+    def marker_swapped(self, swap: SwapMarker, news: MarkerNews, now: float) -> None:
+        self._advance(now)
+        if not swap.path_back:
+            self._custody.marker_swapped(swap.bag, news)
+            return
+        if (holding := self._workload.holdings.get(swap.bag)) is not None:
+            holding.errand_done(news)
+        answer_errand(self._context, swap, news)
+
     def awaits_home(self, bag: str, is_waiting: bool) -> None:
         """While the bag's tasks wait for their submitter's files, other bags may use their cores."""
         if (holding := self._workload.holdings.get(bag)) is not None:
@@ -295,6 +305,8 @@ class Node:
             is_frozen = now - self.wake_at > FROZEN_S
             if is_frozen:
                 context.reach.stalled_at = now
+            if now - self.wake_at > LEASE_S:
+                context.reach.slept_at = now
             self.wake_at = now
             self._custody.stalled(may_be_replaced=is_frozen)
             # Beacons that waited in a buffer meanwhile must not pass for fresh ones.
@@ -345,6 +357,10 @@ class Node:
             self._custody.receive_sync(letter.bag, path_back, letter.sync)
         elif letter.HasField("activity"):
             self._custody.receive_activity(letter.bag, letter.activity)
+        elif letter.HasField("errand"):
+            run_errand(self._context, letter.bag, path_back, letter.errand)
+        elif letter.HasField("errand_done"):
+            self._custody.errand_done(letter.bag, path_back, letter.errand_done)
         elif letter.HasField("parley"):
             self._workload.need_gangs().receive(letter)
         elif letter.HasField("permit_reply"):

@@ -58,22 +58,22 @@ class Lan:
             assert self.clock.now < deadline
             self.run_for(1)
         promises = Promises(self.world.executions, at_most_once=False)
-        promises.check_one_writer(exempt=self.user.cancelled)
+        promises.check_one_writer(exempt=self.user.cancelled, outsiders=self.world.outsiders)
         promises.check_last_writer(range(1, len(self.world.tasks) + 1))
 
     def victim(self, is_keeper):
         keeper = self.user.keeper_host()
         return next(host for host in self.hosts() if (host is keeper) == is_keeper)
 
-    def cut_off(self, victim, seconds=None):
+    def cut_off(self, victim, seconds=None, along_with=()):
         """Returns the function that heals the network."""
 
         def heal():
             for path in paths:
                 self.network.unblock(*path)
 
-        names = [host.plan.name for host in self.hosts()]
-        paths = [path for path in itertools.permutations(names, 2) if victim.plan.name in path]
+        names, side = [host.plan.name for host in self.hosts()], {host.plan.name for host in (victim, *along_with)}
+        paths = [(a, b) for a, b in itertools.permutations(names, 2) if (a in side) != (b in side)]
         for path in paths:
             self.network.block(*path)
         if seconds is not None:

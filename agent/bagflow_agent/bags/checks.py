@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.bags.state import ROUND_MARKS
 from bagflow_agent.bags.tasksets import unpack
+from bagflow_agent.effects import MARKER_TOKEN
 from bagflow_agent.errors import require
 from bagflow_agent.gangs.checks import check_call, check_parley, check_ranks
 from bagflow_agent.scheduling.prediction import check_forecast
@@ -87,6 +88,8 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
         if letter.parley.HasField("charge"):
             _check_tasks([letter.parley.charge.task])
     _check_activity(letter.activity)
+    for token in (letter.errand.old, letter.errand.new, letter.errand_done.token):
+        require(not token or MARKER_TOKEN.fullmatch(token) is not None, "a marker's token is malformed")
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
         unpack(packed)
     terms = [letter.sync.term, *(stamp.term for stamp in letter.sync.stored.stamps)]

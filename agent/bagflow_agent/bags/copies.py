@@ -36,6 +36,7 @@ class Copies:
         self.safe: Version = dict(replica.state.version)
         self.partners: dict[int, Partner] = {}
         self.wake_at = NEVER
+        self.has_lost_one = False  # an agent that has the bag is out of touch; the keeper resets this
         self._context = context
         self._replica = replica
         self._term = term
@@ -62,6 +63,7 @@ class Copies:
             partner.role = Sync.ROLE_CATCHING_UP
 
     def link_down(self, peer: int) -> None:
+        self.has_lost_one |= peer in self.partners
         if peer in self.partners and self.partners[peer].is_chosen:
             self._dismiss(self.partners.pop(peer))
 
@@ -92,6 +94,7 @@ class Copies:
             if not partner.is_chosen:
                 self.wake_at = min(self.wake_at, partner.heard_at + LEASE_S)
                 if partner.role == Sync.ROLE_RELEASED or partner.heard_at + LEASE_S <= now:
+                    self.has_lost_one |= partner.role != Sync.ROLE_RELEASED
                     del self.partners[peer]
 
     def tell(self, partner: Partner, sync: Sync) -> None:

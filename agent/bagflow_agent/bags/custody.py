@@ -6,17 +6,19 @@ from pyroaring import BitMap
 
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.keeper import Keeper
+from bagflow_agent.bags.leases.issues import needs_leases
+from bagflow_agent.bags.leases.marker import Marker, directory_of
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.routes import Route, Routes
 from bagflow_agent.bags.standby import Standby
 from bagflow_agent.bags.tasksets import unpack
 from bagflow_agent.bags.timing import LEASE_S, NEVER
 from bagflow_agent.bags.versions import Keepership, Version, covers, decode_version
-from bagflow_agent.effects import Erase, Notice
+from bagflow_agent.effects import Erase, MarkerNews, Notice
 from bagflow_agent.errors import Refused
 from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
-from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Sync
+from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Errand, Sync
 
 EXPIRY_S = 7 * 24 * 3600
 AGEING_STEP_S = 3600
@@ -30,6 +32,7 @@ class Custody:
         self._context = context
         self._routes = routes
         self._standbys: dict[str, Standby] = {}
+        self._markers: dict[str, Marker] = {}
         self._pins: dict[str, list[int]] = {}
         self._age_at = context.now + AGEING_STEP_S
         self._outbid_at: dict[str, float] = {}
@@ -37,7 +40,7 @@ class Custody:
             replica = self.replicas[bag] = Replica(context, bag, heads)
             if alone:
                 # Nobody else holds its tasks, but one that had a permit must not pass for unstarted.
-                self._take_over(replica, replica.state.unfinished - replica.state.marks["permitted"])
+                self._take_over(replica, replica.state.unfinished - replica.state.marks["permitted"], is_alone=True)
             else:
                 self._stand_by(replica)
 
@@ -53,7 +56,8 @@ class Custody:
         if len(self.replicas) >= MAX_BAGS:
             raise Refused(f"an agent holds at most {MAX_BAGS:,} bags; free some with `bagflow forget`")
         replica = self.replicas[spec.id] = Replica(self._context, spec.id)
-        self.keepers[spec.id] = Keeper(self._context, replica, self._next_term(replica), spec, BitMap())
+        marker, term = self._marker(spec.id), self._next_term(replica)
+        self.keepers[spec.id] = Keeper(self._context, replica, marker, term, spec, BitMap())
         return self.keepers[spec.id]
 
     def wake_all(self) -> None:
@@ -82,18 +86,26 @@ class Custody:
         if (keeper := self.keepers.get(beacon.bag)) is not None:
             if route.keepership <= keeper.keepership:
                 return
+            if beacon.progress.tenure != keeper.marker.tenure and self._outbid_as_owner(keeper, beacon.term):
+                return
             self._step_down(keeper)
             # An agent that took over while cut off must not displace a keeper that knows more.
             # Its successes must not stop the other's second runs half-way, though.
             succeeded = keeper.replica.state.succeeded
             is_rerun = any(unpack(issue.tasks).intersect(succeeded) for issue in beacon.progress.issues)
-            knows_more = keeper.has_client or (beacon.knowledge < keeper.safe_state.knowledge and not is_rerun)
-            if knows_more and self._outbid_at.get(beacon.bag, -NEVER) + LEASE_S <= self._context.now:
+            knows_more = beacon.knowledge < keeper.safe_state.knowledge and not is_rerun
+            has_precedence = keeper.has_client or (knows_more and not beacon.progress.tenure)
+            if has_precedence and self._outbid_at.get(beacon.bag, -NEVER) + LEASE_S <= self._context.now:
                 self._outbid_at[beacon.bag] = self._context.now
+                if beacon.progress.tenure:
+                    keeper.marker.inherit(beacon.progress.tenure, beacon.progress.era)
                 self._take_over(keeper.replica, BitMap(), keeper.has_client)
                 return
         standby = self._standbys[beacon.bag]
         standby.heard_beacon(route.keepership, [self._context.me.id, *beacon.path])
+        # A keeper stops giving leases when it does not hear a copy, so only a copy need not wait for the marker.
+        tenure = beacon.progress.tenure if standby.is_copy_of(route.keepership) else 0
+        self._marker(beacon.bag).inherit(tenure, beacon.progress.era)
         # A grantor may not know that it is one, so all who were released call again while the bag waits.
         standby.is_released &= not beacon.progress.awaits_grantor
         self._context.awake[beacon.bag] = None
@@ -102,8 +114,9 @@ class Custody:
         from_keeper = sync.role != Sync.ROLE_UNSPECIFIED
         if (keeper := self.keepers.get(bag)) is not None:
             newest = max(decode_version(sync.stored), default=keeper.keepership)
-            if max(newest, Keepership(sync.term * from_keeper, path_back[-1])) > keeper.keepership:
-                self._step_down(keeper)
+            if (newest := max(newest, Keepership(sync.term * from_keeper, path_back[-1]))) > keeper.keepership:
+                if not self._outbid_as_owner(keeper, newest.term):
+                    self._step_down(keeper)
             elif not from_keeper:
                 keeper.copies.receive(path_back, sync)
                 self._merge(bag, sync.entries)
@@ -123,6 +136,16 @@ class Custody:
     def receive_activity(self, bag: str, activity: Activity) -> None:
         if (standby := self._standbys.get(bag)) is not None:
             standby.keepers_activity = activity, self._context.now
+
+    def marker_swapped(self, bag: str, news: MarkerNews) -> None:
+        if (marker := self._markers.get(bag)) is not None:
+            marker.swapped(news)
+            self._context.awake[bag] = None
+
+    def errand_done(self, bag: str, path_back: Sequence[int], errand: Errand) -> None:
+        if (marker := self._markers.get(bag)) is not None:
+            marker.errand_done(path_back, errand)
+            self._context.awake[bag] = None
 
     def stored(self, bag: str, version: Version) -> None:
         # The answer may be to a write from before the bag was erased and copied here anew.
@@ -202,11 +225,36 @@ class Custody:
         route = self._routes.catalogue.get(replica.bag)
         return 1 + max([route.beacon.term if route else 0, *(log.term for log in replica.state.version)])
 
-    def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False) -> None:
+    def _marker(self, bag: str) -> Marker:
+        if bag not in self._markers:
+            self._markers[bag] = Marker(self._context, bag)
+        return self._markers[bag]
+
+    def _outbid_as_owner(self, keeper: Keeper, term: int) -> bool:
+        """The marker's owner stays keeper, since only it knows what has been started."""
+        if not keeper.marker.is_owned or self._context.leaving or self._context.storage_trouble:
+            return False
+        self._step_down(keeper)
+        self._take_over(keeper.replica, keeper.window.unreleased, keeper.has_client, after_term=term)
+        return True
+
+    def _take_over(
+        self,
+        replica: Replica,
+        unreleased: BitMap,
+        has_client: bool = False,
+        after_term: int = 0,
+        is_alone: bool = False,
+    ) -> None:
         self._standbys.pop(replica.bag, None)
         replica.stop_awaiting()
-        term = self._next_term(replica)
-        self.keepers[replica.bag] = Keeper(self._context, replica, term, replica.state.spec, unreleased, has_client)
+        marker, term = self._marker(replica.bag), max(self._next_term(replica), after_term + 1)
+        keeper = Keeper(self._context, replica, marker, term, replica.state.spec, unreleased, has_client)
+        self.keepers[replica.bag] = keeper
+        if not is_alone:
+            keeper.contest()
+        elif replica.state.active and needs_leases(replica.state.spec):
+            marker.adopt(directory_of(replica.state.spec))
 
     def _stand_by(self, replica: Replica) -> None:
         self._standbys[replica.bag] = Standby(self._context, replica, self._routes)
@@ -218,7 +266,9 @@ class Custody:
         self._stand_by(keeper.replica)
 
     def _erase(self, bag: str, forgotten: bool) -> None:
-        for table in (self.replicas, self.keepers, self._standbys, self._outbid_at):
+        if (keeper := self.keepers.get(bag)) is not None:
+            keeper.marker.remove(directory_of(keeper.replica.state.spec))
+        for table in (self.replicas, self.keepers, self._standbys, self._outbid_at, self._markers):
             table.pop(bag, None)
         self._pin(bag, [])
         self._context.outbox.ask(Erase(bag, forgotten))

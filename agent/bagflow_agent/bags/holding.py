@@ -8,12 +8,13 @@ from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.entries import blobs_of, numbers_of
 from bagflow_agent.bags.foresight import WORTH_PREDICTING_S, Foresight
 from bagflow_agent.bags.leases.holder import HeldLeases
+from bagflow_agent.bags.leases.marker import directory_of
 from bagflow_agent.bags.routes import Route
 from bagflow_agent.bags.tasksets import pack, unpack
 from bagflow_agent.bags.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_agent.bags.uplink import Uplink
 from bagflow_agent.bags.window import SUSPECT, SUSPECT_ALONE
-from bagflow_agent.effects import RUN_BUDGET_S, CheckDirectory, Notice, Prefetch, Ran
+from bagflow_agent.effects import RUN_BUDGET_S, CheckDirectory, MarkerNews, Notice, Prefetch, Ran, SwapMarker
 from bagflow_agent.locality.affinity import Affinity, weighs_on_placement
 from bagflow_agent.scheduling.backfill import ends_within
 from bagflow_agent.scheduling.balancer import Balancer
@@ -73,12 +74,16 @@ class Holding:
         self.over = BitMap()  # the tasks for which `is_over` may hold
         self.awaits_home = False  # its tasks here wait for files that nobody in reach has
         self.is_cut_off = False  # its keeper is
+        self.barred = ""  # why the marker lets its keeper give no leases
+        self.era = 0  # of the marker, when it last had a lease
         self.is_announcement_due = False
         self._context = context
         self._owes_activity = True  # a restarted agent shows by its first that its predecessor is dead
         self._prefetched = BitMap()
         self._keepership = route.keepership
         self._fits = 0
+        self._can_run_errands = True  # for all that is known
+        self._is_offering = False
         self._only_some_are_unfit = self._was_disk_full = False
         self._paused_until = NEVER
         self._declined_until = -NEVER
@@ -86,6 +91,7 @@ class Holding:
         self._round = 0
         self._settled = self._withdrawn = BitMap()
         self._reopened: list[tuple[int, BitMap]] = []
+        self.may_clash = True  # its runs may be in a directory that other agents see
         directory = self.spec.command.directory
         if directory.path and directory.kind == bag_pb2.Directory.KIND_SUBMITTERS:
             context.outbox.ask(CheckDirectory(self.bag, directory))
@@ -121,8 +127,15 @@ class Holding:
             self.resume()
         self._round = newest_round
         self._settled, self._withdrawn = unpack(progress.settled), unpack(progress.withdrawn)
-        self.is_cut_off = progress.is_cut_off
-        self.leases.follow(route.beacon.keeper, progress, self._settled, now)
+        self.is_cut_off, self.barred = progress.is_cut_off, progress.barred
+        is_unguarded = progress.is_unguarded and self.may_clash and self._can_run_errands
+        is_assured = progress.HasField("assurance") and not is_unguarded
+        if is_unguarded and not self._is_offering:
+            self._is_offering, path = True, [self._context.me.id, *route.beacon.path]
+            self._context.outbox.ask(SwapMarker(self.bag, directory_of(self.spec), "", "", path))
+        if progress.era and is_assured:
+            self.era = progress.era
+        self.leases.follow(route.beacon.keeper, progress, self._settled, is_assured, now)
         self.over = BitMap.union(self._settled, self.leases.issues.tasks, *(tasks for _, tasks in self._reopened))
         self.uplink.settle(self.over, self.is_over if self._round or self.leases.issues.tasks else None)
         if route.keepership != self._keepership:
@@ -142,6 +155,10 @@ class Holding:
     def is_unwanted(self, task: Task) -> bool:
         latest_issue = self.leases.issues.of(task.number)
         return self.leases.is_superseded(task) or self.is_over(task.number, task.round, latest_issue)
+
+    def is_outdated(self, era: int) -> bool:
+        """Whether the other side of a partition may have run a task since its run here began, in that era."""
+        return era != self.era and self.may_clash
 
     def is_over(self, task: int, task_round: int, issue: int) -> bool:
         """Whether the keeper has no more use for this issue of a task."""
@@ -197,7 +214,12 @@ class Holding:
 
     def directory_checked(self, is_shared: bool) -> None:
         self.shares_directory, self.decide_at = is_shared, self._context.now
+        self.may_clash = is_shared
         self.affinity.set_sharing(HERE, is_shared)
+
+    def errand_done(self, news: MarkerNews) -> None:
+        self._is_offering = False
+        self._can_run_errands &= not news.is_unusable
 
     def fetching(self) -> dict[int, Fetching]:
         return self.affinity.fetching(self.queue, self._context.overlay.neighbours, self._context.now)

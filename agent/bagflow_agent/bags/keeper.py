@@ -11,6 +11,7 @@ from bagflow_agent.bags.forecaster import EAGER_SAMPLES, Forecaster
 from bagflow_agent.bags.journal import Journal
 from bagflow_agent.bags.leases.authority import Authority
 from bagflow_agent.bags.leases.issues import issue_at, needs_leases
+from bagflow_agent.bags.leases.marker import Marker, directory_of
 from bagflow_agent.bags.permits import Permits
 from bagflow_agent.bags.replica import Replica
 from bagflow_agent.bags.state import BagState
@@ -37,11 +38,22 @@ COMMIT_GAP_S = 0.2
 FAR_FROM_END_S = 4.0
 KILLED_ITS_AGENTS = "stopped after three agents died while they held it; it seems to kill its agent"
 AGENT_WAS_LOST = "its agent was lost, and --at-most-once forbids a second start"
+BARRED = (
+    "has lost touch with agents that have taken over the bag's directory, and waits for them; "
+    "if they have finished and are gone for good, `bagflow retry` runs the rest again"
+)
 
 
 class Keeper:
     def __init__(
-        self, context: Context, replica: Replica, term: int, spec: BagSpec, unreleased: BitMap, has_client: bool = False
+        self,
+        context: Context,
+        replica: Replica,
+        marker: Marker,
+        term: int,
+        spec: BagSpec,
+        unreleased: BitMap,
+        has_client: bool = False,
     ) -> None:
         self.keepership = Keepership(term, context.me.id)
         self.replica = replica
@@ -50,11 +62,12 @@ class Keeper:
         self.window = Window(context, replica, unreleased)
         self.wake_at = context.now
         self.has_resigned = False
-        self.assured_at = -NEVER
+        self.marker = marker
         self._context = context
         self._permits = Permits(replica, self.journal, self.window)
         self._needs_leases = needs_leases(spec)
-        self._authority = Authority(context, self.copies)
+        self._authority = Authority(context, self.copies, marker)
+        self._told_of_marker = (0, False)
         self._was_cut_off = self._owes_assurance = False
         self._doubted = BitMap()
         self._reissue_at = NEVER
@@ -149,6 +162,7 @@ class Keeper:
         state, me = self._state, self._context.me
         tasks = state.finished - state.succeeded
         self._context.reach.accept_losses()
+        self.marker.forget_rival()
         if self._awaits_grantor:
             tasks |= self.window.unclaimed() & state.marks["permitted"]
         if tasks or state.active:
@@ -204,9 +218,11 @@ class Keeper:
         A success would stop a second run of its task, and leave that run's files half written.
         """
         now, state, ripe = self._context.now, self._state, []
-        if not entries or not self._needs_leases:
+        if not entries or not self._needs_leases or self.marker.is_barred:
             return entries
-        running = self.window.claims.fresh(now) & state.issues.tasks & state.unfinished
+        running = self.window.claims.fresh(now) & state.unfinished
+        if not self.marker.era:
+            running &= state.issues.tasks
         for entry in entries:
             succeeded = unpack(entry.head.succeeded)
             self.window.claims.note_successes(succeeded, now)
@@ -240,7 +256,8 @@ class Keeper:
 
     def step(self) -> Beacon | None:
         state, now = self._state, self._context.now
-        was_cut_off, self._was_cut_off = self._was_cut_off, self._needs_leases and self._authority.is_cut_off
+        is_cut_off = self._needs_leases and (self._authority.is_cut_off or self.marker.is_barred)
+        was_cut_off, self._was_cut_off = self._was_cut_off, is_cut_off
         if was_cut_off and not self._was_cut_off:
             self.stalled(may_be_replaced=True)
         if self._needs_client and self._client_gone_at <= now:
@@ -251,6 +268,7 @@ class Keeper:
             self._commit_at = now + self._commit_gap_s
         heir = self._heir()
         self.copies.step(heir)
+        self._step_marker()
         for head, size_bytes in self.journal.advance(self.safe):
             self._settled_bytes += size_bytes
             # Holders wait for a beacon to stop tasks, and to free the results that they retain.
@@ -265,7 +283,7 @@ class Keeper:
             self._reissue()
         beacon = self._beacon(active) if self._beacon_at <= now or active != self._announced_active else None
         self.wake_at = min(self._beacon_at, self.copies.wake_at, self._client_gone_at if self._needs_client else NEVER)
-        self.wake_at = min(self.wake_at, self._reissue_at)
+        self.wake_at = min(self.wake_at, self._reissue_at, self.marker.wake_at if state.active else NEVER)
         if now < self._commit_at and self.journal.has_accepted:
             self.wake_at = min(self.wake_at, self._commit_at)
         return beacon
@@ -287,6 +305,8 @@ class Keeper:
     def _releasable_upto(self) -> int:
         """The copies must know that a task may be out, or one that took over would start it beside its first run."""
         if self._needs_leases and (self._authority.is_cut_off or self._authority.may_be_replaced):
+            return 0
+        if not self.marker.allows_leases:
             return 0
         return self.safe_state.horizon if self.copies.chosen() else MAX_TASKS_PER_BAG
 
@@ -323,6 +343,24 @@ class Keeper:
         reached = max(self.window.frontier, self.window.next_task - 1)
         self.journal.horizon = max(self.journal.horizon, reached + WINDOW_TASKS)
         self.journal.write(head, tasks, results)
+
+    def contest(self) -> None:
+        """Under --at-most-once, the grantor already keeps a second keeper from starting anything."""
+        if self._needs_leases and not self._state.spec.at_most_once:
+            self.marker.contest()
+
+    def _step_marker(self) -> None:
+        marker, directory = self.marker, directory_of(self._state.spec)
+        if self.copies.has_lost_one:
+            self.copies.has_lost_one = False
+            self.contest()
+        if not self._state.active:
+            marker.remove(directory)
+        elif marker.is_owned or self._authority.may_contend:
+            marker.step(directory, self._authority.may_have_missed_all)
+        if (news := (marker.tenure, marker.is_unguarded)) != self._told_of_marker:
+            self._told_of_marker = news
+            self.beacon_soon()
 
     def _heir(self) -> Partner | None:
         """Who should keep the bag instead: its grantor, or a copy if this agent is leaving."""
@@ -379,9 +417,14 @@ class Keeper:
         for issue, tasks in state.issues.grouped(without=self.safe_state.finished).items():
             progress.issues.add(issue=issue, tasks=pack(tasks))
         progress.is_cut_off = self._authority.is_cut_off
+        progress.tenure, progress.era = self.marker.tenure, self.marker.era
+        progress.is_unguarded = self.marker.is_unguarded
+        if self.marker.is_barred:
+            trouble = self.marker.trouble
+            progress.barred = f"cannot write the bag's marker in its directory: {trouble}" if trouble else BARRED
         self._owes_assurance = not self._authority.is_sure
         if not self._owes_assurance:
-            self._doubted, self.assured_at = self.window.assure(), now
+            self._doubted = self.window.assure()
             issue = issue_at(Stamp(term=self.keepership.term, number=state.version[self.keepership]))
             progress.assurance.CopyFrom(Assurance(sent_s=now, doubted=pack(self._doubted), issue=issue))
 

@@ -36,6 +36,7 @@ class Run:
     ticket: int = 0  # set while it waits for a permit
     ask_at: float = NEVER
     stopped: bool = False
+    era: int = 0  # of the marker, when it started
     lease_until: float = NEVER
     sharing_permit: list[Task] = field(default_factory=list)  # they return to the queue with the answer
 
@@ -170,7 +171,8 @@ class Runs:
     def review(self, holding: Holding) -> None:
         """Act on news of the bag: stop what is over, and do not keep slots for permits that cannot come."""
         for run in self.of(holding):
-            if run.ticket and (holding.awaits_grantor or holding.is_stale):
+            is_futile = (holding.awaits_grantor or holding.is_stale) if run.ticket else holding.is_outdated(run.era)
+            if is_futile:
                 self.stop(run)
             else:
                 self._stop_if_over(run)
@@ -242,7 +244,7 @@ class Runs:
 
     def _start(self, run: Run) -> None:
         holding, seat = run.holding, run.seat
-        run.since = self._context.now
+        run.since, run.era = self._context.now, holding.era
         tasks = list(run.tasks.values())
         run.lease_until = min(map(holding.leases.until, tasks if holding.leases.may_differ else tasks[:1]))
         start = Start(run.number, holding.spec, tasks, seat.slot, seat.gpus, holding.last_resort)

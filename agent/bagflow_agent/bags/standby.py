@@ -48,6 +48,9 @@ class Standby:
         self._rank = self._no_rank
         self._heard_at = self._visit_at = context.now
 
+    def is_copy_of(self, keepership: Keepership) -> bool:
+        return self._chosen and keepership == self._keepership
+
     def heard_beacon(self, keepership: Keepership, path: Sequence[int]) -> None:
         if keepership < self._keepership:
             return

@@ -188,7 +188,10 @@ class Workload:
                 agent=self._context.me.name,
                 running=holding.running,
                 queued=len(holding.queue),
-                unfit=holding.paused or holding.unfit or holding.declined or (CUT_OFF if holding.is_cut_off else ""),
+                unfit=holding.paused
+                or holding.unfit
+                or holding.declined
+                or (CUT_OFF if holding.is_cut_off else holding.barred),
                 paused=bool(holding.paused),
                 running_tasks=pack(self.runs.tasks_of(holding)),
             )

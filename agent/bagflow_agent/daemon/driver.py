@@ -9,8 +9,22 @@ from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.dialling import DialError
 from bagflow_agent.daemon.room import RoomWatch
-from bagflow_agent.effects import CheckDirectory, Effect, FindPort, Notice, Ran, Release, Renew, Send, Start, Stop
+from bagflow_agent.effects import (
+    CheckDirectory,
+    Effect,
+    FindPort,
+    MarkerNews,
+    Notice,
+    Ran,
+    Release,
+    Renew,
+    Send,
+    Start,
+    Stop,
+    SwapMarker,
+)
 from bagflow_agent.execution.directories import shared_directory
+from bagflow_agent.execution.leases.marker import swap_marker
 from bagflow_agent.execution.ranks import free_port
 from bagflow_agent.node import Node
 from bagflow_overlay.actions import Close, Dial, Probe
@@ -135,6 +149,9 @@ class Driver:
             case CheckDirectory():
                 looking = self._loop.run_in_executor(None, shared_directory, effect.directory)
                 looking.add_done_callback(functools.partial(self._directory_checked, effect.bag))
+            case SwapMarker():
+                swapping = self._loop.run_in_executor(None, swap_marker, effect)
+                swapping.add_done_callback(functools.partial(self._marker_swapped, effect))
             case FindPort():
                 self.node.port_found(effect.gang, free_port())
                 self.poke()
@@ -146,6 +163,11 @@ class Driver:
     def _directory_checked(self, bag: str, looking: asyncio.Future[bytes | None]) -> None:
         if not looking.cancelled():
             self.node.directory_checked(bag, looking.result() is not None)
+            self.poke()
+
+    def _marker_swapped(self, swap: SwapMarker, swapping: asyncio.Future[MarkerNews]) -> None:
+        if not swapping.cancelled():
+            self.node.marker_swapped(swap, swapping.result(), self.now())
             self.poke()
 
     def ran(self, news: Ran) -> None:

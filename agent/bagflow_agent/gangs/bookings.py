@@ -29,6 +29,7 @@ class Booking:
     heard_at: float = 0.0
     ordered_at: float = -NEVER  # unlike `heard_at`, never moved on by a stall
     lease_until: float = -NEVER
+    era: int = 0  # of the marker, when it started
     seats: list[Seat] = field(default_factory=list)
     seated_at: float = 0.0
     task: Task | None = None  # set once it has started

@@ -76,7 +76,7 @@ class Member:
     def renew(self, booking: Booking) -> None:
         if booking.task is None or booking.is_stopped:
             return
-        if booking.holding.leases.is_superseded(booking.task):
+        if booking.holding.leases.is_superseded(booking.task) or booking.holding.is_outdated(booking.era):
             self._drop(booking)
         elif (until := self._lease_until(booking, booking.task)) > booking.lease_until:
             booking.lease_until = until
@@ -182,7 +182,7 @@ class Member:
         booking.lease_until = self._lease_until(booking, launch.task)
         if booking.lease_until <= self._context.now + MIN_LEASE_S:
             return  # the order will come again
-        booking.task, hosts = launch.task, list(launch.hosts)
+        booking.task, booking.era, hosts = launch.task, booking.holding.era, list(launch.hosts)
         booking.seated_at = self.bookings.last_start_at = self._context.now
         for number, seat in zip(booking.order.ranks, booking.seats, strict=True):
             run, rank = self._runs.new_number(), Rank(number, hosts, launch.port, booking.order.gang)

@@ -13,6 +13,7 @@ from bagflow_agent.effects import (
     Erase,
     Fetch,
     FindPort,
+    MarkerNews,
     Notice,
     Prefetch,
     Ran,
@@ -24,6 +25,7 @@ from bagflow_agent.effects import (
     Start,
     Stop,
     Store,
+    SwapMarker,
 )
 from bagflow_agent.node import Node
 from bagflow_agent.sim.clock import Clock
@@ -55,6 +57,8 @@ class World:
     on_store: Callable[["Machine", Store, float], None]
     executions: list[Execution] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    markers: dict[str, str] = field(default_factory=dict)  # each bag's token, in the shared directory
+    outsiders: set[str] = field(default_factory=set)  # the agents that do not share it
     files: Files | None = None  # None if no task has inputs
 
 
@@ -164,6 +168,13 @@ class Machine:
                 self._clock.call_at(fetched_at, self.tell, self.node.fetched, effect.bag, effect.ticket, True)
             case CheckDirectory():
                 self.tell(self.node.directory_checked, effect.bag, False)
+            case SwapMarker() if self.plan.name in self._world.outsiders:
+                self.post(0.0, self.node.marker_swapped, effect, MarkerNews(trouble="not shared", is_unusable=True))
+            case SwapMarker():
+                markers = self._world.markers
+                if markers.setdefault(effect.bag, "") == effect.old:
+                    markers[effect.bag] = effect.new
+                self.post(0.0, self.node.marker_swapped, effect, MarkerNews(markers[effect.bag]))
             case FindPort():
                 self.tell(self.node.port_found, effect.gang, 1)
             case Release():

@@ -60,7 +60,7 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,10 @@ class Progress(_message.Message):
     ISSUES_FIELD_NUMBER: _ClassVar[int]
     IS_CUT_OFF_FIELD_NUMBER: _ClassVar[int]
     GONE_FIELD_NUMBER: _ClassVar[int]
+    TENURE_FIELD_NUMBER: _ClassVar[int]
+    ERA_FIELD_NUMBER: _ClassVar[int]
+    BARRED_FIELD_NUMBER: _ClassVar[int]
+    IS_UNGUARDED_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
@@ -87,7 +91,11 @@ class Progress(_message.Message):
     issues: _containers.RepeatedCompositeFieldContainer[Issue]
     is_cut_off: bool
     gone: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
+    tenure: int
+    era: int
+    barred: str
+    is_unguarded: bool
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ...) -> None: ...
 
 class Assurance(_message.Message):
     __slots__ = ("sent_s", "doubted", "issue")
@@ -196,7 +204,7 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley", "activity")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley", "activity", "errand", "errand_done")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +212,8 @@ class Letter(_message.Message):
     PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
     PARLEY_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    ERRAND_FIELD_NUMBER: _ClassVar[int]
+    ERRAND_DONE_FIELD_NUMBER: _ClassVar[int]
     bag: str
     path: _containers.RepeatedScalarFieldContainer[int]
     sync: Sync
@@ -211,7 +221,25 @@ class Letter(_message.Message):
     permit_reply: PermitReply
     parley: _gang_pb2.Parley
     activity: Activity
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ...) -> None: ...
+    errand: Errand
+    errand_done: Errand
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., errand: _Optional[_Union[Errand, _Mapping]] = ..., errand_done: _Optional[_Union[Errand, _Mapping]] = ...) -> None: ...
+
+class Errand(_message.Message):
+    __slots__ = ("directory", "old", "new", "token", "trouble", "is_unusable")
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    OLD_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    IS_UNUSABLE_FIELD_NUMBER: _ClassVar[int]
+    directory: _bag_pb2.Directory
+    old: str
+    new: str
+    token: str
+    trouble: str
+    is_unusable: bool
+    def __init__(self, directory: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., old: _Optional[str] = ..., new: _Optional[str] = ..., token: _Optional[str] = ..., trouble: _Optional[str] = ..., is_unusable: bool = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("term", "role", "rank", "stored", "entries", "wants_reply", "ledger", "declines", "unreleased")

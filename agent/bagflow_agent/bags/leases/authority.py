@@ -2,6 +2,7 @@
 
 from bagflow_agent.bags.context import Context
 from bagflow_agent.bags.copies import Copies
+from bagflow_agent.bags.leases.marker import Marker
 from bagflow_agent.bags.timing import LEASE_S, NEVER
 from bagflow_agent.bags.versions import Version, covers
 
@@ -10,7 +11,10 @@ COPY_SILENCE_S = 3.0
 
 
 class Authority:
-    def __init__(self, context: Context, copies: Copies) -> None:
+    def __init__(self, context: Context, copies: Copies, marker: Marker) -> None:
+        self._marker = marker
+        self._confirmed_at = context.now
+        self._cut_off_at = -NEVER
         self._context = context
         self._copies = copies
         self._probe: Version = {}
@@ -24,15 +28,27 @@ class Authority:
     def may_be_replaced(self) -> bool:
         partners = self._copies.partners.values()
         if self._probe and any(covers(partner.exchange.theirs, self._probe) for partner in partners):
-            self._probe, self._unsure_until = {}, -NEVER
+            self._probe, self._unsure_until, self._confirmed_at = {}, -NEVER, self._context.now
         return self._context.now < self._unsure_until
 
     @property
     def is_cut_off(self) -> bool:
-        return self._context.reach.is_cut_off(self._context.overlay.neighbours)
+        if is_cut_off := self._context.reach.is_cut_off(self._context.overlay.neighbours):
+            self._cut_off_at = self._context.now
+        return is_cut_off
+
+    @property
+    def may_have_missed_all(self) -> bool:
+        """Whether it was frozen for long or cut off, and no copy has followed it since."""
+        return self._confirmed_at < max(self._context.reach.slept_at, self._cut_off_at)
 
     @property
     def is_sure(self) -> bool:
+        return self._marker.allows_leases and self.may_contend
+
+    @property
+    def may_contend(self) -> bool:
+        """A keeper that would give no leases anyway must leave the marker to one that would."""
         neighbours, now = self._context.overlay.neighbours, self._context.now
         links = [neighbours[peer] for peer in self._copies.chosen() if peer in neighbours]
         hears_copies = all(now < link.heard_at + COPY_SILENCE_S + link.rtt_s for link in links)

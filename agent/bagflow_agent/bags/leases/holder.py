@@ -35,8 +35,8 @@ class HeldLeases:
         self._keeper = 0
         self._offsets: deque[tuple[float, float]] = deque()  # the keeper's time, and how far ahead ours then was
 
-    def follow(self, keeper: int, progress: Progress, settled: BitMap, now: float) -> None:
-        if progress.HasField("assurance"):
+    def follow(self, keeper: int, progress: Progress, settled: BitMap, is_assured: bool, now: float) -> None:
+        if is_assured:
             self._hear(keeper, progress.assurance, now)
         self.learn_issues(progress)
         self.issues.forget(settled)

@@ -13,6 +13,7 @@ CATCHING_UP_S = 2.0
 class Reach:
     def __init__(self) -> None:
         self.stalled_at = -NEVER
+        self.slept_at = -NEVER  # when it last woke from a stall longer than a lease
         self._closed_at: dict[int, float] = {}
         self._heard_gone_at: dict[int, float] = {}
         self._silent_at: dict[int, float] = {}

@@ -1,9 +1,8 @@
 """The promises of docs/reliability.md, checked from outside: on disks, in tasks' starts, and in what keepers show."""
 
 import itertools
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pyroaring import BitMap
 
@@ -11,15 +10,12 @@ from bagflow_agent.bags.copies import COPIES, DECLINED_S
 from bagflow_agent.bags.entries import blobs_of
 from bagflow_agent.bags.keeper import Keeper
 from bagflow_agent.bags.state import BagState
-from bagflow_agent.bags.versions import Keepership, Version, covers, keepership_of
+from bagflow_agent.bags.versions import Version, covers, keepership_of
 from bagflow_agent.effects import Erase, Store
 from bagflow_agent.sim.faults.host import Disk, DiskEffect, Host
 from bagflow_agent.sim.runner import Execution
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.bag_pb2 import Body
-
-# News of a takeover crosses a sound network in this time.
-RIVALRY_S = 1.0
 
 
 class Violation(Exception):
@@ -36,8 +32,6 @@ class Promises:
         self.shown: Version = {}  # every entry that any keeper has let a client see
         self.shown_successes = BitMap()
         self.starts: Counter[int] = Counter()
-        self.had_rival_keepers = False  # one went on giving leases although another had taken over
-        self._kept_since: dict[Keepership, float] = {}
         self._executions = executions
         self._checked_executions = 0
         self._at_most_once = at_most_once
@@ -71,14 +65,12 @@ class Promises:
         self._checked_executions = len(self._executions)
         if (keeper := host.node.keeper(BAG)) is not None:
             self._check_shown(host, keeper, hosts, disks, now)
-            self._kept_since.setdefault(keeper.keepership, now)
-            rivals_since = (since for log, since in self._kept_since.items() if log > keeper.keepership)
-            self.had_rival_keepers |= keeper.assured_at > min(rivals_since, default=math.inf) + RIVALRY_S
 
-    def check_one_writer(self, exempt: BitMap) -> None:
+    def check_one_writer(self, exempt: BitMap, outsiders: Collection[str] = ()) -> None:
         """Once a task has started again, its earlier run does nothing more."""
         executions = sorted(
-            (run for run in self._executions if run.task not in exempt), key=lambda run: (run.task, run.started_at)
+            (run for run in self._executions if run.task not in exempt and run.agent not in outsiders),
+            key=lambda run: (run.task, run.started_at),
         )
         for task, runs in itertools.groupby(executions, key=lambda run: run.task):
             for earlier, later in itertools.combinations(list(runs), 2):

@@ -55,6 +55,9 @@ class Trial:
         self._tasks = [TaskPlan(str(n), rng.uniform(0.1, 1) * longest_s) for n in range(1, count + 1)]
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED, OVERLAY_KIND_CENTRALIZED])
         self._world = World(self._clock, self._network, overlay, self._tasks, lambda *_: None)
+        if seed % 3 == 0:
+            sharing = random.Random(f"sharing {seed}")
+            self._world.outsiders = {plan.name for plan in self._plans if sharing.random() < 0.5}
         self._spec = BagSpec(
             id=BAG,
             command=Command(words=[b"simulated"]),
@@ -235,11 +238,10 @@ class Trial:
             )
 
     def _check_writers(self, state: BagState) -> None:
-        if not self._promises.had_rival_keepers:
-            # A retry does not wait for a short task that was cancelled on an agent out of reach.
-            self._promises.check_one_writer(exempt=self._user.cancelled)
-            if len(self.story) == 1:
-                self._promises.check_last_writer(state.succeeded)
+        # A retry does not wait for a short task that was cancelled on an agent out of reach.
+        self._promises.check_one_writer(exempt=self._user.cancelled, outsiders=self._world.outsiders)
+        if len(self.story) == 1 and not self._world.outsiders:
+            self._promises.check_last_writer(state.succeeded)
 
     def _blamed(self, host: Host) -> set[int]:
         blamed: set[int] = set()
