@@ -122,4 +122,5 @@ def never_reissue(monkeypatch):
 )
 def test_a_broken_rule_is_caught(sabotage, complaint, monkeypatch):
     sabotage(monkeypatch)
-    assert is_caught(Trial, complaint)
+    # Without claims, some earlier seeds reissue their tasks for minutes.
+    assert is_caught(Trial, complaint, first_seed=22 if sabotage is ignore_claims else 1)

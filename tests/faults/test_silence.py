@@ -1,5 +1,6 @@
 """What becomes of long tasks when their agent is frozen, cut off or dead, in virtual time."""
 
+import itertools
 import math
 
 import pytest
@@ -95,8 +96,20 @@ def test_a_success_that_only_a_frozen_keeper_has_does_not_cut_the_second_run_sho
     lan.finish(within_s=300)
 
 
-def test_an_agent_that_is_cut_off_says_so_and_goes_on_alone_if_told_to():
+@who
+def test_the_last_agent_goes_on_when_the_others_lose_power_together(is_keeper):
     lan = Lan([1.0] * 30)
+    survivor = lan.victim(is_keeper)
+    for host in lan.hosts():
+        if host is not survivor:
+            host.crash(resets_links=False)
+    lan.finish(within_s=80)
+    times = lan.start_times()
+    assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 15
+
+
+def test_an_agent_that_is_cut_off_with_an_at_most_once_bag_says_so():
+    lan = Lan([1.0] * 30, at_most_once=True)
     keeper = lan.victim(is_keeper=True)
     for host in lan.hosts():
         if host is not keeper:
@@ -104,8 +117,6 @@ def test_an_agent_that_is_cut_off_says_so_and_goes_on_alone_if_told_to():
     lan.run_for(100)
     assert keeper.node.shares()[BAG].unfit == CUT_OFF
     assert lan.succeeded() < 30
-    lan.user.retry()
-    lan.finish(within_s=60)
 
 
 @who

@@ -66,7 +66,7 @@ class Keeper:
         self._context = context
         self._permits = Permits(replica, self.journal, self.window)
         self._needs_leases = needs_leases(spec)
-        self._authority = Authority(context, self.copies, marker)
+        self._authority = Authority(context, self.copies, marker, spec.at_most_once)
         self._told_of_marker = (0, False)
         self._was_cut_off = self._owes_assurance = False
         self._doubted = BitMap()

@@ -8,13 +8,15 @@ from bagflow_agent.bags.versions import Version, covers
 
 # A copy takes over after five seconds of silence, and then waits. Leases given up to this point end before that.
 COPY_SILENCE_S = 3.0
+# A keeper that is cut off leaves the marker to the rest of the mesh for this long. Both copies take over sooner.
+YIELD_S = 4.0
 
 
 class Authority:
-    def __init__(self, context: Context, copies: Copies, marker: Marker) -> None:
+    def __init__(self, context: Context, copies: Copies, marker: Marker, is_at_most_once: bool) -> None:
+        self._yield_s = NEVER if is_at_most_once else YIELD_S  # such a bag has no marker
         self._marker = marker
         self._confirmed_at = context.now
-        self._cut_off_at = -NEVER
         self._context = context
         self._copies = copies
         self._probe: Version = {}
@@ -33,14 +35,15 @@ class Authority:
 
     @property
     def is_cut_off(self) -> bool:
-        if is_cut_off := self._context.reach.is_cut_off(self._context.overlay.neighbours):
-            self._cut_off_at = self._context.now
-        return is_cut_off
+        reach = self._context.reach
+        is_yielding = self._context.now - reach.cut_off_at < self._yield_s
+        return reach.is_cut_off(self._context.overlay.neighbours) and is_yielding
 
     @property
     def may_have_missed_all(self) -> bool:
-        """Whether it was frozen for long or cut off, and no copy has followed it since."""
-        return self._confirmed_at < max(self._context.reach.slept_at, self._cut_off_at)
+        """Whether it was frozen, and no copy has followed it since."""
+        slept_at = self._context.reach.slept_at
+        return bool(self._probe) or (self._confirmed_at < slept_at and self._context.now < slept_at + 3 * LEASE_S)
 
     @property
     def is_sure(self) -> bool:

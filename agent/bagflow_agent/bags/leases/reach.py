@@ -18,6 +18,7 @@ class Reach:
         self._heard_gone_at: dict[int, float] = {}
         self._silent_at: dict[int, float] = {}
         self._neighbours_needed = 0
+        self.cut_off_at = -NEVER
 
     def closed(self, now: float) -> list[int]:
         """The neighbours whose connections were closed lately without a goodbye, as by a process's death."""
@@ -44,6 +45,7 @@ class Reach:
             return
         self._silent_at = {other: at for other, at in self._silent_at.items() if now < at + LEASE_S} | {peer: now}
         if len(self._silent_at) > 1:
+            self.cut_off_at = now
             half = (len(self._silent_at) + len(neighbours) + 1) // 2
             self._neighbours_needed = max(self._neighbours_needed, min(half, MOST_NEIGHBOURS_NEEDED))
 
