@@ -8,8 +8,9 @@ from bagflow_agent.errors import BadInput
 
 def read_csv(path, content):
     path.write_text(content)
-    values = parse_arguments(["p"], csv_files=[str(path)])[1]
-    return values.count, [warning.removeprefix(f"{path}, ") for warning in values.warnings]
+    warnings = []
+    values = parse_arguments(["p"], csv_files=[str(path)], warn=warnings.append)[1]
+    return values.count, [warning.removeprefix(f"{path}, ") for warning in warnings]
 
 
 @pytest.mark.parametrize("content", [b"a\rb\r", b"a\rb", b"a\r\rb\r\n"])

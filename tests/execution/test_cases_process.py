@@ -31,7 +31,8 @@ def test_a_script_that_cannot_be_started_gets_one_piece_of_advice(standing_mesh,
     (tmp_path / "job.sh").write_text("#!/bin/sh\n")
     (tmp_path / "job.sh").chmod(mode)
     done = standing_mesh.run("run", program, "{}", ":::", 1, 2, cwd=tmp_path, status=1)
-    assert done.stderr.count(advice) == 1
+    # A slow mesh is also seen while its agents are paused, and gets a warning.
+    assert sum(line.count(advice) for line in done.stderr.splitlines() if "warning:" not in line) == 1
 
 
 def test_a_task_that_times_out_keeps_its_output(standing_mesh):
