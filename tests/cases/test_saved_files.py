@@ -10,7 +10,9 @@ def read_csv(path, content):
     path.write_text(content)
     warnings = []
     values = parse_arguments(["p"], csv_files=[str(path)], warn=warnings.append)[1]
-    return values.count, [warning.removeprefix(f"{path}, ") for warning in warnings]
+    # The command names no column, which gets a warning of its own.
+    others = [warning for warning in warnings if "is taken for the header" not in warning]
+    return values.count, [warning.removeprefix(f"{path}, ") for warning in others]
 
 
 @pytest.mark.parametrize("content", [b"a\rb\r", b"a\rb", b"a\r\rb\r\n"])
