@@ -1,5 +1,6 @@
 """Files between real agents that share no directory."""
 
+import hashlib
 import os
 import random
 import shutil
@@ -17,10 +18,6 @@ MB = 10**6
 
 def fetched_bytes(mesh):
     return {peer["name"]: peer["fetched_bytes"] for peer in mesh.json("peers")}
-
-
-def stored_bytes(agent):
-    return sum(entry.stat().st_size for entry in os.scandir(agent.state_dir / "blobs") if entry.is_file())
 
 
 @isolated()
@@ -55,9 +52,12 @@ def test_a_second_bag_fetches_no_shared_input_again(mesh):
 def test_an_output_stays_where_it_was_made_for_the_next_bag_until_its_own_is_forgotten(mesh):
     mesh.start_many(3, slots=0)
     worker = mesh.start("--no-listen", prefix=with_hidden(mesh.cwd, []))
-    mesh.run("run", "--name", "first", "--output", "{}", f"head -c {MB} /dev/urandom > {{}}", ":::", *"ab")
+    mesh.run("run", "--name", "first", "--output", "{}", f"head -c {MB} /dev/urandom > {{}}", ":::", *"abc")
     mesh.run("run", "sleep", ":::", "2.5")  # the collector has had two turns
     assert mesh.run("run", "--input", "{}", "wc -c < {}", ":::", *"ab").stdout.split() == [str(MB)] * 2
     assert fetched_bytes(mesh)[worker.name] == 0
+    # The two that tasks have read may stay in the cache.
+    unread = worker.state_dir / "blobs" / hashlib.sha256((mesh.cwd / "c").read_bytes()).hexdigest()
+    assert unread.exists()
     mesh.run("forget", "first")
-    wait_until(lambda: stored_bytes(worker) == 0, "the outputs to go")
+    wait_until(lambda: not unread.exists(), "the output to go")
