@@ -1,6 +1,5 @@
 """Tells a task that failed for lack of room in this agent's state directory from one that failed by itself."""
 
-import errno
 import math
 import os
 import tempfile
@@ -8,6 +7,7 @@ import time
 from pathlib import Path
 
 from bagflow_agent.effects import Ran
+from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
 
@@ -16,7 +16,7 @@ MIN_FREE_BYTES = 64 * MIB
 _EXHAUSTED_BYTES = 256 * KIB
 _PROBE_BYTES = 64 * KIB  # a quota shows only in a write
 _PROBE_GAP_S = 1.0
-_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
+_NO_ROOM_TEXTS = [os.strerror(number) for number in NO_ROOM]
 
 
 class RoomWatch:
@@ -38,7 +38,7 @@ class RoomWatch:
         if not failed and not news.unfit:
             return
         named = [result for result in failed if _names_no_room(result)]
-        if named or any(text in news.unfit for text in _NO_ROOM) or not self._takes_writes():
+        if named or any(text in news.unfit for text in _NO_ROOM_TEXTS) or not self._takes_writes():
             news.is_disk_full = self._is_full()
         if news.is_disk_full:
             self._was_full = True
@@ -55,7 +55,7 @@ class RoomWatch:
         for result in made:
             if result.state == TASK_STATE_SUCCEEDED and (is_exhausted or _names_no_room(result)):
                 result.state = TASK_STATE_FAILED
-                result.error = f"its files in {self._directory} may be cut short: {_NO_ROOM[0]}"
+                result.error = f"its files in {self._directory} may be cut short: {_NO_ROOM_TEXTS[0]}"
                 del result.files[:]
 
     def _complaint(self) -> str:
@@ -80,10 +80,10 @@ class RoomWatch:
                 with tempfile.TemporaryFile(dir=self._directory) as file:
                     file.write(os.urandom(_PROBE_BYTES))
             except OSError as error:
-                self._is_writable = error.errno not in (errno.ENOSPC, errno.EDQUOT)
+                self._is_writable = error.errno not in NO_ROOM
         return self._is_writable
 
 
 def _names_no_room(result: Result) -> bool:
     """In the agent's own words, or in those of a program that wrote in a private directory or a mirror."""
-    return any(text in result.error or text.encode() in result.stderr.inline for text in _NO_ROOM)
+    return any(text in result.error or text.encode() in result.stderr.inline for text in _NO_ROOM_TEXTS)

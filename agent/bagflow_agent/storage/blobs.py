@@ -20,15 +20,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bagflow_agent.storage import uncached
-from bagflow_proto.limits import MIB
+from bagflow_agent.storage.uncached import UNCACHED_FROM_BYTES
 from bagflow_proto.v1.bag_pb2 import Blob
 
 log = logging.getLogger(__name__)
 
 DIGEST_BYTES = hashlib.sha256().digest_size
-# Most large blobs are written once and read once or never. Filling the page cache with them costs as much CPU as
-# encrypting and hashing them, and pushes out what tasks use. One that is read again and again is cached after all.
-UNCACHED_FROM_BYTES = 32 * MIB
 _UNCACHED_READINGS = 3
 
 

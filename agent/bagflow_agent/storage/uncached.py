@@ -12,6 +12,9 @@ import os
 from collections import deque
 from collections.abc import Iterator
 
+# Most large blobs are written once and read once or never. Filling the page cache with them costs as much CPU as
+# encrypting and hashing them, and pushes out what tasks use. One that is read again and again is cached after all.
+UNCACHED_FROM_BYTES = 32 * 2**20
 _BLOCK_BYTES = 4096  # offsets, sizes and addresses must be multiples of the device's block
 _BUFFER_BYTES = 4 * 1024 * 1024
 _spare_buffers: deque[memoryview] = deque(maxlen=4)

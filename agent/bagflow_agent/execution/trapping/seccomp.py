@@ -28,7 +28,6 @@ _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _NOTIFICATION_BYTES = _NOTIFICATION.size
 _FIRST_REGISTER = 6  # among its fields
 _NO_LOOKUP = 0, 0
-_WRITING = os.O_WRONLY | os.O_RDWR
 _RESPONSE = struct.Struct("QqiI")
 # linux/bpf_common.h, and the offsets in struct seccomp_data
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -135,7 +134,7 @@ class Listener:
                 ioctl(descriptor, _RECEIVE, buffer)
                 fields = unpack(buffer)
                 path_at, flags_at = lookups.get(fields[3], _NO_LOOKUP)
-                if not path_at or fields[4] != architecture or (flags_at and fields[flags_at] & _WRITING):
+                if not path_at or fields[4] != architecture or (flags_at and fields[flags_at] & syscalls.WRITE_ACCESS):
                     return self._decode(buffer)
                 if peek_path(fields[1], fields[path_at]) not in (readable if flags_at else visible):
                     return self._decode(buffer)

@@ -10,6 +10,7 @@ AT_SYMLINK_NOFOLLOW = 0x100
 AT_SYMLINK_FOLLOW = 0x400
 AT_EMPTY_PATH = 0x1000
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2  # linux/fs.h
+WRITE_ACCESS = os.O_WRONLY | os.O_RDWR  # among open's flags
 _NEW_NAMESPACES = 0x10020000  # CLONE_NEWUSER | CLONE_NEWNS, of linux/sched.h
 
 # What a call does. The arguments begin with a directory descriptor, the address of a path, and flags.

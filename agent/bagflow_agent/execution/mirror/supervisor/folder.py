@@ -15,7 +15,6 @@ from bagflow_agent.storage import uncached
 _KINDS = {stat.S_IFREG: REGULAR, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK}
 _PERMISSIONS = 0o3777  # never setuid
 _CHUNK_BYTES = 2**30
-_UNCACHED_FROM_BYTES = 32 * 2**20
 
 
 def status_of(location: bytes) -> os.stat_result | None:
@@ -146,7 +145,7 @@ class Folder:
                 file.seek(0)
             if isinstance(data, bytes):
                 file.write(data)
-            elif size_bytes >= _UNCACHED_FROM_BYTES and os.path.getsize(location) == size_bytes:
+            elif size_bytes >= uncached.UNCACHED_FROM_BYTES and os.path.getsize(location) == size_bytes:
                 uncached.copy(data, location)
             else:
                 with open(data, "rb") as source:

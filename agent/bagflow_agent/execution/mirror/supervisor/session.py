@@ -39,7 +39,6 @@ class Session:
         # A named bag's listings are told apart by the calls around them, so none may pass unseen.
         self.harmless = ((), ()) if config.notes_reads else (self._traps.visible, self._traps.settled)
         self._briefs: deque[Brief] = deque()
-        self._task = 0
         self._turn = 0  # how many tasks have ended
         self._waiting: list[Trap] = []
         self._reports: list[Plain] = []
@@ -101,14 +100,14 @@ class Session:
                 self.answer(trap)
 
     def _ask(self, question: Question) -> None:
-        self._send((messages.ASK, self._task, question))
+        self._send((messages.ASK, self._catalogue.task, question))
 
     def _note_trouble(self, error: Trouble | OSError) -> None:
         if isinstance(error, OSError):
             self._note_damage(error)
         if not self._touches.trouble:
             self._touches.trouble = self._damage or str(error)
-            self._send((messages.TROUBLE, self._task))
+            self._send((messages.TROUBLE, self._catalogue.task))
 
     def _note_damage(self, error: OSError) -> None:
         where = os.fsdecode(error.filename or self._folder.root)
@@ -118,7 +117,7 @@ class Session:
         if not self._briefs:
             return
         brief = self._briefs[0]
-        self._task, self._traps.words = brief.number, brief.words
+        self._traps.words = brief.words
         self._catalogue.begin(brief)
         for path in self._territory.learn(brief):
             self._tree.reconsider(path)

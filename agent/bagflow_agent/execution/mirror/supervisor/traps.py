@@ -24,7 +24,6 @@ from bagflow_agent.execution.trapping.syscalls import AT_FDCWD, AT_SYMLINK_NOFOL
 _MAX_SETTLED = 100_000
 _MAX_INTERPRETERS = 6  # the kernel follows four scripts, and the last program has a loader
 _LOOKING = frozenset([syscalls.STAT, syscalls.STATX, syscalls.ACCESS, syscalls.READLINK, syscalls.CONNECT])
-_WRITING = os.O_WRONLY | os.O_RDWR
 _NULL = b"/dev/null"
 _ADVICE = "run such tasks with --input and --output, or where the directory is shared"
 # Their servers would look for the task's files on the agent.
@@ -76,7 +75,9 @@ class Traps:
             raise Trouble(f"{program} uses mounts or system calls that hide which files it needs; {_ADVICE}")
         directory, address, flags = arguments[:3]
         text = self._text(pid, address, flags if operation in (syscalls.CONNECT, syscalls.BIND) else None)
-        is_plain = operation in _LOOKING or (operation == syscalls.OPEN and (not flags & _WRITING or text == _NULL))
+        is_plain = operation in _LOOKING or (
+            operation == syscalls.OPEN and (not flags & syscalls.WRITE_ACCESS or text == _NULL)
+        )
         if is_plain and text in self.settled:
             if self._touches.reads:
                 self._touches.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
