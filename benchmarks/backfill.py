@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from bagflow_agent.scheduling.backfill import Running, Waiting, next_start
-from bagflow_agent.scheduling.prediction import Guess, Model, Predictor, traits_of
-from bagflow_agent.scheduling.slots import Room
+from bagflow_agent.core.prediction.predictor import Guess, Model, Predictor, traits_of
+from bagflow_agent.core.resources.backfill import Running, Waiting, next_start
+from bagflow_agent.core.resources.slots import Room
 
 CORES = 100
 # The customary bound, which keeps very short jobs from dominating the slowdown.

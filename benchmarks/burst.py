@@ -13,11 +13,11 @@ import tempfile
 import threading
 import time
 
-from support import fresh_mesh, wait_until
+from measuring import fresh_mesh, wait_until
 
 # isort: split
-from deploy_servers import start_ray, start_slurm
-from isolation import GIB, isolated_command, mount_tmpfs
+from support.deploy_servers import start_ray, start_slurm
+from support.isolation import GIB, isolated_command, mount_tmpfs
 
 BLOCKED_S = 60
 IDLE_S = 10

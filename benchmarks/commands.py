@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+from measuring import BAGFLOW, fresh_mesh, slots_busy, summary
 from peers import cut_off, install_gnu_parallel, python_with_peers
-from support import BAGFLOW, fresh_mesh, slots_busy, summary
 
 SLOTS = 2
 RATE_TASKS = 5_000

@@ -16,8 +16,8 @@ import sys
 import time
 
 from file_rates import compare_all
+from measuring import BAGFLOW, fresh_mesh, summary
 from peers import cut_off
-from support import BAGFLOW, fresh_mesh, summary
 
 MB = 10**6
 IMAGES = 160
@@ -29,7 +29,7 @@ _INSIDE = "BAGFLOW_BENCHMARK_CUT_OFF"
 IGNORING_DATA = [
     sys.executable,
     "-c",
-    "import sys, bagflow.cli, bagflow_agent.daemon.collector, bagflow_agent.locality.stock as stock;"
+    "import sys, bagflow.cli, bagflow_agent.daemon.store.collector, bagflow_agent.core.locality.stock as stock;"
     f"stock.WORTH_PLACING_BYTES = float('inf'); del sys.argv[:{len(BAGFLOW)}]; bagflow.cli.main()",
 ]
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from support import fresh_mesh, summary, with_hidden
+from measuring import fresh_mesh, summary, with_hidden
 
 KB, MB = 10**3, 10**6
 AGENTS = 2

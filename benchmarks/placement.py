@@ -14,11 +14,11 @@ from pathlib import Path
 from statistics import mean
 
 from backfill import BOUND_S, CORES, read_jobs
-from bagflow_agent.scheduling.placement import Pattern, Placement, Request, Wait, atcs, plan, sites, star
-from bagflow_agent.scheduling.placement.grid import grid_of, members, set_of, shapes
-from bagflow_agent.scheduling.placement.regions import prism
-from bagflow_agent.scheduling.placement.shares import Space, after, fill, loads, uplinks
-from bagflow_agent.scheduling.placement.traffic import share_leaving
+from bagflow_agent.core.gangs.placement import Pattern, Placement, Request, Wait, atcs, plan, sites, star
+from bagflow_agent.core.gangs.placement.grid import grid_of, members, set_of, shapes
+from bagflow_agent.core.gangs.placement.regions import prism
+from bagflow_agent.core.gangs.placement.shares import Space, after, fill, loads, uplinks
+from bagflow_agent.core.gangs.placement.traffic import share_leaving
 from placement_replay import UPLINK_BYTES_PER_S, WINDOW, Replay, Task
 
 PATTERNS = (Pattern.MASTER_WORKER, Pattern.ALL_TO_ALL, Pattern.MESH2D)

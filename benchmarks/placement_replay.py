@@ -11,9 +11,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from backfill import Job
-from bagflow_agent.scheduling.placement import Candidate, Never, Placement, Request
-from bagflow_agent.scheduling.placement.shares import Space
-from bagflow_agent.scheduling.placement.sites import placement_of
+from bagflow_agent.core.gangs.placement import Candidate, Never, Placement, Request
+from bagflow_agent.core.gangs.placement.shares import Space
+from bagflow_agent.core.gangs.placement.sites import placement_of
 
 UPLINK_BYTES_PER_S = 100 * 2**20
 WINDOW = 16  # of the queue, as much as a coordinator plans at once

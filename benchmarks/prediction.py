@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from statistics import mean
 
-from bagflow_agent.scheduling.prediction import Model, Predictor, traits_of
+from bagflow_agent.core.prediction.predictor import Model, Predictor, traits_of
 from bagflow_agent.sim.scenario import TaskPlan, example
 from bagflow_agent.sim.simulation import simulate
 

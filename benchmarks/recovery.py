@@ -14,7 +14,7 @@ import itertools
 import sys
 import time
 
-from support import fresh_mesh, wait_until
+from measuring import fresh_mesh, wait_until
 
 AGENTS, SLOTS = 3, 2
 MIN_RATE_SHARE = 0.8

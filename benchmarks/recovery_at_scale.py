@@ -10,7 +10,7 @@ import argparse
 import random
 import sys
 
-from bagflow_agent.bags.timing import LEASE_S
+from bagflow_agent.core.timing import LEASE_S
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.host import Disk, Host, Quirks
 from bagflow_agent.sim.faults.network import FaultyNetwork

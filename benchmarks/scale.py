@@ -10,7 +10,7 @@ from statistics import median
 import psutil
 
 import bagflow
-from support import fresh_mesh, slots_busy, summary, wait_until
+from measuring import fresh_mesh, slots_busy, summary, wait_until
 
 MB = 10**6
 IDLE_S = 20

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from bagflow_agent.sim.scenario import read_scenario
 from bagflow_agent.sim.simulation import Simulation
-from bagflow_agent.units import parse_policy
+from bagflow_common.units import parse_policy
 from bagflow_proto.v1 import agent_pb2
 
 BURSTS = ("burst-100", "burst-500", "burst-2000")

@@ -14,8 +14,8 @@ import tempfile
 from itertools import combinations
 from pathlib import Path
 
-from bagflow_agent.tables import read_rtt_matrix
-from support import wait_until
+from bagflow_common.tables import read_rtt_matrix
+from measuring import wait_until
 
 EXPERIMENT = Path(__file__).resolve().parents[1] / "scripts" / "experiment.py"
 

@@ -17,10 +17,10 @@ from statistics import median
 
 import psutil
 
-from support import fresh_mesh
+from measuring import fresh_mesh
 
 # isort: split
-from isolation import with_hidden
+from support.isolation import with_hidden
 
 AGENTS, SLOTS = 6, 2
 INPUTS = 100

@@ -18,11 +18,11 @@ import threading
 import time
 from statistics import median
 
-from support import fresh_mesh, summary, wait_until
+from measuring import fresh_mesh, summary, wait_until
 
 # isort: split
-from brokers import Mosquitto  # support has put the tests on the path
-from harness import free_port
+from support.brokers import Mosquitto  # support has put the tests on the path
+from support.harness import free_port
 
 AGENTS = 2
 SCRAPE_EVERY_S = 1.0

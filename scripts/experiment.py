@@ -30,12 +30,12 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bagflow_agent.daemon.keys import write_new_key
-from bagflow_agent.errors import BadInput
 from bagflow_agent.sim.scenario import Scenario, read_scenario
 from bagflow_agent.sim.simulation import simulate
-from bagflow_agent.tables import Table
-from bagflow_agent.units import parse_policy
+from bagflow_common.errors import BadInput
+from bagflow_common.security.keys import write_new_key
+from bagflow_common.tables import Table
+from bagflow_common.units import parse_policy
 from bagflow_proto.v1.agent_pb2 import OverlayKind
 
 OVERLAYS = ("decentralized", "centralized", "random")

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import Mesh
+from support.harness import Mesh
 
 _LOG_TAIL_CHARACTERS = 6000
 

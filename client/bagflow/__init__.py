@@ -3,12 +3,10 @@
 # Names load on first use, because gRPC takes far longer to import than `bagflow --help` takes to run.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from bagflow.bag import AsyncBag
-    from bagflow.blocking import Bag, Client
-    from bagflow.client import AsyncClient
-    from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
-    from bagflow.executor.pool import Executor
-    from bagflow.records import (
+    from bagflow.api.bag import AsyncBag
+    from bagflow.api.blocking import Bag, Client
+    from bagflow.api.client import AsyncClient
+    from bagflow.api.records import (
         Example,
         Explanation,
         FailureGroup,
@@ -20,6 +18,8 @@ if TYPE_CHECKING:
         Status,
         TaskExplanation,
     )
+    from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
+    from bagflow.executor.pool import Executor
 
 __all__ = [
     "AsyncBag",
@@ -46,10 +46,10 @@ __all__ = [
 ]
 
 _MODULES = {
-    "AsyncBag": "bag",
-    "AsyncClient": "client",
-    "Bag": "blocking",
-    "Client": "blocking",
+    "AsyncBag": "api.bag",
+    "AsyncClient": "api.client",
+    "Bag": "api.blocking",
+    "Client": "api.blocking",
     "Executor": "executor.pool",
 }
 
@@ -60,7 +60,7 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'bagflow' has no attribute {name!r}")
         import importlib
 
-        module = _MODULES.get(name, "errors" if name.endswith("Error") else "records")
+        module = _MODULES.get(name, "errors" if name.endswith("Error") else "api.records")
         return getattr(importlib.import_module(f"bagflow.{module}"), name)
 
     def __dir__() -> list[str]:

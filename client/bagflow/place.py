@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bagflow.errors import InputError, UnreachableError
-from bagflow.local import LocalMesh
-from bagflow_agent.daemon.keys import default_key_path, read_key
-from bagflow_agent.daemon.settings import OVERLAYS
-from bagflow_agent.errors import BadInput
+from bagflow.localmesh.local import LocalMesh
+from bagflow_common.errors import BadInput
+from bagflow_common.security.keys import default_key_path, read_key
+from bagflow_common.settings import OVERLAYS
 
 if TYPE_CHECKING:
-    from bagflow.session import Session
+    from bagflow.transport.session import Session
 
 MAX_LOCAL_AGENTS = 256  # at about 70 MB each, more would exhaust most machines
 _JOIN_PATIENCE_S = 30.0
@@ -59,7 +59,7 @@ class Place:
             raise InputError(f"--overlay is for temporary agents; the mesh that {origin} names has chosen its own")
         self.address: str | None = None
         if connect:
-            from bagflow_agent.units import format_address, parse_address  # it loads protobuf
+            from bagflow_common.units import format_address, parse_address  # it loads protobuf
 
             with as_input_error(f"{origin}: "):
                 self.address = format_address(*parse_address(connect))
@@ -84,7 +84,7 @@ class Place:
         self.start()
         import asyncio
 
-        from bagflow.session import Session
+        from bagflow.transport.session import Session
 
         if self._session:
             return self._session

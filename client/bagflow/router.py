@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bagflow.errors import InputError, NotFoundError
-from bagflow.options import check_text, is_bag_id
+from bagflow.localmesh.shelf import Shelf, shelf_path, shelves_root
 from bagflow.place import Place
-from bagflow.remote import RemoteBag, list_bags
-from bagflow.session import Session
-from bagflow.shelf import Shelf, shelf_path, shelves_root
+from bagflow.planning.options import check_text, is_bag_id
+from bagflow.transport.remote import RemoteBag, list_bags
+from bagflow.transport.session import Session
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 

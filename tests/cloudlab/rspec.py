@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
-from isolation import require
+from support.isolation import require
 
 REPOSITORY = Path(__file__).parents[2]
 

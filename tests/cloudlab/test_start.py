@@ -12,8 +12,8 @@ import sysconfig
 from pathlib import Path
 
 from cloudlab.rspec import REPOSITORY, request
-from harness import wait_until
-from isolation import isolated, mount_tmpfs, require
+from support.harness import wait_until
+from support.isolation import isolated, mount_tmpfs, require
 
 STAND_INS = {
     "sudo": 'exec "$@"',

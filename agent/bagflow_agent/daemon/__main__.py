@@ -13,7 +13,7 @@ import sys
 def main() -> int:
     gc.disable()  # until the imports are done
     from bagflow_agent.daemon.main import run_agent
-    from bagflow_agent.daemon.settings import parse_launch_line
+    from bagflow_common.settings import parse_launch_line
 
     line = sys.stdin.buffer.readline()
     if not line:

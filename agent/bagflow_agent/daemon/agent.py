@@ -14,27 +14,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.daemon import addresses, tls
-from bagflow_agent.daemon.dialling import overlay_name
+from bagflow_agent.core.effects import Ran
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.api.service import MeshService
 from bagflow_agent.daemon.driver import Driver
 from bagflow_agent.daemon.files.homes import MeshHomes
-from bagflow_agent.daemon.joining import Joining
-from bagflow_agent.daemon.keys import Secret
 from bagflow_agent.daemon.leaving import Leaving, handover_margin_s
-from bagflow_agent.daemon.links import Links
 from bagflow_agent.daemon.locator import Locator
-from bagflow_agent.daemon.relay import Relay
+from bagflow_agent.daemon.net import addresses
+from bagflow_agent.daemon.net.dialling import overlay_name
+from bagflow_agent.daemon.net.joining import Joining
+from bagflow_agent.daemon.net.links import Links
+from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.sensors import LoadSensor, measure_speed
-from bagflow_agent.daemon.service import MeshService
-from bagflow_agent.daemon.settings import AgentSettings
 from bagflow_agent.daemon.state import Memory
-from bagflow_agent.daemon.storekeeper import Storekeeper
-from bagflow_agent.effects import Ran
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
 from bagflow_agent.execution.allowance import Allowance, usable_slots
 from bagflow_agent.execution.runner import Runner
-from bagflow_agent.node import Node
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_agent.storage.ledger import Ledger
+from bagflow_common.security import tls
+from bagflow_common.security.keys import Secret
+from bagflow_common.settings import AgentSettings
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.client_pb2_grpc import add_MeshServicer_to_server
 
@@ -130,15 +131,15 @@ async def _watch(settings: AgentSettings, driver: Driver, stack: contextlib.Asyn
     """Starts what --metrics and --mqtt ask for, and returns where the runner should report."""
     if not (settings.metrics or settings.mqtt):
         return driver.ran
-    from bagflow_agent.watching.snapshot import Observer
+    from bagflow_agent.daemon.monitoring.snapshot import Observer
 
     observer = Observer(driver)
     if settings.metrics:
-        from bagflow_agent.watching.metrics import serving_metrics
+        from bagflow_agent.daemon.monitoring.metrics import serving_metrics
 
         await stack.enter_async_context(serving_metrics(settings.metrics, observer))
     if settings.mqtt:
-        from bagflow_agent.watching.mqtt import publishing
+        from bagflow_agent.daemon.monitoring.mqtt import publishing
 
         await stack.enter_async_context(publishing(settings.mqtt, settings, observer))
     return observer.ran

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.daemon.addresses import MAX_ADDRESSES, WILDCARDS
-from bagflow_agent.daemon.settings import OVERLAYS, AgentSettings
-from bagflow_agent.errors import BadInput
-from bagflow_agent.scheduling.placement import check_labels
-from bagflow_agent.units import format_address, parse_address, parse_duration, parse_pair, shorten
-from bagflow_agent.watching.broker import parse_broker
+from bagflow_agent.core.gangs.placement import check_labels
+from bagflow_agent.daemon.monitoring.broker import parse_broker
+from bagflow_agent.daemon.net.addresses import MAX_ADDRESSES, WILDCARDS
+from bagflow_common.errors import BadInput
+from bagflow_common.settings import OVERLAYS, AgentSettings
+from bagflow_common.units import format_address, parse_address, parse_duration, parse_pair, shorten
 from bagflow_proto.limits import KIB, MIB
 
 MAX_SLOTS = 100_000

@@ -7,36 +7,36 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.dialling import DialError
-from bagflow_agent.daemon.room import RoomWatch
-from bagflow_agent.effects import (
+from bagflow_agent.core.effects import (
     CheckDirectory,
     Effect,
     FindPort,
+    FreeResources,
     MarkerNews,
     Notice,
     Ran,
-    Release,
     Renew,
     Send,
     Start,
     Stop,
     SwapMarker,
 )
-from bagflow_agent.execution.directories import shared_directory
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.net.dialling import DialError
+from bagflow_agent.daemon.room import RoomWatch
 from bagflow_agent.execution.leases.marker import swap_marker
-from bagflow_agent.execution.ranks import free_port
-from bagflow_agent.node import Node
+from bagflow_agent.execution.mpi.ranks import free_port
+from bagflow_common.files.directories import shared_directory
 from bagflow_overlay.actions import Close, Dial, Probe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.peer_pb2 import Frame
 from bagflow_proto.v1.relay_pb2 import Relayed
 
 if TYPE_CHECKING:
-    from bagflow_agent.daemon.joining import Joining
-    from bagflow_agent.daemon.links import Links
-    from bagflow_agent.daemon.relay import Relay
-    from bagflow_agent.daemon.storekeeper import Storekeeper
+    from bagflow_agent.daemon.net.joining import Joining
+    from bagflow_agent.daemon.net.links import Links
+    from bagflow_agent.daemon.net.relay import Relay
+    from bagflow_agent.daemon.store.storekeeper import Storekeeper
     from bagflow_agent.execution.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ class Driver:
                 self.runner.renew(effect)
             case Stop():
                 self.runner.stop(effect)
-            case Release():
+            case FreeResources():
                 self.runner.release(effect.bag)
             case Dial():
                 self.links.dial(effect)

@@ -2,7 +2,7 @@
 
 import logging
 
-from bagflow_agent.errors import Refused
+from bagflow_common.errors import Refused
 from bagflow_proto.v1.client_pb2 import Failure
 
 log = logging.getLogger(__name__)

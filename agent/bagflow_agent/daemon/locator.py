@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bagflow_agent.daemon.failures import Failed, unavailable
-from bagflow_agent.daemon.relay import Relay
-from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
 from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.client_pb2 import Failure
 from bagflow_proto.v1.relay_pb2 import BagRole, Finding, Question

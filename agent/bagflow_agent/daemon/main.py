@@ -11,14 +11,14 @@ from pathlib import Path
 import uvloop
 
 from bagflow_agent.daemon.agent import Outcome, Premises, serve
-from bagflow_agent.daemon.emulation import emulated_delay
-from bagflow_agent.daemon.keys import Identity, configured_key_path, default_key_path, read_key, write_new_key
 from bagflow_agent.daemon.leaving import Leaving
-from bagflow_agent.daemon.settings import EXIT_BAD_INPUT, EXIT_REFUSED, AgentSettings
+from bagflow_agent.daemon.net.emulation import emulated_delay
 from bagflow_agent.daemon.state import Memory, locked_state_dir
-from bagflow_agent.errors import BadInput
 from bagflow_agent.execution.allowance import detect_allowance
-from bagflow_agent.execution.job_step import leave_step
+from bagflow_agent.execution.slurm.job_step import leave_step
+from bagflow_common.errors import BadInput
+from bagflow_common.security.keys import Identity, configured_key_path, default_key_path, read_key, write_new_key
+from bagflow_common.settings import EXIT_BAD_INPUT, EXIT_REFUSED, AgentSettings
 
 log = logging.getLogger(__name__)
 

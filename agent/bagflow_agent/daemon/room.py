@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bagflow_agent.effects import Ran
+from bagflow_agent.core.effects import Ran
 from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from bagflow_agent.daemon.host_mark import holder_elsewhere, marking
-from bagflow_agent.daemon.settings import EXIT_BAD_INPUT, OVERLAYS
-from bagflow_agent.errors import BadInput
+from bagflow_common.errors import BadInput
+from bagflow_common.files.host_mark import holder_elsewhere, marking
+from bagflow_common.settings import EXIT_BAD_INPUT, OVERLAYS
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bagflow_agent.execution.gpus import find_gpus
+from bagflow_common.environment.gpus import find_gpus
 
 # Tasks get this limit back, since programs that use select() break under a higher one.
 ORIGINAL_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
-from bagflow_agent.effects import Ran
+from bagflow_agent.core.effects import Ran
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, Result
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.mpi.defaults import mpi_defaults
-from bagflow_agent.execution.shell.inherited import inherited_environment
-from bagflow_agent.execution.shell.surroundings import adopt_time_zone, adopt_variables, parse_settings
+from bagflow_common.environment.inherited import inherited_environment
+from bagflow_common.environment.surroundings import adopt_time_zone, adopt_variables, parse_settings
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 # Left alone, each library starts a thread for every core of the machine, in every task.

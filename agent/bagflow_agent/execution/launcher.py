@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import bagflow_agent
+import bagflow_common
 from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
@@ -38,8 +40,9 @@ LINGER_S = 5.0
 PATIENCE_S = 600.0  # a loop that logs for ever looks like one that will finish, and must not hang its bag
 _CLOSE_S = 5.0
 _SWEEP_S = 0.02
-_PACKAGE_ROOT = str(Path(__file__).parents[2])
-_BOOT = "import sys; sys.path.append(sys.argv.pop()); from {module} import main; main()"
+# One folder in an installation, and two in a checkout.
+_PACKAGE_ROOTS = ":".join(str(Path(package.__path__[0]).parent) for package in (bagflow_agent, bagflow_common))
+_BOOT = "import sys; sys.path += sys.argv.pop().split(':'); from {module} import main; main()"
 
 
 class ShepherdLost(Exception):
@@ -191,7 +194,7 @@ class Launcher:
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [*python, self._work_dir, str(ORIGINAL_FILE_LIMIT), *boot.arguments, _PACKAGE_ROOT],
+                [*python, self._work_dir, str(ORIGINAL_FILE_LIMIT), *boot.arguments, _PACKAGE_ROOTS],
                 pass_fds=boot.descriptors,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bagflow_agent.effects import Ran, Renew, Start, Stop
+from bagflow_agent.core.effects import Ran, Renew, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
+from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.commands.runs import Run
 from bagflow_agent.execution.footprints.tracers import Tracers
-from bagflow_agent.execution.job_end import JobEndFilter
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.launching.messages import Glimpse
 from bagflow_agent.execution.leases.table import Leases
-from bagflow_agent.execution.means import FetchBlobs, Means
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
-from bagflow_agent.execution.plans import Plan
+from bagflow_agent.execution.services import FetchBlobs, Services
+from bagflow_agent.execution.slurm.job_end import JobEndFilter
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
@@ -46,7 +46,7 @@ class Runner:
         self._job_end = JobEndFilter(report)
         if is_in_slurm_job:
             report = self._job_end.report
-        self._means = Means(
+        self._services = Services(
             agent_name,
             work_dir,
             blobs,
@@ -64,27 +64,27 @@ class Runner:
         self._pool: WorkerPool | None = None
 
     async def open(self) -> None:
-        self._means.work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._means.launcher.open()
+        self._services.work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._services.launcher.open()
         await self._empty_work_dir()
 
     def start(self, effect: Start) -> None:
-        self._means.leases.begin(effect)
+        self._services.leases.begin(effect)
         if effect.spec.HasField("calls"):
             self._workers().start(effect)
             return
-        run = Run(effect, self._means)
+        run = Run(effect, self._services)
         self._runs[effect.run] = run, asyncio.create_task(self._perform(effect, run))
 
     def renew(self, effect: Renew) -> None:
-        self._means.leases.renew(effect)
+        self._services.leases.renew(effect)
 
     def stop(self, effect: Stop) -> None:
         if effect.run in self._runs:
             self._runs[effect.run][0].stop()
         elif self._pool is not None:
             self._pool.stop(effect)
-        self._means.blame.excuse(effect.run)
+        self._services.blame.excuse(effect.run)
 
     async def peek(self, run: int, task: int, stderr: bool, offset: int) -> Glimpse:
         """Some of what a running command has printed. A call's output is known only when it returns."""
@@ -92,20 +92,20 @@ class Runner:
 
     def held_results(self) -> list[Result]:
         """Those that the node is yet to hear of, unless a shutdown comes first."""
-        return self._means.blame.held_results() + self._job_end.held_results()
+        return self._services.blame.held_results() + self._job_end.held_results()
 
     def release(self, bag: str) -> None:
         """The bag has no more work here for now."""
         self._plans.pop(bag, None)
-        self._means.tracers.release(bag)
+        self._services.tracers.release(bag)
         if self._pool is not None:
             self._pool.release(bag)
-        self._means.mirrors.release(bag)
-        self._means.homes.release(bag)
+        self._services.mirrors.release(bag)
+        self._services.homes.release(bag)
 
     def leaving(self) -> None:
         """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
-        self._means.blame.leaving()
+        self._services.blame.leaving()
 
     def signalled(self) -> None:
         """The order to leave was a signal, which tasks may have had first. Call it once the node is leaving."""
@@ -121,10 +121,10 @@ class Runner:
             performance.cancel()
         if self._pool is not None:
             await self._pool.close()
-        await self._means.tracers.close()
-        await self._means.launcher.close()
+        await self._services.tracers.close()
+        await self._services.launcher.close()
         await asyncio.gather(*performances, return_exceptions=True)
-        await self._means.mirrors.close()
+        await self._services.mirrors.close()
         await self._empty_work_dir()
 
     async def _perform(self, start: Start, run: Run) -> None:
@@ -132,14 +132,14 @@ class Runner:
             await run.perform(functools.partial(self._plan, start.spec))
         except Exception as error:  # the slot must not stay taken for ever
             _log.exception("running a task of bag %s", start.spec.id)
-            self._means.blame.report(Ran(start.run, unfit=f"internal error: {error!r}"))
+            self._services.blame.report(Ran(start.run, unfit=f"internal error: {error!r}"))
         finally:
             del self._runs[start.run]
-            self._means.leases.end(start.run)
+            self._services.leases.end(start.run)
 
     async def _plan(self, spec: BagSpec) -> Plan:
         if spec.id not in self._plans:
-            plan = await asyncio.to_thread(Plan, spec, self._means.agent_name)
+            plan = await asyncio.to_thread(Plan, spec, self._services.agent_name)
             self._plans.setdefault(spec.id, plan)
         return self._plans[spec.id]
 
@@ -147,11 +147,11 @@ class Runner:
         if self._pool is None:
             from bagflow_agent.execution.calls.pool import WorkerPool
 
-            self._pool = WorkerPool(self._means)
+            self._pool = WorkerPool(self._services)
         return self._pool
 
     async def _empty_work_dir(self) -> None:
-        work_dir = self._means.work_dir
+        work_dir = self._services.work_dir
         for path in list(work_dir.glob("*")):
             if path.is_dir() and not path.is_symlink():
                 await asyncio.to_thread(remove_tree, path)

@@ -11,11 +11,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bagflow_agent.errors import BadInput
-from bagflow_agent.execution.directories import Unfit, shown
-from bagflow_agent.execution.patterns import fixed_directory, has_wildcard, literal, matches
-from bagflow_agent.execution.template import has_placeholder
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.errors import BadInput
+from bagflow_common.files.directories import Unfit, shown
+from bagflow_common.templates.command import has_placeholder
+from bagflow_common.templates.patterns import fixed_directory, has_wildcard, literal, matches
 from bagflow_proto.limits import KIB
 from bagflow_proto.v1.bag_pb2 import Blob, Command, File
 

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from bagflow_agent.locality.bandwidth import BEYOND
+from bagflow_agent.core.locality.bandwidth import BEYOND
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.scenario import FilePlan, Scenario
 from bagflow_proto.v1.bag_pb2 import Blob, File

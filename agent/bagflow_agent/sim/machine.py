@@ -6,20 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bagflow_agent.bags.entries import blobs_of
-from bagflow_agent.effects import (
+from bagflow_agent.core.effects import (
     CheckDirectory,
     Effect,
     Erase,
     Fetch,
     FindPort,
+    FreeResources,
     MarkerNews,
     Notice,
     Prefetch,
     Ran,
     ReadEntries,
     ReadTasks,
-    Release,
     Renew,
     Send,
     Start,
@@ -27,7 +26,8 @@ from bagflow_agent.effects import (
     Store,
     SwapMarker,
 )
-from bagflow_agent.node import Node
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.node import Node
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.files import Files
 from bagflow_agent.sim.ledger import MemoryLedger
@@ -177,7 +177,7 @@ class Machine:
                 self.post(0.0, self.node.marker_swapped, effect, MarkerNews(markers[effect.bag]))
             case FindPort():
                 self.tell(self.node.port_found, effect.gang, 1)
-            case Release():
+            case FreeResources():
                 pass  # simulated tasks have no warm workers
             case Notice():
                 self._world.notices.append(f"{self.plan.name}: {effect.text}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from bagflow_agent.sim.clock import Clock
-from bagflow_agent.tables import RttMatrix
+from bagflow_common.tables import RttMatrix
 from bagflow_overlay.actions import Dial, Probe
 from bagflow_proto.v1.peer_pb2 import Frame
 

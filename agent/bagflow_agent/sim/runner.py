@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from bagflow_agent.effects import RUN_BUDGET_S, Ran, Renew, Start
+from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Renew, Start
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bagflow_agent.errors import BadInput
-from bagflow_agent.tables import Row, RttMatrix, Table, read_rtt_matrix
-from bagflow_agent.units import shorten
+from bagflow_common.errors import BadInput
+from bagflow_common.tables import Row, RttMatrix, Table, read_rtt_matrix
+from bagflow_common.units import shorten
 from bagflow_proto.v1.bag_pb2 import Needs
 
 # Everything is held in memory, and every heartbeat of a simulated second is played.

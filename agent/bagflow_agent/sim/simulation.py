@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TextIO
 
-from bagflow_agent.bags.tasksets import unpack
-from bagflow_agent.effects import Store
+from bagflow_agent.core.effects import Store
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.files import Files, file_of
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import Machine, World
 from bagflow_agent.sim.network import Network
 from bagflow_agent.sim.scenario import AgentPlan, Scenario
+from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, OverlayKind
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Command, Entry, Policy, Result, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append

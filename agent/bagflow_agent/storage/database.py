@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import psutil
-
-from bagflow_agent.errors import BadInput
+from bagflow_common.errors import BadInput
+from bagflow_common.files.mounts import is_on_network
 
 SCHEMA_VERSION = 1
 
@@ -37,7 +36,6 @@ COMMIT;
 """
 
 # SQLite's write-ahead log is not safe on these (sqlite.org/wal.html). Any FUSE mount may be remote.
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "panfs", "fuse")
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 # Of the file's header (sqlite.org/fileformat2.html).
 _MAGIC, _USER_VERSION_BYTES = b"SQLite format 3\0", slice(60, 64)
@@ -95,13 +93,6 @@ def _refuse_newer(version: int, path: Path) -> None:
             f"{path} was written by a newer release of bagflow (schema {version}; this release reads up to "
             f"{SCHEMA_VERSION}). Upgrade bagflow, or give this agent another --state-dir."
         )
-
-
-def is_on_network(path: Path) -> bool:
-    resolved = path.resolve()
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if resolved.is_relative_to(mount.mountpoint)]
-    mounts.sort(key=lambda mount: len(mount.mountpoint))
-    return bool(mounts) and mounts[-1].fstype.startswith(_NETWORK_FILE_SYSTEMS)
 
 
 def shrink(db: sqlite3.Connection) -> None:

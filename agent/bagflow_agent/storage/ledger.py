@@ -10,11 +10,11 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from bagflow_agent.bags.tasksets import span, unpack
-from bagflow_agent.bags.versions import Version
-from bagflow_agent.errors import BadInput
+from bagflow_agent.core.log.versions import Version
 from bagflow_agent.storage import database
 from bagflow_agent.storage.database import Damaged
+from bagflow_common.errors import BadInput
+from bagflow_common.tasksets import span, unpack
 from bagflow_proto.limits import BATCH_BYTES, KIB, MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import Body, Entry, Head
 

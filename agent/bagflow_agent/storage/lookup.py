@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.bags.tasksets import unpack
-from bagflow_agent.bags.versions import Version, keepership_of
+from bagflow_agent.core.log.versions import Version, keepership_of
 from bagflow_agent.storage.ledger import RESULTS, TASKS, Ledger
+from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Body, Result, Task, TaskState

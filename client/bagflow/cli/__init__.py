@@ -60,7 +60,7 @@ def main() -> None:
     for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, stream) is None:  # it was closed, and its number must not go to some pipe or socket
             setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
-    from bagflow.spawning import Spawner
+    from bagflow.localmesh.spawning import Spawner
 
     try:
         if _needs_temporary_agent(sys.argv[1:]):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from bagflow_agent.daemon.keys import default_key_path, write_new_key
-from bagflow_agent.daemon.settings import DEFAULT_GRACE_S, DEFAULT_PORT, OVERLAYS
+from bagflow_common.security.keys import default_key_path, write_new_key
+from bagflow_common.settings import DEFAULT_GRACE_S, DEFAULT_PORT, OVERLAYS
 
 _AGENT_EXAMPLES = """\b
 Examples:

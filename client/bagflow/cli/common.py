@@ -15,8 +15,8 @@ from bagflow.errors import InputError
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.bag import AsyncBag
-    from bagflow.client import AsyncClient
+    from bagflow.api.bag import AsyncBag
+    from bagflow.api.client import AsyncClient
 
 T = TypeVar("T")
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -59,7 +59,7 @@ def with_client(place: Place, action: Callable[["AsyncClient"], Awaitable[T]]) -
 
     import uvloop
 
-    from bagflow.client import AsyncClient
+    from bagflow.api.client import AsyncClient
     from bagflow.router import Router
 
     async def act() -> T:

@@ -5,7 +5,7 @@ import sys
 import time
 
 from bagflow.cli.text import message
-from bagflow.remote import finished_count
+from bagflow.transport.remote import finished_count
 from bagflow_proto.v1.client_pb2 import BagStatus, News
 
 _REDRAW_S = 0.1

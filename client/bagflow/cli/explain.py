@@ -13,8 +13,8 @@ from bagflow.cli.text import counted, duration, excerpt, harmless
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.bag import AsyncBag
-    from bagflow.records import Explanation, Move, Obstacle, TaskExplanation
+    from bagflow.api.bag import AsyncBag
+    from bagflow.api.records import Explanation, Move, Obstacle, TaskExplanation
 
 _PHASES = {
     "flood": "no run time was known yet",

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from bagflow.api.failures import Failures
+from bagflow.api.records import FailureGroup, Status, status_of
 from bagflow.cli.text import excerpt, listing
-from bagflow.failures import Failures
-from bagflow.records import FailureGroup, Status, status_of
-from bagflow.remote import RemoteBag
+from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.client_pb2 import BAG_STATE_FINISHED, BagStatus
 
 _CAUSES_SHOWN = 5

@@ -11,7 +11,7 @@ import click
 from bagflow.cli import COMMANDS, help_text
 from bagflow.cli.text import discard_output, say
 from bagflow.errors import Error, InputError, NotFoundError, UnreachableError
-from bagflow_agent.errors import BadInput
+from bagflow_common.errors import BadInput
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

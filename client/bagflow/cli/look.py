@@ -13,8 +13,8 @@ from bagflow.cli.text import say
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.bag import AsyncBag
-    from bagflow.client import AsyncClient
+    from bagflow.api.bag import AsyncBag
+    from bagflow.api.client import AsyncClient
 
 
 @click.command(epilog=examples("bagflow status", "bagflow status --json sweep | jq .pending"))
@@ -65,7 +65,7 @@ def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bo
 
 
 async def _print_csv(bag: "AsyncBag") -> None:
-    from bagflow.records import Result
+    from bagflow.api.records import Result
 
     _, _, *fields = names = Result.__slots__
     columns = [
@@ -132,7 +132,7 @@ def output(
         emit(decoder.decode(b"", final=True))
 
     async def show_json(bag: "AsyncBag") -> None:
-        from bagflow.records import streams_of
+        from bagflow.api.records import streams_of
 
         bag._check_rank(rank, follow)
         async for page in bag._output_pages(task):

@@ -10,8 +10,8 @@ from bagflow.cli.text import harmless
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.client import AsyncClient
-    from bagflow.records import Link, Peer
+    from bagflow.api.client import AsyncClient
+    from bagflow.api.records import Link, Peer
 
 _ADVICE = "`bagflow agent` starts one"
 

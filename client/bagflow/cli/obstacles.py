@@ -5,12 +5,12 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator
 
+from bagflow.api.obstacles import obstacles_of
+from bagflow.api.records import Obstacle
 from bagflow.cli.console import Console
 from bagflow.errors import Error
-from bagflow.obstacles import obstacles_of
-from bagflow.records import Obstacle
-from bagflow.remote import RemoteBag, finished_count, is_running, list_peers
-from bagflow.session import cancel_all
+from bagflow.transport.remote import RemoteBag, finished_count, is_running, list_peers
+from bagflow.transport.session import cancel_all
 
 # Each look asks every agent, so they become rare.
 _LOOK_AT_S = (1, 2, 4, 8, 16)

@@ -7,8 +7,8 @@ from pyroaring import BitMap
 
 from bagflow.cli.console import Console
 from bagflow.cli.text import harmless
-from bagflow.remote import RemoteBag
 from bagflow.scratch import Scratch
+from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.bag_pb2 import Data, Result
 
 

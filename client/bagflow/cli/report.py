@@ -9,7 +9,7 @@ from bagflow.cli.tables import print_json
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.bag import AsyncBag
+    from bagflow.api.bag import AsyncBag
 
 
 @click.command(epilog=examples("bagflow report sweep -o sweep.html"))

@@ -12,12 +12,12 @@ from bagflow.cli.common import Decorator, examples, json_option, mesh_options, r
 from bagflow.cli.gnu_parallel import BagCommand
 from bagflow.cli.text import say
 from bagflow.place import Place
-from bagflow_agent.daemon.settings import OVERLAYS
+from bagflow_common.settings import OVERLAYS
 
 if TYPE_CHECKING:
-    from bagflow.client import AsyncClient
-    from bagflow.options import Options
-    from bagflow.plan import Plan
+    from bagflow.api.client import AsyncClient
+    from bagflow.planning.options import Options
+    from bagflow.planning.plan import Plan
 
 _OPTIONS_FIRST = {"allow_interspersed_args": False}
 _LANGUAGE = """
@@ -173,10 +173,10 @@ def _plan(
     header: str | None,
     **keywords: Any,
 ) -> "Plan":
-    from bagflow.options import path_templates
-    from bagflow.plan import Plan
-    from bagflow.values import parse_arguments
-    from bagflow_agent.execution.template_fields import refuse_foreign_placeholders
+    from bagflow.planning.options import path_templates
+    from bagflow.planning.plan import Plan
+    from bagflow.planning.values import parse_arguments
+    from bagflow_common.templates.fields import refuse_foreign_placeholders
 
     options = cast("Options", keywords)
     paths = path_templates(options)
@@ -205,7 +205,7 @@ def _warn(warning: str) -> None:
 
 def _question_stray_options(arguments: list[str]) -> None:
     """Among the command's words an option is the command's own, but among values it is most likely misplaced."""
-    from bagflow.values import MARKERS
+    from bagflow.planning.values import MARKERS
 
     known = {name for option in (*run.params, *submit.params) for name in option.opts if name.startswith("-")}
     for value in itertools.dropwhile(lambda argument: argument not in MARKERS, arguments):

@@ -5,21 +5,21 @@ import contextlib
 
 from pyroaring import BitMap
 
+from bagflow.api.client import AsyncClient
+from bagflow.api.failures import Failures
 from bagflow.cli.console import Console
 from bagflow.cli.failures import report_ending
 from bagflow.cli.obstacles import showing_progress
 from bagflow.cli.printing import InOrder, Printer
-from bagflow.client import AsyncClient
 from bagflow.errors import InputError, UnreachableError
-from bagflow.failures import Failures
-from bagflow.plan import Plan
-from bagflow.remote import finished_count, is_running
+from bagflow.planning.plan import Plan
 from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.restarts import Restarts
-from bagflow.session import cancel_all
-from bagflow.submission import Submission
-from bagflow_agent.bags.tasksets import unpack
+from bagflow.submit.submission import Submission
+from bagflow.transport.remote import finished_count, is_running
+from bagflow.transport.session import cancel_all
+from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
 from bagflow_proto.v1.client_pb2 import BagStatus
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from bagflow.errors import Error, InputError
-from bagflow_agent.daemon.settings import OVERLAYS
 from bagflow_agent.sim.scenario import example, read_scenario
 from bagflow_agent.sim.simulation import Simulation, Stalled
-from bagflow_agent.units import parse_policy
+from bagflow_common.settings import OVERLAYS
+from bagflow_common.units import parse_policy
 from bagflow_proto.v1 import agent_pb2
 
 _FILE = click.Path(dir_okay=False, path_type=Path)

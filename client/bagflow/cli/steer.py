@@ -11,7 +11,7 @@ from bagflow.cli.text import say
 from bagflow.place import Place
 
 if TYPE_CHECKING:
-    from bagflow.bag import AsyncBag
+    from bagflow.api.bag import AsyncBag
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow output sweep"))
@@ -27,11 +27,11 @@ def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> 
 
 
 async def _wait(bag: "AsyncBag", as_json: bool) -> int:
+    from bagflow.api.failures import Failures
+    from bagflow.api.records import status_of
     from bagflow.cli.console import Console
     from bagflow.cli.failures import report_ending
     from bagflow.cli.obstacles import showing_progress
-    from bagflow.failures import Failures
-    from bagflow.records import status_of
 
     remote, console, failures = bag._remote, Console(), Failures()
     async with showing_progress(remote, console):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from bagflow.cli.text import binary_size, excerpt
 
 if TYPE_CHECKING:
-    from bagflow.records import Peer, Result, Status
+    from bagflow.api.records import Peer, Result, Status
 
 _CELL_CHARACTERS = 100
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")

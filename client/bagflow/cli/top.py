@@ -17,8 +17,8 @@ from bagflow.errors import UnreachableError
 from bagflow.place import Place
 
 if TYPE_CHECKING:
+    from bagflow.api.client import AsyncClient
     from bagflow.cli.dashboard import Dashboard
-    from bagflow.client import AsyncClient
 
 _REFRESH_S = 2.0
 _OVERDUE_S = 5.0
@@ -47,7 +47,7 @@ async def _print_json(client: "AsyncClient") -> None:
 
 
 async def _refresh(client: "AsyncClient", dashboard: "Dashboard") -> None:
-    from bagflow.remote import list_bags, list_peers
+    from bagflow.transport.remote import list_bags, list_peers
 
     session = await client._router.place.open()
     peers = await list_peers(session)
@@ -71,7 +71,7 @@ async def _watch(client: "AsyncClient") -> None:
     from rich.live import Live
 
     from bagflow.cli.dashboard import Dashboard
-    from bagflow.session import cancel_all
+    from bagflow.transport.session import cancel_all
 
     await _refresh(client, dashboard := Dashboard())  # an error belongs on the ordinary screen
     console, loop = Console(), asyncio.get_running_loop()

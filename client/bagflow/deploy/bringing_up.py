@@ -16,10 +16,10 @@ from bagflow.deploy.launches import Launch, read_launches, state_root
 from bagflow.deploy.meshes import entrances, key_at, session_with
 from bagflow.deploy.provider import NotStarted, Order, ProviderError, Providers, State, without_loopback
 from bagflow.errors import UnreachableError
-from bagflow.remote import list_peers
-from bagflow.session import Session
-from bagflow_agent.daemon.keys import configured_key_path, write_new_key
-from bagflow_agent.units import format_address, parse_address
+from bagflow.transport.remote import list_peers
+from bagflow.transport.session import Session
+from bagflow_common.security.keys import configured_key_path, write_new_key
+from bagflow_common.units import format_address, parse_address
 
 _JOIN_PATIENCE_S = 300.0  # a Ray node may have to install bagflow first
 _ROOM_PATIENCE_S = 30.0

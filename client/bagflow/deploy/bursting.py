@@ -22,10 +22,10 @@ from bagflow.deploy.meshes import entrances, key_at
 from bagflow.deploy.pools import Pool
 from bagflow.deploy.provider import ProviderError, Providers, State
 from bagflow.errors import InputError, UnreachableError
-from bagflow.remote import finished_count, is_running, list_bags, list_peers
-from bagflow.session import Session
-from bagflow_agent.daemon.host_mark import holder_elsewhere, marking
-from bagflow_agent.scheduling.slots import tasks_at_once, why_unfit
+from bagflow.transport.remote import finished_count, is_running, list_bags, list_peers
+from bagflow.transport.session import Session
+from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
+from bagflow_common.files.host_mark import holder_elsewhere, marking
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
 _LOOK_EVERY_S = 1.0

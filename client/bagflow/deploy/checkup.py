@@ -15,11 +15,11 @@ from bagflow.deploy.launches import Launch, read_launches, state_root
 from bagflow.deploy.meshes import session_with, troubles
 from bagflow.deploy.provider import ProviderError, Providers, State
 from bagflow.errors import UnreachableError
-from bagflow.remote import list_bags, list_peers
-from bagflow_agent.daemon.keys import configured_key_path, read_key
-from bagflow_agent.daemon.tls import Trouble
-from bagflow_agent.errors import BadInput
+from bagflow.transport.remote import list_bags, list_peers
 from bagflow_agent.execution.allowance import detect_allowance, usable_slots
+from bagflow_common.errors import BadInput
+from bagflow_common.security.keys import configured_key_path, read_key
+from bagflow_common.security.tls import Trouble
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.client_pb2 import Peer
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bagflow.errors import InputError
-from bagflow_agent.units import shorten
+from bagflow_common.units import shorten
 from bagflow_proto.limits import MIB
 
 MAX_HOSTS = 4096

@@ -34,7 +34,7 @@ _READY = "listening on "
 _REPORT_DIGEST = "import bagflow_agent.daemon.main, bagflow.deploy.parcel as parcel; print(parcel.digest())"
 _TRY_ADDRESSES = "import bagflow.deploy.meshes as meshes; meshes.print_reachable()"
 _LIST_ADDRESSES = (
-    "import sys, bagflow_agent.daemon.addresses as it; print(*it.advertised(it.AgentSettings(), sys.argv[1]))"
+    "import sys, bagflow_agent.daemon.net.addresses as it; print(*it.advertised(it.AgentSettings(), sys.argv[1]))"
 )
 
 

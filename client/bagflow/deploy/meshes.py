@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 from bagflow.deploy.provider import Providers
 from bagflow.errors import UnreachableError
-from bagflow.session import Session
-from bagflow_agent.daemon import tls
-from bagflow_agent.daemon.keys import default_key_path, read_key
-from bagflow_agent.errors import BadInput
+from bagflow.transport.session import Session
+from bagflow_common.errors import BadInput
+from bagflow_common.security import tls
+from bagflow_common.security.keys import default_key_path, read_key
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from bagflow.deploy import machine
 from bagflow.deploy.launches import Launch
 from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
-from bagflow_agent.daemon.addresses import WILDCARDS
-from bagflow_agent.units import format_address, parse_address
+from bagflow_agent.daemon.net.addresses import WILDCARDS
+from bagflow_common.units import format_address, parse_address
 
 
 class Local(Provider):

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_PACKAGES = ("bagflow", "bagflow_agent", "bagflow_overlay", "bagflow_proto")
+_PACKAGES = ("bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto")
 # Extras, and what only draws reports, which is most of the download.
 _NOT_FOR_AGENTS = re.compile(r"\bextra\s*==|^matplotlib\b")
 

@@ -15,8 +15,8 @@ from bagflow.deploy.hosts import MAX_HOSTS, destinations, read_text
 from bagflow.deploy.provider import Order
 from bagflow.errors import InputError
 from bagflow_agent.daemon.config import resolve_settings
-from bagflow_agent.errors import BadInput
-from bagflow_agent.units import parse_duration, parse_size, shorten
+from bagflow_common.errors import BadInput
+from bagflow_common.units import parse_duration, parse_size, shorten
 
 MAX_POOLS = 100
 # Guesses. Slurm's is for a queue with room, and Ray's for a node that has to boot.

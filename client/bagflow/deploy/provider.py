@@ -10,8 +10,8 @@ from typing import Protocol
 
 from bagflow.deploy.launches import Launch
 from bagflow.errors import Error
-from bagflow_agent.daemon.settings import DEFAULT_GRACE_S
-from bagflow_agent.units import parse_address
+from bagflow_common.settings import DEFAULT_GRACE_S
+from bagflow_common.units import parse_address
 
 # An agent's grace, the 20 s that it may take to hand over, and some slack.
 STOP_PATIENCE_S = DEFAULT_GRACE_S + 30

@@ -15,8 +15,8 @@ from bagflow.deploy.meshes import entrances, key_at, session_with
 from bagflow.deploy.provider import Order, ProviderError, Providers, State
 from bagflow.deploy.waves import safe_to_stop
 from bagflow.errors import Error, UnreachableError
-from bagflow.remote import is_running, list_bags, list_peers
-from bagflow.session import Session
+from bagflow.transport.remote import is_running, list_bags, list_peers
+from bagflow.transport.session import Session
 from bagflow_agent.daemon.state import Memory
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BagStatus

@@ -17,15 +17,15 @@ from bagflow.executor.calls import Call
 from bagflow.executor.output import Printer
 from bagflow.executor.paths import OutsideDirectories
 from bagflow.executor.surroundings import Surroundings
-from bagflow.options import new_spec
 from bagflow.pickling.packer import Packer, Piece
 from bagflow.pickling.paths import paths_in
 from bagflow.place import Place
-from bagflow.remote import RemoteBag, list_peers
+from bagflow.planning.options import new_spec
 from bagflow.submit.serving import serve_home
-from bagflow.uploads import Upload
-from bagflow_agent.bags.tasksets import pack
-from bagflow_agent.execution.directories import directory_fingerprint
+from bagflow.transport.remote import RemoteBag, list_peers
+from bagflow.transport.uploads import Upload
+from bagflow_common.files.directories import directory_fingerprint
+from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, Result, Seal
 from bagflow_proto.v1.client_pb2 import (
     Append,

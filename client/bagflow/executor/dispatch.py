@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
-from bagflow.background import BackgroundLoop
+from bagflow.api.loop import BackgroundLoop
 from bagflow.errors import Error
 from bagflow.executor.backlog import Backlog, BrokenExecutor
 from bagflow.executor.bag import CallBag, WorkerOptions
@@ -18,9 +18,9 @@ from bagflow.executor.calls import Call, CallFuture
 from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
 from bagflow.place import Place
-from bagflow.session import cancel_all
-from bagflow_agent.bags.tasksets import unpack
-from bagflow_agent.execution.calls.initializer import InitializerFailed
+from bagflow.transport.session import cancel_all
+from bagflow_common.calls.initializer import InitializerFailed
+from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
 _MAX_APPENDS_AT_ONCE = 4

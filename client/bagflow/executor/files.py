@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pyroaring import BitMap
 
 from bagflow.errors import StorageError
-from bagflow.remote import RemoteBag
 from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.outcomes import Outcome, Summary
-from bagflow_agent.bags.tasksets import pack
-from bagflow_agent.execution.mirror.supervisor.territory import is_system
+from bagflow.transport.remote import RemoteBag
+from bagflow_common.files.paths import is_system
+from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Result
 
 

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 from typing import TextIO
 
-from bagflow_agent.execution.calls.log_records import MARK, replay
+from bagflow_common.calls.log_records import MARK, replay
 
 
 class Printer:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from bagflow.pickling.packer import Piece
 from bagflow.pickling.paths import paths_in
 from bagflow.submit.naming import Naming
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow_common.files.paths import is_within
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory
 
 _REMEMBERED = 8192

@@ -17,7 +17,7 @@ from bagflow.place import Place
 
 if TYPE_CHECKING:
     from bagflow.executor.dispatch import Dispatcher
-    from bagflow.options import Duration, Pairs, Size
+    from bagflow.planning.options import Duration, Pairs, Size
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class Executor(concurrent.futures.Executor):
             # The agents load gRPC meanwhile.
             from bagflow.executor.bag import WorkerOptions
             from bagflow.executor.dispatch import Dispatcher
-            from bagflow.options import Options, new_spec
+            from bagflow.planning.options import Options, new_spec
 
             needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
             with _naming_keywords():

@@ -1,6 +1,6 @@
 """What agents ask an Executor for rather than store: its key, its surroundings and its modules.
 
-`bagflow_agent.execution.calls.client_link` describes the questions.
+`bagflow_common.calls.client_link` describes the questions.
 """
 
 import marshal
@@ -9,8 +9,8 @@ import pickle
 from typing import NamedTuple
 
 from bagflow.pickling.modules import ImportedModules, ModuleVersions
-from bagflow_agent.execution.calls import surroundings
-from bagflow_agent.execution.calls.client_link import Setup
+from bagflow_common.calls import surroundings
+from bagflow_common.calls.client_link import Setup
 from bagflow_proto.limits import MIB
 
 _ANSWER_BYTES = MIB

@@ -9,10 +9,12 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.execution.calls.shipped import Source
-from bagflow_agent.execution.calls.surroundings import is_installed, search_path
+from bagflow_common.calls.shipped import Source
+from bagflow_common.calls.surroundings import is_installed, search_path
 
-_ON_EVERY_AGENT = frozenset({"bagflow", "bagflow_agent", "bagflow_overlay", "bagflow_proto", "__main__", "__mp_main__"})
+_ON_EVERY_AGENT = frozenset(
+    {"bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto", "__main__", "__mp_main__"}
+)
 
 
 class ImportedModules:

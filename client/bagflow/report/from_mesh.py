@@ -4,12 +4,12 @@ import asyncio
 import os
 import time
 
-from bagflow.failures import Failures
-from bagflow.records import links_of, status_of
-from bagflow.remote import RemoteBag, list_peers
+from bagflow.api.failures import Failures
+from bagflow.api.records import links_of, status_of
 from bagflow.report.drawing import clipped
 from bagflow.report.history import History, Member, Run
 from bagflow.report.page import write_page
+from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
 
 _CAUSES_SHOWN = 20

@@ -14,7 +14,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from bagflow.errors import NotFoundError, StorageError
-from bagflow.remote import RemoteBag
 from bagflow.results import journal, staging
 from bagflow.results.batch import Batch, recover
 from bagflow.results.journal import Journal
@@ -22,7 +21,8 @@ from bagflow.results.outcomes import Outcome, Summary
 from bagflow.results.scope import Names
 from bagflow.results.steps import Job, Step, run_of, steps_of
 from bagflow.results.tree import Tree, write_all
-from bagflow.session import cancel_all
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.session import cancel_all
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
 
 T = TypeVar("T")

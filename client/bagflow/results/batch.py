@@ -10,7 +10,7 @@ from bagflow.results.outcomes import Outcome
 from bagflow.results.planning import NamesNeeded, Planner
 from bagflow.results.steps import MISSING, Action, Job, Problem, Step
 from bagflow.results.tree import Tree
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow_common.files.paths import is_within
 
 
 def recover(tree: Tree, journal: Journal) -> dict[tuple[str, int], list[Problem]]:

@@ -23,7 +23,7 @@ from bagflow.results.steps import (
     Version,
 )
 from bagflow.results.tree import Tree, parent_of
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow_common.files.paths import is_within
 
 _CHANGED = "it changed here after the task began"
 _IN_USE = "a program here has it open for writing"  # and would go on writing to a file that has lost its name

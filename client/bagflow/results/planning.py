@@ -7,7 +7,7 @@ from bagflow.results.journal import Journal
 from bagflow.results.scope import Scope
 from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, Action, Job, Step
 from bagflow.results.tree import Tree, parent_of
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow_common.files.paths import is_within
 
 NOT_NAMED = "it is outside the bag's directory, and the command does not name it"
 ELSEWHERE = "it is outside this directory"

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from bagflow.results.tree import parent_of
-from bagflow_agent.daemon.files.words import Words
-from bagflow_agent.execution.mirror.supervisor.territory import MAX_LINKS, is_system, is_within
-from bagflow_agent.execution.patterns import literal, render_pattern
+from bagflow_common.files.paths import MAX_LINKS, is_system, is_within
+from bagflow_common.templates.patterns import literal, render_pattern
+from bagflow_common.templates.words import Words
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 # What only the shell can expand: a variable, or braces such as {a,b} and {1..9}.

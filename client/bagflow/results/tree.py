@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from bagflow.results.steps import LINK, NOTHING, REGULAR, Version
-from bagflow_agent.execution.directories import is_on_network
+from bagflow_common.files.directories import is_on_network
 
 # O_PATH, which only Linux has, also opens a directory that may be entered but not listed.
 _DIRECTORY_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

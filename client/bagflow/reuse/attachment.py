@@ -6,15 +6,15 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
-from bagflow.plan import Plan
-from bagflow.remote import RemoteBag
+from bagflow.planning.plan import Plan
 from bagflow.reuse.disk import Disk, changed_unix_s
 from bagflow.reuse.distant import Disks
 from bagflow.reuse.history import History, footprints_of
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import is_script, named_files
-from bagflow.session import Session
-from bagflow_agent.daemon.files.words import Words
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.session import Session
+from bagflow_common.templates.words import Words
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 

@@ -6,8 +6,8 @@ import os
 import stat
 from collections.abc import Iterable
 
-from bagflow_agent.execution.footprints import probes
-from bagflow_agent.execution.footprints.digests import MAX_DIGESTED_BYTES
+from bagflow_common.files import probes
+from bagflow_common.files.digests import MAX_DIGESTED_BYTES
 from bagflow_proto.v1.bag_pb2 import File
 from bagflow_proto.v1.probe_pb2 import Probe, Reading
 

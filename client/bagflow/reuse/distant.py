@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from bagflow.errors import InputError, NotFoundError
 from bagflow.reuse.disk import Disk
 from bagflow.scratch import Scratch
-from bagflow.session import Session
+from bagflow.transport.session import Session
 from bagflow_proto.v1.bag_pb2 import Directory, File, Footprint
 from bagflow_proto.v1.client_pb2 import Request
 from bagflow_proto.v1.probe_pb2 import Probe, Probes, Reading

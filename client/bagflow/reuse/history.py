@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from bagflow.remote import RemoteBag
 from bagflow.reuse.disk import content_digest, size_of
 from bagflow.reuse.distant import Disks
 from bagflow.reuse.identities import working_directory
 from bagflow.scratch import Scratch
+from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Blob, Change, Data, Footprint, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row
 from bagflow_proto.v1.probe_pb2 import Reading

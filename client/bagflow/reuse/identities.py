@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 
-from bagflow.plan import Plan, output_paths
+from bagflow.planning.plan import Plan, output_paths
 from bagflow.reuse.disk import content_digest
 from bagflow.scratch import Scratch
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task

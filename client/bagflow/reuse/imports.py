@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from bagflow.reuse.disk import Disk
-from bagflow_agent.execution.footprints.imports import is_installed, module_name
+from bagflow_common.files.imports import is_installed, module_name
 
 _REMEMBERED = 1024
 _IMPORT = re.compile(rb"\bfrom[ \t]+([\w.]*)[ \t]+import[ \t]*(\([^)]*|(?:\\\n|.)*)|\bimport[ \t]+((?:\\\n|.)*)")

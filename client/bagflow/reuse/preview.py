@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from bagflow.errors import NotFoundError
-from bagflow.feeder import Feeder
-from bagflow.plan import Plan
-from bagflow.remote import list_bags
+from bagflow.planning.plan import Plan
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.router import Router
-from bagflow.uploads import Upload
+from bagflow.submit.feeder import Feeder
+from bagflow.transport.remote import list_bags
+from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Task
 
 

@@ -4,15 +4,15 @@ import functools
 import os
 from collections.abc import Sequence
 
-from bagflow.plan import Plan
-from bagflow.remote import RemoteBag
+from bagflow.planning.plan import Plan
 from bagflow.reuse.disk import content_digest
 from bagflow.reuse.distant import Disks
 from bagflow.reuse.history import EarlierBag, History, footprints_of
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
-from bagflow.session import Session
-from bagflow_agent.daemon.files.words import Words
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.session import Session
+from bagflow_common.templates.words import Words
 from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from bagflow.reuse.disk import Disk, changed_unix_s
 from bagflow.reuse.history import History
-from bagflow_agent.daemon.files.words import Words
+from bagflow_common.templates.words import Words
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.probe_pb2 import Reading
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from typing import Any
 
 from bagflow.errors import Error, InputError, StorageError
-from bagflow.remote import RemoteBag
 from bagflow.submit.implied import Implied
 from bagflow.submit.snapshot import SnapshotMaker
-from bagflow.uploads import Upload
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Blob, Directory, File
 from bagflow_proto.v1.client_pb2 import BagStatus, PutBlob, Request, Sharers
 

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bagflow.plan import Plan
-from bagflow.remote import RemoteBag, finished_count
-from bagflow.session import Session, cancel_all
+from bagflow.planning.plan import Plan
 from bagflow.submit.ahead import Ahead
 from bagflow.submit.serving import serve_home
-from bagflow.uploads import Upload
+from bagflow.transport.remote import RemoteBag, finished_count
+from bagflow.transport.session import Session, cancel_all
+from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bagflow_agent.execution.directories import shown
-from bagflow_agent.execution.mirror.supervisor.territory import is_within, lineage
+from bagflow_common.files.directories import shown
+from bagflow_common.files.paths import is_within, lineage
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

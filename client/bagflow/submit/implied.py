@@ -8,11 +8,11 @@ from typing import Protocol
 
 from bagflow.submit.naming import Named, Naming
 from bagflow.submit.snapshot import Wishes
-from bagflow.uploads import Upload
-from bagflow_agent.daemon.files.access import may_be_closed
-from bagflow_agent.daemon.files.disk import Disk
-from bagflow_agent.execution.directories import shown
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow.transport.uploads import Upload
+from bagflow_common.files.access import may_be_closed
+from bagflow_common.files.directories import shown
+from bagflow_common.files.disk import Disk
+from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, File, Task
 

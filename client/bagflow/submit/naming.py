@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bagflow.submit.ignoring import KeptBack
-from bagflow_agent.daemon.files.access import stations
-from bagflow_agent.daemon.files.disk import WHOLE_LISTING_ENTRIES
-from bagflow_agent.daemon.files.words import Reach, Words
-from bagflow_agent.execution.directories import directory_fingerprint
-from bagflow_agent.execution.mirror.supervisor.territory import belongs_to_machine, is_within
+from bagflow_common.files.access import stations
+from bagflow_common.files.directories import directory_fingerprint
+from bagflow_common.files.disk import WHOLE_LISTING_ENTRIES
+from bagflow_common.files.paths import belongs_to_machine, is_within
+from bagflow_common.templates.words import Reach, Words
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 _REMEMBERED = 8192

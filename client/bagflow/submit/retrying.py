@@ -5,11 +5,11 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 
-from bagflow.remote import RemoteBag
 from bagflow.submit.ahead import Ahead
 from bagflow.submit.serving import is_at_home, serve_home
-from bagflow.uploads import Upload
-from bagflow_agent.daemon.files.disk import Disk
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.uploads import Upload
+from bagflow_common.files.disk import Disk
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Directory, File, Retry, Task
 from bagflow_proto.v1.client_pb2 import BagStatus, ReadRows
 from bagflow_proto.v1.home_pb2 import SnapshotIndex

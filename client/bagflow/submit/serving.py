@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from bagflow.connection import Broken, Connection
 from bagflow.errors import Error, InputError, StorageError
-from bagflow.session import Session
-from bagflow.uploads import Upload
-from bagflow_agent.daemon.background import Background
-from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, refusal
-from bagflow_agent.execution.directories import directory_fingerprint, directory_of, is_same_directory
+from bagflow.transport.connection import Broken, Connection
+from bagflow.transport.session import Session
+from bagflow.transport.uploads import Upload
+from bagflow_common.background import Background
+from bagflow_common.files.directories import directory_fingerprint, directory_of, is_same_directory
+from bagflow_common.files.disk import READ_TRIES, Disk, refusal
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 from bagflow_proto.v1.client_pb2 import ErrandDone, Nothing, Request
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion

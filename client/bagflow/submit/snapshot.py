@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from bagflow.submit.ignoring import Rules
-from bagflow.uploads import Upload
-from bagflow_agent.daemon.files.access import may_be_closed
-from bagflow_agent.daemon.files.disk import Disk, list_names, names_in
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow.transport.uploads import Upload
+from bagflow_common.files.access import may_be_closed
+from bagflow_common.files.disk import Disk, list_names, names_in
+from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
 from bagflow_proto.v1.bag_pb2 import File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, SnapshotIndex, SnapshotPack

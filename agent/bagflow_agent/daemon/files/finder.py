@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.failures import Failed
-from bagflow_agent.daemon.files.disk import refusal
-from bagflow_agent.daemon.relay import Relay
-from bagflow_agent.execution.directories import shown
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_common.files.directories import shown
+from bagflow_common.files.disk import refusal
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion

@@ -8,8 +8,8 @@ from bagflow_agent.daemon.files.host import Host
 from bagflow_agent.daemon.files.inquiry import Inquiry
 from bagflow_agent.daemon.files.view import HomeView
 from bagflow_agent.daemon.locator import Locator
-from bagflow_agent.daemon.relay import Relay
-from bagflow_agent.daemon.storekeeper import Storekeeper
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 from bagflow_agent.daemon.files.clients import Clients
-from bagflow_agent.daemon.files.disk import READ_TRIES, Disk, Reading, blob_of, refusal
 from bagflow_agent.daemon.files.flights import Flights
 from bagflow_agent.daemon.files.loans import Loans
-from bagflow_agent.daemon.relay import Relay
-from bagflow_agent.daemon.storekeeper import Storekeeper
-from bagflow_agent.errors import Refused
-from bagflow_agent.execution.directories import directory_fingerprint, shared_directory, shown
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_common.errors import Refused
+from bagflow_common.files.directories import directory_fingerprint, shared_directory, shown
+from bagflow_common.files.disk import READ_TRIES, Disk, Reading, blob_of, refusal
+from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
 from bagflow_proto.v1.client_pb2 import PutBlob

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.background import Background
 from bagflow_agent.daemon.failures import Failed
-from bagflow_agent.daemon.files.disk import blob_of, refusal
 from bagflow_agent.daemon.files.finder import Finder
 from bagflow_agent.daemon.files.loans import Loans
 from bagflow_agent.daemon.files.snapshots import Snapshot
 from bagflow_agent.daemon.locator import Locator
-from bagflow_agent.daemon.relay import Relay
-from bagflow_agent.daemon.storekeeper import Storekeeper
-from bagflow_agent.execution.directories import shown
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_common.background import Background
+from bagflow_common.files.directories import shown
+from bagflow_common.files.disk import blob_of, refusal
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Question

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import deque
 
-from bagflow_agent.daemon.collector import Collector
+from bagflow_agent.daemon.store.collector import Collector
 from bagflow_proto.v1.bag_pb2 import Blob
 
 

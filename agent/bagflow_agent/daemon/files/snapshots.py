@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.locator import Locator
-from bagflow_agent.daemon.relay import Relay
+from bagflow_agent.daemon.net.relay import Relay
 from bagflow_proto.v1.bag_pb2 import Blob, Data, File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
 from bagflow_proto.v1.relay_pb2 import Question

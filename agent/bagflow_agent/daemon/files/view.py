@@ -7,15 +7,15 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
-from bagflow_agent.bags.tasksets import unpack
-from bagflow_agent.daemon.files.access import may_be_closed
 from bagflow_agent.daemon.files.flights import Flights
 from bagflow_agent.daemon.files.inquiry import Inquiry
-from bagflow_agent.daemon.files.words import Words
-from bagflow_agent.execution.directories import directory_of
 from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
-from bagflow_agent.execution.mirror.supervisor.territory import is_within
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.files.access import may_be_closed
+from bagflow_common.files.directories import directory_of
+from bagflow_common.files.paths import is_within
+from bagflow_common.tasksets import unpack
+from bagflow_common.templates.words import Words
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bagflow_agent.execution.calls.encryption import Cipher
-from bagflow_agent.execution.calls.frames import Content
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.calls.encryption import Cipher
+from bagflow_common.calls.frames import Content
 from bagflow_proto.limits import MAX_INLINE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import Blob
 

@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
-from bagflow_agent.execution.calls import frames
-from bagflow_agent.execution.calls.client_link import generation_of
-from bagflow_agent.execution.calls.encryption import OVERHEAD_BYTES, Cipher
+from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
-from bagflow_agent.execution.directories import Unfit
-from bagflow_agent.execution.means import Means
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.results import fail, failure, timeout_error, to_data, to_result
+from bagflow_agent.execution.services import Services
+from bagflow_common.calls import frames
+from bagflow_common.calls.client_link import generation_of
+from bagflow_common.calls.encryption import OVERHEAD_BYTES, Cipher
+from bagflow_common.files.directories import Unfit
 from bagflow_proto.limits import MAX_INLINE_BYTES
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, Result, Task
 
@@ -27,13 +27,13 @@ _MAX_INLINE_VALUE_BYTES = MAX_INLINE_BYTES - OVERHEAD_BYTES
 
 
 class Batch:
-    def __init__(self, start: Start, means: Means) -> None:
+    def __init__(self, start: Start, services: Services) -> None:
         self.start = start
         self.tasks = deque(start.tasks)  # neither answered nor given back
         self.is_stopped = False
-        self._blobs = means.blobs
-        self._leases = means.leases
-        self._report = means.blame.report
+        self._blobs = services.blobs
+        self._leases = services.leases
+        self._report = services.blame.report
         self._results: list[Result] = []
         self._unstarted: list[int] = []
         self._unfit: Unfit | None = None

@@ -8,18 +8,18 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bagflow_agent.effects import Start, Stop
+from bagflow_agent.core.effects import Start, Stop
 from bagflow_agent.execution.calls.arguments import Arguments
 from bagflow_agent.execution.calls.batch import Batch
-from bagflow_agent.execution.calls.client_link import ClientLink
 from bagflow_agent.execution.calls.process import WorkerProcess
-from bagflow_agent.execution.directories import Unfit, shared_directory
 from bagflow_agent.execution.environment import bag_environment, bag_umask, gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLost
-from bagflow_agent.execution.means import Means, fetch_patiently
 from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.mirror.mirror import Mirror
+from bagflow_agent.execution.services import Services, fetch_patiently
 from bagflow_agent.execution.workspace import NO_ROOM
+from bagflow_common.calls.client_link import ClientLink
+from bagflow_common.files.directories import Unfit, shared_directory
 from bagflow_proto.v1.bag_pb2 import Blob, Directory
 
 # Long enough to read a notebook cell's result and run the next without importing everything again.
@@ -48,8 +48,8 @@ class _Idle(NamedTuple):
 
 
 class WorkerPool:
-    def __init__(self, means: Means) -> None:
-        self._means = means
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._bags: dict[str, _Bag] = {}
         self._batches: dict[int, Batch] = {}
         self._fetching: dict[int, asyncio.Task[None]] = {}
@@ -61,11 +61,11 @@ class WorkerPool:
 
     def start(self, effect: Start) -> None:
         self._slots_seen = max(self._slots_seen, effect.slot)
-        batch = self._batches[effect.run] = Batch(effect, self._means)
-        means = self._means
+        batch = self._batches[effect.run] = Batch(effect, self._services)
+        services = self._services
         if (bag := self._bags.get(effect.spec.id)) is None:
-            client = ClientLink(means.homes.of(effect.spec).ask)
-            bag = self._bags[effect.spec.id] = _Bag(client, Arguments(means.blobs, means.work_dir))
+            client = ClientLink(services.homes.of(effect.spec).ask)
+            bag = self._bags[effect.spec.id] = _Bag(client, Arguments(services.blobs, services.work_dir))
         bag.batches += 1
         self._do(self._perform(batch, bag))
 
@@ -101,7 +101,7 @@ class WorkerPool:
             batch.refuse(unfit)
         except (OSError, LookupError, ShepherdLost, Withheld) as error:
             if getattr(error, "errno", None) in NO_ROOM:
-                batch.refuse(Unfit(f"agent {self._means.agent_name} has too little room for the call: {error}"))
+                batch.refuse(Unfit(f"agent {self._services.agent_name} has too little room for the call: {error}"))
             else:
                 batch.fail_first(f"cannot prepare the call: {error}")
         except Exception as error:  # the slot must not stay taken for ever
@@ -110,16 +110,16 @@ class WorkerPool:
                 batch.fail_first(f"internal error: {error!r}")
         finally:
             del self._batches[batch.start.run]
-            self._means.leases.end(batch.start.run)
+            self._services.leases.end(batch.start.run)
             bag.batches -= 1
             if bag.is_released:
                 self._clear_away(bag)
         batch.end()
 
     async def _run(self, batch: Batch, bag: _Bag) -> None:
-        start, leases = batch.start, self._means.leases
+        start, leases = batch.start, self._services.leases
         if naming := [task for task in batch.tasks if task.outside]:
-            batch.lacks_named_directory = not await self._means.mirrors.of(start.spec).sharing.has_all_named(naming)
+            batch.lacks_named_directory = not await self._services.mirrors.of(start.spec).sharing.has_all_named(naming)
         worker = self._take_idle(batch, bag)
         is_fit = True
         blobs = [*{file.blob.digest: file.blob for task in batch.tasks for file in task.inputs}.values()]
@@ -146,8 +146,8 @@ class WorkerPool:
     async def _fetch(self, batch: Batch, bag: _Bag, blobs: list[Blob]) -> None:
         await bag.client.setup(batch.generation)
         unopened = bag.arguments.unopened(blobs)
-        if missing := [blob for blob in unopened if not self._means.blobs.has(blob.digest)]:
-            await fetch_patiently(self._means.fetch, batch.start.spec.id, missing)
+        if missing := [blob for blob in unopened if not self._services.blobs.has(blob.digest)]:
+            await fetch_patiently(self._services.fetch, batch.start.spec.id, missing)
         for blob in unopened:
             await bag.arguments.open(blob, bag.client.cipher)
 
@@ -169,7 +169,7 @@ class WorkerPool:
         return None
 
     async def _start_worker(self, batch: Batch, bag: _Bag) -> WorkerProcess:
-        start, means = batch.start, self._means
+        start, services = batch.start, self._services
         for worker, idle in list(self._idle.items()):
             is_surplus = len(self._idle) + len(self._batches) > WORKERS_PER_SLOT * self._slots_seen
             is_outdated = idle.bag is bag and idle.generation < batch.generation
@@ -177,13 +177,13 @@ class WorkerPool:
             if is_surplus or is_outdated or not set(idle.gpus).isdisjoint(start.gpus):
                 self._retire(worker)
         setup = await bag.client.setup(batch.generation)
-        environment = bag_environment(start.spec, means.agent_name) | gpu_environment(means.allowance, start.gpus)
+        environment = bag_environment(start.spec, services.agent_name) | gpu_environment(services.allowance, start.gpus)
         home = start.spec.calls.directory
-        launcher, directory = means.launcher, await asyncio.to_thread(shared_directory, home)
+        launcher, directory = services.launcher, await asyncio.to_thread(shared_directory, home)
         mirror = root = None
         is_shared = directory is not None
         if home.kind == Directory.KIND_SUBMITTERS and (batch.lacks_named_directory or not is_shared):
-            mirror = await means.mirrors.take(start.spec, is_shared)
+            mirror = await services.mirrors.take(start.spec, is_shared)
             self._mirrors.add(mirror)
             mirror.begin([batch.tasks[0]])  # a starting worker already looks at files
             launcher, directory = mirror.launcher, mirror.directory
@@ -193,7 +193,7 @@ class WorkerPool:
         try:
             worker = await WorkerProcess.start(
                 launcher,
-                means.work_dir,
+                services.work_dir,
                 environment,
                 bag_umask(start.spec),
                 directory,

@@ -13,12 +13,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.execution.calls import frames
 from bagflow_agent.execution.launcher import Child, Launcher
 from bagflow_agent.execution.launching.messages import Outcome
 from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.workspace import remove_tree
+from bagflow_common.calls import frames
 
 # This leaves `__main__` empty, for the names of the client's script.
 _BOOT = b"__import__('bagflow_agent.execution.calls.worker', fromlist=['main']).main()"

@@ -12,10 +12,10 @@ import sys
 import time
 import warnings
 
-from bagflow_agent.execution.calls import frames, initializer, settings, surroundings, unpacking
-from bagflow_agent.execution.calls.frames import Content
-from bagflow_agent.execution.calls.references import WrongMachine
 from bagflow_agent.execution.mirror.marker import end_task
+from bagflow_common.calls import frames, initializer, settings, surroundings, unpacking
+from bagflow_common.calls.frames import Content
+from bagflow_common.calls.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it

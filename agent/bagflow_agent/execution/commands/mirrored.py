@@ -2,23 +2,23 @@
 
 import contextlib
 
-from bagflow_agent.effects import Start
-from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.core.effects import Start
 from bagflow_agent.execution.launcher import ShepherdLink
 from bagflow_agent.execution.launching.messages import Outcome
-from bagflow_agent.execution.means import Means
 from bagflow_agent.execution.mirror.mirror import Ending, Mirror
 from bagflow_agent.execution.results import discard_output, fail
+from bagflow_agent.execution.services import Services
+from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
 
 
 class Mirrored:
     """An `Observer` of one batch."""
 
-    def __init__(self, start: Start, means: Means, mirror: Mirror) -> None:
+    def __init__(self, start: Start, services: Services, mirror: Mirror) -> None:
         self.unfit: Unfit | None = None
         self._start = start
-        self._means = means
+        self._services = services
         self._mirror = mirror
         self._ending = Ending()
         self._is_stopped = False
@@ -53,6 +53,6 @@ class Mirrored:
             result.footprint.SetInParent()
             result.footprint.MergeFrom(self._ending.footprint)
             try:
-                await self._means.mirrors.of(self._start.spec).compactor.compact(result)
+                await self._services.mirrors.of(self._start.spec).compactor.compact(result)
             except OSError as error:
-                fail(result, f"cannot keep the list of its files in {self._means.blobs.root}: {error.strerror}")
+                fail(result, f"cannot keep the list of its files in {self._services.blobs.root}: {error.strerror}")

@@ -5,22 +5,24 @@ import contextlib
 from collections import deque
 from collections.abc import Sequence
 
-from bagflow_agent.effects import Start
-from bagflow_agent.errors import BadInput
+from bagflow_agent.core.effects import Start
+from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.commands.shepherding import Shepherding
-from bagflow_agent.execution.directories import Unfit
-from bagflow_agent.execution.means import Means, fetch_patiently
-from bagflow_agent.execution.patterns import render_pattern
-from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import fail
+from bagflow_agent.execution.services import Services, fetch_patiently
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
+from bagflow_common.errors import BadInput
+from bagflow_common.files.directories import Unfit
+from bagflow_common.templates.patterns import render_pattern
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, File, Result, Task
 
 
 class Private:
-    def __init__(self, start: Start, means: Means, shepherding: Shepherding, variables: dict[bytes, bytes]) -> None:
+    def __init__(
+        self, start: Start, services: Services, shepherding: Shepherding, variables: dict[bytes, bytes]
+    ) -> None:
         self._start = start
-        self._means = means
+        self._services = services
         self._shepherding = shepherding
         self._variables = variables
         self._fetching: asyncio.Future[None] | None = None
@@ -31,7 +33,7 @@ class Private:
 
     async def run(self, plan: Plan, task: Task) -> list[Result]:
         """At most one result. Raises BadInput, and Unfit once the task is among the unstarted."""
-        workspace = Workspace(self._means.work_dir, self._means.blobs)
+        workspace = Workspace(self._services.work_dir, self._services.blobs)
         try:
             return await self._run_in(workspace, plan, task)
         finally:
@@ -48,7 +50,7 @@ class Private:
             self._shepherding.unstarted.append(task.number)
             raise
         results: list[Result] = []
-        tracing = self._means.tracers.borrow(self._start.spec, [job], workspace.path, plan.setup.environment)
+        tracing = self._services.tracers.borrow(self._start.spec, [job], workspace.path, plan.setup.environment)
         # `--workdir private` with no declared file is the way out for programs that cannot be trapped.
         async with tracing if command.inputs or command.outputs or task.inputs else contextlib.nullcontext() as tracer:
             await self._shepherding.execute(tracer, plan, deque([task]), [job], workspace.path, results)
@@ -62,7 +64,7 @@ class Private:
                 except BadInput as error:
                     fail(result, str(error))
                 except OSError as error:
-                    fail(result, f"cannot keep its files in {self._means.blobs.root}: {error}")
+                    fail(result, f"cannot keep its files in {self._services.blobs.root}: {error}")
         return results
 
     async def _fill(self, workspace: Workspace, task: Task, outputs: list[bytes]) -> None:
@@ -71,7 +73,7 @@ class Private:
         inputs = [*command.inputs, *task.inputs]
         try:
             if task.round:
-                files = await self._means.homes.of(self._start.spec).repaired(task, [*inputs, command.program])
+                files = await self._services.homes.of(self._start.spec).repaired(task, [*inputs, command.program])
                 inputs, program = list(files[:-1]), program and files[-1]
             if files := [file for file in (*inputs, program) if file and file.HasField("blob")]:
                 self._fetching = asyncio.create_task(self._fetch(files))
@@ -82,10 +84,10 @@ class Private:
             await asyncio.to_thread(workspace.fill, program, inputs, outputs, common_directories(command))
         except (OSError, LookupError) as error:
             if isinstance(error, OSError) and error.errno in NO_ROOM:
-                raise Unfit(f"too little room for the inputs in {self._means.work_dir}: {error.strerror}") from error
+                raise Unfit(f"too little room for the inputs in {self._services.work_dir}: {error.strerror}") from error
             raise BadInput(f"cannot set up its directory: {error}") from error
 
     async def _fetch(self, files: Sequence[File]) -> None:
-        means = self._means
-        if missing := await asyncio.to_thread(missing_blobs, files, means.blobs, means.work_dir):
-            await fetch_patiently(means.fetch, self._start.spec.id, missing)
+        services = self._services
+        if missing := await asyncio.to_thread(missing_blobs, files, services.blobs, services.work_dir):
+            await fetch_patiently(services.fetch, self._start.spec.id, missing)

@@ -5,31 +5,31 @@ import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from bagflow_agent.effects import RUN_BUDGET_S, Ran, Start
-from bagflow_agent.errors import BadInput
+from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.execution.commands.mirrored import Mirrored
+from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.commands.private import Private
 from bagflow_agent.execution.commands.shepherding import Shepherding
-from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.launching.messages import Glimpse, Job
-from bagflow_agent.execution.means import Means
 from bagflow_agent.execution.mirror.marker import END_OF_TASK
-from bagflow_agent.execution.plans import Plan
-from bagflow_agent.execution.ranks import rank_environment
+from bagflow_agent.execution.mpi.ranks import rank_environment
 from bagflow_agent.execution.results import failure
+from bagflow_agent.execution.services import Services
+from bagflow_common.errors import BadInput
+from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
 
 
 class Run:
-    def __init__(self, start: Start, means: Means) -> None:
+    def __init__(self, start: Start, services: Services) -> None:
         self._start = start
-        self._means = means
-        self._variables = gpu_environment(means.allowance, start.gpus)
+        self._services = services
+        self._variables = gpu_environment(services.allowance, start.gpus)
         self._waiting = deque(start.tasks)
         self._results: list[Result] = []
-        self._shepherding = Shepherding(start, means, lambda: self._report(ended=False))
-        self._private = Private(start, means, self._shepherding, self._variables)
+        self._shepherding = Shepherding(start, services, lambda: self._report(ended=False))
+        self._private = Private(start, services, self._shepherding, self._variables)
         self._mirrored: Mirrored | None = None
 
     def stop(self) -> None:
@@ -46,7 +46,7 @@ class Run:
             plan = await get_plan()
             with contextlib.ExitStack() as stack:
                 if rank := self._start.rank:
-                    self._variables |= stack.enter_context(rank_environment(rank, self._means.work_dir))
+                    self._variables |= stack.enter_context(rank_environment(rank, self._services.work_dir))
                 await self._run(plan)
         except Unfit as unfit:
             self._report(ended=True, unfit=unfit)
@@ -60,7 +60,7 @@ class Run:
             await self._run_in_private(plan)
             return
         sees_all = spec.command.directory.kind == Directory.KIND_FIXED
-        sees_all = sees_all or await self._means.mirrors.of(spec).sharing.has_all_named(self._waiting)
+        sees_all = sees_all or await self._services.mirrors.of(spec).sharing.has_all_named(self._waiting)
         if sees_all and plan.directory is not None:
             await self._run_in_shared(plan, plan.directory)
         else:
@@ -68,16 +68,16 @@ class Run:
 
     async def _run_in_shared(self, plan: Plan, directory: bytes) -> None:
         tasks, jobs = self._take_jobs(plan, self._variables)
-        async with self._means.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
+        async with self._services.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
             await self._shepherding.execute(tracer, plan, tasks, jobs, directory, self._results)
 
     async def _run_in_mirror(self, plan: Plan) -> None:
         start, newest_round = self._start, max(task.round for task in self._waiting)
-        async with self._means.mirrors.borrow(start.spec, newest_round, plan.directory is not None) as mirror:
+        async with self._services.mirrors.borrow(start.spec, newest_round, plan.directory is not None) as mirror:
             tasks, jobs = self._take_jobs(plan, self._variables | mirror.variables)
             if not tasks:
                 return
-            self._mirrored = mirrored = Mirrored(start, self._means, mirror)
+            self._mirrored = mirrored = Mirrored(start, self._services, mirror)
             mirror.link.on_trouble = self._shepherding.interrupt
             mirror.begin(tasks, [plan.words(task, start.slot) for task in tasks])
             try:
@@ -123,6 +123,6 @@ class Run:
         for told in (self._results, shepherding.unstarted, self._waiting):
             told.clear()
         if ended or news.results or news.unstarted:
-            self._means.blame.report(news, shepherding.signalled, is_rank=self._start.rank is not None)
+            self._services.blame.report(news, shepherding.signalled, is_rank=self._start.rank is not None)
             if shepherding.is_stopped:
-                self._means.blame.excuse(news.run)
+                self._services.blame.excuse(news.run)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from bagflow_agent.effects import RUN_BUDGET_S, Start
-from bagflow_agent.execution.directories import Unfit
+from bagflow_agent.core.effects import RUN_BUDGET_S, Start
+from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
-from bagflow_agent.execution.means import Means
-from bagflow_agent.execution.plans import Plan
 from bagflow_agent.execution.results import discard_output, failure, to_result
+from bagflow_agent.execution.services import Services
+from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Directory, Result, Task
 
 
@@ -30,12 +30,12 @@ class Observer(Protocol):
 
 
 class Shepherding:
-    def __init__(self, start: Start, means: Means, on_progress: Callable[[], None]) -> None:
+    def __init__(self, start: Start, services: Services, on_progress: Callable[[], None]) -> None:
         self.unstarted: list[int] = []
         self.signalled: set[int] = set()
         self.is_stopped = False
         self._start = start
-        self._means = means
+        self._services = services
         self._on_progress = on_progress
         self._shepherd: ShepherdLink | None = None
         self._offered: list[Task] = []  # to that shepherd
@@ -67,14 +67,14 @@ class Shepherding:
     ) -> None:
         """The shepherd keeps to the budget, and says which jobs it will not start. Raises Unfit."""
         try:
-            async with (observer or self._means.launcher).shepherd() as shepherd:
+            async with (observer or self._services.launcher).shepherd() as shepherd:
                 if self.is_stopped:
                     self.unstarted += [task.number for task in tasks]
                     return
                 self._shepherd, self._offered = shepherd, list(tasks)
                 # A mirror writes through to those of a task's other directories that the agent shares.
                 is_shared = directory == plan.directory or any(task.outside for task in tasks)
-                with self._means.leases.enforced(self._start.run, shepherd, is_shared):
+                with self._services.leases.enforced(self._start.run, shepherd, is_shared):
                     shepherd.begin(
                         plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark)
                     )
@@ -119,7 +119,9 @@ class Shepherding:
                 else:
                     if outcome.signalled:
                         self.signalled.add(number)
-                    results.append(await to_result(number, outcome, self._means.blobs, len(rank.hosts) if rank else 1))
+                    results.append(
+                        await to_result(number, outcome, self._services.blobs, len(rank.hosts) if rank else 1)
+                    )
                     if observer:
                         await observer.complete(results[-1])
                     if outcome.stopped:

@@ -12,9 +12,9 @@ import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bagflow_agent.execution.footprints.digests import MAX_DIGESTED_BYTES, file_digest, tail_digest
-from bagflow_agent.execution.footprints.imports import ImportListings, is_installed, module_name
 from bagflow_agent.execution.footprints.messages import Fields
+from bagflow_common.files.digests import MAX_DIGESTED_BYTES, file_digest, tail_digest
+from bagflow_common.files.imports import ImportListings, is_installed, module_name
 
 # These belong to a machine, and not to its user.
 _VIRTUAL = (b"/proc/", b"/sys/", b"/dev/")

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.execution.directories import shown
 from bagflow_agent.execution.footprints.compaction import Compactor
 from bagflow_agent.execution.footprints.messages import FOLLOW, TAKE, Trace
 from bagflow_agent.execution.footprints.privileges import mentions_privileges, would_lose_privileges
@@ -19,6 +18,7 @@ from bagflow_agent.execution.launcher import IDLE_S, Boot, Launcher, ShepherdLin
 from bagflow_agent.execution.launching.messages import Decoder, Job, Outcome, encode
 from bagflow_agent.execution.results import fail
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.files.directories import shown
 from bagflow_proto.v1.bag_pb2 import BagSpec, Footprint, Result, Task
 
 _log = logging.getLogger(__name__)

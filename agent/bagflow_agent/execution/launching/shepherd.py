@@ -35,11 +35,11 @@ from bagflow_agent.execution.launching.messages import (
     encode,
     timeout_error,
 )
+from bagflow_agent.execution.launching.pause import Lease
 from bagflow_agent.execution.launching.pipelines import PipelineWatcher
 from bagflow_agent.execution.launching.programs import NOT_FOUND, CannotStart, Programs
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS, open_signal_pipe
 from bagflow_agent.execution.launching.spool import Spool, SpoolError
-from bagflow_agent.execution.leases.pause import Lease
 
 TERM_GRACE_S = 2.0  # enough to remove temporary files
 _LOOKS_PER_LINGER = 5

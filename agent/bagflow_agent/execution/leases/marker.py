@@ -8,8 +8,8 @@ import errno
 import hashlib
 import os
 
-from bagflow_agent.effects import MARKER_TOKEN, MarkerNews, SwapMarker
-from bagflow_agent.execution.directories import Unfit, shared_directory
+from bagflow_agent.core.effects import MARKER_TOKEN, MarkerNews, SwapMarker
+from bagflow_common.files.directories import Unfit, shared_directory
 
 PREFIX = ".bagflow-keeper-"
 _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)

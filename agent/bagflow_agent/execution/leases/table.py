@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from bagflow_agent.effects import Renew, Start
+from bagflow_agent.core.effects import Renew, Start
 
 # A worker's next batch usually comes within this time, under the same lease, and then costs no message.
 _IDLE_S = 0.5

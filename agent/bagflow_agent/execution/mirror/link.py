@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from bagflow_agent.execution.directories import shown
 from bagflow_agent.execution.launching.messages import Decoder, encode
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import to_entry
 from bagflow_agent.execution.mirror.home import Home, Withheld
 from bagflow_agent.execution.mirror.messages import Plain, Question
 from bagflow_agent.execution.mirror.sharing import Sharing
+from bagflow_common.files.directories import shown
 from bagflow_proto.v1.bag_pb2 import Task
 
 _log = logging.getLogger(__name__)

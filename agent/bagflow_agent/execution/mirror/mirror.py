@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bagflow_agent.execution.directories import Unfit, shown
 from bagflow_agent.execution.launcher import Boot, Launcher
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import holds, to_change, to_entry, to_footprint
@@ -20,6 +19,7 @@ from bagflow_agent.execution.mirror.sharing import Sharing
 from bagflow_agent.execution.mirror.surroundings import git_settings
 from bagflow_agent.execution.workspace import MAX_FILES, remove_tree
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.files.directories import Unfit, shown
 from bagflow_proto.v1.bag_pb2 import BagSpec, Change, File, Footprint, Task
 
 _SUPERVISOR = "bagflow_agent.execution.mirror.supervisor.main"

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bagflow_agent.execution.directories import Unfit
 from bagflow_agent.execution.footprints.compaction import Compactor
 from bagflow_agent.execution.launcher import IDLE_S
 from bagflow_agent.execution.mirror.home import Homes
@@ -14,6 +13,7 @@ from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.mirror.sharing import Sharing
 from bagflow_agent.execution.mirror.surroundings import configure
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from bagflow_agent.execution.directories import is_shared
+from bagflow_common.files.directories import is_shared
 from bagflow_proto.v1.bag_pb2 import Task
 
 

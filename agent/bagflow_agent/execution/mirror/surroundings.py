@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import bagflow_agent
-from bagflow_agent.execution.directories import directory_of
+import bagflow_common
 from bagflow_agent.execution.mirror.messages import Config
+from bagflow_common.files.directories import directory_of
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 _SEARCH_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"PYTHONPATH", b"PERL5LIB", b"R_LIBS", b"R_LIBS_USER", b"CLASSPATH")
@@ -18,7 +19,8 @@ def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Co
     """It may block."""
     directory = directory_of(spec)
     agent_home = os.fsencode(os.path.realpath(os.path.expanduser("~")))
-    own = [*map(str, state_paths), sys.prefix, sys.base_prefix, *bagflow_agent.__path__, os.environ.get("TMPDIR", "")]
+    packages = [*bagflow_agent.__path__, *bagflow_common.__path__]
+    own = [*map(str, state_paths), sys.prefix, sys.base_prefix, *packages, os.environ.get("TMPDIR", "")]
     folders = [folder for name in _SEARCH_VARIABLES for folder in os.environb.get(name, b"").split(b":")]
     # A program finds its libraries from where it lies, so the whole installation is the agent's.
     prefixes = [os.path.dirname(folder) for folder in folders if folder.endswith(b"/bin")]

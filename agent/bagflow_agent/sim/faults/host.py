@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from bagflow_agent.effects import Effect, Erase, Fetch, Ran, ReadEntries, ReadTasks, Start, Store
+from bagflow_agent.core.effects import Effect, Erase, Fetch, Ran, ReadEntries, ReadTasks, Start, Store
 from bagflow_agent.sim.faults.network import FaultyNetwork
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import Machine, World

@@ -7,7 +7,7 @@ from functools import partial
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.machine import Machine
 from bagflow_agent.sim.network import UNREACHABLE_AFTER_S, End, Network
-from bagflow_agent.tables import RttMatrix
+from bagflow_common.tables import RttMatrix
 from bagflow_overlay.actions import Dial, Probe
 from bagflow_proto.v1.peer_pb2 import Frame
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.bags.copies import COPIES, DECLINED_S
-from bagflow_agent.bags.entries import blobs_of
-from bagflow_agent.bags.keeper import Keeper
-from bagflow_agent.bags.state import BagState
-from bagflow_agent.bags.versions import Version, covers, keepership_of
-from bagflow_agent.effects import Erase, Store
+from bagflow_agent.core.effects import Erase, Store
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.keeping.copies import COPIES, DECLINED_S
+from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.log.state import BagState
+from bagflow_agent.core.log.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.host import Disk, DiskEffect, Host
 from bagflow_agent.sim.runner import Execution
 from bagflow_agent.sim.simulation import BAG

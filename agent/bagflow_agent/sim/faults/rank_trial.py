@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from bagflow_agent.bags.keeper import CLIENT_LEASE_S, KILLED_ITS_AGENTS
-from bagflow_agent.bags.leases.patience import patience_s
-from bagflow_agent.bags.state import BagState
-from bagflow_agent.errors import OutOfOrder, Refused
-from bagflow_agent.gangs import FEATURE, PATTERNS, leader
+from bagflow_agent.core.gangs import FEATURE, PATTERNS, leader
+from bagflow_agent.core.keeping.keeper import CLIENT_LEASE_S, KILLED_ITS_AGENTS
+from bagflow_agent.core.leases.patience import patience_s
+from bagflow_agent.core.log.state import BagState
 from bagflow_agent.sim.faults.host import Disk, Host
 from bagflow_agent.sim.faults.promises import require
 from bagflow_agent.sim.faults.ranks import Meetings, RankHost
@@ -14,6 +13,7 @@ from bagflow_agent.sim.faults.trial import SUBMIT_AT_S, Trial
 from bagflow_agent.sim.faults.user import CALL_EVERY_S
 from bagflow_agent.sim.scenario import AgentPlan
 from bagflow_agent.sim.simulation import BAG
+from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Ranks, Task
 from bagflow_proto.v1.client_pb2 import Append
 

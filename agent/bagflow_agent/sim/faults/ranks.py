@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bagflow_agent.effects import Effect, FindPort, Ran, Start, Stop
+from bagflow_agent.core.effects import Effect, FindPort, Ran, Start, Stop
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.host import Host, Quirks
 from bagflow_agent.sim.faults.promises import require

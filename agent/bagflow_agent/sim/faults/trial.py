@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from bagflow_agent.bags.keeper import KILLED_ITS_AGENTS
-from bagflow_agent.bags.state import BagState
-from bagflow_agent.bags.versions import Version, keepership_of
+from bagflow_agent.core.keeping.keeper import KILLED_ITS_AGENTS
+from bagflow_agent.core.log.state import BagState
+from bagflow_agent.core.log.versions import Version, keepership_of
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.host import Disk, DiskEffect, Host, Quirks
 from bagflow_agent.sim.faults.network import FaultyNetwork
@@ -17,7 +17,7 @@ from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import World
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_agent.sim.simulation import BAG
-from bagflow_agent.tables import RttMatrix
+from bagflow_common.tables import RttMatrix
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_DECENTRALIZED
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Command
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.bags.keeper import CLIENT_LEASE_S, Keeper
-from bagflow_agent.bags.tasksets import pack
-from bagflow_agent.bags.versions import Version
-from bagflow_agent.errors import OutOfOrder, Refused
+from bagflow_agent.core.keeping.keeper import CLIENT_LEASE_S, Keeper
+from bagflow_agent.core.log.versions import Version
 from bagflow_agent.sim.faults.host import Disk, Host
 from bagflow_agent.sim.simulation import BAG
+from bagflow_common.errors import OutOfOrder, Refused
+from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Retry, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, Cancel
 

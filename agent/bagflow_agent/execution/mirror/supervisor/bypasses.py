@@ -5,8 +5,9 @@ import os
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING
 from bagflow_agent.execution.mirror.supervisor.catalogue import Catalogue, Trouble
 from bagflow_agent.execution.mirror.supervisor.paths import Place
-from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, parent_of, shown
+from bagflow_agent.execution.mirror.supervisor.territory import Territory
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
+from bagflow_common.files.paths import TEMPORARY, parent_of, shown
 
 
 class Bypasses:

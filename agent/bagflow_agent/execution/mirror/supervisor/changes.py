@@ -17,9 +17,10 @@ from bagflow_agent.execution.mirror.messages import (
 )
 from bagflow_agent.execution.mirror.supervisor.folder import Folder, copy_bytes, status_of
 from bagflow_agent.execution.mirror.supervisor.scratch import find_scratch
-from bagflow_agent.execution.mirror.supervisor.territory import Territory, lineage, shown
+from bagflow_agent.execution.mirror.supervisor.territory import Territory
 from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
+from bagflow_common.files.paths import lineage, shown
 
 _INLINE_FILE_BYTES = 32 * 2**10
 _INLINE_BYTES_PER_TASK = 2**20

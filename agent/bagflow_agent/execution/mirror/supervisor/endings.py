@@ -6,9 +6,9 @@ import os
 from bagflow_agent.execution.mirror.messages import DIRECTORY, REGULAR
 from bagflow_agent.execution.mirror.supervisor.changes import Changes
 from bagflow_agent.execution.mirror.supervisor.folder import Folder
-from bagflow_agent.execution.mirror.supervisor.territory import lineage, parent_of
 from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Tree
+from bagflow_common.files.paths import lineage, parent_of
 
 
 def undo(folder: Folder, tree: Tree, touches: Touches, changes: Changes) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, NOTHING, REGULAR, SPECIAL, Entry
 from bagflow_agent.execution.mirror.supervisor import namespace
-from bagflow_agent.execution.mirror.supervisor.territory import is_within, parent_of
 from bagflow_agent.storage import uncached
+from bagflow_common.files.paths import is_within, parent_of
 
 _KINDS = {stat.S_IFREG: REGULAR, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK}
 _PERMISSIONS = 0o3777  # never setuid

@@ -8,10 +8,10 @@ from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, NOTHING,
 from bagflow_agent.execution.mirror.supervisor.catalogue import Refused, Trouble
 from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
 from bagflow_agent.execution.mirror.supervisor.paths import Place
-from bagflow_agent.execution.mirror.supervisor.territory import shown
 from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
 from bagflow_agent.execution.trapping.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
+from bagflow_common.files.paths import shown
 
 _ACCESS_MODE = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
 

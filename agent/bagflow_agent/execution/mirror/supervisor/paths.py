@@ -7,9 +7,10 @@ from typing import NamedTuple
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, REGULAR
 from bagflow_agent.execution.mirror.supervisor.catalogue import Trouble
 from bagflow_agent.execution.mirror.supervisor.folder import Folder, kind_of, status_of
-from bagflow_agent.execution.mirror.supervisor.territory import MAX_LINKS, Territory, is_within, parent_of, shown
+from bagflow_agent.execution.mirror.supervisor.territory import Territory
 from bagflow_agent.execution.mirror.supervisor.touches import Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
+from bagflow_common.files.paths import MAX_LINKS, is_within, parent_of, shown
 
 _MAX_REMEMBERED = 100_000
 

@@ -2,8 +2,8 @@
 
 import os
 
-from bagflow_agent.execution.footprints.imports import ImportListings, module_name
 from bagflow_agent.execution.mirror.messages import DIRECTORY, REGULAR, Entry, Plain, Read
+from bagflow_common.files.imports import ImportListings, module_name
 
 
 class Reads:

@@ -3,9 +3,10 @@
 import os
 import stat
 
-from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, lineage, parent_of
+from bagflow_agent.execution.mirror.supervisor.territory import Territory
 from bagflow_agent.execution.mirror.supervisor.touches import Touch
 from bagflow_agent.execution.mirror.supervisor.tree import Tree
+from bagflow_common.files.paths import TEMPORARY, lineage, parent_of
 
 
 def find_scratch(

@@ -2,58 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from bagflow_agent.execution.mirror.messages import Brief, Config
+from bagflow_common.files.paths import (
+    CREDENTIALS,
+    SYSTEM,
+    SYSTEM_DATA,
+    TEMPORARY,
+    belongs_to_machine,
+    is_system,
+    is_within,
+    lineage,
+    parent_of,
+)
 
-MAX_LINKS = 40  # that Linux follows in one path
-TEMPORARY = (b"/tmp", b"/var/tmp")
-_SYSTEM = re.compile(
-    rb"/(?:bin|boot|cvmfs|dev|etc|gnu|lib|lib32|lib64|libx32|nix|proc|run(?!/media(?:/|\Z))|sbin|snap|sys|usr"
-    rb"|var/(?:backups|cache|lib|lock|log|mail|run|spool))(?=/|\Z)"
-)
-# The parts of the system in which a path that the user names is data.
-_DATA = re.compile(rb"/(?:dev/shm|usr/(?:local/)?(?:share|src)|var)(?:/|\Z)")
-# Hidden names in `~`. The home serves the first kind only to a task that names them.
-CREDENTIALS = (
-    rb"\.(?:Xauthority|aws|azure|bash_history|config/(?:bagflow|gcloud|gh)|docker|git-credentials|gnupg|kube|mozilla"
-    rb"|netrc|npmrc|password-store|pgpass|pki|pypirc|ssh)(?=/|\Z)"
-)
 _CACHES_AND_SOFTWARE = (
     rb"\.(?:apptainer|bash_profile|bashrc|cache|cargo|conda|gradle|julia|local|m2|mamba|npm|nv|nvm|profile|pyenv"
     rb"|rustup|singularity|triton)(?=/|\Z)"
 )
 _REMOVABLE = b"/run/media/"
 _DATA_CACHES = (b"/.cache", b"/.local/share")
-
-
-def is_system(path: bytes) -> bool:
-    return _SYSTEM.match(path) is not None
-
-
-def belongs_to_machine(path: bytes) -> bool:
-    """Programs, libraries, devices and settings are the agent's even where a task names them."""
-    return is_system(path) and not _DATA.match(path)
-
-
-def is_within(path: bytes, directory: bytes) -> bool:
-    """A directory is within itself."""
-    return path == directory or path.startswith(directory.rstrip(b"/") + b"/")
-
-
-def shown(path: bytes) -> str:
-    return (path or b"/").decode(errors="backslashreplace")
-
-
-def parent_of(path: bytes) -> bytes:
-    return path.rpartition(b"/")[0]
-
-
-def lineage(path: bytes) -> Iterator[bytes]:
-    """A path and the directories above it, up to but without the root."""
-    while path:
-        yield path
-        path = parent_of(path)
 
 
 def _lineages(paths: Iterable[bytes]) -> set[bytes]:
@@ -117,7 +86,7 @@ class Territory:
         """Whether the home is not even asked about it."""
         if path in self._agent_paths:
             return path not in self._named
-        if top := _SYSTEM.match(path):
+        if top := SYSTEM.match(path):
             is_users = self.is_inside(path) and is_system(self.directory)
             return not is_users and not self._is_named_under(path, top[0])
         if self.is_inside(path) or path in self._mixed_ways:
@@ -130,7 +99,7 @@ class Territory:
 
     def is_closed(self, path: bytes) -> bool:
         """Whether the home may have something there that it does not tell of."""
-        return self.is_agents(path) and bool(self._closed.match(path) or _DATA.match(path))
+        return self.is_agents(path) and bool(self._closed.match(path) or SYSTEM_DATA.match(path))
 
     def is_cached(self, path: bytes) -> bool:
         return self._cached.match(path) is not None and not self.is_inside(path)

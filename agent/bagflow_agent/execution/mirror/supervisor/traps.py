@@ -14,12 +14,12 @@ from bagflow_agent.execution.mirror.supervisor.folder import Folder
 from bagflow_agent.execution.mirror.supervisor.operations import Operations, is_writing
 from bagflow_agent.execution.mirror.supervisor.paths import Paths, Place
 from bagflow_agent.execution.mirror.supervisor.programs import interpreter_of
-from bagflow_agent.execution.mirror.supervisor.territory import shown
 from bagflow_agent.execution.mirror.supervisor.touches import Touches
 from bagflow_agent.execution.mirror.supervisor.tree import Owner, Tree
 from bagflow_agent.execution.trapping import syscalls, tracee
 from bagflow_agent.execution.trapping.seccomp import Trap
 from bagflow_agent.execution.trapping.syscalls import AT_FDCWD, AT_SYMLINK_NOFOLLOW
+from bagflow_common.files.paths import shown
 
 _MAX_SETTLED = 100_000
 _MAX_INTERPRETERS = 6  # the kernel follows four scripts, and the last program has a loader

@@ -8,7 +8,8 @@ from collections.abc import Container, Iterator
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, NOTHING, REGULAR, SPECIAL, Entry
 from bagflow_agent.execution.mirror.supervisor.catalogue import Catalogue, Refused
 from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
-from bagflow_agent.execution.mirror.supervisor.territory import TEMPORARY, Territory, is_system, parent_of
+from bagflow_agent.execution.mirror.supervisor.territory import Territory
+from bagflow_common.files.paths import TEMPORARY, is_system, parent_of
 
 KEPT_BYTES = 256 * 2**20  # of content that the last task did not use
 

@@ -1,1 +1,0 @@
-"""Pure: holding a bag's tasks, handing them over, and keeping its results."""

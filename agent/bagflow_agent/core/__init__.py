@@ -1,0 +1,1 @@
+"""One agent's decisions, with no I/O, clock or global randomness. Start at `node`."""

@@ -1,0 +1,130 @@
+"""What one agent and one neighbour know of each other's work on a bag."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bagflow_agent.core.balancing.estimates import Estimates
+from bagflow_agent.core.balancing.measurements import Offer, read_offer
+from bagflow_proto.v1.scheduling_pb2 import Load
+
+# A report is due when the neighbour's picture is off by this share.
+TOLERANCE = 0.25
+# A neighbour's idea of the run time may be far from this agent's, so it must hear once that is measured.
+CERTAINTY_STEP = 0.5
+# A difference worth less time than this, or than a quarter of the round trip, is not worth a frame.
+MIN_NEWS_S = 0.002
+# A frame costs 0.3 ms. After a burst, reports to a dozen neighbours take at most 7% of a core.
+REPORT_BURST = 12
+REPORT_EVERY_S = 0.05
+MIN_REPORT_GAP_S = 0.001
+# The news of an agent that was full and still is can wait for this share of a task.
+BUSY_GAP = 0.2
+MAX_BUSY_GAP_S = 0.25
+# A hand-over that no report has counted by now went to an earlier life of the neighbour's bag.
+TRANSIT_S = 5.0
+
+
+class Transit(NamedTuple):
+    sent: int  # tasks over this link so far, these included
+    agent: int
+    tasks: int
+    at: float
+
+
+class Contact:
+    def __init__(self, peer: int, estimates: Estimates) -> None:
+        self.peer = peer
+        self._estimates = estimates
+        self.offers: list[Offer] = []
+        self.one_way_s = 0.0
+        self.unread: tuple[Load, float] | None = None
+        self.told: list[Offer] | None = None  # None until the first decision
+        self.owes_report = self.wants_report = False
+        self.taken_for_idle_at = math.inf  # unless it has reported by then
+        self._received = 0
+        self._sent = 0
+        self._transit: deque[Transit] = deque()
+        self._told_at = -math.inf
+        self._budget_at = -math.inf  # when the burst allowance is whole again
+
+    def read(self, me: int) -> None:
+        """Take in the latest report, and add the hand-overs that it crossed."""
+        assert self.unread is not None
+        load, now = self.unread
+        self.unread, self.taken_for_idle_at = None, math.inf
+        self.offers = [
+            read_offer(offer, self.peer, self.one_way_s, now, self._estimates)
+            for offer in load.offers
+            if me not in offer.path
+        ]
+        transit = self._transit
+        while transit and (transit[0].sent <= load.received or transit[0].at < now - TRANSIT_S):
+            transit.popleft()
+        if not transit:
+            self._sent = load.received
+        for unit in transit:
+            for offer in self.offers:
+                if offer.path[-1] == unit.agent:
+                    offer.held += unit.tasks
+
+    def gave(self, offer: Offer, count: int, now: float) -> None:
+        offer.add(count, now, self._estimates)
+        self._sent += count
+        while self._transit and self._transit[0].at < now - TRANSIT_S:
+            self._transit.popleft()
+        self._transit.append(Transit(self._sent, offer.path[-1], count, now))
+
+    def took(self, count: int, now: float) -> None:
+        self._received += count
+        if self.told and len(self.told) == 1 and not self.told[0].path:
+            self.told[0].add(count, now, self._estimates)  # as the giver did
+        else:
+            self.owes_report = True
+
+    def misjudges(self, told: Offer, actual: Offer, now: float) -> bool:
+        """Whether what the neighbour makes of `told` is far enough from the truth to matter."""
+        slots = actual.slots
+        if slots != told.slots:
+            return True
+        if not slots:
+            return actual.blame != told.blame
+        if actual.certainty > told.certainty + CERTAINTY_STEP:
+            return True
+        estimates = self._estimates
+        task_s = actual.task_s(estimates.unit_s)
+        news_s = max(MIN_NEWS_S, self.one_way_s / 2)
+        error_s = abs(task_s - told.task_s(estimates.unit_s))
+        if error_s > TOLERANCE * task_s and error_s * max(1.0, actual.held / slots) > MIN_NEWS_S * estimates.known:
+            return True
+        if abs(actual.blocked_s - told.blocked_s) > max(news_s, task_s / 2, min(actual.blocked_s, told.blocked_s) / 2):
+            return True
+        held, believed = actual.held_at(now, estimates), told.held_at(now, estimates)
+        error = abs(held - believed)
+        if error < 1 or error < TOLERANCE * abs(believed - slots):
+            return False
+        if held >= slots and believed >= slots and error < slots / 2:
+            return False
+        return not estimates.known or max(1.0, error / slots) * task_s > news_s
+
+    @property
+    def has_idle_slot(self) -> bool:
+        return bool(self.offers) and len(self.offers[0].path) == 1 and self.offers[0].held <= self.offers[0].slots - 1
+
+    def may_report_at(self, own: Offer | None) -> float:
+        gap_s = max(MIN_REPORT_GAP_S, self.one_way_s / 2)
+        if own and self.told and own.held >= own.slots > 0 and self.told[0].held >= own.slots:
+            gap_s = max(gap_s, min(BUSY_GAP * self._estimates.task_s, MAX_BUSY_GAP_S))
+        return max(self._told_at + gap_s, self._budget_at - REPORT_BURST * REPORT_EVERY_S)
+
+    def report(self, offers: Sequence[Offer], now: float) -> Load:
+        load = Load(received=self._received, wants_report=self.wants_report)
+        for offer in offers:
+            offer.write(load.offers.add(), now, self._estimates)
+        self._estimates.tell(load)
+        self.told = [offer.copy() for offer in offers]
+        self.owes_report = self.wants_report = False
+        self._told_at = now
+        self._budget_at = max(self._budget_at, now) + REPORT_EVERY_S
+        return load

@@ -1,0 +1,203 @@
+"""The offers that an agent knows for one bag, and which of them it passes on.
+
+Offers spread as path vectors, so a route never loops. An agent that cannot run the bag passes on the
+best offers behind it. One that can, but is full, passes on only the nearest idle slots.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from bagflow_agent.core.balancing.contact import Contact
+from bagflow_agent.core.balancing.estimates import Estimates
+from bagflow_agent.core.balancing.measurements import Offer, outlook
+from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
+from bagflow_proto.v1.scheduling_pb2 import Load
+
+# Twice the diameter of an overlay of a thousand agents.
+MAX_HOPS = 16
+# Idle slots further off than this are reached by way of nearer ones.
+MAX_IDLE_HOPS = 5
+RELAYED_OFFERS = 8
+IDLE_OFFERS = 2
+# To `adaptive`, a silent neighbour at another site stands for this many agents: it has neighbours too.
+SITE_AGENTS = 3
+OTHER_SITE_RTT_S = 0.005
+NEW_BAG_S = 1.0
+
+
+class Neighbour(Protocol):
+    @property
+    def info(self) -> AgentInfo: ...
+    @property
+    def rtt_s(self) -> float: ...
+
+
+class Neighbourhood:
+    def __init__(self, spec: BagSpec, me: AgentInfo, estimates: Estimates) -> None:
+        self._spec = spec
+        self._me = me
+        self._id = me.id
+        self._estimates = estimates
+        self._contacts: dict[int, Contact] = {}
+        self._linked: list[Contact] = []
+        self._checked: tuple[float, int] | None = None
+        self._check_at = 0.0
+        self._began_at = math.inf
+        self.offers: list[Offer] = []  # for each agent, the one with the shortest way there
+
+    def contact(self, peer: int) -> Contact:
+        contact = self._contacts.get(peer)
+        if contact is None:
+            contact = self._contacts[peer] = Contact(peer, self._estimates)
+        return contact
+
+    def forget(self, peer: int) -> None:
+        self._contacts.pop(peer, None)
+
+    def refresh(self, neighbours: Mapping[int, Neighbour], home_s: float, now: float) -> None:
+        linked = [self.contact(peer) for peer in neighbours]
+        changed = linked != self._linked
+        if changed:
+            self._linked, self._checked = linked, None
+        for contact in linked:
+            if contact.told is None:
+                self._introduce(contact, neighbours[contact.peer], now)
+            if contact.taken_for_idle_at <= now:
+                self._take_for_idle(contact, neighbours[contact.peer], home_s, now)
+                changed = True
+            if contact.unread is not None:
+                contact.one_way_s = neighbours[contact.peer].rtt_s / 2
+                contact.read(self._id)
+                changed = True
+        if changed:
+            # A neighbour's own word beats hearsay, also when it says that it cannot run the bag.
+            nearest: dict[int, Offer] = {}
+            for contact in linked:
+                for offer in contact.offers:
+                    agent = offer.path[-1]
+                    if agent != contact.peer and agent in neighbours:
+                        continue
+                    if agent not in nearest or offer.away_s < nearest[agent].away_s:
+                        nearest[agent] = offer
+            self.offers = list(nearest.values())
+
+    def reports(self, own: Offer | None, leaving: bool, now: float) -> tuple[list[tuple[int, Load]], float]:
+        """The reports that are due, and when one that must wait can go."""
+        mine = [] if own is None or leaving else [own]
+        relays = own is None or not own.slots
+        if leaving:
+            beyond: list[Offer] = []
+        elif own is None or relays:
+            beyond = self._outlets(now)
+        else:
+            beyond = self._idle(own)
+        loads, wake_at = [], math.inf
+        # Most decisions follow a neighbour's report, which changes nothing that this agent has to say.
+        state = (own.held, own.slots) if own and mine and not beyond else None
+        unchanged = state is not None and state == self._checked and now < self._check_at
+        if not unchanged:
+            self._checked, self._check_at = state, now + self._estimates.task_s / 8
+        for contact in self._linked:
+            if unchanged and not contact.owes_report:
+                continue
+            offers = mine
+            # A neighbour with idle slots of its own has no use for those of others.
+            extra = beyond if beyond and (relays or not contact.has_idle_slot) else []
+            if extra:
+                usable = [offer for offer in extra if contact.peer not in offer.path]
+                offers = mine + usable[: RELAYED_OFFERS if relays else IDLE_OFFERS]
+            if not contact.owes_report and not self._is_news(contact, offers, extra, relays, now):
+                continue
+            allowed_at = contact.may_report_at(own)
+            if allowed_at > now:
+                wake_at = min(wake_at, allowed_at)
+                self._check_at = min(self._check_at, allowed_at)
+                continue
+            loads.append((contact.peer, contact.report(offers, now)))
+        return loads, wake_at
+
+    def _is_news(
+        self,
+        contact: Contact,
+        offers: Sequence[Offer],
+        beyond: Sequence[Offer],
+        relays: bool,
+        now: float,
+    ) -> bool:
+        told = contact.told or []
+        if not beyond:
+            if len(told) != len(offers):
+                return True
+            return bool(told) and (bool(told[0].path) or contact.misjudges(told[0], offers[0], now))
+        if len(offers) > len(told) and (relays or len(told) < 2):
+            return True
+        current = {offer.path: offer for offer in (*offers, *beyond)}
+        for old in told:
+            new = current.get(old.path)
+            if new is None or contact.misjudges(old, new, now):
+                return True
+        if relays and offers:
+            # An agent that ran dry matters even while those that were named go on as expected.
+            best = next((offer for offer in offers if offer.slots), None)
+            if best is not None and best.held < best.slots:
+                return not any(old.held < old.slots for old in told)
+        return False
+
+    def _outlets(self, now: float) -> list[Offer]:
+        """Best first. Then come agents that have not been heard from, and last those that have a blame."""
+
+        def rank(offer: Offer) -> tuple[int, float]:
+            if offer.slots:
+                return 0, outlook(offer, self._estimates, now).finish_s(1)
+            return 1 + bool(offer.blame), len(offer.path)
+
+        ranked = sorted((offer for offer in self.offers if len(offer.path) < MAX_HOPS), key=rank)
+        if ranked and ranked[0].slots:
+            return [offer for offer in ranked if offer.slots] + [offer for offer in ranked if not offer.slots][:2]
+        return ranked
+
+    def _idle(self, own: Offer) -> list[Offer]:
+        if own.held < own.slots and not own.blocked_s:
+            return []
+        # Slots so far off that a task would rather wait here are of no use to anyone behind this agent.
+        reach_s = self._estimates.task_s / 4
+        idle = [
+            offer
+            for offer in self.offers
+            if offer.held <= offer.slots - 1
+            and offer.away_s + offer.blocked_s < reach_s
+            and len(offer.path) < MAX_IDLE_HOPS
+        ]
+        idle.sort(key=lambda offer: offer.away_s)
+        return idle
+
+    def _introduce(self, contact: Contact, neighbour: Neighbour, now: float) -> None:
+        """Until they report, two agents take each other for idle, so that work can leave at once."""
+        contact.one_way_s = one_way_s = neighbour.rtt_s / 2
+        contact.told = [self._assumed(self._me, (), 0.0, 0.0, now)]
+        contact.owes_report |= not contact.told[0].slots
+        self._began_at = min(self._began_at, now)
+        if now > self._began_at + NEW_BAG_S:
+            # Later links mostly come from rewiring, and lead to agents as busy as this one. So ask first.
+            contact.owes_report = contact.wants_report = True
+            contact.taken_for_idle_at = now + NEW_BAG_S + 2 * one_way_s
+        else:
+            contact.taken_for_idle_at = now
+
+    def _take_for_idle(self, contact: Contact, neighbour: Neighbour, home_s: float, now: float) -> None:
+        contact.taken_for_idle_at, one_way_s = math.inf, contact.one_way_s
+        offer = self._assumed(neighbour.info, (contact.peer,), one_way_s, home_s + one_way_s, now)
+        if neighbour.rtt_s > OTHER_SITE_RTT_S and self._spec.policy.kind != Policy.KIND_VECTOR:
+            offer.slots *= SITE_AGENTS
+        contact.offers = [offer]
+
+    def _assumed(self, info: AgentInfo, path: tuple[int, ...], away_s: float, home_s: float, now: float) -> Offer:
+        slots = 0 if why_unfit(self._spec, info) else tasks_at_once(self._spec.needs, info)
+        return Offer(path, slots, 0.0, usable_speed(info.speed), 0.0, 0.0, away_s, home_s, now)
+
+
+def usable_speed(speed: float) -> float:
+    return speed if 1e-6 < speed < 1e6 else 1.0

@@ -1,0 +1,36 @@
+"""What every part of a node shares: who and when it is, and what it is about to say."""
+
+import math
+import random
+from dataclasses import dataclass, field
+
+from bagflow_agent.core.leases.reach import Reach
+from bagflow_agent.core.locality.adverts import Adverts
+from bagflow_agent.core.outbox import Outbox
+from bagflow_agent.core.prediction.history import History
+from bagflow_overlay.overlay import Overlay
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+
+
+@dataclass(slots=True)
+class Context:
+    me: AgentInfo
+    overlay: Overlay
+    outbox: Outbox
+    rng: random.Random
+    now: float
+    ends_at: float = math.inf  # of this agent's lifetime
+    history: History = field(default_factory=History)
+    reach: Reach = field(default_factory=Reach)
+    unix_offset_s: float = 0.0
+    leaving: bool = False
+    storage_trouble: str = ""
+    # The stored bags that the next step must look at, in order. Finished ones cost nothing.
+    awake: dict[str, None] = field(default_factory=dict)
+    adverts: Adverts = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.adverts = Adverts(self.overlay, self.outbox)
+
+    def new_ticket(self) -> int:
+        return self.rng.getrandbits(64)

@@ -1,0 +1,174 @@
+"""The line of reservations on one agent: whose turn it is, and what may pass those that wait.
+
+All agents order the line alike, and slots are taken only once every member is ready, for a few round trips.
+So the first in the whole mesh waits only for running tasks, and nobody holds slots while waiting for more.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.holding.holding import Holding
+from bagflow_agent.core.holding.runs import Runs
+from bagflow_agent.core.prediction.predictor import Guess
+from bagflow_agent.core.resources.backfill import Running, reserve
+from bagflow_agent.core.resources.slots import Room, Seat, room_of
+from bagflow_agent.core.timing import NEVER
+from bagflow_proto.v1.bag_pb2 import Result, Task
+from bagflow_proto.v1.gang_pb2 import Order
+
+
+@dataclass(slots=True)
+class Booking:
+    holding: Holding
+    order: Order  # the latest
+    coordinator: int
+    since: float
+    follows_start_at: float  # when ranks had last started here, as it was made
+    room: Room = field(init=False)
+    heard_at: float = 0.0
+    ordered_at: float = -NEVER  # unlike `heard_at`, never moved on by a stall
+    lease_until: float = -NEVER
+    era: int = 0  # of the marker, when it started
+    seats: list[Seat] = field(default_factory=list)
+    seated_at: float = 0.0
+    task: Task | None = None  # set once it has started
+    runs: dict[int, int] = field(default_factory=dict)  # the rank of each that has not ended
+    results: dict[int, Result] = field(default_factory=dict)  # by rank
+    is_stopped: bool = False
+    is_interrupted: bool = False
+    is_dropped: bool = False  # it only waits for its processes to go
+    told: tuple[int, bool, bool] | None = None  # None if the coordinator is owed an answer
+
+    def __post_init__(self) -> None:
+        self.room = Room(*(amount * len(self.order.ranks) for amount in room_of(self.holding.spec.needs)))
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        return -self.holding.spec.priority, self.order.time, self.order.origin
+
+    @property
+    def guess(self) -> Guess | None:
+        return Guess(self.order.run_s, self.order.run_s) if self.order.run_s else None
+
+    @property
+    def start_at(self) -> float:
+        return self.heard_at + self.order.start_in_s
+
+
+class Bookings:
+    def __init__(self, context: Context, runs: Runs) -> None:
+        self.all: dict[int, Booking] = {}  # by gang
+        self.last_start_at = -NEVER
+        self._context = context
+        self._runs = runs
+        self._unserved_since: dict[str, float] = {}
+
+    @property
+    def has_suspect(self) -> bool:
+        return any(booking.order.alone for booking in self.all.values() if booking.seats)
+
+    @property
+    def vacant(self) -> Room:
+        return self._runs.slots.vacant
+
+    def waiting(self) -> list[Booking]:
+        return [booking for booking in self.all.values() if not booking.seats and not booking.is_stopped]
+
+    def running(self) -> list[Running]:
+        return [self._outlook(booking) for booking in self.all.values() if booking.seats]
+
+    def core_s_ahead(self) -> float:
+        """The work that stands in the way of ordinary tasks here."""
+        reserved = sum(booking.room.cores * booking.order.run_s for booking in self.waiting())
+        return reserved + sum(running.room.cores * running.left_s for running in self.running())
+
+    def idle_in_s(self) -> float:
+        everything = [*self.running(), *map(self._runs.outlook, self._runs.all.values())]
+        return max((running.left_s for running in everything), default=0.0)
+
+    def seat(self, booking: Booking) -> None:
+        booking.seats = [self._runs.slots.take(booking.holding.spec.needs) for _ in booking.order.ranks]
+        booking.seated_at = self._context.now
+
+    def unseat(self, booking: Booking) -> None:
+        while booking.seats:
+            self._runs.slots.free(booking.seats.pop())
+
+    def note_turns(self, holdings: Mapping[str, Holding]) -> None:
+        """Once a step, so that a bag whose turn it is fills all the slots that it can."""
+        self._unserved_since = {bag: max(h.started_at, h.known_since) for bag, h in holdings.items()}
+
+    def let_pass(self, ready: list[tuple[Holding, int]]) -> list[tuple[Holding, int]]:
+        """Of the ordinary tasks that could start, those that delay no reservation."""
+        if not (waiting := self.waiting()):
+            return ready
+        passing = []
+        for holding, position in ready:
+            if not (ahead := [booking for booking in waiting if not self._goes_before(holding, booking)]):
+                passing.append((holding, position))
+                continue
+            gap_s = min(booking.start_at for booking in ahead) - self._context.now
+            for at in (position, holding.next_start_within(gap_s, position)):
+                if self._spare(ahead, holding.guess(holding.queue[at])).holds(room_of(holding.spec.needs)):
+                    passing.append((holding, at))
+                    break
+        return passing
+
+    def is_ready(self, booking: Booking) -> bool:
+        if not self.vacant.holds(booking.room):
+            return False
+        blocked = self._runs.blocked
+        if blocked is not None and self._goes_before(blocked, booking):
+            return False
+        if booking.order.alone and (self.has_suspect or self._runs.suspect_is_running):
+            return False
+        return self._spare(self._ahead_of(booking), booking.guess).holds(booking.room)
+
+    def ready_in_s(self, booking: Booking) -> float:
+        """What has passed the booking does not count, or tasks that overrun could put it off for ever."""
+        free, running = self.vacant, []
+        for run in self._runs.all.values():
+            if run.since <= booking.since:
+                running.append(self._runs.outlook(run))
+            else:
+                free = free.plus(run.seat.room)
+        for other in self.all.values():
+            if other.seats and (other.seated_at <= booking.since or other.place < booking.place):
+                running.append(self._outlook(other))
+            elif other.seats:
+                free = free.plus(other.room)
+        for other in self._ahead_of(booking):
+            left_s = max(0.0, other.start_at - self._context.now) + other.order.run_s
+            running.append(Running(other.room, 0.0, Guess(left_s, left_s)))
+            free = free.minus(other.room)
+        return 0.0 if free.holds(booking.room) else reserve(booking.room, free, running).in_s
+
+    def room_for(self, holding: Holding, coordinator: int) -> int:
+        """How many ranks of the bag could start now, if the coordinator gave up its reservations for it."""
+        waiting = self.waiting()
+        own = [booking.place for booking in waiting if (booking.holding, booking.coordinator) == (holding, coordinator)]
+        place = min(own, default=(-holding.spec.priority, NEVER, 0))
+        spare = self._spare((booking for booking in waiting if booking.place < place), holding.guess(Task()))
+        return max(0, min(has // need for has, need in zip(spare, room_of(holding.spec.needs), strict=True) if need))
+
+    def _ahead_of(self, booking: Booking) -> list[Booking]:
+        return [other for other in self.waiting() if other.place < booking.place]
+
+    def _spare(self, ahead: Iterable[Booking], guess: Guess | None) -> Room:
+        """What is free beside the reservations before whose start a task would not end."""
+        spare = self.vacant
+        for booking in ahead:
+            if guess is None or self._context.now + guess.high_s > booking.start_at:
+                spare = spare.minus(booking.room)
+        return Room(max(0, spare.cores), max(0, spare.memory_bytes), max(0, spare.gpus))
+
+    def _goes_before(self, holding: Holding, booking: Booking) -> bool:
+        """Equals take turns: a bag that has waited through a start of ranks passes the next reservation once."""
+        if holding.spec.priority != booking.holding.spec.priority:
+            return holding.spec.priority > booking.holding.spec.priority
+        return self._unserved_since.get(holding.bag, NEVER) < booking.follows_start_at
+
+    def _outlook(self, booking: Booking) -> Running:
+        age_s = self._context.now - booking.seated_at
+        return Running(booking.room, age_s, booking.guess, booking.holding.spec.timeout_s)

@@ -1,0 +1,209 @@
+"""This agent's part in gangs: it obeys orders while their leases last, runs ranks, and says how it stands."""
+
+from collections.abc import Mapping
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.effects import Ran, Rank, Renew, Start, Stop
+from bagflow_agent.core.gangs.bookings import Booking, Bookings
+from bagflow_agent.core.gangs.post import Memory, Post
+from bagflow_agent.core.holding.holding import MIN_LEASE_S, Holding
+from bagflow_agent.core.holding.runs import Runs
+from bagflow_agent.core.leases.holder import MARGIN_S
+from bagflow_agent.core.leases.patience import patience_s
+from bagflow_agent.core.resources.backfill import ends_within
+from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Result, Task
+from bagflow_proto.v1.gang_pb2 import Launch, Order, Parley, Standing
+
+_BEFORE_START = (Order.STAGE_RESERVE, Order.STAGE_HOLD)
+
+
+class Member:
+    def __init__(self, context: Context, post: Post, holdings: Mapping[str, Holding], runs: Runs) -> None:
+        self.bookings = Bookings(context, runs)
+        self._context = context
+        self._post = post
+        self._holdings = holdings
+        self._runs = runs
+        self._dropped = Memory()  # a late order must not start a gang again
+        self._by_run: dict[int, Booking] = {}
+        me = context.me
+        self._host = me.addresses[0].rpartition(":")[0].strip("[]") if me.addresses else me.host
+
+    @property
+    def wake_at(self) -> float:
+        leased = (booking for booking in self.bookings.all.values() if not booking.is_dropped)
+        return min(map(self._forsaken_at, leased), default=NEVER)
+
+    def capacity(self, holding: Holding) -> int:
+        life_s = self._context.ends_at - self._context.now
+        has_time = life_s == NEVER or ends_within(holding.guess(Task()), life_s)
+        return holding.slots if has_time and not holding.is_stale else 0
+
+    def first_rank(self, holding: Holding, task: int) -> tuple[int, Task, float] | None:
+        """If rank 0 of the task is here: its run (0 once that has ended), the task, and when it started."""
+        for booking in self.bookings.all.values():
+            if booking.holding is holding and booking.task and booking.task.number == task and 0 in booking.order.ranks:
+                return next((run for run, rank in booking.runs.items() if not rank), 0), booking.task, booking.seated_at
+        return None
+
+    def obey(self, coordinator: int, bag: str, order: Order) -> None:
+        booking = self.bookings.all.get(order.gang) or self._book(coordinator, bag, order)
+        if booking is None or booking.is_dropped:
+            self._dropped.add(order.gang)
+            if order.stage != Order.STAGE_RELEASE:
+                self._post.send(coordinator, bag, Parley(standing=Standing(gang=order.gang)))
+            return
+        if order.serial < booking.order.serial or order.ranks != booking.order.ranks:
+            return
+        # Having said that it holds the slots, it keeps its word until it is asked anew.
+        is_asked_anew = order.serial > booking.order.serial and order.stage in _BEFORE_START
+        booking.order, booking.coordinator, booking.heard_at, booking.told = order, coordinator, self._context.now, None
+        if self._context.now > self._context.reach.stalled_at + STALL_S:  # otherwise it may have waited in a buffer
+            booking.ordered_at = self._context.now
+        if order.stage == Order.STAGE_RELEASE or (is_asked_anew and not self._can_keep(booking)):
+            self._drop(booking)
+        elif order.stage == Order.STAGE_STOP:
+            self._stop(booking)
+        elif booking.task is None and not booking.is_stopped:
+            if order.stage == Order.STAGE_RESERVE:
+                self.bookings.unseat(booking)
+            elif order.stage == Order.STAGE_START and booking.seats and order.HasField("launch"):
+                self._start(booking, order.launch)
+        else:
+            self.renew(booking)
+
+    def renew(self, booking: Booking) -> None:
+        if booking.task is None or booking.is_stopped:
+            return
+        if booking.holding.leases.is_superseded(booking.task) or booking.holding.is_outdated(booking.era):
+            self._drop(booking)
+        elif (until := self._lease_until(booking, booking.task)) > booking.lease_until:
+            booking.lease_until = until
+            for run in booking.runs:
+                self._context.outbox.ask(Renew(run, until))
+
+    def ran(self, news: Ran) -> None:
+        booking = self._by_run[news.run]
+        rank = booking.runs[news.run]
+        # A rank that lacked room on this agent's disk counts as interrupted, so its task starts again.
+        for result in news.results if not (news.lacked_room and news.is_disk_full) else ():
+            result.rank, result.agent = rank, self._context.me.name
+            booking.results[rank] = result
+        if news.unfit and (news.is_disk_full or not news.lacked_room):
+            booking.holding.pause(news)
+        if news.ended:
+            del self._by_run[news.run], booking.runs[news.run]
+            # A batch system that takes this agent away may have killed the rank before it was stopped.
+            is_expected = booking.is_stopped and not self._context.leaving and not news.unfit
+            booking.is_interrupted |= rank not in booking.results and not is_expected
+            if booking.is_dropped:
+                self._drop(booking)
+
+    def called_by(self, coordinator: int) -> None:
+        for booking in self.bookings.all.values():
+            if booking.coordinator == coordinator:
+                booking.told = None
+
+    def interrupt(self) -> None:
+        for booking in self.bookings.all.values():
+            if booking.task is not None and not booking.is_stopped:
+                booking.is_interrupted = True
+                self._stop(booking)
+
+    def stalled(self) -> None:
+        for booking in self.bookings.all.values():
+            booking.heard_at, booking.order.start_in_s = self._context.now, 0.0
+
+    def expire(self) -> None:
+        for booking in [booking for booking in self.bookings.all.values() if not booking.is_dropped]:
+            is_over = self._holdings.get(booking.holding.bag) is not booking.holding
+            is_forsaken = self._forsaken_at(booking) <= self._context.now
+            if is_over or is_forsaken or not (booking.seats or self._can_keep(booking)):
+                self._drop(booking)
+
+    def seat(self) -> None:
+        for booking in sorted(self.bookings.waiting(), key=lambda booking: booking.place):
+            if booking.order.stage == Order.STAGE_HOLD and self.bookings.is_ready(booking):
+                self.bookings.seat(booking)
+
+    def report(self) -> None:
+        for booking in self.bookings.all.values():
+            failed = any(result.state == TASK_STATE_FAILED for result in booking.results.values())
+            state = self._state(booking)
+            if booking.is_dropped or booking.told == (news := (state, failed, booking.is_interrupted)):
+                continue
+            booking.told, order = news, booking.order
+            standing = Standing(gang=order.gang, serial=order.serial, state=state, host=self._host)
+            standing.failed, standing.interrupted = failed, booking.is_interrupted
+            if state == Standing.STATE_WAITING:
+                standing.ready_in_s = self.bookings.ready_in_s(booking)
+            elif state == Standing.STATE_ENDED and not order.has_results:
+                standing.results.extend(booking.results.get(rank) or self._stopped(rank) for rank in order.ranks)
+            self._post.send(booking.coordinator, booking.holding.bag, Parley(standing=standing))
+
+    def _forsaken_at(self, booking: Booking) -> float:
+        """Running ranks are paused by then, and wait as long as the keeper waits for a silent leader."""
+        if booking.task is None or self._context.reach.seems_dead(booking.coordinator, self._context.now):
+            return booking.heard_at + LEASE_S
+        age_s = booking.heard_at - booking.seated_at
+        return booking.heard_at + patience_s(age_s, booking.holding.balancer.task_s or 0.0)
+
+    def _lease_until(self, booking: Booking, task: Task) -> float:
+        """Both the keeper and the leader may start the task anew."""
+        until = booking.holding.leases.until(task)
+        return until if until == NEVER else min(until, booking.ordered_at + LEASE_S - MARGIN_S)
+
+    def _state(self, booking: Booking) -> Standing.State:
+        if booking.task is not None or booking.is_stopped:
+            return Standing.STATE_RUNNING if booking.runs else Standing.STATE_ENDED
+        if booking.seats:
+            return Standing.STATE_HELD
+        return Standing.STATE_READY if self.bookings.is_ready(booking) else Standing.STATE_WAITING
+
+    def _stopped(self, rank: int) -> Result:
+        return Result(rank=rank, state=TASK_STATE_CANCELLED, agent=self._context.me.name)
+
+    def _can_keep(self, booking: Booking) -> bool:
+        life_s = self._context.ends_at - self._context.now
+        return len(booking.order.ranks) <= self.capacity(booking.holding) and ends_within(booking.guess, life_s)
+
+    def _book(self, coordinator: int, bag: str, order: Order) -> Booking | None:
+        holding = self._holdings.get(bag)
+        if holding is None or order.gang in self._dropped or order.stage not in _BEFORE_START:
+            return None
+        booking = Booking(holding, order, coordinator, self._context.now, self.bookings.last_start_at)
+        if not self._can_keep(booking):
+            return None
+        self.bookings.all[order.gang] = booking
+        return booking
+
+    def _start(self, booking: Booking, launch: Launch) -> None:
+        booking.lease_until = self._lease_until(booking, launch.task)
+        if booking.lease_until <= self._context.now + MIN_LEASE_S:
+            return  # the order will come again
+        booking.task, booking.era, hosts = launch.task, booking.holding.era, list(launch.hosts)
+        booking.seated_at = self.bookings.last_start_at = self._context.now
+        for number, seat in zip(booking.order.ranks, booking.seats, strict=True):
+            run, rank = self._runs.new_number(), Rank(number, hosts, launch.port, booking.order.gang)
+            booking.runs[run], self._by_run[run] = number, booking
+            start = Start(run, booking.holding.spec, [launch.task], seat.slot, seat.gpus, rank=rank)
+            start.lease_until = booking.lease_until
+            self._context.outbox.ask(start)
+
+    def _stop(self, booking: Booking) -> None:
+        if not booking.is_stopped:
+            booking.is_stopped = True
+            for run in booking.runs:
+                self._context.outbox.ask(Stop(run))
+
+    def _drop(self, booking: Booking) -> None:
+        order = booking.order
+        if not booking.is_dropped and order.stage != Order.STAGE_RELEASE:
+            self._post.send(booking.coordinator, booking.holding.bag, Parley(standing=Standing(gang=order.gang)))
+        booking.is_dropped = True
+        self._dropped.add(order.gang)
+        self._stop(booking)
+        if not booking.runs:
+            self.bookings.unseat(booking)
+            del self.bookings.all[order.gang]

@@ -1,0 +1,19 @@
+"""Pure: which agents take the ranks of a task. See docs/placement.md."""
+
+from bagflow_agent.core.gangs.placement.placer import plan
+from bagflow_agent.core.gangs.placement.terms import Candidate, Choice, Never, Pattern, Placement, Request, Wait
+from bagflow_agent.core.gangs.placement.topology import Topology, check_labels, topology_of
+
+__all__ = [
+    "Candidate",
+    "Choice",
+    "Never",
+    "Pattern",
+    "Placement",
+    "Request",
+    "Topology",
+    "Wait",
+    "check_labels",
+    "plan",
+    "topology_of",
+]

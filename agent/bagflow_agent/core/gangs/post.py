@@ -1,0 +1,105 @@
+"""Carries messages between any two agents, and keeps the Lamport time.
+
+A flooded call shows everybody the way to the caller, and each letter shows the way back to its writer.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.timing import LEASE_S
+from bagflow_proto.v1.gang_pb2 import Call, Parley
+from bagflow_proto.v1.peer_pb2 import Letter
+
+# Calls and orders are repeated this often.
+REPEAT_S = 1.0
+REMEMBERED = 4096
+
+
+class Memory:
+    """The latest ids of some kind, which cover far more than a late message can name."""
+
+    def __init__(self) -> None:
+        self._ids: OrderedDict[object, None] = OrderedDict()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._ids
+
+    def add(self, key: object) -> None:
+        self._ids[key] = None
+        if len(self._ids) > REMEMBERED:
+            self._ids.popitem(last=False)
+
+
+class Way(NamedTuple):
+    path: Sequence[int]  # from this agent to the other
+    learned_at: float
+
+
+class Post:
+    def __init__(self, context: Context) -> None:
+        self.own_letters: list[Letter] = []
+        self._context = context
+        self._clock = 0
+        self._ways: dict[int, Way] = {}
+        self._seen_calls = Memory()
+        self._swept_at = context.now
+
+    def tick(self) -> int:
+        self._clock += 1
+        return self._clock
+
+    def path_to(self, agent: int) -> list[int]:
+        me = self._context.me.id
+        if agent == me:
+            return [me]
+        return list(self._ways[agent].path) if agent in self._ways else [me, agent]
+
+    def learn(self, path: Sequence[int]) -> None:
+        """`path` leads from this agent to another, and may have loops."""
+        straight: list[int] = []
+        for agent in path:
+            straight = straight[: straight.index(agent) + 1] if agent in straight else [*straight, agent]
+        now = self._context.now
+        self._ways[straight[-1]] = Way(straight, now)
+        if self._swept_at + LEASE_S < now:
+            self._ways = {agent: way for agent, way in self._ways.items() if way.learned_at >= self._swept_at - LEASE_S}
+            self._swept_at = now
+
+    def send(self, agent: int, bag: str, parley: Parley) -> None:
+        parley.clock = self.tick()
+        path, outbox = self.path_to(agent), self._context.outbox
+        if len(path) == 1:
+            self.own_letters.append(Letter(bag=bag, path=path, parley=parley))
+        else:
+            hop = next((at for at in range(len(path) - 1, 0, -1) if path[at] in outbox.links), 1)
+            outbox.post(Letter(bag=bag, path=[path[0], *path[hop:]], parley=parley))
+
+    def opened(self, letter: Letter) -> None:
+        self._clock = max(self._clock, letter.parley.clock)
+        self.learn(list(letter.path)[::-1])
+
+    def call(self, bag: str, shortfall: str = "") -> Call:
+        call = Call(bag=bag, path=[self._context.me.id], clock=self.tick(), shortfall=shortfall)
+        self._flood(call)
+        return call
+
+    def pass_on(self, call: Call) -> Call | None:
+        """Returns the call as this agent passes it on, unless it has done so before."""
+        me, key = self._context.me.id, (call.path[-1], call.clock)
+        if key in self._seen_calls or me in call.path:
+            return None
+        self._seen_calls.add(key)
+        self._clock = max(self._clock, call.clock)
+        away_s = call.away_s + (self._context.overlay.estimate_rtt_s(call.path[0]) or 0.0) / 2
+        news = Call(bag=call.bag, path=[me, *call.path], clock=call.clock, away_s=away_s, shortfall=call.shortfall)
+        self.learn(news.path)
+        self._flood(news)
+        return news
+
+    def _flood(self, call: Call) -> None:
+        outbox = self._context.outbox
+        for peer in outbox.links:
+            if peer not in call.path:
+                outbox.control(peer).calls.append(call)

@@ -1,0 +1,1 @@
+"""The bags in this agent's ledger, each kept here or held as a copy."""

@@ -1,0 +1,166 @@
+"""A keeper's dealings with other ledgers: choosing copies, and learning what is safe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.log.exchange import Exchange
+from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.log.versions import Version, covers
+from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_proto.v1.bag_pb2 import Entry
+from bagflow_proto.v1.peer_pb2 import Sync
+
+COPIES = 2
+# An agent that declined is not asked again for this long.
+DECLINED_S = 30.0
+
+
+@dataclass(slots=True)
+class Partner:
+    exchange: Exchange
+    role: Sync.Role
+    heard_at: float
+    name: str = ""
+    ledger: int = 0
+    declines: bool = False
+    told: tuple[int, int] | None = None  # the role and rank that it knows of
+
+    @property
+    def is_chosen(self) -> bool:
+        return self.role in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP)
+
+
+class Copies:
+    def __init__(self, context: Context, replica: Replica, term: int) -> None:
+        self.safe: Version = dict(replica.state.version)
+        self.partners: dict[int, Partner] = {}
+        self.wake_at = NEVER
+        self.has_lost_one = False  # an agent that has the bag is out of touch; the keeper resets this
+        self._context = context
+        self._replica = replica
+        self._term = term
+        self._declined_until: dict[int, float] = {}
+        self._chosen_at_revision = -1
+
+    def with_role(self, role: Sync.Role) -> list[Partner]:
+        return [partner for partner in self.partners.values() if partner.role == role]
+
+    def chosen(self) -> list[int]:
+        return [peer for peer, partner in self.partners.items() if partner.is_chosen]
+
+    def receive(self, path_back: Sequence[int], sync: Sync) -> None:
+        peer, now = path_back[-1], self._context.now
+        partner = self.partners.get(peer) or self._meet(path_back)
+        if not partner.is_chosen:
+            partner.exchange.path = path_back
+        partner.exchange.receive(sync)
+        partner.heard_at, partner.ledger, partner.declines = now, sync.ledger, sync.declines
+        if sync.declines:
+            self._declined_until[peer] = now + DECLINED_S
+            self._dismiss(partner)
+        elif partner.role == Sync.ROLE_COPY and not covers(partner.exchange.theirs, self.safe):
+            partner.role = Sync.ROLE_CATCHING_UP
+
+    def link_down(self, peer: int) -> None:
+        self.has_lost_one |= peer in self.partners
+        if peer in self.partners and self.partners[peer].is_chosen:
+            self._dismiss(self.partners.pop(peer))
+
+    def entries_read(self, peer: int, entries: Sequence[Entry]) -> None:
+        if peer in self.partners:
+            self.partners[peer].exchange.entries_read(entries)
+
+    def step(self, heir: Partner | None) -> None:
+        """`heir` is to take the bag over, so it gets every entry even if it is no copy."""
+        now = self._context.now
+        for peer in [peer for peer, until in self._declined_until.items() if until <= now]:
+            del self._declined_until[peer]
+            self._chosen_at_revision = -1
+        if self._chosen_at_revision != self._context.overlay.revision:
+            self._choose()
+        self._advance_safe()
+        self.wake_at = min(self._declined_until.values(), default=NEVER)
+        rank = 0
+        for peer, partner in list(self.partners.items()):
+            if partner.is_chosen or partner is heir:
+                partner.exchange.push()
+                self.wake_at = min(self.wake_at, partner.exchange.wake_at)
+            elif self._is_spare(partner):
+                partner.role = Sync.ROLE_RELEASED
+            if partner.exchange.has_news(reports_progress=False) or partner.told != (partner.role, rank):
+                self.tell(partner, Sync(role=partner.role, rank=rank))
+            rank += partner.role == Sync.ROLE_COPY
+            if not partner.is_chosen:
+                self.wake_at = min(self.wake_at, partner.heard_at + LEASE_S)
+                if partner.role == Sync.ROLE_RELEASED or partner.heard_at + LEASE_S <= now:
+                    self.has_lost_one |= partner.role != Sync.ROLE_RELEASED
+                    del self.partners[peer]
+
+    def tell(self, partner: Partner, sync: Sync) -> None:
+        sync.term = self._term
+        sync.wants_reply = partner.told is None and partner.is_chosen
+        partner.told = (sync.role, sync.rank)
+        partner.exchange.send(sync)
+
+    def _meet(self, path: Sequence[int]) -> Partner:
+        partner = Partner(Exchange(self._context, self._replica, path), Sync.ROLE_VISITOR, self._context.now)
+        self.partners[path[-1]] = partner
+        return partner
+
+    def _dismiss(self, partner: Partner) -> None:
+        if partner.is_chosen:
+            partner.role, partner.heard_at = Sync.ROLE_VISITOR, self._context.now
+            self._chosen_at_revision = -1
+
+    def _drawbacks(self, peer: int) -> tuple[bool, bool, bool]:
+        info = self._context.outbox.links[peer]
+        return info.host == self._context.me.host, info.short_lived, not info.addresses
+
+    def _choose(self) -> None:
+        """Fill empty places, and bring in a clearly better agent. The worst leaves once that has caught up."""
+        overlay = self._context.overlay
+        self._chosen_at_revision = overlay.revision
+        chosen = self.chosen()
+        candidates = [peer for peer in overlay.neighbours if peer not in chosen and peer not in self._declined_until]
+        # One that has the bag saves a transfer; one that copies other bags saves a pinned link.
+        candidates.sort(
+            key=lambda peer: (
+                self._drawbacks(peer),
+                peer not in self.partners,
+                peer not in overlay.pinned,
+                overlay.neighbours[peer].rtt_s,
+            )
+        )
+        for peer in candidates:
+            improves = len(chosen) == COPIES and self._drawbacks(peer) < max(map(self._drawbacks, chosen))
+            if len(chosen) >= COPIES and not improves:
+                break
+            path = [self._context.me.id, peer]
+            partner = self.partners.get(peer) or self._meet(path)
+            partner.exchange.path, partner.role = path, Sync.ROLE_CATCHING_UP
+            partner.name, partner.ledger = overlay.neighbours[peer].info.name, overlay.neighbours[peer].info.ledger
+            chosen.append(peer)
+
+    def _advance_safe(self) -> None:
+        for partner in self.with_role(Sync.ROLE_CATCHING_UP):
+            if covers(partner.exchange.theirs, self.safe):
+                partner.role = Sync.ROLE_COPY
+        copies = self.with_role(Sync.ROLE_COPY)
+        if len(copies) > COPIES:
+            self._dismiss(self.partners[max(self.chosen(), key=self._drawbacks)])
+        if copies or not self.chosen():
+            for log, number in self._replica.stored.items():
+                everywhere = min([number, *(copy.exchange.theirs.get(log, 0) for copy in copies)])
+                if everywhere > self.safe.get(log, 0):
+                    self.safe[log] = everywhere
+
+    def _is_spare(self, visitor: Partner) -> bool:
+        """Whether all that a visitor has is also here and on every copy."""
+        copies = self.with_role(Sync.ROLE_COPY)
+        return (
+            bool(copies)
+            and len(copies) == len(self.chosen())
+            and covers(self.safe, visitor.exchange.theirs)
+            and all(covers(copy.exchange.theirs, visitor.exchange.theirs) for copy in copies)
+        )

@@ -1,0 +1,136 @@
+"""An agent that has a bag in its ledger but does not keep it."""
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.keeping.copies import COPIES
+from bagflow_agent.core.log.exchange import Exchange
+from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.log.versions import Keepership
+from bagflow_agent.core.routing.routes import Routes
+from bagflow_agent.core.timing import NEVER, TAKEOVER_S
+from bagflow_common.tasksets import unpack
+from bagflow_proto.v1.bag_pb2 import Entry
+from bagflow_proto.v1.peer_pb2 import Activity, Sync
+
+# How often one that the keeper has not chosen calls on it.
+VISIT_S = 0.5
+# A keeper goes on without a copy that declines, so a hiccup of the link must not make it decline.
+FETCH_TRIES = 3
+
+
+class Standby:
+    """Rests while the keeper has chosen it and their link is up.
+
+    Otherwise it is a visitor. It offers the keeper what it has until it is chosen or released, and
+    takes over if no keeper answers.
+    """
+
+    def __init__(self, context: Context, replica: Replica, routes: Routes) -> None:
+        self.replica = replica
+        self.wake_at = context.now
+        self.takes_over = False
+        self.unreleased = BitMap()  # what the last keeper says that nobody holds
+        self.is_released = False
+        self.keepers_activity: tuple[Activity, float] | None = None  # and when it came
+        self._context = context
+        self._routes = routes
+        self._keepership = Keepership(0, 0)
+        self._exchange: Exchange | None = None
+        self._knows_keepers_ledger = False
+        self._chosen = False
+        self._declined = False
+        self._failed_fetches = 0  # in a row
+        # Those without a rank go last, and not all at once.
+        self._no_rank = COPIES + context.rng.random()
+        self._rank = self._no_rank
+        self._heard_at = self._visit_at = context.now
+
+    def is_copy_of(self, keepership: Keepership) -> bool:
+        return self._chosen and keepership == self._keepership
+
+    def heard_beacon(self, keepership: Keepership, path: Sequence[int]) -> None:
+        if keepership < self._keepership:
+            return
+        self._heard_at = self._context.now
+        if keepership > self._keepership:
+            self._follow(keepership, path)
+            self._visit_at = self._context.now
+        elif self._exchange is not None and not self._chosen:
+            self._exchange.path = path
+
+    def receive(self, path_back: Sequence[int], sync: Sync) -> bool:
+        """Returns whether the writer is the newest keeper known here."""
+        keepership = Keepership(sync.term, path_back[-1])
+        if keepership < self._keepership:
+            return False
+        exchange = self._exchange if keepership == self._keepership else None
+        exchange = exchange or self._follow(keepership, path_back)
+        exchange.path = path_back
+        exchange.receive(sync)
+        self._heard_at, self._knows_keepers_ledger = self._context.now, True
+        # A release that came the long way may be older than the keeper's choice, so a copy asks again first.
+        self.is_released = sync.role == Sync.ROLE_RELEASED and not self._chosen
+        self._chosen = sync.role in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP) and len(path_back) == 2
+        self._declined = False
+        if sync.role == Sync.ROLE_COPY:
+            self._rank = sync.rank
+        elif sync.role == Sync.ROLE_CATCHING_UP:
+            self._rank = self._no_rank + 1
+        elif sync.role == Sync.ROLE_SUCCESSOR:
+            self.takes_over, self.unreleased = True, unpack(sync.unreleased)
+        return True
+
+    def link_down(self, peer: int) -> None:
+        if self._chosen and peer == self._keepership.keeper:
+            self._chosen = False
+            self._heard_at = self._visit_at = self._context.now
+
+    def stalled(self) -> None:
+        self._heard_at = self._context.now
+
+    def entries_read(self, peer: int, entries: Sequence[Entry]) -> None:
+        if self._exchange is not None and peer == self._keepership.keeper:
+            self._exchange.entries_read(entries)
+
+    def fetched(self, ok: bool) -> None:
+        self._failed_fetches = 0 if ok else self._failed_fetches + 1
+
+    def step(self) -> None:
+        context, exchange = self._context, self._exchange
+        self.wake_at = NEVER
+        if self.is_released:
+            return
+        visits = not self._chosen and self._visit_at <= context.now
+        if exchange is not None:
+            if self._knows_keepers_ledger:
+                exchange.push()
+                self.wake_at = exchange.wake_at
+            declines = context.leaving or bool(context.storage_trouble) or self._failed_fetches >= FETCH_TRIES
+            if visits or exchange.has_news(self._chosen) or (self._chosen and declines and not self._declined):
+                exchange.send(Sync(term=self._keepership.term, wants_reply=visits, declines=declines))
+                self._declined = declines
+                if declines:
+                    self._failed_fetches = 0
+        if not self._chosen:
+            self._watch_keeper(visits)
+
+    def _follow(self, keepership: Keepership, path: Sequence[int]) -> Exchange:
+        self._keepership = keepership
+        self.replica.stop_awaiting()
+        self._exchange = Exchange(self._context, self.replica, path)
+        self._chosen = self._knows_keepers_ledger = False
+        return self._exchange
+
+    def _watch_keeper(self, visits: bool) -> None:
+        context = self._context
+        if visits:
+            self._visit_at = context.now + VISIT_S
+            if self._exchange is None or context.now - self._heard_at >= VISIT_S:
+                self._routes.seek(self.replica.bag)
+        is_last_resort = context.leaving or bool(context.storage_trouble)
+        takeover_at = self._heard_at + TAKEOVER_S * (1 + self._rank + (COPIES + 2) * is_last_resort)
+        self.takes_over |= takeover_at <= context.now and not self.replica.is_writing
+        self.wake_at = min(self.wake_at, self._visit_at, takeover_at if takeover_at > context.now else NEVER)

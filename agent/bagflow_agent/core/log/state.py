@@ -1,0 +1,198 @@
+"""A bag's state: the fold of its entries' heads, which gives the same result in any order."""
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap
+
+from bagflow_agent.core.log.issues import Issues, issue_at
+from bagflow_agent.core.log.versions import Keepership, Version, keepership_of
+from bagflow_common.tasksets import pack, span, unpack
+from bagflow_proto.v1 import bag_pb2, client_pb2
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Retry, Seal, TaskState
+
+# Sets in a head that count only until a later round reopens their tasks.
+ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone", "withdrawn")
+_ENDINGS = {
+    "failed": bag_pb2.TASK_STATE_FAILED,
+    "lost": bag_pb2.TASK_STATE_LOST,
+    "cancelled": bag_pb2.TASK_STATE_CANCELLED,
+}
+
+
+class BagState:
+    def __init__(self) -> None:
+        self.version: Version = {}
+        self.spec = BagSpec()
+        self.created_unix_s = 0.0
+        self.total = 0
+        self.horizon = 0
+        self.round = 0
+        self.seal: Seal | None = None
+        self.delivered = False
+        self.delivered_age_s = 0
+        self.grantor = Grantor()
+        self.succeeded = BitMap()
+        self.finished = BitMap()
+        self.marks = {kind: BitMap() for kind in ROUND_MARKS}
+        self.issues = Issues()  # of tasks that have not succeeded
+        self._marks_by_round: dict[tuple[int, str], BitMap] = {}
+        self._reopened: dict[int, BitMap] = {}
+        self._stopped_round = -1
+        self._abandoned_in: set[Keepership] = set()
+        self._new_timeout_s = (0, 0.0)
+        self._new_memory_bytes = (0, 0)
+        self._new_snapshot = Retry()
+
+    def apply(self, head: Head) -> None:
+        log = keepership_of(head.stamp)
+        self.version[log] = max(self.version.get(log, 0), head.stamp.number)
+        self.total = max(self.total, head.total)
+        self.horizon = max(self.horizon, head.horizon)
+        if head.succeeded:
+            succeeded = unpack(head.succeeded)
+            self.succeeded |= succeeded
+            self.finished |= succeeded
+            if self.issues.tasks:
+                self.issues.forget(succeeded)
+        if head.permitted:
+            self.issues.add(issue_at(head.stamp), unpack(head.permitted) - self.succeeded)
+        for kind in ROUND_MARKS:
+            if packed := getattr(head, kind):
+                tasks = unpack(packed)
+                self._marks_by_round.setdefault((head.round, kind), BitMap()).update(tasks)
+                self._count(head.round, kind, tasks)
+        if head.HasField("spec"):
+            self._take_spec(head)
+        if head.HasField("retry"):
+            self._reopen(head.retry)
+        if head.HasField("seal") and (self.seal is None or _seal_order(head.seal) > _seal_order(self.seal)):
+            self.seal = Seal()
+            self.seal.CopyFrom(head.seal)
+        if head.HasField("grantor"):
+            self.grantor = max(self.grantor, head.grantor, key=lambda grantor: (grantor.generation, grantor.ledger))
+        if head.stopped:
+            self._stopped_round = max(self._stopped_round, head.round)
+        if head.abandoned:
+            self._abandoned_in.add(log)
+        self.delivered |= head.delivered
+        self.delivered_age_s = max(self.delivered_age_s, head.delivered_age_s)
+
+    @property
+    def abandoned(self) -> bool:
+        """Only the newest keeper's word counts: one that was cut off cannot tell whether the client lives."""
+        return bool(self._abandoned_in) and max(self.version) in self._abandoned_in
+
+    @property
+    def died_with_client(self) -> bool:
+        return self.spec.dies_with_client and self.abandoned
+
+    @property
+    def cancelled(self) -> BitMap:
+        cancelled = self.marks["cancelled"] - self.succeeded - self.marks["failed"] - self.marks["lost"]
+        return cancelled | self.unfinished if self.died_with_client else cancelled
+
+    @property
+    def unfinished(self) -> BitMap:
+        return span(1, self.total) - self.finished
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopped_round >= self.round
+
+    @property
+    def closed(self) -> bool:
+        """Whether no task can be added."""
+        return self.seal is not None or self.abandoned or self._stopped_round >= 0
+
+    @property
+    def active(self) -> bool:
+        return not self.closed or (len(self.finished) < self.total and not self.died_with_client)
+
+    @property
+    def knowledge(self) -> int:
+        return self.total + len(self.finished)
+
+    @property
+    def snapshot(self) -> Sequence[Blob]:
+        """That of the latest retry that had one, or else the seal's."""
+        return self._new_snapshot.snapshot or (() if self.seal is None else self.seal.snapshot)
+
+    def retries(self) -> list[Retry]:
+        return [Retry(round=number, tasks=pack(tasks)) for number, tasks in sorted(self._reopened.items())]
+
+    def is_outdated(self, task: int, task_round: int) -> bool:
+        """Whether `retry` has reopened the task since that round."""
+        return any(number > task_round and task in tasks for number, tasks in self._reopened.items())
+
+    def state_of(self, task: int) -> TaskState:
+        if task in self.succeeded:
+            return bag_pb2.TASK_STATE_SUCCEEDED
+        endings = (state for kind, state in _ENDINGS.items() if task in self.marks[kind])
+        unfinished = bag_pb2.TASK_STATE_CANCELLED if self.died_with_client else bag_pb2.TASK_STATE_UNSPECIFIED
+        return next(endings, unfinished)
+
+    def status(self) -> client_pb2.BagStatus:
+        failed = self.marks["failed"] - self.succeeded
+        return client_pb2.BagStatus(
+            bag=self.spec.id,
+            state=self._bag_state(),
+            term=max((log.term for log in self.version), default=0),
+            total=self.total,
+            succeeded=len(self.succeeded),
+            failed=len(failed),
+            lost=len(self.marks["lost"] - self.succeeded - failed),
+            cancelled=len(self.cancelled),
+            seal=None if self.seal is None else Seal(fingerprint=self.seal.fingerprint, snapshot=self.snapshot),
+            created_unix_s=self.created_unix_s,
+        )
+
+    def _bag_state(self) -> client_pb2.BagState:
+        if self.active:
+            return client_pb2.BAG_STATE_RUNNING
+        if self.stopped or self.died_with_client:
+            return client_pb2.BAG_STATE_CANCELLED
+        return client_pb2.BAG_STATE_INCOMPLETE if self.seal is None else client_pb2.BAG_STATE_FINISHED
+
+    def _count(self, marked_round: int, kind: str, tasks: BitMap) -> None:
+        for number, reopened in self._reopened.items():
+            if number > marked_round:
+                tasks = tasks - reopened
+        self.marks[kind] |= tasks
+        if kind in _ENDINGS:
+            self.finished |= tasks
+
+    def _take_spec(self, head: Head) -> None:
+        # Every log starts with the spec; the earliest says when the bag was created.
+        self.created_unix_s = min(self.created_unix_s or head.recorded_unix_s, head.recorded_unix_s)
+        if not self.spec.id:
+            self.spec = head.spec
+            self._amend_spec()
+
+    def _reopen(self, retry: Retry) -> None:
+        self.round = max(self.round, retry.round)
+        self._reopened.setdefault(retry.round, BitMap()).update(unpack(retry.tasks))
+        self.finished = self.succeeded.copy()
+        self.marks = {kind: BitMap() for kind in ROUND_MARKS}
+        for (marked_round, kind), tasks in self._marks_by_round.items():
+            self._count(marked_round, kind, tasks)
+        if retry.timeout_s:
+            self._new_timeout_s = max(self._new_timeout_s, (retry.round, retry.timeout_s))
+        if retry.memory_bytes:
+            self._new_memory_bytes = max(self._new_memory_bytes, (retry.round, retry.memory_bytes))
+        if retry.snapshot:
+            new = Retry(round=retry.round, snapshot=retry.snapshot)
+            self._new_snapshot = max(self._new_snapshot, new, key=lambda it: (it.round, it.SerializeToString()))
+        self._amend_spec()
+
+    def _amend_spec(self) -> None:
+        spec = BagSpec()
+        spec.CopyFrom(self.spec)
+        if timeout_s := self._new_timeout_s[1]:
+            spec.timeout_s = timeout_s
+        if memory_bytes := self._new_memory_bytes[1]:
+            spec.needs.memory_bytes = memory_bytes
+        self.spec = spec
+
+
+def _seal_order(seal: Seal) -> tuple[bytes, bytes]:
+    return seal.fingerprint, seal.SerializeToString()

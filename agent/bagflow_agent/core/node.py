@@ -1,0 +1,372 @@
+"""One agent's decisions: events and time in, effects out. The daemon and the simulator both drive it.
+
+Events are cheap and send nothing. A driver calls `step` after each batch of them, and at `wake_at`.
+"""
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+
+from bagflow_agent.core.checks import check_frame, check_spec
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.departure import Departure
+from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.gangs import FEATURE
+from bagflow_agent.core.holding.workload import Workload
+from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.keeping.stored_bags import StoredBags
+from bagflow_agent.core.leases.errands import answer_errand, run_errand
+from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.log.versions import Version
+from bagflow_agent.core.outbox import Outbox
+from bagflow_agent.core.routing.routes import Routes
+from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
+from bagflow_common.errors import BadMessage, Refused
+from bagflow_overlay.actions import Close, Dial, Probe, Say
+from bagflow_overlay.overlay import Overlay
+from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
+from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Task
+from bagflow_proto.v1.client_pb2 import Share
+from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
+
+
+class Node:
+    def __init__(
+        self,
+        me: AgentInfo,
+        *,
+        seeds: Sequence[str],
+        overlay: OverlayKind,
+        rng: random.Random,
+        now: float,
+        stored: Mapping[str, Iterable[Head]] | None = None,
+        forgotten: Iterable[str] = (),
+        alone: bool = False,
+        ends_at: float | None = None,
+        unix_offset_s: float = 0.0,
+    ) -> None:
+        """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
+        self.me = me
+        if FEATURE not in me.features:
+            me.features.append(FEATURE)
+        self.overlay = Overlay(me, seeds, overlay, rng, now)
+        self.wake_at = now
+        self.storage_trouble = ""
+        self.unix_offset_s = unix_offset_s
+        self._outbox = Outbox(me.id)
+        self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at)
+        self._context.unix_offset_s = unix_offset_s  # taking over a stored bag writes an entry at once
+        self._routes = Routes(self._context, forgotten)
+        self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone)
+        self._workload = Workload(self._context, self._routes, self._stored_bags.keepers)
+        self._departure: Departure | None = None
+        self._revision = self.overlay.revision
+
+    def step(self, now: float) -> list[Effect]:
+        self._advance(now)
+        context, stored_bags, workload = self._context, self._stored_bags, self._workload
+        closes = self._step_overlay(now)
+        if self._revision != self.overlay.revision or self.storage_trouble != context.storage_trouble:
+            self._revision, context.storage_trouble = self.overlay.revision, self.storage_trouble
+            stored_bags.wake_all()
+            context.adverts.links_changed()
+        if context.adverts.wake_at <= now:
+            context.adverts.step(now)
+        if workload.holdings:
+            workload.report()
+        if context.awake or stored_bags.wake_at <= now:
+            for beacon in stored_bags.step():
+                self._announce(beacon)
+        self._routes.flood()
+        for letter in self._outbox.take_own_letters():
+            self._read(letter)
+        workload.step()
+        if workload.holdings:
+            workload.announce_starts()
+        workload.handovers.acknowledge()
+        self.wake_at = min(self.overlay.wake_at, stored_bags.wake_at, context.adverts.wake_at, workload.wake_at)
+        if self._departure is not None:
+            self._departure.step()
+            self.wake_at = min(self.wake_at, self._departure.wake_at)
+        self.wake_at = max(self.wake_at, now)
+        return [*closes, *self._outbox.drain()] if closes else self._outbox.drain()
+
+    def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float, now: float) -> None:
+        self._advance(now)
+        if peer.id in self._outbox.links:
+            self._unlink(peer.id)
+        self._outbox.links[peer.id] = peer
+        self._context.reach.linked(peer.id)
+        self.overlay.link_up(peer, dial, rtt_s, now)
+        self._routes.link_up(peer.id)
+        self._workload.handovers.link_up(peer.id)
+
+    def link_down(self, peer: int, now: float) -> None:
+        self._advance(now)
+        was_open = peer in self.overlay.neighbours
+        self.overlay.link_down(peer, now)
+        if was_open:
+            self._context.reach.lost(peer, False, self.overlay.neighbours, now)
+        self._unlink(peer)
+
+    def dial_failed(self, dial: Dial, reached: int, now: float) -> None:
+        self.overlay.dial_failed(dial, reached, now)
+
+    def probed(self, probe: Probe, rtt_s: float | None, now: float) -> None:
+        self.overlay.probed(probe, rtt_s, now)
+
+    def receive(self, peer: int, frame: Frame, now: float) -> None:
+        """Raises BadMessage if the frame is malformed. The frame now belongs to the node."""
+        self._advance(now)
+        if peer not in self._outbox.links:
+            return
+        self.overlay.heard(peer, now)
+        workload = self._workload
+        try:
+            check_frame(frame, self.me.id, peer)
+            for beacon in frame.beacons:
+                if self._routes.receive(peer, beacon, (self.overlay.estimate_rtt_s(peer) or 0.0) / 2):
+                    self._spread_news(beacon.bag)
+            for news in frame.stock:
+                self._context.adverts.receive(peer, news)
+            for handover in frame.handovers:
+                workload.receive_handover(peer, handover)
+            for bag_load in frame.loads:
+                if (holding := workload.holdings.get(bag_load.bag)) is not None:
+                    holding.balancer.heard(peer, bag_load.load, now)
+                    holding.affinity.set_sharing(peer, bag_load.shares_directory)
+                    holding.decide_at = now
+            for message in frame.overlay:
+                self.overlay.receive(peer, message, now)
+        except ValueError as error:
+            raise BadMessage(str(error)) from error
+        if frame.handovers_taken:
+            workload.handovers.acknowledged(peer, frame.handovers_taken)
+        for report in frame.reports:
+            workload.receive_report(report)
+        for bag in frame.specs_wanted:
+            self._routes.resend_spec(peer, bag)
+        for seek in frame.seeks:
+            if (keeper := self.keeper(seek.bag)) is not None:
+                keeper.beacon_soon()
+                self._context.awake[seek.bag] = None
+            else:
+                self._routes.receive_seek(peer, seek)
+        for call in frame.calls:
+            workload.need_gangs().receive_call(call)
+        for letter in frame.letters:
+            if letter.path[-1] == self.me.id:
+                self._read(letter)
+            else:
+                self._outbox.post(letter)
+
+    def sensed(self, load: float) -> None:
+        """`load` is the share of this agent's cores that other programs use."""
+        self._workload.load = load
+
+    def stocked(self, changes: Iterable[tuple[bytes, int | None]]) -> None:
+        """Blobs that the store has gained, with their sizes, or lost, with None."""
+        self._context.adverts.stocked(changes)
+
+    def transferred(self, peer: int, size_bytes: int, seconds: float) -> None:
+        """Part of a blob came from this neighbour, or from BEYOND, and kept the link busy for so long."""
+        self._context.adverts.transferred(peer, size_bytes, seconds)
+
+    def is_forgotten(self, bag: str) -> bool:
+        return self._routes.is_forgotten(bag)
+
+    def ran(self, news: Ran, now: float) -> None:
+        self._advance(now)
+        self._workload.ran(news)
+
+    def stored(self, bag: str, version: Version) -> None:
+        self._stored_bags.stored(bag, version)
+
+    def tasks_read(self, bag: str, tasks: Sequence[Task]) -> None:
+        if (keeper := self.keeper(bag)) is not None:
+            keeper.window.tasks_read(tasks)
+
+    def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
+        self._stored_bags.entries_read(bag, peer, entries)
+
+    def fetched(self, bag: str, ticket: int, ok: bool) -> None:
+        gangs = self._workload.gangs
+        if gangs is None or not gangs.fetched(ticket, ok):
+            self._stored_bags.fetched(bag, ticket, ok)
+
+    def outputs_gone(self, digests: set[bytes]) -> None:
+        self._workload.outputs_gone(digests)
+
+    def directory_checked(self, bag: str, is_shared: bool) -> None:
+        if (holding := self._workload.holdings.get(bag)) is not None:
+            holding.directory_checked(is_shared)
+
+    def marker_swapped(self, swap: SwapMarker, news: MarkerNews, now: float) -> None:
+        self._advance(now)
+        if not swap.path_back:
+            self._stored_bags.marker_swapped(swap.bag, news)
+            return
+        if (holding := self._workload.holdings.get(swap.bag)) is not None:
+            holding.errand_done(news)
+        answer_errand(self._context, swap, news)
+
+    def awaits_home(self, bag: str, is_waiting: bool) -> None:
+        """While the bag's tasks wait for their submitter's files, other bags may use their cores."""
+        if (holding := self._workload.holdings.get(bag)) is not None:
+            holding.awaits_home = is_waiting
+            self._workload.reconsider()
+
+    def port_found(self, gang: int, port: int) -> None:
+        self._workload.need_gangs().port_found(gang, port)
+
+    def create(self, spec: BagSpec, now: float) -> Keeper:
+        self._advance(now)
+        try:
+            check_spec(spec)
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        return self._stored_bags.create(spec)
+
+    def forget(self, bag: str, now: float) -> None:
+        self._advance(now)
+        self._announce(self._stored_bags.forget(bag))
+
+    def leave(self, grace_s: float, now: float) -> None:
+        self._advance(now)
+        if self._departure is None:
+            self._context.leaving = True
+            self._departure = Departure(self._context, self._stored_bags, self._workload, grace_s)
+            self._stored_bags.wake_all()
+            self._workload.reconsider()
+        else:
+            self._departure.hurry(grace_s)
+
+    @property
+    def leaving(self) -> bool:
+        return self._context.leaving
+
+    @property
+    def load(self) -> float:
+        return self._workload.load
+
+    @property
+    def has_left(self) -> bool:
+        return self._departure is not None and self._departure.is_done
+
+    @property
+    def busy(self) -> bool:
+        """Whether it runs tasks, queues some that it can run, or has results to deliver."""
+        holdings, gangs = self._workload.holdings.values(), self._workload.gangs
+        if gangs is not None and (gangs.is_busy or any(h.has_ranks and h.queue for h in holdings)):
+            return True
+        return self._workload.runs.is_busy or any((h.queue and h.slots) or not h.uplink.is_empty for h in holdings)
+
+    def reserved_by(self) -> list[int]:
+        """The coordinator of each task whose ranks hold or await slots here."""
+        gangs = self._workload.gangs
+        return [] if gangs is None else [booking.coordinator for booking in gangs.member.bookings.all.values()]
+
+    @property
+    def replicas(self) -> Mapping[str, Replica]:
+        return self._stored_bags.replicas
+
+    def keeper(self, bag: str) -> Keeper | None:
+        return self._stored_bags.keepers.get(bag)
+
+    def path_to_keeper(self, bag: str) -> list[int] | None:
+        """Next hop first; empty if the bag is kept here; None if no way is known to be fresh."""
+        return [] if bag in self._stored_bags.keepers else self._routes.path(bag)
+
+    @property
+    def workload(self) -> Workload:
+        """For onlookers, who change nothing."""
+        return self._workload
+
+    def shares(self) -> dict[str, Share]:
+        return self._workload.shares()
+
+    def needed_blobs(self) -> set[bytes]:
+        """The digests that tasks and results here name, apart from those in the ledger."""
+        blobs = blobs_of(task for run in self._workload.runs.unfinished() for task in run.tasks.values())
+        for holding in self._workload.holdings.values():
+            blobs += blobs_of(holding.queue, holding.uplink.results(), holding.spec)
+        if self._workload.gangs is not None:
+            blobs += self._workload.gangs.blobs()
+        for keeper in self._stored_bags.keepers.values():
+            blobs += blobs_of(results=keeper.journal.unwritten_results())
+        for replica in self.replicas.values():
+            blobs += replica.awaited_blobs()
+        return {blob.digest for blob in blobs}
+
+    def _advance(self, now: float) -> None:
+        context = self._context
+        context.now, context.unix_offset_s = now, self.unix_offset_s
+        if now - self.wake_at > STALL_S:
+            is_frozen = now - self.wake_at > FROZEN_S
+            if is_frozen:
+                context.reach.stalled_at = now
+            if now - self.wake_at > LEASE_S:
+                context.reach.slept_at = now
+            self.wake_at = now
+            self._stored_bags.stalled(may_be_replaced=is_frozen)
+            # Beacons that waited in a buffer meanwhile must not pass for fresh ones.
+            self._workload.drop_stale_queues()
+            if self._workload.gangs is not None:
+                self._workload.gangs.stalled()
+
+    def _step_overlay(self, now: float) -> list[Effect]:
+        """Returns the last words and the closing of links that end now."""
+        closes: list[Effect] = []
+        for action in self.overlay.step(now):
+            if isinstance(action, Say):
+                self._outbox.control(action.peer).overlay.append(action.message)
+            elif isinstance(action, Close):
+                self._workload.handovers.acknowledge()
+                if self._outbox.has_control(action.peer):
+                    closes.append(Send(action.peer, self._outbox.control(action.peer)))
+                closes.append(action)
+                if action.is_silent:
+                    self._context.reach.lost(action.peer, True, self.overlay.neighbours, now)
+                self._unlink(action.peer)
+            else:
+                self._outbox.ask(action)
+        return closes
+
+    def _unlink(self, peer: int) -> None:
+        if self._outbox.unlink(peer):
+            self._context.adverts.link_down(peer)
+            self._routes.link_down(peer)
+            self._stored_bags.link_down(peer)
+            self._workload.link_down(peer)
+
+    def _announce(self, beacon: Beacon) -> None:
+        self._routes.announce(beacon)
+        self._workload.heard(self._routes.catalogue[beacon.bag])
+
+    def _spread_news(self, bag: str) -> None:
+        route = self._routes.catalogue[bag]
+        if (holding := self._workload.holdings.get(bag)) is not None:
+            holding.leases.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
+        self._stored_bags.heard(route)
+        if bag not in self._stored_bags.keepers:
+            self._workload.heard(route)
+
+    def _read(self, letter: Letter) -> None:
+        path_back = list(letter.path)[::-1]
+        if letter.HasField("sync"):
+            self._stored_bags.receive_sync(letter.bag, path_back, letter.sync)
+        elif letter.HasField("activity"):
+            self._stored_bags.receive_activity(letter.bag, letter.activity)
+        elif letter.HasField("errand"):
+            run_errand(self._context, letter.bag, path_back, letter.errand)
+        elif letter.HasField("errand_done"):
+            self._stored_bags.errand_done(letter.bag, path_back, letter.errand_done)
+        elif letter.HasField("parley"):
+            self._workload.need_gangs().receive(letter)
+        elif letter.HasField("permit_reply"):
+            self._workload.runs.permitted(letter.permit_reply)
+            if self._workload.gangs is not None:
+                self._workload.gangs.permitted(letter.permit_reply)
+        elif (keeper := self.keeper(letter.bag)) is not None:
+            keeper.receive_permit_request(path_back, letter.permit_request)
+            self._context.awake[letter.bag] = None

@@ -1,0 +1,1 @@
+"""Predicting run times. See docs/resources.md."""

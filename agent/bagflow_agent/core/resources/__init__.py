@@ -1,0 +1,1 @@
+"""An agent's cores, memory and GPUs, and which waiting task gets them next."""

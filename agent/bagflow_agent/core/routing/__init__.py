@@ -1,0 +1,1 @@
+"""Which bags exist, and the way to each keeper."""

@@ -1,0 +1,167 @@
+"""Floods beacons, which tell every agent which bags exist and the fastest way to their keepers."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.log.versions import Keepership
+from bagflow_agent.core.timing import LEASE_S
+from bagflow_proto.limits import KIB, MAX_BAGS
+from bagflow_proto.v1.peer_pb2 import Beacon, Seek
+
+# Room for every bag and as many tombstones. The entry that changed longest ago goes first.
+CATALOGUE_SIZE = 2 * MAX_BAGS
+# A larger spec, such as one that lists thousands of inputs, is left out of the beacons that follow the first.
+REPEATED_SPEC_BYTES = 1 * KIB
+
+
+@dataclass(slots=True)
+class Route:
+    beacon: Beacon  # as this agent would pass it on
+    heard_at: float
+    next_hop_home_s: float = 0.0
+    detour: list[int] | None = None  # through another neighbour that is nearer to the keeper than this agent
+
+    @property
+    def keepership(self) -> Keepership:
+        return Keepership(self.beacon.term, self.beacon.keeper)
+
+
+def _recency(beacon: Beacon) -> tuple[bool, int, int, int]:
+    return beacon.forgotten, beacon.term, beacon.keeper, beacon.sequence
+
+
+def _edition(beacon: Beacon) -> tuple[int, int, int]:
+    """Running bags' beacons that agree in this have the same spec."""
+    return beacon.term, beacon.keeper, len(beacon.progress.retries)
+
+
+class Routes:
+    def __init__(self, context: Context, forgotten: Iterable[str]) -> None:
+        self.catalogue: OrderedDict[str, Route] = OrderedDict()
+        self._context = context
+        self._informed: dict[str, set[int]] = {}  # for each beacon to pass on, who has it already
+        self._specs_told: dict[str, dict[int, tuple[int, int, int]]] = {}  # by bag and then by peer
+        self._seeks: list[tuple[Seek, int]] = []
+        self._seen_seeks: OrderedDict[int, None] = OrderedDict()
+        for bag in forgotten:
+            self._file(Beacon(bag=bag, forgotten=True))
+
+    def is_forgotten(self, bag: str) -> bool:
+        return bag in self.catalogue and self.catalogue[bag].beacon.forgotten
+
+    def path(self, bag: str) -> list[int] | None:
+        """From the next hop to the keeper, if the keeper was heard lately. A link that is closing would lose mail."""
+        route = self.catalogue.get(bag)
+        if route is None or route.beacon.forgotten or route.heard_at + LEASE_S <= self._context.now:
+            return None
+        for path in (route.beacon.path[:], route.detour):
+            if path and path[0] in self._context.overlay.neighbours:
+                return path
+        return None
+
+    def announce(self, beacon: Beacon) -> None:
+        self._file(beacon)
+        self._informed[beacon.bag] = set()
+
+    def receive(self, peer: int, beacon: Beacon, one_way_s: float) -> bool:
+        """Returns whether the beacon is news."""
+        known = self.catalogue.get(beacon.bag)
+        mine = _recency(known.beacon) if known else None
+        theirs = _recency(beacon)
+        if mine is not None and theirs < mine:
+            if known and theirs[:3] < mine[:3]:
+                # Even if its keeper is long gone: the living one must outbid it, or go unheard here for good.
+                self._send(peer, known)
+            return False
+        if self._context.me.id in beacon.path:
+            return False
+        home_s = beacon.home_s + one_way_s
+        if known and theirs == mine:
+            self._informed.get(beacon.bag, set()).add(peer)
+            # Within one flood a route only gets shorter, so next hops never form a loop.
+            if home_s < known.beacon.home_s:
+                known.detour = known.beacon.path[:] if known.next_hop_home_s < home_s else None
+                known.beacon.path[:] = [peer, *beacon.path]
+                known.beacon.home_s, known.next_hop_home_s = home_s, beacon.home_s
+            elif known.detour is None and beacon.home_s < known.beacon.home_s:
+                known.detour = [peer, *beacon.path]
+            return False
+        # A copy, since a part of a frame would keep the whole frame in memory.
+        news = Beacon()
+        news.CopyFrom(beacon)
+        if news.HasField("progress") and not news.progress.HasField("spec"):
+            if not (known and known.beacon.HasField("progress") and _edition(known.beacon) == _edition(news)):
+                self._context.outbox.control(peer).specs_wanted.append(news.bag)
+                return False
+            news.progress.spec.CopyFrom(known.beacon.progress.spec)
+        news.path.insert(0, peer)
+        news.home_s = home_s
+        self._file(news, beacon.home_s)
+        self._informed[beacon.bag] = {peer}
+        return True
+
+    def resend_spec(self, peer: int, bag: str) -> None:
+        if self._specs_told.get(bag, {}).pop(peer, None):
+            self._send(peer, self.catalogue[bag])
+
+    def link_down(self, peer: int) -> None:
+        for told in self._specs_told.values():
+            told.pop(peer, None)
+
+    def seek(self, bag: str) -> None:
+        self.receive_seek(self._context.me.id, Seek(bag=bag, nonce=self._context.new_ticket()))
+
+    def receive_seek(self, peer: int, seek: Seek) -> None:
+        if seek.nonce not in self._seen_seeks:
+            self._seen_seeks[seek.nonce] = None
+            if len(self._seen_seeks) > CATALOGUE_SIZE:
+                self._seen_seeks.popitem(last=False)
+            self._seeks.append((seek, peer))
+
+    def link_up(self, peer: int) -> None:
+        for route in self.catalogue.values():
+            beacon = route.beacon
+            if not beacon.HasField("progress"):
+                self._context.outbox.bulk(peer, beacon.ByteSize()).beacons.append(beacon)
+            else:
+                self._send_if_fresh(peer, route)
+
+    def flood(self) -> None:
+        outbox = self._context.outbox
+        for bag, informed in self._informed.items():
+            for peer in outbox.links:
+                if peer not in informed:
+                    self._send_if_fresh(peer, self.catalogue[bag])
+        self._informed.clear()
+        for seek, source in self._seeks:
+            for peer in outbox.links:
+                if peer != source:
+                    outbox.control(peer).seeks.append(seek)
+        self._seeks.clear()
+
+    def _send_if_fresh(self, peer: int, route: Route) -> None:
+        """An old beacon of a running bag would pass for a living keeper's."""
+        if not route.beacon.HasField("progress") or self._context.now < route.heard_at + LEASE_S:
+            self._send(peer, route)
+
+    def _send(self, peer: int, route: Route) -> None:
+        beacon = route.beacon
+        beacons = self._context.outbox.control(peer).beacons
+        beacons.append(beacon)
+        if beacon.progress.spec.ByteSize() > REPEATED_SPEC_BYTES:
+            told = self._specs_told.setdefault(beacon.bag, {})
+            if told.get(peer) == _edition(beacon):
+                beacons[-1].progress.ClearField("spec")
+            told[peer] = _edition(beacon)
+
+    def _file(self, beacon: Beacon, next_hop_home_s: float = 0.0) -> None:
+        self.catalogue[beacon.bag] = Route(beacon, self._context.now, next_hop_home_s)
+        self.catalogue.move_to_end(beacon.bag)
+        if not beacon.HasField("progress"):
+            self._specs_told.pop(beacon.bag, None)
+        if len(self.catalogue) > CATALOGUE_SIZE:
+            oldest, _ = self.catalogue.popitem(last=False)
+            self._informed.pop(oldest, None)
+            self._specs_told.pop(oldest, None)

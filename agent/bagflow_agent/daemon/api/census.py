@@ -1,0 +1,118 @@
+"""Lists a mesh's bags and agents, by asking every agent."""
+
+import asyncio
+import itertools
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.files.homes import MeshHomes
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_common.files.directories import shared_directory
+from bagflow_proto.v1.bag_pb2 import Directory
+from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers, Sharers
+from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question, Sharing
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+# Enough to hide the bags that some copy has not yet been told to forget.
+_RECENT_TOMBSTONES = 32
+# A frozen agent must not hold up a bag's start. If it lacks the directory, it can still ask for files.
+_SHARERS_BUDGET_S = 1.5
+_KEEPER_AND_COPIES = 3
+
+
+class Census:
+    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, homes: MeshHomes) -> None:
+        self._driver = driver
+        self._storekeeper = storekeeper
+        self._relay = relay
+        self._homes = homes
+        relay.handlers["list_bags"] = self._tell_holdings
+        relay.handlers["describe"] = self._describe
+        relay.handlers["find_sharers"] = self._tell_sharing
+
+    async def bags(self, wanted: ListBags) -> Bags:
+        answer = await self._survey(Question(list_bags=wanted))
+        everyone = [finding.holdings for finding in answer.findings]
+        forgotten = {bag for holdings in everyone for bag in holdings.forgotten}
+        statuses = sorted((status for holdings in everyone for status in holdings.bags), key=_authority)
+        bags = {
+            status.bag: status
+            for status in statuses
+            if status.bag not in forgotten and status.bag not in self._storekeeper.forgotten
+        }
+        for holdings in everyone:
+            for bag, share in holdings.shares.items():
+                if bag in bags:
+                    bags[bag].shares.append(share)
+        return Bags(bags=sorted(bags.values(), key=lambda status: (status.created_unix_s, status.bag)))
+
+    async def peers(self) -> Peers:
+        answer = await self._survey(Question(describe=Nothing()))
+        return Peers(peers=sorted((finding.peer for finding in answer.findings), key=lambda peer: peer.agent.name))
+
+    async def sharers(self, directory: Directory) -> Sharers:
+        answer = await self._relay.survey(Question(find_sharers=directory), budget_s=_SHARERS_BUDGET_S)
+        everyone = [finding.sharing for finding in answer.findings]
+        workers = [sharing.shares for sharing in everyone if sharing.HasField("shares")]
+        roomiest = sorted((sharing.room_bytes for sharing in everyone), reverse=True)[:_KEEPER_AND_COPIES]
+        return Sharers(are_all=bool(workers) and all(workers), room_bytes=min([self._room_bytes(), *roomiest]))
+
+    async def _tell_sharing(self, question: Question) -> Finding:
+        sharing = Sharing(room_bytes=self._room_bytes())
+        if self._driver.node.me.slots:
+            directory = Directory(path=question.find_sharers.path, fingerprint=question.find_sharers.fingerprint)
+            sharing.shares = await asyncio.to_thread(shared_directory, directory) is not None
+        return Finding(sharing=sharing)
+
+    def _room_bytes(self) -> int:
+        return max(0, self._storekeeper.collector.room_bytes())
+
+    async def _survey(self, question: Question) -> Answer:
+        """An agent that is lost in mid-survey takes with it the answers that it was gathering, so ask once more."""
+        answer = await self._relay.survey(question)
+        return await self._relay.survey(question) if answer.partial else answer
+
+    async def _tell_holdings(self, question: Question) -> Finding:
+        node, wanted = self._driver.node, question.list_bags.id_or_name
+        lately_forgotten = itertools.islice(reversed(self._storekeeper.forgotten), _RECENT_TOMBSTONES)
+        holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
+        for bag, share in holdings.shares.items():
+            share.awaited_paths.extend(self._homes.awaited_paths(bag))
+        for bag, replica in node.replicas.items():
+            spec = replica.state.spec
+            if not spec.id or wanted not in ("", bag, spec.name):
+                continue
+            keeper = node.keeper(bag)
+            # Until its first entry is safe, nobody has been told that the bag exists.
+            if keeper and not keeper.safe_state.version:
+                continue
+            holdings.bags.append(keeper.status() if keeper else replica.status())
+            listed = holdings.bags[-1].spec
+            listed.CopyFrom(spec)
+            if not wanted:
+                listed.ClearField("env")
+                if listed.HasField("command"):
+                    listed.command.ClearField("inputs")
+        return Finding(holdings=holdings)
+
+    async def _describe(self, question: Question) -> Finding:
+        node = self._driver.node
+        shares = node.shares().values()
+        return Finding(
+            peer=Peer(
+                agent=node.me,
+                running=sum(share.running for share in shares),
+                queued=sum(share.queued for share in shares),
+                load=node.load,
+                fetched_bytes=self._storekeeper.transfers.fetched_bytes,
+                links=[PeerLink(peer=peer, rtt_s=link.rtt_s) for peer, link in node.overlay.neighbours.items()],
+                storage_trouble=node.storage_trouble,
+            )
+        )
+
+
+def _authority(status: BagStatus) -> tuple[int, bool, int]:
+    knowledge = status.total + status.succeeded + status.failed + status.cancelled + status.lost
+    return status.term, bool(status.keeper), knowledge

@@ -1,0 +1,237 @@
+"""Serves clients' requests about the bags that this agent keeps."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.log.state import BagState
+from bagflow_agent.core.log.versions import Version, covers, decode_version, encode_version, keepership_of
+from bagflow_agent.daemon.failures import Failed, unavailable
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_agent.storage.lookup import read_rows
+from bagflow_common.errors import OutOfOrder, Refused
+from bagflow_common.tasksets import pack
+from bagflow_proto.v1 import bag_pb2
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry
+from bagflow_proto.v1.client_pb2 import (
+    Append,
+    BagStatus,
+    BlobChunk,
+    Failure,
+    News,
+    Nothing,
+    ReadRows,
+    Reply,
+    Request,
+    Rows,
+    Watch,
+)
+from bagflow_proto.v1.relay_pb2 import Finding, Question
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+OPEN_LEASE_S = 30.0
+_LONG_POLL_S = 2.0
+# For earlier appends that were overtaken. Time in which they may be fetching their inputs does not count.
+_ORDER_PATIENCE_S = 10.0
+_ROWS_PER_PAGE = 2048
+_APPEND_FIELDS = frozenset(("stamp", "round", "recorded_unix_s", "total", "horizon", "blobs"))
+
+
+class Desk:
+    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
+        self._driver = driver
+        self._storekeeper = storekeeper
+        relay.handlers["request"] = self._answer_request
+        relay.handlers["touch"] = self._answer_touch
+        relay.handlers["find_snapshot"] = self._answer_snapshot
+        relay.handlers["count_tasks"] = self._answer_total
+
+    async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
+        """`back` leads to the client's agent, which has the request's blobs."""
+        bag, now = request.bag, self._driver.now
+        match request.WhichOneof("question"):
+            case "watch":
+                return Reply(news=await self._watch(bag, request.watch))
+            case "append":
+                return Reply(status=await self._append(bag, request.append, back))
+            case "create":
+                return Reply(status=await self._create(request.create, back))
+            case "read_rows":
+                return Reply(rows=await self._read_rows(bag, request.read_rows))
+            case "cancel":
+                return Reply(status=await self._change(bag, lambda keeper: keeper.cancel(request.cancel, now())))
+            case "retry":
+                return Reply(status=await self._retry(bag, request.retry, back))
+            case "delivered":
+                return Reply(status=await self._change(bag, lambda keeper: keeper.deliver(now())))
+            case "forget":
+                await self._forget(bag)
+                return Reply(done=Nothing())
+            case "get_blob":
+                get, transfers = request.get_blob, self._storekeeper.transfers
+                if not transfers.blobs.has(get.blob.digest):  # it was damaged, or a client names no bag
+                    await self._bring(bag, [get.blob], back)
+                return Reply(blob_chunk=BlobChunk(offset=get.offset, data=await transfers.read(get)))
+        raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
+
+    async def _answer_request(self, question: Question) -> Finding:
+        return Finding(reply=await self.serve(question.request, question.back))
+
+    async def _answer_touch(self, question: Question) -> Finding:
+        keeper = self._keeper(question.touch.bag)
+        keeper.touch(min(OPEN_LEASE_S, question.touch.lease_s), self._driver.now())
+        self._driver.poke()
+        return Finding(touch_again=not keeper.safe_state.closed)
+
+    async def _answer_snapshot(self, question: Question) -> Finding:
+        state = self._keeper(question.find_snapshot).safe_state
+        return Finding(snapshot=Retry(round=state.round, snapshot=state.snapshot))
+
+    async def _answer_total(self, question: Question) -> Finding:
+        return Finding(total=self._keeper(question.count_tasks).replica.state.total)
+
+    def _keeper(self, bag: str) -> Keeper:
+        if (keeper := self._driver.node.keeper(bag)) is None:
+            raise unavailable(f"bag {bag} is between keepers")
+        return keeper
+
+    def _check_storage(self, bag: str) -> None:
+        node = self._driver.node
+        if node.storage_trouble:
+            will_pass_on = (keeper := node.keeper(bag)) is not None and keeper.status().copies
+            kind = Failure.KIND_UNAVAILABLE if will_pass_on else Failure.KIND_STORAGE
+            raise Failed(kind, f"agent {node.me.name}: {node.storage_trouble}")
+
+    async def _bring(self, bag: str, blobs: Sequence[Blob], back: Sequence[int]) -> None:
+        try:
+            await self._storekeeper.transfers.fetch(bag, blobs, back)
+        except LookupError as error:
+            raise Failed(Failure.KIND_NOT_FOUND, str(error)) from error
+        self._storekeeper.collector.hold(bag, blobs)
+
+    async def _create(self, spec: BagSpec, back: Sequence[int]) -> BagStatus:
+        self._check_storage(spec.id)
+        await self._bring(spec.id, blobs_of(spec=spec), back)
+        self._driver.node.create(spec, self._driver.now()).touch(OPEN_LEASE_S, self._driver.now())
+        return await self._change(spec.id, Keeper.mark)
+
+    async def _append(self, bag: str, append: Append, back: Sequence[int]) -> BagStatus:
+        self._check_storage(bag)
+        blobs = blobs_of(append.tasks, append.reused, snapshot=append.seal.snapshot)
+        with self._storekeeper.collector.pinned(blobs):
+            if blobs:
+                await self._bring(bag, blobs, back)
+            deadline = self._driver.now() + _ORDER_PATIENCE_S
+            while True:
+                with contextlib.suppress(OutOfOrder):
+                    return await self._change(bag, lambda keeper: keeper.append(append, self._driver.now()))
+                if self._storekeeper.transfers.is_fetching:
+                    deadline = self._driver.now() + _ORDER_PATIENCE_S
+                if not await self._wait(deadline):
+                    raise unavailable(f"bag {bag} lacks the tasks that come before these")
+
+    async def _retry(self, bag: str, retry: Retry, back: Sequence[int]) -> BagStatus:
+        self._check_storage(bag)
+        with self._storekeeper.collector.pinned(retry.snapshot):
+            await self._bring(bag, retry.snapshot, back)
+            return await self._change(bag, lambda keeper: keeper.retry(retry, self._driver.now()))
+
+    async def _change(self, bag: str, change: Callable[[Keeper], Version]) -> BagStatus:
+        keeper = self._keeper(bag)
+        mark = change(keeper)
+        self._driver.poke()
+        while not keeper.is_safe(mark):
+            await self._driver.stepped()
+            if not keeper.is_safe(mark):
+                if self._keeper(bag) is not keeper:
+                    raise unavailable(f"bag {bag} has changed keepers")
+                self._check_storage(bag)
+        return keeper.status()
+
+    async def _forget(self, bag: str) -> None:
+        self._keeper(bag)
+        self._driver.node.forget(bag, self._driver.now())
+        self._driver.poke()
+        while not await self._wait(self._driver.now() + _LONG_POLL_S, lambda: not self._storekeeper.is_erasing(bag)):
+            self._check_storage(bag)  # not at once, since erasing may end the trouble
+
+    async def _watch(self, bag: str, watch: Watch) -> News:
+        seen = decode_version(watch.seen)
+        deadline = self._driver.now() + _LONG_POLL_S
+        news = News()
+        keeper = self._keeper(bag)
+        while True:
+            safe = dict(keeper.safe_state.version)
+            if not covers(seen, safe):
+                if not watch.with_results:
+                    seen.update({log: max(number, seen.get(log, 0)) for log, number in safe.items()})
+                    break
+                entries = await self._storekeeper.entries(bag, seen, safe)
+                for entry in entries:
+                    seen[keepership_of(entry.head.stamp)] = entry.head.stamp.number
+                    news.results.extend(_standing_results(entry, keeper.safe_state))
+                if not all(_only_adds_tasks(entry.head) for entry in entries):
+                    break
+                if entries:
+                    continue
+            if not await self._wait(deadline, lambda: not covers(seen, self._keeper(bag).safe_state.version)):
+                break
+            keeper = self._keeper(bag)
+        news.seen.CopyFrom(encode_version(seen))
+        news.status.CopyFrom(keeper.status())
+        news.more = not covers(seen, keeper.safe_state.version)
+        if news.status.cancelled:
+            news.cancelled = pack(keeper.safe_state.cancelled)
+        news.storage_trouble = self._driver.node.storage_trouble
+        return news
+
+    async def _read_rows(self, bag: str, read: ReadRows) -> Rows:
+        keeper = self._keeper(bag)
+        state = keeper.safe_state
+        wanted = state.finished - state.succeeded - state.cancelled if read.only_failures else state.finished
+        finished = itertools.islice(wanted.iter_equal_or_larger(read.first), _ROWS_PER_PAGE + 1)
+        numbers = [number for number in finished if not read.last or number <= read.last]
+        states = {number: state.state_of(number) for number in numbers[:_ROWS_PER_PAGE]}
+        ledger, safe = self._storekeeper.ledger, dict(state.version)
+        page = await self._storekeeper.call(read_rows, ledger, bag, states, safe, read.with_output)
+        if self._keeper(bag) is not keeper:  # the bag may have been erased under the reader
+            raise unavailable(f"bag {bag} has changed keepers")
+        if not page.next and len(numbers) > _ROWS_PER_PAGE:
+            page.next = numbers[-1]
+        return page
+
+    async def _wait(self, deadline: float, condition: Callable[[], bool] = lambda: True) -> bool:
+        """For a step after which the condition holds. False if the deadline comes first."""
+        try:
+            async with asyncio.timeout(deadline - self._driver.now()):
+                await self._driver.stepped()
+                while not condition():
+                    await self._driver.stepped()
+        except TimeoutError:
+            return False
+        return True
+
+
+def _standing_results(entry: Entry, state: BagState) -> Sequence[Result]:
+    """The entry's results, less the failures that a success or `retry` has since overtaken."""
+    head = entry.head
+    if not (head.failed or head.lost):
+        return Body.FromString(entry.body).results if head.succeeded else ()
+    return [
+        result
+        for result in Body.FromString(entry.body).results
+        if result.state == bag_pb2.TASK_STATE_SUCCEEDED
+        or (result.state == state.state_of(result.task) and not state.is_outdated(result.task, head.round))
+    ]
+
+
+def _only_adds_tasks(head: Head) -> bool:
+    """One who waits for results need not be woken for this."""
+    return all(field.name in _APPEND_FIELDS for field, _ in head.ListFields())

@@ -1,0 +1,131 @@
+"""Checks a client's request and takes it to where it belongs."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.api.census import Census
+from bagflow_agent.daemon.api.desk import Desk
+from bagflow_agent.daemon.api.prober import Prober
+from bagflow_agent.daemon.api.tracker import Tracker
+from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.daemon.files.homes import MeshHomes
+from bagflow_agent.daemon.locator import Forgotten, Locator
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_agent.storage.blobs import DIGEST_BYTES
+from bagflow_common.errors import Refused
+from bagflow_proto import PROTOCOL_VERSION
+from bagflow_proto.limits import MAX_MESSAGE_BYTES, MAX_SPEC_BYTES, MAX_TASK_BYTES
+from bagflow_proto.v1.client_pb2 import Append, BlobChunk, Failure, Greeting, Nothing, Reply, Request
+from bagflow_proto.v1.relay_pb2 import Question, Touch
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+# An entry travels on inside larger messages.
+_MAX_APPEND_BYTES = MAX_MESSAGE_BYTES // 2
+_MAX_BAG_ID_CHARACTERS = 128
+
+
+class Dispatcher:
+    def __init__(
+        self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator, homes: MeshHomes
+    ) -> None:
+        self._driver = driver
+        self._transfers = storekeeper.transfers
+        self._collector = storekeeper.collector
+        self._relay = relay
+        self._desk = Desk(driver, storekeeper, relay)
+        self._locator = locator
+        self._census = Census(driver, storekeeper, relay, homes)
+        self._tracker = Tracker(driver, relay)
+        self._prober = Prober(relay)
+
+    async def answer(self, request: Request) -> Reply:
+        kind = request.WhichOneof("question")
+        if kind in ("put_blob", "get_blob") and len(getattr(request, kind).blob.digest) != DIGEST_BYTES:
+            raise Refused(f"a blob's digest must have {DIGEST_BYTES} bytes")
+        match kind:
+            case None:
+                raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
+            case "greeting":
+                return Reply(greeting=self._greet(request.greeting))
+            case "list_bags":
+                return Reply(bags=await self._census.bags(request.list_bags))
+            case "list_peers":
+                return Reply(peers=await self._census.peers())
+            case "find_sharers":
+                return Reply(sharers=await self._census.sharers(request.find_sharers))
+            case "probe":
+                return Reply(readings=await self._prober.ask(request.probe))
+            case "find_task":
+                return Reply(sighting=await self._tracker.find(request))
+            case "put_blob":
+                return Reply(blob_chunk=BlobChunk(offset=await self._transfers.put(request.put_blob)))
+            case "get_blob" if self._transfers.blobs.has(request.get_blob.blob.digest) or not request.bag:
+                return await self._desk.serve(request)
+            case "create":
+                return await self._create(request)
+            case "append":
+                _check_sizes(request.append)
+        try:
+            return await self._ask_keeper(request, repeat=kind != "retry")
+        except Forgotten:
+            if kind != "forget":
+                raise
+            return Reply(done=Nothing())
+
+    async def touch(self, bag: str, lease_s: float) -> bool:
+        """Returns whether the bag still depends on its submitter. Raises `Failed`."""
+        question = Question(touch=Touch(bag=bag, lease_s=lease_s))
+        return (await self._locator.at_keeper(bag, lambda path: self._relay.ask(path, question), True)).touch_again
+
+    def _greet(self, greeting: Greeting) -> Greeting:
+        node = self._driver.node
+        if greeting.protocol not in (0, PROTOCOL_VERSION):
+            raise Refused(
+                f"agent {node.me.name} (bagflow {node.me.version}) speaks protocol {PROTOCOL_VERSION} and this client"
+                f" speaks {greeting.protocol}; install the same release on both"
+            )
+        return Greeting(protocol=PROTOCOL_VERSION, agent=node.me, fallbacks=node.overlay.known_addresses())
+
+    async def _ask_keeper(self, request: Request, repeat: bool = True) -> Reply:
+        return await self._locator.at_keeper(request.bag, lambda path: self._ask(path, request), repeat)
+
+    async def _ask(self, path: Sequence[int], request: Request) -> Reply:
+        if not path:
+            return await self._desk.serve(request)
+        return (await self._relay.ask(path, Question(request=request))).reply
+
+    async def _create(self, request: Request) -> Reply:
+        node, spec = self._driver.node, request.create
+        if not 0 < len(spec.id) <= _MAX_BAG_ID_CHARACTERS or request.bag not in ("", spec.id):
+            raise Refused(f"a bag needs one id, of at most {_MAX_BAG_ID_CHARACTERS} characters")
+        if spec.WhichOneof("work") is None:
+            raise Refused("a bag needs a command or calls")
+        if (size_bytes := spec.ByteSize()) > MAX_SPEC_BYTES:
+            raise Refused(f"a bag's command and options take {size_bytes:,} bytes; the limit is {MAX_SPEC_BYTES:,}")
+        request.bag = spec.id
+        if self._locator.knows(spec.id) or (not request.first_try and (await self._locator.search(spec.id)).role):
+            return await self._ask_keeper(request)
+        if spec.at_most_once and not request.first_try:
+            # A twin on an agent that is out of reach would have its own grantor.
+            raise Refused("the mesh did not confirm this --at-most-once bag; none of it has run, so submit it again")
+        if node.leaving or node.storage_trouble or self._collector.room_bytes() < 0:
+            for peer, _ in sorted(node.overlay.neighbours.items(), key=lambda link: link[1].rtt_s):
+                try:
+                    return await self._ask([peer], request)
+                except Failed as failure:
+                    if failure.kind == Failure.KIND_UNAVAILABLE:  # it may have the bag by now
+                        raise
+        return await self._desk.serve(request)
+
+
+def _check_sizes(append: Append) -> None:
+    size_bytes = append.ByteSize()
+    if size_bytes > MAX_TASK_BYTES:
+        for task in append.tasks:
+            if task.ByteSize() > MAX_TASK_BYTES:
+                raise Refused(f"task {task.number} takes {task.ByteSize():,} bytes; the limit is {MAX_TASK_BYTES:,}")
+    if size_bytes > _MAX_APPEND_BYTES:
+        raise Refused(f"one batch of tasks takes {size_bytes:,} bytes; the limit is {_MAX_APPEND_BYTES:,}")

@@ -1,0 +1,167 @@
+"""The `Mesh` service: clients' sessions."""
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+import grpc
+
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.daemon.api.desk import OPEN_LEASE_S
+from bagflow_agent.daemon.api.dispatch import Dispatcher
+from bagflow_agent.daemon.failures import Failed, failure_of
+from bagflow_agent.daemon.files.clients import ClientLine
+from bagflow_agent.daemon.files.homes import MeshHomes
+from bagflow_agent.daemon.locator import Locator
+from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.store.collector import Collector
+from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_common.background import Background
+from bagflow_proto.v1.client_pb2 import Failure, Nothing, Reply, Request
+from bagflow_proto.v1.client_pb2_grpc import MeshServicer
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+MAX_SESSIONS = 1024
+# A request keeps its place until its reply is written, so a client that does not read is not read from.
+MAX_REQUESTS_PER_SESSION = 64
+# Time for a client that lost this session to open another.
+_CLOSED_LEASE_S = 5.0
+# Well within that, since the new session's touch may come just before the old session's last.
+_TOUCH_EVERY_S = 2.0
+
+_Stream = grpc.aio.ServicerContext[Request, Reply]
+
+
+class MeshService(MeshServicer):
+    def __init__(
+        self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator, homes: MeshHomes
+    ) -> None:
+        self._driver = driver
+        self._collector = storekeeper.collector
+        self._dispatcher = Dispatcher(driver, storekeeper, relay, locator, homes)
+        self._clients = homes.clients
+        self._sessions = Background()
+        self._farewells = Background()
+        self._is_closed = False
+
+    async def Session(self, request_iterator: object, context: _Stream) -> None:
+        name = self._driver.node.me.name
+        if len(self._sessions) >= MAX_SESSIONS:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"agent {name} has {MAX_SESSIONS} clients already")
+        if not self._is_closed:
+            line = self._clients.open_line()
+            session = _Session(name, self._dispatcher, self._collector, line, context)
+            serving = self._sessions.start(session.serve())
+            try:
+                await asyncio.wait([serving])
+            finally:
+                serving.cancel()
+                self._clients.close_line(line)
+                for bag in () if self._is_closed else session.open_bags:
+                    self._farewells.start(self._shorten_lease(bag))
+        if self._is_closed:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, f"agent {name} is stopping")
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self._sessions.cancel()
+        await self._farewells.cancel()
+
+    async def _shorten_lease(self, bag: str) -> None:
+        with contextlib.suppress(Failed):
+            await self._dispatcher.touch(bag, _CLOSED_LEASE_S)
+
+
+class _Session:
+    def __init__(
+        self, agent_name: str, dispatcher: Dispatcher, collector: Collector, line: ClientLine, stream: _Stream
+    ) -> None:
+        self.open_bags: set[str] = set()
+        self._agent_name = agent_name
+        self._dispatcher = dispatcher
+        self._collector = collector
+        self._line = line
+        self._stream = stream
+        self._places = asyncio.Semaphore(MAX_REQUESTS_PER_SESSION)
+        self._writing = asyncio.Lock()
+        self._requests = Background()
+        self._touches = Background()
+        self._uploads: dict[bytes, contextlib.ExitStack] = {}  # pinned until a bag names them
+
+    async def serve(self) -> None:
+        try:
+            while True:
+                await self._places.acquire()
+                request = await self._stream.read()
+                if not isinstance(request, Request):
+                    break
+                self._requests.start(self._reply_to(request))
+            await self._requests.join()
+        except (grpc.aio.BaseError, grpc.aio.InternalError):
+            pass  # the client is gone
+        finally:
+            await self._requests.cancel()
+            await self._touches.cancel()
+            for pin in self._uploads.values():
+                pin.close()
+
+    async def _reply_to(self, request: Request) -> None:
+        try:
+            self._before(request)
+            reply = await self._answer(request)
+            self._after(request)
+        except Exception as error:
+            reply = Reply(failure=failure_of(error, self._agent_name))
+        reply.id = request.id
+        try:
+            async with self._writing:
+                await self._stream.write(reply)
+        except Exception:  # gRPC has no one type for a stream that has ended, and the reader will notice
+            return
+        finally:
+            self._places.release()
+
+    async def _answer(self, request: Request) -> Reply:
+        match request.WhichOneof("question"):
+            case "await_errands":
+                return Reply(errands=await self._line.errands())
+            case "offer_home":
+                self._line.bags.add(request.bag)
+            case "errand_done":
+                self._line.finish(request.errand_done)
+            case _:
+                return await self._dispatcher.answer(request)
+        return Reply(done=Nothing())
+
+    def _before(self, request: Request) -> None:
+        kind = request.WhichOneof("question")
+        if kind == "put_blob" and (digest := request.put_blob.blob.digest) not in self._uploads:
+            self._uploads[digest] = contextlib.ExitStack()
+            self._uploads[digest].enter_context(self._collector.pinned([request.put_blob.blob]))
+        elif kind in ("create", "append") or (kind == "watch" and request.watch.keeps_open):
+            bag = request.bag or request.create.id
+            if bag not in self.open_bags:
+                self.open_bags.add(bag)
+                self._touches.start(self._keep_open(bag))
+
+    def _after(self, request: Request) -> None:
+        if self._uploads:
+            append, answer = request.append, request.errand_done.answer
+            others = (*append.seal.snapshot, *request.retry.snapshot, answer.file.blob, answer.listing.blob)
+            for blob in (*blobs_of(append.tasks, append.reused, request.create), *others):
+                if pin := self._uploads.pop(blob.digest, None):
+                    pin.close()
+                    if bag := request.bag or request.create.id:
+                        self._collector.drop_with(bag, blob)
+
+    async def _keep_open(self, bag: str) -> None:
+        is_open = True
+        while is_open:
+            await asyncio.sleep(_TOUCH_EVERY_S)
+            try:
+                is_open = await self._dispatcher.touch(bag, OPEN_LEASE_S)
+            except Failed as failure:
+                is_open = failure.kind == Failure.KIND_UNAVAILABLE
+        self.open_bags.discard(bag)

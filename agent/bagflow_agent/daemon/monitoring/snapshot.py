@@ -1,0 +1,119 @@
+"""An agent's state at one moment, bounded in size and safe to hand to another thread."""
+
+import asyncio
+import heapq
+from collections import Counter
+from dataclasses import dataclass
+
+from bagflow_agent.core.effects import Ran
+from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.daemon.driver import Driver
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.client_pb2 import BagState
+
+# Running bags come first, then the newest.
+MAX_BAGS_SHOWN = 50
+# Longer than any pause of an agent that its neighbours still take for alive.
+_PATIENCE_S = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class BagProgress:
+    """The fields of its MQTT message."""
+
+    bag: str
+    name: str | None
+    state: str
+    keeper: str
+    total: int
+    pending: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    lost: int
+    eta_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    me: AgentInfo
+    running: int
+    queued: int
+    load: float
+    is_leaving: bool
+    storage_trouble: str
+    fetched_bytes: int
+    rtts_s: list[tuple[str, float]]  # by neighbour's name, nearest first
+    attempts: Counter[int]  # by TaskState
+    task_seconds: float
+    bags_kept: int
+    bags: list[BagProgress]
+
+
+class Observer:
+    def __init__(self, driver: Driver) -> None:
+        self.me = driver.node.me
+        self._driver = driver
+        self._loop = asyncio.get_running_loop()
+        self._attempts: Counter[int] = Counter()
+        self._task_seconds = 0.0
+
+    def ran(self, news: Ran) -> None:
+        """Stands between the runner and the driver."""
+        for result in news.results:
+            self._attempts[result.state] += 1
+            self._task_seconds += result.seconds
+        self._driver.ran(news)
+
+    def look(self) -> Snapshot:
+        """For other threads. Raises TimeoutError if the agent's loop does not answer."""
+        return asyncio.run_coroutine_threadsafe(self.snapshot(), self._loop).result(_PATIENCE_S)
+
+    def has_forgotten(self, bag: str) -> bool:
+        """One look into a dict, which any thread may take."""
+        return bag in self._driver.storekeeper.forgotten
+
+    def keeps(self, bag: str) -> bool:
+        """Likewise."""
+        return self._driver.node.keeper(bag) is not None
+
+    async def snapshot(self) -> Snapshot:
+        node = self._driver.node
+        shares = node.shares().values()
+        # Until its first entry is safe, nobody has been told that a bag exists.
+        keepers = [keeper for keeper in map(node.keeper, node.replicas) if keeper and keeper.safe_state.version]
+        shown = heapq.nlargest(
+            MAX_BAGS_SHOWN, keepers, key=lambda keeper: (keeper.safe_state.active, keeper.safe_state.created_unix_s)
+        )
+        neighbours = sorted(node.overlay.neighbours.values(), key=lambda neighbour: neighbour.rtt_s)
+        return Snapshot(
+            me=node.me,
+            running=sum(share.running for share in shares),
+            queued=sum(share.queued for share in shares),
+            load=node.load,
+            is_leaving=node.leaving,
+            storage_trouble=node.storage_trouble,
+            fetched_bytes=self._driver.storekeeper.transfers.fetched_bytes,
+            rtts_s=[(neighbour.info.name, neighbour.rtt_s) for neighbour in neighbours],
+            attempts=self._attempts.copy(),
+            task_seconds=self._task_seconds,
+            bags_kept=len(keepers),
+            bags=[_progress(keeper) for keeper in shown],
+        )
+
+
+def _progress(keeper: Keeper) -> BagProgress:
+    status, eta_s = keeper.status(), keeper.eta_s
+    return BagProgress(
+        bag=status.bag,
+        name=keeper.safe_state.spec.name or None,
+        state=BagState.Name(status.state).removeprefix("BAG_STATE_").lower(),
+        keeper=status.keeper,
+        total=status.total,
+        pending=status.total - status.succeeded - status.failed - status.cancelled - status.lost,
+        succeeded=status.succeeded,
+        failed=status.failed,
+        cancelled=status.cancelled,
+        lost=status.lost,
+        eta_s=None if eta_s is None else round(eta_s, 1),
+    )

@@ -1,0 +1,1 @@
+"""Links to other agents, and questions to those that are not neighbours."""

@@ -1,0 +1,180 @@
+"""Questions to agents that need not be neighbours: along a path, or to everyone in an echo wave.
+
+Each hop asks the next and waits, so a broken link fails every question across it at once.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import random
+from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
+
+from bagflow_agent.daemon.failures import Failed, failure_of, unavailable
+from bagflow_common.background import Background
+from bagflow_common.errors import Refused
+from bagflow_proto.limits import MAX_MESSAGE_BYTES, MIB
+from bagflow_proto.v1.relay_pb2 import Answer, Finding, Question, Relayed, Survey
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+    from bagflow_agent.daemon.net.links import Links
+
+Handler = Callable[[Question], Awaitable[Finding | None]]
+
+# Longer than a silent link lives, so that a survey normally ends because all have answered or are gone.
+SURVEY_BUDGET_S = 8.0
+# Each hop keeps back this share of its budget for the way home.
+_SURVEY_MARGIN = 0.05
+_REMEMBERED_SURVEYS = 16_384
+# Only a backstop: a request may wait for a large blob on a slow link, and dead links are noticed anyway.
+_ANSWER_TIMEOUT_S = 3600.0
+_MAX_QUESTIONS_PER_LINK = 1024
+_MAX_HOPS = 128
+
+
+class Relay:
+    def __init__(self, driver: "Driver", links: "Links") -> None:
+        self._driver = driver
+        self._links = links
+        self.handlers: dict[str, Handler] = {}  # by the name of a question's topic
+        self._ids = itertools.count(1)
+        self._awaited: defaultdict[int, dict[int, asyncio.Future[Answer]]] = defaultdict(dict)
+        self._serving: defaultdict[int, Background] = defaultdict(Background)
+        self._surveys: OrderedDict[int, None] = OrderedDict()
+
+    async def ask(self, path: Sequence[int], question: Question) -> Finding:
+        """Ask the agent at the end of the path, or this one if the path is empty. Raises `Failed`."""
+        question.onward[:] = path
+        answer = await self._pass_on(question)
+        if answer.findings:
+            return answer.findings[0]
+        return Finding(path=path)
+
+    async def survey(self, question: Question, max_rtt_s: float = 0.0, budget_s: float = SURVEY_BUDGET_S) -> Answer:
+        """Ask every agent, this one included, until all have answered or one is decisive."""
+        question.survey.CopyFrom(Survey(nonce=random.getrandbits(64), budget_s=budget_s, max_rtt_s=max_rtt_s))
+        return await self._spread(question)
+
+    async def canvass(self, paths: Sequence[Sequence[int]], question: Question, budget_s: float) -> Answer:
+        """Ask along all of these paths at once, until all have answered or one is decisive."""
+        asking = []
+        for path in paths:
+            own = Question()
+            own.CopyFrom(question)
+            asking.append(asyncio.create_task(self._ask_or_partial(path, own)))
+        merged = Answer()
+        try:
+            async with asyncio.timeout(budget_s):
+                for next_answer in asyncio.as_completed(asking):
+                    answer = await next_answer
+                    merged.MergeFrom(answer)
+                    if any(finding.decisive for finding in answer.findings):
+                        break
+        except TimeoutError:
+            merged.partial = True
+        finally:
+            for task in asking:
+                task.cancel()
+        return merged
+
+    def receive(self, peer: int, message: Relayed) -> None:
+        if message.HasField("answer"):
+            awaited = self._awaited[peer].get(message.id)
+            if awaited and not awaited.done():
+                awaited.set_result(message.answer)
+        elif len(serving := self._serving[peer]) < 2 * _MAX_QUESTIONS_PER_LINK:  # past that it does not even read
+            serving.start(self._serve(peer, message, len(serving) >= _MAX_QUESTIONS_PER_LINK))
+
+    def link_down(self, peer: int) -> None:
+        for awaited in self._awaited.pop(peer, {}).values():
+            if not awaited.done():
+                awaited.set_result(Answer(failure=failure_of(unavailable("a link on the way went down"), "")))
+        for task in self._serving.pop(peer, ()):
+            task.cancel()
+
+    async def close(self) -> None:
+        serving = [task for tasks in self._serving.values() for task in tasks]
+        for peer in [*self._awaited, *self._serving]:
+            self.link_down(peer)
+        await asyncio.gather(*serving, return_exceptions=True)
+
+    async def _serve(self, peer: int, message: Relayed, overloaded: bool) -> None:
+        question = message.question
+        question.back.insert(0, peer)
+        try:
+            if overloaded or len(question.back) > _MAX_HOPS:
+                raise unavailable(f"agent {self._driver.node.me.name} is passing on too many requests")
+            answer = await (self._spread(question) if question.HasField("survey") else self._pass_on(question))
+        except Exception as error:
+            answer = Answer(failure=failure_of(error, self._driver.node.me.name))
+        reply = Relayed(id=message.id)
+        reply.answer.CopyFrom(answer)  # a constructor would copy a blob's chunk several times
+        with contextlib.suppress(ConnectionError):
+            await self._links.send_relayed(peer, reply)
+
+    async def _pass_on(self, question: Question) -> Answer:
+        if question.onward:
+            return await self._ask_neighbour(question.onward.pop(0), question)
+        handler = self.handlers.get(question.WhichOneof("topic") or "")
+        if handler is None:
+            raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
+        answer = Answer()
+        if (finding := await handler(question)) is not None:
+            answer.findings.add().CopyFrom(finding)
+        return answer
+
+    async def _ask_neighbour(self, peer: int, question: Question) -> Answer:
+        awaited = self._awaited[peer]
+        if len(awaited) >= _MAX_QUESTIONS_PER_LINK:
+            raise unavailable(f"agent {self._driver.node.me.name} is passing on too many requests")
+        number = next(self._ids)
+        awaited[number] = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S):
+                await self._links.send_relayed(peer, Relayed(id=number, question=question))
+                answer = await awaited[number]
+        except (ConnectionError, TimeoutError) as error:
+            raise unavailable("a link on the way is down") from error
+        finally:
+            del awaited[number]
+            if not awaited and self._awaited.get(peer) is awaited:
+                del self._awaited[peer]
+        if answer.HasField("failure"):
+            raise Failed(answer.failure.kind, answer.failure.message)
+        neighbour = self._driver.node.overlay.neighbours.get(peer)
+        for finding in answer.findings:
+            finding.path.insert(0, peer)
+            finding.rtt_s += neighbour.rtt.floor_s if neighbour else 0.0
+        return answer
+
+    async def _ask_or_partial(self, path: Sequence[int], question: Question) -> Answer:
+        question.onward[:] = path
+        try:
+            return await self._pass_on(question)
+        except Failed:
+            return Answer(partial=True)
+
+    async def _spread(self, question: Question) -> Answer:
+        survey = question.survey
+        if survey.nonce in self._surveys:
+            return Answer()
+        self._surveys[survey.nonce] = None
+        if len(self._surveys) > _REMEMBERED_SURVEYS:
+            self._surveys.popitem(last=False)
+        answer = await self._pass_on(question)
+        if any(finding.decisive for finding in answer.findings):
+            return answer
+        budget_s = min(SURVEY_BUDGET_S, survey.budget_s)
+        survey.budget_s = budget_s * (1 - _SURVEY_MARGIN)
+        paths = [
+            [peer]
+            for peer, neighbour in self._driver.node.overlay.neighbours.items()
+            if peer not in question.back and neighbour.rtt.floor_s <= (survey.max_rtt_s or math.inf)
+        ]
+        answer.MergeFrom(await self.canvass(paths, question, budget_s))
+        if answer.ByteSize() > MAX_MESSAGE_BYTES - MIB:  # sending it would break the link
+            return Answer(partial=True)
+        return answer

@@ -1,0 +1,1 @@
+"""Drives the ledger and the content store, and moves blobs between agents."""

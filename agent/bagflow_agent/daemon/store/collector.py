@@ -1,0 +1,255 @@
+"""Decides which blobs to delete, and notices outputs that something else deleted.
+
+A blob stays while the ledger, the node or a transfer needs it. After that it goes, unless it is cached:
+the files that commands read are cached for any bag, and what `drop_with` names until its bag is forgotten.
+Both go sooner when the cache is over its limit or the disk is full.
+"""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import shutil
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.locality.stock import WORTH_PLACING_BYTES
+from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_proto.limits import GIB, MIB
+from bagflow_proto.v1.bag_pb2 import Blob, Result
+
+if TYPE_CHECKING:
+    from bagflow_agent.daemon.driver import Driver
+
+log = logging.getLogger(__name__)
+
+MAX_CACHE_BYTES = 20 * GIB
+MAX_CACHE_SHARE_OF_DISK = 0.1
+# Blobs may not take the room that the ledger needs for its next commits.
+LEDGER_RESERVE_BYTES = 1 * MIB
+
+_TICK_S = 1.0
+_TIDY_INTERVAL_S = 60.0
+_AUDIT_INTERVAL_S = 5.0
+# From a blob's arrival until the entry that names it is written, or the client's request that names it comes.
+_HOLD_S = 60.0
+# After a start, for the bags that need what an earlier agent left to make themselves known.
+_RECLAIM_WITHIN_S = 10.0
+# A task with many large outputs reports the first only once it has stored the last.
+_REPORT_WITHIN_S = 600.0
+# How long a partial file may lie untouched: at all, and when room is short.
+_RESUME_WITHIN_S, _STALLED_S = 3600.0, 120.0
+
+
+class Collector:
+    def __init__(
+        self, driver: "Driver", blobs: BlobStore, unreferenced: Callable[[Sequence[bytes]], Awaitable[list[bytes]]]
+    ) -> None:
+        self.limit_bytes = min(MAX_CACHE_BYTES, int(shutil.disk_usage(blobs.root).total * MAX_CACHE_SHARE_OF_DISK))
+        self.held_results: Callable[[], list[Result]] = list  # on their way from the runner to the node
+        self._driver = driver
+        self._blobs = blobs
+        self._unreferenced = unreferenced
+        self._pins: Counter[bytes] = Counter()
+        self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
+        self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
+        self._loose: dict[bytes, float] = {}  # to delete once unneeded and uncached, but not before these times
+        self._cached_files: dict[str, set[bytes]] = {}  # by the bag that takes them along when it is forgotten
+        self._arrived_bytes = 0  # since the last trim
+        self._tidy_at = self._audit_at = 0.0
+        self._may_exceed_limit = True
+        self._short_of_room = False
+        self._ticker = asyncio.create_task(self._tick())
+
+    @contextlib.contextmanager
+    def pinned(self, blobs: Iterable[Blob]) -> Iterator[None]:
+        digests = [blob.digest for blob in blobs]
+        self._pins.update(digests)
+        try:
+            yield
+        finally:
+            for digest in digests:
+                self._pins[digest] -= 1
+                if not self._pins[digest]:
+                    del self._pins[digest]
+
+    def hold(self, bag: str, blobs: Iterable[Blob]) -> None:
+        """Keep blobs for a while, or until the bag is erased."""
+        until = self._driver.now() + _HOLD_S
+        for blob in blobs:
+            self._holds[bag, blob.digest] = until
+            self.asked_for(blob.digest)
+
+    def arrived(self, digest: bytes) -> None:
+        """Whoever sent or fetched the blob has a while to put it to use."""
+        self._loose[digest] = self._driver.now() + _HOLD_S
+
+    def cache(self, blobs: Iterable[Blob]) -> None:
+        """Let users' files that are here stay for later bags."""
+        for blob in blobs:
+            self._blobs.allow_caching(blob.digest)
+
+    def cache_files(self, bag: str, results: Iterable[Result]) -> None:
+        for result in results:
+            for file in (*result.files, *(change.after for change in result.changes)):
+                if file.blob.size_bytes >= WORTH_PLACING_BYTES:
+                    self.drop_with(bag, file.blob)
+                    self._arrived_bytes += file.blob.size_bytes
+
+    def drop_with(self, bag: str, blob: Blob) -> None:
+        self._cached_files.setdefault(bag, set()).add(blob.digest)
+
+    def asked_for(self, digest: bytes) -> None:
+        """Somebody knows of the blob, so if it was made here, it has been reported."""
+        self._note_produced()
+        self._unreported.pop(digest, None)
+        if self._loose.get(digest):  # a slow link may take longer than that
+            self.arrived(digest)
+
+    async def discard(self, bag: str, digests: Iterable[bytes]) -> None:
+        """The bag has been erased, and named these blobs."""
+        self._let_go(bag, digests)
+        await self._drop_loose()
+
+    def make_room(self) -> None:
+        self._short_of_room = True
+
+    async def admit(self, size_bytes: int) -> None:
+        """Make room for so many more bytes, or raise OSError."""
+        self._arrived_bytes += size_bytes
+        if (lacking_bytes := size_bytes - self.room_bytes()) > 0:
+            await self._trim(lacking_bytes)
+            if size_bytes > (room_bytes := self.room_bytes()):
+                raise OSError(
+                    errno.ENOSPC,
+                    f"no room in {self._blobs.root} for a file: it needs {size_bytes:,} bytes"
+                    f" and {max(0, room_bytes):,} are free",
+                )
+
+    async def close(self) -> None:
+        self._ticker.cancel()
+        await asyncio.gather(self._ticker, return_exceptions=True)
+
+    def room_bytes(self) -> int:
+        return shutil.disk_usage(self._blobs.root).free - LEDGER_RESERVE_BYTES
+
+    async def _tick(self) -> None:
+        left = await asyncio.to_thread(self._blobs.take_stock)
+        self._loose = dict.fromkeys(left, self._driver.now() + _RECLAIM_WITHIN_S) | self._loose
+        while True:
+            await asyncio.sleep(_TICK_S)
+            now = self._driver.now()
+            self._holds = {key: until for key, until in self._holds.items() if until > now}
+            try:
+                await self._drop_loose()
+                if now > self._audit_at:
+                    self._audit_at = now + _AUDIT_INTERVAL_S
+                    await self._audit()
+                if self._short_of_room:
+                    self._short_of_room = False
+                    await self._trim(self.limit_bytes)
+                elif self._arrived_bytes > self.limit_bytes / 16:
+                    await self._trim(0)
+                elif now > self._tidy_at:
+                    self._tidy_at = now + _TIDY_INTERVAL_S
+                    await asyncio.to_thread(self._blobs.drop_partials, time.time() - _RESUME_WITHIN_S)
+                    if self._arrived_bytes or self._may_exceed_limit:
+                        await self._trim(0)
+            except (OSError, Failed) as error:
+                log.debug("cannot tidy the content store: %s", error)
+
+    async def _audit(self) -> None:
+        """The keeper would wait for ever for an output whose only copy was damaged or deleted."""
+        if awaited := self._driver.node.workload.overdue_outputs():
+            suspects = await asyncio.to_thread(self._missing, awaited)
+            if gone := self._missing(suspects):  # a task may have made it again meanwhile
+                self._driver.node.outputs_gone(gone)
+                self._driver.poke()
+
+    def _missing(self, digests: set[bytes]) -> set[bytes]:
+        return {digest for digest in digests if not self._blobs.has(digest)}
+
+    def _note_produced(self) -> None:
+        while self._blobs.produced:
+            digest = self._blobs.produced.popleft()
+            self._unreported[digest] = self._driver.now() + _REPORT_WITHIN_S
+            self._loose[digest] = 0.0
+
+    def _in_use(self) -> set[bytes]:
+        now, node = self._driver.now(), self._driver.node
+        self._note_produced()
+        needed = node.needed_blobs()
+        self._unreported = {
+            digest: until
+            for digest, until in self._unreported.items()
+            if node.busy and until > now and digest not in needed
+        }
+        held = (blob.digest for blob in blobs_of(results=self.held_results()))
+        return needed.union(held, self._pins, self._unreported, (digest for _, digest in self._holds))
+
+    def _let_go(self, bag: str, digests: Iterable[bytes]) -> None:
+        self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
+        if freed := dict.fromkeys(digests, 0.0):
+            self._loose |= freed
+            # What stays now counts as cache, which may put that over its limit.
+            self._may_exceed_limit = True
+            self._tidy_at = min(self._tidy_at, self._driver.now() + _AUDIT_INTERVAL_S)
+
+    async def _drop_loose(self) -> None:
+        for bag in [bag for bag in self._cached_files if self._driver.node.is_forgotten(bag)]:
+            self._let_go(bag, self._cached_files.pop(bag))
+        self._note_produced()
+        now, since_unix_s = self._driver.now(), time.time()
+        due = {digest for digest, not_before in self._loose.items() if not_before <= now}
+        if not due or not (unneeded := due - self._in_use()):
+            return
+        for digest in unneeded:
+            del self._loose[digest]
+        unneeded = unneeded.difference(*self._cached_files.values())
+        try:
+            await asyncio.to_thread(self._blobs.drop_partials_of, unneeded, since_unix_s)
+            spared = await self._delete(await asyncio.to_thread(self._blobs.uncacheable, unneeded), since_unix_s)
+        except (OSError, Failed):
+            self._loose = dict.fromkeys(unneeded, 0.0) | self._loose
+            raise
+        self._loose = dict.fromkeys(spared, 0.0) | self._loose
+
+    async def _trim(self, wanted_bytes: int) -> None:
+        """Evict the least recently used files, until the cache is within its limit and has freed so much."""
+        self._arrived_bytes, self._may_exceed_limit = 0, False
+        if wanted_bytes:
+            await asyncio.to_thread(self._blobs.drop_partials, time.time() - _STALLED_S)
+        listing = await asyncio.to_thread(lambda: sorted(self._blobs.listing()))
+        if not wanted_bytes and sum(blob.size_bytes for blob in listing) <= self.limit_bytes:
+            return
+        unreferenced = set(await self._unreferenced([blob.digest for blob in listing]))
+        cached = unreferenced - self._in_use()
+        self._may_exceed_limit |= len(cached) < len(unreferenced)  # once the rest is no longer in use
+        listing = [blob for blob in listing if blob.digest in cached]
+        excess_bytes = max(wanted_bytes, sum(blob.size_bytes for blob in listing) - self.limit_bytes)
+        victims = []
+        for blob in listing:
+            if excess_bytes > 0:
+                victims.append(blob.digest)
+                excess_bytes -= blob.size_bytes
+        await self._delete(victims, time.time())
+
+    async def _delete(self, digests: Sequence[bytes], since_unix_s: float) -> list[bytes]:
+        """Those of the blobs that nothing needs, nor has used since that time.
+
+        Returns those that stay though the ledger does not name them.
+        """
+        if not digests:
+            return []
+        in_use = self._in_use()
+        unreferenced = await self._unreferenced(digests)
+        doomed = set(unreferenced) - in_use - self._in_use()
+        await asyncio.to_thread(self._blobs.delete, doomed, since_unix_s)
+        gone = await asyncio.to_thread(self._missing, doomed)
+        for cached in self._cached_files.values():
+            cached -= gone
+        return [digest for digest in unreferenced if digest not in gone]

@@ -1,0 +1,89 @@
+"""What is worked out once for a bag of commands, rather than for each task."""
+
+import os
+import re
+import shutil
+
+from bagflow_agent.execution.commands.lines import (
+    SHELL_WORDS,
+    function_variable,
+    plain_arguments,
+    split_redirections,
+    watch_for,
+)
+from bagflow_agent.execution.environment import bag_environment, bag_umask
+from bagflow_agent.execution.launcher import make_setup
+from bagflow_agent.execution.launching.messages import Job, Line
+from bagflow_common.environment.surroundings import missing_locale
+from bagflow_common.errors import BadInput
+from bagflow_common.files.directories import Unfit, shared_directory
+from bagflow_common.templates.command import Template
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Task
+
+# A name without quotes, placeholders or expansions, which is neither assigned to nor defined as a function.
+_FIRST_WORD = re.compile(rb"\s*([\w./+-]+)(?:[;|&\n]|$|[ \t]+(?![ \t(]))")
+_STRICT = b"set -euo pipefail; "
+# With one of these, bash has more to do than to start a line's program.
+_START_UP_VARIABLES = frozenset([b"BASH_ENV", b"BASHOPTS", b"SHELLOPTS", b"EXECIGNORE"])
+
+
+class Plan:
+    def __init__(self, spec: BagSpec, agent_name: str) -> None:
+        """It may block, and raises Unfit."""
+        command = spec.command
+        try:
+            self._template = Template(command)
+        except BadInput as error:
+            raise Unfit(str(error)) from error
+        environment = bag_environment(spec, agent_name)
+        if locale := missing_locale(environment, spec.surroundings):
+            raise Unfit(
+                f"it lacks the submitter's locale {locale}, so sort order and numbers would differ; "
+                "install that locale there, or submit with --env LC_ALL=C.UTF-8"
+            )
+        bash = shutil.which("bash") if self._template.needs_shell else None
+        # Where ssh started the agent, bash would otherwise read ~/.bashrc for every task.
+        self._shell = [os.fsencode(bash), b"--norc"] if bash else [b"/bin/sh"] * self._template.needs_shell
+        self._has_bash = bash is not None
+        self._may_skip_shell = _START_UP_VARIABLES.isdisjoint(environment) and b"~" not in environment.get(
+            b"PATH", b"~"
+        )
+        self._is_strict = command.strict and self._template.needs_shell
+        self._values_are_lines = not command.words
+        line = command.words[0] if len(command.words) == 1 else b""
+        self._watch = watch_for(line, environment)
+        self.setup = make_setup(environment, _first_word(line), bag_umask(spec))
+        self.has_one_program = bool(self._shell) or self._template.program is not None
+        wants_files = bool(command.outputs) or any(not file.implied for file in command.inputs)
+        self.directory = None if wants_files else shared_directory(command.directory)
+        is_submitters = command.directory.kind == Directory.KIND_SUBMITTERS and bool(command.directory.path)
+        self.needs_mirror = is_submitters and self.directory is None and not wants_files
+
+    def job(self, task: Task, slot: int, extras: dict[bytes, bytes]) -> Job:
+        """Raises BadInput for values that cannot stand in the command."""
+        argv = self._shell + self._template.render(task.values, task.number, slot)
+        variables = {b"BAGFLOW_TASK": b"%d" % task.number, b"BAGFLOW_ATTEMPT": b"%d" % (task.failures + 1), **extras}
+        line = tuple(self._line(task, slot, argv[-1])) if self._has_bash else None
+        if self._is_strict:
+            argv[-1] = _STRICT + argv[-1]
+        return argv, variables, line
+
+    def words(self, task: Task, slot: int) -> bytes:
+        """The task's command, with its values in place."""
+        return self._template.display(task.values, task.number, slot)
+
+    def _line(self, task: Task, slot: int, text: bytes) -> Line:
+        environment = self.setup.environment
+        if self._may_skip_shell and not self._watch:
+            program, redirections = split_redirections(self._template.display(task.values, task.number, slot))
+            plain = plain_arguments(program)
+            if plain and function_variable(plain[0]) not in environment:
+                return Line(plain, None, redirections)
+        watch = watch_for(text, environment) if self._values_are_lines else self._watch
+        return Line([], watch and tuple(watch))
+
+
+def _first_word(line: bytes) -> bytes:
+    """The program without which a shell line makes no sense; a line with `||` may have foreseen its absence."""
+    match = _FIRST_WORD.match(line)
+    return match[1] if match and match[1] not in SHELL_WORDS and b"||" not in line else b""

@@ -1,0 +1,1 @@
+"""What running inside a Slurm job means for tasks."""

@@ -1,1 +1,0 @@
-"""Pure: where queued tasks should move, and which starts next."""

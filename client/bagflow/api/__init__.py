@@ -1,0 +1,1 @@
+"""The public clients and bags, and the records that they return."""

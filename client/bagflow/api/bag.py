@@ -1,0 +1,208 @@
+"""A submitted bag, with a method for each command that looks at it or steers it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple, overload
+
+from bagflow.api.following import Follower
+from bagflow.api.records import Explanation, Result, Status, TaskExplanation, result_of, status_of, streams_of
+from bagflow.errors import InputError, NotFoundError, StorageError, WaitTimeoutError
+from bagflow.planning.options import Duration, Size, seconds, size_bytes
+from bagflow.results.applier import Applier, forget
+from bagflow.results.restarts import Restarts
+from bagflow.router import Router
+from bagflow.submit.retrying import retry_bag
+from bagflow.submit.serving import serve_home
+from bagflow.transport.remote import RemoteBag
+from bagflow_proto.v1.bag_pb2 import Retry
+from bagflow_proto.v1.client_pb2 import BagStatus, News, Row
+
+
+class _Ending(NamedTuple):
+    status: BagStatus
+    notes: list[str]
+    trouble: StorageError | None  # with the files
+
+
+class AsyncBag:
+    """Comes from `AsyncClient.submit` or `AsyncClient.bag`, and works while that client is open."""
+
+    def __init__(self, router: Router, remote: RemoteBag, earlier: Sequence[RemoteBag] = ()) -> None:
+        self.id: str = remote.id
+        self.name: str | None = remote.spec.name or None
+        self._router = router
+        self._remote = remote
+        self._earlier = earlier
+
+    def __repr__(self) -> str:
+        return f"<bag {self.id}{f' {self.name!r}' if self.name else ''}>"
+
+    async def status(self) -> Status:
+        return status_of(await self._remote.status(), self._remote.spec.name)
+
+    async def wait(self, timeout: Duration | None = None) -> Status:
+        """Wait until the bag has ended, however it ends. After `timeout`, raise WaitTimeoutError.
+
+        In the directory that the bag came from, the tasks' files arrive meanwhile. A conflict raises StorageError.
+        """
+        if not isinstance(timeout, int | float | None):
+            timeout = seconds("timeout", timeout)
+        try:
+            async with asyncio.timeout(timeout):
+                ending = await self._await_end()
+        except TimeoutError:
+            if (now := await self.status()).state == "running":
+                raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
+            ending = await self._await_end()
+        for note in ending.notes:
+            self._router.tell(note)
+        if ending.trouble:
+            raise ending.trouble
+        return status_of(ending.status, self._remote.spec.name)
+
+    async def results(self) -> AsyncGenerator[Result, None]:
+        """The tasks that have finished so far, in task order."""
+        async for page in self._result_pages():
+            for result in page:
+                yield result
+
+    async def output(self, task: int | None = None, *, stderr: bool = False, rank: int | None = None) -> bytes:
+        """What one finished task printed, or all of them in task order. `rank` keeps to one rank of each."""
+        return b"".join([chunk async for chunk in self.stream_output(task, stderr=stderr, rank=rank)])
+
+    async def stream_output(
+        self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
+        self._check_rank(rank, follow)
+        if follow:
+            async for _, chunk in self._follow(task, stderr):
+                yield chunk
+            return
+        async for page in self._output_pages(task):
+            streams = [data for row in page for data in streams_of(row.result, stderr, rank)]
+            if not any(data.blob.size_bytes for data in streams):
+                yield b"".join(data.inline for data in streams)
+                continue
+            for data in streams:
+                async for chunk in self._remote.session.chunks(self.id, data):
+                    yield chunk
+
+    @overload
+    async def explain(self, task: None = None) -> Explanation: ...
+    @overload
+    async def explain(self, task: int) -> TaskExplanation: ...
+    async def explain(self, task: int | None = None) -> Explanation | TaskExplanation:
+        """Why the bag's tasks wait and why they failed, or where one task ran and how it came there."""
+        from bagflow.api.explaining import explain_bag, explain_task
+
+        if task is None:
+            return await explain_bag(self._remote)
+        await self._check_number(task)
+        return await explain_task(self._remote, task)
+
+    async def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
+        """Bring the finished tasks' files into a directory, and return their paths."""
+        return [Path(directory, path) async for _, path in self._fetch(directory)]
+
+    async def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page about the bag, which works offline."""
+        from bagflow.report.from_mesh import write_report
+
+        await write_report(self._remote, path)
+
+    async def cancel(self, task: int | None = None) -> Status:
+        """Stop the bag, or one of its tasks. What has finished is kept."""
+        from pyroaring import BitMap
+
+        from bagflow_common.tasksets import pack
+
+        if task is not None:
+            await self._check_number(task)
+        status = await self._remote.cancel(b"" if task is None else pack(BitMap([task])))
+        return status_of(status, self._remote.spec.name)
+
+    async def retry(self, *, timeout: Duration | None = None, memory: Size | None = None) -> Status:
+        """Run again whatever finished without success, with new limits if they are given."""
+        if self._remote.spec.HasField("calls"):
+            raise InputError(f"bag {self.id} holds an Executor's calls, whose futures take one result each")
+        retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
+        await self._router.session_to_run(self._remote.spec.name)
+        return status_of(await retry_bag(self._remote, retry, self._router.tell), self._remote.spec.name)
+
+    async def forget(self) -> None:
+        """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""
+        for bag in (*self._earlier, self._remote):
+            with contextlib.suppress(NotFoundError):
+                await bag.ask(forget={})
+            await forget(bag.spec)
+
+    async def _result_pages(self) -> AsyncGenerator[list[Result], None]:
+        columns = list(self._remote.spec.command.columns)
+        async for page in self._remote.pages(with_output=False):
+            yield [result_of(row, columns) for row in page]
+
+    async def _output_pages(self, task: int | None) -> AsyncGenerator[Sequence[Row], None]:
+        if task is None:
+            async for page in self._remote.pages(with_output=True):
+                yield page
+        elif 0 < task < 2**32 and (row := await self._remote.row(task)):
+            yield [row]
+        else:
+            await self._check_number(task)
+            raise NotFoundError(f"task {task} of bag {self.id} has not finished; --follow waits for it")
+
+    def _check_rank(self, rank: int | None, follow: bool) -> None:
+        count = self._remote.spec.ranks.count
+        if rank is not None and not 0 <= rank < count:
+            raise InputError(f"this bag's ranks are 0 to {count - 1}" if count else "this bag's tasks have no ranks")
+        if rank is not None and follow:
+            raise InputError("--follow shows rank 0 while it runs and then the others, so it cannot go with --rank")
+
+    async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
+        serve_home(self._remote.session, self._remote.spec)
+        follower = Follower(self._remote, stderr, self._router.tell)
+        if task is not None:
+            await self._check_number(task)
+        async for piece in follower.every_task() if task is None else follower.one_task(task):
+            yield piece
+
+    async def _await_end(self, show: Callable[[News], None] = lambda news: None) -> _Ending:
+        remote, restarts, has_files_elsewhere = self._remote, Restarts(), False
+        serve_home(remote.session, remote.spec)
+        with contextlib.closing(Applier(remote, b".")) as applier:
+            # An Executor applies the changes of its own calls.
+            async for news in remote.news(with_results=remote.spec.HasField("command")):
+                restarts.add(news.results)
+                if applier.is_home:
+                    await applier.apply(news.results)
+                elif not has_files_elsewhere:
+                    has_files_elsewhere = any(result.changes or result.files for result in news.results)
+                show(news)
+        notes = [*restarts.notes(), *applier.summary.notes()]
+        if has_files_elsewhere:
+            notes.append(f"this is not the bag's own directory; `bagflow fetch {self.id}` brings its files here")
+        return _Ending(news.status, notes, applier.summary.error())
+
+    async def _fetch(self, directory: str | os.PathLike[str]) -> AsyncGenerator[tuple[int, str], None]:
+        serve_home(self._remote.session, self._remote.spec)
+        with contextlib.closing(Applier(self._remote, os.fsencode(directory))) as applier:
+            async for page in self._remote.pages(with_output=False):
+                # In the order in which they finished, since a task may have changed what an earlier one wrote.
+                rows = sorted(page, key=lambda row: row.recorded_unix_s)
+                outcomes = await applier.apply((row.result for row in rows), restore=True)
+                for outcome in sorted(outcomes, key=lambda outcome: outcome.task):
+                    for path in outcome.paths:
+                        yield outcome.task, os.fsdecode(path)
+        for note in applier.summary.notes():
+            self._router.tell(note)
+        if trouble := applier.summary.error():
+            raise trouble
+
+    async def _check_number(self, task: int) -> None:
+        total = (await self._remote.status()).total
+        if not 1 <= task <= total:
+            raise NotFoundError(f"bag {self.id} has no task {task}; it has {total:,}, numbered from 1")

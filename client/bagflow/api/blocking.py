@@ -1,0 +1,153 @@
+"""The client for programs that are not asynchronous. Each method waits for its twin on a background loop."""
+
+import functools
+import os
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+
+from bagflow.api.bag import AsyncBag
+from bagflow.api.client import AsyncClient
+from bagflow.api.loop import BackgroundLoop
+from bagflow.api.records import Explanation, Result, TaskExplanation
+from bagflow.errors import Error
+from bagflow.planning.options import Options, PathName
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Blocking:
+    _twin: Any
+    _loop: BackgroundLoop
+
+    def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if self._loop.closed:
+            coroutine.close()
+            raise Error("the client is closed")
+        return self._loop.run(coroutine)
+
+    def _iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
+        """The loop closes a generator that is dropped before its end."""
+
+        async def advance() -> T | None:
+            return await anext(items, None)
+
+        while (item := self._run(advance())) is not None:
+            yield item
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[_Blocking, P], T]:
+    @functools.wraps(method)
+    def call(self: _Blocking, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        return self._run(method(self._twin, *arguments, **keywords))
+
+    return call
+
+
+class Bag(_Blocking):
+    """Comes from `Client.submit` or `Client.bag`, and works until that client is closed."""
+
+    _twin: AsyncBag
+
+    def __init__(self, client: "Client", twin: AsyncBag) -> None:
+        self.id: str = twin.id
+        self.name: str | None = twin.name
+        self._client = client  # a client closes itself once nothing refers to it
+        self._twin = twin
+        self._loop = client._loop
+
+    def __repr__(self) -> str:
+        return repr(self._twin)
+
+    status = _blocking(AsyncBag.status)
+    wait = _blocking(AsyncBag.wait)
+    output = _blocking(AsyncBag.output)
+    fetch = _blocking(AsyncBag.fetch)
+    report = _blocking(AsyncBag.report)
+    cancel = _blocking(AsyncBag.cancel)
+    retry = _blocking(AsyncBag.retry)
+    forget = _blocking(AsyncBag.forget)
+
+    def results(self) -> Iterator[Result]:
+        """The tasks that have finished so far, in task order."""
+        for page in self._iterate(self._twin._result_pages()):
+            yield from page
+
+    def stream_output(
+        self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
+    ) -> Iterator[bytes]:
+        """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
+        return self._iterate(self._twin.stream_output(task, stderr=stderr, follow=follow, rank=rank))
+
+    @overload
+    def explain(self, task: None = None) -> Explanation: ...
+    @overload
+    def explain(self, task: int) -> TaskExplanation: ...
+    def explain(self, task: int | None = None) -> Explanation | TaskExplanation:
+        """Why the bag's tasks wait and why they failed, or where one task ran and how it came there."""
+        return self._run(self._twin.explain()) if task is None else self._run(self._twin.explain(task))
+
+
+class Client(_Blocking):
+    """`AsyncClient` without `await`. Any thread may use it."""
+
+    _twin: AsyncClient
+
+    def __init__(
+        self,
+        connect: str | None = None,
+        *,
+        local: int | None = None,
+        slots: int | None = None,
+        overlay: str | None = None,
+        key_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._twin = AsyncClient(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+        self._loop = BackgroundLoop()
+        self._finalizer = weakref.finalize(self, _close, self._twin, self._loop, os.getpid())
+
+    def __enter__(self) -> Self:
+        try:
+            self._run(self._twin.__aenter__())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Bags on a mesh go on. Those on temporary agents stop."""
+        self._finalizer()
+
+    status = _blocking(AsyncClient.status)
+    peers = _blocking(AsyncClient.peers)
+    overlay = _blocking(AsyncClient.overlay)
+
+    def submit(
+        self,
+        command: str | Iterable[PathName | float] | None,
+        values: Iterable[object] | None = None,
+        **options: Unpack[Options],
+    ) -> Bag:
+        return Bag(self, self._run(self._twin.submit(command, values, **options)))
+
+    def bag(self, id_or_name: str) -> Bag:
+        return Bag(self, self._run(self._twin.bag(id_or_name)))
+
+    submit.__doc__ = AsyncClient.submit.__doc__
+    bag.__doc__ = AsyncClient.bag.__doc__
+
+
+def _close(client: AsyncClient, loop: BackgroundLoop, pid: int) -> None:
+    if pid != os.getpid():
+        return  # a forked copy has no loop, and the agents are its parent's
+    if loop.is_current:  # the garbage collector may run on any thread
+        loop.submit(client.close()).add_done_callback(lambda _: loop.close())
+        return
+    try:
+        loop.run(client.close())
+    finally:
+        loop.close()

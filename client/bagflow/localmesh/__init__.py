@@ -1,0 +1,1 @@
+"""Temporary agents on this machine, for a user with no mesh."""

@@ -1,0 +1,220 @@
+"""A bag's options, as keywords and as the command line gives them, checked and turned into its spec."""
+
+import contextlib
+import math
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import TypeAlias, TypedDict
+
+from bagflow.errors import InputError
+from bagflow.place import as_input_error
+from bagflow_agent.core.gangs import FEATURE, MAX_RANKS, PATTERNS
+from bagflow_common.environment.surroundings import describe_surroundings
+from bagflow_common.units import parse_duration, parse_pair, parse_policy, parse_size, shorten
+from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
+
+Duration: TypeAlias = float | str | timedelta
+Size: TypeAlias = int | str
+PathName: TypeAlias = str | bytes | os.PathLike[str]
+Pairs: TypeAlias = Mapping[str, object] | Iterable[str]
+
+MAX_NAME_CHARACTERS = 200
+# Tuned on a job log, where they beat `auto`.
+_LINK_THRESHOLD, _SPLIT_THRESHOLD = 1.0, 0.6
+_MAX_NUMBER = 2**31 - 1
+_ID_BYTES = 6  # among the 10,000 bags that a mesh may hold, two agree once in five million meshes
+_ID = re.compile(f"[0-9a-f]{{{2 * _ID_BYTES}}}")
+
+
+class Options(TypedDict, total=False):
+    """The options of `bagflow submit`. None stands for the default."""
+
+    name: str | None
+    once: bool
+    strict: bool
+    attempts: int | None
+    timeout: Duration | None
+    at_most_once: bool
+    cores: int | None
+    memory: Size | None
+    gpus: int | None
+    require: Pairs | None
+    estimate: Duration | None
+    priority: int | None
+    max_running: int | None
+    env: Pairs | None
+    workdir: PathName | None
+    input: PathName | Iterable[PathName] | None
+    output: PathName | Iterable[PathName] | None
+    policy: str | None
+    flow: Iterable[str] | None
+    ranks: int | None
+    pattern: str | None
+    traffic: Size | None
+    link_threshold: float | str | None
+    split_threshold: float | str | None
+
+
+def new_spec(options: Options) -> BagSpec:
+    """A spec with a fresh id and everything but its work. Raises InputError."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise InputError(f"{min(unknown)!r} is not an option; the options are {', '.join(Options.__annotations__)}")
+    with as_input_error():
+        policy = parse_policy(options.get("policy"), _listed(options.get("flow")))
+    spec = BagSpec(
+        id=os.urandom(_ID_BYTES).hex(),
+        name=_name(options.get("name")),
+        env=_environment(options.get("env")),
+        needs=Needs(
+            cores=_whole("--cores", options.get("cores"), least=1),
+            memory_bytes=size_bytes("--memory", options.get("memory")),
+            gpus=_whole("--gpus", options.get("gpus"), least=0),
+            labels=_labels(options.get("require")),
+        ),
+        policy=policy,
+        attempts=_whole("--attempts", options.get("attempts"), least=1),
+        timeout_s=seconds("--timeout", options.get("timeout")),
+        estimate_s=seconds("--estimate", options.get("estimate")),
+        max_running=_whole("--max-running", options.get("max_running"), least=1),
+        priority=_whole("--priority", options.get("priority"), least=-_MAX_NUMBER),
+        at_most_once=bool(options.get("at_most_once")),
+        submitted_unix_s=time.time(),
+        ranks=_ranks(options),
+        umask=_umask(),
+    )
+    spec.surroundings.CopyFrom(describe_surroundings(spec.env))
+    if options.get("strict"):
+        spec.command.strict = True
+    if spec.HasField("ranks"):
+        spec.features.append(FEATURE)
+    if spec.at_most_once and spec.attempts > 1:
+        raise InputError("--at-most-once never starts a task twice, so it cannot go with --attempts")
+    return spec
+
+
+def seconds(option: str, duration: Duration | None) -> float:
+    """0 for None."""
+    if duration is None:
+        return 0.0
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    with as_input_error(f"{option}: "):
+        value = parse_duration(duration) if isinstance(duration, str) else duration
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{option} must be a duration above zero, such as 90s or 5m, not {duration!r}")
+    return value
+
+
+def size_bytes(option: str, size: Size | None) -> int:
+    """0 for None."""
+    with as_input_error(f"{option}: "):
+        return 0 if size is None else parse_size(str(size))
+
+
+def paths(given: PathName | Iterable[PathName] | None) -> list[bytes]:
+    several = [given] if isinstance(given, str | bytes | os.PathLike) else given or ()
+    return list(dict.fromkeys(map(os.fsencode, several)))
+
+
+def path_templates(options: Options) -> list[bytes]:
+    return [*paths(options.get("input")), *paths(options.get("output"))]
+
+
+def is_bag_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text))
+
+
+def check_text(what: str, text: str) -> str:
+    """Protocol strings are UTF-8, which a command line need not be."""
+    if any(0xD800 <= ord(character) <= 0xDFFF for character in text):
+        raise InputError(f"{what} {shorten(text)} is not valid UTF-8")
+    return text
+
+
+def _umask() -> int | None:
+    """`os.umask` reads the mask only by setting it, which would affect files that other threads create meanwhile."""
+    with open("/proc/thread-self/status", "rb") as status:
+        return next((int(line.split()[1], 8) for line in status if line.startswith(b"Umask:")), None)
+
+
+def _name(name: str | None) -> str:
+    if name is None:
+        return ""
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_CHARACTERS:
+        raise InputError(f"--name must be text of 1 to {MAX_NAME_CHARACTERS} characters")
+    return check_text("the name", name)
+
+
+def _ranks(options: Options) -> Ranks | None:
+    if options.get("ranks") is None:
+        for key in ("pattern", "traffic", "link_threshold", "split_threshold"):
+            if options.get(key) is not None:
+                raise InputError(f"--{key.replace('_', '-')} describes a task of several ranks, so it needs --ranks N")
+        return None
+    if options.get("policy") is not None:
+        raise InputError("--policy moves single tasks between agents, so it cannot go with --ranks")
+    pattern = options.get("pattern")
+    if pattern is not None and pattern not in PATTERNS:
+        raise InputError(f"--pattern is one of {', '.join(PATTERNS)}, not {shorten(str(pattern))}")
+    traffic_bytes_per_s = size_bytes("--traffic", options.get("traffic"))
+    communicates = pattern not in (None, PATTERNS[0]) or traffic_bytes_per_s > 0
+    return Ranks(
+        count=_whole("--ranks", options.get("ranks"), least=1, most=MAX_RANKS),
+        pattern=pattern or PATTERNS[0],
+        traffic_bytes_per_s=traffic_bytes_per_s,
+        link_threshold=_threshold("--link-threshold", options.get("link_threshold"), _LINK_THRESHOLD),
+        split_threshold=_threshold(
+            "--split-threshold", options.get("split_threshold"), _SPLIT_THRESHOLD * communicates
+        ),
+    )
+
+
+def _threshold(option: str, given: float | str | None, default: float) -> float | None:
+    if given is None:
+        return default
+    if given == "auto":
+        return None
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if 0 <= float(given) <= 1:
+            return float(given)
+    raise InputError(f"{option} must be a fraction from 0 to 1, such as 0.8, or auto, not {shorten(str(given))}")
+
+
+def _whole(option: str, number: int | None, *, least: int, most: int = _MAX_NUMBER) -> int:
+    if number is None:
+        return 0
+    if not hasattr(number, "__index__") or not least <= number <= most:
+        raise InputError(f"{option} must be a whole number from {least:,} to {most:,}, not {number!r}")
+    return int(number)
+
+
+def _listed(given: Pairs | None) -> list[str]:
+    if isinstance(given, Mapping):
+        return [f"{key}={value}" for key, value in given.items()]
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _labels(given: Pairs | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for text in _listed(given):
+        with as_input_error("--require: "):
+            key, value = parse_pair(check_text("the label", text))
+        if labels.setdefault(key, value) != value:
+            raise InputError(f"--require: no agent can have both {key}={labels[key]} and {key}={value}")
+    return labels
+
+
+def _environment(given: Pairs | None) -> list[bytes]:
+    """Sorted, so that the order of the options does not change a task's identity."""
+    variables = {}
+    for text in _listed(given):
+        key, equals, value = text.partition("=")
+        if not key or "\0" in text:
+            raise InputError(f"--env: {shorten(text)} is not of the form KEY=VALUE or KEY")
+        if not equals and key not in os.environ:
+            raise InputError(f"--env {key}: that variable is not set here; set it, or write --env {key}=VALUE")
+        variables[key] = value if equals else os.environ[key]
+    return [os.fsencode(f"{key}={value}") for key, value in sorted(variables.items())]

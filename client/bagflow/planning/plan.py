@@ -1,0 +1,172 @@
+"""A bag as its user described it, checked and turned into a spec and tasks. Nothing here talks to a mesh."""
+
+import marshal
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from bagflow.errors import InputError
+from bagflow.place import as_input_error
+from bagflow.planning.inputs import Inputs, inner_path, mark_directory, own_outputs, walk
+from bagflow.planning.options import Options, PathName, check_text, new_spec, paths
+from bagflow.scratch import Scratch
+from bagflow.transport.uploads import Upload
+from bagflow_common.errors import BadInput
+from bagflow_common.files.directories import directory_fingerprint
+from bagflow_common.templates.command import Template, has_placeholder, render_path
+from bagflow_common.templates.patterns import render_pattern
+from bagflow_proto.limits import MAX_SPEC_BYTES, MAX_TASK_BYTES
+from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
+
+if TYPE_CHECKING:
+    from bagflow.planning.values import Values
+
+_TOO_MANY_FILES = "pack many small inputs into one archive"
+
+
+def output_paths(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
+    """What one task's `--output` options name."""
+    rendered = [inner_path("--output", render_path(path, command.columns, values, number)) for path in command.outputs]
+    if b"." in rendered:
+        raise InputError("--output cannot be the whole directory; whatever a task leaves there comes back anyway")
+    return rendered
+
+
+class Plan:
+    """Making one reads the shared inputs, and refuses with InputError whatever can be known to be wrong."""
+
+    def __init__(self, words: Sequence[bytes], values: "Values", options: Options) -> None:
+        self.values = values
+        self.spec = new_spec(options)
+        self.uploads: list[Upload] = []  # those that the spec names
+        self.program: File | None = None  # a relative one, of a bag that is named or has private directories
+        self._inputs = Inputs()
+        self._is_checked = False
+        self._remembered: Scratch | None = None
+        inputs, outputs = paths(options.get("input")), paths(options.get("output"))
+        if any(b"\0" in text for text in (*words, *inputs, *outputs)):
+            raise InputError("the command or a path has a NUL byte, which no argument can hold")
+        self.command = self.spec.command
+        self.command.MergeFrom(
+            Command(
+                words=words,
+                columns=[check_text("the column", column) for column in values.columns],
+                directory=_directory(options.get("workdir"), has_files=bool(inputs or outputs)),
+                outputs=map(mark_directory, outputs),
+            )
+        )
+        with as_input_error():
+            self.template = Template(self.command)
+            self._own_inputs = [path for path in inputs if has_placeholder(path, values.columns)]
+            shared = [render_path(path, values.columns, [b""] * len(values.columns), 1) for path in inputs]
+        self.warnings = self.template.warnings
+        if values.count is not None and (self._own_inputs or outputs or self._may_do_arithmetic()):
+            for _, _, own_inputs in self.checked_rows():
+                for path in own_inputs:
+                    all(walk(path))
+            self._is_checked = True
+        files, self.uploads = self._inputs.collect(
+            inner_path("--input", path)
+            for template, path in zip(inputs, shared, strict=True)
+            if template not in self._own_inputs
+        )
+        self.command.inputs.extend(files)
+        self._add_program()
+        if self.spec.ByteSize() > MAX_SPEC_BYTES:
+            raise InputError(
+                f"the command, its --env and the names of its {len(files):,} shared inputs are over the limit of "
+                f"{MAX_SPEC_BYTES:,} bytes; {_TOO_MANY_FILES}"
+            )
+
+    def checked_rows(self) -> Iterator[tuple[int, tuple[bytes, ...], list[bytes]]]:
+        """Each task's number, values and own inputs. It may block, and may raise InputError midway."""
+        claims = Scratch() if self.command.outputs and not self._is_checked else None
+        columns = self.values.columns
+        with as_input_error():
+            for number, row in enumerate(self.values, 1):
+                try:
+                    self.template.check(row)
+                    patterns = [render_pattern(path, columns, row, number) for path in self._own_inputs]
+                    own = [inner_path("--input", pattern) for pattern in patterns]
+                    outputs = own_outputs(self.command, row, number) if claims else ()
+                except (BadInput, InputError) as error:
+                    raise InputError(f"task {number}: {error}") from None
+                if claims:
+                    _claim(claims, outputs, number)
+                yield number, row, own
+
+    def tasks(self) -> Iterator[tuple[Task, Sequence[Upload]]]:
+        """The tasks, with the files that each names. Iterate once."""
+        for number, row, own_inputs in self.checked_rows():
+            if self._remembered:
+                self._remembered.put(number, marshal.dumps(row))
+            if not own_inputs:
+                yield Task(number=number, values=row), ()
+                continue
+            files, uploads = self._inputs.collect(own_inputs, of_one_task=True)
+            task = Task(number=number, values=row, inputs=files)
+            if task.ByteSize() > MAX_TASK_BYTES:
+                raise InputError(f"task {number} has too many input files ({len(files):,}); {_TOO_MANY_FILES}")
+            yield task, uploads
+
+    def remember_values(self) -> None:
+        """Results come without their values. Call this before `tasks` to have `values_of` supply them."""
+        self._remembered = Scratch()
+
+    def values_of(self, number: int) -> Sequence[bytes]:
+        packed = self._remembered and self._remembered.get(number)
+        return marshal.loads(packed) if packed else ()
+
+    def _may_do_arithmetic(self) -> bool:
+        """Only in a shell's arithmetic can a value be wrong, so other bags need no pass over their values."""
+        words = self.command.words
+        return len(words) == 1 and any(sign in words[0] for sign in (b"((", b"[", b"${", b"let", b"-i"))
+
+    def _add_program(self) -> None:
+        """A program that is missing here is left for the agents to find, or to report."""
+        program, directory = self.template.program, self.command.directory
+        if not program or b"/" not in program or os.path.isabs(program):
+            return
+        is_private = directory.kind == Directory.KIND_PRIVATE
+        if not (is_private or self.spec.name):
+            return
+        is_fixed = directory.kind == Directory.KIND_FIXED
+        path = os.path.join(directory.path, program) if is_fixed else os.path.normpath(program)
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            return
+        (self.program,), uploads = self._inputs.collect([path])
+        if is_private:
+            self.command.program.CopyFrom(self.program)
+            self.uploads += uploads
+
+
+def _directory(workdir: PathName | None, *, has_files: bool) -> Directory:
+    is_private = workdir == "private" or (workdir is None and has_files)
+    if has_files and not is_private:
+        raise InputError("with --input or --output each task has a private directory, so --workdir cannot name one")
+    if workdir is not None and not os.fspath(workdir):
+        raise InputError("--workdir needs a path, or the word `private`")
+    try:
+        if workdir is not None and not is_private:
+            return Directory(kind=Directory.KIND_FIXED, path=os.path.abspath(os.fsencode(workdir)))
+        here, user_home = os.getcwdb(), os.path.realpath(os.path.expanduser(b"~"))
+        kind = Directory.KIND_PRIVATE if is_private else Directory.KIND_SUBMITTERS
+        return Directory(kind=kind, path=here, fingerprint=directory_fingerprint(here), user_home=user_home)
+    except OSError as error:
+        raise InputError(f"cannot use the current directory: {error.strerror}") from None
+
+
+def _claim(claims: Scratch, outputs: Sequence[bytes], number: int) -> None:
+    """Refuse an output that is, holds or lies within another task's. A key ending in / marks a holder."""
+    mine = b"%d" % number
+    for path in outputs:
+        parts = path.split(b"/")
+        holders = [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
+        for key in (path, path + b"/", *holders):
+            if (other := claims.get(key)) not in (None, mine):
+                raise InputError(
+                    f"tasks {int(other or 0)} and {number} both name the output {os.fsdecode(key)}; "
+                    "give each its own with a placeholder, such as {} or {#}, or end a directory with /"
+                )
+        for key in (path, *(holder + b"/" for holder in holders)):
+            claims.setdefault(key, mine)

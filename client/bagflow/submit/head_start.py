@@ -1,0 +1,39 @@
+"""Sends the next batch's files while the mesh copies those of the last to its other ledgers."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from bagflow.errors import Error
+from bagflow.transport.connection import Broken
+from bagflow.transport.session import Session
+from bagflow.transport.uploads import Upload
+from bagflow_proto.limits import MIB
+
+# A smaller file costs a round trip more than it costs bandwidth, and a head start would add one.
+_WORTH_BYTES = 1 * MIB
+
+
+@contextlib.contextmanager
+def head_start(session: Session, current: Sequence[Upload], upcoming: Callable[[], Sequence[Upload]]) -> Iterator[None]:
+    """Use it around the request that names the `current` files. A file that is under way at its end goes on."""
+    large = _large(current)
+    sending = asyncio.create_task(_send(session, large, upcoming)) if large else None
+    try:
+        yield
+    finally:
+        if sending:
+            sending.cancel()
+
+
+async def _send(session: Session, current: Sequence[Upload], upcoming: Callable[[], Sequence[Upload]]) -> None:
+    with contextlib.suppress(Broken, Error):  # the request that names a file sends it again, and reports
+        connection = await session.connect()
+        for upload in current:  # only to wait for them, since the request shares these transfers
+            await connection.upload(upload)
+        for upload in _large(upcoming()):
+            await connection.upload(upload)
+
+
+def _large(uploads: Sequence[Upload]) -> list[Upload]:
+    return [upload for upload in uploads if upload.blob.size_bytes >= _WORTH_BYTES]

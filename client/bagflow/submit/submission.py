@@ -1,0 +1,163 @@
+"""Hands a planned bag to a mesh, a batch at a time, and applies the rules of `--name`."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from bagflow.errors import Error, InputError, UnreachableError
+from bagflow.planning.plan import Plan
+from bagflow.reuse.attachment import Attachment
+from bagflow.reuse.identities import Identities
+from bagflow.reuse.successes import Successes
+from bagflow.submit.courier import Courier
+from bagflow.submit.feeder import Batch, Feeder
+from bagflow.submit.head_start import head_start
+from bagflow.submit.serving import serve_home
+from bagflow.transport.remote import RemoteBag, is_running, list_bags
+from bagflow.transport.session import Session
+from bagflow.transport.uploads import Upload
+from bagflow_proto.v1.bag_pb2 import Result, Seal, Task
+from bagflow_proto.v1.client_pb2 import Append, BagStatus
+
+# Longer than a keeper waits for a client that has vanished.
+_SEAL_PATIENCE_S = 45.0
+_CANCEL_PATIENCE_S = 10.0
+
+
+class Submission:
+    """Call `open`, and then `send`; `abort` if either fails. `tell` gets what the user should know."""
+
+    def __init__(self, session: Session, plan: Plan, tell: Callable[[str], None]) -> None:
+        self.bag = RemoteBag(session, plan.spec)
+        self.total = 0  # tasks sent so far
+        self.input_failed = False  # after those
+        self.has_stale_results = False
+        self.acknowledged = BagStatus()  # the keeper's last word
+        self._session = session
+        self._plan = plan
+        self._tell = tell
+        self._courier = Courier(session, plan, tell)
+        self._identities = Identities(plan) if plan.spec.name else None
+        self._successes: Successes | None = None
+        self._attachment: Attachment | None = None
+        self._feeder: Feeder | None = None
+        self._batch: Batch | None = None
+        self._may_exist = False
+
+    async def open(self) -> None:
+        """Create the bag once there is a first task, or attach to the identical one that is running."""
+        earlier = await self._earlier_bags()
+        running = next(filter(is_running, reversed(earlier)), None)
+        if running:
+            self._attachment = Attachment(self._session, self._plan, running)
+        elif any(bag.succeeded for bag in earlier):
+            self._successes = await Successes.read(self._session, self._plan, earlier)
+        await self._courier.prepare()
+        self._feeder = Feeder(self._items())
+        self._batch = await self._feeder.take()
+        if self._batch.error:
+            raise self._batch.error
+        if not running:
+            self._may_exist = True
+            await self._courier.create()
+            running = await self._yield_to_rival()
+        if running:
+            await self._attach(running)
+
+    async def send(self) -> None:
+        """Returns once every task is durable and the bag is sealed."""
+        reused = 0
+        while batch := await self._next_batch():
+            self.total += len(batch.tasks)
+            reused += len(batch.reused)
+            append = Append(tasks=batch.tasks, reused=batch.reused, total=self.total)
+            if batch.is_last and not batch.error:
+                append.seal.CopyFrom(Seal(fingerprint=self._identities.fingerprint() if self._identities else b""))
+            uploads = list(batch.uploads.values())
+            with head_start(self._session, uploads, self._feeder.upcoming_uploads if self._feeder else list):
+                self.acknowledged = await self._courier.append(append, uploads)
+            if batch.error:
+                self.input_failed = True
+                raise batch.error
+        for line in self._successes.report(reused, self.total) if self._successes else ():
+            self._tell(line)
+
+    async def check(self, results: Sequence[Result]) -> None:
+        """Results of a bag that was attached to may come from files that had changed by then."""
+        if self._attachment and not self.has_stale_results and (path := await self._attachment.stale_input(results)):
+            self.has_stale_results = True
+            self._tell(f"a task of the running bag read {path} before it changed; the same command will run it again")
+
+    async def abort(self) -> None:
+        """Stop reading, and cancel the bag if the mesh can be reached."""
+        if self._feeder:
+            self._feeder.close()
+        if self._may_exist:
+            try:
+                await asyncio.wait_for(self.bag.cancel(), _CANCEL_PATIENCE_S)
+            except (UnreachableError, TimeoutError):
+                self._tell(f"the mesh does not answer, so bag {self.bag.id} may still be running")
+            except Error:
+                pass  # it was never created, or has been forgotten
+
+    def _items(self) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
+        for task, uploads in self._plan.tasks():
+            if self._identities:
+                self._identities.assign(task)
+            reused = self._successes.find(task) if self._successes else None
+            if self._attachment:
+                self._attachment.note_scripts(task)
+            elif not reused:
+                uploads = [*uploads, *self._courier.attach(task)]
+            yield task, uploads, reused
+
+    async def _next_batch(self) -> Batch | None:
+        batch, self._batch = self._batch, None
+        if batch is None and self._feeder:
+            batch = await self._feeder.take()
+        if batch and batch.is_last:
+            self._feeder = None
+        return batch
+
+    async def _namesakes(self) -> list[BagStatus]:
+        name = self._plan.spec.name
+        return [bag for bag in await list_bags(self._session, name) if bag.spec.name == name] if name else []
+
+    async def _earlier_bags(self) -> list[BagStatus]:
+        """A bag that is still being submitted cannot be compared yet, so wait for its seal or its end."""
+        deadline = time.monotonic() + _SEAL_PATIENCE_S
+        while True:
+            bags = await self._namesakes()
+            if not any(is_running(bag) and not bag.HasField("seal") for bag in bags):
+                return bags
+            if time.monotonic() > deadline:
+                raise self._name_in_use("is still being submitted")
+            await asyncio.sleep(0.25)
+
+    async def _yield_to_rival(self) -> BagStatus | None:
+        """Of two submissions that took a free name at the same moment, the later one withdraws its empty bag."""
+        first = next(filter(is_running, await self._namesakes()), None)
+        if first is None or first.bag == self.bag.id:
+            return None
+        await self.bag.ask(forget={})
+        self._may_exist = False
+        return next((bag for bag in await self._earlier_bags() if bag.bag == first.bag), first)
+
+    async def _attach(self, running: BagStatus) -> None:
+        assert self._identities
+        count = 0
+        while count <= running.total and (batch := await self._next_batch()):
+            count += len(batch.tasks)
+            if batch.error:
+                raise batch.error
+        if count != running.total or self._identities.fingerprint() != running.seal.fingerprint:
+            raise self._name_in_use("is still running, with other tasks")
+        if self._attachment and (path := await self._attachment.changed_path()):
+            raise self._name_in_use(f"is still running, and began before {path} changed")
+        self.bag, self.total, self._successes = RemoteBag(self._session, running.spec), count, None
+        self._may_exist, self.acknowledged = True, running
+        serve_home(self._session, running.spec)
+        self._tell(f"attached to bag {running.bag}, which is already running the same tasks")
+
+    def _name_in_use(self, how: str) -> InputError:
+        return InputError(f"a bag named {self._plan.spec.name!r} {how}; wait for it, cancel it, or use another name")

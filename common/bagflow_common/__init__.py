@@ -1,0 +1,1 @@
+"""What the client and the agent both use."""

@@ -1,0 +1,1 @@
+"""The form in which Python calls and their surroundings travel from a client to a worker."""

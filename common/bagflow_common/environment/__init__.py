@@ -1,0 +1,1 @@
+"""The environment variables of users, agents and tasks."""

@@ -1,0 +1,1 @@
+"""Looking at a user's files, and which of them tasks may see."""

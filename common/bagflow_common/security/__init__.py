@@ -1,0 +1,1 @@
+"""The mesh key, and TLS made from it."""

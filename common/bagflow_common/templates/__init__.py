@@ -1,0 +1,1 @@
+"""Commands and paths with placeholders."""
