@@ -25,6 +25,8 @@ _MIB = 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
+    """The cores, memory, GPUs and time that an agent may use."""
+
     cores: int
     memory_bytes: int
     gpu_ids: tuple[str, ...] = ()

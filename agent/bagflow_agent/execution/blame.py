@@ -19,6 +19,8 @@ _EXIT_CODES = {128 + number for number in _SIGNALS}  # as shells and the JVM rep
 
 @dataclass(slots=True)
 class _Hold:
+    """One run's failures that a shutdown may yet explain."""
+
     timer: asyncio.TimerHandle
     is_rank: bool
     results: list[Result] = field(default_factory=list)
@@ -26,7 +28,7 @@ class _Hold:
 
 
 class BlameFilter:
-    """Passes news on, but holds a doubtful failure for a while, and drops it if a shutdown follows."""
+    """Passes results on, but delays a death by signal, and drops it if the agent is told to leave meanwhile."""
 
     def __init__(self, report: Callable[[Ran], None]) -> None:
         self._report = report
@@ -46,7 +48,7 @@ class BlameFilter:
             news = replace(news, results=[result for result in news.results if result.task not in numbers])
             if not self._is_leaving:
                 if news.run not in self._holds:
-                    timer = asyncio.get_running_loop().call_later(HOLD_S, self._release, news.run)
+                    timer = asyncio.get_running_loop().call_later(HOLD_S, self._pass_on, news.run)
                     self._holds[news.run] = _Hold(timer, is_rank)
                 self._holds[news.run].results += doubtful
         if hold := self._holds.get(news.run):
@@ -62,13 +64,13 @@ class BlameFilter:
         if (hold := self._holds.get(run)) and (self._is_leaving or not hold.is_rank):
             hold.timer.cancel()
             hold.results.clear()
-            asyncio.get_running_loop().call_soon(self._release, run)
+            asyncio.get_running_loop().call_soon(self._pass_on, run)
 
     def leaving(self) -> None:
         self._is_leaving = True
         for run in self._holds:
             self.excuse(run)
 
-    def _release(self, run: int) -> None:
+    def _pass_on(self, run: int) -> None:
         if hold := self._holds.pop(run, None):
             self._report(Ran(run, hold.results, ended=hold.run_has_ended))

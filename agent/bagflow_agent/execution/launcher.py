@@ -18,19 +18,19 @@ import bagflow_common
 from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
-    GLIMPSE,
     LEASE,
+    OUTPUT,
     PEEK,
     RUN,
     SETUP,
     STOP,
-    Batch,
+    BatchProgress,
     Decoder,
-    Glimpse,
-    Outcome,
+    JobBatch,
+    JobOutcome,
+    PartialOutput,
     Peek,
-    Progress,
-    Setup,
+    ShepherdSetup,
     encode,
 )
 from bagflow_proto import limits
@@ -49,8 +49,10 @@ class ShepherdLost(Exception):
     """A shepherd was killed or could not be started. Its task's processes are gone."""
 
 
-def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"", umask: int | None = None) -> Setup:
-    return Setup(environment, limits.MAX_INLINE_BYTES, limits.MAX_OUTPUT_BYTES, LINGER_S, PATIENCE_S, first_word, umask)
+def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"", umask: int | None = None) -> ShepherdSetup:
+    return ShepherdSetup(
+        environment, limits.MAX_INLINE_BYTES, limits.MAX_OUTPUT_BYTES, LINGER_S, PATIENCE_S, first_word, umask
+    )
 
 
 class ShepherdLink(asyncio.Protocol):
@@ -60,41 +62,41 @@ class ShepherdLink(asyncio.Protocol):
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._decoder = Decoder()
         self._messages: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
-        self._setup: Setup | None = None
+        self._setup: ShepherdSetup | None = None
         self._lease_until = math.inf
-        self._peeks: deque[asyncio.Future[Glimpse]] = deque()
+        self._peeks: deque[asyncio.Future[PartialOutput]] = deque()
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
 
     def data_received(self, data: bytes) -> None:
         for message in self._decoder.feed(data):
-            if message[0] == GLIMPSE:
-                self._peeks.popleft().set_result(Glimpse(*message[1:]))
+            if message[0] == OUTPUT:
+                self._peeks.popleft().set_result(PartialOutput(*message[1:]))
             else:
                 self._messages.put_nowait(message)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._messages.put_nowait(None)
         while self._peeks:
-            self._peeks.popleft().set_result(Glimpse())
+            self._peeks.popleft().set_result(PartialOutput())
         self.closed.set_result(None)
 
     async def greet(self) -> None:
         self.pid, self._pipe_inodes = await self._receive()
 
-    def begin(self, setup: Setup, batch: Batch) -> None:
+    def begin(self, setup: ShepherdSetup, batch: JobBatch) -> None:
         if setup is not self._setup:
             self._setup = setup
             self._send((SETUP, *setup))
         self._send((RUN, *batch))
 
-    async def progress(self) -> Progress:
-        return Progress(*await self._receive())
+    async def progress(self) -> BatchProgress:
+        return BatchProgress(*await self._receive())
 
-    async def peek(self, peek: Peek) -> Glimpse:
+    async def peek(self, peek: Peek) -> PartialOutput:
         if self.closed.done():
-            return Glimpse()
+            return PartialOutput()
         self._peeks.append(asyncio.get_running_loop().create_future())
         self._send((PEEK, *peek))
         return await asyncio.shield(self._peeks[-1])
@@ -146,7 +148,7 @@ class Child:
     """A long-lived process, whose descriptor 3 is the other end of `socket`."""
 
     socket: socket.socket
-    ended: asyncio.Future[Outcome]  # done once its whole tree is gone
+    ended: asyncio.Future[JobOutcome]  # done once its whole tree is gone
     _shepherd: ShepherdLink
 
     def stop(self) -> None:
@@ -225,7 +227,7 @@ class Launcher:
             except BaseException:
                 ours.close()
                 raise
-        shepherd.begin(make_setup(env, umask=umask), Batch([(argv, {}, None)], cwd))
+        shepherd.begin(make_setup(env, umask=umask), JobBatch([(argv, {}, None)], cwd))
         return Child(ours, asyncio.create_task(_sole_outcome(shepherd)), shepherd)
 
     async def close(self) -> None:
@@ -285,11 +287,11 @@ class Launcher:
             shepherd.dismiss()
 
 
-async def _sole_outcome(shepherd: ShepherdLink) -> Outcome:
+async def _sole_outcome(shepherd: ShepherdLink) -> JobOutcome:
     try:
         outcomes = (await shepherd.progress()).outcomes
-        return Outcome(*outcomes[0]) if outcomes else Outcome(stopped=True)
+        return JobOutcome(*outcomes[0]) if outcomes else JobOutcome(stopped=True)
     except ShepherdLost as error:
-        return Outcome(signal=signal.SIGKILL.value, error=str(error))
+        return JobOutcome(signal=signal.SIGKILL.value, error=str(error))
     finally:
         shepherd.dismiss()

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from bagflow_agent.execution.launching.messages import Outcome, timeout_error
+from bagflow_agent.execution.launching.messages import JobOutcome, timeout_error
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto import limits
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Data, Result
@@ -31,7 +31,7 @@ async def to_data(blobs: BlobStore, content: bytes | str, inline_bytes: int = li
     return Data(inline=content)
 
 
-async def to_result(number: int, outcome: Outcome, blobs: BlobStore, ranks: int = 1) -> Result:
+async def to_result(number: int, outcome: JobOutcome, blobs: BlobStore, ranks: int = 1) -> Result:
     """The ranks of a task share what it may carry inline."""
     inline_bytes = limits.MAX_INLINE_BYTES // ranks
     result = Result(
@@ -55,7 +55,7 @@ async def to_result(number: int, outcome: Outcome, blobs: BlobStore, ranks: int 
     return result
 
 
-async def discard_output(outcome: Outcome) -> None:
+async def discard_output(outcome: JobOutcome) -> None:
     for content in (outcome.stdout, outcome.stderr):
         if isinstance(content, str):
             await asyncio.to_thread(Path(content).unlink, missing_ok=True)

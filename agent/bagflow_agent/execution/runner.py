@@ -14,8 +14,8 @@ from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.commands.runs import Run
 from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.launcher import Launcher
-from bagflow_agent.execution.launching.messages import Glimpse
-from bagflow_agent.execution.leases.table import Leases
+from bagflow_agent.execution.launching.messages import PartialOutput
+from bagflow_agent.execution.leases.table import RunLeases
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.services import FetchBlobs, Services
@@ -54,7 +54,7 @@ class Runner:
             fetch,
             Launcher(work_dir),
             BlameFilter(report),
-            Leases(),
+            RunLeases(),
             homes,
             Tracers(work_dir, blobs),
             Mirrors(work_dir, blobs, homes),
@@ -86,9 +86,9 @@ class Runner:
             self._pool.stop(effect)
         self._services.blame.excuse(effect.run)
 
-    async def peek(self, run: int, task: int, stderr: bool, offset: int) -> Glimpse:
+    async def peek(self, run: int, task: int, stderr: bool, offset: int) -> PartialOutput:
         """Some of what a running command has printed. A call's output is known only when it returns."""
-        return await self._runs[run][0].peek(task, stderr, offset) if run in self._runs else Glimpse()
+        return await self._runs[run][0].peek(task, stderr, offset) if run in self._runs else PartialOutput()
 
     def held_results(self) -> list[Result]:
         """Those that the node is yet to hear of, unless a shutdown comes first."""

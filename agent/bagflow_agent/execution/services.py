@@ -9,7 +9,7 @@ from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
 from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.launcher import Launcher
-from bagflow_agent.execution.leases.table import Leases
+from bagflow_agent.execution.leases.table import RunLeases
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.workspace import NO_ROOM
@@ -31,7 +31,7 @@ class Services:
     fetch: FetchBlobs
     launcher: Launcher
     blame: BlameFilter
-    leases: Leases
+    leases: RunLeases
     homes: Homes
     tracers: Tracers
     mirrors: Mirrors

@@ -93,7 +93,7 @@ def common_directories(command: Command) -> list[bytes]:
 
 
 class Workspace:
-    """Outputs are patterns, as `render_pattern` gives them."""
+    """One task's private directory. Outputs are patterns, as `render_pattern` gives them."""
 
     def __init__(self, work_dir: Path, blobs: BlobStore) -> None:
         self._work_dir = work_dir

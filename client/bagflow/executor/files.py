@@ -8,7 +8,7 @@ from pyroaring import BitMap
 from bagflow.errors import StorageError
 from bagflow.results import journal
 from bagflow.results.applier import Applier
-from bagflow.results.outcomes import Outcome, Summary
+from bagflow.results.outcomes import Applied, Summary
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.files.paths import is_system
 from bagflow_common.tasksets import pack
@@ -45,7 +45,7 @@ class CallFiles:
             journal.expire(self._spec)
 
 
-def _error_of(outcome: Outcome) -> StorageError | None:
+def _error_of(outcome: Applied) -> StorageError | None:
     """What a failed call would have replaced is set aside, and its user must hear where."""
     summary = Summary()
     summary.add([outcome])

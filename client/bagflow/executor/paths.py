@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from bagflow.pickling.packer import Piece
 from bagflow.pickling.paths import paths_in
-from bagflow.submit.naming import Naming
+from bagflow.submit.naming import PathFinder
 from bagflow_common.files.paths import is_within
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory
 
@@ -22,7 +22,7 @@ class OutsideDirectories:
         """Every call counts as naming `common_paths`."""
         self._inside = directory.path
         # The rules are those for a command's values.
-        self._naming = Naming(BagSpec(command=Command(words=[b"true", b"{}"], columns=["1"], directory=directory)))
+        self._naming = PathFinder(BagSpec(command=Command(words=[b"true", b"{}"], columns=["1"], directory=directory)))
         self._of_path = functools.lru_cache(_REMEMBERED)(self._look)
         self._common = self._of_paths(common_paths)
 

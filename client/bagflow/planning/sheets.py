@@ -9,7 +9,7 @@ from itertools import chain, islice
 from bagflow.planning.sources import Row, Source, Warn, check_row, snapshot
 from bagflow_common.errors import BadInput
 from bagflow_common.tables import Table
-from bagflow_common.templates.fields import Mentions
+from bagflow_common.templates.fields import FieldUse
 from bagflow_common.units import shorten
 
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
@@ -20,7 +20,7 @@ _ROWS_COMPARED = 20
 _SPELLINGS = {"\t": r"\t", "|": r"\|"}
 
 
-def from_csv(path: str, mentions: Mentions, warn: Warn) -> Source:
+def from_csv(path: str, mentions: FieldUse, warn: Warn) -> Source:
     table = Table("/dev/stdin" if path == "-" else path, likely=mentions.names, plain_reading=_plain_reading)
     table_rows = iter(table)
     first_rows = list(islice(table_rows, _ROWS_COMPARED))
@@ -103,7 +103,7 @@ def _shape(cell: str) -> str:
 class Splitter:
     """GNU parallel's `--colsep` and `--header`. Quotes are text, and spaces around a value are dropped."""
 
-    def __init__(self, colsep: str | None, header: str | None, mentions: Mentions) -> None:
+    def __init__(self, colsep: str | None, header: str | None, mentions: FieldUse) -> None:
         if header not in (None, ":"):
             raise BadInput("--header takes only a colon, which makes the first line of each source its header")
         pattern = r"\t" if colsep is None else colsep

@@ -14,7 +14,7 @@ from bagflow.planning import sources
 from bagflow.planning.sheets import Splitter, from_csv
 from bagflow.planning.sources import Row, Source, Warn
 from bagflow_common.errors import BadInput
-from bagflow_common.templates.fields import Mentions
+from bagflow_common.templates.fields import FieldUse
 from bagflow_common.units import shorten
 from bagflow_proto.limits import MAX_TASK_BYTES, MAX_TASKS_PER_BAG
 
@@ -102,7 +102,7 @@ def parse_arguments(
     if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
         raise BadInput("standard input can be the source of values only once")
 
-    mentions = Mentions.of([*words, *path_templates])
+    mentions = FieldUse.of([*words, *path_templates])
     splitter = Splitter(colsep, header, mentions) if splits else None
     groups = [[from_csv(path, mentions, warn)] for path in csv_files]
     groups += [[sources.from_range(text)] for text in ranges]

@@ -6,21 +6,21 @@ import mmap
 import os
 from collections.abc import Iterator
 
-from bagflow.results.steps import MISSING, REGULAR, Step, Version
-from bagflow.results.tree import Tree, write_all
+from bagflow.results.steps import MISSING, REGULAR, FileVersion, Step
+from bagflow.results.tree import SafeFiles, write_all
 
 _CHUNK_BYTES = 1 << 20
 
 
 class Appender:
-    """When `is_resuming`, a killed client may have appended some of the same steps, in the same order."""
+    """Appends once only. With `is_resuming`, a killed client may have done the first steps already."""
 
-    def __init__(self, tree: Tree, is_resuming: bool) -> None:
+    def __init__(self, tree: SafeFiles, is_resuming: bool) -> None:
         self._tree = tree
         self._is_resuming = is_resuming
         self._searched_bytes: dict[bytes, int] = {}
 
-    def append(self, step: Step, path: bytes) -> Version:
+    def append(self, step: Step, path: bytes) -> FileVersion:
         """Returns the file's new version. Raises OSError."""
         old = self._tree.look(path)
         if old.kind not in (MISSING, REGULAR):
@@ -37,7 +37,7 @@ class Appender:
                     os.fchmod(descriptor, step.after.mode)
                 if is_news and step.after.mtime_ns > old.mtime_ns:
                     os.utime(descriptor, ns=(step.after.mtime_ns, step.after.mtime_ns))
-            version = Version.of_status(os.fstat(descriptor))
+            version = FileVersion.of_status(os.fstat(descriptor))
         finally:
             os.close(descriptor)
         if is_news:

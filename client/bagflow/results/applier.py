@@ -15,12 +15,12 @@ from typing import TypeVar
 
 from bagflow.errors import NotFoundError, StorageError
 from bagflow.results import journal, staging
-from bagflow.results.batch import Batch, recover
-from bagflow.results.journal import Journal
-from bagflow.results.outcomes import Outcome, Summary
-from bagflow.results.scope import Names
-from bagflow.results.steps import Job, Step, run_of, steps_of
-from bagflow.results.tree import Tree, write_all
+from bagflow.results.batch import ResultBatch, recover
+from bagflow.results.journal import ApplyJournal
+from bagflow.results.outcomes import Applied, Summary
+from bagflow.results.scope import NamedPaths
+from bagflow.results.steps import ResultSteps, Step, run_of, steps_of
+from bagflow.results.tree import SafeFiles, write_all
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import cancel_all
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
@@ -37,7 +37,9 @@ def home_of(spec: BagSpec) -> bytes:
 
 
 class Applier:
-    """Without `durable` it keeps no journal on disk, which suits a bag that ends with its client.
+    """Applies one bag's results to one directory.
+
+    Without `durable` it keeps no journal on disk, which suits a bag that ends with its client.
 
     Outside the directory it changes only what a command's words name, and what is in `named`.
     """
@@ -51,8 +53,8 @@ class Applier:
             self._home = self._root
         self._is_durable = durable
         self._named = named
-        self._journal: Journal | None = None
-        self._tree = Tree()
+        self._journal: ApplyJournal | None = None
+        self._tree = SafeFiles()
         self._turn = asyncio.Lock()
 
     @property
@@ -67,7 +69,7 @@ class Applier:
 
     async def apply(
         self, results: Iterable[Result], *, restore: bool = False, named: Mapping[int, Sequence[bytes]] | None = None
-    ) -> list[Outcome]:
+    ) -> list[Applied]:
         """Returns once the files are in place, with an outcome for each result that has any.
 
         `restore` also puts back what is missing of results that were applied before. `named` is by task.
@@ -78,7 +80,7 @@ class Applier:
                 try:
                     jobs.append(self._job(result))
                 except StorageError as error:
-                    outcomes.append(Outcome(result.task, failure=str(error)))
+                    outcomes.append(Applied(result.task, failure=str(error)))
         if jobs:
             try:
                 async with self._locked() as held:
@@ -92,9 +94,9 @@ class Applier:
         self.summary.add(outcomes)
         return outcomes
 
-    def _job(self, result: Result) -> Job:
+    def _job(self, result: Result) -> ResultSteps:
         is_private = bool(result.files)
-        return Job(
+        return ResultSteps(
             self._bag.id,
             result.task,
             run_of(result),
@@ -107,7 +109,7 @@ class Applier:
         )
 
     @contextlib.asynccontextmanager
-    async def _locked(self) -> AsyncIterator[Journal]:
+    async def _locked(self) -> AsyncIterator[ApplyJournal]:
         async with self._turn:
             if self._journal is None:
                 os.makedirs(self._root, exist_ok=True)
@@ -118,22 +120,22 @@ class Applier:
                 finally:
                     self._tree.close()
 
-    def _open_journal(self) -> Journal:
+    def _open_journal(self) -> ApplyJournal:
         if self._is_durable:
             try:
-                return Journal(journal.path_of(self._bag.spec, self._root))
+                return ApplyJournal(journal.path_of(self._bag.spec, self._root))
             except OSError as error:  # as in a container whose home is read-only
                 self._is_durable = False
                 self.summary.warnings.append(
                     f"warning: cannot record which files have arrived ({error}), so a later `wait` or `fetch` would "
                     "bring them again; set XDG_STATE_HOME to a directory that you can write"
                 )
-        return Journal(None)
+        return ApplyJournal(None)
 
     async def _apply(
-        self, held: Journal, jobs: list[Job], restore: bool, named: Mapping[int, Sequence[bytes]]
-    ) -> list[Outcome]:
-        batch = Batch(self._tree, held, self._root, self._home, jobs)
+        self, held: ApplyJournal, jobs: list[ResultSteps], restore: bool, named: Mapping[int, Sequence[bytes]]
+    ) -> list[Applied]:
+        batch = ResultBatch(self._tree, held, self._root, self._home, jobs)
         try:
             if unplaced := await _finishing(lambda: batch.place({})):
                 names = await self._names(unplaced, named)
@@ -149,7 +151,7 @@ class Applier:
     async def _names(self, tasks: list[int], named: Mapping[int, Sequence[bytes]]) -> dict[int, list[bytes]]:
         names = {task: [*self._named, *named.get(task, ())] for task in tasks}
         if self._bag.spec.HasField("command"):
-            words = Names(self._bag.spec)
+            words = NamedPaths(self._bag.spec)
             for first, last in _ranges(sorted(tasks)):
                 async for page in self._bag.pages(first, last, with_output=False):
                     for row in page:
@@ -157,7 +159,7 @@ class Applier:
                             names[row.result.task] += words.of_task(row.result.task, row.task.values)
         return names
 
-    async def _download(self, batch: Batch) -> None:
+    async def _download(self, batch: ResultBatch) -> None:
         wanted = [(job, step) for job in batch.due for step in job.steps if step.blob]
         waiting = iter(wanted)
 
@@ -193,8 +195,8 @@ async def forget(spec: BagSpec) -> None:
     for path in folder.glob("*.sqlite"):
         with (
             contextlib.suppress(OSError, sqlite3.Error),
-            contextlib.closing(Journal(path)) as held,
-            contextlib.closing(Tree()) as tree,
+            contextlib.closing(ApplyJournal(path)) as held,
+            contextlib.closing(SafeFiles()) as tree,
         ):
             async with _holding(held):
                 await _finishing(functools.partial(recover, tree, held))
@@ -205,7 +207,7 @@ async def forget(spec: BagSpec) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _holding(held: Journal) -> AsyncIterator[None]:
+async def _holding(held: ApplyJournal) -> AsyncIterator[None]:
     while not held.try_lock():
         await asyncio.sleep(_LOCK_PAUSE_S)
     try:
@@ -225,9 +227,9 @@ async def _finishing(work: Callable[[], T]) -> T:
                 await asyncio.wait([future])
 
 
-def _batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+def _batches(jobs: Iterable[ResultSteps]) -> Iterator[list[ResultSteps]]:
     """A job that must be planned on what an earlier one leaves starts a new batch."""
-    batch: list[Job] = []
+    batch: list[ResultSteps] = []
     tasks: set[int] = set()
     actions: dict[bytes, int] = {}
     for job in jobs:

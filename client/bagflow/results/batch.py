@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from bagflow.results import staging
 from bagflow.results.committing import Commit
-from bagflow.results.journal import Journal, Unfinished
-from bagflow.results.outcomes import Outcome
-from bagflow.results.planning import NamesNeeded, Planner
-from bagflow.results.steps import MISSING, Action, Job, Problem, Step
-from bagflow.results.tree import Tree
+from bagflow.results.journal import ApplyJournal, UnfinishedBatch
+from bagflow.results.outcomes import Applied
+from bagflow.results.planning import NamesNeeded, StepPlanner
+from bagflow.results.steps import MISSING, Action, Problem, ResultSteps, Step
+from bagflow.results.tree import SafeFiles
 from bagflow_common.files.paths import is_within
 
 
-def recover(tree: Tree, journal: Journal) -> dict[tuple[str, int], list[Problem]]:
+def recover(tree: SafeFiles, journal: ApplyJournal) -> dict[tuple[str, int], list[Problem]]:
     """Finish the batch that a client left, or discard it if nothing of the user's has been touched yet.
 
     Returns the problems of what it finished, by bag and task.
@@ -30,20 +30,23 @@ def recover(tree: Tree, journal: Journal) -> dict[tuple[str, int], list[Problem]
     return {(job.bag, job.task): commit.problems[job.task] for job in left.jobs}
 
 
-class Batch:
-    """`home` is the bag's own directory, and `root` the one to change. No task may have two jobs in it."""
+class ResultBatch:
+    """Results that are applied together, at most one for each task."""
 
-    def __init__(self, tree: Tree, journal: Journal, root: bytes, home: bytes, jobs: Sequence[Job]) -> None:
-        self.due: list[Job] = []
+    def __init__(
+        self, tree: SafeFiles, journal: ApplyJournal, root: bytes, home: bytes, jobs: Sequence[ResultSteps]
+    ) -> None:
+        """`home` is the bag's own directory, and `root` the one to change."""
+        self.due: list[ResultSteps] = []
         self._tree = tree
         self._journal = journal
         self._root = root
         self._is_home = root == home
         self._jobs = jobs
         self._unplaced = list(jobs)
-        self._planner = Planner(tree, journal, root, home)
+        self._planner = StepPlanner(tree, journal, root, home)
         self._recovered: dict[tuple[str, int], list[Problem]] = {}
-        self._outcomes = {job.task: Outcome(job.task) for job in jobs}
+        self._outcomes = {job.task: Applied(job.task) for job in jobs}
 
     def place(self, names: Mapping[int, Sequence[bytes]]) -> list[int]:
         """Returns the tasks for which it must be called again, with the paths that they name."""
@@ -67,12 +70,12 @@ class Batch:
             if self.due:
                 self._record(is_staged=False)
 
-    def fail(self, job: Job, step: Step, error: Exception) -> None:
+    def fail(self, job: ResultSteps, step: Step, error: Exception) -> None:
         cause = error.strerror if isinstance(error, OSError) else error
         outcome = self._outcomes[job.task]
         outcome.failure = outcome.failure or f"{os.fsdecode(self._shown(step.path))}: {cause}"
 
-    def commit(self) -> list[Outcome]:
+    def commit(self) -> list[Applied]:
         """Call it once the blobs are staged."""
         problems: Mapping[int, list[Problem]] = {}
         if self.due:
@@ -101,9 +104,9 @@ class Batch:
             self._record(is_staged=True)
 
     def _record(self, *, is_staged: bool) -> None:
-        self._journal.set_batch(Unfinished(self._root, self._is_home, is_staged, self.due))
+        self._journal.set_batch(UnfinishedBatch(self._root, self._is_home, is_staged, self.due))
 
-    def _outcome(self, job: Job, was_due: bool, problems: list[Problem]) -> Outcome:
+    def _outcome(self, job: ResultSteps, was_due: bool, problems: list[Problem]) -> Applied:
         outcome = self._outcomes[job.task]
         if outcome.failure:
             outcome.paths = []
@@ -131,7 +134,7 @@ class Batch:
         return path[len(self._root) :].lstrip(b"/") or b"." if is_within(path, self._root) else path
 
 
-def _is_listed(job: Job, step: Step) -> bool:
+def _is_listed(job: ResultSteps, step: Step) -> bool:
     if step.action == Action.MAKE_DIRECTORY:
         return job.is_private  # which lists only empty ones
     return step.action in (Action.WRITE, Action.APPEND) or (job.succeeded and step.action == Action.MOVE)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from bagflow.results.appending import Appender
-from bagflow.results.journal import Journal
+from bagflow.results.journal import ApplyJournal
 from bagflow.results.planning import ELSEWHERE
 from bagflow.results.steps import (
     DIRECTORY,
@@ -17,12 +17,12 @@ from bagflow.results.steps import (
     RANKS_CLASH,
     REGULAR,
     Action,
-    Job,
+    FileVersion,
     Problem,
+    ResultSteps,
     Step,
-    Version,
 )
-from bagflow.results.tree import Tree, parent_of
+from bagflow.results.tree import SafeFiles, parent_of
 from bagflow_common.files.paths import is_within
 
 _CHANGED = "it changed here after the task began"
@@ -34,7 +34,9 @@ _FAILED = "a task that fails replaces nothing"
 class Commit:
     """One batch of staged jobs. Call `run` in a transaction of the journal."""
 
-    def __init__(self, tree: Tree, journal: Journal, root: bytes, *, is_home: bool, is_resuming: bool) -> None:
+    def __init__(
+        self, tree: SafeFiles, journal: ApplyJournal, root: bytes, *, is_home: bool, is_resuming: bool
+    ) -> None:
         self.problems: defaultdict[int, list[Problem]] = defaultdict(list)  # by task
         self._tree = tree
         self._journal = journal
@@ -45,7 +47,7 @@ class Commit:
         self._held_back: set[int] = set()  # tasks that delete nothing, since not all of their files are in place
         self._appended: list[bytes] = []
 
-    def run(self, jobs: Sequence[Job]) -> None:
+    def run(self, jobs: Sequence[ResultSteps]) -> None:
         for job in jobs:
             if job.succeeded and not job.is_repeat:
                 self._clear_failure(job)
@@ -72,14 +74,14 @@ class Commit:
                     self._attempt(self._set_mode_and_time, job, step)
         self._journal.add_runs(jobs)
 
-    def _attempt(self, act: Callable[[Job, Step], None], job: Job, step: Step) -> None:
+    def _attempt(self, act: Callable[[ResultSteps, Step], None], job: ResultSteps, step: Step) -> None:
         try:
             act(job, step)
         except OSError as error:
             is_blocked = isinstance(error, NotADirectoryError)
             self._refuse(job, step, "a file or link is in its way" if is_blocked else f"{error.strerror}")
 
-    def _make(self, job: Job, step: Step) -> None:
+    def _make(self, job: ResultSteps, step: Step) -> None:
         if step.action == Action.DELETE:
             if step.found.kind == DIRECTORY:
                 self._open_up(step.path, self._tree.peek(step.path))
@@ -98,7 +100,7 @@ class Commit:
         elif step.action != Action.TOUCH:
             self._put(job, step)
 
-    def _is_made(self, job: Job, step: Step) -> bool:
+    def _is_made(self, job: ResultSteps, step: Step) -> bool:
         """Whether the client that was killed got past this step. If so, record what came of it."""
         staged = self._tree.peek(step.staged)
         if staged.kind == REGULAR and step.action == Action.WRITE and staged.size_bytes != step.after.size_bytes:
@@ -114,7 +116,7 @@ class Commit:
             self._held_back.add(job.task)
         return True
 
-    def _put(self, job: Job, step: Step) -> None:
+    def _put(self, job: ResultSteps, step: Step) -> None:
         tree, current = self._tree, self._tree.look(step.path)
         if objection := self._objection(job, step, current):
             if not tree.holds(step.path, current, step.after):
@@ -140,7 +142,7 @@ class Commit:
             tree.set_time(step.path, step.after.mtime_ns)
         self._journal.set_writer(step.path, job, tree.look(step.path))
 
-    def _objection(self, job: Job, step: Step, current: Version) -> str:
+    def _objection(self, job: ResultSteps, step: Step, current: FileVersion) -> str:
         """Why the step may not replace what is at its path, or ""."""
         if current.kind == MISSING:
             return ""
@@ -166,14 +168,14 @@ class Commit:
             return _TAKEN
         return "" if self._is_as_found(step, current) else _CHANGED
 
-    def _is_as_found(self, step: Step, current: Version) -> bool:
+    def _is_as_found(self, step: Step, current: FileVersion) -> bool:
         return current.is_same(step.before) or self._tree.holds(step.path, current, step.before)
 
-    def _is_written_by_bag(self, job: Job, path: bytes) -> bool:
+    def _is_written_by_bag(self, job: ResultSteps, path: bytes) -> bool:
         writer = self._journal.writer(path)
         return writer is not None and writer.bag == job.bag
 
-    def _append(self, job: Job, step: Step) -> None:
+    def _append(self, job: ResultSteps, step: Step) -> None:
         if not self._is_home and step.found.kind != MISSING and not self._journal.writer(step.path):
             self._refuse(job, step, _TAKEN)
             return
@@ -183,7 +185,7 @@ class Commit:
         if step.staged:
             self._tree.unlink(step.staged)
 
-    def _make_directory(self, job: Job, step: Step) -> None:
+    def _make_directory(self, job: ResultSteps, step: Step) -> None:
         current = self._tree.look(step.path)
         if current.kind == DIRECTORY:
             self._open_up(step.path, current)
@@ -198,12 +200,12 @@ class Commit:
         self._tree.directory(step.path, make=True)
         self._journal.set_writer(step.path, job, step.after)
 
-    def _open_up(self, path: bytes, current: Version) -> None:
+    def _open_up(self, path: bytes, current: FileVersion) -> None:
         if current.kind == DIRECTORY and current.mode & 0o700 != 0o700:
             with contextlib.suppress(PermissionError):
                 self._tree.set_mode(path, current.mode | 0o700)
 
-    def _delete(self, job: Job, step: Step) -> None:
+    def _delete(self, job: ResultSteps, step: Step) -> None:
         current = self._tree.peek(step.path)
         if step.refusal:
             self._refuse(job, step, step.refusal)
@@ -221,7 +223,7 @@ class Commit:
         elif current.mode != step.found.mode and step.found.kind == DIRECTORY:
             self._tree.set_mode(step.path, step.found.mode)
 
-    def _set_mode_and_time(self, job: Job, step: Step) -> None:
+    def _set_mode_and_time(self, job: ResultSteps, step: Step) -> None:
         current, after = self._tree.peek(step.path), step.after
         if current.kind != after.kind or (step.action == Action.MOVE and not current.is_same(step.source_version)):
             return
@@ -241,7 +243,7 @@ class Commit:
             if step.action == Action.MOVE:
                 self._journal.set_writer(step.path, job, self._tree.look(step.path))
 
-    def _object(self, job: Job, step: Step, reason: str) -> None:
+    def _object(self, job: ResultSteps, step: Step, reason: str) -> None:
         """If the user has had this result before, a later change to its file is no conflict."""
         if not job.is_repeat or (step.action == Action.MOVE and step.staged):
             self._refuse(job, step, reason)
@@ -251,7 +253,7 @@ class Commit:
         if step.staged:
             self._tree.unlink(step.staged)
 
-    def _refuse(self, job: Job, step: Step, reason: str) -> None:
+    def _refuse(self, job: ResultSteps, step: Step, reason: str) -> None:
         """Keep the task's version in a folder of its own."""
         step.refusal = reason
         aside = self._aside(job, step) if step.staged or step.action == Action.APPEND else b""
@@ -270,7 +272,7 @@ class Commit:
                 self._journal.set_writer(aside, job, self._tree.look(aside))
         self._note(job, step, reason, aside)
 
-    def _set_aside(self, job: Job, step: Step) -> bytes:
+    def _set_aside(self, job: ResultSteps, step: Step) -> bytes:
         aside = self._aside(job, step)
         try:
             self._rename(step.staged, aside)
@@ -279,7 +281,7 @@ class Commit:
             self._rename(step.staged, aside)
         return aside
 
-    def _note(self, job: Job, step: Step, reason: str, aside: bytes) -> None:
+    def _note(self, job: ResultSteps, step: Step, reason: str, aside: bytes) -> None:
         step.refusal = reason
         self._held_back.add(job.task)
         is_expected = not job.succeeded or reason == ELSEWHERE or (job.is_private and not job.is_output)
@@ -290,13 +292,13 @@ class Commit:
         if aside:
             self._journal.add_problem(job, problem)
 
-    def _aside(self, job: Job, step: Step) -> bytes:
+    def _aside(self, job: ResultSteps, step: Step) -> bytes:
         inner = step.path[len(self._root) :] if is_within(step.path, self._root) else step.path
         if step.refusal == RANKS_CLASH:
             inner += b"." + step.after.digest[:4].hex().encode()
         return os.path.join(self._folder(job), inner.lstrip(b"/") or b"_")
 
-    def _folder(self, job: Job) -> bytes:
+    def _folder(self, job: ResultSteps) -> bytes:
         return os.path.join(self._root, os.fsencode(f"bagflow-{job.bag.replace('/', '_')}-{job.task}"))
 
     def _rename(self, staged: bytes, path: bytes) -> None:
@@ -316,7 +318,7 @@ class Commit:
                 self._tree.unlink(nearer)
             self._tree.unlink(staged)
 
-    def _clear_failure(self, job: Job) -> None:
+    def _clear_failure(self, job: ResultSteps) -> None:
         """Remove what the task's failure set aside, if the success has the same file and the user has not edited it."""
         problems = self._journal.problems(job.bag, job.task)
         if not problems:

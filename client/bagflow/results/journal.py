@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from bagflow.results.steps import Job, Problem, Version, pack, unpack
+from bagflow.results.steps import FileVersion, Problem, ResultSteps, pack, unpack
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 _DAY_S = 86_400
@@ -36,22 +36,22 @@ COMMIT;
 """
 
 
-class Writer(NamedTuple):
+class LastWriter(NamedTuple):
     """The last task to change a path, and the version that it left."""
 
     bag: str
     task: int
     is_whole: bool  # otherwise it only appended
-    version: Version
+    version: FileVersion
 
 
-class Unfinished(NamedTuple):
+class UnfinishedBatch(NamedTuple):
     """The jobs that a client has begun."""
 
     root: bytes
     is_home: bool
     is_staged: bool  # all of their files are whole
-    jobs: list[Job]
+    jobs: list[ResultSteps]
 
 
 def _journals() -> Path:
@@ -87,8 +87,11 @@ def expire(spec: BagSpec) -> None:
                 day.unlink()
 
 
-class Journal:
-    """Use it only while `try_lock` holds. With no path, it lasts as long as this process."""
+class ApplyJournal:
+    """The record of one directory.
+
+    Use it only while `try_lock` holds. With no path, it lasts as long as this process.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._lock_file: int | None = None
@@ -125,11 +128,11 @@ class Journal:
             self._database.execute("BEGIN")
             yield
 
-    def batch(self) -> Unfinished | None:
+    def batch(self) -> UnfinishedBatch | None:
         row = self._database.execute("SELECT * FROM batch").fetchone()
-        return Unfinished(row[0], row[1], row[2], unpack(row[3])) if row else None
+        return UnfinishedBatch(row[0], row[1], row[2], unpack(row[3])) if row else None
 
-    def set_batch(self, batch: Unfinished | None) -> None:
+    def set_batch(self, batch: UnfinishedBatch | None) -> None:
         self._database.execute("DELETE FROM batch")
         if batch:
             self._database.execute("INSERT INTO batch VALUES (?, ?, ?, ?)", (*batch[:3], pack(batch.jobs)))
@@ -142,22 +145,22 @@ class Journal:
     def knows(self, run: bytes) -> bool:
         return bool(self._database.execute("SELECT 1 FROM applied WHERE run = ?", (run,)).fetchone())
 
-    def add_runs(self, jobs: Iterable[Job]) -> None:
+    def add_runs(self, jobs: Iterable[ResultSteps]) -> None:
         rows = ((job.bag, job.task, job.run, job.succeeded) for job in jobs)
         self._database.executemany("REPLACE INTO applied VALUES (?, ?, ?, ?)", rows)
 
-    def writer(self, path: bytes) -> Writer | None:
+    def writer(self, path: bytes) -> LastWriter | None:
         row = self._database.execute("SELECT * FROM written WHERE path = ?", (path,)).fetchone()
-        return Writer(row[1], row[2], row[3], Version(*row[4:])) if row else None
+        return LastWriter(row[1], row[2], row[3], FileVersion(*row[4:])) if row else None
 
-    def set_writer(self, path: bytes, job: Job, version: Version, *, is_whole: bool = True) -> None:
+    def set_writer(self, path: bytes, job: ResultSteps, version: FileVersion, *, is_whole: bool = True) -> None:
         row = path, job.bag, job.task, is_whole, *version[:3]
         self._database.execute("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def has_appended(self, path: bytes, run: bytes) -> bool:
         return bool(self._database.execute("SELECT 1 FROM appended WHERE path = ? AND run = ?", (path, run)).fetchone())
 
-    def add_append(self, path: bytes, job: Job) -> None:
+    def add_append(self, path: bytes, job: ResultSteps) -> None:
         self._database.execute("REPLACE INTO appended VALUES (?, ?, ?)", (path, job.run, job.bag))
 
     def drop_appends(self, path: bytes, except_of_bag: str = "") -> None:
@@ -167,10 +170,10 @@ class Journal:
         query = "SELECT path, reason, aside, is_conflict FROM problems WHERE bag = ? AND task = ?"
         return [Problem(*row) for row in self._database.execute(query, (bag, task))]
 
-    def add_problem(self, job: Job, problem: Problem) -> None:
+    def add_problem(self, job: ResultSteps, problem: Problem) -> None:
         self._database.execute("REPLACE INTO problems VALUES (?, ?, ?, ?, ?, ?)", (job.bag, job.task, *problem))
 
-    def drop_problems(self, job: Job) -> None:
+    def drop_problems(self, job: ResultSteps) -> None:
         self._database.execute("DELETE FROM problems WHERE bag = ? AND task = ?", (job.bag, job.task))
 
     def drop_bag(self, bag: str) -> bool:

@@ -11,8 +11,8 @@ _SHOWN = 10
 
 
 @dataclass(slots=True)
-class Outcome:
-    """Paths are relative to the directory, or absolute outside it."""
+class Applied:
+    """What came of applying one result. Paths are relative to the directory, or absolute outside it."""
 
     task: int
     paths: list[bytes] = field(default_factory=list)  # where the task's files are
@@ -53,11 +53,13 @@ class _Lines:
 
 
 class Summary:
+    """Collects the conflicts and failures of many results into a few lines."""
+
     def __init__(self) -> None:
         self.warnings: list[str] = []
         self._conflicts, self._set_aside, self._restored, self._failures = _Lines(), _Lines(), _Lines(), _Lines()
 
-    def add(self, outcomes: Iterable[Outcome]) -> None:
+    def add(self, outcomes: Iterable[Applied]) -> None:
         for outcome in outcomes:
             task = outcome.task
             self._failures.replace(task, [f"task {task}: {outcome.failure}"] if outcome.failure else [])

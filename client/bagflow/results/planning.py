@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 
-from bagflow.results.journal import Journal
+from bagflow.results.journal import ApplyJournal
 from bagflow.results.scope import Scope
-from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, Action, Job, Step
-from bagflow.results.tree import Tree, parent_of
+from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, Action, ResultSteps, Step
+from bagflow.results.tree import SafeFiles, parent_of
 from bagflow_common.files.paths import is_within
 
 NOT_NAMED = "it is outside the bag's directory, and the command does not name it"
@@ -18,15 +18,17 @@ class NamesNeeded(Exception):
     """A step leads out of the directory, so the task's values must be fetched."""
 
 
-class Planner:
-    def __init__(self, tree: Tree, journal: Journal, root: bytes, home: bytes) -> None:
+class StepPlanner:
+    """Compares a result's steps with the directory and the journal."""
+
+    def __init__(self, tree: SafeFiles, journal: ApplyJournal, root: bytes, home: bytes) -> None:
         self._tree = tree
         self._journal = journal
         self._root = root
         self._home = home
         self._staging_places: dict[bytes, bytes] = {}
 
-    def place(self, job: Job, names: Iterable[bytes] | None) -> None:
+    def place(self, job: ResultSteps, names: Iterable[bytes] | None) -> None:
         """Give each step its true path, or a refusal. Raises NamesNeeded, and may then be called again."""
         made: list[Scope] = []
 
@@ -46,7 +48,7 @@ class Planner:
             if step.source and (self._root != self._home or not is_within(step.source, self._root)):
                 self._find_source(step, scope)
 
-    def select(self, job: Job, *, restore: bool) -> bool:
+    def select(self, job: ResultSteps, *, restore: bool) -> bool:
         """Drop the steps that are done or not allowed. Returns whether the job is new, or has something to restore."""
         runs = self._journal.runs(job.bag, job.task)
         success = next((run for run, succeeded in runs.items() if succeeded), None)
@@ -66,7 +68,7 @@ class Planner:
         job.steps = [step for step in job.steps if self._is_due(job, step, is_applied)]
         return bool(job.steps) or not is_applied
 
-    def name_staged_files(self, job: Job) -> None:
+    def name_staged_files(self, job: ResultSteps) -> None:
         for step in job.steps:
             if step.action == Action.WRITE and not step.refusal and self._is_there(job, step):
                 step.blob = None
@@ -74,13 +76,13 @@ class Planner:
                 place = self._root if step.refusal else self._staging_place(parent_of(step.path))
                 step.staged = os.path.join(place, b".bagflow-%s.part" % os.urandom(8).hex().encode())
 
-    def _is_there(self, job: Job, step: Step) -> bool:
+    def _is_there(self, job: ResultSteps, step: Step) -> bool:
         """Whether the content need not be written again. A small file is written sooner than compared."""
         if job.is_repeat and step.found.is_same(step.after):
             return True
         return step.blob is not None and self._tree.holds(step.path, step.found, step.after)
 
-    def _place(self, job: Job, step: Step, scope: Callable[[], Scope]) -> None:
+    def _place(self, job: ResultSteps, step: Step, scope: Callable[[], Scope]) -> None:
         if not is_within(step.path, self._root):
             if self._root != self._home and not job.is_private:
                 step.refusal = ELSEWHERE
@@ -117,7 +119,7 @@ class Planner:
                 return
         step.refusal, step.source = ELSEWHERE if step.refusal else _NO_CONTENT, b""
 
-    def _is_lost(self, job: Job, step: Step, earlier_refusal: str) -> bool:
+    def _is_lost(self, job: ResultSteps, step: Step, earlier_refusal: str) -> bool:
         """Whether a step that was carried out once should be again, because its file is gone."""
         writer = self._journal.writer(step.path)
         later = writer if writer and writer.bag == job.bag and writer.task != job.task else None
@@ -136,7 +138,7 @@ class Planner:
             return True
         return not (later and later.is_whole)
 
-    def _is_due(self, job: Job, step: Step, is_restoring: bool) -> bool:
+    def _is_due(self, job: ResultSteps, step: Step, is_restoring: bool) -> bool:
         if step.action == Action.APPEND:
             is_gone = step.found.kind == MISSING or (not is_restoring and job.reused and not step.found.size_bytes)
             if is_gone and not step.refusal:

@@ -10,6 +10,8 @@ _SHOWN = 5
 
 
 class Restarts:
+    """The tasks of one bag that started more than once."""
+
     def __init__(self) -> None:
         self._tasks = BitMap()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from bagflow.results.tree import parent_of
 from bagflow_common.files.paths import MAX_LINKS, is_system, is_within
 from bagflow_common.templates.patterns import literal, render_pattern
-from bagflow_common.templates.words import Words
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 # What only the shell can expand: a variable, or braces such as {a,b} and {1..9}.
@@ -21,12 +21,12 @@ _WILDCARD = re.compile(rb"[*?[]")
 _LONGEST_PATH_BYTES = 4096
 
 
-class Names:
+class NamedPaths:
     """Finds what may be a path in a command's words and a task's values."""
 
     def __init__(self, spec: BagSpec) -> None:
         self._command = spec.command
-        self._words = Words(spec, os.path.expanduser(b"~"))
+        self._words = PathWords(spec, os.path.expanduser(b"~"))
         self._variables = [variable.partition(b"=")[2] for variable in spec.env]
 
     def of_task(self, number: int, values: Sequence[bytes]) -> Iterator[bytes]:
@@ -46,7 +46,10 @@ class Names:
 
 
 class Scope:
-    """A name covers itself, what is under it, and what is beside it and starts with its stem."""
+    """The places that a task may change.
+
+    A name covers itself, what is under it, and what is beside it and starts with its stem.
+    """
 
     def __init__(self, root: bytes, names: Iterable[bytes], is_made_by_task: Callable[[bytes], bool]) -> None:
         self._root = root

@@ -5,13 +5,13 @@ import errno
 import os
 from collections.abc import Iterable
 
-from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, SPECIAL, Action, Job, Step
-from bagflow.results.tree import Tree, parent_of, write_all
+from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, SPECIAL, Action, ResultSteps, Step
+from bagflow.results.tree import SafeFiles, parent_of, write_all
 
 _CANNOT_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
 
 
-def create(tree: Tree, step: Step) -> int:
+def create(tree: SafeFiles, step: Step) -> int:
     return tree.open(step.staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, step.after.mode | 0o400)
 
 
@@ -24,7 +24,7 @@ def finish(descriptor: int, step: Step) -> None:
             os.utime(descriptor, ns=(step.after.mtime_ns, step.after.mtime_ns))
 
 
-def stage(tree: Tree, step: Step, *, may_link: bool) -> None:
+def stage(tree: SafeFiles, step: Step, *, may_link: bool) -> None:
     """For a step whose content is at hand."""
     if step.action == Action.MOVE:
         _stage_move(tree, step, may_link)
@@ -45,7 +45,7 @@ def stage(tree: Tree, step: Step, *, may_link: bool) -> None:
             os.close(descriptor)
 
 
-def _stage_move(tree: Tree, step: Step, may_link: bool) -> None:
+def _stage_move(tree: SafeFiles, step: Step, may_link: bool) -> None:
     """Every source gets a second name before any is replaced, so swaps and chains need no order."""
     current, wanted = tree.peek(step.source), step.source_version
     if not (current.is_same(wanted) or tree.holds(step.source, current, wanted)):
@@ -62,7 +62,7 @@ def _stage_move(tree: Tree, step: Step, may_link: bool) -> None:
     tree.copy(step.source, step.staged)
 
 
-def flush(tree: Tree, jobs: Iterable[Job]) -> None:
+def flush(tree: SafeFiles, jobs: Iterable[ResultSteps]) -> None:
     """A job that replaces or deletes something has its new files on the disk first. Other jobs need not wait."""
     steps = [step for job in jobs if any(map(_destroys, job.steps)) for step in job.steps]
     files = [step.staged or step.path for step in steps if step.after.kind == REGULAR and step.action != Action.TOUCH]
@@ -74,7 +74,7 @@ def _destroys(step: Step) -> bool:
     return step.action == Action.DELETE or (is_new and step.found.kind not in (MISSING, DIRECTORY))
 
 
-def discard(tree: Tree, jobs: Iterable[Job]) -> None:
+def discard(tree: SafeFiles, jobs: Iterable[ResultSteps]) -> None:
     for job in jobs:
         for step in job.steps:
             if step.staged:

@@ -18,7 +18,9 @@ RANKS_CLASH = "another of its ranks wrote it too"
 _KINDS = {stat.S_IFREG: REGULAR, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK}
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
+    """What is at a path, in enough detail to notice a change."""
+
     kind: int = MISSING
     size_bytes: int = 0
     mtime_ns: int = 0
@@ -26,26 +28,28 @@ class Version(NamedTuple):
     digest: bytes = b""
 
     @classmethod
-    def of_status(cls, status: os.stat_result) -> "Version":
+    def of_status(cls, status: os.stat_result) -> "FileVersion":
         kind = _KINDS.get(stat.S_IFMT(status.st_mode), SPECIAL)
         return cls(kind, status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode))
 
     @classmethod
-    def of_file(cls, file: File) -> "Version":
+    def of_file(cls, file: File) -> "FileVersion":
         if file.kind == LINK and file.inline:
             return cls(LINK, len(file.inline), file.mtime_ns, file.mode, hashlib.sha256(file.inline).digest())
         return cls(file.kind or MISSING, file.size_bytes, file.mtime_ns, file.mode, file.digest)
 
-    def is_same(self, other: "Version") -> bool:
+    def is_same(self, other: "FileVersion") -> bool:
         if self.kind == other.kind == REGULAR:
             return self.size_bytes == other.size_bytes and self.mtime_ns == other.mtime_ns
         return self.kind == other.kind and (self.kind != LINK or self.mtime_ns == other.mtime_ns)
 
 
-NOTHING = Version()
+NOTHING = FileVersion()
 
 
 class Action(IntEnum):
+    """What a step does."""
+
     WRITE = 1  # a file, link or pipe
     MOVE = 2  # gives a file of the user's another name
     APPEND = 3
@@ -56,16 +60,16 @@ class Action(IntEnum):
 
 @dataclass(slots=True)
 class Step:
-    """All paths are absolute."""
+    """One change to one path. All paths are absolute."""
 
     action: int
     path: bytes
-    after: Version
-    before: Version = NOTHING  # what the task found
-    found: Version = NOTHING  # what was there when the step was planned
+    after: FileVersion
+    before: FileVersion = NOTHING  # what the task found
+    found: FileVersion = NOTHING  # what was there when the step was planned
     was_read: bool = False
     source: bytes = b""  # of a move
-    source_version: Version = NOTHING
+    source_version: FileVersion = NOTHING
     staged: bytes = b""  # the temporary name of the new file
     refusal: str = ""  # why it may not go to its path
     inline: bytes = b""
@@ -73,7 +77,7 @@ class Step:
 
 
 @dataclass(slots=True)
-class Job:
+class ResultSteps:
     """The steps of one result."""
 
     bag: str
@@ -139,18 +143,18 @@ def _step(file: File, path: bytes) -> Step:
         raise StorageError(f"the link {os.fsdecode(file.path)} has no valid target")
     mode = file.mode & (0o3777 if kind == DIRECTORY else 0o777)  # a file is never setuid or setgid
     action = Action.DELETE if kind == MISSING else Action.MAKE_DIRECTORY if kind == DIRECTORY else Action.WRITE
-    return Step(action, path, Version(kind, size_bytes, file.mtime_ns, mode, digest), inline=inline, blob=blob)
+    return Step(action, path, FileVersion(kind, size_bytes, file.mtime_ns, mode, digest), inline=inline, blob=blob)
 
 
 def _changed(change: Change, root: bytes, home: bytes) -> Step:
     step = _step(change.after, _locate(change.after.path, root, home))
     if step.path == root and step.after.kind != DIRECTORY:
         raise StorageError("it removed the bag's directory")
-    step.before, step.was_read = Version.of_file(change.before), change.was_read
+    step.before, step.was_read = FileVersion.of_file(change.before), change.was_read
     if step.action != Action.WRITE or step.after.kind != REGULAR:
         return step
     if change.moved_from:
-        step.source, step.source_version = _locate(change.moved_from, root, home), Version.of_file(change.source)
+        step.source, step.source_version = _locate(change.moved_from, root, home), FileVersion.of_file(change.source)
         step.action = Action.MOVE
         if step.source == step.path:
             step.action, step.source_version = Action.TOUCH, step.before
@@ -159,7 +163,7 @@ def _changed(change: Change, root: bytes, home: bytes) -> Step:
     return step
 
 
-def pack(jobs: Iterable[Job]) -> bytes:
+def pack(jobs: Iterable[ResultSteps]) -> bytes:
     """Only appends keep their content, since that of the others is staged."""
     return marshal.dumps(
         [
@@ -179,11 +183,11 @@ def _flatten(step: Step) -> tuple[object, ...]:
     return int(step.action), step.path, versions, step.was_read, step.source, step.staged, step.refusal, inline
 
 
-def unpack(packed: bytes) -> list[Job]:
+def unpack(packed: bytes) -> list[ResultSteps]:
     jobs = []
     for fields, kinds, steps in marshal.loads(packed):
-        jobs.append(job := Job(*fields, *kinds))
+        jobs.append(job := ResultSteps(*fields, *kinds))
         for action, path, versions, was_read, source, staged, refusal, inline in steps:
-            after, before, found, moved = (Version(*version) for version in versions)
+            after, before, found, moved = (FileVersion(*version) for version in versions)
             job.steps.append(Step(action, path, after, before, found, was_read, source, moved, staged, refusal, inline))
     return jobs

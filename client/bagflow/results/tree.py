@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from bagflow.results.steps import LINK, NOTHING, REGULAR, Version
+from bagflow.results.steps import LINK, NOTHING, REGULAR, FileVersion
 from bagflow_common.files.directories import is_on_network
 
 # O_PATH, which only Linux has, also opens a directory that may be entered but not listed.
@@ -26,8 +26,11 @@ def parent_of(path: bytes) -> bytes:
     return path[: path.rfind(b"/")] or b"/"
 
 
-class Tree:
-    """A link or a file among a path's parents raises NotADirectoryError. One thread at a time may use it."""
+class SafeFiles:
+    """Reaches files through open directories.
+
+    A link or a file among a path's parents raises NotADirectoryError. One thread at a time may use it.
+    """
 
     def __init__(self) -> None:
         self._open: OrderedDict[bytes, int] = OrderedDict()
@@ -62,14 +65,14 @@ class Tree:
         parent, _, name = path.rpartition(b"/")
         return self.directory(parent or b"/", make=make), name or b"."
 
-    def look(self, path: bytes) -> Version:
+    def look(self, path: bytes) -> FileVersion:
         try:
             directory, name = self.at(path)
-            return Version.of_status(os.stat(name, dir_fd=directory, follow_symlinks=False))
+            return FileVersion.of_status(os.stat(name, dir_fd=directory, follow_symlinks=False))
         except FileNotFoundError:
             return NOTHING
 
-    def peek(self, path: bytes) -> Version:
+    def peek(self, path: bytes) -> FileVersion:
         """Like `look`, but what cannot be reached is missing."""
         try:
             return self.look(path)
@@ -83,7 +86,7 @@ class Tree:
     def read(self, path: bytes) -> io.BufferedReader:
         return open(self.open(path, os.O_RDONLY), "rb")
 
-    def holds(self, path: bytes, current: Version, wanted: Version) -> bool:
+    def holds(self, path: bytes, current: FileVersion, wanted: FileVersion) -> bool:
         """Whether `current`, which is at the path, has the content of `wanted`."""
         if (current.kind, current.size_bytes) != (wanted.kind, wanted.size_bytes):
             return False

@@ -14,7 +14,7 @@ from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import is_script, named_files
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
-from bagflow_common.templates.words import Words
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 
@@ -24,7 +24,7 @@ class Attachment:
         self._bag = RemoteBag(session, running.spec)
         self._status = running
         self._history = History(plan.spec)
-        self._words = Words(plan.spec, os.path.expanduser(b"~"))
+        self._words = PathWords(plan.spec, os.path.expanduser(b"~"))
         self._disk = Disk(plan.command.directory.path, running.spec.submitted_unix_s)
         self._attached_unix_s = time.time()
         self._changed_scripts: set[bytes] = set()

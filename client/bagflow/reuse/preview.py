@@ -8,7 +8,7 @@ from bagflow.planning.plan import Plan
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.router import Router
-from bagflow.submit.feeder import Feeder
+from bagflow.submit.feeder import TaskReader
 from bagflow.transport.remote import list_bags
 from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Task
@@ -25,7 +25,7 @@ async def preview(router: Router, plan: Plan, show: Callable[[int, Sequence[byte
         bags = [bag for bag in await list_bags(session, name) if bag.spec.name == name]
         successes = await Successes.read(session, plan, bags)
     reused = total = 0
-    with contextlib.closing(Feeder(_items(plan, successes))) as feeder:
+    with contextlib.closing(TaskReader(_items(plan, successes))) as feeder:
         while True:
             batch = await feeder.take()
             numbers = {result.task for result in batch.reused}

@@ -12,7 +12,7 @@ from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
-from bagflow_common.templates.words import Words
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 
@@ -28,7 +28,7 @@ class Successes:
         self._history = history
         self._traced = functools.cache(lambda disk: TracedCheck(history, disk))
         self._disks = disks
-        self._untraced = UntracedCheck(history, disks.of(""), Words(plan.spec, os.path.expanduser(b"~")))
+        self._untraced = UntracedCheck(history, disks.of(""), PathWords(plan.spec, os.path.expanduser(b"~")))
         self._shared_inputs = [*command.inputs, *([command.program] if command.HasField("program") else [])]
         self._changed: set[bytes] = set()
 

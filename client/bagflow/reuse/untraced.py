@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from bagflow.reuse.disk import Disk, changed_unix_s
 from bagflow.reuse.history import History
-from bagflow_common.templates.words import Words
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.probe_pb2 import Reading
 
@@ -21,7 +21,7 @@ _CLOCK_SLACK_S = 0.02
 
 
 class UntracedCheck:
-    def __init__(self, history: History, disk: Disk, words: Words) -> None:
+    def __init__(self, history: History, disk: Disk, words: PathWords) -> None:
         self._history = history
         self._disk = disk
         self._words = words
@@ -69,7 +69,7 @@ class UntracedCheck:
         )
 
 
-def named_files(disk: Disk, words: Words, number: int, values: Sequence[bytes]) -> Iterator[tuple[bytes, Reading]]:
+def named_files(disk: Disk, words: PathWords, number: int, values: Sequence[bytes]) -> Iterator[tuple[bytes, Reading]]:
     """The regular files that a task's words name, other than those to which its output is redirected."""
     for path, is_only_written in words.of_task(number, values):
         if not is_only_written and (status := disk.status(path)) and stat.S_ISREG(status.mode):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from typing import Any
 
 from bagflow.errors import Error, InputError, StorageError
-from bagflow.submit.implied import Implied
+from bagflow.submit.implied import ImpliedInputs
 from bagflow.submit.snapshot import SnapshotMaker
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
@@ -24,7 +24,7 @@ _UPLOADS_AT_ONCE = 8
 class Ahead:
     """Make one with `begin`."""
 
-    implied: Implied
+    implied: ImpliedInputs
 
     def __init__(self, bag: RemoteBag, sharers: Sharers, tell: Callable[[str], None]) -> None:
         self.room_bytes = int(sharers.room_bytes * _SHARE_OF_ROOM)
@@ -41,7 +41,7 @@ class Ahead:
         if directory.kind != Directory.KIND_SUBMITTERS or (await bag.session.connect()).is_temporary:
             return None
         ahead = cls(bag, await _sharers(bag, directory), tell)
-        ahead.implied = Implied(bag.spec, ahead, ahead.warn_of_room)
+        ahead.implied = ImpliedInputs(bag.spec, ahead, ahead.warn_of_room)
         return ahead
 
     @property
@@ -81,7 +81,7 @@ class Ahead:
 
     async def put_snapshot(self) -> list[Upload]:
         """Make a snapshot and send it to this client's agent. Returns its blobs, the index first, or none."""
-        maker = SnapshotMaker(self.implied.disk, self.implied.wishes, self.room_bytes, self._warn)
+        maker = SnapshotMaker(self.implied.disk, self.implied.needs, self.room_bytes, self._warn)
         try:
             uploads = await asyncio.to_thread(maker.make, with_directory=self.lacks(self._bag.spec.command.directory))
         finally:

@@ -17,7 +17,9 @@ _BATCH_UPLOAD_BYTES = 64 * BATCH_BYTES
 
 
 @dataclass(slots=True)
-class Batch:
+class TaskBatch:
+    """Tasks that go to the keeper in one request, with their files."""
+
     tasks: list[Task] = field(default_factory=list)
     reused: list[Result] = field(default_factory=list)
     uploads: dict[bytes, Upload] = field(default_factory=dict)
@@ -35,22 +37,25 @@ class Batch:
         )
 
 
-class Feeder:
-    """A batch is whatever has been read since the last one was taken, so slow input never waits for more."""
+class TaskReader:
+    """Reads tasks into batches.
+
+    A batch is whatever has been read since the last one was taken, so slow input never waits for more.
+    """
 
     def __init__(self, items: Iterator[tuple[Task, Sequence[Upload], Result | None]]) -> None:
         self._loop = asyncio.get_running_loop()
         self._has_news = asyncio.Event()
         self._taken = threading.Condition()
-        self._batch = Batch()
+        self._batch = TaskBatch()
         self._closed = False
         threading.Thread(target=self._read, args=[items], name="bagflow-values", daemon=True).start()
 
-    async def take(self) -> Batch:
+    async def take(self) -> TaskBatch:
         while True:
             with self._taken:
                 if self._batch.tasks or self._batch.is_last:
-                    batch, self._batch = self._batch, Batch()
+                    batch, self._batch = self._batch, TaskBatch()
                     self._taken.notify()
                     return batch
                 self._has_news.clear()

@@ -29,7 +29,7 @@ def head_start(session: Session, current: Sequence[Upload], upcoming: Callable[[
 async def _send(session: Session, current: Sequence[Upload], upcoming: Callable[[], Sequence[Upload]]) -> None:
     with contextlib.suppress(Broken, Error):  # the request that names a file sends it again, and reports
         connection = await session.connect()
-        for upload in current:  # only to wait for them, since the request shares these transfers
+        for upload in current:  # the request is sending these already, so this only waits for them
             await connection.upload(upload)
         for upload in _large(upcoming()):
             await connection.upload(upload)

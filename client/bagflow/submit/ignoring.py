@@ -21,14 +21,14 @@ _DIRECTORIES_REMEMBERED = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
-    """Those in force in one directory."""
+class IgnoreRules:
+    """The ignore patterns in force in one directory."""
 
     warn: Callable[[str], None]
     _specs: tuple[tuple[bytes, "GitIgnoreSpec"], ...] = ()  # each with its directory and a slash
 
     @classmethod
-    def above(cls, directory: bytes, warn: Callable[[str], None]) -> "Rules":
+    def above(cls, directory: bytes, warn: Callable[[str], None]) -> "IgnoreRules":
         """What a directory inherits from the user's settings for git, and from the repository that it lies in."""
         parents = [directory]
         while not os.path.lexists(os.path.join(parents[-1], b".git")):
@@ -41,7 +41,7 @@ class Rules:
             rules = rules.within(parent)
         return rules
 
-    def within(self, directory: bytes) -> "Rules":
+    def within(self, directory: bytes) -> "IgnoreRules":
         rules = self
         for name in IGNORE_FILES:
             rules = rules._adding(directory, name)
@@ -54,7 +54,7 @@ class Rules:
                 return verdict
         return False
 
-    def _adding(self, directory: bytes, name: bytes) -> "Rules":
+    def _adding(self, directory: bytes, name: bytes) -> "IgnoreRules":
         path = os.path.join(directory, name)
         if not os.path.isfile(path):
             return self
@@ -67,7 +67,7 @@ class Rules:
         if cause:
             self.warn(f"cannot read {shown(path)}: {cause}; files there are sent only when a task names or opens them")
             text = "*"
-        return Rules(self.warn, (*self._specs, (os.path.join(directory, b""), _parse(text))))
+        return IgnoreRules(self.warn, (*self._specs, (os.path.join(directory, b""), _parse(text))))
 
 
 class KeptBack:
@@ -87,9 +87,9 @@ class KeptBack:
             if len(step) > len(self._home)
         )
 
-    def _read_rules(self, directory: bytes) -> Rules:
+    def _read_rules(self, directory: bytes) -> IgnoreRules:
         if directory == self._home:
-            return Rules.above(directory, lambda _: None).within(directory)  # the snapshot gives the warnings
+            return IgnoreRules.above(directory, lambda _: None).within(directory)  # the snapshot gives the warnings
         return self._rules_in(os.path.dirname(directory)).within(directory)
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, MutableSequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from bagflow.submit.naming import Named, Naming
-from bagflow.submit.snapshot import Wishes
+from bagflow.submit.naming import NamedPath, PathFinder
+from bagflow.submit.snapshot import SnapshotNeeds
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.directories import shown
-from bagflow_common.files.disk import Disk
+from bagflow_common.files.disk import HomeDisk
 from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, File, Task
@@ -25,7 +25,9 @@ _INLINE_REPEATS = 4
 _FILES_REMEMBERED = 2048
 
 
-class Mesh(Protocol):
+class MeshView(Protocol):
+    """What is known of the mesh: which directories some agent lacks, and how much room there is."""
+
     room_bytes: int  # for what is sent ahead
 
     def lacks(self, directory: Directory) -> bool: ...
@@ -33,19 +35,23 @@ class Mesh(Protocol):
 
 @dataclass(slots=True)
 class _Read:
+    """A named file that has been read, kept for the next task that names it."""
+
     file: File
     upload: Upload | None
     uses: int = 0
 
 
-class Implied:
-    def __init__(self, spec: BagSpec, mesh: Mesh, warn: Callable[[str], None]) -> None:
-        self.wishes = Wishes()
-        self.disk = Disk(spec)
+class ImpliedInputs:
+    """Attaches named files to tasks, and notes what the snapshot must carry instead."""
+
+    def __init__(self, spec: BagSpec, mesh: MeshView, warn: Callable[[str], None]) -> None:
+        self.needs = SnapshotNeeds()
+        self.disk = HomeDisk(spec)
         self._spec = spec
         self._mesh = mesh
         self._warn = warn
-        self.naming = Naming(spec)
+        self.naming = PathFinder(spec)
         self._lacks_directory = mesh.lacks(spec.command.directory)
         self._prefix = os.path.join(self.disk.directory, b"")
         self._common: set[bytes] = set()
@@ -65,55 +71,55 @@ class Implied:
         is_idle = not self._lacks_directory and self.naming.stays_inside(number, values)
         named = [] if is_idle else self.naming.of_task(number, values)
         if outside := self._common_outside | {it.directory: it.outside for it in named if it.outside}:
-            # Of very many, those that some agent lacks matter most.
+            # When there are too many directories, keep those that some agent lacks.
             task.outside.extend(sorted(outside.values(), key=self._mesh.lacks, reverse=True)[:_MAX_OUTSIDE])
         if not (own := [it for it in named if it.path not in self._common]):
             return []
         return self._attach(own, task.inputs, min(_CARRIED_BYTES, MAX_TASK_BYTES - task.ByteSize()))
 
-    def wish_for(self, all_named: Iterable[Named]) -> None:
-        """Have the snapshot carry these."""
+    def include(self, all_named: Iterable[NamedPath]) -> None:
+        """Have the snapshot carry these paths."""
         for named in all_named:
             if self._is_lacked(named):
                 self._wish_way_to(named)
                 if named.status is not None:
-                    self.wishes.send(named.path)
+                    self.needs.send(named.path)
 
     def withdraw(self, inputs: MutableSequence[File]) -> int:
         """Take back the implied inputs that need a blob, and return how many they were."""
         count = len(inputs)
         for position in reversed(range(count)):
             if (file := inputs[position]).implied and file.HasField("blob"):
-                self.wishes.send(os.path.join(self._prefix, file.path))
+                self.needs.send(os.path.join(self._prefix, file.path))
                 del inputs[position]
         return count - len(inputs)
 
-    def _attach(self, named: Iterable[Named], inputs: MutableSequence[File], room_bytes: int) -> list[Upload]:
+    def _attach(self, named: Iterable[NamedPath], inputs: MutableSequence[File], room_bytes: int) -> list[Upload]:
         uploads = []
         for one in {it.path: it for it in sorted(named, key=_is_read) if self._is_lacked(it)}.values():
             self._wish_way_to(one)
             if one.status is None:
                 continue
             if room_bytes < _CARRIED_BYTES // 4:
-                self.wishes.send(one.path)
+                self.needs.send(one.path)
             elif read := self._read_once(one.path, one.status):
                 inputs.append(read.file)
                 uploads += [read.upload] if read.upload else []
                 room_bytes -= _ENTRY_BYTES + len(one.path) + len(read.file.inline)
         return uploads
 
-    def _is_lacked(self, named: Named) -> bool:
+    def _is_lacked(self, named: NamedPath) -> bool:
         if named.outside:
             return self._mesh.lacks(named.outside)
         return self._lacks_directory and is_within(named.path, self.disk.directory)
 
-    def _wish_way_to(self, named: Named) -> None:
+    def _wish_way_to(self, named: NamedPath) -> None:
         for directory in (named.directory, *map(os.path.dirname, named.links)):
-            self.wishes.list_way_to(directory)
+            self.needs.list_way_to(directory)
         if named.status is not None or may_be_closed(named.path):
-            self.wishes.note(named.path)
+            self.needs.note(named.path)
         for link in filter(may_be_closed, named.links):
-            self.wishes.note(link)
+            self.needs.note(link)
 
     def _read_once(self, path: bytes, status: os.stat_result) -> _Read | None:
         """None if it cannot be sent. A task that opens it then asks for it, and gets the error if there is one."""
@@ -140,5 +146,5 @@ class Implied:
         return read if self._mesh.room_bytes or not read.upload else None
 
 
-def _is_read(named: Named) -> bool:
+def _is_read(named: NamedPath) -> bool:
     return named.status is not None

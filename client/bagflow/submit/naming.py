@@ -12,7 +12,7 @@ from bagflow_common.files.access import stations
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.files.disk import WHOLE_LISTING_ENTRIES
 from bagflow_common.files.paths import belongs_to_machine, is_within
-from bagflow_common.templates.words import Reach, Words
+from bagflow_common.templates.words import Candidate, PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 _REMEMBERED = 8192
@@ -21,7 +21,9 @@ _LEADS_AWAY = re.compile(rb"[/$]|\.\.")
 
 
 @dataclass(frozen=True, slots=True)
-class Named:
+class NamedPath:
+    """A path that a task's words lead to."""
+
     path: bytes  # absolute, and through no link
     status: os.stat_result | None  # set for a regular file that the task may read
     directory: bytes  # the nearest that exists: the path itself, or one that holds it
@@ -29,10 +31,12 @@ class Named:
     links: Sequence[bytes]  # those that lead to it
 
 
-class Naming:
+class PathFinder:
+    """Looks on the disk for the paths that a bag's words may name."""
+
     def __init__(self, spec: BagSpec) -> None:
         self._directory = spec.command.directory.path
-        self._words = Words(spec)
+        self._words = PathWords(spec)
         self._kept_back = KeptBack(self._directory)
         self._stations_of = functools.lru_cache(_REMEMBERED)(stations)
         self._outside = functools.lru_cache(_REMEMBERED)(self._describe)
@@ -43,12 +47,12 @@ class Naming:
         self._has_plain_words = not any(_LEADS_AWAY.search(it.text) for it in one if it not in self._constant)
 
     @functools.cached_property
-    def of_every_task(self) -> list[Named]:
+    def of_every_task(self) -> list[NamedPath]:
         """What the command names whatever the values."""
         return list(filter(None, map(self._look, self._constant)))
 
-    def of_task(self, number: int, values: Sequence[bytes]) -> list[Named]:
-        """What it names besides. Each task looks anew, since files may be made while their names are read."""
+    def of_task(self, number: int, values: Sequence[bytes]) -> list[NamedPath]:
+        """What one task names besides. Each task looks anew, since files may be made while their names are read."""
         own = (mention for mention in self._words.reach_of(number, values) if mention not in self._constant)
         return list(filter(None, map(self._look, own)))
 
@@ -65,7 +69,7 @@ class Naming:
         except OSError:
             return True
 
-    def _look(self, mention: Reach) -> Named | None:
+    def _look(self, mention: Candidate) -> NamedPath | None:
         """None for what is each agent's own, or is of no interest."""
         parent, name = os.path.split(os.path.join(self._directory, mention.text))
         *links, directory = self._stations_of(parent)
@@ -89,7 +93,7 @@ class Naming:
         is_read = status is not None and stat.S_ISREG(status.st_mode) and not mention.is_only_written
         is_read = is_read and not (mention.may_be_excluded and path in self._kept_back)
         outside = None if is_inside else self._outside(directory)
-        return Named(path, status if is_read else None, directory, outside, links)
+        return NamedPath(path, status if is_read else None, directory, outside, links)
 
     def _describe(self, directory: bytes) -> Directory | None:
         try:

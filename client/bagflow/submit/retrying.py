@@ -9,7 +9,7 @@ from bagflow.submit.ahead import Ahead
 from bagflow.submit.serving import is_at_home, serve_home
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
-from bagflow_common.files.disk import Disk
+from bagflow_common.files.disk import HomeDisk
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Directory, File, Retry, Task
 from bagflow_proto.v1.client_pb2 import BagStatus, ReadRows
 from bagflow_proto.v1.home_pb2 import SnapshotIndex
@@ -26,7 +26,7 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
             uploads = await _repairs(bag, status)
             retry.snapshot.extend(upload.blob for upload in uploads)
         elif (ahead := await Ahead.begin(bag, tell)) and await _needs_snapshot(bag, status, ahead):
-            # Even an empty one keeps tasks from reading the old.
+            # Even an empty snapshot keeps tasks from reading the old one.
             empty = [Upload.of_bytes(b"")]
             choices = [await ahead.put_snapshot() or empty, empty]
             return await ahead.ask_with_snapshot({"retry": retry}, retry.snapshot, choices)
@@ -35,8 +35,8 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
 
 async def _needs_snapshot(bag: RemoteBag, status: BagStatus, ahead: Ahead) -> bool:
     implied = ahead.implied
-    await asyncio.to_thread(lambda: implied.wish_for(implied.naming.of_every_task))
-    await _visit_tasks(bag, status, lambda task: implied.wish_for(implied.naming.of_task(task.number, task.values)))
+    await asyncio.to_thread(lambda: implied.include(implied.naming.of_every_task))
+    await _visit_tasks(bag, status, lambda task: implied.include(implied.naming.of_task(task.number, task.values)))
     return ahead.lacks_anything or bool(status.seal.snapshot)
 
 
@@ -51,7 +51,7 @@ async def _repairs(bag: RemoteBag, status: BagStatus) -> list[Upload]:
 
 
 async def _visit_tasks(bag: RemoteBag, status: BagStatus, visit: Callable[[Task], None]) -> None:
-    """Those that a retry runs again, on a thread."""
+    """Call `visit`, on a thread, for each task that a retry runs again."""
     first = 1
     while first:
         page = (await bag.ask(read_rows=ReadRows(first=first, only_failures=not status.cancelled))).rows
@@ -66,7 +66,7 @@ class _Repairs:
     def __init__(self, spec: BagSpec) -> None:
         self.files: dict[bytes, File] = {}
         self.uploads: list[Upload] = []
-        self._disk = Disk(spec)
+        self._disk = HomeDisk(spec)
 
     def check(self, inputs: Iterable[File]) -> None:
         for old in inputs:

@@ -13,7 +13,7 @@ from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
 from bagflow_common.background import Background
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_same_directory
-from bagflow_common.files.disk import READ_TRIES, Disk, refusal
+from bagflow_common.files.disk import READ_TRIES, HomeDisk, refusal
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 from bagflow_proto.v1.client_pb2 import ErrandDone, Nothing, Request
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
@@ -56,19 +56,21 @@ def serve_home(
     if (server := _servers.get(session)) is None:
         server = _servers[session] = _Server()
         session.accompany(server.serve(session))
-    server.add(spec.id, _Home(Disk(spec, roots), submitted, applied, answer))
+    server.add(spec.id, _Home(HomeDisk(spec, roots), submitted, applied, answer))
 
 
 @dataclass(frozen=True, slots=True)
 class _Home:
-    disk: Disk
+    """What this client needs in order to answer for one bag."""
+
+    disk: HomeDisk
     submitted: Callable[[], int]
     applied: Callable[[], bytes]
     answer: Callable[[bytes], bytes] | None
 
 
 class _Server:
-    """One poll serves all of a session's bags, since an agent takes only so many requests at once."""
+    """Answers for all of a session's bags through one poll, since an agent limits the requests in flight."""
 
     def __init__(self) -> None:
         self._homes: dict[str, _Home] = {}

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from bagflow.submit.ignoring import Rules
+from bagflow.submit.ignoring import IgnoreRules
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
-from bagflow_common.files.disk import Disk, list_names, names_in
+from bagflow_common.files.disk import HomeDisk, list_names, names_in
 from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
 from bagflow_proto.v1.bag_pb2 import File
@@ -29,7 +29,7 @@ _STRAY_LISTING_S = 5.0
 
 
 @dataclass(slots=True)
-class Wishes:
+class SnapshotNeeds:
     """What a bag's words say about its snapshot. Paths are absolute."""
 
     directories: dict[bytes, None] = field(default_factory=dict)  # to list first
@@ -51,15 +51,15 @@ class Wishes:
 
 
 class SnapshotMaker:
-    """It leaves out whatever it cannot read, for which a task then asks a live home."""
+    """Lists and packs the files. It leaves out whatever it cannot read, for which a task then asks a live home."""
 
-    def __init__(self, disk: Disk, wishes: Wishes, room_bytes: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, disk: HomeDisk, needs: SnapshotNeeds, room_bytes: int, warn: Callable[[str], None]) -> None:
         self.abandoned = threading.Event()
         self._disk = disk
-        self._wishes = wishes
+        self._needs = needs
         self._room_bytes = room_bytes
         self._warn = warn
-        named = (*wishes.named, *wishes.files)
+        named = (*needs.named, *needs.files)
         self._access = disk.access(it for it in named if may_be_closed(it) and not is_within(it, disk.directory))
         self._listings: dict[bytes, DirectoryListing] = {}
         self._entries_left = MAX_ENTRIES
@@ -70,18 +70,18 @@ class SnapshotMaker:
     def make(self, *, with_directory: bool) -> list[Upload]:
         """The index comes first. It blocks. Without the bag's directory, only what is wished for goes in."""
         home = self._disk.directory
-        self._wishes.list_way_to(home)
-        self._wishes.list_way_to(self._disk.user_home or home)
-        inside = [directory for directory in self._wishes.directories if is_within(directory, home)]
+        self._needs.list_way_to(home)
+        self._needs.list_way_to(self._disk.user_home or home)
+        inside = [directory for directory in self._needs.directories if is_within(directory, home)]
         for directory in (home, *inside) if with_directory else ():
             self._list(directory, self._entries_left)
         small_files = self._walk() if with_directory else []
         self._list_surroundings()
-        for path in self._wishes.files:
+        for path in self._needs.files:
             self._add(path)
         left_bytes = SMALL_FILES_BYTES
         for _, size_bytes, path in sorted(small_files):
-            if 0 < size_bytes <= left_bytes and path not in self._wishes.files:  # the listing tells an empty one
+            if 0 < size_bytes <= left_bytes and path not in self._needs.files:  # the listing tells an empty one
                 left_bytes -= max(self._add(path), _LEAST_FILE_BYTES)
         self._close_pack()
         for path, listing in self._listings.items():
@@ -95,7 +95,7 @@ class SnapshotMaker:
         """
         home = self._disk.directory
         files, caches, minor = [], [], deque[bytes]()
-        ahead = deque([(home, Rules.above(home, self._warn))])
+        ahead = deque([(home, IgnoreRules.above(home, self._warn))])
         while ahead:
             directory, rules = ahead.popleft()
             if entries := self._list(directory, self._entries_left):
@@ -109,7 +109,7 @@ class SnapshotMaker:
                 elif is_directory:
                     ahead.append((path, rules))
                 elif entry.kind == File.KIND_REGULAR:
-                    rank = 2 * (path in self._wishes.named) + (len(entries) > _CROWD_ENTRIES)
+                    rank = 2 * (path in self._needs.named) + (len(entries) > _CROWD_ENTRIES)
                     files.append((rank, entry.size_bytes, path))
         # Python opens a module's compiled form first, which is as private as its source.
         sources = {path for _, _, path in files}
@@ -127,7 +127,7 @@ class SnapshotMaker:
         """Programs also look for things in the top directories, without being told to."""
         self._entries_left = MAX_ENTRIES
         home, ways = self._disk.directory, dict[bytes, list[bytes]]()
-        for directory in self._wishes.directories:
+        for directory in self._needs.directories:
             parent, name = os.path.split(directory)
             ways.setdefault(parent, []).extend([name] * bool(name))
             if not is_within(directory, home) and self._access.shows(directory):

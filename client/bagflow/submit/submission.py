@@ -10,7 +10,7 @@ from bagflow.reuse.attachment import Attachment
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.submit.courier import Courier
-from bagflow.submit.feeder import Batch, Feeder
+from bagflow.submit.feeder import TaskBatch, TaskReader
 from bagflow.submit.head_start import head_start
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag, is_running, list_bags
@@ -25,14 +25,17 @@ _CANCEL_PATIENCE_S = 10.0
 
 
 class Submission:
-    """Call `open`, and then `send`; `abort` if either fails. `tell` gets what the user should know."""
+    """One bag on its way to a mesh.
+
+    Call `open`, and then `send`; `abort` if either fails. `tell` gets what the user should know.
+    """
 
     def __init__(self, session: Session, plan: Plan, tell: Callable[[str], None]) -> None:
         self.bag = RemoteBag(session, plan.spec)
         self.total = 0  # tasks sent so far
-        self.input_failed = False  # after those
+        self.input_failed = False  # reading further tasks failed
         self.has_stale_results = False
-        self.acknowledged = BagStatus()  # the keeper's last word
+        self.acknowledged = BagStatus()  # the keeper's latest answer
         self._session = session
         self._plan = plan
         self._tell = tell
@@ -40,8 +43,8 @@ class Submission:
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
         self._attachment: Attachment | None = None
-        self._feeder: Feeder | None = None
-        self._batch: Batch | None = None
+        self._feeder: TaskReader | None = None
+        self._batch: TaskBatch | None = None
         self._may_exist = False
 
     async def open(self) -> None:
@@ -53,7 +56,7 @@ class Submission:
         elif any(bag.succeeded for bag in earlier):
             self._successes = await Successes.read(self._session, self._plan, earlier)
         await self._courier.prepare()
-        self._feeder = Feeder(self._items())
+        self._feeder = TaskReader(self._items())
         self._batch = await self._feeder.take()
         if self._batch.error:
             raise self._batch.error
@@ -111,7 +114,7 @@ class Submission:
                 uploads = [*uploads, *self._courier.attach(task)]
             yield task, uploads, reused
 
-    async def _next_batch(self) -> Batch | None:
+    async def _next_batch(self) -> TaskBatch | None:
         batch, self._batch = self._batch, None
         if batch is None and self._feeder:
             batch = await self._feeder.take()

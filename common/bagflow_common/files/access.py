@@ -47,7 +47,9 @@ def way_to(path: bytes) -> list[bytes]:
 
 
 class Access:
-    """Closed are system directories, the user's credentials, and hidden names in other homes, `/` and `/tmp`.
+    """Decides which paths a bag's home shows.
+
+    Closed are system directories, the user's credentials, and hidden names in other homes, `/` and `/tmp`.
 
     A root opens whatever is hidden under it. A named path opens only itself and what it holds, short of those places.
     """

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from bagflow_common.files.access import Access, before_wildcard, stations, way_to
 from bagflow_common.files.directories import directory_fingerprint, directory_of, shown
-from bagflow_common.templates.words import Words
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, Refusal
@@ -51,7 +51,7 @@ def describe(file: File, status: os.stat_result) -> File:
     return file
 
 
-class Disk:
+class HomeDisk:
     """One bag's view of its home. `roots` are further directories that are as open as the bag's own."""
 
     def __init__(self, spec: BagSpec, roots: Iterable[bytes] = ()) -> None:
@@ -108,7 +108,7 @@ class Disk:
         task = question.task
         if not (task.number and self._spec.HasField("command")):
             return self.access()
-        return self.access(mention.text for mention in Words(self._spec).reach_of(task.number, task.values))
+        return self.access(mention.text for mention in PathWords(self._spec).reach_of(task.number, task.values))
 
     def _digest_of(self, status: os.stat_result) -> "_Digest":
         with self._lock:
@@ -118,7 +118,7 @@ class Disk:
 
 
 class _Digest:
-    """Many agents ask for a large file at once, and it is hashed for the first."""
+    """One file's digest. Many agents ask for a large file at once, and it is hashed for the first."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

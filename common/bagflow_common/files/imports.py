@@ -24,7 +24,10 @@ def is_installed(path: bytes) -> bool:
 
 
 class ImportListings:
-    """Feed it every call of one task, in order, with absolute paths. In doubt, a listing is the script's own."""
+    """Finds the listings that only served imports.
+
+    Feed it every call of one task, in order, with absolute paths. In doubt, a listing is the script's own.
+    """
 
     def __init__(self, python_path: Iterable[bytes] = ()) -> None:
         self._python_path = set(python_path)

@@ -87,14 +87,14 @@ class Word:
 
 
 @dataclass(frozen=True, slots=True)
-class Mentions:
+class FieldUse:
     """What some templates ask of their values, before the columns are known."""
 
     names: frozenset[str]  # in lower case
     last_position: int
 
     @classmethod
-    def of(cls, templates: Iterable[bytes]) -> "Mentions":
+    def of(cls, templates: Iterable[bytes]) -> "FieldUse":
         insides = {
             match[2].decode(errors="replace") for text in templates for match in _BRACES.finditer(text) if match[2]
         }

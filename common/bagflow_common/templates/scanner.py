@@ -22,6 +22,8 @@ _DECLARATIONS = ("declare", "typeset", "local")
 
 
 class Quoting(Enum):
+    """The kind of quotes around a hole."""
+
     BARE = auto()
     DOUBLE = auto()  # also a here-document
     SINGLE = auto()
@@ -31,6 +33,8 @@ class Quoting(Enum):
 
 @dataclass(slots=True)
 class Hole:
+    """How the shell will read one place where a value goes."""
+
     quoting: Quoting
     level: int  # how many command substitutions enclose it
     nested: bool  # in backticks, a here-document or ${...}, where escapes follow other rules
@@ -55,6 +59,8 @@ def scan(line: str) -> list[Hole]:
 
 
 class _Scanner:
+    """Reads a line as bash would, and notes each hole that it passes."""
+
     def __init__(self, text: str, holes: list[Hole], depth: int = 0, level: int = 0, nested: bool = False) -> None:
         self._text = text
         self._at = 0

@@ -34,6 +34,8 @@ def _in_single_quotes(text: bytes) -> bytes:
 
 
 class ShellLine:
+    """A shell line with placeholders, whose values reach the shell as variables or arguments."""
+
     def __init__(self, word: Word, value_count: int) -> None:
         self._word = word
         # Latin-1 maps bytes to characters one to one.

@@ -20,11 +20,13 @@ _IN_USER_HOME = (b"~/", b"$HOME/", b"${HOME}/", b'"$HOME/', b'"${HOME}/', b'"$HO
 
 
 class Mention(NamedTuple):
+    """A word that may be a path."""
+
     text: bytes  # absolute, or relative to the bag's directory
     is_only_written: bool = False
 
 
-class Reach(NamedTuple):
+class Candidate(NamedTuple):
     """A mention, or the value of an `--env` variable."""
 
     text: bytes
@@ -32,8 +34,8 @@ class Reach(NamedTuple):
     may_be_excluded: bool  # it only follows `=`, or an option that can mean to leave it out
 
 
-class Words:
-    """It guesses generously: a word that is no path names nothing that exists."""
+class PathWords:
+    """Finds the words that may be paths. It guesses generously: a word that is no path names nothing that exists."""
 
     def __init__(self, spec: BagSpec, user_home: bytes = b"") -> None:
         """`~` stands for `user_home`, by default the submitter's."""
@@ -47,10 +49,10 @@ class Words:
         """Each text once."""
         return [Mention(it.text, it.is_only_written) for it in self._find(number, values, ())]
 
-    def reach_of(self, number: int, values: Sequence[bytes]) -> list[Reach]:
+    def reach_of(self, number: int, values: Sequence[bytes]) -> list[Candidate]:
         return self._find(number, values, self._settings)
 
-    def _find(self, number: int, values: Sequence[bytes], settings: Sequence[bytes]) -> list[Reach]:
+    def _find(self, number: int, values: Sequence[bytes], settings: Sequence[bytes]) -> list[Candidate]:
         try:
             if self._template.needs_shell:
                 words = list(self._split(self._template.display(values, number, 1)))
@@ -71,7 +73,7 @@ class Words:
         for text in (*values, *settings):
             only_written.setdefault(text, False)
         return [
-            Reach(text, is_written, text not in plain)
+            Candidate(text, is_written, text not in plain)
             for text, is_written in only_written.items()
             if 0 < len(text) < _PATH_MAX and 0 not in text
         ]

@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bagflow.results.journal import Journal
+from bagflow.results.journal import ApplyJournal
 from client.results.by_hand import Bag, result, tree
 
 ORIGINALS = {"a": "A", "b": "BB", "gz": "G", "file": "F", "folder__inner": "I", "edited": "E", "log": "0\n"}
@@ -43,7 +43,7 @@ def die_at(count):
 
     for name in ("write", "rename", "unlink", "rmdir", "mkdir", "link", "symlink", "fchmod", "utime"):
         setattr(os, name, fatal(getattr(os, name), name))
-    Journal.set_batch = fatal(Journal.set_batch, "set_batch")
+    ApplyJournal.set_batch = fatal(ApplyJournal.set_batch, "set_batch")
 
 
 def in_child(bag, results, count=None):

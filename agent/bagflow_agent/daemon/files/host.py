@@ -13,7 +13,7 @@ from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.storekeeper import Storekeeper
 from bagflow_common.errors import Refused
 from bagflow_common.files.directories import directory_fingerprint, shared_directory, shown
-from bagflow_common.files.disk import READ_TRIES, Disk, Reading, blob_of, refusal
+from bagflow_common.files.disk import READ_TRIES, HomeDisk, Reading, blob_of, refusal
 from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
@@ -37,7 +37,7 @@ class Host:
         self._answering = 0
         self._loans = Loans(storekeeper.collector, _LOAN_S)
         self._storing = Flights()
-        self._disks: OrderedDict[str, Disk] = OrderedDict()
+        self._disks: OrderedDict[str, HomeDisk] = OrderedDict()
         relay.handlers["find_home"] = self._volunteer
         relay.handlers["ask_home"] = self._answer
         relay.handlers["fetched_from_home"] = self._take_back
@@ -67,7 +67,7 @@ class Host:
     async def _take_back(self, question: Question) -> None:
         self._loans.take_back(question.fetched_from_home.digest)
 
-    async def _disk_for(self, question: HomeQuestion, only_inside: bool = False) -> Disk | None:
+    async def _disk_for(self, question: HomeQuestion, only_inside: bool = False) -> HomeDisk | None:
         """Calls see their home as it is when each is submitted, which only their client can tell."""
         holding = self._driver.node.workload.holdings.get(question.bag)
         path = question.file or question.directory
@@ -78,12 +78,12 @@ class Host:
         if not await asyncio.to_thread(_sees_as_at_home, spec, question):
             return None
         if spec.id not in self._disks:
-            self._disks[spec.id] = Disk(spec)
+            self._disks[spec.id] = HomeDisk(spec)
             if len(self._disks) > _REMEMBERED_BAGS:
                 self._disks.popitem(last=False)
         return self._disks[spec.id]
 
-    async def _read(self, disk: Disk, question: HomeQuestion) -> HomeAnswer:
+    async def _read(self, disk: HomeDisk, question: HomeQuestion) -> HomeAnswer:
         for _ in range(READ_TRIES):
             reading = await asyncio.to_thread(disk.answer, question)
             if (blob := reading.blob) is None:

@@ -15,7 +15,7 @@ from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.directories import directory_of
 from bagflow_common.files.paths import is_within
 from bagflow_common.tasksets import unpack
-from bagflow_common.templates.words import Words
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion
@@ -53,7 +53,7 @@ class HomeView:
         self._home = directory_of(spec)
         self._directory = self._home.path
         self._is_live = spec.HasField("calls")
-        self._words = None if self._is_live else Words(spec)
+        self._words = None if self._is_live else PathWords(spec)
         self._common = self._by_path(spec.command.inputs)
         self._round = 0
         self._cache: OrderedDict[Hashable, _Known] = OrderedDict()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bagflow_agent.execution.launcher import Child, Launcher
-from bagflow_agent.execution.launching.messages import Outcome
+from bagflow_agent.execution.launching.messages import JobOutcome
 from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.workspace import remove_tree
@@ -170,7 +170,7 @@ class WorkerProcess(asyncio.Protocol):
             self._transport.write(frames.encode(message))
 
 
-def describe_death(outcome: Outcome) -> str:
+def describe_death(outcome: JobOutcome) -> str:
     if outcome.signal:
         return f"its worker process was killed by signal {outcome.signal} ({signal.strsignal(outcome.signal)})"
     if outcome.exit_code is not None:

@@ -12,7 +12,7 @@ import sys
 import time
 import warnings
 
-from bagflow_agent.execution.mirror.marker import end_task
+from bagflow_agent.execution.mirror.end_of_task import end_task
 from bagflow_common.calls import frames, initializer, settings, surroundings, unpacking
 from bagflow_common.calls.frames import Content
 from bagflow_common.calls.references import WrongMachine

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from bagflow_agent.execution.launching.messages import Redirection, Watch
+from bagflow_agent.execution.launching.messages import PipelineWatch, Redirection
 
 # Bash's builtins and keywords, which come before any program of the same name.
 SHELL_WORDS = frozenset(
@@ -83,7 +83,7 @@ def function_variable(name: bytes) -> bytes:
     return b"BASH_FUNC_%b%%%%" % name
 
 
-def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> Watch | None:
+def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> PipelineWatch | None:
     """The least that sees each of the line's pipelines. The line runs as it is, however well it is read here."""
     has_pipe = is_nested = ends_in_pipe = was_separated = False
     tokens = set()
@@ -106,7 +106,7 @@ def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> Watch | None:
     in_subshells = is_nested and not _MINDS_FUNCTRACE.search(line)
     # With an EXIT trap, a shell no longer becomes its last program, so `(server) & kill $!` would miss that.
     kills_subshell = b"kill" in tokens and re.search(rb"\)[ \t]*+&(?!&)", line) is not None
-    return Watch(
+    return PipelineWatch(
         at_exit=ends_in_pipe or is_nested,
         in_subshells=in_subshells,
         at_subshell_exit=in_subshells and not kills_subshell,

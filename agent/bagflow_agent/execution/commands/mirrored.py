@@ -4,8 +4,8 @@ import contextlib
 
 from bagflow_agent.core.effects import Start
 from bagflow_agent.execution.launcher import ShepherdLink
-from bagflow_agent.execution.launching.messages import Outcome
-from bagflow_agent.execution.mirror.mirror import Ending, Mirror
+from bagflow_agent.execution.launching.messages import JobOutcome
+from bagflow_agent.execution.mirror.mirror import Mirror, TaskFiles
 from bagflow_agent.execution.results import discard_output, fail
 from bagflow_agent.execution.services import Services
 from bagflow_common.files.directories import Unfit
@@ -20,7 +20,7 @@ class Mirrored:
         self._start = start
         self._services = services
         self._mirror = mirror
-        self._ending = Ending()
+        self._ending = TaskFiles()
         self._is_stopped = False
 
     def stop(self) -> None:
@@ -31,19 +31,19 @@ class Mirrored:
     def shepherd(self) -> contextlib.AbstractAsyncContextManager[ShepherdLink]:
         return self._mirror.launcher.shepherd()
 
-    async def take(self, task: Task, outcome: Outcome) -> Outcome | None:
+    async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
         self._ending = await self._mirror.end(task)
         trouble = self._ending.trouble or (
             await self._mirror.check_output(outcome.stdout) if outcome.exit_code == 0 else ""
         )
         if not trouble:
             return outcome
-        self._ending = Ending()
+        self._ending = TaskFiles()
         await discard_output(outcome)
         if self._is_stopped:
-            return Outcome(stopped=True)
+            return JobOutcome(stopped=True)
         if self._start.last_resort or self._start.spec.at_most_once:
-            return Outcome(error=trouble, started_unix_s=outcome.started_unix_s, seconds=outcome.seconds)
+            return JobOutcome(error=trouble, started_unix_s=outcome.started_unix_s, seconds=outcome.seconds)
         self.unfit = Unfit(trouble, only_some=True)
         return None
 

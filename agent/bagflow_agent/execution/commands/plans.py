@@ -13,7 +13,7 @@ from bagflow_agent.execution.commands.lines import (
 )
 from bagflow_agent.execution.environment import bag_environment, bag_umask
 from bagflow_agent.execution.launcher import make_setup
-from bagflow_agent.execution.launching.messages import Job, Line
+from bagflow_agent.execution.launching.messages import Job, ParsedLine
 from bagflow_common.environment.surroundings import missing_locale
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit, shared_directory
@@ -72,15 +72,15 @@ class Plan:
         """The task's command, with its values in place."""
         return self._template.display(task.values, task.number, slot)
 
-    def _line(self, task: Task, slot: int, text: bytes) -> Line:
+    def _line(self, task: Task, slot: int, text: bytes) -> ParsedLine:
         environment = self.setup.environment
         if self._may_skip_shell and not self._watch:
             program, redirections = split_redirections(self._template.display(task.values, task.number, slot))
             plain = plain_arguments(program)
             if plain and function_variable(plain[0]) not in environment:
-                return Line(plain, None, redirections)
+                return ParsedLine(plain, None, redirections)
         watch = watch_for(text, environment) if self._values_are_lines else self._watch
-        return Line([], watch and tuple(watch))
+        return ParsedLine([], watch and tuple(watch))
 
 
 def _first_word(line: bytes) -> bytes:

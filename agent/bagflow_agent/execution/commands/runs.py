@@ -11,8 +11,8 @@ from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.commands.private import Private
 from bagflow_agent.execution.commands.shepherding import Shepherding
 from bagflow_agent.execution.environment import gpu_environment
-from bagflow_agent.execution.launching.messages import Glimpse, Job
-from bagflow_agent.execution.mirror.marker import END_OF_TASK
+from bagflow_agent.execution.launching.messages import Job, PartialOutput
+from bagflow_agent.execution.mirror.end_of_task import END_OF_TASK
 from bagflow_agent.execution.mpi.ranks import rank_environment
 from bagflow_agent.execution.results import failure
 from bagflow_agent.execution.services import Services
@@ -38,7 +38,7 @@ class Run:
         if self._mirrored is not None:
             self._mirrored.stop()
 
-    async def peek(self, number: int, stderr: bool, offset: int) -> Glimpse:
+    async def peek(self, number: int, stderr: bool, offset: int) -> PartialOutput:
         return await self._shepherding.peek(number, stderr, offset)
 
     async def perform(self, get_plan: Callable[[], Awaitable[Plan]]) -> None:

@@ -10,7 +10,7 @@ from typing import Protocol
 from bagflow_agent.core.effects import RUN_BUDGET_S, Start
 from bagflow_agent.execution.commands.plans import Plan
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
-from bagflow_agent.execution.launching.messages import Batch, Glimpse, Job, Outcome, Peek
+from bagflow_agent.execution.launching.messages import Job, JobBatch, JobOutcome, PartialOutput, Peek
 from bagflow_agent.execution.results import discard_output, failure, to_result
 from bagflow_agent.execution.services import Services
 from bagflow_common.files.directories import Unfit
@@ -22,7 +22,7 @@ class Observer(Protocol):
 
     def shepherd(self) -> AbstractAsyncContextManager[ShepherdLink]: ...
 
-    async def take(self, task: Task, outcome: Outcome) -> Outcome | None:
+    async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
         """The outcome that counts, or None if the task must start anew. Call it for each, in order."""
 
     async def complete(self, result: Result) -> None:
@@ -49,11 +49,11 @@ class Shepherding:
         if self._shepherd is not None:
             self._shepherd.stop()
 
-    async def peek(self, number: int, stderr: bool, offset: int) -> Glimpse:
+    async def peek(self, number: int, stderr: bool, offset: int) -> PartialOutput:
         for job, task in enumerate(self._offered):
             if task.number == number and self._shepherd is not None:
                 return await self._shepherd.peek(Peek(job, stderr, offset))
-        return Glimpse()
+        return PartialOutput()
 
     async def execute(
         self,
@@ -76,7 +76,7 @@ class Shepherding:
                 is_shared = directory == plan.directory or any(task.outside for task in tasks)
                 with self._services.leases.enforced(self._start.run, shepherd, is_shared):
                     shepherd.begin(
-                        plan.setup, Batch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark)
+                        plan.setup, JobBatch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark)
                     )
                     unfit = await self._follow(shepherd, observer, plan, tasks, results)
         except ShepherdLost as error:
@@ -84,7 +84,7 @@ class Shepherding:
                 self.unstarted += [task.number for task in tasks]
                 raise Unfit(str(error)) from error
             # Of several tasks, any may have run. Like those of a dead agent, they are reissued one by one.
-            if len(tasks) == 1 and observer and not await observer.take(tasks[0], Outcome()):
+            if len(tasks) == 1 and observer and not await observer.take(tasks[0], JobOutcome()):
                 self.unstarted.append(tasks[0].number)
             elif len(tasks) == 1:
                 result = failure(tasks[0].number, str(error))
@@ -104,7 +104,7 @@ class Shepherding:
             progress = await shepherd.progress()
             self.unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
             offered = progress.started
-            for reported in itertools.starmap(Outcome, progress.outcomes):
+            for reported in itertools.starmap(JobOutcome, progress.outcomes):
                 task = tasks.popleft()
                 number, outcome = task.number, await observer.take(task, reported) if observer else reported
                 if outcome is None:

@@ -15,7 +15,7 @@ from bagflow_agent.execution.footprints.compaction import Compactor
 from bagflow_agent.execution.footprints.messages import FOLLOW, TAKE, Trace
 from bagflow_agent.execution.footprints.privileges import mentions_privileges, would_lose_privileges
 from bagflow_agent.execution.launcher import IDLE_S, Boot, Launcher, ShepherdLink
-from bagflow_agent.execution.launching.messages import Decoder, Job, Outcome, encode
+from bagflow_agent.execution.launching.messages import Decoder, Job, JobOutcome, encode
 from bagflow_agent.execution.results import fail
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.files.directories import shown
@@ -86,7 +86,7 @@ class Tracer:
             self._supervisor.send(FOLLOW, shepherd.pid, *self._surroundings)
             yield shepherd
 
-    async def take(self, task: Task, outcome: Outcome) -> Outcome | None:
+    async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
         return outcome if await self._counts() else None
 
     async def _counts(self) -> bool:

@@ -29,6 +29,8 @@ _REQUESTS_TO_END = frozenset({signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, sign
 
 
 class _Sample(NamedTuple):
+    """What /proc shows of one process at one moment."""
+
     process: trees.Process
     name: bytes
     threads: int
@@ -45,7 +47,7 @@ class _Sample(NamedTuple):
 
 
 class Leftovers:
-    """The descendants of this process, from shortly after a task's own process has exited."""
+    """Watches the processes that a task left running, from shortly after its own process has exited."""
 
     def __init__(self, now: float) -> None:
         self._samples = self._first_samples = _sample_descendants()
@@ -76,7 +78,7 @@ class Leftovers:
                 trees.send_signal(process.pid, number)
 
     def was_dismissed(self, pid: int, number: int) -> bool:
-        """Whether a death by this signal may be the end of the task's own `kill`, or was asked for here."""
+        """Whether the task itself, or this shepherd, may have sent the signal that killed the process."""
         if pid in self._ended:
             return True
         first = self._first_samples.get(pid)
@@ -99,9 +101,9 @@ def _is_hidden_daemon(sample: _Sample) -> bool:
 def _is_idle(before: dict[int, _Sample], samples: dict[int, _Sample], servers: set[int]) -> bool:
     if samples.keys() != before.keys():
         return False
-    # One that sleeps with its only thread serves nobody, and has more to do.
+    # A process whose only thread sleeps is no server: it will wake and do more.
     servers = {pid for pid in servers if samples[pid].threads > 1 or b"nanosleep" not in samples[pid].waits_in}
-    # Their workers, and the wrappers that started them.
+    # The servers' workers, and the wrappers that started the servers, are idle with them.
     processes = [each.process for each in samples.values()]
     kin = {each.pid for each in trees.with_descendants((samples[pid].process for pid in servers), processes)}
     for pid in servers:
@@ -133,7 +135,7 @@ def _may_go_on(sample: _Sample, is_near_server: bool, others: list[_Sample], has
 
 
 def _listening_sockets(samples: dict[int, _Sample]) -> tuple[set[int], bool]:
-    """Those of these processes, and whether another process is connected to one of their ports, as to `srun`."""
+    """These processes' listening sockets, and whether an outsider is connected to one, as Slurm is to `srun`."""
     ours = {inode for each in samples.values() for inode in each.sockets}
     if not ours:
         return set(), False

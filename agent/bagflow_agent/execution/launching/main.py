@@ -21,6 +21,8 @@ _SWEEP_S = 0.02
 
 
 class _Launcher:
+    """Forks shepherds, and kills what a dead one leaves behind."""
+
     def __init__(self, work_dir: str, task_file_limit: int) -> None:
         self._work_dir = work_dir
         self._task_file_limit = task_file_limit

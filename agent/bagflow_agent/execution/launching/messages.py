@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 _LENGTH_BYTES = 4
 
-# To a shepherd: (SETUP, *Setup), (RUN, *Batch), (STOP,), (PEEK, *Peek) and (LEASE, until).
-# From it: (its pid, the inodes of its output pipes), then each Progress, and for each peek (GLIMPSE, *Glimpse).
+# To a shepherd: (SETUP, *ShepherdSetup), (RUN, *JobBatch), (STOP,), (PEEK, *Peek) and (LEASE, until).
+# From it: (its pid, the inodes of its output pipes), each BatchProgress, and (OUTPUT, *PartialOutput).
 SETUP, RUN, STOP, PEEK, LEASE = range(5)
-GLIMPSE = "glimpse"
+OUTPUT = "output"
 
 
-class Watch(NamedTuple):
+class PipelineWatch(NamedTuple):
     """How far bash follows a line's pipelines. Each step costs time, so a line gets only what it needs."""
 
     at_exit: bool
@@ -27,18 +27,18 @@ class Watch(NamedTuple):
 Redirection = tuple[int, bytes, int]  # a descriptor, then a path and open's flags, or no path and the one to copy
 
 
-class Line(NamedTuple):
+class ParsedLine(NamedTuple):
     """What is known of the shell line that a job runs."""
 
     plain: list[bytes]  # a program and its arguments, if the shell would do no more than start it
-    watch: tuple[bool, ...] | None  # a Watch
+    watch: tuple[bool, ...] | None  # a PipelineWatch
     redirections: Sequence[Redirection] = ()  # of the plain program
 
 
-Job = tuple[list[bytes], dict[bytes, bytes], tuple[Any, ...] | None]  # argv, more environment, and its Line
+Job = tuple[list[bytes], dict[bytes, bytes], tuple[Any, ...] | None]  # argv, more environment, and its ParsedLine
 
 
-class Setup(NamedTuple):
+class ShepherdSetup(NamedTuple):
     """What the following batches share."""
 
     environment: dict[bytes, bytes]
@@ -51,7 +51,7 @@ class Setup(NamedTuple):
     umask: int | None = None  # None keeps the agent's
 
 
-class Batch(NamedTuple):
+class JobBatch(NamedTuple):
     jobs: list[Job]
     directory: bytes
     timeout_s: float = 0.0  # for each job; 0 means none
@@ -59,7 +59,7 @@ class Batch(NamedTuple):
     end_mark: bytes = b""  # a path to look up after each job, for a mirror to see; if that fails, start no more
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     """How a job ended. One that its shepherd had to end has an error, and no exit code or signal."""
 
     exit_code: int | None = None
@@ -74,10 +74,10 @@ class Outcome(NamedTuple):
     bad_directory: bool = False
     stopped: bool = False  # by STOP
     signalled: bool = False  # the shepherd or a part of the job got a signal, as when a batch system ends a job
-    forfeit: bool = False  # killed while paused for want of a lease; it counts as stopped too
+    forfeit: bool = False  # it was killed while paused without a lease, and counts as stopped
 
 
-class Progress(NamedTuple):
+class BatchProgress(NamedTuple):
     """News of a batch. Jobs beyond the first `started` never start."""
 
     outcomes: list[tuple[Any, ...]]  # the next ones, in order
@@ -93,7 +93,7 @@ class Peek(NamedTuple):
     offset: int
 
 
-class Glimpse(NamedTuple):
+class PartialOutput(NamedTuple):
     started_unix_s: float | None = None  # None unless that job is running
     data: bytes = b""
 
@@ -104,6 +104,8 @@ def encode(message: tuple[Any, ...]) -> bytes:
 
 
 class Decoder:
+    """Splits a stream of bytes into messages."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 

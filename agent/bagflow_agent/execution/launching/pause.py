@@ -15,7 +15,9 @@ _LONGEST_WAIT_S = 3600.0  # poll takes an int of milliseconds
 _REAP_S = 0.05
 
 
-class Lease:
+class LeaseEnforcer:
+    """Pauses a task's processes while its lease has lapsed."""
+
     def __init__(self, agent: socket.socket, hear_agent: Callable[[], None], is_stopping: Callable[[], bool]) -> None:
         self.until = math.inf  # by the monotonic clock, which all processes of a machine share
         self.paused_s = 0.0  # of the current task

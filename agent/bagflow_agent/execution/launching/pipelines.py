@@ -8,11 +8,11 @@ to the shepherd, since that needs no descriptor or file, and works from any subs
 import os
 import signal
 
-from bagflow_agent.execution.launching.messages import Watch
+from bagflow_agent.execution.launching.messages import PipelineWatch
 from bagflow_agent.execution.launching.programs import NOT_EXECUTABLE, NOT_FOUND, Programs
 
 _DESCRIPTOR = 3
-# With the second, bash would read no start-up file. That file puts both back.
+# With POSIXLY_CORRECT set, bash reads no start-up file. Our file restores the user's values of both.
 _DISPLACED_VARIABLES = (b"BASH_ENV", b"POSIXLY_CORRECT")
 _FATAL_SIGNALS = sorted(
     signal.Signals[f"SIG{name}"]
@@ -49,9 +49,11 @@ _ARM_SUBSHELL = b'((BASH_SUBSHELL == _bagflow_level)) || _bagflow_arm "$_"'
 
 
 class PipelineWatcher:
+    """Starts bash with the trap, and receives its reports."""
+
     def __init__(self) -> None:
         self._file = os.memfd_create("watch")
-        self._watch: Watch | None = None  # that the file is for
+        self._watch: PipelineWatch | None = None  # that the file is for
         self.broken_status = 0  # of the first stage that broke in the current task
         for report in _STATUS_BY_REPORT:
             signal.signal(report, self._hear)
@@ -63,7 +65,7 @@ class PipelineWatcher:
         self._programs = Programs(others, descriptors | {_DESCRIPTOR: self._file})
         self._watch = None
 
-    def start(self, argv: list[bytes], variables: dict[bytes, bytes], watch: Watch) -> int:
+    def start(self, argv: list[bytes], variables: dict[bytes, bytes], watch: PipelineWatch) -> int:
         """Start bash, like `Programs.start`."""
         if watch != self._watch:
             os.ftruncate(self._file, os.pwrite(self._file, _start_up_file(watch, self._displaced), 0))
@@ -74,7 +76,7 @@ class PipelineWatcher:
         self.broken_status = self.broken_status or _STATUS_BY_REPORT[report]
 
 
-def _start_up_file(watch: Watch, displaced: dict[bytes, bytes]) -> bytes:
+def _start_up_file(watch: PipelineWatch, displaced: dict[bytes, bytes]) -> bytes:
     lines = [b"_bagflow_last=$_; exec %d<&-; unset BASH_ENV" % _DESCRIPTOR]
     lines += [b"export %b='%b'" % (name, value.replace(b"'", b"'\\''")) for name, value in displaced.items()]
     if users_file := b"POSIXLY_CORRECT" not in displaced and displaced.get(b"BASH_ENV"):

@@ -11,7 +11,7 @@ from bagflow_agent.execution.launching.messages import Redirection
 NOT_EXECUTABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHOWN_BYTES = 200
 _MAX_SEARCHES = 1000
-# What these hold is taken not to change while a bag runs. Any other folder may be one that tasks write to.
+# Searches in these folders are cached. Tasks may write programs into any other folder on the PATH.
 _SYSTEM_FOLDERS = frozenset(
     b"%b/%b" % (root, name) for root in (b"", b"/usr", b"/usr/local") for name in (b"bin", b"sbin")
 )
@@ -19,6 +19,8 @@ _BUILTINS = (b".", b"cd", b"eval", b"exec", b"export", b"for", b"if", b"set", b"
 
 
 class CannotStart(Exception):
+    """A program could not be started. The message tells the user what to do."""
+
     def __init__(self, message: str, exit_code: int | None = None) -> None:
         super().__init__(message)
         self.exit_code = exit_code  # set if the fault lies with the program
@@ -127,7 +129,7 @@ class Programs:
         return CannotStart(f"{shown}: command not found{advice}", NOT_FOUND)
 
     def _needs_shell(self, name: bytes) -> bool:
-        """What works under GNU parallel: 'wc -l' {}, an assignment, a builtin, or a function from `export -f`."""
+        """Whether only a shell runs it: 'wc -l' {}, an assignment, a builtin, or a function from `export -f`."""
         return b" " in name or b"=" in name or name in _BUILTINS or b"BASH_FUNC_%b%%%%" % name in self._environment
 
 

@@ -17,25 +17,25 @@ from typing import Any
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.leftovers import Leftovers, fatal_signal
 from bagflow_agent.execution.launching.messages import (
-    GLIMPSE,
     LEASE,
+    OUTPUT,
     PEEK,
     RUN,
     SETUP,
-    Batch,
+    BatchProgress,
     Decoder,
-    Glimpse,
     Job,
-    Line,
-    Outcome,
+    JobBatch,
+    JobOutcome,
+    ParsedLine,
+    PartialOutput,
     Peek,
-    Progress,
-    Setup,
-    Watch,
+    PipelineWatch,
+    ShepherdSetup,
     encode,
     timeout_error,
 )
-from bagflow_agent.execution.launching.pause import Lease
+from bagflow_agent.execution.launching.pause import LeaseEnforcer
 from bagflow_agent.execution.launching.pipelines import PipelineWatcher
 from bagflow_agent.execution.launching.programs import NOT_FOUND, CannotStart, Programs
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS, open_signal_pipe
@@ -47,16 +47,18 @@ _SWEEP_S = 0.05  # most trees are one process group and are gone by then, withou
 _LONGEST_WAIT_S = 3600.0  # poll takes an int of milliseconds
 _OUTSIDE_SIGNALS = SHUTDOWN_SIGNALS | {signal.SIGKILL}
 _READ_BYTES = 65536
-_GLIMPSE_BYTES = 131072  # fits the socket's buffer, so a slow agent does not hold up the task
+_PEEK_BYTES = 131072  # fits the socket's buffer, so a slow agent does not hold up the task
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 CHANNEL_DESCRIPTOR = 3
 
 
 class _AgentGone(Exception):
-    pass
+    """The agent has closed its socket or died."""
 
 
 class Shepherd:
+    """Runs the jobs that its agent sends, keeps their output, and enforces their time limits."""
+
     def __init__(self, agent: socket.socket, work_dir: str, channel: int | None) -> None:
         self._agent = agent
         self._decoder = Decoder()
@@ -70,11 +72,11 @@ class Shepherd:
         self._poll = select.poll()
         for descriptor in (agent.fileno(), self._signals, *self._spools):
             self._poll.register(descriptor, select.POLLIN)
-        self._lease = Lease(agent, self._hear_agent, lambda: self._stopping)
-        self._tether = trees.Tether()
+        self._lease = LeaseEnforcer(agent, self._hear_agent, lambda: self._stopping)
+        self._tether = trees.KillOnExit()
         self._watcher = PipelineWatcher()
         self._agents_umask = os.umask(0o077)
-        self._next_batch: Batch | None = None
+        self._next_batch: JobBatch | None = None
         self._stopping = False
         self._signalled_at = -math.inf
         # Of the current batch
@@ -107,7 +109,7 @@ class Shepherd:
             self._report_at = self._lease.until = math.inf
             self._kill_tree()
 
-    def _run_batch(self, batch: Batch) -> None:
+    def _run_batch(self, batch: JobBatch) -> None:
         self._started = 0
         self._report_at = time.monotonic() + batch.budget_s
         for job in batch.jobs:
@@ -127,16 +129,16 @@ class Shepherd:
         _forget_peak_memory()
 
     def _report(self, ended: bool) -> None:
-        self._agent.sendall(encode(Progress(self._outcomes, self._started, ended)))
+        self._agent.sendall(encode(BatchProgress(self._outcomes, self._started, ended)))
         self._outcomes = []
         self._report_at = math.inf
 
-    def _run_job(self, job: Job, batch: Batch) -> Outcome:
+    def _run_job(self, job: Job, batch: JobBatch) -> JobOutcome:
         try:
             os.chdir(batch.directory)
         except OSError as error:
             shown = batch.directory.decode(errors="backslashreplace")
-            return Outcome(error=f"cannot enter the directory {shown}: {error.strerror}", bad_directory=True)
+            return JobOutcome(error=f"cannot enter the directory {shown}: {error.strerror}", bad_directory=True)
         for spool in self._spools.values():
             spool.begin(self._setup.max_inline_bytes, self._setup.max_output_bytes)
         self._watcher.broken_status = 0
@@ -145,7 +147,7 @@ class Shepherd:
         try:
             self._pid = self._start(job, batch.directory)
         except CannotStart as error:
-            return Outcome(error.exit_code, error=str(error), bad_program=error.exit_code is not None)
+            return JobOutcome(error.exit_code, error=str(error), bad_program=error.exit_code is not None)
         finally:
             if CHANNEL_DESCRIPTOR in self._descriptors:
                 os.close(self._descriptors.pop(CHANNEL_DESCRIPTOR))
@@ -157,14 +159,18 @@ class Shepherd:
     def _start(self, job: Job, directory: bytes) -> int:
         argv, variables, known = job
         variables = {b"PWD": directory, **variables}
-        plain, watch, redirections = Line(*known) if known else Line([], None)
+        plain, watch, redirections = ParsedLine(*known) if known else ParsedLine([], None)
         if plain and (pid := self._programs.try_to_start(plain, variables, redirections)):
             return pid
         if self._setup.first_word:
             self._programs.check_first_word(argv[: argv.index(b"-c")], self._setup.first_word)
-        return self._watcher.start(argv, variables, Watch(*watch)) if watch else self._programs.start(argv, variables)
+        return (
+            self._watcher.start(argv, variables, PipelineWatch(*watch))
+            if watch
+            else self._programs.start(argv, variables)
+        )
 
-    def _see_through(self, started_unix_s: float, started_at: float, timeout_s: float) -> Outcome:
+    def _see_through(self, started_unix_s: float, started_at: float, timeout_s: float) -> JobOutcome:
         self._running_since_unix_s = started_unix_s
         deadline = started_at + (timeout_s or math.inf)
         while not (self._exit or self._stopping or self._trouble) and self._task_clock() < deadline:
@@ -191,7 +197,7 @@ class Shepherd:
         code = None if self._trouble or stopped else os.waitstatus_to_exitcode(status)
         if code is not None and broken_status:
             code, note = code or broken_status, breakage
-        return Outcome(
+        return JobOutcome(
             exit_code=code if code is not None and code >= 0 else None,
             signal=-code if code is not None and code < 0 else None,
             error=self._trouble or note,
@@ -206,7 +212,7 @@ class Shepherd:
         )
 
     def _breakage(self) -> tuple[int, str]:
-        """The status, as a shell has it, of a part of the task that broke unseen by its exit code, and what to say."""
+        """The shell status of a stage or leftover that broke without failing the task, and a message."""
         if (status := self._watcher.broken_status) > 128:
             return status, f"a stage of its pipeline was killed by {signal.Signals(status - 128).name}"
         if status:
@@ -284,7 +290,7 @@ class Shepherd:
             for process in trees.own_descendants():
                 trees.send_signal(process.pid, signal.SIGKILL)
             self._is_gone_within(patience_s)
-            patience_s = min(2 * patience_s, TERM_GRACE_S)  # one that waits for a dead disk takes its time
+            patience_s = min(2 * patience_s, TERM_GRACE_S)  # a process that waits for a dead disk dies slowly
 
     def _is_gone_within(self, seconds: float) -> bool:
         deadline = self._task_clock() + seconds
@@ -293,7 +299,7 @@ class Shepherd:
         return not self._has_children
 
     def _task_clock(self) -> float:
-        """It stands still while the task is paused."""
+        """A clock that stands still while the task is paused."""
         return time.monotonic() - self._lease.paused_s
 
     def _wait(self, deadline: float) -> None:
@@ -335,25 +341,25 @@ class Shepherd:
             raise _AgentGone
         for kind, *fields in self._decoder.feed(data):
             if kind == SETUP:
-                self._setup = Setup(*fields)
+                self._setup = ShepherdSetup(*fields)
                 self._programs = Programs(self._setup.environment, self._descriptors)
                 self._watcher.set_up(self._setup.environment, self._descriptors)
                 os.umask(self._agents_umask if self._setup.umask is None else self._setup.umask)
             elif kind == RUN:
-                self._next_batch, self._stopping = Batch(*fields), False
+                self._next_batch, self._stopping = JobBatch(*fields), False
             elif kind == LEASE:
                 (self._lease.until,) = fields
             elif kind == PEEK:
-                self._agent.sendall(encode((GLIMPSE, *self._glimpse(Peek(*fields)))))
+                self._agent.sendall(encode((OUTPUT, *self._partial_output(Peek(*fields)))))
             else:
                 self._stopping = True
 
-    def _glimpse(self, peek: Peek) -> Glimpse:
+    def _partial_output(self, peek: Peek) -> PartialOutput:
         if self._running_since_unix_s is None or peek.job != self._started - 1:
-            return Glimpse()
+            return PartialOutput()
         stdout, stderr = self._spools.values()
-        return Glimpse(
-            self._running_since_unix_s, (stderr if peek.stderr else stdout).read(peek.offset, _GLIMPSE_BYTES)
+        return PartialOutput(
+            self._running_since_unix_s, (stderr if peek.stderr else stdout).read(peek.offset, _PEEK_BYTES)
         )
 
 

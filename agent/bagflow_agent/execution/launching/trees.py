@@ -12,13 +12,15 @@ _PR_SET_CHILD_SUBREAPER = 36  # linux/prctl.h
 
 
 class Process(NamedTuple):
+    """A process, and the ids that relate it to others."""
+
     pid: int
     parent: int
     group: int
     session: int
 
 
-class Tether:
+class KillOnExit:
     """Has the kernel kill a process group when this process dies, even if nobody else is left to do it.
 
     Closing one end of a pipe signals the owner of the other end, and a process that dies closes both, in some order.

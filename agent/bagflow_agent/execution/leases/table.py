@@ -14,21 +14,27 @@ from bagflow_agent.core.effects import Renew, Start
 _IDLE_S = 0.5
 
 
-class Guard(Protocol):
+class Enforcer(Protocol):
+    """Whatever can pause a run's processes, such as a shepherd."""
+
     def set_lease(self, until: float) -> None: ...
 
 
 @dataclass(slots=True)
 class _Lease:
+    """Until when one run may go on, and how long it has been paused."""
+
     until: float
     paused_s: float = 0.0
-    guard: Guard | None = None
+    guard: Enforcer | None = None
 
 
-class Leases:
+class RunLeases:
+    """The lease of each run on this agent."""
+
     def __init__(self) -> None:
         self._by_run: dict[int, _Lease] = {}
-        self._idle: dict[Guard, float] = {}  # since when, for those that still have a finished run's lease
+        self._idle: dict[Enforcer, float] = {}  # since when, for those that still have a finished run's lease
         self._timer: asyncio.TimerHandle | None = None
 
     def begin(self, start: Start) -> None:
@@ -54,7 +60,7 @@ class Leases:
         return lease.paused_s + (max(0.0, time.monotonic() - lease.until) if lease.guard is not None else 0.0)
 
     @contextlib.contextmanager
-    def enforced(self, run: int, guard: Guard, is_shared: bool) -> Iterator[None]:
+    def enforced(self, run: int, guard: Enforcer, is_shared: bool) -> Iterator[None]:
         """Enter this before a shepherd gets the run's work. Only in a shared directory can two runs clash."""
         self._idle.pop(guard, None)
         if not is_shared:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from bagflow_agent.execution.mirror import messages
-from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, Entry, Plain, Read, Report
+from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, Entry, Plain, Read, TaskReport
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import Change, File, Footprint
 
@@ -36,7 +36,7 @@ def to_change(change: messages.Change, directory: bytes, blobs: BlobStore) -> Ch
     return converted
 
 
-def to_footprint(report: Report, directory: bytes) -> Footprint:
+def to_footprint(report: TaskReport, directory: bytes) -> Footprint:
     footprint = Footprint()
     for path, fields in report.reads.items():
         read = Read(*fields)

@@ -29,12 +29,17 @@ class Listing:
 
 @dataclass(frozen=True)
 class Content:
+    """A regular file, as the home gave it."""
+
     file: bag_pb2.File  # the version that this is, with its digest; it may be newer than the listed one
     data: bytes | Path  # a path in the content store, which the mirror copies at once
 
 
 class Home(Protocol):
-    """Paths are absolute, as at home, and lead through no link. A call waits for as long as no home answers."""
+    """Answers a mirror's questions about the submitter's files.
+
+    Paths are absolute, as at home, and lead through no link. A call waits for as long as no home answers.
+    """
 
     async def list(self, task: bag_pb2.Task, directory: bytes, name: bytes | None) -> Listing:
         """All of a directory. Given a name, it may leave out the others, as for a huge directory."""
@@ -50,6 +55,8 @@ class Home(Protocol):
 
 
 class Homes(Protocol):
+    """The homes of all bags that have work on this agent."""
+
     def of(self, spec: bag_pb2.BagSpec) -> Home: ...
 
     def release(self, bag: str) -> None:

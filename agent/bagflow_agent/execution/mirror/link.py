@@ -11,7 +11,7 @@ from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import to_entry
 from bagflow_agent.execution.mirror.home import Home, Withheld
 from bagflow_agent.execution.mirror.messages import Plain, Question
-from bagflow_agent.execution.mirror.sharing import Sharing
+from bagflow_agent.execution.mirror.sharing import SharedDirectories
 from bagflow_common.files.directories import shown
 from bagflow_proto.v1.bag_pb2 import Task
 
@@ -21,7 +21,9 @@ _APPLIED_REMEMBERED = 1000
 
 
 class SupervisorLink(asyncio.Protocol):
-    def __init__(self, home: Home, sharing: Sharing) -> None:
+    """Receives a supervisor's reports, and answers its questions from the home."""
+
+    def __init__(self, home: Home, sharing: SharedDirectories) -> None:
         self.on_trouble: Callable[[], None] = lambda: None
         self.task = Task()  # the latest, for questions that come between tasks
         self.tasks: dict[int, Task] = {}
@@ -94,13 +96,13 @@ class SupervisorLink(asyncio.Protocol):
             _log.exception("asking the home about %s", shown(path))
             self.send(messages.REFUSAL, question, 0, f"cannot bring {shown(path)} here: {error!r}")
 
-    async def _list(self, task: Task, directory: bytes, name: bytes | None) -> messages.Listing:
+    async def _list(self, task: Task, directory: bytes, name: bytes | None) -> messages.PlainListing:
         listing = await self._home.list(task, directory, name)
         is_shared = await self._sharing.has(directory, listing.fingerprint)
         unapplied = [turn for turn, number in self.unapplied.items() if number not in listing.applied]
         if len(self.unapplied) - len(unapplied) > _APPLIED_REMEMBERED:
             self.unapplied = {turn: self.unapplied[turn] for turn in unapplied}
-        return messages.Listing(
+        return messages.PlainListing(
             {file.path: to_entry(file) for file in listing.entries},
             listing.is_whole,
             listing.as_of,

@@ -5,12 +5,12 @@ Paths are absolute, as at home.
 
 from typing import Any, NamedTuple
 
-# To a supervisor: (CONFIGURE, *Config), (BEGIN, briefs), (END, task number), (STOP_WAITING,), and for each question
-# (LISTING, question, *Listing), (CONTENT, question, entry, digest, bytes or a file's path)
+# To a supervisor: (CONFIGURE, *MirrorConfig), (BEGIN, briefs), (END, task number), (STOP_WAITING,), and for each
+# question (LISTING, question, *PlainListing), (CONTENT, question, entry, digest, bytes or a file's path)
 # or (REFUSAL, question, errno or 0, message).
 CONFIGURE, BEGIN, END, STOP_WAITING, LISTING, CONTENT, REFUSAL = range(7)
 # From it: (READY, whether it has a namespace) or (FAILED, why), then (ASK, task number, question),
-# (TROUBLE, task number) and (ENDED, task number, whether the mirror is damaged, *Report).
+# (TROUBLE, task number) and (ENDED, task number, whether the mirror is damaged, *TaskReport).
 READY, FAILED, ASK, TROUBLE, ENDED = range(7, 12)
 
 # (LISTING, directory, a name in it or None for all) or (CONTENT, path, None)
@@ -33,7 +33,9 @@ NOTHING = Entry(MISSING)
 Plain = tuple[Any, ...]  # a named tuple as marshal takes it
 
 
-class Config(NamedTuple):
+class MirrorConfig(NamedTuple):
+    """What a supervisor must know of the bag and of the agent's machine."""
+
     directory: bytes
     is_shared: bool  # the agent sees that directory, and lacks only others
     user_home: bytes
@@ -44,7 +46,7 @@ class Config(NamedTuple):
     notes_reads: bool
 
 
-class Brief(NamedTuple):
+class TaskBrief(NamedTuple):
     """What is known of a task before it starts."""
 
     number: int
@@ -54,7 +56,9 @@ class Brief(NamedTuple):
     files: list[tuple[bytes, Plain | None, bytes, bytes | None]]  # path; entry, digest and content where known
 
 
-class Listing(NamedTuple):
+class PlainListing(NamedTuple):
+    """A directory's entries at home, in the form that a supervisor reads."""
+
     entries: dict[bytes, Plain]
     is_whole: bool
     as_of: int
@@ -64,6 +68,8 @@ class Listing(NamedTuple):
 
 
 class Change(NamedTuple):
+    """What a task did at one path."""
+
     path: bytes
     before: Plain
     before_digest: bytes
@@ -76,13 +82,17 @@ class Change(NamedTuple):
 
 
 class Read(NamedTuple):
+    """The version of a path that a task saw."""
+
     entry: Plain
     digest: bytes = b""
     names: list[bytes] | None = None  # of a directory that was listed
     is_for_imports: bool = False  # only Python listed it, to find modules
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
+    """What one task read and changed."""
+
     changes: list[Plain]
     reads: dict[bytes, Plain]
     shared_writes: dict[bytes, Plain]  # what is now at the paths that it wrote in directories shared with the home

@@ -14,8 +14,8 @@ from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import holds, to_change, to_entry, to_footprint
 from bagflow_agent.execution.mirror.home import Home
 from bagflow_agent.execution.mirror.link import SupervisorLink
-from bagflow_agent.execution.mirror.messages import Brief, Config, Plain, Report
-from bagflow_agent.execution.mirror.sharing import Sharing
+from bagflow_agent.execution.mirror.messages import MirrorConfig, Plain, TaskBrief, TaskReport
+from bagflow_agent.execution.mirror.sharing import SharedDirectories
 from bagflow_agent.execution.mirror.surroundings import git_settings
 from bagflow_agent.execution.workspace import MAX_FILES, remove_tree
 from bagflow_agent.storage.blobs import BlobStore
@@ -27,7 +27,9 @@ _CHANGES_WITHOUT_THREAD = 100
 
 
 @dataclass(slots=True)
-class Ending:
+class TaskFiles:
+    """What one task did with files, ready for its result."""
+
     changes: list[Change] = field(default_factory=list)
     footprint: Footprint | None = None
     # Why the task did not see what it would have at home. It is no success here, but may be on another agent.
@@ -35,7 +37,11 @@ class Ending:
 
 
 class Mirror:
-    def __init__(self, spec: BagSpec, config: Config, home: Home, sharing: Sharing, blobs: BlobStore) -> None:
+    """Starts a supervisor, tells it when each task begins and ends, and collects the task's changes."""
+
+    def __init__(
+        self, spec: BagSpec, config: MirrorConfig, home: Home, sharing: SharedDirectories, blobs: BlobStore
+    ) -> None:
         self.launcher: Launcher  # whatever it starts is trapped
         self.directory = config.directory  # where to start it
         self.variables = git_settings(spec)  # for its environment
@@ -84,16 +90,16 @@ class Mirror:
         """Until the next `begin`, a call that needs the home fails, and its task is in trouble."""
         self.link.send(messages.STOP_WAITING)
 
-    async def end(self, task: Task) -> Ending:
+    async def end(self, task: Task) -> TaskFiles:
         """Call it for each task that started, in order, once its processes are gone or its worker has answered."""
         if not self.link.has_message:
             self.link.send(messages.END, task.number)
         message = await self.link.receive()
         if message is None or message[1] != task.number:
             self.is_damaged = True
-            return Ending(trouble="the process that kept its mirror of the submitter's files has ended")
+            return TaskFiles(trouble="the process that kept its mirror of the submitter's files has ended")
         self.is_damaged |= message[2]
-        report = Report(*message[3:])
+        report = TaskReport(*message[3:])
         changes = [messages.Change(*change) for change in report.changes]
         self.link.ended_count += 1
         if not self._config.is_live:
@@ -117,7 +123,7 @@ class Mirror:
             self.link.close()
             await asyncio.to_thread(remove_tree, self._folder)
 
-    def _brief(self, task: Task, words: bytes) -> Brief:
+    def _brief(self, task: Task, words: bytes) -> TaskBrief:
         files: list[tuple[bytes, Plain | None, bytes, bytes | None]] = []
         for file in (*self._spec.command.inputs, *task.inputs):
             if file.implied:
@@ -126,17 +132,17 @@ class Mirror:
                 path = os.path.join(self._config.directory, file.path)
                 files.append((path, to_entry(file) if is_current else None, file.digest, content))
         words = b"\0".join([words, *task.values, *self._spec.env])
-        return Brief(task.number, words, *self._sharing.split(task), files)
+        return TaskBrief(task.number, words, *self._sharing.split(task), files)
 
-    def _ending(self, report: Report, changes: list[messages.Change]) -> Ending:
+    def _ending(self, report: TaskReport, changes: list[messages.Change]) -> TaskFiles:
         try:
             if trouble := report.trouble or self._objection(changes):
-                return Ending(trouble=trouble)
+                return TaskFiles(trouble=trouble)
             directory = self._config.directory
             footprint = to_footprint(report, directory) if self._config.notes_reads else None
-            return Ending([to_change(change, directory, self._blobs) for change in changes], footprint)
+            return TaskFiles([to_change(change, directory, self._blobs) for change in changes], footprint)
         except OSError as error:
-            return Ending(trouble=f"cannot keep its files in {self._blobs.root}: {error.strerror}")
+            return TaskFiles(trouble=f"cannot keep its files in {self._blobs.root}: {error.strerror}")
         finally:
             for change in changes:
                 if isinstance(change.content, str):

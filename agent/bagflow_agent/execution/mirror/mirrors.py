@@ -10,7 +10,7 @@ from bagflow_agent.execution.footprints.compaction import Compactor
 from bagflow_agent.execution.launcher import IDLE_S
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirror import Mirror
-from bagflow_agent.execution.mirror.sharing import Sharing
+from bagflow_agent.execution.mirror.sharing import SharedDirectories
 from bagflow_agent.execution.mirror.surroundings import configure
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.files.directories import Unfit
@@ -20,7 +20,7 @@ from bagflow_proto.v1.bag_pb2 import BagSpec
 @dataclass(slots=True)
 class BagMirrors:
     compactor: Compactor
-    sharing: Sharing = field(default_factory=Sharing)
+    sharing: SharedDirectories = field(default_factory=SharedDirectories)
     round: int = 0
     idle: dict[Mirror, asyncio.TimerHandle] = field(default_factory=dict)
 

@@ -7,8 +7,8 @@ from bagflow_common.files.directories import is_shared
 from bagflow_proto.v1.bag_pb2 import Task
 
 
-class Sharing:
-    """For one bag. Each directory is looked at once."""
+class SharedDirectories:
+    """Remembers, for one bag, which of the home's directories this agent sees too."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[bytes, bytes], bool] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import bagflow_agent
 import bagflow_common
-from bagflow_agent.execution.mirror.messages import Config
+from bagflow_agent.execution.mirror.messages import MirrorConfig
 from bagflow_common.files.directories import directory_of
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
@@ -15,7 +15,7 @@ _SEARCH_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"PYTHONPATH", b"PERL5LIB", b"
 _GIT = b"GIT_CONFIG_PARAMETERS"
 
 
-def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Config:
+def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> MirrorConfig:
     """It may block."""
     directory = directory_of(spec)
     agent_home = os.fsencode(os.path.realpath(os.path.expanduser("~")))
@@ -25,7 +25,7 @@ def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Co
     # A program finds its libraries from where it lies, so the whole installation is the agent's.
     prefixes = [os.path.dirname(folder) for folder in folders if folder.endswith(b"/bin")]
     folders += [prefix for prefix in prefixes if os.path.isdir(prefix + b"/lib") and prefix != agent_home]
-    return Config(
+    return MirrorConfig(
         directory.path,
         is_shared,
         directory.user_home,

@@ -35,12 +35,12 @@ _TAKE_RANK = (
 )
 
 
-class Failure(Exception):
-    pass
+class MpiexecError(Exception):
+    """The ranks cannot start their MPI program. The message says why."""
 
 
-class Link:
-    """Anybody can reach or take the leader's port, so messages are signed with a secret of this start of the task."""
+class RankLink:
+    """A connection to rank 0. Anybody can reach that port, so messages are signed with the task's secret."""
 
     def __init__(self, connection: socket.socket, is_leader: bool) -> None:
         self._connection = connection
@@ -76,28 +76,30 @@ def _leader_address() -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _dial(address: tuple[str, int]) -> Link:
+def _dial(address: tuple[str, int]) -> RankLink:
     deadline = time.monotonic() + _MEETING_PATIENCE_S
     while True:
         try:
-            return Link(socket.create_connection(address), is_leader=False)
+            return RankLink(socket.create_connection(address), is_leader=False)
         except ConnectionRefusedError:
             if time.monotonic() > deadline:
-                raise Failure("rank 0 did not start it; every rank must") from None
+                raise MpiexecError("rank 0 did not start it; every rank must") from None
             time.sleep(_REDIAL_S)
 
 
-def _serve(listener: socket.socket, handle: Callable[[Link, dict[str, Any]], None]) -> None:
+def _serve(listener: socket.socket, handle: Callable[[RankLink, dict[str, Any]], None]) -> None:
     """In the background, with a thread for each connection, so that a silent stranger holds up nobody."""
 
-    def greet(link: Link) -> None:
+    def greet(link: RankLink) -> None:
         with contextlib.suppress(OSError):
             handle(link, link.receive())
 
     def accept() -> None:
         with contextlib.suppress(OSError):
             while True:
-                threading.Thread(target=greet, args=[Link(listener.accept()[0], is_leader=True)], daemon=True).start()
+                threading.Thread(
+                    target=greet, args=[RankLink(listener.accept()[0], is_leader=True)], daemon=True
+                ).start()
 
     threading.Thread(target=accept, daemon=True).start()
 
@@ -127,11 +129,11 @@ def _split(arguments: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
     """The options for `mpiexec`, and the program with its arguments."""
     if arguments and not arguments[0].startswith("-"):
         if not shutil.which(arguments[0]):
-            raise Failure(f"cannot run {arguments[0]}: there is no such program")
+            raise MpiexecError(f"cannot run {arguments[0]}: there is no such program")
         return [], arguments
     programs = [index for index, word in enumerate(arguments) if shutil.which(word)]
     if not programs:
-        raise Failure("its arguments name no program; give it [MPIEXEC_OPTION... --] PROGRAM [ARGUMENT...]")
+        raise MpiexecError("its arguments name no program; give it [MPIEXEC_OPTION... --] PROGRAM [ARGUMENT...]")
     if marked := next((index for index in programs if arguments[index - 1] == "--"), 0):
         return arguments[: marked - 1], arguments[marked:]
     return arguments[: programs[0]], arguments[programs[0] :]
@@ -183,12 +185,12 @@ def _launcher_settings(hosts: Sequence[str], hostfile: str) -> dict[str, str]:
     }
 
 
-def _gather(count: int) -> tuple[dict[int, Link], dict[str, str]]:
+def _gather(count: int) -> tuple[dict[int, RankLink], dict[str, str]]:
     """Waits for the other ranks. Returns the links to them, and every rank's setup."""
-    links: dict[int, Link] = {}
+    links: dict[int, RankLink] = {}
     setups, changed = {"0": _own_setup()}, threading.Condition()
 
-    def admit(link: Link, hello: dict[str, Any]) -> None:
+    def admit(link: RankLink, hello: dict[str, Any]) -> None:
         with changed:
             links.setdefault(hello["rank"], link)
             setups[str(hello["rank"])] = hello["setup"]
@@ -200,7 +202,7 @@ def _gather(count: int) -> tuple[dict[int, Link], dict[str, str]]:
     with socket.create_server(("", port), family=family, backlog=count, dualstack_ipv6=is_dual) as listener, changed:
         _serve(listener, admit)
         if not changed.wait_for(lambda: len(setups) == count, _MEETING_PATIENCE_S):
-            raise Failure(f"only {len(setups)} of {count} ranks started it and reached rank 0; every rank must")
+            raise MpiexecError(f"only {len(setups)} of {count} ranks started it and reached rank 0; every rank must")
         listener.shutdown(socket.SHUT_RDWR)  # which also ends the thread that waits on it
     return links, setups
 
@@ -217,7 +219,7 @@ def lead(options: Sequence[str], program: Sequence[str]) -> int:
     for ranks in unused.values():
         ranks.sort(reverse=True)
 
-    def log_in(caller: Link, request: dict[str, Any]) -> None:
+    def log_in(caller: RankLink, request: dict[str, Any]) -> None:
         host, command = request["host"], request["command"]
         status = _EXIT_NO_LOGIN
         if host == hosts[0]:
@@ -265,7 +267,7 @@ def main(arguments: Sequence[str]) -> int:
         else:
             options, program = _split(arguments)  # on every rank, since MPICH would wait for one that lacks it
             status = follow(rank) if (rank := int(os.environ["BAGFLOW_RANK"])) else lead(options, program)
-    except (Failure, OSError) as error:
+    except (MpiexecError, OSError) as error:
         print(f"bagflow: $BAGFLOW_MPIEXEC: {error}", file=sys.stderr)
         return 1
     return status if status >= 0 else 128 - status

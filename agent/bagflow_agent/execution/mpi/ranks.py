@@ -20,7 +20,7 @@ _PORTS = range(20_000, 32_768)
 _TRIES = 256
 _MPIEXEC_ARGV = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mpiexec.py"))]
 _MPIEXEC = f'#!/bin/sh\nexec {shlex.join(_MPIEXEC_ARGV)} "$@"\n'
-# Taken in turn, since the last one given may not be in use yet. Agents on one host start far apart.
+# Ports are given in turn, since the last may not be bound yet. Agents on one host start at random places.
 _turns = itertools.count(random.SystemRandom().randrange(len(_PORTS)))
 
 

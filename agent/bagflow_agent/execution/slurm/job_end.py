@@ -1,4 +1,4 @@
-"""Keeps back what tasks came to, in case the end of the agent's Slurm job was the cause.
+"""Delays results, in case the end of the agent's Slurm job is what ended their tasks.
 
 Slurm signals a job's processes one by one, and with proctrack/linuxproc the deepest first. So a task can end in its
 own way before its shepherd knows of any signal: `trap 'exit 1' TERM` fails, and a script's `model | gzip` succeeds.
@@ -15,7 +15,7 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Re
 
 # Successes are the common case, so their delay stays small beside their run time.
 SUCCESS_HOLD_SHARE = 0.1
-# A quick command still waits as long as one of this length. A quick call does not, since its client may await each.
+# Shorter commands are delayed as if they took this long. Shorter calls are not, since a script may await each.
 QUICK_S = 1.0
 
 
@@ -27,12 +27,14 @@ def _hold_s(result: Result) -> float:
 
 @dataclass(slots=True)
 class _Held:
+    """One run's results that the end of the job may yet explain."""
+
     by_first_task: dict[int, tuple[list[Result], asyncio.TimerHandle]] = field(default_factory=dict)
     run_has_ended: bool = False
 
 
 class JobEndFilter:
-    """Passes news on, but drops a result that comes within its hold of a signal to the agent, before or after."""
+    """Delays each result briefly, and drops it if the agent is signalled just before or after."""
 
     def __init__(self, report: Callable[[Ran], None]) -> None:
         self._report = report
@@ -47,7 +49,7 @@ class JobEndFilter:
         news = replace(news, results=by_hold_s.pop(0.0, []))
         for hold_s, results in by_hold_s.items():
             if loop.time() > self._signalled_at + hold_s:
-                timer = loop.call_later(hold_s, self._release, news.run, results[0].task)
+                timer = loop.call_later(hold_s, self._pass_on, news.run, results[0].task)
                 self._held.setdefault(news.run, _Held()).by_first_task[results[0].task] = results, timer
         if held := self._held.get(news.run):
             held.run_has_ended = news.ended
@@ -65,7 +67,7 @@ class JobEndFilter:
                 timer.cancel()
             self._report(Ran(run, ended=held.run_has_ended))
 
-    def _release(self, run: int, first_task: int) -> None:
+    def _pass_on(self, run: int, first_task: int) -> None:
         held = self._held[run]
         results, _ = held.by_first_task.pop(first_task)
         if not held.by_first_task:

@@ -16,7 +16,7 @@ _OF_AN_MPI_RANK = re.compile(
     r"PMI_|PMIX_(?!MCA_|INSTALL_)|MPI_LOCAL|HYDI_|OMPI_(COMM_WORLD_|UNIVERSE_SIZE|APP_CTX_|NUM_APP_CTX|FIRST_RANKS)"
     r"|OMPI_MCA_(ess|pmix$|orte_(ess_|hnp_uri|local_daemon_uri|launch$|app_num|num_nodes|.*session_dir))"
 )
-# Its place in the step, and the step's shape, which a task's own `srun` would take for options.
+# The agent's place in the step, and the step's shape, which a task's own `srun` would take for options.
 _OF_A_SLURM_STEP = re.compile(
     r"SLURM_(STEP|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|SRUN_|LAUNCH_NODE_|PTY_|PMI|MPI_TYPE|EXPORT_ENV|EXACT"
     r"|NTASKS|NPROCS|TASKS_PER_NODE|DISTRIBUTION|DIST_|(CPU|MEM|GPU|TRES)_BIND|TRES_PER_|GPUS$|GPUS_PER_)"
@@ -26,7 +26,7 @@ _WITHOUT_SLURM = {f"{launcher}_MCA_{part}": "^slurm" for launcher in ("OMPI", "P
 
 
 def leave_step(environment: MutableMapping[str, str], state_dir: Path) -> None:
-    """Of a Slurm job, what remains describes this node alone. A batch script's own environment stays as it is."""
+    """Remove the step's variables, and make the job's describe only this node. A batch script is no step."""
     is_in_slurm_step = "SLURM_STEP_ID" in environment and "SLURMD_NODENAME" in environment
     for name in list(environment):
         if _OF_AN_MPI_RANK.match(name) or (is_in_slurm_step and _OF_A_SLURM_STEP.match(name)):

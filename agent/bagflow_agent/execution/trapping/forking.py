@@ -60,7 +60,7 @@ def _become_launcher(supervisor: socket.socket, prepare: Callable[[], None]) -> 
 
 
 def _probe(listener: seccomp.Listener, launcher: socket.socket) -> None:
-    """Answer the launcher's first call, which takes all that later ones will."""
+    """Answer the launcher's first call, to learn now whether this machine allows all that answering takes."""
     trap = None
     while trap is None:
         if launcher.fileno() in select.select([listener.descriptor, launcher.fileno()], [], [])[0]:

@@ -103,6 +103,8 @@ def install_filter() -> int:
 
 
 class Listener:
+    """Receives trapped calls from the kernel, and answers them."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._numbered = _numbered()

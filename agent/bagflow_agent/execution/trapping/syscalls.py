@@ -35,6 +35,8 @@ Arguments = tuple[int, ...]
 
 
 class Syscall(NamedTuple):
+    """One system call: its numbers, what it does, and where its arguments are."""
+
     name: str
     x86_64: int
     aarch64: int | None

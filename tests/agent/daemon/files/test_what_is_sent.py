@@ -5,7 +5,7 @@ import os
 import pytest
 
 from bagflow.submit import snapshot
-from bagflow.submit.implied import Implied
+from bagflow.submit.implied import ImpliedInputs
 from bagflow.submit.snapshot import SnapshotMaker
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, Task
 from bagflow_proto.v1.home_pb2 import SnapshotIndex
@@ -20,7 +20,7 @@ class Client:
         self.spec = BagSpec(
             command=Command(words=[line.encode()], columns=["1"], directory=Directory(path=bytes(directory)))
         )
-        self.implied = Implied(self.spec, self, self.warnings.append)
+        self.implied = ImpliedInputs(self.spec, self, self.warnings.append)
         self.implied.attach_common()
 
     def lacks(self, directory):

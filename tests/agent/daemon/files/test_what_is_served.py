@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from bagflow_common.files import disk
-from bagflow_common.files.disk import Disk
-from bagflow_common.templates.words import Words
+from bagflow_common.files.disk import HomeDisk
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, File, Task
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeQuestion
 
@@ -32,7 +32,7 @@ def user(tmp_path):
 def ask(user, value="a", **question):
     question = {key: os.fsencode(text) for key, text in question.items()}
     task = Task(number=1, values=[os.fsencode(value)])
-    return Disk(spec_of(user / "work", "cat", "{}")).answer(HomeQuestion(task=task, **question)).answer
+    return HomeDisk(spec_of(user / "work", "cat", "{}")).answer(HomeQuestion(task=task, **question)).answer
 
 
 def names(answer):
@@ -50,7 +50,7 @@ def names(answer):
     ],
 )
 def test_words_name_paths_as_the_shell_would_read_them(words, read, written):
-    mentions = Words(spec_of("/home/u/w", *words)).reach_of(1, [b"a b.bam"])
+    mentions = PathWords(spec_of("/home/u/w", *words)).reach_of(1, [b"a b.bam"])
     assert {it.text.decode() for it in mentions if not it.is_only_written} == read | {"/data/ref"}
     assert {it.text.decode() for it in mentions if it.is_only_written} == written
 

@@ -10,8 +10,8 @@ import threading
 
 from bagflow_agent.execution.launching.messages import encode
 from bagflow_agent.execution.mirror import messages
-from bagflow_agent.execution.mirror.messages import Config, Plain
-from bagflow_agent.execution.mirror.supervisor import namespace
+from bagflow_agent.execution.mirror.messages import MirrorConfig, Plain
+from bagflow_agent.execution.mirror.supervisor.view import namespace
 from bagflow_agent.execution.trapping.forking import fork_launcher
 from bagflow_agent.execution.trapping.seccomp import Listener
 
@@ -45,8 +45,8 @@ def _serve(
     agent: socket.socket, listener: Listener, launcher: socket.socket, folder: bytes, has_namespace: bool
 ) -> None:
     # Imported after the fork, as the launcher's memory counts in every task's peak.
-    from bagflow_agent.execution.mirror.supervisor.folder import Folder
-    from bagflow_agent.execution.mirror.supervisor.session import Session
+    from bagflow_agent.execution.mirror.supervisor.session import MirrorSession
+    from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder
 
     def send(*all_messages: Plain) -> None:
         with contextlib.suppress(ConnectionError):
@@ -55,7 +55,9 @@ def _serve(
     if (first := _receive(agent)) is None:
         return
     os.umask(0o077)
-    session = Session(Config(*first[1:]), Folder(folder + b"/root", has_namespace), folder + b"/spare", listener, send)
+    session = MirrorSession(
+        MirrorConfig(*first[1:]), MirrorFolder(folder + b"/root", has_namespace), folder + b"/spare", listener, send
+    )
     lock, sources = threading.Lock(), [agent, launcher]
 
     def hear_agent() -> None:
@@ -81,7 +83,7 @@ def _serve(
     while True:
         if trap := listener.wait(*session.harmless):
             with lock:
-                hear_agent()  # it tells of a task before it has that started
+                hear_agent()  # the agent describes a task before starting it, so read that first
                 session.answer(trap)
 
 

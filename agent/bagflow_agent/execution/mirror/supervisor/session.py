@@ -6,39 +6,41 @@ from collections import deque
 from collections.abc import Callable
 
 from bagflow_agent.execution.mirror import messages
-from bagflow_agent.execution.mirror.messages import Brief, Config, Listing, Plain, Question, Report
-from bagflow_agent.execution.mirror.supervisor import endings
-from bagflow_agent.execution.mirror.supervisor.bypasses import Bypasses
-from bagflow_agent.execution.mirror.supervisor.catalogue import Catalogue, Pending, Refused, Trouble
-from bagflow_agent.execution.mirror.supervisor.changes import Changes
-from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
-from bagflow_agent.execution.mirror.supervisor.paths import Paths
-from bagflow_agent.execution.mirror.supervisor.territory import Territory
-from bagflow_agent.execution.mirror.supervisor.touches import Touches
-from bagflow_agent.execution.mirror.supervisor.traps import NoPath, Traps
-from bagflow_agent.execution.mirror.supervisor.tree import Tree
+from bagflow_agent.execution.mirror.messages import MirrorConfig, Plain, PlainListing, Question, TaskBrief, TaskReport
+from bagflow_agent.execution.mirror.supervisor.handlers.bypasses import Bypasses
+from bagflow_agent.execution.mirror.supervisor.handlers.resolver import Resolver
+from bagflow_agent.execution.mirror.supervisor.handlers.traps import NoPath, TrapHandler
+from bagflow_agent.execution.mirror.supervisor.tracking import reset
+from bagflow_agent.execution.mirror.supervisor.tracking.changes import ChangeFinder
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touches
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder, entry_of, status_of
+from bagflow_agent.execution.mirror.supervisor.view.listings import CallAnswered, Listings, Pending, WrongView
+from bagflow_agent.execution.mirror.supervisor.view.ownership import Ownership
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree
 from bagflow_agent.execution.trapping.seccomp import Listener, Trap
 
 
-class Session:
+class MirrorSession:
+    """Answers the trapped calls of the current task, and reports its changes when it ends."""
+
     def __init__(
-        self, config: Config, folder: Folder, spare: bytes, listener: Listener, send: Callable[..., None]
+        self, config: MirrorConfig, folder: MirrorFolder, spare: bytes, listener: Listener, send: Callable[..., None]
     ) -> None:
         """`spare` is a directory on the mirror's disk that tasks do not see."""
         self._folder = folder
         self._spare = spare
         self._listener = listener
         self._send = send
-        self._territory = Territory(config)
-        self._catalogue = Catalogue(self._ask)
-        self._tree = Tree(folder, self._territory, self._catalogue, config.is_live)
+        self._ownership = Ownership(config)
+        self._listings = Listings(self._ask)
+        self._tree = MirrorTree(folder, self._ownership, self._listings, config.is_live)
         self._touches = Touches(folder, spare, config.notes_reads)
-        self._paths = Paths(folder, self._territory, self._tree, self._touches)
-        bypasses = Bypasses(self._territory, self._catalogue, self._tree)
-        self._traps = Traps(folder, self._tree, self._touches, self._paths, bypasses, self._end_task)
+        self._paths = Resolver(folder, self._ownership, self._tree, self._touches)
+        bypasses = Bypasses(self._ownership, self._listings, self._tree)
+        self._traps = TrapHandler(folder, self._tree, self._touches, self._paths, bypasses, self._end_task)
         # A named bag's listings are told apart by the calls around them, so none may pass unseen.
         self.harmless = ((), ()) if config.notes_reads else (self._traps.visible, self._traps.settled)
-        self._briefs: deque[Brief] = deque()
+        self._briefs: deque[TaskBrief] = deque()
         self._turn = 0  # how many tasks have ended
         self._waiting: list[Trap] = []
         self._reports: list[Plain] = []
@@ -52,15 +54,15 @@ class Session:
             pass
         except Pending:
             if self._is_abandoned:
-                self._note_trouble(Trouble("it was stopped while it waited for a file"))
+                self._note_trouble(WrongView("it was stopped while it waited for a file"))
                 self._listener.finish(trap, errno.EIO)
             else:
                 self._waiting.append(trap)
             return
-        except Refused as refusal:
+        except CallAnswered as refusal:
             self._listener.finish(trap, refusal.error_number)
             return
-        except (Trouble, OSError) as error:
+        except (WrongView, OSError) as error:
             if self._listener.is_waiting(trap):
                 self._note_trouble(error)
                 self._listener.finish(trap, errno.EIO)
@@ -71,7 +73,7 @@ class Session:
     def hear(self, message: Plain) -> None:
         kind, *fields = message
         if kind == messages.BEGIN:
-            self._briefs = deque(Brief(*brief) for brief in fields[0])
+            self._briefs = deque(TaskBrief(*brief) for brief in fields[0])
             self._is_abandoned = False
             self._begin_task()
         elif kind == messages.STOP_WAITING:
@@ -81,11 +83,11 @@ class Session:
                 self._end_task(0)
             self._send_reports()
         elif kind == messages.LISTING:
-            self._catalogue.hear_listing(fields[0], Listing(*fields[1:]))
+            self._listings.hear_listing(fields[0], PlainListing(*fields[1:]))
         elif kind == messages.CONTENT:
-            self._catalogue.hear_content(*fields)
+            self._listings.hear_content(*fields)
         else:
-            self._catalogue.hear_refusal(*fields)
+            self._listings.hear_refusal(*fields)
         self._try_again()
 
     def abandon(self) -> None:
@@ -100,14 +102,14 @@ class Session:
                 self.answer(trap)
 
     def _ask(self, question: Question) -> None:
-        self._send((messages.ASK, self._catalogue.task, question))
+        self._send((messages.ASK, self._listings.task, question))
 
-    def _note_trouble(self, error: Trouble | OSError) -> None:
+    def _note_trouble(self, error: WrongView | OSError) -> None:
         if isinstance(error, OSError):
             self._note_damage(error)
         if not self._touches.trouble:
             self._touches.trouble = self._damage or str(error)
-            self._send((messages.TROUBLE, self._catalogue.task))
+            self._send((messages.TROUBLE, self._listings.task))
 
     def _note_damage(self, error: OSError) -> None:
         where = os.fsdecode(error.filename or self._folder.root)
@@ -118,8 +120,8 @@ class Session:
             return
         brief = self._briefs[0]
         self._traps.words = brief.words
-        self._catalogue.begin(brief)
-        for path in self._territory.learn(brief):
+        self._listings.begin(brief)
+        for path in self._ownership.learn(brief):
             self._tree.reconsider(path)
         self._traps.follow_tree()
 
@@ -129,7 +131,7 @@ class Session:
             return False
         brief, touches = self._briefs.popleft(), self._touches
         self._turn += 1
-        changes = Changes(self._folder, self._territory, self._tree, touches, self._spare)
+        changes = ChangeFinder(self._folder, self._ownership, self._tree, touches, self._spare)
         try:
             changes.survey(brief.words)
             touches.trouble = touches.trouble or changes.loss()
@@ -138,12 +140,12 @@ class Session:
         reads = touches.reads.report() if touches.reads else {}
         shared = {path: tuple(entry_of(path, status_of(path))) for path in touches.shared_writes if touches.reads}
         found = [tuple(changes.found[path]) for path in sorted(changes.found)]
-        report = Report(found, reads, shared, touches.trouble or self._damage)
+        report = TaskReport(found, reads, shared, touches.trouble or self._damage)
         try:
             if self._tree.is_live:
-                endings.carry_on(self._folder, self._tree, touches, changes, self._turn, worker)
+                reset.carry_on(self._folder, self._tree, touches, changes, self._turn, worker)
             else:
-                endings.undo(self._folder, self._tree, touches, changes)
+                reset.undo(self._folder, self._tree, touches, changes)
         except OSError as error:
             self._note_damage(error)
         self._reports.append((messages.ENDED, brief.number, bool(self._damage), *report))

@@ -7,11 +7,11 @@ from bagflow_agent.execution.mirror.messages import (
     CONTENT,
     LISTING,
     NOTHING,
-    Brief,
     Entry,
-    Listing,
     Plain,
+    PlainListing,
     Question,
+    TaskBrief,
 )
 
 
@@ -19,35 +19,39 @@ class Pending(Exception):
     """The answer is on its way."""
 
 
-class Refused(Exception):
-    """The call fails with this error number, as it would at home."""
+class CallAnswered(Exception):
+    """The supervisor answers the call in the kernel's place, with the error that it would get at home, or 0."""
 
     def __init__(self, error_number: int) -> None:
         self.error_number = error_number
 
 
-class Trouble(Exception):
+class WrongView(Exception):
     """The task cannot be shown what it would see at home. The message names the path."""
 
 
-class Content(NamedTuple):
+class FetchedFile(NamedTuple):
+    """A file's content, waiting to be put into its stub."""
+
     entry: Entry
     digest: bytes
     data: bytes | str
 
 
-class Catalogue:
+class Listings:
+    """Caches the home's answers, and raises Pending while one is awaited."""
+
     def __init__(self, ask: Callable[[Question], None]) -> None:
         self._ask = ask
-        self._listings: dict[bytes, Listing] = {}
+        self._listings: dict[bytes, PlainListing] = {}
         self.task = 0
         # Of the current task
         self._asked: set[Question] = set()
         self._refusals: dict[Question, tuple[int, str]] = {}
         self._given: dict[bytes, Entry] = {}
-        self._contents: dict[bytes, Content] = {}
+        self._contents: dict[bytes, FetchedFile] = {}
 
-    def begin(self, brief: Brief) -> None:
+    def begin(self, brief: TaskBrief) -> None:
         self.task = brief.number
         for each in (self._asked, self._refusals, self._given, self._contents):
             each.clear()
@@ -55,7 +59,7 @@ class Catalogue:
             if entry is not None:
                 self._given[path] = Entry(*entry)
                 if data is not None:
-                    self._contents[path] = Content(self._given[path], digest, data)
+                    self._contents[path] = FetchedFile(self._given[path], digest, data)
                 continue
             # The home shows some files only to a task that names them.
             directory, _, name = path.rpartition(b"/")
@@ -79,7 +83,7 @@ class Catalogue:
         return [name for name, entry in self._listing(directory, None).entries.items() if entry != NOTHING]
 
     def version(self, directory: bytes) -> object:
-        """It is another object once the directory has been listed anew."""
+        """An object whose identity changes when the directory is listed anew."""
         return self._listing(directory, None)
 
     def is_shared(self, directory: bytes) -> bool:
@@ -90,12 +94,12 @@ class Catalogue:
         listing = self._listing(directory, name)
         return turn <= listing.ended_count and turn not in listing.unapplied
 
-    def take_content(self, path: bytes) -> Content:
+    def take_content(self, path: bytes) -> FetchedFile:
         if path not in self._contents:
             raise self._unanswered((CONTENT, path, None))
         return self._contents.pop(path)
 
-    def hear_listing(self, question: Question, listing: Listing) -> None:
+    def hear_listing(self, question: Question, listing: PlainListing) -> None:
         self._asked.discard(question)
         _, directory, name = question
         if not listing.is_whole and name is not None:
@@ -108,7 +112,7 @@ class Catalogue:
 
     def hear_content(self, question: Question, entry: Plain, digest: bytes, data: bytes | str) -> None:
         self._asked.discard(question)
-        self._contents[question[1]] = Content(Entry(*entry), digest, data)
+        self._contents[question[1]] = FetchedFile(Entry(*entry), digest, data)
         directory, _, name = question[1].rpartition(b"/")
         if listing := self._listings.get(directory):
             listing.entries[name] = entry  # it may have changed since it was listed
@@ -117,7 +121,7 @@ class Catalogue:
         self._asked.discard(question)
         self._refusals[question] = error_number, message
 
-    def _listing(self, directory: bytes, name: bytes | None) -> Listing:
+    def _listing(self, directory: bytes, name: bytes | None) -> PlainListing:
         listing = self._listings.get(directory)
         if listing and listing.as_of >= self.task and (listing.is_whole or name in listing.entries):
             return listing
@@ -126,7 +130,7 @@ class Catalogue:
     def _unanswered(self, question: Question) -> Exception:
         if question in self._refusals:
             error_number, message = self._refusals[question]
-            return Refused(error_number) if error_number else Trouble(message)
+            return CallAnswered(error_number) if error_number else WrongView(message)
         if question not in self._asked:
             self._asked.add(question)
             self._ask(question)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from bagflow_agent.execution.mirror.messages import Brief, Config
+from bagflow_agent.execution.mirror.messages import MirrorConfig, TaskBrief
 from bagflow_common.files.paths import (
     CREDENTIALS,
     SYSTEM,
@@ -29,10 +29,10 @@ def _lineages(paths: Iterable[bytes]) -> set[bytes]:
     return {each for path in paths for each in lineage(path)}
 
 
-class Territory:
-    """A "way" is a directory that leads to something, or is that thing."""
+class Ownership:
+    """Decides whose each path is. The "ways" to a path are that path and the directories above it."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: MirrorConfig) -> None:
         self.directory = config.directory.rstrip(b"/")
         # The user's `~` stands for the agent's too, whose caches and software then show under it.
         self._agent_home = config.agent_home.rstrip(b"/")
@@ -55,7 +55,7 @@ class Territory:
         self._mixed_ways = _lineages(self._mixed)
         self.agent_ways = _lineages([*self._agent_paths, self._user_home, self._agent_home, *TEMPORARY, *self._mixed])
 
-    def learn(self, brief: Brief) -> list[bytes]:
+    def learn(self, brief: TaskBrief) -> list[bytes]:
         """Take note of what a task names. Returns the paths that may belong to the home only from now on."""
         files = [path for path, *_ in brief.files if not (self.is_inside(path) or belongs_to_machine(path))]
         directories = [path.rstrip(b"/") for path in brief.directories if not belongs_to_machine(path)]
@@ -68,7 +68,7 @@ class Territory:
         return changed
 
     def learn_cached(self, path: bytes) -> list[bytes]:
-        """The same for one path, to which a word or a link of the user's leads. Data sets are often kept in a cache."""
+        """Like `learn`, for a path that a word or a link leads to. Users often keep data sets in a cache."""
         if path.startswith(_REMOVABLE):  # it lies in a system directory, which must make way
             return self._name([], [parent_of(path)])
         if not (top := self._cached.match(path)) or not self.is_agents(path):
@@ -83,7 +83,7 @@ class Territory:
         return is_within(path, self.directory)
 
     def is_agents(self, path: bytes) -> bool:
-        """Whether the home is not even asked about it."""
+        """Whether the path is the agent's own, so that the home is never asked about it."""
         if path in self._agent_paths:
             return path not in self._named
         if top := SYSTEM.match(path):

@@ -4,14 +4,14 @@ import contextlib
 import os
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, REGULAR
-from bagflow_agent.execution.mirror.supervisor.changes import Changes
-from bagflow_agent.execution.mirror.supervisor.folder import Folder
-from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
-from bagflow_agent.execution.mirror.supervisor.tree import Node, Tree
+from bagflow_agent.execution.mirror.supervisor.tracking.changes import ChangeFinder
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touch, Touches
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree, PathNode
 from bagflow_common.files.paths import lineage, parent_of
 
 
-def undo(folder: Folder, tree: Tree, touches: Touches, changes: Changes) -> None:
+def undo(folder: MirrorFolder, tree: MirrorTree, touches: Touches, changes: ChangeFinder) -> None:
     """After a command, the mirror is as it was before."""
     undone: set[bytes] = set()
     for path, status in changes.statuses.items():
@@ -31,7 +31,9 @@ def undo(folder: Folder, tree: Tree, touches: Touches, changes: Changes) -> None
     tree.trim()
 
 
-def carry_on(folder: Folder, tree: Tree, touches: Touches, changes: Changes, turn: int, worker: int) -> None:
+def carry_on(
+    folder: MirrorFolder, tree: MirrorTree, touches: Touches, changes: ChangeFinder, turn: int, worker: int
+) -> None:
     """After a call its changes stay, as they would for the worker's next call on one machine."""
     held = _open_files(worker) if touches.by_path else set()
     touched, stubs = touches.by_path, []
@@ -53,7 +55,7 @@ def carry_on(folder: Folder, tree: Tree, touches: Touches, changes: Changes, tur
         if change is not None or (status and old and status.st_ino != old.inode):
             if old is not None:
                 tree.forget(old)
-            node = Node(parent, path, entry)
+            node = PathNode(parent, path, entry)
             node.made_by = turn
             original = originals.get(path)
             node.is_stub = entry.kind == REGULAR and original is not None and original.is_stub

@@ -3,15 +3,15 @@
 import os
 import stat
 
-from bagflow_agent.execution.mirror.supervisor.territory import Territory
-from bagflow_agent.execution.mirror.supervisor.touches import Touch
-from bagflow_agent.execution.mirror.supervisor.tree import Tree
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touch
+from bagflow_agent.execution.mirror.supervisor.view.ownership import Ownership
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree
 from bagflow_common.files.paths import TEMPORARY, lineage, parent_of
 
 
 def find_scratch(
-    territory: Territory,
-    tree: Tree,
+    ownership: Ownership,
+    tree: MirrorTree,
     touched: dict[bytes, Touch],
     statuses: dict[bytes, os.stat_result | None],
     words: bytes,
@@ -28,10 +28,10 @@ def find_scratch(
         if is_new and (name == b"__pycache__" or parent.endswith(b"/__pycache__") or stat.S_ISSOCK(mode)):
             scratch.add(path)
             continue
-        if territory.is_inside(path):
+        if ownership.is_inside(path):
             continue
-        is_left = territory.is_unnamed_setting(path, words) and (not tree.is_live or territory.is_cached(path))
-        is_left |= is_new and territory.is_agents(path) and name not in words
+        is_left = ownership.is_unnamed_setting(path, words) and (not tree.is_live or ownership.is_cached(path))
+        is_left |= is_new and ownership.is_agents(path) and name not in words
         if parent in temporary or (is_new and parent in TEMPORARY and name not in words and not is_left):
             temporary[path] = temporary.get(parent, False) or mode == stat.S_IFDIR | stat.S_IRWXU
             # A call may return the name of a temporary file. One that was renamed is a library's cache.

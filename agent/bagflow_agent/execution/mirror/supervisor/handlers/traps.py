@@ -5,17 +5,17 @@ import os
 import stat
 from collections.abc import Callable
 
-from bagflow_agent.execution.mirror.marker import END_OF_TASK
+from bagflow_agent.execution.mirror.end_of_task import END_OF_TASK
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, REGULAR, SPECIAL
-from bagflow_agent.execution.mirror.supervisor import stubs
-from bagflow_agent.execution.mirror.supervisor.bypasses import Bypasses
-from bagflow_agent.execution.mirror.supervisor.catalogue import Refused, Trouble
-from bagflow_agent.execution.mirror.supervisor.folder import Folder
-from bagflow_agent.execution.mirror.supervisor.operations import Operations, is_writing
-from bagflow_agent.execution.mirror.supervisor.paths import Paths, Place
-from bagflow_agent.execution.mirror.supervisor.programs import interpreter_of
-from bagflow_agent.execution.mirror.supervisor.touches import Touches
-from bagflow_agent.execution.mirror.supervisor.tree import Owner, Tree
+from bagflow_agent.execution.mirror.supervisor.handlers import stubs
+from bagflow_agent.execution.mirror.supervisor.handlers.bypasses import Bypasses
+from bagflow_agent.execution.mirror.supervisor.handlers.interpreters import interpreter_of
+from bagflow_agent.execution.mirror.supervisor.handlers.operations import Operations, is_writing
+from bagflow_agent.execution.mirror.supervisor.handlers.resolver import Resolved, Resolver
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touches
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder
+from bagflow_agent.execution.mirror.supervisor.view.listings import CallAnswered, WrongView
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree, Owner
 from bagflow_agent.execution.trapping import syscalls, tracee
 from bagflow_agent.execution.trapping.seccomp import Trap
 from bagflow_agent.execution.trapping.syscalls import AT_FDCWD, AT_SYMLINK_NOFOLLOW
@@ -34,13 +34,15 @@ class NoPath(Exception):
     """The call names nothing in the file system, or the kernel will refuse it anyway."""
 
 
-class Traps:
+class TrapHandler:
+    """Reads a trapped call's paths out of its process, and passes them to the right operation."""
+
     def __init__(
         self,
-        folder: Folder,
-        tree: Tree,
+        folder: MirrorFolder,
+        tree: MirrorTree,
         touches: Touches,
-        paths: Paths,
+        paths: Resolver,
         bypasses: Bypasses,
         end_task: Callable[[int], bool],
     ) -> None:
@@ -54,12 +56,12 @@ class Traps:
         self.words = b""  # the current task's
         # Most calls are for the agent's libraries, and the same in every task.
         self.settled: set[bytes] = set()
-        self.visible: set[bytes] = set()  # those, and the directories that are always there
+        self.visible: set[bytes] = set()  # the settled paths, and the directories that are always there
         self._settled_programs: set[bytes] = set()
         self._generation = tree.generation
 
     def follow_tree(self) -> None:
-        """Forget what was the agent's, if the tree has changed its mind."""
+        """Empty the caches of the agent's paths, if one of those now belongs to the home."""
         if self._generation != self._tree.generation:
             self._generation = self._tree.generation
             self.settled.clear()
@@ -68,11 +70,11 @@ class Traps:
             self._paths.forget()
 
     def prepare(self, trap: Trap) -> None:
-        """The call may go on if this returns or raises NoPath. Also raises Pending, Refused, Trouble and OSError."""
+        """The call may go on unless this raises Pending, CallAnswered, WrongView or OSError."""
         _, pid, operation, arguments = trap
         if operation == syscalls.ESCAPE:
             program = shown(os.readlink(b"/proc/%d/exe" % pid).removeprefix(self._folder.root))
-            raise Trouble(f"{program} uses mounts or system calls that hide which files it needs; {_ADVICE}")
+            raise WrongView(f"{program} uses mounts or system calls that hide which files it needs; {_ADVICE}")
         directory, address, flags = arguments[:3]
         text = self._text(pid, address, flags if operation in (syscalls.CONNECT, syscalls.BIND) else None)
         is_plain = operation in _LOOKING or (
@@ -82,7 +84,7 @@ class Traps:
             if self._touches.reads:
                 self._touches.reads.imports.note(pid, text, is_stat=operation == syscalls.STAT)
         elif text == END_OF_TASK:
-            raise Refused(0 if self._end_task(pid) else errno.EIO)
+            raise CallAnswered(0 if self._end_task(pid) else errno.EIO)
         elif operation == syscalls.EXECUTE:
             self._execute(pid, directory, text)
         elif operation == syscalls.OPEN:
@@ -105,7 +107,7 @@ class Traps:
     def _look(self, trap: Trap, text: bytes) -> None:
         _, pid, operation, arguments = trap
         if operation == syscalls.CONNECT and text.endswith(_CONTAINER_SOCKETS):
-            raise Trouble(f"it uses {shown(text)}, whose containers would not see the submitter's files; {_ADVICE}")
+            raise WrongView(f"it uses {shown(text)}, whose containers would not see the submitter's files; {_ADVICE}")
         follows_link = operation == syscalls.CONNECT or not arguments[2] & AT_SYMLINK_NOFOLLOW
         place = self._locate(pid, arguments[0], text, follows_link)
         is_stat = operation in (syscalls.STAT, syscalls.STATX)
@@ -123,7 +125,7 @@ class Traps:
                 tracee.write_bytes(pid, arguments[3], status)
             except OSError as error:
                 raise NoPath from error
-            raise Refused(0)
+            raise CallAnswered(0)
 
     def _change(self, trap: Trap, text: bytes) -> None:
         _, pid, operation, arguments = trap
@@ -137,7 +139,7 @@ class Traps:
             if is_ours or is_new_ours:
                 if not (is_ours and is_new_ours):
                     operations.note_agent_write(new)
-                    raise Refused(errno.EXDEV)
+                    raise CallAnswered(errno.EXDEV)
                 if operation == syscalls.RENAME:
                     operations.rename(place, new, arguments[2])
                 else:
@@ -167,14 +169,14 @@ class Traps:
             root = b"" if place.bypasses_mirror else self._folder.root
             location = place.on_agent if place.graft else root + place.path
             if os.stat(location).st_mode & stat.S_ISUID and os.geteuid() != 0:
-                raise Trouble(f"{shown(place.path)} is a setuid program, which cannot run in a mirror; {_ADVICE}")
+                raise WrongView(f"{shown(place.path)} is a setuid program, which cannot run in a mirror; {_ADVICE}")
             if not (text := interpreter_of(location)):
                 break
             directory = AT_FDCWD
         if is_settled:
             self._settled_programs.add(first)
 
-    def _is_ours(self, place: Place, is_changing: bool = False, is_opening: bool = False) -> bool:
+    def _is_ours(self, place: Resolved, is_changing: bool = False, is_opening: bool = False) -> bool:
         """False where a call goes past the mirror to the agent's own files, and rightly so."""
         if place.bypasses_mirror and place.graft is None:
             self._bypasses.check(place, is_changing, is_opening, self.words)
@@ -193,7 +195,7 @@ class Traps:
             pass
         raise NoPath
 
-    def _locate(self, pid: int, directory: int, text: bytes, follows_link: bool, is_changing: bool = False) -> Place:
+    def _locate(self, pid: int, directory: int, text: bytes, follows_link: bool, is_changing: bool = False) -> Resolved:
         full = text
         if not text.startswith(b"/"):
             try:
@@ -223,6 +225,6 @@ class Traps:
                 self.visible.add(text)
         return place
 
-    def _opaque(self, pid: int) -> Trouble:
+    def _opaque(self, pid: int) -> WrongView:
         with open(f"/proc/{pid}/comm", errors="replace") as name:
-            return Trouble(f"{name.read().strip()} does not let others see which files it opens; {_ADVICE}")
+            return WrongView(f"{name.read().strip()} does not let others see which files it opens; {_ADVICE}")

@@ -5,24 +5,24 @@ import stat
 from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, REGULAR
-from bagflow_agent.execution.mirror.supervisor.catalogue import Trouble
-from bagflow_agent.execution.mirror.supervisor.folder import Folder, kind_of, status_of
-from bagflow_agent.execution.mirror.supervisor.territory import Territory
-from bagflow_agent.execution.mirror.supervisor.touches import Touches
-from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touches
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder, kind_of, status_of
+from bagflow_agent.execution.mirror.supervisor.view.listings import WrongView
+from bagflow_agent.execution.mirror.supervisor.view.ownership import Ownership
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree, Owner, PathNode
 from bagflow_common.files.paths import MAX_LINKS, is_within, parent_of, shown
 
 _MAX_REMEMBERED = 100_000
 
 
-class Place(NamedTuple):
-    """Where a path ends."""
+class Resolved(NamedTuple):
+    """Where a path ends, and what is there."""
 
     path: bytes
     kind: int
-    node: Node | None  # what the home has there, if the task has not touched it
-    file: Node | None  # the home's file that this is, under whatever name
-    graft: Node | None  # set if it lies in something of the agent's
+    node: PathNode | None  # what the home has there, if the task has not touched it
+    file: PathNode | None  # the home's file that this is, under whatever name
+    graft: PathNode | None  # set if it lies in something of the agent's
     is_last: bool  # otherwise the path breaks off here
     bypasses_mirror: bool  # without a namespace, the kernel will look on the agent and not in the mirror
     is_settled: bool  # it is the agent's, and will be for any task
@@ -38,10 +38,12 @@ def _names(path: bytes) -> list[bytes]:
     return [name for name in reversed(path.split(b"/")) if name and name != b"."]
 
 
-class Paths:
-    def __init__(self, folder: Folder, territory: Territory, tree: Tree, touches: Touches) -> None:
+class Resolver:
+    """Walks a path one name at a time, and has the tree show each step."""
+
+    def __init__(self, folder: MirrorFolder, ownership: Ownership, tree: MirrorTree, touches: Touches) -> None:
         self._folder = folder
-        self._territory = territory
+        self._ownership = ownership
         self._tree = tree
         self._touches = touches
         self._agent_directories: set[bytes] = set()
@@ -49,7 +51,7 @@ class Paths:
     def forget(self) -> None:
         self._agent_directories.clear()
 
-    def resolve(self, pid: int, text: bytes, follows_link: bool) -> Place:
+    def resolve(self, pid: int, text: bytes, follows_link: bool) -> Resolved:
         """`text` is absolute. It is as the task wrote it, or as /proc shows it to this process."""
         follows_link = follows_link or text.endswith((b"/", b"/."))
         text, bypasses_mirror = self._enter(text)
@@ -59,8 +61,8 @@ class Paths:
         if node is None or here in touched or not tree.is_known_directory(node):
             here, rest, node = b"", text, tree.root
         kind, ahead, links, is_settled = DIRECTORY, _names(rest), 0, node.is_fixed
-        graft: Node | None = None
-        link: Node | None = None  # the last of the home's that it led through
+        graft: PathNode | None = None
+        link: PathNode | None = None  # the last of the home's that it led through
         inode = 0
         while ahead and kind == DIRECTORY:
             name, above, target = ahead.pop(), here, b""
@@ -103,20 +105,20 @@ class Paths:
                     here, graft = above, graft if graft is not None and len(above) >= len(graft.path) else None
                 ahead += _names(target)
                 kind, node = DIRECTORY, None if graft or here in touched else tree.nodes.get(here)
-        if link is not None and kind == MISSING and self._territory.is_closed(here):
-            raise Trouble(
+        if link is not None and kind == MISSING and self._ownership.is_closed(here):
+            raise WrongView(
                 f"the link {shown(link.path)} leads to {shown(link.entry.target)}, "
                 "which leaves the submitter's machine only if the command names it"
             )
         file = tree.files.get(inode) if graft is None and kind == REGULAR else None
         is_settled &= graft is not None and kind != LINK
-        return Place(here, kind, node, file, graft, not ahead, bypasses_mirror, is_settled)
+        return Resolved(here, kind, node, file, graft, not ahead, bypasses_mirror, is_settled)
 
-    def _follow(self, link: Node) -> None:
+    def _follow(self, link: PathNode) -> None:
         if self._touches.reads:
             self._touches.reads.saw(link.path, link.entry)
         target = os.path.normpath(os.path.join(parent_of(link.path) or b"/", link.entry.target))
-        for path in self._territory.learn_cached(target):
+        for path in self._ownership.learn_cached(target):
             self._tree.reconsider(path)
 
     def _enter(self, text: bytes) -> tuple[bytes, bool]:

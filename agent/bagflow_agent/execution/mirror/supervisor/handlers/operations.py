@@ -5,11 +5,11 @@ import os
 import stat
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, MISSING, NOTHING, REGULAR, SPECIAL
-from bagflow_agent.execution.mirror.supervisor.catalogue import Refused, Trouble
-from bagflow_agent.execution.mirror.supervisor.folder import Folder, entry_of, status_of
-from bagflow_agent.execution.mirror.supervisor.paths import Place
-from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
-from bagflow_agent.execution.mirror.supervisor.tree import Node, Owner, Tree
+from bagflow_agent.execution.mirror.supervisor.handlers.resolver import Resolved
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touch, Touches
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder, entry_of, status_of
+from bagflow_agent.execution.mirror.supervisor.view.listings import CallAnswered, WrongView
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree, Owner, PathNode
 from bagflow_agent.execution.trapping.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from bagflow_common.files.paths import shown
 
@@ -23,14 +23,14 @@ def is_writing(open_flags: int) -> bool:
 
 
 class Operations:
-    """Each may raise Pending, and is then called again from the start."""
+    """Prepares a path for each kind of call. A method that raises Pending is called again from the start."""
 
-    def __init__(self, folder: Folder, tree: Tree, touches: Touches) -> None:
+    def __init__(self, folder: MirrorFolder, tree: MirrorTree, touches: Touches) -> None:
         self._folder = folder
         self._tree = tree
         self._touches = touches
 
-    def look(self, place: Place, sees_version: bool = True) -> None:
+    def look(self, place: Resolved, sees_version: bool = True) -> None:
         if (reads := self._touches.reads) is None or place.path in self._touches.by_path:
             return
         if place.graft is not None:
@@ -45,7 +45,7 @@ class Operations:
             return
         (reads.saw if sees_version else reads.found)(place.path, entry)
 
-    def open(self, place: Place, flags: int) -> None:
+    def open(self, place: Resolved, flags: int) -> None:
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         if not place.is_last or flags & os.O_PATH or (is_exclusive and place.kind != MISSING):
             self.look(place, sees_version=False)
@@ -55,7 +55,7 @@ class Operations:
         elif flags & os.O_DIRECTORY or (place.kind == MISSING and not flags & os.O_CREAT):
             self.look(place, sees_version=False)
         elif place.kind == SPECIAL and place.node is not None:
-            raise Trouble(f"{shown(place.path)} is a pipe, socket or device, which only its own machine can use")
+            raise WrongView(f"{shown(place.path)} is a pipe, socket or device, which only its own machine can use")
         else:
             if flags & _ACCESS_MODE != os.O_WRONLY and not flags & os.O_TRUNC and place.kind == REGULAR:
                 self.read(place)
@@ -65,7 +65,7 @@ class Operations:
                 touch.is_exclusive |= bool(is_exclusive)
                 self._open_for_writing(place, touch, flags)
 
-    def read(self, place: Place) -> None:
+    def read(self, place: Resolved) -> None:
         if (file := place.file) is None:
             self.look(place)
             return
@@ -74,33 +74,33 @@ class Operations:
         if self._touches.reads and (file.digest or not file.entry.size_bytes):
             self._touches.reads.saw(file.path, file.entry, file.digest)
 
-    def note_agent_write(self, place: Place) -> None:
+    def note_agent_write(self, place: Resolved) -> None:
         if place.graft is not None and place.graft.owner is not Owner.BOTH:
             self._touches.agent_writes.add(place.on_agent)
         elif place.graft is None and place.bypasses_mirror:
             self._touches.agent_writes.add(place.path)
 
-    def truncate(self, place: Place) -> None:
+    def truncate(self, place: Resolved) -> None:
         if place.kind == REGULAR and (touch := self._touch(place)):
             self._open_for_writing(place, touch, os.O_WRONLY)
 
-    def set_attributes(self, place: Place) -> None:
+    def set_attributes(self, place: Resolved) -> None:
         if place.kind == MISSING or not place.is_last:
             self.look(place)
         elif touch := self._touch(place):
             touch.has_set_attributes = True
 
-    def create(self, place: Place) -> None:
+    def create(self, place: Resolved) -> None:
         if place.kind == MISSING and place.is_last:
             self._touch(place)
 
-    def remove(self, place: Place) -> None:
+    def remove(self, place: Resolved) -> None:
         if place.kind != MISSING and place.is_last:
             if place.kind == DIRECTORY and place.graft is None and (node := self._original(place)):
                 self._tree.populate(node, self._touches.by_path)  # so that one that is not empty at home stays
             self._replace(place)
 
-    def rename(self, old: Place, new: Place, flags: int) -> None:
+    def rename(self, old: Resolved, new: Resolved, flags: int) -> None:
         if old.kind == MISSING or not (old.is_last and new.is_last):
             self.look(old)
             return
@@ -120,7 +120,7 @@ class Operations:
                 touch.has_arrived = touch.is_replaced = True
                 touch.is_exclusive = old.path in self._touches.by_path and self._touches.by_path[old.path].is_exclusive
 
-    def link(self, old: Place, new: Place) -> None:
+    def link(self, old: Resolved, new: Resolved) -> None:
         if new.kind == MISSING and new.is_last:
             if old.kind == REGULAR:
                 self._keep_in_mirror(old, new)
@@ -129,20 +129,20 @@ class Operations:
             if touch := self._touch(new):
                 touch.is_replaced = True
 
-    def _touch(self, place: Place) -> Touch | None:
+    def _touch(self, place: Resolved) -> Touch | None:
         """None for a change that takes effect on the agent."""
         if place.graft is None:
             return self._touches.touch(place.path, place.node)
         if place.graft.owner is Owner.BOTH:
             self._touches.shared_writes.add(place.path)
         elif place.graft.owner is Owner.BORROWED and b"/." not in place.path and b"/__pycache__" not in place.path:
-            raise Trouble(
+            raise WrongView(
                 f"it would write {shown(place.path)} on this agent's folder, "
                 f"since {shown(place.graft.path)} exists here and not where the bag was submitted"
             )
         return None
 
-    def _open_for_writing(self, place: Place, touch: Touch, flags: int) -> None:
+    def _open_for_writing(self, place: Resolved, touch: Touch, flags: int) -> None:
         file, location = place.file, self._folder.root + place.path
         is_appending = bool(flags & os.O_APPEND) and not flags & os.O_TRUNC
         if file is not None and file.is_stub:
@@ -165,7 +165,7 @@ class Operations:
                 touch.is_rewritten = not (is_same or os.lstat(location).st_size == 0)
             touch.is_appended = True
 
-    def _replace(self, place: Place, keeps_inode: bool = False) -> None:
+    def _replace(self, place: Resolved, keeps_inode: bool = False) -> None:
         if place.file is not None:
             if place.file in self._touches.written:
                 self._tree.fill(place.file, place.path)  # what was appended is no longer all that counts
@@ -174,18 +174,18 @@ class Operations:
         if touch := self._touch(place):
             touch.is_replaced = True
 
-    def _keep_in_mirror(self, old: Place, new: Place) -> None:
+    def _keep_in_mirror(self, old: Resolved, new: Resolved) -> None:
         """A stub must not leave. Programs copy where they get this error, as they do between disks."""
         if (old.graft is None and not old.bypasses_mirror) != (new.graft is None and not new.bypasses_mirror):
             self.note_agent_write(new)
-            raise Refused(errno.EXDEV)
+            raise CallAnswered(errno.EXDEV)
 
-    def _original(self, place: Place) -> Node | None:
+    def _original(self, place: Resolved) -> PathNode | None:
         """The home's directory that was at this place, and may still be."""
         node = self._tree.nodes.get(place.path)
         return node if node is not None and node.entry.kind == DIRECTORY and node.owner is Owner.HOME else None
 
-    def _list(self, place: Place) -> None:
+    def _list(self, place: Resolved) -> None:
         reads = self._touches.reads
         if place.graft is not None:
             if reads and place.graft.owner is Owner.BOTH and os.access(place.on_agent, os.R_OK):
@@ -195,14 +195,14 @@ class Operations:
             if reads and self._tree.is_at_home(node):
                 reads.listed(node.path, node.entry, self._tree.home_names(node))
 
-    def _contents(self, place: Place) -> list[Node]:
+    def _contents(self, place: Resolved) -> list[PathNode]:
         """All that moves with a directory. It must be there, as the home knows it only by its old name."""
         top = self._original(place) if place.kind == DIRECTORY and place.graft is None else None
         contents = []
         for node in top.with_descendants() if top else ():
             contents.append(node)
             if node.owner is not Owner.HOME or node.is_fixed:
-                raise Trouble(f"it renames {shown(place.path)}, which cannot be moved on this agent")
+                raise WrongView(f"it renames {shown(place.path)}, which cannot be moved on this agent")
             if node.entry.kind == DIRECTORY:
                 self._tree.populate(node, self._touches.by_path)
             elif node in self._touches.written and not self._touches.by_path[node.path].is_replaced:

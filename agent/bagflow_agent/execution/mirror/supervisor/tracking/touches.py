@@ -4,13 +4,15 @@ import contextlib
 import os
 import resource
 
-from bagflow_agent.execution.mirror.supervisor.folder import Folder
-from bagflow_agent.execution.mirror.supervisor.reads import Reads
-from bagflow_agent.execution.mirror.supervisor.tree import Node
+from bagflow_agent.execution.mirror.supervisor.tracking.reads import Reads
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder
+from bagflow_agent.execution.mirror.supervisor.view.tree import PathNode
 
 
 class Touch:
-    def __init__(self, node: Node | None) -> None:
+    """How a task may have changed one path."""
+
+    def __init__(self, node: PathNode | None) -> None:
         self.node = node  # what was there before
         self.is_replaced = False  # the name may have been removed, or given to something else
         self.has_arrived = False  # by a rename, which brings a directory's content unseen
@@ -21,9 +23,9 @@ class Touch:
 
 
 class Touches:
-    """From the first touch on, the disk and not the tree says what is at a path."""
+    """All that the current task has touched. For those paths the disk is right, and the tree may not be."""
 
-    def __init__(self, folder: Folder, pin_directory: bytes, notes_reads: bool) -> None:
+    def __init__(self, folder: MirrorFolder, pin_directory: bytes, notes_reads: bool) -> None:
         self._folder = folder
         self._pin_directory = pin_directory
         self._notes_reads = notes_reads
@@ -39,20 +41,20 @@ class Touches:
                 os.close(descriptor)
         self._pinned = {}
         self.by_path: dict[bytes, Touch] = {}
-        self.written: set[Node] = set()
-        self.opened: set[Node] = set()  # for reading
+        self.written: set[PathNode] = set()
+        self.opened: set[PathNode] = set()  # for reading
         self.shared_writes: set[bytes] = set()
         self.agent_writes: set[bytes] = set()  # the agent's paths to which it may have moved the user's data
         self.reads = Reads() if self._notes_reads else None
         self.trouble = ""
 
-    def touch(self, path: bytes, node: Node | None) -> Touch:
+    def touch(self, path: bytes, node: PathNode | None) -> Touch:
         if path not in self.by_path:
             self.by_path[path] = Touch(node)
         return self.by_path[path]
 
-    def pin(self, path: bytes, file: Node) -> None:
-        """Keep a removed file's inode from going to a new one, which would then be taken for it."""
+    def pin(self, path: bytes, file: PathNode) -> None:
+        """Hold on to a removed file's inode, or a new file could get it and be mistaken for the old."""
         if file.inode in self._pinned:
             return
         with contextlib.suppress(FileNotFoundError):  # another thread was quicker

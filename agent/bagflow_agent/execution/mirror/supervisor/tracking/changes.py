@@ -15,23 +15,25 @@ from bagflow_agent.execution.mirror.messages import (
     Change,
     Entry,
 )
-from bagflow_agent.execution.mirror.supervisor.folder import Folder, copy_bytes, status_of
-from bagflow_agent.execution.mirror.supervisor.scratch import find_scratch
-from bagflow_agent.execution.mirror.supervisor.territory import Territory
-from bagflow_agent.execution.mirror.supervisor.touches import Touch, Touches
-from bagflow_agent.execution.mirror.supervisor.tree import Tree
+from bagflow_agent.execution.mirror.supervisor.tracking.scratch import find_scratch
+from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touch, Touches
+from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder, copy_bytes, status_of
+from bagflow_agent.execution.mirror.supervisor.view.ownership import Ownership
+from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree
 from bagflow_common.files.paths import lineage, shown
 
 _INLINE_FILE_BYTES = 32 * 2**10
 _INLINE_BYTES_PER_TASK = 2**20
 
 
-class Changes:
-    """The survey of one task that has ended."""
+class ChangeFinder:
+    """Compares the paths that an ended task touched with what was there before."""
 
-    def __init__(self, folder: Folder, territory: Territory, tree: Tree, touches: Touches, outbox: bytes) -> None:
+    def __init__(
+        self, folder: MirrorFolder, ownership: Ownership, tree: MirrorTree, touches: Touches, outbox: bytes
+    ) -> None:
         self._folder = folder
-        self._territory = territory
+        self._ownership = ownership
         self._tree = tree
         self._touches = touches
         self._outbox = outbox
@@ -50,7 +52,7 @@ class Changes:
                 node = touched[path].node
                 if status is None and node and files.get(node.inode) is node and node.inode not in present:
                     self._deleted = path
-            self.scratch = find_scratch(self._territory, self._tree, touched, self.statuses, words, bool(self._deleted))
+            self.scratch = find_scratch(self._ownership, self._tree, touched, self.statuses, words, bool(self._deleted))
             for path, status in self.statuses.items():
                 if path not in self.scratch and (change := self._compare(path, touched[path], status)):
                     self.found[path] = change

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, NOTHING, REGULAR, SPECIAL, Entry
-from bagflow_agent.execution.mirror.supervisor import namespace
+from bagflow_agent.execution.mirror.supervisor.view import namespace
 from bagflow_agent.storage import uncached
 from bagflow_common.files.paths import is_within, parent_of
 
@@ -41,7 +41,9 @@ def copy_bytes(source: int, target: int, offset: int = 0) -> None:
         offset += count
 
 
-class Folder:
+class MirrorFolder:
+    """Creates, fills and removes the files of a mirror on the agent's disk."""
+
     def __init__(self, root: bytes, has_namespace: bool) -> None:
         self.root = root
         self.has_namespace = has_namespace

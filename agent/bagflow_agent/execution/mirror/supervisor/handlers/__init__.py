@@ -1,0 +1,1 @@
+"""Makes the mirror ready for each trapped system call."""

@@ -1,0 +1,1 @@
+"""What a task read and changed, and putting the mirror back afterwards."""
