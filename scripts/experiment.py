@@ -34,7 +34,7 @@ from bagflow_agent.sim.scenario import Scenario, read_scenario
 from bagflow_agent.sim.simulation import simulate
 from bagflow_common.errors import BadInput
 from bagflow_common.security.keys import write_new_key
-from bagflow_common.tables import Table
+from bagflow_common.tables import CsvTable
 from bagflow_common.units import parse_policy
 from bagflow_proto.v1.agent_pb2 import OverlayKind
 
@@ -67,7 +67,7 @@ class RealMesh:
         self._addresses = ["127.0.0.1"] * len(scenario.agents)
         self._entrance = ""
         if shell:
-            table = Table(folder / "agents.csv", required=("address",))
+            table = CsvTable(folder / "agents.csv", required=("address",))
             self._addresses = [table.text(row, "address") for row in table]
 
     @contextlib.contextmanager

@@ -6,7 +6,9 @@ if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
     from bagflow.api.blocking import Bag, Client
     from bagflow.api.client import AsyncClient
-    from bagflow.api.records import (
+    from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
+    from bagflow.executor.pool import Executor
+    from bagflow.records import (
         Example,
         Explanation,
         FailureGroup,
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
         Status,
         TaskExplanation,
     )
-    from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
-    from bagflow.executor.pool import Executor
 
 __all__ = [
     "AsyncBag",
@@ -60,7 +60,7 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'bagflow' has no attribute {name!r}")
         import importlib
 
-        module = _MODULES.get(name, "errors" if name.endswith("Error") else "api.records")
+        module = _MODULES.get(name, "errors" if name.endswith("Error") else "records")
         return getattr(importlib.import_module(f"bagflow.{module}"), name)
 
     def __dir__() -> list[str]:

@@ -1,5 +1,10 @@
 """What bagflow raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bagflow_common.errors import BadInput
+
 
 class Error(Exception):
     """The base of all of bagflow's errors."""
@@ -23,3 +28,12 @@ class StorageError(Error):
 
 class WaitTimeoutError(Error, TimeoutError):
     """The bag was still running when the time to wait for it had passed."""
+
+
+@contextmanager
+def as_input_error(prefix: str = "") -> Iterator[None]:
+    """Turn BadInput, which the parsers that clients share with agents raise, into a bagflow.Error."""
+    try:
+        yield
+    except BadInput as error:
+        raise InputError(f"{prefix}{error}") from None

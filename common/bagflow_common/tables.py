@@ -24,7 +24,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -34,7 +34,7 @@ def encoding_of(start: bytes) -> str:
     return json.detect_encoding(start[:3].ljust(3))
 
 
-class Table:
+class CsvTable:
     """A CSV file with a header, read once and as a stream.
 
     `required` names columns that it must have, and `likely` those that it may have, in lower case. They tell the
@@ -71,7 +71,7 @@ class Table:
         if missing := [name for name in required if name not in self._positions]:
             raise self.error(header.line, f"no column is named {missing[0]}; it needs {', '.join(required)}")
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[CsvRow]:
         """The rows that are not blank, each with one cell for each column."""
         width = len(self.columns)
         for row in self._rows:
@@ -82,15 +82,15 @@ class Table:
                 raise self.error(line, self._explain_width(len(cells)))
             if width > 1 and cells == self._header.cells:
                 raise self.error(line, "the header is repeated; delete this line")
-            yield row if len(cells) == width else Row(line, cells[:width])
+            yield row if len(cells) == width else CsvRow(line, cells[:width])
 
-    def text(self, row: Row, column: str) -> str:
+    def text(self, row: CsvRow, column: str) -> str:
         """The cell of a required column, which must not be empty."""
         if cell := row.cells[self._positions[column]].strip():
             return cell
         raise self.error(row.line, f"{column} is empty")
 
-    def number(self, row: Row, column: str | int) -> float:
+    def number(self, row: CsvRow, column: str | int) -> float:
         """The finite number, 0 or more, in a column given by its lower-case name or its position."""
         position = self._positions[column] if isinstance(column, str) else column
         cell = row.cells[position].strip()
@@ -171,18 +171,18 @@ class Table:
             raise self.error(blank + first + 1, "this looks like a title; start with the header, and then the values")
         return first, separators[0]
 
-    def _read_rows(self, lines: Iterator[str], skipped: int, spaced: bool) -> Iterator[Row]:
+    def _read_rows(self, lines: Iterator[str], skipped: int, spaced: bool) -> Iterator[CsvRow]:
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=spaced, strict=True)
         line = skipped + 1
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
-                    yield Row(line, cells)
+                    yield CsvRow(line, cells)
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
             raise self.error(line, self._explain_quote(f"a quoted value does not end properly ({error})")) from None
 
-    def _name_columns(self, header: Row) -> list[str]:
+    def _name_columns(self, header: CsvRow) -> list[str]:
         names = [cell.strip() for cell in header.cells]
         while not names[-1]:
             names.pop()
@@ -262,7 +262,7 @@ class RttMatrix:
 
 def read_rtt_matrix(path: str | os.PathLike[str]) -> RttMatrix:
     """Read a square table of milliseconds, with the sites' names in its first row and column."""
-    table = Table(path)
+    table = CsvTable(path)
     sites = table.columns[1:]
     if not sites:
         raise BadInput(f"{table.name}: the first row must name the sites, after one empty cell; delete any title")

@@ -8,10 +8,14 @@ MAX_MESSAGE_BYTES = 64 * MIB
 MAX_SPEC_BYTES = 2 * MIB
 MAX_TASK_BYTES = 4 * MIB
 MAX_TASKS_PER_BAG = 100_000_000
+MAX_RANKS = 4096
 MAX_BAGS = 10_000
 MAX_OUTPUT_BYTES = 64 * GIB
 
 # Larger output goes through the content store.
 MAX_INLINE_BYTES = 64 * KIB
+# A blob costs a search, a transfer and a flush on each of three agents, so small files travel in the messages.
+INLINE_FILE_BYTES = 32 * KIB
+INLINE_BYTES_PER_TASK = 64 * KIB
 # Senders end a batch once it has passed this size.
 BATCH_BYTES = 1 * MIB

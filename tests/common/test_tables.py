@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bagflow_common.errors import BadInput
-from bagflow_common.tables import Table, read_rtt_matrix
+from bagflow_common.tables import CsvTable, read_rtt_matrix
 from bagflow_proto.limits import MAX_TASK_BYTES
 
 CLEAN = [["name", "rate"], ["a, b", "0.5"], ["café", "2"]]
@@ -37,7 +37,7 @@ def save(tmp_path):
 
 
 def read(path, required=()):
-    table = Table(path, required)
+    table = CsvTable(path, required)
     return [table.columns, *(row.cells for row in table)]
 
 
@@ -100,13 +100,13 @@ def test_a_bad_file_is_refused_with_its_line_and_the_cause(content, cause, save)
 
 def test_a_missing_file_or_column(save, tmp_path):
     with pytest.raises(BadInput, match=r"cannot read .*absent: No such file"):
-        Table(tmp_path / "absent")
+        CsvTable(tmp_path / "absent")
     with pytest.raises(BadInput, match="no column is named site"):
-        Table(save("name,rate\na,1\n"), ["name", "site"])
+        CsvTable(save("name,rate\na,1\n"), ["name", "site"])
 
 
 def test_numbers(save):
-    table = Table(save("Name;Speed\n a ;0,5\nb;1,250\nc;-1\n;nan\n"), ["name", "speed"])
+    table = CsvTable(save("Name;Speed\n a ;0,5\nb;1,250\nc;-1\n;nan\n"), ["name", "speed"])
     first, *bad = table
     assert (table.text(first, "name"), table.number(first, "speed")) == ("a", 0.5)
     for row, cause in zip(bad, ["line 3: 1,250 could mean 1.250 or 1250", "not '-1'", "not 'nan'"], strict=True):

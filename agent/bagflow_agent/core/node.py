@@ -11,7 +11,6 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.departure import Departure
 from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
 from bagflow_agent.core.entries import blobs_of
-from bagflow_agent.core.gangs import FEATURE
 from bagflow_agent.core.holding.workload import Workload
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.keeping.stored_bags import StoredBags
@@ -22,6 +21,7 @@ from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
 from bagflow_common.errors import BadMessage, Refused
+from bagflow_common.needs import RANKS_FEATURE
 from bagflow_overlay.actions import Close, Dial, Probe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
@@ -47,8 +47,8 @@ class Node:
     ) -> None:
         """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
         self.me = me
-        if FEATURE not in me.features:
-            me.features.append(FEATURE)
+        if RANKS_FEATURE not in me.features:
+            me.features.append(RANKS_FEATURE)
         self.overlay = Overlay(me, seeds, overlay, rng, now)
         self.wake_at = now
         self.storage_trouble = ""

@@ -13,12 +13,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bagflow_common.errors import BadInput
-from bagflow_common.files.host_mark import holder_elsewhere, marking
+from bagflow_common.files.host_mark import HOLDER_FILE, holder_elsewhere, marking
 from bagflow_common.settings import EXIT_BAD_INPUT, OVERLAYS
 
 log = logging.getLogger(__name__)
-
-HOLDER_FILE = "holder"
 
 
 def default_state_dirs() -> Iterator[Path]:

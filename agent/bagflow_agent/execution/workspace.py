@@ -16,14 +16,11 @@ from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit, shown
 from bagflow_common.templates.command import has_placeholder
 from bagflow_common.templates.patterns import fixed_directory, has_wildcard, literal, matches
-from bagflow_proto.limits import KIB
+from bagflow_proto.limits import INLINE_FILE_BYTES, KIB
 from bagflow_proto.v1.bag_pb2 import Blob, Command, File
 
 MAX_FILES = 100_000  # of one task; their list must fit in a message
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-# A blob costs a search, a transfer and a flush on each of three agents, so small files travel in the messages.
-INLINE_FILE_BYTES = 32 * KIB
-INLINE_BYTES_PER_TASK = 64 * KIB
 INLINE_BYTES_PER_RESULT = 256 * KIB
 _PERMISSIONS = 0o777  # never setuid
 _SECOND_NS = 10**9

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bagflow_common.errors import BadInput
-from bagflow_common.tables import Row, RttMatrix, Table, read_rtt_matrix
+from bagflow_common.tables import CsvRow, CsvTable, RttMatrix, read_rtt_matrix
 from bagflow_common.units import shorten
 from bagflow_proto.v1.bag_pb2 import Needs
 
@@ -70,7 +70,7 @@ def read_scenario(rtt_path: Path, agents_path: Path, bag_path: Path) -> Scenario
 
 
 def _read_agents(path: Path, matrix: RttMatrix, rtt_path: Path) -> list[AgentPlan]:
-    table = Table(path, required=("name", "site", "slots", "speed"))
+    table = CsvTable(path, required=("name", "site", "slots", "speed"))
     agents: dict[str, AgentPlan] = {}
     for row in table:
         name, site = table.text(row, "name"), table.text(row, "site")
@@ -94,7 +94,7 @@ def _read_agents(path: Path, matrix: RttMatrix, rtt_path: Path) -> list[AgentPla
 
 def _read_bag(path: Path) -> tuple[list[TaskPlan], list[str]]:
     required = ("task", "seconds")
-    table = Table(path, required=required)
+    table = CsvTable(path, required=required)
     further = [position for position, name in enumerate(table.columns) if name.lower() not in required]
     tasks: dict[str, TaskPlan] = {}
     for row in table:
@@ -111,7 +111,7 @@ def _read_bag(path: Path) -> tuple[list[TaskPlan], list[str]]:
     return list(tasks.values()), [table.columns[position] for position in further]
 
 
-def _check_name(table: Table, row: Row, kind: str, name: str, taken: bool) -> None:
+def _check_name(table: CsvTable, row: CsvRow, kind: str, name: str, taken: bool) -> None:
     if taken:
         raise table.error(row.line, f"{kind} {shorten(name)} is listed twice")
     try:

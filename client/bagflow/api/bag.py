@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple, overload
 
 from bagflow.api.following import Follower
-from bagflow.api.records import Explanation, Result, Status, TaskExplanation, result_of, status_of, streams_of
+from bagflow.connecting.finder import BagFinder
 from bagflow.errors import InputError, NotFoundError, StorageError, WaitTimeoutError
 from bagflow.planning.options import Duration, Size, seconds, size_bytes
+from bagflow.records import Explanation, Result, Status, TaskExplanation, result_of, status_of, streams_of
 from bagflow.results.applier import Applier, forget
 from bagflow.results.restarts import Restarts
-from bagflow.router import Router
 from bagflow.submit.retrying import retry_bag
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag
@@ -30,10 +30,10 @@ class _Ending(NamedTuple):
 class AsyncBag:
     """Comes from `AsyncClient.submit` or `AsyncClient.bag`, and works while that client is open."""
 
-    def __init__(self, router: Router, remote: RemoteBag, earlier: Sequence[RemoteBag] = ()) -> None:
+    def __init__(self, finder: BagFinder, remote: RemoteBag, earlier: Sequence[RemoteBag] = ()) -> None:
         self.id: str = remote.id
         self.name: str | None = remote.spec.name or None
-        self._router = router
+        self._finder = finder
         self._remote = remote
         self._earlier = earlier
 
@@ -58,7 +58,7 @@ class AsyncBag:
                 raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
             ending = await self._await_end()
         for note in ending.notes:
-            self._router.tell(note)
+            self._finder.tell(note)
         if ending.trouble:
             raise ending.trouble
         return status_of(ending.status, self._remote.spec.name)
@@ -97,7 +97,7 @@ class AsyncBag:
     async def explain(self, task: int) -> TaskExplanation: ...
     async def explain(self, task: int | None = None) -> Explanation | TaskExplanation:
         """Why the bag's tasks wait and why they failed, or where one task ran and how it came there."""
-        from bagflow.api.explaining import explain_bag, explain_task
+        from bagflow.explaining.explanations import explain_bag, explain_task
 
         if task is None:
             return await explain_bag(self._remote)
@@ -130,8 +130,8 @@ class AsyncBag:
         if self._remote.spec.HasField("calls"):
             raise InputError(f"bag {self.id} holds an Executor's calls, whose futures take one result each")
         retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
-        await self._router.session_to_run(self._remote.spec.name)
-        return status_of(await retry_bag(self._remote, retry, self._router.tell), self._remote.spec.name)
+        await self._finder.session_to_run(self._remote.spec.name)
+        return status_of(await retry_bag(self._remote, retry, self._finder.tell), self._remote.spec.name)
 
     async def forget(self) -> None:
         """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""
@@ -164,7 +164,7 @@ class AsyncBag:
 
     async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
         serve_home(self._remote.session, self._remote.spec)
-        follower = Follower(self._remote, stderr, self._router.tell)
+        follower = Follower(self._remote, stderr, self._finder.tell)
         if task is not None:
             await self._check_number(task)
         async for piece in follower.every_task() if task is None else follower.one_task(task):
@@ -198,7 +198,7 @@ class AsyncBag:
                     for path in outcome.paths:
                         yield outcome.task, os.fsdecode(path)
         for note in applier.summary.notes():
-            self._router.tell(note)
+            self._finder.tell(note)
         if trouble := applier.summary.error():
             raise trouble
 

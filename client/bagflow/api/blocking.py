@@ -9,9 +9,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 from bagflow.api.bag import AsyncBag
 from bagflow.api.client import AsyncClient
 from bagflow.api.loop import BackgroundLoop
-from bagflow.api.records import Explanation, Result, TaskExplanation
 from bagflow.errors import Error
 from bagflow.planning.options import Options, PathName
+from bagflow.records import Explanation, Result, TaskExplanation
 
 P = ParamSpec("P")
 T = TypeVar("T")

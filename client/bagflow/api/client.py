@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from typing import Self, Unpack
 
 from bagflow.api.bag import AsyncBag
-from bagflow.api.records import Link, Peer, Status, links_of, peers_of, status_of
-from bagflow.errors import InputError
-from bagflow.place import Place, as_input_error
+from bagflow.connecting.finder import BagFinder
+from bagflow.connecting.target import MeshTarget
+from bagflow.errors import InputError, as_input_error
 from bagflow.planning.options import Options, PathName, path_templates
-from bagflow.planning.plan import Plan
+from bagflow.planning.plan import BagPlan
 from bagflow.planning.values import from_iterable, no_values
-from bagflow.router import Router
+from bagflow.records import Link, Peer, Status, links_of, peers_of, status_of
 from bagflow.submit.submission import Submission
 from bagflow.transport.remote import list_peers
 from bagflow_common.templates.fields import refuse_foreign_placeholders
@@ -37,19 +37,21 @@ class AsyncClient:
         overlay: str | None = None,
         key_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._router = Router(Place(connect, local=local, slots=slots, overlay=overlay, key_file=key_file), _log.info)
+        self._finder = BagFinder(
+            MeshTarget(connect, local=local, slots=slots, overlay=overlay, key_file=key_file), _log.info
+        )
 
     @classmethod
-    def _through(cls, router: Router) -> Self:
+    def _through(cls, finder: BagFinder) -> Self:
         """For the command line, which starts its temporary agents before it imports this module."""
         client = cls.__new__(cls)
-        client._router = router
+        client._finder = finder
         return client
 
     async def __aenter__(self) -> Self:
         try:
-            if self._router.place.address:
-                await self._router.place.open()
+            if self._finder.target.address:
+                await self._finder.target.open()
         except BaseException:
             await self.close()
             raise
@@ -60,7 +62,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Bags on a mesh go on. Those on temporary agents stop."""
-        await self._router.close()
+        await self._finder.close()
 
     async def submit(
         self,
@@ -80,8 +82,8 @@ class AsyncClient:
             _log.warning(warning)
         return await self._submit(plan)
 
-    async def _submit(self, plan: Plan) -> AsyncBag:
-        submission = Submission(await self._router.session_to_run(plan.spec.name), plan, self._router.tell)
+    async def _submit(self, plan: BagPlan) -> AsyncBag:
+        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, self._finder.tell)
         try:
             await submission.open()
             await submission.send()
@@ -89,29 +91,31 @@ class AsyncClient:
             await submission.abort()
             raise
         status = submission.acknowledged
-        if self._router.place.address and not status.copies:
-            self._router.tell(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
-        return AsyncBag(self._router, submission.bag)
+        if self._finder.target.address and not status.copies:
+            self._finder.tell(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
+        return AsyncBag(self._finder, submission.bag)
 
     async def bag(self, id_or_name: str) -> AsyncBag:
         """The bag with that id, or the newest with that name. Raises NotFoundError."""
-        *earlier, newest = await self._router.find(id_or_name)
-        return AsyncBag(self._router, newest, earlier)
+        *earlier, newest = await self._finder.find(id_or_name)
+        return AsyncBag(self._finder, newest, earlier)
 
     async def status(self) -> list[Status]:
         """Every bag, oldest first."""
-        return [status_of(bag, bag.spec.name) for bag in await self._router.bags()]
+        return [status_of(bag, bag.spec.name) for bag in await self._finder.bags()]
 
     async def peers(self) -> list[Peer]:
         """Every agent, by name."""
-        return peers_of(await list_peers(await self._router.place.open()))
+        return peers_of(await list_peers(await self._finder.target.open()))
 
     async def overlay(self) -> list[Link]:
         """Every link between two agents."""
-        return links_of(await list_peers(await self._router.place.open()))
+        return links_of(await list_peers(await self._finder.target.open()))
 
 
-def _plan(command: str | Iterable[PathName | float] | None, values: Iterable[object] | None, options: Options) -> Plan:
+def _plan(
+    command: str | Iterable[PathName | float] | None, values: Iterable[object] | None, options: Options
+) -> BagPlan:
     given = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
     words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in given]
     if not words and values is None:
@@ -121,4 +125,4 @@ def _plan(command: str | Iterable[PathName | float] | None, values: Iterable[obj
     with as_input_error():
         rows = no_values() if values is None else from_iterable(values)
         refuse_foreign_placeholders([*words, *path_templates(options)], rows.columns)
-    return Plan(words, rows, options)
+    return BagPlan(words, rows, options)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import click
 
-from bagflow.cli.text import discard_output, say
+from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError
-from bagflow.place import Place
+from bagflow.text import discard_output, say
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
@@ -43,8 +43,8 @@ mesh_options = together(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
 
 
-def require_mesh(place: Place, advice: str) -> None:
-    if not place.address:
+def require_mesh(target: MeshTarget, advice: str) -> None:
+    if not target.address:
         raise InputError(f"there is no mesh to ask; give --connect HOST:PORT or set BAGFLOW_CONNECT. {advice}")
 
 
@@ -53,18 +53,18 @@ def one_format(**chosen: bool) -> None:
         raise click.UsageError(f"{' and '.join(given)} cannot be combined.")
 
 
-def with_client(place: Place, action: Callable[["AsyncClient"], Awaitable[T]]) -> T:
+def with_client(target: MeshTarget, action: Callable[["AsyncClient"], Awaitable[T]]) -> T:
     """Ctrl-C cancels the action, and then comes out as KeyboardInterrupt."""
     import asyncio
 
     import uvloop
 
     from bagflow.api.client import AsyncClient
-    from bagflow.router import Router
+    from bagflow.connecting.finder import BagFinder
 
     async def act() -> T:
         _let_ctrl_c_unblock_output()
-        client = AsyncClient._through(Router(place, say))
+        client = AsyncClient._through(BagFinder(target, say))
         try:
             return await action(client)
         finally:
@@ -88,8 +88,8 @@ def _let_ctrl_c_unblock_output() -> None:
         signal.signal(signal.SIGINT, interrupt)
 
 
-def with_bag(place: Place, id_or_name: str, action: Callable[["AsyncBag"], Awaitable[T]]) -> T:
+def with_bag(target: MeshTarget, id_or_name: str, action: Callable[["AsyncBag"], Awaitable[T]]) -> T:
     async def act(client: "AsyncClient") -> T:
         return await action(await client.bag(id_or_name))
 
-    return with_client(place, act)
+    return with_client(target, act)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bagflow.cli import COMMANDS, help_text
-from bagflow.cli.text import discard_output, say
 from bagflow.errors import Error, InputError, NotFoundError, UnreachableError
+from bagflow.text import discard_output, say
 from bagflow_common.errors import BadInput
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"bagflow.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
+        command: click.Command = getattr(
+            importlib.import_module(f"bagflow.cli.commands.{COMMANDS[cmd_name][0]}"), cmd_name
+        )
         for parameter in command.params:
             # Once a command has completion, the shell offers file names only where it is told to.
             if any(word in (parameter.metavar or "") for word in ("FILE", "PATH", "DIR", "COMMAND")):

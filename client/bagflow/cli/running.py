@@ -6,13 +6,13 @@ import contextlib
 from pyroaring import BitMap
 
 from bagflow.api.client import AsyncClient
-from bagflow.api.failures import Failures
-from bagflow.cli.console import Console
-from bagflow.cli.failures import report_ending
-from bagflow.cli.obstacles import showing_progress
-from bagflow.cli.printing import InOrder, Printer
+from bagflow.cli.display.console import Console
+from bagflow.cli.display.failures import report_ending
+from bagflow.cli.display.obstacles import showing_progress
+from bagflow.cli.display.printing import InOrder, Printer
 from bagflow.errors import InputError, UnreachableError
-from bagflow.planning.plan import Plan
+from bagflow.explaining.failures import Failures
+from bagflow.planning.plan import BagPlan
 from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.restarts import Restarts
@@ -25,7 +25,7 @@ from bagflow_proto.v1.client_pb2 import BagStatus
 
 
 class Run:
-    def __init__(self, plan: Plan, *, keep_order: bool, tag: bool) -> None:
+    def __init__(self, plan: BagPlan, *, keep_order: bool, tag: bool) -> None:
         self._plan = plan
         self._tag = tag
         self._order = InOrder() if keep_order else None
@@ -41,16 +41,16 @@ class Run:
 
     async def execute(self, client: AsyncClient) -> int:
         """Returns the exit status. However it is interrupted, the bag is cancelled, unless the mesh was lost."""
-        router = client._router
-        submission = Submission(await router.session_to_run(self._plan.spec.name), self._plan, self._console.say)
+        finder = client._finder
+        submission = Submission(await finder.session_to_run(self._plan.spec.name), self._plan, self._console.say)
         try:
             await submission.open()
             # Nobody can come back to an unnamed bag on temporary agents.
-            is_lasting = bool(router.place.address or self._plan.spec.name)
+            is_lasting = bool(finder.target.address or self._plan.spec.name)
             with contextlib.closing(Applier(submission.bag, b".", durable=is_lasting)) as applier:
                 status = await self._exchange(submission, applier)
         except UnreachableError as error:
-            if submission.total and router.place.address:
+            if submission.total and finder.target.address:
                 raise UnreachableError(f"{error}\nBag {submission.bag.id} may go on; see `bagflow status`") from None
             raise
         except BaseException as error:
@@ -69,7 +69,7 @@ class Run:
         exit_status = await report_ending(self._failures, bag, status, self._console.say)
         if trouble := applier.summary.error():
             raise trouble
-        if router.place.address and not bag.spec.name:
+        if finder.target.address and not bag.spec.name:
             if exit_status:
                 self._console.say(f"see `bagflow explain {bag.id}`; `bagflow retry {bag.id}` runs those tasks again")
             with contextlib.suppress(UnreachableError):

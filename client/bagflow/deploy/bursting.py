@@ -24,8 +24,8 @@ from bagflow.deploy.provider import ProviderError, Providers, State
 from bagflow.errors import InputError, UnreachableError
 from bagflow.transport.remote import finished_count, is_running, list_bags, list_peers
 from bagflow.transport.session import Session
-from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
 from bagflow_common.files.host_mark import holder_elsewhere, marking
+from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
 _LOOK_EVERY_S = 1.0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bagflow.deploy.pools import Pool
-from bagflow_agent.core.resources.slots import cores_of, tasks_at_once, why_unfit
+from bagflow_common.needs import cores_of, tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import BagStatus

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyroaring import BitMap
 
+from bagflow.connecting.target import MeshTarget
 from bagflow.errors import Error, InputError, StorageError
 from bagflow.executor.calls import Call
 from bagflow.executor.output import Printer
@@ -19,7 +20,6 @@ from bagflow.executor.paths import OutsideDirectories
 from bagflow.executor.surroundings import Surroundings
 from bagflow.pickling.packer import Packer, Piece
 from bagflow.pickling.paths import paths_in
-from bagflow.place import Place
 from bagflow.planning.options import new_spec
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag, list_peers
@@ -54,9 +54,9 @@ class WorkerOptions(NamedTuple):
 class CallBag:
     """It comes to exist on the mesh with the first call. Its coroutines run on one loop."""
 
-    def __init__(self, place: Place, spec: BagSpec, packer: Packer, workers: WorkerOptions) -> None:
+    def __init__(self, target: MeshTarget, spec: BagSpec, packer: Packer, workers: WorkerOptions) -> None:
         self.slots = 0  # of the whole mesh
-        self._place = place
+        self._target = target
         self._spec = spec
         spec.dies_with_client = True
         spec.calls.python = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
@@ -88,7 +88,7 @@ class CallBag:
             # Python reads it as it starts. With one seed, all workers put a set in one order.
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
-            if self._place.address and directory.kind == directory.KIND_SUBMITTERS:
+            if self._target.address and directory.kind == directory.KIND_SUBMITTERS:
                 common = [self._surroundings.script_directory, *paths_in(self._surroundings.initializer)]
                 self._outside = OutsideDirectories(directory, common)
             self._roots = self._surroundings.roots()
@@ -102,15 +102,15 @@ class CallBag:
 
     async def open(self) -> None:
         try:
-            self._session = await self._place.open()
+            self._session = await self._target.open()
             self._remote = RemoteBag(self._session, self._spec)
         except BaseException:
-            await self._place.close()
+            await self._target.close()
             raise
 
     async def close(self, cancel: bool) -> None:
         try:
-            if self._place.address and self._created.is_set():
+            if self._target.address and self._created.is_set():
                 with contextlib.suppress(Error, TimeoutError):
                     async with asyncio.timeout(_FAREWELL_S):
                         if cancel:
@@ -120,7 +120,7 @@ class CallBag:
         finally:
             if self._files:
                 self._files.close()
-            await self._place.close()
+            await self._target.close()
 
     def prepare(self, calls: Sequence[Call]) -> tuple[int, Request, list[Piece]]:
         """Number the calls. Returns the first number, their request, and the pieces that must precede it."""
@@ -194,7 +194,7 @@ class CallBag:
         if self._files is None:
             from bagflow.executor.files import CallFiles  # most Executors never need it
 
-            self._files = CallFiles(self._remote, durable=bool(self._place.address))
+            self._files = CallFiles(self._remote, durable=bool(self._target.address))
         return await self._files.apply(results)
 
     async def show_output(self, result: Result, context: contextvars.Context) -> None:

@@ -11,13 +11,13 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from bagflow.api.loop import BackgroundLoop
+from bagflow.connecting.target import MeshTarget
 from bagflow.errors import Error
 from bagflow.executor.backlog import Backlog, BrokenExecutor
 from bagflow.executor.bag import CallBag, WorkerOptions
 from bagflow.executor.calls import Call, CallFuture
 from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
-from bagflow.place import Place
 from bagflow.transport.session import cancel_all
 from bagflow_common.calls.initializer import InitializerFailed
 from bagflow_common.tasksets import unpack
@@ -31,7 +31,7 @@ _LAST_SURVEY_S = 30.0
 
 
 class Dispatcher:
-    def __init__(self, place: Place, spec: BagSpec, workers: WorkerOptions) -> None:
+    def __init__(self, target: MeshTarget, spec: BagSpec, workers: WorkerOptions) -> None:
         self.packer = Packer()
         self.backlog = Backlog(lambda: self._soon(self._advance))
         self._sent = self.backlog.sent
@@ -48,7 +48,7 @@ class Dispatcher:
 
         self._pid = os.getpid()
         self._timeout_s = spec.timeout_s
-        self.bag = CallBag(place, spec, self.packer, workers)
+        self.bag = CallBag(target, spec, self.packer, workers)
         self._background = BackgroundLoop()
         try:
             self._background.run(self.bag.open())

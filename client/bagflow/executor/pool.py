@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
+from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError
-from bagflow.place import Place
 
 if TYPE_CHECKING:
     from bagflow.executor.dispatch import Dispatcher
@@ -71,8 +71,8 @@ class Executor(concurrent.futures.Executor):
         if max_running and not is_on_a_mesh and slots is None and local in (None, 1):
             slots, max_running = max_running * (max(cores, 1) if isinstance(cores, int) else 1), None
         with _naming_keywords():
-            place = Place(connect, local=local, slots=slots, key_file=key_file)
-        place.start()
+            target = MeshTarget(connect, local=local, slots=slots, key_file=key_file)
+        target.start()
         try:
             # The agents load gRPC meanwhile.
             from bagflow.executor.bag import WorkerOptions
@@ -84,9 +84,9 @@ class Executor(concurrent.futures.Executor):
                 spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
             if workdir:
                 spec.calls.directory.kind = spec.calls.directory.KIND_PRIVATE
-            self._dispatcher = Dispatcher(place, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
+            self._dispatcher = Dispatcher(target, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
         except BaseException:
-            place.stop()
+            target.stop()
             raise
         dispatcher = self._dispatcher
         _open_dispatchers.add(dispatcher)

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from bagflow.errors import InputError, UnreachableError
 from bagflow.localmesh.spawning import Spawner
@@ -23,8 +24,16 @@ _READY = b"listening on "
 _SWEEPER = 'read _; rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
 
 
+class MeshShape(NamedTuple):
+    """How many temporary agents to start, with how many slots each, and how they link up."""
+
+    agents: int = 1
+    slots: int | None = None  # by default they divide the machine's cores
+    overlay: str | None = None
+
+
 class LocalMesh:
-    """Starts `count` agents at once, and restarts any that dies.
+    """Starts all of its agents at once, and restarts any that dies.
 
     `state_dir` is a lasting home for the first agent's ledger. `announce` hears of each address at which that
     agent starts to listen. The agents keep `held_fds` open while they live.
@@ -32,19 +41,16 @@ class LocalMesh:
 
     def __init__(
         self,
-        count: int = 1,
-        slots: int | None = None,
-        overlay: str | None = None,
+        shape: MeshShape,
         *,
         state_dir: str | None = None,
         key: bytes | None = None,
         announce: Callable[[str], None] = lambda address: None,
         held_fds: Sequence[int] = (),
     ) -> None:
-        self.count = count
+        self.count = count = shape.agents
         self.key = key or new_key()
-        self._slots = slots
-        self._overlay = overlay
+        self._shape = shape
         self._state_dir = state_dir
         self._announce = announce
         self._held_fds = held_fds
@@ -144,9 +150,9 @@ class LocalMesh:
                 settings = AgentSettings(
                     listen="127.0.0.1:0",
                     join=[address for _, address in sorted(self._addresses.items())][:3],
-                    overlay=self._overlay,
+                    overlay=self._shape.overlay,
                     name=f"local-{index + 1}",
-                    slots=self._slots,
+                    slots=self._shape.slots,
                     share=(index + 1, self.count),
                     state_dir=lasting or os.path.join(self._root, str(index + 1)),
                     disposable=not lasting,

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bagflow.errors import InputError
 from bagflow.transport.uploads import Upload
-from bagflow_agent.execution.workspace import INLINE_BYTES_PER_TASK, INLINE_FILE_BYTES
 from bagflow_common.templates.patterns import has_wildcard, literal, matches, render_pattern
+from bagflow_proto.limits import INLINE_BYTES_PER_TASK, INLINE_FILE_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, File
 
 _HASHES_REMEMBERED = 16_384

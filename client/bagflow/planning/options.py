@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TypeAlias, TypedDict
 
-from bagflow.errors import InputError
-from bagflow.place import as_input_error
-from bagflow_agent.core.gangs import FEATURE, MAX_RANKS, PATTERNS
+from bagflow.errors import InputError, as_input_error
 from bagflow_common.environment.surroundings import describe_surroundings
+from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_common.units import parse_duration, parse_pair, parse_policy, parse_size, shorten
+from bagflow_proto.limits import MAX_RANKS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
 
 Duration: TypeAlias = float | str | timedelta
@@ -89,7 +89,7 @@ def new_spec(options: Options) -> BagSpec:
     if options.get("strict"):
         spec.command.strict = True
     if spec.HasField("ranks"):
-        spec.features.append(FEATURE)
+        spec.features.append(RANKS_FEATURE)
     if spec.at_most_once and spec.attempts > 1:
         raise InputError("--at-most-once never starts a task twice, so it cannot go with --attempts")
     return spec
@@ -157,13 +157,13 @@ def _ranks(options: Options) -> Ranks | None:
     if options.get("policy") is not None:
         raise InputError("--policy moves single tasks between agents, so it cannot go with --ranks")
     pattern = options.get("pattern")
-    if pattern is not None and pattern not in PATTERNS:
-        raise InputError(f"--pattern is one of {', '.join(PATTERNS)}, not {shorten(str(pattern))}")
+    if pattern is not None and pattern not in RANK_PATTERNS:
+        raise InputError(f"--pattern is one of {', '.join(RANK_PATTERNS)}, not {shorten(str(pattern))}")
     traffic_bytes_per_s = size_bytes("--traffic", options.get("traffic"))
-    communicates = pattern not in (None, PATTERNS[0]) or traffic_bytes_per_s > 0
+    communicates = pattern not in (None, RANK_PATTERNS[0]) or traffic_bytes_per_s > 0
     return Ranks(
         count=_whole("--ranks", options.get("ranks"), least=1, most=MAX_RANKS),
-        pattern=pattern or PATTERNS[0],
+        pattern=pattern or RANK_PATTERNS[0],
         traffic_bytes_per_s=traffic_bytes_per_s,
         link_threshold=_threshold("--link-threshold", options.get("link_threshold"), _LINK_THRESHOLD),
         split_threshold=_threshold(

@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from bagflow.errors import InputError
-from bagflow.place import as_input_error
+from bagflow.disk_map import DiskMap
+from bagflow.errors import InputError, as_input_error
 from bagflow.planning.inputs import Inputs, inner_path, mark_directory, own_outputs, walk
 from bagflow.planning.options import Options, PathName, check_text, new_spec, paths
-from bagflow.scratch import Scratch
 from bagflow.transport.uploads import Upload
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import directory_fingerprint
@@ -32,7 +31,7 @@ def output_paths(command: Command, values: Sequence[bytes], number: int) -> list
     return rendered
 
 
-class Plan:
+class BagPlan:
     """Making one reads the shared inputs, and refuses with InputError whatever can be known to be wrong."""
 
     def __init__(self, words: Sequence[bytes], values: "Values", options: Options) -> None:
@@ -42,7 +41,7 @@ class Plan:
         self.program: File | None = None  # a relative one, of a bag that is named or has private directories
         self._inputs = Inputs()
         self._is_checked = False
-        self._remembered: Scratch | None = None
+        self._remembered: DiskMap | None = None
         inputs, outputs = paths(options.get("input")), paths(options.get("output"))
         if any(b"\0" in text for text in (*words, *inputs, *outputs)):
             raise InputError("the command or a path has a NUL byte, which no argument can hold")
@@ -80,7 +79,7 @@ class Plan:
 
     def checked_rows(self) -> Iterator[tuple[int, tuple[bytes, ...], list[bytes]]]:
         """Each task's number, values and own inputs. It may block, and may raise InputError midway."""
-        claims = Scratch() if self.command.outputs and not self._is_checked else None
+        claims = DiskMap() if self.command.outputs and not self._is_checked else None
         columns = self.values.columns
         with as_input_error():
             for number, row in enumerate(self.values, 1):
@@ -111,7 +110,7 @@ class Plan:
 
     def remember_values(self) -> None:
         """Results come without their values. Call this before `tasks` to have `values_of` supply them."""
-        self._remembered = Scratch()
+        self._remembered = DiskMap()
 
     def values_of(self, number: int) -> Sequence[bytes]:
         packed = self._remembered and self._remembered.get(number)
@@ -156,7 +155,7 @@ def _directory(workdir: PathName | None, *, has_files: bool) -> Directory:
         raise InputError(f"cannot use the current directory: {error.strerror}") from None
 
 
-def _claim(claims: Scratch, outputs: Sequence[bytes], number: int) -> None:
+def _claim(claims: DiskMap, outputs: Sequence[bytes], number: int) -> None:
     """Refuse an output that is, holds or lies within another task's. A key ending in / marks a holder."""
     mine = b"%d" % number
     for path in outputs:

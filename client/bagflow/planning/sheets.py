@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from bagflow.planning.sources import Row, Source, Warn, check_row, snapshot
 from bagflow_common.errors import BadInput
-from bagflow_common.tables import Table
+from bagflow_common.tables import CsvTable
 from bagflow_common.templates.fields import FieldUse
 from bagflow_common.units import shorten
 
@@ -21,7 +21,7 @@ _SPELLINGS = {"\t": r"\t", "|": r"\|"}
 
 
 def from_csv(path: str, mentions: FieldUse, warn: Warn) -> Source:
-    table = Table("/dev/stdin" if path == "-" else path, likely=mentions.names, plain_reading=_plain_reading)
+    table = CsvTable("/dev/stdin" if path == "-" else path, likely=mentions.names, plain_reading=_plain_reading)
     table_rows = iter(table)
     first_rows = list(islice(table_rows, _ROWS_COMPARED))
     if table.has_title:
@@ -69,7 +69,7 @@ def _plain_reading(separator: str) -> str:
     return f"--colsep '{_SPELLINGS.get(separator, separator)}' with :::: FILE in place of --csv"
 
 
-def _question_header(table: Table, rows: Sequence[Sequence[str]], warn: Warn) -> None:
+def _question_header(table: CsvTable, rows: Sequence[Sequence[str]], warn: Warn) -> None:
     """A command that names no column is no evidence that the file has a header."""
     header = shorten(" ".join(table.columns))
     plainly = _plain_reading(table.separator)

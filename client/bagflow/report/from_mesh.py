@@ -4,8 +4,8 @@ import asyncio
 import os
 import time
 
-from bagflow.api.failures import Failures
-from bagflow.api.records import links_of, status_of
+from bagflow.explaining.failures import Failures
+from bagflow.records import links_of, status_of
 from bagflow.report.drawing import clipped
 from bagflow.report.history import History, Member, Run
 from bagflow.report.page import write_page

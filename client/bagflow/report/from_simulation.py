@@ -1,6 +1,6 @@
 """The history of a simulated bag."""
 
-from bagflow.api.records import links_of
+from bagflow.records import links_of
 from bagflow.report.history import History, Member, Run
 from bagflow_agent.sim.scenario import Scenario
 from bagflow_agent.sim.simulation import Outcome, Simulation

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bagflow.api.records import Link
+from bagflow.records import Link
 from bagflow.report.history import Floats, History
 
 GONE = "(agents that left)"

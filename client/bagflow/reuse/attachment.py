@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
-from bagflow.planning.plan import Plan
+from bagflow.planning.plan import BagPlan
 from bagflow.reuse.disk import Disk, changed_unix_s
 from bagflow.reuse.distant import Disks
 from bagflow.reuse.history import History, footprints_of
@@ -20,7 +20,7 @@ from bagflow_proto.v1.client_pb2 import BagStatus
 
 
 class Attachment:
-    def __init__(self, session: Session, plan: Plan, running: BagStatus) -> None:
+    def __init__(self, session: Session, plan: BagPlan, running: BagStatus) -> None:
         self._bag = RemoteBag(session, running.spec)
         self._status = running
         self._history = History(plan.spec)

@@ -4,9 +4,9 @@ import asyncio
 import os
 from collections.abc import Iterable, Iterator
 
+from bagflow.disk_map import DiskMap
 from bagflow.errors import InputError, NotFoundError
 from bagflow.reuse.disk import Disk
-from bagflow.scratch import Scratch
 from bagflow.transport.session import Session
 from bagflow_proto.v1.bag_pb2 import Directory, File, Footprint
 from bagflow_proto.v1.client_pb2 import Request
@@ -23,7 +23,7 @@ class DistantDisk(Disk):
         self.host = host
         self._session = session
         self._loop = asyncio.get_running_loop()
-        self._readings = Scratch()
+        self._readings = DiskMap()
 
     async def fetch(self, probes: Iterable[Probe]) -> None:
         """Ask for many at once, ahead of their use."""

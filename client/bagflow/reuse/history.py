@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from bagflow.disk_map import DiskMap
 from bagflow.reuse.disk import content_digest, size_of
 from bagflow.reuse.distant import Disks
 from bagflow.reuse.identities import working_directory
-from bagflow.scratch import Scratch
 from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Blob, Change, Data, Footprint, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row
@@ -44,12 +44,12 @@ class History:
     def __init__(self, spec: BagSpec) -> None:
         self.bags: list[EarlierBag] = []
         self._spec = spec
-        self._successes = Scratch()
-        self._commons = Scratch()
-        self._outputs = Scratch()
-        self._writers = Scratch()
-        self._versions = Scratch()
-        self._input_digests = Scratch()
+        self._successes = DiskMap()
+        self._commons = DiskMap()
+        self._outputs = DiskMap()
+        self._writers = DiskMap()
+        self._versions = DiskMap()
+        self._input_digests = DiskMap()
 
     @property
     def began_unix_s(self) -> float:

@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Iterable
 
-from bagflow.planning.plan import Plan, output_paths
+from bagflow.disk_map import DiskMap
+from bagflow.planning.plan import BagPlan, output_paths
 from bagflow.reuse.disk import content_digest
-from bagflow.scratch import Scratch
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
 
 # Identities are stored, so any change to what is hashed, or how, needs a new label.
@@ -32,7 +32,7 @@ def working_directory(command: Command) -> bytes:
 class Identities:
     """Gives each task of one submission its identity, in task order."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: BagPlan) -> None:
         self._command = command = plan.command
         self._uses_number = plan.template.uses_number
         self._shared = _digest(
@@ -46,7 +46,7 @@ class Identities:
             *([[b"%d ranks" % plan.spec.ranks.count]] if plan.spec.HasField("ranks") else []),
             *([[b"strict"]] if command.strict else []),
         )
-        self._occurrences = Scratch()
+        self._occurrences = DiskMap()
         self._all = hashlib.sha256()
 
     def assign(self, task: Task) -> None:

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Sequence
 
-from bagflow.planning.plan import Plan
+from bagflow.planning.plan import BagPlan
 from bagflow.reuse.disk import content_digest
 from bagflow.reuse.distant import Disks
 from bagflow.reuse.history import EarlierBag, History, footprints_of
@@ -22,7 +22,7 @@ _CHANGES_NAMED = 5
 class Successes:
     """Those of the earlier bags of one name. Make one with `read`."""
 
-    def __init__(self, plan: Plan, history: History, disks: Disks) -> None:
+    def __init__(self, plan: BagPlan, history: History, disks: Disks) -> None:
         command = plan.command
         self._command = command
         self._history = history
@@ -33,7 +33,7 @@ class Successes:
         self._changed: set[bytes] = set()
 
     @classmethod
-    async def read(cls, session: Session, plan: Plan, bags: Sequence[BagStatus]) -> "Successes":
+    async def read(cls, session: Session, plan: BagPlan, bags: Sequence[BagStatus]) -> "Successes":
         """`bags` are oldest first."""
         history = History(plan.spec)
         disks = Disks(session, plan.command.directory, min((bag.created_unix_s for bag in bags), default=0.0))

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bagflow.planning.plan import Plan
+from bagflow.planning.plan import BagPlan
 from bagflow.submit.ahead import Ahead
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag, finished_count
@@ -21,7 +21,7 @@ _log = logging.getLogger("bagflow")
 class Courier:
     """Call `prepare` before anything else. `tell` gets what the user should know."""
 
-    def __init__(self, session: Session, plan: Plan, tell: Callable[[str], None] = _log.warning) -> None:
+    def __init__(self, session: Session, plan: BagPlan, tell: Callable[[str], None] = _log.warning) -> None:
         self._bag = RemoteBag(session, plan.spec)
         self._plan = plan
         self._tell = tell

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from bagflow.errors import Error, InputError, UnreachableError
-from bagflow.planning.plan import Plan
+from bagflow.planning.plan import BagPlan
 from bagflow.reuse.attachment import Attachment
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
@@ -30,7 +30,7 @@ class Submission:
     Call `open`, and then `send`; `abort` if either fails. `tell` gets what the user should know.
     """
 
-    def __init__(self, session: Session, plan: Plan, tell: Callable[[str], None]) -> None:
+    def __init__(self, session: Session, plan: BagPlan, tell: Callable[[str], None]) -> None:
         self.bag = RemoteBag(session, plan.spec)
         self.total = 0  # tasks sent so far
         self.input_failed = False  # reading further tasks failed

@@ -1,9 +1,11 @@
 """One bag, as the protocol shows it."""
 
+import asyncio
+import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from bagflow.errors import NotFoundError
+from bagflow.errors import NotFoundError, UnreachableError
 from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import BagSpec
@@ -22,6 +24,8 @@ from bagflow_proto.v1.client_pb2 import (
     Watch,
 )
 
+_JOIN_PATIENCE_S = 30.0
+
 
 async def list_bags(session: Session, id_or_name: str = "") -> Sequence[BagStatus]:
     """Oldest first."""
@@ -33,6 +37,15 @@ async def list_bags(session: Session, id_or_name: str = "") -> Sequence[BagStatu
 
 async def list_peers(session: Session) -> Sequence[Peer]:
     return (await session.ask(Request(list_peers=Nothing()))).peers.peers
+
+
+async def await_agents(session: Session, count: int) -> None:
+    """Return once the temporary agents have formed their mesh, so that even a short bag is spread over all."""
+    deadline = time.monotonic() + _JOIN_PATIENCE_S
+    while count > 1 and (joined := len(await list_peers(session))) < count:
+        if time.monotonic() > deadline:
+            raise UnreachableError(f"only {joined} of the {count} temporary agents joined the mesh")
+        await asyncio.sleep(0.02)
 
 
 def is_running(status: BagStatus) -> bool:

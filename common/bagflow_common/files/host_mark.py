@@ -16,6 +16,7 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
+HOLDER_FILE = "holder"  # the mark in a state directory
 RENEW_EVERY_S = 3.0
 SILENCE_S = 15.0  # after which a holder counts as dead
 _WATCH_EVERY_S = 0.25

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bagflow.api.failures import Failures, advice_for
-from bagflow.api.obstacles import obstacles_of
+from bagflow.explaining.failures import Failures, advice_for
+from bagflow.explaining.obstacles import obstacles_of
 from bagflow.transport.remote import RemoteBag
 from bagflow_agent.core.keeping.keeper import AGENT_WAS_LOST, KILLED_ITS_AGENTS
 from bagflow_proto.v1.agent_pb2 import AgentInfo

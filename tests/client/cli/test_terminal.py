@@ -9,7 +9,7 @@ import termios
 import pyte
 import pytest
 
-from bagflow.cli.dashboard import Dashboard
+from bagflow.cli.display.dashboard import Dashboard
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BAG_STATE_RUNNING, BagStatus, Peer, PeerLink, Share
 from support.harness import wait_until

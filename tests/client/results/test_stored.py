@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from bagflow.place import Place
+from bagflow.connecting.target import MeshTarget
 from bagflow.results.applier import Applier
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
@@ -14,9 +14,9 @@ from bagflow_proto.v1.client_pb2 import ListBags, Request
 
 @pytest.fixture
 async def session(standing_mesh):
-    place = Place(standing_mesh.address, key_file=standing_mesh.key_file)
-    yield await place.open()
-    await place.close()
+    target = MeshTarget(standing_mesh.address, key_file=standing_mesh.key_file)
+    yield await target.open()
+    await target.close()
 
 
 async def fetch(session, directory, spoil=lambda blob: None):

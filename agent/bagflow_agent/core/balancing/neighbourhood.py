@@ -11,7 +11,7 @@ from typing import Protocol
 from bagflow_agent.core.balancing.contact import Contact
 from bagflow_agent.core.balancing.estimates import Estimates
 from bagflow_agent.core.balancing.measurements import Offer, outlook
-from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
+from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
 from bagflow_proto.v1.scheduling_pb2 import Load

@@ -3,7 +3,3 @@
 The agent that holds the task is its planner until every member holds its slots. Then the agent of rank 0
 leads it, so that a running task depends on no agent that it does not run on.
 """
-
-FEATURE = "ranks"
-MAX_RANKS = 4096
-PATTERNS = ("none", "master-worker", "all-to-all", "mesh2d")

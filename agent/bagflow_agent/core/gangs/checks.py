@@ -2,8 +2,9 @@
 
 import math
 
-from bagflow_agent.core.gangs import FEATURE, MAX_RANKS, PATTERNS
 from bagflow_common.errors import require
+from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
+from bagflow_proto.limits import MAX_RANKS
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.gang_pb2 import Call, Charge, Order, Parley
 
@@ -15,10 +16,10 @@ MAX_SERIAL = 2**31
 def check_ranks(spec: BagSpec) -> None:
     ranks = spec.ranks
     require(0 < ranks.count <= MAX_RANKS, f"a task has from 1 to {MAX_RANKS:,} ranks")
-    require(ranks.pattern in PATTERNS, "the pattern of the ranks is unknown")
+    require(ranks.pattern in RANK_PATTERNS, "the pattern of the ranks is unknown")
     require(0 <= ranks.link_threshold <= 1 and 0 <= ranks.split_threshold <= 1, "a threshold is not a fraction")
     require(not spec.HasField("calls"), "only commands can have ranks")
-    require(FEATURE in spec.features, "a bag with ranks does not list that feature")
+    require(RANKS_FEATURE in spec.features, "a bag with ranks does not list that feature")
 
 
 def check_call(call: Call, peer: int) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.gangs import MAX_RANKS
 from bagflow_agent.core.gangs.crew import QUIET_S
 from bagflow_agent.core.gangs.member import Member
 from bagflow_agent.core.gangs.post import Post
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.resources.slots import Room
 from bagflow_agent.core.timing import NEVER
+from bagflow_proto.limits import MAX_RANKS
 from bagflow_proto.v1.gang_pb2 import Call, Parley, Vacancy
 
 # Ordinary tasks may change the room thousands of times a second. Such news keeps this far apart.

@@ -17,9 +17,9 @@ from bagflow_agent.core.locality.affinity import Affinity, weighs_on_placement
 from bagflow_agent.core.prediction.foresight import WORTH_PREDICTING_S, Foresight
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import ends_within
-from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
 from bagflow_agent.core.routing.routes import Route
 from bagflow_agent.core.timing import BEACON_S, LEASE_S, NEVER
+from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1 import bag_pb2

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.resources.slots import cores_of
+from bagflow_common.needs import cores_of
 
 
 def in_turn(ready: list[tuple[Holding, int]], holdings: Collection[Holding]) -> list[tuple[Holding, int]]:

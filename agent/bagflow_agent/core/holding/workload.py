@@ -14,9 +14,9 @@ from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import MAX_ROUTE, Holding
 from bagflow_agent.core.holding.runs import Runs
 from bagflow_agent.core.keeping.keeper import Keeper
-from bagflow_agent.core.resources.slots import cores_of
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_common.needs import cores_of
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.client_pb2 import Share

@@ -12,8 +12,8 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.prediction.foresight import task_traits
 from bagflow_agent.core.prediction.predictor import MAX_NUMBER, MAX_VALUES, Model, Traits
-from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
 from bagflow_agent.core.timing import BEACON_S, LEASE_S, NEVER
+from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result, Task
 from bagflow_proto.v1.peer_pb2 import Progress
 

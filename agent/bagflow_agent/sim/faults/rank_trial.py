@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bagflow_agent.core.gangs import FEATURE, PATTERNS, leader
+from bagflow_agent.core.gangs import leader
 from bagflow_agent.core.keeping.keeper import CLIENT_LEASE_S, KILLED_ITS_AGENTS
 from bagflow_agent.core.leases.patience import patience_s
 from bagflow_agent.core.log.state import BagState
@@ -14,6 +14,7 @@ from bagflow_agent.sim.faults.user import CALL_EVERY_S
 from bagflow_agent.sim.scenario import AgentPlan
 from bagflow_agent.sim.simulation import BAG
 from bagflow_common.errors import OutOfOrder, Refused
+from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Ranks, Task
 from bagflow_proto.v1.client_pb2 import Append
 
@@ -49,8 +50,8 @@ class RankTrial(Trial):
             require(living.issuperset(host.node.reserved_by()), "a dead coordinator left a reservation")
 
     def _give_ranks(self, spec: BagSpec, count: int) -> None:
-        spec.ranks.CopyFrom(Ranks(count=count, pattern=self._rng.choice(PATTERNS)))
-        spec.features.append(FEATURE)
+        spec.ranks.CopyFrom(Ranks(count=count, pattern=self._rng.choice(RANK_PATTERNS)))
+        spec.features.append(RANKS_FEATURE)
 
     def _new_host(self, plan: AgentPlan, disk: Disk, seeds: Sequence[str], seed: int) -> Host:
         host = RankHost(plan, self._world, self._network, disk, self._quirks, self, seeds, seed)

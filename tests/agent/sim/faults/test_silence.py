@@ -6,13 +6,13 @@ import math
 import pytest
 
 from agent.sim.faults.lan import Lan
-from bagflow_agent.core.gangs import FEATURE, PATTERNS
 from bagflow_agent.core.holding.workload import CUT_OFF
 from bagflow_agent.core.leases.holder import HeldLeases
 from bagflow_agent.core.leases.patience import LONG_PATIENCE_S
 from bagflow_agent.sim.faults.host import Quirks
 from bagflow_agent.sim.faults.promises import Violation
 from bagflow_agent.sim.simulation import BAG
+from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_proto.v1.bag_pb2 import Ranks
 
 TEN_MINUTES_S = 600.0
@@ -122,7 +122,7 @@ def test_an_agent_that_is_cut_off_with_an_at_most_once_bag_says_so():
 @who
 @how
 def test_ranks_sit_out_a_short_silence_of_any_of_their_agents(is_keeper, silence):
-    lan = Lan([80.0], features=[FEATURE], ranks=Ranks(count=3, pattern=PATTERNS[0]))
+    lan = Lan([80.0], features=[RANKS_FEATURE], ranks=Ranks(count=3, pattern=RANK_PATTERNS[0]))
     assert len(lan.world.executions) == 3
     silence(lan, lan.victim(is_keeper), 30)
     lan.run_for(130)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from bagflow.api.records import Obstacle
-from bagflow.cli.text import binary_size, counted, listing
+from bagflow.records import Obstacle
+from bagflow.text import binary_size, counted, listing
 from bagflow.transport.remote import finished_count, is_running
-from bagflow_agent.core.resources.slots import tasks_at_once, why_unfit
 from bagflow_common.files.directories import shown
+from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer

@@ -3,22 +3,22 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+from bagflow.connecting.finder import BagFinder
 from bagflow.errors import NotFoundError
-from bagflow.planning.plan import Plan
+from bagflow.planning.plan import BagPlan
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
-from bagflow.router import Router
 from bagflow.submit.feeder import TaskReader
 from bagflow.transport.remote import list_bags
 from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Task
 
 
-async def preview(router: Router, plan: Plan, show: Callable[[int, Sequence[bytes]], None]) -> None:
+async def preview(finder: BagFinder, plan: BagPlan, show: Callable[[int, Sequence[bytes]], None]) -> None:
     """Show the tasks that would run. No bag is made, and no file is put back."""
     name, successes = plan.spec.name, None
     try:
-        session = (await router.find(name))[-1].session
+        session = (await finder.find(name))[-1].session
     except NotFoundError:
         pass
     else:
@@ -38,10 +38,10 @@ async def preview(router: Router, plan: Plan, show: Callable[[int, Sequence[byte
             if batch.is_last:
                 break
     for line in successes.report(reused, total, is_dry_run=True) if successes else ():
-        router.tell(line)
+        finder.tell(line)
 
 
-def _items(plan: Plan, successes: Successes | None) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
+def _items(plan: BagPlan, successes: Successes | None) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
     identities = Identities(plan)
     for task, _ in plan.tasks():
         identities.assign(task)

@@ -1,7 +1,7 @@
 """Named bags without a mesh. Each name has a ledger of its own under the user's state directory.
 
-Whoever holds a shelf's lock runs its temporary agents, and others go through those. If the holder goes, their
-sessions look for the shelf again, and one of them takes it over.
+Whoever holds a store's lock runs its temporary agents, and others go through those. If the holder goes, their
+sessions look for the store again, and one of them takes it over.
 """
 
 import asyncio
@@ -17,14 +17,12 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from bagflow.errors import InputError, StorageError, UnreachableError
-from bagflow.localmesh.local import LocalMesh
-from bagflow.place import Place, as_input_error, await_agents
-from bagflow.transport.remote import RemoteBag, is_running, list_bags
+from bagflow.errors import InputError, StorageError, UnreachableError, as_input_error
+from bagflow.localmesh.local import LocalMesh, MeshShape
+from bagflow.transport.remote import RemoteBag, await_agents, is_running, list_bags
 from bagflow.transport.session import Session
-from bagflow_agent.daemon.state import HOLDER_FILE
 from bagflow_common.errors import BadInput
-from bagflow_common.files.host_mark import holder_elsewhere
+from bagflow_common.files.host_mark import HOLDER_FILE, holder_elsewhere
 from bagflow_common.security.keys import read_key, write_new_key
 from bagflow_proto.v1.client_pb2 import Bags, BagStatus
 
@@ -32,23 +30,23 @@ _QUIET_WAIT_S = 3.0
 _CONNECT_TRIES = 20
 
 
-def shelves_root() -> Path:
+def stores_root() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path("bagflow") / "named"
 
 
-def shelf_path(name: str) -> Path:
-    return shelves_root() / hashlib.sha256(name.encode()).hexdigest()[:32]
+def store_path(name: str) -> Path:
+    return stores_root() / hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
-class Shelf:
-    def __init__(self, path: Path, place: Place, tell: Callable[[str], None]) -> None:
+class NamedStore:
+    def __init__(self, path: Path, shape: MeshShape, tell: Callable[[str], None]) -> None:
         self._path = path
         self._ledger = path / "ledger"
         self._door = path / "door"  # where the holder's agent listens
-        self._summary = path / "summary"  # the bags' statuses, while nobody holds the shelf and nothing is unfinished
-        self._place = place
+        self._summary = path / "summary"  # the bags' statuses, while nobody holds the store and nothing is unfinished
+        self._shape = shape
         self._tell = tell
         self._runs_tasks = False
         self._has_joined = False
@@ -170,13 +168,12 @@ class Shelf:
                 _publish(self._door, json.dumps(door).encode())
 
         assert self._lock_fd is not None
-        place = self._place
         self._mesh = LocalMesh(
-            *((place.count, place.slots, place.overlay) if runs_tasks else (1, 0, None)),
+            self._shape if runs_tasks else MeshShape(slots=0),
             state_dir=str(self._ledger),
             key=self._key(),
             announce=open_door,
-            held_fds=[self._lock_fd],  # should this process be killed, the shelf is free only once they have gone
+            held_fds=[self._lock_fd],  # should this process be killed, the store is free only once they have gone
         )
         return self._mesh
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bagflow.cli.common import examples, mesh_options, together
-from bagflow.cli.text import say
+from bagflow.connecting.target import MAX_LOCAL_AGENTS, MeshTarget
 from bagflow.errors import Error, InputError
-from bagflow.place import MAX_LOCAL_AGENTS, Place
+from bagflow.text import say
 
 if TYPE_CHECKING:
     from bagflow.deploy.bringing_up import Outcome, Wish
@@ -116,7 +116,7 @@ def _bring_up(
     from bagflow.deploy.provider import Order
     from bagflow_agent.daemon.config import resolve_settings
 
-    address = Place(connect).address
+    address = MeshTarget(connect).address
     settings = resolve_settings({name: value for name, value in given.items() if value not in (None, ())})
     order = Order(slots=settings.slots, labels=settings.labels, idle_exit_s=settings.idle_exit_s)
 
@@ -142,7 +142,7 @@ def down(connect: str | None, force: bool) -> None:
     from bagflow.deploy.launches import Launch, read_launches
     from bagflow.deploy.taking_down import Takedown, belongs_to
 
-    address = Place(connect).address
+    address = MeshTarget(connect).address
     unreadable: list[str] = []
     by_mesh: dict[str, list[Launch]] = {}
     for launch in read_launches(unreadable.append):

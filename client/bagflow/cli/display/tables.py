@@ -9,10 +9,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bagflow.cli.text import binary_size, excerpt
+from bagflow.text import binary_size, excerpt
 
 if TYPE_CHECKING:
-    from bagflow.api.records import Peer, Result, Status
+    from bagflow.records import Peer, Result, Status
 
 _CELL_CHARACTERS = 100
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")

@@ -5,10 +5,10 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator
 
-from bagflow.api.obstacles import obstacles_of
-from bagflow.api.records import Obstacle
-from bagflow.cli.console import Console
+from bagflow.cli.display.console import Console
 from bagflow.errors import Error
+from bagflow.explaining.obstacles import obstacles_of
+from bagflow.records import Obstacle
 from bagflow.transport.remote import RemoteBag, finished_count, is_running, list_peers
 from bagflow.transport.session import cancel_all
 

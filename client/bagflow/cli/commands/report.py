@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from bagflow.cli.common import examples, json_option, mesh_options, with_bag
-from bagflow.cli.tables import print_json
-from bagflow.place import Place
+from bagflow.cli.display.tables import print_json
+from bagflow.connecting.target import MeshTarget
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
@@ -28,4 +28,4 @@ def report(connect: str | None, key_file: str | None, path: str, as_json: bool, 
         if as_json:
             print_json([{"bag": bag.id, "path": path}])
 
-    with_bag(Place(connect, key_file=key_file), bag, write)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, write)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 import click
 
 from bagflow.cli.common import examples, json_option, mesh_options, require_mesh, with_client
-from bagflow.cli.tables import print_json
+from bagflow.cli.display.tables import print_json
+from bagflow.connecting.target import MeshTarget
 from bagflow.errors import UnreachableError
-from bagflow.place import Place
 
 if TYPE_CHECKING:
     from bagflow.api.client import AsyncClient
-    from bagflow.cli.dashboard import Dashboard
+    from bagflow.cli.display.dashboard import Dashboard
 
 _REFRESH_S = 2.0
 _OVERDUE_S = 5.0
@@ -34,9 +34,9 @@ def top(connect: str | None, key_file: str | None, as_json: bool) -> None:
 
     With --json, or if the output is no terminal, it prints one snapshot and ends.
     """
-    require_mesh(place := Place(connect, key_file=key_file), "`bagflow agent` starts one")
+    require_mesh(target := MeshTarget(connect, key_file=key_file), "`bagflow agent` starts one")
     is_live = sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
-    with_client(place, _print_json if as_json else _watch if is_live else _print_once)
+    with_client(target, _print_json if as_json else _watch if is_live else _print_once)
 
 
 async def _print_json(client: "AsyncClient") -> None:
@@ -49,7 +49,7 @@ async def _print_json(client: "AsyncClient") -> None:
 async def _refresh(client: "AsyncClient", dashboard: "Dashboard") -> None:
     from bagflow.transport.remote import list_bags, list_peers
 
-    session = await client._router.place.open()
+    session = await client._finder.target.open()
     peers = await list_peers(session)
     dashboard.update(await list_bags(session), peers, time.monotonic())
 
@@ -57,7 +57,7 @@ async def _refresh(client: "AsyncClient", dashboard: "Dashboard") -> None:
 async def _print_once(client: "AsyncClient") -> None:
     from rich.console import Console
 
-    from bagflow.cli.dashboard import Dashboard
+    from bagflow.cli.display.dashboard import Dashboard
 
     await _refresh(client, dashboard := Dashboard())
     console = Console()
@@ -70,7 +70,7 @@ async def _watch(client: "AsyncClient") -> None:
     from rich.console import Console
     from rich.live import Live
 
-    from bagflow.cli.dashboard import Dashboard
+    from bagflow.cli.display.dashboard import Dashboard
     from bagflow.transport.session import cancel_all
 
     await _refresh(client, dashboard := Dashboard())  # an error belongs on the ordinary screen

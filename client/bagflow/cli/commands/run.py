@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
+from bagflow.cli.commands.gnu_parallel import BagCommand
 from bagflow.cli.common import Decorator, examples, json_option, mesh_options, require_mesh, together, with_client
-from bagflow.cli.gnu_parallel import BagCommand
-from bagflow.cli.text import say
-from bagflow.place import Place
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import say
 from bagflow_common.settings import OVERLAYS
 
 if TYPE_CHECKING:
     from bagflow.api.client import AsyncClient
     from bagflow.planning.options import Options
-    from bagflow.planning.plan import Plan
+    from bagflow.planning.plan import BagPlan
 
 _OPTIONS_FIRST = {"allow_interspersed_args": False}
 _LANGUAGE = """
@@ -107,19 +107,19 @@ def run(
     dry_run: bool,
     **description: Any,
 ) -> None:
-    place = Place(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+    target = MeshTarget(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
     if dry_run:
-        _print_commands(place, _plan(**description))
+        _print_commands(target, _plan(**description))
         return
     try:
         if description["name"] is None:
-            place.start()
+            target.start()
         plan = _plan(**description)
         from bagflow.cli.running import Run
 
-        sys.exit(with_client(place, Run(plan, keep_order=keep_order, tag=tag).execute))
+        sys.exit(with_client(target, Run(plan, keep_order=keep_order, tag=tag).execute))
     finally:
-        place.stop()
+        target.stop()
 
 
 @click.command(
@@ -143,15 +143,15 @@ def submit(
             "--local and -j are for the temporary agents of `bagflow run`. To limit how many tasks a mesh runs at "
             "once, use --max-running N."
         )
-    place = Place(connect, key_file=key_file)
+    target = MeshTarget(connect, key_file=key_file)
     if dry_run:
-        _print_commands(place, _plan(**description))
+        _print_commands(target, _plan(**description))
         return
-    require_mesh(place, "To run the bag on this machine, use `bagflow run`")
+    require_mesh(target, "To run the bag on this machine, use `bagflow run`")
     plan = _plan(**description)
 
     async def hand_over(client: "AsyncClient") -> None:
-        from bagflow.cli.tables import print_json
+        from bagflow.cli.display.tables import print_json
 
         bag = await client._submit(plan)
         if not plan.values.count and not (await bag.status()).total:
@@ -161,7 +161,7 @@ def submit(
         else:
             print(bag.id)
 
-    with_client(place, hand_over)
+    with_client(target, hand_over)
 
 
 def _plan(
@@ -172,9 +172,9 @@ def _plan(
     colsep: str | None,
     header: str | None,
     **keywords: Any,
-) -> "Plan":
+) -> "BagPlan":
     from bagflow.planning.options import path_templates
-    from bagflow.planning.plan import Plan
+    from bagflow.planning.plan import BagPlan
     from bagflow.planning.values import parse_arguments
     from bagflow_common.templates.fields import refuse_foreign_placeholders
 
@@ -193,7 +193,7 @@ def _plan(
         warn=_warn,
     )
     refuse_foreign_placeholders([*words, *paths], values.columns)
-    plan = Plan(words, values, options)
+    plan = BagPlan(words, values, options)
     for warning in plan.warnings:
         _warn(warning)
     return plan
@@ -214,16 +214,16 @@ def _question_stray_options(arguments: list[str]) -> None:
             return
 
 
-def _print_commands(place: Place, plan: "Plan") -> None:
+def _print_commands(target: MeshTarget, plan: "BagPlan") -> None:
     def show(number: int, values: Sequence[bytes]) -> None:
         sys.stdout.buffer.write(plan.template.display(values, number, 1) + b"\n")
         if plan.values.count is None:
             sys.stdout.buffer.flush()
 
     if plan.spec.name:
-        from bagflow.reuse.preview import preview
+        from bagflow.api.preview import preview
 
-        with_client(place, lambda client: preview(client._router, plan, show))
+        with_client(target, lambda client: preview(client._finder, plan, show))
         return
     for number, values, _ in plan.checked_rows():
         show(number, values)

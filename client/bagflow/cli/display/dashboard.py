@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from bagflow.api.obstacles import obstacles_of
-from bagflow.api.records import Link, links_of, status_of
-from bagflow.cli.text import counted, duration, excerpt
+from bagflow.explaining.obstacles import obstacles_of
+from bagflow.records import Link, links_of, status_of
+from bagflow.text import counted, duration, excerpt
 from bagflow.transport.remote import finished_count, is_running
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 

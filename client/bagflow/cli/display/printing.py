@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pyroaring import BitMap
 
-from bagflow.cli.console import Console
-from bagflow.cli.text import harmless
-from bagflow.scratch import Scratch
+from bagflow.cli.display.console import Console
+from bagflow.disk_map import DiskMap
+from bagflow.text import harmless
 from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.bag_pb2 import Data, Result
 
@@ -18,7 +18,7 @@ class InOrder:
     def __init__(self) -> None:
         self._next = 1
         self._held = BitMap()
-        self._results = Scratch()
+        self._results = DiskMap()
 
     def admit(self, results: Iterable[Result], cancelled: BitMap) -> Iterator[Result]:
         for result in sorted(results, key=lambda result: result.task):

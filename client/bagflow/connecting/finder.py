@@ -1,34 +1,34 @@
-"""Finds the session that serves a bag: that of the mesh, of the temporary agents, or of a name's shelf."""
+"""Finds the session that serves a bag: that of the mesh, of the temporary agents, or of a name's store."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError, NotFoundError
-from bagflow.localmesh.shelf import Shelf, shelf_path, shelves_root
-from bagflow.place import Place
+from bagflow.localmesh.named_store import NamedStore, store_path, stores_root
 from bagflow.planning.options import check_text, is_bag_id
 from bagflow.transport.remote import RemoteBag, list_bags
 from bagflow.transport.session import Session
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 
-class Router:
-    def __init__(self, place: Place, tell: Callable[[str], None]) -> None:
-        self.place = place
+class BagFinder:
+    def __init__(self, target: MeshTarget, tell: Callable[[str], None]) -> None:
+        self.target = target
         self.tell = tell
-        self._shelves: dict[Path, Shelf] = {}
+        self._stores: dict[Path, NamedStore] = {}
 
     async def session_to_run(self, name: str) -> Session:
         """Where the tasks of a bag with that name, or with none, can run."""
-        if self.place.address or not name:
-            return await self.place.open()
-        return await (await self._shelf(shelf_path(name))).open(to_run=True)
+        if self.target.address or not name:
+            return await self.target.open()
+        return await (await self._store(store_path(name))).open(to_run=True)
 
     async def bags(self) -> list[BagStatus]:
         """All of them, oldest first."""
         bags = list(await self._in_place(""))
-        for path in self._shelf_paths():
-            bags += await (await self._shelf(path)).bags()
+        for path in self._store_paths():
+            bags += await (await self._store(path)).bags()
         return sorted(bags, key=lambda bag: bag.created_unix_s)
 
     async def find(self, id_or_name: str) -> list[RemoteBag]:
@@ -37,40 +37,40 @@ class Router:
             raise InputError("the bag's id or name is empty")
         check_text("the name", id_or_name)
         if found := await self._in_place(id_or_name):
-            return _handles(await self.place.open(), found, id_or_name)
-        for path in self._shelf_paths():
-            if path == shelf_path(id_or_name) or is_bag_id(id_or_name):
-                shelf = await self._shelf(path)
-                if any(id_or_name in (bag.bag, bag.spec.name) for bag in await shelf.bags()):
-                    session = await shelf.open(to_run=False)
+            return _handles(await self.target.open(), found, id_or_name)
+        for path in self._store_paths():
+            if path == store_path(id_or_name) or is_bag_id(id_or_name):
+                store = await self._store(path)
+                if any(id_or_name in (bag.bag, bag.spec.name) for bag in await store.bags()):
+                    session = await store.open(to_run=False)
                     if found := await list_bags(session, id_or_name):
                         return _handles(session, found, id_or_name)
         where = (
-            f"in the mesh at {self.place.address}"
-            if self.place.address
+            f"in the mesh at {self.target.address}"
+            if self.target.address
             else "on this machine, which keeps only named bags; for a mesh, give --connect or set BAGFLOW_CONNECT"
         )
         raise NotFoundError(f"there is no bag {id_or_name!r} {where}")
 
     async def close(self) -> None:
         try:
-            for shelf in self._shelves.values():
-                await shelf.close()
+            for store in self._stores.values():
+                await store.close()
         finally:
-            await self.place.close()
+            await self.target.close()
 
     async def _in_place(self, id_or_name: str) -> Sequence[BagStatus]:
-        is_there = self.place.address or self.place.has_started
-        return await list_bags(await self.place.open(), id_or_name) if is_there else []
+        is_there = self.target.address or self.target.has_started
+        return await list_bags(await self.target.open(), id_or_name) if is_there else []
 
-    def _shelf_paths(self) -> list[Path]:
-        return [] if self.place.address else sorted(shelves_root().glob("*/"))
+    def _store_paths(self) -> list[Path]:
+        return [] if self.target.address else sorted(stores_root().glob("*/"))
 
-    async def _shelf(self, path: Path) -> Shelf:
+    async def _store(self, path: Path) -> NamedStore:
         """Turning to one name frees the others, or a program that goes through many would pile up agents."""
-        for other in [shelf for where, shelf in self._shelves.items() if where != path]:
+        for other in [store for where, store in self._stores.items() if where != path]:
             await other.release(only_if_idle=True)
-        return self._shelves.setdefault(path, Shelf(path, self.place, self.tell))
+        return self._stores.setdefault(path, NamedStore(path, self.target.shape, self.tell))
 
 
 def _handles(session: Session, found: Sequence[BagStatus], id_or_name: str) -> list[RemoteBag]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from bagflow.cli.common import examples, json_option, mesh_options, with_bag
-from bagflow.cli.tables import print_json
-from bagflow.cli.text import say
-from bagflow.place import Place
+from bagflow.cli.display.tables import print_json
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import say
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
@@ -23,15 +23,15 @@ def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> 
 
     In the directory that the bag came from, the tasks' files arrive as the tasks finish.
     """
-    sys.exit(with_bag(Place(connect, key_file=key_file), bag, lambda bag: _wait(bag, as_json)))
+    sys.exit(with_bag(MeshTarget(connect, key_file=key_file), bag, lambda bag: _wait(bag, as_json)))
 
 
 async def _wait(bag: "AsyncBag", as_json: bool) -> int:
-    from bagflow.api.failures import Failures
-    from bagflow.api.records import status_of
-    from bagflow.cli.console import Console
-    from bagflow.cli.failures import report_ending
-    from bagflow.cli.obstacles import showing_progress
+    from bagflow.cli.display.console import Console
+    from bagflow.cli.display.failures import report_ending
+    from bagflow.cli.display.obstacles import showing_progress
+    from bagflow.explaining.failures import Failures
+    from bagflow.records import status_of
 
     remote, console, failures = bag._remote, Console(), Failures()
     async with showing_progress(remote, console):
@@ -63,7 +63,7 @@ def cancel(connect: str | None, key_file: str | None, as_json: bool, bag: str, t
         else:
             say(f"bag {bag.id} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
 
-    with_bag(Place(connect, key_file=key_file), bag, stop)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, stop)
 
 
 @click.command(epilog=examples("bagflow retry sweep", "bagflow retry --timeout 2h --memory 16G sweep"))
@@ -79,11 +79,11 @@ def retry(
 
     On a mesh it returns at once. With no mesh it runs them here, and waits as `bagflow wait` does.
     """
-    place = Place(connect, key_file=key_file)
+    target = MeshTarget(connect, key_file=key_file)
 
     async def rerun(bag: "AsyncBag") -> int:
         status = await bag.retry(timeout=timeout, memory=memory)
-        if not place.address:
+        if not target.address:
             return await _wait(bag, as_json)
         if as_json:
             print_json([status])
@@ -91,7 +91,7 @@ def retry(
             say(f"bag {bag.id} has {status.pending:,} of {status.total:,} tasks to run")
         return 0
 
-    sys.exit(with_bag(place, bag, rerun))
+    sys.exit(with_bag(target, bag, rerun))
 
 
 @click.command(epilog=examples("bagflow forget sweep"))
@@ -109,4 +109,4 @@ def forget(connect: str | None, key_file: str | None, as_json: bool, bag: str) -
         if as_json:
             print_json({"bag": each.id, "name": bag.name} for each in (*bag._earlier, bag._remote))
 
-    with_bag(Place(connect, key_file=key_file), bag, delete)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, delete)

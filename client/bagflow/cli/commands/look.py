@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bagflow.cli import tables
 from bagflow.cli.common import examples, json_option, mesh_options, one_format, with_bag, with_client
-from bagflow.cli.text import say
-from bagflow.place import Place
+from bagflow.cli.display import tables
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import say
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
@@ -34,7 +34,7 @@ def status(connect: str | None, key_file: str | None, as_json: bool, bag: str | 
         else:
             tables.Table(tables.STATUS_HEADER).print(map(tables.status_row, bags))
 
-    with_client(Place(connect, key_file=key_file), show)
+    with_client(MeshTarget(connect, key_file=key_file), show)
 
 
 @click.command(
@@ -61,11 +61,11 @@ def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bo
             else:
                 table.print(map(tables.result_row, page))
 
-    with_bag(Place(connect, key_file=key_file), bag, _print_trace if trace else _print_csv if as_csv else show)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, _print_trace if trace else _print_csv if as_csv else show)
 
 
 async def _print_csv(bag: "AsyncBag") -> None:
-    from bagflow.api.records import Result
+    from bagflow.records import Result
 
     _, _, *fields = names = Result.__slots__
     columns = [
@@ -132,7 +132,7 @@ def output(
         emit(decoder.decode(b"", final=True))
 
     async def show_json(bag: "AsyncBag") -> None:
-        from bagflow.api.records import streams_of
+        from bagflow.records import streams_of
 
         bag._check_rank(rank, follow)
         async for page in bag._output_pages(task):
@@ -145,7 +145,7 @@ def output(
                         sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
                 sys.stdout.write(json.dumps(decoder.decode(b"", final=True))[1:] + "}\n")
 
-    with_bag(Place(connect, key_file=key_file), bag, (follow_json if follow else show_json) if as_json else show)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, (follow_json if follow else show_json) if as_json else show)
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow fetch sweep"))
@@ -168,4 +168,4 @@ def fetch(connect: str | None, key_file: str | None, as_json: bool, bag: str) ->
                 tables.print_json([{"task": task, "path": path}])
         say(f"fetched {count:,} file{'s' * (count != 1)}")
 
-    with_bag(Place(connect, key_file=key_file), bag, bring)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, bring)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from bagflow.cli.common import examples, mesh_options, require_mesh
-from bagflow.cli.text import say
-from bagflow.place import Place
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import say
 
 if TYPE_CHECKING:
     from bagflow.deploy.provider import Providers
@@ -35,14 +35,14 @@ def burst(file: Path, connect: str | None, key_file: str | None) -> None:
     from bagflow.deploy.pools import read_pools
 
     pools = read_pools(file)
-    require_mesh(place := Place(connect), "`bagflow up local` starts one")
+    require_mesh(target := MeshTarget(connect), "`bagflow up local` starts one")
     path = meshes.key_path(key_file)
 
     async def work(providers: "Providers") -> None:
         task = asyncio.current_task()
         assert task
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        async with meshes.session_with([str(place.address)], meshes.key_at(path)) as session:
+        async with meshes.session_with([str(target.address)], meshes.key_at(path)) as session:
             await Burst(pools, providers, session, path, say).run()
 
     with sole_use_of(pools), contextlib.suppress(asyncio.CancelledError):

@@ -7,7 +7,7 @@ from typing import Any
 from bagflow.errors import StorageError
 
 
-class Scratch:
+class DiskMap:
     """Maps bytes or numbers to bytes, in SQLite's nameless temporary database. Any thread may use it."""
 
     def __init__(self) -> None:

@@ -4,11 +4,11 @@ import sys
 
 import click
 
-from bagflow.cli import tables
 from bagflow.cli.common import examples, json_option, mesh_options
+from bagflow.cli.display import tables
 from bagflow.cli.group import EXIT_FAILED, EXIT_UNREACHABLE
-from bagflow.cli.text import harmless
-from bagflow.place import Place
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import harmless
 
 
 @click.command(epilog=examples("bagflow doctor", "bagflow doctor --connect lab1:7420"))
@@ -19,7 +19,7 @@ def doctor(connect: str | None, key_file: str | None, as_json: bool) -> None:
     from bagflow.deploy import meshes
     from bagflow.deploy.checkup import examine
 
-    address = Place(connect).address
+    address = MeshTarget(connect).address
     findings = meshes.run(lambda providers: examine(providers, address, meshes.key_path(key_file)))
     if as_json:
         tables.print_json(findings)

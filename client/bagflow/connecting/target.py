@@ -1,13 +1,11 @@
 """Where a client's work goes: to a standing mesh, or to temporary agents. Cheap to import."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bagflow.errors import InputError, UnreachableError
-from bagflow.localmesh.local import LocalMesh
+from bagflow.errors import InputError, UnreachableError, as_input_error
+from bagflow.localmesh.local import LocalMesh, MeshShape
 from bagflow_common.errors import BadInput
 from bagflow_common.security.keys import default_key_path, read_key
 from bagflow_common.settings import OVERLAYS
@@ -16,19 +14,9 @@ if TYPE_CHECKING:
     from bagflow.transport.session import Session
 
 MAX_LOCAL_AGENTS = 256  # at about 70 MB each, more would exhaust most machines
-_JOIN_PATIENCE_S = 30.0
 
 
-@contextmanager
-def as_input_error(prefix: str = "") -> Iterator[None]:
-    """The parsers that clients share with agents raise BadInput, which is not a bagflow.Error."""
-    try:
-        yield
-    except BadInput as error:
-        raise InputError(f"{prefix}{error}") from None
-
-
-class Place:
+class MeshTarget:
     """Checks the options that say where to run, and opens a session there."""
 
     def __init__(
@@ -63,9 +51,7 @@ class Place:
 
             with as_input_error(f"{origin}: "):
                 self.address = format_address(*parse_address(connect))
-        self.count = local or 1
-        self.slots = slots
-        self.overlay = overlay
+        self.shape = MeshShape(local or 1, slots, overlay)
         self._key_file = key_file
         self._mesh: LocalMesh | None = None
         self._session: Session | None = None
@@ -73,7 +59,7 @@ class Place:
     def start(self) -> None:
         """Start the temporary agents, if any are needed. Call it before heavy imports, which it then overlaps."""
         if not self.address and not self._mesh:
-            self._mesh = LocalMesh(self.count, self.slots, self.overlay)
+            self._mesh = LocalMesh(self.shape)
 
     @property
     def has_started(self) -> bool:
@@ -84,6 +70,7 @@ class Place:
         self.start()
         import asyncio
 
+        from bagflow.transport.remote import await_agents
         from bagflow.transport.session import Session
 
         if self._session:
@@ -119,17 +106,3 @@ class Place:
             return read_key(Path(self._key_file).expanduser() if self._key_file else default_key_path())
         except BadInput as error:
             raise UnreachableError(str(error)) from None
-
-
-async def await_agents(session: "Session", count: int) -> None:
-    """Return once the mesh has formed, so that even a short bag is spread over all of it."""
-    import asyncio
-    import time
-
-    from bagflow_proto.v1.client_pb2 import Nothing, Request
-
-    deadline = time.monotonic() + _JOIN_PATIENCE_S
-    while count > 1 and (joined := len((await session.ask(Request(list_peers=Nothing()))).peers.peers)) < count:
-        if time.monotonic() > deadline:
-            raise UnreachableError(f"only {joined} of the {count} temporary agents joined the mesh")
-        await asyncio.sleep(0.02)

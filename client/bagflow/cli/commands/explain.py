@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from bagflow.cli.common import examples, json_option, mesh_options, with_bag
-from bagflow.cli.tables import print_json
-from bagflow.cli.text import counted, duration, excerpt, harmless
-from bagflow.place import Place
+from bagflow.cli.display.tables import print_json
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import counted, duration, excerpt, harmless
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
-    from bagflow.api.records import Explanation, Move, Obstacle, TaskExplanation
+    from bagflow.records import Explanation, Move, Obstacle, TaskExplanation
 
 _PHASES = {
     "flood": "no run time was known yet",
@@ -43,11 +43,11 @@ def explain(connect: str | None, key_file: str | None, as_json: bool, bag: str, 
             text = "".join(f"{harmless(line)}\n" for line in lines)
             sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
-    with_bag(Place(connect, key_file=key_file), bag, show)
+    with_bag(MeshTarget(connect, key_file=key_file), bag, show)
 
 
 def _bag_lines(explanation: "Explanation") -> Iterator[str]:
-    from bagflow.cli.failures import paragraph, tally
+    from bagflow.cli.display.failures import paragraph, tally
 
     status = explanation.status
     yield f"bag {status.bag}{f' ({status.name})' if status.name else ''} is {status.state}: {tally(status)}"

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from pyroaring import BitMap
 
-from bagflow.api.records import TASK_STATES, Example, FailureGroup
 from bagflow.errors import NotFoundError
+from bagflow.records import TASK_STATES, Example, FailureGroup
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.errors import BadInput
 from bagflow_common.templates.command import Template

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bagflow.cli import tables
 from bagflow.cli.common import examples, json_option, mesh_options, one_format, require_mesh, with_client
-from bagflow.cli.text import harmless
-from bagflow.place import Place
+from bagflow.cli.display import tables
+from bagflow.connecting.target import MeshTarget
+from bagflow.text import harmless
 
 if TYPE_CHECKING:
     from bagflow.api.client import AsyncClient
-    from bagflow.api.records import Link, Peer
+    from bagflow.records import Link, Peer
 
 _ADVICE = "`bagflow agent` starts one"
 
@@ -21,8 +21,8 @@ _ADVICE = "`bagflow agent` starts one"
 @json_option
 def peers(connect: str | None, key_file: str | None, as_json: bool) -> None:
     """List every agent of a mesh. LOAD is the share of its cores that other programs use."""
-    require_mesh(place := Place(connect, key_file=key_file), _ADVICE)
-    agents = with_client(place, lambda client: client.peers())
+    require_mesh(target := MeshTarget(connect, key_file=key_file), _ADVICE)
+    agents = with_client(target, lambda client: client.peers())
     if as_json:
         tables.print_json(agents)
     else:
@@ -36,12 +36,12 @@ def peers(connect: str | None, key_file: str | None, as_json: bool) -> None:
 def overlay(connect: str | None, key_file: str | None, as_json: bool, dot: bool) -> None:
     """List every link between two agents of a mesh, with its round-trip time."""
     one_format(json=as_json, dot=dot)
-    require_mesh(place := Place(connect, key_file=key_file), _ADVICE)
+    require_mesh(target := MeshTarget(connect, key_file=key_file), _ADVICE)
 
     async def survey(client: "AsyncClient") -> "tuple[list[Peer], list[Link]]":
         return await client.peers() if dot else [], await client.overlay()
 
-    agents, links = with_client(place, survey)
+    agents, links = with_client(target, survey)
     if as_json:
         tables.print_json(links)
     elif dot:

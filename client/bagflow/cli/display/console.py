@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from bagflow.cli.text import message
+from bagflow.text import message
 from bagflow.transport.remote import finished_count
 from bagflow_proto.v1.client_pb2 import BagStatus, News
 

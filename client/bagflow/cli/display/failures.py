@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from bagflow.api.failures import Failures
-from bagflow.api.records import FailureGroup, Status, status_of
-from bagflow.cli.text import excerpt, listing
+from bagflow.explaining.failures import Failures
+from bagflow.records import FailureGroup, Status, status_of
+from bagflow.text import excerpt, listing
 from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.client_pb2 import BAG_STATE_FINISHED, BagStatus
 

@@ -1,0 +1,1 @@
+"""The subcommands. Each parses its options, calls the public API and prints."""

@@ -1,0 +1,1 @@
+"""What the commands print: tables, progress, the output of tasks and the dashboard."""

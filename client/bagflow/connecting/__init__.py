@@ -1,0 +1,1 @@
+"""Which mesh a client talks to, and which session serves a bag."""

@@ -1,0 +1,1 @@
+"""Why tasks wait or failed, worked out from what the mesh reports."""
