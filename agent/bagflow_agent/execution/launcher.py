@@ -15,6 +15,7 @@ from typing import Any
 
 import bagflow_agent
 import bagflow_common
+import bagflow_proto
 from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
@@ -40,8 +41,8 @@ LINGER_S = 5.0
 PATIENCE_S = 600.0  # a loop that logs for ever looks like one that will finish, and must not hang its bag
 _CLOSE_S = 5.0
 _SWEEP_S = 0.02
-# One folder in an installation, and two in a checkout.
-_PACKAGE_ROOTS = ":".join(str(Path(package.__path__[0]).parent) for package in (bagflow_agent, bagflow_common))
+# One folder in an installation, and several in a checkout.
+_PACKAGE_ROOTS = ":".join(str(Path(it.__path__[0]).parent) for it in (bagflow_agent, bagflow_common, bagflow_proto))
 _BOOT = "import sys; sys.path += sys.argv.pop().split(':'); from {module} import main; main()"
 
 

@@ -23,17 +23,13 @@ from bagflow.results.steps import ResultSteps, Step, run_of, steps_of
 from bagflow.results.tree import SafeFiles, write_all
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import cancel_all
+from bagflow_common.files.directories import directory_of
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
 
 T = TypeVar("T")
 _DOWNLOADS_AT_ONCE = 16
 _LOCK_PAUSE_S = 0.05
 _ROWS_WORTH_SKIPPING = 200  # rather than ask again
-
-
-def home_of(spec: BagSpec) -> bytes:
-    """The directory that the bag came from, if it tells."""
-    return (spec.calls if spec.HasField("calls") else spec.command).directory.path
 
 
 class Applier:
@@ -48,7 +44,7 @@ class Applier:
         self.summary = Summary()
         self._bag = bag
         self._root = os.path.realpath(directory)
-        self._home = home_of(bag.spec)
+        self._home = directory_of(bag.spec).path
         if self._home and os.path.realpath(self._home) == self._root:
             self._home = self._root
         self._is_durable = durable

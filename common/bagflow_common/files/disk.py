@@ -14,11 +14,10 @@ from typing import NamedTuple
 from bagflow_common.files.access import Access, before_wildcard, stations, way_to
 from bagflow_common.files.directories import directory_fingerprint, directory_of, shown
 from bagflow_common.templates.words import PathWords
-from bagflow_proto.limits import KIB, MIB
+from bagflow_proto.limits import INLINE_FILE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, Refusal
 
-INLINE_FILE_BYTES = 32 * KIB
 WHOLE_LISTING_ENTRIES = 50_000
 _INLINE_LISTING_BYTES = 2 * MIB
 READ_TRIES = 5

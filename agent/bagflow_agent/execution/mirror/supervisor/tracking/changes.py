@@ -21,9 +21,9 @@ from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder, 
 from bagflow_agent.execution.mirror.supervisor.view.ownership import Ownership
 from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree
 from bagflow_common.files.paths import lineage, shown
+from bagflow_proto.limits import INLINE_FILE_BYTES, MIB
 
-_INLINE_FILE_BYTES = 32 * 2**10
-_INLINE_BYTES_PER_TASK = 2**20
+_INLINE_BYTES_PER_TASK = MIB
 
 
 class ChangeFinder:
@@ -132,7 +132,7 @@ class ChangeFinder:
 
     def _content(self, path: bytes, status: os.stat_result, offset: int) -> bytes | str:
         location, size_bytes = self._folder.root + path, status.st_size - offset
-        is_small = size_bytes <= min(_INLINE_FILE_BYTES, self._room_bytes)
+        is_small = size_bytes <= min(INLINE_FILE_BYTES, self._room_bytes)
         target = b"%b/%b" % (self._outbox, os.urandom(8).hex().encode())
         if not (is_small or offset or self._tree.is_live):
             os.link(location, target)  # its other name goes when the mirror is put back
