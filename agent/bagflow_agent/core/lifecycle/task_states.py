@@ -1,0 +1,133 @@
+"""Which of one bag's tasks are in which state on this agent."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Protocol, TypeAlias
+
+from pyroaring import BitMap
+
+from bagflow_agent.core.lifecycle.invariants import InvariantError
+from bagflow_agent.core.lifecycle.stories import Stories
+from bagflow_agent.core.lifecycle.table import TRANSITIONS, Event, State
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+
+Numbers: TypeAlias = BitMap | Collection[int]
+
+_ABSENT = State.ABSENT
+
+
+class Narrator(Protocol):
+    """The part of a node's context that stories need."""
+
+    me: AgentInfo
+    now: float
+    stories: Stories | None
+
+
+class _Multiset:
+    """Task numbers that may repeat. Layer n has those that occur more than n times, and is nearly always the last."""
+
+    def __init__(self) -> None:
+        self.layers = [BitMap()]
+
+    def add(self, tasks: Numbers) -> None:
+        layers = self.layers
+        for numbers in _without_repeats(tasks):
+            for layer in layers:
+                if not layer.intersect(numbers):
+                    layer |= numbers
+                    break
+                repeated = layer & numbers
+                layer |= numbers
+                numbers = repeated
+            else:
+                layers.append(numbers)
+
+    def remove(self, tasks: Numbers) -> int | None:
+        """Returns a task that was missing, if any was."""
+        layers = self.layers
+        for numbers in _without_repeats(tasks):
+            if not numbers <= layers[0]:
+                return (numbers - layers[0]).min()
+            for layer in layers[:0:-1]:
+                removed = layer & numbers
+                layer -= removed
+                numbers = numbers - removed
+            layers[0] -= numbers
+            if len(layers) > 1 and not layers[-1]:
+                layers.pop()
+        return None
+
+
+def _without_repeats(tasks: Numbers) -> list[BitMap]:
+    numbers = tasks if isinstance(tasks, BitMap) else BitMap(tasks)
+    return [numbers] if len(numbers) == len(tasks) else [BitMap([task]) for task in tasks]
+
+
+class TaskStates:
+    """The only way to change a task's state, which it does by the table and for whole sets of tasks.
+
+    A task can be here more than once: queued again while an older run is being stopped, say, or handed back before
+    its hand-over was acknowledged. So each event names the state that its tasks leave.
+    """
+
+    def __init__(self, narrator: Narrator, bag: str) -> None:
+        self.revision = 0  # counts the transitions
+        self._narrator = narrator
+        self._bag = bag
+        self._tasks: defaultdict[State, _Multiset] = defaultdict(_Multiset)
+
+    def apply(self, source: State, event: Event, tasks: Numbers) -> State:
+        """Returns the tasks' new state. Raises InvariantError unless they are in `source`, and it allows the event."""
+        target = TRANSITIONS[source].get(event)
+        if target is None:
+            raise self._error(f"the event {event} is illegal in the state {source}", min(tasks, default=0))
+        if not tasks:
+            return target
+        if source is not _ABSENT and (missing := self._tasks[source].remove(tasks)) is not None:
+            raise self._error(f"the event {event} expects the state {source}", missing)
+        if target is not _ABSENT:
+            self._tasks[target].add(tasks)
+        self.revision += 1
+        narrator = self._narrator
+        if narrator.stories is not None:
+            narrator.stories.record(narrator.now, narrator.me.name, self._bag, tasks, event, source, target)
+        return target
+
+    def of(self, task: int) -> list[State]:
+        """One state for each time that the task is here."""
+        return [state for state, tasks in self._tasks.items() for layer in tasks.layers if task in layer]
+
+    def tasks_in(self, *states: State) -> BitMap:
+        return BitMap.union(BitMap(), BitMap(), *(self._tasks[state].layers[0] for state in states))
+
+    def count(self, state: State, among: BitMap | None = None) -> int:
+        """A task counts as often as it is in the state."""
+        layers = self._tasks[state].layers
+        return sum(map(len if among is None else among.intersection_cardinality, layers))
+
+    def drop_all(self, state: State) -> None:
+        for layer in [layer.copy() for layer in self._tasks[state].layers]:
+            self.apply(state, Event.DROP, layer)
+
+    def check_against(self, found: Iterable[tuple[State, Numbers]], skipped: Collection[State] = ()) -> None:
+        """`found` is what the containers hold, which must be exactly the tasks in all states but the skipped ones."""
+        contents: defaultdict[State, _Multiset] = defaultdict(_Multiset)
+        for state, tasks in found:
+            if tasks:
+                contents[state].add(tasks)
+        for state in {**self._tasks, **contents}:
+            recorded = self._tasks[state].layers
+            if state in skipped or not (recorded[0] or state in contents) or recorded == contents[state].layers:
+                continue
+            actual = contents[state].layers
+            for task in recorded[0] | actual[0]:
+                expected, held = (sum(task in layer for layer in layers) for layers in (recorded, actual))
+                if expected != held:
+                    raise self._error(f"the containers for {state} hold it {held} times, not {expected}", task)
+
+    def _error(self, problem: str, task: int) -> InvariantError:
+        error = InvariantError(f"{problem}; it is {' and '.join(self.of(task)) or _ABSENT}", self._bag, task)
+        stories = self._narrator.stories
+        error.locate(self._narrator.me.name, stories.tell(self._bag, task) if stories else [])
+        return error
