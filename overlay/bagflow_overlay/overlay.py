@@ -57,8 +57,8 @@ class Overlay:
     def kind(self) -> OverlayKind:
         return self._kind
 
-    @kind.setter
-    def kind(self, kind: OverlayKind) -> None:
+    def adopt(self, kind: OverlayKind) -> None:
+        """Take on the kind of overlay that the mesh turns out to use."""
         if kind != self._kind:
             self._kind = kind
             self._builder = _BUILDERS.get(kind, DecentralizedBuilder)(self._local)

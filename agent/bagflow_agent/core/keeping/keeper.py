@@ -9,9 +9,9 @@ from bagflow_agent.core.effects import Notice
 from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.copies import Copies, Partner
-from bagflow_agent.core.keeping.forecaster import EAGER_SAMPLES, Forecaster
+from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.permits import Permits
-from bagflow_agent.core.keeping.window import WINDOW_TASKS, Window
+from bagflow_agent.core.keeping.window import Window
 from bagflow_agent.core.leases.marker import Marker, directory_of
 from bagflow_agent.core.log.issues import issue_at, needs_leases
 from bagflow_agent.core.log.journal import Journal
@@ -21,7 +21,7 @@ from bagflow_agent.core.log.versions import Keepership, Version, covers
 from bagflow_agent.core.timing import BEACON_S, LEASE_S, NEVER, TAKEOVER_S
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack, span, unpack
-from bagflow_proto.limits import BATCH_BYTES, MAX_TASKS_PER_BAG
+from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Grantor, Head, Result, Retry, Stamp, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
@@ -33,9 +33,6 @@ CLIENT_LEASE_S = 30.0
 MIN_BEACON_GAP_S = 0.05
 # The claims that answer one beacon arrive within this time, so one more beacon assures them all.
 ASSURING_GAP_S = 0.2
-# A commit costs a round with the copies and the client. Far from a bag's end, commits of results keep this far apart.
-COMMIT_GAP_S = 0.2
-FAR_FROM_END_S = 4.0
 KILLED_ITS_AGENTS = "stopped after three agents died while they held it; it seems to kill its agent"
 AGENT_WAS_LOST = "its agent was lost, and --at-most-once forbids a second start"
 BARRED = (
@@ -64,7 +61,7 @@ class Keeper:
         self.has_resigned = False
         self.marker = marker
         self._context = context
-        self._permits = Permits(replica, self.journal, self.window)
+        self._permits = Permits(replica, self.journal, self.window, context.tuning.remembered_permits)
         self._needs_leases = needs_leases(spec)
         self._authority = Authority(context, self.copies, marker, spec.at_most_once)
         self._told_of_marker = (0, False)
@@ -272,7 +269,12 @@ class Keeper:
         for head, size_bytes in self.journal.advance(self.safe):
             self._settled_bytes += size_bytes
             # Holders wait for a beacon to stop tasks, and to free the results that they retain.
-            if head.cancelled or head.withdrawn or head.HasField("retry") or self._settled_bytes > BATCH_BYTES:
+            if (
+                head.cancelled
+                or head.withdrawn
+                or head.HasField("retry")
+                or self._settled_bytes > self._context.tuning.batch_bytes
+            ):
                 self.beacon_soon()
         self._permits.answer(self.safe, self._context.outbox.post)
         self._pass_on(heir)
@@ -318,9 +320,17 @@ class Keeper:
     def _commit_gap_s(self) -> float:
         """There is none while further tasks may be waiting for results, or the ETA rests on few."""
         state = self._state
-        is_unhurried = state.closed and not state.spec.max_running and len(state.unfinished) > EAGER_SAMPLES
-        is_far = is_unhurried and len(state.finished) > EAGER_SAMPLES and (self.eta_s or 0.0) > FAR_FROM_END_S
-        return COMMIT_GAP_S if is_far and self.copies.partners else 0.0
+        is_unhurried = (
+            state.closed
+            and not state.spec.max_running
+            and len(state.unfinished) > self._context.tuning.far_from_end_tasks
+        )
+        is_far = (
+            is_unhurried
+            and len(state.finished) > self._context.tuning.far_from_end_tasks
+            and (self.eta_s or 0.0) > self._context.tuning.far_from_end_s
+        )
+        return self._context.tuning.commit_gap_s if is_far and self.copies.partners else 0.0
 
     @property
     def _needs_client(self) -> bool:
@@ -341,7 +351,7 @@ class Keeper:
         self._context.awake[self.replica.bag] = None
         # The horizon runs a window ahead, so that releasing rarely needs an entry of its own.
         reached = max(self.window.frontier, self.window.next_task - 1)
-        self.journal.horizon = max(self.journal.horizon, reached + WINDOW_TASKS)
+        self.journal.horizon = max(self.journal.horizon, reached + self._context.tuning.window_tasks)
         self.journal.write(head, tasks, results)
 
     def contest(self) -> None:
@@ -400,7 +410,7 @@ class Keeper:
                 spec=self._state.spec,
                 settled=pack(safe_state.finished),
                 retries=safe_state.retries(),
-                unreleased=max(0, len(self.window.waiting) - WINDOW_TASKS),
+                unreleased=max(0, len(self.window.waiting) - self._context.tuning.window_tasks),
                 withdrawn=pack(safe_state.marks["withdrawn"] - safe_state.finished),
                 awaits_grantor=self._awaits_grantor,
             )

@@ -12,12 +12,10 @@ from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Head
 from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, PermitRequest
 
-# A repeat of an older request is taken for a new one, which is safe: it can only be refused.
-REMEMBERED_TICKETS = 65_536
-
 
 class Permits:
-    def __init__(self, replica: Replica, journal: Journal, window: Window) -> None:
+    def __init__(self, replica: Replica, journal: Journal, window: Window, remembered: int) -> None:
+        self._remembered = remembered
         self._replica = replica
         self._journal = journal
         self._window = window
@@ -38,7 +36,7 @@ class Permits:
                 self._journal.write(head)
                 self._window.claim(tasks)
             self._granted[request.ticket] = PermitReply(ticket=request.ticket, tasks=packed, issue=issue_at(head.stamp))
-            if len(self._granted) > REMEMBERED_TICKETS:
+            if len(self._granted) > self._remembered:
                 self._granted.popitem(last=False)
         reply = self._granted[request.ticket]
         self._unsent.append((dict(state.version), Letter(bag=self._replica.bag, path=path_back, permit_reply=reply)))

@@ -20,9 +20,6 @@ from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
 from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Errand, Sync
 
-EXPIRY_S = 7 * 24 * 3600
-AGEING_STEP_S = 3600
-
 
 class StoredBags:
     def __init__(self, context: Context, routes: Routes, stored: Mapping[str, Iterable[Head]], alone: bool) -> None:
@@ -34,7 +31,7 @@ class StoredBags:
         self._standbys: dict[str, Standby] = {}
         self._markers: dict[str, Marker] = {}
         self._pins: dict[str, list[int]] = {}
-        self._age_at = context.now + AGEING_STEP_S
+        self._age_at = context.now + self._context.tuning.ageing_step_s
         self._outbid_at: dict[str, float] = {}
         for bag, heads in stored.items():
             replica = self.replicas[bag] = Replica(context, bag, heads)
@@ -281,13 +278,13 @@ class StoredBags:
             self._context.overlay.pinned = {peer for pinned in self._pins.values() for peer in pinned}
 
     def _expire(self) -> list[Beacon]:
-        self._age_at = self._context.now + AGEING_STEP_S
+        self._age_at = self._context.now + self._context.tuning.ageing_step_s
         tombstones = []
         for bag, keeper in list(self.keepers.items()):
             state = keeper.replica.state
             if state.delivered and not state.spec.name and not state.active:
-                if state.delivered_age_s >= EXPIRY_S:
+                if state.delivered_age_s >= self._context.tuning.expiry_s:
                     tombstones.append(self.forget(bag))
                 else:
-                    keeper.age(AGEING_STEP_S)
+                    keeper.age(self._context.tuning.ageing_step_s)
         return tombstones

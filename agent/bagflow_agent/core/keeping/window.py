@@ -12,13 +12,8 @@ from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.timing import TAKEOVER_S
 from bagflow_common.tasksets import span
-from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Task
 
-# The keeper tops its own queue up to this. Work only flows to shorter queues, so the tasks that
-# are out grow with the mesh and not with the bag.
-WINDOW_TASKS = 8192
-WINDOW_BYTES = 16 * MIB
 SUSPECT, SUSPECT_ALONE = 1, 2
 
 
@@ -32,7 +27,7 @@ class Window:
         self._reissued = BitMap()
         self._in_hand: list[Task] = []
         self._reading = False
-        self._size = WINDOW_TASKS
+        self._size = self._context.tuning.window_tasks
         self.claims = Claims()
         self.patience = Patience()
         # The last keeper's holders have already spent a takeover's wait of their leases.
@@ -79,7 +74,7 @@ class Window:
         is_next = not self._reading and len(self._in_hand) == len(self.waiting)
         self.waiting.add_range(tasks[0].number, tasks[-1].number + 1)
         if is_next and len(self._in_hand) < self._size:
-            self._hold(tasks[:WINDOW_TASKS])
+            self._hold(tasks[: self._context.tuning.window_tasks])
 
     def tasks_read(self, tasks: Sequence[Task]) -> None:
         self._reading = False
@@ -120,7 +115,7 @@ class Window:
     def _hold(self, tasks: Sequence[Task]) -> None:
         sample = tasks[:: len(tasks) // 8 + 1]
         task_bytes = max((task.ByteSize() for task in sample), default=1)
-        self._size = max(2, min(WINDOW_TASKS, WINDOW_BYTES // task_bytes))
+        self._size = max(2, min(self._context.tuning.window_tasks, self._context.tuning.window_bytes // task_bytes))
         self._in_hand += tasks
 
     def _room(self, queued: int) -> int:

@@ -107,7 +107,7 @@ class Journal:
         if self._replica.state.issues.tasks:
             for result in results:
                 result.ClearField("issue")
-        for batch, _ in batches(results):
+        for batch, _ in batches(results, self._context.tuning.batch_bytes):
             self.write(Head(blobs=blobs_of(results=batch) if self._names_blobs else None), results=batch)
         self._names_blobs = False
         return True

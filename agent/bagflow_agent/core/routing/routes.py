@@ -7,13 +7,7 @@ from dataclasses import dataclass
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.log.versions import Keepership
 from bagflow_agent.core.timing import LEASE_S
-from bagflow_proto.limits import KIB, MAX_BAGS
 from bagflow_proto.v1.peer_pb2 import Beacon, Seek
-
-# Room for every bag and as many tombstones. The entry that changed longest ago goes first.
-CATALOGUE_SIZE = 2 * MAX_BAGS
-# A larger spec, such as one that lists thousands of inputs, is left out of the beacons that follow the first.
-REPEATED_SPEC_BYTES = 1 * KIB
 
 
 @dataclass(slots=True)
@@ -116,7 +110,7 @@ class Routes:
     def receive_seek(self, peer: int, seek: Seek) -> None:
         if seek.nonce not in self._seen_seeks:
             self._seen_seeks[seek.nonce] = None
-            if len(self._seen_seeks) > CATALOGUE_SIZE:
+            if len(self._seen_seeks) > self._context.tuning.catalogue_size:
                 self._seen_seeks.popitem(last=False)
             self._seeks.append((seek, peer))
 
@@ -150,7 +144,7 @@ class Routes:
         beacon = route.beacon
         beacons = self._context.outbox.control(peer).beacons
         beacons.append(beacon)
-        if beacon.progress.spec.ByteSize() > REPEATED_SPEC_BYTES:
+        if beacon.progress.spec.ByteSize() > self._context.tuning.repeated_spec_bytes:
             told = self._specs_told.setdefault(beacon.bag, {})
             if told.get(peer) == _edition(beacon):
                 beacons[-1].progress.ClearField("spec")
@@ -161,7 +155,7 @@ class Routes:
         self.catalogue.move_to_end(beacon.bag)
         if not beacon.HasField("progress"):
             self._specs_told.pop(beacon.bag, None)
-        if len(self.catalogue) > CATALOGUE_SIZE:
+        if len(self.catalogue) > self._context.tuning.catalogue_size:
             oldest, _ = self.catalogue.popitem(last=False)
             self._informed.pop(oldest, None)
             self._specs_told.pop(oldest, None)
