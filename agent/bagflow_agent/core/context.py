@@ -8,6 +8,7 @@ from bagflow_agent.core.leases.reach import Reach
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.prediction.history import History
+from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 
@@ -20,6 +21,7 @@ class Context:
     rng: random.Random
     now: float
     ends_at: float = math.inf  # of this agent's lifetime
+    tuning: Tuning = DEFAULT_TUNING
     history: History = field(default_factory=History)
     reach: Reach = field(default_factory=Reach)
     unix_offset_s: float = 0.0

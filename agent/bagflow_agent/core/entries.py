@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from pyroaring import BitMap
 
-from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File, Result, Task
 
 Item = TypeVar("Item", Task, Result)
@@ -49,11 +48,11 @@ def numbers_of(tasks: Iterable[Task]) -> BitMap:
     return BitMap([task.number for task in tasks])
 
 
-def batches(items: Sequence[Item]) -> Iterator[tuple[Sequence[Item], int]]:
-    """Cut items into runs of about BATCH_BYTES, each with its size."""
+def batches(items: Sequence[Item], batch_bytes: int) -> Iterator[tuple[Sequence[Item], int]]:
+    """Cut items into batches of about `batch_bytes`, each with its size."""
     first = size_bytes = 0
     for end, item in enumerate(items, 1):
         size_bytes += item.ByteSize()
-        if size_bytes >= BATCH_BYTES or end == len(items):
+        if size_bytes >= batch_bytes or end == len(items):
             yield items[first:end], size_bytes
             first, size_bytes = end, 0

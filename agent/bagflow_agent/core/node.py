@@ -20,6 +20,7 @@ from bagflow_agent.core.log.versions import Version
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
+from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
 from bagflow_common.errors import BadMessage, Refused
 from bagflow_common.needs import RANKS_FEATURE
 from bagflow_overlay.actions import Close, Dial, Probe, Say
@@ -44,6 +45,7 @@ class Node:
         alone: bool = False,
         ends_at: float | None = None,
         unix_offset_s: float = 0.0,
+        tuning: Tuning = DEFAULT_TUNING,
     ) -> None:
         """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
         self.me = me
@@ -53,8 +55,8 @@ class Node:
         self.wake_at = now
         self.storage_trouble = ""
         self.unix_offset_s = unix_offset_s
-        self._outbox = Outbox(me.id)
-        self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at)
+        self._outbox = Outbox(me.id, tuning)
+        self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at, tuning)
         self._context.unix_offset_s = unix_offset_s  # taking over a stored bag writes an entry at once
         self._routes = Routes(self._context, forgotten)
         self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone)

@@ -1,18 +1,16 @@
 """Gathers a step's effects, with one frame for each neighbour and lane."""
 
 from bagflow_agent.core.effects import Effect, Send
-from bagflow_proto.limits import BATCH_BYTES, KIB
+from bagflow_agent.core.tuning import Tuning
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.peer_pb2 import Frame, Letter
 
-# Anything larger takes the bulk lane, so that it cannot hold up heartbeats on a slow link.
-MAX_CONTROL_BYTES = 32 * KIB
-
 
 class Outbox:
-    def __init__(self, my_id: int) -> None:
+    def __init__(self, my_id: int, tuning: Tuning) -> None:
         self.links: dict[int, AgentInfo] = {}
         self._my_id = my_id
+        self._tuning = tuning
         self._effects: list[Effect] = []
         self._control: dict[int, Frame] = {}
         self._bulk: dict[int, Frame] = {}
@@ -29,14 +27,14 @@ class Outbox:
         return frame
 
     def bulk(self, peer: int, size_bytes: int) -> Frame:
-        if self._bulk_bytes.get(peer, 0) > BATCH_BYTES:
+        if self._bulk_bytes.get(peer, 0) > self._tuning.batch_bytes:
             self._effects.append(Send(peer, self._bulk.pop(peer), bulk=True))
             del self._bulk_bytes[peer]
         self._bulk_bytes[peer] = self._bulk_bytes.get(peer, 0) + size_bytes
         return self._bulk.setdefault(peer, Frame())
 
     def frame_for(self, peer: int, size_bytes: int) -> Frame:
-        return self.control(peer) if size_bytes <= MAX_CONTROL_BYTES else self.bulk(peer, size_bytes)
+        return self.control(peer) if size_bytes <= self._tuning.max_control_bytes else self.bulk(peer, size_bytes)
 
     def has_control(self, peer: int) -> bool:
         return peer in self._control

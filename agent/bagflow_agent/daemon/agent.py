@@ -93,7 +93,7 @@ async def serve(premises: Premises) -> Outcome:
         driver.storekeeper = Storekeeper(driver, ledger, blobs, driver.relay)
         stack.push_async_callback(driver.storekeeper.close)
         stack.push_async_callback(driver.relay.close)
-        locator = Locator(driver, driver.storekeeper, driver.relay)
+        locator = Locator(driver.node, driver.now, driver.relay)
         homes = MeshHomes(driver, driver.storekeeper, driver.relay, locator)
         ran = await _watch(settings, driver, stack)
         driver.runner = Runner(

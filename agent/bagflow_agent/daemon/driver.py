@@ -186,7 +186,7 @@ class Driver:
 
     @overlay_kind.setter
     def overlay_kind(self, kind: OverlayKind) -> None:
-        self.node.overlay.kind = kind
+        self.node.overlay.adopt(kind)
 
     def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float) -> None:
         self.node.link_up(peer, dial, rtt_s, self.now())

@@ -8,7 +8,6 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.entries import batches, numbers_of
-from bagflow_agent.core.outbox import MAX_CONTROL_BYTES
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.timing import LEASE_S, RESEND_S
 from bagflow_proto.v1.bag_pb2 import Task
@@ -41,7 +40,7 @@ class Handovers:
         self._to_acknowledge: dict[int, list[int]] = {}
 
     def give(self, peer: int, bag: str, tasks: Sequence[Task], move: Move) -> None:
-        for batch, size_bytes in batches(tasks):
+        for batch, size_bytes in batches(tasks, self._context.tuning.batch_bytes):
             self._count += 1
             handover = Handover(number=self._count, bag=bag, tasks=batch, move=move)
             given = Given(handover, numbers_of(batch), size_bytes, self._context.now)
@@ -99,7 +98,8 @@ class Handovers:
 
     def _send(self, peer: int, given: Given) -> None:
         frame = self._context.outbox.frame_for(peer, given.size_bytes)
-        if given.size_bytes > MAX_CONTROL_BYTES and (route := self._routes.catalogue.get(given.handover.bag)):
+        is_bulk = given.size_bytes > self._context.tuning.max_control_bytes
+        if is_bulk and (route := self._routes.catalogue.get(given.handover.bag)):
             # On the other lane it could overtake the bag's first beacon.
             frame.beacons.append(route.beacon)
         frame.handovers.append(given.handover)

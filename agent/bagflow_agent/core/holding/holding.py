@@ -21,14 +21,10 @@ from bagflow_agent.core.routing.routes import Route
 from bagflow_agent.core.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_common.tasksets import pack, unpack
-from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.peer_pb2 import Activity
 
-# Tasks shorter than this start in batches, since starting a run costs a tenth of it.
-TINY_TASK_S = 0.005
-MAX_BATCH = 1024
 # An agent that could not run a bag tries again after this long: the program may have been installed.
 PAUSE_S = 60.0
 # Looking at a full disk costs no task's work, so it is done sooner.
@@ -280,13 +276,20 @@ class Holding:
 
     def take_for_run(self, position: int) -> list[Task]:
         first, task_s, count = self.queue[position], self.balancer.task_s, 1
-        if task_s and task_s < TINY_TASK_S and first.suspicion < SUSPECT_ALONE and not self.spec.at_most_once:
+        if (
+            task_s
+            and task_s < self._context.tuning.tiny_task_s
+            and first.suspicion < SUSPECT_ALONE
+            and not self.spec.at_most_once
+        ):
             # Half the budget, and never so many that other slots go without.
-            most = min(MAX_BATCH, RUN_BUDGET_S / 2 / task_s, len(self.queue) / (2 * self.slots))
+            most = min(
+                self._context.tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s, len(self.queue) / (2 * self.slots)
+            )
             size_bytes = first.ByteSize()
             for task in self.queue[position + 1 : position + int(most)]:
                 size_bytes += task.ByteSize()
-                if task.suspicion != first.suspicion or size_bytes > BATCH_BYTES:
+                if task.suspicion != first.suspicion or size_bytes > self._context.tuning.batch_bytes:
                     break
                 if self.leases.may_differ and (task.permitted != first.permitted or not self._may_start(task)):
                     break
@@ -300,7 +303,7 @@ class Holding:
         task_s = self.balancer.task_s
         if not task_s or self.spec.at_most_once:
             return []
-        count = int(min(MAX_BATCH, PERMIT_AHEAD_S / task_s, len(self.queue) / self.slots))
+        count = int(min(self._context.tuning.max_batch_tasks, PERMIT_AHEAD_S / task_s, len(self.queue) / self.slots))
         tasks, others = list[Task](), list[Task]()
         for task in self.queue[:count]:
             (tasks if task.suspicion == SUSPECT and not task.permitted else others).append(task)

@@ -9,20 +9,9 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.entries import batches
 from bagflow_agent.core.timing import BEACON_S, MAX_RESEND_S, NEVER
 from bagflow_common.tasksets import pack, unpack
-from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.peer_pb2 import Activity, Report
 
-# Results and claims wait at most this long for company, since a frame costs as much as 45 results.
-LINGER_S = 0.1
-# A report costs the keeper a commit and a round with its copies and client: milliseconds, however few results it
-# has. So those of tasks that end faster than anyone can read wait longer, though only where they ran.
-BRIEF_TASK_S = 0.01
-BRIEF_LINGER_S = 0.75
-# With this much unsettled, an agent starts no more of the bag's tasks. Keepers settle every BATCH_BYTES.
-MAX_RETAINED_BYTES = 16 * BATCH_BYTES
-# A relay that has no route holds this much for others, who send again what it drops.
-MAX_RELAYED_BYTES = 16 * BATCH_BYTES
 # Only a beacon says that a result is safe, so allow for two.
 FIRST_RESEND_S = 2.5 * BEACON_S
 
@@ -53,7 +42,7 @@ class Uplink:
 
     @property
     def is_full(self) -> bool:
-        return self._retained_bytes > MAX_RETAINED_BYTES
+        return self._retained_bytes > self._context.tuning.retained_bytes
 
     @property
     def is_empty(self) -> bool:
@@ -90,7 +79,7 @@ class Uplink:
 
     def relay(self, report: Report) -> None:
         self.claim(unpack(report.claimed), unpack(report.reissued), report.activities, report.gone)
-        if report.results and self._outgoing_bytes < MAX_RELAYED_BYTES:
+        if report.results and self._outgoing_bytes < self._context.tuning.retained_bytes:
             self._queue(report.results, report.ByteSize())
 
     def settle(self, over: BitMap, is_over: Callable[[int, int, int], bool] | None) -> None:
@@ -132,14 +121,17 @@ class Uplink:
 
     def due_at(self, backlog_s: float, task_s: float) -> float:
         """While this agent has work for a while yet, its results cannot be the bag's last."""
-        if self._outgoing_bytes > BATCH_BYTES:
+        tuning = self._context.tuning
+        if self._outgoing_bytes > tuning.batch_bytes:
             return self._context.now
-        linger_s = min(LINGER_S, backlog_s / 4)
-        own_linger_s = min(BRIEF_LINGER_S, backlog_s / 2) if task_s < BRIEF_TASK_S else linger_s
-        return min(self._own_since + own_linger_s, self._outgoing_since + linger_s, self._claims_since + LINGER_S)
+        linger_s = min(tuning.linger_s, backlog_s / 4)
+        own_linger_s = min(tuning.brief_linger_s, backlog_s / 2) if task_s < tuning.brief_task_s else linger_s
+        return min(
+            self._own_since + own_linger_s, self._outgoing_since + linger_s, self._claims_since + tuning.linger_s
+        )
 
     def flush(self, deliver: Callable[[Report, int], None]) -> None:
-        for results, size_bytes in batches(self._unsent):
+        for results, size_bytes in batches(self._unsent, self._context.tuning.batch_bytes):
             self._retained.append(Parcel(results, BitMap([r.task for r in results]), size_bytes, self._context.now))
             self._retained_bytes += size_bytes
             self._queue(results, size_bytes)
@@ -150,7 +142,7 @@ class Uplink:
             report.gone.extend(sorted(self._gone))
             self._reissued, self._activities, self._gone = BitMap(), {}, set()
         for results, size_bytes in self._outgoing:
-            if report_bytes > BATCH_BYTES:
+            if report_bytes > self._context.tuning.batch_bytes:
                 deliver(report, report_bytes)
                 report, report_bytes = Report(bag=self._bag), 0
             report.results.extend(results)

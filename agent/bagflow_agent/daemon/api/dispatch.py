@@ -106,11 +106,8 @@ class Dispatcher:
         if (size_bytes := spec.ByteSize()) > MAX_SPEC_BYTES:
             raise Refused(f"a bag's command and options take {size_bytes:,} bytes; the limit is {MAX_SPEC_BYTES:,}")
         request.bag = spec.id
-        if self._locator.knows(spec.id) or (not request.first_try and (await self._locator.search(spec.id)).role):
+        if await self._locator.exists(spec, request.first_try):
             return await self._ask_keeper(request)
-        if spec.at_most_once and not request.first_try:
-            # A twin on an agent that is out of reach would have its own grantor.
-            raise Refused("the mesh did not confirm this --at-most-once bag; none of it has run, so submit it again")
         if node.leaving or node.storage_trouble or self._collector.room_bytes() < 0:
             for peer, _ in sorted(node.overlay.neighbours.items(), key=lambda link: link[1].rtt_s):
                 try:
