@@ -83,7 +83,7 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         # Told of one job, joblib would run everything in this process.
-        return max(2, self._open()._dispatcher.count_slots() + 1 + (n_jobs or -1))
+        return max(2, self._open()._manager.count_slots() + 1 + (n_jobs or -1))
 
     def submit(self, func: BatchedCalls, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
         # Each value is an argument of its own, so that a large one which all batches share travels once.
@@ -115,7 +115,7 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def abort_everything(self, ensure_ready: bool = True) -> None:
         if executor := self._executor:
             self._executor = None
-            executor._dispatcher.abort()
+            executor._manager.abort()
 
     def _open(self) -> Executor:
         if self._executor is None:
@@ -129,7 +129,7 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             mesh = os.environ.get("BAGFLOW_CONNECT"), os.environ.get("BAGFLOW_KEY_FILE")
             self._key = repr(plain), owner, mesh
             spare = _spares.take(self._key)
-            self._executor = spare if spare and spare._dispatcher.catch_up() else Executor(**self._options)
+            self._executor = spare if spare and spare._manager.catch_up() else Executor(**self._options)
         return self._executor
 
     def _put_aside(self) -> None:

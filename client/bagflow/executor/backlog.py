@@ -26,7 +26,7 @@ class BrokenExecutor(Error, BrokenProcessPool):
     """The mesh is out of reach or has ended the bag, or the initializer has failed."""
 
 
-class Feeder(Protocol):
+class CallSource(Protocol):
     thread: threading.Thread
 
     def stop(self) -> None: ...
@@ -44,7 +44,7 @@ class Backlog:
         self._wake = wake
         self._unsent: deque[tuple[Call, int]] = deque()
         self._unstored_bytes = 0
-        self._feeders: list[Feeder] = []
+        self._feeders: list[CallSource] = []
         # Only the sender changes these.
         self.sent: dict[int, Call] = {}
         self.window = _BASE_WINDOW
@@ -72,22 +72,22 @@ class Backlog:
     def add(self, call: Call) -> None:
         """Call it with `changed` held."""
         size_bytes = len(call.payload)
-        for piece in call.pieces:
-            size_bytes += piece.size_bytes if piece.data else 0
+        for blob in call.blobs:
+            size_bytes += blob.size_bytes if blob.data else 0
         self._unsent.append((call, size_bytes))
         self._unstored_bytes += size_bytes
         if not self.sender_will_look and len(self.sent) < self.window:
             self.sender_will_look = True
             self._wake()
 
-    def add_feeder(self, feeder: Feeder) -> None:
+    def add_feeder(self, feeder: CallSource) -> None:
         with self.changed:
             self.check_open()
             feeder.thread.start()
             self._feeders.append(feeder)
             self.feeder_threads = [*filter(threading.Thread.is_alive, self.feeder_threads), feeder.thread]
 
-    def remove_feeder(self, feeder: Feeder) -> None:
+    def remove_feeder(self, feeder: CallSource) -> None:
         with self.changed:
             self._feeders = [other for other in self._feeders if other is not feeder]
             self.changed.notify_all()

@@ -1,4 +1,4 @@
-"""A call on its way, as the dispatcher sees it and as the user does."""
+"""A call on its way, as the manager sees it and as the user does."""
 
 import concurrent.futures
 import contextvars
@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from bagflow.pickling.packer import Piece
+from bagflow.pickling.packer import SharedBlob
 
 
 class Call(Protocol):
     payload: bytes
-    pieces: Sequence[Piece]
+    blobs: Sequence[SharedBlob]
     generation: int  # of the client's modules
     has_callbacks: bool
     context: contextvars.Context  # the submitter's, by which a notebook knows whose cell a print belongs to
@@ -29,7 +29,7 @@ class CallFuture(concurrent.futures.Future[Any]):
     """Stays in the pending state while it is on the mesh, since the mesh may yet cancel it."""
 
     payload = b""
-    pieces: Sequence[Piece] = ()
+    blobs: Sequence[SharedBlob] = ()
     generation = 0
     has_callbacks = False
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-from bagflow.executor.dispatch import Dispatcher
-from bagflow.pickling.packer import Fixed, Piece
+from bagflow.executor.manager import CallManager
+from bagflow.pickling.packer import MapDefinitions, SharedBlob
 from bagflow_proto.limits import MIB
 
 # How far the calls may run ahead of a reader who has begun.
@@ -24,16 +24,16 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "context", "generation", "mapper", "payload", "pieces")
+    __slots__ = ("_index", "blobs", "context", "generation", "mapper", "payload")
     has_callbacks = False
 
-    def __init__(self, mapper: "Mapper", index: int, payload: bytes, pieces: Sequence[Piece]) -> None:
+    def __init__(self, mapper: "Mapper", index: int, payload: bytes, blobs: Sequence[SharedBlob]) -> None:
         self.mapper = mapper
         self.context = mapper.context
         self.generation = mapper.generation
         self._index = index
         self.payload = payload
-        self.pieces = pieces
+        self.blobs = blobs
 
     def claim(self) -> bool:
         return True
@@ -50,14 +50,14 @@ class _MappedCall:
 
 class Mapper:
     def __init__(
-        self, dispatcher: Dispatcher, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
+        self, manager: CallManager, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
     ) -> None:
-        self._dispatcher = dispatcher
-        self._backlog = dispatcher.backlog
+        self._manager = manager
+        self._backlog = manager.backlog
         self._function = fn
         # A list is copied, so that changing it after `map` has returned changes nothing.
         self._input = zip(*(tuple(each) if type(each) is list else each for each in iterables), strict=False)
-        self._fixed = Fixed()
+        self._definitions = MapDefinitions()
         can_peek = all(type(each) in (list, tuple, range) and each for each in iterables)
         self._first_args = [next(iter(each)) for each in iterables] if can_peek else []
         self._input_error: BaseException | None = None
@@ -81,13 +81,13 @@ class Mapper:
     def start(self, timeout_s: float | None) -> Iterator[Any]:
         results = self._results(None if timeout_s is None else time.monotonic() + timeout_s)
         with contextlib.suppress(Exception):  # each call meets the same error, and reports it
-            packer = self._dispatcher.packer
-            self._fixed.function = packer.define(self._function, for_many_calls=True)
+            packer = self._manager.packer
+            self._definitions.function = packer.define(self._function, for_many_calls=True)
             if self._first_args:  # so the arguments' classes too are read now, before the script can change them
-                packer.pack(self._function, self._first_args, {}, self._fixed)
+                packer.pack(self._function, self._first_args, {}, self._definitions)
         self._first_args = []
         with self._backlog.changed:
-            self.generation = self._dispatcher.admit()
+            self.generation = self._manager.admit()
             self._backlog.add_feeder(self)
         weakref.finalize(results, self._lose_reader)
         return results
@@ -99,7 +99,7 @@ class Mapper:
             self._backlog.remove_feeder(self)
 
     def _feed(self) -> None:
-        backlog, pack = self._backlog, self._dispatcher.packer.pack
+        backlog, pack = self._backlog, self._manager.packer.pack
         try:
             while not self.is_stopped:
                 if backlog.is_full or self._is_ahead(1.0):
@@ -110,7 +110,7 @@ class Mapper:
                     self._is_fed = True
                     break
                 try:
-                    payload, pieces = pack(self._function, args, {}, self._fixed)
+                    payload, blobs = pack(self._function, args, {}, self._definitions)
                 except Exception as error:
                     self.outcomes[self._fed] = (None, error, 0)
                     self._fed += 1
@@ -118,7 +118,7 @@ class Mapper:
                     continue
                 with backlog.changed:
                     if not self.is_stopped:
-                        backlog.add(_MappedCall(self, self._fed, payload, pieces))
+                        backlog.add(_MappedCall(self, self._fed, payload, blobs))
                         self._fed += 1
         except BaseException as error:
             self._input_error = error
@@ -171,7 +171,7 @@ class Mapper:
             if not (self._is_fed and self._read == self._fed):
                 # As in the standard pool, a reader who gives up cancels the rest.
                 self.stop()
-                self._dispatcher.withdraw(lambda call: getattr(call, "mapper", None) is self)
+                self._manager.withdraw(lambda call: getattr(call, "mapper", None) is self)
 
     def _await_next(self, deadline: float | None) -> bool:
         """Returns False at the end."""

@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Iterable
 
-from bagflow.pickling.packer import Piece
+from bagflow.pickling.packer import SharedBlob
 from bagflow.pickling.paths import paths_in
 from bagflow.submit.naming import PathFinder
 from bagflow_common.files.paths import is_within
@@ -26,11 +26,11 @@ class OutsideDirectories:
         self._of_path = functools.lru_cache(_REMEMBERED)(self._look)
         self._common = self._of_paths(common_paths)
 
-    def of_call(self, payload: bytes, pieces: Iterable[Piece]) -> list[Directory]:
+    def of_call(self, payload: bytes, blobs: Iterable[SharedBlob]) -> list[Directory]:
         paths = paths_in(payload)
-        for piece in pieces:
-            if piece.paths:
-                paths = [*paths, *piece.paths]
+        for blob in blobs:
+            if blob.paths:
+                paths = [*paths, *blob.paths]
         if not paths:
             return self._common
         return [*self._common, *(each for each in self._of_paths(paths) if each not in self._common)]

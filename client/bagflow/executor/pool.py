@@ -16,13 +16,13 @@ from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError
 
 if TYPE_CHECKING:
-    from bagflow.executor.dispatch import Dispatcher
+    from bagflow.executor.manager import CallManager
     from bagflow.planning.options import Duration, Pairs, Size
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_open_dispatchers: "set[Dispatcher]" = set()
+_open_managers: "set[CallManager]" = set()
 
 
 class Executor(concurrent.futures.Executor):
@@ -76,7 +76,7 @@ class Executor(concurrent.futures.Executor):
         try:
             # The agents load gRPC meanwhile.
             from bagflow.executor.bag import WorkerOptions
-            from bagflow.executor.dispatch import Dispatcher
+            from bagflow.executor.manager import CallManager
             from bagflow.planning.options import Options, new_spec
 
             needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
@@ -84,23 +84,23 @@ class Executor(concurrent.futures.Executor):
                 spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
             if workdir:
                 spec.calls.directory.kind = spec.calls.directory.KIND_PRIVATE
-            self._dispatcher = Dispatcher(target, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
+            self._manager = CallManager(target, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
         except BaseException:
             target.stop()
             raise
-        dispatcher = self._dispatcher
-        _open_dispatchers.add(dispatcher)
-        dispatcher.finished.add_done_callback(lambda _: _open_dispatchers.discard(dispatcher))
-        weakref.finalize(self, dispatcher.close).atexit = False
+        manager = self._manager
+        _open_managers.add(manager)
+        manager.finished.add_done_callback(lambda _: _open_managers.discard(manager))
+        weakref.finalize(self, manager.close).atexit = False
 
     @property
     def _max_workers(self) -> int:
         """Dask reads it, to know how many calls to keep under way."""
-        return self._worker_limit or max(1, self._dispatcher.count_slots())
+        return self._worker_limit or max(1, self._manager.count_slots())
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
         """Schedule `fn(*args, **kwargs)`. The call sees its arguments as they are now."""
-        return self._dispatcher.submit(fn, args, kwargs)
+        return self._manager.submit(fn, args, kwargs)
 
     def map(
         self,
@@ -121,18 +121,18 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize must be >= 1.")
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
-        return Mapper(self._dispatcher, fn, iterables, buffersize).start(timeout)
+        return Mapper(self._manager, fn, iterables, buffersize).start(timeout)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. `cancel_futures` cancels every call that has not started, sent or not."""
-        self._dispatcher.shutdown(wait, cancel_futures)
+        self._manager.shutdown(wait, cancel_futures)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         # The terminal interrupts a standard pool's workers too, but it does not reach ours.
         if isinstance(error, KeyboardInterrupt):
-            self._dispatcher.abort()
+            self._manager.abort()
         self.shutdown()
 
 
@@ -158,14 +158,14 @@ def _naming_keywords() -> Iterator[None]:
 
 
 def _finish_at_exit() -> None:
-    dispatchers = list(_open_dispatchers)
+    managers = list(_open_managers)
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for dispatcher in dispatchers:
+    for manager in managers:
         if was_interrupted:
-            dispatcher.abort()
-        dispatcher.shutdown(wait=True, cancel_futures=False)
+            manager.abort()
+        manager.shutdown(wait=True, cancel_futures=False)
 
 
 # As in the standard pools. `atexit` would be too late to start a thread, and multiprocessing's children skip it.
 threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
-os.register_at_fork(after_in_child=_open_dispatchers.clear)
+os.register_at_fork(after_in_child=_open_managers.clear)

@@ -9,7 +9,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from bagflow_common.calls.shipped import Source
+from bagflow_common.calls.shipped import ModuleSource
 from bagflow_common.calls.surroundings import is_installed, search_path
 
 _ON_EVERY_AGENT = frozenset(
@@ -22,7 +22,7 @@ class ImportedModules:
 
     def __init__(self) -> None:
         self.home = _script_directory()
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, ModuleSource] = {}
         self._seen: set[str] = set()
         self._module_count = 0
         self._modules: dict[str, object] = {}
@@ -64,7 +64,7 @@ class ModuleVersions:
     def __init__(self, imported: ImportedModules) -> None:
         self._home = imported.home
         self._path = search_path()
-        self._sources: dict[str, Source | None] = dict(imported.sources)
+        self._sources: dict[str, ModuleSource | None] = dict(imported.sources)
         self._packages = {package for name in self._sources for package in _packages_of(name)}
         self.top_names = {name.partition(".")[0] for name in self._sources}
         for entry in dict.fromkeys(self._path):
@@ -74,12 +74,12 @@ class ModuleVersions:
                     self.top_names.update(filter(str.isidentifier, (name.removesuffix(".py") for name in names)))
         self.top_names -= _ON_EVERY_AGENT
 
-    def take(self, name: str, source: Source) -> bool:
+    def take(self, name: str, source: ModuleSource) -> bool:
         """Returns False if workers may have another version, or would not ask for it."""
         self._packages.update(_packages_of(name))
         return name.partition(".")[0] in self.top_names and self._sources.setdefault(name, source) == source
 
-    def find(self, name: str) -> Source | None:
+    def find(self, name: str) -> ModuleSource | None:
         if name not in self._sources:
             path, _ = self._locate(name)
             source = ("", b"") if path == "" or (path is None and name in self._packages) else None

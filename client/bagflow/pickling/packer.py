@@ -21,16 +21,16 @@ from bagflow.pickling.bindings import Bindings, is_definition, share_state
 from bagflow.pickling.paths import paths_in
 from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler
 from bagflow_common.calls.encryption import CHUNK_BYTES, Cipher
-from bagflow_common.calls.frames import Content
-from bagflow_common.calls.unpacking import SCALARS, Parcel, load_definition, load_member
+from bagflow_common.calls.frames import BytesOrFile
+from bagflow_common.calls.unpacking import SCALARS, Pickled, load_definition, load_member
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside
 # the first task that uses it, and becomes a blob only once it is seen again.
 SHARE_MAPPED_FUNCTION_FROM_BYTES = 256
 SHARE_DEFINITIONS_FROM_BYTES = 1 * KIB
-_MAX_REMEMBERED_PIECES = 4096
-_MAX_FIXED_DEFINITIONS = 256
+_MAX_REMEMBERED_BLOBS = 4096
+_MAX_MAP_DEFINITIONS = 256
 # After so long spent on finding large globals unchanged, the user is told how to spare that.
 _ADVISE_AFTER_S = 10.0
 _SLOW_DEFINITION_S = 0.005
@@ -39,7 +39,7 @@ _log = logging.getLogger("bagflow")
 
 
 @dataclass(slots=True, eq=False)
-class Piece:
+class SharedBlob:
     """An encrypted blob. Its data are dropped once the bag holds them."""
 
     plain_digest: bytes
@@ -49,19 +49,19 @@ class Piece:
     paths: Sequence[bytes] = ()  # that it names
 
 
-Packed = tuple[bytes, Sequence[Piece]]
+Packed = tuple[bytes, Sequence[SharedBlob]]
 
 
 @dataclass(slots=True)
 class Definition:
-    reference: tuple[bytes, Parcel]
-    pieces: Sequence[Piece]
+    reference: tuple[bytes, Pickled]
+    blobs: Sequence[SharedBlob]
     bindings: Bindings
     is_reusable: bool
 
 
 @dataclass(slots=True)
-class Fixed:
+class MapDefinitions:
     """What the calls of one `map` share is read once."""
 
     function: Definition | None = None
@@ -74,7 +74,7 @@ class Packer:
     def __init__(self) -> None:
         self.cipher = Cipher()
         self._lock = threading.Lock()
-        self._pieces: OrderedDict[bytes, Piece | None] = OrderedDict()  # None: seen once, and sent inline
+        self._blobs: OrderedDict[bytes, SharedBlob | None] = OrderedDict()  # None: seen once, and sent inline
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
         self._classes: dict[int, type] = {}  # results refer to them, so they must go on existing
         self._large_positions: list[int] = []
@@ -83,44 +83,48 @@ class Packer:
             cloudpickle.register_pickle_by_value(script)
 
     def pack(
-        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], fixed: Fixed | None = None
+        self,
+        function: object,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        mapped: MapDefinitions | None = None,
     ) -> Packed:
-        ready = fixed and fixed.function
+        ready = mapped and mapped.function
         plain = SCALARS.issuperset(map(type, args)) and (not kwargs or SCALARS.issuperset(map(type, kwargs.values())))
         if plain and (ready or is_definition(function)):
             definition = ready or self.define(function)
             payload = pickle.dumps((definition.reference, args, kwargs))
             if len(payload) < SHARE_ARGUMENTS_FROM_BYTES:
-                return payload, definition.pieces
-        return self._pack_objects([function, *args, *kwargs.values()], tuple(kwargs), fixed)
+                return payload, definition.blobs
+        return self._pack_objects([function, *args, *kwargs.values()], tuple(kwargs), mapped)
 
-    def _pack_objects(self, values: list[object], keywords: tuple[str, ...], fixed: Fixed | None) -> Packed:
+    def _pack_objects(self, values: list[object], keywords: tuple[str, ...], mapped: MapDefinitions | None) -> Packed:
         function = values[0]
-        ready = fixed.function if fixed and is_definition(function) else None
+        ready = mapped.function if mapped and is_definition(function) else None
         used: dict[object, Definition] = {function: ready} if ready else {}
 
         def refer(member: object) -> tuple[object, ...]:
             if member not in used:
-                used[member] = self._define_once(member, fixed)
+                used[member] = self._define_once(member, mapped)
             return load_definition, used[member].reference
 
         positions, pickles, buffers = self._pickle_values(values, refer)
         if len(used) > 1 and share_state(definition.bindings for definition in used.values()):
             # Apart, each would have its own copy of the globals, and miss what the others did to them.
             members = tuple(used)
-            is_new = fixed is None or members not in fixed.others
+            is_new = mapped is None or members not in mapped.others
             # Once the script has moved on, only the function as `map` read it is right.
             if not (ready and is_new and self.define(function).reference[0] != ready.reference[0]):
-                joint = self._define_once(members, fixed)
+                joint = self._define_once(members, mapped)
                 indexes = {member: index for index, member in enumerate(members)}
                 positions, pickles, buffers = self._pickle_values(
                     values,
                     lambda each: (load_member, (*joint.reference, indexes[each])) if each in indexes else refer(each),
                 )
                 used = {member: each for member, each in used.items() if member not in indexes} | {members: joint}
-        pieces = [piece for definition in used.values() for piece in definition.pieces]
-        parcel = self._parcel(pickles, buffers, SHARE_ARGUMENTS_FROM_BYTES, pieces)
-        return pickle.dumps((None, parcel, (positions, keywords))), pieces
+        blobs = [blob for definition in used.values() for blob in definition.blobs]
+        parts = self._place_in_blobs(pickles, buffers, SHARE_ARGUMENTS_FROM_BYTES, blobs)
+        return pickle.dumps((None, parts, (positions, keywords))), blobs
 
     def _pickle_values(
         self, values: list[object], refer: Callable[[object], tuple[object, ...]]
@@ -141,21 +145,21 @@ class Packer:
         self._large_positions = large
         return positions, pickles, pickler.buffers
 
-    def _define_once(self, member: object, fixed: Fixed | None) -> Definition:
-        if fixed is None:
+    def _define_once(self, member: object, mapped: MapDefinitions | None) -> Definition:
+        if mapped is None:
             return self.define(member)
-        if definition := fixed.others.pop(member, None):
-            key, parcel = definition.reference
+        if definition := mapped.others.pop(member, None):
+            key, parts = definition.reference
             if any(
                 isinstance(content, bytes) and len(content) >= SHARE_DEFINITIONS_FROM_BYTES
-                for content in (*parcel[0], *parcel[1])
+                for content in (*parts[0], *parts[1])
             ):
-                pieces = list(definition.pieces)  # it rode inside the first call, and has now been seen again
-                parcel = self._parcel(*parcel, SHARE_DEFINITIONS_FROM_BYTES, pieces, share_at_once=True)
-                definition = Definition((key, parcel), pieces, definition.bindings, is_reusable=False)
-        fixed.others[member] = definition = definition or self.define(member)
-        if len(fixed.others) > _MAX_FIXED_DEFINITIONS:
-            del fixed.others[next(iter(fixed.others))]
+                blobs = list(definition.blobs)  # it rode inside the first call, and has now been seen again
+                parts = self._place_in_blobs(*parts, SHARE_DEFINITIONS_FROM_BYTES, blobs, share_at_once=True)
+                definition = Definition((key, parts), blobs, definition.bindings, is_reusable=False)
+        mapped.others[member] = definition = definition or self.define(member)
+        if len(mapped.others) > _MAX_MAP_DEFINITIONS:
+            del mapped.others[next(iter(mapped.others))]
         return definition
 
     def define(self, function: object, *, for_many_calls: bool = False) -> Definition:
@@ -169,19 +173,19 @@ class Packer:
         pickler = CallPickler(None)
         pickled = pickler.next_pickle(function)
         self._classes.update((id(each), each) for each in pickler.classes)
-        pieces: list[Piece] = []
+        blobs: list[SharedBlob] = []
         share_from_bytes = SHARE_MAPPED_FUNCTION_FROM_BYTES if for_many_calls else SHARE_DEFINITIONS_FROM_BYTES
-        parcel = self._parcel([pickled], pickler.buffers, share_from_bytes, pieces, for_many_calls)
+        parts = self._place_in_blobs([pickled], pickler.buffers, share_from_bytes, blobs, for_many_calls)
         key = hashlib.sha256(pickled)
-        plain_digests = {piece.digest.hex(): piece.plain_digest for piece in pieces}
-        for content in parcel[1]:
+        plain_digests = {blob.digest.hex(): blob.plain_digest for blob in blobs}
+        for content in parts[1]:
             key.update(plain_digests[content] if isinstance(content, str) else _digest(content))
 
         bindings = Bindings(pickler.functions, pickler.classes)
         may_change = not keeps or bindings.may_change_in_place()
-        awaits_sharing = isinstance(parcel[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
-        reference = (key.digest()[:12] if keeps else b"", parcel)
-        definition = Definition(reference, pieces, bindings, is_reusable=not (may_change or awaits_sharing))
+        awaits_sharing = isinstance(parts[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
+        reference = (key.digest()[:12] if keeps else b"", parts)
+        definition = Definition(reference, blobs, bindings, is_reusable=not (may_change or awaits_sharing))
         if is_remembered:
             self._definitions[function] = definition
         if known and known.reference[0] == reference[0]:
@@ -199,40 +203,40 @@ class Packer:
                     getattr(function, "__qualname__", function),
                 )
 
-    def _parcel(
+    def _place_in_blobs(
         self,
-        pickles: Sequence[Content],
-        buffers: Sequence[Content | memoryview],
+        pickles: Sequence[BytesOrFile],
+        buffers: Sequence[BytesOrFile | memoryview],
         share_from_bytes: int,
-        pieces: list[Piece],
+        blobs: list[SharedBlob],
         share_at_once: bool = False,
-    ) -> Parcel:
-        def place(data: Content | memoryview) -> Content:
+    ) -> Pickled:
+        def place(data: BytesOrFile | memoryview) -> BytesOrFile:
             if isinstance(data, str):
                 return data
-            piece = self._share(data, share_at_once) if len(data) >= share_from_bytes else None
-            if piece is None:
+            blob = self._share(data, share_at_once) if len(data) >= share_from_bytes else None
+            if blob is None:
                 return bytes(data)
-            pieces.append(piece)
-            return piece.digest.hex()
+            blobs.append(blob)
+            return blob.digest.hex()
 
         return tuple(map(place, pickles)), tuple(map(place, buffers))
 
-    def _share(self, data: bytes | memoryview, at_once: bool) -> Piece | None:
+    def _share(self, data: bytes | memoryview, at_once: bool) -> SharedBlob | None:
         digest = _digest(data)
         with self._lock:
-            at_once = at_once or digest in self._pieces or len(data) > MAX_INLINE_BYTES
-            piece = self._pieces.pop(digest, None)
-            if piece is None and at_once:
-                piece = self._encrypt(memoryview(data))
-                piece.paths = paths_in(data) if isinstance(data, bytes) else ()
-                digest = piece.plain_digest
-            self._pieces[digest] = piece
-            if len(self._pieces) > _MAX_REMEMBERED_PIECES:
-                self._pieces.popitem(last=False)
-        return piece
+            at_once = at_once or digest in self._blobs or len(data) > MAX_INLINE_BYTES
+            blob = self._blobs.pop(digest, None)
+            if blob is None and at_once:
+                blob = self._encrypt(memoryview(data))
+                blob.paths = paths_in(data) if isinstance(data, bytes) else ()
+                digest = blob.plain_digest
+            self._blobs[digest] = blob
+            if len(self._blobs) > _MAX_REMEMBERED_BLOBS:
+                self._blobs.popitem(last=False)
+        return blob
 
-    def _encrypt(self, data: memoryview) -> Piece:
+    def _encrypt(self, data: memoryview) -> SharedBlob:
         plain_digest = hashlib.sha256()
 
         def chunks() -> Iterator[bytes]:
@@ -245,7 +249,7 @@ class Packer:
         stream = io.BytesIO()
         stream.writelines(self.cipher.encrypt_chunks(chunks()))
         encrypted = stream.getvalue()
-        return Piece(plain_digest.digest(), _digest(encrypted), len(encrypted), encrypted)
+        return SharedBlob(plain_digest.digest(), _digest(encrypted), len(encrypted), encrypted)
 
 
 class _Defined:

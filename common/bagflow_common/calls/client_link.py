@@ -1,6 +1,6 @@
-"""What an agent asks of a bag's Executor, and keeps only in memory. `bagflow.executor.surroundings` answers.
+"""What an agent asks of a bag's Executor, and keeps only in memory. `bagflow.executor.generations` answers.
 
-A question is (generation, name, offset), where the name is that of a module, or empty for the `Setup`.
+A question is (generation, name, offset), where the name is that of a module, or empty for the `WorkerConfig`.
 An answer is (the whole reply's size, its bytes from the offset on). A new generation begins when the
 client has reloaded a module; its calls have the number as a second value, and run in workers of their own.
 """
@@ -14,7 +14,7 @@ from bagflow_common.calls.encryption import Cipher
 from bagflow_proto.v1.bag_pb2 import Task
 
 
-class Setup(NamedTuple):
+class WorkerConfig(NamedTuple):
     key: bytes
     calls_per_worker: int  # 0 means any number
     surroundings: bytes  # a pickle, for the worker
@@ -28,14 +28,14 @@ class ClientLink:
     """Its coroutines wait while the client is away, and raise Withheld if it refuses."""
 
     def __init__(self, ask: Callable[[bytes], Awaitable[bytes]]) -> None:
-        self.cipher: Cipher  # once there is a setup
+        self.cipher: Cipher  # once there is a config
         self._ask = ask
         self._replies: dict[tuple[int, str], asyncio.Task[bytes]] = {}
 
-    async def setup(self, generation: int) -> Setup:
-        setup = Setup(*marshal.loads(await self._reply(generation, "")))
-        self.cipher = Cipher(setup.key)
-        return setup
+    async def config(self, generation: int) -> WorkerConfig:
+        config = WorkerConfig(*marshal.loads(await self._reply(generation, "")))
+        self.cipher = Cipher(config.key)
+        return config
 
     async def module(self, generation: int, name: str) -> bytes:
         """In the form that `shipped` reads."""

@@ -18,7 +18,7 @@ STDOUT = "stdout"
 STDERR = "stderr"
 
 # The first field of a reply. The three in the middle go on with a call's start (Unix time), its
-# seconds, its error, and its value, standard output and standard error as Content.
+# seconds, its error, and its value, standard output and standard error as BytesOrFile.
 STARTED = 0  # with the monotonic time; sent only where there is a time-out
 SUCCEEDED = 1
 FAILED = 2
@@ -26,11 +26,11 @@ CANNOT_LOAD = 3  # another agent may be able to
 BATCH_ENDED = 4
 
 # The bytes themselves, or the name of a file that holds them.
-Content = bytes | str
+BytesOrFile = bytes | str
 
 # The first message: the client's surroundings, and where a mirror shows the client's `/`.
 # That is None without a mirror, and "" where each path is as on the client.
-Setup = tuple[bytes, str | None]
+FirstMessage = tuple[bytes, str | None]
 
 HEADER_BYTES = 4
 

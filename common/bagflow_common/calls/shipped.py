@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 # A module's path on the client, and its text. A namespace package has no path.
-Source = tuple[str, bytes]
+ModuleSource = tuple[str, bytes]
 
 
 class _ShippedLoader(SourceFileLoader):
@@ -52,7 +52,7 @@ class ShippedFinder:
         _show_in_tracebacks(path, loader.get_source(name) or "")
         return spec
 
-    def _ask(self, name: str) -> Source | None:
+    def _ask(self, name: str) -> ModuleSource | None:
         ours, theirs = socket.socketpair()
         with ours:
             ours.settimeout(None)  # whatever default a call has set
@@ -61,7 +61,7 @@ class ShippedFinder:
             with ours.makefile("rb") as stream:
                 reply = stream.read()
         try:
-            found: Source | None = marshal.loads(reply)
+            found: ModuleSource | None = marshal.loads(reply)
         except EOFError:
             raise ImportError(f"cannot get module {name!r} from the client", name=name) from None
         return found

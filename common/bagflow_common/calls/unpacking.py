@@ -1,13 +1,13 @@
 """Opens calls in a worker. `bagflow.pickling` makes them.
 
-A parcel is (pickles, buffers): pickles that share one memo, and their out-of-band buffers. Each
+`Pickled` is (pickles, buffers): pickles that share one memo, and their out-of-band buffers. Each
 is the bytes themselves or the hexadecimal digest of a blob.
 
-A definition is (key, parcel), for a function or a class. A worker keeps what it has loaded under
+A definition is (key, parts), for a function or a class. A worker keeps what it has loaded under
 the key, as it keeps an imported module; with an empty key each call gets a fresh copy.
 
 A task's first value is the encrypted pickle of either (definition, args, kwargs), where the arguments are
-plain, or (None, parcel, (positions, keywords)), where the parcel holds the callable and every
+plain, or (None, parts, (positions, keywords)), where the parts holds the callable and every
 argument, and `positions` says where each belongs.
 """
 
@@ -21,9 +21,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 
 from bagflow_common.calls import classes
-from bagflow_common.calls.frames import Content
+from bagflow_common.calls.frames import BytesOrFile
 
-Parcel = tuple[Sequence[Content], Sequence[Content]]
+Pickled = tuple[Sequence[BytesOrFile], Sequence[BytesOrFile]]
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -32,7 +32,7 @@ _MAX_DEFINITIONS = 64
 _MAP_FROM_BYTES = 4 << 20
 
 # The blobs of the current batch.
-blobs: dict[str, Content] = {}
+blobs: dict[str, BytesOrFile] = {}
 _definitions: dict[bytes, tuple[object, list[tuple[type, classes.Attributes]]]] = {}
 
 
@@ -41,17 +41,17 @@ def load_call(payload: bytes) -> tuple[Callable[..., object], Sequence[object], 
     if definition is not None:
         return load_definition(*definition), args, kwargs  # type: ignore[return-value]
     positions, keywords = kwargs
-    placed = dict(zip(positions, _load_parcel(args), strict=True))
+    placed = dict(zip(positions, _load_pickled(args), strict=True))
     function, *values = (placed[position] for position in range(len(placed)))
     positional = len(values) - len(keywords)
     return function, values[:positional], dict(zip(keywords, values[positional:], strict=True))  # type: ignore[return-value]
 
 
-def load_definition(key: bytes, parcel: Parcel) -> object:
+def load_definition(key: bytes, parts: Pickled) -> object:
     loaded = _definitions.pop(key, None)
     if loaded is None:
         classes.take_arrivals()  # of a load that failed
-        loaded = _load_parcel(parcel)[0], classes.take_arrivals()
+        loaded = _load_pickled(parts)[0], classes.take_arrivals()
     defined, its_classes = loaded
     for cls, attributes in its_classes:
         classes.apply(cls, attributes)
@@ -62,9 +62,9 @@ def load_definition(key: bytes, parcel: Parcel) -> object:
     return defined
 
 
-def load_member(key: bytes, parcel: Parcel, index: int) -> object:
+def load_member(key: bytes, parts: Pickled, index: int) -> object:
     """One of a tuple of functions and classes, which were defined together since they share a global."""
-    return load_definition(key, parcel)[index]  # type: ignore[index]
+    return load_definition(key, parts)[index]  # type: ignore[index]
 
 
 def cache_again(function: Callable[..., object], parameters: dict[str, int]) -> object:
@@ -85,14 +85,14 @@ def find_in_main(name: str) -> object:
     raise AttributeError(f"module '__main__' has no attribute {name!r}")
 
 
-def _load_parcel(parcel: Parcel) -> list[object]:
-    pickles, buffers = parcel
+def _load_pickled(parts: Pickled) -> list[object]:
+    pickles, buffers = parts
     stream = io.BytesIO(b"".join(map(_open, pickles)))
     unpickler = pickle.Unpickler(stream, buffers=[_open(buffer) for buffer in buffers])
     return [unpickler.load() for _ in pickles]
 
 
-def _open(content: Content) -> bytearray | mmap.mmap:
+def _open(content: BytesOrFile) -> bytearray | mmap.mmap:
     """A private, writable copy: what one call does to an array, no other call sees."""
     if isinstance(content, str):
         content = blobs[content]

@@ -13,7 +13,7 @@ from bagflow_common.calls.unpacking import load_call
 
 
 def travelling_bytes(packed_calls):
-    blobs = {piece.digest: piece.size_bytes for _, pieces in packed_calls for piece in pieces}
+    blobs = {blob.digest: blob.size_bytes for _, blobs in packed_calls for blob in blobs}
     return sum(blobs.values()) + sum(len(payload) for payload, _ in packed_calls)
 
 

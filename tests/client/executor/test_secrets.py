@@ -29,7 +29,7 @@ def test_no_disk_holds_the_environment_a_module_or_an_argument(mesh, scripts):
         mesh,
         """
         import os, bagflow, helper
-        from bagflow.executor.surroundings import ModuleVersions
+        from bagflow.executor.generations import ModuleVersions
 
         asked, find = set(), ModuleVersions.find
         ModuleVersions.find = lambda self, name: (asked.add(name), find(self, name))[1]
@@ -59,10 +59,10 @@ def test_only_an_agent_that_runs_a_call_asks_for_the_environment(mesh, scripts):
     mesh.start("--label", "role=worker")
     source = """
         import bagflow
-        from bagflow.executor.surroundings import Surroundings
+        from bagflow.executor.generations import Generations
 
-        questions, answer = [], Surroundings.answer
-        Surroundings.answer = lambda self, question: (questions.append(question), answer(self, question))[1]
+        questions, answer = [], Generations.answer
+        Generations.answer = lambda self, question: (questions.append(question), answer(self, question))[1]
         with bagflow.Executor(require={"role": "worker"}) as pool:
             print(sum(pool.map(abs, range(100))), len(questions))
         """

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from agent.execution.rig import Rig, until
-from bagflow.executor.surroundings import Surroundings
+from bagflow.executor.generations import Generations
 from bagflow.pickling.packer import Packer
 from bagflow_agent.core.effects import Renew, Start
 from bagflow_agent.execution.calls import pool
@@ -47,7 +47,7 @@ class CallRig(Rig):
     def bag(self, **options):
         calls = Calls(directory=Directory(kind=Directory.KIND_PRIVATE))
         spec = BagSpec(id=f"bag{next(self._ids)}", calls=calls, **options)
-        self.clients[spec.id] = Surroundings(self.cipher.key)
+        self.clients[spec.id] = Generations(self.cipher.key)
         self.clients[spec.id].generation()
         return spec
 
@@ -55,8 +55,8 @@ class CallRig(Rig):
         tasks, packer, run = [], Packer(), next(self._ids)
         packer.cipher = self.cipher
         for number, (function, *args) in enumerate(calls, 1):
-            payload, pieces = packer.pack(function, args, {})
-            inputs = [File(blob=self.elsewhere.put(piece.data)) for piece in pieces]
+            payload, blobs = packer.pack(function, args, {})
+            inputs = [File(blob=self.elsewhere.put(blob.data)) for blob in blobs]
             tasks.append(Task(number=number, values=[self.cipher.encrypt(payload)], inputs=inputs))
         self.runner.start(Start(run, spec, tasks, 1, gpus, last_resort, **options))
         return run

@@ -26,7 +26,7 @@ LOADING_ALLOWANCE_S = 120.0
 _MAX_INLINE_VALUE_BYTES = MAX_INLINE_BYTES - OVERHEAD_BYTES
 
 
-class Batch:
+class CallBatch:
     def __init__(self, start: Start, services: Services) -> None:
         self.start = start
         self.tasks = deque(start.tasks)  # neither answered nor given back
@@ -72,7 +72,7 @@ class Batch:
             news.unfit, news.may_wait, news.only_some = str(unfit), unfit.may_wait, unfit.only_some
         self._report(news)
 
-    async def run_on(self, worker: WorkerProcess, cipher: Cipher, blobs: dict[str, frames.Content]) -> bool:
+    async def run_on(self, worker: WorkerProcess, cipher: Cipher, blobs: dict[str, frames.BytesOrFile]) -> bool:
         """Returns whether the worker is fit for another batch."""
         timeout_s = self.start.spec.timeout_s
         self._cipher = cipher
@@ -101,7 +101,7 @@ class Batch:
                     self._report_so_far()
                 if timeout_s and self._running_s(self._entered_at or began_at + LOADING_ALLOWANCE_S) >= timeout_s:
                     error = timeout_error(timeout_s)
-            await self._see_out(worker, error)
+            await self._end_worker(worker, error)
             return False
         finally:
             self._worker = None
@@ -125,7 +125,7 @@ class Batch:
         """Time in which the worker was paused for want of a lease does not count."""
         return time.monotonic() - since - self._leases.paused_s(self.start.run)
 
-    async def _see_out(self, worker: WorkerProcess, error: str) -> None:
+    async def _end_worker(self, worker: WorkerProcess, error: str) -> None:
         """End the worker, and account for the call that it was running."""
         self._give_back(worker.withdraw_tickets())
         overdue = self.tasks[0].number if error and self.tasks else None
@@ -193,7 +193,7 @@ class Batch:
                 self._results.append(result)
         return False
 
-    async def _end_in_mirror(self, mirror: Mirror, *shown: frames.Content) -> list[Change] | None:
+    async def _end_in_mirror(self, mirror: Mirror, *shown: frames.BytesOrFile) -> list[Change] | None:
         """The first call's changes, or None if it saw a wrong view, which ends the batch."""
         ending = await mirror.end(self.tasks[0])
         for content in shown:
@@ -206,7 +206,7 @@ class Batch:
         self.refuse(Unfit(ending.trouble, only_some=True))
         return None
 
-    async def _attach(self, result: Result, worker: WorkerProcess, value: frames.Content, *printed: Any) -> None:
+    async def _attach(self, result: Result, worker: WorkerProcess, value: frames.BytesOrFile, *printed: Any) -> None:
         try:
             if isinstance(value, bytes):
                 value = value and self._cipher.encrypt(value)
@@ -250,7 +250,7 @@ class Batch:
             self._report(news)
 
 
-def _with_words(tasks: Iterable[Task], payloads: list[bytes], blobs: dict[str, frames.Content]) -> list[Task]:
+def _with_words(tasks: Iterable[Task], payloads: list[bytes], blobs: dict[str, frames.BytesOrFile]) -> list[Task]:
     """A mirror tells a file in /tmp from a scratch file by whether the task's values name it."""
     common = [content for content in blobs.values() if isinstance(content, bytes) and b"tmp" in content]
     return [

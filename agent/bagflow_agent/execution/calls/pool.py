@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bagflow_agent.core.effects import Start, Stop
-from bagflow_agent.execution.calls.arguments import Arguments
-from bagflow_agent.execution.calls.batch import Batch
+from bagflow_agent.execution.calls.batch import CallBatch
+from bagflow_agent.execution.calls.blobs import DecryptedBlobs
 from bagflow_agent.execution.calls.process import WorkerProcess
 from bagflow_agent.execution.environment import bag_environment, bag_umask, gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLost
@@ -31,17 +31,17 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
-class _Bag:
+class _ServedBag:
     """What only an agent that runs a bag's calls has of it, and only until the bag is released."""
 
     client: ClientLink
-    arguments: Arguments
+    blobs: DecryptedBlobs
     batches: int = 0
-    is_released: bool = False
+    is_freed: bool = False
 
 
 class _Idle(NamedTuple):
-    bag: _Bag
+    bag: _ServedBag
     generation: int
     gpus: tuple[int, ...]
     since: float
@@ -50,24 +50,24 @@ class _Idle(NamedTuple):
 class WorkerPool:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._bags: dict[str, _Bag] = {}
-        self._batches: dict[int, Batch] = {}
+        self._bags: dict[str, _ServedBag] = {}
+        self._batches: dict[int, CallBatch] = {}
         self._fetching: dict[int, asyncio.Task[None]] = {}
         self._idle: dict[WorkerProcess, _Idle] = {}  # the longest idle comes first
         self._mirrors: set[Mirror] = set()  # each is one worker's
-        self._chores: set[asyncio.Task[None]] = set()
+        self._jobs: set[asyncio.Task[None]] = set()
         self._trimming: asyncio.TimerHandle | None = None
         self._slots_seen = 1
 
     def start(self, effect: Start) -> None:
         self._slots_seen = max(self._slots_seen, effect.slot)
-        batch = self._batches[effect.run] = Batch(effect, self._services)
+        batch = self._batches[effect.run] = CallBatch(effect, self._services)
         services = self._services
         if (bag := self._bags.get(effect.spec.id)) is None:
             client = ClientLink(services.homes.of(effect.spec).ask)
-            bag = self._bags[effect.spec.id] = _Bag(client, Arguments(services.blobs, services.work_dir))
+            bag = self._bags[effect.spec.id] = _ServedBag(client, DecryptedBlobs(services.blobs, services.work_dir))
         bag.batches += 1
-        self._do(self._perform(batch, bag))
+        self._spawn(self._perform(batch, bag))
 
     def stop(self, effect: Stop) -> None:
         if batch := self._batches.get(effect.run):
@@ -77,9 +77,9 @@ class WorkerPool:
 
     def release(self, bag: str) -> None:
         """No more of the bag's calls will come."""
-        if released := self._bags.pop(bag, None):
-            released.is_released = True
-            self._clear_away(released)
+        if freed := self._bags.pop(bag, None):
+            freed.is_freed = True
+            self._clear_away(freed)
 
     async def close(self) -> None:
         """Report nothing more. Closing the launcher then kills whatever is left."""
@@ -87,14 +87,14 @@ class WorkerPool:
             self._trimming.cancel()
         for bag in list(self._bags):
             self.release(bag)
-        if self._chores and not self._batches:
-            await asyncio.wait(self._chores)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        if self._jobs and not self._batches:
+            await asyncio.wait(self._jobs)
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
         await asyncio.gather(*map(self._close_mirror, list(self._mirrors)))
 
-    async def _perform(self, batch: Batch, bag: _Bag) -> None:
+    async def _perform(self, batch: CallBatch, bag: _ServedBag) -> None:
         try:
             await self._run(batch, bag)
         except Unfit as unfit:
@@ -112,11 +112,11 @@ class WorkerPool:
             del self._batches[batch.start.run]
             self._services.leases.end(batch.start.run)
             bag.batches -= 1
-            if bag.is_released:
+            if bag.is_freed:
                 self._clear_away(bag)
         batch.end()
 
-    async def _run(self, batch: Batch, bag: _Bag) -> None:
+    async def _run(self, batch: CallBatch, bag: _ServedBag) -> None:
         start, leases = batch.start, self._services.leases
         if naming := [task for task in batch.tasks if task.outside]:
             batch.lacks_named_directory = not await self._services.mirrors.of(start.spec).sharing.has_all_named(naming)
@@ -124,15 +124,15 @@ class WorkerPool:
         is_fit = True
         blobs = [*{file.blob.digest: file.blob for task in batch.tasks for file in task.inputs}.values()]
         try:
-            with bag.arguments.held(blobs):
-                if not batch.is_stopped and (worker is None or bag.arguments.unopened(blobs)):
+            with bag.blobs.held(blobs):
+                if not batch.is_stopped and (worker is None or bag.blobs.unopened(blobs)):
                     await self._unless_stopped(start, self._fetch(batch, bag, blobs))
                 if worker is None and not batch.is_stopped:
                     worker = await self._start_worker(batch, bag)
                 if worker is not None and not (batch.is_stopped or leases.has_lapsed(start.run)):
                     is_fit = False
                     with leases.enforced(start.run, worker, worker.is_in_shared_directory or bool(naming)):
-                        is_fit = await batch.run_on(worker, bag.client.cipher, bag.arguments.contents(blobs))
+                        is_fit = await batch.run_on(worker, bag.client.cipher, bag.blobs.contents(blobs))
         finally:
             if worker is not None and is_fit and worker.calls_left > 0:
                 self._idle[worker] = _Idle(bag, batch.generation, tuple(start.gpus), asyncio.get_running_loop().time())
@@ -143,13 +143,13 @@ class WorkerPool:
                     worker.kill()
                 self._retire(worker)
 
-    async def _fetch(self, batch: Batch, bag: _Bag, blobs: list[Blob]) -> None:
-        await bag.client.setup(batch.generation)
-        unopened = bag.arguments.unopened(blobs)
+    async def _fetch(self, batch: CallBatch, bag: _ServedBag, blobs: list[Blob]) -> None:
+        await bag.client.config(batch.generation)
+        unopened = bag.blobs.unopened(blobs)
         if missing := [blob for blob in unopened if not self._services.blobs.has(blob.digest)]:
             await fetch_patiently(self._services.fetch, batch.start.spec.id, missing)
         for blob in unopened:
-            await bag.arguments.open(blob, bag.client.cipher)
+            await bag.blobs.open(blob, bag.client.cipher)
 
     async def _unless_stopped(self, start: Start, fetch: Coroutine[Any, Any, None]) -> None:
         fetching = self._fetching[start.run] = asyncio.create_task(fetch)
@@ -160,7 +160,7 @@ class WorkerPool:
         if not fetching.cancelled():
             fetching.result()
 
-    def _take_idle(self, batch: Batch, bag: _Bag) -> WorkerProcess | None:
+    def _take_idle(self, batch: CallBatch, bag: _ServedBag) -> WorkerProcess | None:
         wanted = (bag, batch.generation, tuple(batch.start.gpus))
         for worker, idle in reversed(self._idle.items()):
             if idle[:3] == wanted and worker.is_connected and (worker.mirror or not batch.lacks_named_directory):
@@ -168,7 +168,7 @@ class WorkerPool:
                 return worker
         return None
 
-    async def _start_worker(self, batch: Batch, bag: _Bag) -> WorkerProcess:
+    async def _start_worker(self, batch: CallBatch, bag: _ServedBag) -> WorkerProcess:
         start, services = batch.start, self._services
         for worker, idle in list(self._idle.items()):
             is_surplus = len(self._idle) + len(self._batches) > WORKERS_PER_SLOT * self._slots_seen
@@ -176,7 +176,7 @@ class WorkerPool:
             # An idle worker keeps its GPU's memory.
             if is_surplus or is_outdated or not set(idle.gpus).isdisjoint(start.gpus):
                 self._retire(worker)
-        setup = await bag.client.setup(batch.generation)
+        config = await bag.client.config(batch.generation)
         environment = bag_environment(start.spec, services.agent_name) | gpu_environment(services.allowance, start.gpus)
         home = start.spec.calls.directory
         launcher, directory = services.launcher, await asyncio.to_thread(shared_directory, home)
@@ -197,13 +197,13 @@ class WorkerPool:
                 environment,
                 bag_umask(start.spec),
                 directory,
-                (setup.surroundings, root),
+                (config.surroundings, root),
                 find_module,
             )
         except Exception:
             await self._close_mirror(mirror)
             raise
-        worker.calls_left = setup.calls_per_worker or worker.calls_left
+        worker.calls_left = config.calls_per_worker or worker.calls_left
         worker.mirror, worker.is_in_shared_directory = mirror, is_shared
         return worker
 
@@ -212,12 +212,12 @@ class WorkerPool:
             await mirror.close()
             self._mirrors.discard(mirror)
 
-    def _clear_away(self, bag: _Bag) -> None:
+    def _clear_away(self, bag: _ServedBag) -> None:
         for worker in [worker for worker, idle in self._idle.items() if idle.bag is bag]:
             self._retire(worker)
         if not bag.batches:
             bag.client.close()
-            self._do(bag.arguments.close())
+            self._spawn(bag.blobs.close())
 
     def _trim(self) -> None:
         loop = asyncio.get_running_loop()
@@ -230,13 +230,13 @@ class WorkerPool:
 
     def _retire(self, worker: WorkerProcess) -> None:
         self._idle.pop(worker, None)
-        self._do(self._see_off(worker))
+        self._spawn(self._retire_with_mirror(worker))
 
-    async def _see_off(self, worker: WorkerProcess) -> None:
+    async def _retire_with_mirror(self, worker: WorkerProcess) -> None:
         await worker.retire()
         await self._close_mirror(worker.mirror)
 
-    def _do(self, chore: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(job)
+        self._jobs.add(task)
+        task.add_done_callback(self._jobs.discard)

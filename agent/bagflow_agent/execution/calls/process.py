@@ -64,7 +64,7 @@ class WorkerProcess(asyncio.Protocol):
         environment: dict[bytes, bytes],
         umask: int | None,
         directory: bytes | None,
-        setup: frames.Setup,
+        first_message: frames.FirstMessage,
         find_module: FindModule,
     ) -> "WorkerProcess":
         """Without a `directory` it runs in a private one."""
@@ -75,7 +75,7 @@ class WorkerProcess(asyncio.Protocol):
         child = await launcher.spawn([*_COMMAND, bytes(folder)], environment, directory, umask)
         worker = cls(folder, child, find_module)
         await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=child.socket)
-        worker._send(*setup)
+        worker._send(*first_message)
         return worker
 
     def connection_made(self, transport: Any) -> None:
@@ -89,7 +89,7 @@ class WorkerProcess(asyncio.Protocol):
         if not self.ended.done():
             asyncio.get_running_loop().call_later(_EXIT_PATIENCE_S, self.kill)
 
-    def begin(self, payloads: list[bytes], blobs: dict[str, frames.Content], timed: bool, last_resort: bool) -> int:
+    def begin(self, payloads: list[bytes], blobs: dict[str, frames.BytesOrFile], timed: bool, last_resort: bool) -> int:
         """Returns how many of the calls it may start: a pipe holds only so many tickets."""
         tickets = os.write(self._tickets_in, bytes(len(payloads) - 1)) if len(payloads) > 1 else 0
         self._send(payloads[: 1 + tickets], blobs, timed, last_resort)

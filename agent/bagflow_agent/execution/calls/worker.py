@@ -14,7 +14,7 @@ import warnings
 
 from bagflow_agent.execution.mirror.end_of_task import end_task
 from bagflow_common.calls import frames, initializer, settings, surroundings, unpacking
-from bagflow_common.calls.frames import Content
+from bagflow_common.calls.frames import BytesOrFile
 from bagflow_common.calls.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
@@ -62,7 +62,7 @@ class Worker:
                 self._call_filters = settings.warnings_filters(self._settings)
                 is_set_up = True
 
-    def _run_batch(self, payloads: list[bytes], blobs: dict[str, Content], timed: bool, last_resort: bool) -> None:
+    def _run_batch(self, payloads: list[bytes], blobs: dict[str, BytesOrFile], timed: bool, last_resort: bool) -> None:
         unpacking.blobs = blobs
         for position, payload in enumerate(payloads):
             if position and not self._take_ticket():
@@ -108,7 +108,7 @@ class Worker:
             error, pickled = dump_exception(raised.with_traceback(raised.__traceback__.tb_next))
             value = self._content(pickled)
         seconds = time.monotonic() - started
-        printed: tuple[Content, Content] = b"", b""
+        printed: tuple[BytesOrFile, BytesOrFile] = b"", b""
         try:
             try:
                 self._flush_streams()
@@ -151,11 +151,11 @@ class Worker:
                 if getattr(error, "errno", None) in _NO_ROOM:
                     raise
 
-    def _take_printed(self, spool: int) -> Content:
+    def _take_printed(self, spool: int) -> BytesOrFile:
         size_bytes = os.lseek(spool, 0, os.SEEK_END)
         if not size_bytes:
             return b""
-        printed: Content
+        printed: BytesOrFile
         if size_bytes <= MAX_INLINE_BYTES:
             printed = os.pread(spool, size_bytes, 0)
         else:
@@ -168,7 +168,7 @@ class Worker:
         os.ftruncate(spool, 0)
         return printed
 
-    def _content(self, data: bytes) -> Content:
+    def _content(self, data: bytes) -> BytesOrFile:
         if len(data) <= MAX_INLINE_BYTES:
             return data
         name = self._new_file_name()

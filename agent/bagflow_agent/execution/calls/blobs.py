@@ -10,7 +10,7 @@ from pathlib import Path
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.calls.encryption import Cipher
-from bagflow_common.calls.frames import Content
+from bagflow_common.calls.frames import BytesOrFile
 from bagflow_proto.limits import MAX_INLINE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import Blob
 
@@ -22,10 +22,10 @@ _MAX_SPARE_BYTES = 128 * MIB
 class _Opened:
     size_bytes: int
     users: int = 0
-    content: Content | None = None  # a large one is a file, which workers map and so share
+    content: BytesOrFile | None = None  # a large one is a file, which workers map and so share
 
 
-class Arguments:
+class DecryptedBlobs:
     def __init__(self, blobs: BlobStore, work_dir: Path) -> None:
         self._blobs = blobs
         self._work_dir = work_dir
@@ -58,7 +58,7 @@ class Arguments:
                 self._openings[blob.digest] = asyncio.create_task(self._decrypt(blob.digest, cipher))
             await asyncio.shield(self._openings[blob.digest])
 
-    def contents(self, blobs: Iterable[Blob]) -> dict[str, Content]:
+    def contents(self, blobs: Iterable[Blob]) -> dict[str, BytesOrFile]:
         return {blob.digest.hex(): self._opened[blob.digest].content or b"" for blob in blobs}
 
     async def close(self) -> None:

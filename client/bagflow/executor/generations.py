@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 from bagflow.pickling.modules import ImportedModules, ModuleVersions
 from bagflow_common.calls import surroundings
-from bagflow_common.calls.client_link import Setup
+from bagflow_common.calls.client_link import WorkerConfig
 from bagflow_proto.limits import MIB
 
 _ANSWER_BYTES = MIB
 
 
 class _Generation(NamedTuple):
-    setup: bytes
+    config: bytes
     modules: ModuleVersions
     described: dict[str, object]
 
 
-class Surroundings:
+class Generations:
     def __init__(self, key: bytes, calls_per_worker: int = 0) -> None:
         self.initializer = b""
         self._key = key
@@ -48,8 +48,8 @@ class Surroundings:
         if self._is_outdated:
             modules = ModuleVersions(self._imported)
             described = surroundings.describe(modules.top_names, self.initializer)
-            setup = Setup(self._key, self._calls_per_worker, pickle.dumps(described))
-            self._generations.append(_Generation(marshal.dumps(tuple(setup)), modules, described))
+            config = WorkerConfig(self._key, self._calls_per_worker, pickle.dumps(described))
+            self._generations.append(_Generation(marshal.dumps(tuple(config)), modules, described))
             self._is_outdated = False
         return len(self._generations) - 1
 
@@ -63,5 +63,5 @@ class Surroundings:
         """Raises LookupError."""
         number, name, offset = marshal.loads(question)
         generation = self._generations[number]
-        reply = marshal.dumps(generation.modules.find(name), 2) if name else generation.setup
+        reply = marshal.dumps(generation.modules.find(name), 2) if name else generation.config
         return marshal.dumps((len(reply), reply[offset : offset + _ANSWER_BYTES]))

@@ -30,13 +30,13 @@ _FIRST_SURVEY_S = 2.0
 _LAST_SURVEY_S = 30.0
 
 
-class Dispatcher:
+class CallManager:
     def __init__(self, target: MeshTarget, spec: BagSpec, workers: WorkerOptions) -> None:
         self.packer = Packer()
         self.backlog = Backlog(lambda: self._soon(self._advance))
         self._sent = self.backlog.sent
         self._appends: set[asyncio.Task[None]] = set()
-        self._chores: set[asyncio.Task[None]] = set()  # all of which must end before it closes
+        self._jobs: set[asyncio.Task[None]] = set()  # all of which must end before it closes
         self._is_uploading = False
         self._unapplied: dict[int, Result] = {}  # those with files to bring back, in the order of their arrival
         self._file_errors: dict[int, Error] = {}
@@ -63,7 +63,7 @@ class Dispatcher:
         future = CallFuture()
         error = None
         try:
-            future.payload, future.pieces = self.packer.pack(function, args, kwargs)
+            future.payload, future.blobs = self.packer.pack(function, args, kwargs)
         except Exception as raised:
             error = raised
         with self.backlog.changed:
@@ -140,7 +140,7 @@ class Dispatcher:
             await self._done.wait()
             unfinished = [*self.backlog.close_and_empty(), *self._sent.values()]
             self._sent.clear()
-            await cancel_all([*watchers, *self._chores])
+            await cancel_all([*watchers, *self._jobs])
             if failure := self.backlog.failure:
                 self._settle([(call, functools.partial(call.settle, None, failure, 0)) for call in unfinished])
             else:
@@ -165,14 +165,14 @@ class Dispatcher:
             self.backlog.failure.__cause__ = cause
             self._done.set()
 
-    def _do(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._guard(chore))
-        self._chores.add(task)
-        task.add_done_callback(self._end_chore)
+    def _spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._guard(job))
+        self._jobs.add(task)
+        task.add_done_callback(self._end_job)
         return task
 
-    def _end_chore(self, task: asyncio.Task[None]) -> None:
-        self._chores.discard(task)
+    def _end_job(self, task: asyncio.Task[None]) -> None:
+        self._jobs.discard(task)
         self._appends.discard(task)
         self._advance()
 
@@ -186,25 +186,25 @@ class Dispatcher:
                     break
                 self._send(*backlog.take_batch())
             backlog.sender_will_look = backlog.can_send  # when an append ends
-            if backlog.is_over and not self._chores:
+            if backlog.is_over and not self._jobs:
                 self._done.set()
 
     def _send(self, calls: list[Call], size_bytes: int) -> None:
         if not calls:
             self.backlog.stored(size_bytes)
             return
-        first, append, pieces = self.bag.prepare(calls)
+        first, append, blobs = self.bag.prepare(calls)
         self._sent.update(enumerate(calls, first))
-        self._is_uploading = bool(pieces)
+        self._is_uploading = bool(blobs)
 
         async def send() -> None:
-            if error := await self.bag.append(append, pieces):
+            if error := await self.bag.append(append, blobs):
                 self._conclude(range(first, first + len(calls)), lambda call: call.settle(None, error, 0))
-            if pieces:
+            if blobs:
                 self._is_uploading = False
             self.backlog.stored(size_bytes)
 
-        self._appends.add(self._do(send))
+        self._appends.add(self._spawn(send))
 
     def _withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
         self._settle([(call, call.abandon) for call in self.backlog.take_unsent(is_unwanted)])
@@ -217,7 +217,7 @@ class Dispatcher:
             await self.bag.withdraw(numbers)
 
         if numbers:
-            self._do(cancel)
+            self._spawn(cancel)
         self._advance()
 
     async def _follow(self) -> None:
@@ -239,12 +239,12 @@ class Dispatcher:
                 continue
             if result.changes and not are_applied:
                 if not self._unapplied:
-                    self._do(self._apply_changes)
+                    self._spawn(self._apply_changes)
                 self._unapplied.setdefault(result.task, result)
                 continue
             value = result.value.inline
             if not value or result.HasField("stdout") or result.HasField("stderr"):
-                self._do(functools.partial(self._download, result))
+                self._spawn(functools.partial(self._download, result))
                 continue
             del self._sent[result.task]
             if call.has_callbacks:
