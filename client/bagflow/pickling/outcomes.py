@@ -5,7 +5,6 @@ import pickle
 import re
 
 from bagflow.errors import Error
-from bagflow_agent.execution.launching.messages import timeout_error
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
@@ -31,7 +30,7 @@ def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object
             error.add_note(f"(raised while unpickling what the call returned on agent {result.agent})")
             return None, error
     if not value:
-        kind = CallTimeoutError if timeout_s and result.error == timeout_error(timeout_s) else CallError
+        kind = CallTimeoutError if timeout_s and result.error.startswith("timed out after ") else CallError
         return None, kind(f"the call failed on agent {result.agent}: {result.error}" if result.agent else result.error)
     pickled, traceback = pickle.loads(value)
     traceback = _FRAME_WITHOUT_SOURCE.sub(_add_source, traceback)
