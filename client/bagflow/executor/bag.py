@@ -15,10 +15,10 @@ from pyroaring import BitMap
 from bagflow.connecting.target import MeshTarget
 from bagflow.errors import Error, InputError, StorageError
 from bagflow.executor.calls import Call
+from bagflow.executor.generations import Generations
 from bagflow.executor.output import Printer
 from bagflow.executor.paths import OutsideDirectories
-from bagflow.executor.surroundings import Surroundings
-from bagflow.pickling.packer import Packer, Piece
+from bagflow.pickling.packer import Packer, SharedBlob
 from bagflow.pickling.paths import paths_in
 from bagflow.planning.options import new_spec
 from bagflow.submit.serving import serve_home
@@ -62,8 +62,8 @@ class CallBag:
         spec.calls.python = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
         self._packer = packer
         self._workers = workers
-        self._surroundings = Surroundings(packer.cipher.key, workers.calls_per_worker)
-        self._initializer_pieces: Sequence[Piece] = ()
+        self._generations = Generations(packer.cipher.key, workers.calls_per_worker)
+        self._initializer_blobs: Sequence[SharedBlob] = ()
         self._roots: list[bytes] = []
         self._outside: OutsideDirectories | None = None
         self._total = 0
@@ -76,7 +76,7 @@ class CallBag:
         if not self._roots:  # at the first call, which is when a standard pool starts its workers
             if initializer := self._workers.initializer:
                 packed = self._packer.pack(initializer, self._workers.initargs, {})
-                self._surroundings.initializer, self._initializer_pieces = packed
+                self._generations.initializer, self._initializer_blobs = packed
             directory = self._spec.calls.directory
             directory.path = os.getcwdb()
             directory.fingerprint = directory_fingerprint(directory.path)
@@ -89,14 +89,14 @@ class CallBag:
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
             if self._target.address and directory.kind == directory.KIND_SUBMITTERS:
-                common = [self._surroundings.script_directory, *paths_in(self._surroundings.initializer)]
+                common = [self._generations.script_directory, *paths_in(self._generations.initializer)]
                 self._outside = OutsideDirectories(directory, common)
-            self._roots = self._surroundings.roots()
-        return self._surroundings.generation()
+            self._roots = self._generations.roots()
+        return self._generations.generation()
 
     def catch_up(self) -> bool:
         """Let later calls see the surroundings as they are now. Returns False if the directory has changed."""
-        self._surroundings.catch_up()
+        self._generations.catch_up()
         directory = self._spec.calls.directory
         return not self._roots or (directory.path, directory.fingerprint) == (os.getcwdb(), directory_fingerprint("."))
 
@@ -122,30 +122,30 @@ class CallBag:
                 self._files.close()
             await self._target.close()
 
-    def prepare(self, calls: Sequence[Call]) -> tuple[int, Request, list[Piece]]:
-        """Number the calls. Returns the first number, their request, and the pieces that must precede it."""
+    def prepare(self, calls: Sequence[Call]) -> tuple[int, Request, list[SharedBlob]]:
+        """Number the calls. Returns the first number, their request, and the blobs that must precede it."""
         request = Request(bag=self._spec.id)
         add_task, encrypt = request.append.tasks.add, self._packer.cipher.encrypt
-        unsent: dict[bytes, Piece] = {}
-        first, common = self._total + 1, self._initializer_pieces
+        unsent: dict[bytes, SharedBlob] = {}
+        first, common = self._total + 1, self._initializer_blobs
         for number, call in enumerate(calls, first):
             task = add_task(number=number)
             task.values.append(encrypt(call.payload))
             if call.generation:
                 task.values.append(b"%d" % call.generation)
-            pieces = (*call.pieces, *common) if common else call.pieces
-            if self._outside and (outside := self._outside.of_call(call.payload, pieces)):
+            blobs = (*call.blobs, *common) if common else call.blobs
+            if self._outside and (outside := self._outside.of_call(call.payload, blobs)):
                 task.outside.extend(outside)
-            for piece in pieces:
+            for shared in blobs:
                 blob = task.inputs.add().blob
-                blob.digest, blob.size_bytes = piece.digest, piece.size_bytes
-                if piece.data:
-                    unsent[piece.digest] = piece
-            call.payload, call.pieces = b"", ()
+                blob.digest, blob.size_bytes = shared.digest, shared.size_bytes
+                if shared.data:
+                    unsent[shared.digest] = shared
+            call.payload, call.blobs = b"", ()
         self._total = request.append.total = self._total + len(calls)
         return first, request, list(unsent.values())
 
-    async def append(self, request: Request, pieces: Sequence[Piece]) -> Error | None:
+    async def append(self, request: Request, blobs: Sequence[SharedBlob]) -> Error | None:
         """Returns the error, if these calls cannot be sent but later ones may."""
         if request.append.tasks[0].number == 1:
             serve_home(
@@ -154,24 +154,24 @@ class CallBag:
                 roots=self._roots,
                 submitted=lambda: self._total,
                 applied=lambda: self._files.applied() if self._files else b"",
-                answer=self._surroundings.answer,
+                answer=self._generations.answer,
             )
             await self._remote.ask(create=self._spec, first_try=True)
             self._created.set()
         elif not self._created.is_set():
             await self._created.wait()
-        uploads = [Upload(Blob(digest=piece.digest, size_bytes=piece.size_bytes), piece.data) for piece in pieces]
+        uploads = [Upload(Blob(digest=shared.digest, size_bytes=shared.size_bytes), shared.data) for shared in blobs]
         try:
             await self._session.ask(request, uploads)
         except (InputError, StorageError) as error:
-            if not pieces:
+            if not blobs:
                 raise
             for task in request.append.tasks:  # empty ones keep the numbers consecutive
                 del task.values[:], task.inputs[:]
             await self._session.ask(request)
             return error
-        for piece in pieces:
-            piece.data = None
+        for shared in blobs:
+            shared.data = None
         return None
 
     async def withdraw(self, numbers: Sequence[int]) -> None:
