@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass, field
 
 from bagflow_agent.core.leases.reach import Reach
+from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.prediction.history import History
@@ -24,6 +25,7 @@ class Context:
     tuning: Tuning = DEFAULT_TUNING
     history: History = field(default_factory=History)
     reach: Reach = field(default_factory=Reach)
+    stories: Stories | None = None
     unix_offset_s: float = 0.0
     leaving: bool = False
     storage_trouble: str = ""

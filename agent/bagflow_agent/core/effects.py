@@ -101,6 +101,8 @@ class Ran:
     lacked_room: Sequence[int] = ()
     # It has next to none, so the size of their output is not to blame.
     is_disk_full: bool = False
+    # While the last value given is True, its task only waits, and other bags may use its cores. None changes nothing.
+    lends_cores: bool | None = None
 
 
 @dataclass(slots=True)

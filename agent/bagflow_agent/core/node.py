@@ -5,6 +5,7 @@ Events are cheap and send nothing. A driver calls `step` after each batch of the
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from bagflow_agent.core.checks import check_frame, check_spec
 from bagflow_agent.core.context import Context
@@ -15,6 +16,8 @@ from bagflow_agent.core.holding.workload import Workload
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.keeping.stored_bags import StoredBags
 from bagflow_agent.core.leases.errands import answer_errand, run_errand
+from bagflow_agent.core.lifecycle.invariants import InvariantError
+from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.log.versions import Version
 from bagflow_agent.core.outbox import Outbox
@@ -29,6 +32,15 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Task
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
+
+
+class TaskPosition(NamedTuple):
+    """Where a task is on this agent: in a run if `since` is set, and otherwise in the queue."""
+
+    task: Task
+    run: int = 0  # of a task with ranks, that of rank 0 while it lasts
+    since: float | None = None
+    queued_ahead: int = 0
 
 
 class Node:
@@ -46,6 +58,7 @@ class Node:
         ends_at: float | None = None,
         unix_offset_s: float = 0.0,
         tuning: Tuning = DEFAULT_TUNING,
+        stories: Stories | None = None,
     ) -> None:
         """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
         self.me = me
@@ -58,6 +71,7 @@ class Node:
         self._outbox = Outbox(me.id, tuning)
         self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at, tuning)
         self._context.unix_offset_s = unix_offset_s  # taking over a stored bag writes an entry at once
+        self._context.stories = stories
         self._routes = Routes(self._context, forgotten)
         self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone)
         self._workload = Workload(self._context, self._routes, self._stored_bags.keepers)
@@ -161,6 +175,14 @@ class Node:
                 self._read(letter)
             else:
                 self._outbox.post(letter)
+
+    def set_storage_trouble(self, trouble: str) -> None:
+        """Why the ledger cannot be written; empty once it can."""
+        self.storage_trouble = trouble
+
+    def set_unix_offset(self, offset_s: float) -> None:
+        """How far Unix time is ahead of `now`."""
+        self.unix_offset_s = offset_s
 
     def sensed(self, load: float) -> None:
         """`load` is the share of this agent's cores that other programs use."""
@@ -283,6 +305,32 @@ class Node:
     def workload(self) -> Workload:
         """For onlookers, who change nothing."""
         return self._workload
+
+    def spec_of(self, bag: str) -> BagSpec | None:
+        """None unless the bag is running, as far as this agent has heard."""
+        holding = self._workload.holdings.get(bag)
+        return None if holding is None else holding.spec
+
+    def find_task(self, bag: str, number: int) -> TaskPosition | None:
+        if (holding := self._workload.holdings.get(bag)) is None:
+            return None
+        if (running := self._workload.find_run(holding, number)) is not None:
+            return TaskPosition(running[1], running[0], running[2])
+        queued = (TaskPosition(task, queued_ahead=at) for at, task in enumerate(holding.queue) if task.number == number)
+        return next(queued, None)
+
+    def overdue_outputs(self) -> set[bytes]:
+        """The digests in results that their keepers have long failed to take."""
+        return self._workload.overdue_outputs()
+
+    def check_invariants(self) -> None:
+        """Raises InvariantError, with the task's story if stories are recorded. Call it after a step."""
+        try:
+            self._workload.check_invariants()
+        except InvariantError as error:
+            stories = self._context.stories
+            error.locate(self.me.name, stories.tell(error.bag, error.task) if stories else [])
+            raise
 
     def shares(self) -> dict[str, Share]:
         return self._workload.shares()

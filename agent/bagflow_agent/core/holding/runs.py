@@ -36,6 +36,7 @@ class Run:
     ticket: int = 0  # set while it waits for a permit
     ask_at: float = NEVER
     stopped: bool = False
+    lends_cores: bool = False
     era: int = 0  # of the marker, when it started
     lease_until: float = NEVER
     sharing_permit: list[Task] = field(default_factory=list)  # they return to the queue with the answer
@@ -66,6 +67,7 @@ class Runs:
         self.blocked: Holding | None = None  # first in turn, but waiting for room
         self._blocked_at = 0.0
         self._count = 0
+        self._may_lend = False
         self.suspect_is_running = False
 
     def of(self, holding: Holding) -> list[Run]:
@@ -102,8 +104,10 @@ class Runs:
         return Running(run.seat.room, self._context.now - run.since, guess, run.holding.spec.timeout_s)
 
     def start_what_fits(self, holdings: Collection[Holding], guests: Guests | None = None) -> None:
-        if any(holding.awaits_home for holding in holdings) or self.slots.lent_cores:
-            self.slots.lend(sum(run.seat.cores for run in self.all.values() if run.holding.awaits_home))
+        if self._may_lend or self.slots.lent_cores or any(holding.awaits_home for holding in holdings):
+            self._may_lend = False
+            idle = (run for run in self.all.values() if run.lends_cores or run.holding.awaits_home)
+            self.slots.lend(sum(run.seat.cores for run in idle))
         while self.slots.free_cores > 0:
             has_suspect = self.suspect_is_running or (guests is not None and guests.has_suspect)
             ready = [(h, at) for h in holdings if (at := h.next_start(has_suspect)) is not None]
@@ -146,6 +150,8 @@ class Runs:
     def ran(self, news: Ran) -> None:
         run = self.all.get(news.run) or self.vacated[news.run]
         holding = run.holding
+        if news.lends_cores is not None:
+            run.lends_cores, self._may_lend = news.lends_cores, True
         results = self._without_crowded_out(run, news) if news.lacked_room else news.results
         holding.finish([run.tasks.pop(result.task) for result in results], results)
         holding.add([run.tasks.pop(number) for number in news.unstarted])

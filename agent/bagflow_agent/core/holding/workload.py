@@ -14,6 +14,7 @@ from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import MAX_ROUTE, Holding
 from bagflow_agent.core.holding.runs import Runs
 from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.timing import LEASE_S, NEVER
 from bagflow_common.needs import cores_of
@@ -58,6 +59,8 @@ class Workload:
     def ran(self, news: Ran) -> None:
         if news.run in self.runs.all or news.run in self.runs.vacated:
             self.runs.ran(news)
+            if news.lends_cores is not None:
+                self.reconsider()
         else:
             self.need_gangs().member.ran(news)
 
@@ -201,6 +204,10 @@ class Workload:
             self.gangs.describe(shares)
         return shares
 
+    def check_invariants(self) -> None:
+        for bag, holding in self.holdings.items():
+            ensure(holding.has_ranks or holding.running == len(self.runs.of(holding)), "its runs are miscounted", bag)
+
     def _started(self, holding: Holding) -> list[tuple[Task, float]]:
         return self.need_gangs().started(holding) if holding.has_ranks else self.runs.started_of(holding)
 
@@ -257,10 +264,10 @@ class Workload:
             is_ahead = other.spec.priority > priority
             is_in_the_way = (other.running or is_ahead) and other is not holding and not other.has_ranks
             if is_in_the_way and not other.awaits_home and (other.slots or other.declined):
-                ages_s = [self._context.now - run.since for run in self.runs.of(other)]
+                ages_s = [self._context.now - run.since for run in self.runs.of(other) if not run.lends_cores]
                 task_s = max(other.balancer.task_s or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue) if is_ahead else 0
-                core_s += (other.running + ahead) * task_s * cores_of(other.spec.needs)
+                core_s += (len(ages_s) + ahead) * task_s * cores_of(other.spec.needs)
         return core_s / max(1, self._context.me.slots)
 
     def _drop(self, holding: Holding) -> None:

@@ -2,7 +2,8 @@
 
 from bagflow_agent.core.gangs.placement.placer import plan
 from bagflow_agent.core.gangs.placement.terms import Candidate, Choice, Never, Pattern, Placement, Request, Wait
-from bagflow_agent.core.gangs.placement.topology import Topology, check_labels, topology_of
+from bagflow_agent.core.gangs.placement.topology import Topology, topology_of
+from bagflow_common.labels import check_labels
 
 __all__ = [
     "Candidate",

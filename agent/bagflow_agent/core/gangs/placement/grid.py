@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 
-from bagflow_agent.core.gangs.placement.topology import Point
+from bagflow_common.labels import Point
 
 # A prism may have so many times the points that a task needs. Without slack, 7 points would have one shape.
 PRISM_SLACK = 1.25

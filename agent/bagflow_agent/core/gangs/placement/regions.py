@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from bagflow_agent.core.gangs.placement.grid import Grid, members, set_of, shapes
-from bagflow_agent.core.gangs.placement.topology import Point
+from bagflow_common.labels import Point
 
 MAX_ORIGINS = 24  # tried for each shape in each bin
 

@@ -17,7 +17,7 @@ from bagflow_agent.core.gangs.placement.terms import (
     Request,
     is_worth_moving,
 )
-from bagflow_agent.core.gangs.placement.topology import torus_place
+from bagflow_common.labels import torus_place
 
 MAX_TRIES = 8  # places tried for a task that would push the reservation aside
 
