@@ -41,22 +41,24 @@ def store_path(name: str) -> Path:
 
 
 class NamedStore:
+    """The bags of one name on this machine, and the temporary agents that serve them."""
+
     def __init__(self, path: Path, shape: MeshShape, tell: Callable[[str], None]) -> None:
         self._path = path
         self._ledger = path / "ledger"
-        self._door = path / "door"  # where the holder's agent listens
+        self._address_file = path / "door"  # where the holder's agent listens
         self._summary = path / "summary"  # the bags' statuses, while nobody holds the store and nothing is unfinished
         self._shape = shape
         self._tell = tell
         self._runs_tasks = False
         self._has_joined = False
-        self._turn = asyncio.Lock()
+        self._agents_lock = asyncio.Lock()
         self._lock_fd: int | None = None
         self._mesh: LocalMesh | None = None
         self._session: Session | None = None
 
     async def open(self, *, to_run: bool) -> Session:
-        """Unless it is `to_run`, the agent that is started has no slots."""
+        """Without `to_run`, the agent that starts has no slots."""
         if to_run and not self._runs_tasks:
             self._runs_tasks, self._has_joined = True, False
             await self.release()
@@ -75,7 +77,7 @@ class NamedStore:
         return session
 
     async def bags(self) -> Sequence[BagStatus]:
-        """Starts no agent if it can be avoided."""
+        """Starts an agent only if the summary is missing."""
         with contextlib.suppress(FileNotFoundError, DecodeError):
             return Bags.FromString(self._summary.read_bytes()).bags
         if not self._ledger.exists():
@@ -84,11 +86,11 @@ class NamedStore:
 
     async def release(self, *, only_if_idle: bool = False) -> None:
         """Stop the agents. The session stays usable, and would start them again."""
-        async with self._turn:
+        async with self._agents_lock:
             if self._mesh:
                 bags = None
                 try:
-                    async with _visit(self._mesh) as session:
+                    async with _own_session(self._mesh) as session:
                         bags = await list_bags(session)
                 except UnreachableError:
                     pass
@@ -118,19 +120,19 @@ class NamedStore:
 
     async def _locate(self) -> list[str]:
         tell_at: float | None = time.monotonic() + _QUIET_WAIT_S
-        async with self._turn:
+        async with self._agents_lock:
             while not self._mesh:
                 if self._try_lock():
                     await self._take_over()
                     break
                 with contextlib.suppress(FileNotFoundError):
-                    door = json.loads(self._door.read_bytes())
-                    if door["host"] != os.uname().nodename:
-                        raise _in_use_on(door["host"])
-                    if door["runs_tasks"] or not self._runs_tasks:
-                        return [door["address"]]
+                    holder = json.loads(self._address_file.read_bytes())
+                    if holder["host"] != os.uname().nodename:
+                        raise _in_use_on(holder["host"])
+                    if holder["runs_tasks"] or not self._runs_tasks:
+                        return [holder["address"]]
                     if tell_at and time.monotonic() > tell_at:
-                        self._tell(f"waiting for process {door['pid']}, which is reading the bags of this name")
+                        self._tell(f"waiting for process {holder['pid']}, which is reading the bags of this name")
                         tell_at = None
                 await asyncio.sleep(0.05)
             assert self._mesh
@@ -150,11 +152,11 @@ class NamedStore:
     async def _take_over(self) -> None:
         if host := await asyncio.to_thread(holder_elsewhere, self._ledger / HOLDER_FILE):
             raise _in_use_on(host)
-        self._door.unlink(missing_ok=True)
+        self._address_file.unlink(missing_ok=True)
         is_resuming = self._runs_tasks and self._has_joined
         if self._ledger.exists() and not self._summary.exists() and not is_resuming:
             # The last holder was killed. What it left unfinished must not start again unasked.
-            async with _visit(self._start(runs_tasks=False, announce=False)) as session:
+            async with _own_session(self._start(runs_tasks=False, announce=False)) as session:
                 for bag in filter(is_running, await list_bags(session)):
                     await RemoteBag(session, bag.spec).cancel()
             await self._stop(None)
@@ -162,25 +164,25 @@ class NamedStore:
         self._start(runs_tasks=self._runs_tasks, announce=True)
 
     def _start(self, *, runs_tasks: bool, announce: bool) -> LocalMesh:
-        def open_door(address: str) -> None:
-            door = {"address": address, "host": os.uname().nodename, "pid": os.getpid(), "runs_tasks": runs_tasks}
+        def open_address_file(address: str) -> None:
+            holder = {"address": address, "host": os.uname().nodename, "pid": os.getpid(), "runs_tasks": runs_tasks}
             if announce:
-                _publish(self._door, json.dumps(door).encode())
+                _publish(self._address_file, json.dumps(holder).encode())
 
         assert self._lock_fd is not None
         self._mesh = LocalMesh(
             self._shape if runs_tasks else MeshShape(slots=0),
             state_dir=str(self._ledger),
             key=self._key(),
-            announce=open_door,
-            held_fds=[self._lock_fd],  # should this process be killed, the store is free only once they have gone
+            announce=open_address_file,
+            held_fds=[self._lock_fd],  # if this process is killed, the store is free only once the agents end
         )
         return self._mesh
 
     async def _stop(self, bags: Sequence[BagStatus] | None) -> None:
         mesh, self._mesh = self._mesh, None
         assert mesh
-        self._door.unlink(missing_ok=True)
+        self._address_file.unlink(missing_ok=True)
         mesh.close()
         if bags is None or any(map(is_running, bags)):
             return
@@ -194,7 +196,7 @@ def _in_use_on(host: str) -> InputError:
 
 
 @contextlib.asynccontextmanager
-async def _visit(mesh: LocalMesh) -> AsyncIterator[Session]:
+async def _own_session(mesh: LocalMesh) -> AsyncIterator[Session]:
     session = Session(lambda: asyncio.to_thread(mesh.addresses), mesh.key)
     try:
         yield session

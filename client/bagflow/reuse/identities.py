@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from bagflow.disk_map import DiskMap
 from bagflow.planning.plan import BagPlan, output_paths
-from bagflow.reuse.disk import content_digest
+from bagflow.reuse.file_view import content_digest
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
 
 # Identities are stored, so any change to what is hashed, or how, needs a new label.
@@ -14,7 +14,7 @@ _IDENTITY_BYTES = 20
 
 
 def _digest(*groups: Iterable[bytes]) -> bytes:
-    """Lengths keep the parts apart."""
+    """Each part is hashed with its length, so that no two lists of parts give the same bytes."""
     framed = b";".join(b"".join(b"%d:%s" % (len(part), part) for part in group) for group in groups)
     return hashlib.sha256(framed).digest()[:_IDENTITY_BYTES]
 
@@ -25,7 +25,7 @@ def _contents(files: Iterable[File]) -> Iterable[bytes]:
 
 
 def working_directory(command: Command) -> bytes:
-    """Nothing for a private one, where a task is the same from wherever it was submitted."""
+    """Empty for a private directory, in which a task is the same from wherever it was submitted."""
     return b"" if command.directory.kind == Directory.KIND_PRIVATE else command.directory.path
 
 

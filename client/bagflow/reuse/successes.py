@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 
 from bagflow.planning.plan import BagPlan
-from bagflow.reuse.disk import content_digest
-from bagflow.reuse.distant import Disks
-from bagflow.reuse.history import EarlierBag, History, footprints_of
+from bagflow.reuse.earlier_bags import EarlierBag, EarlierBags, footprints_of
+from bagflow.reuse.file_view import content_digest
+from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
 from bagflow.transport.remote import RemoteBag
@@ -20,31 +20,31 @@ _CHANGES_NAMED = 5
 
 
 class Successes:
-    """Those of the earlier bags of one name. Make one with `read`."""
+    """Finds the earlier success that stands for each task of a named bag. `read` creates an instance."""
 
-    def __init__(self, plan: BagPlan, history: History, disks: Disks) -> None:
+    def __init__(self, plan: BagPlan, earlier: EarlierBags, views: FileViews) -> None:
         command = plan.command
         self._command = command
-        self._history = history
-        self._traced = functools.cache(lambda disk: TracedCheck(history, disk))
-        self._disks = disks
-        self._untraced = UntracedCheck(history, disks.of(""), PathWords(plan.spec, os.path.expanduser(b"~")))
+        self._earlier = earlier
+        self._traced = functools.cache(lambda view: TracedCheck(earlier, view))
+        self._views = views
+        self._untraced = UntracedCheck(earlier, views.of(""), PathWords(plan.spec, os.path.expanduser(b"~")))
         self._shared_inputs = [*command.inputs, *([command.program] if command.HasField("program") else [])]
         self._changed: set[bytes] = set()
 
     @classmethod
     async def read(cls, session: Session, plan: BagPlan, bags: Sequence[BagStatus]) -> "Successes":
         """`bags` are oldest first."""
-        history = History(plan.spec)
-        disks = Disks(session, plan.command.directory, min((bag.created_unix_s for bag in bags), default=0.0))
+        earlier = EarlierBags(plan.spec)
+        views = FileViews(session, plan.command.directory, min((bag.created_unix_s for bag in bags), default=0.0))
         for bag in bags:
-            await history.read(RemoteBag(session, bag.spec), bag, disks)
-        return cls(plan, history, disks)
+            await earlier.read(RemoteBag(session, bag.spec), bag, views)
+        return cls(plan, earlier, views)
 
     def find(self, task: Task) -> Result | None:
-        """The success that stands for the task. Call it in task order. It may block."""
+        """The success that stands for the task. Tasks must come in order. May block."""
         stale: tuple[bytes, Result] | None = None
-        for bag, result in self._history.successes(task.identity):
+        for bag, result in self._earlier.successes(task.identity):
             if (path := self._changed_path(bag, result, task)) is None:
                 result.task, result.round, result.reused = task.number, 0, True
                 return result
@@ -55,7 +55,7 @@ class Successes:
         self._note_changed(stale[0])
         # Shell lines may be steps that build on each other. Tasks of one command share no more than a cache.
         if not self._command.words and (footprints := footprints_of(stale[1])):
-            self._traced(self._disks.of(footprints[0].host)).expect_rewrite(stale[1])
+            self._traced(self._views.of(footprints[0].host)).expect_rewrite(stale[1])
         return None
 
     def report(self, reused: int, total: int, *, is_dry_run: bool = False) -> list[str]:
@@ -72,16 +72,17 @@ class Successes:
         if bag.changed_setting:
             return b"$" + bag.changed_setting
         if footprints := footprints_of(result):
-            return self._traced(self._disks.of(footprints[0].host)).changed_path(bag, result, task.values)
+            check = self._traced(self._views.of(footprints[0].host))
+            return check.changed_path(result, task.values, functools.partial(self._earlier.was_left_by, bag))
         is_private = self._command.directory.kind == Directory.KIND_PRIVATE
         if result.private_directory and not is_private:
-            return b""  # it ran without the user's files
+            return b""  # the task ran without the user's files
         return self._untraced.changed_path(result, task.values, is_private=is_private)
 
     def _note_changed_inputs(self, task: Task) -> None:
         """Declared inputs are part of a task's identity, so a change in one leaves no success to check."""
         for file in (*task.inputs, *self._shared_inputs):
-            if not file.implied and self._history.input_digest(file.path) not in (None, content_digest(file)):
+            if not file.implied and self._earlier.input_digest(file.path) not in (None, content_digest(file)):
                 self._note_changed(file.path)
         self._shared_inputs = []
 

@@ -13,16 +13,16 @@ _MAX_INLINE_BYTES = 16 * 1024
 _SETS_REMEMBERED = 4
 _LISTINGS_REMEMBERED = 64
 
-Reads = frozenset[bytes]  # each a serialized Footprint of one read, so that joining them gives one of all
+Reads = frozenset[bytes]  # serialized Footprints of one read each, which concatenate into one Footprint
 
 
 class Compactor:
-    """For the results of one bag on one agent."""
+    """Moves the reads that one bag's results have in common into a blob that they share."""
 
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
         self._previous: Reads = frozenset()
-        self._shared: deque[tuple[Reads, bytes]] = deque(maxlen=_SETS_REMEMBERED)  # each also joined
+        self._shared: deque[tuple[Reads, bytes]] = deque(maxlen=_SETS_REMEMBERED)  # with their concatenations
         self._listings: dict[bytes, tuple[bytes, frozenset[bytes]]] = {}
 
     async def compact(self, result: Result) -> None:
@@ -41,16 +41,16 @@ class Compactor:
         repeated, self._previous = reads & self._previous, reads
         fitting = (shared for shared in self._shared if shared[0] <= reads)
         common, content = max(fitting, key=lambda shared: len(shared[1]), default=(frozenset(), b""))
-        if _size(repeated) >= len(content) + _WORTH_SHARING_BYTES:
+        if sum(map(len, repeated)) >= len(content) + _WORTH_SHARING_BYTES:
             common, content = repeated, _join(repeated)
             self._shared.append((common, content))
-        if _size(reads) - len(content) > _MAX_INLINE_BYTES:
+        if sum(map(len, reads)) - len(content) > _MAX_INLINE_BYTES:
             common, content = reads, _join(reads)
             self._shared.append((common, content))
         return common, content
 
     def _split(self, files: Iterable[File]) -> Iterator[File]:
-        """A listing that grows as the bag writes becomes two: an earlier one, and the names added since."""
+        """A listing that grows as the bag writes is split into an earlier listing and the names added since."""
         for file in files:
             if file.kind != File.KIND_DIRECTORY or len(file.inline) < _WORTH_SHARING_BYTES:
                 yield file
@@ -63,10 +63,6 @@ class Compactor:
                 earlier, earlier_names = self._listings[file.path] = file.inline, names
             for part in filter(None, (earlier, b"\0".join(sorted(names - earlier_names)))):
                 yield File(path=file.path, kind=File.KIND_DIRECTORY, inline=part, implied=file.implied)
-
-
-def _size(reads: Reads) -> int:
-    return sum(map(len, reads))
 
 
 def _join(reads: Reads) -> bytes:

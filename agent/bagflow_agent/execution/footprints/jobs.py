@@ -8,7 +8,7 @@ from collections import deque
 
 from bagflow_agent.execution.footprints.messages import Trace
 from bagflow_agent.execution.footprints.privileges import needs_privileges, would_lose_privileges
-from bagflow_agent.execution.footprints.recorder import Recorder
+from bagflow_agent.execution.footprints.recorder import FootprintRecorder
 from bagflow_agent.execution.trapping import syscalls, tracee
 from bagflow_agent.execution.trapping.seccomp import Trap
 
@@ -28,14 +28,14 @@ class TracedBatch:
         self._shepherd = shepherd
         self._directory = os.path.normpath(directory)
         self._make_recorder = functools.partial(
-            Recorder, os.path.realpath(directory), work_dir, python_path.split(b":")
+            FootprintRecorder, os.path.realpath(directory), work_dir, python_path.split(b":")
         )
         self._ended: deque[Trace] = deque()
-        self._job: _TracedJob | None = None
+        self._job: TracedJob | None = None
         self._privileged = b""
 
     def admits(self, trap: Trap) -> bool:
-        """Whether the call may go on. Once a job has needed privileges, neither it nor a later one may."""
+        """Whether the call may go on. Once a job has needed privileges, no later call of the batch may."""
         if trap.pid == self._shepherd:
             self._note_shepherd(trap)
             return True
@@ -47,7 +47,7 @@ class TracedBatch:
         return not self._privileged
 
     def take(self) -> Trace:
-        """That of the next job, which must have ended."""
+        """The trace of the next job, which must have ended."""
         if not self._ended:
             self._end_job()
         return self._ended.popleft() if self._ended else Trace(None)
@@ -59,9 +59,9 @@ class TracedBatch:
             path = _resolve(trap.pid, *trap.arguments[:2])
             if path == self._directory and trap.operation == syscalls.ACCESS:
                 self._end_job()
-                self._job = _TracedJob(self._make_recorder(), self._privileged)
+                self._job = TracedJob(self._make_recorder(), self._privileged)
             elif path and self._job:
-                self._job.note_search(path)
+                self._job.recorder.probe(path)  # the shepherd looks for the task's program
 
     def _end_job(self) -> None:
         if self._job:
@@ -69,40 +69,38 @@ class TracedBatch:
         self._job = None
 
 
-class _TracedJob:
-    def __init__(self, recorder: Recorder, privileged: bytes) -> None:
-        self.privileged = privileged  # once it is set, no call may go on
-        self._recorder = recorder
+class TracedJob:
+    """Turns one job's trapped system calls into the accesses that its recorder notes."""
+
+    def __init__(self, recorder: FootprintRecorder, privileged: bytes) -> None:
+        self.privileged = privileged  # the program that needed privileges, after which no call may go on
+        self.recorder = recorder
         self._is_complete = True
         self._has_connected = False
 
     def trace(self) -> Trace:
         if self.privileged:
-            return Trace(None, self.privileged, self._recorder.has_written or self._has_connected)
-        return Trace(self._recorder.footprint() if self._is_complete else None)
+            return Trace(None, self.privileged, self.recorder.has_written or self._has_connected)
+        return Trace(self.recorder.footprint() if self._is_complete else None)
 
     def note(self, trap: Trap) -> None:
         try:
             self._note(trap)
         except PermissionError:  # the process may not be inspected
-            self._lose_sight()
+            self._mark_incomplete()
         except OSError:
             pass  # the kernel refuses the call too, or the caller is gone
-        if self._recorder.path_count > MAX_PATHS:
-            self._lose_sight()
+        if self.recorder.path_count > MAX_PATHS:
+            self._mark_incomplete()
 
-    def note_search(self, path: bytes) -> None:
-        """The shepherd looks for the task's program there."""
-        self._recorder.probe(path)
-
-    def _lose_sight(self) -> None:
-        self._is_complete, self._recorder.has_written = False, True
+    def _mark_incomplete(self) -> None:
+        self._is_complete, self.recorder.has_written = False, True
 
     def _note(self, trap: Trap) -> None:
-        operation, recorder = trap.operation, self._recorder
+        operation, recorder = trap.operation, self.recorder
         descriptor, address, flags, *more = trap.arguments
         if operation == syscalls.ESCAPE:
-            self._lose_sight()
+            self._mark_incomplete()
         elif not (self._is_complete or operation == syscalls.EXECUTE):
             return
         elif operation in (syscalls.CONNECT, syscalls.BIND):
@@ -131,26 +129,26 @@ class _TracedJob:
 
     def _note_open(self, thread: int, path: bytes, flags: int) -> None:
         if flags & os.O_PATH or flags & os.O_TMPFILE == os.O_TMPFILE:
-            self._recorder.probe(path)
+            self.recorder.probe(path)
             return
         access = flags & os.O_ACCMODE
         if access != os.O_WRONLY and not flags & os.O_TRUNC:
-            self._recorder.read(thread, path)
+            self.recorder.read(thread, path)
         if access != os.O_RDONLY or flags & (os.O_CREAT | os.O_TRUNC):
-            self._recorder.write(path, appends=flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND)
+            self.recorder.write(path, appends=flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND)
 
     def _note_execute(self, path: bytes) -> None:
-        self._recorder.execute(path)
+        self.recorder.execute(path)
         if not os.path.isfile(path):
             return
         if would_lose_privileges() and needs_privileges(path):
             self.privileged = path
         elif os.path.basename(path) in _DELEGATES:
-            self._lose_sight()
+            self._mark_incomplete()
         elif os.access(path, os.R_OK):
             with open(path, "rb", buffering=0) as file:
                 if match := _INTERPRETER.match(file.read(_FIRST_LINE_BYTES)):  # the kernel opens it unseen
-                    self._recorder.execute(match[1])
+                    self.recorder.execute(match[1])
 
 
 def _resolve(pid: int, descriptor: int, address: int) -> bytes:

@@ -16,7 +16,7 @@ def main() -> None:
         agent.sendall(encode((error.strerror,)))
         return
     # Only now, since the launcher's memory counts as each task's.
-    from bagflow_agent.execution.footprints.supervisor import Supervisor
+    from bagflow_agent.execution.footprints.supervisor import TraceSupervisor
 
     agent.sendall(encode(("",)))
-    Supervisor(agent, listener, os.fsencode(sys.argv[1])).serve(launcher)
+    TraceSupervisor(agent, listener, os.fsencode(sys.argv[1])).serve(launcher)

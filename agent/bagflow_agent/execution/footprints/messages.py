@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 # From it: (why this machine cannot trace, or "",), and then a Trace for each TAKE.
 FOLLOW, TAKE = range(2)
 
-# Those of a protocol message, whose classes are too heavy for a supervisor.
+# The fields of a protobuf message, since the supervisor runs without protobuf.
 Fields = dict[str, Any]
 
 
 class Trace(NamedTuple):
+    """What the supervisor saw of one job."""
+
     footprint: Fields | None  # None if some of what the task did was out of sight
     privileged: bytes = b""  # the program for which the task was killed
-    had_effects: bool = False  # by then
+    had_effects: bool = False  # whether the task had written or connected to anything by then

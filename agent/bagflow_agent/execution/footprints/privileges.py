@@ -38,7 +38,7 @@ def needs_privileges(program: bytes) -> bool:
 
 
 def mentions_privileges(directory: bytes, arguments: Iterable[bytes]) -> bool:
-    """Whether tasks' arguments, or the scripts that they name, speak of a program that needs them. It may block."""
+    """Whether tasks' arguments, or the scripts that they name, speak of a program that needs privileges. May block."""
     for word in {word for argument in arguments for word in (argument, *_WORD.findall(argument))}:
         if _PRIVILEGED.search(word):
             return True

@@ -1,7 +1,7 @@
 """Makes a footprint of the calls of one task outside a mirror. A private directory is left out, as the agent's own.
 
-It hears of a call before the kernel performs it, and never learns how it went. So it notes what is at a path when the
-task first touches it, and compares that with what is there in the end.
+The recorder hears of a system call before the kernel performs it, and never learns the outcome. So the recorder notes
+what is at a path when the task first touches it, and compares that with what is there in the end.
 """
 
 import contextlib
@@ -15,23 +15,23 @@ from dataclasses import dataclass
 from bagflow_agent.execution.footprints.messages import Fields
 from bagflow_common.files.digests import MAX_DIGESTED_BYTES, file_digest, tail_digest
 from bagflow_common.files.imports import ImportListings, is_installed, module_name
+from bagflow_common.files.paths import is_system
 
-# These belong to a machine, and not to its user.
 _VIRTUAL = (b"/proc/", b"/sys/", b"/dev/")
-_SYSTEM = re.compile(
-    rb"/(?:usr(?!/local/.)|s?bin|lib(?:32|64|x32)?|etc|run(?!/media/)|boot|snap|nix/store|var/(?:run|lib|cache|log|lock))"
-    rb"(?:/|\Z)"
-)
+# The system directories in which users keep programs or data of their own.
+_RECORDED_SYSTEM = (b"/dev/shm/", b"/usr/local/", b"/cvmfs/", b"/var/backups/", b"/var/mail/", b"/var/spool/")
 _CACHE = re.compile(rb"/(?:__pycache__|\.cache|hsperfdata_[^/]*)(?:/|\Z)")
 _SHELLS = (b"/bash", b"/sh")
 _KINDS = {stat.S_IFREG: "KIND_REGULAR", stat.S_IFDIR: "KIND_DIRECTORY"}
 _DIGESTS_REMEMBERED = 4096
-# No file has this time. It marks one that changed under the task, which may have seen either version.
+# No file has this time. It marks a file that changed under the task, which may have seen either version.
 _UNSTEADY_NS = -1
 
 
 @dataclass(slots=True)
 class _Use:
+    """What one task did with one path."""
+
     before: os.stat_result | None
     digest: bytes = b""
     is_inspected: bool = False  # its size or time may have counted, and not just its existence
@@ -42,12 +42,12 @@ class _Use:
     is_replaced: bool = False  # the name itself, and not what a link of that name leads to
 
 
-class Recorder:
-    """Paths are absolute, and may lead through links."""
+class FootprintRecorder:
+    """Collects one task's accesses to the user's files. Paths are absolute, and may lead through links."""
 
-    def __init__(self, directory: bytes, agents_own: bytes, python_path: Iterable[bytes]) -> None:
+    def __init__(self, directory: bytes, work_dir: bytes, python_path: Iterable[bytes]) -> None:
         self.has_written = False  # or may have
-        self._agents_own = os.path.join(agents_own, b"")
+        self._work_dir = os.path.join(work_dir, b"")
         self._directory = directory
         self._inside = os.path.join(directory, b"")
         self._uses: dict[bytes, _Use] = {}
@@ -59,7 +59,7 @@ class Recorder:
         return len(self._uses)
 
     def probe(self, path: bytes) -> None:
-        """The task asks whether it exists."""
+        """The task asks whether the path exists."""
         self._use(path)
 
     def inspect(self, thread: int, path: bytes) -> None:
@@ -70,7 +70,7 @@ class Recorder:
                 self._read(path, use)
 
     def inspect_link(self, path: bytes) -> bool:
-        """For a call that does not follow a link. Returns whether it is one."""
+        """For a call that does not follow a link. Returns whether the path is a link."""
         if path not in self._links and self._is_users(path):
             try:
                 self._links[path] = os.readlink(path)
@@ -79,7 +79,7 @@ class Recorder:
         return path in self._links
 
     def read(self, thread: int, path: bytes) -> None:
-        """The task opens it. For a directory, that counts as a listing."""
+        """The task opens the path. For a directory, that counts as a listing."""
         use = self._use(path)
         is_listing = bool(use and use.before and stat.S_ISDIR(use.before.st_mode))
         self._imports.note(thread, path, is_listing=is_listing)
@@ -97,7 +97,7 @@ class Recorder:
             self._uses[path] = _Use(status, is_inspected=True, is_read=True)
 
     def write(self, path: bytes, *, appends: bool = False) -> None:
-        """The task may create or change it."""
+        """The task may create or change the file."""
         self.has_written |= not path.startswith(_VIRTUAL) or path.startswith(b"/dev/shm/")
         if use := self._use(path):
             use.is_appended |= appends
@@ -118,7 +118,7 @@ class Recorder:
         self.replace(target)
 
     def footprint(self) -> Fields:
-        """Call it once the task's last process has ended."""
+        """Valid once the task's last process has ended."""
         read: list[Fields] = []
         written: list[Fields] = []
         folders = {os.path.dirname(path) for path, use in self._uses.items() if use.before}
@@ -143,13 +143,11 @@ class Recorder:
         return use
 
     def _is_users(self, path: bytes) -> bool:
-        if path.startswith(self._agents_own):
+        if path.startswith(self._work_dir):
             return False
         if path.startswith(self._inside) or path == self._directory:
             return b"/__pycache__" not in path
-        if path.startswith(_VIRTUAL):
-            return path.startswith(b"/dev/shm/")
-        return not (_SYSTEM.match(path) or _CACHE.search(path))
+        return (path.startswith(_RECORDED_SYSTEM) or not is_system(path)) and not _CACHE.search(path)
 
     def _read(self, path: bytes, use: _Use) -> None:
         if not (use.is_read or use.is_rewritten):

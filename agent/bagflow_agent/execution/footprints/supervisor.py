@@ -14,7 +14,9 @@ from bagflow_agent.execution.trapping.seccomp import Listener, Trap
 _READ_BYTES = 65536
 
 
-class Supervisor:
+class TraceSupervisor:
+    """Answers the traps of a launcher's tasks, and the agent's requests for their traces."""
+
     def __init__(self, agent: socket.socket, listener: Listener, work_dir: bytes) -> None:
         self._agent = agent
         self._decoder = Decoder()
@@ -34,7 +36,7 @@ class Supervisor:
                 self._answer(trap)
 
     def _hear_agent(self) -> bool:
-        """False once it has hung up."""
+        """False once the agent has hung up."""
         try:
             data = self._agent.recv(_READ_BYTES)
             for kind, *fields in self._decoder.feed(data):

@@ -27,8 +27,8 @@ _READ_BYTES = 1024 * 1024
 _SWITCH = b"BAGFLOW_TRACE"
 
 
-class _Supervisor:
-    """The process, and the launcher below it."""
+class _SupervisorProcess:
+    """The agent's end of a supervisor process, and of the launcher that it traces."""
 
     def __init__(self, work_dir: Path) -> None:
         self._socket, theirs = socket.socketpair()
@@ -42,7 +42,7 @@ class _Supervisor:
             self.launcher.open()
 
     def send(self, *message: Any) -> None:
-        """It is written at once, since the supervisor has read all that came before."""
+        """Never blocks, since the supervisor has read all that came before."""
         with contextlib.suppress(OSError):
             self._socket.sendall(encode(message))
 
@@ -65,6 +65,8 @@ class _Supervisor:
 
 @dataclass(slots=True)
 class _TracedBag:
+    """What an agent keeps for a bag whose tasks it traces."""
+
     spec: BagSpec
     compactor: Compactor
     # A file that exists once a task of this name and command has needed privileges, so that no later one is traced.
@@ -72,36 +74,33 @@ class _TracedBag:
 
 
 class Tracer:
-    """An `Observer` of one batch."""
+    """Observes one batch, and adds a footprint to each of its results."""
 
-    def __init__(self, supervisor: _Supervisor, bag: _TracedBag, directory: bytes, python_path: bytes) -> None:
+    def __init__(self, supervisor: _SupervisorProcess, bag: _TracedBag, directory: bytes, python_path: bytes) -> None:
         self._supervisor = supervisor
         self._bag = bag
-        self._surroundings = directory, python_path
+        self._paths = directory, python_path
         self._trace: Trace | None = None
 
     @contextlib.asynccontextmanager
     async def shepherd(self) -> AsyncIterator[ShepherdLink]:
         async with self._supervisor.launcher.shepherd() as shepherd:
-            self._supervisor.send(FOLLOW, shepherd.pid, *self._surroundings)
+            self._supervisor.send(FOLLOW, shepherd.pid, *self._paths)
             yield shepherd
 
     async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
-        return outcome if await self._counts() else None
-
-    async def _counts(self) -> bool:
-        """Otherwise the task was ended before it had any effect, and must start anew."""
+        """None if the task needed privileges before it had any effect, and must start again untraced."""
         self._supervisor.send(TAKE)
         message = await self._supervisor.receive()
         self._trace = trace = Trace(*message) if message else None
         if not (trace and trace.privileged):
-            return True
+            return outcome
         try:
             self._bag.mark.parent.mkdir(exist_ok=True)
             self._bag.mark.touch()
         except OSError:
-            return True
-        return trace.had_effects or self._bag.spec.at_most_once or self._bag.spec.HasField("ranks")
+            return outcome
+        return outcome if trace.had_effects or self._bag.spec.at_most_once or self._bag.spec.HasField("ranks") else None
 
     async def complete(self, result: Result) -> None:
         if self._trace is None:
@@ -116,17 +115,19 @@ class Tracer:
             )
         elif self._trace.footprint is not None:
             result.footprint.CopyFrom(Footprint(**self._trace.footprint))
-            with contextlib.suppress(OSError):  # it is only larger
+            with contextlib.suppress(OSError):  # the footprint then stays whole
                 await self._bag.compactor.compact(result)
 
 
 class Tracers:
+    """An agent's pool of supervisor processes, which batches of named bags borrow."""
+
     def __init__(self, work_dir: Path, blobs: BlobStore) -> None:
         self._work_dir = work_dir
         self._blobs = blobs
         self._bags: dict[str, _TracedBag] = {}
-        self._supervisors: set[_Supervisor] = set()
-        self._idle: dict[_Supervisor, asyncio.TimerHandle] = {}
+        self._supervisors: set[_SupervisorProcess] = set()
+        self._idle: dict[_SupervisorProcess, asyncio.TimerHandle] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._is_possible = True
 
@@ -145,9 +146,9 @@ class Tracers:
         try:
             yield Tracer(supervisor, bag, directory, environment.get(b"PYTHONPATH", b""))
         except BaseException:
-            self._dismiss(supervisor)
+            self._stop(supervisor)
             raise
-        self._idle[supervisor] = asyncio.get_running_loop().call_later(IDLE_S, self._dismiss, supervisor)
+        self._idle[supervisor] = asyncio.get_running_loop().call_later(IDLE_S, self._stop, supervisor)
 
     def release(self, bag: str) -> None:
         self._bags.pop(bag, None)
@@ -156,7 +157,7 @@ class Tracers:
         """Kill every traced task, and wait until they are gone."""
         self._is_possible = False
         for supervisor in list(self._supervisors):
-            self._dismiss(supervisor)
+            self._stop(supervisor)
         await asyncio.gather(*self._closing)
 
     def _bag(self, spec: BagSpec) -> _TracedBag:
@@ -166,28 +167,28 @@ class Tracers:
             self._bags[spec.id] = _TracedBag(spec, Compactor(self._blobs), mark)
         return self._bags[spec.id]
 
-    async def _supervisor(self) -> _Supervisor | None:
+    async def _supervisor(self) -> _SupervisorProcess | None:
         while self._idle:
             supervisor, timer = self._idle.popitem()
             timer.cancel()
             if not supervisor.launcher.has_died:
                 return supervisor
-            self._dismiss(supervisor)
+            self._stop(supervisor)
         try:
-            supervisor = _Supervisor(self._work_dir)
+            supervisor = _SupervisorProcess(self._work_dir)
         except OSError:  # no more processes, which the ordinary launcher will report
             return None
         self._supervisors.add(supervisor)
         greeting = await supervisor.receive()
         if greeting == ("",):
             return supervisor
-        self._dismiss(supervisor)
+        self._stop(supervisor)
         if greeting and self._is_possible:
             self._is_possible = False
             _log.warning("cannot trace the files of named bags, so they are resumed by times alone: %s", *greeting)
         return None
 
-    def _dismiss(self, supervisor: _Supervisor) -> None:
+    def _stop(self, supervisor: _SupervisorProcess) -> None:
         if timer := self._idle.pop(supervisor, None):
             timer.cancel()
         if supervisor in self._supervisors:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bagflow.disk_map import DiskMap
-from bagflow.reuse.disk import content_digest, size_of
-from bagflow.reuse.distant import Disks
+from bagflow.reuse.file_view import changed_unix_s, content_digest, size_of
 from bagflow.reuse.identities import working_directory
+from bagflow.reuse.remote_view import FileViews
 from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Blob, Change, Data, Footprint, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row
@@ -17,7 +17,7 @@ _SEVERAL = b"several"
 
 
 def footprints_of(result: Result) -> list[Footprint]:
-    """One for each rank, if the task has ranks. None if it was not traced."""
+    """The task's footprint, or that of each of its ranks. Empty if the task was not traced."""
     parts = [result] if result.HasField("footprint") else result.ranks
     return [part.footprint for part in parts] if all(part.HasField("footprint") for part in parts) else []
 
@@ -31,15 +31,17 @@ def changes_of(result: Result) -> Iterator[Change]:
 
 @dataclass(slots=True)
 class EarlierBag:
+    """When an earlier bag of the name ran, and how it differs from the new bag."""
+
     index: int
-    changed_setting: bytes  # one such as LANG, which differs from the new bag's and may change results
+    changed_setting: bytes  # a variable such as LANG that differs from the new bag's
     began_unix_s: float
-    ended_unix_s: float  # no task of it wrote anything later
-    was_interrupted: bool  # some of its tasks may have written what no result tells of
+    ended_unix_s: float  # none of its tasks wrote anything later
+    was_interrupted: bool  # so some tasks may have written files and left no result
 
 
-class History:
-    """Only bags with the same command count as the same work: another under that name is a step of its own."""
+class EarlierBags:
+    """The successes and outputs of a name's earlier bags. A bag with another command is a step of its own."""
 
     def __init__(self, spec: BagSpec) -> None:
         self.bags: list[EarlierBag] = []
@@ -55,8 +57,8 @@ class History:
     def began_unix_s(self) -> float:
         return min((bag.began_unix_s for bag in self.bags), default=math.inf)
 
-    async def read(self, remote: RemoteBag, status: BagStatus, disks: Disks) -> None:
-        """Call it for the oldest bag first."""
+    async def read(self, remote: RemoteBag, status: BagStatus, views: FileViews) -> None:
+        """Add a bag, which must be newer than those added before."""
         command, ours = remote.spec.command, self._spec.command
         if command.words != ours.words or working_directory(command) != working_directory(ours):
             return
@@ -72,22 +74,22 @@ class History:
                 bag.ended_unix_s = max(bag.ended_unix_s, row.recorded_unix_s)
                 longest_s = max(longest_s, row.result.seconds)
                 self._note(bag, row)
-            await self.prepare(remote, [row.result for row in page], disks)
+            await self.prepare(remote, [row.result for row in page], views)
         if was_interrupted:
             bag.ended_unix_s += longest_s
 
-    async def prepare(self, remote: RemoteBag, results: Iterable[Result], disks: Disks) -> None:
-        """Get what it takes to check the successes among these."""
+    async def prepare(self, remote: RemoteBag, results: Iterable[Result], views: FileViews) -> None:
+        """Fetch the shared reads and the remote readings that checking these results will need."""
         successes = (result for result in results if result.state == TASK_STATE_SUCCEEDED)
         footprints = [footprint for result in successes for footprint in footprints_of(result)]
-        await disks.fetch(footprints)
+        await views.fetch(footprints)
         for host, digest, size_bytes in {
             (each.host, each.common.digest, each.common.size_bytes) for each in footprints
         }:
             if digest and self._commons.get(digest) is None:
                 blob = Blob(digest=digest, size_bytes=size_bytes)
                 self._commons.put(digest, await remote.session.read(remote.id, Data(blob=blob)))
-                await disks.fetch([Footprint(host=host, read=self.common(digest).read)])
+                await views.fetch([Footprint(host=host, read=self.common(digest).read)])
 
     def successes(self, identity: bytes) -> Iterator[tuple[EarlierBag, Result]]:
         """The newest first."""
@@ -99,18 +101,19 @@ class History:
         return Footprint.FromString(self._commons.get(digest) or b"")
 
     def input_digest(self, path: bytes) -> bytes | None:
-        """Of the last declared input at that path."""
+        """The digest of the last declared input at that path."""
         return self._input_digests.get(path)
 
     def is_output(self, path: bytes) -> bool:
-        """Whether any task wrote or deleted it."""
+        """Whether any task wrote or deleted the path."""
         return self._outputs.get(path) is not None
 
-    def has_several_writers(self, bag: EarlierBag, path: bytes) -> bool:
-        return self._writers.get(b"%d %s" % (bag.index, path)) == _SEVERAL
-
     def was_left_by(self, bag: EarlierBag, path: bytes, status: Reading | None) -> bool:
-        """Whether some task of that bag left the path as it is now."""
+        """Whether several tasks of the bag wrote the path, as with a database, and one of them left it as it is now."""
+        if self._writers.get(b"%d %s" % (bag.index, path)) != _SEVERAL:
+            return False
+        if bag.was_interrupted and status and bag.began_unix_s <= changed_unix_s(status) <= bag.ended_unix_s:
+            return True
         version = (status.size_bytes, status.mtime_ns) if status else (0, 0)
         return self._versions.get(_version_key(bag, path, *version)) is not None
 

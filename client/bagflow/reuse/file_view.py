@@ -1,4 +1,4 @@
-"""The user's files as they are now. However many results name a path, it is looked at once."""
+"""Compares the user's present files with the versions that results recorded."""
 
 import functools
 import hashlib
@@ -25,7 +25,7 @@ def size_of(file: File) -> int:
 
 
 def content_digest(file: File) -> bytes:
-    """Empty if it is not known."""
+    """Empty if the content was not recorded."""
     return file.blob.digest or file.digest or (hashlib.sha256(file.inline).digest() if file.HasField("inline") else b"")
 
 
@@ -33,8 +33,8 @@ def changed_unix_s(status: Reading) -> float:
     return status.ctime_ns / 1e9
 
 
-class Disk:
-    """Paths are relative to the bag's directory, or absolute. No version to compare is older than `since_unix_s`."""
+class FileView:
+    """This machine's files, each examined once. No recorded version is older than `since_unix_s`."""
 
     def __init__(self, directory: bytes, since_unix_s: float) -> None:
         self.directory = directory
@@ -49,7 +49,7 @@ class Disk:
         return reading if reading.is_found else None
 
     def target(self, path: bytes) -> bytes:
-        """Empty unless it is a link."""
+        """A link's target, or empty for anything else."""
         return self._look(Probe.KIND_TARGET, path).data
 
     def text(self, path: bytes) -> bytes:
@@ -63,10 +63,10 @@ class Disk:
         return self._look(Probe.KIND_IS_SHARED, path).is_found
 
     def expect(self, paths: Iterable[bytes]) -> None:
-        """Their statuses will soon be asked for."""
+        """A hint that `status` will soon be called for these paths."""
 
     def has(self, file: File) -> bool:
-        """Whether that version is at its path."""
+        """Whether the recorded version is at its path now."""
         kind = kind_of(file)
         if kind == File.KIND_LINK:
             return self.target(file.path) == file.inline

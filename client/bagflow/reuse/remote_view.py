@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from bagflow.disk_map import DiskMap
 from bagflow.errors import InputError, NotFoundError
-from bagflow.reuse.disk import Disk
+from bagflow.reuse.file_view import FileView
 from bagflow.transport.session import Session
 from bagflow_proto.v1.bag_pb2 import Directory, File, Footprint
 from bagflow_proto.v1.client_pb2 import Request
@@ -15,8 +15,8 @@ from bagflow_proto.v1.probe_pb2 import Probe, Probes, Reading
 _PROBES_AT_ONCE = 2000
 
 
-class DistantDisk(Disk):
-    """Make it on the event loop, and look at it from another thread."""
+class RemoteFileView(FileView):
+    """An agent's files, examined through the mesh. Create the view on the event loop, and use it on another thread."""
 
     def __init__(self, session: Session, directory: bytes, since_unix_s: float, host: str) -> None:
         super().__init__(directory, since_unix_s)
@@ -26,7 +26,7 @@ class DistantDisk(Disk):
         self._readings = DiskMap()
 
     async def fetch(self, probes: Iterable[Probe]) -> None:
-        """Ask for many at once, ahead of their use."""
+        """Ask for many readings in one request, before they are needed."""
         keyed = {probe.SerializeToString(): probe for probe in probes}
         waiting = [probe for key, probe in keyed.items() if self._readings.get(key) is None]
         while waiting:
@@ -53,20 +53,20 @@ class DistantDisk(Disk):
         return Reading.FromString(self._readings.get(key) or b"")
 
 
-class Disks:
-    """Says on which disk a result is to be checked."""
+class FileViews:
+    """Chooses the machine whose files a result is compared with."""
 
     def __init__(self, session: Session, directory: Directory, since_unix_s: float) -> None:
         self._session = session
         self._since_unix_s = since_unix_s
         self._is_fixed = directory.kind == Directory.KIND_FIXED
-        self._local = Disk(directory.path, since_unix_s)
+        self._local = FileView(directory.path, since_unix_s)
         self._is_absent = self._is_fixed and not os.path.isdir(directory.path)
-        self._distant = {"": DistantDisk(session, directory.path, since_unix_s, "")} if self._is_absent else {}
+        self._remote = {"": RemoteFileView(session, directory.path, since_unix_s, "")} if self._is_absent else {}
 
-    def of(self, host: str) -> Disk:
+    def of(self, host: str) -> FileView:
         """`host` is that of a footprint which has been fetched, or empty."""
-        return self._distant.get(host, self._local)
+        return self._remote.get(host, self._local)
 
     async def fetch(self, footprints: Iterable[Footprint]) -> None:
         if not self._is_fixed:
@@ -76,9 +76,9 @@ class Disks:
             if footprint.host != self._local.host or self._is_absent:
                 probes.setdefault(footprint.host, []).extend(_probes_for(footprint))
         for host, wanted in probes.items():
-            if host not in self._distant:
-                self._distant[host] = DistantDisk(self._session, self._local.directory, self._since_unix_s, host)
-            await self._distant[host].fetch(wanted)
+            if host not in self._remote:
+                self._remote[host] = RemoteFileView(self._session, self._local.directory, self._since_unix_s, host)
+            await self._remote[host].fetch(wanted)
 
 
 def _probes_for(footprint: Footprint) -> Iterator[Probe]:

@@ -1,0 +1,68 @@
+"""Decides whether a submission may attach to the running bag of its name."""
+
+import asyncio
+import functools
+import os
+import time
+from collections.abc import Iterable, Sequence
+
+from bagflow.planning.plan import BagPlan
+from bagflow.reuse.earlier_bags import EarlierBags, footprints_of
+from bagflow.reuse.file_view import FileView, changed_unix_s
+from bagflow.reuse.remote_view import FileViews
+from bagflow.reuse.traced import TracedCheck
+from bagflow.reuse.untraced import is_script, named_files
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.session import Session
+from bagflow_common.templates.words import PathWords
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
+from bagflow_proto.v1.client_pb2 import BagStatus
+
+
+class AttachCheck:
+    """Finds a file or setting that has changed since an identical bag began to run."""
+
+    def __init__(self, session: Session, plan: BagPlan, running: BagStatus) -> None:
+        self._bag = RemoteBag(session, spec := running.spec)
+        self._status = running
+        self._earlier = EarlierBags(plan.spec)
+        self._words = PathWords(plan.spec, os.path.expanduser(b"~"))
+        self._view = FileView(plan.command.directory.path, running.spec.submitted_unix_s)
+        # The running bag goes on writing files, so each check needs views with empty caches.
+        self._fresh_views = functools.partial(FileViews, session, spec.command.directory, spec.submitted_unix_s)
+        self._attached_unix_s = time.time()
+        self._changed_scripts: set[bytes] = set()
+
+    def note_scripts(self, task: Task) -> None:
+        """A running task has no footprint yet, but it surely reads the scripts that it names. May block."""
+        for path, status in named_files(self._view, self._words, task.number, task.values):
+            if is_script(path, status) and status.mtime_ns / 1e9 > self._bag.spec.submitted_unix_s:
+                self._changed_scripts.add(path)
+
+    async def changed_path(self) -> str | None:
+        """A changed file or setting that forbids attaching. Call this after `note_scripts` for every task."""
+        await self._earlier.read(self._bag, self._status, self._fresh_views())
+        if setting := self._earlier.bags[0].changed_setting if self._earlier.bags else b"":
+            return f"${os.fsdecode(setting)}"
+        if scripts := sorted(path for path in self._changed_scripts if not self._earlier.is_output(path)):
+            return os.fsdecode(scripts[0])
+        async for page in self._bag.pages(with_output=False):
+            if path := await self.stale_input([row.result for row in page]):
+                return path
+        return None
+
+    async def stale_input(self, results: Sequence[Result]) -> str | None:
+        """A file that one of these tasks read, and that changed before this submission."""
+        await self._earlier.prepare(self._bag, results, views := self._fresh_views())
+        return await asyncio.to_thread(self._find_stale_input, results, views)
+
+    def _find_stale_input(self, results: Iterable[Result], views: FileViews) -> str | None:
+        check_on = functools.cache(lambda view: TracedCheck(self._earlier, view))
+        for result in results:
+            if result.state == TASK_STATE_SUCCEEDED and (footprints := footprints_of(result)):
+                view = views.of(footprints[0].host)
+                for path in check_on(view).changed_content(result):
+                    status = view.status(path)
+                    if status and changed_unix_s(status) < self._attached_unix_s and not self._earlier.is_output(path):
+                        return os.fsdecode(path)
+        return None
