@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bagflow.errors import Error, InputError, UnreachableError
 from bagflow.planning.plan import BagPlan
-from bagflow.reuse.attachment import Attachment
+from bagflow.reuse.attach_check import AttachCheck
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.submit.courier import Courier
@@ -42,7 +42,7 @@ class Submission:
         self._courier = Courier(session, plan, tell)
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
-        self._attachment: Attachment | None = None
+        self._attachment: AttachCheck | None = None
         self._feeder: TaskReader | None = None
         self._batch: TaskBatch | None = None
         self._may_exist = False
@@ -52,7 +52,7 @@ class Submission:
         earlier = await self._earlier_bags()
         running = next(filter(is_running, reversed(earlier)), None)
         if running:
-            self._attachment = Attachment(self._session, self._plan, running)
+            self._attachment = AttachCheck(self._session, self._plan, running)
         elif any(bag.succeeded for bag in earlier):
             self._successes = await Successes.read(self._session, self._plan, earlier)
         await self._courier.prepare()
