@@ -10,10 +10,11 @@ from pathlib import Path
 
 import uvloop
 
-from bagflow_agent.daemon.agent import Outcome, Premises, serve
-from bagflow_agent.daemon.leaving import Leaving
+from bagflow_agent.daemon.agent import Agent, StopReason
 from bagflow_agent.daemon.net.emulation import emulated_delay
-from bagflow_agent.daemon.state import Memory, locked_state_dir
+from bagflow_agent.daemon.process.leaving import Leaving
+from bagflow_agent.daemon.process.state_dir import locked_state_dir
+from bagflow_agent.daemon.wiring import Setup
 from bagflow_agent.execution.allowance import detect_allowance
 from bagflow_agent.execution.slurm.job_step import leave_step
 from bagflow_common.errors import BadInput
@@ -29,7 +30,7 @@ def run_agent(settings: AgentSettings, *, client_identity: Identity | None = Non
         logging.basicConfig(level=logging.WARNING, format="bagflow: %(message)s")
     else:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    gc.freeze()  # what the imports made stays, so collections need not visit it
+    gc.freeze()  # the imports' objects stay for good, so collections need not visit them
     gc.enable()
     try:
         return uvloop.run(_run(settings, client_identity))
@@ -47,27 +48,18 @@ async def _run(settings: AgentSettings, client_identity: Identity | None) -> int
     delay_s = emulated_delay(settings)
     key = client_identity or _find_key(settings)
     with locked_state_dir(settings.state_dir, settings.disposable) as state_dir:
-        premises = Premises(
-            settings,
-            key,
-            state_dir,
-            detect_allowance().share(*settings.share),
-            delay_s,
-            leaving,
-            started_at,
-            is_temporary=bool(client_identity),
-            memory=Memory() if client_identity else Memory.load(state_dir, settings.join),
-        )
+        setup = Setup(settings, key, state_dir, detect_allowance().share(*settings.share), delay_s)
+        agent = Agent(setup, leaving, started_at, is_temporary=bool(client_identity))
         if not client_identity:  # a temporary agent's tasks see what its user's shell does
             leave_step(os.environ, state_dir)
-        while (outcome := await serve(premises)) is Outcome.LEDGER_DAMAGED:
+        while (reason := await agent.serve()) is StopReason.LEDGER_DAMAGED:
             log.warning("starting again with an empty ledger")
-    return EXIT_REFUSED if outcome is Outcome.REFUSED else 0
+    return EXIT_REFUSED if reason is StopReason.REFUSED else 0
 
 
 def _find_key(settings: AgentSettings) -> bytes:
     path = Path(settings.key_file) if settings.key_file else default_key_path()
-    # Only the default is made unasked: a named file that is missing is more likely a slip than a new mesh.
+    # Only the default key is made unasked. A named file that is missing is more likely a typo than a new mesh.
     if not settings.join and path == configured_key_path() and not path.exists():
         try:
             write_new_key(path)

@@ -17,7 +17,7 @@ from bagflow.deploy.waves import safe_to_stop
 from bagflow.errors import Error, UnreachableError
 from bagflow.transport.remote import is_running, list_bags, list_peers
 from bagflow.transport.session import Session
-from bagflow_agent.daemon.state import Memory
+from bagflow_common.state_dir import KnownMesh
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BagStatus
 
@@ -159,7 +159,7 @@ class Takedown:
             await asyncio.sleep(_POLL_S)
         await self._stop([heir])
         if heir not in self.left:
-            Memory(is_solitary=is_solitary).save(Path(heir.ledger))
+            KnownMesh(is_solitary=is_solitary).save(Path(heir.ledger))
             if bags:
                 self._tell(f"{_counted(bags)} kept in {heir.ledger}, where the next `bagflow up` finds them")
 

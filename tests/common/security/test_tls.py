@@ -4,7 +4,7 @@ import stat
 import grpc
 import pytest
 
-from bagflow_agent.daemon.net.links import Links
+from bagflow_agent.daemon.net.links import Linker
 from bagflow_common.errors import BadInput
 from bagflow_common.security import tls
 from bagflow_common.security.certificates import derive_identity
@@ -22,7 +22,7 @@ class Nobody:
 @pytest.fixture
 async def address():
     server = tls.new_server()
-    Links(AgentInfo(id=1), KEY, Nobody(), lambda peer: 0).serve_on(server)
+    Linker(AgentInfo(id=1), KEY, {}, Nobody(), lambda peer: 0).serve_on(server)
     port = tls.bind(server, "127.0.0.1:0", KEY)
     await server.start()
     yield f"127.0.0.1:{port}"

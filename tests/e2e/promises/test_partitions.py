@@ -5,7 +5,7 @@ import subprocess
 import psutil
 import pytest
 
-from agent.daemon.test_network import attach_machine
+from agent.daemon.net.test_awkward_networks import attach_machine
 from agent.sim.faults.test_one_writer import written
 from e2e.faults.test_real_agents import open_gate, outputs, status
 from support.harness import wait_until

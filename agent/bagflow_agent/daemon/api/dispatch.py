@@ -1,17 +1,17 @@
 """Checks a client's request and takes it to where it belongs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.api.census import Census
-from bagflow_agent.daemon.api.desk import Desk
-from bagflow_agent.daemon.api.prober import Prober
-from bagflow_agent.daemon.api.tracker import Tracker
-from bagflow_agent.daemon.failures import Failed
-from bagflow_agent.daemon.files.homes import MeshHomes
-from bagflow_agent.daemon.locator import Forgotten, Locator
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
+from bagflow_agent.daemon.api.listings import Listings
+from bagflow_agent.daemon.api.probes import send_probes
+from bagflow_agent.daemon.api.task_finder import TaskFinder
+from bagflow_agent.daemon.net.failures import Failed
+from bagflow_agent.daemon.net.locator import Forgotten, Locator
 from bagflow_agent.daemon.net.relay import Relay
-from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_agent.storage.blobs import DIGEST_BYTES
 from bagflow_common.errors import Refused
 from bagflow_proto import PROTOCOL_VERSION
@@ -19,27 +19,28 @@ from bagflow_proto.limits import MAX_MESSAGE_BYTES, MAX_SPEC_BYTES, MAX_TASK_BYT
 from bagflow_proto.v1.client_pb2 import Append, BlobChunk, Failure, Greeting, Nothing, Reply, Request
 from bagflow_proto.v1.relay_pb2 import Question, Touch
 
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
-
-# An entry travels on inside larger messages.
+# An append becomes an entry, which must still fit when it is wrapped in other messages.
 _MAX_APPEND_BYTES = MAX_MESSAGE_BYTES // 2
 _MAX_BAG_ID_CHARACTERS = 128
 
 
 class Dispatcher:
+    """Routes each request: to this agent's own parts, to every agent, or to the bag's keeper."""
+
     def __init__(
-        self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator, homes: MeshHomes
+        self,
+        node: Node,
+        relay: Relay,
+        locator: Locator,
+        transfers: Transfers,
+        collector: BlobCollector,
+        keeper_requests: KeeperRequests,
+        listings: Listings,
+        task_finder: TaskFinder,
     ) -> None:
-        self._driver = driver
-        self._transfers = storekeeper.transfers
-        self._collector = storekeeper.collector
-        self._relay = relay
-        self._desk = Desk(driver, storekeeper, relay)
-        self._locator = locator
-        self._census = Census(driver, storekeeper, relay, homes)
-        self._tracker = Tracker(driver, relay)
-        self._prober = Prober(relay)
+        self._node, self._relay, self._locator = node, relay, locator
+        self._transfers, self._collector = transfers, collector
+        self._keeper_requests, self._listings, self._task_finder = keeper_requests, listings, task_finder
 
     async def answer(self, request: Request) -> Reply:
         kind = request.WhichOneof("question")
@@ -47,23 +48,23 @@ class Dispatcher:
             raise Refused(f"a blob's digest must have {DIGEST_BYTES} bytes")
         match kind:
             case None:
-                raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
+                raise Refused(f"agent {self._node.me.name} is of an older release, which lacks this request")
             case "greeting":
                 return Reply(greeting=self._greet(request.greeting))
             case "list_bags":
-                return Reply(bags=await self._census.bags(request.list_bags))
+                return Reply(bags=await self._listings.bags(request.list_bags))
             case "list_peers":
-                return Reply(peers=await self._census.peers())
+                return Reply(peers=await self._listings.peers())
             case "find_sharers":
-                return Reply(sharers=await self._census.sharers(request.find_sharers))
+                return Reply(sharers=await self._listings.sharers(request.find_sharers))
             case "probe":
-                return Reply(readings=await self._prober.ask(request.probe))
+                return Reply(readings=await send_probes(self._relay, request.probe))
             case "find_task":
-                return Reply(sighting=await self._tracker.find(request))
+                return Reply(sighting=await self._task_finder.find(request))
             case "put_blob":
                 return Reply(blob_chunk=BlobChunk(offset=await self._transfers.put(request.put_blob)))
             case "get_blob" if self._transfers.blobs.has(request.get_blob.blob.digest) or not request.bag:
-                return await self._desk.serve(request)
+                return await self._keeper_requests.serve(request)
             case "create":
                 return await self._create(request)
             case "append":
@@ -81,7 +82,7 @@ class Dispatcher:
         return (await self._locator.at_keeper(bag, lambda path: self._relay.ask(path, question), True)).touch_again
 
     def _greet(self, greeting: Greeting) -> Greeting:
-        node = self._driver.node
+        node = self._node
         if greeting.protocol not in (0, PROTOCOL_VERSION):
             raise Refused(
                 f"agent {node.me.name} (bagflow {node.me.version}) speaks protocol {PROTOCOL_VERSION} and this client"
@@ -94,11 +95,11 @@ class Dispatcher:
 
     async def _ask(self, path: Sequence[int], request: Request) -> Reply:
         if not path:
-            return await self._desk.serve(request)
+            return await self._keeper_requests.serve(request)
         return (await self._relay.ask(path, Question(request=request))).reply
 
     async def _create(self, request: Request) -> Reply:
-        node, spec = self._driver.node, request.create
+        node, spec = self._node, request.create
         if not 0 < len(spec.id) <= _MAX_BAG_ID_CHARACTERS or request.bag not in ("", spec.id):
             raise Refused(f"a bag needs one id, of at most {_MAX_BAG_ID_CHARACTERS} characters")
         if spec.WhichOneof("work") is None:
@@ -113,9 +114,9 @@ class Dispatcher:
                 try:
                     return await self._ask([peer], request)
                 except Failed as failure:
-                    if failure.kind == Failure.KIND_UNAVAILABLE:  # it may have the bag by now
+                    if failure.kind == Failure.KIND_UNAVAILABLE:  # the neighbour may have made the bag
                         raise
-        return await self._desk.serve(request)
+        return await self._keeper_requests.serve(request)
 
 
 def _check_sizes(append: Append) -> None:

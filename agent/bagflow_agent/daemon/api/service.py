@@ -2,72 +2,61 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
 import grpc
 
 from bagflow_agent.core.entries import blobs_of
-from bagflow_agent.daemon.api.desk import OPEN_LEASE_S
 from bagflow_agent.daemon.api.dispatch import Dispatcher
-from bagflow_agent.daemon.failures import Failed, failure_of
-from bagflow_agent.daemon.files.clients import ClientLine
-from bagflow_agent.daemon.files.homes import MeshHomes
-from bagflow_agent.daemon.locator import Locator
-from bagflow_agent.daemon.net.relay import Relay
-from bagflow_agent.daemon.store.collector import Collector
-from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_agent.daemon.api.keeper_requests import OPEN_LEASE_S
+from bagflow_agent.daemon.files.sessions import HomeSession, HomeSessions
+from bagflow_agent.daemon.net.failures import Failed, failure_of
+from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_common.background import Background
 from bagflow_proto.v1.client_pb2 import Failure, Nothing, Reply, Request
 from bagflow_proto.v1.client_pb2_grpc import MeshServicer
-
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
 
 MAX_SESSIONS = 1024
 # A request keeps its place until its reply is written, so a client that does not read is not read from.
 MAX_REQUESTS_PER_SESSION = 64
 # Time for a client that lost this session to open another.
 _CLOSED_LEASE_S = 5.0
-# Well within that, since the new session's touch may come just before the old session's last.
+# Well within the closed lease, since the new session's touch may come just before the old session's last.
 _TOUCH_EVERY_S = 2.0
 
 _Stream = grpc.aio.ServicerContext[Request, Reply]
 
 
 class MeshService(MeshServicer):
-    def __init__(
-        self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, locator: Locator, homes: MeshHomes
-    ) -> None:
-        self._driver = driver
-        self._collector = storekeeper.collector
-        self._dispatcher = Dispatcher(driver, storekeeper, relay, locator, homes)
-        self._clients = homes.clients
+    """Accepts clients' sessions, and ends them when the agent stops."""
+
+    def __init__(self, agent_name: str, dispatcher: Dispatcher, collector: BlobCollector, homes: HomeSessions) -> None:
+        self._agent_name, self._dispatcher, self._collector, self._homes = agent_name, dispatcher, collector, homes
         self._sessions = Background()
-        self._farewells = Background()
+        self._last_touches = Background()
         self._is_closed = False
 
     async def Session(self, request_iterator: object, context: _Stream) -> None:
-        name = self._driver.node.me.name
+        name = self._agent_name
         if len(self._sessions) >= MAX_SESSIONS:
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"agent {name} has {MAX_SESSIONS} clients already")
         if not self._is_closed:
-            line = self._clients.open_line()
-            session = _Session(name, self._dispatcher, self._collector, line, context)
+            home = self._homes.open()
+            session = _Session(name, self._dispatcher, self._collector, home, context)
             serving = self._sessions.start(session.serve())
             try:
                 await asyncio.wait([serving])
             finally:
                 serving.cancel()
-                self._clients.close_line(line)
+                self._homes.close(home)
                 for bag in () if self._is_closed else session.open_bags:
-                    self._farewells.start(self._shorten_lease(bag))
+                    self._last_touches.start(self._shorten_lease(bag))
         if self._is_closed:
             await context.abort(grpc.StatusCode.UNAVAILABLE, f"agent {name} is stopping")
 
     async def close(self) -> None:
         self._is_closed = True
         await self._sessions.cancel()
-        await self._farewells.cancel()
+        await self._last_touches.cancel()
 
     async def _shorten_lease(self, bag: str) -> None:
         with contextlib.suppress(Failed):
@@ -75,14 +64,16 @@ class MeshService(MeshServicer):
 
 
 class _Session:
+    """One client's stream. It answers requests side by side, and keeps the client's unsealed bags open."""
+
     def __init__(
-        self, agent_name: str, dispatcher: Dispatcher, collector: Collector, line: ClientLine, stream: _Stream
+        self, agent_name: str, dispatcher: Dispatcher, collector: BlobCollector, home: HomeSession, stream: _Stream
     ) -> None:
         self.open_bags: set[str] = set()
         self._agent_name = agent_name
         self._dispatcher = dispatcher
         self._collector = collector
-        self._line = line
+        self._home = home
         self._stream = stream
         self._places = asyncio.Semaphore(MAX_REQUESTS_PER_SESSION)
         self._writing = asyncio.Lock()
@@ -126,11 +117,11 @@ class _Session:
     async def _answer(self, request: Request) -> Reply:
         match request.WhichOneof("question"):
             case "await_errands":
-                return Reply(errands=await self._line.errands())
+                return Reply(errands=await self._home.errands())
             case "offer_home":
-                self._line.bags.add(request.bag)
+                self._home.bags.add(request.bag)
             case "errand_done":
-                self._line.finish(request.errand_done)
+                self._home.finish(request.errand_done)
             case _:
                 return await self._dispatcher.answer(request)
         return Reply(done=Nothing())

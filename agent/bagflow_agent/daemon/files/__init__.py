@@ -1,1 +1,1 @@
-"""How agents get the listings and files of a bag's home. Clients use `words`, `access` and `disk` too."""
+"""How agents get the listings and files of a bag's home, and how they answer for a home."""

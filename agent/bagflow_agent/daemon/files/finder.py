@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_common.files.directories import shown
 from bagflow_common.files.disk import refusal
@@ -14,20 +14,17 @@ from bagflow_proto.v1.client_pb2 import Failure
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Question
 
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
-
 _REMEMBERED_PATHS = 3
 
 
-class Finder:
-    """One for each bag. It remembers who answered, so that a survey is rare."""
+class HomeFinder:
+    """Finds who answers for one bag's home. It remembers who answered, so that a survey is rare."""
 
-    def __init__(self, driver: "Driver", relay: Relay, bag: str) -> None:
+    def __init__(self, node: Node, relay: Relay, bag: str) -> None:
         self._relay = relay
         self._surveying = asyncio.Lock()
         # A client is most often attached to the keeper.
-        self._paths = list(dict.fromkeys([(), tuple(driver.node.path_to_keeper(bag) or ())]))
+        self._paths = list(dict.fromkeys([(), tuple(node.path_to_keeper(bag) or ())]))
 
     async def ask(self, question: HomeQuestion) -> tuple[HomeAnswer, Sequence[int]] | None:
         """The answer, and the way to the agent that has its blob. None if no home is in reach."""
@@ -39,7 +36,7 @@ class Finder:
                 return answer, path
         return None
 
-    async def give_back(self, path: Sequence[int], blob: Blob) -> None:
+    async def unpin(self, path: Sequence[int], blob: Blob) -> None:
         with contextlib.suppress(Failed):
             await self._relay.ask(path, Question(fetched_from_home=blob))
 

@@ -9,8 +9,8 @@ import stat
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from bagflow_agent.daemon.failures import Failed
-from bagflow_agent.daemon.locator import Locator
+from bagflow_agent.daemon.net.failures import Failed
+from bagflow_agent.daemon.net.locator import Locator
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_proto.v1.bag_pb2 import Blob, Data, File
 from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
@@ -19,8 +19,8 @@ from bagflow_proto.v1.relay_pb2 import Question
 _PACKS_REMEMBERED = 16
 
 
-class Snapshot:
-    """That of one round of a bag. `bring` fetches a blob."""
+class SnapshotReader:
+    """Reads the snapshot of one round of a bag, which it loads on first use. `bring` fetches a blob."""
 
     def __init__(
         self, bag: str, relay: Relay, locator: Locator, bring: Callable[[Blob], Awaitable[Path]], round_number: int

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
-from bagflow_agent.daemon.files.flights import Flights
-from bagflow_agent.daemon.files.inquiry import Inquiry
+from cachetools import LRUCache
+
+from bagflow_agent.daemon.files.client import HomeClient
+from bagflow_agent.daemon.files.single_flight import SingleFlight
 from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.files.access import may_be_closed
@@ -29,26 +30,30 @@ _ENTRIES_PER_TASK = 256
 
 @dataclass(frozen=True, slots=True)
 class _Listed:
+    """A listing, with its entries by name."""
+
     listing: Listing
     by_name: dict[bytes, File]
 
 
 @dataclass(frozen=True, slots=True)
 class _Known:
+    """A cached answer, which is fresh enough for the tasks up to number `as_of`."""
+
     value: _Listed | Content | Withheld
     as_of: int
     size_bytes: int
 
 
-# The words by which a task may see more than others do.
+# The closed paths that a task names, and so may see although other tasks may not.
 _Privilege: TypeAlias = tuple[bytes, ...]
 
 
 class HomeView:
-    """A `Home`."""
+    """The `Home` that this agent's mirrors of one bag use."""
 
-    def __init__(self, spec: BagSpec, inquiry: Inquiry, blobs: BlobStore) -> None:
-        self.inquiry = inquiry
+    def __init__(self, spec: BagSpec, client: HomeClient, blobs: BlobStore) -> None:
+        self.client = client
         self._blobs = blobs
         self._home = directory_of(spec)
         self._directory = self._home.path
@@ -56,10 +61,11 @@ class HomeView:
         self._words = None if self._is_live else PathWords(spec)
         self._common = self._by_path(spec.command.inputs)
         self._round = 0
-        self._cache: OrderedDict[Hashable, _Known] = OrderedDict()
-        self._cached_bytes = 0
+        self._cache: LRUCache[Hashable, _Known] = LRUCache(
+            _CACHE_BYTES, lambda known: min(_CACHE_BYTES, known.size_bytes + _ANSWER_OVERHEAD_BYTES)
+        )
         self._huge: set[bytes] = set()  # directories that are not listed whole
-        self._flights = Flights()
+        self._flights = SingleFlight()
 
     async def list(self, task: Task, directory: bytes, name: bytes | None) -> Listing:
         self._follow_round(task)
@@ -84,7 +90,7 @@ class HomeView:
             if file.HasField("inline"):
                 return Content(file, file.inline)
             try:
-                return Content(file, await self.inquiry.bring(file.blob))
+                return Content(file, await self.client.bring(file.blob))
             except LookupError:
                 pass  # the home may still have it
         privilege = self._privilege(task, path)
@@ -94,32 +100,32 @@ class HomeView:
             assert isinstance(content, Content)
             try:
                 if content.file.HasField("blob"):  # it may have left the cache since
-                    await self.inquiry.bring(content.file.blob)
+                    await self.client.bring(content.file.blob)
                 return content
             except LookupError:
-                self._drop(key)
+                self._cache.pop(key, None)
 
     async def repaired(self, task: Task, files: Sequence[File]) -> Sequence[File]:
         """A task's declared inputs, with the new versions that a retry has sent."""
         self._follow_round(task)
         if not (self._round and files):
             return files
-        repaired = await self.inquiry.repaired()
+        repaired = await self.client.repaired()
         return [repaired.get(file.path, file) for file in files]
 
     async def ask(self, question: bytes) -> bytes:
         """Something that only the client's memory holds. The answer is neither cached nor written."""
-        answer = await self.inquiry.ask(HomeQuestion(opaque=question))
+        answer = await self.client.ask(HomeQuestion(opaque=question))
         if answer.HasField("refusal"):
             raise Withheld(answer.refusal.message, answer.refusal.errno)
         return answer.opaque
 
     def _follow_round(self, task: Task) -> None:
         if task.round > self._round:
-            self._round, self._cached_bytes = task.round, 0
+            self._round = task.round
             self._cache.clear()
             self._huge.clear()
-            self.inquiry.begin_round(task.round)
+            self.client.begin_round(task.round)
 
     def _by_path(self, inputs: Iterable[File]) -> dict[bytes, File]:
         return {os.path.join(self._directory, file.path): file for file in inputs if file.implied}
@@ -180,8 +186,7 @@ class HomeView:
         return listed
 
     async def _get(self, key: Hashable, task: Task, question: HomeQuestion) -> _Listed | Content:
-        if known := self._cache.get(key):
-            self._cache.move_to_end(key)
+        known = self._cache.get(key)
         while known is None or known.as_of < task.number:
             known = await self._flights.join((self._round, key), lambda: self._learn(key, task, question))
         if isinstance(known.value, Withheld):
@@ -192,7 +197,7 @@ class HomeView:
         if (known := self._cache.get(key)) and known.as_of >= task.number:
             return known
         asked_in, submitted = self._round, await self._submitted(task)
-        answer = await self.inquiry.ask(question)
+        answer = await self.client.ask(question)
         known = await self._decode(answer, max(answer.as_of, submitted))
         if isinstance(known.value, _Listed):
             assert isinstance(key, tuple)
@@ -202,15 +207,15 @@ class HomeView:
                 self._huge.add(question.directory)
         # A refusal without an error number may be a passing trouble.
         if asked_in == self._round and (answer.refusal.errno or not answer.HasField("refusal")):
-            self._keep(key, known)
+            self._cache[key] = known
         return known
 
     async def _submitted(self, task: Task) -> int:
         """An answer holds for the tasks submitted before it was read, since files may be made as values are.
 
-        An Executor tells their number with each answer.
+        An Executor sends the number of those tasks with each answer.
         """
-        return task.number if self._is_live else await self.inquiry.submitted(task.number)
+        return task.number if self._is_live else await self.client.submitted(task.number)
 
     async def _decode(self, answer: HomeAnswer, as_of: int) -> _Known:
         if answer.HasField("refusal"):
@@ -227,17 +232,6 @@ class HomeView:
         applied = cast(Container[int], unpack(answer.applied))
         listing = Listing([*by_name.values()], decoded.is_whole, as_of, decoded.fingerprint, applied)
         return _Known(_Listed(listing, by_name), as_of, _ENTRY_BYTES * len(by_name))
-
-    def _drop(self, key: Hashable) -> None:
-        if old := self._cache.pop(key, None):
-            self._cached_bytes -= old.size_bytes + _ANSWER_OVERHEAD_BYTES
-
-    def _keep(self, key: Hashable, known: _Known) -> None:
-        self._drop(key)
-        self._cache[key] = known
-        self._cached_bytes += known.size_bytes + _ANSWER_OVERHEAD_BYTES
-        while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
-            self._drop(next(iter(self._cache)))
 
 
 def _entries_of(directory: bytes, sent: dict[bytes, File]) -> dict[bytes, File]:

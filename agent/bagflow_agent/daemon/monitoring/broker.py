@@ -16,6 +16,8 @@ _FORM = "write it like mqtt://HOST or mqtts://USER@HOST:PORT/PREFIX"
 
 @dataclass(frozen=True, slots=True)
 class Broker:
+    """Where to publish, and as whom."""
+
     host: str
     port: int
     has_tls: bool

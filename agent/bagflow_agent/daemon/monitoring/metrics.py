@@ -1,4 +1,4 @@
-"""`--metrics`: the agent's snapshot, served to Prometheus."""
+"""`--metrics`: the agent's reading, served to Prometheus."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
 
-from bagflow_agent.daemon.monitoring.snapshot import Observer, Snapshot
+from bagflow_agent.daemon.monitoring.observer import AgentReading, Observer
 from bagflow_common.errors import BadInput
 from bagflow_common.units import format_address, parse_address
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED
@@ -50,6 +50,8 @@ async def serving_metrics(address: str, observer: Observer) -> AsyncIterator[Non
 
 
 class _Handler(WSGIRequestHandler):
+    """Serves one scrape quietly, and drops a scraper that falls silent."""
+
     timeout = _SILENCE_S
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -57,6 +59,8 @@ class _Handler(WSGIRequestHandler):
 
 
 class _Server(ThreadingWSGIServer):
+    """An HTTP server with a limit on its connections."""
+
     def __init__(self, host: str, port: int) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
@@ -75,52 +79,52 @@ class _Server(ThreadingWSGIServer):
 
 
 class _AgentCollector(Collector):
+    """Turns a reading into metrics at each scrape."""
+
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
 
     def collect(self) -> Iterator[Metric]:
-        snapshot = self._observer.look()
-        yield from _agent_metrics(snapshot)
-        yield from _bag_metrics(snapshot)
+        reading = self._observer.look()
+        yield from _agent_metrics(reading)
+        yield from _bag_metrics(reading)
 
 
-def _agent_metrics(snapshot: Snapshot) -> Iterator[Metric]:
-    me = snapshot.me
+def _agent_metrics(reading: AgentReading) -> Iterator[Metric]:
+    me = reading.me
     site = me.labels.get("site", "")[:MAX_LABEL_CHARACTERS]
     yield InfoMetricFamily(
         "bagflow_agent", "Who this agent is.", {"name": me.name, "site": site, "version": me.version}
     )
     for name, meaning, value in (
         ("slots", "Tasks that it can run at once.", me.slots),
-        ("tasks_running", "Tasks that run here.", snapshot.running),
-        ("tasks_queued", "Tasks that wait here.", snapshot.queued),
+        ("tasks_running", "Tasks that run here.", reading.running),
+        ("tasks_queued", "Tasks that wait here.", reading.queued),
         ("speed", "Its benchmark; about 1 on a current core.", me.speed),
-        ("outside_load_ratio", "The share of its cores that other programs use.", snapshot.load),
-        ("links", "Its links to other agents.", len(snapshot.rtts_s)),
-        ("bags_kept", "Bags whose keeper it is.", snapshot.bags_kept),
-        ("leaving", "1 while it hands over its work.", snapshot.is_leaving),
-        ("storage_trouble", "1 while it cannot write its ledger.", bool(snapshot.storage_trouble)),
+        ("outside_load_ratio", "The share of its cores that other programs use.", reading.load),
+        ("links", "Its links to other agents.", len(reading.rtts_s)),
+        ("bags_kept", "Bags whose keeper it is.", reading.bags_kept),
+        ("leaving", "1 while it hands over its work.", reading.is_leaving),
+        ("storage_trouble", "1 while it cannot write its ledger.", bool(reading.storage_trouble)),
     ):
         yield GaugeMetricFamily(f"bagflow_{name}", meaning, value)
-    yield CounterMetricFamily("bagflow_fetched_bytes", "Files fetched from other agents.", snapshot.fetched_bytes)
-    yield CounterMetricFamily(
-        "bagflow_task_seconds", "Run time of the attempts that ended here.", snapshot.task_seconds
-    )
+    yield CounterMetricFamily("bagflow_fetched_bytes", "Files fetched from other agents.", reading.fetched_bytes)
+    yield CounterMetricFamily("bagflow_task_seconds", "Run time of the attempts that ended here.", reading.task_seconds)
     attempts = CounterMetricFamily("bagflow_attempts", "Attempts at tasks that ended here.", labels=["state"])
-    attempts.add_metric(["succeeded"], snapshot.attempts[TASK_STATE_SUCCEEDED])
-    attempts.add_metric(["failed"], snapshot.attempts[TASK_STATE_FAILED])
+    attempts.add_metric(["succeeded"], reading.attempts[TASK_STATE_SUCCEEDED])
+    attempts.add_metric(["failed"], reading.attempts[TASK_STATE_FAILED])
     yield attempts
     rtts = GaugeMetricFamily("bagflow_link_rtt_seconds", "Round trips to its nearest neighbours.", labels=["peer"])
     # Two agents may have one name, but two series may not.
-    for peer, rtt_s in {peer[:MAX_LABEL_CHARACTERS]: s for peer, s in snapshot.rtts_s[:MAX_LINKS_SHOWN]}.items():
+    for peer, rtt_s in {peer[:MAX_LABEL_CHARACTERS]: s for peer, s in reading.rtts_s[:MAX_LINKS_SHOWN]}.items():
         rtts.add_metric([peer], rtt_s)
     yield rtts
 
 
-def _bag_metrics(snapshot: Snapshot) -> Iterator[Metric]:
+def _bag_metrics(reading: AgentReading) -> Iterator[Metric]:
     tasks = GaugeMetricFamily("bagflow_bag_tasks", "Tasks of the bags that it keeps.", labels=["bag", "name", "state"])
     etas = GaugeMetricFamily("bagflow_bag_eta_seconds", "Expected time until a bag ends.", labels=["bag", "name"])
-    for bag in snapshot.bags:
+    for bag in reading.bags:
         labels = [bag.bag, (bag.name or "")[:MAX_LABEL_CHARACTERS]]
         for state in ("pending", "succeeded", "failed", "cancelled", "lost"):
             tasks.add_metric([*labels, state], getattr(bag, state))

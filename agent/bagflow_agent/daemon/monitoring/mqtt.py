@@ -1,4 +1,4 @@
-"""`--mqtt`: publishes the agent's snapshot, for as long as the agent runs and whenever the broker is there.
+"""`--mqtt`: publishes the agent's reading, for as long as the agent runs and whenever the broker is there.
 
 It publishes states, not events, and one at a time, so nothing queues up while the broker is away. It has a thread
 and a loop of its own, since the client blocks in places and lends its sockets to the loop from other threads.
@@ -20,7 +20,7 @@ import aiomqtt
 
 from bagflow_agent.daemon.monitoring.broker import parse_broker
 from bagflow_agent.daemon.monitoring.credentials import password_for, tls_for
-from bagflow_agent.daemon.monitoring.snapshot import BagProgress, Observer, Snapshot
+from bagflow_agent.daemon.monitoring.observer import AgentReading, BagProgress, Observer
 from bagflow_common.settings import AgentSettings
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ async def publishing(url: str, settings: AgentSettings, observer: Observer) -> A
     thread.start()
     try:
         yield
-        publisher.ending.set_result(await observer.snapshot())
+        publisher.ending.set_result(await observer.reading())
     finally:
         if not publisher.ending.done():
             publisher.ending.set_result(None)
@@ -49,15 +49,17 @@ async def publishing(url: str, settings: AgentSettings, observer: Observer) -> A
 
 
 class _Publisher:
+    """Keeps the broker's retained messages up to date, and reconnects when the broker is lost."""
+
     def __init__(self, url: str, settings: AgentSettings, observer: Observer) -> None:
-        self.ending: Future[Snapshot | None] = Future()  # the agent's last, or None if it failed
+        self.ending: Future[AgentReading | None] = Future()  # the last reading, or None if the agent failed
         self._observer = observer
         self._broker = broker = parse_broker(url)
         self._topic = self._topic_of("agents", observer.me.name)
         self._bags: dict[str, BagProgress | None] = {}  # as the broker retains them; None if that is unknown
         self._failures = 0
         self._trouble = ""
-        # The library's own words add nothing to ours.
+        # The library's log repeats what `_note` says.
         logging.getLogger("mqtt").disabled = True
         self._new_client = functools.partial(
             aiomqtt.Client,
@@ -98,21 +100,21 @@ class _Publisher:
                 await client.publish(self._topic, self._last_words("lost"), retain=True)  # waits for no answer
             raise
 
-    async def _keep_publishing(self, client: aiomqtt.Client, ending: asyncio.Future[Snapshot | None]) -> None:
+    async def _keep_publishing(self, client: aiomqtt.Client, ending: asyncio.Future[AgentReading | None]) -> None:
         log.info("publishing to the MQTT broker at %s, under %s/", self._broker.address, self._broker.prefix)
         self._bags = dict.fromkeys(self._bags)  # a broker that restarts may lose what it retained
         while not ending.done():
-            snapshot = self._observer.look()
-            await self._publish(client, self._topic, _stamped(_agent_state(snapshot)))
-            await self._publish_bags(client, snapshot)
+            reading = self._observer.look()
+            await self._publish(client, self._topic, _stamped(_agent_state(reading)))
+            await self._publish_bags(client, reading)
             self._failures, self._trouble = 0, ""
             await asyncio.wait([ending], timeout=PUBLISH_EVERY_S)
         if last := ending.result():
             await self._publish_bags(client, last)
         await self._publish(client, self._topic, self._last_words("left" if last else "lost"))
 
-    async def _publish_bags(self, client: aiomqtt.Client, snapshot: Snapshot) -> None:
-        shown = {progress.bag: progress for progress in snapshot.bags}
+    async def _publish_bags(self, client: aiomqtt.Client, reading: AgentReading) -> None:
+        shown = {progress.bag: progress for progress in reading.bags}
         for bag in self._bags.keys() - shown.keys():
             # Otherwise it has a new keeper, whose message must stay.
             if self._observer.has_forgotten(bag) or self._observer.keeps(bag):
@@ -141,19 +143,19 @@ class _Publisher:
         return json.dumps({"name": self._observer.me.name, "state": state})
 
 
-def _agent_state(snapshot: Snapshot) -> dict[str, object]:
-    me = snapshot.me
+def _agent_state(reading: AgentReading) -> dict[str, object]:
+    me = reading.me
     return {
         "name": me.name,
-        "state": "leaving" if snapshot.is_leaving else "online",
+        "state": "leaving" if reading.is_leaving else "online",
         "slots": me.slots,
-        "running": snapshot.running,
-        "queued": snapshot.queued,
+        "running": reading.running,
+        "queued": reading.queued,
         "speed": round(me.speed, 3),
-        "load": round(snapshot.load, 3),
+        "load": round(reading.load, 3),
         "labels": dict(sorted(me.labels.items())),
-        "fetched_bytes": snapshot.fetched_bytes,
-        "links": [{"peer": peer, "rtt_ms": round(1000 * rtt_s, 3)} for peer, rtt_s in snapshot.rtts_s],
+        "fetched_bytes": reading.fetched_bytes,
+        "links": [{"peer": peer, "rtt_ms": round(1000 * rtt_s, 3)} for peer, rtt_s in reading.rtts_s],
     }
 
 

@@ -28,7 +28,7 @@ _STAGGER_S = 0.25  # between attempts at one agent's addresses, as in RFC 8305
 
 
 class DialError(Exception):
-    """The message says why. A refusal is one that trying again will not mend."""
+    """A dial failed, and the message says why. If `is_refusal`, trying again will not help."""
 
     def __init__(self, message: str, *, is_refusal: bool = False) -> None:
         super().__init__(message)
@@ -65,7 +65,9 @@ def check_overlay(theirs: OverlayKind, mine: OverlayKind) -> None:
 
 
 @dataclass(slots=True)
-class Contact:
+class ReachedAgent:
+    """An agent that answered a ping, and the open channel to it."""
+
     address: str
     channel: grpc.aio.Channel
     hello: Hello
@@ -82,19 +84,19 @@ async def ping(channel: grpc.aio.Channel, mine: Hello) -> Hello:
 
 
 @contextlib.asynccontextmanager
-async def find(addresses: Sequence[str], expected: int, mine: Hello, key: Secret) -> AsyncIterator[Contact]:
+async def find(addresses: Sequence[str], expected: int, mine: Hello, key: Secret) -> AsyncIterator[ReachedAgent]:
     """A connection to the expected agent if any address leads to it, otherwise to whoever else answers.
 
     Private addresses repeat from site to site, so one may well lead to a stranger, or back here.
     """
     channels: dict[str, grpc.aio.Channel] = {}
 
-    async def attempt(address: str) -> Contact:
+    async def attempt(address: str) -> ReachedAgent:
         try:
             channels[address] = tls.open_channel(format_address(*parse_address(address)), key)
         except BadInput as error:
             raise DialError(str(error)) from None
-        return Contact(address, channels[address], await ping(channels[address], mine))
+        return ReachedAgent(address, channels[address], await ping(channels[address], mine))
 
     try:
         contact = await _race(attempt, list(dict.fromkeys(addresses))[:MAX_ADDRESSES], expected, mine.agent.id)
@@ -108,10 +110,10 @@ async def find(addresses: Sequence[str], expected: int, mine: Hello, key: Secret
 
 
 async def _race(
-    attempt: Callable[[str], Coroutine[None, None, Contact]], untried: list[str], expected: int, me: int
-) -> Contact:
-    pending: set[asyncio.Task[Contact]] = set()
-    answers: list[Contact] = []
+    attempt: Callable[[str], Coroutine[None, None, ReachedAgent]], untried: list[str], expected: int, me: int
+) -> ReachedAgent:
+    pending: set[asyncio.Task[ReachedAgent]] = set()
+    answers: list[ReachedAgent] = []
     errors: list[DialError] = []
     try:
         while untried or pending:
@@ -136,12 +138,12 @@ async def _race(
 
 
 def open_stream(channel: grpc.aio.Channel, method: str) -> "grpc.aio.StreamStreamCall[bytes, bytes]":
-    """Of bytes, so that a message that cannot be decoded is ours to report."""
+    """The stream carries plain bytes, so that this agent and not gRPC reports a message that cannot be decoded."""
     call: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(f"/{tls.LINKS_SERVICE}/{method}")
     return call()
 
 
-async def time_round_trip(contact: Contact, mine: Hello, delay_s: float) -> float:
+async def time_round_trip(contact: ReachedAgent, mine: Hello, delay_s: float) -> float:
     started = time.monotonic()
     await sleep_until(started + delay_s)
     await ping(contact.channel, mine)

@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class Joining:
+    """Follows the dials to the addresses of --join."""
+
     def __init__(self, seeds: Sequence[str]) -> None:
         self.refused = asyncio.Event()
         self._seeds = set(seeds)

@@ -13,10 +13,12 @@ from bagflow_common.errors import BadMessage
 from bagflow_proto.limits import BATCH_BYTES, KIB, MAX_MESSAGE_BYTES, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.link_pb2 import Packet
+from bagflow_proto.v1.peer_pb2 import Frame
+from bagflow_proto.v1.relay_pb2 import Relayed
 
 # A node cannot wait, so its frames queue up to here. Only a peer that has stopped reading gets this far behind.
 MAX_QUEUED_BYTES = 256 * MIB
-# Those who can wait, do so above this.
+# Senders of relayed messages wait while a queue is longer than this.
 BACKED_UP_BYTES = 2 * MIB
 # At 50 kB/s a packet of this size arrives well within the silence that ends a link.
 CONTROL_PACKET_BYTES = 64 * KIB
@@ -67,6 +69,8 @@ def _lone_relayed(message: bytes) -> bytes:
 
 
 class Lane:
+    """The queue of what one stream is to send, which is packed into as few packets as possible."""
+
     def __init__(self, packet_bytes: int, delay_s: float) -> None:
         self.queued_bytes = 0
         self.has_room = asyncio.Event()
@@ -92,7 +96,7 @@ class Lane:
         self._has_news.set()
 
     def end(self) -> None:
-        """Let the writer finish once the queue is empty, and release those who wait for room."""
+        """Let the writer finish once the queue is empty, and wake the senders that wait for room."""
         self._is_ending = True
         self._has_news.set()
         self.has_room.set()
@@ -132,7 +136,10 @@ class Lane:
 
 
 class Link:
-    """`deliver` gets each packet, with its frames made whole. `lost` is called once, unless `close` came first."""
+    """The two lanes to one neighbour.
+
+    `deliver` gets each packet, with its frames made whole. `lost` is called once, unless `close` came first.
+    """
 
     def __init__(
         self,
@@ -157,7 +164,7 @@ class Link:
         if lane.queued_bytes <= MAX_QUEUED_BYTES:
             lane.put_frame(frame)
         else:
-            # Later, because the node that is sending must not be told in the middle of its step.
+            # The link fails later, because the node must not be told in the middle of its step.
             asyncio.get_running_loop().call_soon(self.fail, ConnectionError("it has stopped reading"))
 
     async def send_relayed(self, message: bytes) -> None:
@@ -245,3 +252,21 @@ class Link:
             self.fail()
         elif self.is_open:
             asyncio.get_running_loop().call_later(self._drain_s, self.fail)
+
+
+class OpenLinks(dict[int, Link]):
+    """The established links, by the neighbour's id."""
+
+    def send(self, peer_id: int, frame: Frame, *, bulk: bool = False) -> None:
+        if link := self.get(peer_id):
+            link.send_frame(frame.SerializeToString(), bulk=bulk)
+
+    async def send_relayed(self, peer_id: int, message: Relayed) -> None:
+        """Waits while the bulk lane is backed up. Raises ConnectionError if the link is gone."""
+        if not (link := self.get(peer_id)):
+            raise ConnectionError("there is no link to that agent")
+        await link.send_relayed(message.SerializeToString())
+
+    def close(self, peer_id: int) -> None:
+        if link := self.pop(peer_id, None):
+            link.close()

@@ -13,15 +13,15 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.daemon.net.dialling import (
     HANDSHAKE_S,
-    Contact,
     DialError,
+    ReachedAgent,
     check_hello,
     check_overlay,
     find,
     open_stream,
     time_round_trip,
 )
-from bagflow_agent.daemon.net.lanes import DRAIN_S, STREAM_ERRORS, Link, Stream, read_packet, sleep_until
+from bagflow_agent.daemon.net.lanes import DRAIN_S, STREAM_ERRORS, Link, OpenLinks, Stream, read_packet, sleep_until
 from bagflow_common.background import Background
 from bagflow_common.errors import BadMessage
 from bagflow_common.security import tls
@@ -39,8 +39,15 @@ log = logging.getLogger(__name__)
 MAX_LINKS = 1024
 
 
-class LinkEvents(Protocol):
-    overlay_kind: OverlayKind
+class LinkListener(Protocol):
+    """What the `Linker` needs to know of the agent, and what it reports."""
+
+    @property
+    def overlay_kind(self) -> OverlayKind: ...
+
+    def adopt(self, kind: OverlayKind) -> None: ...
+
+    def is_seed(self, dial: Dial) -> bool: ...
 
     def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float) -> None: ...
 
@@ -53,12 +60,14 @@ class LinkEvents(Protocol):
     def receive(self, peer_id: int, frames: list[Frame], relayed: list[Relayed]) -> None: ...
 
 
-class Links:
-    """`delay_s` says how long to hold back what is sent to an agent, for --emulate-rtt."""
+class Linker:
+    """Dials and accepts links. `delay_s` says how long to hold back what is sent to an agent, for --emulate-rtt."""
 
-    def __init__(self, me: AgentInfo, key: Secret, events: LinkEvents, delay_s: Callable[[AgentInfo], float]) -> None:
+    def __init__(
+        self, me: AgentInfo, key: Secret, links: OpenLinks, events: LinkListener, delay_s: Callable[[AgentInfo], float]
+    ) -> None:
         self._me, self._key, self._events, self._delay_s = me, key, events, delay_s
-        self._links: dict[int, Link] = {}
+        self._links = links
         # Links that this agent has offered to diallers, and those that then await their bulk lane, by name.
         self._offers: dict[int, tuple[int, asyncio.Event]] = {}
         self._awaiting_bulk: dict[int, Link] = {}
@@ -66,33 +75,16 @@ class Links:
         self._is_stopping = False
         self._last_complaint = ""
 
-    def peers(self) -> list[int]:
-        return list(self._links)
-
-    def send(self, peer_id: int, frame: Frame, *, bulk: bool = False) -> None:
-        if link := self._links.get(peer_id):
-            link.send_frame(frame.SerializeToString(), bulk=bulk)
-
-    async def send_relayed(self, peer_id: int, message: Relayed) -> None:
-        """Waits while the bulk lane is backed up. Raises ConnectionError if the link is gone."""
-        if not (link := self._links.get(peer_id)):
-            raise ConnectionError("there is no link to that agent")
-        await link.send_relayed(message.SerializeToString())
-
     def dial(self, dial: Dial) -> None:
         self._tasks.start(self._dial(dial))
 
     def probe(self, probe: Probe) -> None:
         self._tasks.start(self._probe(probe))
 
-    def close(self, peer_id: int) -> None:
-        if link := self._links.pop(peer_id, None):
-            link.close()
-
-    def adopt(self, kind: OverlayKind) -> None:
+    def _adopt(self, kind: OverlayKind) -> None:
         """Settle the overlay, if it is still open, here and at neighbours that joined through this agent."""
         if kind and not self._events.overlay_kind:
-            self._events.overlay_kind = kind
+            self._events.adopt(kind)
             for link in self._links.values():
                 link.control.put("packet", Packet(adopted=kind).SerializeToString())
 
@@ -107,8 +99,8 @@ class Links:
     async def stop(self, *, drain: bool) -> None:
         self._is_stopping = True
         closing = list(self._links.values())
-        for peer_id in self.peers():
-            self.close(peer_id)
+        for link in closing:
+            self._links.close(link.peer.id)
         if drain:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(DRAIN_S):
@@ -142,9 +134,12 @@ class Links:
         except DialError as error:
             self._events.dial_failed(dial, 0, error)
         else:
+            if reached == self._me.id and self._events.is_seed(dial):
+                # Every machine was given the same command line, and this is the agent that the others join.
+                self._adopt(OverlayKind.OVERLAY_KIND_DECENTRALIZED)
             self._events.dial_failed(dial, reached if reached == self._me.id or reached in self._links else 0, None)
 
-    async def _open(self, dial: Dial, contact: Contact) -> bool:
+    async def _open(self, dial: Dial, contact: ReachedAgent) -> bool:
         """Carries the link until it ends. False if it gave way to the peer's own dial."""
         peer = contact.hello.agent
         control = open_stream(contact.channel, "Control")
@@ -239,7 +234,7 @@ class Links:
             async with asyncio.timeout(HANDSHAKE_S):
                 name = (await read_packet(stream)).link
             if offer := self._offers.get(name):
-                await offer[1].wait()  # it has overtaken the commitment on the control lane
+                await offer[1].wait()  # the bulk lane has overtaken the commitment on the control lane
             link = self._awaiting_bulk.pop(name, None)
         if link:
             await link.serve(link.bulk, stream)
@@ -266,7 +261,7 @@ class Links:
     def _establish(self, link: Link, theirs: Hello, dial: Dial | None, rtt_s: float) -> None:
         if stale := self._links.get(link.peer.id):
             stale.fail()  # the peer has just said that it has no such link
-        self.adopt(theirs.overlay)
+        self._adopt(theirs.overlay)
         self._links[link.peer.id] = link
         if self._events.overlay_kind and not theirs.overlay:
             link.control.put("packet", Packet(adopted=self._events.overlay_kind).SerializeToString())
@@ -275,7 +270,7 @@ class Links:
     def _deliver(self, link: Link, packet: Packet) -> None:
         if packet.adopted:
             check_overlay(packet.adopted, self._events.overlay_kind)
-            self.adopt(packet.adopted)
+            self._adopt(packet.adopted)
         try:
             frames = [Frame.FromString(data) for data in packet.frames]
             relayed = [Relayed.FromString(data) for data in packet.relayed]

@@ -8,19 +8,17 @@ import contextlib
 import itertools
 import math
 import random
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.failures import Failed, failure_of, unavailable
+from cachetools import FIFOCache
+
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.net.failures import Failed, failure_of, unavailable
 from bagflow_common.background import Background
 from bagflow_common.errors import Refused
 from bagflow_proto.limits import MAX_MESSAGE_BYTES, MIB
 from bagflow_proto.v1.relay_pb2 import Answer, Finding, Question, Relayed, Survey
-
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
-    from bagflow_agent.daemon.net.links import Links
 
 Handler = Callable[[Question], Awaitable[Finding | None]]
 
@@ -36,14 +34,16 @@ _MAX_HOPS = 128
 
 
 class Relay:
-    def __init__(self, driver: "Driver", links: "Links") -> None:
-        self._driver = driver
-        self._links = links
-        self.handlers: dict[str, Handler] = {}  # by the name of a question's topic
+    """Passes questions and answers between agents. `handler_for` finds who answers a topic at this agent."""
+
+    def __init__(
+        self, node: Node, send: Callable[[int, Relayed], Awaitable[None]], handler_for: Callable[[str], Handler | None]
+    ) -> None:
+        self._node, self._send, self._handler_for = node, send, handler_for
         self._ids = itertools.count(1)
         self._awaited: defaultdict[int, dict[int, asyncio.Future[Answer]]] = defaultdict(dict)
         self._serving: defaultdict[int, Background] = defaultdict(Background)
-        self._surveys: OrderedDict[int, None] = OrderedDict()
+        self._surveys: FIFOCache[int, None] = FIFOCache(_REMEMBERED_SURVEYS)
 
     async def ask(self, path: Sequence[int], question: Question) -> Finding:
         """Ask the agent at the end of the path, or this one if the path is empty. Raises `Failed`."""
@@ -85,7 +85,7 @@ class Relay:
             awaited = self._awaited[peer].get(message.id)
             if awaited and not awaited.done():
                 awaited.set_result(message.answer)
-        elif len(serving := self._serving[peer]) < 2 * _MAX_QUESTIONS_PER_LINK:  # past that it does not even read
+        elif len(serving := self._serving[peer]) < 2 * _MAX_QUESTIONS_PER_LINK:  # a flood gets no answers
             serving.start(self._serve(peer, message, len(serving) >= _MAX_QUESTIONS_PER_LINK))
 
     def link_down(self, peer: int) -> None:
@@ -106,21 +106,21 @@ class Relay:
         question.back.insert(0, peer)
         try:
             if overloaded or len(question.back) > _MAX_HOPS:
-                raise unavailable(f"agent {self._driver.node.me.name} is passing on too many requests")
+                raise unavailable(f"agent {self._node.me.name} is passing on too many requests")
             answer = await (self._spread(question) if question.HasField("survey") else self._pass_on(question))
         except Exception as error:
-            answer = Answer(failure=failure_of(error, self._driver.node.me.name))
+            answer = Answer(failure=failure_of(error, self._node.me.name))
         reply = Relayed(id=message.id)
         reply.answer.CopyFrom(answer)  # a constructor would copy a blob's chunk several times
         with contextlib.suppress(ConnectionError):
-            await self._links.send_relayed(peer, reply)
+            await self._send(peer, reply)
 
     async def _pass_on(self, question: Question) -> Answer:
         if question.onward:
             return await self._ask_neighbour(question.onward.pop(0), question)
-        handler = self.handlers.get(question.WhichOneof("topic") or "")
+        handler = self._handler_for(question.WhichOneof("topic") or "")
         if handler is None:
-            raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
+            raise Refused(f"agent {self._node.me.name} is of an older release, which lacks this request")
         answer = Answer()
         if (finding := await handler(question)) is not None:
             answer.findings.add().CopyFrom(finding)
@@ -129,12 +129,12 @@ class Relay:
     async def _ask_neighbour(self, peer: int, question: Question) -> Answer:
         awaited = self._awaited[peer]
         if len(awaited) >= _MAX_QUESTIONS_PER_LINK:
-            raise unavailable(f"agent {self._driver.node.me.name} is passing on too many requests")
+            raise unavailable(f"agent {self._node.me.name} is passing on too many requests")
         number = next(self._ids)
         awaited[number] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_S):
-                await self._links.send_relayed(peer, Relayed(id=number, question=question))
+                await self._send(peer, Relayed(id=number, question=question))
                 answer = await awaited[number]
         except (ConnectionError, TimeoutError) as error:
             raise unavailable("a link on the way is down") from error
@@ -144,7 +144,7 @@ class Relay:
                 del self._awaited[peer]
         if answer.HasField("failure"):
             raise Failed(answer.failure.kind, answer.failure.message)
-        neighbour = self._driver.node.overlay.neighbours.get(peer)
+        neighbour = self._node.overlay.neighbours.get(peer)
         for finding in answer.findings:
             finding.path.insert(0, peer)
             finding.rtt_s += neighbour.rtt.floor_s if neighbour else 0.0
@@ -162,8 +162,6 @@ class Relay:
         if survey.nonce in self._surveys:
             return Answer()
         self._surveys[survey.nonce] = None
-        if len(self._surveys) > _REMEMBERED_SURVEYS:
-            self._surveys.popitem(last=False)
         answer = await self._pass_on(question)
         if any(finding.decisive for finding in answer.findings):
             return answer
@@ -171,7 +169,7 @@ class Relay:
         survey.budget_s = budget_s * (1 - _SURVEY_MARGIN)
         paths = [
             [peer]
-            for peer, neighbour in self._driver.node.overlay.neighbours.items()
+            for peer, neighbour in self._node.overlay.neighbours.items()
             if peer not in question.back and neighbour.rtt.floor_s <= (survey.max_rtt_s or math.inf)
         ]
         answer.MergeFrom(await self.canvass(paths, question, budget_s))

@@ -13,17 +13,14 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.locality.stock import WORTH_PLACING_BYTES
-from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.net.failures import Failed
+from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.limits import GIB, MIB
 from bagflow_proto.v1.bag_pb2 import Blob, Result
-
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +42,24 @@ _REPORT_WITHIN_S = 600.0
 _RESUME_WITHIN_S, _STALLED_S = 3600.0, 120.0
 
 
-class Collector:
+class BlobCollector:
+    """The content store's garbage collector.
+
+    `unreferenced` picks the digests that the ledger does not name. `in_transit` gives the blobs that are on their
+    way from the runner to the node, or from the node to the ledger.
+    """
+
     def __init__(
-        self, driver: "Driver", blobs: BlobStore, unreferenced: Callable[[Sequence[bytes]], Awaitable[list[bytes]]]
+        self,
+        node: Node,
+        steps: Steps,
+        blobs: BlobStore,
+        unreferenced: Callable[[Sequence[bytes]], Awaitable[list[bytes]]],
+        in_transit: Callable[[], Iterable[Blob]],
     ) -> None:
         self.limit_bytes = min(MAX_CACHE_BYTES, int(shutil.disk_usage(blobs.root).total * MAX_CACHE_SHARE_OF_DISK))
-        self.held_results: Callable[[], list[Result]] = list  # on their way from the runner to the node
-        self._driver = driver
-        self._blobs = blobs
-        self._unreferenced = unreferenced
+        self._node, self._steps, self._blobs = node, steps, blobs
+        self._unreferenced, self._in_transit = unreferenced, in_transit
         self._pins: Counter[bytes] = Counter()
         self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
         self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
@@ -79,14 +85,14 @@ class Collector:
 
     def hold(self, bag: str, blobs: Iterable[Blob]) -> None:
         """Keep blobs for a while, or until the bag is erased."""
-        until = self._driver.now() + _HOLD_S
+        until = time.monotonic() + _HOLD_S
         for blob in blobs:
             self._holds[bag, blob.digest] = until
             self.asked_for(blob.digest)
 
     def arrived(self, digest: bytes) -> None:
         """Whoever sent or fetched the blob has a while to put it to use."""
-        self._loose[digest] = self._driver.now() + _HOLD_S
+        self._loose[digest] = time.monotonic() + _HOLD_S
 
     def cache(self, blobs: Iterable[Blob]) -> None:
         """Let users' files that are here stay for later bags."""
@@ -107,11 +113,11 @@ class Collector:
         """Somebody knows of the blob, so if it was made here, it has been reported."""
         self._note_produced()
         self._unreported.pop(digest, None)
-        if self._loose.get(digest):  # a slow link may take longer than that
+        if self._loose.get(digest):  # a slow link may need more than one hold to fetch it
             self.arrived(digest)
 
     async def discard(self, bag: str, digests: Iterable[bytes]) -> None:
-        """The bag has been erased, and named these blobs."""
+        """Delete the blobs of an erased bag, unless something else needs them."""
         self._let_go(bag, digests)
         await self._drop_loose()
 
@@ -139,10 +145,10 @@ class Collector:
 
     async def _tick(self) -> None:
         left = await asyncio.to_thread(self._blobs.take_stock)
-        self._loose = dict.fromkeys(left, self._driver.now() + _RECLAIM_WITHIN_S) | self._loose
+        self._loose = dict.fromkeys(left, time.monotonic() + _RECLAIM_WITHIN_S) | self._loose
         while True:
             await asyncio.sleep(_TICK_S)
-            now = self._driver.now()
+            now = time.monotonic()
             self._holds = {key: until for key, until in self._holds.items() if until > now}
             try:
                 await self._drop_loose()
@@ -164,11 +170,11 @@ class Collector:
 
     async def _audit(self) -> None:
         """The keeper would wait for ever for an output whose only copy was damaged or deleted."""
-        if awaited := self._driver.node.workload.overdue_outputs():
+        if awaited := self._node.overdue_outputs():
             suspects = await asyncio.to_thread(self._missing, awaited)
             if gone := self._missing(suspects):  # a task may have made it again meanwhile
-                self._driver.node.outputs_gone(gone)
-                self._driver.poke()
+                self._node.outputs_gone(gone)
+                self._steps.request()
 
     def _missing(self, digests: set[bytes]) -> set[bytes]:
         return {digest for digest in digests if not self._blobs.has(digest)}
@@ -176,11 +182,11 @@ class Collector:
     def _note_produced(self) -> None:
         while self._blobs.produced:
             digest = self._blobs.produced.popleft()
-            self._unreported[digest] = self._driver.now() + _REPORT_WITHIN_S
+            self._unreported[digest] = time.monotonic() + _REPORT_WITHIN_S
             self._loose[digest] = 0.0
 
     def _in_use(self) -> set[bytes]:
-        now, node = self._driver.now(), self._driver.node
+        now, node = time.monotonic(), self._node
         self._note_produced()
         needed = node.needed_blobs()
         self._unreported = {
@@ -188,7 +194,7 @@ class Collector:
             for digest, until in self._unreported.items()
             if node.busy and until > now and digest not in needed
         }
-        held = (blob.digest for blob in blobs_of(results=self.held_results()))
+        held = (blob.digest for blob in self._in_transit())
         return needed.union(held, self._pins, self._unreported, (digest for _, digest in self._holds))
 
     def _let_go(self, bag: str, digests: Iterable[bytes]) -> None:
@@ -197,13 +203,13 @@ class Collector:
             self._loose |= freed
             # What stays now counts as cache, which may put that over its limit.
             self._may_exceed_limit = True
-            self._tidy_at = min(self._tidy_at, self._driver.now() + _AUDIT_INTERVAL_S)
+            self._tidy_at = min(self._tidy_at, time.monotonic() + _AUDIT_INTERVAL_S)
 
     async def _drop_loose(self) -> None:
-        for bag in [bag for bag in self._cached_files if self._driver.node.is_forgotten(bag)]:
+        for bag in [bag for bag in self._cached_files if self._node.is_forgotten(bag)]:
             self._let_go(bag, self._cached_files.pop(bag))
         self._note_produced()
-        now, since_unix_s = self._driver.now(), time.time()
+        now, since_unix_s = time.monotonic(), time.time()
         due = {digest for digest, not_before in self._loose.items() if not_before <= now}
         if not due or not (unneeded := due - self._in_use()):
             return
@@ -228,7 +234,7 @@ class Collector:
             return
         unreferenced = set(await self._unreferenced([blob.digest for blob in listing]))
         cached = unreferenced - self._in_use()
-        self._may_exceed_limit |= len(cached) < len(unreferenced)  # once the rest is no longer in use
+        self._may_exceed_limit |= len(cached) < len(unreferenced)  # the rest may become cache later
         listing = [blob for blob in listing if blob.digest in cached]
         excess_bytes = max(wanted_bytes, sum(blob.size_bytes for blob in listing) - self.limit_bytes)
         victims = []
@@ -239,9 +245,9 @@ class Collector:
         await self._delete(victims, time.time())
 
     async def _delete(self, digests: Sequence[bytes], since_unix_s: float) -> list[bytes]:
-        """Those of the blobs that nothing needs, nor has used since that time.
+        """Delete the blobs that nothing needs, nor has used since that time.
 
-        Returns those that stay though the ledger does not name them.
+        Returns the blobs that stay though the ledger does not name them.
         """
         if not digests:
             return []

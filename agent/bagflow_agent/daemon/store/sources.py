@@ -6,11 +6,12 @@ still *choosing*, the lowest id leads. Leaders follow nobody, so there is no cyc
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_overlay.latency import SAME_SITE_S
@@ -18,9 +19,6 @@ from bagflow_proto.limits import KIB
 from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.relay_pb2 import Answer, BlobRole, FindBlob, Finding, Question
-
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
 
 # Below this, agreeing on a leader costs more than it saves.
 LARGE_BLOB_BYTES = 256 * KIB
@@ -31,19 +29,22 @@ _CANVASS_S = 2.0
 
 
 @dataclass(slots=True)
-class Want:
+class WantedBlob:
+    """This agent's part in fetching one blob, as it tells the agents nearby."""
+
     role: BlobRole = relay_pb2.BLOB_ROLE_UNSPECIFIED
     has_rival: bool = False  # an agent with a lower id has asked, and is choosing too
 
 
 class Sources:
-    def __init__(self, driver: "Driver", blobs: BlobStore, relay: Relay) -> None:
-        self.wants: dict[bytes, Want] = {}
-        self._driver = driver
+    """Chooses sources for this agent's fetches, and answers the searches of other agents."""
+
+    def __init__(self, node: Node, blobs: BlobStore, relay: Relay) -> None:
+        self.wants: dict[bytes, WantedBlob] = {}
+        self._node = node
         self._blobs = blobs
         self._relay = relay
         self._lately_found: deque[list[int]] = deque(maxlen=4)  # paths that it took a survey to find
-        relay.handlers["find_blob"] = self._answer
 
     async def choose(self, bag: str, wanted: FindBlob, hint: Sequence[int]) -> list[int] | None:
         """The path to a source. `hint` leads to an agent that should have the blob."""
@@ -58,7 +59,7 @@ class Sources:
         return list(source.path) if source else None
 
     async def _nearest_holder(self, bag: str, wanted: FindBlob, hint: Sequence[int]) -> Finding | None:
-        node = self._driver.node
+        node = self._node
         likely = [*([peer] for peer in node.overlay.neighbours), node.path_to_keeper(bag), hint, *self._lately_found]
         paths = list(dict.fromkeys(tuple(path) for path in likely if path))
         question = Question(find_blob=wanted)
@@ -68,11 +69,11 @@ class Sources:
             self._lately_found.append(list(source.path))
         return source
 
-    async def _nearest_source(self, blob: Blob, want: Want, source: Finding) -> Finding:
+    async def _nearest_source(self, blob: Blob, want: WantedBlob, source: Finding) -> Finding:
         """Halve the distance to look within, until a source is at this site or nobody nearer will have the blob."""
-        deadline = self._driver.now() + _RIVAL_PATIENCE_S
+        deadline = time.monotonic() + _RIVAL_PATIENCE_S
         within_s = source.rtt_s / 2
-        while within_s > 0 and self._driver.now() < deadline:
+        while within_s > 0 and time.monotonic() < deadline:
             want.has_rival = False
             question = Question(find_blob=FindBlob(blob=blob, choosing=True))
             answer = await self._relay.survey(question, within_s)
@@ -80,26 +81,26 @@ class Sources:
                 source = min(found, source, key=lambda it: it.rtt_s)
                 if min(within_s, found.rtt_s) <= SAME_SITE_S:
                     break
-                # It may be far too: the limit is on each link of a path, and a new link seems longer than it is.
+                # The nearer source may still be far: the limit is on each link, and a new link seems too long.
                 within_s = min(within_s, found.rtt_s) / 2
-            elif want.has_rival or any(finding.path[-1] < self._driver.node.me.id for finding in answer.findings):
+            elif want.has_rival or any(finding.path[-1] < self._node.me.id for finding in answer.findings):
                 await asyncio.sleep(_RIVAL_POLL_S)
             else:
                 break
         return source
 
-    async def _answer(self, question: Question) -> Finding | None:
+    async def answer(self, question: Question) -> Finding | None:
         digest = question.find_blob.blob.digest
         if not question.back:
             return None
-        if self._driver.node.me.id in question.find_blob.suspects:
+        if self._node.me.id in question.find_blob.suspects:
             await asyncio.to_thread(self._blobs.delete_if_damaged, digest)
         if self._blobs.use(digest):
             return Finding(blob_role=relay_pb2.BLOB_ROLE_HAS, decisive=True)
         want = self.wants.get(digest)
         if not (want and want.role and question.find_blob.choosing):
             return None
-        want.has_rival |= question.back[-1] < self._driver.node.me.id
+        want.has_rival |= question.back[-1] < self._node.me.id
         return Finding(blob_role=want.role, decisive=want.role == relay_pb2.BLOB_ROLE_LEADING)
 
 

@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from bagflow_agent.core.locality.bandwidth import BEYOND
-from bagflow_agent.daemon.failures import Failed
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
-from bagflow_agent.daemon.store.collector import Collector
-from bagflow_agent.daemon.store.sources import LARGE_BLOB_BYTES, Sources, Want
+from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.sources import LARGE_BLOB_BYTES, Sources, WantedBlob
 from bagflow_agent.storage.blobs import DIGEST_BYTES, Arrival, BlobStore, WrongContent
 from bagflow_common.errors import Refused
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
@@ -19,9 +20,6 @@ from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure, GetBlob, PutBlob
 from bagflow_proto.v1.relay_pb2 import FindBlob, Finding, Question
-
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
 
 # Chunks grow while they come quickly and shrink when they do not, so that on a slow link
 # whatever shares the bulk lane waits for a few seconds at most.
@@ -31,14 +29,14 @@ _MAX_CHUNK_BYTES = 2 * MIB
 _CHUNKS_IN_FLIGHT = 4
 _QUICK_S, _SLOW_S = 0.7, 2.0
 _SMALL_AT_ONCE, _LARGE_AT_ONCE = 16, 4
-# Searches in a row that bring no byte. The overlay may be mending, so they are spread over a few seconds.
+# The pauses before searches in a row that bring no byte. They give a broken overlay a few seconds to mend.
 _PAUSES_S = (0.0, 0.2, 1.0, 2.0)
 _MAX_IDLE_ARRIVALS = 256
 
 
 @dataclass(slots=True)
 class _Inbound:
-    """Everyone who brings the same blob writes through one of these."""
+    """A blob that is arriving. All who bring the same blob take turns to write through this."""
 
     arrival: Arrival | None = None
     users: int = 0
@@ -46,20 +44,21 @@ class _Inbound:
 
 
 class Transfers:
-    def __init__(self, driver: "Driver", blobs: BlobStore, relay: Relay, collector: Collector) -> None:
+    """Fetches, receives and serves blobs in chunks, with at most one fetch of each blob at a time."""
+
+    def __init__(self, node: Node, blobs: BlobStore, relay: Relay, sources: Sources, collector: BlobCollector) -> None:
         self.blobs = blobs
         self.fetched_bytes = 0
-        self._driver = driver
+        self._node = node
         self._relay = relay
         self._collector = collector
-        self._sources = Sources(driver, blobs, relay)
+        self._sources = sources
         self._fetching: dict[bytes, asyncio.Task[Exception | None]] = {}
         self._inbound: dict[bytes, _Inbound] = {}
         self._arrived_at: dict[int, float] = {}  # of the last chunk over each link
         self._progress = asyncio.Condition()
         self._small_turns = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
-        relay.handlers["get_blob"] = self._answer
         _keep_freed_memory()
 
     @property
@@ -98,7 +97,7 @@ class Transfers:
             data = await asyncio.to_thread(self.blobs.read, get.blob, min(get.offset, get.blob.size_bytes), size_bytes)
             if len(data) == size_bytes:
                 return data
-        raise Failed(Failure.KIND_NOT_FOUND, f"agent {self._driver.node.me.name} lacks blob {digest.hex()[:12]}")
+        raise Failed(Failure.KIND_NOT_FOUND, f"agent {self._node.me.name} lacks blob {digest.hex()[:12]}")
 
     async def close(self) -> None:
         tasks = list(self._fetching.values())
@@ -106,7 +105,7 @@ class Transfers:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _answer(self, question: Question) -> Finding:
+    async def answer(self, question: Question) -> Finding:
         return Finding(data=await self.read(question.get_blob))
 
     def _is_on_its_way(self, digest: bytes, end: int) -> bool:
@@ -137,7 +136,7 @@ class Transfers:
             if not pauses_s:
                 raise LookupError(f"cannot fetch blob {blob.digest.hex()[:12]} of {blob.size_bytes:,} bytes: {cause}")
             await asyncio.sleep(pauses_s.popleft())
-            self._sources.wants[blob.digest], path = Want(), None
+            self._sources.wants[blob.digest], path = WantedBlob(), None
             try:
                 async with turns:
                     if not self.blobs.has(blob.digest) and (path := await self._sources.choose(bag, wanted, hint)):
@@ -163,12 +162,12 @@ class Transfers:
                 while len(in_flight) < _CHUNKS_IN_FLIGHT and asked < blob.size_bytes:
                     get = GetBlob(blob=blob, offset=asked, size_bytes=min(chunk_bytes, blob.size_bytes - asked))
                     asking = asyncio.create_task(self._relay.ask(path, Question(get_blob=get)))
-                    in_flight.append((get, self._driver.now(), asking))
+                    in_flight.append((get, time.monotonic(), asking))
                     asked += get.size_bytes
                 get, asked_at, asking = in_flight.popleft()
                 data = (await asking).data
                 self.fetched_bytes += len(data)
-                took_s = self._driver.now() - asked_at
+                took_s = time.monotonic() - asked_at
                 self._measure(link, len(data), asked_at)
                 if took_s < _QUICK_S:
                     chunk_bytes = min(_MAX_CHUNK_BYTES, max(chunk_bytes, 2 * get.size_bytes))
@@ -184,7 +183,7 @@ class Transfers:
 
     def _measure(self, link: int, size_bytes: int, asked_at: float) -> None:
         """Chunks overlap, so each counts only for the time since the last one came."""
-        now, node = self._driver.now(), self._driver.node
+        now, node = time.monotonic(), self._node
         node.transferred(link, size_bytes, now - max(asked_at, self._arrived_at.get(link, asked_at)))
         self._arrived_at = {it: at for it, at in self._arrived_at.items() if it in node.overlay.neighbours or not it}
         self._arrived_at[link] = now

@@ -7,13 +7,13 @@ import random
 import pytest
 from pyroaring import BitMap
 
-from agent.daemon.api.caller import connect, eventually, lines, shell_bag
 from bagflow.errors import InputError, NotFoundError
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES, MIB
 from bagflow_proto.v1 import bag_pb2, client_pb2
 from bagflow_proto.v1.bag_pb2 import Blob, Command, Data, Directory, File, Needs, Result, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, PutBlob
+from support.requests import connect, eventually, lines, shell_bag
 
 NOWHERE = Needs(labels={"site": "nowhere"})
 

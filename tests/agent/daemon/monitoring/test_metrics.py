@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import bagflow
 from bagflow_agent.daemon.monitoring.metrics import MAX_CONNECTIONS, MAX_LABEL_CHARACTERS
-from bagflow_agent.daemon.monitoring.snapshot import MAX_BAGS_SHOWN
+from bagflow_agent.daemon.monitoring.observer import MAX_BAGS_SHOWN
 from support.harness import PATIENCE_S, wait_until
 from support.isolation import require
 

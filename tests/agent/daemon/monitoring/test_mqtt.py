@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from bagflow_agent.daemon.monitoring import mqtt
-from bagflow_agent.daemon.monitoring.snapshot import Snapshot
+from bagflow_agent.daemon.monitoring.observer import AgentReading
 from bagflow_common.settings import AgentSettings
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from support.brokers import MOSQUITTO, Mosquitto
@@ -116,14 +116,14 @@ async def test_an_agent_whose_loop_hangs_is_not_left_online(broker, monkeypatch)
     monkeypatch.setattr(mqtt, "PUBLISH_EVERY_S", 0.05)
     news = broker.start().subscribe()
     me, is_hung = AgentInfo(id=1, name="a"), threading.Event()
-    idle = Snapshot(me, 0, 0, 0.0, False, "", 0, [], Counter(), 0.0, 0, [])
+    idle = AgentReading(me, 0, 0, 0.0, False, "", 0, [], Counter(), 0.0, 0, [])
 
     def look():
         if is_hung.is_set():
             raise TimeoutError
         return idle
 
-    observer = SimpleNamespace(me=me, look=look, snapshot=AsyncMock(return_value=idle))
+    observer = SimpleNamespace(me=me, look=look, reading=AsyncMock(return_value=idle))
     async with mqtt.publishing(broker.url, AgentSettings(), observer):
         news.wait_for("bagflow/agents/a", state="online")
         is_hung.set()

@@ -77,5 +77,5 @@ def test_an_agent_that_is_not_watched_imports_none_of_the_libraries(mesh):
     agent = mesh.start(env={"PYTHONVERBOSE": "1"})
     mesh.run("run", "true", ":::", 1)
     assert "import 'grpc'" in agent.log()
-    for module in ("aiomqtt", "paho", "prometheus_client", "matplotlib", "bagflow_agent.daemon.monitoring.snapshot"):
+    for module in ("aiomqtt", "paho", "prometheus_client", "matplotlib", "bagflow_agent.daemon.monitoring.observer"):
         assert f"import '{module}'" not in agent.log()

@@ -2,18 +2,16 @@
 
 import asyncio
 import itertools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from bagflow_agent.daemon.files.homes import MeshHomes
+from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.relay import Relay
-from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.files.directories import shared_directory
 from bagflow_proto.v1.bag_pb2 import Directory
 from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers, Sharers
 from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question, Sharing
-
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
 
 # Enough to hide the bags that some copy has not yet been told to forget.
 _RECENT_TOMBSTONES = 32
@@ -22,15 +20,20 @@ _SHARERS_BUDGET_S = 1.5
 _KEEPER_AND_COPIES = 3
 
 
-class Census:
-    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, homes: MeshHomes) -> None:
-        self._driver = driver
-        self._storekeeper = storekeeper
-        self._relay = relay
-        self._homes = homes
-        relay.handlers["list_bags"] = self._tell_holdings
-        relay.handlers["describe"] = self._describe
-        relay.handlers["find_sharers"] = self._tell_sharing
+class Listings:
+    """Both ends of the surveys behind `status`, `peers`, and the check for a shared directory."""
+
+    def __init__(
+        self,
+        node: Node,
+        relay: Relay,
+        transfers: Transfers,
+        collector: BlobCollector,
+        forgotten: dict[str, None],
+        awaited_paths: Callable[[str], list[bytes]],
+    ) -> None:
+        self._node, self._relay, self._transfers, self._collector = node, relay, transfers, collector
+        self._forgotten, self._awaited_paths = forgotten, awaited_paths
 
     async def bags(self, wanted: ListBags) -> Bags:
         answer = await self._survey(Question(list_bags=wanted))
@@ -40,7 +43,7 @@ class Census:
         bags = {
             status.bag: status
             for status in statuses
-            if status.bag not in forgotten and status.bag not in self._storekeeper.forgotten
+            if status.bag not in forgotten and status.bag not in self._forgotten
         }
         for holdings in everyone:
             for bag, share in holdings.shares.items():
@@ -59,27 +62,27 @@ class Census:
         roomiest = sorted((sharing.room_bytes for sharing in everyone), reverse=True)[:_KEEPER_AND_COPIES]
         return Sharers(are_all=bool(workers) and all(workers), room_bytes=min([self._room_bytes(), *roomiest]))
 
-    async def _tell_sharing(self, question: Question) -> Finding:
+    async def answer_find_sharers(self, question: Question) -> Finding:
         sharing = Sharing(room_bytes=self._room_bytes())
-        if self._driver.node.me.slots:
+        if self._node.me.slots:
             directory = Directory(path=question.find_sharers.path, fingerprint=question.find_sharers.fingerprint)
             sharing.shares = await asyncio.to_thread(shared_directory, directory) is not None
         return Finding(sharing=sharing)
 
     def _room_bytes(self) -> int:
-        return max(0, self._storekeeper.collector.room_bytes())
+        return max(0, self._collector.room_bytes())
 
     async def _survey(self, question: Question) -> Answer:
         """An agent that is lost in mid-survey takes with it the answers that it was gathering, so ask once more."""
         answer = await self._relay.survey(question)
         return await self._relay.survey(question) if answer.partial else answer
 
-    async def _tell_holdings(self, question: Question) -> Finding:
-        node, wanted = self._driver.node, question.list_bags.id_or_name
-        lately_forgotten = itertools.islice(reversed(self._storekeeper.forgotten), _RECENT_TOMBSTONES)
+    async def answer_list_bags(self, question: Question) -> Finding:
+        node, wanted = self._node, question.list_bags.id_or_name
+        lately_forgotten = itertools.islice(reversed(self._forgotten), _RECENT_TOMBSTONES)
         holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
         for bag, share in holdings.shares.items():
-            share.awaited_paths.extend(self._homes.awaited_paths(bag))
+            share.awaited_paths.extend(self._awaited_paths(bag))
         for bag, replica in node.replicas.items():
             spec = replica.state.spec
             if not spec.id or wanted not in ("", bag, spec.name):
@@ -97,8 +100,8 @@ class Census:
                     listed.command.ClearField("inputs")
         return Finding(holdings=holdings)
 
-    async def _describe(self, question: Question) -> Finding:
-        node = self._driver.node
+    async def answer_describe(self, question: Question) -> Finding:
+        node = self._node
         shares = node.shares().values()
         return Finding(
             peer=Peer(
@@ -106,7 +109,7 @@ class Census:
                 running=sum(share.running for share in shares),
                 queued=sum(share.queued for share in shares),
                 load=node.load,
-                fetched_bytes=self._storekeeper.transfers.fetched_bytes,
+                fetched_bytes=self._transfers.fetched_bytes,
                 links=[PeerLink(peer=peer, rtt_s=link.rtt_s) for peer, link in node.overlay.neighbours.items()],
                 storage_trouble=node.storage_trouble,
             )

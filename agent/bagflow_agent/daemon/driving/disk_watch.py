@@ -19,7 +19,9 @@ _PROBE_GAP_S = 1.0
 _NO_ROOM_TEXTS = [os.strerror(number) for number in NO_ROOM]
 
 
-class RoomWatch:
+class DiskWatch:
+    """Blames failures on the state directory's disk while that is full, and holds back new runs meanwhile."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory.absolute()
         self._was_full = False
@@ -66,7 +68,7 @@ class RoomWatch:
         return not self._takes_writes() or free_bytes < min(MIN_FREE_BYTES, total_bytes / 2)
 
     def _free_bytes(self) -> tuple[float, float]:
-        """With the disk's size. Some file systems tell neither."""
+        """The free bytes and the disk's size. Some file systems tell neither."""
         try:
             disk = os.statvfs(self._directory)
         except OSError:
@@ -85,5 +87,5 @@ class RoomWatch:
 
 
 def _names_no_room(result: Result) -> bool:
-    """In the agent's own words, or in those of a program that wrote in a private directory or a mirror."""
+    """Whether the agent's error or the task's standard error mentions a full disk."""
     return any(text in result.error or text.encode() in result.stderr.inline for text in _NO_ROOM_TEXTS)

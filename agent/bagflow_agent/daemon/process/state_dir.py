@@ -1,20 +1,18 @@
-"""An agent's state directory: finding one, locking it, and remembering the mesh in it."""
+"""An agent's state directory: finding one and locking it."""
 
 import contextlib
 import fcntl
 import functools
 import itertools
-import json
 import logging
 import os
 import socket
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bagflow_common.errors import BadInput
 from bagflow_common.files.host_mark import HOLDER_FILE, holder_elsewhere, marking
-from bagflow_common.settings import EXIT_BAD_INPUT, OVERLAYS
+from bagflow_common.settings import EXIT_BAD_INPUT
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +41,7 @@ def locked_state_dir(wanted: str | None, is_disposable: bool = False) -> Iterato
             except OSError as error:
                 cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
                 raise BadInput(f"cannot keep state in {directory}: {cause}; choose another --state-dir") from None
-            if not is_disposable:  # which no other host knows of
+            if not is_disposable:  # no other host knows of a disposable directory
                 if host := holder_elsewhere(directory / HOLDER_FILE):
                     where = f" on {host}"
                     continue
@@ -54,34 +52,6 @@ def locked_state_dir(wanted: str | None, is_disposable: bool = False) -> Iterato
 
 
 def _abandon(directory: Path, host: str) -> None:
-    """At once, since even an orderly end would write there."""
+    """Exits at once, since even an orderly end would write to the directory."""
     log.error("an agent on %s has taken over the state directory %s", host, directory)
     os._exit(EXIT_BAD_INPUT)
-
-
-@dataclass(slots=True)
-class Memory:
-    """What a restarted agent needs to find its mesh again. Only a hint, so losing it is no error."""
-
-    seeds: list[str] = field(default_factory=list)
-    addresses: list[str] = field(default_factory=list)
-    overlay: str | None = None
-    # No other agent has ever seen this directory's bags, so there is no keeper to wait for.
-    is_solitary: bool = False
-
-    @classmethod
-    def load(cls, state_dir: Path, join: list[str]) -> "Memory":
-        """An agent that is told to join elsewhere forgets its old peers, or it would merge two meshes."""
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            stored = json.loads((state_dir / "mesh.json").read_bytes())
-            seeds, addresses = ([str(address) for address in stored[name]] for name in ("seeds", "addresses"))
-            if not join or set(join) & {*seeds, *addresses}:
-                overlay = stored["overlay"] if stored["overlay"] in OVERLAYS else None
-                return cls(join or seeds, addresses, overlay, stored["is_solitary"] is True)
-        return cls(join)
-
-    def save(self, state_dir: Path) -> None:
-        with contextlib.suppress(OSError):
-            draft = state_dir / "mesh.json.new"
-            draft.write_text(json.dumps(asdict(self)))
-            draft.replace(state_dir / "mesh.json")

@@ -1,14 +1,19 @@
 """When an agent leaves: on a signal, at the end of its lifetime, when idle, or with its parent."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import os
 import signal
 import sys
+import time
+from collections.abc import Callable, Iterator
 
-from bagflow_agent.daemon.driver import Driver
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS
+from bagflow_agent.execution.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +28,12 @@ def handover_margin_s(lifetime_s: float) -> float:
 
 
 class Leaving:
-    """Outlives a restart of the node, so that a wish to leave is never lost."""
+    """Watches for reasons to leave, and tells the node. It outlives a restart of the node, so no order is lost."""
 
     def __init__(self, grace_s: float) -> None:
         self.is_overdue = asyncio.Event()  # stop now, without handing over
         self._grace_s = grace_s
-        self._driver: Driver | None = None
+        self._running: tuple[Node, Steps, Runner] | None = None
         self._signals = 0
         self._grace_ends_at = math.inf
 
@@ -36,21 +41,28 @@ class Leaving:
     def has_begun(self) -> bool:
         return self._grace_ends_at < math.inf or self.is_overdue.is_set()
 
-    def attach(self, driver: Driver | None) -> None:
-        self._driver = driver
+    @contextlib.contextmanager
+    def directing(self, node: Node, steps: Steps, runner: Runner) -> Iterator[None]:
+        """Orders to leave go to this node meanwhile. With no node, the agent has nothing to hand over."""
+        self._running = node, steps, runner
+        try:
+            yield
+        finally:
+            self._running = None
 
     def leave(self, why: str, grace_s: float, handover_s: float = HANDOVER_S) -> None:
-        now = Driver.now()
+        now = time.monotonic()
         if now + grace_s >= self._grace_ends_at and grace_s > 0:
             return
         self._grace_ends_at = now + grace_s
-        if self._driver is None:
+        if self._running is None:
             self.is_overdue.set()
             return
         log.info("leaving: %s", why)
-        self._driver.runner.leaving()
-        self._driver.node.leave(grace_s, now)
-        self._driver.poke()
+        node, steps, runner = self._running
+        runner.leaving()
+        node.leave(grace_s, now)
+        steps.request()
         asyncio.get_running_loop().call_later(grace_s + handover_s, self._give_up)
 
     def _give_up(self) -> None:
@@ -73,8 +85,9 @@ class Leaving:
             self.leave(f"{number.name} again; stopping the running tasks", 0.0)
         else:
             self.is_overdue.set()
-        if self._driver is not None:
-            self._driver.runner.signalled()
+        if self._running is not None:
+            _, _, runner = self._running
+            runner.signalled()
 
     def watch_parent(self) -> None:
         loop, pipe = asyncio.get_running_loop(), sys.stdin.fileno()
@@ -87,12 +100,12 @@ class Leaving:
         loop.add_reader(pipe, readable)
 
     async def watch_lifetime(self, ends_at: float, margin_s: float) -> None:
-        await asyncio.sleep(ends_at - Driver.now())
+        await asyncio.sleep(ends_at - time.monotonic())
         self.leave("its lifetime is over", 0.0, margin_s)
 
-    async def watch_idleness(self, driver: Driver, idle_exit_s: float) -> None:
-        busy_at = driver.now()
-        while driver.now() - busy_at < idle_exit_s:
+    async def watch_idleness(self, last_busy_at: Callable[[], float], idle_exit_s: float) -> None:
+        busy_at = time.monotonic()
+        while time.monotonic() - busy_at < idle_exit_s:
             await asyncio.sleep(max(_IDLE_POLL_S, min(5.0, idle_exit_s / 100)))
-            busy_at = driver.now() if driver.node.busy else max(busy_at, driver.last_ran_at)
+            busy_at = max(busy_at, last_busy_at())
         self.leave(f"it has been idle for {idle_exit_s:g} s", self._grace_s)

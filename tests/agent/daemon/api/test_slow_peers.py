@@ -6,13 +6,13 @@ import random
 
 import psutil
 
-from agent.daemon.api.caller import connect, eventually
 from bagflow_common.security import tls
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Needs
 from bagflow_proto.v1.client_pb2 import GetBlob, Request
 from bagflow_proto.v1.client_pb2_grpc import MeshStub
 from support.harness import PATIENCE_S
+from support.requests import connect, eventually
 from support.wire import Wire
 
 

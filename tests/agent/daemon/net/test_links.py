@@ -10,7 +10,7 @@ import pytest
 
 from bagflow_agent.daemon.net import dialling, lanes
 from bagflow_agent.daemon.net import links as links_module
-from bagflow_agent.daemon.net.links import Links
+from bagflow_agent.daemon.net.links import Linker
 from bagflow_common.security import tls
 from bagflow_common.security.keys import new_key
 from bagflow_overlay.actions import Dial, Probe
@@ -35,13 +35,20 @@ class End:
     def __init__(self, number, overlay, delay_s, key):
         self.me = AgentInfo(id=number, name=f"end{number}", speed=1)
         self.overlay_kind = overlay
-        self.links = Links(self.me, key, self, lambda peer: delay_s)
+        self.links = lanes.OpenLinks()
+        self.linker = Linker(self.me, key, self.links, self, lambda peer: delay_s)
         self.server = tls.new_server()
         self.port = tls.bind(self.server, "127.0.0.1:0", key)
         self.address = f"127.0.0.1:{self.port}"
-        self.links.serve_on(self.server)
+        self.linker.serve_on(self.server)
         self.history, self.answers, self.rtts_s, self.frames, self.relayed = [], [], [], [], []
         self.packets = 0
+
+    def adopt(self, kind):
+        self.overlay_kind = kind
+
+    def is_seed(self, dial):
+        return False
 
     def link_up(self, peer, dial, rtt_s):
         self.history.append(("up", peer.id))
@@ -65,7 +72,7 @@ class End:
 
     async def dial(self, *addresses, peer=0):
         self.answers.clear()
-        self.links.dial(Dial(addresses, peer))
+        self.linker.dial(Dial(addresses, peer))
         await until(lambda: self.answers)
         return self.answers[0]
 
@@ -78,7 +85,7 @@ async def start():
             end = End(number, overlay, delay_s, key)
             await end.server.start()
             stack.push_async_callback(end.server.stop, None)
-            stack.push_async_callback(end.links.stop, drain=False)
+            stack.push_async_callback(end.linker.stop, drain=False)
             return end
 
         yield start
@@ -92,7 +99,7 @@ async def until(condition):
 
 async def link(dialler, acceptor, address=None):
     assert await dialler.dial(address or acceptor.address) == "linked"
-    await until(lambda: dialler.me.id in acceptor.links.peers())
+    await until(lambda: dialler.me.id in acceptor.links)
 
 
 def frame_of(number, size=0):
@@ -131,7 +138,7 @@ async def test_closing_delivers_what_is_queued_and_tells_only_the_other_end(star
     for number in range(20):
         closer.links.send(other.me.id, frame_of(number, 200_000), bulk=bool(number % 2))
     closer.links.close(other.me.id)
-    await until(lambda: not other.links.peers())
+    await until(lambda: not other.links)
     assert sorted(frame.seeks[0].nonce for frame in other.frames) == list(range(20))
     assert closer.history == [("up", other.me.id)]
     assert other.history == [("up", closer.me.id), ("down", closer.me.id)]
@@ -141,9 +148,9 @@ async def test_simultaneous_dials_end_in_one_link_that_never_went_down(start):
     rng = random.Random(1)
     for _ in range(25):
         a, b = [await start(number, delay_s=rng.choice([0, 0.002, 0.01])) for number in rng.sample([1, 2], 2)]
-        a.links.dial(Dial([b.address], b.me.id))
+        a.linker.dial(Dial([b.address], b.me.id))
         await asyncio.sleep(rng.choice([0, 0, 0.002, 0.01]))
-        b.links.dial(Dial([a.address], a.me.id))
+        b.linker.dial(Dial([a.address], a.me.id))
         await until(lambda a=a, b=b: a.answers and b.answers and a.history and b.history)
         await assert_carries_both_ways(a, b)
         assert (a.answers, b.answers) in ((["linked"], [a.me.id]), ([b.me.id], ["linked"]))
@@ -185,7 +192,7 @@ async def test_a_dial_names_oneself_or_an_agent_already_linked(start):
 
 async def test_emulated_delay_holds_back_hellos_probes_and_frames(start):
     a, b = await start(1, delay_s=0.1), await start(2, delay_s=0.05)
-    a.links.probe(Probe([b.address], 2))
+    a.linker.probe(Probe([b.address], 2))
     await until(lambda: a.answers)
     [probed_s] = a.answers
     assert b.history == []
@@ -200,7 +207,7 @@ async def test_emulated_delay_holds_back_hellos_probes_and_frames(start):
 async def test_a_probe_of_another_agent_or_of_nobody_measures_nothing(start):
     a, b = await start(1), await start(2)
     for addresses in ([b.address], [f"127.0.0.1:{free_port()}"], []):
-        a.links.probe(Probe(addresses, 3))
+        a.linker.probe(Probe(addresses, 3))
     await until(lambda: len(a.answers) == 3)
     assert a.answers == [None] * 3
 
@@ -284,8 +291,8 @@ async def test_a_malformed_message_drops_only_its_link(start, caplog, data):
     a, b, faulty = await start(1), await start(2), await start(3)
     await link(a, b)
     await link(faulty, b)
-    faulty.links._links[2].control.put("packet", data if isinstance(data, bytes) else data.SerializeToString())
-    await until(lambda: ("down", 3) in b.history and not faulty.links.peers())
+    faulty.links[2].control.put("packet", data if isinstance(data, bytes) else data.SerializeToString())
+    await until(lambda: ("down", 3) in b.history and not faulty.links)
     [record] = [record for record in caplog.records if record.levelno >= logging.WARNING]
     assert record.message.startswith("dropped the link to end3, which sent a malformed message")
     assert not record.exc_info

@@ -3,11 +3,13 @@
 import asyncio
 import heapq
 from collections import Counter
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from bagflow_agent.core.effects import Ran
 from bagflow_agent.core.keeping.keeper import Keeper
-from bagflow_agent.daemon.driver import Driver
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BagState
 
@@ -19,7 +21,7 @@ _PATIENCE_S = 10.0
 
 @dataclass(frozen=True, slots=True)
 class BagProgress:
-    """The fields of its MQTT message."""
+    """How far a bag has come. These are the fields of its MQTT message."""
 
     bag: str
     name: str | None
@@ -35,7 +37,9 @@ class BagProgress:
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class AgentReading:
+    """All that the metrics and the MQTT messages show."""
+
     me: AgentInfo
     running: int
     queued: int
@@ -51,34 +55,37 @@ class Snapshot:
 
 
 class Observer:
-    def __init__(self, driver: Driver) -> None:
-        self.me = driver.node.me
-        self._driver = driver
+    """Takes readings of the agent on its loop, for the monitoring threads."""
+
+    def __init__(
+        self, node: Node, transfers: Transfers, forgotten: Container[str], report: Callable[[Ran], None]
+    ) -> None:
+        self.me = node.me
+        self._node, self._transfers, self._forgotten, self._report = node, transfers, forgotten, report
         self._loop = asyncio.get_running_loop()
         self._attempts: Counter[int] = Counter()
         self._task_seconds = 0.0
 
     def ran(self, news: Ran) -> None:
-        """Stands between the runner and the driver."""
+        """Counts what the runner reports, and passes it on."""
         for result in news.results:
             self._attempts[result.state] += 1
             self._task_seconds += result.seconds
-        self._driver.ran(news)
+        self._report(news)
 
-    def look(self) -> Snapshot:
+    def look(self) -> AgentReading:
         """For other threads. Raises TimeoutError if the agent's loop does not answer."""
-        return asyncio.run_coroutine_threadsafe(self.snapshot(), self._loop).result(_PATIENCE_S)
+        return asyncio.run_coroutine_threadsafe(self.reading(), self._loop).result(_PATIENCE_S)
 
     def has_forgotten(self, bag: str) -> bool:
-        """One look into a dict, which any thread may take."""
-        return bag in self._driver.storekeeper.forgotten
+        """Any thread may call this and `keeps`, since each is one look into a dict."""
+        return bag in self._forgotten
 
     def keeps(self, bag: str) -> bool:
-        """Likewise."""
-        return self._driver.node.keeper(bag) is not None
+        return self._node.keeper(bag) is not None
 
-    async def snapshot(self) -> Snapshot:
-        node = self._driver.node
+    async def reading(self) -> AgentReading:
+        node = self._node
         shares = node.shares().values()
         # Until its first entry is safe, nobody has been told that a bag exists.
         keepers = [keeper for keeper in map(node.keeper, node.replicas) if keeper and keeper.safe_state.version]
@@ -86,14 +93,14 @@ class Observer:
             MAX_BAGS_SHOWN, keepers, key=lambda keeper: (keeper.safe_state.active, keeper.safe_state.created_unix_s)
         )
         neighbours = sorted(node.overlay.neighbours.values(), key=lambda neighbour: neighbour.rtt_s)
-        return Snapshot(
+        return AgentReading(
             me=node.me,
             running=sum(share.running for share in shares),
             queued=sum(share.queued for share in shares),
             load=node.load,
             is_leaving=node.leaving,
             storage_trouble=node.storage_trouble,
-            fetched_bytes=self._driver.storekeeper.transfers.fetched_bytes,
+            fetched_bytes=self._transfers.fetched_bytes,
             rtts_s=[(neighbour.info.name, neighbour.rtt_s) for neighbour in neighbours],
             attempts=self._attempts.copy(),
             task_seconds=self._task_seconds,

@@ -9,15 +9,15 @@ from bagflow_proto.v1.client_pb2 import ErrandDone, Errands
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 
 _LONG_POLL_S = 5.0
-# A client polls again at once, so one that has not for this long is stopped.
+# A client polls again at once, so a client that is silent for this long must be suspended.
 _SILENCE_S = 5.0
 
 
-class ClientLine:
-    """One session's part."""
+class HomeSession:
+    """The questions that wait for one client, and the bags for which it answers."""
 
     def __init__(self) -> None:
-        self.bags: set[str] = set()  # those whose home it has offered
+        self.bags: set[str] = set()  # the client has offered to answer for these bags' homes
         self._ids = itertools.count(1)
         self._unsent: dict[int, HomeQuestion] = {}
         self._awaited: dict[int, asyncio.Future[HomeAnswer | None]] = {}
@@ -66,17 +66,21 @@ class ClientLine:
                 answer.set_result(None)
 
 
-class Clients:
+class HomeSessions:
+    """This agent's clients, of which the newest is asked first."""
+
     def __init__(self) -> None:
-        self._lines: list[ClientLine] = []
+        self._sessions: list[HomeSession] = []
 
-    def open_line(self) -> ClientLine:
-        self._lines.append(ClientLine())
-        return self._lines[-1]
+    def open(self) -> HomeSession:
+        self._sessions.append(HomeSession())
+        return self._sessions[-1]
 
-    def close_line(self, line: ClientLine) -> None:
-        self._lines.remove(line)
-        line.close()
+    def close(self, session: HomeSession) -> None:
+        self._sessions.remove(session)
+        session.close()
 
-    def line_for(self, bag: str) -> ClientLine | None:
-        return next((line for line in reversed(self._lines) if bag in line.bags and line.is_attentive), None)
+    def serving(self, bag: str) -> HomeSession | None:
+        return next(
+            (session for session in reversed(self._sessions) if bag in session.bags and session.is_attentive), None
+        )

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from bagflow_agent.daemon.sensors import LoadSensor, measure_speed
+from bagflow_agent.daemon.process.sensors import LoadSensor, measure_speed
 
 
 def test_speed_is_about_one():
@@ -21,7 +21,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(psutil, "cpu_times", times)
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda self: [0, 1, 2, 3])
     clocks = SimpleNamespace(monotonic=lambda: machine.now, thread_time=time.thread_time)
-    monkeypatch.setattr("bagflow_agent.daemon.sensors.time", clocks)
+    monkeypatch.setattr("bagflow_agent.daemon.process.sensors.time", clocks)
     return machine
 
 

@@ -3,14 +3,15 @@
 import asyncio
 import functools
 import os
-from collections import OrderedDict
-from typing import TYPE_CHECKING
 
-from bagflow_agent.daemon.files.clients import Clients
-from bagflow_agent.daemon.files.flights import Flights
-from bagflow_agent.daemon.files.loans import Loans
-from bagflow_agent.daemon.net.relay import Relay
-from bagflow_agent.daemon.store.storekeeper import Storekeeper
+from cachetools import LRUCache
+
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.files.pins import TimedPins
+from bagflow_agent.daemon.files.sessions import HomeSessions
+from bagflow_agent.daemon.files.single_flight import SingleFlight
+from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.errors import Refused
 from bagflow_common.files.directories import directory_fingerprint, shared_directory, shown
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, Reading, blob_of, refusal
@@ -21,57 +22,50 @@ from bagflow_proto.v1.client_pb2 import PutBlob
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Finding, Question
 
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
-
 _REMEMBERED_BAGS = 64
-# For an asker that dies before it has fetched its blob. One that is merely slow finds it cached, or asks again.
-_LOAN_S = 600.0
+# A pin ends in case the asker dies before fetching its blob. A slow asker finds the blob cached, or asks again.
+_PIN_S = 600.0
 
 
-class Host:
-    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay, clients: Clients) -> None:
-        self._driver = driver
-        self._storekeeper = storekeeper
-        self._clients = clients
+class HomeServer:
+    """The answering end of `HomeClient`. It keeps an answer's blob until the asker has fetched it."""
+
+    def __init__(self, node: Node, transfers: Transfers, collector: BlobCollector, sessions: HomeSessions) -> None:
+        self._node, self._transfers, self._collector, self._sessions = node, transfers, collector, sessions
         self._answering = 0
-        self._loans = Loans(storekeeper.collector, _LOAN_S)
-        self._storing = Flights()
-        self._disks: OrderedDict[str, HomeDisk] = OrderedDict()
-        relay.handlers["find_home"] = self._volunteer
-        relay.handlers["ask_home"] = self._answer
-        relay.handlers["fetched_from_home"] = self._take_back
+        self._pins = TimedPins(collector, _PIN_S)
+        self._storing = SingleFlight()
+        self._disks: LRUCache[str, HomeDisk] = LRUCache(_REMEMBERED_BAGS)
 
-    async def _volunteer(self, question: Question) -> Finding | None:
+    async def answer_find_home(self, question: Question) -> Finding | None:
         asked = question.find_home
-        return Finding(decisive=True) if self._clients.line_for(asked.bag) or await self._disk_for(asked) else None
+        return Finding(decisive=True) if self._sessions.serving(asked.bag) or await self._disk_for(asked) else None
 
-    async def _answer(self, question: Question) -> Finding | None:
+    async def answer_ask_home(self, question: Question) -> Finding | None:
         asked = question.ask_home
-        line = self._clients.line_for(asked.bag)
+        session = self._sessions.serving(asked.bag)
         # Outside the bag's directory, only the client is sure to see what the user sees.
-        disk = await self._disk_for(asked, only_inside=line is not None)
+        disk = await self._disk_for(asked, only_inside=session is not None)
         self._answering += 1
         try:
-            answer = await self._read(disk, asked) if disk else await line.ask(asked) if line else None
+            answer = await self._read(disk, asked) if disk else await session.ask(asked) if session else None
         finally:
             self._answering -= 1
-        if answer is None or (answer.refusal.lacks_room and (self._loans or self._answering)):
+        if answer is None or (answer.refusal.lacks_room and (self._pins or self._answering)):
             return None  # the asker tries again, by when other files may have made room
         if blob := blob_of(answer):
-            self._loans.lend(blob)
+            self._pins.add(blob)
             if answer.HasField("file"):
-                self._storekeeper.collector.cache([blob])
+                self._collector.cache([blob])
         return Finding(home_answer=answer)
 
-    async def _take_back(self, question: Question) -> None:
-        self._loans.take_back(question.fetched_from_home.digest)
+    async def unpin(self, question: Question) -> None:
+        self._pins.remove(question.fetched_from_home.digest)
 
     async def _disk_for(self, question: HomeQuestion, only_inside: bool = False) -> HomeDisk | None:
         """Calls see their home as it is when each is submitted, which only their client can tell."""
-        holding = self._driver.node.workload.holdings.get(question.bag)
-        path = question.file or question.directory
-        if holding is None or not path or not (spec := holding.spec).HasField("command"):
+        spec, path = self._node.spec_of(question.bag), question.file or question.directory
+        if spec is None or not path or not spec.HasField("command"):
             return None
         if only_inside and not is_within(path, spec.command.directory.path):
             return None
@@ -79,8 +73,6 @@ class Host:
             return None
         if spec.id not in self._disks:
             self._disks[spec.id] = HomeDisk(spec)
-            if len(self._disks) > _REMEMBERED_BAGS:
-                self._disks.popitem(last=False)
         return self._disks[spec.id]
 
     async def _read(self, disk: HomeDisk, question: HomeQuestion) -> HomeAnswer:
@@ -94,18 +86,17 @@ class Host:
             except Refused:
                 pass  # the file changed after it was hashed
             except OSError as error:
-                cause = f"agent {self._driver.node.me.name}: {error}"
+                cause = f"agent {self._node.me.name}: {error}"
                 return refusal(f"cannot send {shown(question.file or question.directory)}: {cause}", lacks_room=True)
         return refusal(f"{shown(question.file)} keeps changing on the submitter's machine")
 
     async def _store(self, blob: Blob, reading: Reading) -> bool:
-        transfers = self._storekeeper.transfers
-        with self._storekeeper.collector.pinned([blob]):
-            offset = await transfers.put(PutBlob(blob=blob))
+        with self._collector.pinned([blob]):
+            offset = await self._transfers.put(PutBlob(blob=blob))
             while offset < blob.size_bytes:
                 if not (data := await asyncio.to_thread(_part, reading, offset, blob.size_bytes)):
                     return False
-                offset = await transfers.put(PutBlob(blob=blob, offset=offset, data=data))
+                offset = await self._transfers.put(PutBlob(blob=blob, offset=offset, data=data))
         return True
 
 

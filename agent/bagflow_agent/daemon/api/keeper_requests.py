@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.log.versions import Version, covers, decode_version, encode_version, keepership_of
-from bagflow_agent.daemon.failures import Failed, unavailable
-from bagflow_agent.daemon.net.relay import Relay
-from bagflow_agent.daemon.store.storekeeper import Storekeeper
-from bagflow_agent.storage.lookup import read_rows
+from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.net.failures import Failed, unavailable
+from bagflow_agent.daemon.steps import Steps
+from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.ledger_thread import LedgerThread
+from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
@@ -33,29 +35,32 @@ from bagflow_proto.v1.client_pb2 import (
 )
 from bagflow_proto.v1.relay_pb2 import Finding, Question
 
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.driver import Driver
-
 OPEN_LEASE_S = 30.0
 _LONG_POLL_S = 2.0
-# For earlier appends that were overtaken. Time in which they may be fetching their inputs does not count.
+# How long an append waits for the earlier appends that it overtook. Time spent fetching inputs does not count.
 _ORDER_PATIENCE_S = 10.0
 _ROWS_PER_PAGE = 2048
 _APPEND_FIELDS = frozenset(("stamp", "round", "recorded_unix_s", "total", "horizon", "blobs"))
 
 
-class Desk:
-    def __init__(self, driver: "Driver", storekeeper: Storekeeper, relay: Relay) -> None:
-        self._driver = driver
-        self._storekeeper = storekeeper
-        relay.handlers["request"] = self._answer_request
-        relay.handlers["touch"] = self._answer_touch
-        relay.handlers["find_snapshot"] = self._answer_snapshot
-        relay.handlers["count_tasks"] = self._answer_total
+class KeeperRequests:
+    """Applies each request to the bag's keeper, and answers once the change is safe."""
+
+    def __init__(
+        self,
+        node: Node,
+        steps: Steps,
+        ledger: LedgerThread,
+        is_erasing: Callable[[str], bool],
+        transfers: Transfers,
+        collector: BlobCollector,
+    ) -> None:
+        self._node, self._steps, self._ledger, self._is_erasing = node, steps, ledger, is_erasing
+        self._transfers, self._collector = transfers, collector
 
     async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
         """`back` leads to the client's agent, which has the request's blobs."""
-        bag, now = request.bag, self._driver.now
+        bag, now = request.bag, time.monotonic
         match request.WhichOneof("question"):
             case "watch":
                 return Reply(news=await self._watch(bag, request.watch))
@@ -75,35 +80,35 @@ class Desk:
                 await self._forget(bag)
                 return Reply(done=Nothing())
             case "get_blob":
-                get, transfers = request.get_blob, self._storekeeper.transfers
+                get, transfers = request.get_blob, self._transfers
                 if not transfers.blobs.has(get.blob.digest):  # it was damaged, or a client names no bag
                     await self._bring(bag, [get.blob], back)
                 return Reply(blob_chunk=BlobChunk(offset=get.offset, data=await transfers.read(get)))
-        raise Refused(f"agent {self._driver.node.me.name} is of an older release, which lacks this request")
+        raise Refused(f"agent {self._node.me.name} is of an older release, which lacks this request")
 
-    async def _answer_request(self, question: Question) -> Finding:
+    async def answer_request(self, question: Question) -> Finding:
         return Finding(reply=await self.serve(question.request, question.back))
 
-    async def _answer_touch(self, question: Question) -> Finding:
+    async def answer_touch(self, question: Question) -> Finding:
         keeper = self._keeper(question.touch.bag)
-        keeper.touch(min(OPEN_LEASE_S, question.touch.lease_s), self._driver.now())
-        self._driver.poke()
+        keeper.touch(min(OPEN_LEASE_S, question.touch.lease_s), time.monotonic())
+        self._steps.request()
         return Finding(touch_again=not keeper.safe_state.closed)
 
-    async def _answer_snapshot(self, question: Question) -> Finding:
+    async def answer_find_snapshot(self, question: Question) -> Finding:
         state = self._keeper(question.find_snapshot).safe_state
         return Finding(snapshot=Retry(round=state.round, snapshot=state.snapshot))
 
-    async def _answer_total(self, question: Question) -> Finding:
+    async def answer_count_tasks(self, question: Question) -> Finding:
         return Finding(total=self._keeper(question.count_tasks).replica.state.total)
 
     def _keeper(self, bag: str) -> Keeper:
-        if (keeper := self._driver.node.keeper(bag)) is None:
+        if (keeper := self._node.keeper(bag)) is None:
             raise unavailable(f"bag {bag} is between keepers")
         return keeper
 
     def _check_storage(self, bag: str) -> None:
-        node = self._driver.node
+        node = self._node
         if node.storage_trouble:
             will_pass_on = (keeper := node.keeper(bag)) is not None and keeper.status().copies
             kind = Failure.KIND_UNAVAILABLE if will_pass_on else Failure.KIND_STORAGE
@@ -111,44 +116,44 @@ class Desk:
 
     async def _bring(self, bag: str, blobs: Sequence[Blob], back: Sequence[int]) -> None:
         try:
-            await self._storekeeper.transfers.fetch(bag, blobs, back)
+            await self._transfers.fetch(bag, blobs, back)
         except LookupError as error:
             raise Failed(Failure.KIND_NOT_FOUND, str(error)) from error
-        self._storekeeper.collector.hold(bag, blobs)
+        self._collector.hold(bag, blobs)
 
     async def _create(self, spec: BagSpec, back: Sequence[int]) -> BagStatus:
         self._check_storage(spec.id)
         await self._bring(spec.id, blobs_of(spec=spec), back)
-        self._driver.node.create(spec, self._driver.now()).touch(OPEN_LEASE_S, self._driver.now())
+        self._node.create(spec, time.monotonic()).touch(OPEN_LEASE_S, time.monotonic())
         return await self._change(spec.id, Keeper.mark)
 
     async def _append(self, bag: str, append: Append, back: Sequence[int]) -> BagStatus:
         self._check_storage(bag)
         blobs = blobs_of(append.tasks, append.reused, snapshot=append.seal.snapshot)
-        with self._storekeeper.collector.pinned(blobs):
+        with self._collector.pinned(blobs):
             if blobs:
                 await self._bring(bag, blobs, back)
-            deadline = self._driver.now() + _ORDER_PATIENCE_S
+            deadline = time.monotonic() + _ORDER_PATIENCE_S
             while True:
                 with contextlib.suppress(OutOfOrder):
-                    return await self._change(bag, lambda keeper: keeper.append(append, self._driver.now()))
-                if self._storekeeper.transfers.is_fetching:
-                    deadline = self._driver.now() + _ORDER_PATIENCE_S
+                    return await self._change(bag, lambda keeper: keeper.append(append, time.monotonic()))
+                if self._transfers.is_fetching:
+                    deadline = time.monotonic() + _ORDER_PATIENCE_S
                 if not await self._wait(deadline):
                     raise unavailable(f"bag {bag} lacks the tasks that come before these")
 
     async def _retry(self, bag: str, retry: Retry, back: Sequence[int]) -> BagStatus:
         self._check_storage(bag)
-        with self._storekeeper.collector.pinned(retry.snapshot):
+        with self._collector.pinned(retry.snapshot):
             await self._bring(bag, retry.snapshot, back)
-            return await self._change(bag, lambda keeper: keeper.retry(retry, self._driver.now()))
+            return await self._change(bag, lambda keeper: keeper.retry(retry, time.monotonic()))
 
     async def _change(self, bag: str, change: Callable[[Keeper], Version]) -> BagStatus:
         keeper = self._keeper(bag)
         mark = change(keeper)
-        self._driver.poke()
+        self._steps.request()
         while not keeper.is_safe(mark):
-            await self._driver.stepped()
+            await self._steps.wait()
             if not keeper.is_safe(mark):
                 if self._keeper(bag) is not keeper:
                     raise unavailable(f"bag {bag} has changed keepers")
@@ -157,14 +162,14 @@ class Desk:
 
     async def _forget(self, bag: str) -> None:
         self._keeper(bag)
-        self._driver.node.forget(bag, self._driver.now())
-        self._driver.poke()
-        while not await self._wait(self._driver.now() + _LONG_POLL_S, lambda: not self._storekeeper.is_erasing(bag)):
-            self._check_storage(bag)  # not at once, since erasing may end the trouble
+        self._node.forget(bag, time.monotonic())
+        self._steps.request()
+        while not await self._wait(time.monotonic() + _LONG_POLL_S, lambda: not self._is_erasing(bag)):
+            self._check_storage(bag)  # only after a wait, since erasing may end the trouble
 
     async def _watch(self, bag: str, watch: Watch) -> News:
         seen = decode_version(watch.seen)
-        deadline = self._driver.now() + _LONG_POLL_S
+        deadline = time.monotonic() + _LONG_POLL_S
         news = News()
         keeper = self._keeper(bag)
         while True:
@@ -173,7 +178,7 @@ class Desk:
                 if not watch.with_results:
                     seen.update({log: max(number, seen.get(log, 0)) for log, number in safe.items()})
                     break
-                entries = await self._storekeeper.entries(bag, seen, safe)
+                entries = await self._ledger.entries(bag, seen, safe)
                 for entry in entries:
                     seen[keepership_of(entry.head.stamp)] = entry.head.stamp.number
                     news.results.extend(_standing_results(entry, keeper.safe_state))
@@ -189,7 +194,7 @@ class Desk:
         news.more = not covers(seen, keeper.safe_state.version)
         if news.status.cancelled:
             news.cancelled = pack(keeper.safe_state.cancelled)
-        news.storage_trouble = self._driver.node.storage_trouble
+        news.storage_trouble = self._node.storage_trouble
         return news
 
     async def _read_rows(self, bag: str, read: ReadRows) -> Rows:
@@ -199,8 +204,7 @@ class Desk:
         finished = itertools.islice(wanted.iter_equal_or_larger(read.first), _ROWS_PER_PAGE + 1)
         numbers = [number for number in finished if not read.last or number <= read.last]
         states = {number: state.state_of(number) for number in numbers[:_ROWS_PER_PAGE]}
-        ledger, safe = self._storekeeper.ledger, dict(state.version)
-        page = await self._storekeeper.call(read_rows, ledger, bag, states, safe, read.with_output)
+        page = await self._ledger.rows(bag, states, dict(state.version), read.with_output)
         if self._keeper(bag) is not keeper:  # the bag may have been erased under the reader
             raise unavailable(f"bag {bag} has changed keepers")
         if not page.next and len(numbers) > _ROWS_PER_PAGE:
@@ -208,12 +212,12 @@ class Desk:
         return page
 
     async def _wait(self, deadline: float, condition: Callable[[], bool] = lambda: True) -> bool:
-        """For a step after which the condition holds. False if the deadline comes first."""
+        """Wait for a step after which the condition holds. False if the deadline comes first."""
         try:
-            async with asyncio.timeout(deadline - self._driver.now()):
-                await self._driver.stepped()
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await self._steps.wait()
                 while not condition():
-                    await self._driver.stepped()
+                    await self._steps.wait()
         except TimeoutError:
             return False
         return True
@@ -233,5 +237,5 @@ def _standing_results(entry: Entry, state: BagState) -> Sequence[Result]:
 
 
 def _only_adds_tasks(head: Head) -> bool:
-    """One who waits for results need not be woken for this."""
+    """A client that waits for results need not be woken for such an entry."""
     return all(field.name in _APPEND_FIELDS for field, _ in head.ListFields())

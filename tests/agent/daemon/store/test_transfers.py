@@ -4,24 +4,25 @@ import asyncio
 import hashlib
 import itertools
 import random
-import time
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
-from bagflow_agent.daemon.failures import Failed
 from bagflow_agent.daemon.net import relay as relay_module
+from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store import collector as collector_module
 from bagflow_agent.daemon.store import transfers as transfers_module
-from bagflow_agent.daemon.store.collector import Collector
+from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.sources import Sources
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_agent.storage.blobs import Arrival, BlobStore
 from bagflow_overlay.latency import RttFilter
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.bag_pb2 import Blob, Data, Result
+from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure, Nothing, Peer, PutBlob
 from bagflow_proto.v1.relay_pb2 import Finding, Question, Relayed
 
@@ -29,22 +30,22 @@ NEAR_S, FAR_S = 0.001, 0.04
 
 
 class Station:
-    """Stands in for an agent's driver, node and links."""
-
-    now = staticmethod(time.monotonic)
+    """Stands in for an agent's node and links."""
 
     def __init__(self, network, number, root):
-        self.network, self.number, self.node = network, number, self
+        self.network, self.number = network, number
         self.me = AgentInfo(id=number, name=f"a{number}")
         self.overlay = SimpleNamespace(neighbours={})
-        self.workload = SimpleNamespace(overdue_outputs=set)
+        self.overdue_outputs = set
         self.busy = self.is_frozen = False
         self.needed, self.in_ledger, self.forgotten = set(), set(), set()
         self.blobs = BlobStore(root / str(number))
-        self.relay = Relay(self, self)
-        self.relay.handlers["describe"] = self._describe
-        self.collector = Collector(self, self.blobs, self._unreferenced)
-        self.transfers = Transfers(self, self.blobs, self.relay, self.collector)
+        self.in_transit = []
+        self.relay = Relay(self, self.send_relayed, lambda topic: handlers.get(topic))
+        self.collector = BlobCollector(self, Steps(), self.blobs, self._unreferenced, lambda: self.in_transit)
+        sources = Sources(self, self.blobs, self.relay)
+        self.transfers = Transfers(self, self.blobs, self.relay, sources, self.collector)
+        handlers = {"describe": self._describe, "find_blob": sources.answer, "get_blob": self.transfers.answer}
 
     def path_to_keeper(self, bag):
         return None
@@ -313,7 +314,7 @@ async def test_the_cache_evicts_the_least_recently_used_input_that_nothing_needs
 async def test_the_output_of_a_held_result_stays_though_another_task_printed_the_same(network):
     station = network[1]
     held, other = station.blobs.put(b"1"), station.blobs.put(b"2")
-    station.collector.held_results = lambda: [Result(stdout=Data(blob=held))]
+    station.in_transit = [held]
     await station.collector.discard("b", [held.digest, other.digest])
     await until(lambda: not station.blobs.has(other.digest))
     assert station.blobs.has(held.digest)

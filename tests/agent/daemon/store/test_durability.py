@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from agent.daemon.api.caller import connect, eventually, lines, shell_bag
 from bagflow.errors import NotFoundError, StorageError
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import Needs, Seal
 from bagflow_proto.v1.client_pb2 import BAG_STATE_FINISHED, Append
 from support.harness import wait_until
 from support.isolation import isolated, mount_tmpfs
+from support.requests import connect, eventually, lines, shell_bag
 
 
 def state_bytes(agent):

@@ -9,6 +9,8 @@ log = logging.getLogger(__name__)
 
 
 class Failed(Exception):
+    """A request failed in a way that is reported to whoever asked."""
+
     def __init__(self, kind: Failure.Kind, message: str) -> None:
         super().__init__(message)
         self.kind = kind

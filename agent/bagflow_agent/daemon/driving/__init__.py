@@ -1,0 +1,1 @@
+"""Connects the node to the outside: events go in, and effects are performed."""
