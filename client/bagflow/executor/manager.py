@@ -19,7 +19,7 @@ from bagflow.executor.calls import Call, CallFuture
 from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
 from bagflow.transport.session import cancel_all
-from bagflow_common.calls.initializer import InitializerFailed
+from bagflow_common.calls.loading.initializer import InitializerFailed
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 

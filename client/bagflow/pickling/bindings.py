@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 
-from bagflow_common.calls.unpacking import SCALARS
+from bagflow_common.calls.loading.unpacking import SCALARS
 
 CACHED_FUNCTION = type(functools.cache(len))
 

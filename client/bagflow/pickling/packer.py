@@ -1,6 +1,6 @@
 """Turns calls into tasks, so that whatever many calls share travels once.
 
-`bagflow_common.calls.unpacking` describes the format and reads it.
+`bagflow_common.calls.loading.unpacking` describes the format and reads it.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from bagflow.pickling.paths import paths_in
 from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler
 from bagflow_common.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_common.calls.frames import BytesOrFile
-from bagflow_common.calls.unpacking import SCALARS, Pickled, load_definition, load_member
+from bagflow_common.calls.loading.unpacking import SCALARS, Pickled, load_definition, load_member
 from bagflow_proto.limits import KIB, MAX_INLINE_BYTES
 
 # A blob costs a round trip and a file on each agent. So something of middling size rides inside

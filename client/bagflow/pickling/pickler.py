@@ -14,9 +14,9 @@ import cloudpickle
 from bagflow.pickling.bindings import CACHED_FUNCTION
 from bagflow.pickling.references import References
 from bagflow.pickling.syntax import REDUCERS, with_annotations_as_text
-from bagflow_common.calls.classes import set_class_state
-from bagflow_common.calls.functions import set_function_state
-from bagflow_common.calls.unpacking import cache_again
+from bagflow_common.calls.loading.classes import set_class_state
+from bagflow_common.calls.loading.functions import set_function_state
+from bagflow_common.calls.loading.unpacking import cache_again
 from bagflow_proto.limits import KIB
 
 SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB

@@ -7,7 +7,7 @@ import random
 import sys
 from typing import Any
 
-from bagflow_common.calls.references import connect_proxy, find_in_module, identify_file, map_file
+from bagflow_common.calls.loading.references import connect_proxy, find_in_module, identify_file, map_file
 from bagflow_common.calls.surroundings import is_installed
 
 # A module, and a class of random generators in it. A copy of a library's generator would draw alike in every worker.

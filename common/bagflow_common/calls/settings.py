@@ -7,7 +7,7 @@ import sys
 import warnings
 from typing import Any
 
-from bagflow_common.calls.references import WrongMachine
+from bagflow_common.calls.loading.references import WrongMachine
 
 Settings = dict[str, Any]
 

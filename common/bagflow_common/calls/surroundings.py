@@ -8,7 +8,8 @@ import sys
 import time
 from collections.abc import Collection
 
-from bagflow_common.calls import functions, settings
+from bagflow_common.calls import settings
+from bagflow_common.calls.loading import functions
 from bagflow_common.calls.shipped import ShippedFinder
 
 # The agent decides these for its tasks.

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bagflow.pickling.packer import Packer
-from bagflow_common.calls.unpacking import load_call
+from bagflow_common.calls.loading.unpacking import load_call
 
 
 def travelling_bytes(packed_calls):

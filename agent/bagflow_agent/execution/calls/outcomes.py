@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS, _DYNAMIC_CLASS_TRACKER_BY_ID
 
-from bagflow_common.calls import functions
+from bagflow_common.calls.loading import functions
 
 _MAX_ERROR_CHARACTERS = 500
 

@@ -13,9 +13,10 @@ import time
 import warnings
 
 from bagflow_agent.execution.mirror.end_of_task import end_task
-from bagflow_common.calls import frames, initializer, settings, surroundings, unpacking
+from bagflow_common.calls import frames, settings, surroundings
 from bagflow_common.calls.frames import BytesOrFile
-from bagflow_common.calls.references import WrongMachine
+from bagflow_common.calls.loading import initializer, unpacking
+from bagflow_common.calls.loading.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it

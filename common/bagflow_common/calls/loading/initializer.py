@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, ModuleType
 
-from bagflow_common.calls import classes, functions
+from bagflow_common.calls.loading import classes, functions
 
 
 class InitializerFailed(Exception):

@@ -20,8 +20,8 @@ import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
 
-from bagflow_common.calls import classes
 from bagflow_common.calls.frames import BytesOrFile
+from bagflow_common.calls.loading import classes
 
 Pickled = tuple[Sequence[BytesOrFile], Sequence[BytesOrFile]]
 

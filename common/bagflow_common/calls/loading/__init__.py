@@ -1,0 +1,1 @@
+"""Turns a pickled call back into objects, in a worker."""
