@@ -7,16 +7,14 @@ that is the cost of recovery. Exits 1 if that is ever more than one lease.
 """
 
 import argparse
+import math
 import random
 import sys
 
 from bagflow_agent.core.timing import LEASE_S
-from bagflow_agent.sim.clock import Clock
-from bagflow_agent.sim.faults.host import Disk, Host, Quirks
-from bagflow_agent.sim.faults.network import FaultyNetwork
-from bagflow_agent.sim.faults.user import CALL_EVERY_S, User
-from bagflow_agent.sim.ledger import MemoryLedger
-from bagflow_agent.sim.machine import World
+from bagflow_agent.sim.faults.client import SimulatedClient
+from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
+from bagflow_agent.sim.faults.plans import BagPlan
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan, example
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED
@@ -27,41 +25,32 @@ TASKS = 15_000
 FORMING_S = 15.0
 
 
-class Run:
+class RecoveryRun(MeshObserver):
+    """One bag on the mesh, timed until its keeper shows that every task has succeeded."""
+
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
-        matrix, self.clock = example().matrix, Clock()
-        network = FaultyNetwork(matrix, self.clock, random.Random(seed))
+        matrix = example().matrix
         tasks = [TaskPlan(str(number), rng.uniform(0.5, 1.5)) for number in range(TASKS)]
-        world = World(self.clock, network, OVERLAY_KIND_DECENTRALIZED, tasks, lambda *_: None)
-        self.all = []
+        bag = BagPlan(BagSpec(id=BAG, command=Command(words=[b"simulated"])), tasks, submit_at_s=FORMING_S)
+        self.mesh = FaultyMesh(matrix, OVERLAY_KIND_DECENTRALIZED, [bag], seed, self)
+        self.clock, self.ended_at = self.mesh.clock, None
         for number in range(AGENTS):
-            plan, disk = AgentPlan(f"a{number}", rng.choice(matrix.sites), SLOTS, 1.0), Disk(MemoryLedger(number + 1))
-            self.all.append(Host(plan, world, network, disk, Quirks(), self, ["a0:7420"], rng.getrandbits(64)))
-        self.user = User(BagSpec(id=BAG, command=Command(words=[b"simulated"])), TASKS, rng, self.hosts)
-        self.ended_at = None
+            self.mesh.start(AgentPlan(f"a{number}", rng.choice(matrix.sites), SLOTS, 1.0))
+        SimulatedClient(self.mesh, bag)
 
-    def hosts(self):
-        return [host for host in self.all if host.is_alive]
-
-    def used_disk(self, host, effect):
-        pass
-
-    def stepped(self, host):
-        if (keeper := host.node.keeper(BAG)) and len(keeper.safe_state.succeeded) == TASKS:
-            self.ended_at = self.ended_at or self.clock.now
+    def stepped(self, machine):
+        if (keeper := machine.node.keeper(BAG)) and len(keeper.safe_state.succeeded) == TASKS:
+            self.ended_at = self.clock.now
 
     def lose_agents(self, with_keeper):
-        keeper = self.user.keeper_host()
-        others = self.rng.sample([host for host in self.all if host is not keeper], LOST - with_keeper)
-        for host in others + [keeper] * with_keeper:
-            host.crash(resets_links=False)
+        (keeper,) = (machine for machine in self.mesh.living() if machine.node.keeper(BAG))
+        others = self.rng.sample([other for other in self.mesh.living() if other is not keeper], LOST - with_keeper)
+        for machine in others + [keeper] * with_keeper:
+            machine.crash(resets_links=False)
 
     def makespan_s(self):
-        self.clock.run(FORMING_S)
-        while self.ended_at is None:
-            self.user.call()
-            self.clock.run(self.clock.now + CALL_EVERY_S)
+        self.clock.run(math.inf, lambda: self.ended_at is not None)
         return self.ended_at - FORMING_S
 
 
@@ -70,10 +59,10 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     costs_s = []
     for seed in range(1, parser.parse_args().seeds + 1):
-        calm_s = Run(seed).makespan_s()
+        calm_s = RecoveryRun(seed).makespan_s()
         explained_s = calm_s / 2 + calm_s / 2 * AGENTS / (AGENTS - LOST)
         for with_keeper in (False, True):
-            run = Run(seed)
+            run = RecoveryRun(seed)
             run.clock.call_at(FORMING_S + calm_s / 2, run.lose_agents, with_keeper)
             costs_s.append(run.makespan_s() - explained_s)
             who = "the keeper among them" if with_keeper else "the keeper spared"

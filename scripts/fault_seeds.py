@@ -1,42 +1,67 @@
 #!/usr/bin/env python3
-"""Play many seeds of the fault simulator, and tell the story of each that breaks a promise."""
+"""Play many seeds of the fault simulator, and tell the story of each that breaks a promise or an invariant."""
 
 import argparse
 import sys
+import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
 
-from bagflow_agent.sim.faults.rank_trial import RankTrial
-from bagflow_agent.sim.faults.trial import Trial
+import coverage
+
+PROGRESS_EVERY = 100
 
 
-def play(kind: type[Trial], seed: int) -> tuple[int, str]:
-    """Returns the number of faults, and what went wrong if anything did."""
-    trial = kind(seed)
+def play(seed: int) -> tuple[int, float, str]:
+    """Returns the number of faults, the CPU seconds, and what went wrong if anything did."""
+    # A measurement of coverage must have begun before the core is imported.
+    from bagflow_agent.sim.faults.trial import Trial
+
+    began_s, trial, failure = time.process_time(), Trial(seed), ""
     try:
         trial.run()
-    except Exception:
-        return len(trial.story), "\n".join([f"seed {seed}:", *trial.story, traceback.format_exc(limit=-3)])
-    return len(trial.story), ""
+    except Exception as error:
+        failure = f"seed {seed}:\n{trial.report(error)}\n{traceback.format_exc(limit=-3)}"
+    return len(trial.storm.story), time.process_time() - began_s, failure
+
+
+def report_coverage(measurement: coverage.Coverage, core: Path) -> None:
+    measurement.report(show_missing=True, skip_covered=True)
+    counts = [count for file in core.rglob("*.py") for count in measurement.branch_stats(str(file)).values()]
+    total, taken = map(sum, zip(*counts, strict=True))
+    print(f"{taken} of the core's {total} branches were taken: {taken / total:.1%}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=1)
+    parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--jobs", type=int, help="processes to use (default: one a core)")
-    parser.add_argument("--ranks", action="store_true", help="play bags of tasks with ranks, among rivals")
+    parser.add_argument("--coverage", metavar="FILE", help="measure the core's branches in one process; add to FILE")
     options = parser.parse_args()
-    faults = violations = 0
     seeds = range(options.first, options.first + options.count)
-    with ProcessPoolExecutor(options.jobs) as pool:
-        for count, failure in pool.map(partial(play, RankTrial if options.ranks else Trial), seeds, chunksize=10):
-            faults += count
+    faults, violations, cpu_s = 0, 0, 0.0
+    with ExitStack() as stack:
+        if options.coverage:
+            core = Path(find_spec("bagflow_agent").origin).parent / "core"
+            measurement = coverage.Coverage(options.coverage, branch=True, source=[str(core)], config_file=False)
+            measurement.clear_exclude()
+            measurement.load()
+            stack.callback(report_coverage, measurement, core)
+            stack.callback(measurement.save)
+            stack.enter_context(measurement.collect())
+        is_serial = options.coverage or options.jobs == 1
+        play_all = map if is_serial else stack.enter_context(ProcessPoolExecutor(options.jobs)).map
+        for seed, (count, seed_s, failure) in zip(seeds, play_all(play, seeds), strict=True):
+            faults, violations, cpu_s = faults + count, violations + bool(failure), cpu_s + seed_s
             if failure:
-                violations += 1
                 print(failure, flush=True)
-    print(f"{options.count} seeds, {faults} faults, {violations} violations")
+            if seed % PROGRESS_EVERY == 0 or seed == seeds[-1]:
+                summary = f"{faults} faults, {violations} violations, {cpu_s:.0f} s of CPU"
+                print(f"seeds {seeds[0]} to {seed}: {summary}", flush=True)
     return int(violations > 0)
 
 

@@ -1,18 +1,13 @@
 """Moves simulated files between agents. Each pair of sites has one pipe each way, which transfers take in turn."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from bagflow_agent.core.locality.bandwidth import BEYOND
 from bagflow_agent.sim.clock import Clock
+from bagflow_agent.sim.network import Endpoint
 from bagflow_agent.sim.scenario import FilePlan, Scenario
 from bagflow_proto.v1.bag_pb2 import Blob, File
-
-if TYPE_CHECKING:
-    from bagflow_agent.sim.machine import Machine
 
 # Measured with grpc.aio under TLS. Inside a site, each agent receives at this rate.
 LAN_BYTES_PER_S = 150e6
@@ -25,24 +20,26 @@ def file_of(plan: FilePlan) -> File:
     return File(path=name, blob=Blob(digest=hashlib.sha256(name).digest(), size_bytes=plan.size_bytes))
 
 
-class Files:
+class FileTransfers:
+    """Knows which agent has which input file from when, and fetches each from the nearest."""
+
     def __init__(self, scenario: Scenario, clock: Clock) -> None:
         self.crossed_bytes = 0  # between sites
         self._scenario = scenario
         self._clock = clock
-        self._held_from: dict[bytes, dict[Machine, float]] = {}
+        self._held_from: dict[bytes, dict[Endpoint, float]] = {}
         self._free_at: dict[object, float] = {}
 
-    def put(self, machine: Machine, plans: Iterable[FilePlan]) -> None:
+    def put(self, machine: Endpoint, plans: Iterable[FilePlan]) -> None:
         for blob in (file_of(plan).blob for plan in plans):
             self._held_from.setdefault(blob.digest, {})[machine] = self._clock.now
             machine.tell(machine.node.stocked, [(blob.digest, blob.size_bytes)])
 
-    def fetch(self, machine: Machine, blobs: Sequence[Blob]) -> float:
-        """Returns when the last of them is there."""
+    def fetch(self, machine: Endpoint, blobs: Sequence[Blob]) -> float:
+        """Returns when the last of the blobs arrives."""
         return max((self._fetch_one(machine, blob) for blob in blobs), default=self._clock.now)
 
-    def _fetch_one(self, machine: Machine, blob: Blob) -> float:
+    def _fetch_one(self, machine: Endpoint, blob: Blob) -> float:
         holders, site = self._held_from[blob.digest], machine.plan.site
         if machine not in holders:
             rtt_ms = self._scenario.matrix.rtt_ms[site]
@@ -58,6 +55,6 @@ class Files:
         return holders[machine]
 
 
-def _arrive(machine: Machine, source: Machine, blob: Blob, took_s: float) -> None:
+def _arrive(machine: Endpoint, source: Endpoint, blob: Blob, took_s: float) -> None:
     machine.tell(machine.node.transferred, source.id if source.id in machine.links else BEYOND, blob.size_bytes, took_s)
     machine.tell(machine.node.stocked, [(blob.digest, blob.size_bytes)])

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,16 +27,18 @@ from bagflow_agent.core.effects import (
     SwapMarker,
 )
 from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.node import Node
 from bagflow_agent.sim.clock import Clock
-from bagflow_agent.sim.files import Files
+from bagflow_agent.sim.files import FileTransfers
 from bagflow_agent.sim.ledger import MemoryLedger
-from bagflow_agent.sim.network import MESSAGE_S, End, Network
-from bagflow_agent.sim.runner import Execution, Runner
+from bagflow_agent.sim.network import MESSAGE_S, LinkEnd, Network
+from bagflow_agent.sim.runner import Execution, SimulatedRunner
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_overlay.actions import Close, Dial, Probe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.peer_pb2 import Frame
 
 # The standard deviation of the speed benchmark's logarithm. A guess.
 BENCHMARK_NOISE = 0.1
@@ -44,6 +46,8 @@ BENCHMARK_NOISE = 0.1
 COMMIT_S = 0.0005
 # The daemon's timers are no finer than this.
 TIMER_S = 0.001
+
+DiskEffect = Store | Erase | ReadTasks | ReadEntries
 
 
 @dataclass(slots=True)
@@ -53,24 +57,26 @@ class World:
     clock: Clock
     network: Network
     overlay: OverlayKind
-    tasks: Sequence[TaskPlan]
-    on_store: Callable[["Machine", Store, float], None]
+    tasks: Mapping[str, Sequence[TaskPlan]]  # by bag
+    on_store: Callable[["Machine", Store, float], None] = lambda machine, store, now: None
+    is_solitary: bool = False  # the mesh has only ever had one agent
+    stories: Stories = field(default_factory=Stories)
     executions: list[Execution] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     markers: dict[str, str] = field(default_factory=dict)  # each bag's token, in the shared directory
-    outsiders: set[str] = field(default_factory=set)  # the agents that do not share it
-    files: Files | None = None  # None if no task has inputs
+    outsiders: set[str] = field(default_factory=set)  # the agents that do not share that directory
+    files: FileTransfers | None = None  # None if no task has inputs
 
 
 class Machine:
-    """Events queue up while the agent is busy with messages, and are then handled before one step."""
+    """Drives one node. Events queue up while it is busy with messages, and are then handled before one step."""
 
     def __init__(self, plan: AgentPlan, world: World, ledger: MemoryLedger, seeds: Sequence[str], seed: int) -> None:
         rng = random.Random(seed)
         self.plan = plan
         self.id = rng.randrange(1, 2**64)
-        self.address = f"{self.id:x}:7420"
-        self.links: dict[int, End] = {}
+        self.address = f"{plan.name}:7420"
+        self.links: dict[int, LinkEnd] = {}
         me = AgentInfo(
             id=self.id,
             name=plan.name,
@@ -81,6 +87,8 @@ class Machine:
             memory_bytes=plan.memory_bytes,
             gpus=plan.gpus,
             labels=plan.labels,
+            python=plan.python,
+            short_lived=plan.lifetime_s is not None,
             speed=(plan.benchmark or plan.speed) * rng.lognormvariate(0, BENCHMARK_NOISE),
         )
         self.node = Node(
@@ -91,8 +99,12 @@ class Machine:
             now=world.clock.now,
             stored=ledger.heads(),
             forgotten=ledger.forgotten,
+            alone=world.is_solitary,
+            ends_at=None if plan.lifetime_s is None else world.clock.now + plan.lifetime_s,
+            tuning=plan.tuning,
+            stories=world.stories,
         )
-        self.runner = Runner(plan, world.tasks, world.clock, world.executions, self._ran)
+        self.runner = SimulatedRunner(plan, world.tasks, world.clock, world.executions, self._ran)
         self._world = world
         self._clock = world.clock
         self._ledger = ledger
@@ -114,6 +126,9 @@ class Machine:
     def tell(self, handler: Callable[..., None], *arguments: Any) -> None:
         """Like `post`, for a handler that takes no time."""
         self.post(0.0, lambda now: handler(*arguments))
+
+    def receive(self, peer: int, frame: Frame, now: float) -> None:
+        self.node.receive(peer, frame, now)
 
     def _ran(self, news: Ran) -> None:
         self.post(0.0, self.node.ran, news)
@@ -140,6 +155,7 @@ class Machine:
             handler(*arguments, now)
         for effect in self.node.step(now):
             self._perform(effect)
+        self.node.check_invariants()
         self._set_alarm()
 
     def _perform(self, effect: Effect) -> None:
@@ -167,7 +183,7 @@ class Machine:
                 fetched_at = self._fetch(effect.blobs)
                 self._clock.call_at(fetched_at, self.tell, self.node.fetched, effect.bag, effect.ticket, True)
             case CheckDirectory():
-                self.tell(self.node.directory_checked, effect.bag, False)
+                self.tell(self.node.directory_checked, effect.bag, self.plan.name not in self._world.outsiders)
             case SwapMarker() if self.plan.name in self._world.outsiders:
                 self.post(0.0, self.node.marker_swapped, effect, MarkerNews(trouble="not shared", is_unusable=True))
             case SwapMarker():
@@ -192,7 +208,7 @@ class Machine:
         self._free_at += MESSAGE_S
         return self._free_at
 
-    def _queue_for_disk(self, effect: Store | Erase | ReadTasks | ReadEntries) -> None:
+    def _queue_for_disk(self, effect: DiskEffect) -> None:
         now = self._free_at
         self._disk_free_at = max(self._disk_free_at, now)
         if isinstance(effect, Store):
@@ -202,7 +218,7 @@ class Machine:
                 self._disk_free_at += COMMIT_S
         self._clock.call_at(self._disk_free_at, self._use_disk, effect)
 
-    def _use_disk(self, effect: Store | Erase | ReadTasks | ReadEntries) -> None:
+    def _use_disk(self, effect: DiskEffect) -> None:
         ledger, node = self._ledger, self.node
         match effect:
             case Store():

@@ -1,7 +1,7 @@
 """Plays the tasks that one agent starts. Only this module knows how long they take."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Renew, Start
@@ -12,19 +12,23 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
 
 @dataclass(slots=True)
 class Execution:
-    """One start of one task."""
+    """One start of one task, or of one of its ranks."""
 
+    bag: str
     task: int
     agent: str
     started_at: float
     finished_at: float | None = None  # None while it runs, and if it was killed
     killed_at: float | None = None
     worked_until: float = math.inf  # it is paused from then on, unless its lease is renewed
-    resumed_at: float = -math.inf
+    gang: int = 0  # the ranks of one start share this number
 
 
 @dataclass(slots=True)
-class _Run:
+class SimulatedRun:
+    """The tasks of one `Start` effect, which run one after another."""
+
+    start: Start
     waiting: list[int]  # last first
     lease_until: float
     execution: Execution = field(init=False)
@@ -32,11 +36,13 @@ class _Run:
     results: list[Result] = field(default_factory=list)
 
 
-class Runner:
+class SimulatedRunner:
+    """Lets each task succeed after its planned time, not counting pauses for want of a lease."""
+
     def __init__(
         self,
         plan: AgentPlan,
-        tasks: Sequence[TaskPlan],
+        tasks: Mapping[str, Sequence[TaskPlan]],
         clock: Clock,
         executions: list[Execution],
         report: Callable[[Ran], None],
@@ -46,7 +52,7 @@ class Runner:
         self._clock = clock
         self._executions = executions
         self._report = report
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, SimulatedRun] = {}
 
     @property
     def busy(self) -> bool:
@@ -57,7 +63,7 @@ class Runner:
         if not self._plan.has_program:
             self._clock.call_at(at, self._report, Ran(effect.run, unstarted=numbers, unfit="the program is missing"))
             return
-        self._runs[effect.run] = _Run(numbers[::-1], effect.lease_until)
+        self._runs[effect.run] = SimulatedRun(effect, numbers[::-1], effect.lease_until)
         self._start_next(effect.run, at)
         if len(numbers) > 1:
             self._clock.call_at(at + RUN_BUDGET_S, self._give_back, effect.run)
@@ -75,7 +81,6 @@ class Runner:
             if effect.until <= now:
                 return
             run.ends_at += now - run.lease_until
-            run.execution.resumed_at = now
             self._clock.call_at(run.ends_at, self._finish, effect.run, run.ends_at)
         run.lease_until = run.execution.worked_until = effect.until
 
@@ -85,20 +90,27 @@ class Runner:
             del self._runs[number]
             self._clock.call_at(at, self._report, Ran(number, run.results, run.waiting[::-1]))
             return
-        execution = run.execution = Execution(run.waiting.pop(), self._plan.name, at, worked_until=run.lease_until)
-        self._executions.append(execution)
-        seconds = self._tasks[execution.task - 1].seconds * (1 + self._plan.load) / self._plan.speed
-        run.ends_at = at + seconds
+        run.execution = Execution(run.start.spec.id, run.waiting.pop(), self._plan.name, at)
+        run.execution.worked_until = run.lease_until
+        self._executions.append(run.execution)
+        run.ends_at = at + self._begin(run)
         self._clock.call_at(run.ends_at, self._finish, number, run.ends_at)
+
+    def _begin(self, run: SimulatedRun) -> float:
+        """Returns how long the run's current task will take."""
+        return self._tasks[run.execution.bag][run.execution.task - 1].seconds * (1 + self._plan.load) / self._plan.speed
+
+    def _result(self, run: SimulatedRun) -> Result | None:
+        """The current task's time is up. Without a result, it goes on."""
+        return Result(task=run.execution.task, state=TASK_STATE_SUCCEEDED, exit_code=0)
 
     def _finish(self, number: int, at: float) -> None:
         run = self._runs.get(number)
-        if run is None or run.ends_at != at or run.lease_until < at:
+        if run is None or run.ends_at != at or run.lease_until < at or (result := self._result(run)) is None:
             return
-        execution = run.execution
-        execution.finished_at = now = self._clock.now
-        seconds = now - execution.started_at
-        run.results.append(Result(task=execution.task, state=TASK_STATE_SUCCEEDED, exit_code=0, seconds=seconds))
+        run.execution.finished_at = now = self._clock.now
+        result.seconds = now - run.execution.started_at
+        run.results.append(result)
         if run.waiting:
             self._start_next(number, now)
         else:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
 from bagflow_common.errors import BadInput
 from bagflow_common.tables import CsvRow, CsvTable, RttMatrix, read_rtt_matrix
 from bagflow_common.units import shorten
@@ -20,12 +21,16 @@ MIN_SPEED, MAX_SPEED = 0.001, 1000
 
 @dataclass(frozen=True, slots=True)
 class FilePlan:
+    """An input file. Files of one name are the same file."""
+
     name: str
     size_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
 class AgentPlan:
+    """A machine, and the options with which its agent starts."""
+
     name: str
     site: str
     slots: int
@@ -39,10 +44,15 @@ class AgentPlan:
     gpus: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
     files: Sequence[FilePlan] = ()  # left by earlier bags
+    python: str = ""
+    lifetime_s: float | None = None
+    tuning: Tuning = DEFAULT_TUNING
 
 
 @dataclass(frozen=True, slots=True)
 class TaskPlan:
+    """A task, with the run time that the simulator keeps from the scheduler."""
+
     name: str
     seconds: float  # at speed 1; no node ever sees it
     values: tuple[bytes, ...] = ()
@@ -51,7 +61,7 @@ class TaskPlan:
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
-    """The bag is submitted to the first agent."""
+    """A mesh and one bag, which is submitted to the first agent."""
 
     matrix: RttMatrix
     agents: Sequence[AgentPlan]

@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 
 from bagflow_agent.core.effects import Store
 from bagflow_agent.sim.clock import Clock
-from bagflow_agent.sim.files import Files, file_of
+from bagflow_agent.sim.files import FileTransfers, file_of
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import Machine, World
 from bagflow_agent.sim.network import Network
@@ -35,7 +35,7 @@ class Stalled(Exception):
 
 
 class TraceRow(NamedTuple):
-    """Times are seconds since the submission."""
+    """Where and when one task ran, in seconds since the submission."""
 
     task: str
     agent: str
@@ -46,6 +46,8 @@ class TraceRow(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The figures of one simulated bag."""
+
     trace: list[TraceRow]  # of the tasks that succeeded, in the bag's order
     makespan_s: float
     utilization: float  # of all slots, over the makespan
@@ -59,21 +61,23 @@ class Outcome:
 
 
 class Simulation:
+    """One seeded run of a scenario: call `form_mesh`, and then `run_bag`."""
+
     def __init__(self, scenario: Scenario, seed: int, overlay: OverlayKind = OVERLAY_KIND_DECENTRALIZED) -> None:
         self._scenario = scenario
         self._rng = random.Random(seed)
         self.clock = Clock()
         self.network = Network(scenario.matrix, self.clock, random.Random(self._rng.getrandbits(64)))
-        self.world = World(self.clock, self.network, overlay, scenario.tasks, self._note_results)
+        self.world = World(self.clock, self.network, overlay, {BAG: scenario.tasks}, self._note_results)
         if scenario.inputs or any(task.inputs for task in scenario.tasks):
-            self.world.files = Files(scenario, self.clock)
+            self.world.files = FileTransfers(scenario, self.clock)
         self.machines: list[Machine] = []
         self._recorded_at: dict[int, float] = {}
         self._entries: list[Entry] = []
 
     def form_mesh(self) -> None:
         plans = [plan for plan in self._scenario.agents if plan.joins_at_s is None]
-        # Whoever listens starts first, so that the others have an address to join.
+        # Agents that listen start first, so that the others have an address to join.
         for position, plan in enumerate(sorted(plans, key=lambda plan: not plan.listens)):
             self.clock.call_at(START_UP_S * position / len(plans), self._start_agent, plan)
         self.clock.run(START_UP_S)
@@ -106,7 +110,7 @@ class Simulation:
         return self._outcome(submitted_at, self.network.messages - messages)
 
     def results(self) -> Iterator[Result]:
-        """As the first agent recorded them."""
+        """The results in the first agent's ledger."""
         for entry in self._entries:
             yield from Body.FromString(entry.body).results
 

@@ -5,27 +5,9 @@ Tasks record their own starts, and wait at a gate that the test opens, so no tes
 
 from collections import Counter
 
+from support.gates import GATED, open_gate, outputs, starts, status
 from support.harness import wait_until
 from support.isolation import isolated
-
-# All but the first {0} tasks to start wait until the file `open` exists. By number, gated ones could fill every slot.
-GATED = (
-    "echo {{}} >> starts; turn=$(grep -nxm1 $BAGFLOW_TASK starts | cut -d: -f1); "
-    "while [ $turn -gt {0} ] && [ ! -e open ]; do sleep 0.1; done; echo out{{}}"
-)
-
-
-def starts(mesh):
-    path = mesh.cwd / "starts"
-    return Counter(map(int, path.read_text().split())) if path.exists() else Counter()
-
-
-def open_gate(mesh):
-    (mesh.cwd / "open").touch()
-
-
-def status(mesh, bag, **keywords):
-    return mesh.json("status", bag, **keywords)[0]
 
 
 def wait_for_copies(mesh, bag, count, without=()):
@@ -35,10 +17,6 @@ def wait_for_copies(mesh, bag, count, without=()):
         return row if row["keeper"] and len(row["copies"]) == count and not set(names) & set(without) else None
 
     return wait_until(holders, f"a keeper and {count} copies")
-
-
-def outputs(count):
-    return "".join(f"out{task}\n" for task in range(1, count + 1))
 
 
 def test_the_client_and_the_keeper_are_killed_half_way(mesh):

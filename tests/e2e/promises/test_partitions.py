@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 from agent.daemon.net.test_awkward_networks import attach_machine
-from agent.sim.faults.test_one_writer import written
-from e2e.faults.test_real_agents import open_gate, outputs, status
+from support.gates import open_gate, outputs, status, written
 from support.harness import wait_until
 from support.isolation import isolated, mount_tmpfs
 

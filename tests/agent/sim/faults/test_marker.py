@@ -1,22 +1,14 @@
 """Two agents that cannot hear each other share a directory, whose marker decides between them."""
 
 import itertools
-import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent.sim.faults.lan import Lan
-from agent.sim.faults.test_silence import how, who
-from bagflow_agent.core.effects import SwapMarker
 from bagflow_agent.core.keeping.keeper import BARRED
 from bagflow_agent.core.leases.marker import Marker
-from bagflow_agent.execution.leases.marker import swap_marker
-from bagflow_agent.sim.faults.promises import Violation
+from bagflow_agent.sim.faults.plans import Violation
 from bagflow_agent.sim.simulation import BAG
-from bagflow_proto.v1.bag_pb2 import Directory
-from e2e.faults.test_real_agents import GATED, open_gate, starts
-from support.harness import wait_until
+from support.lan import Lan, how, who
 
 
 def test_a_healthy_mesh_makes_no_marker():
@@ -59,12 +51,12 @@ def test_without_the_marker_the_two_sides_would_overlap(monkeypatch):
 
 def test_keepers_that_do_not_share_the_directory_contend_through_agents_that_do():
     lan = Lan([70.0] * 12, agents=6)
-    holders = [host for host in lan.hosts() if BAG in host.node.replicas]
-    lan.world.outsiders = {host.plan.name for host in holders}
-    sharer = next(host for host in lan.hosts() if host not in holders)
-    lan.cut_off(sharer, along_with=[host for host in holders if not host.node.keeper(BAG)])
+    holders = [machine for machine in lan.machines() if BAG in machine.node.replicas]
+    lan.world.outsiders = {machine.plan.name for machine in holders}
+    sharer = next(machine for machine in lan.machines() if machine not in holders)
+    lan.cut_off(sharer, along_with=[machine for machine in holders if not machine.node.keeper(BAG)])
     lan.run_for(30)
-    markers = [keeper.marker for host in lan.hosts() if (keeper := host.node.keeper(BAG))]
+    markers = [keeper.marker for machine in lan.machines() if (keeper := machine.node.keeper(BAG))]
     assert sorted((marker.is_owned, marker.is_barred) for marker in markers) == [(False, True), (True, False)]
     lan.run_for(600)
     lan.finish(within_s=0)
@@ -103,37 +95,3 @@ def test_work_goes_on_within_fifteen_seconds_of_each_power_cut(is_keeper):
     lan.finish(within_s=200)
     times = lan.start_times()
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 15
-
-
-def test_an_agent_that_restarts_alone_removes_a_marker_that_was_left_behind(mesh):
-    agent = mesh.start()
-    bag = mesh.submit("--range", "1-1", GATED.format(0))
-    wait_until(lambda: starts(mesh), "the task to start")
-    agent.kill()
-    directory = Directory(kind=Directory.KIND_FIXED, path=os.fsencode(mesh.cwd))
-    assert swap_marker(SwapMarker(bag, directory, "", "1.1")).token == "1.1"
-    open_gate(mesh)
-    agent.restart()
-    mesh.run("wait", bag)
-    wait_until(lambda: not list(mesh.cwd.glob(".bagflow*")), "the marker to be removed")
-
-
-def swap(path, old, new):
-    return swap_marker(SwapMarker("../a bag", Directory(kind=Directory.KIND_FIXED, path=os.fsencode(path)), old, new))
-
-
-def test_of_many_swaps_on_disk_one_succeeds(tmp_path):
-    old = ""
-    with ThreadPoolExecutor(8) as pool:
-        for turn in range(20):
-            swaps = {new: pool.submit(swap, tmp_path, old, new) for new in (f"{n}.{turn}" for n in range(8))}
-            (old,) = (new for new, news in swaps.items() if news.result().token == new)
-    assert swap(tmp_path, "9.99", "").token == old
-    assert swap(tmp_path, old, "").token == ""
-    assert not os.listdir(tmp_path)
-
-
-def test_a_directory_that_is_missing_or_read_only_gets_no_marker(tmp_path):
-    assert swap(tmp_path / "missing", "", "1.1").is_unusable
-    tmp_path.chmod(0o555)
-    assert swap(tmp_path, "", "1.1").is_unusable == (not os.access(tmp_path, os.W_OK))

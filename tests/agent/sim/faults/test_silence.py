@@ -5,19 +5,16 @@ import math
 
 import pytest
 
-from agent.sim.faults.lan import Lan
 from bagflow_agent.core.holding.workload import CUT_OFF
 from bagflow_agent.core.leases.holder import HeldLeases
 from bagflow_agent.core.leases.patience import LONG_PATIENCE_S
-from bagflow_agent.sim.faults.host import Quirks
-from bagflow_agent.sim.faults.promises import Violation
+from bagflow_agent.sim.faults.plans import Violation
 from bagflow_agent.sim.simulation import BAG
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_proto.v1.bag_pb2 import Ranks
+from support.lan import Lan, how, who
 
 TEN_MINUTES_S = 600.0
-who = pytest.mark.parametrize("is_keeper", [True, False], ids=["keeper", "copy"])
-how = pytest.mark.parametrize("silence", [Lan.freeze, Lan.cut_off], ids=["frozen", "cut off"])
 
 
 @who
@@ -72,10 +69,12 @@ def test_a_death_that_shows_is_not_waited_out(is_keeper, is_restarted):
     lan.run_for(10)
     busy = {run.agent for run in lan.world.executions}
     keeper = lan.victim(is_keeper=True)
-    victim = next(host for host in lan.hosts() if (host is keeper) == is_keeper and host.plan.name in busy)
+    victim = next(
+        machine for machine in lan.machines() if (machine is keeper) == is_keeper and machine.plan.name in busy
+    )
     victim.crash(resets_links=not is_restarted)
     if is_restarted:
-        lan.start(victim.plan, victim.disk)
+        lan.mesh.start(victim.plan, victim.disk)
     lan.run_for(15)
     assert 2 in lan.starts().values()
 
@@ -84,7 +83,7 @@ def test_a_success_that_only_a_frozen_keeper_has_does_not_cut_the_second_run_sho
     lan = Lan([60.0, 100.0, 100.0])
     keeper = lan.victim(is_keeper=True)
     own = next(run for run in lan.world.executions if run.agent == keeper.plan.name)
-    lan.clock.run(own.started_at + lan.world.tasks[own.task - 1].seconds - 0.5)
+    lan.clock.run(own.started_at + lan.bag.tasks[own.task - 1].seconds - 0.5)
     heal = lan.cut_off(keeper)
     lan.run_for(1)
     assert own.task in keeper.node.replicas[BAG].state.succeeded
@@ -100,9 +99,9 @@ def test_a_success_that_only_a_frozen_keeper_has_does_not_cut_the_second_run_sho
 def test_the_last_agent_goes_on_when_the_others_lose_power_together(is_keeper):
     lan = Lan([1.0] * 30)
     survivor = lan.victim(is_keeper)
-    for host in lan.hosts():
-        if host is not survivor:
-            host.crash(resets_links=False)
+    for machine in lan.machines():
+        if machine is not survivor:
+            machine.crash(resets_links=False)
     lan.finish(within_s=80)
     times = lan.start_times()
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 15
@@ -111,9 +110,9 @@ def test_the_last_agent_goes_on_when_the_others_lose_power_together(is_keeper):
 def test_an_agent_that_is_cut_off_with_an_at_most_once_bag_says_so():
     lan = Lan([1.0] * 30, at_most_once=True)
     keeper = lan.victim(is_keeper=True)
-    for host in lan.hosts():
-        if host is not keeper:
-            host.crash(resets_links=False)
+    for machine in lan.machines():
+        if machine is not keeper:
+            machine.crash(resets_links=False)
     lan.run_for(100)
     assert keeper.node.shares()[BAG].unfit == CUT_OFF
     assert lan.succeeded() < 30
@@ -132,9 +131,9 @@ def test_ranks_sit_out_a_short_silence_of_any_of_their_agents(is_keeper, silence
 def test_a_suspect_whose_result_is_lost_with_a_third_agent_is_not_blamed():
     def holder():
         run = lan.world.executions[-1]
-        return next(host for host in lan.hosts() if host.plan.name == run.agent)
+        return next(machine for machine in lan.machines() if machine.plan.name == run.agent)
 
-    lan = Lan([3.0], agents=5, quirks=Quirks(with_blobs={1}))
+    lan = Lan([3.0], agents=5, with_output=[1])
     for starts in (2, 3):
         holder().crash(resets_links=True)
         while lan.starts()[1] < starts:

@@ -4,9 +4,8 @@ import itertools
 
 import pytest
 
-from agent.sim.faults.lan import Lan
-from bagflow_agent.core.effects import Fetch
-from bagflow_agent.sim.faults.host import Host, Quirks
+from bagflow_agent.sim.faults.machine import FaultyMachine
+from support.lan import Lan
 
 TASKS = 40
 
@@ -16,7 +15,7 @@ TASKS = 40
 def test_results_flow_and_its_own_tasks_restart_within_15_s(is_keeper, resets_links):
     for seed in range(2):
         lan = Lan([1.0] * TASKS, agents=4, seed=seed)
-        lan.run_for(lan.rng.uniform(1, 4))
+        lan.run_for(lan.mesh.rng.uniform(1, 4))
         died_at, before = lan.clock.now, lan.succeeded()
         lan.victim(is_keeper).crash(resets_links)
         lan.run_for(15)
@@ -41,15 +40,15 @@ def test_the_rate_holds_after_a_keeper_dies_with_thousands_queued():
 
 
 def test_blobs_that_only_a_frozen_keeper_has_hold_nothing_up(monkeypatch):
-    def search_long_in_vain(host, effect: Fetch):
-        if all(any(b.digest in it.disk.blobs for it in lan.hosts() if not it.is_frozen) for b in effect.blobs):
-            end_fetch(host, effect)
+    def search_long_in_vain(machine, blobs, then):
+        if all(any(b.digest in it.disk.blobs for it in lan.machines() if not it.is_frozen) for b in blobs):
+            end_fetch(machine, blobs, then)
         else:
-            vain.append(effect)
+            vain.append(blobs)
 
-    end_fetch, vain, tasks = Host._end_fetch, [], 600
-    lan = Lan([0.1] * tasks, quirks=Quirks(with_blobs=set(range(1, tasks + 1))))
-    monkeypatch.setattr(Host, "_end_fetch", search_long_in_vain)
+    end_fetch, vain, tasks = FaultyMachine._end_fetch, [], 600
+    lan = Lan([0.1] * tasks, with_output=range(1, tasks + 1))
+    monkeypatch.setattr(FaultyMachine, "_end_fetch", search_long_in_vain)
     lan.run_for(2)
     lan.victim(is_keeper=True).freeze()
     lan.finish(within_s=60)

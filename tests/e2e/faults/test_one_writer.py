@@ -5,7 +5,7 @@ import sys
 
 import psutil
 
-from e2e.faults.test_real_agents import open_gate, status
+from support.gates import open_gate, status, written
 from support.harness import wait_until
 
 # It fails if it runs twice, and leaves holes in its file if two runs overlap.
@@ -29,11 +29,6 @@ def once():
 with bagflow.Executor() as pool:
     pool.submit(once).result()
 """
-
-
-def written(mesh, name):
-    path = mesh.cwd / name
-    return wait_until(lambda: path.exists() and path.read_text().strip(), f"the file {name}")
 
 
 def test_a_task_sits_out_a_freeze_of_its_agent_which_is_also_the_keeper(mesh):

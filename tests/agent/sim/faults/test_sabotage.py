@@ -1,0 +1,107 @@
+"""Each test breaks one rule of the core, which proves that the fault simulator's check of that rule can fail."""
+
+import pytest
+from pyroaring import BitMap
+
+from bagflow_agent.core.gangs.leader import Leader
+from bagflow_agent.core.gangs.member import Member
+from bagflow_agent.core.keeping.claims import Claims
+from bagflow_agent.core.keeping.copies import Copies
+from bagflow_agent.core.keeping.permits import Permits
+from bagflow_agent.core.keeping.window import Window
+from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.node import Node
+from bagflow_agent.sim.faults import trial as trial_module
+from bagflow_agent.sim.faults.plans import Violation
+from bagflow_agent.sim.faults.trial import Trial
+
+
+@pytest.fixture(autouse=True)
+def only_the_promises_judge(monkeypatch):
+    monkeypatch.setattr(Node, "check_invariants", lambda node: None)
+    monkeypatch.setattr(trial_module, "HEALING_S", 70.0)
+
+
+def crash(trial, machine):
+    machine.crash(resets_links=True)
+    trial.storm.restart(machine, "is killed", 1.0)
+
+
+def is_caught(complaint, suits=lambda bag: True, fault=None):
+    """Tries a few seeds whose only bag suits. The fault hits an agent that runs a task and is not the keeper."""
+
+    def strike(trial):
+        victims = [it for it in trial.mesh.living() if it.runner.busy and not it.node.keeper("bag0")]
+        if victims:
+            fault(trial, victims[0])
+        else:
+            trial.mesh.clock.call_at(trial.mesh.clock.now + 0.1, strike, trial)
+
+    trials = (Trial(seed, faults=0) for seed in range(1, 3000))
+    suitable = (trial for trial in trials if len(trial.mesh.bags) == 1 and suits(trial.mesh.bags["bag0"]))
+    for _, trial in zip(range(30), suitable, strict=False):
+        if fault:
+            trial.mesh.clock.call_at(2, strike, trial)
+        try:
+            trial.run()
+        except Violation as violation:
+            if complaint in str(violation):
+                return True
+    return False
+
+
+def has_ranks(bag):
+    return bag.spec.ranks.count > 1 and not bag.spec.at_most_once
+
+
+def test_acknowledging_before_the_copies_have_it(monkeypatch):
+    advance = Copies._advance_safe
+
+    def hastily(copies):
+        advance(copies)
+        copies.safe.update(copies._replica.stored)
+
+    monkeypatch.setattr(Copies, "_advance_safe", hastily)
+    assert is_caught("acknowledged before a copy had it")
+
+
+def test_permitting_without_a_record(monkeypatch):
+    request = Permits.request
+
+    def forgetfully(permits, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(permits._journal, "write", lambda head: None)
+            request(permits, *arguments)
+
+    monkeypatch.setattr(Permits, "request", forgetfully)
+    assert is_caught("started twice", lambda bag: bag.spec.at_most_once and not bag.spec.ranks.count, crash)
+
+
+def test_ignoring_claims(monkeypatch):
+    monkeypatch.setattr(Claims, "claimed", lambda claims, now: BitMap())
+    monkeypatch.setattr(Claims, "taken", lambda claims, now: BitMap())
+    monkeypatch.setattr("bagflow_agent.core.leases.patience.patience_s", lambda *_: 0.0)
+    assert is_caught("wrote at once", lambda bag: bag.tasks[0].seconds > 8 and not bag.spec.at_most_once)
+
+
+def test_copying_results_without_their_output(monkeypatch):
+    monkeypatch.setattr(Replica, "offer", Replica.add)
+    assert is_caught("lacks a result's output", lambda bag: bag.output_bytes)
+
+
+def test_never_reissuing(monkeypatch):
+    monkeypatch.setattr(Window, "reissue", lambda window, tasks: None)
+    assert is_caught("no progress after healing", lambda bag: not bag.spec.at_most_once, crash)
+
+
+def test_never_ending_a_reservation(monkeypatch):
+    monkeypatch.setattr(Member, "_forsaken_at", lambda member, booking: float("inf"))
+    assert is_caught("a dead coordinator left a reservation", has_ranks, crash)
+
+
+def test_blaming_a_task_for_a_lost_agent(monkeypatch):
+    def fail(leader):
+        leader._collect([result for hand in leader.crew.hands.values() for result in hand.results])
+
+    monkeypatch.setattr(Leader, "_lose", fail)
+    assert is_caught("failed for no reason", has_ranks, crash)
