@@ -6,6 +6,8 @@ from typing import Any
 
 
 class Background(set[asyncio.Task[None]]):
+    """Holds each task until it ends, since the event loop keeps only weak references to tasks."""
+
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self.add(task)

@@ -9,11 +9,16 @@ EXIT_BAD_INPUT = 2
 EXIT_REFUSED = 3
 DEFAULT_PORT = 7420
 DEFAULT_GRACE_S = 30.0
+MAX_LOCAL_AGENTS = 256  # at about 70 MB each, more would exhaust most machines
+MAX_ADDRESSES = 8  # that one agent advertises
+WILDCARDS = ("0.0.0.0", "::")
 OVERLAYS = ("decentralized", "centralized", "random")
 
 
 @dataclass(slots=True)
 class AgentSettings:
+    """The checked options of `bagflow agent`, and two more that only a client sets for its temporary agents."""
+
     listen: str | None = None  # None: every interface, on DEFAULT_PORT if that is free
     advertise: list[str] = field(default_factory=list)
     no_listen: bool = False
@@ -22,7 +27,7 @@ class AgentSettings:
     emulate_rtt: str | None = None
     name: str | None = None
     slots: int | None = None
-    share: tuple[int, int] = (1, 1)  # it is this one, of so many that divide the machine
+    share: tuple[int, int] = (1, 1)  # (2, 4) is the second of four agents that divide the machine
     state_dir: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     lifetime_s: float | None = None
@@ -33,9 +38,9 @@ class AgentSettings:
     mqtt: str | None = field(default=None, repr=False)  # it may hold a password
     mqtt_password_file: str | None = None
     mqtt_ca_file: str | None = None
-    # Nobody else can hold the bags in its state directory, so it keeps them at once.
+    # No other agent can hold the bags in the state directory, so this agent becomes their keeper at once.
     alone: bool = False
-    # Its state directory is deleted when its client ends, so nothing there need outlast a power cut.
+    # The state directory is deleted when the client ends, so nothing there need outlast a power cut.
     disposable: bool = False
 
 

@@ -33,13 +33,17 @@ class WrongContent(OSError):
     """Bytes do not match the digest under which they came."""
 
 
-class Listed(NamedTuple):
+class StoredBlob(NamedTuple):
+    """A blob in the store. These sort with the least recently used first."""
+
     used_unix_s: float
     digest: bytes
     size_bytes: int
 
 
 class BlobStore:
+    """The directory of blobs. It notes what comes and goes, for the collector and the node."""
+
     def __init__(self, root: Path, *, disposable: bool = False) -> None:
         """A disposable store need not outlive a crash of the machine, so it never waits for the disk."""
         self.root = root
@@ -47,7 +51,7 @@ class BlobStore:
         self._partial_dir = root / "partial"
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._partial_dir.mkdir(mode=0o700, exist_ok=True)
-        # What was made here rather than received, and so is not worth caching. The collector drains it.
+        # The blobs that were made here, which are not worth caching. The collector drains this.
         self.produced: deque[bytes] = deque()
         # Each blob that came, with its size, or went, with None. The driver drains it.
         self.changes: deque[tuple[bytes, int | None]] = deque()
@@ -74,7 +78,7 @@ class BlobStore:
             os.chmod(f"{self.root}/{digest.hex()}", stat.S_ISVTX | stat.S_IRUSR)
 
     def uncacheable(self, digests: Iterable[bytes]) -> list[bytes]:
-        """Those of the blobs that are here without that mark."""
+        """The blobs that are here, and were not marked by `allow_caching`."""
         found = []
         for digest in digests:
             with contextlib.suppress(FileNotFoundError):
@@ -85,7 +89,7 @@ class BlobStore:
     def adopt(self, file: Path) -> Blob:
         """Move a file into the store."""
         if file.is_symlink() or file.stat().st_nlink > 1 or file.stat().st_dev != self.root.stat().st_dev:
-            # Under its other names it could still be changed.
+            # A copy is stored, since the file could still be changed under its other names.
             with self._scratch() as copy:
                 shutil.copyfile(file, copy)
                 blob = self.adopt(copy)
@@ -162,7 +166,7 @@ class BlobStore:
                     self.changes.append((digest, None))
 
     def take_stock(self) -> list[bytes]:
-        """Count what an earlier agent left among the changes, oldest first. Returns its digests."""
+        """Add the blobs that an earlier agent left to `changes`, oldest first. Returns their digests."""
         left = sorted(self.listing(), reverse=True)
         self.changes.extendleft((blob.digest, blob.size_bytes) for blob in left)
         return [blob.digest for blob in left]
@@ -170,10 +174,10 @@ class BlobStore:
     def partial_path(self, digest: bytes) -> Path:
         return self._partial_dir / digest.hex()
 
-    def listing(self) -> Iterator[Listed]:
+    def listing(self) -> Iterator[StoredBlob]:
         for name, status in _files_in(self.root):
             with contextlib.suppress(ValueError):  # somebody else's file
-                yield Listed(status.st_mtime, bytes.fromhex(name), status.st_size)
+                yield StoredBlob(status.st_mtime, bytes.fromhex(name), status.st_size)
 
     def drop_partials(self, before_unix_s: float) -> None:
         for name, status in _files_in(self._partial_dir):
@@ -204,8 +208,8 @@ class BlobStore:
             Path(name).unlink(missing_ok=True)
 
 
-class Arrival:
-    """A blob being written in order. It carries on from what an earlier arrival left."""
+class PartialBlob:
+    """A blob that is being written in order. It carries on from what an earlier transfer left."""
 
     def __init__(self, store: BlobStore, blob: Blob) -> None:
         self._store = store
@@ -233,7 +237,7 @@ class Arrival:
                     raise WrongContent(f"the content of blob {self.blob.digest.hex()[:12]} does not match its hash")
                 self._store.install(self._path, self.blob.digest)
         except OSError:
-            # On a full disk, the room is worth more than the head start.
+            # The partial file goes, since on a full disk its room is worth more than resuming.
             self._path.unlink(missing_ok=True)
             self._hash, self.offset = hashlib.sha256(), 0
             raise

@@ -35,7 +35,6 @@ PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
 
-# SQLite's write-ahead log is not safe on these (sqlite.org/wal.html). Any FUSE mount may be remote.
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 # Of the file's header (sqlite.org/fileformat2.html).
 _MAGIC, _USER_VERSION_BYTES = b"SQLite format 3\0", slice(60, 64)
@@ -56,11 +55,12 @@ def connect(path: Path, synced: bool) -> sqlite3.Connection:
     try:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = db.execute("PRAGMA user_version").fetchone()[0]
-        _refuse_newer(version, path)  # which may be in the write-ahead log alone
+        _refuse_newer(version, path)  # the header may not show a version that is still in the write-ahead log
         is_new = version == 0
         db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'OFF'}")
         if is_new:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        # The write-ahead log is not safe on a network file system (sqlite.org/wal.html).
         db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if is_on_network(path) else 'WAL'}")
         # This wipes pages that stay, and `shrink` cuts off the rest. With ON, erasing needs as much room as the bag.
         db.execute("PRAGMA secure_delete = FAST")
@@ -96,7 +96,7 @@ def _refuse_newer(version: int, path: Path) -> None:
 
 
 def shrink(db: sqlite3.Connection) -> None:
-    """Give free pages back to the file system. Moving a page needs room in the log, so each step frees the next's."""
+    """Give free pages back to the file system. Moving pages needs room in the log, so the steps start small."""
     step_pages = _FIRST_SHRINK_PAGES
     while True:
         with contextlib.suppress(sqlite3.OperationalError):  # on a full disk, a smaller file may still fit

@@ -33,7 +33,10 @@ _WITNESS = struct.Struct("<QQ")  # the ledger's id and its last entry's
 
 
 class Ledger:
-    """Methods raise `Damaged`, or OSError if the disk refuses for now; a failed write changes nothing."""
+    """The entries of every bag that this agent holds, and the tombstones of forgotten bags.
+
+    Methods raise `Damaged`, or OSError if the disk refuses for now. A failed write changes nothing.
+    """
 
     def __init__(self, state_dir: Path, *, disposable: bool = False) -> None:
         """A disposable ledger outlives its process but not a crash of the machine, and never waits for the disk."""
@@ -48,8 +51,8 @@ class Ledger:
             except Damaged as damage:
                 self.set_aside(damage)
                 self._open()
-            self._consult_witness()
-            self._lay_in_reserve()
+            self._check_witness()
+            self._fill_reserve()
             half_erased = "SELECT bag FROM tombstones WHERE bag IN (SELECT bag FROM entries)"
             for (bag,) in self._db.execute(half_erased).fetchall():
                 self.erase(bag, True)
@@ -72,7 +75,7 @@ class Ledger:
             ).fetchone()[0]
             on_failure.pop_all()
 
-    def _consult_witness(self) -> None:
+    def _check_witness(self) -> None:
         """SQLite silently drops a damaged write-ahead log, so a second file says how far the ledger had come."""
         self._witness = os.open(self.path.with_suffix(".witness"), os.O_RDWR | os.O_CREAT, 0o600)
         ledger_id, last_entry = _WITNESS.unpack(os.read(self._witness, _WITNESS.size).ljust(_WITNESS.size, b"\0"))
@@ -81,14 +84,14 @@ class Ledger:
                 "the ledger %s is damaged: its newest entries are gone. Bags will be recovered from their copies.",
                 self.path,
             )
-            # It may have granted permits that it no longer knows of.
+            # The ledger takes a new id, since it may have granted permits that it no longer knows of.
             with database.translated_errors():
                 self._db.execute("UPDATE ledger SET id = ?", (self.ledger_id + 1,))
             self.ledger_id += 1
-        self._tell_witness()
+        self._update_witness()
 
-    def _tell_witness(self) -> None:
-        with contextlib.suppress(OSError):  # a witness that lags accuses nobody
+    def _update_witness(self) -> None:
+        with contextlib.suppress(OSError):  # a witness that lags raises no false alarm
             os.pwrite(self._witness, _WITNESS.pack(self.ledger_id, self._last_entry), 0)
 
     def close(self) -> None:
@@ -146,7 +149,7 @@ class Ledger:
             self._known_blobs.clear()
         self._known_blobs.update(blobs)
         self._last_entry += len(entries)
-        self._tell_witness()
+        self._update_witness()
 
     def erase(self, bag: str, forgotten: bool) -> list[bytes]:
         """Returns the digests of the bag's blobs. It works on a full disk too."""
@@ -158,7 +161,7 @@ class Ledger:
         except OSError:
             self._reserve.unlink(missing_ok=True)
             self._erase(bag, forgotten, _ENTRIES_ERASED_WITHIN_RESERVE)
-        self._lay_in_reserve()
+        self._fill_reserve()
         return [digest for (digest,) in digests]
 
     def _erase(self, bag: str, forgotten: bool, entries_per_commit: int) -> None:
@@ -180,7 +183,7 @@ class Ledger:
             with contextlib.suppress(OSError), database.translated_errors():  # later writes reuse the room anyway
                 database.shrink(self._db)
 
-    def _lay_in_reserve(self) -> None:
+    def _fill_reserve(self) -> None:
         """Deleting needs room too, so some is kept for when the disk is full."""
         with contextlib.suppress(OSError):
             descriptor = os.open(self._reserve, os.O_WRONLY | os.O_CREAT, 0o600)

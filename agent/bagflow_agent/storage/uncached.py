@@ -1,4 +1,4 @@
-"""Reads and writes that pass the page cache by, with O_DIRECT. Everything here blocks.
+"""Reads and writes that bypass the page cache, with O_DIRECT. Everything here blocks.
 
 Where the file system or an offset does not allow that, they go through the cache.
 A mirror's supervisor uses this too, so it imports only the standard library.
@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 
 # Most large blobs are written once and read once or never. Filling the page cache with them costs as much CPU as
-# encrypting and hashing them, and pushes out what tasks use. One that is read again and again is cached after all.
+# encrypting and hashing them, and pushes out what tasks use. A blob that is read again and again does get cached.
 UNCACHED_FROM_BYTES = 32 * 2**20
 _BLOCK_BYTES = 4096  # offsets, sizes and addresses must be multiples of the device's block
 _BUFFER_BYTES = 4 * 1024 * 1024
@@ -39,7 +39,7 @@ def write(descriptor: int, offset: int, data: bytes) -> int:
 
 
 def copy(source: str | bytes | os.PathLike[str], target: str | bytes | os.PathLike[str]) -> None:
-    """Only the source passes the cache by, since the copy is about to be read."""
+    """Only the source bypasses the cache, since the copy is about to be read."""
     with open(source, "rb", buffering=0) as file, open(target, "wb") as copied, _buffer() as buffer:
         with _direct(file.fileno()):
             while size_bytes := file.readinto(buffer):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 import platformdirs
 
 from bagflow.errors import StorageError
@@ -44,7 +45,7 @@ class Launch:
 
     @property
     def directory(self) -> Path:
-        """For its log and the like, where those are on this machine."""
+        """Holds its log and other files, if those are on this machine."""
         return launches_root() / self.id
 
     @property
@@ -52,7 +53,7 @@ class Launch:
         return self.directory.with_suffix(".json").exists()
 
     def named(self, agent_name: str) -> bool:
-        """Whether that agent is one of its own."""
+        """Whether this launch started that agent."""
         return agent_name.endswith(f"-{self.id}")
 
     def save(self) -> None:
@@ -85,14 +86,14 @@ def read_launches(complain: Callable[[str], None] | None = None) -> list[Launch]
 
 def _read(path: Path) -> Launch:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = msgspec.json.decode(path.read_bytes())
         if stored["version"] > FORMAT_VERSION:
             raise StorageError(f"{path} was written by a newer bagflow; use that release")
         # A field that a later release adds without raising the version is one that may be ignored.
-        launch = Launch(**{each.name: stored[each.name] for each in dataclasses.fields(Launch)})
+        launch = msgspec.convert(stored, Launch)
         if launch.id != path.stem or not launch.id.isalnum():
             raise ValueError
-    except (ValueError, LookupError, TypeError):
+    except (msgspec.DecodeError, ValueError, LookupError, TypeError):
         advice = f"stop the agents whose names end in {path.stem} yourself, and delete the file"
         raise StorageError(f"{path} is damaged; {advice}") from None
     return launch

@@ -5,36 +5,17 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
-from bagflow.deploy.provider import Providers
 from bagflow.errors import UnreachableError
 from bagflow.transport.session import Session
 from bagflow_common.errors import BadInput
 from bagflow_common.security import tls
-from bagflow_common.security.keys import default_key_path, read_key
+from bagflow_common.security.keys import read_key
 
-T = TypeVar("T")
-
-_AT_ONCE = 64  # calls to providers, each of which may hold an ssh process
 _MAX_FALLBACKS = 4
 _PROBE_S = 3.0
-
-
-def run(work: Callable[[Providers], Coroutine[Any, Any, T]]) -> T:
-    async def main() -> T:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_AT_ONCE))
-        with Providers() as providers:
-            return await work(providers)
-
-    return asyncio.run(main())
-
-
-def key_path(key_file: str | None) -> Path:
-    return (Path(key_file).expanduser() if key_file else default_key_path()).absolute()
 
 
 def key_at(path: Path) -> bytes:
@@ -46,7 +27,7 @@ def key_at(path: Path) -> bytes:
 
 @contextlib.asynccontextmanager
 async def session_with(addresses: Sequence[str], key: bytes) -> AsyncIterator[Session]:
-    """It connects on first use. The addresses may change meanwhile."""
+    """The session connects on first use, and sees later changes to the addresses."""
     session = Session(lambda: asyncio.sleep(0, addresses), key)
     try:
         yield session
@@ -54,7 +35,7 @@ async def session_with(addresses: Sequence[str], key: bytes) -> AsyncIterator[Se
         await session.close()
 
 
-async def entrances(session: Session) -> list[str]:
+async def join_addresses(session: Session) -> list[str]:
     """Where a new agent might join: the address in use, the others of that agent, and those of a few more."""
     connection = await session.connect()
     await connection.greet()

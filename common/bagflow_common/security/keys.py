@@ -13,6 +13,8 @@ MEMBER_NAME = "member.bagflow.invalid"
 
 
 class Identity(NamedTuple):
+    """What TLS needs to prove membership of a mesh, and to check a peer's."""
+
     authority_pem: bytes
     private_key_pem: bytes
     certificate_pem: bytes

@@ -102,6 +102,8 @@ def bind(server: grpc.aio.Server, address: str, key: Secret) -> int:
 
 
 class Trouble(enum.Enum):
+    """Why a connection failed. Each value is the message for the user."""
+
     WRONG_KEY = "it has a different mesh key; every machine needs a copy of the same key file"
     CLOSED = "nothing listens there (connection refused); is the agent running, and on that port?"
     NOT_BAGFLOW = "what answers there is not a bagflow agent"

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from bagflow_agent.storage import blobs, uncached
-from bagflow_agent.storage.blobs import Arrival, BlobStore, WrongContent
+from bagflow_agent.storage.blobs import BlobStore, PartialBlob, WrongContent
 from bagflow_proto.v1.bag_pb2 import Blob
 
 DATA = bytes(range(256)) * 100
@@ -38,10 +38,10 @@ def test_a_blob_cannot_be_changed_through_another_name_of_the_adopted_file(store
 
 
 def test_an_arrival_resumes_after_a_restart_and_has_no_name_until_it_is_whole(store):
-    Arrival(store, BLOB).write(DATA[:1000])
+    PartialBlob(store, BLOB).write(DATA[:1000])
     assert not store.has(BLOB.digest)
     assert store.read(BLOB, 10, 20) == DATA[10:30]
-    resumed = Arrival(BlobStore(store.root), BLOB)
+    resumed = PartialBlob(BlobStore(store.root), BLOB)
     assert resumed.offset == 1000
     resumed.write(DATA[1000:])
     assert store.read(BLOB, 0, len(DATA) + 5) == DATA
@@ -50,13 +50,13 @@ def test_an_arrival_resumes_after_a_restart_and_has_no_name_until_it_is_whole(st
 @pytest.mark.parametrize("wrong", [DATA[::-1], DATA + b"x"])
 def test_wrong_bytes_are_refused_and_leave_nothing_to_resume(store, wrong):
     with pytest.raises(WrongContent):
-        Arrival(store, BLOB).write(wrong)
+        PartialBlob(store, BLOB).write(wrong)
     assert not store.has(BLOB.digest)
-    assert Arrival(store, BLOB).offset == 0
+    assert PartialBlob(store, BLOB).offset == 0
 
 
 def test_an_arrival_whose_start_was_tidied_away_is_not_taken_for_whole(store):
-    arrival = Arrival(store, BLOB)
+    arrival = PartialBlob(store, BLOB)
     arrival.write(DATA[:1000])
     store.drop_partials(time.time() + 1)
     with pytest.raises(WrongContent):
@@ -96,7 +96,7 @@ def test_a_large_blob_passes_the_page_cache_by_and_keeps_its_bytes(store, tmp_pa
         monkeypatch.setattr(fcntl, "fcntl", refusing_fcntl)
     data = random.Random(0).randbytes(9_000_001)
     blob = Blob(digest=hashlib.sha256(data).digest(), size_bytes=len(data))
-    arrival = Arrival(store, blob)
+    arrival = PartialBlob(store, blob)
     for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
         arrival.write(data[start:end])
         assert store.read(blob, start, 5000) == data[start : min(end, start + 5000)]

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 
-from bagflow.deploy.checkup import _versions
+from bagflow.deploy.doctor import _versions
 from bagflow_common.security.keys import write_new_key
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import Peer

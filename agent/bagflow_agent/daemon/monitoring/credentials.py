@@ -2,7 +2,7 @@
 
 import ssl
 
-from bagflow_agent.daemon.monitoring.broker import MAX_CHARACTERS, Broker
+from bagflow_common.config.broker import MAX_CHARACTERS, Broker
 from bagflow_common.errors import BadInput
 from bagflow_common.settings import AgentSettings
 

@@ -18,9 +18,9 @@ from urllib.parse import quote
 
 import aiomqtt
 
-from bagflow_agent.daemon.monitoring.broker import parse_broker
 from bagflow_agent.daemon.monitoring.credentials import password_for, tls_for
 from bagflow_agent.daemon.monitoring.observer import AgentReading, BagProgress, Observer
+from bagflow_common.config.broker import parse_broker
 from bagflow_common.settings import AgentSettings
 
 log = logging.getLogger(__name__)

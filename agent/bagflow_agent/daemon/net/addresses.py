@@ -7,11 +7,9 @@ import socket
 from bagflow_common.errors import BadInput
 from bagflow_common.security import tls
 from bagflow_common.security.keys import Secret
-from bagflow_common.settings import DEFAULT_PORT, AgentSettings
+from bagflow_common.settings import DEFAULT_PORT, MAX_ADDRESSES, WILDCARDS, AgentSettings
 from bagflow_common.units import format_address, parse_address
 
-MAX_ADDRESSES = 8
-WILDCARDS = ("0.0.0.0", "::")
 # Further agents on a host take the next ports, which a firewall can allow and a restart finds again.
 _DEFAULT_PORTS = 32
 

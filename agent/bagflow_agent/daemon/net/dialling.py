@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import grpc.aio
 from google.protobuf.message import DecodeError
 
-from bagflow_agent.daemon.net.addresses import MAX_ADDRESSES
 from bagflow_agent.daemon.net.lanes import sleep_until
 from bagflow_common.errors import BadInput, BadMessage
 from bagflow_common.security import tls
 from bagflow_common.security.keys import Secret
+from bagflow_common.settings import MAX_ADDRESSES
 from bagflow_common.units import format_address, parse_address
 from bagflow_proto import PROTOCOL_VERSION
 from bagflow_proto.limits import KIB

@@ -13,7 +13,7 @@ from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.sources import LARGE_BLOB_BYTES, Sources, WantedBlob
-from bagflow_agent.storage.blobs import DIGEST_BYTES, Arrival, BlobStore, WrongContent
+from bagflow_agent.storage.blobs import DIGEST_BYTES, BlobStore, PartialBlob, WrongContent
 from bagflow_common.errors import Refused
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
 from bagflow_proto.v1 import relay_pb2
@@ -38,7 +38,7 @@ _MAX_IDLE_ARRIVALS = 256
 class _Inbound:
     """A blob that is arriving. All who bring the same blob take turns to write through this."""
 
-    arrival: Arrival | None = None
+    arrival: PartialBlob | None = None
     users: int = 0
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -201,7 +201,7 @@ class Transfers:
             arrival = inbound.arrival
             try:
                 if arrival is None or arrival.blob != blob:
-                    arrival = await asyncio.to_thread(Arrival, self.blobs, blob)
+                    arrival = await asyncio.to_thread(PartialBlob, self.blobs, blob)
                     await self._collector.admit(blob.size_bytes - arrival.offset)
                     inbound.arrival = arrival
                 if offset <= arrival.offset < offset + len(data) or arrival.offset == blob.size_bytes:

@@ -1,8 +1,8 @@
 import pytest
 
-from bagflow_agent.daemon.config import resolve_settings
-from bagflow_agent.daemon.monitoring.broker import Broker, parse_broker
 from bagflow_agent.daemon.monitoring.credentials import password_for, tls_for
+from bagflow_common.config.agent import resolve_settings
+from bagflow_common.config.broker import Broker, parse_broker
 from bagflow_common.errors import BadInput
 
 

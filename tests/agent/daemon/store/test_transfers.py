@@ -18,7 +18,7 @@ from bagflow_agent.daemon.store import transfers as transfers_module
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.sources import Sources
 from bagflow_agent.daemon.store.transfers import Transfers
-from bagflow_agent.storage.blobs import Arrival, BlobStore
+from bagflow_agent.storage.blobs import BlobStore, PartialBlob
 from bagflow_overlay.latency import RttFilter
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -347,7 +347,7 @@ async def test_only_a_cached_blob_outlasts_its_use_or_its_agent(network, monkeyp
     station = network[1]
     unnamed, of_bag = await station.upload(b"3"), await station.upload(b"4")
     half = Blob(digest=b"h" * 32, size_bytes=10)
-    Arrival(station.blobs, half).write(b"12345")
+    PartialBlob(station.blobs, half).write(b"12345")
     for blob in (of_bag, half):
         station.collector.drop_with("b", blob)
     await until(lambda: not station.blobs.has(left.digest) and not station.blobs.has(unnamed.digest))

@@ -8,25 +8,27 @@ import time
 import urllib.parse
 from typing import Any
 
-from bagflow.deploy import parcel
-from bagflow.deploy.channel import Channel
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
+from bagflow.deploy.providers import bundle
+from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
+from bagflow.deploy.providers.helper_process import HelperProcess
 
 _POLL_S = 0.5
 _DIAL_PATIENCE_S = 10.0
 
 
 class Ray(Provider):
+    """Keeps one driver process for each cluster, and passes each call to it."""
+
     def __init__(self) -> None:
-        self._drivers: dict[str, Channel] = {}
+        self._drivers: dict[str, HelperProcess] = {}
         self._lock = threading.Lock()
 
     def nodes(self, address: str) -> list[dict[str, Any]]:
         """The `id`, `host`, `cores` and `gpus` of each live node."""
         return list(self._call(address, "nodes"))
 
-    def start(self, launch: Launch, order: Order) -> str:
+    def start(self, launch: Launch, spec: AgentSpec) -> str:
         try:
             self.nodes(launch.place)
         except ProviderError as error:
@@ -34,23 +36,23 @@ class Ray(Provider):
         self._call(
             launch.place,
             "start",
-            join=order.join,
-            node=order.ray_node,
-            resources={"num_cpus": order.slots, "num_gpus": order.gpus, "memory": order.memory_bytes or None},
-            source=parcel.machine_source(),
-            parcel={"digest": parcel.digest(), "package": parcel.package(), "requirements": parcel.requirements()},
-            agent={"launch": launch.id, "key": order.key.hex(), "options": order.agent_options()},
+            join=spec.join,
+            node=spec.ray_node,
+            resources={"num_cpus": spec.slots, "num_gpus": spec.gpus, "memory": spec.memory_bytes or None},
+            source=bundle.machine_source(),
+            bundle={"digest": bundle.digest(), "package": bundle.package(), "requirements": bundle.requirements()},
+            agent={"launch": launch.id, "key": spec.key.hex(), "options": spec.agent_options()},
         )
         return ""
 
-    def state(self, launch: Launch) -> State:
-        return State(self._call(launch.place, "state", launch=launch.id))
+    def state(self, launch: Launch) -> LaunchState:
+        return LaunchState(self._call(launch.place, "state", launch=launch.id))
 
     def stop(self, launch: Launch) -> str:
         deadline = time.monotonic() + STOP_PATIENCE_S
         has_place = self._call(launch.place, "ask_to_leave", launch=launch.id)
         # An actor that is slow to answer looks like one that waits, and killing it would cut the hand-over short.
-        while has_place and self.state(launch) is not State.GONE and time.monotonic() < deadline:
+        while has_place and self.state(launch) is not LaunchState.GONE and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         return str(self._call(launch.place, "kill", launch=launch.id))
 
@@ -65,13 +67,15 @@ class Ray(Provider):
             if address not in self._drivers or not self._drivers[address].is_open:
                 if broken := self._drivers.pop(address, None):
                     broken.close()
-                _knock(address)
-                self._drivers[address] = Channel([sys.executable, "-P", "-m", "bagflow.deploy.ray_driver", address])
+                _check_address(address)
+                self._drivers[address] = HelperProcess(
+                    [sys.executable, "-P", "-m", "bagflow.deploy.providers.ray_driver", address]
+                )
             driver = self._drivers[address]
         return driver.call(operation, **arguments)
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray itself tries a wrong address for minutes, and given `local` it would start a cluster."""
     if address == "auto":
         return

@@ -1,10 +1,8 @@
 """What `up`, `down` and `burst` need of a system that has machines."""
 
-import contextlib
 import enum
 import ipaddress
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -25,15 +23,17 @@ class NotStarted(ProviderError):
     """A start failed so early that there is certainly nothing to stop."""
 
 
-class State(enum.Enum):
+class LaunchState(enum.Enum):
+    """What a provider knows of a launch."""
+
     WAITING = "waiting"  # for a machine
     RUNNING = "running"
     GONE = "gone"
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
-    """What to start. A provider ignores the fields that are another's."""
+class AgentSpec:
+    """What agents to start. A provider ignores the fields that are meant for other providers."""
 
     key: bytes = field(default=b"", repr=False)
     join: Sequence[str] = ()
@@ -55,15 +55,15 @@ class Order:
 
 
 class Provider(Protocol):
-    """Its methods block, may run in several threads at once, and raise ProviderError.
+    """A system that has machines. Its methods block, may run in several threads at once, and raise ProviderError.
 
     A launch is found again by its id alone, so one that was recorded but never started is simply gone.
     """
 
-    def start(self, launch: Launch, order: Order) -> str:
+    def start(self, launch: Launch, spec: AgentSpec) -> str:
         """Ask for the agents, whose names end in the launch's id. Returns what the user should know, if anything."""
 
-    def state(self, launch: Launch) -> State: ...
+    def state(self, launch: Launch) -> LaunchState: ...
 
     def stop(self, launch: Launch) -> str:
         """Let its agents leave, wait for that, and clear up. Returns the last line that they logged."""
@@ -73,33 +73,8 @@ class Provider(Protocol):
         return ""
 
 
-class Providers(contextlib.ExitStack):
-    """Each is loaded when it is first needed."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._loaded: dict[str, Provider] = {}
-        self._lock = threading.Lock()
-
-    def __getitem__(self, name: str) -> Provider:
-        from bagflow.deploy import on_local, on_ray, on_slurm, on_ssh
-
-        kinds: dict[str, Callable[[], Provider]] = {
-            "local": on_local.Local,
-            "ssh": lambda: self.enter_context(contextlib.closing(on_ssh.Ssh())),
-            "slurm": on_slurm.Slurm,
-            "ray": lambda: self.enter_context(contextlib.closing(on_ray.Ray())),
-        }
-        with self._lock:
-            if name not in kinds:
-                raise ProviderError(f"this release of bagflow has no provider {name!r}")
-            if name not in self._loaded:
-                self._loaded[name] = kinds[name]()
-            return self._loaded[name]
-
-
 def without_loopback(addresses: Iterable[str]) -> list[str]:
-    """Those that mean the same on another machine."""
+    """The addresses that mean the same on another machine."""
     return [address for address in addresses if not _is_loopback(parse_address(address)[0])]
 
 

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bagflow.deploy import machine
-from bagflow.deploy.bringing_up import clear, start_first_agent
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.meshes import entrances, key_at, session_with
-from bagflow.deploy.provider import Order, ProviderError, Providers, State
+from bagflow.deploy.meshes import join_addresses, key_at, session_with
+from bagflow.deploy.providers import machine
+from bagflow.deploy.providers.base import AgentSpec, LaunchState, ProviderError
+from bagflow.deploy.providers.registry import Providers
+from bagflow.deploy.up import clear, start_first_agent
 from bagflow.deploy.waves import safe_to_stop
 from bagflow.errors import Error, UnreachableError
 from bagflow.transport.remote import is_running, list_bags, list_peers
@@ -38,7 +39,7 @@ async def belongs_to(launches: Sequence[Launch], address: str) -> bool:
 
 
 class Takedown:
-    """Of the launches of one mesh. What cannot be stopped stays in `left`, and on record."""
+    """Stops the launches of one mesh. A launch that cannot be stopped stays in `left`, and on record."""
 
     def __init__(self, providers: Providers, launches: Sequence[Launch], tell: Callable[[str], None]) -> None:
         self.left = list(launches)
@@ -75,8 +76,8 @@ class Takedown:
         staying = {agent.name for agent in others if not agent.short_lived}
         heir = next((launch for launch in present if launch.ledger), None)
         if present and not heir and not staying and await list_bags(session):
-            order = Order(key, await entrances(session), slots=0, listen="127.0.0.1:0")
-            heir = await start_first_agent(self._providers, key_file, order, present[0].mesh)
+            spec = AgentSpec(key, await join_addresses(session), slots=0, listen="127.0.0.1:0")
+            heir = await start_first_agent(self._providers, key_file, spec, present[0].mesh)
             self.left.append(heir)
             addresses.insert(0, heir.addresses[0])
 
@@ -88,8 +89,8 @@ class Takedown:
         if staying:
             if await self._in_waves(session, [heir], staying.__contains__):
                 shutil.rmtree(heir.ledger, ignore_errors=True)  # or a later mesh would run its bags again
-        elif not self._failed:  # or the next try would have no mesh in which to check those
-            await self._shelve(session, heir, is_solitary=not others)
+        elif not self._failed:  # otherwise the next try needs the mesh, to check the launches that failed
+            await self._stop_last(session, heir, is_solitary=not others)
 
     async def _settle_absent(self, session: Session) -> list[AgentInfo]:
         """Deal with the launches that have no agent in the mesh. Returns the mesh's agents."""
@@ -100,7 +101,7 @@ class Takedown:
             if not absent:
                 return agents
             if time.monotonic() > deadline:
-                # It may hold the only copy of a bag that nobody here has heard of.
+                # Such an agent may hold the only copy of a bag that the mesh has not heard of.
                 for launch in absent:
                     self._fail(launch, Error("it runs but is not in the mesh, so its bags cannot be checked"))
                 return agents
@@ -109,7 +110,7 @@ class Takedown:
                 await asyncio.sleep(_ASK_PROVIDER_EVERY_S)  # a job that has just begun will join in a moment
 
     async def _clear_ended(self, launches: Sequence[Launch], held: Sequence[str]) -> None:
-        """Those that wait or have ended. A ledger with a bag that is not among the `held` is spared."""
+        """Clear the launches that wait or have ended. A ledger with a bag that is not among the `held` is spared."""
         # Reading a ledger replays its journal, which would damage one that is in use on another host.
         ledgers = [launch.ledger for launch in launches if launch.ledger and machine.has_ended(launch.id)]
         held = [*held, *(bag for ledger in ledgers for bag in machine.bags_in(ledger))]
@@ -117,7 +118,7 @@ class Takedown:
         async def clear_if_ended(launch: Launch) -> None:
             provider = self._providers[launch.provider]
             try:
-                if await asyncio.to_thread(provider.state, launch) is State.RUNNING:
+                if await asyncio.to_thread(provider.state, launch) is LaunchState.RUNNING:
                     return
                 if path := await asyncio.to_thread(provider.salvage, launch, held):
                     self._tell(
@@ -132,7 +133,7 @@ class Takedown:
         await asyncio.gather(*map(clear_if_ended, launches))
 
     async def _in_waves(self, session: Session, going: list[Launch], stays: Callable[[str], bool]) -> bool:
-        """Whether all have stopped. Between waves, keepers make new copies for those that went."""
+        """Returns whether all have stopped. Between waves, keepers replace the copies that were lost."""
         deadline = time.monotonic() + _COPY_PATIENCE_S
         while waiting := [launch for launch in self._untried() if launch in going]:
             bags, peers = await list_bags(session), await list_peers(session)
@@ -146,7 +147,7 @@ class Takedown:
             await asyncio.sleep(_POLL_S * (not wave))
         return not any(launch in self.left for launch in going)
 
-    async def _shelve(self, session: Session, heir: Launch, is_solitary: bool) -> None:
+    async def _stop_last(self, session: Session, heir: Launch, is_solitary: bool) -> None:
         """Stop the last lasting agent once it has every bag, since short-lived ones would take theirs with them."""
         deadline = time.monotonic() + _COPY_PATIENCE_S
         while True:

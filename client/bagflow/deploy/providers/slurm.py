@@ -12,8 +12,8 @@ import time
 from typing import NamedTuple
 
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.machine import last_line
-from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
+from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
+from bagflow.deploy.providers.machine import last_line
 from bagflow_proto.limits import MIB
 
 _TOOL_PATIENCE_S = 120.0
@@ -44,7 +44,7 @@ step=$!
 until wait "$step"; do status=$?; kill -0 "$step" 2>/dev/null || exit "$status"; done
 """
 # A job without GPUs has no variable that lists them, and its agent would then take all that the node has.
-# A ledger belongs on the node's own disk, and nobody comes back for it.
+# The state directory is on the node's own disk, and is deleted since no later job would use it.
 _ON_NODE = (
     '[ -n "$CUDA_VISIBLE_DEVICES$HIP_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES" ] || export CUDA_VISIBLE_DEVICES=; '
     "trap : HUP INT TERM USR1 USR2 XCPU; "
@@ -54,20 +54,24 @@ _ON_NODE = (
 
 
 class _Job(NamedTuple):
+    """One line of `squeue`."""
+
     id: str
     state: str
     script: str
 
 
 class Slurm(Provider):
+    """Submits each launch as one job, through Slurm's own commands."""
+
     def __init__(self) -> None:
         self._asking = threading.Lock()
         self._queues: dict[str, tuple[float, list[_Job]]] = {}
         self._cluster_name: str | None = None
 
-    def start(self, launch: Launch, order: Order) -> str:
+    def start(self, launch: Launch, spec: AgentSpec) -> str:
         agent = [sys.executable, "-P", "-m", "bagflow", "agent", f"--key-file={launch.key_file}"]
-        on_node = shlex.join(["/bin/sh", "-c", _ON_NODE, launch.id, *agent, *order.agent_options()])
+        on_node = shlex.join(["/bin/sh", "-c", _ON_NODE, launch.id, *agent, *spec.agent_options()])
         if not shutil.which("sbatch"):
             raise NotStarted("sbatch is not on the PATH; use this command on a Slurm cluster's login node")
         try:
@@ -79,11 +83,11 @@ class Slurm(Provider):
         script.write_text(_SCRIPT.format(on_node=on_node))
         # The user's options come later, and so override these.
         options = ["--job-name=bagflow", "--no-kill", f"--output={str(log).replace('%', '%%')}"]
-        options += [f"--cpus-per-task={order.slots}"] if order.slots else []
-        options += [f"--gres=gpu:{order.gpus}"] if order.gpus else []
-        options += [f"--mem={-(-order.memory_bytes // MIB)}M"] if order.memory_bytes else []
+        options += [f"--cpus-per-task={spec.slots}"] if spec.slots else []
+        options += [f"--gres=gpu:{spec.gpus}"] if spec.gpus else []
+        options += [f"--mem={-(-spec.memory_bytes // MIB)}M"] if spec.memory_bytes else []
         (launch.directory / "cluster").write_text(cluster)
-        answer = _run("sbatch", "--parsable", *options, *order.sbatch_options, str(script))
+        answer = _run("sbatch", "--parsable", *options, *spec.sbatch_options, str(script))
         job, _, launch.place = last_line(answer).partition(";")
         with self._asking:
             self._queues.clear()
@@ -94,9 +98,9 @@ class Slurm(Provider):
             raise ProviderError("sbatch ran something else than the agents; give it options only, and no script")
         return f"submitted job {job}, which logs to {log}"
 
-    def state(self, launch: Launch) -> State:
+    def state(self, launch: Launch) -> LaunchState:
         states = {job.state for job in self._jobs(launch)}
-        return State.GONE if not states else State.WAITING if states <= _WAITING else State.RUNNING
+        return LaunchState.GONE if not states else LaunchState.WAITING if states <= _WAITING else LaunchState.RUNNING
 
     def stop(self, launch: Launch) -> str:
         for job in self._jobs(launch):
@@ -112,7 +116,7 @@ class Slurm(Provider):
         return last_line("\n".join(line for line in lines if not line.startswith("srun: ")) or "\n".join(lines))
 
     def _jobs(self, launch: Launch) -> list[_Job]:
-        """Told by the path of the script, since job ids are reused and the user may choose the name."""
+        """They are found by the script's path, since job ids are reused and the user may choose the name."""
         with self._asking:
             asked_at, jobs = self._queues.get(launch.place, (-_QUEUE_FRESH_S, []))
             if time.monotonic() - asked_at >= _QUEUE_FRESH_S:

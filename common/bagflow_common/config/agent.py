@@ -1,25 +1,22 @@
 """The options of `bagflow agent`, from the command line and from a TOML file with the same names."""
 
-import difflib
 import re
-import tomllib
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bagflow_agent.core.gangs.placement import check_labels
-from bagflow_agent.daemon.monitoring.broker import parse_broker
-from bagflow_agent.daemon.net.addresses import MAX_ADDRESSES, WILDCARDS
+from bagflow_common.config.broker import parse_broker
+from bagflow_common.config.files import Parsers, option_name, parse_table, read_toml
 from bagflow_common.errors import BadInput
-from bagflow_common.settings import OVERLAYS, AgentSettings
+from bagflow_common.labels import check_labels
+from bagflow_common.settings import MAX_ADDRESSES, OVERLAYS, WILDCARDS, AgentSettings
 from bagflow_common.units import format_address, parse_address, parse_duration, parse_pair, shorten
-from bagflow_proto.limits import KIB, MIB
+from bagflow_proto.limits import KIB
 
 MAX_SLOTS = 100_000
 MAX_NAME_CHARACTERS = 200
 MAX_LABEL_BYTES = 8 * KIB  # labels travel with every mention of the agent
-_MAX_CONFIG_BYTES = 1 * MIB
 
 
 def _text(value: object) -> str:
@@ -72,10 +69,10 @@ def _name(value: object) -> str:
     return name
 
 
-def _slots(value: object) -> int:
+def parse_count(value: object, limit: int) -> int:
     text = _text(value)
-    if not (text.isdecimal() and len(text) < 10 and int(text) <= MAX_SLOTS):
-        raise BadInput(f"it takes a whole number from 0 to {MAX_SLOTS:,}, not {shorten(text)}")
+    if not (text.isdecimal() and len(text) < 10 and int(text) <= limit):
+        raise BadInput(f"it takes a whole number from 0 to {limit:,}, not {shorten(text)}")
     return int(text)
 
 
@@ -93,7 +90,7 @@ def _label(key: str, value: object) -> str:
         raise BadInput(f"{shorten(key)}: {error}") from None
 
 
-def _labels(value: object) -> dict[str, str]:
+def parse_labels(value: object) -> dict[str, str]:
     if isinstance(value, dict):
         value = [_label(key, each) for key, each in value.items()]
     pairs = [_text(each) for each in _many(value)]
@@ -112,10 +109,13 @@ def _positive_duration(value: object) -> float:
     return seconds
 
 
-def _path(value: object) -> str:
+def _path(value: object) -> Path:
     if not isinstance(value, str) or not value or "\0" in value:
         raise BadInput(f"it takes a path in quotes, not {shorten(str(value))}")
-    return value
+    try:
+        return Path(value).expanduser()
+    except RuntimeError:
+        raise BadInput(f"the home directory in {shorten(value)} is unknown") from None
 
 
 def _mqtt(value: object) -> str:
@@ -125,70 +125,44 @@ def _mqtt(value: object) -> str:
     return url
 
 
-# Each option's field in AgentSettings, and its parser.
-_OPTIONS: dict[str, tuple[str, Callable[[object], Any]]] = {
-    "listen": ("listen", _listen),
-    "advertise": ("advertise", _advertise),
-    "no-listen": ("no_listen", _flag),
-    "join": ("join", _join),
-    "overlay": ("overlay", _overlay),
-    "emulate-rtt": ("emulate_rtt", _path),
-    "name": ("name", _name),
-    "slots": ("slots", _slots),
-    "share": ("share", _share),
-    "state-dir": ("state_dir", _path),
-    "label": ("labels", _labels),
-    "lifetime": ("lifetime_s", _positive_duration),
-    "idle-exit": ("idle_exit_s", _positive_duration),
-    "grace": ("grace_s", _duration),
-    "key-file": ("key_file", _path),
-    "metrics": ("metrics", _listen),
-    "mqtt": ("mqtt", _mqtt),
-    "mqtt-password-file": ("mqtt_password_file", _path),
-    "mqtt-ca-file": ("mqtt_ca_file", _path),
+_PARSERS: Parsers = {
+    "listen": _listen,
+    "advertise": _advertise,
+    "no-listen": _flag,
+    "join": _join,
+    "overlay": _overlay,
+    "emulate-rtt": _path,
+    "name": _name,
+    "slots": lambda value: parse_count(value, MAX_SLOTS),
+    "share": _share,
+    "state-dir": _path,
+    "label": parse_labels,
+    "lifetime": _positive_duration,
+    "idle-exit": _positive_duration,
+    "grace": _duration,
+    "key-file": _path,
+    "metrics": _listen,
+    "mqtt": _mqtt,
+    "mqtt-password-file": _path,
+    "mqtt-ca-file": _path,
 }
+# The fields of AgentSettings that are not named as their options are.
+_FIELDS = {"label": "labels", "lifetime": "lifetime_s", "idle-exit": "idle_exit_s", "grace": "grace_s"}
 
 
-def _parse(options: Mapping[str, object], where: str, base: Path) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for written, value in options.items():
-        option = written.lower().replace("_", "-")
-        if option not in _OPTIONS:
-            close = difflib.get_close_matches(option, _OPTIONS, n=1)
-            advice = f"did you mean {close[0]}?" if close else f"the options are {', '.join(_OPTIONS)}"
-            if isinstance(value, dict) and not close:
-                advice = "options stand at the top of the file, under no [heading]"
-            raise BadInput(f"{where}{shorten(written)} is not an option; {advice}")
-        field, parse = _OPTIONS[option]
-        try:
-            if field in fields:
-                raise BadInput("it is given twice")
-            fields[field] = str(base / Path(_path(value)).expanduser()) if parse is _path else parse(value)
-        except (BadInput, RuntimeError) as error:  # RuntimeError is for an unknown ~user
-            raise BadInput(f"{where}{option}: {error}") from None
-    return fields
+def _parse(options: Mapping[str, object], prefix: str, base: Path) -> dict[str, Any]:
+    return {
+        _FIELDS.get(name, name.replace("-", "_")): str(base / value) if isinstance(value, Path) else value
+        for name, value in parse_table(options, _PARSERS, prefix).items()
+    }
 
 
-def load_config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
     """The fields of AgentSettings that the file sets. Its relative paths start at its own directory."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > _MAX_CONFIG_BYTES:
-        raise BadInput(f"{path} is larger than the limit of {_MAX_CONFIG_BYTES:,} bytes")
-    try:
-        options = tomllib.loads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except ValueError as error:
-        raise BadInput(f'{path} is not valid TOML: {error}; write lines like join = "lab1:7420"') from None
-    except RecursionError:
-        raise BadInput(f"{path} is nested too deeply") from None
+    options = read_toml(path, 'join = "lab1:7420"')
     labels = options.get("label")
-    # TOML puts whatever follows [label] into it, and these would silently stop being options.
-    if isinstance(labels, dict) and (strays := [key for key in labels if key.lower().replace("_", "-") in _OPTIONS]):
+    # TOML puts whatever follows [label] into it, so options below it would silently become labels.
+    if isinstance(labels, dict) and (strays := [key for key in labels if option_name(key) in _PARSERS]):
         raise BadInput(
             f"{path}: {strays[0]} stands among the labels; move it above [label] or, "
             f'if it is meant as a label, write label = ["{strays[0]}=..."]'
@@ -198,7 +172,7 @@ def load_config(path: Path) -> dict[str, Any]:
 
 def resolve_settings(given: Mapping[str, object], config: Path | None = None) -> AgentSettings:
     """Options that were `given` on the command line override the file's; labels do so one by one."""
-    stored = load_config(config) if config else {}
+    stored = _read_config(config) if config else {}
     typed = _parse(given, "--", Path())
     if "listen" in typed:
         stored.pop("no_listen", None)

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bagflow.deploy.machine import REPLY
-from bagflow.deploy.provider import ProviderError
+from bagflow.deploy.providers.base import ProviderError
+from bagflow.deploy.providers.machine import REPLY
 
 _CALL_PATIENCE_S = 180.0
 _AFTER_A_JUMP_FAILED = ("kex_exchange_identification: Connection closed", "Connection closed by UNKNOWN")
@@ -19,7 +19,9 @@ def request_line(operation: str, **arguments: object) -> str:
     return json.dumps([operation, arguments]) + "\n"
 
 
-class Channel:
+class HelperProcess:
+    """A child process that takes one call at a time, as lines of JSON."""
+
     def __init__(self, argv: Sequence[str], preamble: str = "", env: Mapping[str, str] | None = None) -> None:
         self._preamble = preamble
         self._turn = threading.Lock()

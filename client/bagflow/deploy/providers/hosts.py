@@ -4,34 +4,19 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from bagflow.errors import InputError
+from bagflow.errors import InputError, as_input_error
+from bagflow_common.config.files import read_text
 from bagflow_common.units import shorten
-from bagflow_proto.limits import MIB
 
 MAX_HOSTS = 4096
-_MAX_FILE_BYTES = 1 * MIB
 _HOST = r"(?:\w[\w.@+-]*@)?(?:\w[\w.+-]*|\[[0-9A-Fa-f:.]+\])"
 _DESTINATION = re.compile(rf"{_HOST}|ssh://{_HOST}(:\d+)?|(?:\w[\w.-]*@)?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*")
 _WITH_PORT = re.compile(rf"{_HOST}:\d+")
 _BRACKETED = re.compile(r"(?:ssh://)?(?P<user>[^\[]*)\[(?P<address>.+)\](?::(?P<port>\d+))?")
 
 
-def read_text(path: Path) -> str:
-    """A small file that a user wrote."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {_MAX_FILE_BYTES:,} bytes")
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-
-
 def destination(text: str) -> str:
-    """What to give `ssh`. Nothing passes that it, or a ProxyCommand's shell, could take for more than a name."""
+    """What to give `ssh`. Refuses text that ssh or a ProxyCommand's shell could take for more than a name."""
     if _WITH_PORT.fullmatch(text):
         return f"ssh://{text}"
     if not _DESTINATION.fullmatch(text):
@@ -47,7 +32,7 @@ def ssh_arguments(place: str) -> list[str]:
 
 
 def destinations(texts: Iterable[str]) -> list[str]:
-    """Each once, since a host gets one agent."""
+    """Without repeats, since a host gets one agent."""
     hosts = list(dict.fromkeys(map(destination, texts)))
     if len(hosts) > MAX_HOSTS:
         raise InputError(f"that is {len(hosts):,} hosts, and the limit is {MAX_HOSTS:,}")
@@ -55,9 +40,11 @@ def destinations(texts: Iterable[str]) -> list[str]:
 
 
 def read_hosts(path: Path) -> list[str]:
-    """One on each line. `#` starts a comment."""
+    """A host on each line. `#` starts a comment."""
+    with as_input_error():
+        lines = read_text(path).splitlines()
     hosts = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(lines, 1):
         if entry := line.partition("#")[0].strip():
             try:
                 hosts.append(destination(entry))

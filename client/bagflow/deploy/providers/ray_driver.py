@@ -1,4 +1,4 @@
-"""A Ray driver that serves `on_ray`.
+"""A Ray driver that serves the `Ray` provider.
 
 It has a process to itself because Ray takes over signals and output, connects to one cluster at a time, and ends
 its process when it loses that cluster. Run as __main__, the actor's class travels to nodes that lack bagflow.
@@ -15,7 +15,7 @@ from typing import Any
 
 import ray
 
-from bagflow.deploy.machine import last_line, serve
+from bagflow.deploy.providers.machine import last_line, serve
 
 _NAMESPACE = "bagflow"
 _ANSWER_S = 5.0
@@ -28,7 +28,7 @@ _unanswered: dict[str, Any] = {}  # by launch, a call for which its actor has ke
 class AgentHolder:
     """Reserves an agent's cores for as long as the agent lives, and no longer."""
 
-    def __init__(self, source: str, parcel: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
+    def __init__(self, source: str, bundle: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
         self._machine: Any = types.ModuleType("machine")
         exec(source, vars(self._machine))
         self._failure = ""
@@ -40,7 +40,7 @@ class AgentHolder:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
         if "HIP_VISIBLE_DEVICES" in os.environ:  # which Ray may leave as it is for an actor without GPUs
             os.environ["HIP_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
-        threading.Thread(target=self._hold, args=[parcel, agent, join], daemon=True).start()
+        threading.Thread(target=self._hold, args=[bundle, agent, join], daemon=True).start()
 
     def failure(self) -> str:
         return self._failure
@@ -52,10 +52,10 @@ class AgentHolder:
         elif not self._failure and self._starting.acquire(blocking=False):
             os._exit(0)
 
-    def _hold(self, parcel: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
+    def _hold(self, bundle: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
         machine = self._machine
         try:
-            python = machine.find_installed(parcel["digest"]) or machine.install(**parcel)
+            python = machine.find_installed(bundle["digest"]) or machine.install(**bundle)
             # From here on `leave` may not just exit, which would leave an agent that nothing can stop.
             self._starting.acquire()
             pid = machine.start_agent(python=python, **agent)["pid"]

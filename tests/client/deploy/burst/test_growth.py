@@ -1,19 +1,17 @@
-"""Which pool grows, and which agents may stop together."""
+"""Which pool grows."""
 
 import math
 
-from bagflow.deploy.growth import Backlog, Supply, next_to_grow
-from bagflow.deploy.launches import Launch
-from bagflow.deploy.pools import Pool
-from bagflow.deploy.provider import Order
-from bagflow.deploy.waves import safe_to_stop
+from bagflow.deploy.burst.growth import Backlog, Supply, next_to_grow
+from bagflow.deploy.burst.pools import Pool
+from bagflow.deploy.providers.base import AgentSpec
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
-from bagflow_proto.v1.client_pb2 import BagStatus, Peer, PeerLink, Share
+from bagflow_proto.v1.client_pb2 import BagStatus, Share
 
 
 def supply(price=0, **state):
-    return Supply(Pool("p", "ray", 4, price, 10, 60, Order(slots=4), [""]), **state)
+    return Supply(Pool("p", "ray", 4, price, 10, 60, AgentSpec(slots=4), [""]), **state)
 
 
 def backlog(waiting, seats=1, task_s=1.0, **spec):
@@ -47,7 +45,7 @@ def test_one_agent_finds_out_about_tasks_that_none_can_run():
 
 
 def test_one_agent_finds_out_how_many_cores_a_host_has():
-    hosts = Supply(Pool("p", "ssh", 4, 0, 10, 60, Order(), ["lab1"]))
+    hosts = Supply(Pool("p", "ssh", 4, 0, 10, 60, AgentSpec(), ["lab1"]))
     wide = backlog(99, 0, math.inf, needs=Needs(cores=8))
     assert next_to_grow([hosts], wide)
     hosts.sample = AgentInfo(slots=4)
@@ -68,32 +66,3 @@ def test_only_a_new_agents_refusal_rules_out_its_pool():
     assert not barred_after(set(), refuses)
     assert not barred_after({"b"}, Share(agent="other", unfit="has no slots"))
     assert not barred_after({"b"}, Share(agent="a", unfit="too few agents"), ranks=Ranks(count=4))
-
-
-def wave(links, holders, going="abc"):
-    """Agents are letters, and `s` stays. The first holder is the keeper."""
-    peers = [
-        Peer(
-            agent=AgentInfo(id=ord(name), name=f"h-{name}"),
-            links=[PeerLink(peer=ord(link.replace(name, ""))) for link in links.split() if name in link],
-        )
-        for name in sorted(set(links) - {" "})
-    ]
-    bag = BagStatus(keeper=f"h-{holders[0]}", copies=[f"h-{name}" for name in holders[1:]])
-    launches = [Launch("ssh", "", "m", "", id=name) for name in going]
-    return "".join(launch.id for launch in safe_to_stop(launches, [bag], peers, "h-s".__eq__))
-
-
-def test_a_bag_keeps_a_holder():
-    assert wave("sa sb sc", "abc") == "bc"
-    assert wave("sa sb sc", "abs") == "bca"
-
-
-def test_a_copy_that_has_left_is_no_holder():
-    assert wave("sa sb sc", "ax") == "bc"
-    assert wave("sa sb sc", "x") == ""
-
-
-def test_the_last_holder_keeps_its_way_to_the_agents_that_stay():
-    assert wave("sa ab sc", "b") == "c"
-    assert wave("sa ab sc", "ba") == "cb"

@@ -6,14 +6,14 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import io
-import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 _PACKAGES = ("bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto")
-# Extras, and what only draws reports, which is most of the download.
-_NOT_FOR_AGENTS = re.compile(r"\bextra\s*==|^matplotlib\b")
+_NOT_FOR_AGENTS = "matplotlib"  # it only draws reports, and is most of the download
 
 
 @functools.cache
@@ -35,26 +35,30 @@ def package() -> str:
 
 @functools.cache
 def libraries() -> str:
-    """Likewise, everything that an agent depends on, as it is installed here."""
+    """Another such zip file, of everything that an agent depends on as it is installed here."""
     return _pack(file for distribution in dependencies() for file in files_of(distribution))
 
 
-def requirements(name: str = "bagflow") -> list[str]:
-    return [line for line in importlib.metadata.requires(name) or () if not _NOT_FOR_AGENTS.search(line)]
+def requirements() -> list[str]:
+    return [str(each) for each in _required_by("bagflow")]
 
 
 def dependencies() -> list[importlib.metadata.Distribution]:
     found: dict[str, importlib.metadata.Distribution] = {}
-    wanted = requirements()
+    wanted = _required_by("bagflow")
     while wanted:
-        try:
-            distribution = importlib.metadata.distribution(re.split(r"[^\w.-]", wanted.pop())[0])
-        except importlib.metadata.PackageNotFoundError:
-            continue  # it is for another platform
-        if distribution.name not in found:
+        if (distribution := importlib.metadata.distribution(wanted.pop().name)).name not in found:
             found[distribution.name] = distribution
-            wanted += requirements(distribution.name)
+            wanted += _required_by(distribution.name)
     return list(found.values())
+
+
+def _required_by(name: str) -> list[Requirement]:
+    """On this platform, with no extras."""
+    listed = (
+        each for each in map(Requirement, importlib.metadata.requires(name) or ()) if each.name != _NOT_FOR_AGENTS
+    )
+    return [each for each in listed if not each.marker or each.marker.evaluate({"extra": ""})]
 
 
 def files_of(distribution: importlib.metadata.Distribution) -> Iterator[tuple[str, bytes]]:

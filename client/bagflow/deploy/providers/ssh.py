@@ -11,11 +11,19 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bagflow.deploy import machine, parcel
-from bagflow.deploy.channel import Channel, request_line
-from bagflow.deploy.hosts import ssh_arguments
 from bagflow.deploy.launches import Launch, state_root
-from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State, without_loopback
+from bagflow.deploy.providers import bundle, machine
+from bagflow.deploy.providers.base import (
+    STOP_PATIENCE_S,
+    AgentSpec,
+    LaunchState,
+    NotStarted,
+    Provider,
+    ProviderError,
+    without_loopback,
+)
+from bagflow.deploy.providers.helper_process import HelperProcess, request_line
+from bagflow.deploy.providers.hosts import ssh_arguments
 
 _LOGINS_AT_ONCE = 9  # from ten on, a jump host with the default MaxStartups drops some
 _INSTALL_PATIENCE_S = 1200.0
@@ -51,22 +59,24 @@ _writing_askpass = threading.Lock()
 
 
 class Ssh(Provider):
+    """Logs in to each host, installs bagflow if need be, and opens a tunnel if the host cannot reach the mesh."""
+
     def __init__(self) -> None:
         self._logins = threading.Semaphore(_LOGINS_AT_ONCE)
         self._packing = threading.Lock()
         self._first_tunnel = threading.Lock()
         self._behind_tunnel: list[str] | None = None
-        self._hosts: set[Channel] = set()
+        self._hosts: set[HelperProcess] = set()
         self._is_closed = False
 
-    def start(self, launch: Launch, order: Order) -> str:
+    def start(self, launch: Launch, spec: AgentSpec) -> str:
         with contextlib.ExitStack() as stack:
             try:
                 host = stack.enter_context(self._connect(launch))
                 python, note = self._provide_bagflow(host)
             except ProviderError as error:
                 raise NotStarted(str(error)) from None
-            key = order.key.hex()
+            key = spec.key.hex()
 
             def reachable(addresses: Sequence[str], patience_s: float = 0) -> list[str]:
                 question: dict[str, Any] = {
@@ -78,25 +88,25 @@ class Ssh(Provider):
                 return list(host.call("reachable", **question)) if addresses else []
 
             def start_agent(join: Sequence[str]) -> list[str]:
-                options = dataclasses.replace(order, join=join).agent_options()
+                options = dataclasses.replace(spec, join=join).agent_options()
                 started = host.call("start_agent", launch=launch.id, python=python, key=key, options=options)
                 own = without_loopback(host.call("addresses_of", python=python, listening=started["listening"]))
                 launch.addresses = [*launch.addresses, *own]
                 return own
 
             def through_tunnel() -> list[str]:
-                near_end = _open_tunnel(launch, host.call("free_port"), order.join[0])
+                near_end = _open_tunnel(launch, host.call("free_port"), spec.join[0])
                 if not reachable([near_end], _TUNNEL_PATIENCE_S):
                     words = _close_tunnel(launch) or "nothing answers through it"
                     raise ProviderError(f"it reaches no agent of the mesh, and a tunnel failed too: {words}")
                 return start_agent([near_end])
 
             tunnelled = ", ".join(filter(None, [note, "joins through an SSH tunnel"]))
-            if join := reachable(without_loopback(order.join)):
+            if join := reachable(without_loopback(spec.join)):
                 start_agent(join)
                 return note
-            # One that leaves when idle would cut off the busy hosts behind it, so it shares no tunnel.
-            if order.idle_exit_s is not None:
+            # An agent that leaves when idle would cut off the busy hosts behind it, so it shares no tunnel.
+            if spec.idle_exit_s is not None:
                 through_tunnel()
                 return tunnelled
             # Hosts that cannot reach this machine can often reach each other, and then one tunnel serves them all.
@@ -110,9 +120,9 @@ class Ssh(Provider):
             through_tunnel()
             return tunnelled
 
-    def state(self, launch: Launch) -> State:
+    def state(self, launch: Launch) -> LaunchState:
         with self._connect(launch) as host:
-            return State.RUNNING if host.call("is_running", launch=launch.id) else State.GONE
+            return LaunchState.RUNNING if host.call("is_running", launch=launch.id) else LaunchState.GONE
 
     def salvage(self, launch: Launch, held: Sequence[str]) -> str:
         with self._connect(launch) as host:
@@ -132,10 +142,10 @@ class Ssh(Provider):
             host.interrupt()
 
     @contextlib.contextmanager
-    def _connect(self, launch: Launch) -> Iterator[Channel]:
+    def _connect(self, launch: Launch) -> Iterator[HelperProcess]:
         with contextlib.ExitStack() as stack:
             with self._logins:
-                host = Channel(_command(launch, ["ClearAllForwardings=yes"]), _preamble(), _without_prompts())
+                host = HelperProcess(_command(launch, ["ClearAllForwardings=yes"]), _preamble(), _without_prompts())
                 stack.callback(host.close)
                 self._hosts.add(host)
                 stack.callback(self._hosts.remove, host)
@@ -144,18 +154,18 @@ class Ssh(Provider):
                 host.call("binary_interface")
             yield host
 
-    def _provide_bagflow(self, host: Channel) -> tuple[str, str]:
-        """The host's Python that has it, and a note if it had to be installed."""
-        if python := host.call("find_installed", digest=parcel.digest()):
+    def _provide_bagflow(self, host: HelperProcess) -> tuple[str, str]:
+        """The host's Python that has bagflow, and a note if bagflow had to be installed."""
+        if python := host.call("find_installed", digest=bundle.digest()):
             return python, ""
-        what = {"digest": parcel.digest(), "package": parcel.package(), "requirements": parcel.requirements()}
+        what = {"digest": bundle.digest(), "package": bundle.package(), "requirements": bundle.requirements()}
         try:
             return host.call("install", _INSTALL_PATIENCE_S, **what), "installed bagflow"
         except ProviderError as error:
             if not host.is_open or host.call("binary_interface") != machine.binary_interface():
                 raise ProviderError(f"cannot install bagflow: {error}") from None
         with self._packing:
-            libraries = parcel.libraries()
+            libraries = bundle.libraries()
         try:
             python = host.call("install", _INSTALL_PATIENCE_S, libraries=libraries, **what)
         except ProviderError as error:
@@ -186,11 +196,11 @@ def _without_prompts() -> dict[str, str]:
 
 
 def _preamble() -> str:
-    return json.dumps(parcel.machine_source()) + "\n"
+    return json.dumps(bundle.machine_source()) + "\n"
 
 
 def _open_tunnel(launch: Launch, port: int, target: str) -> str:
-    """Returns its address on the host. It reconnects after a break, and ends with the agent."""
+    """Returns the tunnel's address on the host. The tunnel reconnects after a break, and ends with the agent."""
     near_end, tunnel = f"127.0.0.1:{port}", f"{launch.id}-tunnel"
     request = machine.directory_of(tunnel) / "request"
     request.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -203,5 +213,5 @@ def _open_tunnel(launch: Launch, port: int, target: str) -> str:
 def _close_tunnel(launch: Launch) -> str:
     try:
         return machine.stop(f"{launch.id}-tunnel", patience_s=5, whole_group=True)
-    except machine.Failure:
+    except machine.MachineError:
         return ""  # another machine holds it, until its agent ends

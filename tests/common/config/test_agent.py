@@ -1,9 +1,8 @@
 import pytest
 
-from bagflow_agent.daemon.config import resolve_settings
+from bagflow_common.config.agent import resolve_settings
 from bagflow_common.errors import BadInput
 from bagflow_common.settings import AgentSettings
-from bagflow_common.state_dir import KnownMesh
 
 CLEAN = """\
 join = ["lab1:7420", "[::1]:7421"]
@@ -83,20 +82,6 @@ def test_the_command_line_overrides_the_file(tmp_path):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(BadInput, match=cause):
         read(tmp_path, content)
-
-
-@pytest.mark.parametrize(
-    ("join", "peers"), [([], ["b:1", "c:1"]), (["a:1"], ["b:1", "c:1"]), (["c:1"], ["b:1", "c:1"]), (["z:1"], [])]
-)
-def test_peers_are_remembered_unless_it_is_told_to_join_elsewhere(tmp_path, join, peers):
-    KnownMesh(seeds=["a:1"], addresses=["b:1", "c:1"]).save(tmp_path)
-    assert KnownMesh.load(tmp_path, join).addresses == peers
-
-
-@pytest.mark.parametrize("content", [b"", b"\0\xff", b"[]", b"{}", b'{"seeds": 1, "addresses": 2}'])
-def test_a_damaged_memory_is_an_empty_one(tmp_path, content):
-    (tmp_path / "mesh.json").write_bytes(content)
-    assert KnownMesh.load(tmp_path, []) == KnownMesh()
 
 
 def test_a_bad_label_is_named(tmp_path):

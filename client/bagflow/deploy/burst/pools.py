@@ -1,21 +1,20 @@
 """The pools of `bagflow burst`, from a TOML file."""
 
 import dataclasses
-import difflib
 import math
 import re
 import shlex
-import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bagflow.deploy.hosts import MAX_HOSTS, destinations, read_text
-from bagflow.deploy.provider import Order
-from bagflow.errors import InputError
-from bagflow_agent.daemon.config import resolve_settings
+from bagflow.deploy.providers.base import AgentSpec
+from bagflow.deploy.providers.hosts import MAX_HOSTS, destinations
+from bagflow.errors import InputError, as_input_error
+from bagflow_common.config.agent import parse_count, parse_labels
+from bagflow_common.config.files import Parsers, parse_table, read_toml
 from bagflow_common.errors import BadInput
+from bagflow_common.labels import check_labels
 from bagflow_common.units import parse_duration, parse_size, shorten
 
 MAX_POOLS = 100
@@ -26,13 +25,15 @@ _ONLY_FOR = {"hosts": "ssh", "python": "ssh", "sbatch": "slurm", "address": "ray
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    """One [[pool]] of the file: where agents come from, what they are like, and what they cost."""
+
     name: str
     provider: str
     limit: int  # agents, counting those that wait
     price: float  # of one agent for an hour
     start_up_s: float
     idle_s: float
-    order: Order
+    agent: AgentSpec
     places: list[str]
     python: str = ""
 
@@ -44,9 +45,7 @@ def _text(value: object) -> str:
 
 
 def _count(value: object) -> int:
-    if not (len(text := str(value).strip()) < 6 and text.isdecimal() and int(text) <= MAX_HOSTS):
-        raise BadInput(f"it takes a whole number from 0 to {MAX_HOSTS:,}, not {shorten(text)}")
-    return int(text)
+    return parse_count(value, MAX_HOSTS)
 
 
 def _price(value: object) -> float:
@@ -55,11 +54,16 @@ def _price(value: object) -> float:
     return value
 
 
+def _labels(value: object) -> dict[str, str]:
+    check_labels(labels := parse_labels(value))
+    return labels
+
+
 def _words(value: object) -> list[str]:
     return [_text(each) for each in value] if isinstance(value, list) else shlex.split(_text(value))
 
 
-_FIELDS: dict[str, Callable[[Any], Any]] = {
+_PARSERS: Parsers = {
     "name": _text,
     "provider": lambda value: _text(value).lower(),
     "limit": _count,
@@ -67,7 +71,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "slots": _count,
     "gpus": _count,
     "memory": lambda value: parse_size(str(value)),
-    "label": lambda value: resolve_settings({"label": value}).labels,
+    "label": _labels,
     "start-up": lambda value: parse_duration(str(value)),
     "idle-exit": lambda value: parse_duration(str(value)),
     "hosts": lambda value: destinations(_words(value)),
@@ -79,43 +83,24 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
 
 def read_pools(path: Path) -> list[Pool]:
     """In order of preference. Raises InputError."""
-    text = read_text(path)
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f'{path} is not valid TOML: {error}; write lines like provider = "slurm"') from None
-    tables = next(iter(document.values()), None)
-    if [name.lower() for name in document] != ["pool"] or not isinstance(tables, list) or not tables:
+    with as_input_error():
+        document = read_toml(path, 'provider = "slurm"')
+    tables: Any = next(iter(document.values()), [])
+    if [name.lower() for name in document] != ["pool"] or not _are_tables(tables):
         raise InputError(f"{path}: start each pool with the line [[pool]], and put nothing but comments before that")
     if len(tables) > MAX_POOLS:
         raise InputError(f"{path} has {len(tables):,} pools, and the limit is {MAX_POOLS}")
     pools: dict[str, Pool] = {}
     for number, table in enumerate(tables, 1):
-        try:
-            if (pool := _pool(_fields(table))).name in pools:
+        with as_input_error(f"{path}, pool {number}: "):
+            if (pool := _pool(parse_table(table, _PARSERS))).name in pools:
                 raise BadInput(f"an earlier pool is called {shorten(pool.name)} too; give each its own name")
-        except BadInput as error:
-            raise InputError(f"{path}, pool {number}: {error}") from None
         pools[pool.name] = pool
     return list(pools.values())
 
 
-def _fields(table: object) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise BadInput("start it with the line [[pool]]")
-    fields: dict[str, Any] = {}
-    for written, value in table.items():
-        if (name := written.lower().replace("_", "-")) not in _FIELDS:
-            close = difflib.get_close_matches(name, _FIELDS, n=1)
-            advice = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(_FIELDS)}"
-            raise BadInput(f"{shorten(written)} is not a setting; {advice}")
-        try:
-            if name in fields:
-                raise BadInput("it is given twice")
-            fields[name] = _FIELDS[name](value)
-        except (BadInput, ValueError) as error:
-            raise BadInput(f"{name}: {str(error).removeprefix('--label: ')}") from None
-    return fields
+def _are_tables(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
 
 
 def _pool(fields: dict[str, Any]) -> Pool:
@@ -135,7 +120,7 @@ def _pool(fields: dict[str, Any]) -> Pool:
         if fields.get(name) == 0:
             raise BadInput(f"{name} must be more than 0")
     idle_s = fields.get("idle-exit", 60.0)
-    order = Order(
+    spec = AgentSpec(
         # A host or a job says how many cores there are, while the others have to be told.
         slots=fields.get("slots", None if provider in ("ssh", "slurm") else 1),
         gpus=fields.get("gpus", 0),
@@ -149,5 +134,5 @@ def _pool(fields: dict[str, Any]) -> Pool:
         places = [f"{number}/{fields['limit']}" for number in range(1, fields["limit"] + 1)]
     start_up_s = fields.get("start-up", _START_UP_S[provider])
     name, price = fields.get("name", provider), fields.get("price", 0.0)
-    pool = Pool(name, provider, fields["limit"], price, start_up_s, idle_s, order, places, fields.get("python", ""))
+    pool = Pool(name, provider, fields["limit"], price, start_up_s, idle_s, spec, places, fields.get("python", ""))
     return dataclasses.replace(pool, limit=min(pool.limit, len(places))) if provider == "ssh" else pool

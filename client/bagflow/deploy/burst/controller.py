@@ -15,12 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bagflow.deploy.bringing_up import clear, start
-from bagflow.deploy.growth import Backlog, Supply, next_to_grow
+from bagflow.deploy.burst.growth import Backlog, Supply, next_to_grow
+from bagflow.deploy.burst.pools import Pool
 from bagflow.deploy.launches import Launch, launches_root, read_launches
-from bagflow.deploy.meshes import entrances, key_at
-from bagflow.deploy.pools import Pool
-from bagflow.deploy.provider import ProviderError, Providers, State
+from bagflow.deploy.meshes import join_addresses, key_at
+from bagflow.deploy.providers.base import LaunchState, ProviderError
+from bagflow.deploy.providers.registry import Providers
+from bagflow.deploy.up import clear, start
 from bagflow.errors import InputError, UnreachableError
 from bagflow.transport.remote import finished_count, is_running, list_bags, list_peers
 from bagflow.transport.session import Session
@@ -36,6 +37,8 @@ _PACE_LOOKS = 120
 
 @dataclass(slots=True)
 class _Tracked:
+    """A launch, and what has been seen of its agent."""
+
     launch: Launch
     is_inherited: bool = False  # from an earlier run, so its past is unknown
     has_joined: bool = False
@@ -51,7 +54,9 @@ class _Tracked:
 
 
 @dataclass(slots=True)
-class _Account:
+class _PoolState:
+    """A pool's launches, and how long it rests after failures."""
+
     supply: Supply
     tracked: list[_Tracked] = field(default_factory=list)
     failures: int = 0
@@ -77,6 +82,8 @@ def sole_use_of(pools: Sequence[Pool]) -> Iterator[None]:
 
 
 class Burst:
+    """Looks at the mesh every second, starts the agents that `growth` calls for, and clears those that ended."""
+
     def __init__(
         self, pools: Sequence[Pool], providers: Providers, session: Session, key_file: Path, tell: Callable[[str], None]
     ) -> None:
@@ -90,12 +97,12 @@ class Burst:
         self._pace: dict[str, deque[tuple[float, int, float]]] = {}
         earlier = read_launches()
         self._accounts = [
-            _Account(Supply(pool), [_Tracked(each, is_inherited=True) for each in earlier if each.pool == pool.name])
+            _PoolState(Supply(pool), [_Tracked(each, is_inherited=True) for each in earlier if each.pool == pool.name])
             for pool in pools
         ]
 
     async def run(self) -> None:
-        """Until it is cancelled. It then withdraws what still waits for a machine."""
+        """Runs until it is cancelled, and then withdraws the launches that still wait for a machine."""
         self._tell(f"watching the mesh at {(await self._session.connect()).address}")
         is_lost = False
         try:
@@ -128,7 +135,7 @@ class Burst:
                     self._in_background(tracked, self._check(account, tracked, is_wanted))
         join: list[str] = []
         while supply := next_to_grow([account.supply for account in self._accounts], backlogs):
-            join = join or await entrances(self._session)
+            join = join or await join_addresses(self._session)
             self._grow(next(account for account in self._accounts if account.supply is supply), join)
 
     def _backlog(self, bag: BagStatus, peers: Sequence[Peer]) -> Backlog:
@@ -149,7 +156,7 @@ class Burst:
             task_s = max(bag.spec.estimate_s, busy_s / max(1, charged)) or (0.0 if able else math.inf)
         return Backlog(bag.spec, waiting, sum(seats), task_s)
 
-    def _take_stock(self, account: _Account, bags: Sequence[BagStatus], peers: Sequence[Peer]) -> None:
+    def _take_stock(self, account: _PoolState, bags: Sequence[BagStatus], peers: Sequence[Peer]) -> None:
         supply = account.supply
         supply.barred &= {bag.bag for bag in bags}
         for tracked in account.tracked:
@@ -169,7 +176,7 @@ class Burst:
         supply.late = sum(tracked.age_s > supply.pool.start_up_s for tracked in coming)
         supply.is_resting = time.monotonic() < account.rests_until
 
-    def _grow(self, account: _Account, join: list[str]) -> None:
+    def _grow(self, account: _PoolState, join: list[str]) -> None:
         pool, taken = account.supply.pool, {tracked.launch.place for tracked in account.tracked}
         # In turn, so that one broken host does not stand in the way of the others.
         places = [place for place in pool.places if place not in taken] or pool.places
@@ -181,11 +188,11 @@ class Burst:
         self._tell(f"{pool.name}: starting agent {len(account.tracked)} of at most {pool.limit}")
         # A local agent needs no more reach than the mesh has.
         listen = "127.0.0.1:0" if pool.provider == "local" else None
-        order = dataclasses.replace(pool.order, key=self._key, join=join, listen=listen)
+        spec = dataclasses.replace(pool.agent, key=self._key, join=join, listen=listen)
 
         async def begin() -> None:
             try:
-                await start(self._providers, launch, order)
+                await start(self._providers, launch, spec)
             except ProviderError as error:
                 if not launch.is_recorded:  # otherwise it may run after all, and counts until it is known to be gone
                     account.tracked.remove(tracked)
@@ -193,20 +200,20 @@ class Burst:
 
         self._in_background(tracked, begin())
 
-    async def _check(self, account: _Account, tracked: _Tracked, is_wanted: bool) -> None:
+    async def _check(self, account: _PoolState, tracked: _Tracked, is_wanted: bool) -> None:
         """Ask the provider about a launch that is not in the mesh. It counts against the limit until it is gone."""
         pool, launch, (soonest_s, latest_s) = account.supply.pool, tracked.launch, _ASK_PROVIDER_EVERY_S
         tracked.ask_at = time.monotonic() + min(latest_s, max(soonest_s, tracked.age_s / 10))
         try:
             state = await asyncio.to_thread(self._providers[launch.provider].state, launch)
-            if state is State.RUNNING or (state is State.WAITING and is_wanted):
+            if state is LaunchState.RUNNING or (state is LaunchState.WAITING and is_wanted):
                 return
             words = await clear(self._providers, launch)
         except ProviderError as error:
             self._tell(f"{pool.name}: {error}")
             return
         account.tracked.remove(tracked)
-        if state is State.WAITING:
+        if state is LaunchState.WAITING:
             self._tell(f"{pool.name}: withdrew a request that is no longer needed")
         elif tracked.is_inherited and not tracked.has_joined:
             return
@@ -218,7 +225,7 @@ class Burst:
         else:
             self._back_off(account, f"an agent ended without being seen in the mesh: {words}")
 
-    def _back_off(self, account: _Account, cause: str) -> None:
+    def _back_off(self, account: _PoolState, cause: str) -> None:
         if account.rests_until <= time.monotonic():  # agents that fail together count once
             account.failures += 1
         rest_s = min(_BACK_OFF_S[0] * 2 ** min(account.failures - 1, 20), _BACK_OFF_S[1])

@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bagflow.deploy import machine
 from bagflow.deploy.launches import Launch, read_launches, state_root
-from bagflow.deploy.meshes import entrances, key_at, session_with
-from bagflow.deploy.provider import NotStarted, Order, ProviderError, Providers, State, without_loopback
+from bagflow.deploy.meshes import join_addresses, key_at, session_with
+from bagflow.deploy.providers import machine
+from bagflow.deploy.providers.base import AgentSpec, LaunchState, NotStarted, ProviderError, without_loopback
+from bagflow.deploy.providers.registry import Providers
 from bagflow.errors import UnreachableError
 from bagflow.transport.remote import list_peers
 from bagflow.transport.session import Session
@@ -28,27 +29,31 @@ _POLL_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class LaunchRequest:
+    """One launch that the user asked for."""
+
     title: str  # for messages
     provider: str
-    order: Order
+    agent: AgentSpec
     place: str = ""
     python: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class UpSummary:
+    """The address to connect to, and how many launches failed."""
+
     address: str  # empty if nothing was started
     failures: int
 
 
-async def start(providers: Providers, launch: Launch, order: Order) -> str:
+async def start(providers: Providers, launch: Launch, spec: AgentSpec) -> str:
     """Returns the provider's note. After a ProviderError the record stays only if something may still run."""
     if launch.provider in ("slurm", "ray"):
-        order = dataclasses.replace(order, join=without_loopback(order.join) or order.join)
+        spec = dataclasses.replace(spec, join=without_loopback(spec.join) or spec.join)
     launch.save()
     try:
-        note = await asyncio.to_thread(providers[launch.provider].start, launch, order)
+        note = await asyncio.to_thread(providers[launch.provider].start, launch, spec)
     except NotStarted:
         launch.erase()
         raise
@@ -61,17 +66,17 @@ async def start(providers: Providers, launch: Launch, order: Order) -> str:
 
 
 async def clear(providers: Providers, launch: Launch) -> str:
-    """Stop it and erase its record. Returns the last that its agents logged."""
+    """Stop a launch and erase its record. Returns the last line that its agents logged."""
     words = await asyncio.to_thread(providers[launch.provider].stop, launch)
     launch.erase()
     return words
 
 
 async def start_first_agent(
-    providers: Providers, key_file: Path, order: Order, mesh: str = "", share: str = ""
+    providers: Providers, key_file: Path, spec: AgentSpec, mesh: str = "", share: str = ""
 ) -> Launch:
     """An agent on this machine, whose ledger outlasts it. The first free ledger for its key is taken up again."""
-    stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + order.key).hexdigest()[:8]}"
+    stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + spec.key).hexdigest()[:8]}"
     in_use = {launch.ledger for launch in read_launches(lambda _: None) if not machine.has_ended(launch.id)}
     ledgers = (str(state_root() / "kept" / f"{stem}.{number}") for number in itertools.count(1))
     launch = Launch("local", share, mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use))
@@ -80,82 +85,84 @@ async def start_first_agent(
         if ended.ledger == launch.ledger:
             launch.mesh = mesh or ended.mesh  # its ledger remembers the others, so it rejoins them
             await clear(providers, ended)
-    await start(providers, launch, dataclasses.replace(order, idle_exit_s=None))
+    await start(providers, launch, dataclasses.replace(spec, idle_exit_s=None))
     return launch
 
 
 async def bring_up(
     providers: Providers,
-    wishes: Sequence[Wish],
+    requests: Sequence[LaunchRequest],
     connect: str | None,
     key_file: Path,
     listen: str | None,
     tell: Callable[[str], None],
-) -> Outcome:
+) -> UpSummary:
     """Without `connect` it starts a mesh, whose first agent is on this machine."""
     if not connect and key_file == configured_key_path() and not key_file.exists():
         write_new_key(key_file)
         tell(f"made the key of a new mesh, {key_file}")
     key, first, has_worker = key_at(key_file), None, False
     if not connect:
-        has_worker = wishes[0].provider == "local"
-        order = dataclasses.replace(wishes[0].order if has_worker else Order(slots=0), key=key, listen=listen)
-        first = await start_first_agent(providers, key_file, order, share=wishes[0].place if has_worker else "")
-        wishes, connect = wishes[has_worker:], first.addresses[0]
+        has_worker = requests[0].provider == "local"
+        spec = dataclasses.replace(requests[0].agent if has_worker else AgentSpec(slots=0), key=key, listen=listen)
+        first = await start_first_agent(providers, key_file, spec, share=requests[0].place if has_worker else "")
+        requests, connect = requests[has_worker:], first.addresses[0]
         listen = listen and format_address(parse_address(listen, listening=True)[0], 0)
     async with session_with([connect], key) as session:
         try:
-            join = await entrances(session)
+            join = await join_addresses(session)
         except UnreachableError as error:
             advice = "To start a new mesh instead, leave out --connect and unset BAGFLOW_CONNECT"
             raise UnreachableError(str(error) if first else f"{error}\n{advice}") from None
         members = [] if first else await _members(session)
         mesh = first.mesh if first else next((launch.mesh for launch in members), connect)
-        if first:  # by the address that is printed, `down` must know this mesh even when nothing answers
+        if first:  # `down` must know this mesh by the printed address, even when nothing answers there
             first.addresses = join
             first.save()
-        if not without_loopback(join) and any(wish.provider in ("slurm", "ray") for wish in wishes):
+        if not without_loopback(join) and any(request.provider in ("slurm", "ray") for request in requests):
             tell(f"warning: the mesh listens only on {connect}, so agents on other machines cannot join it")
-        joining = _Joining(providers, session)
+        joining = _JoinWatch(providers, session)
 
-        async def grant(wish: Wish) -> bool:
+        async def launch_one(request: LaunchRequest) -> bool:
             # A list is run again after some of its hosts failed, and a second agent would take the same cores.
-            if wish.provider == "ssh" and any((each.provider, each.place) == ("ssh", wish.place) for each in members):
-                tell(f"{wish.title}: it already has an agent in this mesh")
+            if request.provider == "ssh" and any(
+                (each.provider, each.place) == ("ssh", request.place) for each in members
+            ):
+                tell(f"{request.title}: it already has an agent in this mesh")
                 return True
-            launch = Launch(wish.provider, wish.place, mesh, str(key_file), join, python=wish.python)
-            own_listen = listen if wish.provider == "local" else None
+            launch = Launch(request.provider, request.place, mesh, str(key_file), join, python=request.python)
+            own_listen = listen if request.provider == "local" else None
             try:
                 note = await start(
-                    providers, launch, dataclasses.replace(wish.order, key=key, join=join, listen=own_listen)
+                    providers, launch, dataclasses.replace(request.agent, key=key, join=join, listen=own_listen)
                 )
                 # A job may be queued for hours.
-                if wish.provider != "slurm" and not await joining.wait_for(launch):
+                if request.provider != "slurm" and not await joining.wait_for(launch):
                     note = "its agent waits for the cores to become free"
             except ProviderError as error:
                 advice = "; its agent may still start, and `bagflow down` would stop it" * launch.is_recorded
-                tell(f"{wish.title}: {error}{advice}")
+                tell(f"{request.title}: {error}{advice}")
                 return False
             if note:
-                tell(f"{wish.title}: {note}")
+                tell(f"{request.title}: {note}")
             return True
 
-        granted = await asyncio.gather(*map(grant, wishes))
-    if not (has_worker or any(granted)):
+        started = await asyncio.gather(*map(launch_one, requests))
+    if not (has_worker or any(started)):
         if first:
             await clear(providers, first)
-        return Outcome("", len(granted))
-    return Outcome((without_loopback(join) or join)[0] if first else connect, granted.count(False))
+        return UpSummary("", len(started))
+    return UpSummary((without_loopback(join) or join)[0] if first else connect, started.count(False))
 
 
 async def _members(session: Session) -> list[Launch]:
-    """What `up` started earlier, and is in the mesh."""
+    """The earlier launches of `up` that are in the mesh."""
     names = [peer.agent.name for peer in await list_peers(session)]
     return [launch for launch in read_launches(lambda _: None) if not launch.pool and any(map(launch.named, names))]
 
 
-class _Joining:
-    """However many wait, the mesh is asked at one pace."""
+class _JoinWatch:
+    """Waits for launches to join. However many wait, they share each survey of the mesh."""
 
     def __init__(self, providers: Providers, session: Session) -> None:
         self._providers = providers
@@ -163,19 +170,21 @@ class _Joining:
         self._survey: asyncio.Task[list[str]] | None = None
 
     async def wait_for(self, launch: Launch) -> bool:
-        """False if it still has no machine after a while. Raises ProviderError if it will not join."""
+        """False if the launch still has no machine after a while. Raises ProviderError if it will not join."""
         began_at = asked_at = had_room_at = time.monotonic()
         while not any(map(launch.named, await self._names())):
             if (now := time.monotonic()) - asked_at < _ASK_PROVIDER_EVERY_S:
                 continue
             state, asked_at = await asyncio.to_thread(self._providers[launch.provider].state, launch), now
-            if state is State.WAITING and now - had_room_at > _ROOM_PATIENCE_S:
+            if state is LaunchState.WAITING and now - had_room_at > _ROOM_PATIENCE_S:
                 return False
-            had_room_at = had_room_at if state is State.WAITING else now
-            if state is State.GONE or now - began_at > _JOIN_PATIENCE_S:
+            had_room_at = had_room_at if state is LaunchState.WAITING else now
+            if state is LaunchState.GONE or now - began_at > _JOIN_PATIENCE_S:
                 words = await clear(self._providers, launch)
                 tried = ", ".join(launch.addresses)
-                raise ProviderError(f"its agent ended: {words}" if state is State.GONE else f"it cannot reach {tried}")
+                raise ProviderError(
+                    f"its agent ended: {words}" if state is LaunchState.GONE else f"it cannot reach {tried}"
+                )
         return True
 
     async def _names(self) -> list[str]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bagflow.deploy.pools import Pool
+from bagflow.deploy.burst.pools import Pool
 from bagflow_common.needs import cores_of, tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
@@ -24,22 +24,24 @@ class Backlog:
 
 @dataclass(slots=True)
 class Supply:
+    """What one pool has given so far, and what it can give."""
+
     pool: Pool
     launched: int = 0
     coming: int = 0  # of those, not yet in the mesh
     late: int = 0  # of those, past the pool's start-up time
     is_resting: bool = False
-    sample: AgentInfo | None = None  # an agent that it really gave
+    sample: AgentInfo | None = None  # an agent that the pool has given
     barred: set[str] = field(default_factory=set)  # bags that its agents tried and cannot run
 
     def seats(self, spec: BagSpec) -> int:
-        """Of one agent. What the pool does not say is taken to suffice, until an agent shows otherwise."""
-        order = self.pool.order
+        """How many tasks one agent runs at once. What the pool leaves unsaid is assumed to suffice, until one joins."""
+        wanted = self.pool.agent
         agent = self.sample or AgentInfo(
-            slots=order.slots or cores_of(spec.needs),
-            memory_bytes=order.memory_bytes or sys.maxsize,
-            gpus=order.gpus,
-            labels=order.labels,
+            slots=wanted.slots or cores_of(spec.needs),
+            memory_bytes=wanted.memory_bytes or sys.maxsize,
+            gpus=wanted.gpus,
+            labels=wanted.labels,
             python=spec.calls.python,
             features=spec.features,
         )
@@ -77,7 +79,7 @@ def next_to_grow(supplies: Sequence[Supply], backlogs: Sequence[Backlog]) -> Sup
             )
             seats = backlog.seats + coming
             is_capped = 0 < backlog.spec.max_running <= seats
-            # With nothing known of the tasks, one agent finds out.
+            # While nothing is known of the tasks, one agent is started to find out.
             lasts_s = backlog.waiting * backlog.task_s / seats if seats and backlog.task_s < math.inf else 0.0
             if not is_capped and (not seats or lasts_s > worth_s):
                 agents_worth += backlog.waiting / coming if coming else math.inf

@@ -4,28 +4,30 @@ import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 
-from bagflow.deploy import machine
 from bagflow.deploy.launches import Launch
-from bagflow.deploy.provider import STOP_PATIENCE_S, NotStarted, Order, Provider, ProviderError, State
-from bagflow_agent.daemon.net.addresses import WILDCARDS
+from bagflow.deploy.providers import machine
+from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
+from bagflow_common.settings import WILDCARDS
 from bagflow_common.units import format_address, parse_address
 
 
 class Local(Provider):
-    def start(self, launch: Launch, order: Order) -> str:
-        options = order.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
+    """Starts each agent as a detached process."""
+
+    def start(self, launch: Launch, spec: AgentSpec) -> str:
+        options = spec.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
         options += [f"--share={launch.place}"] if launch.place else []
         try:
-            started = machine.start_agent(launch.id, sys.executable, order.key.hex(), options)
-        except machine.Failure as error:
+            started = machine.start_agent(launch.id, sys.executable, spec.key.hex(), options)
+        except machine.MachineError as error:
             raise NotStarted(str(error)) from None
         host, port = parse_address(started["listening"])
         launch.addresses = [format_address("127.0.0.1" if host in WILDCARDS else host, port), *launch.addresses]
         return ""
 
-    def state(self, launch: Launch) -> State:
+    def state(self, launch: Launch) -> LaunchState:
         with _as_provider_error():
-            return State.RUNNING if machine.is_running(launch.id) else State.GONE
+            return LaunchState.RUNNING if machine.is_running(launch.id) else LaunchState.GONE
 
     def salvage(self, launch: Launch, held: Sequence[str]) -> str:
         with _as_provider_error():
@@ -40,5 +42,5 @@ class Local(Provider):
 def _as_provider_error() -> Iterator[None]:
     try:
         yield
-    except machine.Failure as error:
+    except machine.MachineError as error:
         raise ProviderError(str(error)) from None

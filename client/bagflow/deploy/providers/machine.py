@@ -31,19 +31,19 @@ REPLY = "bagflow-reply "
 _START_PATIENCE_S = 120.0
 _POLL_S = 0.05
 _READY = "listening on "
-_REPORT_DIGEST = "import bagflow_agent.daemon.main, bagflow.deploy.parcel as parcel; print(parcel.digest())"
+_REPORT_DIGEST = "import bagflow_agent.daemon.main, bagflow.deploy.providers.bundle as bundle; print(bundle.digest())"
 _TRY_ADDRESSES = "import bagflow.deploy.meshes as meshes; meshes.print_reachable()"
 _LIST_ADDRESSES = (
     "import sys, bagflow_agent.daemon.net.addresses as it; print(*it.advertised(it.AgentSettings(), sys.argv[1]))"
 )
 
 
-class Failure(Exception):
-    pass
+class MachineError(Exception):
+    """An operation failed, and the message says why."""
 
 
 def serve(
-    operations: Mapping[str, Callable[..., Any]], errors: tuple[type[Exception], ...] = (Failure, OSError)
+    operations: Mapping[str, Callable[..., Any]], errors: tuple[type[Exception], ...] = (MachineError, OSError)
 ) -> None:
     """Answer each line of standard input, `[operation, arguments]`, with a line of `[trouble, value]`."""
     for line in sys.stdin:
@@ -125,7 +125,7 @@ def start_agent(launch: str, python: str, key: str, options: Sequence[str]) -> d
             if line.startswith(_READY):
                 return {"pid": process.pid, "listening": line.removeprefix(_READY)}
         time.sleep(_POLL_S)
-    raise Failure(f"the agent did not start: {stop(launch, 0).removeprefix('bagflow: ') or 'it said nothing'}")
+    raise MachineError(f"the agent did not start: {stop(launch, 0).removeprefix('bagflow: ') or 'it said nothing'}")
 
 
 def detach(
@@ -168,12 +168,12 @@ def _noted(launch: str) -> dict[str, Any]:
         return {}
 
 
-def _elsewhere(noted: Mapping[str, Any]) -> Failure:
-    return Failure(f"it was started on {noted['host']}, which shares this home directory; stop it there")
+def _elsewhere(noted: Mapping[str, Any]) -> MachineError:
+    return MachineError(f"it was started on {noted['host']}, which shares this home directory; stop it there")
 
 
 def is_running(launch: str) -> bool:
-    """Raises Failure for another host's launch: on GPFS and the like, its lock would look free from here."""
+    """Raises MachineError for another host's launch: on GPFS and the like, its lock would look free from here."""
     noted = _noted(launch)
     if noted and noted["boot"] != _boot() and noted["host"] != socket.gethostname():
         raise _elsewhere(noted)
@@ -188,10 +188,10 @@ def is_running(launch: str) -> bool:
 
 
 def has_ended(launch: str) -> bool:
-    """Only if that is certain."""
+    """False for another host's launch, of which nothing is certain."""
     try:
         return not is_running(launch)
-    except Failure:
+    except MachineError:
         return False
 
 
@@ -207,7 +207,7 @@ def outlast(launch: str, heartbeat: bool = False) -> None:
 
 
 def bags_in(state_dir: str) -> set[str]:
-    """Of an agent that has ended. A ledger that cannot be read is taken to hold something."""
+    """The bags of an agent that has ended. A ledger that cannot be read is taken to hold something."""
     if not (ledger := Path(state_dir, "ledger.sqlite")).exists():
         return set()
     try:
@@ -218,6 +218,7 @@ def bags_in(state_dir: str) -> set[str]:
 
 
 def salvage(launch: str, held: Sequence[str]) -> str:
+    """Set aside an ended agent's state directory if it has a bag that is not `held`. Returns its new path."""
     state_dir = directory_of(launch) / "state"
     if is_running(launch) or bags_in(str(state_dir)).issubset(held):
         return ""
@@ -237,7 +238,7 @@ def stop(launch: str, patience_s: float, whole_group: bool = False) -> str:
                     (os.killpg if whole_group else os.kill)(noted["pid"], number)
             any(not is_running(launch) for _ in _polling(wait_s))
     if is_running(launch):
-        raise Failure("its process does not end")
+        raise MachineError("its process does not end")
     words = last_line(_log_of(launch))
     shutil.rmtree(directory_of(launch), ignore_errors=True)
     return words
@@ -285,7 +286,7 @@ def _polling(patience_s: float) -> Iterator[None]:
 def _has(python: str, digest: str) -> bool:
     try:
         return _run(python, "-P", "-c", _REPORT_DIGEST) == digest
-    except Failure:
+    except MachineError:
         return False
 
 
@@ -293,7 +294,7 @@ def _fetch(python: str, requirements: Sequence[str]) -> None:
     try:
         _run(python, "-m", "ensurepip")
         pip = [python, "-m", "pip"]
-    except Failure:  # Debian packages ensurepip separately
+    except MachineError:  # Debian packages ensurepip separately
         pip = [sys.executable, "-m", "pip", "--python", python]
     _run(*pip, "install", "--quiet", "--no-compile", "--disable-pip-version-check", "--retries=1", *requirements)
 
@@ -302,7 +303,7 @@ def _run(*argv: str, feed: str = "") -> str:
     """The last line of its output."""
     done = subprocess.run(argv, input=feed, capture_output=True, text=True, errors="replace", cwd="/")
     if done.returncode:
-        raise Failure(last_line(done.stderr or done.stdout) or f"{argv[0]} ended with status {done.returncode}")
+        raise MachineError(last_line(done.stderr or done.stdout) or f"{argv[0]} ended with status {done.returncode}")
     return last_line(done.stdout)
 
 

@@ -1,0 +1,1 @@
+"""`burst`: grows a mesh from pools while its backlog is long."""
