@@ -8,12 +8,10 @@ from bagflow.errors import InputError, UnreachableError, as_input_error
 from bagflow.localmesh.local import LocalMesh, MeshShape
 from bagflow_common.errors import BadInput
 from bagflow_common.security.keys import default_key_path, read_key
-from bagflow_common.settings import OVERLAYS
+from bagflow_common.settings import MAX_LOCAL_AGENTS, OVERLAYS
 
 if TYPE_CHECKING:
     from bagflow.transport.session import Session
-
-MAX_LOCAL_AGENTS = 256  # at about 70 MB each, more would exhaust most machines
 
 
 class MeshTarget:

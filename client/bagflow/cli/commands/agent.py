@@ -65,7 +65,7 @@ def agent(config: str | None, **options: object) -> None:
     Every machine runs the same agent, with a copy of the same key. SIGTERM or Ctrl-C makes it hand
     over its work and its bags, and leave.
     """
-    from bagflow_agent.daemon.config import resolve_settings
+    from bagflow_common.config.agent import resolve_settings
 
     given = {name.replace("_", "-"): value for name, value in options.items() if value not in (None, False, ())}
     settings = resolve_settings(given, None if config is None else Path(config))

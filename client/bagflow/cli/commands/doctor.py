@@ -7,7 +7,6 @@ import click
 from bagflow.cli.common import examples, json_option, mesh_options
 from bagflow.cli.display import tables
 from bagflow.cli.group import EXIT_FAILED, EXIT_UNREACHABLE
-from bagflow.connecting.target import MeshTarget
 from bagflow.text import harmless
 
 
@@ -16,16 +15,14 @@ from bagflow.text import harmless
 @json_option
 def doctor(connect: str | None, key_file: str | None, as_json: bool) -> None:
     """Check the key, disks and limits here, and a mesh's reach and versions. Say what to do about each problem."""
-    from bagflow.deploy import meshes
-    from bagflow.deploy.checkup import examine
+    from bagflow.deploy import commands
 
-    address = MeshTarget(connect).address
-    findings = meshes.run(lambda providers: examine(providers, address, meshes.key_path(key_file)))
+    findings, is_unreachable = commands.doctor(connect, key_file)
     if as_json:
         tables.print_json(findings)
     for finding in () if as_json else findings:
         print(f"{finding.state:9}{finding.check:10}{harmless(finding.detail)}")
         if finding.advice:
             print(f"{'':19}To do: {harmless(finding.advice)}")
-    if problems := {finding.check for finding in findings if finding.state == "problem"}:
-        sys.exit(EXIT_UNREACHABLE if address and problems & {"key", "mesh"} else EXIT_FAILED)
+    if any(finding.state == "problem" for finding in findings):
+        sys.exit(EXIT_UNREACHABLE if is_unreachable else EXIT_FAILED)

@@ -1,21 +1,18 @@
 """`bagflow up` and `bagflow down`."""
 
-import dataclasses
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bagflow.cli.common import examples, mesh_options, together
-from bagflow.connecting.target import MAX_LOCAL_AGENTS, MeshTarget
-from bagflow.errors import Error, InputError
 from bagflow.text import say
+from bagflow_common.settings import MAX_LOCAL_AGENTS
 
 if TYPE_CHECKING:
-    from bagflow.deploy.bringing_up import Outcome, Wish
-    from bagflow.deploy.provider import Order, Providers
+    from bagflow.deploy.commands import UpOptions, UpSummary
 
 _agent_options = together(
     mesh_options,
@@ -47,12 +44,9 @@ def up() -> None:
 @_agent_options
 def local(count: int, **options: Any) -> None:
     """Start COUNT agents on this machine, which divide its cores, memory and GPUs between them."""
-    from bagflow.deploy.bringing_up import Wish
+    from bagflow.deploy.commands import up_local
 
-    def wishes(order: "Order", _: "Providers") -> list[Wish]:
-        return [Wish(f"agent {number}", "local", order, f"{number}/{count}") for number in range(1, count + 1)]
-
-    _bring_up(wishes, **options)
+    _finish(up_local(count, _options(**options)))
 
 
 @up.command(epilog=examples("bagflow up ssh lab1 lab2 me@far.example", "bagflow up ssh --hosts hosts.txt"))
@@ -63,12 +57,11 @@ def local(count: int, **options: Any) -> None:
 @_idle_exit
 def ssh(host: Sequence[str], hosts: Path | None, python: str, **options: Any) -> None:
     """Start an agent on each HOST, through your own `ssh`. It installs bagflow where that is missing."""
-    from bagflow.deploy.bringing_up import Wish
-    from bagflow.deploy.hosts import destinations, read_hosts
+    from bagflow.deploy.commands import up_ssh
 
-    if not (places := destinations([*host, *(read_hosts(hosts) if hosts else ())])):
+    if not (host or hosts):
         raise click.UsageError("Name at least one host, or give --hosts FILE.")
-    _bring_up(lambda order, _: [Wish(place, "ssh", order, place, python) for place in places], **options)
+    _finish(up_ssh(host, hosts, python, _options(**options)))
 
 
 @up.command(epilog=examples("bagflow up slurm --nodes 4 -- --time 1:00:00 --partition short --exclusive"))
@@ -78,10 +71,9 @@ def ssh(host: Sequence[str], hosts: Path | None, python: str, **options: Any) ->
 @_idle_exit
 def slurm(nodes: int, sbatch_options: Sequence[str], **options: Any) -> None:
     """Submit a job with an agent on each node, which takes its cores, GPUs and lifetime from the job."""
-    from bagflow.deploy.bringing_up import Wish
+    from bagflow.deploy.commands import up_slurm
 
-    passed = [f"--nodes={nodes}", *sbatch_options]
-    _bring_up(lambda order, _: [Wish("Slurm", "slurm", dataclasses.replace(order, sbatch_options=passed))], **options)
+    _finish(up_slurm(nodes, sbatch_options, _options(**options)))
 
 
 @up.command(epilog=examples("bagflow up ray --address auto", "bagflow up ray --slots 4 --connect login:7420"))
@@ -90,44 +82,21 @@ def slurm(nodes: int, sbatch_options: Sequence[str], **options: Any) -> None:
 @_idle_exit
 def ray(address: str, **options: Any) -> None:
     """Start an agent on each node of a Ray cluster, and reserve the cores and GPUs that it uses."""
-    from bagflow.deploy.bringing_up import Wish
-    from bagflow.deploy.on_ray import Ray
+    from bagflow.deploy.commands import up_ray
 
-    def wishes(order: "Order", providers: "Providers") -> list[Wish]:
-        cluster = providers["ray"]
-        assert isinstance(cluster, Ray)
-        if not (nodes := [node for node in cluster.nodes(address) if node["cores"]]):
-            raise Error("no node of the Ray cluster has a CPU; `bagflow burst` can make its autoscaler add some")
-        found = []
-        for node in nodes:
-            slots = node["cores"] if order.slots is None else min(order.slots, node["cores"])
-            pinned = dataclasses.replace(order, slots=slots, gpus=node["gpus"], ray_node=node["id"])
-            found.append(Wish(f"Ray node {node['host']}", "ray", pinned, address))
-        return found
-
-    _bring_up(wishes, **options)
+    _finish(up_ray(address, _options(**options)))
 
 
-def _bring_up(
-    wishes: Callable[["Order", "Providers"], "list[Wish]"], connect: str | None, key_file: str | None, **given: Any
-) -> None:
-    from bagflow.deploy import meshes
-    from bagflow.deploy.bringing_up import bring_up
-    from bagflow.deploy.provider import Order
-    from bagflow_agent.daemon.config import resolve_settings
+def _options(connect: str | None, key_file: str | None, **given: Any) -> "UpOptions":
+    from bagflow.deploy.commands import UpOptions
 
-    address = MeshTarget(connect).address
-    settings = resolve_settings({name: value for name, value in given.items() if value not in (None, ())})
-    order = Order(slots=settings.slots, labels=settings.labels, idle_exit_s=settings.idle_exit_s)
+    return UpOptions(connect, key_file, {name: value for name, value in given.items() if value not in (None, ())}, say)
 
-    async def work(providers: "Providers") -> "Outcome":
-        wished = wishes(order, providers)
-        return await bring_up(providers, wished, address, meshes.key_path(key_file), settings.listen, say)
 
-    outcome = meshes.run(work)
-    if outcome.address:
-        print(outcome.address)
-    sys.exit(1 if outcome.failures else 0)
+def _finish(summary: "UpSummary") -> None:
+    if summary.address:
+        print(summary.address)
+    sys.exit(1 if summary.failures else 0)
 
 
 @click.command(epilog=examples("bagflow down", "bagflow down --connect lab1:7420"))
@@ -138,31 +107,6 @@ def down(connect: str | None, force: bool) -> None:
 
     Their bags move to the agents that stay. If none does, the bags are kept on this machine for the next `up`.
     """
-    from bagflow.deploy import meshes
-    from bagflow.deploy.launches import Launch, read_launches
-    from bagflow.deploy.taking_down import Takedown, belongs_to
+    from bagflow.deploy import commands
 
-    address = MeshTarget(connect).address
-    unreadable: list[str] = []
-    by_mesh: dict[str, list[Launch]] = {}
-    for launch in read_launches(unreadable.append):
-        if not launch.pool:
-            by_mesh.setdefault(launch.mesh, []).append(launch)
-
-    async def work(providers: "Providers") -> int:
-        chosen = [launches for launches in by_mesh.values() if not address or await belongs_to(launches, address)]
-        if len(chosen) < len(by_mesh):
-            say(f"`up` also started agents that are not in the mesh at {address}, and those go on")
-        elif not chosen:
-            say("nothing that `bagflow up` started is running")
-        left = 0
-        for launches in chosen:
-            takedown = Takedown(providers, launches, say)
-            await (takedown.by_force() if force else takedown.carefully())
-            left += len(takedown.left)
-        return left
-
-    if meshes.run(work):
-        raise Error("some agents were not stopped; try again, or use --force, which may lose their bags")
-    if unreadable:
-        raise InputError("\n".join(unreadable))
+    commands.down(connect, force, say)
