@@ -27,13 +27,15 @@ class BrokenExecutor(Error, BrokenProcessPool):
 
 
 class CallSource(Protocol):
+    """A thread that goes on adding calls, as that of a `map` does."""
+
     thread: threading.Thread
 
     def stop(self) -> None: ...
 
 
 class Backlog:
-    """`wake` asks the sender, from any thread, to look at it soon."""
+    """The calls that are unsent, and those that await results. `wake` asks the sender to look at them soon."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self.changed = threading.Condition()  # also announces results and room
@@ -103,13 +105,14 @@ class Backlog:
         self.announce()
         self._wake()
 
-    def close_and_empty(self) -> list[Call]:
+    def close_and_empty(self, spare_first: bool = False) -> list[Call]:
         """Returns the unsent calls, claimed."""
         with self.changed:
             self.is_closing = True
             for feeder in self._feeders:
                 feeder.stop()
-            return self.take_unsent(lambda call: True)
+            spared = self._unsent[0][0] if spare_first and self._unsent else None
+            return self.take_unsent(lambda call: call is not spared)
 
     def take_unsent(self, is_unwanted: Callable[[Call], bool]) -> list[Call]:
         with self.changed:

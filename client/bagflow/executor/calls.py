@@ -10,6 +10,9 @@ from bagflow.pickling.packer import SharedBlob
 
 
 class Call(Protocol):
+    """What the manager needs of a call, whether `submit` or `map` made it."""
+
+    number: int  # in the bag; 0 until it is sent
     payload: bytes
     blobs: Sequence[SharedBlob]
     generation: int  # of the client's modules
@@ -25,26 +28,39 @@ class Call(Protocol):
         """It was claimed, and will never have a result."""
 
 
-class CallFuture(concurrent.futures.Future[Any]):
-    """Stays in the pending state while it is on the mesh, since the mesh may yet cancel it."""
+class Canceller(Protocol):
+    """Finds out, on the mesh, about a call that has been sent."""
 
+    def cancel(self, call: Call) -> None:
+        """Abandon the call, if it has not started and never will."""
+
+    def has_started(self, call: Call) -> bool: ...
+
+
+class CallFuture(concurrent.futures.Future[Any]):
+    """The future of one call. Its base class counts it as pending until it is done, so that it can be cancelled."""
+
+    number = 0
     payload = b""
     blobs: Sequence[SharedBlob] = ()
     generation = 0
     has_callbacks = False
 
-    def __init__(self) -> None:
+    def __init__(self, canceller: Canceller) -> None:
         super().__init__()
+        self._canceller = canceller
         self.context = contextvars.copy_context()
         self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
 
     def cancel(self) -> bool:
         if self.claim():
             self.abandon()
+        elif not self.done():
+            self._canceller.cancel(self)
         return self.cancelled()
 
     def running(self) -> bool:
-        return self._unclaimed.locked() and not self.done()
+        return self._unclaimed.locked() and not self.done() and self._canceller.has_started(self) and not self.done()
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[Any]], object]) -> None:
         self.has_callbacks = True

@@ -17,12 +17,16 @@ _ANSWER_BYTES = MIB
 
 
 class _Generation(NamedTuple):
+    """The state in which some workers start."""
+
     config: bytes
     modules: ModuleVersions
     described: dict[str, object]
 
 
 class Generations:
+    """Notices when the script's modules have changed so that later calls need new workers."""
+
     def __init__(self, key: bytes, calls_per_worker: int = 0) -> None:
         self.initializer = b""
         self._key = key
@@ -59,9 +63,8 @@ class Generations:
             latest = self._generations[-1]
             self._is_outdated = surroundings.describe(latest.modules.top_names, self.initializer) != latest.described
 
-    def answer(self, question: bytes) -> bytes:
-        """Raises LookupError."""
-        number, name, offset = marshal.loads(question)
+    def read(self, number: int, name: str, offset: int) -> tuple[int, bytes]:
+        """The size of a generation's config or module, and its bytes from the offset on. Raises LookupError."""
         generation = self._generations[number]
         reply = marshal.dumps(generation.modules.find(name), 2) if name else generation.config
-        return marshal.dumps((len(reply), reply[offset : offset + _ANSWER_BYTES]))
+        return len(reply), reply[offset : offset + _ANSWER_BYTES]

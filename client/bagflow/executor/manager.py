@@ -4,11 +4,12 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import marshal
 import os
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from bagflow.api.loop import BackgroundLoop
 from bagflow.connecting.target import MeshTarget
@@ -16,21 +17,30 @@ from bagflow.errors import Error
 from bagflow.executor.backlog import Backlog, BrokenExecutor
 from bagflow.executor.bag import CallBag, WorkerOptions
 from bagflow.executor.calls import Call, CallFuture
+from bagflow.executor.output import CallOutput
+from bagflow.executor.starts import Starts
 from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
 from bagflow.transport.session import cancel_all
+from bagflow_common.calls import client_link, lending
 from bagflow_common.calls.loading.initializer import InitializerFailed
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
+
+T = TypeVar("T")
 
 _MAX_APPENDS_AT_ONCE = 4
 _MAX_DOWNLOADS_AT_ONCE = 4
 # A survey asks every agent, so they become rare.
 _FIRST_SURVEY_S = 2.0
 _LAST_SURVEY_S = 30.0
+_SILENT_AGENT_PAUSE_S = 0.5
+_FIRST_START_S = 5.0  # far more than a temporary agent takes to start its first call
 
 
 class CallManager:
+    """All that goes on behind one Executor."""
+
     def __init__(self, target: MeshTarget, spec: BagSpec, workers: WorkerOptions) -> None:
         self.packer = Packer()
         self.backlog = Backlog(lambda: self._soon(self._advance))
@@ -41,6 +51,9 @@ class CallManager:
         self._unapplied: dict[int, Result] = {}  # those with files to bring back, in the order of their arrival
         self._file_errors: dict[int, Error] = {}
         self._downloads = asyncio.Semaphore(_MAX_DOWNLOADS_AT_ONCE)
+        self._outputs: dict[int, CallOutput] = {}  # of the calls that have shown some
+        self._cancelled: list[int] = []  # the bag is yet to hear of these
+        self._cancelling = threading.RLock()
         self._done = asyncio.Event()
         # Callbacks may block or run a loop of their own, so they get a thread.
         self._callbacks = concurrent.futures.ThreadPoolExecutor(1, "bagflow-callbacks", self._note_callback_thread)
@@ -48,7 +61,9 @@ class CallManager:
 
         self._pid = os.getpid()
         self._timeout_s = spec.timeout_s
-        self.bag = CallBag(target, spec, self.packer, workers)
+        self._is_temporary = not target.address
+        self.bag = CallBag(target, spec, self.packer, workers, self._answer)
+        self._starts = Starts(self.bag.hold, self._sent)
         self._background = BackgroundLoop()
         try:
             self._background.run(self.bag.open())
@@ -60,7 +75,7 @@ class CallManager:
     # On the user's threads
 
     def submit(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> CallFuture:
-        future = CallFuture()
+        future = CallFuture(self)
         error = None
         try:
             future.payload, future.blobs = self.packer.pack(function, args, kwargs)
@@ -73,6 +88,20 @@ class CallManager:
         if error is not None and future.claim():
             future.settle(None, error, 0)
         return future
+
+    def cancel(self, call: Call) -> None:
+        if self._background.is_current or call.number in self._starts.started:
+            return
+        with self._cancelling:
+            if self._on_loop(self._take_unstarted(call), otherwise=False):
+                call.abandon()
+
+    def has_started(self, call: Call) -> bool:
+        """While an agent is silent, a call that it might have started counts as started."""
+        is_known = 0 < call.number <= self._starts.known_upto or call.number in self._starts.started
+        if not (is_known or self._background.is_current or self._on_loop(self._find_out(call), otherwise=False)):
+            return True
+        return call.number in self._starts.started
 
     def withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
         """Cancel such calls, unless they have started."""
@@ -103,9 +132,7 @@ class CallManager:
         # With the last handle on the loop, this thread is the one that sees the loop's thread out.
         with contextlib.closing(BackgroundLoop()):
             if cancel_futures:
-                for call in self.backlog.close_and_empty():
-                    call.abandon()
-                self.withdraw(lambda call: True)
+                self._cancel_all()
             self.close()
             if wait:
                 try:
@@ -124,6 +151,26 @@ class CallManager:
         if os.getpid() != self._pid:
             raise Error("an Executor cannot be used in a forked process; start that with 'spawn', and make one there")
         return self.bag.describe_surroundings()
+
+    def _cancel_all(self) -> None:
+        # A standard pool has a worker free for its first call, and so runs it. Temporary agents do the same.
+        for call in self.backlog.close_and_empty(spare_first=self._is_temporary and not self.bag.total):
+            call.abandon()
+        self._soon(self._advance)
+        self.withdraw(lambda call: not (self._is_temporary and call.number == 1))
+        if self._is_temporary:
+            self._soon(lambda: self._background.loop.call_later(_FIRST_START_S, self._withdraw, lambda call: True))
+
+    def _on_loop(self, work: Coroutine[Any, Any, T], otherwise: T) -> T:
+        """Returns `otherwise` if the manager ends first, or belongs to another process."""
+        try:
+            answer = self._background.submit(work)
+        except (Error, RuntimeError):
+            work.close()
+            return otherwise
+        either: list[concurrent.futures.Future[Any]] = [answer, self.finished]
+        concurrent.futures.wait(either, return_when=concurrent.futures.FIRST_COMPLETED)
+        return otherwise if answer.cancel() else answer.result()
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has ended, and so has the bag
@@ -147,6 +194,7 @@ class CallManager:
                 self._settle([(call, call.abandon) for call in unfinished])
             await self.bag.close(cancel=bool(unfinished))
         finally:
+            lending.set_waiting(self, False)
             self._callbacks.shutdown(wait=False)
             self._background.close()
 
@@ -188,13 +236,16 @@ class CallManager:
             backlog.sender_will_look = backlog.can_send  # when an append ends
             if backlog.is_over and not self._jobs:
                 self._done.set()
+        if lending.channel and not self._is_temporary:
+            lending.set_waiting(self, bool(self._sent))
 
     def _send(self, calls: list[Call], size_bytes: int) -> None:
         if not calls:
             self.backlog.stored(size_bytes)
             return
         first, append, blobs = self.bag.prepare(calls)
-        self._sent.update(enumerate(calls, first))
+        for number, call in enumerate(calls, first):
+            call.number, self._sent[number] = number, call
         self._is_uploading = bool(blobs)
 
         async def send() -> None:
@@ -206,19 +257,64 @@ class CallManager:
 
         self._appends.add(self._spawn(send))
 
+    def _answer(self, question: bytes) -> bytes:
+        """`client_link` describes what agents ask."""
+        kind, *details = marshal.loads(question)
+        if kind == client_link.READ:
+            return marshal.dumps((*self.bag.generations.read(*details), self._starts.greet_agent()))
+        if kind == client_link.MAY_START:
+            return marshal.dumps(self._starts.consent(*details))
+        if call := self._sent.get(details[0]):
+            self._starts.started.add(call.number)
+            self._output_of(call).show_part(*details[1:])
+        return marshal.dumps(None)
+
+    def _output_of(self, call: Call) -> CallOutput:
+        if call.number not in self._outputs:
+            self._outputs[call.number] = CallOutput(call.context)
+        return self._outputs[call.number]
+
+    async def _find_out(self, call: Call) -> bool:
+        # The calls that will take the places of cancelled ones are held too, as they are likely to be asked about.
+        return await self._starts.find_out(call.number, self.bag.total + self.backlog.window)
+
+    async def _take_unstarted(self, call: Call) -> bool:
+        return await self._find_out(call) and bool(self._drop_unstarted([call]))
+
     def _withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
+        if self._done.is_set():
+            return
         self._settle([(call, call.abandon) for call in self.backlog.take_unsent(is_unwanted)])
-        numbers = [number for number, call in self._sent.items() if is_unwanted(call)]
-        appends = list(self._appends)
+        calls = [call for call in self._sent.values() if is_unwanted(call)]
 
         async def cancel() -> None:
-            if appends:
-                await asyncio.wait(appends)
-            await self.bag.withdraw(numbers)
+            while not await self._find_out(calls[-1]) and any(call.number in self._sent for call in calls):
+                await asyncio.sleep(_SILENT_AGENT_PAUSE_S)
+            self._settle([(call, call.abandon) for call in self._drop_unstarted(calls)])
 
-        if numbers:
+        if calls:
             self._spawn(cancel)
         self._advance()
+
+    def _drop_unstarted(self, calls: Sequence[Call]) -> list[Call]:
+        """The calls must be held. Once they are out of `_sent`, no agent gets consent to start them."""
+        started = self._starts.started
+        dropped = [call for call in calls if call.number not in started and call.number in self._sent]
+        for call in dropped:
+            del self._sent[call.number]
+        if dropped and not self._cancelled:
+            self._spawn(self._record_cancellations)
+        self._cancelled += (call.number for call in dropped)
+        self.backlog.announce()
+        return dropped
+
+    async def _record_cancellations(self) -> None:
+        """Those that come during one request make up the next."""
+        while numbers := self._cancelled[:]:
+            if self._appends:
+                await asyncio.wait(self._appends)
+            await self.bag.cancel(numbers)
+            del self._cancelled[: len(numbers)]
 
     async def _follow(self) -> None:
         cancelled = b""
@@ -247,6 +343,8 @@ class CallManager:
                 self._spawn(functools.partial(self._download, result))
                 continue
             del self._sent[result.task]
+            if self._outputs:
+                self._outputs.pop(result.task, None)
             if call.has_callbacks:
                 outcome = self._open(result, value)
                 with_callbacks.append((call, functools.partial(call.settle, *outcome, len(value))))
@@ -268,7 +366,8 @@ class CallManager:
             if (call := self._sent.get(result.task)) is None:
                 return
             try:
-                await self.bag.show_output(result, call.context)
+                streams = map(self.bag.chunks, (result.stdout, result.stderr))
+                await self._output_of(call).show_rest(*streams)
                 value = await self.bag.read(result.value)
                 outcome = self._open(result, value)
             except Error as error:
@@ -290,6 +389,8 @@ class CallManager:
 
     def _conclude(self, numbers: Sequence[int], settle: Callable[[Call], None]) -> None:
         calls = [self._sent.pop(number) for number in numbers if number in self._sent]
+        for number in numbers:
+            self._outputs.pop(number, None)
         self._settle([(call, functools.partial(settle, call)) for call in calls])
 
     def _settle(self, settlements: list[tuple[Call, Callable[[], None]]]) -> None:

@@ -24,10 +24,11 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "blobs", "context", "generation", "mapper", "payload")
+    __slots__ = ("_index", "blobs", "context", "generation", "mapper", "number", "payload")
     has_callbacks = False
 
     def __init__(self, mapper: "Mapper", index: int, payload: bytes, blobs: Sequence[SharedBlob]) -> None:
+        self.number = 0
         self.mapper = mapper
         self.context = mapper.context
         self.generation = mapper.generation

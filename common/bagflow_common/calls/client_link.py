@@ -1,20 +1,27 @@
-"""What an agent asks of a bag's Executor, and keeps only in memory. `bagflow.executor.generations` answers.
+"""What an agent asks of a bag's Executor, and keeps only in memory. `bagflow.executor.manager` answers.
 
-A question is (generation, name, offset), where the name is that of a module, or empty for the `WorkerConfig`.
-An answer is (the whole reply's size, its bytes from the offset on). A new generation begins when the
+A question is a marshalled tuple whose first item is one of the kinds below. A new generation begins when the
 client has reloaded a module; its calls have the number as a second value, and run in workers of their own.
 """
 
 import asyncio
 import marshal
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
 
 from bagflow_common.calls.encryption import Cipher
 from bagflow_proto.v1.bag_pb2 import Task
 
+# With a generation, the name of a module or "" for the `WorkerConfig`, and an offset. The answer has the
+# whole reply's size, its bytes from the offset on, and the number up to which calls are held.
+READ = 0
+MAY_START = 1  # with the numbers of held calls; the answer has those that may start
+OUTPUT = 2  # with a running call's number, and an offset and data for each of its two streams
+
 
 class WorkerConfig(NamedTuple):
+    """What an agent needs before it can start a worker."""
+
     key: bytes
     calls_per_worker: int  # 0 means any number
     surroundings: bytes  # a pickle, for the worker
@@ -25,10 +32,11 @@ def generation_of(task: Task) -> int:
 
 
 class ClientLink:
-    """Its coroutines wait while the client is away, and raise Withheld if it refuses."""
+    """An agent's line to one Executor. A question waits while that is away, and raises Withheld if it refuses."""
 
     def __init__(self, ask: Callable[[bytes], Awaitable[bytes]]) -> None:
         self.cipher: Cipher  # once there is a config
+        self.held_upto = 0  # calls up to this number start only with the client's consent
         self._ask = ask
         self._replies: dict[tuple[int, str], asyncio.Task[bytes]] = {}
 
@@ -40,6 +48,16 @@ class ClientLink:
     async def module(self, generation: int, name: str) -> bytes:
         """In the form that `shipped` reads."""
         return await self._reply(generation, name)
+
+    async def may_start(self, tasks: Sequence[int]) -> Sequence[int]:
+        allowed: Sequence[int] = await self._exchange(MAY_START, tasks)
+        return allowed
+
+    async def show_output(self, task: int, stdout_at: int, stdout: bytes, stderr_at: int, stderr: bytes) -> None:
+        await self._exchange(OUTPUT, task, stdout_at, stdout, stderr_at, stderr)
+
+    def hold(self, upto: int) -> None:
+        self.held_upto = max(self.held_upto, upto)
 
     def close(self) -> None:
         for reply in self._replies.values():
@@ -55,7 +73,11 @@ class ClientLink:
     async def _gather(self, generation: int, name: str) -> bytes:
         reply = bytearray()
         while True:
-            size_bytes, part = marshal.loads(await self._ask(marshal.dumps((generation, name, len(reply)))))
+            size_bytes, part, held_upto = await self._exchange(READ, generation, name, len(reply))
+            self.hold(held_upto)
             reply += part
             if len(reply) >= size_bytes:
                 return bytes(reply)
+
+    async def _exchange(self, *question: Any) -> Any:
+        return marshal.loads(await self._ask(marshal.dumps(question)))

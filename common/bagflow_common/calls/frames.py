@@ -9,6 +9,7 @@ agent waits not on that pipe but for a byte on the socket, and so wakes once a b
 
 To import one of the user's modules, a worker sends its name through a datagram socket, along with
 a new socket for the reply. So any thread, or a child that a call forked, may ask at any time.
+A datagram without a socket says whether the call waits for other calls: see `lending`.
 """
 
 import marshal

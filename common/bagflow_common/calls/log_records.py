@@ -1,7 +1,7 @@
 """Takes what a call logs to the client's handlers.
 
-A record travels as a marked line of JSON in the call's standard error. So it keeps its place among
-what the call printed, and survives a crash.
+A record travels as a marked line of JSON in the call's standard error. So it survives a crash, and keeps
+its place in that stream. The line also says how much standard output came before it.
 """
 
 import json
@@ -16,10 +16,12 @@ Described = tuple[int, list[tuple[str, int, bool, bool]]]
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, logger: logging.Logger, stderr: int) -> None:
+    """Stands in a worker for the handlers that one logger has on the client."""
+
+    def __init__(self, logger: logging.Logger, spools: tuple[int, int]) -> None:
         super().__init__()
         self._logger = logger
-        self._stderr = stderr
+        self._stdout, self._stderr = spools
 
     def emit(self, record: logging.LogRecord) -> None:
         # A module that gave a logger a handler on the client has done so here too.
@@ -28,7 +30,7 @@ class _Forwarder(logging.Handler):
         try:
             self.format(record)  # for `exc_text`
             fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
-            line = json.dumps([self._logger.name, fields], default=str, skipkeys=True)
+            line = json.dumps([self._logger.name, fields, os.fstat(self._stdout).st_size], default=str, skipkeys=True)
             os.write(self._stderr, f"{MARK}{line}\n".encode())
         except Exception:
             self.handleError(record)
@@ -46,7 +48,8 @@ def describe() -> Described | None:
     return None if described == (0, [("root", logging.WARNING, True, False)]) else described
 
 
-def adopt(described: Described, stderr: int) -> None:
+def adopt(described: Described, spools: tuple[int, int]) -> None:
+    """`spools` are the descriptors of the worker's standard output and standard error."""
     logging.disable(described[0])
     logging.root.setLevel(logging.NOTSET)
     for name, level, propagates, has_handlers in described[1]:
@@ -54,16 +57,19 @@ def adopt(described: Described, stderr: int) -> None:
         logger.setLevel(level)
         logger.propagate = propagates
         if has_handlers and not any(isinstance(each, _Forwarder) for each in logger.handlers):
-            logger.addHandler(_Forwarder(logger, stderr))
+            logger.addHandler(_Forwarder(logger, spools))
 
 
-def replay(line: str) -> None:
-    """On the client, with what follows a mark. Raises ValueError if that is no record."""
+def parse(line: str) -> tuple[str, logging.LogRecord, int]:
+    """A logger's name, a record and an offset in standard output, from what follows a mark. Raises ValueError."""
     loaded: Any = json.loads(line)
-    if not (isinstance(loaded, list) and [*map(type, loaded)] == [str, dict]):
+    if not (isinstance(loaded, list) and [*map(type, loaded)] == [str, dict, int]):
         raise ValueError("not a log record")
-    record = logging.makeLogRecord(loaded[1])
-    for handler in logging.getLogger(loaded[0]).handlers:
+    return loaded[0], logging.makeLogRecord(loaded[1]), loaded[2]
+
+
+def replay(logger: str, record: logging.LogRecord) -> None:
+    for handler in logging.getLogger(logger).handlers:
         if record.levelno >= handler.level:
             handler.handle(record)
 

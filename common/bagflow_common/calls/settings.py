@@ -42,7 +42,7 @@ def describe() -> Settings:
     return described
 
 
-def adopt(described: Settings, stderr: int) -> None:
+def adopt(described: Settings, spools: tuple[int, int]) -> None:
     """All but the warnings filters. Raises ImportError or WrongMachine."""
     sys.setrecursionlimit(described["recursion_limit"])
     sys.set_int_max_str_digits(described["int_max_str_digits"])
@@ -58,7 +58,7 @@ def adopt(described: Settings, stderr: int) -> None:
     if described["logging"]:
         from bagflow_common.calls import log_records
 
-        log_records.adopt(described["logging"], stderr)
+        log_records.adopt(described["logging"], spools)
 
 
 def warnings_filters(described: Settings) -> list[Any]:

@@ -77,15 +77,50 @@ async def test_inside_a_running_event_loop(connect):
         assert await asyncio.gather(*(loop.run_in_executor(pool, pow, 2, power) for power in range(4))) == [1, 2, 4, 8]
 
 
-def test_only_an_unsent_call_can_be_cancelled(connect, gate):
-    with connect() as pool:
+@pytest.mark.parametrize("options, at_once", [({}, 6), ({"max_workers": 2}, 2)])
+def test_exactly_the_calls_that_have_not_started_can_be_cancelled(connect, gate, options, at_once):
+    with connect(**options) as pool:
         futures = [pool.submit(gate.hold, number) for number in range(200)]
-        wait_until(gate.started)
-        assert not futures[0].cancel()
-        assert futures[-1].cancel() and futures[-1].cancel() and futures[-1].cancelled()
-        assert concurrent.futures.wait(futures[-1:], timeout=0).done
+        try:
+            wait_until(lambda: len(gate.started()) == at_once, "every slot to be taken")
+            started = sorted(int(name) for name, _, _ in gate.started())
+            assert [number for number, future in enumerate(futures) if future.running()] == started
+            spared = next(number for number in range(20, 200) if number not in started)
+            assert [n for n, future in enumerate(futures) if n != spared and not future.cancel()] == started
+            assert len(concurrent.futures.wait(futures, timeout=0).done) == 199 - at_once
+        finally:
+            gate.open()
+    assert sorted(int(name) for name, _, _ in gate.started()) == sorted([*started, spared])
+    assert futures[spared].result(0) == spared
+
+
+def test_a_call_that_races_with_its_cancellation_either_runs_or_is_cancelled(connect, tmp_path):
+    def note(number):
+        (tmp_path / str(number)).touch()
+
+    kept = set()
+    with connect() as pool:
+        for first in range(0, 900, 300):
+            futures = {number: pool.submit(note, number) for number in range(first, first + 300)}
+            futures[first].result()
+            kept |= {number for number, future in futures.items() if number % 3 == 0 or not future.cancel()}
+            assert {number for number, future in futures.items() if future.cancelled()}.isdisjoint(kept)
+    assert {int(path.name) for path in tmp_path.iterdir()} == kept
+
+
+def test_calls_on_every_slot_may_wait_for_calls_of_their_own(connect, standing_mesh, gate):
+    address, key_file, hold = standing_mesh.address, standing_mesh.key_file, gate.hold
+
+    def outer(number):
+        hold(number)
+        with bagflow.Executor(address, key_file=key_file) as inner:
+            return inner.submit(abs, -number).result()
+
+    with connect(cores=2) as pool:
+        futures = [pool.submit(outer, number) for number in range(3)]
+        wait_until(lambda: len(gate.started()) == 3, "every slot to be taken")
         gate.open()
-    assert sorted(int(name) for name, _, _ in gate.started()) == list(range(199))
+        assert [future.result(PATIENCE_S) for future in futures] == [0, 1, 2]
 
 
 def test_shutdown_cancels_every_call_that_has_not_started(connect, gate):

@@ -61,8 +61,8 @@ def test_only_an_agent_that_runs_a_call_asks_for_the_environment(mesh, scripts):
         import bagflow
         from bagflow.executor.generations import Generations
 
-        questions, answer = [], Generations.answer
-        Generations.answer = lambda self, question: (questions.append(question), answer(self, question))[1]
+        questions, read = [], Generations.read
+        Generations.read = lambda self, *question: (questions.append(question), read(self, *question))[1]
         with bagflow.Executor(require={"role": "worker"}) as pool:
             print(sum(pool.map(abs, range(100))), len(questions))
         """

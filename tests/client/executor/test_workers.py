@@ -1,6 +1,7 @@
 """The agent's side, driven as a node would drive it."""
 
 import dataclasses
+import marshal
 import os
 import pickle
 import sys
@@ -15,6 +16,7 @@ from bagflow.executor.generations import Generations
 from bagflow.pickling.packer import Packer
 from bagflow_agent.core.effects import Renew, Start
 from bagflow_agent.execution.calls import pool
+from bagflow_common.calls.client_link import READ
 from bagflow_common.calls.encryption import Cipher
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_proto.v1.bag_pb2 import BagSpec, Calls, Directory, File, Task
@@ -26,7 +28,8 @@ class Clients(dict):
 
     def of(self, spec):
         async def ask(question):
-            return self[spec.id].answer(question)
+            kind, *details = marshal.loads(question)
+            return marshal.dumps((*self[spec.id].read(*details), 0) if kind == READ else None)
 
         return SimpleNamespace(ask=ask)
 
@@ -42,7 +45,7 @@ class CallRig(Rig):
 
     async def open(self):
         await super().open()
-        self.runner._services = dataclasses.replace(self.runner._means, homes=self.clients)
+        self.runner._services = dataclasses.replace(self.runner._services, homes=self.clients)
 
     def bag(self, **options):
         calls = Calls(directory=Directory(kind=Directory.KIND_PRIVATE))

@@ -2,24 +2,27 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
+from bagflow_agent.execution.calls.watching import forward_output, read_printed
+from bagflow_agent.execution.launching.messages import PartialOutput
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.results import fail, failure, timeout_error, to_data, to_result
 from bagflow_agent.execution.services import Services
 from bagflow_common.calls import frames
-from bagflow_common.calls.client_link import generation_of
+from bagflow_common.calls.client_link import ClientLink, generation_of
 from bagflow_common.calls.encryption import OVERHEAD_BYTES, Cipher
 from bagflow_common.files.directories import Unfit
 from bagflow_proto.limits import MAX_INLINE_BYTES
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, Result, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, Result, Task
 
 # A time-out counts from when the function is entered. Importing what it needs gets this much more.
 LOADING_ALLOWANCE_S = 120.0
@@ -27,6 +30,8 @@ _MAX_INLINE_VALUE_BYTES = MAX_INLINE_BYTES - OVERHEAD_BYTES
 
 
 class CallBatch:
+    """Runs the calls of one `Start` in a worker, and reports what became of each."""
+
     def __init__(self, start: Start, services: Services) -> None:
         self.start = start
         self.tasks = deque(start.tasks)  # neither answered nor given back
@@ -46,8 +51,39 @@ class CallBatch:
         self._cipher: Cipher
         self.lacks_named_directory = False
         self.generation = generation_of(start.tasks[0])
-        if len(self.tasks) > 1:
-            self._budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._end_budget)
+        self._given_back = 0
+        self._began_unix_s: float | None = None  # when the worker got the calls
+        self._forwarding: asyncio.Task[None] | None = None
+        self._lends_cores = False
+        self._begin_budget()
+
+    def started(self) -> list[int]:
+        """The calls that have started, or that the worker may start without the agent's word."""
+        if self._began_unix_s is None:
+            return []
+        return [task.number for task in self.start.tasks[: len(self.start.tasks) - self._given_back]]
+
+    def hold(self) -> None:
+        """Take back the calls that the worker has and has not started."""
+        if self._worker is not None:
+            self._end_budget()
+
+    async def await_consent(self, client: ClientLink) -> None:
+        """Cancel the held calls that the client no longer wants. The wait does not count against the budget."""
+        self._cancel_budget()
+        numbers = [task.number for task in self.tasks]
+        self._cancel_all_but(set(await client.may_start(numbers)))
+        self._begin_budget()
+
+    def peek(self, task: int, stderr: bool, offset: int) -> PartialOutput:
+        if self._only_running() != task:
+            return PartialOutput()
+        return PartialOutput(self._began_unix_s, self._read(task, frames.STDERR if stderr else frames.STDOUT, offset))
+
+    def watch_if_long(self, client: ClientLink, long_s: float) -> None:
+        task = self._only_running()
+        if task and self._forwarding is None and abs(time.time() - (self._began_unix_s or 0.0)) >= long_s:
+            self._forwarding = asyncio.create_task(forward_output(client, task, functools.partial(self._read, task)))
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -64,8 +100,7 @@ class CallBatch:
         self._results.append(failure(self.tasks.popleft().number, error))
 
     def end(self) -> None:
-        if self._budget is not None:
-            self._budget.cancel()
+        self._cancel_budget()
         self._give_back(len(self.tasks))
         news = Ran(self.start.run, self._results, self._unstarted)
         if unfit := self._unfit:
@@ -83,11 +118,14 @@ class CallBatch:
             worker.mirror.link.on_trouble = self._interrupt
             worker.mirror.begin(_with_words(self.tasks, payloads, blobs))
         self._give_back(len(self.tasks) - worker.begin(payloads, blobs, bool(timeout_s), self.start.last_resort))
-        self._worker, began_at = worker, time.monotonic()
+        self._worker, began_at, self._began_unix_s = worker, time.monotonic(), time.time()
         alarm: asyncio.TimerHandle | None = None
         error = ""
         try:
             while not (self.is_stopped or self._is_interrupted or error or worker.ended.done()):
+                if worker.is_waiting != self._lends_cores:
+                    self._lends_cores = worker.is_waiting
+                    self._report(Ran(self.start.run, ended=False, lends_cores=worker.is_waiting))
                 if timeout_s:
                     left_s = timeout_s - (self._running_s(self._entered_at) if self._entered_at else 0)
                     alarm = asyncio.get_running_loop().call_later(max(left_s, 0.001), worker.wake)
@@ -105,6 +143,21 @@ class CallBatch:
             return False
         finally:
             self._worker = None
+            if self._forwarding is not None:
+                self._forwarding.cancel()
+
+    def _only_running(self) -> int | None:
+        """The call whose output is in the worker's spools. With several calls left, that could change at any time."""
+        return self.tasks[0].number if self._worker is not None and len(self.tasks) == 1 else None
+
+    def _read(self, task: int, stream: str, offset: int) -> bytes:
+        worker = self._worker
+        return read_printed(worker.folder, stream, offset) if worker and self._only_running() == task else b""
+
+    def _cancel_all_but(self, wanted: Container[int]) -> None:
+        unwanted = (task.number for task in self.tasks if task.number not in wanted)
+        self._results += (Result(task=number, state=TASK_STATE_CANCELLED) for number in unwanted)
+        self.tasks = deque(task for task in self.tasks if task.number in wanted)
 
     def _interrupt(self) -> None:
         self._is_interrupted = True
@@ -231,6 +284,14 @@ class CallBatch:
             plain.unlink(missing_ok=True)
         return encrypted.name
 
+    def _begin_budget(self) -> None:
+        if len(self.tasks) > 1:
+            self._budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._end_budget)
+
+    def _cancel_budget(self) -> None:
+        if self._budget is not None:
+            self._budget.cancel()
+
     def _end_budget(self) -> None:
         self._is_overdue = True
         if self._worker is None:
@@ -241,6 +302,7 @@ class CallBatch:
             self._worker.wake()
 
     def _give_back(self, count: int) -> None:
+        self._given_back += count
         self._unstarted[:0] = reversed([self.tasks.pop().number for _ in range(count)])
 
     def _report_so_far(self) -> None:

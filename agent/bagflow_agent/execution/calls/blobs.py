@@ -20,12 +20,16 @@ _MAX_SPARE_BYTES = 128 * MIB
 
 @dataclass(slots=True)
 class _Opened:
+    """A blob that is decrypted or about to be, and how many batches use it."""
+
     size_bytes: int
     users: int = 0
     content: BytesOrFile | None = None  # a large one is a file, which workers map and so share
 
 
 class DecryptedBlobs:
+    """Keeps the blobs that batches use, and the most recent of the others."""
+
     def __init__(self, blobs: BlobStore, work_dir: Path) -> None:
         self._blobs = blobs
         self._work_dir = work_dir

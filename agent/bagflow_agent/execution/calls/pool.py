@@ -5,8 +5,10 @@ import functools
 import logging
 import os
 from collections.abc import Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from pyroaring import BitMap
 
 from bagflow_agent.core.effects import Start, Stop
 from bagflow_agent.execution.calls.batch import CallBatch
@@ -14,6 +16,7 @@ from bagflow_agent.execution.calls.blobs import DecryptedBlobs
 from bagflow_agent.execution.calls.process import WorkerProcess
 from bagflow_agent.execution.environment import bag_environment, bag_umask, gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLost
+from bagflow_agent.execution.launching.messages import PartialOutput
 from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.services import Services, fetch_patiently
@@ -26,21 +29,26 @@ from bagflow_proto.v1.bag_pb2 import Blob, Directory
 IDLE_S = 120.0
 # So that two bags can take turns on every slot, and neither starts cold.
 WORKERS_PER_SLOT = 2
+# What a shorter call prints comes with its result.
+_LONG_CALL_S = 0.1
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
 class _ServedBag:
-    """What only an agent that runs a bag's calls has of it, and only until the bag is released."""
+    """What only an agent that runs a bag's calls has of it, and only until the bag has no more work here."""
 
     client: ClientLink
     blobs: DecryptedBlobs
+    started: BitMap = field(default_factory=BitMap)  # by batches that have ended
     batches: int = 0
     is_freed: bool = False
 
 
 class _Idle(NamedTuple):
+    """What an idle worker is fit for, and since when it has waited."""
+
     bag: _ServedBag
     generation: int
     gpus: tuple[int, ...]
@@ -48,6 +56,8 @@ class _Idle(NamedTuple):
 
 
 class WorkerPool:
+    """Performs the `Start` and `Stop` effects of bags of calls."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._bags: dict[str, _ServedBag] = {}
@@ -57,6 +67,7 @@ class WorkerPool:
         self._mirrors: set[Mirror] = set()  # each is one worker's
         self._jobs: set[asyncio.Task[None]] = set()
         self._trimming: asyncio.TimerHandle | None = None
+        self._watching: asyncio.TimerHandle | None = None
         self._slots_seen = 1
 
     def start(self, effect: Start) -> None:
@@ -68,12 +79,29 @@ class WorkerPool:
             bag = self._bags[effect.spec.id] = _ServedBag(client, DecryptedBlobs(services.blobs, services.work_dir))
         bag.batches += 1
         self._spawn(self._perform(batch, bag))
+        if self._watching is None:
+            self._watching = asyncio.get_running_loop().call_later(_LONG_CALL_S, self._watch_long_calls)
 
     def stop(self, effect: Stop) -> None:
         if batch := self._batches.get(effect.run):
             batch.stop()
         if fetching := self._fetching.get(effect.run):
             fetching.cancel()
+
+    def peek(self, run: int, task: int, stderr: bool, offset: int) -> PartialOutput:
+        return self._batches[run].peek(task, stderr, offset) if run in self._batches else PartialOutput()
+
+    def hold(self, bag_id: str, upto: int) -> BitMap:
+        """From now on, calls up to that number need the client's consent. Returns those that have started."""
+        if (bag := self._bags.get(bag_id)) is None:
+            return BitMap()  # the client will say so when it is first asked for anything
+        bag.client.hold(upto)
+        started = bag.started.copy()
+        for batch in self._batches.values():
+            if batch.start.spec.id == bag_id:
+                batch.hold()
+                started.update(batch.started())
+        return started
 
     def release(self, bag: str) -> None:
         """No more of the bag's calls will come."""
@@ -83,8 +111,9 @@ class WorkerPool:
 
     async def close(self) -> None:
         """Report nothing more. Closing the launcher then kills whatever is left."""
-        if self._trimming is not None:
-            self._trimming.cancel()
+        for timer in (self._trimming, self._watching):
+            if timer is not None:
+                timer.cancel()
         for bag in list(self._bags):
             self.release(bag)
         if self._jobs and not self._batches:
@@ -111,6 +140,7 @@ class WorkerPool:
         finally:
             del self._batches[batch.start.run]
             self._services.leases.end(batch.start.run)
+            bag.started.update(batch.started())
             bag.batches -= 1
             if bag.is_freed:
                 self._clear_away(bag)
@@ -125,11 +155,13 @@ class WorkerPool:
         blobs = [*{file.blob.digest: file.blob for task in batch.tasks for file in task.inputs}.values()]
         try:
             with bag.blobs.held(blobs):
-                if not batch.is_stopped and (worker is None or bag.blobs.unopened(blobs)):
-                    await self._unless_stopped(start, self._fetch(batch, bag, blobs))
+                if worker is None or bag.blobs.unopened(blobs):
+                    await self._unless_stopped(batch, self._fetch(batch, bag, blobs))
                 if worker is None and not batch.is_stopped:
                     worker = await self._start_worker(batch, bag)
-                if worker is not None and not (batch.is_stopped or leases.has_lapsed(start.run)):
+                if bag.client.held_upto and any(task.number <= bag.client.held_upto for task in batch.tasks):
+                    await self._unless_stopped(batch, batch.await_consent(bag.client))
+                if worker is not None and batch.tasks and not (batch.is_stopped or leases.has_lapsed(start.run)):
                     is_fit = False
                     with leases.enforced(start.run, worker, worker.is_in_shared_directory or bool(naming)):
                         is_fit = await batch.run_on(worker, bag.client.cipher, bag.blobs.contents(blobs))
@@ -151,12 +183,15 @@ class WorkerPool:
         for blob in unopened:
             await bag.blobs.open(blob, bag.client.cipher)
 
-    async def _unless_stopped(self, start: Start, fetch: Coroutine[Any, Any, None]) -> None:
-        fetching = self._fetching[start.run] = asyncio.create_task(fetch)
+    async def _unless_stopped(self, batch: CallBatch, fetch: Coroutine[Any, Any, None]) -> None:
+        if batch.is_stopped:
+            fetch.close()
+            return
+        fetching = self._fetching[batch.start.run] = asyncio.create_task(fetch)
         try:
             await asyncio.wait([fetching])
         finally:
-            self._fetching.pop(start.run).cancel()
+            self._fetching.pop(batch.start.run).cancel()
         if not fetching.cancelled():
             fetching.result()
 
@@ -218,6 +253,14 @@ class WorkerPool:
         if not bag.batches:
             bag.client.close()
             self._spawn(bag.blobs.close())
+
+    def _watch_long_calls(self) -> None:
+        """One timer serves all batches, so that a short call pays nothing."""
+        for batch in self._batches.values():
+            if bag := self._bags.get(batch.start.spec.id):
+                batch.watch_if_long(bag.client, _LONG_CALL_S)
+        loop = asyncio.get_running_loop()
+        self._watching = loop.call_later(_LONG_CALL_S, self._watch_long_calls) if self._batches else None
 
     def _trim(self) -> None:
         loop = asyncio.get_running_loop()

@@ -18,7 +18,7 @@ from bagflow_agent.execution.launching.messages import JobOutcome
 from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.workspace import remove_tree
-from bagflow_common.calls import frames
+from bagflow_common.calls import frames, lending
 
 # This leaves `__main__` empty, for the names of the client's script.
 _BOOT = b"__import__('bagflow_agent.execution.calls.worker', fromlist=['main']).main()"
@@ -31,6 +31,8 @@ FindModule = Callable[[str], Awaitable[bytes]]
 
 
 class WorkerProcess(asyncio.Protocol):
+    """Sends batches to a worker, collects its replies, and gets it the user's modules."""
+
     def __init__(self, folder: Path, child: Child, find_module: FindModule) -> None:
         self.folder = folder
         self.calls_left = math.inf
@@ -38,6 +40,7 @@ class WorkerProcess(asyncio.Protocol):
         self.mirror: Mirror | None = None
         self.ended = child.ended
         self.is_connected = True
+        self.is_waiting = False  # for calls that it has submitted to a mesh
         self._child = child
         self._unparsed = bytearray()
         self._news = asyncio.Event()
@@ -53,7 +56,7 @@ class WorkerProcess(asyncio.Protocol):
         os.close(their_replies)
         self._find_module = find_module
         self._imports: set[asyncio.Task[None]] = set()
-        asyncio.get_running_loop().add_reader(self._modules, self._hear_import)
+        asyncio.get_running_loop().add_reader(self._modules, self._hear_datagram)
         self.ended.add_done_callback(lambda _: self.wake())
 
     @classmethod
@@ -150,9 +153,12 @@ class WorkerProcess(asyncio.Protocol):
                 serving.cancel()
         await asyncio.to_thread(remove_tree, self.folder)
 
-    def _hear_import(self) -> None:
+    def _hear_datagram(self) -> None:
         with contextlib.suppress(BlockingIOError):
             name, descriptors, _, _ = socket.recv_fds(self._modules, _READ_BYTES, 1)
+            if not descriptors:
+                self.is_waiting = name == lending.WAITING
+                self.wake()
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
                 serving = asyncio.create_task(self._serve_import(name.decode(), socket.socket(fileno=descriptor)))

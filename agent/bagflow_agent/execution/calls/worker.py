@@ -13,7 +13,7 @@ import time
 import warnings
 
 from bagflow_agent.execution.mirror.end_of_task import end_task
-from bagflow_common.calls import frames, settings, surroundings
+from bagflow_common.calls import frames, lending, settings, surroundings
 from bagflow_common.calls.frames import BytesOrFile
 from bagflow_common.calls.loading import initializer, unpacking
 from bagflow_common.calls.loading.references import WrongMachine
@@ -21,10 +21,13 @@ from bagflow_proto.limits import MAX_INLINE_BYTES
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it
 _IMPORT_FILTERS = warnings.filters
+_C_LINE_BUFFERED = 1  # _IOLBF
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Worker:
+    """Takes batches from the agent, and answers for each call. `frames` describes the messages."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._agent = os.environ["BAGFLOW_AGENT"]
@@ -32,7 +35,8 @@ class Worker:
         self._files_written = 0
         self._is_prepared = False
         self._initializer_failure: initializer.InitializerFailed | None = None
-        self._flush_c_streams = ctypes.CDLL(None, use_errno=True).fflush
+        libc = ctypes.CDLL(None, use_errno=True)
+        self._flush_c_streams = libc.fflush
         self._socket = socket.socket(fileno=_SOCKET_DESCRIPTOR)
         self._tickets, self._replies, self._modules = socket.recv_fds(self._socket, 1, 3)[1]
         self._orders = self._socket.makefile("rb")
@@ -44,8 +48,9 @@ class Worker:
         os.dup2(self._stdout, 1)
         os.dup2(self._stderr, 2)
         for stream in (sys.stdout, sys.stderr):
-            # By lines, so that what a call printed before a crash or a time-out is not lost.
+            # By lines, so that what a call prints can be watched, and survives a crash or a time-out.
             stream.reconfigure(encoding="utf-8", line_buffering=True)  # type: ignore[union-attr]
+        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _C_LINE_BUFFERED, ctypes.c_size_t(0))
 
     def _open_spool(self, name: str) -> int:
         return os.open(os.path.join(self._folder, name), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
@@ -59,6 +64,7 @@ class Worker:
             else:
                 (described, root), modules = message, socket.socket(fileno=self._modules)
                 self._settings, self._initializer = surroundings.adopt(described, root or "", modules)
+                lending.channel = modules
                 self._is_mirrored = root is not None
                 self._call_filters = settings.warnings_filters(self._settings)
                 is_set_up = True
@@ -130,7 +136,7 @@ class Worker:
         """Until it succeeds, each call tries again and meets the same error."""
         if self._initializer_failure:
             raise self._initializer_failure
-        settings.adopt(self._settings, self._stderr)
+        settings.adopt(self._settings, (self._stdout, self._stderr))
         if self._initializer:
             initialize = initializer.load(lambda: unpacking.load_call(self._initializer))
             warnings.filters = self._call_filters
