@@ -142,6 +142,7 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
         "describe": listings.answer_describe,
         "find_sharers": listings.answer_find_sharers,
         "find_task": task_finder.answer,
+        "hold_calls": task_finder.answer_hold_calls,
         "probe": answer_probe,
         "find_blob": sources.answer,
         "get_blob": transfers.answer,

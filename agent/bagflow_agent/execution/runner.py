@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pyroaring import BitMap
+
 from bagflow_agent.core.effects import Ran, Renew, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
@@ -87,8 +89,14 @@ class Runner:
         self._services.blame.excuse(effect.run)
 
     async def peek(self, run: int, task: int, stderr: bool, offset: int) -> PartialOutput:
-        """Some of what a running command has printed. A call's output is known only when it returns."""
-        return await self._runs[run][0].peek(task, stderr, offset) if run in self._runs else PartialOutput()
+        """Some of what a running task has printed."""
+        if run in self._runs:
+            return await self._runs[run][0].peek(task, stderr, offset)
+        return self._pool.peek(run, task, stderr, offset) if self._pool else PartialOutput()
+
+    def hold_calls(self, bag: str, upto: int) -> BitMap:
+        """From now on, calls up to that number need their client's consent. Returns those that have started."""
+        return self._pool.hold(bag, upto) if self._pool else BitMap()
 
     def held_results(self) -> list[Result]:
         """Those that the node is yet to hear of, unless a shutdown comes first."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import logging
 import os
 import secrets
@@ -16,7 +15,6 @@ from bagflow.connecting.target import MeshTarget
 from bagflow.errors import Error, InputError, StorageError
 from bagflow.executor.calls import Call
 from bagflow.executor.generations import Generations
-from bagflow.executor.output import Printer
 from bagflow.executor.paths import OutsideDirectories
 from bagflow.pickling.packer import Packer, SharedBlob
 from bagflow.pickling.paths import paths_in
@@ -30,10 +28,10 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, Result, Seal
 from bagflow_proto.v1.client_pb2 import (
     Append,
     BagState,
-    Cancel,
     News,
     Nothing,
     Request,
+    StartedCalls,
 )
 
 if TYPE_CHECKING:
@@ -54,7 +52,14 @@ class WorkerOptions(NamedTuple):
 class CallBag:
     """It comes to exist on the mesh with the first call. Its coroutines run on one loop."""
 
-    def __init__(self, target: MeshTarget, spec: BagSpec, packer: Packer, workers: WorkerOptions) -> None:
+    def __init__(
+        self,
+        target: MeshTarget,
+        spec: BagSpec,
+        packer: Packer,
+        workers: WorkerOptions,
+        answer: Callable[[bytes], bytes],
+    ) -> None:
         self.slots = 0  # of the whole mesh
         self._target = target
         self._spec = spec
@@ -62,11 +67,12 @@ class CallBag:
         spec.calls.python = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
         self._packer = packer
         self._workers = workers
-        self._generations = Generations(packer.cipher.key, workers.calls_per_worker)
+        self._answer = answer  # to agents' questions
+        self.generations = Generations(packer.cipher.key, workers.calls_per_worker)
         self._initializer_blobs: Sequence[SharedBlob] = ()
         self._roots: list[bytes] = []
         self._outside: OutsideDirectories | None = None
-        self._total = 0
+        self.total = 0
         self._files: CallFiles | None = None
         self._created = asyncio.Event()
         self._warnings: set[str] = set()
@@ -76,7 +82,7 @@ class CallBag:
         if not self._roots:  # at the first call, which is when a standard pool starts its workers
             if initializer := self._workers.initializer:
                 packed = self._packer.pack(initializer, self._workers.initargs, {})
-                self._generations.initializer, self._initializer_blobs = packed
+                self.generations.initializer, self._initializer_blobs = packed
             directory = self._spec.calls.directory
             directory.path = os.getcwdb()
             directory.fingerprint = directory_fingerprint(directory.path)
@@ -89,14 +95,14 @@ class CallBag:
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
             if self._target.address and directory.kind == directory.KIND_SUBMITTERS:
-                common = [self._generations.script_directory, *paths_in(self._generations.initializer)]
+                common = [self.generations.script_directory, *paths_in(self.generations.initializer)]
                 self._outside = OutsideDirectories(directory, common)
-            self._roots = self._generations.roots()
-        return self._generations.generation()
+            self._roots = self.generations.roots()
+        return self.generations.generation()
 
     def catch_up(self) -> bool:
         """Let later calls see the surroundings as they are now. Returns False if the directory has changed."""
-        self._generations.catch_up()
+        self.generations.catch_up()
         directory = self._spec.calls.directory
         return not self._roots or (directory.path, directory.fingerprint) == (os.getcwdb(), directory_fingerprint("."))
 
@@ -115,7 +121,7 @@ class CallBag:
                     async with asyncio.timeout(_FAREWELL_S):
                         if cancel:
                             await self._remote.cancel()
-                        await self._remote.ask(append=Append(seal=Seal(), total=self._total))
+                        await self._remote.ask(append=Append(seal=Seal(), total=self.total))
                         await self._remote.ask(delivered=Nothing())
         finally:
             if self._files:
@@ -127,7 +133,7 @@ class CallBag:
         request = Request(bag=self._spec.id)
         add_task, encrypt = request.append.tasks.add, self._packer.cipher.encrypt
         unsent: dict[bytes, SharedBlob] = {}
-        first, common = self._total + 1, self._initializer_blobs
+        first, common = self.total + 1, self._initializer_blobs
         for number, call in enumerate(calls, first):
             task = add_task(number=number)
             task.values.append(encrypt(call.payload))
@@ -142,7 +148,7 @@ class CallBag:
                 if shared.data:
                     unsent[shared.digest] = shared
             call.payload, call.blobs = b"", ()
-        self._total = request.append.total = self._total + len(calls)
+        self.total = request.append.total = self.total + len(calls)
         return first, request, list(unsent.values())
 
     async def append(self, request: Request, blobs: Sequence[SharedBlob]) -> Error | None:
@@ -152,9 +158,9 @@ class CallBag:
                 self._session,
                 self._spec,
                 roots=self._roots,
-                submitted=lambda: self._total,
+                submitted=lambda: self.total,
                 applied=lambda: self._files.applied() if self._files else b"",
-                answer=self._generations.answer,
+                answer=self._answer,
             )
             await self._remote.ask(create=self._spec, first_try=True)
             self._created.set()
@@ -174,8 +180,11 @@ class CallBag:
             shared.data = None
         return None
 
-    async def withdraw(self, numbers: Sequence[int]) -> None:
-        await self._remote.ask(cancel=Cancel(tasks=pack(BitMap(numbers)), unstarted_only=True))
+    async def hold(self, upto: int) -> StartedCalls:
+        return (await self._remote.ask(hold_calls=upto)).started_calls
+
+    async def cancel(self, numbers: Sequence[int]) -> None:
+        await self._remote.cancel(pack(BitMap(numbers)))
 
     async def news(self) -> AsyncIterator[News]:
         """Goes on for ever, or raises an Error."""
@@ -197,13 +206,8 @@ class CallBag:
             self._files = CallFiles(self._remote, durable=bool(self._target.address))
         return await self._files.apply(results)
 
-    async def show_output(self, result: Result, context: contextvars.Context) -> None:
-        for data, stream in ((result.stdout, sys.stdout), (result.stderr, sys.stderr)):
-            if data.ByteSize():
-                printer = Printer(stream)
-                async for chunk in self._session.chunks(self._spec.id, data):
-                    context.run(printer.write, chunk)
-                context.run(printer.close)
+    def chunks(self, data: Data) -> AsyncIterator[bytes]:
+        return self._session.chunks(self._spec.id, data)
 
     async def count_slots(self) -> int:
         with contextlib.suppress(Error):

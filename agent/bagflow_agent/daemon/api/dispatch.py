@@ -59,6 +59,8 @@ class Dispatcher:
                 return Reply(sharers=await self._listings.sharers(request.find_sharers))
             case "probe":
                 return Reply(readings=await send_probes(self._relay, request.probe))
+            case "hold_calls":
+                return Reply(started_calls=await self._task_finder.hold_calls(request))
             case "find_task":
                 return Reply(sighting=await self._task_finder.find(request))
             case "put_blob":

@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 
 from cachetools import LRUCache
+from pyroaring import BitMap
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.execution.runner import Runner
-from bagflow_proto.v1.client_pb2 import FindTask, Request, TaskSighting
+from bagflow_common.tasksets import pack, unpack
+from bagflow_proto.v1.client_pb2 import FindTask, Request, StartedCalls, TaskSighting
 from bagflow_proto.v1.relay_pb2 import Finding, Question
 
 _REMEMBERED_TASKS = 1024
@@ -40,6 +42,15 @@ class TaskFinder:
     async def answer(self, question: Question) -> Finding | None:
         sighting = await self._look(question.find_task.bag, question.find_task.find_task)
         return None if sighting is None else Finding(sighting=sighting, decisive=True)
+
+    async def hold_calls(self, request: Request) -> StartedCalls:
+        answer = await self._relay.survey(Question(hold_calls=request))
+        started = BitMap.union(BitMap(), BitMap(), *(unpack(finding.started_calls) for finding in answer.findings))
+        return StartedCalls(tasks=pack(started), is_partial=answer.partial)
+
+    async def answer_hold_calls(self, question: Question) -> Finding | None:
+        started = self._runner.hold_calls(question.hold_calls.bag, question.hold_calls.hold_calls)
+        return Finding(started_calls=pack(started)) if started else None
 
     async def _look(self, bag: str, find: FindTask) -> TaskSighting | None:
         if (position := self._node.find_task(bag, find.task)) is None:
