@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.api.eviction import bags_to_evict
 from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
 from bagflow_agent.daemon.api.listings import Listings
 from bagflow_agent.daemon.api.probes import send_probes
@@ -111,7 +112,7 @@ class Dispatcher:
         request.bag = spec.id
         if await self._locator.exists(spec, request.first_try):
             return await self._ask_keeper(request)
-        if node.leaving or node.storage_trouble or self._collector.room_bytes() < 0:
+        if node.leaving or node.storage_trouble or self._collector.room_bytes() < 0 or bags_to_evict(node) is None:
             for peer, _ in sorted(node.overlay.neighbours.items(), key=lambda link: link[1].rtt_s):
                 try:
                     return await self._ask([peer], request)

@@ -11,6 +11,7 @@ from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.log.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.api.eviction import bags_to_evict
 from bagflow_agent.daemon.net.failures import Failed, unavailable
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store.collector import BlobCollector
@@ -124,6 +125,9 @@ class KeeperRequests:
     async def _create(self, spec: BagSpec, back: Sequence[int]) -> BagStatus:
         self._check_storage(spec.id)
         await self._bring(spec.id, blobs_of(spec=spec), back)
+        if spec.id not in self._node.replicas:
+            for bag in bags_to_evict(self._node) or ():
+                self._node.forget(bag, time.monotonic())
         self._node.create(spec, time.monotonic()).touch(OPEN_LEASE_S, time.monotonic())
         return await self._change(spec.id, Keeper.mark)
 
