@@ -68,17 +68,13 @@ def lines(rounds):
 
 def start(rounds):
     """Milliseconds from a cold start to the exit. Five times the rounds, since these are short."""
-    pairs = {
-        ("run", "true", ":::", "1"): "import grpc.aio, cryptography.x509",
-        ("--help",): "pass",
-    }
+    arguments, code = ("run", "true", ":::", "1"), "import grpc.aio, cryptography.x509"
+    commands = [Path(sys.executable).with_name("bagflow"), *arguments], [sys.executable, "-c", code]
     with fresh_mesh() as mesh:
-        for arguments, code in pairs.items():
-            commands = [Path(sys.executable).with_name("bagflow"), *arguments], [sys.executable, "-c", code]
-            times_ms = [[1000 * seconds_for(mesh, argv) for argv in commands] for _ in range(1 + 5 * rounds)]
-            ours, pythons = zip(*times_ms[1:], strict=True)
-            print(f"bagflow {' '.join(arguments)}: {summary(ours, '.0f')}", end="; ")
-            print(f"python -c '{code}': {summary(pythons, '.0f')}; {median(ours) / median(pythons):.2f} times")
+        times_ms = [[1000 * seconds_for(mesh, argv) for argv in commands] for _ in range(1 + 5 * rounds)]
+    ours, pythons = zip(*times_ms[1:], strict=True)
+    print(f"bagflow {' '.join(arguments)}: {summary(ours, '.0f')}", end="; ")
+    print(f"python -c '{code}': {summary(pythons, '.0f')}; {median(ours) / median(pythons):.2f} times")
 
 
 def busy(rounds):

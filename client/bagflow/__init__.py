@@ -1,13 +1,20 @@
-"""Run a bag of independent tasks on whatever machines you have."""
+"""Run a bag of independent tasks on whatever machines you have.
 
-# Names load on first use, because gRPC takes far longer to import than `bagflow --help` takes to run.
+The public API is the names below and the modules `agent`, `deploy.commands`, `joblib` and `simulation`.
+"""
+
+# Names load on first use, so that temporary agents can start before anything slow is imported, even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
     from bagflow.api.blocking import Bag, Client
     from bagflow.api.client import AsyncClient
+    from bagflow.api.overview import Overview
     from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
     from bagflow.executor.pool import Executor
+    from bagflow.localmesh.spawning import warm_agents
+    from bagflow.planning.options import Options
+    from bagflow.planning.values import Values, parse_arguments
     from bagflow.records import (
         Example,
         Explanation,
@@ -16,9 +23,12 @@ if TYPE_CHECKING:
         Move,
         Obstacle,
         Peer,
+        Progress,
         Result,
+        RunSummary,
         Status,
         TaskExplanation,
+        Timing,
     )
 
 __all__ = [
@@ -36,13 +46,21 @@ __all__ = [
     "Move",
     "NotFoundError",
     "Obstacle",
+    "Options",
+    "Overview",
     "Peer",
+    "Progress",
     "Result",
+    "RunSummary",
     "Status",
     "StorageError",
     "TaskExplanation",
+    "Timing",
     "UnreachableError",
+    "Values",
     "WaitTimeoutError",
+    "parse_arguments",
+    "warm_agents",
 ]
 
 _MODULES = {
@@ -51,6 +69,11 @@ _MODULES = {
     "Bag": "api.blocking",
     "Client": "api.blocking",
     "Executor": "executor.pool",
+    "Options": "planning.options",
+    "Overview": "api.overview",
+    "Values": "planning.values",
+    "parse_arguments": "planning.values",
+    "warm_agents": "localmesh.spawning",
 }
 
 if not TYPE_CHECKING:

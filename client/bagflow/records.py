@@ -1,9 +1,10 @@
-"""What the looking commands and methods report. The attributes are the fields of `--json`."""
+"""The public records, whose attributes are the fields of `--json`, and how they are made from messages."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bagflow.errors import Error
 from bagflow_proto.v1 import bag_pb2, client_pb2
 
 _BAG_STATES = {number: name.removeprefix("BAG_STATE_").lower() for name, number in client_pb2.BagState.items()}
@@ -146,6 +147,37 @@ class TaskExplanation:
     last_words: str | None
     advice: str | None
     obstacles: list[Obstacle]
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """When a task ran and when the keeper recorded its result, in seconds since the bag's submission."""
+
+    task: int
+    agent: str
+    started: float
+    finished: float
+    recorded: float
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a bag has come, for a progress bar."""
+
+    status: Status
+    reused: int  # finished tasks whose results came from an earlier bag, and so say nothing about the rate
+    obstacles: list[Obstacle]  # only those that waiting will not clear
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """How a `run` ended."""
+
+    status: Status
+    failures: list[FailureGroup]  # the largest, largest first
+    other_failures: int
+    is_stale: bool  # the run attached to a bag that had read a file before the file changed
+    error: Error | None  # bad input after the first tasks, or a file that could not be brought back
 
 
 def status_of(status: client_pb2.BagStatus, name: str) -> Status:

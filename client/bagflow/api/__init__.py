@@ -1,1 +1,1 @@
-"""The public clients and bags, and the records that they return."""
+"""The public clients and bags, and the work behind their methods."""

@@ -5,34 +5,40 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import overload
 
 from bagflow.api.following import Follower
+from bagflow.api.progress import ProgressReporter
 from bagflow.connecting.finder import BagFinder
-from bagflow.errors import InputError, NotFoundError, StorageError, WaitTimeoutError
+from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
 from bagflow.planning.options import Duration, Size, seconds, size_bytes
-from bagflow.records import Explanation, Result, Status, TaskExplanation, result_of, status_of, streams_of
+from bagflow.records import (
+    Explanation,
+    Progress,
+    Result,
+    Status,
+    TaskExplanation,
+    Timing,
+    result_of,
+    status_of,
+    streams_of,
+)
 from bagflow.results.applier import Applier, forget
 from bagflow.results.restarts import Restarts
 from bagflow.submit.retrying import retry_bag
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag
 from bagflow_proto.v1.bag_pb2 import Retry
-from bagflow_proto.v1.client_pb2 import BagStatus, News, Row
-
-
-class _Ending(NamedTuple):
-    status: BagStatus
-    notes: list[str]
-    trouble: StorageError | None  # with the files
+from bagflow_proto.v1.client_pb2 import BagStatus, Row
 
 
 class AsyncBag:
-    """Comes from `AsyncClient.submit` or `AsyncClient.bag`, and works while that client is open."""
+    """A bag to look at or steer. It comes from `AsyncClient.submit` or `AsyncClient.bag`, while that is open."""
 
     def __init__(self, finder: BagFinder, remote: RemoteBag, earlier: Sequence[RemoteBag] = ()) -> None:
         self.id: str = remote.id
         self.name: str | None = remote.spec.name or None
+        self.columns: list[str] = list(remote.spec.command.columns)  # the keys of each result's `values`
         self._finder = finder
         self._remote = remote
         self._earlier = earlier
@@ -43,7 +49,9 @@ class AsyncBag:
     async def status(self) -> Status:
         return status_of(await self._remote.status(), self._remote.spec.name)
 
-    async def wait(self, timeout: Duration | None = None) -> Status:
+    async def wait(
+        self, timeout: Duration | None = None, *, on_progress: Callable[[Progress], object] | None = None
+    ) -> Status:
         """Wait until the bag has ended, however it ends. After `timeout`, raise WaitTimeoutError.
 
         In the directory that the bag came from, the tasks' files arrive meanwhile. A conflict raises StorageError.
@@ -52,22 +60,27 @@ class AsyncBag:
             timeout = seconds("timeout", timeout)
         try:
             async with asyncio.timeout(timeout):
-                ending = await self._await_end()
+                ending = await self._await_end(on_progress)
         except TimeoutError:
             if (now := await self.status()).state == "running":
                 raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
-            ending = await self._await_end()
-        for note in ending.notes:
-            self._finder.tell(note)
-        if ending.trouble:
-            raise ending.trouble
-        return status_of(ending.status, self._remote.spec.name)
+            ending = await self._await_end(on_progress)
+        return status_of(ending, self._remote.spec.name)
 
     async def results(self) -> AsyncGenerator[Result, None]:
         """The tasks that have finished so far, in task order."""
         async for page in self._result_pages():
             for result in page:
                 yield result
+
+    async def trace(self) -> AsyncGenerator[Timing, None]:
+        """When each finished task ran, in task order. Tasks that never started or were reused are left out."""
+        origin_s = (await self._remote.status()).created_unix_s
+        async for page in self._remote.pages(with_output=False):
+            for row in page:
+                if (result := row.result).HasField("started_unix_s") and not result.reused:
+                    started_s, recorded_s = result.started_unix_s - origin_s, row.recorded_unix_s - origin_s
+                    yield Timing(result.task, result.agent, started_s, started_s + result.seconds, recorded_s)
 
     async def output(self, task: int | None = None, *, stderr: bool = False, rank: int | None = None) -> bytes:
         """What one finished task printed, or all of them in task order. `rank` keeps to one rank of each."""
@@ -77,11 +90,11 @@ class AsyncBag:
         self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
     ) -> AsyncGenerator[bytes, None]:
         """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
-        self._check_rank(rank, follow)
         if follow:
-            async for _, chunk in self._follow(task, stderr):
+            async for _, chunk in self.output_by_task(task, stderr=stderr, follow=True, rank=rank):
                 yield chunk
             return
+        self._check_rank(rank)
         async for page in self._output_pages(task):
             streams = [data for row in page for data in streams_of(row.result, stderr, rank)]
             if not any(data.blob.size_bytes for data in streams):
@@ -90,6 +103,28 @@ class AsyncBag:
             for data in streams:
                 async for chunk in self._remote.session.chunks(self.id, data):
                     yield chunk
+
+    async def output_by_task(
+        self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
+    ) -> AsyncGenerator[tuple[int, bytes], None]:
+        """`stream_output` with each piece's task. Without `follow`, every task starts with an empty piece."""
+        self._check_rank(rank)
+        if not follow:
+            async for page in self._output_pages(task):
+                for row in page:
+                    yield row.result.task, b""
+                    for data in streams_of(row.result, stderr, rank):
+                        async for chunk in self._remote.session.chunks(self.id, data):
+                            yield row.result.task, chunk
+            return
+        if rank is not None:
+            raise InputError("--follow shows rank 0 while it runs and then the others, so it cannot go with --rank")
+        serve_home(self._remote.session, self._remote.spec)
+        follower = Follower(self._remote, stderr, self._finder.tell)
+        if task is not None:
+            await self._check_number(task)
+        async for piece in follower.every_task() if task is None else follower.one_task(task):
+            yield piece
 
     @overload
     async def explain(self, task: None = None) -> Explanation: ...
@@ -106,7 +141,20 @@ class AsyncBag:
 
     async def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
         """Bring the finished tasks' files into a directory, and return their paths."""
-        return [Path(directory, path) async for _, path in self._fetch(directory)]
+        return [Path(directory, path) async for _, path in self.fetch_by_task(directory)]
+
+    async def fetch_by_task(self, directory: str | os.PathLike[str] = ".") -> AsyncGenerator[tuple[int, str], None]:
+        """The same as `fetch`, giving each file's task and its path within the directory as the file arrives."""
+        serve_home(self._remote.session, self._remote.spec)
+        with contextlib.closing(Applier(self._remote, os.fsencode(directory))) as applier:
+            async for page in self._remote.pages(with_output=False):
+                # In the order in which they finished, since a task may have changed what an earlier one wrote.
+                rows = sorted(page, key=lambda row: row.recorded_unix_s)
+                outcomes = await applier.apply((row.result for row in rows), restore=True)
+                for outcome in sorted(outcomes, key=lambda outcome: outcome.task):
+                    for path in outcome.paths:
+                        yield outcome.task, os.fsdecode(path)
+        self._conclude(applier)
 
     async def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page about the bag, which works offline."""
@@ -141,9 +189,8 @@ class AsyncBag:
             await forget(bag.spec)
 
     async def _result_pages(self) -> AsyncGenerator[list[Result], None]:
-        columns = list(self._remote.spec.command.columns)
         async for page in self._remote.pages(with_output=False):
-            yield [result_of(row, columns) for row in page]
+            yield [result_of(row, self.columns) for row in page]
 
     async def _output_pages(self, task: int | None) -> AsyncGenerator[Sequence[Row], None]:
         if task is None:
@@ -155,49 +202,32 @@ class AsyncBag:
             await self._check_number(task)
             raise NotFoundError(f"task {task} of bag {self.id} has not finished; --follow waits for it")
 
-    def _check_rank(self, rank: int | None, follow: bool) -> None:
+    def _check_rank(self, rank: int | None) -> None:
         count = self._remote.spec.ranks.count
         if rank is not None and not 0 <= rank < count:
             raise InputError(f"this bag's ranks are 0 to {count - 1}" if count else "this bag's tasks have no ranks")
-        if rank is not None and follow:
-            raise InputError("--follow shows rank 0 while it runs and then the others, so it cannot go with --rank")
 
-    async def _follow(self, task: int | None, stderr: bool) -> AsyncGenerator[tuple[int, bytes], None]:
-        serve_home(self._remote.session, self._remote.spec)
-        follower = Follower(self._remote, stderr, self._finder.tell)
-        if task is not None:
-            await self._check_number(task)
-        async for piece in follower.every_task() if task is None else follower.one_task(task):
-            yield piece
-
-    async def _await_end(self, show: Callable[[News], None] = lambda news: None) -> _Ending:
+    async def _await_end(self, on_progress: Callable[[Progress], object] | None) -> BagStatus:
         remote, restarts, has_files_elsewhere = self._remote, Restarts(), False
         serve_home(remote.session, remote.spec)
         with contextlib.closing(Applier(remote, b".")) as applier:
-            # An Executor applies the changes of its own calls.
-            async for news in remote.news(with_results=remote.spec.HasField("command")):
-                restarts.add(news.results)
-                if applier.is_home:
-                    await applier.apply(news.results)
-                elif not has_files_elsewhere:
-                    has_files_elsewhere = any(result.changes or result.files for result in news.results)
-                show(news)
-        notes = [*restarts.notes(), *applier.summary.notes()]
+            async with ProgressReporter(remote, on_progress) as reporter:
+                # An Executor applies the changes of its own calls.
+                async for news in remote.news(with_results=remote.spec.HasField("command")):
+                    restarts.add(news.results)
+                    if applier.is_home:
+                        await applier.apply(news.results)
+                    elif not has_files_elsewhere:
+                        has_files_elsewhere = any(result.changes or result.files for result in news.results)
+                    reporter.update(news)
+        notes = restarts.notes()
         if has_files_elsewhere:
             notes.append(f"this is not the bag's own directory; `bagflow fetch {self.id}` brings its files here")
-        return _Ending(news.status, notes, applier.summary.error())
+        self._conclude(applier, notes)
+        return news.status
 
-    async def _fetch(self, directory: str | os.PathLike[str]) -> AsyncGenerator[tuple[int, str], None]:
-        serve_home(self._remote.session, self._remote.spec)
-        with contextlib.closing(Applier(self._remote, os.fsencode(directory))) as applier:
-            async for page in self._remote.pages(with_output=False):
-                # In the order in which they finished, since a task may have changed what an earlier one wrote.
-                rows = sorted(page, key=lambda row: row.recorded_unix_s)
-                outcomes = await applier.apply((row.result for row in rows), restore=True)
-                for outcome in sorted(outcomes, key=lambda outcome: outcome.task):
-                    for path in outcome.paths:
-                        yield outcome.task, os.fsdecode(path)
-        for note in applier.summary.notes():
+    def _conclude(self, applier: Applier, notes: Sequence[str] = ()) -> None:
+        for note in (*notes, *applier.summary.notes()):
             self._finder.tell(note)
         if trouble := applier.summary.error():
             raise trouble

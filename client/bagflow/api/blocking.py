@@ -10,7 +10,7 @@ from bagflow.api.bag import AsyncBag
 from bagflow.api.client import AsyncClient
 from bagflow.api.loop import BackgroundLoop
 from bagflow.errors import Error
-from bagflow.planning.options import Options, PathName
+from bagflow.planning.options import CommandLine, Options
 from bagflow.records import Explanation, Result, TaskExplanation
 
 P = ParamSpec("P")
@@ -18,13 +18,15 @@ T = TypeVar("T")
 
 
 class _Blocking:
+    """Runs the coroutines of an asynchronous twin on the background loop, and waits for them."""
+
     _twin: Any
     _loop: BackgroundLoop
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        if self._loop.closed:
+        if self._loop.closed or self._loop.is_current:
             coroutine.close()
-            raise Error("the client is closed")
+            raise Error("the client is closed" if self._loop.closed else "a callback cannot use a Client or a Bag")
         return self._loop.run(coroutine)
 
     def _iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
@@ -45,14 +47,25 @@ def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> 
     return call
 
 
+def _iterating(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[_Blocking, P], Iterator[T]]:
+    @functools.wraps(method)
+    def call(self: _Blocking, /, *arguments: P.args, **keywords: P.kwargs) -> Iterator[T]:
+        return self._iterate(method(self._twin, *arguments, **keywords))
+
+    return call
+
+
 class Bag(_Blocking):
-    """Comes from `Client.submit` or `Client.bag`, and works until that client is closed."""
+    """A bag to look at or steer. It comes from `Client.submit` or `Client.bag`, and works while that is open."""
 
     _twin: AsyncBag
 
     def __init__(self, client: "Client", twin: AsyncBag) -> None:
         self.id: str = twin.id
         self.name: str | None = twin.name
+        self.columns: list[str] = twin.columns
         self._client = client  # a client closes itself once nothing refers to it
         self._twin = twin
         self._loop = client._loop
@@ -63,7 +76,11 @@ class Bag(_Blocking):
     status = _blocking(AsyncBag.status)
     wait = _blocking(AsyncBag.wait)
     output = _blocking(AsyncBag.output)
+    stream_output = _iterating(AsyncBag.stream_output)
+    output_by_task = _iterating(AsyncBag.output_by_task)
+    trace = _iterating(AsyncBag.trace)
     fetch = _blocking(AsyncBag.fetch)
+    fetch_by_task = _iterating(AsyncBag.fetch_by_task)
     report = _blocking(AsyncBag.report)
     cancel = _blocking(AsyncBag.cancel)
     retry = _blocking(AsyncBag.retry)
@@ -73,12 +90,6 @@ class Bag(_Blocking):
         """The tasks that have finished so far, in task order."""
         for page in self._iterate(self._twin._result_pages()):
             yield from page
-
-    def stream_output(
-        self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
-    ) -> Iterator[bytes]:
-        """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
-        return self._iterate(self._twin.stream_output(task, stderr=stderr, follow=follow, rank=rank))
 
     @overload
     def explain(self, task: None = None) -> Explanation: ...
@@ -104,6 +115,7 @@ class Client(_Blocking):
         key_file: str | os.PathLike[str] | None = None,
     ) -> None:
         self._twin = AsyncClient(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+        self.address = self._twin.address
         self._loop = BackgroundLoop()
         self._finalizer = weakref.finalize(self, _close, self._twin, self._loop, os.getpid())
 
@@ -122,16 +134,15 @@ class Client(_Blocking):
         """Bags on a mesh go on. Those on temporary agents stop."""
         self._finalizer()
 
+    run = _blocking(AsyncClient.run)
+    dry_run = _iterating(AsyncClient.dry_run)
+    forget = _blocking(AsyncClient.forget)
+    overview = _blocking(AsyncClient.overview)
     status = _blocking(AsyncClient.status)
     peers = _blocking(AsyncClient.peers)
     overlay = _blocking(AsyncClient.overlay)
 
-    def submit(
-        self,
-        command: str | Iterable[PathName | float] | None,
-        values: Iterable[object] | None = None,
-        **options: Unpack[Options],
-    ) -> Bag:
+    def submit(self, command: CommandLine, values: Iterable[object] | None = None, **options: Unpack[Options]) -> Bag:
         return Bag(self, self._run(self._twin.submit(command, values, **options)))
 
     def bag(self, id_or_name: str) -> Bag:

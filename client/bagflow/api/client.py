@@ -1,22 +1,30 @@
-"""The asynchronous client, on which the blocking one and the command line are built."""
+"""The asynchronous client, on which the blocking client and the command line are built.
+
+Its methods import gRPC and the like only when they are called, so that temporary agents start meanwhile.
+"""
+
+from __future__ import annotations
 
 import asyncio
+import concurrent.futures
+import contextlib
+import functools
 import logging
 import os
-from collections.abc import Iterable
-from typing import Self, Unpack
+import threading
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Self, Unpack
 
-from bagflow.api.bag import AsyncBag
-from bagflow.connecting.finder import BagFinder
 from bagflow.connecting.target import MeshTarget
-from bagflow.errors import InputError, as_input_error
-from bagflow.planning.options import Options, PathName, path_templates
-from bagflow.planning.plan import BagPlan
-from bagflow.planning.values import from_iterable, no_values
-from bagflow.records import Link, Peer, Status, links_of, peers_of, status_of
-from bagflow.submit.submission import Submission
-from bagflow.transport.remote import list_peers
-from bagflow_common.templates.fields import refuse_foreign_placeholders
+from bagflow.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from bagflow.api.bag import AsyncBag
+    from bagflow.api.overview import Overview
+    from bagflow.connecting.finder import BagFinder
+    from bagflow.planning.options import CommandLine, Options
+    from bagflow.planning.plan import BagPlan
+    from bagflow.records import Link, Peer, Progress, RunSummary, Status
 
 _log = logging.getLogger("bagflow")
 
@@ -37,21 +45,19 @@ class AsyncClient:
         overlay: str | None = None,
         key_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._finder = BagFinder(
-            MeshTarget(connect, local=local, slots=slots, overlay=overlay, key_file=key_file), _log.info
-        )
+        self._target = MeshTarget(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+        self.address = self._target.address  # of the mesh; None with temporary agents
 
-    @classmethod
-    def _through(cls, finder: BagFinder) -> Self:
-        """For the command line, which starts its temporary agents before it imports this module."""
-        client = cls.__new__(cls)
-        client._finder = finder
-        return client
+    @functools.cached_property
+    def _finder(self) -> BagFinder:
+        from bagflow.connecting.finder import BagFinder
+
+        return BagFinder(self._target, _log.info)
 
     async def __aenter__(self) -> Self:
         try:
-            if self._finder.target.address:
-                await self._finder.target.open()
+            if self.address:
+                await self._target.open()
         except BaseException:
             await self.close()
             raise
@@ -62,13 +68,10 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Bags on a mesh go on. Those on temporary agents stop."""
-        await self._finder.close()
+        await (self._finder if "_finder" in vars(self) else self._target).close()
 
     async def submit(
-        self,
-        command: str | Iterable[PathName | float] | None,
-        values: Iterable[object] | None = None,
-        **options: Unpack[Options],
+        self, command: CommandLine, values: Iterable[object] | None = None, **options: Unpack[Options]
     ) -> AsyncBag:
         """Make a task of each of the values, and return once the bag is durable.
 
@@ -77,13 +80,11 @@ class AsyncClient:
         Without values the bag has one task, as with `once=True`.
         The options are those of `bagflow submit`.
         """
-        plan = await asyncio.to_thread(_plan, command, values, options)
-        for warning in plan.warnings:
-            _log.warning(warning)
-        return await self._submit(plan)
+        plan = await _plan(command, values, options)
+        from bagflow.api.bag import AsyncBag
+        from bagflow.submit.submission import Submission
 
-    async def _submit(self, plan: BagPlan) -> AsyncBag:
-        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, self._finder.tell)
+        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, _log.info)
         try:
             await submission.open()
             await submission.send()
@@ -91,38 +92,123 @@ class AsyncClient:
             await submission.abort()
             raise
         status = submission.acknowledged
-        if self._finder.target.address and not status.copies:
-            self._finder.tell(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
+        if self.address and not status.copies:
+            _log.info(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
         return AsyncBag(self._finder, submission.bag)
+
+    async def run(
+        self,
+        command: CommandLine,
+        values: Iterable[object] | None = None,
+        *,
+        on_stdout: Callable[[bytes], object] | None = None,
+        on_stderr: Callable[[bytes], object] | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+        keep_order: bool = False,
+        tag: Callable[[Sequence[bytes]], bytes] | None = None,
+        raise_errors: bool = True,
+        **options: Unpack[Options],
+    ) -> RunSummary:
+        """Do what `bagflow run` does: send tasks while their output and files come back, until the bag has ended.
+
+        Each task's output goes to `on_stdout` and `on_stderr` as the task finishes, or in task order with
+        `keep_order`. `tag` makes a prefix for its lines from its values. An interruption cancels the bag.
+        A failed task is no error. The summary's `error` is raised, unless `raise_errors` is false.
+        """
+        if options.get("name") is None:
+            self._target.start()
+        plan = await _plan(command, values, options)
+        from bagflow.api.output import OutputWriter
+        from bagflow.api.running import BagRun
+
+        if tag:
+            plan.remember_values()
+        writer = OutputWriter(on_stdout, on_stderr, keep_order, tag and (lambda task: tag(plan.values_of(task))))
+        session = await self._finder.session_to_run(plan.spec.name)
+        summary = await BagRun(session, plan, writer, on_progress, is_on_mesh=bool(self.address)).execute()
+        if summary.error and raise_errors:
+            raise summary.error
+        return summary
+
+    async def dry_run(
+        self, command: CommandLine, values: Iterable[object] | None = None, **options: Unpack[Options]
+    ) -> AsyncGenerator[bytes, None]:
+        """The shell lines that `run` would run. With a name, the tasks that would be reused are left out."""
+        plan = await _plan(command, values, options)
+        from bagflow.api.preview import preview
+
+        async with contextlib.aclosing(preview(self._finder if plan.spec.name else None, plan)) as lines:
+            async for line in lines:
+                yield line
 
     async def bag(self, id_or_name: str) -> AsyncBag:
         """The bag with that id, or the newest with that name. Raises NotFoundError."""
+        from bagflow.api.bag import AsyncBag
+
         *earlier, newest = await self._finder.find(id_or_name)
         return AsyncBag(self._finder, newest, earlier)
 
+    async def forget(self, id_or_name: str) -> list[tuple[str | None, str | None]]:
+        """Delete a bag, or all that a name stands for: its bags, and the calls that an Executor saved under it.
+
+        Returns the id and name of each. Saved calls have no id. Raises NotFoundError if there was nothing.
+        """
+        from bagflow.api.bag import AsyncBag
+        from bagflow.planning.options import check_text
+        from bagflow.reuse.saved_calls import forget_calls
+
+        had_calls = await asyncio.to_thread(forget_calls, check_text("the name", id_or_name))
+        try:
+            bags = [AsyncBag(self._finder, remote) for remote in await self._finder.find(id_or_name)]
+        except NotFoundError:
+            if not had_calls:
+                raise
+            bags = []
+        for bag in bags:
+            await bag.forget()
+        return [*((bag.id, bag.name) for bag in bags), *[(None, id_or_name)] * had_calls]
+
     async def status(self) -> list[Status]:
         """Every bag, oldest first."""
+        from bagflow.records import status_of
+
         return [status_of(bag, bag.spec.name) for bag in await self._finder.bags()]
 
     async def peers(self) -> list[Peer]:
         """Every agent, by name."""
-        return peers_of(await list_peers(await self._finder.target.open()))
+        return (await self._overview(with_bags=False)).peers
 
     async def overlay(self) -> list[Link]:
         """Every link between two agents."""
-        return links_of(await list_peers(await self._finder.target.open()))
+        return (await self._overview(with_bags=False)).links
+
+    async def overview(self) -> Overview:
+        """The bags, agents and links together, for a dashboard."""
+        return await self._overview(with_bags=True)
+
+    async def _overview(self, *, with_bags: bool) -> Overview:
+        session = await self._target.open()
+        from bagflow.api.overview import Overview
+        from bagflow.transport.remote import list_bags, list_peers
+
+        return Overview(await list_peers(session), await list_bags(session) if with_bags else ())
 
 
-def _plan(
-    command: str | Iterable[PathName | float] | None, values: Iterable[object] | None, options: Options
-) -> BagPlan:
-    given = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
-    words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in given]
-    if not words and values is None:
-        raise InputError("there is nothing to run; give a command, or shell lines as the values")
-    if options.get("once") and values is not None:
-        raise InputError("once=True makes one task with no values, so it cannot go with values")
-    with as_input_error():
-        rows = no_values() if values is None else from_iterable(values)
-        refuse_foreign_placeholders([*words, *path_templates(options)], rows.columns)
-    return BagPlan(words, rows, options)
+async def _plan(command: CommandLine, values: Iterable[object] | None, options: Options) -> BagPlan:
+    """Hashing the inputs can take minutes. A daemon thread does it, which Ctrl-C need not wait for."""
+    from bagflow.planning.plan import plan_bag
+
+    future: concurrent.futures.Future[BagPlan] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(plan_bag(command, values, options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="bagflow-plan", daemon=True).start()
+    plan = await asyncio.wrap_future(future)
+    for warning in plan.warnings:
+        _log.warning(warning)
+    return plan

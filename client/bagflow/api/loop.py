@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class _LoopThread(threading.Thread):
+    """The thread that runs the background loop, and counts the handles on it."""
+
     def __init__(self) -> None:
         import uvloop
 
@@ -39,6 +41,12 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     # gRPC wakes every loop that uses it through one socket, and all but the first find it empty.
     if not isinstance(context.get("exception"), BlockingIOError):
         loop.default_exception_handler(context)
+
+
+async def _await_end_of(coroutine: object) -> None:
+    await asyncio.gather(
+        *(task for task in asyncio.all_tasks() if task.get_coro() is coroutine), return_exceptions=True
+    )
 
 
 class BackgroundLoop:
@@ -72,12 +80,13 @@ class BackgroundLoop:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Wait for the coroutine's result. Interrupting the wait cancels the coroutine."""
+        """Wait for the coroutine's result. Interrupting the wait cancels the coroutine, and lets it clean up."""
         future = self.submit(coroutine)
         try:
             return future.result()
         finally:
-            future.cancel()
+            if future.cancel():
+                self.submit(_await_end_of(coroutine)).result()
 
     def close(self) -> None:
         with self._lock:

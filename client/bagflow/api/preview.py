@@ -1,48 +1,62 @@
-"""What `--dry-run` shows of a named bag."""
+"""What `Client.dry_run` shows. No bag is made, and no file is put back."""
+
+from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from bagflow.connecting.finder import BagFinder
 from bagflow.errors import NotFoundError
 from bagflow.planning.plan import BagPlan
-from bagflow.reuse.identities import Identities
-from bagflow.reuse.successes import Successes
 from bagflow.submit.feeder import TaskReader
-from bagflow.transport.remote import list_bags
 from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Task
 
+if TYPE_CHECKING:  # a bag with no name needs no mesh, so these load only for one that has a name
+    from bagflow.connecting.finder import BagFinder
+    from bagflow.reuse.successes import Successes
 
-async def preview(finder: BagFinder, plan: BagPlan, show: Callable[[int, Sequence[bytes]], None]) -> None:
-    """Show the tasks that would run. No bag is made, and no file is put back."""
-    name, successes = plan.spec.name, None
-    try:
-        session = (await finder.find(name))[-1].session
-    except NotFoundError:
-        pass
-    else:
-        bags = [bag for bag in await list_bags(session, name) if bag.spec.name == name]
-        successes = await Successes.read(session, plan, bags)
+
+async def preview(finder: BagFinder | None, plan: BagPlan) -> AsyncGenerator[bytes, None]:
+    """The lines of the tasks that would run. `finder` is for a named bag, whose earlier successes are left out."""
+    successes = await _earlier_successes(finder, plan) if finder else None
     reused = total = 0
-    with contextlib.closing(TaskReader(_items(plan, successes))) as feeder:
+    with contextlib.closing(TaskReader(_items(plan, successes))) as reader:
         while True:
-            batch = await feeder.take()
+            batch = await reader.take()
             numbers = {result.task for result in batch.reused}
             reused, total = reused + len(numbers), total + len(batch.tasks)
             for task in batch.tasks:
                 if task.number not in numbers:
-                    show(task.number, task.values)
+                    yield plan.template.display(task.values, task.number, 1)
             if batch.error:
                 raise batch.error
             if batch.is_last:
                 break
-    for line in successes.report(reused, total, is_dry_run=True) if successes else ():
-        finder.tell(line)
+    if finder and successes:
+        for line in successes.report(reused, total, is_dry_run=True):
+            finder.tell(line)
+
+
+async def _earlier_successes(finder: BagFinder, plan: BagPlan) -> Successes | None:
+    from bagflow.reuse.successes import Successes
+    from bagflow.transport.remote import list_bags
+
+    name = plan.spec.name
+    try:
+        session = (await finder.find(name))[-1].session
+    except NotFoundError:
+        return None
+    return await Successes.read(session, plan, [bag for bag in await list_bags(session, name) if bag.spec.name == name])
 
 
 def _items(plan: BagPlan, successes: Successes | None) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
+    if successes is None:  # then the tasks' inputs need not be read
+        yield from ((Task(number=number, values=values), (), None) for number, values, _ in plan.checked_rows())
+        return
+    from bagflow.reuse.identities import Identities
+
     identities = Identities(plan)
     for task, _ in plan.tasks():
         identities.assign(task)
-        yield task, (), successes.find(task) if successes else None
+        yield task, (), successes.find(task)

@@ -1,22 +1,23 @@
 """What the commands share. It imports nothing heavy."""
 
-import gc
+from __future__ import annotations
+
+import logging
 import os
 import signal
 import stat
 from collections.abc import Awaitable, Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import click
 
-from bagflow.connecting.target import MeshTarget
-from bagflow.errors import InputError
-from bagflow.text import discard_output, say
+import bagflow
+from bagflow.cli.display.console import discard_output, say
 
-if TYPE_CHECKING:
-    from bagflow.api.bag import AsyncBag
-    from bagflow.api.client import AsyncClient
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_UNREACHABLE = 3
 
 T = TypeVar("T")
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -43,9 +44,17 @@ mesh_options = together(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
 
 
-def require_mesh(target: MeshTarget, advice: str) -> None:
-    if not target.address:
-        raise InputError(f"there is no mesh to ask; give --connect HOST:PORT or set BAGFLOW_CONNECT. {advice}")
+def require_mesh(address: str | None, advice: str) -> None:
+    if not address:
+        raise bagflow.InputError(f"there is no mesh to ask; give --connect HOST:PORT or set BAGFLOW_CONNECT. {advice}")
+
+
+def mesh_client(
+    connect: str | None, key_file: str | None, advice: str = "`bagflow agent` starts one"
+) -> bagflow.AsyncClient:
+    client = bagflow.AsyncClient(connect, key_file=key_file)
+    require_mesh(client.address, advice)
+    return client
 
 
 def one_format(**chosen: bool) -> None:
@@ -53,26 +62,42 @@ def one_format(**chosen: bool) -> None:
         raise click.UsageError(f"{' and '.join(given)} cannot be combined.")
 
 
-def with_client(target: MeshTarget, action: Callable[["AsyncClient"], Awaitable[T]]) -> T:
-    """Ctrl-C cancels the action, and then comes out as KeyboardInterrupt."""
+class _NoteHandler(logging.Handler):
+    """Shows the user what the library logs."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        super().__init__()
+        self._tell = tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._tell("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+
+def with_client(
+    client: bagflow.AsyncClient,
+    action: Callable[[bagflow.AsyncClient], Awaitable[T]],
+    tell: Callable[[str], None] = say,
+) -> T:
+    """Do the action and close the client. Ctrl-C cancels the action, and then comes out as KeyboardInterrupt."""
     import asyncio
 
     import uvloop
 
-    from bagflow.api.client import AsyncClient
-    from bagflow.connecting.finder import BagFinder
-
     async def act() -> T:
         _let_ctrl_c_unblock_output()
-        client = AsyncClient._through(BagFinder(target, say))
         try:
             return await action(client)
         finally:
             await client.close()
 
-    gc.freeze()  # what the imports made stays, so collections need not visit it
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        return runner.run(act())
+    log = logging.getLogger("bagflow")
+    log.setLevel(logging.INFO)
+    log.addHandler(handler := _NoteHandler(tell))
+    try:
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            return runner.run(act())
+    finally:
+        log.removeHandler(handler)
 
 
 def _let_ctrl_c_unblock_output() -> None:
@@ -88,8 +113,14 @@ def _let_ctrl_c_unblock_output() -> None:
         signal.signal(signal.SIGINT, interrupt)
 
 
-def with_bag(target: MeshTarget, id_or_name: str, action: Callable[["AsyncBag"], Awaitable[T]]) -> T:
-    async def act(client: "AsyncClient") -> T:
+def with_bag(
+    connect: str | None,
+    key_file: str | None,
+    id_or_name: str,
+    action: Callable[[bagflow.AsyncBag], Awaitable[T]],
+    tell: Callable[[str], None] = say,
+) -> T:
+    async def act(client: bagflow.AsyncClient) -> T:
         return await action(await client.bag(id_or_name))
 
-    return with_client(target, act)
+    return with_client(bagflow.AsyncClient(connect, key_file=key_file), act, tell)

@@ -8,17 +8,39 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bagflow.cli import COMMANDS, help_text
-from bagflow.errors import Error, InputError, NotFoundError, UnreachableError
-from bagflow.text import discard_output, say
+from bagflow import Error, InputError, NotFoundError, UnreachableError
+from bagflow.cli.common import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_UNREACHABLE, examples
+from bagflow.cli.display.console import discard_output, say
 from bagflow_common.errors import BadInput
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-EXIT_FAILED = 1
-EXIT_BAD_INPUT = 2
-EXIT_UNREACHABLE = 3
+# Each command's module, which has a click command of the same name, and its summary.
+COMMANDS = {
+    "run": ("run", "Run a bag of tasks, print their output and wait."),
+    "submit": ("run", "Hand a bag to a mesh and print its id."),
+    "wait": ("steer", "Wait for a bag, with progress."),
+    "status": ("look", "Show bags and their counts."),
+    "results": ("look", "Show a row for each finished task."),
+    "output": ("look", "Print what the tasks printed."),
+    "fetch": ("look", "Bring the tasks' files here."),
+    "explain": ("explain", "Say why tasks wait or failed, and where one ran."),
+    "cancel": ("steer", "Stop a bag or one of its tasks."),
+    "retry": ("steer", "Run again what did not succeed."),
+    "forget": ("steer", "Delete a bag and free its storage."),
+    "report": ("report", "Write a bag's charts as one HTML page."),
+    "peers": ("mesh", "List the agents of a mesh."),
+    "overlay": ("mesh", "List the links between the agents."),
+    "top": ("top", "Watch bags, sites and agents live."),
+    "agent": ("agent", "Make this machine part of a mesh."),
+    "key": ("agent", "Make the secret key of a mesh."),
+    "up": ("deploy", "Start agents here, over SSH, in Slurm or on Ray."),
+    "down": ("deploy", "Stop the agents that `up` started."),
+    "burst": ("deploy", "Add and release agents as the backlog changes."),
+    "doctor": ("deploy", "Check this machine and a mesh, and say what to mend."),
+    "sim": ("sim", "Simulate a mesh in virtual time."),
+}
 
 
 def _complete_file(ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
@@ -28,6 +50,8 @@ def _complete_file(ctx: click.Context, incomplete: str) -> "list[CompletionItem]
 
 
 class _LazyGroup(click.Group):
+    """Imports only the subcommand that is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -43,8 +67,9 @@ class _LazyGroup(click.Group):
                 parameter.shell_complete = _complete_file  # type: ignore[method-assign]
         return command
 
-    def get_help(self, ctx: click.Context) -> str:
-        return help_text()
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -71,7 +96,16 @@ class _LazyGroup(click.Group):
             sys.exit(EXIT_FAILED)
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples(
+        "bagflow run gzip -k {} ::: *.fastq      on this machine, with no set-up",
+        "bagflow agent --listen 0.0.0.0:7420     on the first machine of a mesh",
+        "bagflow agent --join lab1:7420          on each of the others",
+        "bagflow run --connect lab1:7420 --range 1-1000 ./trial {}",
+    ),
+)
 @click.version_option(package_name="bagflow", message="%(prog)s %(version)s")
 def bagflow() -> None:
-    pass
+    """Run a bag of independent tasks on whatever machines you have. `bagflow COMMAND --help` says more."""

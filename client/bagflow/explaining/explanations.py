@@ -9,23 +9,20 @@ from bagflow.transport.remote import RemoteBag, is_running, list_bags, list_peer
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus, FindTask, Row, TaskSighting
 
-_CAUSES_SHOWN = 20
-
 
 async def explain_bag(bag: RemoteBag) -> Explanation:
     status, failures = await bag.status(), Failures()
     obstacles = await _obstacles(bag, status)
     if (status.failed or status.lost) and status.keeper:
         await failures.read(bag)
-    groups = await failures.largest_groups(bag, _CAUSES_SHOWN)
-    others = len(failures) - sum(group.count for group in groups)
+    groups, others = await failures.largest_groups(bag)
     return Explanation(status_of(status, bag.spec.name), obstacles, groups, others)
 
 
 async def explain_task(bag: RemoteBag, task: int) -> TaskExplanation:
     if (row := await bag.row(task)) is None:
         sighting = (await bag.ask(find_task=FindTask(task=task))).sighting
-        # It may have ended between the two questions.
+        # The task may have ended between the two questions.
         if sighting.agent or (row := await bag.row(task)) is None:
             return await _unfinished(bag, task, sighting)
     return await _finished(bag, row)
@@ -95,5 +92,5 @@ def _last_move(moved: Result | Task, taker: str) -> Move | None:
 
 
 def _estimate(seconds: float) -> float | None:
-    """An agent that cannot run the bag has none."""
+    """An agent that cannot run the bag has no finishing time."""
     return seconds if 0 < seconds < float("inf") else None

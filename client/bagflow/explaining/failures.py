@@ -20,6 +20,7 @@ from bagflow_proto.v1.client_pb2 import GetBlob, ReadRows
 
 _CAUSES_KEPT = 1000
 _COMPLAINTS_KEPT = 32  # for each cause
+_GROUPS_DESCRIBED = 20
 _EXAMPLES = 3
 _TASKS_NAMED = 5
 _TAIL_BYTES = 1024
@@ -68,7 +69,7 @@ def command_of(spec: BagSpec, task: int, values: Sequence[bytes]) -> str | None:
 
 
 async def last_words(bag: RemoteBag, result: Result) -> str | None:
-    """The last line of its standard error."""
+    """The last line of the task's standard error."""
     tail, blob = _complaints(result).inline, _complaints(result).blob
     if blob.size_bytes:
         try:
@@ -80,7 +81,7 @@ async def last_words(bag: RemoteBag, result: Result) -> str | None:
 
 
 def _complaints(result: Result) -> Data:
-    """Of a task with ranks, those of the rank that failed first."""
+    """The task's standard error. With ranks, it is that of the rank that failed first."""
     return next((rank for rank in result.ranks if rank.rank == result.rank), result).stderr
 
 
@@ -94,6 +95,8 @@ def _gist(text: str) -> str:
 
 @dataclass(slots=True)
 class _Group:
+    """The tasks that failed for one cause."""
+
     tasks: BitMap = field(default_factory=BitMap)
     agents: Counter[str] = field(default_factory=Counter)
     # One exit status may hide several complaints. They do not split the group, for each task may word its own.
@@ -101,12 +104,11 @@ class _Group:
 
 
 class Failures:
+    """Groups a bag's failed tasks by cause as their results come, and keeps only their numbers."""
+
     def __init__(self) -> None:
         self._groups: dict[tuple[int, int, int, str], _Group] = {}
         self._unsuccessful = BitMap()
-
-    def __len__(self) -> int:
-        return len(self._unsuccessful)
 
     def add(self, result: Result) -> None:
         """A task's success withdraws its earlier failure."""
@@ -125,7 +127,7 @@ class Failures:
                     group.by_complaint.setdefault(complaint, BitMap()).add(result.task)
 
     async def read(self, bag: RemoteBag) -> None:
-        """Add those that the bag has recorded."""
+        """Add the failures that the bag has recorded."""
         read = ReadRows(first=1, with_output=True, only_failures=True)
         while read.first:
             page = (await bag.ask(read_rows=read)).rows
@@ -133,11 +135,13 @@ class Failures:
                 self.add(row.result)
             read.first = page.next
 
-    async def largest_groups(self, bag: RemoteBag, limit: int) -> list[FailureGroup]:
+    async def largest_groups(self, bag: RemoteBag) -> tuple[list[FailureGroup], int]:
+        """The largest groups, and how many failed tasks are in none of them."""
         groups = sorted(
             self._groups.values(), key=lambda group: -group.tasks.intersection_cardinality(self._unsuccessful)
         )
-        return [described for group in groups[:limit] if (described := await self._describe(bag, group))]
+        largest = [described for group in groups[:_GROUPS_DESCRIBED] if (described := await self._describe(bag, group))]
+        return largest, len(self._unsuccessful) - sum(group.count for group in largest)
 
     async def _describe(self, bag: RemoteBag, group: _Group) -> FailureGroup | None:
         tasks = group.tasks & self._unsuccessful

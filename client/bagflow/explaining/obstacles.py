@@ -3,13 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from bagflow.records import Obstacle
-from bagflow.text import binary_size, counted, listing
 from bagflow.transport.remote import finished_count, is_running
 from bagflow_common.files.directories import shown
 from bagflow_common.needs import tasks_at_once, why_unfit
+from bagflow_common.text import binary_size, counted, listing
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
+
+
+def is_stalled(status: BagStatus) -> bool:
+    """Whether no task runs. Only then is it worth comparing the bag's needs with every agent."""
+    return not any(share.running for share in status.shares)
 
 
 def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatus] = ()) -> list[Obstacle]:

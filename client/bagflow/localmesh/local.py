@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bagflow.errors import InputError, UnreachableError
-from bagflow.localmesh.spawning import Spawner
+from bagflow.localmesh.spawning import AgentSpawner
 from bagflow_common.security.keys import new_key
 from bagflow_common.settings import AgentSettings, launch_line
 
@@ -63,7 +63,7 @@ class LocalMesh:
         self._closed = False
         self._pid = os.getpid()
         try:
-            self._spawner = Spawner.take()
+            self._spawner = AgentSpawner.take()
             self._root = tempfile.mkdtemp(prefix="bagflow-")
             self._sweeper = subprocess.Popen(
                 ["/bin/sh", "-c", _SWEEPER, self._root],

@@ -1,9 +1,11 @@
-"""The processes of temporary agents. One imports what it needs, and then waits to be told which agent to be."""
+"""The processes of temporary agents. Each imports what it needs, and then waits to be told which agent to be."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import weakref
+from collections.abc import Iterator
 from io import IOBase
 
 from bagflow_common.environment.inherited import inherited_environment
@@ -20,30 +22,44 @@ def _drop_lifelines() -> None:
 os.register_at_fork(after_in_child=_drop_lifelines)
 
 
-class Spawner:
-    """Every process that it spawns holds `alive_fd`, so `gone_fd` reads as ended once they and this one have gone."""
+@contextlib.contextmanager
+def warm_agents(count: int = 1) -> Iterator[None]:
+    """Start loading `count` temporary agents now, for the next client or Executor in the block that needs some.
 
-    early: "Spawner | None" = None
+    An agent's imports are the longest part of a cold start, and this overlaps them with the program's own.
+    """
+    spawner = AgentSpawner.warm = AgentSpawner.warm or AgentSpawner()
+    try:
+        with contextlib.suppress(OSError):  # the client tries again, and reports the cause
+            spawner.keep_spares(count)
+        yield
+    finally:
+        if AgentSpawner.warm:
+            AgentSpawner.take().close()
+
+
+class AgentSpawner:
+    """Starts agents' processes. Each holds `alive_fd`, so `gone_fd` ends once they and this process have gone."""
+
+    warm: "AgentSpawner | None" = None
 
     def __init__(self) -> None:
         self.gone_fd, self.alive_fd = os.pipe()
-        self._spare: subprocess.Popen[bytes] | None = None
+        self._spares: list[subprocess.Popen[bytes]] = []
 
     @classmethod
-    def start_early(cls) -> None:
-        """An agent's imports are the longest part of a cold start, so one begins before the options are parsed."""
-        cls.early = cls()
-        cls.early._spare = cls.early.spawn()
-
-    @classmethod
-    def take(cls) -> "Spawner":
-        spawner, cls.early = cls.early or cls(), None
+    def take(cls) -> "AgentSpawner":
+        spawner, cls.warm = cls.warm or cls(), None
         return spawner
 
+    def keep_spares(self, count: int) -> None:
+        while len(self._spares) < count:
+            self._spares.append(self._start())
+
     def spawn(self, *held_fds: int) -> "subprocess.Popen[bytes]":
-        if self._spare and not held_fds:
-            spare, self._spare = self._spare, None
-            return spare
+        return self._spares.pop(0) if self._spares and not held_fds else self._start(*held_fds)
+
+    def _start(self, *held_fds: int) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "bagflow_agent.daemon"],
             stdin=subprocess.PIPE,
@@ -58,8 +74,8 @@ class Spawner:
         return process
 
     def close(self) -> None:
-        if self._spare:
-            with self._spare:
-                self._spare.kill()
+        for spare in self._spares:
+            with spare:
+                spare.kill()
         os.close(self.gone_fd)
         os.close(self.alive_fd)

@@ -19,6 +19,7 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Needs, Ranks
 Duration: TypeAlias = float | str | timedelta
 Size: TypeAlias = int | str
 PathName: TypeAlias = str | bytes | os.PathLike[str]
+CommandLine: TypeAlias = str | Iterable[PathName | float] | None
 Pairs: TypeAlias = Mapping[str, object] | Iterable[str]
 
 MAX_NAME_CHARACTERS = 200

@@ -2,23 +2,21 @@
 
 import marshal
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
 
 from bagflow.disk_map import DiskMap
 from bagflow.errors import InputError, as_input_error
 from bagflow.planning.inputs import Inputs, inner_path, mark_directory, own_outputs, walk
-from bagflow.planning.options import Options, PathName, check_text, new_spec, paths
+from bagflow.planning.options import CommandLine, Options, PathName, check_text, new_spec, path_templates, paths
+from bagflow.planning.values import Values, from_iterable, no_values
 from bagflow.transport.uploads import Upload
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.templates.command import Template, has_placeholder, render_path
+from bagflow_common.templates.fields import refuse_foreign_placeholders
 from bagflow_common.templates.patterns import render_pattern
 from bagflow_proto.limits import MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
-
-if TYPE_CHECKING:
-    from bagflow.planning.values import Values
 
 _TOO_MANY_FILES = "pack many small inputs into one archive"
 
@@ -31,10 +29,24 @@ def output_paths(command: Command, values: Sequence[bytes], number: int) -> list
     return rendered
 
 
-class BagPlan:
-    """Making one reads the shared inputs, and refuses with InputError whatever can be known to be wrong."""
+def plan_bag(command: CommandLine, values: Iterable[object] | None, options: Options) -> "BagPlan":
+    """Check the arguments of `Client.submit`. It reads files, and so may block. Raises InputError."""
+    given = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
+    words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in given]
+    if not words and values is None:
+        raise InputError("there is nothing to run; give a command, or shell lines as the values")
+    with as_input_error():
+        rows = values if isinstance(values, Values) else no_values() if values is None else from_iterable(values)
+        refuse_foreign_placeholders([*words, *path_templates(options)], rows.columns)
+    if options.get("once") and rows.columns:
+        raise InputError("once=True makes one task with no values, so it cannot go with values")
+    return BagPlan(words, rows, options)
 
-    def __init__(self, words: Sequence[bytes], values: "Values", options: Options) -> None:
+
+class BagPlan:
+    """A bag's spec and tasks, ready to send. Whatever can be known to be wrong raises InputError at once."""
+
+    def __init__(self, words: Sequence[bytes], values: Values, options: Options) -> None:
         self.values = values
         self.spec = new_spec(options)
         self.uploads: list[Upload] = []  # those that the spec names

@@ -1,6 +1,7 @@
 """The values of a bag's tasks: sources are paired and multiplied, lazily, as in GNU parallel."""
 
 import contextlib
+import logging
 import math
 import operator
 import os
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 from numbers import Number
 
+from bagflow.errors import as_input_error
 from bagflow.planning import sources
 from bagflow.planning.sheets import Splitter, from_csv
 from bagflow.planning.sources import Row, Source, Warn
@@ -18,18 +20,20 @@ from bagflow_common.templates.fields import FieldUse
 from bagflow_common.units import shorten
 from bagflow_proto.limits import MAX_TASK_BYTES, MAX_TASKS_PER_BAG
 
-MARKERS = (":::", ":::+", "::::", "::::+")
+_MARKERS = (":::", ":::+", "::::", "::::+")
 _MAX_SOURCES = 100
+
+_log = logging.getLogger("bagflow")
 
 
 class Values:
-    """The product of some sources, the last fastest, to be read once.
+    """The values of a bag's tasks, to be read once: the product of some sources, of which the last varies fastest.
 
     If `count` is known, every source has been checked. Otherwise reading may block, and may raise BadInput.
     """
 
     def __init__(self, factors: Sequence[Source]) -> None:
-        """Only the first may be a stream."""
+        """Only the first factor may be a stream."""
         self._factors = factors
         names = (name for factor in factors for name in factor.names)
         self.columns = [name or str(number) for number, name in enumerate(names, 1)]
@@ -59,10 +63,11 @@ def _product(factors: Sequence[Source]) -> Iterator[Row]:
 
 
 def no_values() -> Values:
-    """Those of a bag that runs its command once."""
+    """The values of a bag that runs its command once."""
     return Values([Source([], 1, lambda: iter([()]))])
 
 
+@as_input_error()
 def parse_arguments(
     arguments: Sequence[str],
     *,
@@ -72,15 +77,16 @@ def parse_arguments(
     once: bool = False,
     colsep: str | None = None,
     header: str | None = None,
-    path_templates: Sequence[bytes] = (),
-    warn: Warn = lambda _: None,
+    path_templates: Sequence[str | bytes] = (),
+    warn: Warn = _log.warning,
 ) -> tuple[list[bytes], Values]:
-    """Split what follows the options into the command's words and its values.
+    """Read a command and its values as `bagflow run` does, for `Client.run`, `submit` or `dry_run`.
 
     Sources are numbered in this order: CSV columns, ranges, then those after the command.
     With no source, the values are the lines of standard input. For a pipe, `warn` may be called as it is read.
+    `path_templates` are those of `input` and `output`, whose placeholders help to find a CSV file's header.
     """
-    starts = [index for index, argument in enumerate(arguments) if argument in MARKERS]
+    starts = [index for index, argument in enumerate(arguments) if argument in _MARKERS]
     words = [os.fsencode(word) for word in arguments[: starts[0] if starts else None]]
     splits = colsep is not None or header is not None
     if once:
@@ -102,7 +108,7 @@ def parse_arguments(
     if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
         raise BadInput("standard input can be the source of values only once")
 
-    mentions = FieldUse.of([*words, *path_templates])
+    mentions = FieldUse.of([*words, *map(os.fsencode, path_templates)])
     splitter = Splitter(colsep, header, mentions) if splits else None
     groups = [[from_csv(path, mentions, warn)] for path in csv_files]
     groups += [[sources.from_range(text)] for text in ranges]

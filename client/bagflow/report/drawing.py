@@ -9,7 +9,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bagflow.text import harmless
+from bagflow_common.text import harmless
 
 INK, MUTED, RULE, RED = "#1d2733", "#667085", "#e3e7ed", "#d92d20"
 # None is near RED, which marks failures. The last also serves for the rest.

@@ -12,7 +12,6 @@ from bagflow.report.page import write_page
 from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
 
-_CAUSES_SHOWN = 20
 _COMMAND_CHARACTERS = 160
 
 
@@ -35,7 +34,7 @@ async def _history_of(bag: RemoteBag) -> History:
                 history.add(run, result.route, [rank.agent for rank in result.ranks])
     if history.counts["failed"] or history.counts["lost"]:
         await (failures := Failures()).read(bag)
-        history.failures = await failures.largest_groups(bag, _CAUSES_SHOWN)
+        history.failures, _ = await failures.largest_groups(bag)
     if reused:
         history.notes.append(f"Results reused from an earlier bag of this name, {reused:,} in all, are in no chart.")
     return history

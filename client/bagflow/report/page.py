@@ -11,7 +11,7 @@ from bagflow.errors import InputError
 from bagflow.report.charts import MAX_AGENTS_DRAWN, Charts
 from bagflow.report.drawing import as_svg, clipped, house_style, rounded_time
 from bagflow.report.history import History
-from bagflow.text import counted
+from bagflow_common.text import counted
 
 _CELL_CHARACTERS = 300
 _PAGE = """\

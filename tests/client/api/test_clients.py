@@ -5,6 +5,7 @@ import concurrent.futures
 import datetime
 import inspect
 import itertools
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,72 @@ def test_fetch_into_a_directory(client):
     bag.wait()
     assert bag.fetch("results") == [Path("results/a.out")]
     assert Path("results/a.out").read_text() == "a\n"
+
+
+def test_run_passes_on_output_and_progress_and_groups_failures(client):
+    printed, complaints, reports = [], [], []
+    summary = client.run(
+        "echo out; echo err >&2; touch {}.done; exit {}",
+        [0, 3, "03"],
+        on_stdout=printed.append,
+        on_stderr=complaints.append,
+        on_progress=reports.append,
+        keep_order=True,
+        tag=lambda values: values[0] + b": ",
+    )
+    assert b"".join(printed) == b"0: out\n3: out\n03: out\n"
+    assert b"".join(complaints) == b"0: err\n3: err\n03: err\n"
+    assert [(group.cause, group.first_tasks) for group in summary.failures] == [("exit status 3", [2, 3])]
+    assert (summary.status.succeeded, summary.error, reports[-1].status) == (1, None, summary.status)
+    assert Path("0.done").exists()
+
+
+def test_run_finishes_the_tasks_before_a_bad_value_and_then_raises(client):
+    def values():
+        yield "good"
+        wait_until(lambda: printed)
+        yield object()
+
+    printed = []
+    with pytest.raises(bagflow.InputError, match="item 2"):
+        client.run(["echo"], values(), on_stdout=printed.append)
+    assert printed == [b"good\n"]
+
+
+def test_a_callback_that_uses_its_client_is_refused_rather_than_stuck(client):
+    with pytest.raises(bagflow.Error, match="callback"):
+        client.run("true", on_progress=lambda progress: client.peers())
+
+
+def test_ctrl_c_cancels_the_bag_of_a_run(standing_mesh, client):
+    script = f"""
+        import bagflow
+        with bagflow.Client({standing_mesh.address!r}) as client:
+            client.run("touch started; sleep 600", name="interrupted")
+        """
+    command = [sys.executable, "-c", inspect.cleandoc(script)]
+    with subprocess.Popen(command, env=standing_mesh.env, stderr=subprocess.DEVNULL) as program:
+        wait_until(Path("started").exists)
+        program.send_signal(signal.SIGINT)
+    assert client.bag("interrupted").status().state == "cancelled"
+
+
+def test_a_command_line_is_parsed_and_previewed_and_its_bag_is_read_by_task(client):
+    Path("sweep.csv").write_text("rate\n1\n2\n")
+
+    def parsed():
+        return bagflow.parse_arguments(["echo {rate} | tee {rate}.txt"], csv_files=["sweep.csv"])
+
+    assert list(client.dry_run(*parsed(), name="parsed")) == [b"echo 1 | tee 1.txt", b"echo 2 | tee 2.txt"]
+    bag = client.submit(*parsed(), name="parsed")
+    bag.wait()
+    assert bag.columns == ["rate"]
+    assert list(bag.output_by_task()) == [(1, b""), (1, b"1\n"), (2, b""), (2, b"2\n")]
+    assert [timing.task for timing in bag.trace() if timing.started <= timing.finished] == [1, 2]
+    assert bag.status() in client.overview().bags
+    assert client.forget("parsed") == [(bag.id, "parsed")]
+    with pytest.raises(bagflow.InputError, match="backwards"):
+        bagflow.parse_arguments(["echo"], ranges=["2-1"])
 
 
 def test_a_wait_can_time_out_and_a_large_bag_comes_in_pages(client):

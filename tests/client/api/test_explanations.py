@@ -77,5 +77,5 @@ async def test_ten_thousand_failures_that_differ_in_particulars_are_one_group():
     for n in range(1, 10_002):
         failures.add(result(n))
     failures.add(Result(task=1, state=TASK_STATE_SUCCEEDED))
-    (group,) = await failures.largest_groups(Recorded(None, BagSpec()), 5)
-    assert (group.count, group.cause, len(group.examples)) == (10_000, "KeyError: 'k2' in 2.csv", 1)
+    (group,), others = await failures.largest_groups(Recorded(None, BagSpec()))
+    assert (group.count, group.cause, len(group.examples), others) == (10_000, "KeyError: 'k2' in 2.csv", 1, 0)

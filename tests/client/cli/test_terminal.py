@@ -9,6 +9,7 @@ import termios
 import pyte
 import pytest
 
+from bagflow import Overview
 from bagflow.cli.display.dashboard import Dashboard
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BAG_STATE_RUNNING, BagStatus, Peer, PeerLink, Share
@@ -117,10 +118,9 @@ def test_a_thousand_agents_fit_the_screen(columns, rows):
         )
         for n in range(50)
     ]
-    dashboard = Dashboard()
-    dashboard.update(bags, peers, 0)
+    dashboard = Dashboard(Overview(peers, bags), 0)
     bags[0].succeeded = 1_234_560
-    dashboard.update(bags, peers, 10)
+    dashboard.update(Overview(peers, bags), 10)
     text = dashboard.render(columns, rows, "ascii").plain
     assert len(lines := text.split("\n")) == rows
     assert max(map(len, lines)) <= columns

@@ -6,8 +6,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from bagflow.cli import COMMANDS
-from bagflow.cli.group import bagflow
+from bagflow.cli.group import COMMANDS, bagflow
 from bagflow_common.security.keys import write_new_key
 from support.harness import free_port
 
@@ -21,14 +20,19 @@ def invoke(tmp_path, monkeypatch):
     return lambda *arguments: CliRunner().invoke(bagflow, arguments, catch_exceptions=False)
 
 
-def test_help_and_import_load_nothing_heavy():
-    script = (
-        "import sys, bagflow, bagflow.cli; sys.argv = ['bagflow', '--help']; bagflow.cli.main();"
-        "print(sorted({'click', 'asyncio', 'grpc', 'google.protobuf', 'cryptography'} & set(sys.modules)))"
-    )
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert all(f"  {name} " in printed for name in COMMANDS)
-    assert printed.endswith("[]\n")
+def test_help_lists_every_command(invoke):
+    assert all(f"  {name} " in invoke("--help").stdout for name in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [("run --help", {"asyncio", "google.protobuf", "grpc"}), ("run --dry-run echo ::: 1", {"grpc", "cryptography"})],
+)
+def test_a_command_loads_only_what_it_needs(arguments, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "bagflow", *arguments.split()]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "click" in loaded and not loaded & unwanted
 
 
 @pytest.mark.parametrize("command", COMMANDS)

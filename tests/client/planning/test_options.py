@@ -6,10 +6,10 @@ import pty
 import pytest
 from click.testing import CliRunner
 
-from bagflow.api.client import _plan
 from bagflow.cli.group import bagflow
 from bagflow.errors import InputError
 from bagflow.planning.options import new_spec
+from bagflow.planning.plan import plan_bag
 
 
 @pytest.fixture
@@ -30,8 +30,8 @@ def test_a_spec_has_the_submitters_umask(mask):
 
 
 def test_strict_reaches_the_command():
-    assert _plan("a | b {}", ["x"], {"strict": True}).spec.command.strict
-    assert not _plan("a | b {}", ["x"], {}).spec.command.strict
+    assert plan_bag("a | b {}", ["x"], {"strict": True}).spec.command.strict
+    assert not plan_bag("a | b {}", ["x"], {}).spec.command.strict
 
 
 @pytest.mark.parametrize("line", ["bwa index ref.fa", "find . -exec rm {} +", "grep -E '[0-9]{3}' a; b {.} &"])
@@ -46,9 +46,9 @@ def test_once_takes_a_command_and_no_values(dry_run, arguments):
 
 
 def test_once_as_a_keyword():
-    assert [list(task.values) for task, _ in _plan("true", None, {"once": True}).tasks()] == [[]]
+    assert [list(task.values) for task, _ in plan_bag("true", None, {"once": True}).tasks()] == [[]]
     with pytest.raises(InputError, match="once=True"):
-        _plan("true", ["a"], {"once": True})
+        plan_bag("true", ["a"], {"once": True})
 
 
 @pytest.mark.parametrize("kind", ["null", "terminal", "closed"])
@@ -69,7 +69,7 @@ def test_a_placeholder_that_only_gnu_parallel_has_is_refused(dry_run, foreign):
         result = dry_run(*arguments, ":::", "a")
         assert (result.exit_code, f"{foreign} is a placeholder of GNU parallel" in result.stderr) == (2, True)
     with pytest.raises(InputError, match="GNU parallel"):
-        _plan(["echo", foreign], ["a"], {})
+        plan_bag(["echo", foreign], ["a"], {})
     assert dry_run(f"echo {{{foreign}}} {{}}", ":::", "a").stdout == f"echo {foreign} a\n"
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from bagflow.planning.values import parse_arguments
-from bagflow_common.errors import BadInput
 from support.isolation import require
 
 
@@ -41,7 +40,7 @@ def read_csv(content, command, **options):
 )
 def test_a_first_row_that_is_like_the_others_is_no_header(content, command):
     first = " ".join(content.splitlines()[0].split())
-    with pytest.raises(BadInput, match=rf"line 1: '{first}' would be taken for the header.*--colsep '\\t'"):
+    with pytest.raises(ValueError, match=rf"line 1: '{first}' would be taken for the header.*--colsep '\\t'"):
         read_csv(content, command)
 
 
@@ -102,7 +101,7 @@ def test_colsep_says_that_it_keeps_quotes():
 
 def test_ditto_marks_are_refused_with_a_way_to_read_them():
     content = 'name\tsite\na\tlab\nb\t"\nc\t"\nd\thome\n'
-    with pytest.raises(BadInput, match=r"line 3: .*--colsep '\\t'.*--header :"):
+    with pytest.raises(ValueError, match=r"line 3: .*--colsep '\\t'.*--header :"):
         read_csv(content, "echo {name}")
     rows, _ = read(content, "echo {name} :::: s", colsep=r"\t", header=":")
     assert rows == [["a", "lab"], ["b", '"'], ["c", '"'], ["d", "home"]]
@@ -152,5 +151,5 @@ def test_an_empty_file_has_whichever_columns_are_asked_for():
     ],
 )
 def test_bad_splits(content, options, cause):
-    with pytest.raises(BadInput, match=cause):
+    with pytest.raises(ValueError, match=cause):
         read(content, "p :::: s", **options)

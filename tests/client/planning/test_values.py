@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from bagflow.planning.values import from_iterable, parse_arguments
-from bagflow_common.errors import BadInput
 from bagflow_proto.limits import MAX_TASK_BYTES
 
 
@@ -123,7 +122,7 @@ def test_a_space_at_the_end_of_a_line_is_kept_with_one_warning():
 def test_lines_in_utf16():
     lines = [f"größe {number}" for number in range(9000)]
     assert read("\r\n".join(lines).encode("utf-16")) == [line.encode() for line in lines]
-    with pytest.raises(BadInput, match="starts as UTF-16"):
+    with pytest.raises(ValueError, match="starts as UTF-16"):
         read("a\n".encode("utf-16") + b"b")
 
 
@@ -150,7 +149,7 @@ def test_a_value_may_be_as_long_as_the_limit():
 )
 def test_a_fault_far_down_is_found_before_the_first_task(ending, options, cause):
     Path("f").write_bytes(b"a,b\n" + b"1,2\n" * 29_999 + ending)
-    with pytest.raises(BadInput, match=cause):
+    with pytest.raises(ValueError, match=cause):
         parse_arguments(["p"] if options else ["p", "::::", "f"], **options)
 
 
@@ -173,13 +172,13 @@ def test_a_fault_far_down_is_found_before_the_first_task(ending, options, cause)
     ids=lambda value: str(value)[:25],
 )
 def test_bad_sources(line, options, cause):
-    with pytest.raises(BadInput, match=cause):
+    with pytest.raises(ValueError, match=cause):
         parse_arguments(line.split(), **options)
 
 
 def test_a_csv_without_a_header_does_not_lose_its_first_row():
     Path("f").write_text("0.5,1\n2,7\n")
-    with pytest.raises(BadInput, match="add a header"):
+    with pytest.raises(ValueError, match="add a header"):
         parse_arguments(["p"], csv_files=["f"])
 
 
@@ -267,5 +266,5 @@ def test_a_generator_is_read_lazily():
     ],
 )
 def test_bad_python_values(items, cause):
-    with pytest.raises(BadInput, match=cause):
+    with pytest.raises(ValueError, match=cause):
         from_iterable(items)

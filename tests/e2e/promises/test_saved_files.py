@@ -3,7 +3,6 @@
 import pytest
 
 from bagflow.planning.values import parse_arguments
-from bagflow_common.errors import BadInput
 
 
 def read_csv(path, content):
@@ -18,7 +17,7 @@ def read_csv(path, content):
 @pytest.mark.parametrize("content", [b"a\rb\r", b"a\rb", b"a\r\rb\r\n"])
 def test_lines_that_end_in_carriage_returns_alone_are_refused(content, tmp_path):
     (tmp_path / "f").write_bytes(content)
-    with pytest.raises(BadInput, match="line 1: it has a carriage return"):
+    with pytest.raises(ValueError, match="line 1: it has a carriage return"):
         parse_arguments(["p", "::::", str(tmp_path / "f")])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bagflow_common.security.keys import default_key_path, write_new_key
+from bagflow import agent as agents
 from bagflow_common.settings import DEFAULT_GRACE_S, DEFAULT_PORT, OVERLAYS
 
 _AGENT_EXAMPLES = """\b
@@ -65,14 +65,8 @@ def agent(config: str | None, **options: object) -> None:
     Every machine runs the same agent, with a copy of the same key. SIGTERM or Ctrl-C makes it hand
     over its work and its bags, and leave.
     """
-    from bagflow_common.config.agent import resolve_settings
-
     given = {name.replace("_", "-"): value for name, value in options.items() if value not in (None, False, ())}
-    settings = resolve_settings(given, None if config is None else Path(config))
-
-    from bagflow_agent.daemon.main import run_agent
-
-    sys.exit(run_agent(settings))
+    sys.exit(agents.run(given, config))
 
 
 @click.group(epilog=_KEY_EXAMPLES)
@@ -88,6 +82,4 @@ def new(file: Path | None) -> None:
     Only you can read the file, and an existing one is never overwritten. Whoever has the key can run
     commands as the users of the mesh's agents.
     """
-    path = file or default_key_path()
-    write_new_key(path)
-    click.echo(path)
+    click.echo(agents.new_key(file))

@@ -1,20 +1,18 @@
 """`bagflow explain`."""
 
+from __future__ import annotations
+
 import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+import bagflow
 from bagflow.cli.common import examples, json_option, mesh_options, with_bag
+from bagflow.cli.display.failures import paragraph, tally
 from bagflow.cli.display.tables import print_json
-from bagflow.connecting.target import MeshTarget
-from bagflow.text import counted, duration, excerpt, harmless
-
-if TYPE_CHECKING:
-    from bagflow.api.bag import AsyncBag
-    from bagflow.records import Explanation, Move, Obstacle, TaskExplanation
+from bagflow_common.text import counted, duration, excerpt, harmless
 
 _PHASES = {
     "flood": "no run time was known yet",
@@ -31,8 +29,8 @@ _PHASES = {
 def explain(connect: str | None, key_file: str | None, as_json: bool, bag: str, task: int | None) -> None:
     """Say why a bag's tasks wait and why they failed, or where one task ran and how it came there."""
 
-    async def show(bag: "AsyncBag") -> None:
-        explanation: Explanation | TaskExplanation
+    async def show(bag: bagflow.AsyncBag) -> None:
+        explanation: bagflow.Explanation | bagflow.TaskExplanation
         if task is None:
             lines = _bag_lines(explanation := await bag.explain())
         else:
@@ -43,12 +41,10 @@ def explain(connect: str | None, key_file: str | None, as_json: bool, bag: str, 
             text = "".join(f"{harmless(line)}\n" for line in lines)
             sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
-    with_bag(MeshTarget(connect, key_file=key_file), bag, show)
+    with_bag(connect, key_file, bag, show)
 
 
-def _bag_lines(explanation: "Explanation") -> Iterator[str]:
-    from bagflow.cli.display.failures import paragraph, tally
-
+def _bag_lines(explanation: bagflow.Explanation) -> Iterator[str]:
     status = explanation.status
     yield f"bag {status.bag}{f' ({status.name})' if status.name else ''} is {status.state}: {tally(status)}"
     if status.pending:
@@ -61,12 +57,12 @@ def _bag_lines(explanation: "Explanation") -> Iterator[str]:
         yield from ("", f"{explanation.other_failures:,} more had other causes")
 
 
-def _obstacle_lines(obstacles: Sequence["Obstacle"]) -> Iterator[str]:
+def _obstacle_lines(obstacles: Sequence[bagflow.Obstacle]) -> Iterator[str]:
     for obstacle in obstacles:
         yield from ("", obstacle.message, f"  try: {obstacle.advice}")
 
 
-def _task_lines(task: "TaskExplanation") -> Iterator[str]:
+def _task_lines(task: bagflow.TaskExplanation) -> Iterator[str]:
     yield f"task {task.task} {_situation(task)}"
     details = {
         "command": task.command and excerpt(task.command, 2000),
@@ -81,7 +77,7 @@ def _task_lines(task: "TaskExplanation") -> Iterator[str]:
     yield from _obstacle_lines(task.obstacles)
 
 
-def _situation(task: "TaskExplanation") -> str:
+def _situation(task: bagflow.TaskExplanation) -> str:
     where = f" on {task.agent}" if task.agent else ""
     attempt = f", in attempt {task.attempt}" * ((task.attempt or 1) > 1)
     time = "" if task.seconds is None else duration(task.seconds)
@@ -96,7 +92,7 @@ def _situation(task: "TaskExplanation") -> str:
     return f"{verb}{where}{time and f' after {time}'}{attempt}{', in an earlier bag of this name' * task.reused}"
 
 
-def _move_lines(move: "Move") -> Iterator[str]:
+def _move_lines(move: bagflow.Move) -> Iterator[str]:
     yield f"  last move: from {move.giver} to {move.taker}, with a round trip of {move.rtt_ms:.1f} ms"
     if move.phase in _PHASES:
         yield f"    phase: {move.phase} ({_PHASES[move.phase]})"

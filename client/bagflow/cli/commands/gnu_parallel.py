@@ -22,6 +22,8 @@ _ADVICE = {
 
 
 class BagCommand(click.Command):
+    """A command that tells users of GNU parallel what to write in place of its options."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)

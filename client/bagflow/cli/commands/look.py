@@ -1,20 +1,22 @@
 """`bagflow status`, `results`, `output` and `fetch`."""
 
+from __future__ import annotations
+
 import codecs
+import dataclasses
 import json
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator
 
 import click
 
+import bagflow
 from bagflow.cli.common import examples, json_option, mesh_options, one_format, with_bag, with_client
 from bagflow.cli.display import tables
-from bagflow.connecting.target import MeshTarget
-from bagflow.text import say
+from bagflow.cli.display.console import say
+from bagflow_common.text import counted
 
-if TYPE_CHECKING:
-    from bagflow.api.bag import AsyncBag
-    from bagflow.api.client import AsyncClient
+_PAGE_ROWS = 10_000  # of a table, whose columns are aligned a page at a time
 
 
 @click.command(epilog=examples("bagflow status", "bagflow status --json sweep | jq .pending"))
@@ -27,14 +29,14 @@ def status(connect: str | None, key_file: str | None, as_json: bool, bag: str | 
     With no mesh, these are the named bags that `bagflow run` has kept on this machine.
     """
 
-    async def show(client: "AsyncClient") -> None:
+    async def show(client: bagflow.AsyncClient) -> None:
         bags = await client.status() if bag is None else [await (await client.bag(bag)).status()]
         if as_json:
             tables.print_json(bags)
         else:
-            tables.Table(tables.STATUS_HEADER).print(map(tables.status_row, bags))
+            tables.TextTable(tables.STATUS_HEADER).print(map(tables.status_row, bags))
 
-    with_client(MeshTarget(connect, key_file=key_file), show)
+    with_client(bagflow.AsyncClient(connect, key_file=key_file), show)
 
 
 @click.command(
@@ -53,40 +55,42 @@ def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bo
     """Show a row for each finished task of a bag, in task order."""
     one_format(json=as_json, csv=as_csv, trace=trace)
 
-    async def show(bag: "AsyncBag") -> None:
-        table = tables.Table(tables.RESULT_HEADER)
-        async for page in bag._result_pages():
+    async def show(bag: bagflow.AsyncBag) -> None:
+        table = tables.TextTable(tables.RESULT_HEADER)
+        async for page in _pages(bag):
             if as_json:
                 tables.print_json(page)
             else:
                 table.print(map(tables.result_row, page))
 
-    with_bag(MeshTarget(connect, key_file=key_file), bag, _print_trace if trace else _print_csv if as_csv else show)
+    with_bag(connect, key_file, bag, _print_trace if trace else _print_csv if as_csv else show)
 
 
-async def _print_csv(bag: "AsyncBag") -> None:
-    from bagflow.records import Result
+async def _pages(bag: bagflow.AsyncBag) -> AsyncIterator[list[bagflow.Result]]:
+    page = []
+    async for result in bag.results():
+        page.append(result)
+        if len(page) == _PAGE_ROWS:
+            yield page
+            page = []
+    yield page
 
-    _, _, *fields = names = Result.__slots__
-    columns = [
-        f"values.{name}" if name in names or name.isdigit() else name for name in bag._remote.spec.command.columns
-    ]
+
+async def _print_csv(bag: bagflow.AsyncBag) -> None:
+    _, _, *fields = names = [field.name for field in dataclasses.fields(bagflow.Result)]
+    columns = [f"values.{name}" if name in names or name.isdigit() else name for name in bag.columns]
     tables.print_csv([["task", *columns, *fields]])
-    async for page in bag._result_pages():
+    async for page in _pages(bag):
         tables.print_csv(
             [result.task, *result.values.values(), *(getattr(result, field) for field in fields)] for result in page
         )
 
 
-async def _print_trace(bag: "AsyncBag") -> None:
-    origin_s = (await bag._remote.status()).created_unix_s
+async def _print_trace(bag: bagflow.AsyncBag) -> None:
     tables.print_csv([["task", "agent", "started", "finished", "recorded"]])
-    async for page in bag._remote.pages(with_output=False):
-        for row in page:
-            result = row.result
-            if result.HasField("started_unix_s") and not result.reused:
-                moments_s = result.started_unix_s, result.started_unix_s + result.seconds, row.recorded_unix_s
-                tables.print_csv([[result.task, result.agent, *(f"{at_s - origin_s:.6f}" for at_s in moments_s)]])
+    async for timing in bag.trace():
+        moments_s = timing.started, timing.finished, timing.recorded
+        tables.print_csv([[timing.task, timing.agent, *(f"{at_s:.6f}" for at_s in moments_s)]])
 
 
 @click.command(epilog=examples("bagflow output sweep > all.txt", "bagflow output --stderr --follow sweep 17"))
@@ -109,43 +113,45 @@ def output(
 ) -> None:
     """Print what the finished tasks of a bag printed, in task order, or what one of them did."""
     stream = "stderr" if stderr else "stdout"
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
 
-    async def show(bag: "AsyncBag") -> None:
+    async def show(bag: bagflow.AsyncBag) -> None:
         async for chunk in bag.stream_output(task, stderr=stderr, follow=follow, rank=rank):
             sys.stdout.buffer.write(chunk)
             if follow:
                 sys.stdout.buffer.flush()
 
-    async def follow_json(bag: "AsyncBag") -> None:
-        bag._check_rank(rank, follow)
-        decoder, current = codecs.getincrementaldecoder("utf-8")("surrogateescape"), 0
+    async def follow_json(bag: bagflow.AsyncBag) -> None:
+        current = 0
 
         def emit(text: str) -> None:
             if text:
                 print(json.dumps({"task": current, stream: text}), flush=True)
 
-        async for number, chunk in bag._follow(task, stderr):
+        async for number, chunk in bag.output_by_task(task, stderr=stderr, follow=True, rank=rank):
             if number != current:
                 emit(decoder.decode(b"", final=True))
                 current = number
             emit(decoder.decode(chunk))
         emit(decoder.decode(b"", final=True))
 
-    async def show_json(bag: "AsyncBag") -> None:
-        from bagflow.records import streams_of
+    async def show_json(bag: bagflow.AsyncBag) -> None:
+        """Each line is written piecemeal, since one task's output may not fit in memory."""
+        current = 0
 
-        bag._check_rank(rank, follow)
-        async for page in bag._output_pages(task):
-            for row in page:
-                # Written piecemeal, since one task's output may not fit in memory.
-                sys.stdout.write(f'{{"task": {row.result.task}, "{stream}": "')
-                decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-                for data in streams_of(row.result, stderr, rank):
-                    async for chunk in bag._remote.session.chunks(bag.id, data):
-                        sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
+        def end_line() -> None:
+            if current:
                 sys.stdout.write(json.dumps(decoder.decode(b"", final=True))[1:] + "}\n")
 
-    with_bag(MeshTarget(connect, key_file=key_file), bag, (follow_json if follow else show_json) if as_json else show)
+        async for number, chunk in bag.output_by_task(task, stderr=stderr, rank=rank):
+            if number != current:
+                end_line()
+                current = number
+                sys.stdout.write(f'{{"task": {number}, "{stream}": "')
+            sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
+        end_line()
+
+    with_bag(connect, key_file, bag, (follow_json if follow else show_json) if as_json else show)
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow fetch sweep"))
@@ -160,12 +166,12 @@ def fetch(connect: str | None, key_file: str | None, as_json: bool, bag: str) ->
     name is taken goes into a folder named for the bag and the task.
     """
 
-    async def bring(bag: "AsyncBag") -> None:
+    async def bring(bag: bagflow.AsyncBag) -> None:
         count = 0
-        async for task, path in bag._fetch("."):
+        async for task, path in bag.fetch_by_task():
             count += 1
             if as_json:
                 tables.print_json([{"task": task, "path": path}])
-        say(f"fetched {count:,} file{'s' * (count != 1)}")
+        say(f"fetched {counted(count, 'file')}")
 
-    with_bag(MeshTarget(connect, key_file=key_file), bag, bring)
+    with_bag(connect, key_file, bag, bring)

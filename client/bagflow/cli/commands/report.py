@@ -1,15 +1,12 @@
 """`bagflow report`."""
 
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
 import click
 
+import bagflow
 from bagflow.cli.common import examples, json_option, mesh_options, with_bag
 from bagflow.cli.display.tables import print_json
-from bagflow.connecting.target import MeshTarget
-
-if TYPE_CHECKING:
-    from bagflow.api.bag import AsyncBag
 
 
 @click.command(epilog=examples("bagflow report sweep -o sweep.html"))
@@ -23,9 +20,9 @@ def report(connect: str | None, key_file: str | None, path: str, as_json: bool, 
     It shows the overlay, the flow of work between sites, a timeline, utilization, run times and failures.
     """
 
-    async def write(bag: "AsyncBag") -> None:
+    async def write(bag: bagflow.AsyncBag) -> None:
         await bag.report(path)
         if as_json:
             print_json([{"bag": bag.id, "path": path}])
 
-    with_bag(MeshTarget(connect, key_file=key_file), bag, write)
+    with_bag(connect, key_file, bag, write)

@@ -1,23 +1,36 @@
 """`bagflow run` and `bagflow submit`."""
 
+from __future__ import annotations
+
+import contextlib
+import functools
 import itertools
+import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, NamedTuple
 
 import click
 
+import bagflow
 from bagflow.cli.commands.gnu_parallel import BagCommand
-from bagflow.cli.common import Decorator, examples, json_option, mesh_options, require_mesh, together, with_client
-from bagflow.connecting.target import MeshTarget
-from bagflow.text import say
+from bagflow.cli.common import (
+    EXIT_BAD_INPUT,
+    EXIT_FAILED,
+    Decorator,
+    examples,
+    json_option,
+    mesh_options,
+    require_mesh,
+    together,
+    with_client,
+)
+from bagflow.cli.display.console import ProgressConsole, say
+from bagflow.cli.display.failures import has_succeeded, report_failures
+from bagflow.cli.display.tables import print_json
 from bagflow_common.settings import OVERLAYS
-
-if TYPE_CHECKING:
-    from bagflow.api.client import AsyncClient
-    from bagflow.planning.options import Options
-    from bagflow.planning.plan import BagPlan
+from bagflow_common.text import harmless
 
 _OPTIONS_FIRST = {"allow_interspersed_args": False}
 _LANGUAGE = """
@@ -107,19 +120,49 @@ def run(
     dry_run: bool,
     **description: Any,
 ) -> None:
-    target = MeshTarget(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+    client = bagflow.AsyncClient(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
     if dry_run:
-        _print_commands(target, _plan(**description))
+        with_client(client, functools.partial(_print_commands, bag=_parse(**description)))
         return
-    try:
-        if description["name"] is None:
-            target.start()
-        plan = _plan(**description)
-        from bagflow.cli.running import Run
+    with bagflow.warm_agents(local) if local and description["name"] is None else contextlib.nullcontext():
+        console = ProgressConsole()
+        action = functools.partial(_run, bag=_parse(**description), console=console, keep_order=keep_order, tag=tag)
+        sys.exit(with_client(client, action, console.say))
 
-        sys.exit(with_client(target, Run(plan, keep_order=keep_order, tag=tag).execute))
+
+async def _run(
+    client: bagflow.AsyncClient, bag: _BagArguments, console: ProgressConsole, keep_order: bool, tag: bool
+) -> int:
+    def tag_of(values: Sequence[bytes]) -> bytes:
+        text = b" ".join(values)
+        return (os.fsencode(harmless(os.fsdecode(text))) if console.stdout_is_terminal else text) + b"\t"
+
+    try:
+        summary = await client.run(
+            bag.words,
+            bag.values,
+            on_stdout=console.write,
+            on_stderr=functools.partial(console.write, stderr=True),
+            on_progress=console.progress,
+            keep_order=keep_order,
+            tag=tag_of if tag else None,
+            raise_errors=False,
+            **bag.options,
+        )
     finally:
-        target.stop()
+        console.erase_bar()
+    status = summary.status
+    if not status.total and not summary.error:
+        console.say("there were no values, so nothing ran; to run a command as one task, use --once")
+    if not has_succeeded(status):
+        report_failures(summary, console.say)
+    if isinstance(summary.error, bagflow.StorageError):
+        raise summary.error
+    if not has_succeeded(status) and client.address and not status.name:
+        console.say(f"see `bagflow explain {status.bag}`; `bagflow retry {status.bag}` runs those tasks again")
+    if summary.error:  # bad input, which was reported when it was read
+        return EXIT_BAD_INPUT
+    return 0 if has_succeeded(status) and not summary.is_stale else EXIT_FAILED
 
 
 @click.command(
@@ -143,60 +186,41 @@ def submit(
             "--local and -j are for the temporary agents of `bagflow run`. To limit how many tasks a mesh runs at "
             "once, use --max-running N."
         )
-    target = MeshTarget(connect, key_file=key_file)
+    client = bagflow.AsyncClient(connect, key_file=key_file)
     if dry_run:
-        _print_commands(target, _plan(**description))
+        with_client(client, functools.partial(_print_commands, bag=_parse(**description)))
         return
-    require_mesh(target, "To run the bag on this machine, use `bagflow run`")
-    plan = _plan(**description)
+    require_mesh(client.address, "To run the bag on this machine, use `bagflow run`")
+    words, values, options = _parse(**description)
 
-    async def hand_over(client: "AsyncClient") -> None:
-        from bagflow.cli.display.tables import print_json
-
-        bag = await client._submit(plan)
-        if not plan.values.count and not (await bag.status()).total:
+    async def send(client: bagflow.AsyncClient) -> None:
+        bag = await client.submit(words, values, **options)
+        if not values.count and not (await bag.status()).total:
             say("there were no values, so the bag has no tasks; to run a command as one task, use --once")
         if as_json:
             print_json([await bag.status()])
         else:
             print(bag.id)
 
-    with_client(target, hand_over)
+    with_client(client, send)
 
 
-def _plan(
-    arguments: list[str],
-    ranges: list[str],
-    csv_files: list[str],
-    null: bool,
-    colsep: str | None,
-    header: str | None,
-    **keywords: Any,
-) -> "BagPlan":
-    from bagflow.planning.options import path_templates
-    from bagflow.planning.plan import BagPlan
-    from bagflow.planning.values import parse_arguments
-    from bagflow_common.templates.fields import refuse_foreign_placeholders
+class _BagArguments(NamedTuple):
+    """A command line's bag, as the library takes it."""
 
-    options = cast("Options", keywords)
-    paths = path_templates(options)
+    words: list[bytes]
+    values: bagflow.Values
+    options: dict[str, Any]
+
+
+def _parse(arguments: list[str], **options: Any) -> _BagArguments:
     _question_stray_options(arguments)
-    words, values = parse_arguments(
-        arguments,
-        ranges=ranges,
-        csv_files=csv_files,
-        null=null,
-        once=options["once"],
-        colsep=colsep,
-        header=header,
-        path_templates=paths,
-        warn=_warn,
+    sources = {name: options.pop(name) for name in ("ranges", "csv_files", "null", "colsep", "header")}
+    paths = [*options["input"], *options["output"]]
+    words, values = bagflow.parse_arguments(
+        arguments, **sources, once=options["once"], path_templates=paths, warn=_warn
     )
-    refuse_foreign_placeholders([*words, *paths], values.columns)
-    plan = BagPlan(words, values, options)
-    for warning in plan.warnings:
-        _warn(warning)
-    return plan
+    return _BagArguments(words, values, options)
 
 
 def _warn(warning: str) -> None:
@@ -205,25 +229,15 @@ def _warn(warning: str) -> None:
 
 def _question_stray_options(arguments: list[str]) -> None:
     """Among the command's words an option is the command's own, but among values it is most likely misplaced."""
-    from bagflow.planning.values import MARKERS
-
     known = {name for option in (*run.params, *submit.params) for name in option.opts if name.startswith("-")}
-    for value in itertools.dropwhile(lambda argument: argument not in MARKERS, arguments):
+    for value in itertools.dropwhile(lambda argument: not re.fullmatch(r":{3,4}\+?", argument), arguments):
         if value.partition("=")[0] in known or re.fullmatch(r"-j[0-9]+", value):
             _warn(f"{value} stands among the values, so it counts as one; options come before the command")
             return
 
 
-def _print_commands(target: MeshTarget, plan: "BagPlan") -> None:
-    def show(number: int, values: Sequence[bytes]) -> None:
-        sys.stdout.buffer.write(plan.template.display(values, number, 1) + b"\n")
-        if plan.values.count is None:
+async def _print_commands(client: bagflow.AsyncClient, bag: _BagArguments) -> None:
+    async for line in client.dry_run(bag.words, bag.values, **bag.options):
+        sys.stdout.buffer.write(line + b"\n")
+        if bag.values.count is None:
             sys.stdout.buffer.flush()
-
-    if plan.spec.name:
-        from bagflow.api.preview import preview
-
-        with_client(target, lambda client: preview(client._finder, plan, show))
-        return
-    for number, values, _ in plan.checked_rows():
-        show(number, values)

@@ -1,17 +1,16 @@
 """`bagflow wait`, `cancel`, `retry` and `forget`."""
 
+from __future__ import annotations
+
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
-from bagflow.cli.common import examples, json_option, mesh_options, with_bag
+import bagflow
+from bagflow.cli.common import EXIT_FAILED, examples, json_option, mesh_options, with_bag, with_client
+from bagflow.cli.display.console import ProgressConsole, say
+from bagflow.cli.display.failures import has_succeeded, report_failures
 from bagflow.cli.display.tables import print_json
-from bagflow.connecting.target import MeshTarget
-from bagflow.text import say
-
-if TYPE_CHECKING:
-    from bagflow.api.bag import AsyncBag
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow output sweep"))
@@ -23,29 +22,27 @@ def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> 
 
     In the directory that the bag came from, the tasks' files arrive as the tasks finish.
     """
-    sys.exit(with_bag(MeshTarget(connect, key_file=key_file), bag, lambda bag: _wait(bag, as_json)))
+    console = ProgressConsole()
+    sys.exit(with_bag(connect, key_file, bag, lambda bag: _wait(bag, as_json, console), console.say))
 
 
-async def _wait(bag: "AsyncBag", as_json: bool) -> int:
-    from bagflow.cli.display.console import Console
-    from bagflow.cli.display.failures import report_ending
-    from bagflow.cli.display.obstacles import showing_progress
-    from bagflow.explaining.failures import Failures
-    from bagflow.records import status_of
-
-    remote, console, failures = bag._remote, Console(), Failures()
-    async with showing_progress(remote, console):
-        ending = await bag._await_end(console.progress)
-    for note in ending.notes:
-        console.say(note)
-    if ending.status.failed or ending.status.lost:
-        await failures.read(remote)
+async def _wait(bag: bagflow.AsyncBag, as_json: bool, console: ProgressConsole) -> int:
+    file_error = None
+    try:
+        status = await bag.wait(on_progress=console.progress)
+    except bagflow.StorageError as error:  # how the bag ended is still worth telling
+        status, file_error = await bag.status(), error
+        if status.state == "running":
+            raise
+    finally:
+        console.erase_bar()
     if as_json:
-        print_json([status_of(ending.status, remote.spec.name)])
-    exit_status = await report_ending(failures, remote, ending.status, console.say)
-    if ending.trouble:
-        raise ending.trouble
-    return exit_status
+        print_json([status])
+    if not has_succeeded(status):
+        report_failures(await bag.explain(), console.say)
+    if file_error:
+        raise file_error
+    return 0 if has_succeeded(status) else EXIT_FAILED
 
 
 @click.command(epilog=examples("bagflow cancel sweep", "bagflow cancel sweep 17"))
@@ -56,14 +53,14 @@ async def _wait(bag: "AsyncBag", as_json: bool) -> int:
 def cancel(connect: str | None, key_file: str | None, as_json: bool, bag: str, task: int | None) -> None:
     """Stop a bag, or one of its tasks. The results so far are kept."""
 
-    async def stop(bag: "AsyncBag") -> None:
+    async def stop(bag: bagflow.AsyncBag) -> None:
         status = await bag.cancel(task)
         if as_json:
             print_json([status])
         else:
             say(f"bag {bag.id} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
 
-    with_bag(MeshTarget(connect, key_file=key_file), bag, stop)
+    with_bag(connect, key_file, bag, stop)
 
 
 @click.command(epilog=examples("bagflow retry sweep", "bagflow retry --timeout 2h --memory 16G sweep"))
@@ -79,19 +76,19 @@ def retry(
 
     On a mesh it returns at once. With no mesh it runs them here, and waits as `bagflow wait` does.
     """
-    target = MeshTarget(connect, key_file=key_file)
+    console = ProgressConsole()
 
-    async def rerun(bag: "AsyncBag") -> int:
-        status = await bag.retry(timeout=timeout, memory=memory)
-        if not target.address:
-            return await _wait(bag, as_json)
+    async def rerun(client: bagflow.AsyncClient) -> int:
+        status = await (found := await client.bag(bag)).retry(timeout=timeout, memory=memory)
+        if not client.address:
+            return await _wait(found, as_json, console)
         if as_json:
             print_json([status])
         else:
-            say(f"bag {bag.id} has {status.pending:,} of {status.total:,} tasks to run")
+            say(f"bag {status.bag} has {status.pending:,} of {status.total:,} tasks to run")
         return 0
 
-    sys.exit(with_bag(target, bag, rerun))
+    sys.exit(with_client(bagflow.AsyncClient(connect, key_file=key_file), rerun, console.say))
 
 
 @click.command(epilog=examples("bagflow forget sweep"))
@@ -101,12 +98,9 @@ def retry(
 def forget(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> None:
     """Stop a bag and delete it, with its results, output and files.
 
-    A name stands for every bag that has it, so the next bag of that name reuses nothing.
+    A name stands for every bag that has it and for the calls that an Executor saved under it, so nothing is
+    reused afterwards.
     """
-
-    async def delete(bag: "AsyncBag") -> None:
-        await bag.forget()
-        if as_json:
-            print_json({"bag": each.id, "name": bag.name} for each in (*bag._earlier, bag._remote))
-
-    with_bag(MeshTarget(connect, key_file=key_file), bag, delete)
+    forgotten = with_client(bagflow.AsyncClient(connect, key_file=key_file), lambda client: client.forget(bag))
+    if as_json:
+        print_json({"bag": bag_id, "name": name} for bag_id, name in forgotten)

@@ -1,5 +1,7 @@
 """`bagflow top`."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import os
@@ -7,18 +9,13 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from bagflow.cli.common import examples, json_option, mesh_options, require_mesh, with_client
+import bagflow
+from bagflow.cli.common import examples, json_option, mesh_client, mesh_options, with_client
 from bagflow.cli.display.tables import print_json
-from bagflow.connecting.target import MeshTarget
-from bagflow.errors import UnreachableError
-
-if TYPE_CHECKING:
-    from bagflow.api.client import AsyncClient
-    from bagflow.cli.display.dashboard import Dashboard
 
 _REFRESH_S = 2.0
 _OVERDUE_S = 5.0
@@ -34,53 +31,42 @@ def top(connect: str | None, key_file: str | None, as_json: bool) -> None:
 
     With --json, or if the output is no terminal, it prints one snapshot and ends.
     """
-    require_mesh(target := MeshTarget(connect, key_file=key_file), "`bagflow agent` starts one")
     is_live = sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
-    with_client(target, _print_json if as_json else _watch if is_live else _print_once)
+    with_client(mesh_client(connect, key_file), _print_json if as_json else _watch if is_live else _print_once)
 
 
-async def _print_json(client: "AsyncClient") -> None:
-    bags = [dataclasses.asdict(bag) for bag in await client.status()]
-    peers = [dataclasses.asdict(peer) for peer in await client.peers()]
-    links = [dataclasses.asdict(link) for link in await client.overlay()]
-    print_json([{"bags": bags, "peers": peers, "links": links}])
+async def _print_json(client: bagflow.AsyncClient) -> None:
+    overview = await client.overview()
+    parts: dict[str, list[Any]] = {"bags": overview.bags, "peers": overview.peers, "links": overview.links}
+    print_json([{name: [dataclasses.asdict(record) for record in records] for name, records in parts.items()}])
 
 
-async def _refresh(client: "AsyncClient", dashboard: "Dashboard") -> None:
-    from bagflow.transport.remote import list_bags, list_peers
-
-    session = await client._finder.target.open()
-    peers = await list_peers(session)
-    dashboard.update(await list_bags(session), peers, time.monotonic())
-
-
-async def _print_once(client: "AsyncClient") -> None:
+async def _print_once(client: bagflow.AsyncClient) -> None:
     from rich.console import Console
 
     from bagflow.cli.display.dashboard import Dashboard
 
-    await _refresh(client, dashboard := Dashboard())
+    dashboard = Dashboard(await client.overview(), time.monotonic())
     console = Console()
     console.print(dashboard.render(console.width, None, console.encoding))
 
 
-async def _watch(client: "AsyncClient") -> None:
+async def _watch(client: bagflow.AsyncClient) -> None:
     import asyncio
 
     from rich.console import Console
     from rich.live import Live
 
     from bagflow.cli.display.dashboard import Dashboard
-    from bagflow.transport.session import cancel_all
 
-    await _refresh(client, dashboard := Dashboard())  # an error belongs on the ordinary screen
+    dashboard = Dashboard(await client.overview(), time.monotonic())  # an error belongs on the ordinary screen
     console, loop = Console(), asyncio.get_running_loop()
 
     def draw() -> None:
         live.update(dashboard.render(console.width, console.height, console.encoding), refresh=True)
 
     def mark_overdue() -> None:
-        dashboard.trouble = dashboard.trouble or "the mesh has not answered yet"
+        dashboard.mark_out_of_date()
         draw()
 
     async def keep_fresh() -> None:
@@ -89,9 +75,9 @@ async def _watch(client: "AsyncClient") -> None:
             await asyncio.sleep(max(_REFRESH_S, _REFRESH_S_PER_AGENT * dashboard.agent_count))
             overdue = loop.call_later(_OVERDUE_S, mark_overdue)
             try:
-                await _refresh(client, dashboard)
-            except UnreachableError as error:
-                dashboard.trouble = str(error)
+                dashboard.update(await client.overview(), time.monotonic())
+            except bagflow.UnreachableError as error:
+                dashboard.mark_out_of_date(str(error))
             finally:
                 overdue.cancel()
 
@@ -103,7 +89,8 @@ async def _watch(client: "AsyncClient") -> None:
             await asyncio.wait([watching])
         finally:
             loop.remove_signal_handler(signal.SIGWINCH)
-            await cancel_all([watching])
+            watching.cancel()
+            await asyncio.wait([watching])
     if not watching.cancelled():
         watching.result()
 
@@ -128,7 +115,7 @@ def _on_quit_key(action: Callable[[], object]) -> Iterator[None]:
     modes = termios.tcgetattr(keyboard)
     tty.setcbreak(keyboard)
     loop.add_reader(keyboard, read_keys)
-    # uvloop has made it non-blocking, and with it the output, which shares the open terminal.
+    # uvloop has made the keyboard non-blocking, and with it the output, which shares the open terminal.
     os.set_blocking(keyboard, True)
     try:
         yield

@@ -8,11 +8,8 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from bagflow.explaining.obstacles import obstacles_of
-from bagflow.records import Link, links_of, status_of
-from bagflow.text import counted, duration, excerpt
-from bagflow.transport.remote import finished_count, is_running
-from bagflow_proto.v1.client_pb2 import BagStatus, Peer
+from bagflow import Overview, Peer, Status
+from bagflow_common.text import counted, duration, excerpt
 
 _RATE_REFRESHES = 6  # a rate is taken over so many
 _ENDED_BAGS_SHOWN = 3
@@ -24,6 +21,8 @@ _OBSTACLE_NOTES = {"keeper": "no keeper", "grantor": "no grantor", "unfit": "fit
 
 
 class _Section(NamedTuple):
+    """One table of the dashboard."""
+
     noun: str
     header: Sequence[str]  # the first column names the row, and the last takes whatever room is left
     items: Sequence[Any]
@@ -31,30 +30,32 @@ class _Section(NamedTuple):
 
 
 class Dashboard:
-    def __init__(self) -> None:
-        self.trouble = ""
-        self._bags: Sequence[BagStatus] = ()
-        self._peers: Sequence[Peer] = ()
+    """Lays out the latest overview of a mesh, with rates taken from the overviews before it."""
+
+    def __init__(self, overview: Overview, now: float) -> None:
         self._counts: deque[tuple[float, dict[str, int]]] = deque(maxlen=_RATE_REFRESHES)
-        self._sites: dict[str, list[Peer]] = {}
-        self._rtts_s: dict[str, dict[str, list[float]]] = {}  # of the links from site to site
-        self._links: list[Link] = []
+        self.update(overview, now)
 
     @property
     def agent_count(self) -> int:
-        return len(self._peers)
+        return len(self._overview.peers)
 
-    def update(self, bags: Sequence[BagStatus], peers: Sequence[Peer], now: float) -> None:
-        self.trouble, self._bags, self._peers = "", bags, peers
-        self._counts.append((now, {bag.bag: finished_count(bag) for bag in bags}))
-        self._links = links_of(peers)
-        self._sites, self._rtts_s = defaultdict(list), defaultdict(lambda: defaultdict(list))
-        for peer in peers:
+    def update(self, overview: Overview, now: float) -> None:
+        self._overview, self._trouble = overview, ""
+        self._counts.append((now, {bag.bag: bag.total - bag.pending for bag in overview.bags}))
+        self._sites: dict[str, list[Peer]] = defaultdict(list)
+        self._site_rtts_s: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self._agent_rtts_s: dict[str, list[float]] = defaultdict(list)
+        for peer in overview.peers:
             self._sites[_site(peer)].append(peer)
-        site_of = {peer.agent.name: _site(peer) for peer in peers}
-        for link in self._links:
+        site_of = {peer.name: _site(peer) for peer in overview.peers}
+        for link in overview.links:
             for here, there in ((link.a, link.b), (link.b, link.a)):
-                self._rtts_s[site_of[here]][site_of[there]].append(link.rtt_ms / 1000)
+                self._site_rtts_s[site_of[here]][site_of[there]].append(link.rtt_ms / 1000)
+                self._agent_rtts_s[here].append(link.rtt_ms / 1000)
+
+    def mark_out_of_date(self, cause: str = "") -> None:
+        self._trouble = cause or self._trouble or "the mesh has not answered yet"
 
     def render(self, width: int, height: int | None, encoding: str) -> Text:
         """With no height, every row. Only `Text` reaches the terminal, so nothing in a name is taken for markup."""
@@ -73,14 +74,14 @@ class Dashboard:
         return Text("\n", no_wrap=True, overflow="crop").join(texts)
 
     def _summary(self) -> list[str]:
-        peers = self._peers
+        peers = self._overview.peers
         running, queued = sum(peer.running for peer in peers), sum(peer.queued for peer in peers)
-        size = f"{counted(len(peers), 'agent')}, {counted(sum(peer.agent.slots for peer in peers), 'slot')}"
-        rates = [rate for bag in self._bags if (rate := self._rate(bag)) is not None]
+        size = f"{counted(len(peers), 'agent')}, {counted(sum(peer.slots for peer in peers), 'slot')}"
+        rates = [rate for bag in self._overview.bags if (rate := self._rate(bag)) is not None]
         work = f"{size}: {running:,} running, {queued:,} queued" + f", {_figure(sum(rates))} tasks/s" * bool(rates)
-        if self.trouble:
-            return [work, f"OUT OF DATE: {self.trouble}"]
-        rtts_s = [link.rtt_ms / 1000 for link in self._links]
+        if self._trouble:
+            return [work, f"OUT OF DATE: {self._trouble}"]
+        rtts_s = [link.rtt_ms / 1000 for link in self._overview.links]
         links = counted(len(rtts_s), "link")
         if rtts_s:
             low, middle, high = (duration(pick(rtts_s)) for pick in (min, statistics.median, max))
@@ -88,10 +89,11 @@ class Dashboard:
         return [work, links]
 
     def _sections(self) -> list[_Section]:
-        running = sorted(filter(is_running, self._bags), key=lambda bag: -bag.spec.priority)
-        ended = [bag for bag in reversed(self._bags) if not is_running(bag)][:_ENDED_BAGS_SHOWN]
-        sites = sorted(self._sites, key=lambda site: (-sum(peer.agent.slots for peer in self._sites[site]), site))
-        agents = sorted(self._peers, key=lambda peer: (not peer.storage_trouble, -peer.running, peer.agent.name))
+        bags, priorities, troubles = self._overview.bags, self._overview.priorities, self._overview.storage_troubles
+        running = sorted((bag for bag in bags if bag.state == "running"), key=lambda bag: -priorities[bag.bag])
+        ended = [bag for bag in reversed(bags) if bag.state != "running"][:_ENDED_BAGS_SHOWN]
+        sites = sorted(self._sites, key=lambda site: (-sum(peer.slots for peer in self._sites[site]), site))
+        agents = sorted(self._overview.peers, key=lambda peer: (peer.name not in troubles, -peer.running, peer.name))
         return [
             _Section(
                 "bag",
@@ -106,37 +108,53 @@ class Dashboard:
                 self._site_row,
             ),
             _Section(
-                "agent", ("AGENT", "RUN/SLOTS", "QUEUED", "SPEED", "LOAD", "LINKS", "RTT", "SITE"), agents, _agent_row
+                "agent",
+                ("AGENT", "RUN/SLOTS", "QUEUED", "SPEED", "LOAD", "LINKS", "RTT", "SITE"),
+                agents,
+                self._agent_row,
             ),
         ]
 
-    def _rate(self, bag: BagStatus) -> float | None:
+    def _rate(self, bag: Status) -> float | None:
         seen = [(at, counts[bag.bag]) for at, counts in self._counts if bag.bag in counts]
-        if len(seen) < 2 or not is_running(bag):
+        if len(seen) < 2 or bag.state != "running":
             return None
         (then, before), (now, after) = seen[0], seen[-1]
         return max(0, after - before) / (now - then)  # `retry` takes results back
 
-    def _bag_row(self, bag: BagStatus) -> list[str]:
-        status, rate = status_of(bag, bag.spec.name), self._rate(bag)
-        obstacles = obstacles_of(bag, () if status.running else self._peers)
+    def _bag_row(self, bag: Status) -> list[str]:
+        rate, obstacles = self._rate(bag), self._overview.obstacles(bag.bag)
         notes = (_OBSTACLE_NOTES[obstacle.kind] for obstacle in obstacles if obstacle.kind in _OBSTACLE_NOTES)
-        counts = finished_count(bag), status.total, status.running, status.failed + status.lost
         return [
-            status.name or status.bag,
-            *(f"{count:,}" for count in counts),
+            bag.name or bag.bag,
+            *(f"{count:,}" for count in (bag.total - bag.pending, bag.total, bag.running, bag.failed + bag.lost)),
             "-" if rate is None else _figure(rate),
-            "-" if status.eta_s is None else duration(max(1, round(status.eta_s))),
-            next(notes, status.state),
+            "-" if bag.eta_s is None else duration(max(1, round(bag.eta_s))),
+            next(notes, bag.state),
+        ]
+
+    def _agent_row(self, peer: Peer) -> list[str]:
+        rtts_s, trouble = self._agent_rtts_s[peer.name], self._overview.storage_troubles.get(peer.name)
+        return [
+            peer.name,
+            f"{peer.running}/{peer.slots}",
+            f"{peer.queued:,}",
+            f"{peer.speed:.2f}",
+            f"{peer.load:.0%}",
+            str(len(rtts_s)),
+            duration(statistics.median(rtts_s)) if rtts_s else "-",
+            f"STORAGE: {trouble}" if trouble else _site(peer),
         ]
 
     def _site_row(self, site: str) -> list[str]:
         peers = self._sites[site]
-        others = sorted((statistics.median(each), name) for name, each in self._rtts_s[site].items() if name != site)
+        others = sorted(
+            (statistics.median(each), name) for name, each in self._site_rtts_s[site].items() if name != site
+        )
         return [
             site,
             f"{len(peers):,}",
-            f"{sum(peer.running for peer in peers):,}/{sum(peer.agent.slots for peer in peers):,}",
+            f"{sum(peer.running for peer in peers):,}/{sum(peer.slots for peer in peers):,}",
             f"{sum(peer.queued for peer in peers):,}",
             ", ".join(f"{name} {duration(rtt_s)}" for rtt_s, name in others[:_NEAREST_SITES])
             + ", ..." * (len(others) > _NEAREST_SITES),
@@ -144,20 +162,7 @@ class Dashboard:
 
 
 def _site(peer: Peer) -> str:
-    return peer.agent.labels.get("site") or _NO_SITE
-
-
-def _agent_row(peer: Peer) -> list[str]:
-    return [
-        peer.agent.name,
-        f"{peer.running}/{peer.agent.slots}",
-        f"{peer.queued:,}",
-        f"{peer.agent.speed:.2f}",
-        f"{peer.load:.0%}",
-        str(len(peer.links)),
-        duration(statistics.median(link.rtt_s for link in peer.links)) if peer.links else "-",
-        f"STORAGE: {peer.storage_trouble}" if peer.storage_trouble else _site(peer),
-    ]
+    return peer.labels.get("site") or _NO_SITE
 
 
 def _figure(rate: float) -> str:
@@ -165,7 +170,7 @@ def _figure(rate: float) -> str:
 
 
 def _share_out(room: int, wanted: Sequence[int]) -> list[int]:
-    """Equal shares, of which those who want less leave the rest to the others."""
+    """Divide the room equally. What one section does not want goes to the others."""
     shares = [0] * len(wanted)
     for served, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
         shares[index] = max(0, min(wanted[index], room // (len(wanted) - served)))

@@ -1,31 +1,29 @@
-"""How a bag ended, in words: a paragraph for each cause of failure, and the exit status."""
+"""How a bag ended, in words: a paragraph for each cause of failure, and a tally."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from bagflow.explaining.failures import Failures
-from bagflow.records import FailureGroup, Status, status_of
-from bagflow.text import excerpt, listing
-from bagflow.transport.remote import RemoteBag
-from bagflow_proto.v1.client_pb2 import BAG_STATE_FINISHED, BagStatus
+import bagflow
+from bagflow_common.text import excerpt, listing
 
 _CAUSES_SHOWN = 5
 _CAUSE_CHARACTERS = 600
 
 
-async def report_ending(failures: Failures, bag: RemoteBag, status: BagStatus, say: Callable[[str], None]) -> int:
-    """Says nothing if all went well. Returns the exit status."""
-    if status.state == BAG_STATE_FINISHED and status.succeeded == status.total:
-        return 0
-    groups = await failures.largest_groups(bag, _CAUSES_SHOWN)
-    for group in groups:
+def has_succeeded(status: bagflow.Status) -> bool:
+    return status.state == "finished" and status.succeeded == status.total
+
+
+def report_failures(ending: bagflow.Explanation | bagflow.RunSummary, say: Callable[[str], None]) -> None:
+    for group in ending.failures[:_CAUSES_SHOWN]:
         say("\n".join(paragraph(group)))
-    if others := len(failures) - sum(group.count for group in groups):
+    if others := ending.other_failures + sum(group.count for group in ending.failures[_CAUSES_SHOWN:]):
         say(f"{others:,} more had other causes")
-    say(tally(status_of(status, "")))
-    return 1
+    say(tally(ending.status))
 
 
-def paragraph(group: FailureGroup, *, with_agents: bool = False) -> Iterator[str]:
+def paragraph(group: bagflow.FailureGroup, *, with_agents: bool = False) -> Iterator[str]:
     numbers = listing([str(task) for task in group.first_tasks], total=group.count)
     who = f"task {numbers}" if group.count == 1 else f"{group.count:,} tasks ({numbers})"
     yield f"{who} {group.state}: {excerpt(group.cause, _CAUSE_CHARACTERS)}"
@@ -40,7 +38,7 @@ def paragraph(group: FailureGroup, *, with_agents: bool = False) -> Iterator[str
     yield f"  try: {group.advice}"
 
 
-def tally(status: Status) -> str:
+def tally(status: bagflow.Status) -> str:
     parts = [f"{status.succeeded:,} of {status.total:,} tasks succeeded"]
     parts += [f"{count:,} {state}" for state in ("failed", "cancelled", "lost") if (count := getattr(status, state))]
     ending = {"incomplete": "; the bag is incomplete, as its client went before it had sent every task"}

@@ -1,18 +1,17 @@
 """Records as tables for people, as JSON for programs, and as CSV for spreadsheets."""
 
+from __future__ import annotations
+
 import csv
 import json
 import re
 import sys
 import time
-import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from bagflow.text import binary_size, excerpt
-
-if TYPE_CHECKING:
-    from bagflow.records import Peer, Result, Status
+import bagflow
+from bagflow_common.text import binary_size, excerpt
 
 _CELL_CHARACTERS = 100
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -30,8 +29,8 @@ def print_json(records: Iterable[Any]) -> None:
         sys.stdout.write(json.dumps(fields) + "\n")
 
 
-class Table:
-    """Printed a page at a time. Columns only ever widen, so no row needs to be kept."""
+class TextTable:
+    """A table that is printed a page at a time. Columns only ever widen, so no row needs to be kept."""
 
     def __init__(self, header: str) -> None:
         self._header: list[Sequence[object]] = [header.split()]
@@ -53,16 +52,18 @@ def _cell(value: object) -> str:
 
 
 def _width(text: str) -> int:
-    if text.isascii():
+    if text.isascii():  # as most cells are, and rich takes longer to tell
         return len(text)
-    return sum(0 if unicodedata.combining(sign) else 1 + (unicodedata.east_asian_width(sign) in "WF") for sign in text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
-def status_row(status: "Status") -> list[object]:
+def status_row(status: bagflow.Status) -> list[object]:
     return [*(getattr(status, name.lower()) for name in STATUS_HEADER.split()[:-1]), ",".join(status.copies)]
 
 
-def result_row(result: "Result") -> list[object]:
+def result_row(result: bagflow.Result) -> list[object]:
     return [
         result.task,
         result.state,
@@ -77,7 +78,7 @@ def result_row(result: "Result") -> list[object]:
     ]
 
 
-def peer_row(peer: "Peer") -> list[object]:
+def peer_row(peer: bagflow.Peer) -> list[object]:
     counts = [peer.slots, peer.running, peer.queued]
     labels = ",".join(f"{key}={value}" for key, value in peer.labels.items())
     measures = [f"{peer.speed:.2f}", f"{peer.load:.0%}", binary_size(peer.fetched_bytes)]
@@ -86,11 +87,11 @@ def peer_row(peer: "Peer") -> list[object]:
 
 def print_csv(rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    csv.writer(_Bytes()).writerows([_defused(cell) for cell in row] for row in rows)
+    csv.writer(_CsvOutput()).writerows([_defused(cell) for cell in row] for row in rows)
 
 
-class _Bytes:
-    """Values keep their exact bytes. Rows end in a line feed, while the default dialect also quotes a lone CR."""
+class _CsvOutput:
+    """Writes rows with their exact bytes, and ends them in LF. A dialect that did so would not quote a lone CR."""
 
     def write(self, row: str) -> None:
         sys.stdout.buffer.write(row.removesuffix("\r\n").encode(errors="surrogateescape") + b"\n")

@@ -1,4 +1,4 @@
-"""`bagflow up` and `bagflow down`."""
+"""`bagflow up`, `down`, `burst` and `doctor`."""
 
 import sys
 from collections.abc import Sequence
@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bagflow.cli.common import examples, mesh_options, together
-from bagflow.text import say
+from bagflow.cli.common import EXIT_FAILED, EXIT_UNREACHABLE, examples, json_option, mesh_options, together
+from bagflow.cli.display.console import say
+from bagflow.cli.display.tables import print_json
 from bagflow_common.settings import MAX_LOCAL_AGENTS
+from bagflow_common.text import harmless
 
 if TYPE_CHECKING:
     from bagflow.deploy.commands import UpOptions, UpSummary
@@ -96,7 +98,7 @@ def _options(connect: str | None, key_file: str | None, **given: Any) -> "UpOpti
 def _finish(summary: "UpSummary") -> None:
     if summary.address:
         print(summary.address)
-    sys.exit(1 if summary.failures else 0)
+    sys.exit(EXIT_FAILED if summary.failures else 0)
 
 
 @click.command(epilog=examples("bagflow down", "bagflow down --connect lab1:7420"))
@@ -110,3 +112,39 @@ def down(connect: str | None, force: bool) -> None:
     from bagflow.deploy import commands
 
     commands.down(connect, force, say)
+
+
+@click.command(epilog=examples("bagflow burst pools.toml --connect login:7420"))
+@click.argument("file", type=click.Path(path_type=Path))
+@mesh_options
+def burst(file: Path, connect: str | None, key_file: str | None) -> None:
+    """Add agents from the pools in FILE while the backlog would outlast their start-up, until interrupted.
+
+    \b
+    FILE lists pools in order of preference:
+      [[pool]]
+      provider = "slurm"
+      limit = 8
+      slots = 16
+    """
+    from bagflow.deploy import commands
+
+    commands.burst(file, connect, key_file, say)
+
+
+@click.command(epilog=examples("bagflow doctor", "bagflow doctor --connect lab1:7420"))
+@mesh_options
+@json_option
+def doctor(connect: str | None, key_file: str | None, as_json: bool) -> None:
+    """Check the key, disks and limits here, and a mesh's reach and versions. Say what to do about each problem."""
+    from bagflow.deploy import commands
+
+    findings, is_unreachable = commands.doctor(connect, key_file)
+    if as_json:
+        print_json(findings)
+    for finding in () if as_json else findings:
+        print(f"{finding.state:9}{finding.check:10}{harmless(finding.detail)}")
+        if finding.advice:
+            print(f"{'':19}To do: {harmless(finding.advice)}")
+    if any(finding.state == "problem" for finding in findings):
+        sys.exit(EXIT_UNREACHABLE if is_unreachable else EXIT_FAILED)

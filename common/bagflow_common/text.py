@@ -1,8 +1,5 @@
-"""Text for terminals, in which names, values and errors from elsewhere cannot act as control codes."""
+"""Text for people, in which names, values and errors from elsewhere cannot act as control codes."""
 
-import contextlib
-import os
-import sys
 from collections.abc import Sequence
 
 
@@ -21,21 +18,6 @@ def _escape(character: str) -> str:
     if 0xDC80 <= ord(character) <= 0xDCFF:  # how os.fsdecode keeps a stray byte
         return f"\\x{ord(character) - 0xDC00:02x}"
     return character.encode("unicode_escape").decode()
-
-
-def message(text: str) -> str:
-    return "bagflow: " + "\n".join(map(harmless, text.split("\n")))
-
-
-def say(text: str) -> None:
-    """Tell the user something, on standard error."""
-    with contextlib.suppress(BrokenPipeError):
-        print(message(text), file=sys.stderr, flush=True)
-
-
-def discard_output() -> None:
-    """From now on, also what is already in standard output's buffer."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def listing(items: Sequence[str], *, limit: int = 5, total: int | None = None) -> str:

@@ -1,0 +1,69 @@
+"""Feeds an `on_progress` callback."""
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable
+from typing import Self
+
+from bagflow.errors import Error
+from bagflow.explaining.obstacles import is_stalled, obstacles_of
+from bagflow.records import Obstacle, Progress, status_of
+from bagflow.transport.remote import RemoteBag, finished_count, is_running, list_peers
+from bagflow.transport.session import cancel_all
+from bagflow_proto.v1.client_pb2 import News
+
+# Looking for obstacles asks every agent, so the looks become rare.
+_LOOK_AT_S = (1, 2, 4, 8, 16)
+_LOOK_EVERY_S = 30
+_LASTING_OBSTACLES = ("grantor", "unfit", "paused", "home")
+
+
+class ProgressReporter:
+    """Calls `on_progress` with each piece of news and, so that a clock keeps running, once a second."""
+
+    def __init__(self, bag: RemoteBag, on_progress: Callable[[Progress], object] | None) -> None:
+        self._bag = bag
+        self._on_progress = on_progress
+        self._news: News | None = None
+        self._heard_at = 0.0
+        self._reused = 0
+        self._obstacles: list[Obstacle] = []
+
+    async def __aenter__(self) -> Self:
+        self._tickers = [asyncio.create_task(self._tick())] if self._on_progress else []
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await cancel_all(self._tickers)
+
+    def update(self, news: News, reused: int = 0) -> None:
+        self._news, self._heard_at, self._reused = news, time.monotonic(), reused
+        self._report()
+
+    def _report(self) -> None:
+        if not (self._on_progress and self._news):
+            return
+        status, obstacles = status_of(self._news.status, self._bag.spec.name), self._obstacles[:]
+        if status.eta_s:
+            status = dataclasses.replace(status, eta_s=max(0.0, status.eta_s - (time.monotonic() - self._heard_at)))
+        if trouble := self._news.storage_trouble:
+            obstacles.append(Obstacle("storage", f"no results are recorded for now: {trouble}", "free some space"))
+        self._on_progress(Progress(status, self._reused, obstacles))
+
+    async def _tick(self) -> None:
+        for second in itertools.count(1):
+            await asyncio.sleep(1)
+            if second in _LOOK_AT_S or second % _LOOK_EVERY_S == 0:
+                with contextlib.suppress(Error):
+                    self._obstacles = await self._look()
+            self._report()
+
+    async def _look(self) -> list[Obstacle]:
+        status = await self._bag.status()
+        if not is_running(status) or finished_count(status) == status.total:
+            return []
+        obstacles = obstacles_of(status, await list_peers(self._bag.session) if is_stalled(status) else [])
+        return [obstacle for obstacle in obstacles if obstacle.kind in _LASTING_OBSTACLES]

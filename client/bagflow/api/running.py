@@ -1,0 +1,138 @@
+"""The course of `Client.run`: tasks go out while results come back."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from pyroaring import BitMap
+
+from bagflow.api.output import OutputWriter
+from bagflow.api.progress import ProgressReporter
+from bagflow.errors import InputError, UnreachableError
+from bagflow.explaining.failures import Failures
+from bagflow.planning.plan import BagPlan
+from bagflow.records import Progress, RunSummary, status_of
+from bagflow.results import journal
+from bagflow.results.applier import Applier
+from bagflow.results.restarts import Restarts
+from bagflow.submit.submission import Submission
+from bagflow.transport.remote import finished_count, is_running
+from bagflow.transport.session import Session, cancel_all
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
+from bagflow_proto.v1.client_pb2 import BagStatus
+
+_log = logging.getLogger("bagflow")
+
+
+class BagRun:
+    """Submits one bag, and applies its files and passes on its output as its tasks finish."""
+
+    def __init__(
+        self,
+        session: Session,
+        plan: BagPlan,
+        writer: OutputWriter,
+        on_progress: Callable[[Progress], object] | None,
+        *,
+        is_on_mesh: bool,
+    ) -> None:
+        self._submission = Submission(session, plan, _log.info)
+        self._name = plan.spec.name
+        self._writer = writer
+        self._on_progress = on_progress
+        self._is_on_mesh = is_on_mesh
+        self._failures = Failures()
+        self._restarts = Restarts()
+        self._reported = BitMap()
+        self._succeeded = BitMap()
+        self._reused = 0
+        self._has_warned = False
+        self._input_error: InputError | None = None
+
+    async def execute(self) -> RunSummary:
+        """However the run is interrupted, the bag is cancelled, unless the mesh was lost."""
+        submission = self._submission
+        try:
+            await submission.open()
+            # Nobody can come back to an unnamed bag on temporary agents.
+            is_lasting = self._is_on_mesh or bool(self._name)
+            with contextlib.closing(Applier(submission.bag, b".", durable=is_lasting)) as applier:
+                status = await self._exchange(applier)
+        except UnreachableError as error:
+            if submission.total and self._is_on_mesh:
+                raise UnreachableError(f"{error}\nBag {submission.bag.id} may go on; see `bagflow status`") from None
+            raise
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and submission.total:
+                advice = "; the same command runs what is left" if self._name else ""
+                _log.info(f"interrupted, so cancelling the bag{advice}")
+            await submission.abort()
+            raise
+        bag = submission.bag
+        for note in (*self._restarts.notes(), *applier.summary.notes()):
+            _log.info(note)
+        if self._input_error:
+            await submission.abort()
+        groups, others = await self._failures.largest_groups(bag)
+        file_error = applier.summary.error()
+        if self._is_on_mesh and not self._name and not file_error:
+            with contextlib.suppress(UnreachableError):
+                await bag.ask(delivered={})
+                journal.expire(bag.spec)
+        is_stale = submission.has_stale_results
+        return RunSummary(status_of(status, self._name), groups, others, is_stale, file_error or self._input_error)
+
+    async def _exchange(self, applier: Applier) -> BagStatus:
+        async with ProgressReporter(self._submission.bag, self._on_progress) as reporter:
+            sending = asyncio.create_task(self._send())
+            receiving = asyncio.create_task(self._receive(applier, reporter))
+            try:
+                await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
+                # The last result can overtake the reply to the last append. Other input may never end.
+                if sending.done() or receiving.result().HasField("seal"):
+                    await sending
+                return await receiving
+            finally:
+                await cancel_all([sending, receiving])
+
+    async def _send(self) -> None:
+        submission = self._submission
+        try:
+            await submission.send()
+        except InputError as error:
+            if submission.input_failed:
+                _log.info(f"{error}\nNo more input is read; the {submission.total:,} tasks before it go on")
+                self._input_error = error
+            elif is_running(await submission.bag.status()):  # otherwise it was cancelled, which the results will show
+                raise
+
+    async def _receive(self, applier: Applier, reporter: ProgressReporter) -> BagStatus:
+        submission = self._submission
+        async for news in submission.bag.news(with_results=True, keeps_open=True):
+            status = news.status
+            results = [result for result in news.results if self._note(result)]
+            self._restarts.add(results)
+            await submission.check(results)
+            await applier.apply(results)
+            await self._writer.add(submission.bag, results, news.cancelled)
+            reporter.update(news, self._reused)
+            if self._input_error and not news.more and finished_count(status) >= submission.total:
+                break
+        await self._writer.finish(submission.bag)
+        return status
+
+    def _note(self, result: Result) -> bool:
+        """Whether the result is new. After a fault a task may be reported twice, and only a first success counts."""
+        has_succeeded = result.state == TASK_STATE_SUCCEEDED
+        if result.task in (self._succeeded if has_succeeded else self._reported):
+            return False
+        self._reported.add(result.task)
+        self._failures.add(result)
+        self._reused += result.reused
+        if has_succeeded:
+            self._succeeded.add(result.task)
+            if result.error and not self._has_warned:
+                self._has_warned = True
+                _log.warning(f"task {result.task}: {result.error}")
+        return True

@@ -1,0 +1,114 @@
+"""The public way to run a bag on a simulated mesh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bagflow.errors import Error, InputError, as_input_error
+from bagflow.records import links_of
+from bagflow_agent.sim.scenario import Scenario, example, read_scenario
+from bagflow_agent.sim.simulation import Outcome, Simulation, Stalled
+from bagflow_common.settings import OVERLAYS
+from bagflow_common.units import parse_policy
+from bagflow_proto.v1 import agent_pb2
+from bagflow_proto.v1.client_pb2 import Peer, PeerLink
+
+
+@dataclass(frozen=True, slots=True)
+class SimulationSummary:
+    """The figures of a simulated bag."""
+
+    tasks: int
+    agents: int
+    makespan_s: float
+    utilization: float
+    messages: int
+
+
+@as_input_error()
+def simulate(
+    rtt: str | Path | None = None,
+    agents: str | Path | None = None,
+    bag: str | Path | None = None,
+    *,
+    seed: int = 1,
+    policy: str | None = None,
+    flows: Sequence[str] = (),
+    overlay: str = OVERLAYS[0],
+    trace: str | Path | None = None,
+    report: str | Path | None = None,
+) -> SimulationSummary:
+    """Takes the files and options of `bagflow sim`. With no files it runs the built-in example."""
+    rule = parse_policy(policy, flows)
+    if overlay not in OVERLAYS:
+        raise InputError(f"--overlay is one of {', '.join(OVERLAYS)}, not {overlay!r}")
+    rtt, agents, bag, trace, report = (Path(path) if path else None for path in (rtt, agents, bag, trace, report))
+    files = {"--rtt": rtt, "--agents": agents, "--bag": bag}
+    if rtt and agents and bag:
+        scenario = read_scenario(rtt, agents, bag)
+    elif any(files.values()):
+        missing = " and ".join(option for option, path in files.items() if not path)
+        raise InputError(f"a scenario needs {missing} too; with no files, the built-in example runs")
+    else:
+        scenario = example()
+    _check_outputs({"--trace": trace, "--report": report}, files)
+    simulation = Simulation(scenario, seed, getattr(agent_pb2, f"OVERLAY_KIND_{overlay.upper()}"))
+    simulation.form_mesh()
+    try:
+        outcome = simulation.run_bag(rule)
+    except Stalled as error:
+        raise Error(str(error)) from None
+    if trace:
+        with trace.open("w", encoding="utf-8", newline="") as file:
+            outcome.write_trace(file)
+    if report:
+        choices = [str(bag or "built-in example"), f"{policy or 'adaptive'} policy", *flows, f"{overlay} overlay"]
+        _write_report(scenario, simulation, outcome, " · ".join([*choices, f"seed {seed}"]), report)
+    figures = round(outcome.makespan_s, 7), round(outcome.utilization, 4), outcome.messages
+    return SimulationSummary(len(scenario.tasks), len(scenario.agents), *figures)
+
+
+def _check_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | None]) -> None:
+    """Refuse a path that cannot be written before the simulation starts, since that may take long."""
+    taken = {option: path for option, path in inputs.items() if path}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        try:
+            for other_option, other in taken.items():
+                if path.is_file() and path.samefile(other):
+                    raise InputError(f"{option} would overwrite {other}, the file given to {other_option}")
+            if not path.is_fifo():  # its reader would take the closing for the end
+                path.open("a").close()
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        taken[option] = path
+
+
+def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, subtitle: str, path: Path) -> None:
+    from bagflow.report.history import History, Member, Run
+    from bagflow.report.page import write_page
+
+    peers = [
+        Peer(
+            agent=node.me, links=[PeerLink(peer=link.id, rtt_s=link.rtt_s) for link in node.overlay.neighbours.values()]
+        )
+        for node in (machine.node for machine in simulation.machines)
+    ]
+    history = History(
+        title="Simulated bag",
+        subtitle=subtitle,
+        members={agent.name: Member(agent.slots, agent.site) for agent in scenario.agents},
+        links=links_of(peers),
+        counts={"succeeded": len(outcome.trace), "failed": len(scenario.tasks) - len(outcome.trace), "lost": 0},
+        columns=scenario.columns,
+        ended_s=outcome.makespan_s,
+    )
+    rows = {row.task: row for row in outcome.trace}
+    for result in simulation.results():
+        plan = scenario.tasks[result.task - 1]
+        if row := rows.pop(plan.name, None):
+            history.add(
+                Run(row.finished - row.started, row.task, row.agent, row.started, True, plan.values), result.route
+            )
+    write_page(history, path)
