@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bagflow.api.client import _plan
+from bagflow.planning.plan import plan_bag
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow_common.files import probes
@@ -22,7 +22,7 @@ def in_own_directory(tmp_path, monkeypatch):
 
 async def earlier_run(command, values, **fields):
     """Returns a function that says which of the tasks would be reused now."""
-    plan = _plan(command, values, {"name": "n"})
+    plan = plan_bag(command, values, {"name": "n"})
     identities, tasks = Identities(plan), [task for task, _ in plan.tasks()]
     for task in tasks:
         identities.assign(task)
@@ -47,7 +47,7 @@ def version(path):
 
 
 def test_identities_are_those_that_earlier_releases_stored():
-    plan = _plan("echo {}", ["a"], {"name": "n", "workdir": "/", "env": ["A=1"]})
+    plan = plan_bag("echo {}", ["a"], {"name": "n", "workdir": "/", "env": ["A=1"]})
     task = Task(number=1, values=[b"a"])
     Identities(plan).assign(task)
     assert task.identity.hex() == "6161ab945e1cd77ed6de7d42f17cc81d46b4da12"
