@@ -63,6 +63,10 @@ class Overlay:
             self._kind = kind
             self._builder = _BUILDERS.get(kind, DecentralizedBuilder)(self._local)
 
+    def pin(self, peers: set[int]) -> None:
+        """Keep the links to these peers, and no longer those to the peers that were pinned before."""
+        self.pinned = peers
+
     @property
     def revision(self) -> int:
         return self._links.revision

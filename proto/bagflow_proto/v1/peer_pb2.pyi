@@ -204,7 +204,7 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley", "activity", "errand", "errand_done")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley", "activity", "swap_request", "swap_reply")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -212,8 +212,8 @@ class Letter(_message.Message):
     PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
     PARLEY_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
-    ERRAND_FIELD_NUMBER: _ClassVar[int]
-    ERRAND_DONE_FIELD_NUMBER: _ClassVar[int]
+    SWAP_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    SWAP_REPLY_FIELD_NUMBER: _ClassVar[int]
     bag: str
     path: _containers.RepeatedScalarFieldContainer[int]
     sync: Sync
@@ -221,11 +221,11 @@ class Letter(_message.Message):
     permit_reply: PermitReply
     parley: _gang_pb2.Parley
     activity: Activity
-    errand: Errand
-    errand_done: Errand
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., errand: _Optional[_Union[Errand, _Mapping]] = ..., errand_done: _Optional[_Union[Errand, _Mapping]] = ...) -> None: ...
+    swap_request: MarkerSwap
+    swap_reply: MarkerSwap
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ...) -> None: ...
 
-class Errand(_message.Message):
+class MarkerSwap(_message.Message):
     __slots__ = ("directory", "old", "new", "token", "trouble", "is_unusable")
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     OLD_FIELD_NUMBER: _ClassVar[int]
@@ -250,13 +250,13 @@ class Sync(_message.Message):
         ROLE_CATCHING_UP: _ClassVar[Sync.Role]
         ROLE_COPY: _ClassVar[Sync.Role]
         ROLE_SUCCESSOR: _ClassVar[Sync.Role]
-        ROLE_RELEASED: _ClassVar[Sync.Role]
+        ROLE_SPARE: _ClassVar[Sync.Role]
     ROLE_UNSPECIFIED: Sync.Role
     ROLE_VISITOR: Sync.Role
     ROLE_CATCHING_UP: Sync.Role
     ROLE_COPY: Sync.Role
     ROLE_SUCCESSOR: Sync.Role
-    ROLE_RELEASED: Sync.Role
+    ROLE_SPARE: Sync.Role
     TERM_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]

@@ -1,1 +1,1 @@
-"""The bags in this agent's ledger, each kept here or held as a copy."""
+"""The bags in this agent's ledger. For each of them, the agent is either the keeper or on standby."""

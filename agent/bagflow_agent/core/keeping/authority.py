@@ -1,30 +1,36 @@
-"""Whether a keeper can be sure that no other has taken its place, and so may give leases and permits."""
+"""Whether a keeper can be sure that no other keeper has taken its place."""
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.copies import Copies
-from bagflow_agent.core.leases.marker import Marker
-from bagflow_agent.core.log.versions import Version, covers
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.keeping.marker import Marker
+from bagflow_agent.core.log.issues import needs_leases
+from bagflow_agent.core.timing import LEASE_S, NEVER, TAKEOVER_S
+from bagflow_agent.core.versions import Version, covers
+from bagflow_proto.v1.bag_pb2 import BagSpec
 
-# A copy takes over after five seconds of silence, and then waits. Leases given up to this point end before that.
+# A keeper gives no leases once a copy has been silent this long. The copy takes over after five seconds
+# of silence and then waits, so the last lease ends before the new keeper lets a task start elsewhere.
 COPY_SILENCE_S = 3.0
 # A keeper that is cut off leaves the marker to the rest of the mesh for this long. Both copies take over sooner.
 YIELD_S = 4.0
 
 
 class Authority:
-    def __init__(self, context: Context, copies: Copies, marker: Marker, is_at_most_once: bool) -> None:
-        self._yield_s = NEVER if is_at_most_once else YIELD_S  # such a bag has no marker
-        self._marker = marker
-        self._confirmed_at = context.now
+    """Decides whether the keeper may give leases and permits, release tasks, and contend for the marker."""
+
+    def __init__(self, context: Context, copies: Copies, marker: Marker, spec: BagSpec) -> None:
+        self.needs_leases = needs_leases(spec)
+        self.is_suspended = False  # as of the last step, it was cut off, or barred by the marker
         self._context = context
         self._copies = copies
+        self._marker = marker
+        # Under --at-most-once there is no marker, since the grantor keeps a second keeper from starting anything.
+        self._has_marker = self.needs_leases and not spec.at_most_once
+        self._yield_s = NEVER if spec.at_most_once else YIELD_S
+        self._inherited_leases_end_at = context.now + LEASE_S - TAKEOVER_S
         self._probe: Version = {}
+        self._confirmed_at = context.now
         self._unsure_until = -NEVER
-
-    def doubt(self, probe: Version) -> None:
-        """This agent was frozen or cut off. Only a copy that still follows it will store `probe`, a new entry."""
-        self._probe, self._unsure_until = probe, self._context.now + LEASE_S
 
     @property
     def may_be_replaced(self) -> bool:
@@ -40,18 +46,49 @@ class Authority:
         return reach.is_cut_off(self._context.overlay.neighbours) and is_yielding
 
     @property
-    def may_have_missed_all(self) -> bool:
-        """Whether it was frozen, and no copy has followed it since."""
+    def may_give_leases(self) -> bool:
+        return self._marker.allows_leases and self._may_contend
+
+    @property
+    def may_permit_reissued(self) -> bool:
+        """A task changes hands only once the leases that the last keeper gave have ended."""
+        return self.may_give_leases and not self.is_suspended and self._inherited_leases_end_at <= self._context.now
+
+    @property
+    def may_release(self) -> bool:
+        return not (self.needs_leases and (self.is_cut_off or self.may_be_replaced)) and self._marker.allows_leases
+
+    def doubt(self, probe: Version) -> None:
+        """This agent was frozen or cut off. Only a copy that still follows it will store `probe`, a new entry."""
+        self._probe, self._unsure_until = probe, self._context.now + LEASE_S
+
+    def review_suspension(self) -> bool:
+        """Returns whether a suspension has just ended."""
+        was_suspended = self.is_suspended
+        self.is_suspended = self.needs_leases and (self.is_cut_off or self._marker.is_barred)
+        return was_suspended and not self.is_suspended
+
+    def contest_marker(self) -> None:
+        if self._has_marker:
+            self._marker.contest()
+
+    def step_marker(self, is_active: bool) -> None:
+        if self._copies.take_loss():
+            self.contest_marker()
+        if not is_active:
+            self._marker.remove()
+        elif self._marker.is_owned or self._may_contend:
+            self._marker.step(self._may_have_missed_all)
+
+    @property
+    def _may_have_missed_all(self) -> bool:
+        """Whether this agent was frozen or cut off, and no copy has followed it since."""
         slept_at = self._context.reach.slept_at
         return bool(self._probe) or (self._confirmed_at < slept_at and self._context.now < slept_at + 3 * LEASE_S)
 
     @property
-    def is_sure(self) -> bool:
-        return self._marker.allows_leases and self.may_contend
-
-    @property
-    def may_contend(self) -> bool:
-        """A keeper that would give no leases anyway must leave the marker to one that would."""
+    def _may_contend(self) -> bool:
+        """A keeper that would give no leases anyway must leave the marker to a keeper that would."""
         neighbours, now = self._context.overlay.neighbours, self._context.now
         links = [neighbours[peer] for peer in self._copies.chosen() if peer in neighbours]
         hears_copies = all(now < link.heard_at + COPY_SILENCE_S + link.rtt_s for link in links)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bagflow_agent.core.context import Context
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.exchange import Exchange
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.log.versions import Version, covers
 from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.versions import Version, covers
 from bagflow_proto.v1.bag_pb2 import Entry
 from bagflow_proto.v1.peer_pb2 import Sync
 
@@ -18,13 +19,15 @@ DECLINED_S = 30.0
 
 @dataclass(slots=True)
 class Partner:
+    """Another agent that has the bag: a copy, an agent that is catching up to become a copy, or a visitor."""
+
     exchange: Exchange
     role: Sync.Role
     heard_at: float
     name: str = ""
     ledger: int = 0
     declines: bool = False
-    told: tuple[int, int] | None = None  # the role and rank that it knows of
+    told: tuple[int, int] | None = None  # the role and rank that the partner was last told
 
     @property
     def is_chosen(self) -> bool:
@@ -32,11 +35,13 @@ class Partner:
 
 
 class Copies:
+    """Keeps COPIES neighbours up to date. An entry is `safe` once it is on this agent's disk and on all of theirs."""
+
     def __init__(self, context: Context, replica: Replica, term: int) -> None:
         self.safe: Version = dict(replica.state.version)
         self.partners: dict[int, Partner] = {}
         self.wake_at = NEVER
-        self.has_lost_one = False  # an agent that has the bag is out of touch; the keeper resets this
+        self._has_lost_partner = False
         self._context = context
         self._replica = replica
         self._term = term
@@ -53,26 +58,31 @@ class Copies:
         peer, now = path_back[-1], self._context.now
         partner = self.partners.get(peer) or self._meet(path_back)
         if not partner.is_chosen:
-            partner.exchange.path = path_back
+            partner.exchange.reroute(path_back)
         partner.exchange.receive(sync)
         partner.heard_at, partner.ledger, partner.declines = now, sync.ledger, sync.declines
         if sync.declines:
             self._declined_until[peer] = now + DECLINED_S
-            self._dismiss(partner)
+            self._demote(partner)
         elif partner.role == Sync.ROLE_COPY and not covers(partner.exchange.theirs, self.safe):
             partner.role = Sync.ROLE_CATCHING_UP
 
     def link_down(self, peer: int) -> None:
-        self.has_lost_one |= peer in self.partners
+        self._has_lost_partner |= peer in self.partners
         if peer in self.partners and self.partners[peer].is_chosen:
-            self._dismiss(self.partners.pop(peer))
+            self._demote(self.partners.pop(peer))
+
+    def take_loss(self) -> bool:
+        """Whether a partner has fallen out of touch since the last call. It may then take the bag over."""
+        has_lost, self._has_lost_partner = self._has_lost_partner, False
+        return has_lost
 
     def entries_read(self, peer: int, entries: Sequence[Entry]) -> None:
         if peer in self.partners:
             self.partners[peer].exchange.entries_read(entries)
 
-    def step(self, heir: Partner | None) -> None:
-        """`heir` is to take the bag over, so it gets every entry even if it is no copy."""
+    def step(self, successor: Partner | None) -> None:
+        """`successor` is to take the bag over, so it gets every entry even if it is no copy."""
         now = self._context.now
         for peer in [peer for peer, until in self._declined_until.items() if until <= now]:
             del self._declined_until[peer]
@@ -83,18 +93,18 @@ class Copies:
         self.wake_at = min(self._declined_until.values(), default=NEVER)
         rank = 0
         for peer, partner in list(self.partners.items()):
-            if partner.is_chosen or partner is heir:
+            if partner.is_chosen or partner is successor:
                 partner.exchange.push()
                 self.wake_at = min(self.wake_at, partner.exchange.wake_at)
             elif self._is_spare(partner):
-                partner.role = Sync.ROLE_RELEASED
+                partner.role = Sync.ROLE_SPARE
             if partner.exchange.has_news(reports_progress=False) or partner.told != (partner.role, rank):
                 self.tell(partner, Sync(role=partner.role, rank=rank))
             rank += partner.role == Sync.ROLE_COPY
             if not partner.is_chosen:
                 self.wake_at = min(self.wake_at, partner.heard_at + LEASE_S)
-                if partner.role == Sync.ROLE_RELEASED or partner.heard_at + LEASE_S <= now:
-                    self.has_lost_one |= partner.role != Sync.ROLE_RELEASED
+                if partner.role == Sync.ROLE_SPARE or partner.heard_at + LEASE_S <= now:
+                    self._has_lost_partner |= partner.role != Sync.ROLE_SPARE
                     del self.partners[peer]
 
     def tell(self, partner: Partner, sync: Sync) -> None:
@@ -103,27 +113,35 @@ class Copies:
         partner.told = (sync.role, sync.rank)
         partner.exchange.send(sync)
 
+    def check_invariants(self) -> None:
+        bag, chosen = self._replica.bag, self.chosen()
+        ensure(len(chosen) <= COPIES + 1, "too many copies are chosen", bag)
+        ensure(all(peer in self._context.outbox.links for peer in chosen), "a copy has no link to its keeper", bag)
+        for copy in self.with_role(Sync.ROLE_COPY):
+            ensure(covers(copy.exchange.theirs, self.safe), f"the copy on {copy.name} lacks safe entries", bag)
+
     def _meet(self, path: Sequence[int]) -> Partner:
         partner = Partner(Exchange(self._context, self._replica, path), Sync.ROLE_VISITOR, self._context.now)
         self.partners[path[-1]] = partner
         return partner
 
-    def _dismiss(self, partner: Partner) -> None:
+    def _demote(self, partner: Partner) -> None:
         if partner.is_chosen:
             partner.role, partner.heard_at = Sync.ROLE_VISITOR, self._context.now
             self._chosen_at_revision = -1
 
     def _drawbacks(self, peer: int) -> tuple[bool, bool, bool]:
+        """From the worst: the peer dies with this machine, it will soon leave, nobody can dial it."""
         info = self._context.outbox.links[peer]
         return info.host == self._context.me.host, info.short_lived, not info.addresses
 
     def _choose(self) -> None:
-        """Fill empty places, and bring in a clearly better agent. The worst leaves once that has caught up."""
+        """Fill empty places, and add any clearly better agent. Once that has caught up, the worst copy is demoted."""
         overlay = self._context.overlay
         self._chosen_at_revision = overlay.revision
         chosen = self.chosen()
         candidates = [peer for peer in overlay.neighbours if peer not in chosen and peer not in self._declined_until]
-        # One that has the bag saves a transfer; one that copies other bags saves a pinned link.
+        # An agent that has the bag saves a transfer, and an agent that copies other bags saves a pinned link.
         candidates.sort(
             key=lambda peer: (
                 self._drawbacks(peer),
@@ -138,7 +156,8 @@ class Copies:
                 break
             path = [self._context.me.id, peer]
             partner = self.partners.get(peer) or self._meet(path)
-            partner.exchange.path, partner.role = path, Sync.ROLE_CATCHING_UP
+            partner.exchange.reroute(path)
+            partner.role = Sync.ROLE_CATCHING_UP
             partner.name, partner.ledger = overlay.neighbours[peer].info.name, overlay.neighbours[peer].info.ledger
             chosen.append(peer)
 
@@ -148,7 +167,7 @@ class Copies:
                 partner.role = Sync.ROLE_COPY
         copies = self.with_role(Sync.ROLE_COPY)
         if len(copies) > COPIES:
-            self._dismiss(self.partners[max(self.chosen(), key=self._drawbacks)])
+            self._demote(self.partners[max(self.chosen(), key=self._drawbacks)])
         if copies or not self.chosen():
             for log, number in self._replica.stored.items():
                 everywhere = min([number, *(copy.exchange.theirs.get(log, 0) for copy in copies)])
@@ -156,7 +175,7 @@ class Copies:
                     self.safe[log] = everywhere
 
     def _is_spare(self, visitor: Partner) -> bool:
-        """Whether all that a visitor has is also here and on every copy."""
+        """Whether all the visitor's entries are also here and on every copy, so that it may erase the bag."""
         copies = self.with_role(Sync.ROLE_COPY)
         return (
             bool(copies)

@@ -9,12 +9,12 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.balancing.neighbourhood import usable_speed
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.prediction.foresight import task_traits
-from bagflow_agent.core.prediction.predictor import MAX_NUMBER, MAX_VALUES, Model, Traits
+from bagflow_agent.core.prediction.predictor import MAX_NUMBER, MAX_VALUES, Model, Predictor, Traits
 from bagflow_agent.core.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_common.needs import tasks_at_once, why_unfit
-from bagflow_proto.v1.bag_pb2 import BagSpec, Result, Task
+from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.peer_pb2 import Progress
 
 # Importing numpy takes about 0.1 s, which a bag that ends sooner than this would not win back.
@@ -22,27 +22,31 @@ WORTH_FITTING_S = 2.0
 # Up to so many samples, a new forecast does not wait for the next regular beacon.
 EAGER_SAMPLES = 128
 # The work that is left is judged from at most so many of the unfinished tasks.
-WITNESSES = 256
+SAMPLED_TASKS = 256
 # Without samples, the rate of finishing is taken over so many beacons.
 RATE_BEACONS = 8
 MAX_ETA_S = 1e9
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Worker(NamedTuple):
+class _AgentPace(NamedTuple):
+    """How many of the bag's tasks an agent runs at once, and how fast."""
+
     running: int
     speed: float
     heard_at: float
 
 
 class Forecaster:
-    def __init__(self, context: Context, replica: Replica, spec: BagSpec) -> None:
+    """Trains the bag's predictor on samples from its results, and estimates when the bag will end."""
+
+    def __init__(self, context: Context, state: BagState, predictor: Predictor) -> None:
         self._context = context
-        self._state = replica.state
-        self._predictor = context.history.of(spec)
-        self._workers: dict[str, Worker] = {}
-        self._witnesses: dict[int, Traits] = {}
-        self._witness_share = 1.0
+        self._state = state
+        self._predictor = predictor
+        self._paces: dict[str, _AgentPace] = {}
+        self._sampled_tasks: dict[int, Traits] = {}
+        self._sampled_share = 1.0
         self._longest_s = 0.0
         self._samples = 0
         self._speed = 0.0
@@ -55,17 +59,19 @@ class Forecaster:
         return None if self._ends_at == NEVER else min(MAX_ETA_S, max(0.0, self._ends_at - self._context.now))
 
     def released(self, tasks: Sequence[Task]) -> None:
-        """Keep the traits of an even spread of the tasks: multiples of the golden ratio follow no sweep's period."""
+        """Keep the traits of a sample of the tasks. The golden ratio spreads it evenly, whatever a sweep's period."""
         spec = self._state.spec
-        if spec.HasField("calls") or (len(self._counts) > 1 and not self._workers):
+        if spec.HasField("calls") or (len(self._counts) > 1 and not self._paces):
             return
-        self._witness_share = share = min(self._witness_share, WITNESSES / len(tasks))
+        self._sampled_share = share = min(self._sampled_share, SAMPLED_TASKS / len(tasks))
         for task in tasks:
             if task.number * _GOLDEN % 1 < share:
-                self._witnesses[task.number] = task_traits(spec, task)
-        if len(self._witnesses) > 2 * WITNESSES:
-            self._witness_share = share = share / 2
-            self._witnesses = {task: traits for task, traits in self._witnesses.items() if task * _GOLDEN % 1 < share}
+                self._sampled_tasks[task.number] = task_traits(spec, task)
+        if len(self._sampled_tasks) > 2 * SAMPLED_TASKS:
+            self._sampled_share = share = share / 2
+            self._sampled_tasks = {
+                task: traits for task, traits in self._sampled_tasks.items() if task * _GOLDEN % 1 < share
+            }
 
     def learn(self, results: Sequence[Result]) -> bool:
         """Take the samples out of the results. Returns whether holders should hear of them soon."""
@@ -75,13 +81,13 @@ class Forecaster:
             if result.task not in self._state.finished and _is_sound(result):
                 speed = usable_speed(sample.speed)
                 self._predictor.learn(Traits(tuple(sample.keys), tuple(sample.numbers)), result.seconds, speed)
-                self._workers[result.agent] = Worker(max(1, sample.running), speed, self._context.now)
+                self._paces[result.agent] = _AgentPace(max(1, sample.running), speed, self._context.now)
                 self._longest_s = max(self._longest_s, result.seconds)
                 self._samples += 1
             result.ClearField("sample")
         predictor, told = self._predictor, self._predictor.forecast.samples
         is_due = bool(sampled) and told < EAGER_SAMPLES and predictor.is_due
-        # A beacon crosses every link, and of tasks that are alike the first says all.
+        # A beacon crosses every link, so only the first forecast is urgent if the tasks are all alike.
         return is_due and self._is_worth_fitting() and (not told or predictor.has_something_to_explain())
 
     def tell(self, progress: Progress) -> None:
@@ -99,43 +105,43 @@ class Forecaster:
             progress.eta_s, progress.speed = self.eta_s or 0.0, self._speed
 
     def _is_worth_fitting(self) -> bool:
-        """Whether tasks will wait for a slot long enough. The first to finish are the short ones, hence the longest."""
-        running = sum(worker.running for worker in self._workers.values())
+        """Whether enough work is left to repay a fit. Short tasks finish first, so the longest is the best guide."""
+        running = sum(pace.running for pace in self._paces.values())
         unfinished = self._state.total - len(self._state.finished)
-        # Among tiny tasks only the odd slow one is sampled, and it says nothing of the rest.
+        # Among tiny tasks only a rare slow task is sampled, which says nothing about the others.
         sampled_share = min(1.0, self._samples / max(1, len(self._state.finished)))
         return unfinished * sampled_share * self._longest_s > WORTH_FITTING_S * running > 0
 
     def _left_s(self, unfinished: BitMap) -> float:
-        self._witnesses = {task: traits for task, traits in self._witnesses.items() if task in unfinished}
+        self._sampled_tasks = {task: traits for task, traits in self._sampled_tasks.items() if task in unfinished}
         (then, finished_then), (now, finished) = self._counts[0], self._counts[-1]
         silent_since = now - LEASE_S - 2 * self._longest_s
-        self._workers = {name: worker for name, worker in self._workers.items() if worker.heard_at > silent_since}
-        if not self._workers and finished > finished_then:
+        self._paces = {name: pace for name, pace in self._paces.items() if pace.heard_at > silent_since}
+        if not self._paces and finished > finished_then:
             return len(unfinished) * (now - then) / (finished - finished_then)
         spec, model = self._state.spec, Model(self._predictor.forecast)
-        workers = list((self._in_sight() | self._workers).values())
-        slots = sum(worker.running for worker in workers)
+        paces = list((self._in_sight() | self._paces).values())
+        slots = sum(pace.running for pace in paces)
         if not slots or not (model.forecast.samples or spec.estimate_s):
             return NEVER
         task_s = spec.estimate_s
         if model.forecast.samples:
-            witnesses = self._witnesses.values() or [Traits((), ())]
-            typical_s = sum(map(model.unit_s, witnesses)) / len(witnesses)
-            speed = sum(worker.running * worker.speed for worker in workers) / slots
+            sampled = self._sampled_tasks.values() or [Traits((), ())]
+            typical_s = sum(map(model.unit_s, sampled)) / len(sampled)
+            speed = sum(pace.running * pace.speed for pace in paces) / slots
             task_s = typical_s * self._predictor.mean_to_typical / speed
             # An agent that is only in sight may be unable to run the bag, so nobody should defer to it.
-            self._speed = min(speed, max((worker.speed for worker in self._workers.values()), default=0.0))
+            self._speed = min(speed, max((pace.speed for pace in self._paces.values()), default=0.0))
         at_once = min(slots, len(unfinished), spec.max_running or slots)
-        # Once tasks have ended, those that run are half done on average.
-        return task_s * (len(unfinished) / at_once - (0.5 if self._workers else 0.0))
+        # Once some tasks have ended, the running tasks are half done on average.
+        return task_s * (len(unfinished) / at_once - (0.5 if self._paces else 0.0))
 
-    def _in_sight(self) -> dict[str, Worker]:
-        """Those that should be working, though they may have finished nothing yet."""
+    def _in_sight(self) -> dict[str, _AgentPace]:
+        """This agent and its neighbours, if they are fit for the bag. They may have finished nothing yet."""
         context, spec = self._context, self._state.spec
         agents = [context.me, *(neighbour.info for neighbour in context.overlay.neighbours.values())]
         fit = [agent for agent in agents if not why_unfit(spec, agent)]
-        return {a.name: Worker(tasks_at_once(spec.needs, a), usable_speed(a.speed), context.now) for a in fit}
+        return {a.name: _AgentPace(tasks_at_once(spec.needs, a), usable_speed(a.speed), context.now) for a in fit}
 
 
 def _is_sound(result: Result) -> bool:

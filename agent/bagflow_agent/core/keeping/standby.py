@@ -8,33 +8,33 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.copies import COPIES
 from bagflow_agent.core.log.exchange import Exchange
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.log.versions import Keepership
-from bagflow_agent.core.routing.routes import Routes
+from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.timing import NEVER, TAKEOVER_S
+from bagflow_agent.core.versions import Keepership, covers, decode_version
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import Entry
 from bagflow_proto.v1.peer_pb2 import Activity, Sync
 
-# How often one that the keeper has not chosen calls on it.
+# A visitor writes to the keeper this often.
 VISIT_S = 0.5
-# A keeper goes on without a copy that declines, so a hiccup of the link must not make it decline.
+# A keeper goes on without a copy that declines, so a copy declines only after this many failed fetches in a row.
 FETCH_TRIES = 3
 
 
 class Standby:
-    """Rests while the keeper has chosen it and their link is up.
+    """Follows the bag's keeper, and takes over if no keeper answers.
 
-    Otherwise it is a visitor. It offers the keeper what it has until it is chosen or released, and
-    takes over if no keeper answers.
+    While the keeper has chosen this agent as a copy and their link is up, there is nothing to watch. Otherwise this
+    agent is a visitor, which offers the keeper its entries until it is chosen or found spare.
     """
 
     def __init__(self, context: Context, replica: Replica, routes: Routes) -> None:
         self.replica = replica
         self.wake_at = context.now
         self.takes_over = False
-        self.unreleased = BitMap()  # what the last keeper says that nobody holds
-        self.is_released = False
-        self.keepers_activity: tuple[Activity, float] | None = None  # and when it came
+        self.unreleased = BitMap()  # the tasks that nobody holds, by the word of a keeper that resigned
+        self.is_spare = False  # the keeper has no use for this agent's entries
+        self.keepers_activity: tuple[Activity, float] | None = None  # with the time that it came
         self._context = context
         self._routes = routes
         self._keepership = Keepership(0, 0)
@@ -43,7 +43,7 @@ class Standby:
         self._chosen = False
         self._declined = False
         self._failed_fetches = 0  # in a row
-        # Those without a rank go last, and not all at once.
+        # Agents without a rank take over after the copies, and not all at once.
         self._no_rank = COPIES + context.rng.random()
         self._rank = self._no_rank
         self._heard_at = self._visit_at = context.now
@@ -51,7 +51,10 @@ class Standby:
     def is_copy_of(self, keepership: Keepership) -> bool:
         return self._chosen and keepership == self._keepership
 
-    def heard_beacon(self, keepership: Keepership, path: Sequence[int]) -> None:
+    def heard_beacon(self, route: Route) -> None:
+        # A grantor may not know of its role yet, so every spare agent visits again while the bag waits for one.
+        self.is_spare &= not route.beacon.progress.awaits_grantor
+        keepership, path = route.keepership, [self._context.me.id, *route.beacon.path]
         if keepership < self._keepership:
             return
         self._heard_at = self._context.now
@@ -59,7 +62,10 @@ class Standby:
             self._follow(keepership, path)
             self._visit_at = self._context.now
         elif self._exchange is not None and not self._chosen:
-            self._exchange.path = path
+            self._exchange.reroute(path)
+
+    def heard_activity(self, activity: Activity) -> None:
+        self.keepers_activity = activity, self._context.now
 
     def receive(self, path_back: Sequence[int], sync: Sync) -> bool:
         """Returns whether the writer is the newest keeper known here."""
@@ -68,11 +74,13 @@ class Standby:
             return False
         exchange = self._exchange if keepership == self._keepership else None
         exchange = exchange or self._follow(keepership, path_back)
-        exchange.path = path_back
+        exchange.reroute(path_back)
         exchange.receive(sync)
         self._heard_at, self._knows_keepers_ledger = self._context.now, True
-        # A release that came the long way may be older than the keeper's choice, so a copy asks again first.
-        self.is_released = sync.role == Sync.ROLE_RELEASED and not self._chosen
+        # A copy that is called spare asks again first, since a letter that came the long way may be outdated.
+        # Entries that arrived here after the keeper last heard from this agent must not be erased either.
+        is_all_there = sync.role == Sync.ROLE_SPARE and covers(decode_version(sync.stored), self.replica.state.version)
+        self.is_spare = is_all_there and not self._chosen
         self._chosen = sync.role in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP) and len(path_back) == 2
         self._declined = False
         if sync.role == Sync.ROLE_COPY:
@@ -101,7 +109,7 @@ class Standby:
     def step(self) -> None:
         context, exchange = self._context, self._exchange
         self.wake_at = NEVER
-        if self.is_released:
+        if self.is_spare:
             return
         visits = not self._chosen and self._visit_at <= context.now
         if exchange is not None:
@@ -130,6 +138,7 @@ class Standby:
             self._visit_at = context.now + VISIT_S
             if self._exchange is None or context.now - self._heard_at >= VISIT_S:
                 self._routes.seek(self.replica.bag)
+        # An agent that is leaving or cannot store lets all the others go first.
         is_last_resort = context.leaving or bool(context.storage_trouble)
         takeover_at = self._heard_at + TAKEOVER_S * (1 + self._rank + (COPIES + 2) * is_last_resort)
         self.takes_over |= takeover_at <= context.now and not self.replica.is_writing

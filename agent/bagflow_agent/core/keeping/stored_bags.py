@@ -7,21 +7,24 @@ from pyroaring import BitMap
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Erase, MarkerNews, Notice
 from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.standby import Standby
-from bagflow_agent.core.leases.marker import Marker, directory_of
-from bagflow_agent.core.log.issues import needs_leases
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.log.versions import Keepership, Version, covers, decode_version
+from bagflow_agent.core.prediction.history import History
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.versions import Keepership, Version, decode_version
 from bagflow_common.errors import Refused
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
-from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Errand, Sync
+from bagflow_proto.v1.peer_pb2 import Activity, Beacon, MarkerSwap, Sync
 
 
 class StoredBags:
+    """Passes events to each bag's `Keeper` or `Standby`, and changes a bag from the one role to the other."""
+
     def __init__(self, context: Context, routes: Routes, stored: Mapping[str, Iterable[Head]], alone: bool) -> None:
         self.replicas: dict[str, Replica] = {}
         self.keepers: dict[str, Keeper] = {}
@@ -30,14 +33,18 @@ class StoredBags:
         self._routes = routes
         self._standbys: dict[str, Standby] = {}
         self._markers: dict[str, Marker] = {}
-        self._pins: dict[str, list[int]] = {}
+        self._history = History()
+        self._pins: dict[str, list[int]] = {}  # the copies of each kept bag, whose links the overlay must keep
         self._age_at = context.now + self._context.tuning.ageing_step_s
         self._outbid_at: dict[str, float] = {}
         for bag, heads in stored.items():
             replica = self.replicas[bag] = Replica(context, bag, heads)
             if alone:
-                # Nobody else holds its tasks, but one that had a permit must not pass for unstarted.
-                self._take_over(replica, replica.state.unfinished - replica.state.marks["permitted"], is_alone=True)
+                # No other agent holds its tasks, but a task that had a permit must not pass for unstarted.
+                state = replica.state
+                keeper = self._keep(replica, state.spec, state.unfinished - state.marks["permitted"])
+                if state.active and keeper.authority.needs_leases:
+                    keeper.marker.adopt()
             else:
                 self._stand_by(replica)
 
@@ -53,12 +60,11 @@ class StoredBags:
         if len(self.replicas) >= MAX_BAGS:
             raise Refused(f"an agent holds at most {MAX_BAGS:,} bags; free some with `bagflow forget`")
         replica = self.replicas[spec.id] = Replica(self._context, spec.id)
-        marker, term = self._marker(spec.id), self._next_term(replica)
-        self.keepers[spec.id] = Keeper(self._context, replica, marker, term, spec, BitMap())
-        return self.keepers[spec.id]
+        return self._keep(replica, spec, BitMap())
 
     def wake_all(self) -> None:
-        self._context.awake.update(dict.fromkeys(self.replicas))
+        for bag in self.replicas:
+            self._context.wake(bag)
 
     def stalled(self, may_be_replaced: bool) -> None:
         for keeper in self.keepers.values():
@@ -80,32 +86,14 @@ class StoredBags:
         if beacon.forgotten:
             self._erase(beacon.bag, forgotten=True)
             return
-        if (keeper := self.keepers.get(beacon.bag)) is not None:
-            if route.keepership <= keeper.keepership:
-                return
-            if beacon.progress.tenure != keeper.marker.tenure and self._outbid_as_owner(keeper, beacon.term):
-                return
-            self._step_down(keeper)
-            # An agent that took over while cut off must not displace a keeper that knows more.
-            # Its successes must not stop the other's second runs half-way, though.
-            succeeded = keeper.replica.state.succeeded
-            is_rerun = any(unpack(issue.tasks).intersect(succeeded) for issue in beacon.progress.issues)
-            knows_more = beacon.knowledge < keeper.safe_state.knowledge and not is_rerun
-            has_precedence = keeper.has_client or (knows_more and not beacon.progress.tenure)
-            if has_precedence and self._outbid_at.get(beacon.bag, -NEVER) + LEASE_S <= self._context.now:
-                self._outbid_at[beacon.bag] = self._context.now
-                if beacon.progress.tenure:
-                    keeper.marker.inherit(beacon.progress.tenure, beacon.progress.era)
-                self._take_over(keeper.replica, BitMap(), keeper.has_client)
-                return
+        if (keeper := self.keepers.get(beacon.bag)) is not None and self._prevails(keeper, route):
+            return
         standby = self._standbys[beacon.bag]
-        standby.heard_beacon(route.keepership, [self._context.me.id, *beacon.path])
-        # A keeper stops giving leases when it does not hear a copy, so only a copy need not wait for the marker.
+        standby.heard_beacon(route)
+        # A keeper stops giving leases when it cannot hear a copy, so a copy may take the marker without waiting.
         tenure = beacon.progress.tenure if standby.is_copy_of(route.keepership) else 0
         self._marker(beacon.bag).inherit(tenure, beacon.progress.era)
-        # A grantor may not know that it is one, so all who were released call again while the bag waits.
-        standby.is_released &= not beacon.progress.awaits_grantor
-        self._context.awake[beacon.bag] = None
+        self._context.wake(beacon.bag)
 
     def receive_sync(self, bag: str, path_back: Sequence[int], sync: Sync) -> None:
         from_keeper = sync.role != Sync.ROLE_UNSPECIFIED
@@ -124,42 +112,38 @@ class StoredBags:
                 return
             self.replicas[bag] = Replica(self._context, bag)
             self._stand_by(self.replicas[bag])
-        standby = self._standbys[bag]
-        if standby.receive(path_back, sync):
-            # What arrived here after the keeper last heard from this agent must not be deleted.
-            standby.is_released &= covers(decode_version(sync.stored), standby.replica.state.version)
+        if self._standbys[bag].receive(path_back, sync):
             self._merge(bag, sync.entries)
 
     def receive_activity(self, bag: str, activity: Activity) -> None:
         if (standby := self._standbys.get(bag)) is not None:
-            standby.keepers_activity = activity, self._context.now
+            standby.heard_activity(activity)
 
     def marker_swapped(self, bag: str, news: MarkerNews) -> None:
         if (marker := self._markers.get(bag)) is not None:
             marker.swapped(news)
-            self._context.awake[bag] = None
+            self._context.wake(bag)
 
-    def errand_done(self, bag: str, path_back: Sequence[int], errand: Errand) -> None:
+    def proxy_replied(self, bag: str, path_back: Sequence[int], reply: MarkerSwap) -> None:
         if (marker := self._markers.get(bag)) is not None:
-            marker.errand_done(path_back, errand)
-            self._context.awake[bag] = None
+            marker.proxy_replied(path_back, reply)
+            self._context.wake(bag)
 
     def stored(self, bag: str, version: Version) -> None:
-        # The answer may be to a write from before the bag was erased and copied here anew.
-        if bag in self.replicas and covers(self.replicas[bag].state.version, version):
-            self.replicas[bag].stored = version
-            self._context.awake[bag] = None
+        if bag in self.replicas:
+            self.replicas[bag].written(version)
+            self._context.wake(bag)
 
     def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
         if bag in self.replicas:
             role = self.keepers[bag].copies if bag in self.keepers else self._standbys[bag]
             role.entries_read(peer, entries)
-            self._context.awake[bag] = None
+            self._context.wake(bag)
 
     def fetched(self, bag: str, ticket: int, ok: bool) -> None:
         if (replica := self.replicas.get(bag)) is None:
             return
-        self._context.awake[bag] = None
+        self._context.wake(bag)
         keeper = self.keepers.get(bag)
         if replica.awaits(ticket):
             old_total = replica.state.total
@@ -169,7 +153,7 @@ class StoredBags:
             elif heads:
                 keeper.merged(heads, old_total)
         elif keeper is not None:
-            keeper.journal.fetched(ticket, ok)
+            keeper.fetched(ticket, ok)
 
     def forget(self, bag: str) -> Beacon:
         self._erase(bag, forgotten=True)
@@ -191,71 +175,100 @@ class StoredBags:
                     self._step_down(keeper)
             role = self.keepers.get(bag) or self._standbys.get(bag)
             if role is None or role.wake_at == NEVER:
-                context.awake.pop(bag, None)
+                context.rest(bag)
             else:
                 self.wake_at = min(self.wake_at, role.wake_at)
         return beacons
 
+    def check_invariants(self) -> None:
+        roles = self.keepers | self._standbys
+        has_one_role = len(roles) == len(self.keepers) + len(self._standbys) and roles.keys() == self.replicas.keys()
+        ensure(has_one_role, "a stored bag is not either kept or on standby")
+        ensure(self._markers.keys() <= roles.keys(), "a marker outlives its bag")
+        for bag, role in roles.items():
+            ensure(not self._routes.is_forgotten(bag), "the bag is stored although it was forgotten", bag)
+            ensure(role.wake_at == NEVER or bag in self._context.awake, "the bag would sleep through a timer", bag)
+            role.replica.check_invariants()
+        for bag, keeper in self.keepers.items():
+            route = self._routes.catalogue.get(bag)
+            ensure(route is None or route.keepership <= keeper.keepership, "the keeper ignores a newer keeper", bag)
+            ensure(self._context.overlay.pinned.issuperset(keeper.copies.chosen()), "a copy's link is not pinned", bag)
+            keeper.check_invariants()
+
     def _step_standby(self, standby: Standby) -> None:
         standby.step()
         replica = standby.replica
-        if not replica.state.version and (standby.takes_over or standby.is_released):
+        if not replica.state.version and (standby.takes_over or standby.is_spare):
             self._erase(replica.bag, forgotten=False)
         elif standby.takes_over:
             self._take_over(replica, standby.unreleased)
             if standby.keepers_activity is not None:
-                self.keepers[replica.bag].inherit(*standby.keepers_activity)
+                self.keepers[replica.bag].running.inherit(*standby.keepers_activity)
             self._context.outbox.ask(Notice(f"now keeping bag {replica.bag}"))
-        # A past grantor must remember that it passed the role on, or a partial copy could make it grant again.
-        elif standby.is_released and not replica.state.spec.at_most_once:
+        # A past grantor must remember that it passed the role on. With only the early entries, it would grant again.
+        elif standby.is_spare and not replica.state.spec.at_most_once:
             self._erase(replica.bag, forgotten=False)
 
     def _merge(self, bag: str, entries: Sequence[Entry]) -> None:
         replica = self.replicas[bag]
         old_total = replica.state.total
-        heads = replica.offer(self.keepers[bag].ripe(entries) if bag in self.keepers else entries)
+        heads = replica.offer(self.keepers[bag].mergeable(entries) if bag in self.keepers else entries)
         if heads and bag in self.keepers:
             self.keepers[bag].merged(heads, old_total)
-        self._context.awake[bag] = None
-
-    def _next_term(self, replica: Replica) -> int:
-        route = self._routes.catalogue.get(replica.bag)
-        return 1 + max([route.beacon.term if route else 0, *(log.term for log in replica.state.version)])
+        self._context.wake(bag)
 
     def _marker(self, bag: str) -> Marker:
         if bag not in self._markers:
-            self._markers[bag] = Marker(self._context, bag)
+            self._markers[bag] = Marker(self._context, self.replicas[bag])
         return self._markers[bag]
 
+    def _prevails(self, keeper: Keeper, rival: Route) -> bool:
+        """Deal with another keeper's beacon. Returns whether this agent keeps the bag, perhaps in a new term."""
+        bag, progress, now = keeper.replica.bag, rival.beacon.progress, self._context.now
+        if rival.keepership <= keeper.keepership:
+            return True
+        if progress.tenure != keeper.marker.tenure and self._outbid_as_owner(keeper, rival.beacon.term):
+            return True
+        self._step_down(keeper)
+        # An agent that took over while it was cut off must not displace a keeper that knows more. But if the
+        # rival is running tasks again that succeeded here, those successes would stop its runs half-way.
+        is_rerun = any(unpack(issue.tasks).intersect(keeper.replica.state.succeeded) for issue in progress.issues)
+        knows_more = rival.beacon.knowledge < keeper.safe_state.knowledge and not is_rerun
+        has_precedence = keeper.has_client or (knows_more and not progress.tenure)
+        # Two keepers may each believe in their precedence, so neither outbids twice within a lease.
+        if not has_precedence or now < self._outbid_at.get(bag, -NEVER) + LEASE_S:
+            return False
+        self._outbid_at[bag] = now
+        if progress.tenure:
+            keeper.marker.inherit(progress.tenure, progress.era)
+        self._take_over(keeper.replica, BitMap(), keeper.has_client)
+        return True
+
     def _outbid_as_owner(self, keeper: Keeper, term: int) -> bool:
-        """The marker's owner stays keeper, since only it knows what has been started."""
+        """The marker's owner stays keeper, since no other agent knows what has been started."""
         if not keeper.marker.is_owned or self._context.leaving or self._context.storage_trouble:
             return False
         self._step_down(keeper)
         self._take_over(keeper.replica, keeper.window.unreleased, keeper.has_client, after_term=term)
         return True
 
-    def _take_over(
-        self,
-        replica: Replica,
-        unreleased: BitMap,
-        has_client: bool = False,
-        after_term: int = 0,
-        is_alone: bool = False,
-    ) -> None:
-        self._standbys.pop(replica.bag, None)
+    def _keep(
+        self, replica: Replica, spec: BagSpec, unreleased: BitMap, has_client: bool = False, after_term: int = 0
+    ) -> Keeper:
+        bag, route = replica.bag, self._routes.catalogue.get(replica.bag)
+        term = 1 + max(after_term, route.beacon.term if route else 0, *(log.term for log in replica.state.version))
+        self._standbys.pop(bag, None)
         replica.stop_awaiting()
-        marker, term = self._marker(replica.bag), max(self._next_term(replica), after_term + 1)
-        keeper = Keeper(self._context, replica, marker, term, replica.state.spec, unreleased, has_client)
-        self.keepers[replica.bag] = keeper
-        if not is_alone:
-            keeper.contest()
-        elif replica.state.active and needs_leases(replica.state.spec):
-            marker.adopt(directory_of(replica.state.spec))
+        marker, predictor = self._marker(bag), self._history.of(spec)
+        self.keepers[bag] = Keeper(self._context, replica, marker, predictor, term, spec, unreleased, has_client)
+        return self.keepers[bag]
+
+    def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False, after_term: int = 0) -> None:
+        self._keep(replica, replica.state.spec, unreleased, has_client, after_term).authority.contest_marker()
 
     def _stand_by(self, replica: Replica) -> None:
         self._standbys[replica.bag] = Standby(self._context, replica, self._routes)
-        self._context.awake[replica.bag] = None
+        self._context.wake(replica.bag)
 
     def _step_down(self, keeper: Keeper) -> None:
         del self.keepers[keeper.replica.bag]
@@ -264,7 +277,7 @@ class StoredBags:
 
     def _erase(self, bag: str, forgotten: bool) -> None:
         if (keeper := self.keepers.get(bag)) is not None:
-            keeper.marker.remove(directory_of(keeper.replica.state.spec))
+            keeper.marker.remove()
         for table in (self.replicas, self.keepers, self._standbys, self._outbid_at, self._markers):
             table.pop(bag, None)
         self._pin(bag, [])
@@ -275,7 +288,7 @@ class StoredBags:
             self._pins[bag] = peers
             if not peers:
                 del self._pins[bag]
-            self._context.overlay.pinned = {peer for pinned in self._pins.values() for peer in pinned}
+            self._context.overlay.pin({peer for pinned in self._pins.values() for peer in pinned})
 
     def _expire(self) -> list[Beacon]:
         self._age_at = self._context.now + self._context.tuning.ageing_step_s

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import ReadEntries
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.log.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_agent.core.timing import MAX_RESEND_S, NEVER, RESEND_S
+from bagflow_agent.core.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_proto.v1.bag_pb2 import Entry
 from bagflow_proto.v1.peer_pb2 import Letter, Sync
 
 
 class Exchange:
+    """One end of the stream of `Sync` messages between a keeper and another agent that has the bag."""
+
     def __init__(self, context: Context, replica: Replica, path: Sequence[int]) -> None:
-        self.path = path  # from this agent to the other
+        self._path = path  # from this agent to the other
         self.theirs: Version = {}
         self.wake_at = NEVER
         self._context = context
@@ -23,7 +25,11 @@ class Exchange:
         self._expected: Version = {}
         self._resend_s = RESEND_S
         self._owes_reply = False
-        self._told: Version | None = None  # the other may remember a ledger that has since been erased here
+        # Even an empty version is news at first: the other agent may remember entries that were since erased here.
+        self._told: Version | None = None
+
+    def reroute(self, path: Sequence[int]) -> None:
+        self._path = path
 
     def receive(self, sync: Sync) -> None:
         self.theirs = decode_version(sync.stored)
@@ -42,17 +48,17 @@ class Exchange:
             self._resend_s = min(2 * self._resend_s, MAX_RESEND_S)
 
     def push(self) -> None:
-        """Read the next batch that the other lacks, unless one is on its way."""
+        """Read the next batch that the other agent lacks, unless a batch is on its way."""
         if self.wake_at <= self._context.now:
             self.wake_at = NEVER
         if self._reading or self._batch or self.wake_at != NEVER:
             return
         if not covers(self.theirs, self._replica.state.version):
             self._reading = True
-            self._context.outbox.ask(ReadEntries(self._replica.bag, self.path[-1], dict(self.theirs)))
+            self._context.outbox.ask(ReadEntries(self._replica.bag, self._path[-1], dict(self.theirs)))
 
     def has_news(self, reports_progress: bool) -> bool:
-        """A reply waits for the disk, since it says what is stored."""
+        """Whether to send now. A reply waits for the disk, since it says what is stored."""
         if self._batch or (self._owes_reply and not self._replica.is_writing):
             return True
         return reports_progress and self._told != self._replica.stored
@@ -64,4 +70,4 @@ class Exchange:
         sync.entries.extend(self._batch)
         self._batch, self._told = (), self._replica.stored
         self._owes_reply &= self._replica.is_writing
-        self._context.outbox.post(Letter(bag=self._replica.bag, path=self.path, sync=sync))
+        self._context.outbox.post(Letter(bag=self._replica.bag, path=self._path, sync=sync))

@@ -1,18 +1,21 @@
-"""Tells a task's present holder from earlier ones. Each permit makes a new issue of its tasks."""
+"""Each permit makes a new issue of its tasks, which tells their present holder from earlier holders."""
 
 from pyroaring import BitMap
 
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Stamp
 
 
+def directory_of(spec: BagSpec) -> Directory:
+    return (spec.calls if spec.HasField("calls") else spec.command).directory
+
+
 def needs_leases(spec: BagSpec) -> bool:
-    """Runs in private directories cannot clash, so either may win."""
-    work = spec.calls if spec.HasField("calls") else spec.command
-    return work.directory.kind != Directory.KIND_PRIVATE
+    """Two runs of a task in private directories cannot clash, so such a bag needs no leases."""
+    return directory_of(spec).kind != Directory.KIND_PRIVATE
 
 
 def issue_at(stamp: Stamp) -> int:
-    """Later entries, and those of later keepers, have greater numbers."""
+    """The issue that a permit in this entry makes. Later entries and later keepers make greater issues."""
     return stamp.term << 32 | stamp.number
 
 

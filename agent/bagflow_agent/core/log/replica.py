@@ -4,13 +4,16 @@ from collections.abc import Iterable, Sequence
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Fetch, Store
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.state import BagState
-from bagflow_agent.core.log.versions import Version, keepership_of
+from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_proto.v1.bag_pb2 import Blob, Entry, Head
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 
 class Replica:
+    """Adds entries to the bag's state and to the ledger, and knows how many of them are on disk."""
+
     def __init__(self, context: Context, bag: str, stored: Iterable[Head] = ()) -> None:
         self.bag = bag
         self.state = BagState()
@@ -38,8 +41,13 @@ class Replica:
             self._context.outbox.ask(Store(self.bag, new, dict(self.state.version)))
         return [entry.head for entry in new]
 
+    def written(self, version: Version) -> None:
+        # A greater version belongs to a write from before the bag was erased and copied here anew.
+        if covers(self.state.version, version):
+            self.stored = version
+
     def offer(self, entries: Sequence[Entry]) -> list[Head]:
-        """Add another ledger's entries, but only once their blobs are here: then `fetched` does it."""
+        """Add another ledger's entries. If they name blobs, fetch those first, and add the entries in `fetched`."""
         blobs = [blob for entry in entries for blob in entry.head.blobs]
         if not blobs:
             return self.add(entries)
@@ -50,7 +58,7 @@ class Replica:
         return []
 
     def stop_awaiting(self) -> None:
-        """The entries' writer is out of reach, and their blobs with it. Its successor's entries must not wait."""
+        """The keeper has changed. The last keeper's blobs may be out of reach, and must not hold up new entries."""
         self._awaiting_blobs = None
 
     def awaited_blobs(self) -> list[Blob]:
@@ -62,3 +70,7 @@ class Replica:
     def fetched(self, ok: bool) -> list[Head]:
         waiting, self._awaiting_blobs = self._awaiting_blobs, None
         return self.add(waiting[1]) if waiting and ok else []
+
+    def check_invariants(self) -> None:
+        ensure(covers(self.state.version, self.stored), "the disk has entries that the state lacks", self.bag)
+        self.state.check_invariants(self.bag)

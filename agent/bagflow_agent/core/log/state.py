@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.log.issues import Issues, issue_at
-from bagflow_agent.core.log.versions import Keepership, Version, keepership_of
+from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
+from bagflow_agent.core.log.issues import Issues, issue_at, needs_leases
+from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_common.tasksets import pack, span, unpack
 from bagflow_proto.v1 import bag_pb2, client_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Retry, Seal, TaskState
+from bagflow_proto.v1.agent_pb2 import AgentInfo
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Result, Retry, Seal, TaskState
 
 # Sets in a head that count only until a later round reopens their tasks.
 ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone", "withdrawn")
@@ -17,16 +19,20 @@ _ENDINGS = {
     "lost": bag_pb2.TASK_STATE_LOST,
     "cancelled": bag_pb2.TASK_STATE_CANCELLED,
 }
+# The set in a head that lists the tasks which ended in each state.
+SET_OF_ENDING = {bag_pb2.TASK_STATE_SUCCEEDED: "succeeded"} | {state: kind for kind, state in _ENDINGS.items()}
 
 
 class BagState:
+    """Everything that is known of a bag, apart from the bodies of its tasks and results."""
+
     def __init__(self) -> None:
         self.version: Version = {}
         self.spec = BagSpec()
         self.created_unix_s = 0.0
         self.total = 0
-        self.horizon = 0
-        self.round = 0
+        self.horizon = 0  # no keeper has released a task with a higher number
+        self.round = 0  # counts the retries
         self.seal: Seal | None = None
         self.delivered = False
         self.delivered_age_s = 0
@@ -79,7 +85,7 @@ class BagState:
 
     @property
     def abandoned(self) -> bool:
-        """Only the newest keeper's word counts: one that was cut off cannot tell whether the client lives."""
+        """Whether the client has gone. Only the newest keeper can tell, since an earlier one may have been cut off."""
         return bool(self._abandoned_in) and max(self.version) in self._abandoned_in
 
     @property
@@ -110,11 +116,12 @@ class BagState:
 
     @property
     def knowledge(self) -> int:
+        """A measure by which two rival keepers can tell who has more of the bag."""
         return self.total + len(self.finished)
 
     @property
     def snapshot(self) -> Sequence[Blob]:
-        """That of the latest retry that had one, or else the seal's."""
+        """The snapshot of the latest retry that brought one, or else that of the seal."""
         return self._new_snapshot.snapshot or (() if self.seal is None else self.seal.snapshot)
 
     def retries(self) -> list[Retry]:
@@ -123,6 +130,22 @@ class BagState:
     def is_outdated(self, task: int, task_round: int) -> bool:
         """Whether `retry` has reopened the task since that round."""
         return any(number > task_round and task in tasks for number, tasks in self._reopened.items())
+
+    def counts(self, result: Result) -> bool:
+        """Whether a holder's result is one to record."""
+        if not 1 <= result.task <= self.total or result.task in self.finished or result.state not in SET_OF_ENDING:
+            return False
+        # A run with a later permit may be rewriting this run's files, and would be stopped half-way.
+        if result.issue < self.issues.of(result.task) and needs_leases(self.spec):
+            return False
+        return result.state == bag_pb2.TASK_STATE_SUCCEEDED or not self.is_outdated(result.task, result.round)
+
+    def awaits_grantor(self, keeper: AgentInfo) -> bool:
+        """Under --at-most-once only one ledger, the grantor's, may give permits."""
+        return self.spec.at_most_once and self.grantor.ledger != keeper.ledger
+
+    def next_grantor(self, ledger: int, name: str) -> Grantor:
+        return Grantor(generation=self.grantor.generation + 1, ledger=ledger, name=name)
 
     def state_of(self, task: int) -> TaskState:
         if task in self.succeeded:
@@ -145,6 +168,16 @@ class BagState:
             seal=None if self.seal is None else Seal(fingerprint=self.seal.fingerprint, snapshot=self.snapshot),
             created_unix_s=self.created_unix_s,
         )
+
+    def check_invariants(self, bag: str) -> None:
+        marks, issued = self.marks, self.issues.tasks
+        ended = BitMap.union(self.succeeded, marks["failed"], marks["lost"], marks["cancelled"])
+        ensure_none(ended ^ self.finished, "it is finished without an ending, or the reverse", bag)
+        ensure(not self.version or self.spec.id == bag, "the log lacks the bag's spec", bag)
+        if issued or marks["permitted"]:
+            ensure_none(issued & self.succeeded, "it keeps its issue after its success", bag)
+            ensure_none(marks["permitted"] - self.succeeded - issued, "it has a permit but no issue", bag)
+            ensure_none(marks["permitted_alone"] - marks["permitted"], "it may run alone but has no permit", bag)
 
     def _bag_state(self) -> client_pb2.BagState:
         if self.active:

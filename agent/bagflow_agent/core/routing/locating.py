@@ -1,6 +1,6 @@
 """How a client's agent finds a bag's keeper, and waits through a change of keepers.
 
-These rules send nothing and read no clock. A driver performs each `Move` and reports what came of it.
+These rules send nothing and read no clock. A driver performs each `NextStep` and reports what came of it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -67,7 +67,7 @@ class GiveUp(Enum):
     UNAVAILABLE = auto()
 
 
-Move: TypeAlias = AskKeeper | SurveyMesh | GiveUp
+NextStep: TypeAlias = AskKeeper | SurveyMesh | GiveUp
 
 
 class Creation(Enum):
@@ -142,27 +142,27 @@ class Lookup:
         self._troubled_at: float | None = None
         self._pause_s = _FIRST_PAUSE_S
 
-    def begin(self) -> Move:
+    def begin(self) -> NextStep:
         path = self._paths.path(self._bag)
         return SurveyMesh() if path is None else self._ask(path)
 
-    def surveyed(self, found: BagLocation, now: float) -> Move:
+    def surveyed(self, found: BagLocation, now: float) -> NextStep:
         if found.role == BAG_ROLE_FORGOTTEN:
             return GiveUp.FORGOTTEN
         if found.role == BAG_ROLE_KEEPER:
             return self._ask(found.path)
         return self._wait(now, may_not_exist=found.is_sure and not self._paths.has_met(self._bag))
 
-    def unavailable(self, now: float) -> Move:
+    def unavailable(self, now: float) -> NextStep:
         """The path was broken, or the agent at its end no longer keeps the bag."""
         self._paths.remember(self._bag, None)
         return self._wait(now, may_not_exist=False) if self._may_repeat else GiveUp.UNAVAILABLE
 
-    def _ask(self, path: Sequence[int]) -> Move:
+    def _ask(self, path: Sequence[int]) -> NextStep:
         self._paths.remember(self._bag, path)
         return AskKeeper(path)
 
-    def _wait(self, now: float, may_not_exist: bool) -> Move:
+    def _wait(self, now: float, may_not_exist: bool) -> NextStep:
         if self._troubled_at is None:
             self._troubled_at = now
         if may_not_exist and now - self._troubled_at > UNKNOWN_PATIENCE_S:

@@ -4,14 +4,19 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cachetools import FIFOCache
+
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.log.versions import Keepership
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.versions import Keepership
 from bagflow_proto.v1.peer_pb2 import Beacon, Seek
 
 
 @dataclass(slots=True)
 class Route:
+    """The latest beacon of a bag, which holds the fastest known path to its keeper."""
+
     beacon: Beacon  # as this agent would pass it on
     heard_at: float
     next_hop_home_s: float = 0.0
@@ -27,18 +32,20 @@ def _recency(beacon: Beacon) -> tuple[bool, int, int, int]:
 
 
 def _edition(beacon: Beacon) -> tuple[int, int, int]:
-    """Running bags' beacons that agree in this have the same spec."""
+    """Two beacons of a running bag have the same spec if they agree in these values."""
     return beacon.term, beacon.keeper, len(beacon.progress.retries)
 
 
 class Routes:
+    """The catalogue of all the bags that this agent has heard of, and the beacons and seeks that it must pass on."""
+
     def __init__(self, context: Context, forgotten: Iterable[str]) -> None:
-        self.catalogue: OrderedDict[str, Route] = OrderedDict()
+        self.catalogue: OrderedDict[str, Route] = OrderedDict()  # the route that changed longest ago is first
         self._context = context
         self._informed: dict[str, set[int]] = {}  # for each beacon to pass on, who has it already
         self._specs_told: dict[str, dict[int, tuple[int, int, int]]] = {}  # by bag and then by peer
         self._seeks: list[tuple[Seek, int]] = []
-        self._seen_seeks: OrderedDict[int, None] = OrderedDict()
+        self._seen_seeks: FIFOCache[int, None] = FIFOCache(context.tuning.catalogue_size)
         for bag in forgotten:
             self._file(Beacon(bag=bag, forgotten=True))
 
@@ -46,7 +53,7 @@ class Routes:
         return bag in self.catalogue and self.catalogue[bag].beacon.forgotten
 
     def path(self, bag: str) -> list[int] | None:
-        """From the next hop to the keeper, if the keeper was heard lately. A link that is closing would lose mail."""
+        """From the next hop to the keeper, if the keeper was heard lately. It avoids links that are closing."""
         route = self.catalogue.get(bag)
         if route is None or route.beacon.forgotten or route.heard_at + LEASE_S <= self._context.now:
             return None
@@ -66,7 +73,8 @@ class Routes:
         theirs = _recency(beacon)
         if mine is not None and theirs < mine:
             if known and theirs[:3] < mine[:3]:
-                # Even if its keeper is long gone: the living one must outbid it, or go unheard here for good.
+                # The known keeper may be long dead. The living keeper must still learn of that higher
+                # term and outbid it, or this agent would ignore its beacons for ever.
                 self._send(peer, known)
             return False
         if self._context.me.id in beacon.path:
@@ -82,7 +90,7 @@ class Routes:
             elif known.detour is None and beacon.home_s < known.beacon.home_s:
                 known.detour = [peer, *beacon.path]
             return False
-        # A copy, since a part of a frame would keep the whole frame in memory.
+        # The beacon is copied, since a part of a frame would keep the whole frame in memory.
         news = Beacon()
         news.CopyFrom(beacon)
         if news.HasField("progress") and not news.progress.HasField("spec"):
@@ -110,8 +118,6 @@ class Routes:
     def receive_seek(self, peer: int, seek: Seek) -> None:
         if seek.nonce not in self._seen_seeks:
             self._seen_seeks[seek.nonce] = None
-            if len(self._seen_seeks) > self._context.tuning.catalogue_size:
-                self._seen_seeks.popitem(last=False)
             self._seeks.append((seek, peer))
 
     def link_up(self, peer: int) -> None:
@@ -135,8 +141,16 @@ class Routes:
                     outbox.control(peer).seeks.append(seek)
         self._seeks.clear()
 
+    def check_invariants(self) -> None:
+        ensure(not self._informed and not self._seeks, "a step has left beacons or seeks unsent")
+        for bag, route in self.catalogue.items():
+            beacon, me = route.beacon, self._context.me.id
+            ensure(not beacon.HasField("progress") or beacon.progress.spec.id == bag, "a beacon lacks its spec", bag)
+            for path in () if beacon.forgotten else (beacon.path, route.detour):
+                ensure(not path or (path[-1] == beacon.keeper and me not in path), "a route misses its keeper", bag)
+
     def _send_if_fresh(self, peer: int, route: Route) -> None:
-        """An old beacon of a running bag would pass for a living keeper's."""
+        """An old beacon of a running bag is held back, since the receiver would take its keeper to be alive."""
         if not route.beacon.HasField("progress") or self._context.now < route.heard_at + LEASE_S:
             self._send(peer, route)
 

@@ -1,18 +1,19 @@
-"""A keeper's record of which tasks somebody holds, and of which it has assured."""
+"""A keeper's record of which tasks some agent holds, and which have leases."""
 
 from collections import deque
 
 from pyroaring import BitMap
 
+from bagflow_agent.core.lifecycle.invariants import ensure_none
 from bagflow_agent.core.timing import BEACON_S, LEASE_S, MAX_RESEND_S, NEVER
 
-# A beacon assures the tasks that were claimed since the last, with a second to spare.
+# A beacon renews the leases of the tasks that were claimed since the last beacon, with a second to spare.
 FRESH_S = BEACON_S + 1.0
 _GRAIN_S = BEACON_S / 4
 
 
-class _Lately:
-    """The tasks that were added within some time, which is rounded up."""
+class _ExpiringSet:
+    """The tasks that were added within the last `memory_s`, or up to _GRAIN_S before that."""
 
     def __init__(self, memory_s: float) -> None:
         self._memory_s = memory_s
@@ -38,28 +39,32 @@ class _Lately:
 
 
 class Claims:
+    """Says which tasks must not be reissued yet, and which must not start on a further agent."""
+
     def __init__(self) -> None:
-        self._claimed = _Lately(LEASE_S)
-        self._fresh = _Lately(FRESH_S)
-        self._leased = _Lately(LEASE_S)
-        self._succeeded_elsewhere = _Lately(MAX_RESEND_S + LEASE_S)
+        self._claimed = _ExpiringSet(LEASE_S)
+        self._fresh = _ExpiringSet(FRESH_S)
+        self._leased = _ExpiringSet(LEASE_S)
+        self._succeeded_elsewhere = _ExpiringSet(MAX_RESEND_S + LEASE_S)
 
     def postpone(self, tasks: BitMap, at: float) -> None:
-        """Reissue none of them for a lease, although nobody is known to be entitled to run them."""
+        """Do not reissue the tasks for the length of a lease, although no agent is known to have leave to run them."""
         self._claimed.add(tasks, at)
 
     def hold(self, tasks: BitMap, now: float) -> None:
+        """An agent holds the tasks, and may run them."""
         for record in (self._claimed, self._fresh, self._leased):
             record.add(tasks, now)
 
-    def assure(self, now: float) -> BitMap:
+    def renew(self, now: float) -> BitMap:
+        """Returns the tasks whose leases were renewed."""
         tasks = self.fresh(now)
         self._claimed.add(tasks, now)
         self._leased.add(tasks, now)
         return tasks
 
     def note_successes(self, tasks: BitMap, now: float) -> None:
-        """Another ledger has these, and will offer them again until they are merged."""
+        """Another ledger has successes for these tasks, and will offer them again until they are merged."""
         self._succeeded_elsewhere.add(tasks, now)
 
     def fresh(self, now: float) -> BitMap:
@@ -75,3 +80,7 @@ class Claims:
     @property
     def shrinks_at(self) -> float:
         return self._claimed.shrinks_at
+
+    def check_invariants(self, bag: str, now: float) -> None:
+        if fresh := self.fresh(now):
+            ensure_none(fresh - (self._leased.tasks(now) & self._claimed.tasks(now)), "its claim gave no lease", bag)

@@ -1,0 +1,119 @@
+"""Turns a client's requests into entries of the bag's log."""
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.keeping.tasks.running import RunningTasks
+from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.log.issues import needs_leases
+from bagflow_agent.core.log.journal import Journal
+from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.timing import CLIENT_LEASE_S, LEASE_S, NEVER
+from bagflow_common.errors import OutOfOrder, Refused
+from bagflow_common.tasksets import pack, unpack
+from bagflow_proto.limits import MAX_TASKS_PER_BAG
+from bagflow_proto.v1.bag_pb2 import Head, Result, Retry, Task
+from bagflow_proto.v1.client_pb2 import Append, Cancel
+
+
+class ClientRequests:
+    """Records what a bag's client asks for, and notices when a client on which the bag depends has gone."""
+
+    def __init__(
+        self,
+        context: Context,
+        replica: Replica,
+        journal: Journal,
+        window: Window,
+        running: RunningTasks,
+        has_client: bool,
+    ) -> None:
+        self._context = context
+        self._state = replica.state
+        self._journal = journal
+        self._window = window
+        self._running = running
+        self._client_gone_at = context.now + CLIENT_LEASE_S
+        self._touched_at = context.now if has_client else -NEVER
+
+    @property
+    def has_client(self) -> bool:
+        return self._needs_client and self._touched_at + LEASE_S > self._context.now
+
+    @property
+    def wake_at(self) -> float:
+        return self._client_gone_at if self._needs_client else NEVER
+
+    def touch(self, lease_s: float, now: float) -> None:
+        self._client_gone_at, self._touched_at = now + lease_s, now
+
+    def stalled(self) -> None:
+        self._client_gone_at = max(self._client_gone_at, self._context.now + CLIENT_LEASE_S)
+
+    def step(self) -> None:
+        if self.wake_at <= self._context.now:
+            self._write(Head(abandoned=True))
+        # Merged entries may have added tasks to a bag that was cancelled.
+        if self._state.stopped and self._state.active:
+            self._write(Head(cancelled=pack(self._state.unfinished)))
+
+    def append(self, append: Append, is_resigning: bool) -> None:
+        """Tasks that the bag has already are skipped, since a client repeats what goes unanswered."""
+        state = self._state
+        tasks = [task for task in append.tasks if task.number > state.total]
+        total = state.total + len(tasks)
+        if tasks and state.closed:
+            raise Refused("the bag was cancelled" if state.stopped else "the bag has ended and takes no more tasks")
+        if total > MAX_TASKS_PER_BAG:
+            raise Refused(f"a bag holds at most {MAX_TASKS_PER_BAG:,} tasks")
+        if is_resigning or (tasks and tasks[0].number > state.total + 1) or append.total > total:
+            raise OutOfOrder
+        if [task.number for task in tasks] != list(range(state.total + 1, total + 1)):
+            raise Refused("tasks must be numbered consecutively")
+        seal = append.seal if append.HasField("seal") and state.seal is None else None
+        if tasks or seal is not None:
+            reused = [result for result in append.reused if state.total < result.task <= total]
+            blobs = blobs_of(tasks, reused, snapshot=() if seal is None else seal.snapshot)
+            self._write(Head(total=total, seal=seal, blobs=blobs), tasks, reused)
+
+    def cancel(self, cancel: Cancel) -> None:
+        state = self._state
+        try:
+            tasks = unpack(cancel.tasks) & state.unfinished if cancel.tasks else state.unfinished
+        except ValueError:
+            raise Refused("the tasks to cancel are not a valid set") from None
+        if cancel.unstarted_only:
+            self._write(Head(withdrawn=pack(tasks), cancelled=pack(tasks & self._window.waiting)))
+        elif state.active:
+            self._write(Head(cancelled=pack(tasks), stopped=not cancel.tasks))
+
+    def retry(self, retry: Retry) -> None:
+        """A retry also makes this agent the grantor, if the bag was waiting for another."""
+        state, me, window = self._state, self._context.me, self._window
+        tasks, grantor = state.finished - state.succeeded, None
+        if state.awaits_grantor(me):
+            tasks |= window.unclaimed() & state.marks["permitted"]
+            grantor = state.next_grantor(me.ledger, me.name)
+        if tasks or state.active:
+            head = Head(retry=retry, grantor=grantor, blobs=blobs_of(snapshot=retry.snapshot))
+            head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
+            # A cancelled run may not have ended yet, so its task is reissued only when its lease has ended.
+            running = self._running.stop_waiting_for(state.cancelled) if needs_leases(state.spec) else BitMap()
+            self._write(head)
+            window.reopen(tasks - (running & window.claims.taken(self._context.now)))
+
+    @property
+    def _needs_client(self) -> bool:
+        state = self._state
+        return not state.closed or (state.spec.dies_with_client and state.active and not state.abandoned)
+
+    def _write(self, head: Head, tasks: Sequence[Task] = (), reused: Sequence[Result] = ()) -> None:
+        self._journal.raise_horizon(self._window.wanted_horizon)
+        self._journal.write(head, tasks, reused)
+        if tasks:
+            self._window.append(tasks)
+        if reused or head.cancelled:
+            self._window.settle()

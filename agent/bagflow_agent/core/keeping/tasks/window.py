@@ -1,0 +1,199 @@
+"""The state of each task with its keeper, and which tasks the keeper releases next."""
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap
+
+from bagflow_agent.core.context import Context
+from bagflow_agent.core.effects import ReadTasks
+from bagflow_agent.core.keeping.tasks.claims import Claims
+from bagflow_agent.core.keeping.tasks.running import RunningTasks
+from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
+from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE, Event, State
+from bagflow_agent.core.lifecycle.task_states import TaskStates
+from bagflow_agent.core.log.issues import needs_leases
+from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.timing import TAKEOVER_S
+from bagflow_common.tasksets import span
+from bagflow_proto.v1.bag_pb2 import Task
+
+_UNSETTLED = (State.OUT, State.OVERDUE, State.UNRELEASED)
+
+
+class Window:
+    """Moves a bag's tasks through the keeper's states, and releases the waiting ones a window at a time."""
+
+    def __init__(self, context: Context, replica: Replica, running: RunningTasks, unreleased: BitMap) -> None:
+        """`unreleased` are the tasks below the horizon that nobody is known to hold."""
+        self.claims = Claims()
+        self.waiting = BitMap()  # the unreleased and the overdue tasks
+        self.doubted = BitMap()  # the tasks to which the last beacon gave no lease
+        self._context = context
+        self._replica = replica
+        self._running = running
+        self._states = TaskStates(context, replica.bag)
+        self._overdue = BitMap()
+        self._total = 0
+        self._last_released = replica.state.horizon
+        self._loaded: list[Task] = []  # the bodies of the tasks that are next
+        self._is_reading = False
+        self._size = context.tuning.window_tasks
+        self.follow_log(unreleased | self.beyond_horizon())
+        # The last keeper's holders have already used up the time that a takeover takes.
+        self.claims.postpone(self._out(), context.now - TAKEOVER_S)
+
+    @property
+    def unreleased(self) -> BitMap:
+        """The tasks that no agent can hold."""
+        return self.waiting - self._overdue
+
+    @property
+    def wanted_horizon(self) -> int:
+        """The horizon runs a window ahead of the released tasks, so that releasing rarely needs an entry of its own."""
+        return max(self._last_released, self._next_task - 1) + self._context.tuning.window_tasks
+
+    @property
+    def has_reached_horizon(self) -> bool:
+        return max(self._last_released, self._next_task) > self._replica.state.horizon
+
+    def beyond_horizon(self) -> BitMap:
+        """The tasks that no keeper is known to have released."""
+        state = self._replica.state
+        return span(max(state.horizon, self._last_released) + 1, state.total)
+
+    def follow_log(self, unheld: BitMap) -> None:
+        """Take in the tasks that the log has added or reopened. Some agent may hold those that are not in `unheld`."""
+        state = self._replica.state
+        added, self._total = span(self._total + 1, state.total), state.total
+        self._move(State.ABSENT, Event.SUBMIT, added & unheld)
+        self._move(State.ABSENT, Event.INHERIT, added - unheld)
+        reopened = self._states.tasks_in(State.SETTLED) - state.finished
+        self._move(State.SETTLED, Event.REOPEN, reopened & unheld)
+        self._move(State.SETTLED, Event.INHERIT, reopened - unheld)
+        self.settle()
+
+    def settle(self) -> None:
+        """Take note of the tasks that the log has finished."""
+        self._move_from_any(_UNSETTLED, Event.SETTLE, self._replica.state.finished)
+
+    def append(self, tasks: Sequence[Task]) -> None:
+        """New tasks stay in memory if they are next and there is room, which saves reading them back."""
+        is_next = not self._is_reading and len(self._loaded) == len(self.waiting)
+        self._total = tasks[-1].number
+        self._move(State.ABSENT, Event.SUBMIT, span(tasks[0].number, self._total))
+        if is_next and len(self._loaded) < self._size:
+            self._load(tasks[: self._context.tuning.window_tasks])
+
+    def reopen(self, tasks: BitMap) -> None:
+        """The user has asked to run these tasks again, and no agent runs them now."""
+        self.follow_log(tasks)
+        self._move_from_any((State.OUT, State.OVERDUE), Event.REOPEN, tasks)
+
+    def claim(self, tasks: BitMap, may_run: bool) -> None:
+        """An agent holds the tasks. They get no lease if they must wait for a permit."""
+        (self.claims.hold if may_run else self.claims.postpone)(tasks, self._context.now)
+        if self._overdue:
+            self._move(State.OVERDUE, Event.CLAIM, tasks & self._overdue)
+
+    def permit(self, tasks: BitMap) -> None:
+        self.claims.hold(tasks, self._context.now)
+        self._move_from_any(_UNSETTLED, Event.PERMIT, tasks)
+
+    def restart_leases(self) -> None:
+        self.claims.postpone(self._out(), self._context.now)
+
+    def renew_leases(self) -> None:
+        """Give a lease to every task that was claimed lately, and doubt the others."""
+        self.doubted = self._states.tasks_in(State.OUT, State.OVERDUE) - self.claims.renew(self._context.now)
+
+    def unclaimed(self) -> BitMap:
+        """The released tasks that nobody has claimed for the length of a lease."""
+        return self._out() - self.claims.claimed(self._context.now)
+
+    def reissue(self, tasks: BitMap) -> None:
+        self._move(State.OUT, Event.EXPIRE, tasks)
+
+    def tasks_read(self, tasks: Sequence[Task]) -> None:
+        self._is_reading = False
+        self._load(tasks)
+
+    def can_release(self, queued: int, upto: int) -> bool:
+        return 0 < self._next_task <= upto and self._room(queued) > 0
+
+    def release(self, queued: int, upto: int) -> list[Task]:
+        """Returns tasks to add to a queue that has `queued` already. None has a number above `upto`."""
+        released: list[Task] = []
+        if self.can_release(queued, upto):
+            room = self._room(queued)
+            room = next((at for at, task in enumerate(self._loaded[:room]) if task.number > upto), room)
+            taken, self._loaded = self._loaded[:room], self._loaded[room:]
+            numbers = BitMap()
+            for task in taken:
+                if task.number in self.waiting and task.number not in numbers:
+                    numbers.add(task.number)
+                    released.append(task)
+            if released:
+                self._let_out(released, numbers)
+        if self.waiting and not self._loaded and not self._is_reading:
+            self._is_reading = True
+            self._context.outbox.ask(ReadTasks(self._replica.bag, list(self.waiting[: self._size])))
+        return released
+
+    def check_invariants(self) -> None:
+        state, bag, tasks_in = self._replica.state, self._replica.bag, self._states.tasks_in
+        known = sum(map(self._states.count, (*_UNSETTLED, State.SETTLED)))
+        ensure_none(tasks_in(*_UNSETTLED) ^ state.unfinished, "the window and the log disagree on its end", bag)
+        ensure(known == state.total, f"the window has {known} states for {state.total} tasks", bag)
+        ensure_none(self.waiting ^ tasks_in(State.UNRELEASED, State.OVERDUE), "it waits in the wrong state", bag)
+        ensure_none(self._overdue & self.claims.fresh(self._context.now), "it is overdue although it is claimed", bag)
+        ensure(self._last_released <= state.horizon, "it was released beyond the horizon", bag, self._last_released)
+        self.claims.check_invariants(bag, self._context.now)
+
+    @property
+    def _next_task(self) -> int:
+        """0 if no task is loaded."""
+        return self._loaded[0].number if self._loaded else 0
+
+    def _out(self) -> BitMap:
+        return self._states.tasks_in(State.OUT)
+
+    def _move(self, source: State, event: Event, tasks: BitMap) -> None:
+        # The two sets are read on every step, so they are not derived from the states each time.
+        if tasks and {source, self._states.apply(source, event, tasks)} - {State.OUT, State.SETTLED}:
+            self._overdue = self._states.tasks_in(State.OVERDUE)
+            self.waiting = self._states.tasks_in(State.UNRELEASED, State.OVERDUE)
+
+    def _move_from_any(self, sources: Sequence[State], event: Event, tasks: BitMap) -> None:
+        for source in sources:
+            if self.waiting or source is State.OUT:
+                self._move(source, event, self._states.tasks_in(source) & tasks)
+
+    def _load(self, tasks: Sequence[Task]) -> None:
+        tuning, sample = self._context.tuning, tasks[:: len(tasks) // 8 + 1]
+        task_bytes = max((task.ByteSize() for task in sample), default=1)
+        self._size = max(2, min(tuning.window_tasks, tuning.window_bytes // task_bytes))
+        self._loaded += tasks
+
+    def _room(self, queued: int) -> int:
+        room = self._size - queued if queued <= self._size // 2 else 0
+        if max_running := self._replica.state.spec.max_running:
+            room = min(room, max_running - self._states.count(State.OUT))
+        return max(room, 0)
+
+    def _let_out(self, tasks: list[Task], numbers: BitMap) -> None:
+        """An overdue task may still be running somewhere, or may have killed its agent, so it goes out as a suspect."""
+        state, overdue, now = self._replica.state, self._overdue & numbers, self._context.now
+        awaits_permit = needs_leases(state.spec) and not state.spec.at_most_once
+        if state.round or overdue or state.spec.at_most_once or state.issues.tasks:
+            for task in tasks:
+                task.round, task.issue = state.round, state.issues.of(task.number)
+                if state.spec.at_most_once:
+                    task.suspicion = SUSPECT
+                elif task.number in overdue:
+                    task.suspicion = SUSPECT_ALONE if task.number in state.marks["permitted"] else SUSPECT
+                    task.reissued, task.starts = awaits_permit, self._running.starts_of(task.number)
+        self._move(State.UNRELEASED, Event.RELEASE, numbers - overdue)
+        self._move(State.OVERDUE, Event.RELEASE, overdue)
+        self.claims.hold(numbers - overdue if awaits_permit else numbers, now)
+        self.claims.postpone(numbers, now)
+        self._last_released = max(self._last_released, numbers.max())
