@@ -88,7 +88,7 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
         if letter.parley.HasField("charge"):
             _check_tasks([letter.parley.charge.task])
     _check_activity(letter.activity)
-    for token in (letter.errand.old, letter.errand.new, letter.errand_done.token):
+    for token in (letter.swap_request.old, letter.swap_request.new, letter.swap_reply.token):
         require(not token or MARKER_TOKEN.fullmatch(token) is not None, "a marker's token is malformed")
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):
         unpack(packed)

@@ -4,11 +4,10 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from bagflow_agent.core.leases.reach import Reach
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.outbox import Outbox
-from bagflow_agent.core.prediction.history import History
+from bagflow_agent.core.reach import Reach
 from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -23,7 +22,6 @@ class Context:
     now: float
     ends_at: float = math.inf  # of this agent's lifetime
     tuning: Tuning = DEFAULT_TUNING
-    history: History = field(default_factory=History)
     reach: Reach = field(default_factory=Reach)
     stories: Stories | None = None
     unix_offset_s: float = 0.0
@@ -35,6 +33,15 @@ class Context:
 
     def __post_init__(self) -> None:
         self.adverts = Adverts(self.overlay, self.outbox)
+
+    def catch_up(self, now: float) -> None:
+        self.now = max(self.now, now)
+
+    def wake(self, bag: str) -> None:
+        self.awake[bag] = None
+
+    def rest(self, bag: str) -> None:
+        self.awake.pop(bag, None)
 
     def new_ticket(self) -> int:
         return self.rng.getrandbits(64)

@@ -41,7 +41,7 @@ class Departure:
         holdings = [holding for holding in workload.holdings.values() if not holding.is_stale]
         under_way = (
             any(replica.is_writing for replica in self._stored_bags.replicas.values())
-            or any(keeper.copies.chosen() or keeper.journal.unwritten_results() for keeper in keepers.values())
+            or any(keeper.copies.chosen() or keeper.unwritten_results() for keeper in keepers.values())
             or any(holding.uplink.due_at(0, 0) <= context.now for holding in holdings if holding.bag in keepers)
             or (bool(context.outbox.links) and self._is_handing_on())
         )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from bagflow_agent.core.log.versions import Version
+from bagflow_agent.core.versions import Version
 from bagflow_overlay.actions import Close, Dial, Probe
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory, Entry, Result, Task
 from bagflow_proto.v1.peer_pb2 import Frame
@@ -178,7 +178,7 @@ class SwapMarker:
     directory: Directory
     old: str
     new: str
-    path_back: Sequence[int] = ()  # to the keeper, if this is an errand
+    path_back: Sequence[int] = ()  # to the keeper, if this agent swaps as its proxy
 
 
 MARKER_TOKEN = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")

@@ -14,16 +14,16 @@ from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
 from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.holding.workload import Workload
 from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.keeping.marker import reply_as_proxy, swap_as_proxy
 from bagflow_agent.core.keeping.stored_bags import StoredBags
-from bagflow_agent.core.leases.errands import answer_errand, run_errand
 from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.log.versions import Version
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
 from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
+from bagflow_agent.core.versions import Version
 from bagflow_common.errors import BadMessage, Refused
 from bagflow_common.needs import RANKS_FEATURE
 from bagflow_overlay.actions import Close, Dial, Probe, Say
@@ -165,7 +165,6 @@ class Node:
         for seek in frame.seeks:
             if (keeper := self.keeper(seek.bag)) is not None:
                 keeper.beacon_soon()
-                self._context.awake[seek.bag] = None
             else:
                 self._routes.receive_seek(peer, seek)
         for call in frame.calls:
@@ -208,7 +207,7 @@ class Node:
 
     def tasks_read(self, bag: str, tasks: Sequence[Task]) -> None:
         if (keeper := self.keeper(bag)) is not None:
-            keeper.window.tasks_read(tasks)
+            keeper.tasks_read(tasks)
 
     def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
         self._stored_bags.entries_read(bag, peer, entries)
@@ -232,7 +231,7 @@ class Node:
             return
         if (holding := self._workload.holdings.get(swap.bag)) is not None:
             holding.errand_done(news)
-        answer_errand(self._context, swap, news)
+        reply_as_proxy(self._context, swap, news)
 
     def awaits_home(self, bag: str, is_waiting: bool) -> None:
         """While the bag's tasks wait for their submitter's files, other bags may use their cores."""
@@ -326,6 +325,8 @@ class Node:
     def check_invariants(self) -> None:
         """Raises InvariantError, with the task's story if stories are recorded. Call it after a step."""
         try:
+            self._routes.check_invariants()
+            self._stored_bags.check_invariants()
             self._workload.check_invariants()
         except InvariantError as error:
             stories = self._context.stories
@@ -343,7 +344,7 @@ class Node:
         if self._workload.gangs is not None:
             blobs += self._workload.gangs.blobs()
         for keeper in self._stored_bags.keepers.values():
-            blobs += blobs_of(results=keeper.journal.unwritten_results())
+            blobs += blobs_of(results=keeper.unwritten_results())
         for replica in self.replicas.values():
             blobs += replica.awaited_blobs()
         return {blob.digest for blob in blobs}
@@ -407,10 +408,10 @@ class Node:
             self._stored_bags.receive_sync(letter.bag, path_back, letter.sync)
         elif letter.HasField("activity"):
             self._stored_bags.receive_activity(letter.bag, letter.activity)
-        elif letter.HasField("errand"):
-            run_errand(self._context, letter.bag, path_back, letter.errand)
-        elif letter.HasField("errand_done"):
-            self._stored_bags.errand_done(letter.bag, path_back, letter.errand_done)
+        elif letter.HasField("swap_request"):
+            swap_as_proxy(self._context, letter.bag, path_back, letter.swap_request)
+        elif letter.HasField("swap_reply"):
+            self._stored_bags.proxy_replied(letter.bag, path_back, letter.swap_reply)
         elif letter.HasField("parley"):
             self._workload.need_gangs().receive(letter)
         elif letter.HasField("permit_reply"):
@@ -419,4 +420,3 @@ class Node:
                 self._workload.gangs.permitted(letter.permit_reply)
         elif (keeper := self.keeper(letter.bag)) is not None:
             keeper.receive_permit_request(path_back, letter.permit_request)
-            self._context.awake[letter.bag] = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bagflow_agent.core.log.versions import Keepership, Version, keepership_of
+from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import Body, Entry, Head, Task
 

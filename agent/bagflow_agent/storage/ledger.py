@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.log.versions import Version
+from bagflow_agent.core.versions import Version
 from bagflow_agent.storage import database
 from bagflow_agent.storage.database import Damaged
 from bagflow_common.errors import BadInput

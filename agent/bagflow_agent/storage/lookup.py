@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.log.versions import Version, keepership_of
+from bagflow_agent.core.versions import Version, keepership_of
 from bagflow_agent.storage.ledger import RESULTS, TASKS, Ledger
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import BATCH_BYTES

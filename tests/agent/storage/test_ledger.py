@@ -12,7 +12,7 @@ import psutil
 import pytest
 from pyroaring import BitMap
 
-from bagflow_agent.core.log.versions import Keepership, keepership_of
+from bagflow_agent.core.versions import Keepership, keepership_of
 from bagflow_agent.storage.database import Damaged
 from bagflow_agent.storage.ledger import RESERVE_BYTES, Ledger
 from bagflow_agent.storage.lookup import read_rows, read_tasks

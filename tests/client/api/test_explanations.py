@@ -5,7 +5,7 @@ import pytest
 from bagflow.explaining.failures import Failures, advice_for
 from bagflow.explaining.obstacles import obstacles_of
 from bagflow.transport.remote import RemoteBag
-from bagflow_agent.core.keeping.keeper import AGENT_WAS_LOST, KILLED_ITS_AGENTS
+from bagflow_agent.core.keeping.tasks.recovery import AGENT_WAS_LOST, KILLED_ITS_AGENTS
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, BagSpec, Calls, Data, Result, Seal
 from bagflow_proto.v1.client_pb2 import BAG_STATE_RUNNING, BagStatus, Peer, Row, Share

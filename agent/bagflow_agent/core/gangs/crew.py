@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.post import REPEAT_S, Post
-from bagflow_agent.core.leases.patience import patience_s
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.timing import LEASE_S, patience_s
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.gang_pb2 import Launch, Order, Parley, Standing
 

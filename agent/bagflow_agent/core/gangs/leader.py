@@ -11,7 +11,7 @@ from bagflow_agent.core.gangs.crew import Crew
 from bagflow_agent.core.gangs.outcome import merge
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.runs import INTERRUPTED
-from bagflow_agent.core.keeping.window import SUSPECT_ALONE
+from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Result, Task

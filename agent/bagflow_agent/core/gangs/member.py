@@ -9,9 +9,8 @@ from bagflow_agent.core.gangs.post import Memory, Post
 from bagflow_agent.core.holding.holding import MIN_LEASE_S, Holding
 from bagflow_agent.core.holding.runs import Runs
 from bagflow_agent.core.leases.holder import MARGIN_S
-from bagflow_agent.core.leases.patience import patience_s
 from bagflow_agent.core.resources.backfill import ends_within
-from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S
+from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S, patience_s
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Result, Task
 from bagflow_proto.v1.gang_pb2 import Launch, Order, Parley, Standing
 

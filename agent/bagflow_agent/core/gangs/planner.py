@@ -14,7 +14,7 @@ from bagflow_agent.core.gangs.placement import Never, Pattern, Placement, Reques
 from bagflow_agent.core.gangs.post import REPEAT_S, Post
 from bagflow_agent.core.gangs.survey import Survey
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.keeping.window import SUSPECT_ALONE
+from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE
 from bagflow_agent.core.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.gang_pb2 import Call, Order, Standing, Vacancy

@@ -10,10 +10,10 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import RUN_BUDGET_S, CheckDirectory, MarkerNews, Notice, Prefetch, Ran, SwapMarker
 from bagflow_agent.core.entries import blobs_of, numbers_of
 from bagflow_agent.core.holding.uplink import Uplink
-from bagflow_agent.core.keeping.window import SUSPECT, SUSPECT_ALONE
 from bagflow_agent.core.leases.holder import HeldLeases
-from bagflow_agent.core.leases.marker import directory_of
+from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE
 from bagflow_agent.core.locality.affinity import Affinity, weighs_on_placement
+from bagflow_agent.core.log.issues import directory_of
 from bagflow_agent.core.prediction.foresight import WORTH_PREDICTING_S, Foresight
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import ends_within

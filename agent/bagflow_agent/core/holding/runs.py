@@ -11,7 +11,7 @@ from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Renew, Start, Stop
 from bagflow_agent.core.entries import numbers_of
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.turns import in_turn
-from bagflow_agent.core.keeping.window import SUSPECT_ALONE
+from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE
 from bagflow_agent.core.resources.backfill import Running, Waiting, next_start, reserve
 from bagflow_agent.core.resources.slots import Seat, Slots, room_of
 from bagflow_agent.core.timing import BEACON_S, NEVER, RESEND_S

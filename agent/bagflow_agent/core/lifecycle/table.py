@@ -82,10 +82,18 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     # A giver never takes a task back. If the task is lost on the way, the keeper reissues it.
     _S.IN_TRANSIT: {_E.DELIVER: _S.DELIVERED, _E.DROP: _S.ABSENT},
     _S.DELIVERED: {_E.DROP: _S.ABSENT},
-    _S.UNRELEASED: {_E.RELEASE: _S.OUT, _E.SETTLE: _S.SETTLED},
-    _S.OUT: {_E.EXPIRE: _S.OVERDUE, _E.REOPEN: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
-    _S.OVERDUE: {_E.RELEASE: _S.OUT, _E.CLAIM: _S.OUT, _E.REOPEN: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
-    _S.SETTLED: {_E.REOPEN: _S.UNRELEASED},
+    # A permit for an unreleased task goes to a holder that has it from another keeper, or from before a retry.
+    _S.UNRELEASED: {_E.RELEASE: _S.OUT, _E.PERMIT: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
+    _S.OUT: {_E.PERMIT: _S.OUT, _E.EXPIRE: _S.OVERDUE, _E.REOPEN: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
+    _S.OVERDUE: {
+        _E.RELEASE: _S.OUT,
+        _E.CLAIM: _S.OUT,
+        _E.PERMIT: _S.OUT,
+        _E.REOPEN: _S.UNRELEASED,
+        _E.SETTLE: _S.SETTLED,
+    },
+    # A reopened task is inherited if an agent may still hold it.
+    _S.SETTLED: {_E.REOPEN: _S.UNRELEASED, _E.INHERIT: _S.OUT},
 }
 
 # A holder claims its tasks in all these states. In the first group a task has begun here, or may have, so it needs a

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.log.versions import Keepership, Version, keepership_of
+from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_agent.daemon.net.failures import unavailable
 from bagflow_agent.storage import lookup
 from bagflow_agent.storage.database import Damaged

@@ -12,7 +12,7 @@ from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.copies import COPIES, DECLINED_S
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
-from bagflow_agent.core.log.versions import Version, covers, keepership_of
+from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, SimulatedDisk
 from bagflow_agent.sim.faults.plans import BagPlan, expect

@@ -5,10 +5,10 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.gangs.leader import Leader
 from bagflow_agent.core.gangs.member import Member
-from bagflow_agent.core.keeping.claims import Claims
 from bagflow_agent.core.keeping.copies import Copies
-from bagflow_agent.core.keeping.permits import Permits
-from bagflow_agent.core.keeping.window import Window
+from bagflow_agent.core.keeping.tasks.claims import Claims
+from bagflow_agent.core.keeping.tasks.permits import Permits
+from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.node import Node
 from bagflow_agent.sim.faults import trial as trial_module
@@ -80,7 +80,7 @@ def test_permitting_without_a_record(monkeypatch):
 def test_ignoring_claims(monkeypatch):
     monkeypatch.setattr(Claims, "claimed", lambda claims, now: BitMap())
     monkeypatch.setattr(Claims, "taken", lambda claims, now: BitMap())
-    monkeypatch.setattr("bagflow_agent.core.leases.patience.patience_s", lambda *_: 0.0)
+    monkeypatch.setattr("bagflow_agent.core.keeping.tasks.running.patience_s", lambda *_: 0.0)
     assert is_caught("wrote at once", lambda bag: bag.tasks[0].seconds > 8 and not bag.spec.at_most_once)
 
 
