@@ -86,7 +86,7 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | Non
 
 
 def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, subtitle: str, path: Path) -> None:
-    from bagflow.report.history import History, Member, Run
+    from bagflow.report.history import AgentFacts, BagHistory, TaskSpan
     from bagflow.report.page import write_page
 
     peers = [
@@ -95,10 +95,10 @@ def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, 
         )
         for node in (machine.node for machine in simulation.machines)
     ]
-    history = History(
+    history = BagHistory(
         title="Simulated bag",
         subtitle=subtitle,
-        members={agent.name: Member(agent.slots, agent.site) for agent in scenario.agents},
+        agents={agent.name: AgentFacts(agent.slots, agent.site) for agent in scenario.agents},
         links=links_of(peers),
         counts={"succeeded": len(outcome.trace), "failed": len(scenario.tasks) - len(outcome.trace), "lost": 0},
         columns=scenario.columns,
@@ -109,6 +109,6 @@ def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, 
         plan = scenario.tasks[result.task - 1]
         if row := rows.pop(plan.name, None):
             history.add(
-                Run(row.finished - row.started, row.task, row.agent, row.started, True, plan.values), result.route
+                TaskSpan(row.finished - row.started, row.task, row.agent, row.started, True, plan.values), result.route
             )
     write_page(history, path)

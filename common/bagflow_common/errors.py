@@ -18,6 +18,6 @@ class BadInput(ValueError):
 
 
 def require(holds: bool, fault: str) -> None:
-    """For checking a peer's message."""
+    """Raise ValueError unless a condition on a peer's message holds."""
     if not holds:
         raise ValueError(fault)

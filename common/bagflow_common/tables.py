@@ -25,12 +25,14 @@ _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 class CsvRow(NamedTuple):
+    """The cells of a row, and the line at which it starts."""
+
     line: int
     cells: list[str]
 
 
 def encoding_of(start: bytes) -> str:
-    """That of a text's byte-order mark, or UTF-8. From four bytes on, the library would also guess by NUL bytes."""
+    """The encoding that a byte-order mark names, or UTF-8. Given four bytes, the library would start to guess."""
     return json.detect_encoding(start[:3].ljust(3))
 
 
@@ -39,7 +41,7 @@ class CsvTable:
 
     `required` names columns that it must have, and `likely` those that it may have, in lower case. They tell the
     header from a title above it; without them a title is refused, since it could also be the header of one column.
-    `plain_reading` words, for a separator, how to read the file with no header and no quoting.
+    `plain_reading` takes a separator, and returns advice on reading the file with no header and no quoting.
     Bytes that are not UTF-8 survive as surrogates: `cell.encode(errors="surrogateescape")` gives them back.
     """
 
@@ -159,6 +161,7 @@ class CsvTable:
         first = filled[0]
         if found := _header_below_title(sample, filled, separators, likely):
             return found
+        # csv.Sniffer would save no lines here, and it can take a quoted character for the separator.
         records = {separator: _split(sample[first:], separator) for separator in separators}
         if fitting := [separator for separator in separators if len(records[separator][0]) > 1]:
             return first, max(fitting, key=lambda separator: _agreement(records[separator]))

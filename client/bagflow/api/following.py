@@ -11,12 +11,12 @@ from bagflow_proto.v1.client_pb2 import FindTask, Row, Watch
 
 _FIRST_PAUSE_S = 0.02
 _LONGEST_PAUSE_RUNNING_S = 0.2
-# Looking for a task that no agent has yet asks all of them.
+# Looking for a task that no agent has yet asks every agent.
 _LONGEST_PAUSE_WAITING_S = 2.0
 
 
 class Follower:
-    """Each byte comes once, unless the task starts over. Then `tell` says so, and the new output comes whole."""
+    """Streams output with each byte once. If a task starts over, `tell` says so and the new output comes whole."""
 
     def __init__(self, bag: RemoteBag, stderr: bool, tell: Callable[[str], None]) -> None:
         self._bag = bag
@@ -26,7 +26,7 @@ class Follower:
         self._given = hashlib.sha256()
 
     async def every_task(self) -> AsyncGenerator[tuple[int, bytes], None]:
-        """In task order, until the bag has ended."""
+        """Every task's output in task order, until the bag has ended."""
         task = 1
         while True:
             async with contextlib.aclosing(self._finished_from(task)) as rows:
@@ -68,7 +68,7 @@ class Follower:
             yield task, chunk
 
     async def _finished_from(self, first: int) -> AsyncGenerator[Row, None]:
-        """Up to the first task that has not finished."""
+        """The rows from `first` up to the next task that has not finished."""
         async with contextlib.aclosing(self._bag.pages(first, with_output=True)) as pages:
             async for page in pages:
                 for row in page:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class MeshTarget:
-    """Checks the options that say where to run, and opens a session there."""
+    """A standing mesh or temporary agents. It checks the options that choose them, and opens a session there."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class MeshTarget:
             raise InputError(f"--overlay is for temporary agents; the mesh that {origin} names has chosen its own")
         self.address: str | None = None
         if connect:
-            from bagflow_common.units import format_address, parse_address  # it loads protobuf
+            from bagflow_common.units import format_address, parse_address  # imported late, as it loads protobuf
 
             with as_input_error(f"{origin}: "):
                 self.address = format_address(*parse_address(connect))
@@ -55,7 +55,7 @@ class MeshTarget:
         self._session: Session | None = None
 
     def start(self) -> None:
-        """Start the temporary agents, if any are needed. Call it before heavy imports, which it then overlaps."""
+        """Start the temporary agents, if any are needed. They load while the caller does its own imports."""
         if not self.address and not self._mesh:
             self._mesh = LocalMesh(self.shape)
 
@@ -64,7 +64,7 @@ class MeshTarget:
         return self._mesh is not None
 
     async def open(self) -> "Session":
-        """The place's one session, connected. Raises UnreachableError."""
+        """The target's only session, connected. Raises UnreachableError."""
         self.start()
         import asyncio
 

@@ -99,7 +99,7 @@ class _Group:
 
     tasks: BitMap = field(default_factory=BitMap)
     agents: Counter[str] = field(default_factory=Counter)
-    # One exit status may hide several complaints. They do not split the group, for each task may word its own.
+    # One exit status may hide several complaints. They do not split the group, as every task may word its own.
     by_complaint: dict[str, BitMap] = field(default_factory=dict)
 
 

@@ -18,7 +18,7 @@ def is_stalled(status: BagStatus) -> bool:
 
 
 def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatus] = ()) -> list[Obstacle]:
-    """The gravest first. Without `peers` and the mesh's other `bags`, it says only what the status shows."""
+    """A bag's obstacles, gravest first. Without `peers` and the other `bags`, only those that its status shows."""
     if not is_running(status):
         return []
     found = [*_of_keeping(status, peers), *_of_home(status)]
@@ -141,7 +141,7 @@ def _remedy(spec: BagSpec, workers: Sequence[AgentInfo]) -> str:
 
 
 def _by_reason(reasons: Iterable[tuple[str, str]]) -> str:
-    """Takes an agent's name with each reason."""
+    """List agents by their reasons, commonest first. It takes pairs of a name and a reason."""
     agents: dict[str, list[str]] = {}
     for name, reason in reasons:
         agents.setdefault(reason, []).append(name)

@@ -20,7 +20,8 @@ from bagflow_common.settings import AgentSettings, launch_line
 _EXIT_PATIENCE_S = 10.0
 _RESTART_PAUSE_S = 0.1
 _READY = b"listening on "
-# Its input ends once the client and every agent have gone, however they went. Tasks may leave read-only folders.
+# Removes the agents' files when its input ends, which is once the client and every agent have gone, however they
+# went. It makes folders writable if it must, since tasks may leave read-only ones.
 _SWEEPER = 'read _; rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
 
 
@@ -33,9 +34,9 @@ class MeshShape(NamedTuple):
 
 
 class LocalMesh:
-    """Starts all of its agents at once, and restarts any that dies.
+    """A mesh of temporary agents. It starts them all at once, and restarts any that dies.
 
-    `state_dir` is a lasting home for the first agent's ledger. `announce` hears of each address at which that
+    `state_dir` is a lasting directory for the first agent's ledger. `announce` hears of each address at which that
     agent starts to listen. The agents keep `held_fds` open while they live.
     """
 
@@ -82,7 +83,9 @@ class LocalMesh:
             self.close()
             raise InputError(f"cannot start {count} temporary agents: {error.strerror}") from None
         for index in range(count):
-            self._threads.append(threading.Thread(target=self._tend, args=[index], name="bagflow-agent", daemon=True))
+            self._threads.append(
+                threading.Thread(target=self._supervise, args=[index], name="bagflow-agent", daemon=True)
+            )
             self._threads[-1].start()
 
     def addresses(self) -> list[str]:
@@ -107,12 +110,12 @@ class LocalMesh:
             process.kill()
         for process in self._processes:
             process.wait()
-        # A line rather than the end of its input, which a forked copy of this process could hold open.
+        # The sweeper gets a line, since a forked copy of this process could keep its input from ending.
         os.write(self._spawner.alive_fd, b"\n")
         self._sweeper.wait()
         self._spawner.close()
 
-    def _tend(self, index: int) -> None:
+    def _supervise(self, index: int) -> None:
         while True:
             process = self._processes[index]
             address = self._launch(index, process)

@@ -4,8 +4,9 @@ import functools
 import hashlib
 import os
 import stat
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
+
+from cachetools import LRUCache
 
 from bagflow.errors import InputError
 from bagflow.transport.uploads import Upload
@@ -16,15 +17,11 @@ from bagflow_proto.v1.bag_pb2 import Command, File
 _HASHES_REMEMBERED = 16_384
 
 
-def leaves_directory(path: bytes) -> bool:
-    return os.path.isabs(path) or b".." in path.split(b"/")
-
-
 def inner_path(option: str, path: bytes) -> bytes:
     """The path in its normal form. It must mean the same here and in a task's private directory."""
     if not path:
         raise InputError(f"{option} is an empty path")
-    if leaves_directory(path):
+    if os.path.isabs(path) or b".." in path.split(b"/"):
         raise InputError(
             f"{option} {os.fsdecode(path)}: a task has a private directory, so the path must be relative and "
             "without `..`; run from a directory above it, or make a symbolic link to it here"
@@ -46,12 +43,12 @@ def own_outputs(command: Command, values: Sequence[bytes], number: int) -> list[
 
 
 def mark_directory(output: bytes) -> bytes:
-    """An output that is a directory here gets its slash, by which agents tell."""
+    """End an output that is a directory here with a slash, which is how agents know a directory."""
     return output + b"/" if not output.endswith(b"/") and os.path.isdir(output) else output
 
 
 def walk(pattern: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
-    """The readable files and empty directories at or below what it matches, through links. Raises InputError."""
+    """The readable files and empty directories at or below the matches, through links. Raises InputError."""
     paths = matches(pattern)
     if not paths:
         raise _unreadable(literal(pattern), "no file matches it")
@@ -82,10 +79,10 @@ class Inputs:
 
     def __init__(self) -> None:
         self._hashed = functools.lru_cache(_HASHES_REMEMBERED)(_hash)
-        self._inlined: OrderedDict[bytes, None] = OrderedDict()  # the latest, oldest first
+        self._inlined: LRUCache[bytes, None] = LRUCache(_HASHES_REMEMBERED)
 
     def collect(self, patterns: Iterable[bytes], *, of_one_task: bool = False) -> tuple[list[File], list[Upload]]:
-        """One task's small files go inline, unless another had them too: an agent fetches a blob only once."""
+        """One task's small files go inline, unless another task had them: an agent fetches a blob only once."""
         files, uploads, room_bytes = [], [], INLINE_BYTES_PER_TASK if of_one_task else -1
         for path, status in sorted({path: status for top in patterns for path, status in walk(top)}.items()):
             files.append(file := File(path=path, mode=status.st_mode & 0o777, mtime_ns=status.st_mtime_ns))
@@ -104,13 +101,11 @@ class Inputs:
     def _is_first_use(self, path: bytes) -> bool:
         is_first = path not in self._inlined
         self._inlined[path] = None
-        if len(self._inlined) > _HASHES_REMEMBERED:
-            self._inlined.popitem(last=False)
         return is_first
 
 
 def _read(path: bytes, size_bytes: int) -> bytes | None:
-    """None if it has grown."""
+    """The file's content, or None if the file has grown."""
     try:
         with open(path, "rb") as file:
             content = file.read(size_bytes + 1)

@@ -23,7 +23,7 @@ CommandLine: TypeAlias = str | Iterable[PathName | float] | None
 Pairs: TypeAlias = Mapping[str, object] | Iterable[str]
 
 MAX_NAME_CHARACTERS = 200
-# Tuned on a job log, where they beat `auto`.
+# These defaults were tuned on a job log, where they beat `auto`.
 _LINK_THRESHOLD, _SPLIT_THRESHOLD = 1.0, 0.6
 _MAX_NUMBER = 2**31 - 1
 _ID_BYTES = 6  # among the 10,000 bags that a mesh may hold, two agree once in five million meshes
@@ -97,7 +97,7 @@ def new_spec(options: Options) -> BagSpec:
 
 
 def seconds(option: str, duration: Duration | None) -> float:
-    """0 for None."""
+    """A duration option in seconds, or 0 if it is not given."""
     if duration is None:
         return 0.0
     if isinstance(duration, timedelta):
@@ -110,7 +110,7 @@ def seconds(option: str, duration: Duration | None) -> float:
 
 
 def size_bytes(option: str, size: Size | None) -> int:
-    """0 for None."""
+    """A size option in bytes, or 0 if it is not given."""
     with as_input_error(f"{option}: "):
         return 0 if size is None else parse_size(str(size))
 
@@ -209,7 +209,7 @@ def _labels(given: Pairs | None) -> dict[str, str]:
 
 
 def _environment(given: Pairs | None) -> list[bytes]:
-    """Sorted, so that the order of the options does not change a task's identity."""
+    """The variables, sorted so that the order of the options does not change a task's identity."""
     variables = {}
     for text in _listed(given):
         key, equals, value = text.partition("=")

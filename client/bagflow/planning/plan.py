@@ -49,8 +49,8 @@ class BagPlan:
     def __init__(self, words: Sequence[bytes], values: Values, options: Options) -> None:
         self.values = values
         self.spec = new_spec(options)
-        self.uploads: list[Upload] = []  # those that the spec names
-        self.program: File | None = None  # a relative one, of a bag that is named or has private directories
+        self.uploads: list[Upload] = []  # the files that the spec names
+        self.program: File | None = None  # a program with a relative path, if the bag is named or private
         self._inputs = Inputs()
         self._is_checked = False
         self._remembered: DiskMap | None = None
@@ -91,7 +91,7 @@ class BagPlan:
 
     def checked_rows(self) -> Iterator[tuple[int, tuple[bytes, ...], list[bytes]]]:
         """Each task's number, values and own inputs. It may block, and may raise InputError midway."""
-        claims = DiskMap() if self.command.outputs and not self._is_checked else None
+        reserved = DiskMap() if self.command.outputs and not self._is_checked else None
         columns = self.values.columns
         with as_input_error():
             for number, row in enumerate(self.values, 1):
@@ -99,11 +99,11 @@ class BagPlan:
                     self.template.check(row)
                     patterns = [render_pattern(path, columns, row, number) for path in self._own_inputs]
                     own = [inner_path("--input", pattern) for pattern in patterns]
-                    outputs = own_outputs(self.command, row, number) if claims else ()
+                    outputs = own_outputs(self.command, row, number) if reserved else ()
                 except (BadInput, InputError) as error:
                     raise InputError(f"task {number}: {error}") from None
-                if claims:
-                    _claim(claims, outputs, number)
+                if reserved:
+                    _reserve_outputs(reserved, outputs, number)
                 yield number, row, own
 
     def tasks(self) -> Iterator[tuple[Task, Sequence[Upload]]]:
@@ -167,17 +167,17 @@ def _directory(workdir: PathName | None, *, has_files: bool) -> Directory:
         raise InputError(f"cannot use the current directory: {error.strerror}") from None
 
 
-def _claim(claims: DiskMap, outputs: Sequence[bytes], number: int) -> None:
-    """Refuse an output that is, holds or lies within another task's. A key ending in / marks a holder."""
+def _reserve_outputs(reserved: DiskMap, outputs: Sequence[bytes], number: int) -> None:
+    """Refuse an output that is, holds or lies within another task's. A key ending in / is a parent folder."""
     mine = b"%d" % number
     for path in outputs:
         parts = path.split(b"/")
-        holders = [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
-        for key in (path, path + b"/", *holders):
-            if (other := claims.get(key)) not in (None, mine):
+        parents = [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
+        for key in (path, path + b"/", *parents):
+            if (other := reserved.get(key)) not in (None, mine):
                 raise InputError(
                     f"tasks {int(other or 0)} and {number} both name the output {os.fsdecode(key)}; "
                     "give each its own with a placeholder, such as {} or {#}, or end a directory with /"
                 )
-        for key in (path, *(holder + b"/" for holder in holders)):
-            claims.setdefault(key, mine)
+        for key in (path, *(parent + b"/" for parent in parents)):
+            reserved.setdefault(key, mine)

@@ -27,7 +27,7 @@ def from_csv(path: str, mentions: FieldUse, warn: Warn) -> Source:
     if table.has_title:
         warn(f"{table.name}: the header is in line {table.header_line}, so what stands above it is left out")
     if not any(name.casefold() in mentions.names for name in table.columns):
-        _question_header(table, [cells for _, cells in first_rows], warn)
+        _check_header(table, [cells for _, cells in first_rows], warn)
     names = [None if name == str(number) else name for number, name in enumerate(table.columns, 1)]
 
     place = f"{table.name}, line"
@@ -39,11 +39,11 @@ def from_csv(path: str, mentions: FieldUse, warn: Warn) -> Source:
         for line, cells in chain(first_rows, table_rows):
             yield line, check_row(tuple(cell.encode(errors="surrogateescape") for cell in cells), f"{place} {line}")
 
-    return snapshot(Source(names, None, lambda: _questioned(rows(), place, warn)))
+    return snapshot(Source(names, None, lambda: _warning_of_odd_ends(rows(), place, warn)))
 
 
-def _questioned(rows: Iterator[tuple[int, Row]], place: str, warn: Warn) -> Iterator[Row]:
-    """The rows, with a warning if the first or last looks like a title, units, a total or a note. It could be meant."""
+def _warning_of_odd_ends(rows: Iterator[tuple[int, Row]], place: str, warn: Warn) -> Iterator[Row]:
+    """The rows, with a warning if the first or last looks like a title, units, a total or a note. It stays a task."""
     ends: list[tuple[int, Row]] = []  # the last two
     for count, (number, row) in enumerate(rows, 1):
         ends = [*ends[-1:], (number, row)]
@@ -69,8 +69,8 @@ def _plain_reading(separator: str) -> str:
     return f"--colsep '{_SPELLINGS.get(separator, separator)}' with :::: FILE in place of --csv"
 
 
-def _question_header(table: CsvTable, rows: Sequence[Sequence[str]], warn: Warn) -> None:
-    """A command that names no column is no evidence that the file has a header."""
+def _check_header(table: CsvTable, rows: Sequence[Sequence[str]], warn: Warn) -> None:
+    """Refuse a header that looks like values. A command that names no column does not show that there is one."""
     header = shorten(" ".join(table.columns))
     plainly = _plain_reading(table.separator)
     columns = [[row[position].strip() for row in rows] for position in range(len(table.columns))]
@@ -100,8 +100,8 @@ def _shape(cell: str) -> str:
     return extension[0] if extension else re.sub("[0-9]+", "0", cell)
 
 
-class Splitter:
-    """GNU parallel's `--colsep` and `--header`. Quotes are text, and spaces around a value are dropped."""
+class ColumnSplitter:
+    """Splits lines like GNU parallel's `--colsep` and `--header`: quotes are text, and outer spaces go."""
 
     def __init__(self, colsep: str | None, header: str | None, mentions: FieldUse) -> None:
         if header not in (None, ":"):
@@ -125,7 +125,7 @@ class Splitter:
         """`place` with a number says where a row is. A stream is read as far as its first row."""
         filled = ((number, line) for number, (line,) in enumerate(source.rows(), 1) if line.strip())
         if (first := next(filled, None)) is None:
-            # With no row to show the columns, it has whichever the command asks for.
+            # With no row to show the columns, the source has whichever the command asks for.
             asked = sorted(self._mentions.names) if self._has_header else []
             return Source([*asked, *[None] * max(1, self._mentions.last_position)], 0, _no_rows)
         first_number, first_cells = first[0], self._cells(first[1])
@@ -144,7 +144,7 @@ class Splitter:
                 yield number, cells[:width]
 
         names = _names(first_cells, f"{place} {first_number}") if self._has_header else [None] * width
-        split = Source(names, None, lambda: _questioned(rows(), place, warn))
+        split = Source(names, None, lambda: _warning_of_odd_ends(rows(), place, warn))
         return split if source.count is None else snapshot(split)
 
     def _cells(self, line: bytes) -> Row:

@@ -27,8 +27,10 @@ _RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*-\s*(-?[0-9]{1,30})\s*")
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    names: Sequence[str | None]  # one for each value in a row; None is known by its number
-    count: int | None  # None: a stream, which can be read only once
+    """Rows of values, with the names of their columns."""
+
+    names: Sequence[str | None]  # a column without a name is known by its number
+    count: int | None  # None for a stream, which can be read only once
     rows: Callable[[], Iterator[Row]]
 
 

@@ -13,7 +13,7 @@ from numbers import Number
 
 from bagflow.errors import as_input_error
 from bagflow.planning import sources
-from bagflow.planning.sheets import Splitter, from_csv
+from bagflow.planning.sheets import ColumnSplitter, from_csv
 from bagflow.planning.sources import Row, Source, Warn
 from bagflow_common.errors import BadInput
 from bagflow_common.templates.fields import FieldUse
@@ -109,7 +109,7 @@ def parse_arguments(
         raise BadInput("standard input can be the source of values only once")
 
     mentions = FieldUse.of([*words, *map(os.fsencode, path_templates)])
-    splitter = Splitter(colsep, header, mentions) if splits else None
+    splitter = ColumnSplitter(colsep, header, mentions) if splits else None
     groups = [[from_csv(path, mentions, warn)] for path in csv_files]
     groups += [[sources.from_range(text)] for text in ranges]
     for marker, items in wanted:
@@ -119,7 +119,7 @@ def parse_arguments(
         else:
             place, source = f"after {marker}, value", sources.from_arguments(items)
             if not null:
-                _question_line_breaks(items, warn)
+                _warn_of_line_breaks(items, warn)
         source = splitter.split(source, place, warn) if splitter else source
         if not marker.endswith("+"):
             groups.append([source])
@@ -127,7 +127,7 @@ def parse_arguments(
             groups[-1].append(source)
         else:
             raise BadInput(f"{marker} pairs its values with those of the source before it, and there is none")
-    # All but the first are read many times.
+    # All sources but the first are read many times.
     first, *others = (_paired(group, warn) for group in groups)
     factors = [first, *map(sources.snapshot, others)]
     if empty := [number for number, factor in enumerate(factors, 1) if others and factor.count == 0]:
@@ -136,7 +136,7 @@ def parse_arguments(
 
 
 def _sources_after_command(arguments: Sequence[str], starts: list[int]) -> list[tuple[str, Sequence[str]]]:
-    """Each one's marker, with its values or its one file."""
+    """Each source's marker, with its values or its one file."""
     wanted: list[tuple[str, Sequence[str]]] = []
     for start, end in zip(starts, [*starts[1:], len(arguments)], strict=False):
         marker, items = arguments[start], arguments[start + 1 : end]
@@ -162,8 +162,8 @@ def _require_standard_input(*, has_command: bool) -> None:
     )
 
 
-def _question_line_breaks(items: Sequence[str], warn: Warn) -> None:
-    """Splitting there would tear apart a file's name, or a text that is meant as one value."""
+def _warn_of_line_breaks(items: Sequence[str], warn: Warn) -> None:
+    """Only a warning, since splitting at the line breaks would tear apart a file's name or a deliberate text."""
     if item := next((item for item in items if "\n" in item and not os.path.lexists(item)), None):
         warn(
             f"{shorten(item)} has several lines but is one value, where GNU parallel makes a task of each line; "

@@ -26,13 +26,13 @@ from bagflow.report.drawing import (
     time_unit,
 )
 from bagflow.report.geography import find_sites, lay_out
-from bagflow.report.history import Floats, History, Work
+from bagflow.report.history import BagHistory, Floats, Spans
 
 # Past these, a bar for each task would be thinner than a pixel.
-MAX_BARS = 5_000
-MAX_LANES = 300
+_MAX_BARS = 5_000
+_MAX_LANES = 300
 # The layout takes cubic time.
-MAX_AGENTS_DRAWN = 1_000
+_MAX_AGENTS_DRAWN = 1_000
 _MAX_ROWS = 1_000
 _MAX_NAMES = 40
 _TIME_BINS = 500
@@ -44,25 +44,26 @@ _LINK_SHADES = LinearSegmentedColormap.from_list("links", ["#344054", "#a9b4c4",
 
 
 class Charts:
-    """All but `overlay` need a history in which some task ran."""
+    """Draws the figures of one history. All but `overlay` need some task to have run."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: BagHistory) -> None:
         self.history = history
         self.sites = find_sites(history)
         self.slots = {agent: slots for agent in self.sites if (slots := history.slots(agent))}
         self._groups = self._largest(self.sites)
         self._colours = dict(zip(dict.fromkeys(self._groups.values()), COLOURS, strict=False))
-        self._edges_s = np.linspace(*history.span_s, _TIME_BINS + 1)
-        self._unit, self._unit_s = time_unit(history.span_s[1])
-        self.has_bars = sum(map(len, history.work.values())) <= MAX_BARS and (
-            sum(max(1, slots // history.cores) for slots in self.slots.values()) <= MAX_LANES
+        self._edges_s = np.linspace(*history.period_s, _TIME_BINS + 1)
+        self._unit, self._unit_s = time_unit(history.period_s[1])
+        self.has_bars = sum(map(len, history.spans.values())) <= _MAX_BARS and (
+            sum(max(1, slots // history.cores) for slots in self.slots.values()) <= _MAX_LANES
         )
+        self.is_overlay_sampled = len(history.agents) > _MAX_AGENTS_DRAWN
         self.has_several_sites = len(self._colours) > 1
 
     def overlay(self) -> Figure:
         figure, axes = new_chart(HALF_INCHES, 4.0)
-        members = [name for name in self.sites if name in self.history.members]
-        names = members[:: math.ceil(len(members) / MAX_AGENTS_DRAWN)]
+        members = [name for name in self.sites if name in self.history.agents]
+        names = members[:: math.ceil(len(members) / _MAX_AGENTS_DRAWN)]
         drawn = set(names)
         links = [link for link in self.history.links if link.a in drawn and link.b in drawn]
         points = lay_out(names, links)
@@ -142,8 +143,8 @@ class Charts:
     def utilization(self) -> Figure:
         figure, axes = new_chart(WIDE_INCHES, 2.7)
         busy = {group: np.zeros(_TIME_BINS) for group in self._colours}
-        for agent, work in self.history.work.items():
-            busy[self._groups[agent]] += work.mean_running(self._edges_s) * self.history.cores
+        for agent, spans in self.history.spans.items():
+            busy[self._groups[agent]] += spans.mean_running(self._edges_s) * self.history.cores
         total_slots, below = sum(self.slots.values()), np.zeros(_TIME_BINS)
         for group, slots in busy.items():
             above = below + 100 * slots / total_slots
@@ -153,7 +154,7 @@ class Charts:
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:.0f}%"))
         axes.grid(axis="y")
         self._set_time_axis(axes)
-        self._add_legend(figure, list(self.history.work), columns=len(COLOURS))
+        self._add_legend(figure, list(self.history.spans), columns=len(COLOURS))
         return figure
 
     def run_times(self) -> Figure:
@@ -179,15 +180,19 @@ class Charts:
         bars: list[Floats] = []
         colours: list[str] = []
         for row, agent in enumerate(agents):
-            if work := self.history.work.get(agent):
-                lanes = _lanes(work)
+            if spans := self.history.spans.get(agent):
+                lanes = _lanes(spans)
                 height = 0.86 / max(lanes.max() + 1, self.slots[agent] // self.history.cores)
-                top, left, right = row + 0.07 + lanes * height, work.starts_s / self._unit_s, work.ends_s / self._unit_s
+                top, left, right = (
+                    row + 0.07 + lanes * height,
+                    spans.starts_s / self._unit_s,
+                    spans.ends_s / self._unit_s,
+                )
                 right = np.maximum(right, left + np.ptp(self._edges_s) / self._unit_s / 1000)  # or it would not show
                 corners = [(left, top), (right, top), (right, top + height), (left, top + height)]
                 bars.extend(np.transpose(corners, (2, 0, 1)))
-                colours += [RED if failed else self._colour(agent) for failed in work.failed]
-        is_dense = max(map(len, self.history.work.values())) > _TIME_BINS
+                colours += [RED if failed else self._colour(agent) for failed in spans.failed]
+        is_dense = max(map(len, self.history.spans.values())) > _TIME_BINS
         axes.add_collection(
             PolyCollection(
                 bars, facecolors=colours, edgecolors="white", linewidths=0 if is_dense else 0.3, rasterized=True
@@ -202,11 +207,11 @@ class Charts:
         for position, agent in enumerate(agents):
             row = position * rows // len(agents)
             sharers[row] += 1
-            if work := self.history.work.get(agent):
-                share = np.clip(work.mean_running(self._edges_s) * self.history.cores / self.slots[agent], 0, 1)
-                share = np.maximum(share, _FAINTEST * (np.histogram(work.starts_s, self._edges_s)[0] > 0))
+            if spans := self.history.spans.get(agent):
+                share = np.clip(spans.mean_running(self._edges_s) * self.history.cores / self.slots[agent], 0, 1)
+                share = np.maximum(share, _FAINTEST * (np.histogram(spans.starts_s, self._edges_s)[0] > 0))
                 inks[row] += share[:, None] * (1 - np.array(to_rgb(self._colour(agent))))
-                has_failure[row] |= np.histogram(work.ends_s[work.failed], self._edges_s)[0] > 0
+                has_failure[row] |= np.histogram(spans.ends_s[spans.failed], self._edges_s)[0] > 0
         # Failures take only a strip of a row, so that many of them do not hide how busy it was.
         strips = max(1, min(4, _MAX_ROWS // rows))
         pixels = np.repeat(1 - inks / sharers, strips, axis=0)
@@ -233,19 +238,19 @@ class Charts:
     def _largest(self, groups: Mapping[str, str]) -> dict[str, str]:
         """Each agent's group, with those that did least merged so that the colours suffice."""
         tasks = Counter(dict.fromkeys(groups.values(), 0))
-        for agent, work in self.history.work.items():
-            tasks[groups[agent]] += len(work)
+        for agent, spans in self.history.spans.items():
+            tasks[groups[agent]] += len(spans)
         kept = dict(tasks.most_common(len(COLOURS) - (len(tasks) > len(COLOURS))))
         in_order = sorted(groups, key=lambda agent: groups[agent] not in kept)
         return {agent: groups[agent] if groups[agent] in kept else _OTHERS for agent in in_order}
 
 
-def _lanes(work: Work) -> Floats:
-    """For each run, a lane in which it overlaps no other."""
-    lanes, starts_s, ends_s = np.zeros(len(work)), work.starts_s, work.ends_s
+def _lanes(spans: Spans) -> Floats:
+    """For each span, a lane in which it overlaps no other."""
+    lanes, starts_s, ends_s = np.zeros(len(spans)), spans.starts_s, spans.ends_s
     free_at: list[tuple[float, int]] = []
-    for run in np.argsort(starts_s):
-        lane = heapq.heappop(free_at)[1] if free_at and free_at[0][0] <= starts_s[run] + _SHORTEST_S else len(free_at)
-        heapq.heappush(free_at, (ends_s[run], lane))
-        lanes[run] = lane
+    for span in np.argsort(starts_s):
+        lane = heapq.heappop(free_at)[1] if free_at and free_at[0][0] <= starts_s[span] + _SHORTEST_S else len(free_at)
+        heapq.heappush(free_at, (ends_s[span], lane))
+        lanes[span] = lane
     return lanes

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from bagflow_common.text import harmless
 
 INK, MUTED, RULE, RED = "#1d2733", "#667085", "#e3e7ed", "#d92d20"
-# None is near RED, which marks failures. The last also serves for the rest.
+# No colour is near RED, which marks failures. The last is also for the groups that are merged.
 COLOURS = ("#2f6fd0", "#12a594", "#e9a23b", "#8a63d2", "#56b4e9", "#7a9a2e", "#c77dab", "#98a2b3")
 WIDE_INCHES, HALF_INCHES = 11.0, 5.3
 _RASTER_DPI = 150
@@ -39,7 +39,7 @@ _STYLE = {
 
 @contextlib.contextmanager
 def house_style() -> Iterator[None]:
-    """It overrides the user's matplotlibrc, which might hand names to TeX."""
+    """The style of all charts. It overrides the user's matplotlibrc, which might hand names to TeX."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         yield

@@ -7,7 +7,7 @@ import time
 from bagflow.explaining.failures import Failures
 from bagflow.records import links_of, status_of
 from bagflow.report.drawing import clipped
-from bagflow.report.history import History, Member, Run
+from bagflow.report.history import AgentFacts, BagHistory, TaskSpan
 from bagflow.report.page import write_page
 from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
@@ -19,7 +19,7 @@ async def write_report(bag: RemoteBag, path: str | os.PathLike[str]) -> None:
     await asyncio.to_thread(write_page, await _history_of(bag), path)
 
 
-async def _history_of(bag: RemoteBag) -> History:
+async def _history_of(bag: RemoteBag) -> BagHistory:
     history, submitted_unix_s = await _outline(bag)
     reused = 0
     async for page in bag.pages(with_output=False):
@@ -30,30 +30,30 @@ async def _history_of(bag: RemoteBag) -> History:
             elif result.HasField("started_unix_s"):
                 started_s = result.started_unix_s - submitted_unix_s
                 has_succeeded, values = result.state == TASK_STATE_SUCCEEDED, row.task.values[:]
-                run = Run(result.seconds, str(result.task), result.agent, started_s, has_succeeded, values)
-                history.add(run, result.route, [rank.agent for rank in result.ranks])
+                span = TaskSpan(result.seconds, str(result.task), result.agent, started_s, has_succeeded, values)
+                history.add(span, result.route, [rank.agent for rank in result.ranks])
     if history.counts["failed"] or history.counts["lost"]:
         await (failures := Failures()).read(bag)
-        history.failures, _ = await failures.largest_groups(bag)
+        history.failures, history.other_failures = await failures.largest_groups(bag)
     if reused:
         history.notes.append(f"Results reused from an earlier bag of this name, {reused:,} in all, are in no chart.")
     return history
 
 
-async def _outline(bag: RemoteBag) -> tuple[History, float]:
-    """All but the tasks, and when the bag was submitted."""
+async def _outline(bag: RemoteBag) -> tuple[BagHistory, float]:
+    """The history without its tasks, and when the bag was submitted."""
     raw_status = await bag.status()
     status = status_of(raw_status, bag.spec.name)
     peers = await list_peers(bag.session)
     if len(peers) == 1 and not peers[0].agent.slots:
-        peers = []  # it only reads the ledger of a bag whose agents have gone
+        peers = []  # that agent only reads the ledger of a bag whose agents have gone
     submitted = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(raw_status.created_unix_s))
     command = os.fsdecode(b" ".join(bag.spec.command.words))
     facts = [clipped(command, _COMMAND_CHARACTERS), status.state, f"submitted {submitted}", status.name and status.bag]
-    history = History(
+    history = BagHistory(
         title=status.name or f"Bag {status.bag}",
         subtitle=" · ".join(filter(None, facts)),
-        members={peer.agent.name: Member(peer.agent.slots, peer.agent.labels.get("site")) for peer in peers},
+        agents={peer.agent.name: AgentFacts(peer.agent.slots, peer.agent.labels.get("site")) for peer in peers},
         links=links_of(peers),
         counts={state: getattr(status, state) for state in ("succeeded", "failed", "lost", "cancelled", "pending")},
         columns=list(bag.spec.command.columns),

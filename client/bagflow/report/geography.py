@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bagflow.records import Link
-from bagflow.report.history import Floats, History
+from bagflow.report.history import BagHistory, Floats
 
 GONE = "(agents that left)"
 # Unlabelled agents this near to each other share a site.
@@ -19,21 +19,21 @@ def natural_order(name: str) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]{0,18})", name)]
 
 
-def find_sites(history: History) -> dict[str, str]:
+def find_sites(history: BagHistory) -> dict[str, str]:
     """Every agent's site, in the order in which charts list the agents."""
-    near: dict[str, list[str]] = {name: [] for name in history.members}
+    near: dict[str, list[str]] = {name: [] for name in history.agents}
     for link in history.links:
         if link.rtt_ms < SITE_RTT_MS:
             near[link.a].append(link.b)
             near[link.b].append(link.a)
-    sites = {name: member.site for name, member in history.members.items() if member.site}
+    sites = {name: member.site for name, member in history.agents.items() if member.site}
     for first in sorted(near.keys() - sites.keys(), key=natural_order):
         waiting = [first]
         while waiting:
             if (name := waiting.pop()) not in sites:
                 sites[name] = f"near {first}"
                 waiting += near[name]
-    sites = dict.fromkeys([*history.work, *(giver for giver, _ in history.moves)], GONE) | sites
+    sites = dict.fromkeys([*history.spans, *(giver for giver, _ in history.moves)], GONE) | sites
     return dict(sorted(sites.items(), key=lambda pair: (pair[1] == GONE, *map(natural_order, pair[::-1]))))
 
 

@@ -17,13 +17,15 @@ Floats = NDArray[np.float64]
 SLOWEST_SHOWN = 8
 
 
-class Member(NamedTuple):
+class AgentFacts(NamedTuple):
+    """What the charts need to know of an agent."""
+
     slots: int
     site: str | None
 
 
-class Run(NamedTuple):
-    """The attempt that gave a task its result."""
+class TaskSpan(NamedTuple):
+    """When and where the attempt ran that gave a task its result."""
 
     seconds: float
     task: str
@@ -33,8 +35,8 @@ class Run(NamedTuple):
     values: Sequence[bytes]
 
 
-class Work:
-    """Runs, at 17 bytes each."""
+class Spans:
+    """The times of many tasks' spans, packed into 17 bytes each."""
 
     def __init__(self) -> None:
         self._starts_s, self._seconds, self._failed = array("d"), array("d"), array("b")
@@ -42,10 +44,10 @@ class Work:
     def __len__(self) -> int:
         return len(self._starts_s)
 
-    def add(self, run: Run) -> None:
-        self._starts_s.append(run.started_s)
-        self._seconds.append(run.seconds)
-        self._failed.append(not run.has_succeeded)
+    def add(self, span: TaskSpan) -> None:
+        self._starts_s.append(span.started_s)
+        self._seconds.append(span.seconds)
+        self._failed.append(not span.has_succeeded)
 
     @property
     def starts_s(self) -> Floats:
@@ -62,6 +64,9 @@ class Work:
     @property
     def failed(self) -> NDArray[np.bool_]:
         return np.frombuffer(self._failed, dtype=np.bool_)
+
+    def quantile_s(self, share: float) -> float:
+        return float(np.quantile(self.seconds, share))
 
     def most_at_once(self) -> int:
         ended = np.searchsorted(np.sort(self.ends_s), np.sort(self.starts_s), side="right")
@@ -81,45 +86,50 @@ def _time_since(events_s: Floats, moments_s: Floats) -> Floats:
 
 
 @dataclass(slots=True)
-class History:
+class BagHistory:
+    """A bag's agents, counts and spans, gathered task by task."""
+
     title: str
     subtitle: str
-    members: dict[str, Member]
+    agents: dict[str, AgentFacts]
     links: Sequence[Link]
     counts: dict[str, int]  # of tasks, by state
     columns: Sequence[str]
     cores: int = 1  # of each task, or of each of its ranks
-    ended_s: float = 0.0  # if that is later than its last run's end
+    ended_s: float = 0.0  # when the bag ended, if that is after its last span
     notes: list[str] = field(default_factory=list)
     failures: list[FailureGroup] = field(default_factory=list)
-    tasks: Work = field(default_factory=Work)
+    other_failures: int = 0  # in none of those groups
+    tasks: Spans = field(default_factory=Spans)
     ran: Counter[str] = field(default_factory=Counter)  # tasks, by the agent that their result names
-    work: dict[str, Work] = field(default_factory=dict)  # by agent, with a run for each rank
+    spans: dict[str, Spans] = field(default_factory=dict)  # by agent, with a span for each rank
     moves: Counter[tuple[str, str]] = field(default_factory=Counter)  # by giver and receiver
-    slowest: list[Run] = field(default_factory=list)  # a heap
+    slowest: list[TaskSpan] = field(default_factory=list)  # a heap
 
-    def add(self, run: Run, route: Sequence[str], ranks: Sequence[str] = ()) -> None:
+    def add(self, span: TaskSpan, route: Sequence[str], ranks: Sequence[str] = ()) -> None:
         """`route` names the agents that passed the task on, and `ranks` the agent of each rank."""
-        self.tasks.add(run)
-        self.ran[run.agent] += 1
-        for agent in ranks or [run.agent]:  # a rank holds its slots until the whole task has ended
-            if agent not in self.work:
-                self.work[agent] = Work()
-            self.work[agent].add(run)
+        self.tasks.add(span)
+        self.ran[span.agent] += 1
+        for agent in ranks or [span.agent]:  # a rank holds its slots until the whole task has ended
+            if agent not in self.spans:
+                self.spans[agent] = Spans()
+            self.spans[agent].add(span)
         if route:
-            self.moves.update(itertools.pairwise([*route, run.agent]))
+            self.moves.update(itertools.pairwise([*route, span.agent]))
         if len(self.slowest) < SLOWEST_SHOWN:
-            heapq.heappush(self.slowest, run)
-        elif run.seconds > self.slowest[0].seconds:
-            heapq.heapreplace(self.slowest, run)
+            heapq.heappush(self.slowest, span)
+        elif span.seconds > self.slowest[0].seconds:
+            heapq.heapreplace(self.slowest, span)
 
     def slots(self, agent: str) -> int:
-        """An agent that has left is taken to have had as many as it was seen to use."""
-        known = self.members[agent].slots if agent in self.members else 0
-        return known or (self.work[agent].most_at_once() * self.cores if agent in self.work else 0)
+        """An agent that has left is taken to have had as many slots as it was seen to use."""
+        known = self.agents[agent].slots if agent in self.agents else 0
+        return known or (self.spans[agent].most_at_once() * self.cores if agent in self.spans else 0)
 
     @property
-    def span_s(self) -> tuple[float, float]:
-        """It begins before 0 only where an agent's clock is behind the keeper's."""
-        first_s = min([0.0, *(float(work.starts_s.min()) for work in self.work.values())])
-        return first_s, max([first_s + 1e-6, self.ended_s, *(float(work.ends_s.max()) for work in self.work.values())])
+    def period_s(self) -> tuple[float, float]:
+        """The time that the charts cover. It begins before 0 only where an agent's clock is behind the keeper's."""
+        first_s = min([0.0, *(float(spans.starts_s.min()) for spans in self.spans.values())])
+        return first_s, max(
+            [first_s + 1e-6, self.ended_s, *(float(spans.ends_s.max()) for spans in self.spans.values())]
+        )

@@ -39,6 +39,8 @@ _ERRORS: dict[int, type[Error]] = {
 
 
 class Connection:
+    """A stream to one agent. It matches replies to requests, and is of no more use once it has broken."""
+
     def __init__(self, address: str, key: bytes, patience_s: float) -> None:
         self.address = address
         self.greeting = Greeting()

@@ -28,7 +28,7 @@ _JOIN_PATIENCE_S = 30.0
 
 
 async def list_bags(session: Session, id_or_name: str = "") -> Sequence[BagStatus]:
-    """Oldest first."""
+    """Every bag, or those with that id or name, oldest first."""
     try:
         return (await session.ask(Request(list_bags=ListBags(id_or_name=id_or_name)))).bags.bags
     except NotFoundError:
@@ -57,6 +57,8 @@ def finished_count(status: BagStatus) -> int:
 
 
 class RemoteBag:
+    """Asks the mesh about one bag, in the protocol's own messages."""
+
     def __init__(self, session: Session, spec: BagSpec) -> None:
         self.session = session
         self.spec = spec
@@ -66,7 +68,7 @@ class RemoteBag:
         return await self.session.ask(Request(bag=self.id, **question), uploads)
 
     async def status(self) -> BagStatus:
-        """With its shares, for which every agent is asked."""
+        """The status with each agent's share of the tasks, for which every agent is asked."""
         for status in await list_bags(self.session, self.id):
             if status.bag == self.id:
                 return status

@@ -19,19 +19,22 @@ from bagflow_proto.v1.client_pb2 import GetBlob, Reply, Request
 # Long enough for a whole mesh to be restarted, and for several changes of keeper.
 _RECONNECT_S = 30.0
 _UNAVAILABLE_S = 90.0
-# An agent this silent is frozen. Each break doubles it, in case the link is merely slow.
+# An agent this silent is frozen. Each break doubles the time, in case the link is merely slow.
 _FIRST_PATIENCE_S = 8.0
 _LAST_PATIENCE_S = 64.0
 _DIAL_STAGGER_S = 0.25  # as in RFC 8305
 _FALLBACKS_REFRESH_S = 3.0
 _MAX_FALLBACKS = 16
-_MAX_BREAKS = 30  # under one request, which is then the likely cause
+_MAX_BREAKS = 30  # during one request, which is then their likely cause
 _UPLOADS_AT_ONCE = 32
 _DOWNLOADS_IN_FLIGHT = 4
 
 
 class Session:
-    """Use it on one event loop. It connects on first use; `locate` gives the addresses to try."""
+    """Sends requests to a mesh, and moves to another agent when its connection breaks.
+
+    Use it on one event loop. It connects on first use; `locate` gives the addresses to try.
+    """
 
     def __init__(self, locate: Callable[[], Awaitable[Sequence[str]]], key: bytes) -> None:
         self._locate = locate
@@ -196,7 +199,7 @@ class Session:
 
 
 async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> list[Any]:
-    """Returns once they have ended, with each one's result or exception."""
+    """Cancel the tasks and wait for them. Returns the result or exception of each."""
     tasks = list(tasks)
     for task in tasks:
         task.cancel()

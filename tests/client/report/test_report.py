@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 import bagflow
 from bagflow.report import from_mesh
 from bagflow.report.geography import GONE, find_sites, lay_out
-from bagflow.report.history import History, Member, Run, Work
+from bagflow.report.history import AgentFacts, BagHistory, Spans, TaskSpan
 from bagflow.report.page import write_page
 from support.harness import wait_until
 from support.isolation import require
@@ -66,7 +66,7 @@ def words(page, chart):
 
 
 def new_history(members, links=()):
-    return History("bag", "", members, [bagflow.Link(*link) for link in links], {"succeeded": 1}, [])
+    return BagHistory("bag", "", members, [bagflow.Link(*link) for link in links], {"succeeded": 1}, [])
 
 
 def test_a_real_bag_has_every_view_and_what_users_wrote_stays_text(mesh, show):
@@ -121,7 +121,7 @@ def test_every_rank_counts_as_busy_and_its_task_once(standing_mesh, monkeypatch)
         bag.wait()
         bag.report("unused.html")
     (history,) = histories
-    assert {agent: len(work) for agent, work in history.work.items()} == {"a1": 4, "a2": 4, "a3": 4}
+    assert {agent: len(spans) for agent, spans in history.spans.items()} == {"a1": 4, "a2": 4, "a3": 4}
     assert len(history.tasks) == history.ran.total() == len(history.slowest) == 2
 
 
@@ -150,10 +150,10 @@ def test_100_000_tasks_on_300_agents_stay_small(tmp_path, show):
     links = [
         (name, rng.choice(names[:position]), rng.uniform(1, 99)) for position, name in enumerate(names) if position
     ]
-    history = new_history({name: Member(4, f"site{position % 20}") for position, name in enumerate(names)}, links)
+    history = new_history({name: AgentFacts(4, f"site{position % 20}") for position, name in enumerate(names)}, links)
     for task in range(100_000):
-        run = Run(rng.lognormvariate(0, 1), str(task), rng.choice(names), rng.uniform(0, 200), task % 9 > 0, [])
-        history.add(run, rng.sample(names, 2))
+        span = TaskSpan(rng.lognormvariate(0, 1), str(task), rng.choice(names), rng.uniform(0, 200), task % 9 > 0, [])
+        history.add(span, rng.sample(names, 2))
     write_page(history, tmp_path / "big.html")
     assert os.path.getsize(tmp_path / "big.html") < 2_000_000
     assert charts(page := show(tmp_path / "big.html")) == CHARTS and "(others)" in words(page, "flow")
@@ -161,18 +161,23 @@ def test_100_000_tasks_on_300_agents_stay_small(tmp_path, show):
 
 
 def test_utilization_is_exact_within_bins():
-    work = Work()
+    spans = Spans()
     for started_s, seconds in [(0.5, 2.0), (1.0, 0.25), (2.5, 0.0)]:
-        work.add(Run(seconds, "1", "a", started_s, True, []))
-    assert work.mean_running(np.arange(5.0)).tolist() == [0.5, 1.25, 0.5, 0]
-    assert work.most_at_once() == 2
+        spans.add(TaskSpan(seconds, "1", "a", started_s, True, []))
+    assert spans.mean_running(np.arange(5.0)).tolist() == [0.5, 1.25, 0.5, 0]
+    assert spans.most_at_once() == 2
 
 
 def test_sites_and_distances_follow_latency():
     links = [("n2", "n10", 0.3), ("n10", "far", 80.0), ("far", "cloud", 0.3)]
-    members = {"n10": Member(1, None), "n2": Member(1, None), "far": Member(1, None), "cloud": Member(1, "cloud")}
+    members = {
+        "n10": AgentFacts(1, None),
+        "n2": AgentFacts(1, None),
+        "far": AgentFacts(1, None),
+        "cloud": AgentFacts(1, "cloud"),
+    }
     history = new_history(members, links)
-    history.add(Run(1.0, "1", "old", 0.0, True, []), [])
+    history.add(TaskSpan(1.0, "1", "old", 0.0, True, []), [])
     sites = [("cloud", "cloud"), ("far", "near far"), ("n2", "near n2"), ("n10", "near n2"), ("old", GONE)]
     assert list(find_sites(history).items()) == sites
     n10, n2, far, cloud, alone = lay_out([*members, "alone"], history.links)

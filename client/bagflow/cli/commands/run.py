@@ -214,7 +214,7 @@ class _BagArguments(NamedTuple):
 
 
 def _parse(arguments: list[str], **options: Any) -> _BagArguments:
-    _question_stray_options(arguments)
+    _warn_of_stray_options(arguments)
     sources = {name: options.pop(name) for name in ("ranges", "csv_files", "null", "colsep", "header")}
     paths = [*options["input"], *options["output"]]
     words, values = bagflow.parse_arguments(
@@ -227,7 +227,7 @@ def _warn(warning: str) -> None:
     say(f"warning: {warning}")
 
 
-def _question_stray_options(arguments: list[str]) -> None:
+def _warn_of_stray_options(arguments: list[str]) -> None:
     """Among the command's words an option is the command's own, but among values it is most likely misplaced."""
     known = {name for option in (*run.params, *submit.params) for name in option.opts if name.startswith("-")}
     for value in itertools.dropwhile(lambda argument: not re.fullmatch(r":{3,4}\+?", argument), arguments):
