@@ -1,8 +1,11 @@
-"""A set of asyncio tasks that are still running."""
+"""Asyncio tasks that run on behalf of others."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, TypeVar
+
+_Value = TypeVar("_Value")
 
 
 class Background(set[asyncio.Task[None]]):
@@ -21,3 +24,27 @@ class Background(set[asyncio.Task[None]]):
         for task in self:
             task.cancel()
         await self.join()
+
+
+class SingleFlight:
+    """Lets concurrent callers that want the same thing share one piece of work."""
+
+    def __init__(self) -> None:
+        self._flights: dict[Hashable, asyncio.Task[Any]] = {}
+        self._waiters: Counter[asyncio.Task[Any]] = Counter()
+
+    async def join(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, _Value]]) -> _Value:
+        """The work is cancelled once nobody waits for it."""
+        flight: asyncio.Task[_Value] | None = self._flights.get(key)
+        if flight is None or flight.done():
+            flight = self._flights[key] = asyncio.create_task(start())
+        self._waiters[flight] += 1
+        try:
+            return await asyncio.shield(flight)
+        finally:
+            self._waiters[flight] -= 1
+            if not self._waiters[flight]:
+                del self._waiters[flight]
+                flight.cancel()
+                if self._flights.get(key) is flight:
+                    del self._flights[key]

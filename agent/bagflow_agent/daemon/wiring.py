@@ -12,13 +12,12 @@ from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.api.dispatch import Dispatcher
 from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
-from bagflow_agent.daemon.api.listings import Listings
+from bagflow_agent.daemon.api.listings import MeshListings
 from bagflow_agent.daemon.api.probes import answer_probe
 from bagflow_agent.daemon.api.service import MeshService
 from bagflow_agent.daemon.api.task_finder import TaskFinder
 from bagflow_agent.daemon.driving.disk_watch import DiskWatch
 from bagflow_agent.daemon.driving.driver import Driver
-from bagflow_agent.daemon.driving.link_events import LinkEvents
 from bagflow_agent.daemon.driving.run_events import RunEvents
 from bagflow_agent.daemon.files.client import HomeClient
 from bagflow_agent.daemon.files.homes import MeshHomes
@@ -26,6 +25,7 @@ from bagflow_agent.daemon.files.server import HomeServer
 from bagflow_agent.daemon.files.sessions import HomeSessions
 from bagflow_agent.daemon.net.joining import Joining
 from bagflow_agent.daemon.net.lanes import OpenLinks
+from bagflow_agent.daemon.net.link_events import LinkEvents
 from bagflow_agent.daemon.net.links import Linker
 from bagflow_agent.daemon.net.locator import Locator
 from bagflow_agent.daemon.net.relay import Handler, Relay
@@ -49,7 +49,7 @@ from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2_grpc import add_MeshServicer_to_server
 
 if TYPE_CHECKING:
-    from bagflow_agent.daemon.monitoring.observer import Observer
+    from bagflow_agent.daemon.monitoring.observer import AgentObserver
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,9 +110,9 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
     run_events = RunEvents(node, steps, collector, DiskWatch(setup.state_dir))
     observer = None
     if settings.metrics or settings.mqtt:
-        from bagflow_agent.daemon.monitoring.observer import Observer
+        from bagflow_agent.daemon.monitoring.observer import AgentObserver
 
-        observer = Observer(node, transfers, ledger_worker.forgotten, run_events.ran)
+        observer = AgentObserver(node, transfers, ledger_worker.forgotten, run_events.ran)
     runner = Runner(
         node.me.name,
         setup.state_dir / "work",
@@ -126,7 +126,7 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
     driver = Driver(node, steps, links, linker, relay, blobs, ledger_worker, fetcher, runner, run_events)
 
     keeper_requests = KeeperRequests(node, steps, ledger_thread, ledger_worker.is_erasing, transfers, collector)
-    listings = Listings(node, relay, transfers, collector, ledger_worker.forgotten, homes.awaited_paths)
+    listings = MeshListings(node, relay, transfers, collector, ledger_worker.forgotten, homes.awaited_paths)
     task_finder = TaskFinder(node, relay, runner)
     dispatcher = Dispatcher(node, relay, locator, transfers, collector, keeper_requests, listings, task_finder)
     service = MeshService(node.me.name, dispatcher, collector, home_sessions)
@@ -172,7 +172,9 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
         yield Parts(node, steps, runner, run_events, joining, ledger_thread.damaged, driving)
 
 
-async def _start_monitoring(settings: AgentSettings, observer: "Observer", stack: contextlib.AsyncExitStack) -> None:
+async def _start_monitoring(
+    settings: AgentSettings, observer: "AgentObserver", stack: contextlib.AsyncExitStack
+) -> None:
     if settings.metrics:
         from bagflow_agent.daemon.monitoring.metrics import serving_metrics
 

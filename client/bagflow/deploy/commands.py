@@ -15,7 +15,7 @@ from bagflow.deploy.burst.controller import Burst, sole_use_of
 from bagflow.deploy.burst.pools import read_pools
 from bagflow.deploy.doctor import Diagnosis, examine
 from bagflow.deploy.down import Takedown, belongs_to
-from bagflow.deploy.launches import Launch, read_launches
+from bagflow.deploy.launches import LaunchRecord, read_launches
 from bagflow.deploy.meshes import key_at, session_with
 from bagflow.deploy.providers.base import AgentSpec
 from bagflow.deploy.providers.hosts import destinations, read_hosts
@@ -76,7 +76,7 @@ def up_ray(address: str, options: UpOptions) -> UpSummary:
 def down(connect: str | None, force: bool, tell: Callable[[str], None]) -> None:
     address = MeshTarget(connect).address
     unreadable: list[str] = []
-    by_mesh: dict[str, list[Launch]] = {}
+    by_mesh: dict[str, list[LaunchRecord]] = {}
     for launch in read_launches(unreadable.append):
         if not launch.pool:
             by_mesh.setdefault(launch.mesh, []).append(launch)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bagflow.deploy.launches import Launch, read_launches, state_root
+from bagflow.deploy.launches import LaunchRecord, read_launches, state_root
 from bagflow.deploy.meshes import session_with, troubles
 from bagflow.deploy.providers.base import LaunchState, ProviderError
 from bagflow.deploy.providers.registry import Providers
@@ -127,7 +127,7 @@ async def _missing(providers: Providers, peers: Sequence[Peer]) -> list[Diagnosi
     meshes = {launch.mesh for launch in present}
     addresses = {address for peer in peers for address in peer.agent.addresses}
 
-    async def inquire(launch: Launch) -> Diagnosis:
+    async def inquire(launch: LaunchRecord) -> Diagnosis:
         try:
             state = await asyncio.to_thread(providers[launch.provider].state, launch)
         except ProviderError as error:

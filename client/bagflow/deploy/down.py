@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow.deploy.meshes import join_addresses, key_at, session_with
 from bagflow.deploy.providers import machine
 from bagflow.deploy.providers.base import AgentSpec, LaunchState, ProviderError
@@ -28,7 +28,7 @@ _ASK_PROVIDER_EVERY_S = 1.0
 _POLL_S = 0.25
 
 
-async def belongs_to(launches: Sequence[Launch], address: str) -> bool:
+async def belongs_to(launches: Sequence[LaunchRecord], address: str) -> bool:
     """Whether these launches, all of one mesh, are of the mesh at that address."""
     if any(address in launch.addresses for launch in launches):
         return True
@@ -41,11 +41,11 @@ async def belongs_to(launches: Sequence[Launch], address: str) -> bool:
 class Takedown:
     """Stops the launches of one mesh. A launch that cannot be stopped stays in `left`, and on record."""
 
-    def __init__(self, providers: Providers, launches: Sequence[Launch], tell: Callable[[str], None]) -> None:
+    def __init__(self, providers: Providers, launches: Sequence[LaunchRecord], tell: Callable[[str], None]) -> None:
         self.left = list(launches)
         self._providers = providers
         self._tell = tell
-        self._failed: list[Launch] = []
+        self._failed: list[LaunchRecord] = []
 
     async def carefully(self) -> None:
         # The first agent goes last, so a session with it lasts.
@@ -109,13 +109,13 @@ class Takedown:
             if any(launch in self._untried() for launch in absent):
                 await asyncio.sleep(_ASK_PROVIDER_EVERY_S)  # a job that has just begun will join in a moment
 
-    async def _clear_ended(self, launches: Sequence[Launch], held: Sequence[str]) -> None:
+    async def _clear_ended(self, launches: Sequence[LaunchRecord], held: Sequence[str]) -> None:
         """Clear the launches that wait or have ended. A ledger with a bag that is not among the `held` is spared."""
         # Reading a ledger replays its journal, which would damage one that is in use on another host.
         ledgers = [launch.ledger for launch in launches if launch.ledger and machine.has_ended(launch.id)]
         held = [*held, *(bag for ledger in ledgers for bag in machine.bags_in(ledger))]
 
-        async def clear_if_ended(launch: Launch) -> None:
+        async def clear_if_ended(launch: LaunchRecord) -> None:
             provider = self._providers[launch.provider]
             try:
                 if await asyncio.to_thread(provider.state, launch) is LaunchState.RUNNING:
@@ -132,7 +132,7 @@ class Takedown:
 
         await asyncio.gather(*map(clear_if_ended, launches))
 
-    async def _in_waves(self, session: Session, going: list[Launch], stays: Callable[[str], bool]) -> bool:
+    async def _in_waves(self, session: Session, going: list[LaunchRecord], stays: Callable[[str], bool]) -> bool:
         """Returns whether all have stopped. Between waves, keepers replace the copies that were lost."""
         deadline = time.monotonic() + _COPY_PATIENCE_S
         while waiting := [launch for launch in self._untried() if launch in going]:
@@ -147,7 +147,7 @@ class Takedown:
             await asyncio.sleep(_POLL_S * (not wave))
         return not any(launch in self.left for launch in going)
 
-    async def _stop_last(self, session: Session, heir: Launch, is_solitary: bool) -> None:
+    async def _stop_last(self, session: Session, heir: LaunchRecord, is_solitary: bool) -> None:
         """Stop the last lasting agent once it has every bag, since short-lived ones would take theirs with them."""
         deadline = time.monotonic() + _COPY_PATIENCE_S
         while True:
@@ -164,8 +164,8 @@ class Takedown:
             if bags:
                 self._tell(f"{_counted(bags)} kept in {heir.ledger}, where the next `bagflow up` finds them")
 
-    async def _stop(self, launches: Sequence[Launch]) -> None:
-        async def stop(launch: Launch) -> None:
+    async def _stop(self, launches: Sequence[LaunchRecord]) -> None:
+        async def stop(launch: LaunchRecord) -> None:
             try:
                 await clear(self._providers, launch)
                 self.left.remove(launch)
@@ -174,11 +174,11 @@ class Takedown:
 
         await asyncio.gather(*map(stop, launches))
 
-    def _fail(self, launch: Launch, error: Error) -> None:
+    def _fail(self, launch: LaunchRecord, error: Error) -> None:
         self._failed.append(launch)
         self._tell(f"{launch}: {error}")
 
-    def _untried(self) -> list[Launch]:
+    def _untried(self) -> list[LaunchRecord]:
         return [launch for launch in self.left if launch not in self._failed]
 
 

@@ -26,7 +26,7 @@ def launches_root() -> Path:
 
 
 @dataclass(slots=True)
-class Launch:
+class LaunchRecord:
     """One agent, or one Slurm job of them. It is saved before it starts, so that a crash leaves nothing unrecorded."""
 
     provider: str
@@ -69,7 +69,7 @@ class Launch:
         self.directory.with_suffix(".json").unlink(missing_ok=True)
 
 
-def read_launches(complain: Callable[[str], None] | None = None) -> list[Launch]:
+def read_launches(complain: Callable[[str], None] | None = None) -> list[LaunchRecord]:
     """Oldest first. A record that cannot be read is passed to `complain`, or else raised as a StorageError."""
     launches = []
     for path in launches_root().glob("*.json"):
@@ -84,13 +84,13 @@ def read_launches(complain: Callable[[str], None] | None = None) -> list[Launch]
     return sorted(launches, key=lambda launch: launch.started_unix_s)
 
 
-def _read(path: Path) -> Launch:
+def _read(path: Path) -> LaunchRecord:
     try:
         stored = msgspec.json.decode(path.read_bytes())
         if stored["version"] > FORMAT_VERSION:
             raise StorageError(f"{path} was written by a newer bagflow; use that release")
         # A field that a later release adds without raising the version is one that may be ignored.
-        launch = msgspec.convert(stored, Launch)
+        launch = msgspec.convert(stored, LaunchRecord)
         if launch.id != path.stem or not launch.id.isalnum():
             raise ValueError
     except (msgspec.DecodeError, ValueError, LookupError, TypeError):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bagflow.deploy.launches import Launch, read_launches, state_root
+from bagflow.deploy.launches import LaunchRecord, read_launches, state_root
 from bagflow.deploy.meshes import join_addresses, key_at, session_with
 from bagflow.deploy.providers import machine
 from bagflow.deploy.providers.base import AgentSpec, LaunchState, NotStarted, ProviderError, without_loopback
@@ -19,6 +19,7 @@ from bagflow.deploy.providers.registry import Providers
 from bagflow.errors import UnreachableError
 from bagflow.transport.remote import list_peers
 from bagflow.transport.session import Session
+from bagflow_common.background import SingleFlight
 from bagflow_common.security.keys import configured_key_path, write_new_key
 from bagflow_common.units import format_address, parse_address
 
@@ -47,7 +48,7 @@ class UpSummary:
     failures: int
 
 
-async def start(providers: Providers, launch: Launch, spec: AgentSpec) -> str:
+async def start(providers: Providers, launch: LaunchRecord, spec: AgentSpec) -> str:
     """Returns the provider's note. After a ProviderError the record stays only if something may still run."""
     if launch.provider in ("slurm", "ray"):
         spec = dataclasses.replace(spec, join=without_loopback(spec.join) or spec.join)
@@ -65,7 +66,7 @@ async def start(providers: Providers, launch: Launch, spec: AgentSpec) -> str:
     return note
 
 
-async def clear(providers: Providers, launch: Launch) -> str:
+async def clear(providers: Providers, launch: LaunchRecord) -> str:
     """Stop a launch and erase its record. Returns the last line that its agents logged."""
     words = await asyncio.to_thread(providers[launch.provider].stop, launch)
     launch.erase()
@@ -74,12 +75,14 @@ async def clear(providers: Providers, launch: Launch) -> str:
 
 async def start_first_agent(
     providers: Providers, key_file: Path, spec: AgentSpec, mesh: str = "", share: str = ""
-) -> Launch:
+) -> LaunchRecord:
     """An agent on this machine, whose ledger outlasts it. The first free ledger for its key is taken up again."""
     stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + spec.key).hexdigest()[:8]}"
     in_use = {launch.ledger for launch in read_launches(lambda _: None) if not machine.has_ended(launch.id)}
     ledgers = (str(state_root() / "kept" / f"{stem}.{number}") for number in itertools.count(1))
-    launch = Launch("local", share, mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use))
+    launch = LaunchRecord(
+        "local", share, mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use)
+    )
     launch.mesh = mesh or launch.id
     for ended in read_launches(lambda _: None):
         if ended.ledger == launch.ledger:
@@ -130,7 +133,7 @@ async def bring_up(
             ):
                 tell(f"{request.title}: it already has an agent in this mesh")
                 return True
-            launch = Launch(request.provider, request.place, mesh, str(key_file), join, python=request.python)
+            launch = LaunchRecord(request.provider, request.place, mesh, str(key_file), join, python=request.python)
             own_listen = listen if request.provider == "local" else None
             try:
                 note = await start(
@@ -155,7 +158,7 @@ async def bring_up(
     return UpSummary((without_loopback(join) or join)[0] if first else connect, started.count(False))
 
 
-async def _members(session: Session) -> list[Launch]:
+async def _members(session: Session) -> list[LaunchRecord]:
     """The earlier launches of `up` that are in the mesh."""
     names = [peer.agent.name for peer in await list_peers(session)]
     return [launch for launch in read_launches(lambda _: None) if not launch.pool and any(map(launch.named, names))]
@@ -167,12 +170,12 @@ class _JoinWatch:
     def __init__(self, providers: Providers, session: Session) -> None:
         self._providers = providers
         self._session = session
-        self._survey: asyncio.Task[list[str]] | None = None
+        self._survey = SingleFlight()
 
-    async def wait_for(self, launch: Launch) -> bool:
+    async def wait_for(self, launch: LaunchRecord) -> bool:
         """False if the launch still has no machine after a while. Raises ProviderError if it will not join."""
         began_at = asked_at = had_room_at = time.monotonic()
-        while not any(map(launch.named, await self._names())):
+        while not any(map(launch.named, await self._survey.join("names", self._names))):
             if (now := time.monotonic()) - asked_at < _ASK_PROVIDER_EVERY_S:
                 continue
             state, asked_at = await asyncio.to_thread(self._providers[launch.provider].state, launch), now
@@ -188,10 +191,5 @@ class _JoinWatch:
         return True
 
     async def _names(self) -> list[str]:
-        if self._survey is None or self._survey.done():
-            self._survey = asyncio.create_task(self._ask())
-        return await self._survey
-
-    async def _ask(self) -> list[str]:
         await asyncio.sleep(_POLL_S)
         return [peer.agent.name for peer in await list_peers(self._session)]

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
 
 def safe_to_stop(
-    launches: Sequence[Launch], bags: Sequence[BagStatus], peers: Sequence[Peer], stays: Callable[[str], bool]
-) -> list[Launch]:
+    launches: Sequence[LaunchRecord], bags: Sequence[BagStatus], peers: Sequence[Peer], stays: Callable[[str], bool]
+) -> list[LaunchRecord]:
     """As many as can go while each bag keeps a holder that is linked, however indirectly, to an agent that `stays`.
 
     A holder that was cut off, as behind another host's tunnel, could pass its bags to nobody. Keepers go last.
@@ -18,7 +18,7 @@ def safe_to_stop(
     holders = {frozenset((bag.keeper, *bag.copies)) for bag in bags}
     keepers = {bag.keeper for bag in bags}
     staying = list(filter(stays, links))
-    chosen: list[Launch] = []
+    chosen: list[LaunchRecord] = []
     gone: set[str] = set()
     for launch in sorted(launches, key=lambda launch: any(map(launch.named, keepers))):
         also_gone = gone.union(filter(launch.named, links))

@@ -24,7 +24,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_errands", "errand_done", "find_sharers", "probe", "hold_calls", "first_try")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "probe", "hold_calls", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -42,8 +42,8 @@ class Request(_message.Message):
     GET_BLOB_FIELD_NUMBER: _ClassVar[int]
     FIND_TASK_FIELD_NUMBER: _ClassVar[int]
     OFFER_HOME_FIELD_NUMBER: _ClassVar[int]
-    AWAIT_ERRANDS_FIELD_NUMBER: _ClassVar[int]
-    ERRAND_DONE_FIELD_NUMBER: _ClassVar[int]
+    AWAIT_QUESTIONS_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_ANSWER_FIELD_NUMBER: _ClassVar[int]
     FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     HOLD_CALLS_FIELD_NUMBER: _ClassVar[int]
@@ -65,16 +65,16 @@ class Request(_message.Message):
     get_blob: GetBlob
     find_task: FindTask
     offer_home: Nothing
-    await_errands: Nothing
-    errand_done: ErrandDone
+    await_questions: Nothing
+    client_answer: ClientAnswer
     find_sharers: _bag_pb2.Directory
     probe: _probe_pb2.Probes
     hold_calls: int
     first_try: bool
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_errands: _Optional[_Union[Nothing, _Mapping]] = ..., errand_done: _Optional[_Union[ErrandDone, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., hold_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., hold_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "errands", "sharers", "readings", "started_calls")
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "readings", "started_calls")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -86,7 +86,7 @@ class Reply(_message.Message):
     BLOB_CHUNK_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     SIGHTING_FIELD_NUMBER: _ClassVar[int]
-    ERRANDS_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     SHARERS_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
     STARTED_CALLS_FIELD_NUMBER: _ClassVar[int]
@@ -101,11 +101,11 @@ class Reply(_message.Message):
     blob_chunk: BlobChunk
     done: Nothing
     sighting: TaskSighting
-    errands: Errands
+    client_questions: ClientQuestions
     sharers: Sharers
     readings: _probe_pb2.Readings
     started_calls: StartedCalls
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., errands: _Optional[_Union[Errands, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()
@@ -267,7 +267,7 @@ class Sharers(_message.Message):
     room_bytes: int
     def __init__(self, are_all: bool = ..., room_bytes: _Optional[int] = ...) -> None: ...
 
-class Errands(_message.Message):
+class ClientQuestions(_message.Message):
     __slots__ = ("questions",)
     class QuestionsEntry(_message.Message):
         __slots__ = ("key", "value")
@@ -280,13 +280,13 @@ class Errands(_message.Message):
     questions: _containers.MessageMap[int, _home_pb2.HomeQuestion]
     def __init__(self, questions: _Optional[_Mapping[int, _home_pb2.HomeQuestion]] = ...) -> None: ...
 
-class ErrandDone(_message.Message):
-    __slots__ = ("errand", "answer")
-    ERRAND_FIELD_NUMBER: _ClassVar[int]
+class ClientAnswer(_message.Message):
+    __slots__ = ("key", "answer")
+    KEY_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
-    errand: int
+    key: int
     answer: _home_pb2.HomeAnswer
-    def __init__(self, errand: _Optional[int] = ..., answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ...) -> None: ...
+    def __init__(self, key: _Optional[int] = ..., answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ...) -> None: ...
 
 class ListBags(_message.Message):
     __slots__ = ("id_or_name",)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bagflow.deploy import down
-from bagflow.deploy.launches import Launch, read_launches
+from bagflow.deploy.launches import LaunchRecord, read_launches
 from bagflow.deploy.providers.base import AgentSpec, LaunchState, NotStarted, Provider, ProviderError
 from bagflow.deploy.up import start
 from bagflow.errors import StorageError
@@ -33,13 +33,13 @@ def own_state(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("error", "records"), [(NotStarted, 0), (ProviderError, 1)])
 async def test_a_start_that_broke_off_is_forgotten_only_if_nothing_can_run(error, records):
     with pytest.raises(ProviderError, match="the line broke"):
-        await start({"mock": Failing(error)}, Launch("mock", "", "m", ""), AgentSpec())
+        await start({"mock": Failing(error)}, LaunchRecord("mock", "", "m", ""), AgentSpec())
     assert len(read_launches()) == records
 
 
 async def test_an_agent_that_runs_outside_its_mesh_is_stopped_only_by_force(mesh, monkeypatch):
     monkeypatch.setattr(down, "_JOIN_PATIENCE_S", 0.5)
-    (launch := Launch("mock", "", "m", str(mesh.key_file), [mesh.start().address])).save()
+    (launch := LaunchRecord("mock", "", "m", str(mesh.key_file), [mesh.start().address])).save()
     told = []
     await down.Takedown({"mock": Failing()}, [launch], told.append).carefully()
     assert told == [f"{launch}: it runs but is not in the mesh, so its bags cannot be checked"]

@@ -1,6 +1,6 @@
 """Which agents may stop together."""
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow.deploy.waves import safe_to_stop
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer, PeerLink
@@ -16,7 +16,7 @@ def wave(links, holders, going="abc"):
         for name in sorted(set(links) - {" "})
     ]
     bag = BagStatus(keeper=f"h-{holders[0]}", copies=[f"h-{name}" for name in holders[1:]])
-    launches = [Launch("ssh", "", "m", "", id=name) for name in going]
+    launches = [LaunchRecord("ssh", "", "m", "", id=name) for name in going]
     return "".join(launch.id for launch in safe_to_stop(launches, [bag], peers, "h-s".__eq__))
 
 

@@ -1,5 +1,5 @@
-from agent.daemon.files.test_on_agents import start_away
 from support.harness import wait_until
+from support.machines import start_away
 
 
 def test_a_bag_that_waits_for_its_submitter_holds_up_no_other(mesh):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.api.eviction import bags_to_evict
 from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
-from bagflow_agent.daemon.api.listings import Listings
+from bagflow_agent.daemon.api.listings import MeshListings
 from bagflow_agent.daemon.api.probes import send_probes
 from bagflow_agent.daemon.api.task_finder import TaskFinder
 from bagflow_agent.daemon.net.failures import Failed
@@ -36,7 +36,7 @@ class Dispatcher:
         transfers: Transfers,
         collector: BlobCollector,
         keeper_requests: KeeperRequests,
-        listings: Listings,
+        listings: MeshListings,
         task_finder: TaskFinder,
     ) -> None:
         self._node, self._relay, self._locator = node, relay, locator

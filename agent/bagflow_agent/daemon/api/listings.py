@@ -20,7 +20,7 @@ _SHARERS_BUDGET_S = 1.5
 _KEEPER_AND_COPIES = 3
 
 
-class Listings:
+class MeshListings:
     """Both ends of the surveys behind `status`, `peers`, and the check for a shared directory."""
 
     def __init__(

@@ -41,7 +41,7 @@ class MeshService(MeshServicer):
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"agent {name} has {MAX_SESSIONS} clients already")
         if not self._is_closed:
             home = self._homes.open()
-            session = _Session(name, self._dispatcher, self._collector, home, context)
+            session = _ClientSession(name, self._dispatcher, self._collector, home, context)
             serving = self._sessions.start(session.serve())
             try:
                 await asyncio.wait([serving])
@@ -63,7 +63,7 @@ class MeshService(MeshServicer):
             await self._dispatcher.touch(bag, _CLOSED_LEASE_S)
 
 
-class _Session:
+class _ClientSession:
     """One client's stream. It answers requests side by side, and keeps the client's unsealed bags open."""
 
     def __init__(
@@ -116,12 +116,12 @@ class _Session:
 
     async def _answer(self, request: Request) -> Reply:
         match request.WhichOneof("question"):
-            case "await_errands":
-                return Reply(errands=await self._home.errands())
+            case "await_questions":
+                return Reply(client_questions=await self._home.poll())
             case "offer_home":
                 self._home.bags.add(request.bag)
-            case "errand_done":
-                self._home.finish(request.errand_done)
+            case "client_answer":
+                self._home.finish(request.client_answer)
             case _:
                 return await self._dispatcher.answer(request)
         return Reply(done=Nothing())
@@ -139,7 +139,7 @@ class _Session:
 
     def _after(self, request: Request) -> None:
         if self._uploads:
-            append, answer = request.append, request.errand_done.answer
+            append, answer = request.append, request.client_answer.answer
             others = (*append.seal.snapshot, *request.retry.snapshot, answer.file.blob, answer.listing.blob)
             for blob in (*blobs_of(append.tasks, append.reused, request.create), *others):
                 if pin := self._uploads.pop(blob.digest, None):

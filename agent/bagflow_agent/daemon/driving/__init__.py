@@ -1,1 +1,1 @@
-"""Connects the node to the outside: events go in, and effects are performed."""
+"""Steps the node, performs its effects, and tells it how its runs go."""

@@ -9,9 +9,9 @@ from cachetools import LRUCache
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.files.pins import TimedPins
 from bagflow_agent.daemon.files.sessions import HomeSessions
-from bagflow_agent.daemon.files.single_flight import SingleFlight
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
+from bagflow_common.background import SingleFlight
 from bagflow_common.errors import Refused
 from bagflow_common.files.directories import directory_fingerprint, shared_directory, shown
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, Reading, blob_of, refusal

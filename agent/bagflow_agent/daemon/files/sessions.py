@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import time
 
-from bagflow_proto.v1.client_pb2 import ErrandDone, Errands
+from bagflow_proto.v1.client_pb2 import ClientAnswer, ClientQuestions
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 
 _LONG_POLL_S = 5.0
@@ -21,7 +21,7 @@ class HomeSession:
         self._ids = itertools.count(1)
         self._unsent: dict[int, HomeQuestion] = {}
         self._awaited: dict[int, asyncio.Future[HomeAnswer | None]] = {}
-        self._has_errands = asyncio.Event()
+        self._has_questions = asyncio.Event()
         self._polls = 0
         self._polled_at = time.monotonic()
 
@@ -31,33 +31,33 @@ class HomeSession:
 
     async def ask(self, question: HomeQuestion) -> HomeAnswer | None:
         """None if the client has gone or stopped."""
-        errand = next(self._ids)
-        answer = self._awaited[errand] = asyncio.get_running_loop().create_future()
-        self._unsent[errand] = question
-        self._has_errands.set()
+        key = next(self._ids)
+        answer = self._awaited[key] = asyncio.get_running_loop().create_future()
+        self._unsent[key] = question
+        self._has_questions.set()
         try:
             while self.is_attentive and not answer.done():
                 await asyncio.wait([answer], timeout=_SILENCE_S)
             return answer.result() if answer.done() else None
         finally:
-            del self._awaited[errand]
-            self._unsent.pop(errand, None)
+            del self._awaited[key]
+            self._unsent.pop(key, None)
 
-    async def errands(self) -> Errands:
+    async def poll(self) -> ClientQuestions:
         self._polls += 1
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LONG_POLL_S):
-                    await self._has_errands.wait()
+                    await self._has_questions.wait()
         finally:
             self._polls -= 1
             self._polled_at = time.monotonic()
-        self._has_errands.clear()
+        self._has_questions.clear()
         questions, self._unsent = self._unsent, {}
-        return Errands(questions=questions)
+        return ClientQuestions(questions=questions)
 
-    def finish(self, done: ErrandDone) -> None:
-        if (answer := self._awaited.get(done.errand)) and not answer.done():
+    def finish(self, done: ClientAnswer) -> None:
+        if (answer := self._awaited.get(done.key)) and not answer.done():
             answer.set_result(done.answer)
 
     def close(self) -> None:

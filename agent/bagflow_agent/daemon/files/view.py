@@ -9,9 +9,9 @@ from typing import TypeAlias, cast
 from cachetools import LRUCache
 
 from bagflow_agent.daemon.files.client import HomeClient
-from bagflow_agent.daemon.files.single_flight import SingleFlight
 from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.background import SingleFlight
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.directories import directory_of
 from bagflow_common.files.paths import is_within

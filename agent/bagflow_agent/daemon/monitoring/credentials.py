@@ -1,8 +1,10 @@
 """The files that go with `--mqtt`: the broker's password, and who signed its certificate."""
 
 import ssl
+from pathlib import Path
 
 from bagflow_common.config.broker import MAX_CHARACTERS, Broker
+from bagflow_common.config.files import read_text
 from bagflow_common.errors import BadInput
 from bagflow_common.settings import AgentSettings
 
@@ -13,12 +15,9 @@ def password_for(broker: Broker, settings: AgentSettings) -> str | None:
     if broker.password or not broker.username:
         raise BadInput("--mqtt-password-file needs a URL with a user and no password, like mqtts://USER@HOST")
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            password = file.read(MAX_CHARACTERS + 1)
-    except OSError as error:
-        raise BadInput(f"--mqtt-password-file: cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"--mqtt-password-file: {path} is not UTF-8 text; save it as UTF-8") from None
+        password = read_text(Path(path))
+    except BadInput as error:
+        raise BadInput(f"--mqtt-password-file: {error}") from None
     if len(password) >= MAX_CHARACTERS or not (password := password.strip()) or "\n" in password or "\0" in password:
         raise BadInput(f"--mqtt-password-file: {path} must be one line of UTF-8, under {MAX_CHARACTERS:,} characters")
     return password

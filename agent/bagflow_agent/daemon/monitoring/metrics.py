@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
 
-from bagflow_agent.daemon.monitoring.observer import AgentReading, Observer
+from bagflow_agent.daemon.monitoring.observer import AgentObserver, AgentReading
 from bagflow_common.errors import BadInput
 from bagflow_common.units import format_address, parse_address
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED
@@ -29,10 +29,10 @@ _SILENCE_S = 5
 
 
 @contextlib.asynccontextmanager
-async def serving_metrics(address: str, observer: Observer) -> AsyncIterator[None]:
+async def serving_metrics(address: str, observer: AgentObserver) -> AsyncIterator[None]:
     host, port = parse_address(address, listening=True)
     try:
-        server = await asyncio.to_thread(_Server, host, port)
+        server = await asyncio.to_thread(_MetricsServer, host, port)
     except (OSError, UnicodeError) as error:
         raise BadInput(f"--metrics: cannot listen on {address}: {getattr(error, 'strerror', error)}") from None
     registry = CollectorRegistry()
@@ -58,7 +58,7 @@ class _Handler(WSGIRequestHandler):
         """A line for every scrape would drown the agent's log."""
 
 
-class _Server(ThreadingWSGIServer):
+class _MetricsServer(ThreadingWSGIServer):
     """An HTTP server with a limit on its connections."""
 
     def __init__(self, host: str, port: int) -> None:
@@ -81,7 +81,7 @@ class _Server(ThreadingWSGIServer):
 class _AgentCollector(Collector):
     """Turns a reading into metrics at each scrape."""
 
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, observer: AgentObserver) -> None:
         self._observer = observer
 
     def collect(self) -> Iterator[Metric]:

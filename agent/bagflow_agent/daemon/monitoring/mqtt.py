@@ -19,7 +19,7 @@ from urllib.parse import quote
 import aiomqtt
 
 from bagflow_agent.daemon.monitoring.credentials import password_for, tls_for
-from bagflow_agent.daemon.monitoring.observer import AgentReading, BagProgress, Observer
+from bagflow_agent.daemon.monitoring.observer import AgentObserver, AgentReading, BagProgress
 from bagflow_common.config.broker import parse_broker
 from bagflow_common.settings import AgentSettings
 
@@ -35,7 +35,7 @@ _AT_LEAST_ONCE = 1
 
 
 @contextlib.asynccontextmanager
-async def publishing(url: str, settings: AgentSettings, observer: Observer) -> AsyncIterator[None]:
+async def publishing(url: str, settings: AgentSettings, observer: AgentObserver) -> AsyncIterator[None]:
     publisher = _Publisher(url, settings, observer)
     thread = threading.Thread(target=publisher.run, name="bagflow-mqtt", daemon=True)
     thread.start()
@@ -51,7 +51,7 @@ async def publishing(url: str, settings: AgentSettings, observer: Observer) -> A
 class _Publisher:
     """Keeps the broker's retained messages up to date, and reconnects when the broker is lost."""
 
-    def __init__(self, url: str, settings: AgentSettings, observer: Observer) -> None:
+    def __init__(self, url: str, settings: AgentSettings, observer: AgentObserver) -> None:
         self.ending: Future[AgentReading | None] = Future()  # the last reading, or None if the agent failed
         self._observer = observer
         self._broker = broker = parse_broker(url)

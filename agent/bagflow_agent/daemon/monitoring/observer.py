@@ -54,7 +54,7 @@ class AgentReading:
     bags: list[BagProgress]
 
 
-class Observer:
+class AgentObserver:
     """Takes readings of the agent on its loop, for the monitoring threads."""
 
     def __init__(

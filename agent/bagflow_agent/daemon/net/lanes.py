@@ -34,7 +34,7 @@ _LENGTH_DELIMITED = 2  # protobuf's wire type
 _Part = Literal["frames", "relayed", "piece", "packet"]
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     """Either end of a gRPC stream of bytes."""
 
     async def read(self) -> Any: ...
@@ -42,7 +42,7 @@ class Stream(Protocol):
     async def write(self, message: bytes, /) -> None: ...
 
 
-async def read_packet(stream: Stream) -> Packet:
+async def read_packet(stream: ByteStream) -> Packet:
     """Raises EOFError at the end of the stream, and BadMessage."""
     data = await stream.read()
     if not isinstance(data, bytes):
@@ -101,7 +101,7 @@ class Lane:
         self._has_news.set()
         self.has_room.set()
 
-    async def write_all(self, stream: Stream) -> None:
+    async def write_all(self, stream: ByteStream) -> None:
         while self._queue or not self._is_ending:
             if not self._queue:
                 self._has_news.clear()
@@ -135,7 +135,7 @@ class Lane:
         return packet.SerializeToString()
 
 
-class Link:
+class OpenLink:
     """The two lanes to one neighbour.
 
     `deliver` gets each packet, with its frames made whole. `lost` is called once, unless `close` came first.
@@ -145,8 +145,8 @@ class Link:
         self,
         peer: AgentInfo,
         delay_s: float,
-        deliver: Callable[["Link", Packet], None],
-        lost: Callable[["Link", Exception | None], None],
+        deliver: Callable[["OpenLink", Packet], None],
+        lost: Callable[["OpenLink", Exception | None], None],
     ) -> None:
         self.peer = peer
         self.control = Lane(CONTROL_PACKET_BYTES, delay_s)
@@ -188,7 +188,7 @@ class Link:
             self.close()
             self._lost(self, cause)
 
-    async def serve(self, lane: Lane, stream: Stream) -> None:
+    async def serve(self, lane: Lane, stream: ByteStream) -> None:
         """Carry one lane, until the link has ended."""
         if lane is self.bulk:
             self._has_bulk = True
@@ -215,7 +215,7 @@ class Link:
         if self.is_open and not self._has_bulk:
             self.fail(ConnectionError("its second connection never came"))
 
-    async def _write(self, lane: Lane, stream: Stream, reader: asyncio.Task[None]) -> None:
+    async def _write(self, lane: Lane, stream: ByteStream, reader: asyncio.Task[None]) -> None:
         try:
             await lane.write_all(stream)
             if isinstance(stream, grpc.aio.StreamStreamCall):
@@ -225,7 +225,7 @@ class Link:
         except STREAM_ERRORS:
             self._lane_ended()
 
-    async def _read(self, stream: Stream) -> None:
+    async def _read(self, stream: ByteStream) -> None:
         pieces = bytearray()
         try:
             while True:
@@ -254,7 +254,7 @@ class Link:
             asyncio.get_running_loop().call_later(self._drain_s, self.fail)
 
 
-class OpenLinks(dict[int, Link]):
+class OpenLinks(dict[int, OpenLink]):
     """The established links, by the neighbour's id."""
 
     def send(self, peer_id: int, frame: Frame, *, bulk: bool = False) -> None:

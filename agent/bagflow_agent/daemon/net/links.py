@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import grpc.aio
 from google.protobuf.message import DecodeError
@@ -21,7 +21,16 @@ from bagflow_agent.daemon.net.dialling import (
     open_stream,
     time_round_trip,
 )
-from bagflow_agent.daemon.net.lanes import DRAIN_S, STREAM_ERRORS, Link, OpenLinks, Stream, read_packet, sleep_until
+from bagflow_agent.daemon.net.lanes import (
+    DRAIN_S,
+    STREAM_ERRORS,
+    ByteStream,
+    OpenLink,
+    OpenLinks,
+    read_packet,
+    sleep_until,
+)
+from bagflow_agent.daemon.net.link_events import LinkEvents
 from bagflow_common.background import Background
 from bagflow_common.errors import BadMessage
 from bagflow_common.security import tls
@@ -39,38 +48,17 @@ log = logging.getLogger(__name__)
 MAX_LINKS = 1024
 
 
-class LinkListener(Protocol):
-    """What the `Linker` needs to know of the agent, and what it reports."""
-
-    @property
-    def overlay_kind(self) -> OverlayKind: ...
-
-    def adopt(self, kind: OverlayKind) -> None: ...
-
-    def is_seed(self, dial: Dial) -> bool: ...
-
-    def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float) -> None: ...
-
-    def link_down(self, peer_id: int) -> None: ...
-
-    def dial_failed(self, dial: Dial, reached: int, error: DialError | None) -> None: ...
-
-    def probed(self, probe: Probe, rtt_s: float | None) -> None: ...
-
-    def receive(self, peer_id: int, frames: list[Frame], relayed: list[Relayed]) -> None: ...
-
-
 class Linker:
     """Dials and accepts links. `delay_s` says how long to hold back what is sent to an agent, for --emulate-rtt."""
 
     def __init__(
-        self, me: AgentInfo, key: Secret, links: OpenLinks, events: LinkListener, delay_s: Callable[[AgentInfo], float]
+        self, me: AgentInfo, key: Secret, links: OpenLinks, events: LinkEvents, delay_s: Callable[[AgentInfo], float]
     ) -> None:
         self._me, self._key, self._events, self._delay_s = me, key, events, delay_s
         self._links = links
         # Links that this agent has offered to diallers, and those that then await their bulk lane, by name.
         self._offers: dict[int, tuple[int, asyncio.Event]] = {}
-        self._awaiting_bulk: dict[int, Link] = {}
+        self._awaiting_bulk: dict[int, OpenLink] = {}
         self._tasks = Background()
         self._is_stopping = False
         self._last_complaint = ""
@@ -111,7 +99,7 @@ class Linker:
     def _hello(self, link_name: int = 0) -> Hello:
         return Hello(protocol=PROTOCOL_VERSION, agent=self._me, overlay=self._events.overlay_kind, link=link_name)
 
-    async def _write_late(self, stream: Stream, packet: Packet, peer: AgentInfo) -> None:
+    async def _write_late(self, stream: ByteStream, packet: Packet, peer: AgentInfo) -> None:
         await sleep_until(time.monotonic() + self._delay_s(peer))
         await stream.write(packet.SerializeToString())
 
@@ -190,10 +178,10 @@ class Linker:
                 await sleep_until(time.monotonic() + self._delay_s(theirs.agent))
         return self._hello().SerializeToString()
 
-    async def _accept_control(self, requests: object, stream: Stream) -> None:
+    async def _accept_control(self, requests: object, stream: ByteStream) -> None:
         await asyncio.wait([self._tasks.start(self._accept(stream))])
 
-    async def _accept(self, stream: Stream) -> None:
+    async def _accept(self, stream: ByteStream) -> None:
         link, peer = None, AgentInfo()
         name, settled = random.getrandbits(64) or 1, asyncio.Event()
         with self._refusing(peer):
@@ -225,10 +213,10 @@ class Linker:
             finally:
                 self._awaiting_bulk.pop(name, None)
 
-    async def _accept_bulk(self, requests: object, stream: Stream) -> None:
+    async def _accept_bulk(self, requests: object, stream: ByteStream) -> None:
         await asyncio.wait([self._tasks.start(self._attach(stream))])
 
-    async def _attach(self, stream: Stream) -> None:
+    async def _attach(self, stream: ByteStream) -> None:
         link = None
         with self._refusing(AgentInfo()):
             async with asyncio.timeout(HANDSHAKE_S):
@@ -255,10 +243,10 @@ class Linker:
 
     # Both ends
 
-    def _new_link(self, peer: AgentInfo) -> Link:
-        return Link(peer, self._delay_s(peer), self._deliver, self._lost)
+    def _new_link(self, peer: AgentInfo) -> OpenLink:
+        return OpenLink(peer, self._delay_s(peer), self._deliver, self._lost)
 
-    def _establish(self, link: Link, theirs: Hello, dial: Dial | None, rtt_s: float) -> None:
+    def _establish(self, link: OpenLink, theirs: Hello, dial: Dial | None, rtt_s: float) -> None:
         if stale := self._links.get(link.peer.id):
             stale.fail()  # the peer has just said that it has no such link
         self._adopt(theirs.overlay)
@@ -267,7 +255,7 @@ class Linker:
             link.control.put("packet", Packet(adopted=self._events.overlay_kind).SerializeToString())
         self._events.link_up(link.peer, dial, rtt_s)
 
-    def _deliver(self, link: Link, packet: Packet) -> None:
+    def _deliver(self, link: OpenLink, packet: Packet) -> None:
         if packet.adopted:
             check_overlay(packet.adopted, self._events.overlay_kind)
             self._adopt(packet.adopted)
@@ -278,7 +266,7 @@ class Linker:
             raise BadMessage("a frame cannot be decoded") from None
         self._events.receive(link.peer.id, frames, relayed)
 
-    def _lost(self, link: Link, cause: Exception | None) -> None:
+    def _lost(self, link: OpenLink, cause: Exception | None) -> None:
         if isinstance(cause, BadMessage):
             log.warning("dropped the link to %s, which sent a malformed message: %s", link.peer.name, cause)
         elif isinstance(cause, ConnectionError | DialError):

@@ -17,6 +17,7 @@ from bagflow_agent.core.routing.locating import (
 )
 from bagflow_agent.daemon.net.failures import Failed, unavailable
 from bagflow_agent.daemon.net.relay import Relay
+from bagflow_common.background import SingleFlight
 from bagflow_common.errors import Refused
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import Failure
@@ -38,7 +39,7 @@ class Locator:
     def __init__(self, node: KnownBags, relay: Relay) -> None:
         self._paths = KeeperPaths(node)
         self._relay = relay
-        self._surveys: dict[str, asyncio.Task[BagLocation]] = {}
+        self._surveys = SingleFlight()
 
     async def at_keeper(self, bag: str, ask: Callable[[Sequence[int]], Awaitable[_Value]], repeat: bool) -> _Value:
         """Call `ask` with the path to the keeper; if `repeat`, again whenever it finds the keeper unavailable."""
@@ -75,15 +76,7 @@ class Locator:
 
     async def _search(self, bag: str) -> BagLocation:
         """One survey at a time serves all the requests that wait for the same bag."""
-        if bag not in self._surveys:
-            self._surveys[bag] = asyncio.create_task(self._survey(bag))
-        return await asyncio.shield(self._surveys[bag])
-
-    async def _survey(self, bag: str) -> BagLocation:
-        try:
-            answer = await self._relay.survey(Question(find_bag=bag))
-        finally:
-            del self._surveys[bag]
+        answer = await self._surveys.join(bag, lambda: self._relay.survey(Question(find_bag=bag)))
         return self._paths.conclude(bag, answer.findings, answer.partial)
 
     async def answer(self, question: Question) -> Finding | None:

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bagflow.deploy.burst.growth import Backlog, Supply, next_to_grow
+from bagflow.deploy.burst.growth import BagBacklog, Supply, next_to_grow
 from bagflow.deploy.burst.pools import Pool
-from bagflow.deploy.launches import Launch, launches_root, read_launches
+from bagflow.deploy.launches import LaunchRecord, launches_root, read_launches
 from bagflow.deploy.meshes import join_addresses, key_at
 from bagflow.deploy.providers.base import LaunchState, ProviderError
 from bagflow.deploy.providers.registry import Providers
@@ -39,7 +39,7 @@ _PACE_LOOKS = 120
 class _Tracked:
     """A launch, and what has been seen of its agent."""
 
-    launch: Launch
+    launch: LaunchRecord
     is_inherited: bool = False  # from an earlier run, so its past is unknown
     has_joined: bool = False
     has_worked: bool = False
@@ -138,7 +138,7 @@ class Burst:
             join = join or await join_addresses(self._session)
             self._grow(next(account for account in self._accounts if account.supply is supply), join)
 
-    def _backlog(self, bag: BagStatus, peers: Sequence[Peer]) -> Backlog:
+    def _backlog(self, bag: BagStatus, peers: Sequence[Peer]) -> BagBacklog:
         unfit = {share.agent for share in bag.shares if share.unfit}
         able = [peer for peer in peers if peer.agent.name not in unfit and not why_unfit(bag.spec, peer.agent)]
         seats = [tasks_at_once(bag.spec.needs, peer.agent) for peer in able]
@@ -154,7 +154,7 @@ class Burst:
             task_s = busy_s / done
         else:  # tasks take at least as long as none has finished
             task_s = max(bag.spec.estimate_s, busy_s / max(1, charged)) or (0.0 if able else math.inf)
-        return Backlog(bag.spec, waiting, sum(seats), task_s)
+        return BagBacklog(bag.spec, waiting, sum(seats), task_s)
 
     def _take_stock(self, account: _PoolState, bags: Sequence[BagStatus], peers: Sequence[Peer]) -> None:
         supply = account.supply
@@ -181,7 +181,7 @@ class Burst:
         # In turn, so that one broken host does not stand in the way of the others.
         places = [place for place in pool.places if place not in taken] or pool.places
         place, account.turns = places[account.turns % len(places)], account.turns + 1
-        launch = Launch(pool.provider, place, join[0], str(self._key_file), join, pool.name, python=pool.python)
+        launch = LaunchRecord(pool.provider, place, join[0], str(self._key_file), join, pool.name, python=pool.python)
         account.tracked.append(tracked := _Tracked(launch, ask_at=time.monotonic() + _ASK_PROVIDER_EVERY_S[0]))
         account.supply.launched += 1
         account.supply.coming += 1

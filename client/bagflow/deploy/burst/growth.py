@@ -13,7 +13,7 @@ from bagflow_proto.v1.client_pb2 import BagStatus
 
 
 @dataclass(frozen=True, slots=True)
-class Backlog:
+class BagBacklog:
     """The tasks of one bag for which no agent has room."""
 
     spec: BagSpec
@@ -62,7 +62,7 @@ class Supply:
                     self.barred.add(bag.bag)
 
 
-def next_to_grow(supplies: Sequence[Supply], backlogs: Sequence[Backlog]) -> Supply | None:
+def next_to_grow(supplies: Sequence[Supply], backlogs: Sequence[BagBacklog]) -> Supply | None:
     """The first pool that may grow, and whose next agent would still find work when it arrives."""
     for supply in supplies:
         if supply.launched >= supply.pool.limit or supply.is_resting:

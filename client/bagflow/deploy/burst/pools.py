@@ -40,7 +40,7 @@ class Pool:
 
 def _text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or not value.isprintable():
-        raise BadInput(f"it takes text in quotes, not {shorten(str(value))}")
+        raise BadInput(f"it takes text in quotes, neither empty nor with invisible characters: {shorten(str(value))}")
     return value.strip()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow.errors import Error
 from bagflow_common.settings import DEFAULT_GRACE_S
 from bagflow_common.units import parse_address
@@ -60,15 +60,15 @@ class Provider(Protocol):
     A launch is found again by its id alone, so one that was recorded but never started is simply gone.
     """
 
-    def start(self, launch: Launch, spec: AgentSpec) -> str:
+    def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         """Ask for the agents, whose names end in the launch's id. Returns what the user should know, if anything."""
 
-    def state(self, launch: Launch) -> LaunchState: ...
+    def state(self, launch: LaunchRecord) -> LaunchState: ...
 
-    def stop(self, launch: Launch) -> str:
+    def stop(self, launch: LaunchRecord) -> str:
         """Let its agents leave, wait for that, and clear up. Returns the last line that they logged."""
 
-    def salvage(self, launch: Launch, held: Sequence[str]) -> str:
+    def salvage(self, launch: LaunchRecord, held: Sequence[str]) -> str:
         """If an ended agent left a ledger with a bag that is not `held`, set it aside and say where."""
         return ""
 

@@ -9,6 +9,7 @@ import io
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -39,8 +40,9 @@ def libraries() -> str:
     return _pack(file for distribution in dependencies() for file in files_of(distribution))
 
 
-def requirements() -> list[str]:
-    return [str(each) for each in _required_by("bagflow")]
+def install_arguments() -> dict[str, Any]:
+    """For `machine.install`."""
+    return {"digest": digest(), "package": package(), "requirements": list(map(str, _required_by("bagflow")))}
 
 
 def dependencies() -> list[importlib.metadata.Distribution]:

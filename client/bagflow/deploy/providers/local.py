@@ -4,17 +4,17 @@ import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow.deploy.providers import machine
 from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
 from bagflow_common.settings import WILDCARDS
 from bagflow_common.units import format_address, parse_address
 
 
-class Local(Provider):
+class LocalProvider(Provider):
     """Starts each agent as a detached process."""
 
-    def start(self, launch: Launch, spec: AgentSpec) -> str:
+    def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         options = spec.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
         options += [f"--share={launch.place}"] if launch.place else []
         try:
@@ -25,15 +25,15 @@ class Local(Provider):
         launch.addresses = [format_address("127.0.0.1" if host in WILDCARDS else host, port), *launch.addresses]
         return ""
 
-    def state(self, launch: Launch) -> LaunchState:
+    def state(self, launch: LaunchRecord) -> LaunchState:
         with _as_provider_error():
             return LaunchState.RUNNING if machine.is_running(launch.id) else LaunchState.GONE
 
-    def salvage(self, launch: Launch, held: Sequence[str]) -> str:
+    def salvage(self, launch: LaunchRecord, held: Sequence[str]) -> str:
         with _as_provider_error():
             return machine.salvage(launch.id, held)
 
-    def stop(self, launch: Launch) -> str:
+    def stop(self, launch: LaunchRecord) -> str:
         with _as_provider_error():
             return machine.stop(launch.id, STOP_PATIENCE_S)
 

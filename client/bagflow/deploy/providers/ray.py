@@ -8,7 +8,7 @@ import time
 import urllib.parse
 from typing import Any
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow.deploy.providers import bundle
 from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
 from bagflow.deploy.providers.helper_process import HelperProcess
@@ -17,7 +17,7 @@ _POLL_S = 0.5
 _DIAL_PATIENCE_S = 10.0
 
 
-class Ray(Provider):
+class RayProvider(Provider):
     """Keeps one driver process for each cluster, and passes each call to it."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Ray(Provider):
         """The `id`, `host`, `cores` and `gpus` of each live node."""
         return list(self._call(address, "nodes"))
 
-    def start(self, launch: Launch, spec: AgentSpec) -> str:
+    def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         try:
             self.nodes(launch.place)
         except ProviderError as error:
@@ -40,15 +40,15 @@ class Ray(Provider):
             node=spec.ray_node,
             resources={"num_cpus": spec.slots, "num_gpus": spec.gpus, "memory": spec.memory_bytes or None},
             source=bundle.machine_source(),
-            bundle={"digest": bundle.digest(), "package": bundle.package(), "requirements": bundle.requirements()},
+            bundle=bundle.install_arguments(),
             agent={"launch": launch.id, "key": spec.key.hex(), "options": spec.agent_options()},
         )
         return ""
 
-    def state(self, launch: Launch) -> LaunchState:
+    def state(self, launch: LaunchRecord) -> LaunchState:
         return LaunchState(self._call(launch.place, "state", launch=launch.id))
 
-    def stop(self, launch: Launch) -> str:
+    def stop(self, launch: LaunchRecord) -> str:
         deadline = time.monotonic() + STOP_PATIENCE_S
         has_place = self._call(launch.place, "ask_to_leave", launch=launch.id)
         # An actor that is slow to answer looks like one that waits, and killing it would cut the hand-over short.

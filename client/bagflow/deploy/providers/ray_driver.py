@@ -1,4 +1,4 @@
-"""A Ray driver that serves the `Ray` provider.
+"""A Ray driver that serves `RayProvider`.
 
 It has a process to itself because Ray takes over signals and output, connects to one cluster at a time, and ends
 its process when it loses that cluster. Run as __main__, the actor's class travels to nodes that lack bagflow.

@@ -3,10 +3,10 @@
 import contextlib
 
 from bagflow.deploy.providers.base import Provider, ProviderError
-from bagflow.deploy.providers.local import Local
-from bagflow.deploy.providers.ray import Ray
-from bagflow.deploy.providers.slurm import Slurm
-from bagflow.deploy.providers.ssh import Ssh
+from bagflow.deploy.providers.local import LocalProvider
+from bagflow.deploy.providers.ray import RayProvider
+from bagflow.deploy.providers.slurm import SlurmProvider
+from bagflow.deploy.providers.ssh import SshProvider
 
 
 class Providers(contextlib.ExitStack):
@@ -14,9 +14,14 @@ class Providers(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.ray = self.enter_context(contextlib.closing(Ray()))
-        ssh = self.enter_context(contextlib.closing(Ssh()))
-        self._by_name: dict[str, Provider] = {"local": Local(), "ssh": ssh, "slurm": Slurm(), "ray": self.ray}
+        self.ray = self.enter_context(contextlib.closing(RayProvider()))
+        ssh = self.enter_context(contextlib.closing(SshProvider()))
+        self._by_name: dict[str, Provider] = {
+            "local": LocalProvider(),
+            "ssh": ssh,
+            "slurm": SlurmProvider(),
+            "ray": self.ray,
+        }
 
     def __getitem__(self, name: str) -> Provider:
         if name not in self._by_name:

@@ -11,7 +11,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from bagflow.deploy.launches import Launch
+from bagflow.deploy.launches import LaunchRecord
 from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
 from bagflow.deploy.providers.machine import last_line
 from bagflow_proto.limits import MIB
@@ -61,7 +61,7 @@ class _Job(NamedTuple):
     script: str
 
 
-class Slurm(Provider):
+class SlurmProvider(Provider):
     """Submits each launch as one job, through Slurm's own commands."""
 
     def __init__(self) -> None:
@@ -69,7 +69,7 @@ class Slurm(Provider):
         self._queues: dict[str, tuple[float, list[_Job]]] = {}
         self._cluster_name: str | None = None
 
-    def start(self, launch: Launch, spec: AgentSpec) -> str:
+    def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         agent = [sys.executable, "-P", "-m", "bagflow", "agent", f"--key-file={launch.key_file}"]
         on_node = shlex.join(["/bin/sh", "-c", _ON_NODE, launch.id, *agent, *spec.agent_options()])
         if not shutil.which("sbatch"):
@@ -98,11 +98,11 @@ class Slurm(Provider):
             raise ProviderError("sbatch ran something else than the agents; give it options only, and no script")
         return f"submitted job {job}, which logs to {log}"
 
-    def state(self, launch: Launch) -> LaunchState:
+    def state(self, launch: LaunchRecord) -> LaunchState:
         states = {job.state for job in self._jobs(launch)}
         return LaunchState.GONE if not states else LaunchState.WAITING if states <= _WAITING else LaunchState.RUNNING
 
-    def stop(self, launch: Launch) -> str:
+    def stop(self, launch: LaunchRecord) -> str:
         for job in self._jobs(launch):
             _run("scancel", *_cluster(launch), job.id)
         deadline = time.monotonic() + STOP_PATIENCE_S
@@ -115,7 +115,7 @@ class Slurm(Provider):
         shutil.rmtree(launch.directory, ignore_errors=True)
         return last_line("\n".join(line for line in lines if not line.startswith("srun: ")) or "\n".join(lines))
 
-    def _jobs(self, launch: Launch) -> list[_Job]:
+    def _jobs(self, launch: LaunchRecord) -> list[_Job]:
         """They are found by the script's path, since job ids are reused and the user may choose the name."""
         with self._asking:
             asked_at, jobs = self._queues.get(launch.place, (-_QUEUE_FRESH_S, []))
@@ -139,7 +139,7 @@ class Slurm(Provider):
         return self._cluster_name
 
 
-def _cluster(launch: Launch) -> list[str]:
+def _cluster(launch: LaunchRecord) -> list[str]:
     return [f"--clusters={launch.place}"] if launch.place else []
 
 

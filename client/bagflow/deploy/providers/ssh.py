@@ -9,9 +9,8 @@ import shlex
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from bagflow.deploy.launches import Launch, state_root
+from bagflow.deploy.launches import LaunchRecord, state_root
 from bagflow.deploy.providers import bundle, machine
 from bagflow.deploy.providers.base import (
     STOP_PATIENCE_S,
@@ -58,7 +57,7 @@ _KEEP_TUNNEL = 'until "$@" < "$0" > /dev/null; do sleep 5; done'
 _writing_askpass = threading.Lock()
 
 
-class Ssh(Provider):
+class SshProvider(Provider):
     """Logs in to each host, installs bagflow if need be, and opens a tunnel if the host cannot reach the mesh."""
 
     def __init__(self) -> None:
@@ -69,7 +68,7 @@ class Ssh(Provider):
         self._hosts: set[HelperProcess] = set()
         self._is_closed = False
 
-    def start(self, launch: Launch, spec: AgentSpec) -> str:
+    def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         with contextlib.ExitStack() as stack:
             try:
                 host = stack.enter_context(self._connect(launch))
@@ -79,13 +78,9 @@ class Ssh(Provider):
             key = spec.key.hex()
 
             def reachable(addresses: Sequence[str], patience_s: float = 0) -> list[str]:
-                question: dict[str, Any] = {
-                    "python": python,
-                    "key": key,
-                    "addresses": addresses,
-                    "patience_s": patience_s,
-                }
-                return list(host.call("reachable", **question)) if addresses else []
+                if not addresses:
+                    return []
+                return list(host.call("reachable", python=python, key=key, addresses=addresses, patience_s=patience_s))
 
             def start_agent(join: Sequence[str]) -> list[str]:
                 options = dataclasses.replace(spec, join=join).agent_options()
@@ -120,15 +115,15 @@ class Ssh(Provider):
             through_tunnel()
             return tunnelled
 
-    def state(self, launch: Launch) -> LaunchState:
+    def state(self, launch: LaunchRecord) -> LaunchState:
         with self._connect(launch) as host:
             return LaunchState.RUNNING if host.call("is_running", launch=launch.id) else LaunchState.GONE
 
-    def salvage(self, launch: Launch, held: Sequence[str]) -> str:
+    def salvage(self, launch: LaunchRecord, held: Sequence[str]) -> str:
         with self._connect(launch) as host:
             return str(host.call("salvage", launch=launch.id, held=held))
 
-    def stop(self, launch: Launch) -> str:
+    def stop(self, launch: LaunchRecord) -> str:
         try:
             with self._connect(launch) as host:
                 return str(host.call("stop", launch=launch.id, patience_s=STOP_PATIENCE_S))
@@ -142,7 +137,7 @@ class Ssh(Provider):
             host.interrupt()
 
     @contextlib.contextmanager
-    def _connect(self, launch: Launch) -> Iterator[HelperProcess]:
+    def _connect(self, launch: LaunchRecord) -> Iterator[HelperProcess]:
         with contextlib.ExitStack() as stack:
             with self._logins:
                 host = HelperProcess(_command(launch, ["ClearAllForwardings=yes"]), _preamble(), _without_prompts())
@@ -158,7 +153,7 @@ class Ssh(Provider):
         """The host's Python that has bagflow, and a note if bagflow had to be installed."""
         if python := host.call("find_installed", digest=bundle.digest()):
             return python, ""
-        what = {"digest": bundle.digest(), "package": bundle.package(), "requirements": bundle.requirements()}
+        what = bundle.install_arguments()
         try:
             return host.call("install", _INSTALL_PATIENCE_S, **what), "installed bagflow"
         except ProviderError as error:
@@ -173,7 +168,7 @@ class Ssh(Provider):
         return python, "installed bagflow with this machine's libraries, since pip failed there"
 
 
-def _command(launch: Launch, options: Sequence[str], *flags: str) -> list[str]:
+def _command(launch: LaunchRecord, options: Sequence[str], *flags: str) -> list[str]:
     # Quoting hides a tilde from the host's shell, but the command starts in the home directory.
     pythons = [re.sub("^~/", "./", launch.python)] if launch.python else dict.fromkeys(_PYTHONS)
     remote = shlex.join(["sh", "-c", _FIND_PYTHON, "sh", *pythons])
@@ -199,7 +194,7 @@ def _preamble() -> str:
     return json.dumps(bundle.machine_source()) + "\n"
 
 
-def _open_tunnel(launch: Launch, port: int, target: str) -> str:
+def _open_tunnel(launch: LaunchRecord, port: int, target: str) -> str:
     """Returns the tunnel's address on the host. The tunnel reconnects after a break, and ends with the agent."""
     near_end, tunnel = f"127.0.0.1:{port}", f"{launch.id}-tunnel"
     request = machine.directory_of(tunnel) / "request"
@@ -210,7 +205,7 @@ def _open_tunnel(launch: Launch, port: int, target: str) -> str:
     return near_end
 
 
-def _close_tunnel(launch: Launch) -> str:
+def _close_tunnel(launch: LaunchRecord) -> str:
     try:
         return machine.stop(f"{launch.id}-tunnel", patience_s=5, whole_group=True)
     except machine.MachineError:

@@ -7,13 +7,9 @@ import psutil
 
 from support.harness import wait_until
 from support.isolation import isolated, mount_tmpfs, require_namespaces, with_hidden
+from support.machines import start_away
 
 MB = 10**6
-
-
-def start_away(mesh, count, *options, **keywords):
-    require_namespaces()
-    return mesh.start_many(count, *options, prefix=with_hidden(mesh.cwd, []), **keywords)
 
 
 def state_files(mesh):

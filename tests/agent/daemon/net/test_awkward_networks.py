@@ -2,26 +2,11 @@
 
 import asyncio
 import socket
-import subprocess
 
 from support.harness import is_running, wait_until
 from support.isolation import isolated, mount_tmpfs
+from support.machines import attach_machine, ip
 from support.wire import Wire
-
-
-def ip(line):
-    subprocess.run(["ip", *line.split()], check=True)
-
-
-def attach_machine(name, network):
-    """A machine at NETWORK.2 that can reach only this one, at NETWORK.1. Returns the words to run a command there."""
-    ip(f"netns add {name}")
-    ip(f"link add {name} type veth peer name uplink netns {name}")
-    ip(f"address add {network}.1/24 dev {name}")
-    ip(f"link set {name} up")
-    for line in (f"address add {network}.2/24 dev uplink", "link set uplink up", "link set lo up"):
-        ip(f"-n {name} {line}")
-    return ["ip", "netns", "exec", name]
 
 
 def start_with_defaults(mesh, *options):

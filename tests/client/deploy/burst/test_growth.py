@@ -2,7 +2,7 @@
 
 import math
 
-from bagflow.deploy.burst.growth import Backlog, Supply, next_to_grow
+from bagflow.deploy.burst.growth import BagBacklog, Supply, next_to_grow
 from bagflow.deploy.burst.pools import Pool
 from bagflow.deploy.providers.base import AgentSpec
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -15,7 +15,7 @@ def supply(price=0, **state):
 
 
 def backlog(waiting, seats=1, task_s=1.0, **spec):
-    return [Backlog(BagSpec(id="b", **spec), waiting, seats, task_s)]
+    return [BagBacklog(BagSpec(id="b", **spec), waiting, seats, task_s)]
 
 
 def test_the_backlog_must_outlast_the_start_up_and_paid_idleness():

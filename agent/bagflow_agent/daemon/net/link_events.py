@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class LinkEvents:
-    """The `LinkListener` of a running agent."""
+    """All that the `Linker` knows of the agent: it reports here, and asks here for the overlay's kind."""
 
     def __init__(self, node: Node, steps: Steps, relay: Relay, joining: Joining) -> None:
         self._node, self._steps, self._relay, self._joining = node, steps, relay, joining
