@@ -33,7 +33,7 @@ class Client:
 
     def snapshot(self):
         """Its files and its directories."""
-        maker = SnapshotMaker(self.implied.disk, self.implied.wishes, self.room_bytes, self.warnings.append)
+        maker = SnapshotMaker(self.implied.disk, self.implied.needs, self.room_bytes, self.warnings.append)
         index = SnapshotIndex.FromString(maker.make(with_directory=True)[0].content)
         files = [*(path for pack in index.packs for path in pack.paths), *(file.path for file in index.files)]
         return tuple(
