@@ -15,7 +15,7 @@ from bagflow_common.background import Background
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_same_directory
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, refusal
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
-from bagflow_proto.v1.client_pb2 import ErrandDone, Nothing, Request
+from bagflow_proto.v1.client_pb2 import ClientAnswer, Nothing, Request
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 
 _log = logging.getLogger("bagflow")
@@ -104,11 +104,11 @@ class _Server:
         for bag in self._homes:
             self._jobs.start(_tell(connection, Request(bag=bag, offer_home=Nothing())))
         while True:
-            errands = (await connection.send(Request(await_errands=Nothing()))).errands
-            for errand, question in errands.questions.items():
-                self._jobs.start(self._run(connection, errand, question))
+            asked = (await connection.send(Request(await_questions=Nothing()))).client_questions
+            for key, question in asked.questions.items():
+                self._jobs.start(self._run(connection, key, question))
 
-    async def _run(self, connection: Connection, errand: int, question: HomeQuestion) -> None:
+    async def _run(self, connection: Connection, key: int, question: HomeQuestion) -> None:
         home = self._homes[question.bag]
         as_of, applied = home.submitted(), home.applied() if question.directory else b""
         try:
@@ -119,7 +119,7 @@ class _Server:
             _log.debug("cannot answer for bag %s", question.bag, exc_info=True)
             answer = refusal(str(error) if isinstance(error, Error) else f"the bag's client failed: {error!r}")
         answer.as_of, answer.applied = as_of, applied
-        await _tell(connection, Request(errand_done=ErrandDone(errand=errand, answer=answer)))
+        await _tell(connection, Request(client_answer=ClientAnswer(key=key, answer=answer)))
 
 
 _servers: weakref.WeakKeyDictionary[Session, _Server] = weakref.WeakKeyDictionary()

@@ -5,10 +5,10 @@ import subprocess
 import psutil
 import pytest
 
-from agent.daemon.net.test_awkward_networks import attach_machine
 from support.gates import open_gate, outputs, status, written
 from support.harness import wait_until
 from support.isolation import isolated, mount_tmpfs
+from support.machines import attach_machine
 
 HERE, THERE = "10.0.0.1", "10.0.0.2"
 NOBODY = "02:00:00:00:00:01"
