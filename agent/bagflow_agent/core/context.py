@@ -15,6 +15,8 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 
 @dataclass(slots=True)
 class Context:
+    """The node keeps this record up to date, and hands it to its parts."""
+
     me: AgentInfo
     overlay: Overlay
     outbox: Outbox
@@ -25,6 +27,7 @@ class Context:
     reach: Reach = field(default_factory=Reach)
     stories: Stories | None = None
     unix_offset_s: float = 0.0
+    load: float = 0.0  # the share of this agent's cores that other programs use
     leaving: bool = False
     storage_trouble: str = ""
     # The stored bags that the next step must look at, in order. Finished ones cost nothing.
@@ -42,6 +45,10 @@ class Context:
 
     def rest(self, bag: str) -> None:
         self.awake.pop(bag, None)
+
+    @property
+    def life_s(self) -> float:
+        return self.ends_at - self.now
 
     def new_ticket(self) -> int:
         return self.rng.getrandbits(64)

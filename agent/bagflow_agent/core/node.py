@@ -5,14 +5,11 @@ Events are cheap and send nothing. A driver calls `step` after each batch of the
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from bagflow_agent.core.checks import check_frame, check_spec
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.departure import Departure
 from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
 from bagflow_agent.core.entries import blobs_of
-from bagflow_agent.core.holding.workload import Workload
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.keeping.marker import reply_as_proxy, swap_as_proxy
 from bagflow_agent.core.keeping.stored_bags import StoredBags
@@ -24,6 +21,8 @@ from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
 from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.core.versions import Version
+from bagflow_agent.core.workload.departure import Departure
+from bagflow_agent.core.workload.workload import TaskPosition, Workload
 from bagflow_common.errors import BadMessage, Refused
 from bagflow_common.needs import RANKS_FEATURE
 from bagflow_overlay.actions import Close, Dial, Probe, Say
@@ -34,16 +33,9 @@ from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
 
 
-class TaskPosition(NamedTuple):
-    """Where a task is on this agent: in a run if `since` is set, and otherwise in the queue."""
-
-    task: Task
-    run: int = 0  # of a task with ranks, that of rank 0 while it lasts
-    since: float | None = None
-    queued_ahead: int = 0
-
-
 class Node:
+    """The core's only entrance: events first, then what a driver may read. Nothing here is for others to assign."""
+
     def __init__(
         self,
         me: AgentInfo,
@@ -146,18 +138,17 @@ class Node:
             for news in frame.stock:
                 self._context.adverts.receive(peer, news)
             for handover in frame.handovers:
-                workload.receive_handover(peer, handover)
+                workload.handovers.receive(peer, workload.holdings.get(handover.bag), handover)
             for bag_load in frame.loads:
                 if (holding := workload.holdings.get(bag_load.bag)) is not None:
                     holding.balancer.heard(peer, bag_load.load, now)
                     holding.affinity.set_sharing(peer, bag_load.shares_directory)
-                    holding.decide_at = now
             for message in frame.overlay:
                 self.overlay.receive(peer, message, now)
         except ValueError as error:
             raise BadMessage(str(error)) from error
         if frame.handovers_taken:
-            workload.handovers.acknowledged(peer, frame.handovers_taken)
+            workload.handovers.end_transits(peer, frame.handovers_taken)
         for report in frame.reports:
             workload.receive_report(report)
         for bag in frame.specs_wanted:
@@ -185,7 +176,7 @@ class Node:
 
     def sensed(self, load: float) -> None:
         """`load` is the share of this agent's cores that other programs use."""
-        self._workload.load = load
+        self._context.load = load
 
     def stocked(self, changes: Iterable[tuple[bytes, int | None]]) -> None:
         """Blobs that the store has gained, with their sizes, or lost, with None."""
@@ -230,13 +221,13 @@ class Node:
             self._stored_bags.marker_swapped(swap.bag, news)
             return
         if (holding := self._workload.holdings.get(swap.bag)) is not None:
-            holding.errand_done(news)
+            holding.directory.marker_swapped(news)
         reply_as_proxy(self._context, swap, news)
 
     def awaits_home(self, bag: str, is_waiting: bool) -> None:
         """While the bag's tasks wait for their submitter's files, other bags may use their cores."""
         if (holding := self._workload.holdings.get(bag)) is not None:
-            holding.awaits_home = is_waiting
+            holding.usage.set_awaits_home(is_waiting)
             self._workload.reconsider()
 
     def port_found(self, gang: int, port: int) -> None:
@@ -270,7 +261,7 @@ class Node:
 
     @property
     def load(self) -> float:
-        return self._workload.load
+        return self._context.load
 
     @property
     def has_left(self) -> bool:
@@ -279,10 +270,7 @@ class Node:
     @property
     def busy(self) -> bool:
         """Whether it runs tasks, queues some that it can run, or has results to deliver."""
-        holdings, gangs = self._workload.holdings.values(), self._workload.gangs
-        if gangs is not None and (gangs.is_busy or any(h.has_ranks and h.queue for h in holdings)):
-            return True
-        return self._workload.runs.is_busy or any((h.queue and h.slots) or not h.uplink.is_empty for h in holdings)
+        return self._workload.is_busy
 
     def reserved_by(self) -> list[int]:
         """The coordinator of each task whose ranks hold or await slots here."""
@@ -300,23 +288,13 @@ class Node:
         """Next hop first; empty if the bag is kept here; None if no way is known to be fresh."""
         return [] if bag in self._stored_bags.keepers else self._routes.path(bag)
 
-    @property
-    def workload(self) -> Workload:
-        """For onlookers, who change nothing."""
-        return self._workload
-
     def spec_of(self, bag: str) -> BagSpec | None:
         """None unless the bag is running, as far as this agent has heard."""
         holding = self._workload.holdings.get(bag)
         return None if holding is None else holding.spec
 
     def find_task(self, bag: str, number: int) -> TaskPosition | None:
-        if (holding := self._workload.holdings.get(bag)) is None:
-            return None
-        if (running := self._workload.find_run(holding, number)) is not None:
-            return TaskPosition(running[1], running[0], running[2])
-        queued = (TaskPosition(task, queued_ahead=at) for at, task in enumerate(holding.queue) if task.number == number)
-        return next(queued, None)
+        return self._workload.find_task(bag, number)
 
     def overdue_outputs(self) -> set[bytes]:
         """The digests in results that their keepers have long failed to take."""
@@ -338,11 +316,7 @@ class Node:
 
     def needed_blobs(self) -> set[bytes]:
         """The digests that tasks and results here name, apart from those in the ledger."""
-        blobs = blobs_of(task for run in self._workload.runs.unfinished() for task in run.tasks.values())
-        for holding in self._workload.holdings.values():
-            blobs += blobs_of(holding.queue, holding.uplink.results(), holding.spec)
-        if self._workload.gangs is not None:
-            blobs += self._workload.gangs.blobs()
+        blobs = self._workload.blobs()
         for keeper in self._stored_bags.keepers.values():
             blobs += blobs_of(results=keeper.unwritten_results())
         for replica in self.replicas.values():
@@ -360,10 +334,7 @@ class Node:
                 context.reach.slept_at = now
             self.wake_at = now
             self._stored_bags.stalled(may_be_replaced=is_frozen)
-            # Beacons that waited in a buffer meanwhile must not pass for fresh ones.
-            self._workload.drop_stale_queues()
-            if self._workload.gangs is not None:
-                self._workload.gangs.stalled()
+            self._workload.stalled()
 
     def _step_overlay(self, now: float) -> list[Effect]:
         """Returns the last words and the closing of links that end now."""
@@ -397,7 +368,7 @@ class Node:
     def _spread_news(self, bag: str) -> None:
         route = self._routes.catalogue[bag]
         if (holding := self._workload.holdings.get(bag)) is not None:
-            holding.leases.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
+            holding.view.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
         self._stored_bags.heard(route)
         if bag not in self._stored_bags.keepers:
             self._workload.heard(route)
@@ -415,8 +386,6 @@ class Node:
         elif letter.HasField("parley"):
             self._workload.need_gangs().receive(letter)
         elif letter.HasField("permit_reply"):
-            self._workload.runs.permitted(letter.permit_reply)
-            if self._workload.gangs is not None:
-                self._workload.gangs.permitted(letter.permit_reply)
+            self._workload.permitted(letter.permit_reply)
         elif (keeper := self.keeper(letter.bag)) is not None:
             keeper.receive_permit_request(path_back, letter.permit_request)

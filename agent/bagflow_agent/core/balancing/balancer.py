@@ -51,6 +51,8 @@ class Situation:
 
 @dataclass(slots=True)
 class Decision:
+    """What to send now, and when to decide again."""
+
     moves: list[tuple[int, int, Move]]  # (peer, count, the measurements behind it)
     loads: list[tuple[int, Load]]  # reports to send
     wake_at: float  # decide again then, even if nothing happens
@@ -68,7 +70,10 @@ class _Coasting(NamedTuple):
 
 
 class Balancer:
+    """Keeps one bag's estimates and the neighbours' offers, and turns them into moves and load reports."""
+
     def __init__(self, spec: BagSpec, me: AgentInfo, rng: random.Random) -> None:
+        self.decide_at = -math.inf
         self._policy = spec.policy
         self._adaptive = spec.policy.kind != Policy.KIND_VECTOR
         self._estimates = Estimates(spec.estimate_s, usable_speed(me.speed))
@@ -79,7 +84,6 @@ class Balancer:
         self._stranded_at: float | None = None
         self._coasting: _Coasting | None = None
 
-    @property
     def task_s(self) -> float | None:
         """The expected run time of one task here."""
         estimates = self._estimates
@@ -91,16 +95,20 @@ class Balancer:
         contact = self._neighbourhood.contact(peer)
         contact.unread = (load, now)
         contact.owes_report |= load.wants_report
-        self._coasting = None
+        self._coasting, self.decide_at = None, -math.inf
 
     def received(self, peer: int, count: int, now: float) -> None:
         self._neighbourhood.contact(peer).took(count, now)
-        self._coasting = None
+        self._coasting, self.decide_at = None, -math.inf
 
     def forget(self, peer: int) -> None:
         self._estimates.forget(peer)
         self._neighbourhood.forget(peer)
-        self._coasting = None
+        self._coasting, self.decide_at = None, -math.inf
+
+    def reconsider(self) -> None:
+        """The situation here has changed."""
+        self.decide_at = -math.inf
 
     def finished(self, seconds: float, count: int) -> None:
         if count:
@@ -108,6 +116,11 @@ class Balancer:
             self._progressed = True
 
     def decide(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> Decision:
+        decision = self._decide(here, neighbours, now)
+        self.decide_at = decision.wake_at
+        return decision
+
+    def _decide(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> Decision:
         if now < self._rests_until and here.slots:
             return Decision([], [], self._rests_until)
         if coasting := self._coasting:

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from bagflow_agent.core.context import Context
+from bagflow_agent.core.holding.batch import RunLease
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.runs import Runs
+from bagflow_agent.core.holding.turns import Ready
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import Running, reserve
 from bagflow_agent.core.resources.slots import Room, Seat, room_of
@@ -20,16 +22,17 @@ from bagflow_proto.v1.gang_pb2 import Order
 
 @dataclass(slots=True)
 class Booking:
+    """One gang's reservation on this agent, and the ranks that run under it."""
+
     holding: Holding
     order: Order  # the latest
     coordinator: int
     since: float
-    follows_start_at: float  # when ranks had last started here, as it was made
+    follows_start_at: float  # when ranks had last started here before it was made
     room: Room = field(init=False)
     heard_at: float = 0.0
     ordered_at: float = -NEVER  # unlike `heard_at`, never moved on by a stall
-    lease_until: float = -NEVER
-    era: int = 0  # of the marker, when it started
+    lease: RunLease | None = None  # once it has started
     seats: list[Seat] = field(default_factory=list)
     seated_at: float = 0.0
     task: Task | None = None  # set once it has started
@@ -57,6 +60,8 @@ class Booking:
 
 
 class Bookings:
+    """All the reservations on this agent. They compete with its ordinary tasks for the slots."""
+
     def __init__(self, context: Context, runs: Runs) -> None:
         self.all: dict[int, Booking] = {}  # by gang
         self.last_start_at = -NEVER
@@ -75,6 +80,9 @@ class Bookings:
     def waiting(self) -> list[Booking]:
         return [booking for booking in self.all.values() if not booking.seats and not booking.is_stopped]
 
+    def seats(self) -> list[Seat]:
+        return [seat for booking in self.all.values() for seat in booking.seats]
+
     def running(self) -> list[Running]:
         return [self._outlook(booking) for booking in self.all.values() if booking.seats]
 
@@ -84,22 +92,32 @@ class Bookings:
         return reserved + sum(running.room.cores * running.left_s for running in self.running())
 
     def idle_in_s(self) -> float:
-        everything = [*self.running(), *map(self._runs.outlook, self._runs.all.values())]
+        everything = [*self.running(), *(run.outlook(self._context.now) for run in self._runs.seated.values())]
         return max((running.left_s for running in everything), default=0.0)
 
     def seat(self, booking: Booking) -> None:
         booking.seats = [self._runs.slots.take(booking.holding.spec.needs) for _ in booking.order.ranks]
         booking.seated_at = self._context.now
 
+    def add(self, booking: Booking) -> None:
+        self.all[booking.order.gang] = booking
+
+    def remove(self, booking: Booking) -> None:
+        self.unseat(booking)
+        del self.all[booking.order.gang]
+
+    def note_start(self, booking: Booking) -> None:
+        booking.seated_at = self.last_start_at = self._context.now
+
     def unseat(self, booking: Booking) -> None:
         while booking.seats:
             self._runs.slots.free(booking.seats.pop())
 
     def note_turns(self, holdings: Mapping[str, Holding]) -> None:
-        """Once a step, so that a bag whose turn it is fills all the slots that it can."""
-        self._unserved_since = {bag: max(h.started_at, h.known_since) for bag, h in holdings.items()}
+        """Called once a step, so that a bag whose turn it is fills all the slots that it can."""
+        self._unserved_since = {bag: holding.usage.unserved_since for bag, holding in holdings.items()}
 
-    def let_pass(self, ready: list[tuple[Holding, int]]) -> list[tuple[Holding, int]]:
+    def let_pass(self, ready: list[Ready]) -> list[Ready]:
         """Of the ordinary tasks that could start, those that delay no reservation."""
         if not (waiting := self.waiting()):
             return ready
@@ -109,8 +127,10 @@ class Bookings:
                 passing.append((holding, position))
                 continue
             gap_s = min(booking.start_at for booking in ahead) - self._context.now
-            for at in (position, holding.next_start_within(gap_s, position)):
-                if self._spare(ahead, holding.guess(holding.queue[at])).holds(room_of(holding.spec.needs)):
+            for at in (position, holding.picker.next_start_within(gap_s, position)):
+                if self._spare(ahead, holding.run_times.guess(holding.queue.tasks[at])).holds(
+                    room_of(holding.spec.needs)
+                ):
                     passing.append((holding, at))
                     break
         return passing
@@ -128,9 +148,9 @@ class Bookings:
     def ready_in_s(self, booking: Booking) -> float:
         """What has passed the booking does not count, or tasks that overrun could put it off for ever."""
         free, running = self.vacant, []
-        for run in self._runs.all.values():
-            if run.since <= booking.since:
-                running.append(self._runs.outlook(run))
+        for run in self._runs.seated.values():
+            if run.batch.since <= booking.since:
+                running.append(run.outlook(self._context.now))
             else:
                 free = free.plus(run.seat.room)
         for other in self.all.values():
@@ -149,7 +169,7 @@ class Bookings:
         waiting = self.waiting()
         own = [booking.place for booking in waiting if (booking.holding, booking.coordinator) == (holding, coordinator)]
         place = min(own, default=(-holding.spec.priority, NEVER, 0))
-        spare = self._spare((booking for booking in waiting if booking.place < place), holding.guess(Task()))
+        spare = self._spare((booking for booking in waiting if booking.place < place), holding.run_times.guess(Task()))
         return max(0, min(has // need for has, need in zip(spare, room_of(holding.spec.needs), strict=True) if need))
 
     def _ahead_of(self, booking: Booking) -> list[Booking]:

@@ -2,15 +2,21 @@
 
 from collections.abc import Mapping
 
+from cachetools import FIFOCache
+
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.effects import Ran, Rank, Renew, Start, Stop
+from bagflow_agent.core.effects import Ran, Rank, Stop
 from bagflow_agent.core.gangs.bookings import Booking, Bookings
-from bagflow_agent.core.gangs.post import Memory, Post
-from bagflow_agent.core.holding.holding import MIN_LEASE_S, Holding
+from bagflow_agent.core.gangs.messenger import REMEMBERED_IDS, Messenger
+from bagflow_agent.core.holding.batch import RunLease
+from bagflow_agent.core.holding.holding import Holding
+from bagflow_agent.core.holding.picker import MIN_LEASE_S
 from bagflow_agent.core.holding.runs import Runs
 from bagflow_agent.core.leases.holder import MARGIN_S
+from bagflow_agent.core.leases.patience import patience_s
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.resources.backfill import ends_within
-from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S, patience_s
+from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Result, Task
 from bagflow_proto.v1.gang_pb2 import Launch, Order, Parley, Standing
 
@@ -18,13 +24,15 @@ _BEFORE_START = (Order.STAGE_RESERVE, Order.STAGE_HOLD)
 
 
 class Member:
-    def __init__(self, context: Context, post: Post, holdings: Mapping[str, Holding], runs: Runs) -> None:
+    """Books, seats, starts and stops this agent's ranks for all gangs, as their coordinators order."""
+
+    def __init__(self, context: Context, messenger: Messenger, holdings: Mapping[str, Holding], runs: Runs) -> None:
         self.bookings = Bookings(context, runs)
         self._context = context
-        self._post = post
+        self._messenger = messenger
         self._holdings = holdings
         self._runs = runs
-        self._dropped = Memory()  # a late order must not start a gang again
+        self._dropped = FIFOCache[int, None](REMEMBERED_IDS)  # a late order must not start a gang again
         self._by_run: dict[int, Booking] = {}
         me = context.me
         self._host = me.addresses[0].rpartition(":")[0].strip("[]") if me.addresses else me.host
@@ -35,30 +43,30 @@ class Member:
         return min(map(self._forsaken_at, leased), default=NEVER)
 
     def capacity(self, holding: Holding) -> int:
-        life_s = self._context.ends_at - self._context.now
-        has_time = life_s == NEVER or ends_within(holding.guess(Task()), life_s)
-        return holding.slots if has_time and not holding.is_stale else 0
+        life_s = self._context.life_s
+        has_time = life_s == NEVER or ends_within(holding.run_times.guess(Task()), life_s)
+        return holding.fitness.slots if has_time and not holding.view.is_stale else 0
 
-    def first_rank(self, holding: Holding, task: int) -> tuple[int, Task, float] | None:
-        """If rank 0 of the task is here: its run (0 once that has ended), the task, and when it started."""
+    def first_rank(self, holding: Holding, task: int) -> tuple[Task, int, float] | None:
+        """If rank 0 of the task is here: the task, its run (0 once that has ended), and when it started."""
         for booking in self.bookings.all.values():
             if booking.holding is holding and booking.task and booking.task.number == task and 0 in booking.order.ranks:
-                return next((run for run, rank in booking.runs.items() if not rank), 0), booking.task, booking.seated_at
+                return booking.task, next((run for run, rank in booking.runs.items() if not rank), 0), booking.seated_at
         return None
 
     def obey(self, coordinator: int, bag: str, order: Order) -> None:
         booking = self.bookings.all.get(order.gang) or self._book(coordinator, bag, order)
         if booking is None or booking.is_dropped:
-            self._dropped.add(order.gang)
+            self._dropped[order.gang] = None
             if order.stage != Order.STAGE_RELEASE:
-                self._post.send(coordinator, bag, Parley(standing=Standing(gang=order.gang)))
+                self._messenger.send(coordinator, bag, Parley(standing=Standing(gang=order.gang)))
             return
         if order.serial < booking.order.serial or order.ranks != booking.order.ranks:
             return
-        # Having said that it holds the slots, it keeps its word until it is asked anew.
+        # A member that has said that it holds the slots keeps its word until it is asked anew.
         is_asked_anew = order.serial > booking.order.serial and order.stage in _BEFORE_START
         booking.order, booking.coordinator, booking.heard_at, booking.told = order, coordinator, self._context.now, None
-        if self._context.now > self._context.reach.stalled_at + STALL_S:  # otherwise it may have waited in a buffer
+        if self._context.now > self._context.reach.stalled_at + STALL_S:  # or the order may have waited in a buffer
             booking.ordered_at = self._context.now
         if order.stage == Order.STAGE_RELEASE or (is_asked_anew and not self._can_keep(booking)):
             self._drop(booking)
@@ -73,24 +81,22 @@ class Member:
             self.renew(booking)
 
     def renew(self, booking: Booking) -> None:
-        if booking.task is None or booking.is_stopped:
+        if booking.task is None or booking.lease is None or booking.is_stopped:
             return
-        if booking.holding.leases.is_superseded(booking.task) or booking.holding.is_outdated(booking.era):
+        if booking.lease.is_void([booking.task]):
             self._drop(booking)
-        elif (until := self._lease_until(booking, booking.task)) > booking.lease_until:
-            booking.lease_until = until
-            for run in booking.runs:
-                self._context.outbox.ask(Renew(run, until))
+        else:
+            booking.lease.renew(booking.runs, self._lease_until(booking, booking.task))
 
     def ran(self, news: Ran) -> None:
         booking = self._by_run[news.run]
         rank = booking.runs[news.run]
-        # A rank that lacked room on this agent's disk counts as interrupted, so its task starts again.
-        for result in news.results if not (news.lacked_room and news.is_disk_full) else ():
+        assert booking.task is not None
+        # A rank that was crowded out gives no result, so it counts as interrupted and its task starts again.
+        is_crowded_out = booking.holding.fitness.judge(news, {booking.task.number: booking.task})
+        for result in () if is_crowded_out else news.results:
             result.rank, result.agent = rank, self._context.me.name
             booking.results[rank] = result
-        if news.unfit and (news.is_disk_full or not news.lacked_room):
-            booking.holding.pause(news)
         if news.ended:
             del self._by_run[news.run], booking.runs[news.run]
             # A batch system that takes this agent away may have killed the rank before it was stopped.
@@ -139,18 +145,28 @@ class Member:
                 standing.ready_in_s = self.bookings.ready_in_s(booking)
             elif state == Standing.STATE_ENDED and not order.has_results:
                 standing.results.extend(booking.results.get(rank) or self._stopped(rank) for rank in order.ranks)
-            self._post.send(booking.coordinator, booking.holding.bag, Parley(standing=standing))
+            self._messenger.send(booking.coordinator, booking.holding.bag, Parley(standing=standing))
+
+    def check_invariants(self) -> None:
+        runs = {}
+        for booking in self.bookings.all.values():
+            bag, task = booking.holding.bag, booking.task.number if booking.task else 0
+            ensure(len(booking.seats) in (0, len(booking.order.ranks)), "only some of its ranks have slots", bag, task)
+            ensure(len(booking.runs) <= len(booking.seats), "a rank runs without a slot", bag, task)
+            ensure(booking.runs or not booking.is_dropped, "a dropped reservation stays in line", bag, task)
+            runs.update(dict.fromkeys(booking.runs, id(booking)))
+        ensure(runs == {run: id(booking) for run, booking in self._by_run.items()}, "a rank's run has no reservation")
 
     def _forsaken_at(self, booking: Booking) -> float:
         """Running ranks are paused by then, and wait as long as the keeper waits for a silent leader."""
         if booking.task is None or self._context.reach.seems_dead(booking.coordinator, self._context.now):
             return booking.heard_at + LEASE_S
         age_s = booking.heard_at - booking.seated_at
-        return booking.heard_at + patience_s(age_s, booking.holding.balancer.task_s or 0.0)
+        return booking.heard_at + patience_s(age_s, booking.holding.balancer.task_s() or 0.0)
 
     def _lease_until(self, booking: Booking, task: Task) -> float:
         """Both the keeper and the leader may start the task anew."""
-        until = booking.holding.leases.until(task)
+        until = booking.holding.view.leases.until(task)
         return until if until == NEVER else min(until, booking.ordered_at + LEASE_S - MARGIN_S)
 
     def _state(self, booking: Booking) -> Standing.State:
@@ -164,8 +180,8 @@ class Member:
         return Result(rank=rank, state=TASK_STATE_CANCELLED, agent=self._context.me.name)
 
     def _can_keep(self, booking: Booking) -> bool:
-        life_s = self._context.ends_at - self._context.now
-        return len(booking.order.ranks) <= self.capacity(booking.holding) and ends_within(booking.guess, life_s)
+        has_time = ends_within(booking.guess, self._context.life_s)
+        return has_time and len(booking.order.ranks) <= self.capacity(booking.holding)
 
     def _book(self, coordinator: int, bag: str, order: Order) -> Booking | None:
         holding = self._holdings.get(bag)
@@ -174,21 +190,20 @@ class Member:
         booking = Booking(holding, order, coordinator, self._context.now, self.bookings.last_start_at)
         if not self._can_keep(booking):
             return None
-        self.bookings.all[order.gang] = booking
+        self.bookings.add(booking)
         return booking
 
     def _start(self, booking: Booking, launch: Launch) -> None:
-        booking.lease_until = self._lease_until(booking, launch.task)
-        if booking.lease_until <= self._context.now + MIN_LEASE_S:
+        until = self._lease_until(booking, launch.task)
+        if until <= self._context.now + MIN_LEASE_S:
             return  # the order will come again
-        booking.task, booking.era, hosts = launch.task, booking.holding.era, list(launch.hosts)
-        booking.seated_at = self.bookings.last_start_at = self._context.now
+        booking.task, booking.lease = launch.task, RunLease(self._context, booking.holding, until)
+        self.bookings.note_start(booking)
+        hosts = list(launch.hosts)
         for number, seat in zip(booking.order.ranks, booking.seats, strict=True):
-            run, rank = self._runs.new_number(), Rank(number, hosts, launch.port, booking.order.gang)
+            run = self._runs.new_number()
             booking.runs[run], self._by_run[run] = number, booking
-            start = Start(run, booking.holding.spec, [launch.task], seat.slot, seat.gpus, rank=rank)
-            start.lease_until = booking.lease_until
-            self._context.outbox.ask(start)
+            booking.lease.start(run, [launch.task], seat, Rank(number, hosts, launch.port, booking.order.gang))
 
     def _stop(self, booking: Booking) -> None:
         if not booking.is_stopped:
@@ -199,10 +214,9 @@ class Member:
     def _drop(self, booking: Booking) -> None:
         order = booking.order
         if not booking.is_dropped and order.stage != Order.STAGE_RELEASE:
-            self._post.send(booking.coordinator, booking.holding.bag, Parley(standing=Standing(gang=order.gang)))
+            self._messenger.send(booking.coordinator, booking.holding.bag, Parley(standing=Standing(gang=order.gang)))
         booking.is_dropped = True
-        self._dropped.add(order.gang)
+        self._dropped[order.gang] = None
         self._stop(booking)
         if not booking.runs:
-            self.bookings.unseat(booking)
-            del self.bookings.all[order.gang]
+            self.bookings.remove(booking)

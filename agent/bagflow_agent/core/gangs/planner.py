@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.gangs.crew import Crew
+from bagflow_agent.core.gangs.gang import Gang
+from bagflow_agent.core.gangs.messenger import REPEAT_S, Messenger
 from bagflow_agent.core.gangs.placement import Never, Pattern, Placement, Request, plan
-from bagflow_agent.core.gangs.post import REPEAT_S, Post
 from bagflow_agent.core.gangs.survey import Survey
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE
@@ -28,7 +28,7 @@ START_SLACK_S = 0.5
 # A reservation that moves lets others pass it. So it waits this long before its first move, twice as long before
 # the next, and so on: in the end it stays for long enough to start.
 FIRST_MOVE_S = 0.1
-# A longer guess says nothing.
+# A longer guess counts as none.
 MAX_RUN_S = 1e9
 
 
@@ -40,25 +40,27 @@ class Bid:
     since: float
     time: int = 0  # of its first reservation, so that a long queue does not crowd out other bags
     agents: tuple[int, ...] = ()  # by rank
-    crew: Crew | None = None
+    gang: Gang | None = None
     has_told_start: bool = False
     stay_s: float = FIRST_MOVE_S
     may_move_at: float = 0.0
 
 
 class Planner:
+    """Places the tasks of one bag with ranks that are queued on this agent."""
+
     def __init__(
         self,
         context: Context,
-        post: Post,
+        messenger: Messenger,
         holding: Holding,
         answer: Callable[[Call], None],
-        commit: Callable[[Holding, Task, Crew], None],
+        commit: Callable[[Holding, Task, Gang], None],
     ) -> None:
         self.holding = holding
         self.wake_at = context.now
         self._context = context
-        self._post = post
+        self._messenger = messenger
         self._answer = answer
         self._commit = commit
         self._survey = Survey(context)
@@ -68,8 +70,8 @@ class Planner:
         self._planned_at = -NEVER
         self._has_news = False
 
-    def crews(self) -> list[Crew]:
-        return [bid.crew for bid in self._bids if bid.crew is not None]
+    def gangs(self) -> list[Gang]:
+        return [bid.gang for bid in self._bids if bid.gang is not None]
 
     def heard(self, agent: int, vacancy: Vacancy) -> None:
         self._survey.heard(agent, vacancy)
@@ -77,97 +79,95 @@ class Planner:
 
     def close(self) -> None:
         for bid in self._bids:
-            self._release(bid)
+            self._disband(bid)
 
     def step(self) -> None:
         now = self._context.now
         if self._call_at <= now:
             self._call_at = now + REPEAT_S
-            self._answer(self._post.call(self.holding.bag, self._shortfall))
+            self._answer(self._messenger.call(self.holding.bag, self._shortfall))
         self._drop_unwanted()
         for bid in list(self._bids):
-            if bid.crew is not None:
-                self._advance(bid, bid.crew)
+            if bid.gang is not None:
+                self._advance(bid, bid.gang)
         self._add_bids()
         plan_at = max(self._planned_at + PLAN_GAP_S, self._survey.complete_at) if self._has_news else NEVER
         if plan_at <= now:
             self._has_news, self._planned_at, plan_at = False, now, NEVER
             self._plan()
-        self.wake_at = min([self._call_at, plan_at, *(crew.repeat_at for crew in self.crews())])
-
-    @property
-    def _may_start(self) -> bool:
-        return not (self.holding.awaits_grantor or self.holding.uplink.is_full)
+        self.wake_at = min([self._call_at, plan_at, *(gang.repeat_at for gang in self.gangs())])
 
     def _drop_unwanted(self) -> None:
-        queue, may_start = self.holding.queue, self._may_start
+        queue, may_start = self.holding.queue.tasks, self.holding.may_start
         first = set(map(id, queue[:LOOKAHEAD]))
         for bid in list(self._bids):
             if not (may_start and (id(bid.task) in first or id(bid.task) in map(id, queue))):
-                self._release(bid)
+                self._disband(bid)
                 self._bids.remove(bid)
 
     def _add_bids(self) -> None:
         holding = self.holding
-        if len(self._bids) < min(LOOKAHEAD, len(holding.queue)) and self._may_start:
+        if len(self._bids) < min(LOOKAHEAD, len(holding.queue.tasks)) and self.holding.may_start:
             bidding = {id(bid.task) for bid in self._bids}
-            others = (task for task in holding.queue[:LOOKAHEAD] if id(task) not in bidding)
+            others = (task for task in holding.queue.tasks[:LOOKAHEAD] if id(task) not in bidding)
             for task in itertools.islice(others, LOOKAHEAD - len(self._bids)):
                 self._bids.append(Bid(task, self._context.now))
                 self._has_news = True
 
-    def _advance(self, bid: Bid, crew: Crew) -> None:
-        standings = crew.standings()
-        if missing := [agent for agent, hand in crew.hands.items() if hand.is_gone or crew.is_quiet(hand)]:
+    def _advance(self, bid: Bid, gang: Gang) -> None:
+        standings = gang.standings()
+        if missing := [agent for agent, member in gang.members.items() if member.is_gone or gang.is_quiet(member)]:
             for agent in missing:
                 self._survey.forget(agent)
-            self._release(bid)
-        elif crew.stage == Order.STAGE_HOLD:
-            if crew.all_are(Standing.STATE_HELD):
+            self._disband(bid)
+        elif gang.stage == Order.STAGE_HOLD:
+            if gang.all_are(Standing.STATE_HELD):
                 self._bids.remove(bid)
-                self.holding.queue[:] = [task for task in self.holding.queue if task is not bid.task]
-                self._commit(self.holding, bid.task, crew)
+                position = next(at for at, task in enumerate(self.holding.queue.tasks) if task is bid.task)
+                self.holding.queue.take(position, position + 1)
+                self._commit(self.holding, bid.task, gang)
             elif any(standing.state != Standing.STATE_HELD for standing in standings):
-                crew.enter(Order.STAGE_RESERVE)
+                gang.enter(Order.STAGE_RESERVE)
                 self._has_news = True
-            elif crew.repeat_at <= self._context.now:
-                crew.repeat()
-        elif crew.all_are(Standing.STATE_READY):
-            crew.start_at = self._context.now
-            crew.enter(Order.STAGE_HOLD)
+            elif gang.repeat_at <= self._context.now:
+                gang.repeat()
+        elif gang.all_are(Standing.STATE_READY):
+            gang.expect_start(self._context.now)
+            gang.enter(Order.STAGE_HOLD)
         else:
-            self._tell_start(bid, crew)
+            self._tell_start(bid, gang)
 
-    def _tell_start(self, bid: Bid, crew: Crew) -> None:
+    def _tell_start(self, bid: Bid, gang: Gang) -> None:
         now, is_urgent = self._context.now, False
-        ready_at = [hand.heard_at + hand.standing.ready_in_s for hand in crew.hands.values() if hand.standing]
-        if len(ready_at) == len(crew.hands):
+        ready_at = [member.heard_at + member.standing.ready_in_s for member in gang.members.values() if member.standing]
+        if len(ready_at) == len(gang.members):
             start_at = max(ready_at)
-            is_urgent = not bid.has_told_start or start_at < crew.start_at - START_SLACK_S
-            crew.start_at, bid.has_told_start = start_at, True
-        if is_urgent or crew.repeat_at <= now:
-            crew.repeat()
+            is_urgent = not bid.has_told_start or start_at < gang.start_at - START_SLACK_S
+            gang.expect_start(start_at)
+            bid.has_told_start = True
+        if is_urgent or gang.repeat_at <= now:
+            gang.repeat()
 
     def _plan(self) -> None:
         asked: dict[int, tuple[int, float]] = {}
-        for crew in self.crews():
-            for agent, hand in crew.hands.items():
-                if crew.stage == Order.STAGE_HOLD and hand.standing is None:
+        for gang in self.gangs():
+            for agent, member in gang.members.items():
+                if gang.stage == Order.STAGE_HOLD and member.standing is None:
                     ranks, bytes_per_s = asked.get(agent, (0, 0.0))
-                    asked[agent] = ranks + len(hand.order.ranks), bytes_per_s + hand.order.uplink_bytes_per_s
-        bids = [bid for bid in self._bids if bid.crew is None or bid.crew.stage == Order.STAGE_RESERVE]
+                    asked[agent] = ranks + len(member.order.ranks), bytes_per_s + member.order.uplink_bytes_per_s
+        bids = [bid for bid in self._bids if bid.gang is None or bid.gang.stage == Order.STAGE_RESERVE]
         if not bids:
             return
         requests = [self._request(bid) for bid in bids]
         choices = plan(requests, self._survey.candidates(asked))
         for bid, request, choice in zip(bids, requests, choices, strict=True):
             if not isinstance(choice, Placement):
-                self._release(bid)
-            elif bid.crew is None:
+                self._disband(bid)
+            elif bid.gang is None:
                 self._reserve(bid, choice, request.run_s)
             elif choice.agents != bid.agents and bid.may_move_at <= self._context.now:
                 bid.stay_s *= 2
-                self._release(bid)
+                self._disband(bid)
                 self._reserve(bid, choice, request.run_s)
         self._judge(choices[0].reason if isinstance(choices[0], Never) and self._survey.is_conclusive else "")
 
@@ -180,7 +180,7 @@ class Planner:
             self._shortfall, self._call_at = shortfall, self._context.now
 
     def _request(self, bid: Bid) -> Request:
-        ranks, guess = self.holding.spec.ranks, self.holding.guess(bid.task)
+        ranks, guess = self.holding.spec.ranks, self.holding.run_times.guess(bid.task)
         return Request(
             ranks=ranks.count,
             pattern=Pattern(ranks.pattern),
@@ -193,7 +193,7 @@ class Planner:
         )
 
     def _reserve(self, bid: Bid, placement: Placement, run_s: float) -> None:
-        bid.time = bid.time or self._post.tick()
+        bid.time = bid.time or self._messenger.tick()
         bid.may_move_at = self._context.now + bid.stay_s
         shared = Order(gang=self._context.new_ticket(), time=bid.time, origin=self._context.me.id)
         shared.run_s, shared.alone = run_s if run_s < MAX_RUN_S else 0.0, bid.task.suspicion >= SUSPECT_ALONE
@@ -205,10 +205,10 @@ class Planner:
             orders[agent].ranks.append(rank)
         for agent, bytes_per_s in zip(placement.agents, placement.uplink_bytes_per_s, strict=False):
             orders[agent].uplink_bytes_per_s += bytes_per_s
-        bid.agents, bid.crew = placement.agents, Crew(self._context, self._post, self.holding.bag, orders)
-        bid.crew.enter(Order.STAGE_RESERVE if placement.in_s else Order.STAGE_HOLD)
+        bid.agents, bid.gang = placement.agents, Gang(self._context, self._messenger, self.holding.bag, orders)
+        bid.gang.enter(Order.STAGE_RESERVE if placement.in_s else Order.STAGE_HOLD)
 
-    def _release(self, bid: Bid) -> None:
-        if bid.crew is not None:
-            bid.crew.enter(Order.STAGE_RELEASE)
-            bid.agents, bid.crew, bid.has_told_start, self._has_news = (), None, False, True
+    def _disband(self, bid: Bid) -> None:
+        if bid.gang is not None:
+            bid.gang.enter(Order.STAGE_RELEASE)
+            bid.agents, bid.gang, bid.has_told_start, self._has_news = (), None, False, True

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.gangs.crew import QUIET_S
+from bagflow_agent.core.gangs.gang import QUIET_S
 from bagflow_agent.core.gangs.placement import Candidate
 from bagflow_agent.core.timing import NEVER
 from bagflow_proto.v1.gang_pb2 import Vacancy
@@ -15,6 +15,8 @@ VERDICT_S = 1.0
 
 
 class Survey:
+    """The latest vacancy of each agent that has answered."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._since = context.now

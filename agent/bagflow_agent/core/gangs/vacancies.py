@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.gangs.crew import QUIET_S
+from bagflow_agent.core.gangs.gang import QUIET_S
 from bagflow_agent.core.gangs.member import Member
-from bagflow_agent.core.gangs.post import Post
+from bagflow_agent.core.gangs.messenger import Messenger
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.resources.slots import Room
 from bagflow_agent.core.timing import NEVER
@@ -19,6 +19,8 @@ MIN_GAP_S = 0.05
 
 @dataclass(slots=True)
 class Caller:
+    """A coordinator that has asked for room, and what it was last told."""
+
     call: Call
     heard_at: float
     told: tuple[int, int] | None = None  # None if it is owed an answer
@@ -27,11 +29,13 @@ class Caller:
 
 
 class Vacancies:
-    def __init__(self, context: Context, post: Post, holdings: Mapping[str, Holding], member: Member) -> None:
+    """Answers the coordinators that have called lately, and again whenever the room changes."""
+
+    def __init__(self, context: Context, messenger: Messenger, holdings: Mapping[str, Holding], member: Member) -> None:
         self.callers: dict[tuple[int, str], Caller] = {}
         self.wake_at = NEVER
         self._context = context
-        self._post = post
+        self._messenger = messenger
         self._holdings = holdings
         self._member = member
 
@@ -57,7 +61,7 @@ class Vacancies:
                 continue
             if (holding := self._holdings.get(bag)) is None:
                 continue
-            if caller.basis == (basis := (bookings.vacant, len(bookings.all), holding.slots)):
+            if caller.basis == (basis := (bookings.vacant, len(bookings.all), holding.fitness.slots)):
                 continue
             if caller.told_at + MIN_GAP_S > now:
                 self.wake_at = min(self.wake_at, caller.told_at + MIN_GAP_S)
@@ -75,6 +79,6 @@ class Vacancies:
                 free_in_s=bookings.idle_in_s(),
                 away_s=caller.call.away_s,
                 uplink_bytes_per_s=sum(b.order.uplink_bytes_per_s for b in bookings.all.values() if b.seats),
-                blame=holding.blame,
+                blame=holding.fitness.blame,
             )
-            self._post.send(coordinator, bag, Parley(vacancy=vacancy))
+            self._messenger.send(coordinator, bag, Parley(vacancy=vacancy))

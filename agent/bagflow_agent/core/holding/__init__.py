@@ -1,1 +1,1 @@
-"""The tasks that this agent holds: queueing, starting, handing over and reporting them."""
+"""The tasks that this agent holds: queueing, starting, handing over and reporting them. Start at `holding`."""

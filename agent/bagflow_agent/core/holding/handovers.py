@@ -1,13 +1,13 @@
 """Moves unstarted tasks to a neighbour so that they arrive at most once."""
 
-from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from pyroaring import BitMap
+from cachetools import FIFOCache, LRUCache
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.entries import batches, numbers_of
+from bagflow_agent.core.entries import batches
+from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.timing import LEASE_S, RESEND_S
 from bagflow_proto.v1.bag_pb2 import Task
@@ -17,55 +17,73 @@ from bagflow_proto.v1.scheduling_pb2 import Move
 # A giver repeats only the hand-overs of its last lease, so these cover far more than can come twice.
 REMEMBERED_GIVERS = 256
 REMEMBERED_NUMBERS = 4096
+# A task remembers this many of the agents that passed it on.
+MAX_ROUTE = 16
 
 
-@dataclass(slots=True)
-class Given:
+class _Unacknowledged(NamedTuple):
+    """A hand-over that is sent again if its link is replaced."""
+
+    holding: Holding
     handover: Handover
-    tasks: BitMap
+    tasks: list[int]
     size_bytes: int
     at: float
+    end_transit: Callable[[], object]
 
 
 class Handovers:
     """A giver never takes tasks back. If they do not arrive, nobody claims them and the keeper reissues them."""
 
     def __init__(self, context: Context, routes: Routes) -> None:
-        self.unacknowledged: dict[int, dict[int, Given]] = {}
         self._context = context
         self._routes = routes
         self._count = 0
+        self._pending: dict[int, dict[int, _Unacknowledged]] = {}  # by peer, and then by number
         self._unlinked_at: dict[int, float] = {}
-        self._taken: OrderedDict[int, OrderedDict[int, None]] = OrderedDict()
+        self._taken = LRUCache[int, FIFOCache[int, None]](REMEMBERED_GIVERS)
         self._to_acknowledge: dict[int, list[int]] = {}
 
-    def give(self, peer: int, bag: str, tasks: Sequence[Task], move: Move) -> None:
+    @property
+    def pending_count(self) -> int:
+        return sum(map(len, self._pending.values()))
+
+    def give(self, peer: int, holding: Holding, tasks: Sequence[Task], move: Move) -> None:
         for batch, size_bytes in batches(tasks, self._context.tuning.batch_bytes):
             self._count += 1
-            handover = Handover(number=self._count, bag=bag, tasks=batch, move=move)
-            given = Given(handover, numbers_of(batch), size_bytes, self._context.now)
-            self.unacknowledged.setdefault(peer, {})[self._count] = given
+            handover = Handover(number=self._count, bag=holding.bag, tasks=batch, move=move)
+            numbers = [task.number for task in batch]
+            end_transit = holding.claimant.hand_over(numbers)
+            given = _Unacknowledged(holding, handover, numbers, size_bytes, self._context.now, end_transit)
+            self._pending.setdefault(peer, {})[self._count] = given
             self._send(peer, given)
 
-    def is_new(self, peer: int, handover: Handover) -> bool:
+    def receive(self, peer: int, holding: Holding | None, handover: Handover) -> None:
         self._to_acknowledge.setdefault(peer, []).append(handover.number)
-        taken = self._taken.setdefault(peer, OrderedDict())
-        self._taken.move_to_end(peer)
+        if (taken := self._taken.get(peer)) is None:
+            taken = self._taken[peer] = FIFOCache(REMEMBERED_NUMBERS)
         if handover.number in taken:
-            return False
+            return
         taken[handover.number] = None
-        if len(taken) > REMEMBERED_NUMBERS:
-            taken.popitem(last=False)
-        if len(self._taken) > REMEMBERED_GIVERS:
-            self._taken.popitem(last=False)
-        return True
+        if holding is not None:
+            tasks, giver, move = list(handover.tasks), self._context.outbox.links[peer].name, handover.move
+            for task in tasks:
+                task.last_move.CopyFrom(move)
+                route = task.route
+                if len(route) >= MAX_ROUTE:
+                    del route[1]
+                route.append(giver)
+            holding.balancer.received(peer, len(tasks), self._context.now)
+            holding.queue.add(tasks)
 
-    def acknowledged(self, peer: int, numbers: Sequence[int]) -> None:
-        pending = self.unacknowledged.get(peer, {})
+    def end_transits(self, peer: int, numbers: Sequence[int]) -> None:
+        """The peer has acknowledged these hand-overs, or never will."""
+        pending = self._pending.get(peer, {})
         for number in numbers:
-            pending.pop(number, None)
+            if (given := pending.pop(number, None)) is not None:
+                given.end_transit()
         if not pending:
-            self.unacknowledged.pop(peer, None)
+            self._pending.pop(peer, None)
 
     def acknowledge(self) -> None:
         """Nothing waits for an acknowledgement, so it rides on the next frame, a heartbeat at the latest."""
@@ -75,31 +93,29 @@ class Handovers:
 
     def link_up(self, peer: int) -> None:
         self._unlinked_at.pop(peer, None)
-        for number, given in list(self.unacknowledged.get(peer, {}).items()):
+        for number, given in list(self._pending.get(peer, {}).items()):
             if given.at + LEASE_S > self._context.now:
                 self._send(peer, given)
             else:
-                self.acknowledged(peer, [number])
+                self.end_transits(peer, [number])
 
     def link_down(self, peer: int) -> None:
         self._to_acknowledge.pop(peer, None)
-        if peer in self.unacknowledged:
+        if peer in self._pending:
             self._unlinked_at[peer] = self._context.now
 
     def give_up_on_unlinked(self) -> None:
         for peer in [peer for peer, at in self._unlinked_at.items() if at + RESEND_S <= self._context.now]:
             del self._unlinked_at[peer]
-            self.unacknowledged.pop(peer, None)
+            self.end_transits(peer, list(self._pending.get(peer, ())))
 
-    def in_transit(self, bag: str) -> list[BitMap]:
-        self.give_up_on_unlinked()
-        everything = (given for pending in self.unacknowledged.values() for given in pending.values())
-        return [given.tasks for given in everything if given.handover.bag == bag]
+    def in_transit(self, holding: Holding) -> Iterator[list[int]]:
+        return (it.tasks for pending in self._pending.values() for it in pending.values() if it.holding is holding)
 
-    def _send(self, peer: int, given: Given) -> None:
+    def _send(self, peer: int, given: _Unacknowledged) -> None:
         frame = self._context.outbox.frame_for(peer, given.size_bytes)
         is_bulk = given.size_bytes > self._context.tuning.max_control_bytes
         if is_bulk and (route := self._routes.catalogue.get(given.handover.bag)):
-            # On the other lane it could overtake the bag's first beacon.
+            # On the bulk lane the hand-over could overtake the bag's first beacon.
             frame.beacons.append(route.beacon)
         frame.handovers.append(given.handover)

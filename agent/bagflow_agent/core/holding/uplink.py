@@ -7,29 +7,43 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.entries import batches
+from bagflow_agent.core.holding.keeper_link import KeeperLink
+from bagflow_agent.core.lifecycle.invariants import ensure
+from bagflow_agent.core.lifecycle.table import Event, State
+from bagflow_agent.core.lifecycle.task_states import Numbers, TaskStates
 from bagflow_agent.core.timing import BEACON_S, MAX_RESEND_S, NEVER
 from bagflow_common.tasksets import pack, unpack
-from bagflow_proto.v1.bag_pb2 import Result
-from bagflow_proto.v1.peer_pb2 import Activity, Report
+from bagflow_proto.v1.bag_pb2 import Result, Task, TaskState
+from bagflow_proto.v1.peer_pb2 import Activity, PermitRequest, Report
 
 # Only a beacon says that a result is safe, so allow for two.
 FIRST_RESEND_S = 2.5 * BEACON_S
 
 
 @dataclass(slots=True)
-class Parcel:
+class _SentResults:
+    """Results that went out together, and go again together if the keeper does not settle them."""
+
     results: Sequence[Result]
     tasks: BitMap
     size_bytes: int
     sent_at: float
 
+    @property
+    def numbers(self) -> Numbers:
+        return self.tasks if len(self.tasks) == len(self.results) else [result.task for result in self.results]
+
 
 class Uplink:
-    def __init__(self, context: Context, bag: str) -> None:
+    """Gathers this agent's results and claims, and those that it relays for others, into few reports."""
+
+    def __init__(self, context: Context, bag: str, states: TaskStates, link: KeeperLink) -> None:
         self._context = context
         self._bag = bag
+        self._states = states
+        self._link = link
         self._unsent: list[Result] = []
-        self._retained: list[Parcel] = []
+        self._retained: list[_SentResults] = []
         self._retained_bytes = 0
         self._outgoing: list[tuple[Sequence[Result], int]] = []
         self._outgoing_bytes = 0
@@ -56,16 +70,24 @@ class Uplink:
     def is_stuck(self) -> bool:
         return self._resend_s > FIRST_RESEND_S
 
+    @property
+    def size(self) -> int:
+        return len(self._unsent) + len(self._retained)
+
     def results(self) -> list[Result]:
-        return [*self._unsent, *(result for parcel in self._retained for result in parcel.results)]
+        return [*self._unsent, *(result for sent in self._retained for result in sent.results)]
 
-    def tasks(self) -> BitMap:
-        return BitMap.union(BitMap([r.task for r in self._unsent]), BitMap(), *(p.tasks for p in self._retained))
-
-    def add(self, results: Sequence[Result]) -> None:
+    def add(self, results: Sequence[Result], source: State) -> None:
         if results:
+            self._states.apply(source, Event.FINISH, [result.task for result in results])
             self._unsent += results
             self._own_since = min(self._own_since, self._context.now)
+
+    def add_verdicts(self, tasks: Sequence[Task], source: State, state: TaskState, error: str = "") -> None:
+        """Ends tasks that have no result of their own."""
+        self.add(
+            [Result(task=it.number, state=state, error=error, round=it.round, issue=it.issue) for it in tasks], source
+        )
 
     def claim(
         self, tasks: BitMap, reissued: BitMap, activities: Sequence[Activity] = (), gone: Sequence[int] = ()
@@ -82,32 +104,38 @@ class Uplink:
         if report.results and self._outgoing_bytes < self._context.tuning.retained_bytes:
             self._queue(report.results, report.ByteSize())
 
-    def settle(self, over: BitMap, is_over: Callable[[int, int, int], bool] | None) -> None:
+    def settle(
+        self, over: BitMap, is_over: Callable[[int, int, int], bool] | None, event: Event = Event.SETTLE
+    ) -> None:
         """Drop the results of the tasks in `over`; if rounds or issues matter, only those for which `is_over` holds."""
         newest_settled_at = -NEVER
-        for parcel in self._retained:
-            if not parcel.tasks.intersect(over):
+        for sent in self._retained:
+            if not sent.tasks.intersect(over):
                 continue
-            kept = []
-            if is_over is not None or not parcel.tasks <= over:
-                kept = [
-                    it
-                    for it in parcel.results
-                    if it.task not in over or (is_over and not is_over(it.task, it.round, it.issue))
-                ]
-            if len(kept) < len(parcel.results):
-                newest_settled_at = max(newest_settled_at, parcel.sent_at)
-                parcel.results, parcel.tasks = kept, BitMap([result.task for result in kept])
+            kept: list[Result] = []
+            ended = sent.numbers
+            if is_over is not None or not sent.tasks <= over:
+                ended = []
+                for it in sent.results:
+                    if it.task in over and (is_over is None or is_over(it.task, it.round, it.issue)):
+                        ended.append(it.task)
+                    else:
+                        kept.append(it)
+            if ended:
+                self._states.apply(State.REPORTED, event, ended)
+                newest_settled_at = max(newest_settled_at, sent.sent_at)
+                sent.results, sent.tasks = kept, BitMap([result.task for result in kept])
         if newest_settled_at > -NEVER:
-            self._retained = [parcel for parcel in self._retained if parcel.results]
-            self._retained_bytes = sum(parcel.size_bytes for parcel in self._retained)
+            self._retained = [sent for sent in self._retained if sent.results]
+            self._retained_bytes = sum(sent.size_bytes for sent in self._retained)
             self._progress_at, self._resend_s = self._context.now, FIRST_RESEND_S
             self._resend(sent_before=newest_settled_at - FIRST_RESEND_S)
 
     def withdraw(self, tasks: BitMap) -> None:
         """Neither send nor claim these any more."""
+        self._states.apply(State.FINISHED, Event.DROP, [result.task for result in self._unsent if result.task in tasks])
         self._unsent = [result for result in self._unsent if result.task not in tasks]
-        self.settle(tasks, None)
+        self.settle(tasks, None, Event.DROP)
 
     def resend_if_stuck(self) -> None:
         """While results keep being settled the way is only slow, and sending more would slow it further."""
@@ -130,9 +158,13 @@ class Uplink:
             self._own_since + own_linger_s, self._outgoing_since + linger_s, self._claims_since + tuning.linger_s
         )
 
-    def flush(self, deliver: Callable[[Report, int], None]) -> None:
+    def flush(self) -> None:
+        if not self._link.reaches(self._bag):
+            return
         for results, size_bytes in batches(self._unsent, self._context.tuning.batch_bytes):
-            self._retained.append(Parcel(results, BitMap([r.task for r in results]), size_bytes, self._context.now))
+            numbers = [result.task for result in results]
+            self._states.apply(State.FINISHED, Event.REPORT, numbers)
+            self._retained.append(_SentResults(results, BitMap(numbers), size_bytes, self._context.now))
             self._retained_bytes += size_bytes
             self._queue(results, size_bytes)
         report, report_bytes = Report(bag=self._bag, claimed=pack(self._claims)), 0
@@ -143,13 +175,27 @@ class Uplink:
             self._reissued, self._activities, self._gone = BitMap(), {}, set()
         for results, size_bytes in self._outgoing:
             if report_bytes > self._context.tuning.batch_bytes:
-                deliver(report, report_bytes)
+                self._link.send_report(report, report_bytes)
                 report, report_bytes = Report(bag=self._bag), 0
             report.results.extend(results)
             report_bytes += size_bytes
-        deliver(report, report_bytes)
+        self._link.send_report(report, report_bytes)
         self._unsent, self._outgoing, self._outgoing_bytes, self._claims = [], [], 0, BitMap()
         self._own_since = self._outgoing_since = self._claims_since = NEVER
+
+    def request_permit(self, request: PermitRequest) -> None:
+        self._link.request_permit(self._bag, request)
+
+    def contents(self) -> list[tuple[State, Numbers]]:
+        return [
+            (State.FINISHED, [it.task for it in self._unsent]),
+            *((State.REPORTED, it.numbers) for it in self._retained),
+        ]
+
+    def check_invariants(self) -> None:
+        size_bytes = sum(sent.size_bytes for sent in self._retained)
+        ensure(size_bytes == self._retained_bytes, "the bytes of retained results are miscounted", self._bag)
+        ensure(not self._unsent or self._own_since != NEVER, "results wait with no time to be sent", self._bag)
 
     def _queue(self, results: Sequence[Result], size_bytes: int) -> None:
         self._outgoing.append((results, size_bytes))
@@ -157,8 +203,8 @@ class Uplink:
         self._outgoing_since = min(self._outgoing_since, self._context.now)
 
     def _resend(self, sent_before: float) -> bool:
-        late = [parcel for parcel in self._retained if parcel.sent_at < sent_before]
-        for parcel in late:
-            parcel.sent_at = self._context.now
-            self._queue(parcel.results, parcel.size_bytes)
+        late = [sent for sent in self._retained if sent.sent_at < sent_before]
+        for sent in late:
+            sent.sent_at = self._context.now
+            self._queue(sent.results, sent.size_bytes)
         return bool(late)

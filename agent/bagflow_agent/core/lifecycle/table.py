@@ -96,7 +96,8 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.SETTLED: {_E.REOPEN: _S.UNRELEASED, _E.INHERIT: _S.OUT},
 }
 
-# A holder claims its tasks in all these states. In the first group a task has begun here, or may have, so it needs a
-# lease. In the second, a reissued task gets no lease until it has its permit.
-BEGUN = (_S.AWAITING_PERMIT_ALONE, _S.RUNNING, _S.FINISHED, _S.REPORTED)
+# A holder announces these tasks to the keeper. A lone suspect counts early, since it may kill the agent as it starts.
+UNDER_WAY = (_S.AWAITING_PERMIT_ALONE, _S.RUNNING)
+# A holder claims its tasks in both groups. In the second, a reissued task gets no lease until it has had its permit.
+BEGUN = (*UNDER_WAY, _S.FINISHED, _S.REPORTED)
 HELD = (_S.QUEUED, _S.STARTING, _S.AWAITING_PERMIT, _S.SHARING_PERMIT, _S.STOPPING, _S.IN_TRANSIT, _S.DELIVERED)

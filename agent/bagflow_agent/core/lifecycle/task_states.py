@@ -1,6 +1,6 @@
 """Which of one bag's tasks are in which state on this agent."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Protocol, TypeAlias
 
@@ -32,6 +32,9 @@ class _Multiset:
 
     def add(self, tasks: Numbers) -> None:
         layers = self.layers
+        if len(tasks) == 1 and (task := next(iter(tasks))) not in layers[0]:
+            layers[0].add(task)
+            return
         for numbers in _without_repeats(tasks):
             for layer in layers:
                 if not layer.intersect(numbers):
@@ -46,6 +49,9 @@ class _Multiset:
     def remove(self, tasks: Numbers) -> int | None:
         """Returns a task that was missing, if any was."""
         layers = self.layers
+        if len(tasks) == len(layers) == 1 and (task := next(iter(tasks))) in layers[0]:
+            layers[0].remove(task)
+            return None
         for numbers in _without_repeats(tasks):
             if not numbers <= layers[0]:
                 return (numbers - layers[0]).min()
@@ -110,21 +116,17 @@ class TaskStates:
         for layer in [layer.copy() for layer in self._tasks[state].layers]:
             self.apply(state, Event.DROP, layer)
 
-    def check_against(self, found: Iterable[tuple[State, Numbers]], skipped: Collection[State] = ()) -> None:
-        """`found` is what the containers hold, which must be exactly the tasks in all states but the skipped ones."""
-        contents: defaultdict[State, _Multiset] = defaultdict(_Multiset)
+    def check_against(self, found: Iterable[tuple[State, Numbers]], states: Iterable[State] = ()) -> None:
+        """`found` is what the containers hold. It must be all the tasks in the states that it or `states` names."""
+        contents: defaultdict[State, list[int]] = defaultdict(list)
         for state, tasks in found:
-            if tasks:
-                contents[state].add(tasks)
-        for state in {**self._tasks, **contents}:
-            recorded = self._tasks[state].layers
-            if state in skipped or not (recorded[0] or state in contents) or recorded == contents[state].layers:
-                continue
-            actual = contents[state].layers
-            for task in recorded[0] | actual[0]:
-                expected, held = (sum(task in layer for layer in layers) for layers in (recorded, actual))
-                if expected != held:
-                    raise self._error(f"the containers for {state} hold it {held} times, not {expected}", task)
+            contents[state] += tasks
+        for state in (*contents, *(it for it in states if it not in contents and self._tasks[it].layers[0])):
+            held, layers = contents[state], self._tasks[state].layers
+            if len(layers) > 1 or len(held) != len(layers[0]) or BitMap(held) != layers[0]:
+                actual, expected = Counter(held), Counter(task for layer in layers for task in layer)
+                for task in (actual - expected) + (expected - actual):
+                    raise self._error(f"containers hold it as {state} {actual[task]} times, not {expected[task]}", task)
 
     def _error(self, problem: str, task: int) -> InvariantError:
         error = InvariantError(f"{problem}; it is {' and '.join(self.of(task)) or _ABSENT}", self._bag, task)

@@ -1,9 +1,12 @@
 """What a task needs of an agent, and what of the agent is free."""
 
 import heapq
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_common.needs import cores_of
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import Needs
@@ -45,7 +48,10 @@ class Seat:
 
 
 class Slots:
+    """Which of this agent's cores, memory, GPUs and slot numbers are free."""
+
     def __init__(self, agent: AgentInfo) -> None:
+        self._agent = agent
         self.free_cores = agent.slots
         self.lent_cores = 0
         self._free_memory_bytes = agent.memory_bytes
@@ -78,3 +84,40 @@ class Slots:
         heapq.heappush(self._free_numbers, seat.slot)
         for gpu in seat.gpus:
             heapq.heappush(self._free_gpus, gpu)
+
+    def check_invariants(self, seats: Sequence[Seat]) -> None:
+        """`seats` are all that runs and ranks occupy."""
+        agent, room, numbers, gpus = self._agent, self.vacant, self._free_numbers[:], self._free_gpus[:]
+        for seat in seats:
+            room = room.plus(seat.room)
+            numbers.append(seat.slot)
+            gpus += seat.gpus
+        ensure(room == (agent.slots + self.lent_cores, agent.memory_bytes, agent.gpus), "the free room is miscounted")
+        ensure(sorted(numbers) == list(range(1, self._highest_number + 1)), "a slot is lost or taken twice")
+        ensure(sorted(gpus) == list(range(agent.gpus)), "a GPU is lost or taken twice")
+
+
+class Usage:
+    """How much of this agent one bag has, and has had."""
+
+    def __init__(self, now: float) -> None:
+        self.running = 0
+        self.started_at = -math.inf
+        self.unserved_since = now
+        self.lead_core_s = 0.0  # over the least served bag of its priority
+        self.awaits_home = False  # its tasks wait for files that nobody in reach has, so their cores are idle
+
+    def began(self, now: float) -> None:
+        self.running += 1
+        self.started_at = self.unserved_since = now
+
+    def ended(self, core_s: float = 0.0) -> None:
+        self.running -= 1
+        self.lead_core_s += core_s
+
+    def shorten_lead(self, core_s: float | None) -> None:
+        """None ends the lead."""
+        self.lead_core_s = 0.0 if core_s is None else max(0.0, self.lead_core_s - core_s)
+
+    def set_awaits_home(self, is_waiting: bool) -> None:
+        self.awaits_home = is_waiting

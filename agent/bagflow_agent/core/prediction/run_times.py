@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from itertools import pairwise
 from operator import attrgetter
 
@@ -20,7 +21,7 @@ MEAN_TO_HIGH = 2.0
 SLOWER = 1.3
 # A slow agent plans to be done within this share of the bag's ETA, since both are guesses.
 PLANNED_SHARE = 0.7
-REMEMBERED_RANKS = 32768
+REMEMBERED_SORT_KEYS = 32768
 
 _number = attrgetter("number")
 
@@ -32,15 +33,18 @@ def task_traits(spec: BagSpec, task: Task) -> Traits:
     return traits_of(task.values, input_bytes(task))
 
 
-class Foresight:
-    def __init__(self, spec: BagSpec, me: AgentInfo) -> None:
+class RunTimes:
+    """Applies the keeper's forecast to single tasks, at this agent's speed."""
+
+    def __init__(self, spec: BagSpec, me: AgentInfo, mean_s: Callable[[], float | None]) -> None:
+        self.mean_s = mean_s  # of the bag's tasks, as far as this agent has seen or heard
         self.is_longest_first = False
         self._spec = spec
         self._speed = usable_speed(me.speed)
         self._model = Model(Forecast())
         self._bag_ends_at = math.inf
         self._mesh_speed = self._speed
-        self._ranks: dict[int, tuple[float, int]] = {}
+        self._sort_keys: dict[int, tuple[float, int]] = {}
 
     @property
     def tells_tasks_apart(self) -> bool:
@@ -54,28 +58,28 @@ class Foresight:
         self._bag_ends_at = now + progress.eta_s if is_slow else math.inf
         is_news = progress.forecast != self._model.forecast
         if is_news:
-            self._model, self._ranks = Model(progress.forecast), {}
+            self._model, self._sort_keys = Model(progress.forecast), {}
         # Only the end of a bag gains from it. Earlier, short tasks would wait through the whole run.
         self.is_longest_first = self.tells_tasks_apart and not progress.unreleased
         return self.is_longest_first != was_longest_first or (is_news and self.is_longest_first)
 
     def sort(self, queue: list[Task]) -> None:
-        if len(self._ranks) > REMEMBERED_RANKS:
-            self._ranks.clear()
-        queue.sort(key=self._rank if self.is_longest_first else _number)
+        if len(self._sort_keys) > REMEMBERED_SORT_KEYS:
+            self._sort_keys.clear()
+        queue.sort(key=self._sort_key if self.is_longest_first else _number)
 
     def first_in_time(self, queue: list[Task], now: float) -> int:
         """A slow agent skips the tasks with which it would hold up the end of the bag, down to its shortest."""
         if not self.is_longest_first or self._bag_ends_at == math.inf:
             return 0
         unit_s = (self._bag_ends_at - now) * self._speed * PLANNED_SHARE
-        return min(len(queue) - 1, bisect_left(queue, (-unit_s, 0), key=self._rank))
+        return min(len(queue) - 1, bisect_left(queue, (-unit_s, 0), key=self._sort_key))
 
     def would_straggle(self, task: Task, now: float) -> bool:
         """Whether the task would end sooner on an average agent, even as one of the bag's last there."""
         if not self.is_longest_first or not now < self._bag_ends_at < math.inf:
             return False
-        unit_s = -self._rank(task)[0]
+        unit_s = -self._sort_key(task)[0]
         return now + unit_s / self._speed > self._bag_ends_at + unit_s / self._mesh_speed / 2
 
     def spread(self, queued: int, count: int, their_speed: float) -> list[int]:
@@ -85,10 +89,8 @@ class Foresight:
         share = 0.0 if ratio > SLOWER else 1.0 if ratio < 1 / SLOWER else 0.5
         return [start + int(share * (end - 1 - start)) for start, end in pairwise(ends)]
 
-    def guess(self, task: Task, mean_s: float | None) -> Guess | None:
-        """`mean_s` is what the bag's tasks have taken, as far as this agent has seen or heard."""
-        spec = self._spec
-        guess = None
+    def guess(self, task: Task) -> Guess | None:
+        spec, mean_s, guess = self._spec, self.mean_s(), None
         if mean_s is None or mean_s >= WORTH_PREDICTING_S:
             traits = task_traits(spec, task) if self.tells_tasks_apart else Traits((), ())
             guess = self._model.guess(traits, self._speed, spec.estimate_s, spec.timeout_s)
@@ -102,7 +104,7 @@ class Foresight:
         result.sample.numbers.extend(numbers)
         result.sample.speed, result.sample.running = self._speed, running
 
-    def _rank(self, task: Task) -> tuple[float, int]:
-        if (rank := self._ranks.get(task.number)) is None:
-            rank = self._ranks[task.number] = -self._model.unit_s(task_traits(self._spec, task)), task.number
-        return rank
+    def _sort_key(self, task: Task) -> tuple[float, int]:
+        if (key := self._sort_keys.get(task.number)) is None:
+            key = self._sort_keys[task.number] = -self._model.unit_s(task_traits(self._spec, task)), task.number
+        return key

@@ -1,9 +1,9 @@
 """Decides when an agent that was asked to leave has nothing left to wait for."""
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.holding.workload import Workload
 from bagflow_agent.core.keeping.stored_bags import StoredBags
 from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.workload.workload import Workload
 
 # How long to wait for somebody who would take the queue or a bag, when nobody is in sight.
 PATIENCE_S = 2.0
@@ -11,6 +11,8 @@ CHECK_S = 0.1
 
 
 class Departure:
+    """Waits for running tasks until the grace ends, and then for results, queues and bags to be passed on."""
+
     def __init__(self, context: Context, stored_bags: StoredBags, workload: Workload, grace_s: float) -> None:
         self.is_done = False
         self.wake_at = context.now
@@ -26,28 +28,22 @@ class Departure:
     def step(self) -> None:
         context, workload = self._context, self._workload
         self.wake_at = context.now + CHECK_S
-        if workload.runs.is_busy:
+        if workload.is_running:
             self._last_run_at = context.now
             if self._grace_ends_at <= context.now:
-                for run in list(workload.runs.all.values()):
-                    workload.runs.stop(run)
-        has_ranks = workload.gangs is not None and workload.gangs.is_busy
-        if has_ranks:
-            self._last_run_at = context.now
-            if self._grace_ends_at <= context.now:
-                workload.need_gangs().interrupt()
+                workload.interrupt()
         workload.handovers.give_up_on_unlinked()
         keepers = self._stored_bags.keepers
-        holdings = [holding for holding in workload.holdings.values() if not holding.is_stale]
+        holdings = [holding for holding in workload.holdings.values() if not holding.view.is_stale]
         under_way = (
             any(replica.is_writing for replica in self._stored_bags.replicas.values())
             or any(keeper.copies.chosen() or keeper.unwritten_results() for keeper in keepers.values())
             or any(holding.uplink.due_at(0, 0) <= context.now for holding in holdings if holding.bag in keepers)
             or (bool(context.outbox.links) and self._is_handing_on())
         )
-        unplaced = bool(keepers) or any(holding.queue or not holding.uplink.is_empty for holding in holdings)
+        unplaced = bool(keepers) or any(holding.queue.tasks or not holding.uplink.is_empty for holding in holdings)
         somebody_may_come = bool(context.outbox.links or context.overlay.known_addresses())
-        if workload.runs.is_busy or has_ranks:
+        if workload.is_running:
             self.is_done = False
         elif under_way:
             self.is_done = context.now >= max(self._grace_ends_at, self._last_run_at + LEASE_S)
@@ -57,7 +53,7 @@ class Departure:
     def _is_handing_on(self) -> bool:
         workload = self._workload
         undelivered = (
-            not holding.uplink.is_empty and not holding.is_stale and bag not in self._stored_bags.keepers
+            not holding.uplink.is_empty and not holding.view.is_stale and bag not in self._stored_bags.keepers
             for bag, holding in workload.holdings.items()
         )
-        return bool(workload.handovers.unacknowledged) or any(undelivered)
+        return bool(workload.handovers.pending_count) or any(undelivered)

@@ -3,9 +3,10 @@
 A flooded call shows everybody the way to the caller, and each letter shows the way back to its writer.
 """
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.timing import LEASE_S
@@ -14,36 +15,26 @@ from bagflow_proto.v1.peer_pb2 import Letter
 
 # Calls and orders are repeated this often.
 REPEAT_S = 1.0
-REMEMBERED = 4096
-
-
-class Memory:
-    """The latest ids of some kind, which cover far more than a late message can name."""
-
-    def __init__(self) -> None:
-        self._ids: OrderedDict[object, None] = OrderedDict()
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._ids
-
-    def add(self, key: object) -> None:
-        self._ids[key] = None
-        if len(self._ids) > REMEMBERED:
-            self._ids.popitem(last=False)
+# The latest so many ids of calls and gangs cover far more than a late message can name.
+REMEMBERED_IDS = 4096
 
 
 class Way(NamedTuple):
+    """A path to another agent."""
+
     path: Sequence[int]  # from this agent to the other
     learned_at: float
 
 
-class Post:
+class Messenger:
+    """Sends the messages of this agent's planners, leaders and member, along the latest path to each reader."""
+
     def __init__(self, context: Context) -> None:
         self.own_letters: list[Letter] = []
         self._context = context
         self._clock = 0
         self._ways: dict[int, Way] = {}
-        self._seen_calls = Memory()
+        self._seen_calls = FIFOCache[tuple[int, int], None](REMEMBERED_IDS)
         self._swept_at = context.now
 
     def tick(self) -> int:
@@ -76,6 +67,10 @@ class Post:
             hop = next((at for at in range(len(path) - 1, 0, -1) if path[at] in outbox.links), 1)
             outbox.post(Letter(bag=bag, path=[path[0], *path[hop:]], parley=parley))
 
+    def take_own_letters(self) -> list[Letter]:
+        letters, self.own_letters = self.own_letters, []
+        return letters
+
     def opened(self, letter: Letter) -> None:
         self._clock = max(self._clock, letter.parley.clock)
         self.learn(list(letter.path)[::-1])
@@ -90,7 +85,7 @@ class Post:
         me, key = self._context.me.id, (call.path[-1], call.clock)
         if key in self._seen_calls or me in call.path:
             return None
-        self._seen_calls.add(key)
+        self._seen_calls[key] = None
         self._clock = max(self._clock, call.clock)
         away_s = call.away_s + (self._context.overlay.estimate_rtt_s(call.path[0]) or 0.0) / 2
         news = Call(bag=call.bag, path=[me, *call.path], clock=call.clock, away_s=away_s, shortfall=call.shortfall)
