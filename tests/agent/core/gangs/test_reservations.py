@@ -157,4 +157,4 @@ def test_bags_without_ranks_never_meet_the_machinery():
     lab.submit("plain", "a0", 0, 9, 1.0)
     lab.run(6)
     assert len(lab.starts["plain"]) == 9
-    assert all(machine.node.workload.gangs is None for machine in lab.machines.values())
+    assert all(machine.node._workload.gangs is None for machine in lab.machines.values())
