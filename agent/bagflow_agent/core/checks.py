@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from google.protobuf.message import DecodeError
 
 from bagflow_agent.core.effects import MARKER_TOKEN
-from bagflow_agent.core.gangs.checks import check_call, check_parley, check_ranks
+from bagflow_agent.core.gangs.checks import check_gang_message, check_query, check_ranks
 from bagflow_agent.core.log.state import ROUND_MARKS
 from bagflow_agent.core.prediction.predictor import check_forecast
 from bagflow_common.errors import require
@@ -30,8 +30,8 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
         unpack(report.reissued)
         for activity in report.activities:
             _check_activity(activity)
-    for call in frame.calls:
-        check_call(call, peer)
+    for query in frame.room_queries:
+        check_query(query, peer)
     for letter in frame.letters:
         _check_letter(letter, my_id, peer)
 
@@ -83,10 +83,10 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
     require(on_its_way, "a letter is off its path")
     if path[-1] != my_id:
         return
-    if letter.HasField("parley"):
-        check_parley(letter.parley, path[0], my_id)
-        if letter.parley.HasField("charge"):
-            _check_tasks([letter.parley.charge.task])
+    if letter.HasField("gang_message"):
+        check_gang_message(letter.gang_message, path[0], my_id)
+        if letter.gang_message.HasField("delegation"):
+            _check_tasks([letter.gang_message.delegation.task])
     _check_activity(letter.activity)
     for token in (letter.swap_request.old, letter.swap_request.new, letter.swap_reply.token):
         require(not token or MARKER_TOKEN.fullmatch(token) is not None, "a marker's token is malformed")

@@ -24,7 +24,6 @@ class Context:
     now: float
     ends_at: float = math.inf  # of this agent's lifetime
     tuning: Tuning = DEFAULT_TUNING
-    reach: Reach = field(default_factory=Reach)
     stories: Stories | None = None
     unix_offset_s: float = 0.0
     load: float = 0.0  # the share of this agent's cores that other programs use
@@ -32,6 +31,7 @@ class Context:
     storage_trouble: str = ""
     # The stored bags that the next step must look at, in order. Finished ones cost nothing.
     awake: dict[str, None] = field(default_factory=dict)
+    reach: Reach = field(default_factory=Reach)
     adverts: Adverts = field(init=False)
 
     def __post_init__(self) -> None:

@@ -186,6 +186,8 @@ MARKER_TOKEN = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")
 
 @dataclass(slots=True)
 class MarkerNews:
+    """The answer to `SwapMarker`."""
+
     token: str = ""  # what the marker holds now
     trouble: str = ""  # why that is not known
     is_unusable: bool = False  # this agent does not share the directory, or may not write in it

@@ -18,7 +18,7 @@ from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
-from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER, STALL_S
+from bagflow_agent.core.timing import FROZEN_S, NEVER, STALL_S
 from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.core.versions import Version
 from bagflow_agent.core.workload.departure import Departure
@@ -58,12 +58,9 @@ class Node:
             me.features.append(RANKS_FEATURE)
         self.overlay = Overlay(me, seeds, overlay, rng, now)
         self.wake_at = now
-        self.storage_trouble = ""
-        self.unix_offset_s = unix_offset_s
         self._outbox = Outbox(me.id, tuning)
-        self._context = Context(me, self.overlay, self._outbox, rng, now, NEVER if ends_at is None else ends_at, tuning)
-        self._context.unix_offset_s = unix_offset_s  # taking over a stored bag writes an entry at once
-        self._context.stories = stories
+        ends_at = NEVER if ends_at is None else ends_at
+        self._context = Context(me, self.overlay, self._outbox, rng, now, ends_at, tuning, stories, unix_offset_s)
         self._routes = Routes(self._context, forgotten)
         self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone)
         self._workload = Workload(self._context, self._routes, self._stored_bags.keepers)
@@ -74,8 +71,8 @@ class Node:
         self._advance(now)
         context, stored_bags, workload = self._context, self._stored_bags, self._workload
         closes = self._step_overlay(now)
-        if self._revision != self.overlay.revision or self.storage_trouble != context.storage_trouble:
-            self._revision, context.storage_trouble = self.overlay.revision, self.storage_trouble
+        if self._revision != self.overlay.revision:
+            self._revision = self.overlay.revision
             stored_bags.wake_all()
             context.adverts.links_changed()
         if context.adverts.wake_at <= now:
@@ -158,8 +155,8 @@ class Node:
                 keeper.beacon_soon()
             else:
                 self._routes.receive_seek(peer, seek)
-        for call in frame.calls:
-            workload.need_gangs().receive_call(call)
+        for query in frame.room_queries:
+            workload.need_gangs().receive_query(query)
         for letter in frame.letters:
             if letter.path[-1] == self.me.id:
                 self._read(letter)
@@ -168,11 +165,13 @@ class Node:
 
     def set_storage_trouble(self, trouble: str) -> None:
         """Why the ledger cannot be written; empty once it can."""
-        self.storage_trouble = trouble
+        if trouble != self._context.storage_trouble:
+            self._context.storage_trouble = trouble
+            self._stored_bags.wake_all()
 
     def set_unix_offset(self, offset_s: float) -> None:
         """How far Unix time is ahead of `now`."""
-        self.unix_offset_s = offset_s
+        self._context.unix_offset_s = offset_s
 
     def sensed(self, load: float) -> None:
         """`load` is the share of this agent's cores that other programs use."""
@@ -260,6 +259,10 @@ class Node:
         return self._context.leaving
 
     @property
+    def storage_trouble(self) -> str:
+        return self._context.storage_trouble
+
+    @property
     def load(self) -> float:
         return self._context.load
 
@@ -324,16 +327,11 @@ class Node:
         return {blob.digest for blob in blobs}
 
     def _advance(self, now: float) -> None:
-        context = self._context
-        context.now, context.unix_offset_s = now, self.unix_offset_s
-        if now - self.wake_at > STALL_S:
-            is_frozen = now - self.wake_at > FROZEN_S
-            if is_frozen:
-                context.reach.stalled_at = now
-            if now - self.wake_at > LEASE_S:
-                context.reach.slept_at = now
+        self._context.now, late_s = now, now - self.wake_at
+        if late_s > STALL_S:
             self.wake_at = now
-            self._stored_bags.stalled(may_be_replaced=is_frozen)
+            self._context.reach.stalled(late_s, now)
+            self._stored_bags.stalled(may_be_replaced=late_s > FROZEN_S)
             self._workload.stalled()
 
     def _step_overlay(self, now: float) -> list[Effect]:
@@ -383,7 +381,7 @@ class Node:
             swap_as_proxy(self._context, letter.bag, path_back, letter.swap_request)
         elif letter.HasField("swap_reply"):
             self._stored_bags.proxy_replied(letter.bag, path_back, letter.swap_reply)
-        elif letter.HasField("parley"):
+        elif letter.HasField("gang_message"):
             self._workload.need_gangs().receive(letter)
         elif letter.HasField("permit_reply"):
             self._workload.permitted(letter.permit_reply)

@@ -7,6 +7,8 @@ from bagflow_proto.v1.peer_pb2 import Frame, Letter
 
 
 class Outbox:
+    """Collects what the parts of a node ask and send during one step."""
+
     def __init__(self, my_id: int, tuning: Tuning) -> None:
         self.links: dict[int, AgentInfo] = {}
         self._my_id = my_id

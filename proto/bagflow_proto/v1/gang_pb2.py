@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from bagflow_proto.v1 import bag_pb2 as bagflow__proto_dot_v1_dot_bag__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x61gflow_proto/v1/gang.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\"S\n\x04\x43\x61ll\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x03(\x06\x12\r\n\x05\x63lock\x18\x03 \x01(\x04\x12\x0e\n\x06\x61way_s\x18\x04 \x01(\x02\x12\x11\n\tshortfall\x18\x05 \x01(\t\"\xd6\x01\n\x06Parley\x12\r\n\x05\x63lock\x18\x01 \x01(\x04\x12&\n\x07vacancy\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.VacancyH\x00\x12\"\n\x05order\x18\x03 \x01(\x0b\x32\x11.bagflow.v1.OrderH\x00\x12(\n\x08standing\x18\x04 \x01(\x0b\x32\x14.bagflow.v1.StandingH\x00\x12$\n\x06\x63harge\x18\x05 \x01(\x0b\x32\x12.bagflow.v1.ChargeH\x00\x12\x16\n\x0c\x63harge_taken\x18\x06 \x01(\x06H\x00\x42\t\n\x07\x63ontent\"\xd7\x01\n\x07Vacancy\x12/\n\x06labels\x18\x01 \x03(\x0b\x32\x1f.bagflow.v1.Vacancy.LabelsEntry\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\r\x12\x0c\n\x04room\x18\x03 \x01(\r\x12\x11\n\tfree_in_s\x18\x04 \x01(\x02\x12\x0e\n\x06\x61way_s\x18\x05 \x01(\x02\x12\x1a\n\x12uplink_bytes_per_s\x18\x06 \x01(\x01\x12\r\n\x05\x62lame\x18\x07 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe1\x02\n\x05Order\x12\x0c\n\x04gang\x18\x01 \x01(\x06\x12\x0e\n\x06serial\x18\x02 \x01(\r\x12&\n\x05stage\x18\x03 \x01(\x0e\x32\x17.bagflow.v1.Order.Stage\x12\x0c\n\x04time\x18\x04 \x01(\x04\x12\x0e\n\x06origin\x18\x05 \x01(\x06\x12\r\n\x05ranks\x18\x06 \x03(\r\x12\x1a\n\x12uplink_bytes_per_s\x18\x07 \x01(\x01\x12\x12\n\nstart_in_s\x18\x08 \x01(\x02\x12\r\n\x05run_s\x18\t \x01(\x02\x12\r\n\x05\x61lone\x18\n \x01(\x08\x12\"\n\x06launch\x18\x0b \x01(\x0b\x32\x12.bagflow.v1.Launch\x12\x13\n\x0bhas_results\x18\x0c \x01(\x08\"^\n\x05Stage\x12\x11\n\rSTAGE_RESERVE\x10\x00\x12\x0e\n\nSTAGE_HOLD\x10\x01\x12\x0f\n\x0bSTAGE_START\x10\x02\x12\x0e\n\nSTAGE_STOP\x10\x03\x12\x11\n\rSTAGE_RELEASE\x10\x04\"E\n\x06Launch\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\"\xb0\x02\n\x08Standing\x12\x0c\n\x04gang\x18\x01 \x01(\x06\x12\x0e\n\x06serial\x18\x02 \x01(\r\x12)\n\x05state\x18\x03 \x01(\x0e\x32\x1a.bagflow.v1.Standing.State\x12\x12\n\nready_in_s\x18\x04 \x01(\x02\x12\x0c\n\x04host\x18\x05 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x08\x12\x13\n\x0binterrupted\x18\x07 \x01(\x08\x12#\n\x07results\x18\x08 \x03(\x0b\x32\x12.bagflow.v1.Result\"o\n\x05State\x12\x0e\n\nSTATE_GONE\x10\x00\x12\x11\n\rSTATE_WAITING\x10\x01\x12\x0f\n\x0bSTATE_READY\x10\x02\x12\x0e\n\nSTATE_HELD\x10\x03\x12\x11\n\rSTATE_RUNNING\x10\x04\x12\x0f\n\x0bSTATE_ENDED\x10\x05\"\x9c\x01\n\x06\x43harge\x12\x0c\n\x04gang\x18\x01 \x01(\x06\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.Task\x12*\n\x07members\x18\x03 \x03(\x0b\x32\x19.bagflow.v1.Charge.Member\x1a\x38\n\x06Member\x12\x0c\n\x04path\x18\x01 \x03(\x06\x12 \n\x05order\x18\x02 \x01(\x0b\x32\x11.bagflow.v1.Orderb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x61gflow_proto/v1/gang.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\"X\n\tRoomQuery\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x03(\x06\x12\r\n\x05\x63lock\x18\x03 \x01(\x04\x12\x0e\n\x06\x61way_s\x18\x04 \x01(\x02\x12\x11\n\tshortfall\x18\x05 \x01(\t\"\xe9\x01\n\x0bGangMessage\x12\r\n\x05\x63lock\x18\x01 \x01(\x04\x12&\n\x07vacancy\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.VacancyH\x00\x12\"\n\x05order\x18\x03 \x01(\x0b\x32\x11.bagflow.v1.OrderH\x00\x12*\n\x06status\x18\x04 \x01(\x0b\x32\x18.bagflow.v1.MemberStatusH\x00\x12,\n\ndelegation\x18\x05 \x01(\x0b\x32\x16.bagflow.v1.DelegationH\x00\x12\x1a\n\x10\x64\x65legation_taken\x18\x06 \x01(\x06H\x00\x42\t\n\x07\x63ontent\"\xd7\x01\n\x07Vacancy\x12/\n\x06labels\x18\x01 \x03(\x0b\x32\x1f.bagflow.v1.Vacancy.LabelsEntry\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\r\x12\x0c\n\x04room\x18\x03 \x01(\r\x12\x11\n\tfree_in_s\x18\x04 \x01(\x02\x12\x0e\n\x06\x61way_s\x18\x05 \x01(\x02\x12\x1a\n\x12uplink_bytes_per_s\x18\x06 \x01(\x01\x12\r\n\x05\x62lame\x18\x07 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe1\x02\n\x05Order\x12\x0c\n\x04gang\x18\x01 \x01(\x06\x12\x0e\n\x06serial\x18\x02 \x01(\r\x12&\n\x05stage\x18\x03 \x01(\x0e\x32\x17.bagflow.v1.Order.Stage\x12\x0c\n\x04time\x18\x04 \x01(\x04\x12\x0e\n\x06origin\x18\x05 \x01(\x06\x12\r\n\x05ranks\x18\x06 \x03(\r\x12\x1a\n\x12uplink_bytes_per_s\x18\x07 \x01(\x01\x12\x12\n\nstart_in_s\x18\x08 \x01(\x02\x12\r\n\x05run_s\x18\t \x01(\x02\x12\r\n\x05\x61lone\x18\n \x01(\x08\x12\"\n\x06launch\x18\x0b \x01(\x0b\x32\x12.bagflow.v1.Launch\x12\x13\n\x0bhas_results\x18\x0c \x01(\x08\"^\n\x05Stage\x12\x11\n\rSTAGE_RESERVE\x10\x00\x12\x0e\n\nSTAGE_HOLD\x10\x01\x12\x0f\n\x0bSTAGE_START\x10\x02\x12\x0e\n\nSTAGE_STOP\x10\x03\x12\x11\n\rSTAGE_DISBAND\x10\x04\"E\n\x06Launch\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\"\xb8\x02\n\x0cMemberStatus\x12\x0c\n\x04gang\x18\x01 \x01(\x06\x12\x0e\n\x06serial\x18\x02 \x01(\r\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x1e.bagflow.v1.MemberStatus.State\x12\x12\n\nready_in_s\x18\x04 \x01(\x02\x12\x0c\n\x04host\x18\x05 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x08\x12\x13\n\x0binterrupted\x18\x07 \x01(\x08\x12#\n\x07results\x18\x08 \x03(\x0b\x32\x12.bagflow.v1.Result\"o\n\x05State\x12\x0e\n\nSTATE_GONE\x10\x00\x12\x11\n\rSTATE_WAITING\x10\x01\x12\x0f\n\x0bSTATE_READY\x10\x02\x12\x0e\n\nSTATE_HELD\x10\x03\x12\x11\n\rSTATE_RUNNING\x10\x04\x12\x0f\n\x0bSTATE_ENDED\x10\x05\"\xa4\x01\n\nDelegation\x12\x0c\n\x04gang\x18\x01 \x01(\x06\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.Task\x12.\n\x07members\x18\x03 \x03(\x0b\x32\x1d.bagflow.v1.Delegation.Member\x1a\x38\n\x06Member\x12\x0c\n\x04path\x18\x01 \x03(\x06\x12 \n\x05order\x18\x02 \x01(\x0b\x32\x11.bagflow.v1.Orderb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,26 +34,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_VACANCY_LABELSENTRY']._loaded_options = None
   _globals['_VACANCY_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_CALL']._serialized_start=71
-  _globals['_CALL']._serialized_end=154
-  _globals['_PARLEY']._serialized_start=157
-  _globals['_PARLEY']._serialized_end=371
-  _globals['_VACANCY']._serialized_start=374
-  _globals['_VACANCY']._serialized_end=589
-  _globals['_VACANCY_LABELSENTRY']._serialized_start=544
-  _globals['_VACANCY_LABELSENTRY']._serialized_end=589
-  _globals['_ORDER']._serialized_start=592
-  _globals['_ORDER']._serialized_end=945
-  _globals['_ORDER_STAGE']._serialized_start=851
-  _globals['_ORDER_STAGE']._serialized_end=945
-  _globals['_LAUNCH']._serialized_start=947
-  _globals['_LAUNCH']._serialized_end=1016
-  _globals['_STANDING']._serialized_start=1019
-  _globals['_STANDING']._serialized_end=1323
-  _globals['_STANDING_STATE']._serialized_start=1212
-  _globals['_STANDING_STATE']._serialized_end=1323
-  _globals['_CHARGE']._serialized_start=1326
-  _globals['_CHARGE']._serialized_end=1482
-  _globals['_CHARGE_MEMBER']._serialized_start=1426
-  _globals['_CHARGE_MEMBER']._serialized_end=1482
+  _globals['_ROOMQUERY']._serialized_start=71
+  _globals['_ROOMQUERY']._serialized_end=159
+  _globals['_GANGMESSAGE']._serialized_start=162
+  _globals['_GANGMESSAGE']._serialized_end=395
+  _globals['_VACANCY']._serialized_start=398
+  _globals['_VACANCY']._serialized_end=613
+  _globals['_VACANCY_LABELSENTRY']._serialized_start=568
+  _globals['_VACANCY_LABELSENTRY']._serialized_end=613
+  _globals['_ORDER']._serialized_start=616
+  _globals['_ORDER']._serialized_end=969
+  _globals['_ORDER_STAGE']._serialized_start=875
+  _globals['_ORDER_STAGE']._serialized_end=969
+  _globals['_LAUNCH']._serialized_start=971
+  _globals['_LAUNCH']._serialized_end=1040
+  _globals['_MEMBERSTATUS']._serialized_start=1043
+  _globals['_MEMBERSTATUS']._serialized_end=1355
+  _globals['_MEMBERSTATUS_STATE']._serialized_start=1244
+  _globals['_MEMBERSTATUS_STATE']._serialized_end=1355
+  _globals['_DELEGATION']._serialized_start=1358
+  _globals['_DELEGATION']._serialized_end=1522
+  _globals['_DELEGATION_MEMBER']._serialized_start=1466
+  _globals['_DELEGATION_MEMBER']._serialized_end=1522
 # @@protoc_insertion_point(module_scope)

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Call(_message.Message):
+class RoomQuery(_message.Message):
     __slots__ = ("bag", "path", "clock", "away_s", "shortfall")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
@@ -21,21 +21,21 @@ class Call(_message.Message):
     shortfall: str
     def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., clock: _Optional[int] = ..., away_s: _Optional[float] = ..., shortfall: _Optional[str] = ...) -> None: ...
 
-class Parley(_message.Message):
-    __slots__ = ("clock", "vacancy", "order", "standing", "charge", "charge_taken")
+class GangMessage(_message.Message):
+    __slots__ = ("clock", "vacancy", "order", "status", "delegation", "delegation_taken")
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     VACANCY_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
-    STANDING_FIELD_NUMBER: _ClassVar[int]
-    CHARGE_FIELD_NUMBER: _ClassVar[int]
-    CHARGE_TAKEN_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    DELEGATION_FIELD_NUMBER: _ClassVar[int]
+    DELEGATION_TAKEN_FIELD_NUMBER: _ClassVar[int]
     clock: int
     vacancy: Vacancy
     order: Order
-    standing: Standing
-    charge: Charge
-    charge_taken: int
-    def __init__(self, clock: _Optional[int] = ..., vacancy: _Optional[_Union[Vacancy, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., charge: _Optional[_Union[Charge, _Mapping]] = ..., charge_taken: _Optional[int] = ...) -> None: ...
+    status: MemberStatus
+    delegation: Delegation
+    delegation_taken: int
+    def __init__(self, clock: _Optional[int] = ..., vacancy: _Optional[_Union[Vacancy, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., status: _Optional[_Union[MemberStatus, _Mapping]] = ..., delegation: _Optional[_Union[Delegation, _Mapping]] = ..., delegation_taken: _Optional[int] = ...) -> None: ...
 
 class Vacancy(_message.Message):
     __slots__ = ("labels", "capacity", "room", "free_in_s", "away_s", "uplink_bytes_per_s", "blame")
@@ -70,12 +70,12 @@ class Order(_message.Message):
         STAGE_HOLD: _ClassVar[Order.Stage]
         STAGE_START: _ClassVar[Order.Stage]
         STAGE_STOP: _ClassVar[Order.Stage]
-        STAGE_RELEASE: _ClassVar[Order.Stage]
+        STAGE_DISBAND: _ClassVar[Order.Stage]
     STAGE_RESERVE: Order.Stage
     STAGE_HOLD: Order.Stage
     STAGE_START: Order.Stage
     STAGE_STOP: Order.Stage
-    STAGE_RELEASE: Order.Stage
+    STAGE_DISBAND: Order.Stage
     GANG_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
@@ -112,22 +112,22 @@ class Launch(_message.Message):
     port: int
     def __init__(self, task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ..., hosts: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ...) -> None: ...
 
-class Standing(_message.Message):
+class MemberStatus(_message.Message):
     __slots__ = ("gang", "serial", "state", "ready_in_s", "host", "failed", "interrupted", "results")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
-        STATE_GONE: _ClassVar[Standing.State]
-        STATE_WAITING: _ClassVar[Standing.State]
-        STATE_READY: _ClassVar[Standing.State]
-        STATE_HELD: _ClassVar[Standing.State]
-        STATE_RUNNING: _ClassVar[Standing.State]
-        STATE_ENDED: _ClassVar[Standing.State]
-    STATE_GONE: Standing.State
-    STATE_WAITING: Standing.State
-    STATE_READY: Standing.State
-    STATE_HELD: Standing.State
-    STATE_RUNNING: Standing.State
-    STATE_ENDED: Standing.State
+        STATE_GONE: _ClassVar[MemberStatus.State]
+        STATE_WAITING: _ClassVar[MemberStatus.State]
+        STATE_READY: _ClassVar[MemberStatus.State]
+        STATE_HELD: _ClassVar[MemberStatus.State]
+        STATE_RUNNING: _ClassVar[MemberStatus.State]
+        STATE_ENDED: _ClassVar[MemberStatus.State]
+    STATE_GONE: MemberStatus.State
+    STATE_WAITING: MemberStatus.State
+    STATE_READY: MemberStatus.State
+    STATE_HELD: MemberStatus.State
+    STATE_RUNNING: MemberStatus.State
+    STATE_ENDED: MemberStatus.State
     GANG_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -138,15 +138,15 @@ class Standing(_message.Message):
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     gang: int
     serial: int
-    state: Standing.State
+    state: MemberStatus.State
     ready_in_s: float
     host: str
     failed: bool
     interrupted: bool
     results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
-    def __init__(self, gang: _Optional[int] = ..., serial: _Optional[int] = ..., state: _Optional[_Union[Standing.State, str]] = ..., ready_in_s: _Optional[float] = ..., host: _Optional[str] = ..., failed: bool = ..., interrupted: bool = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ...) -> None: ...
+    def __init__(self, gang: _Optional[int] = ..., serial: _Optional[int] = ..., state: _Optional[_Union[MemberStatus.State, str]] = ..., ready_in_s: _Optional[float] = ..., host: _Optional[str] = ..., failed: bool = ..., interrupted: bool = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ...) -> None: ...
 
-class Charge(_message.Message):
+class Delegation(_message.Message):
     __slots__ = ("gang", "task", "members")
     class Member(_message.Message):
         __slots__ = ("path", "order")
@@ -160,5 +160,5 @@ class Charge(_message.Message):
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     gang: int
     task: _bag_pb2.Task
-    members: _containers.RepeatedCompositeFieldContainer[Charge.Member]
-    def __init__(self, gang: _Optional[int] = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ..., members: _Optional[_Iterable[_Union[Charge.Member, _Mapping]]] = ...) -> None: ...
+    members: _containers.RepeatedCompositeFieldContainer[Delegation.Member]
+    def __init__(self, gang: _Optional[int] = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ..., members: _Optional[_Iterable[_Union[Delegation.Member, _Mapping]]] = ...) -> None: ...

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from bagflow_agent.core.balancing import adaptive, vector
 from bagflow_agent.core.balancing.estimates import OVERDUE, Estimates
 from bagflow_agent.core.balancing.measurements import HERE, Fetching, Offer, Outlook, check_load, outlook
-from bagflow_agent.core.balancing.neighbourhood import Neighbour, Neighbourhood, usable_speed
+from bagflow_agent.core.balancing.neighbourhood import Neighbourhood, usable_speed
 from bagflow_agent.core.balancing.phases import Phase, phase_of
+from bagflow_overlay.links import Neighbour
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
 from bagflow_proto.v1.scheduling_pb2 import Load, Move

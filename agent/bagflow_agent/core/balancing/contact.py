@@ -11,7 +11,7 @@ from bagflow_proto.v1.scheduling_pb2 import Load
 
 # A report is due when the neighbour's picture is off by this share.
 TOLERANCE = 0.25
-# A neighbour's idea of the run time may be far from this agent's, so it must hear once that is measured.
+# A neighbour's idea of the run time may be far off, so the neighbour is told once this agent has measured it.
 CERTAINTY_STEP = 0.5
 # A difference worth less time than this, or than a quarter of the round trip, is not worth a frame.
 MIN_NEWS_S = 0.002
@@ -22,11 +22,13 @@ MIN_REPORT_GAP_S = 0.001
 # The news of an agent that was full and still is can wait for this share of a task.
 BUSY_GAP = 0.2
 MAX_BUSY_GAP_S = 0.25
-# A hand-over that no report has counted by now went to an earlier life of the neighbour's bag.
+# If no report counts a hand-over within this time, the neighbour has since dropped the bag and begun afresh.
 TRANSIT_S = 5.0
 
 
 class Transit(NamedTuple):
+    """Tasks that were given to an agent, and that no report from it has counted yet."""
+
     sent: int  # tasks over this link so far, these included
     agent: int
     tasks: int
@@ -34,6 +36,8 @@ class Transit(NamedTuple):
 
 
 class Contact:
+    """One neighbour's latest offers, and the offers that it was last told, so that only news is sent."""
+
     def __init__(self, peer: int, estimates: Estimates) -> None:
         self.peer = peer
         self._estimates = estimates

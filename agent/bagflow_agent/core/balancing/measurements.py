@@ -85,7 +85,7 @@ def read_offer(message: scheduling_pb2.Offer, peer: int, one_way_s: float, now: 
         min(message.certainty, 1.0),
     )
     if estimates.known and not offer.blocked_s:
-        # It works on for a round trip before a task gets there. Half counts, since others see the same opening.
+        # The agent works on for a round trip before a task gets there. Half counts, since others see the same opening.
         offer.held = max(0.0, offer.held - one_way_s * offer.slots / offer.task_s(estimates.unit_s))
     return offer
 
@@ -108,7 +108,7 @@ class Fetching(NamedTuple):
 
     shared_s: float  # once, for those that every task reads
     each_s: float  # for a task's own
-    is_far: bool  # those come from another site
+    is_far: bool  # a task's own inputs come from another site
     tasks: int  # how many of the queued tasks cost so little
 
 

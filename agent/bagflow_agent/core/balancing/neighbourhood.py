@@ -6,12 +6,12 @@ best offers behind it. One that can, but is full, passes on only the nearest idl
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 from bagflow_agent.core.balancing.contact import Contact
 from bagflow_agent.core.balancing.estimates import Estimates
 from bagflow_agent.core.balancing.measurements import Offer, outlook
 from bagflow_common.needs import tasks_at_once, why_unfit
+from bagflow_overlay.links import Neighbour
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
 from bagflow_proto.v1.scheduling_pb2 import Load
@@ -28,14 +28,9 @@ OTHER_SITE_RTT_S = 0.005
 NEW_BAG_S = 1.0
 
 
-class Neighbour(Protocol):
-    @property
-    def info(self) -> AgentInfo: ...
-    @property
-    def rtt_s(self) -> float: ...
-
-
 class Neighbourhood:
+    """The contacts of one bag's balancer, and the best offer of each agent that they tell of."""
+
     def __init__(self, spec: BagSpec, me: AgentInfo, estimates: Estimates) -> None:
         self._spec = spec
         self._me = me

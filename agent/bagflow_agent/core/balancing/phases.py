@@ -7,6 +7,8 @@ ENDGAME_ROUNDS = 2
 
 
 class Phase(StrEnum):
+    """No run time is known in the flood, and few tasks are left in the endgame."""
+
     FLOOD = "flood"
     STEADY = "steady"
     ENDGAME = "endgame"

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.holding.batch import RunLease
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.holding.runs import Runs
-from bagflow_agent.core.holding.turns import Ready
+from bagflow_agent.core.holding.starting.batch import RunLease
+from bagflow_agent.core.holding.starting.runs import Runs
+from bagflow_agent.core.holding.starting.turns import Ready
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import Running, reserve
 from bagflow_agent.core.resources.slots import Room, Seat, room_of

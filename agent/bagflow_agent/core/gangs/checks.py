@@ -6,7 +6,7 @@ from bagflow_common.errors import require
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_proto.limits import MAX_RANKS
 from bagflow_proto.v1.bag_pb2 import BagSpec
-from bagflow_proto.v1.gang_pb2 import Call, Charge, Order, Parley
+from bagflow_proto.v1.gang_pb2 import Delegation, GangMessage, Order, RoomQuery
 
 # Clocks and serials must be able to go on growing.
 MAX_CLOCK = 2**62
@@ -22,20 +22,22 @@ def check_ranks(spec: BagSpec) -> None:
     require(RANKS_FEATURE in spec.features, "a bag with ranks does not list that feature")
 
 
-def check_call(call: Call, peer: int) -> None:
-    require(call.path[:1] == [peer] and len(set(call.path)) == len(call.path), "a call's path is not from its sender")
-    require(call.clock < MAX_CLOCK and _are_amounts(call.away_s), "a call's numbers are out of range")
+def check_query(query: RoomQuery, peer: int) -> None:
+    require(
+        query.path[:1] == [peer] and len(set(query.path)) == len(query.path), "a query's path is not from its sender"
+    )
+    require(query.clock < MAX_CLOCK and _are_amounts(query.away_s), "a query's numbers are out of range")
 
 
-def check_parley(parley: Parley, writer: int, reader: int) -> None:
-    vacancy = parley.vacancy
-    amounts = vacancy.free_in_s, vacancy.away_s, vacancy.uplink_bytes_per_s, parley.standing.ready_in_s
-    require(parley.clock < MAX_CLOCK and _are_amounts(*amounts), "a number about ranks is out of range")
+def check_gang_message(message: GangMessage, writer: int, reader: int) -> None:
+    vacancy = message.vacancy
+    amounts = vacancy.free_in_s, vacancy.away_s, vacancy.uplink_bytes_per_s, message.status.ready_in_s
+    require(message.clock < MAX_CLOCK and _are_amounts(*amounts), "a number about ranks is out of range")
     require(vacancy.room <= vacancy.capacity <= MAX_RANKS**2, "a vacancy's room is out of range")
-    if parley.HasField("order"):
-        _check_order(parley.order)
-    elif parley.HasField("charge"):
-        _check_charge(parley.charge, writer, reader)
+    if message.HasField("order"):
+        _check_order(message.order)
+    elif message.HasField("delegation"):
+        _check_delegation(message.delegation, writer, reader)
 
 
 def _check_order(order: Order) -> None:
@@ -46,14 +48,14 @@ def _check_order(order: Order) -> None:
     require(0 < len(ranks) == len(order.ranks) and max(ranks) < count, "an order's ranks are out of range")
 
 
-def _check_charge(charge: Charge, writer: int, reader: int) -> None:
-    for member in charge.members:
+def _check_delegation(delegation: Delegation, writer: int, reader: int) -> None:
+    for member in delegation.members:
         _check_order(member.order)
-        require(member.path[:1] == [writer] and member.order.gang == charge.gang, "a member is of another gang")
-        require(0 not in member.order.ranks or member.path[-1] == reader, "a charge is not for rank 0")
-    ranks = sorted(rank for member in charge.members for rank in member.order.ranks)
-    agents = {member.path[-1] for member in charge.members}
-    is_whole = ranks == list(range(len(ranks))) and 0 < len(agents) == len(charge.members)
+        require(member.path[:1] == [writer] and member.order.gang == delegation.gang, "a member is of another gang")
+        require(0 not in member.order.ranks or member.path[-1] == reader, "a delegation is not for rank 0")
+    ranks = sorted(rank for member in delegation.members for rank in member.order.ranks)
+    agents = {member.path[-1] for member in delegation.members}
+    is_whole = ranks == list(range(len(ranks))) and 0 < len(agents) == len(delegation.members)
     require(is_whole, "a gang's members do not have each rank once")
 
 

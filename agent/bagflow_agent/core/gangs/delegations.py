@@ -11,7 +11,7 @@ from bagflow_agent.core.gangs.messenger import REMEMBERED_IDS, REPEAT_S, Messeng
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.timing import LEASE_S, NEVER
 from bagflow_proto.v1.bag_pb2 import Task
-from bagflow_proto.v1.gang_pb2 import Charge, Parley
+from bagflow_proto.v1.gang_pb2 import Delegation, GangMessage
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class _Unanswered:
 
     holding: Holding
     leader: int
-    charge: Charge
+    delegation: Delegation
     at: float
     repeat_at: float
     end_transit: Callable[[], object]
@@ -40,25 +40,29 @@ class Delegations:
         return min((given.repeat_at for given in self.given.values()), default=NEVER)
 
     def give(self, holding: Holding, task: Task, gang: Gang) -> None:
-        charge, now = Charge(gang=gang.id, task=task), self._context.now
+        delegation, now = Delegation(gang=gang.id, task=task), self._context.now
         for agent, member in gang.members.items():
-            charge.members.add(path=self._messenger.path_to(agent), order=member.order)
+            delegation.members.add(path=self._messenger.path_to(agent), order=member.order)
         leader = next(agent for agent, member in gang.members.items() if 0 in member.order.ranks)
-        self.given[gang.id] = _Unanswered(holding, leader, charge, now, now, holding.claimant.hand_over([task.number]))
+        self.given[gang.id] = _Unanswered(
+            holding, leader, delegation, now, now, holding.claimant.hand_over([task.number])
+        )
 
     def end_transit(self, gang_id: int) -> None:
         if (given := self.given.pop(gang_id, None)) is not None:
             given.end_transit()
 
-    def take(self, path_back: Sequence[int], bag: str, charge: Charge) -> Gang | None:
+    def take(self, path_back: Sequence[int], bag: str, delegation: Delegation) -> Gang | None:
         """Returns the gang, unless it has come before."""
-        self._messenger.send(path_back[-1], bag, Parley(charge_taken=charge.gang))
-        if charge.gang in self._taken:
+        self._messenger.send(path_back[-1], bag, GangMessage(delegation_taken=delegation.gang))
+        if delegation.gang in self._taken:
             return None
-        self._taken[charge.gang] = None
-        for member in charge.members:
+        self._taken[delegation.gang] = None
+        for member in delegation.members:
             self._messenger.learn([*path_back, *member.path])
-        return Gang(self._context, self._messenger, bag, {member.path[-1]: member.order for member in charge.members})
+        return Gang(
+            self._context, self._messenger, bag, {member.path[-1]: member.order for member in delegation.members}
+        )
 
     def step(self) -> None:
         now = self._context.now
@@ -67,4 +71,4 @@ class Delegations:
                 self.end_transit(gang_id)
             elif given.repeat_at <= now:
                 given.repeat_at = now + REPEAT_S
-                self._messenger.send(given.leader, given.holding.bag, Parley(charge=given.charge))
+                self._messenger.send(given.leader, given.holding.bag, GangMessage(delegation=given.delegation))

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.messenger import REPEAT_S, Messenger
-from bagflow_agent.core.leases.patience import patience_s
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.timing import LEASE_S, patience_s
 from bagflow_proto.v1.bag_pb2 import Result, Task
-from bagflow_proto.v1.gang_pb2 import Launch, Order, Parley, Standing
+from bagflow_proto.v1.gang_pb2 import GangMessage, Launch, MemberStatus, Order
 
 # After two missed answers the way to a member is taken to be broken.
 QUIET_S = 2.5 * REPEAT_S
@@ -20,7 +19,7 @@ class MemberRecord:
 
     order: Order
     heard_at: float
-    standing: Standing | None = None  # in answer to the present stage
+    status: MemberStatus | None = None  # in answer to the present stage
     is_gone: bool = False
     patience_s: float = LEASE_S
     results: list[Result] = field(default_factory=list)
@@ -60,17 +59,17 @@ class Gang:
             is_dead = self._context.reach.seems_dead(agent, self._context.now)
             member.patience_s = LEASE_S if is_dead else patience_s(member.heard_at - started_at, ended_s)
 
-    def all_are(self, state: Standing.State) -> bool:
-        return all(member.standing is not None and member.standing.state == state for member in self.members.values())
+    def all_are(self, state: MemberStatus.State) -> bool:
+        return all(member.status is not None and member.status.state == state for member in self.members.values())
 
-    def standings(self) -> list[Standing]:
-        return [member.standing for member in self.members.values() if member.standing is not None]
+    def statuses(self) -> list[MemberStatus]:
+        return [member.status for member in self.members.values() if member.status is not None]
 
     def expect_start(self, at: float) -> None:
         self.start_at = at
 
     def start(self, task: Task, port: int) -> None:
-        hosts = {rank: it.standing.host for it in self.members.values() if it.standing for rank in it.order.ranks}
+        hosts = {rank: it.status.host for it in self.members.values() if it.status for rank in it.order.ranks}
         self._launch = Launch(task=task, hosts=[hosts[rank] for rank in sorted(hosts)], port=port)
         self.enter(Order.STAGE_START)
 
@@ -78,7 +77,7 @@ class Gang:
         self.stage = stage
         self._serial += 1
         for member in self.members.values():
-            member.standing = None
+            member.status = None
         self.repeat()
 
     def repeat(self) -> None:
@@ -88,25 +87,25 @@ class Gang:
             order = member.order
             order.stage, order.serial, order.start_in_s = self.stage, self._serial, max(0.0, self.start_at - now)
             order.has_results = bool(member.results)
-            parley = Parley(order=order)
-            is_unstarted = member.standing is None or member.standing.state == Standing.STATE_HELD
+            message = GangMessage(order=order)
+            is_unstarted = member.status is None or member.status.state == MemberStatus.STATE_HELD
             if self.stage == Order.STAGE_START and self._launch is not None and is_unstarted:
-                parley.order.launch.CopyFrom(self._launch)
-            self._messenger.send(agent, self._bag, parley)
+                message.order.launch.CopyFrom(self._launch)
+            self._messenger.send(agent, self._bag, message)
 
-    def heard(self, agent: int, standing: Standing) -> None:
+    def heard(self, agent: int, status: MemberStatus) -> None:
         if (member := self.members.get(agent)) is None:
             return
         member.heard_at = self._context.now
-        member.is_gone |= standing.state == Standing.STATE_GONE
-        if [result.rank for result in standing.results] == list(member.order.ranks):
-            member.results = list(standing.results)
-        has_ended = member.standing is not None and member.standing.state == Standing.STATE_ENDED
+        member.is_gone |= status.state == MemberStatus.STATE_GONE
+        if [result.rank for result in status.results] == list(member.order.ranks):
+            member.results = list(status.results)
+        has_ended = member.status is not None and member.status.state == MemberStatus.STATE_ENDED
         # Results are large and may be overtaken.
-        lacks_results = standing.state == Standing.STATE_ENDED and not member.results
-        is_overtaken = has_ended and standing.state != Standing.STATE_ENDED
-        if standing.serial == self._serial and not (is_overtaken or lacks_results):
-            member.standing = standing
+        lacks_results = status.state == MemberStatus.STATE_ENDED and not member.results
+        is_overtaken = has_ended and status.state != MemberStatus.STATE_ENDED
+        if status.serial == self._serial and not (is_overtaken or lacks_results):
+            member.status = status
 
     def stalled(self) -> None:
         """The silence was this agent's own, and what it heard before may no longer hold."""

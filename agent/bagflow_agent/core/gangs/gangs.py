@@ -7,19 +7,19 @@ from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.gangs.delegations import Delegations
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.leader import Leader
-from bagflow_agent.core.gangs.member import Member
+from bagflow_agent.core.gangs.member import GangMember
 from bagflow_agent.core.gangs.messenger import REPEAT_S, Messenger
 from bagflow_agent.core.gangs.planner import Planner
 from bagflow_agent.core.gangs.vacancies import Vacancies
-from bagflow_agent.core.holding.batch import Batch
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.holding.runs import Runs
+from bagflow_agent.core.holding.starting.batch import Batch
+from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Blob
-from bagflow_proto.v1.gang_pb2 import Call
+from bagflow_proto.v1.gang_pb2 import RoomQuery
 from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, Progress
 from bagflow_proto.v1.scheduling_pb2 import Move
 
@@ -34,7 +34,7 @@ class Gangs:
         self.is_awake = True
         self.wake_at = NEVER
         self._messenger = messenger = Messenger(context)
-        self.member = Member(context, messenger, holdings, runs)
+        self.member = GangMember(context, messenger, holdings, runs)
         self._context = context
         self._holdings = holdings
         self._runs = runs
@@ -79,33 +79,33 @@ class Gangs:
             *(planner.wake_at for planner in self._planners.values()),
             *(leader.gang.repeat_at for leader in self._leaders.values()),
         )
-        self.is_awake = bool(ranked or self.is_busy or self._messenger.own_letters or self._vacancies.callers)
+        self.is_awake = bool(ranked or self.is_busy or self._messenger.own_letters or self._vacancies.askers)
 
-    def receive_call(self, call: Call) -> None:
-        if (news := self._messenger.pass_on(call)) is None:
+    def receive_query(self, query: RoomQuery) -> None:
+        if (news := self._messenger.pass_on(query)) is None:
             return
         if news.bag:
-            self._vacancies.called(news)
+            self._vacancies.queried(news)
         else:
-            self.member.called_by(news.path[-1])
+            self.member.queried_by(news.path[-1])
 
     def receive(self, letter: Letter) -> None:
         self._messenger.opened(letter)
-        writer, bag, parley = letter.path[0], letter.bag, letter.parley
-        match parley.WhichOneof("content"):
+        writer, bag, message = letter.path[0], letter.bag, letter.gang_message
+        match message.WhichOneof("content"):
             case "vacancy" if bag in self._planners:
-                self._planners[bag].heard(writer, parley.vacancy)
+                self._planners[bag].heard(writer, message.vacancy)
             case "order":
-                self.member.obey(writer, bag, parley.order)
+                self.member.obey(writer, bag, message.order)
                 self._vacancies.ordered(bag)
-            case "standing" if gang := self._gang(bag, parley.standing.gang):
-                gang.heard(writer, parley.standing)
-            case "charge" if bag in self._holdings:
-                if gang := self._delegations.take(list(letter.path)[::-1], bag, parley.charge):
-                    leader = Leader(self._context, self._holdings[bag], parley.charge.task, gang)
+            case "status" if gang := self._gang(bag, message.status.gang):
+                gang.heard(writer, message.status)
+            case "delegation" if bag in self._holdings:
+                if gang := self._delegations.take(list(letter.path)[::-1], bag, message.delegation):
+                    leader = Leader(self._context, self._holdings[bag], message.delegation.task, gang)
                     self._leaders[gang.id] = leader
-            case "charge_taken":
-                self._delegations.end_transit(parley.charge_taken)
+            case "delegation_taken":
+                self._delegations.end_transit(message.delegation_taken)
 
     def permitted(self, reply: PermitReply) -> None:
         if (leader := self._leaders.get(reply.ticket)) is not None:
@@ -142,7 +142,7 @@ class Gangs:
         return [leader.batch for leader in self._leaders.values() if leader.holding is holding]
 
     def in_transit(self, holding: Holding) -> list[int]:
-        return [given.charge.task.number for given in self._delegations.given.values() if given.holding is holding]
+        return [given.delegation.task.number for given in self._delegations.given.values() if given.holding is holding]
 
     def shortfall(self, bag: str) -> str:
         return self._vacancies.shortfall(bag)
@@ -176,7 +176,7 @@ class Gangs:
         now = self._context.now
         if self._search_at <= now and any(leader.gang.has_quiet_member for leader in self._leaders.values()):
             self._search_at = now + REPEAT_S / 2
-            self._messenger.call("")
+            self._messenger.query("")
 
     def _plan(self, ranked: Mapping[str, Holding]) -> None:
         context = self._context
@@ -189,7 +189,7 @@ class Gangs:
             return
         for bag, holding in queued.items():
             if bag not in self._planners:
-                answer, commit = self._vacancies.called, self._delegations.give
+                answer, commit = self._vacancies.queried, self._delegations.give
                 self._planners[bag] = Planner(context, self._messenger, holding, answer, commit)
             self._planners[bag].step()
 

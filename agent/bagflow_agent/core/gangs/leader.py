@@ -5,12 +5,12 @@ from bagflow_agent.core.effects import Fetch, FindPort, Notice
 from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.outcome import merge
-from bagflow_agent.core.holding.batch import Batch
 from bagflow_agent.core.holding.holding import Holding
+from bagflow_agent.core.holding.starting.batch import Batch
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Result, Task
-from bagflow_proto.v1.gang_pb2 import Order, Standing
+from bagflow_proto.v1.gang_pb2 import MemberStatus, Order
 from bagflow_proto.v1.peer_pb2 import PermitReply
 
 KILLED_ITS_AGENTS = "stopped after an agent of its ranks died in each of three starts; it seems to kill its agent"
@@ -41,7 +41,7 @@ class Leader:
 
     @property
     def is_done(self) -> bool:
-        return self.gang.stage == Order.STAGE_RELEASE
+        return self.gang.stage == Order.STAGE_DISBAND
 
     def port_found(self, port: int) -> None:
         self._port = port
@@ -68,7 +68,7 @@ class Leader:
             if self.has_started:
                 self.holding.usage.ended()
             self.batch.close()
-            self.gang.enter(Order.STAGE_RELEASE)
+            self.gang.enter(Order.STAGE_DISBAND)
 
     def step(self) -> None:
         is_due = self.gang.repeat_at <= self._context.now
@@ -89,13 +89,13 @@ class Leader:
     def _prepare(self, is_due: bool) -> None:
         gang, batch, view = self.gang, self.batch, self.holding.view
         may_start = view.can_get_permits and not self._context.leaving
-        is_broken = gang.has_lost_member or any(standing.state != Standing.STATE_HELD for standing in gang.standings())
+        is_broken = gang.has_lost_member or any(status.state != MemberStatus.STATE_HELD for status in gang.statuses())
         if is_broken or not may_start or self.task.number in view.withdrawn:
             # A permit that is on its way would be wasted, and an at-most-once task gets no other.
             if not (batch.awaits_permit and may_start):
                 batch.requeue(batch.tasks)
                 return
-        elif not gang.all_are(Standing.STATE_HELD):
+        elif not gang.all_are(MemberStatus.STATE_HELD):
             return
         if batch.awaits_permit:
             if is_due:
@@ -111,19 +111,19 @@ class Leader:
     def _watch(self) -> None:
         gang = self.gang
         gang.be_patient(self.batch.since, self.holding.balancer.task_s() or 0.0)
-        members, standings = gang.members.values(), gang.standings()
+        members, statuses = gang.members.values(), gang.statuses()
         ranks = sorted((result for member in members for result in member.results), key=lambda result: result.rank)
         has_all = all(member.results for member in members)
         if has_all and all(result.state == bag_pb2.TASK_STATE_SUCCEEDED for result in ranks):
             self._collect(ranks)
             return
         self._has_lost_member |= gang.has_lost_member
-        self._is_interrupted |= any(standing.interrupted for standing in standings)
+        self._is_interrupted |= any(status.interrupted for status in statuses)
         if gang.stage == Order.STAGE_START:
-            if self._has_lost_member or self._is_interrupted or any(standing.failed for standing in standings):
+            if self._has_lost_member or self._is_interrupted or any(status.failed for status in statuses):
                 gang.enter(Order.STAGE_STOP)
         # A rank may have failed only because another's agent died, so every member must be heard or given up.
-        elif all(gang.is_lost(h) or (h.standing and h.standing.state == Standing.STATE_ENDED) for h in members):
+        elif all(gang.is_lost(h) or (h.status and h.status.state == MemberStatus.STATE_ENDED) for h in members):
             if self._has_lost_member:
                 self._lose()
             elif self._is_interrupted or not any(result.state == bag_pb2.TASK_STATE_FAILED for result in ranks):

@@ -8,22 +8,21 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Ran, Rank, Stop
 from bagflow_agent.core.gangs.bookings import Booking, Bookings
 from bagflow_agent.core.gangs.messenger import REMEMBERED_IDS, Messenger
-from bagflow_agent.core.holding.batch import RunLease
 from bagflow_agent.core.holding.holding import Holding
+from bagflow_agent.core.holding.leases import MARGIN_S
 from bagflow_agent.core.holding.picker import MIN_LEASE_S
-from bagflow_agent.core.holding.runs import Runs
-from bagflow_agent.core.leases.holder import MARGIN_S
-from bagflow_agent.core.leases.patience import patience_s
+from bagflow_agent.core.holding.starting.batch import RunLease
+from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.resources.backfill import ends_within
-from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S
+from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S, patience_s
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Result, Task
-from bagflow_proto.v1.gang_pb2 import Launch, Order, Parley, Standing
+from bagflow_proto.v1.gang_pb2 import GangMessage, Launch, MemberStatus, Order
 
 _BEFORE_START = (Order.STAGE_RESERVE, Order.STAGE_HOLD)
 
 
-class Member:
+class GangMember:
     """Books, seats, starts and stops this agent's ranks for all gangs, as their coordinators order."""
 
     def __init__(self, context: Context, messenger: Messenger, holdings: Mapping[str, Holding], runs: Runs) -> None:
@@ -58,8 +57,8 @@ class Member:
         booking = self.bookings.all.get(order.gang) or self._book(coordinator, bag, order)
         if booking is None or booking.is_dropped:
             self._dropped[order.gang] = None
-            if order.stage != Order.STAGE_RELEASE:
-                self._messenger.send(coordinator, bag, Parley(standing=Standing(gang=order.gang)))
+            if order.stage != Order.STAGE_DISBAND:
+                self._messenger.send(coordinator, bag, GangMessage(status=MemberStatus(gang=order.gang)))
             return
         if order.serial < booking.order.serial or order.ranks != booking.order.ranks:
             return
@@ -68,7 +67,7 @@ class Member:
         booking.order, booking.coordinator, booking.heard_at, booking.told = order, coordinator, self._context.now, None
         if self._context.now > self._context.reach.stalled_at + STALL_S:  # or the order may have waited in a buffer
             booking.ordered_at = self._context.now
-        if order.stage == Order.STAGE_RELEASE or (is_asked_anew and not self._can_keep(booking)):
+        if order.stage == Order.STAGE_DISBAND or (is_asked_anew and not self._can_keep(booking)):
             self._drop(booking)
         elif order.stage == Order.STAGE_STOP:
             self._stop(booking)
@@ -105,7 +104,7 @@ class Member:
             if booking.is_dropped:
                 self._drop(booking)
 
-    def called_by(self, coordinator: int) -> None:
+    def queried_by(self, coordinator: int) -> None:
         for booking in self.bookings.all.values():
             if booking.coordinator == coordinator:
                 booking.told = None
@@ -139,13 +138,13 @@ class Member:
             if booking.is_dropped or booking.told == (news := (state, failed, booking.is_interrupted)):
                 continue
             booking.told, order = news, booking.order
-            standing = Standing(gang=order.gang, serial=order.serial, state=state, host=self._host)
-            standing.failed, standing.interrupted = failed, booking.is_interrupted
-            if state == Standing.STATE_WAITING:
-                standing.ready_in_s = self.bookings.ready_in_s(booking)
-            elif state == Standing.STATE_ENDED and not order.has_results:
-                standing.results.extend(booking.results.get(rank) or self._stopped(rank) for rank in order.ranks)
-            self._messenger.send(booking.coordinator, booking.holding.bag, Parley(standing=standing))
+            status = MemberStatus(gang=order.gang, serial=order.serial, state=state, host=self._host)
+            status.failed, status.interrupted = failed, booking.is_interrupted
+            if state == MemberStatus.STATE_WAITING:
+                status.ready_in_s = self.bookings.ready_in_s(booking)
+            elif state == MemberStatus.STATE_ENDED and not order.has_results:
+                status.results.extend(booking.results.get(rank) or self._stopped(rank) for rank in order.ranks)
+            self._messenger.send(booking.coordinator, booking.holding.bag, GangMessage(status=status))
 
     def check_invariants(self) -> None:
         runs = {}
@@ -169,12 +168,12 @@ class Member:
         until = booking.holding.view.leases.until(task)
         return until if until == NEVER else min(until, booking.ordered_at + LEASE_S - MARGIN_S)
 
-    def _state(self, booking: Booking) -> Standing.State:
+    def _state(self, booking: Booking) -> MemberStatus.State:
         if booking.task is not None or booking.is_stopped:
-            return Standing.STATE_RUNNING if booking.runs else Standing.STATE_ENDED
+            return MemberStatus.STATE_RUNNING if booking.runs else MemberStatus.STATE_ENDED
         if booking.seats:
-            return Standing.STATE_HELD
-        return Standing.STATE_READY if self.bookings.is_ready(booking) else Standing.STATE_WAITING
+            return MemberStatus.STATE_HELD
+        return MemberStatus.STATE_READY if self.bookings.is_ready(booking) else MemberStatus.STATE_WAITING
 
     def _stopped(self, rank: int) -> Result:
         return Result(rank=rank, state=TASK_STATE_CANCELLED, agent=self._context.me.name)
@@ -213,8 +212,10 @@ class Member:
 
     def _drop(self, booking: Booking) -> None:
         order = booking.order
-        if not booking.is_dropped and order.stage != Order.STAGE_RELEASE:
-            self._messenger.send(booking.coordinator, booking.holding.bag, Parley(standing=Standing(gang=order.gang)))
+        if not booking.is_dropped and order.stage != Order.STAGE_DISBAND:
+            self._messenger.send(
+                booking.coordinator, booking.holding.bag, GangMessage(status=MemberStatus(gang=order.gang))
+            )
         booking.is_dropped = True
         self._dropped[order.gang] = None
         self._stop(booking)

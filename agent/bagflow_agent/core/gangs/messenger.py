@@ -1,6 +1,6 @@
 """Carries messages between any two agents, and keeps the Lamport time.
 
-A flooded call shows everybody the way to the caller, and each letter shows the way back to its writer.
+A flooded query shows everybody the way to the asker, and each letter shows the way back to its writer.
 """
 
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from cachetools import FIFOCache
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.timing import LEASE_S
-from bagflow_proto.v1.gang_pb2 import Call, Parley
+from bagflow_proto.v1.gang_pb2 import GangMessage, RoomQuery
 from bagflow_proto.v1.peer_pb2 import Letter
 
-# Calls and orders are repeated this often.
+# Queries and orders are repeated this often.
 REPEAT_S = 1.0
-# The latest so many ids of calls and gangs cover far more than a late message can name.
+# The latest so many ids of queries and gangs cover far more than a late message can name.
 REMEMBERED_IDS = 4096
 
 
@@ -34,7 +34,7 @@ class Messenger:
         self._context = context
         self._clock = 0
         self._ways: dict[int, Way] = {}
-        self._seen_calls = FIFOCache[tuple[int, int], None](REMEMBERED_IDS)
+        self._seen_queries = FIFOCache[tuple[int, int], None](REMEMBERED_IDS)
         self._swept_at = context.now
 
     def tick(self) -> int:
@@ -58,43 +58,45 @@ class Messenger:
             self._ways = {agent: way for agent, way in self._ways.items() if way.learned_at >= self._swept_at - LEASE_S}
             self._swept_at = now
 
-    def send(self, agent: int, bag: str, parley: Parley) -> None:
-        parley.clock = self.tick()
+    def send(self, agent: int, bag: str, message: GangMessage) -> None:
+        message.clock = self.tick()
         path, outbox = self.path_to(agent), self._context.outbox
         if len(path) == 1:
-            self.own_letters.append(Letter(bag=bag, path=path, parley=parley))
+            self.own_letters.append(Letter(bag=bag, path=path, gang_message=message))
         else:
             hop = next((at for at in range(len(path) - 1, 0, -1) if path[at] in outbox.links), 1)
-            outbox.post(Letter(bag=bag, path=[path[0], *path[hop:]], parley=parley))
+            outbox.post(Letter(bag=bag, path=[path[0], *path[hop:]], gang_message=message))
 
     def take_own_letters(self) -> list[Letter]:
         letters, self.own_letters = self.own_letters, []
         return letters
 
     def opened(self, letter: Letter) -> None:
-        self._clock = max(self._clock, letter.parley.clock)
+        self._clock = max(self._clock, letter.gang_message.clock)
         self.learn(list(letter.path)[::-1])
 
-    def call(self, bag: str, shortfall: str = "") -> Call:
-        call = Call(bag=bag, path=[self._context.me.id], clock=self.tick(), shortfall=shortfall)
-        self._flood(call)
-        return call
+    def query(self, bag: str, shortfall: str = "") -> RoomQuery:
+        query = RoomQuery(bag=bag, path=[self._context.me.id], clock=self.tick(), shortfall=shortfall)
+        self._flood(query)
+        return query
 
-    def pass_on(self, call: Call) -> Call | None:
-        """Returns the call as this agent passes it on, unless it has done so before."""
-        me, key = self._context.me.id, (call.path[-1], call.clock)
-        if key in self._seen_calls or me in call.path:
+    def pass_on(self, query: RoomQuery) -> RoomQuery | None:
+        """Returns the query as this agent passes it on, unless it has done so before."""
+        me, key = self._context.me.id, (query.path[-1], query.clock)
+        if key in self._seen_queries or me in query.path:
             return None
-        self._seen_calls[key] = None
-        self._clock = max(self._clock, call.clock)
-        away_s = call.away_s + (self._context.overlay.estimate_rtt_s(call.path[0]) or 0.0) / 2
-        news = Call(bag=call.bag, path=[me, *call.path], clock=call.clock, away_s=away_s, shortfall=call.shortfall)
+        self._seen_queries[key] = None
+        self._clock = max(self._clock, query.clock)
+        away_s = query.away_s + (self._context.overlay.estimate_rtt_s(query.path[0]) or 0.0) / 2
+        news = RoomQuery(
+            bag=query.bag, path=[me, *query.path], clock=query.clock, away_s=away_s, shortfall=query.shortfall
+        )
         self.learn(news.path)
         self._flood(news)
         return news
 
-    def _flood(self, call: Call) -> None:
+    def _flood(self, query: RoomQuery) -> None:
         outbox = self._context.outbox
         for peer in outbox.links:
-            if peer not in call.path:
-                outbox.control(peer).calls.append(call)
+            if peer not in query.path:
+                outbox.control(peer).room_queries.append(query)

@@ -12,12 +12,12 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.messenger import REPEAT_S, Messenger
 from bagflow_agent.core.gangs.placement import Never, Pattern, Placement, Request, plan
-from bagflow_agent.core.gangs.survey import Survey
+from bagflow_agent.core.gangs.survey import VacancySurvey
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE
 from bagflow_agent.core.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Task
-from bagflow_proto.v1.gang_pb2 import Call, Order, Standing, Vacancy
+from bagflow_proto.v1.gang_pb2 import MemberStatus, Order, RoomQuery, Vacancy
 
 # So many tasks are placed at once.
 LOOKAHEAD = 16
@@ -54,7 +54,7 @@ class Planner:
         context: Context,
         messenger: Messenger,
         holding: Holding,
-        answer: Callable[[Call], None],
+        answer: Callable[[RoomQuery], None],
         commit: Callable[[Holding, Task, Gang], None],
     ) -> None:
         self.holding = holding
@@ -63,10 +63,10 @@ class Planner:
         self._messenger = messenger
         self._answer = answer
         self._commit = commit
-        self._survey = Survey(context)
+        self._survey = VacancySurvey(context)
         self._bids: list[Bid] = []
         self._shortfall = ""
-        self._call_at = context.now
+        self._query_at = context.now
         self._planned_at = -NEVER
         self._has_news = False
 
@@ -83,9 +83,9 @@ class Planner:
 
     def step(self) -> None:
         now = self._context.now
-        if self._call_at <= now:
-            self._call_at = now + REPEAT_S
-            self._answer(self._messenger.call(self.holding.bag, self._shortfall))
+        if self._query_at <= now:
+            self._query_at = now + REPEAT_S
+            self._answer(self._messenger.query(self.holding.bag, self._shortfall))
         self._drop_unwanted()
         for bid in list(self._bids):
             if bid.gang is not None:
@@ -95,7 +95,7 @@ class Planner:
         if plan_at <= now:
             self._has_news, self._planned_at, plan_at = False, now, NEVER
             self._plan()
-        self.wake_at = min([self._call_at, plan_at, *(gang.repeat_at for gang in self.gangs())])
+        self.wake_at = min([self._query_at, plan_at, *(gang.repeat_at for gang in self.gangs())])
 
     def _drop_unwanted(self) -> None:
         queue, may_start = self.holding.queue.tasks, self.holding.may_start
@@ -115,23 +115,23 @@ class Planner:
                 self._has_news = True
 
     def _advance(self, bid: Bid, gang: Gang) -> None:
-        standings = gang.standings()
+        statuses = gang.statuses()
         if missing := [agent for agent, member in gang.members.items() if member.is_gone or gang.is_quiet(member)]:
             for agent in missing:
                 self._survey.forget(agent)
             self._disband(bid)
         elif gang.stage == Order.STAGE_HOLD:
-            if gang.all_are(Standing.STATE_HELD):
+            if gang.all_are(MemberStatus.STATE_HELD):
                 self._bids.remove(bid)
                 position = next(at for at, task in enumerate(self.holding.queue.tasks) if task is bid.task)
                 self.holding.queue.take(position, position + 1)
                 self._commit(self.holding, bid.task, gang)
-            elif any(standing.state != Standing.STATE_HELD for standing in standings):
+            elif any(status.state != MemberStatus.STATE_HELD for status in statuses):
                 gang.enter(Order.STAGE_RESERVE)
                 self._has_news = True
             elif gang.repeat_at <= self._context.now:
                 gang.repeat()
-        elif gang.all_are(Standing.STATE_READY):
+        elif gang.all_are(MemberStatus.STATE_READY):
             gang.expect_start(self._context.now)
             gang.enter(Order.STAGE_HOLD)
         else:
@@ -139,7 +139,7 @@ class Planner:
 
     def _tell_start(self, bid: Bid, gang: Gang) -> None:
         now, is_urgent = self._context.now, False
-        ready_at = [member.heard_at + member.standing.ready_in_s for member in gang.members.values() if member.standing]
+        ready_at = [member.heard_at + member.status.ready_in_s for member in gang.members.values() if member.status]
         if len(ready_at) == len(gang.members):
             start_at = max(ready_at)
             is_urgent = not bid.has_told_start or start_at < gang.start_at - START_SLACK_S
@@ -152,7 +152,7 @@ class Planner:
         asked: dict[int, tuple[int, float]] = {}
         for gang in self.gangs():
             for agent, member in gang.members.items():
-                if gang.stage == Order.STAGE_HOLD and member.standing is None:
+                if gang.stage == Order.STAGE_HOLD and member.status is None:
                     ranks, bytes_per_s = asked.get(agent, (0, 0.0))
                     asked[agent] = ranks + len(member.order.ranks), bytes_per_s + member.order.uplink_bytes_per_s
         bids = [bid for bid in self._bids if bid.gang is None or bid.gang.stage == Order.STAGE_RESERVE]
@@ -177,7 +177,7 @@ class Planner:
             return
         shortfall = reason and f"the mesh cannot hold a task: {reason}"
         if shortfall != self._shortfall:
-            self._shortfall, self._call_at = shortfall, self._context.now
+            self._shortfall, self._query_at = shortfall, self._context.now
 
     def _request(self, bid: Bid) -> Request:
         ranks, guess = self.holding.spec.ranks, self.holding.run_times.guess(bid.task)
@@ -210,5 +210,5 @@ class Planner:
 
     def _disband(self, bid: Bid) -> None:
         if bid.gang is not None:
-            bid.gang.enter(Order.STAGE_RELEASE)
+            bid.gang.enter(Order.STAGE_DISBAND)
             bid.agents, bid.gang, bid.has_told_start, self._has_news = (), None, False, True

@@ -14,7 +14,7 @@ ANSWER_TRIPS = 2
 VERDICT_S = 1.0
 
 
-class Survey:
+class VacancySurvey:
     """The latest vacancy of each agent that has answered."""
 
     def __init__(self, context: Context) -> None:

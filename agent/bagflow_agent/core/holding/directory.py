@@ -2,7 +2,7 @@
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import CheckDirectory, MarkerNews, SwapMarker
-from bagflow_agent.core.leases.marker import directory_of
+from bagflow_agent.core.log.issues import directory_of
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 from bagflow_proto.v1.peer_pb2 import Beacon
 

@@ -35,7 +35,6 @@ class KeeperLink:
         outbox = self._context.outbox
         if (keeper := self.local.get(report.bag)) is not None:
             keeper.receive_report(report)
-            self._context.awake[report.bag] = None
         elif path := self._routes.path(report.bag):
             # Claims must not wait behind bulk data, or a slow link would cost a lease.
             if report.claimed or report.reissued or report.activities or report.gone:
@@ -50,6 +49,5 @@ class KeeperLink:
         me = self._context.me.id
         if (keeper := self.local.get(bag)) is not None:
             keeper.receive_permit_request([me], request)
-            self._context.awake[bag] = None
         elif path := self._routes.path(bag):
             self._context.outbox.post(Letter(bag=bag, path=[me, *path], permit_request=request))

@@ -3,7 +3,7 @@
 from pyroaring import BitMap
 
 from bagflow_agent.core.context import Context
-from bagflow_agent.core.leases.holder import HeldLeases
+from bagflow_agent.core.holding.leases import HeldLeases
 from bagflow_agent.core.routing.routes import Route
 from bagflow_agent.core.timing import LEASE_S
 from bagflow_common.tasksets import unpack

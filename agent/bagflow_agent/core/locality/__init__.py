@@ -1,1 +1,1 @@
-"""Pure: who holds which files, and what fetching the others would cost."""
+"""Who holds which files, and what fetching the others would cost."""

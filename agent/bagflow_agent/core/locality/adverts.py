@@ -24,6 +24,8 @@ RATE_TOLERANCE = 0.25
 
 
 class Adverts:
+    """This agent's stock and its neighbours', which placement reads to price a task's inputs."""
+
     def __init__(self, overlay: Overlay, outbox: Outbox) -> None:
         self.mine = Stock()
         self.revision = 0

@@ -20,6 +20,8 @@ Files = list[tuple[int, int]]  # the key and size of each
 
 
 class Affinity:
+    """Prices the inputs of one bag's queued tasks at each neighbour, and keeps the prices while stocks stay alike."""
+
     def __init__(self, adverts: Adverts, spec: BagSpec) -> None:
         self._adverts = adverts
         self._common = [

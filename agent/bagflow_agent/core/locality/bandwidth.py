@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from bagflow_agent.core.balancing.neighbourhood import OTHER_SITE_RTT_S, Neighbour
+from bagflow_agent.core.balancing.neighbourhood import OTHER_SITE_RTT_S
+from bagflow_overlay.links import Neighbour
 from bagflow_proto.limits import KIB, MIB
 
 # A transfer that goes through a relay, or that waits for its source to get the bytes, says nothing of one link.
@@ -20,6 +21,8 @@ NEAR_BANDWIDTH_RATIO = 8
 
 
 class Bandwidth:
+    """A fading average of the transfers over each link."""
+
     def __init__(self) -> None:
         self._totals: dict[int, tuple[float, float]] = {}  # bytes and seconds
 

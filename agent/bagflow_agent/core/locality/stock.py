@@ -21,6 +21,8 @@ def key_of(digest: bytes) -> int:
 
 @dataclass(slots=True)
 class Stock:
+    """The large files that one agent has, or that a near neighbour of it has, and the rates at which it fetches."""
+
     own: BitMap = field(default_factory=BitMap)
     near: BitMap = field(default_factory=BitMap)
     near_bytes_per_s: float = FASTEST_GUESS_BYTES_PER_S

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bagflow_agent.core.prediction.predictor import MAX_NUMBER, Traits
 from bagflow_proto.v1.peer_pb2 import Term
 
 Vector = NDArray[np.float64]
+Sample = tuple[Sequence[int], Sequence[float]]  # the key and the number of each trait
 
 # Rounds of backfitting: each part is fitted to what the others leave unexplained.
 ROUNDS = 3
@@ -28,13 +28,15 @@ MAX_KEYS = 64
 
 
 class _Trend:
-    def __init__(self, numbers: Vector) -> None:
+    """The effect of a trait that is a number: a slope on the better of two curves."""
+
+    def __init__(self, numbers: Vector, least_scale: float) -> None:
         self.fitted = np.zeros(len(numbers))
         self._figures: tuple[float, float, float] | None = None
         self._curves = []
         known = ~np.isnan(numbers)
         sizes = np.abs(numbers[known])
-        sizes = sizes[sizes > 2 / MAX_NUMBER]
+        sizes = sizes[sizes > 2 * least_scale]
         # asinh is a logarithm above its scale and a line below: a power law, then exponential growth.
         for scale in (float(sizes.min()) / 2, float(sizes.max())) if len(sizes) else ():
             curve = np.arcsinh(numbers / scale)
@@ -93,12 +95,12 @@ def _beats_chance(explained: float, parameters: int, unexplained: float, freedom
     return bool((1 - second) * root - (1 - first) > EVIDENCE * math.sqrt(first + second * root * root))
 
 
-def fit_terms(traits: Sequence[Traits], logs: Sequence[float]) -> tuple[list[Term], list[float]]:
+def fit_terms(traits: Sequence[Sample], logs: Sequence[float], least_scale: float) -> tuple[list[Term], list[float]]:
     """The terms that matter, and what they leave of each log run time."""
-    keys = np.array([sample.keys for sample in traits], dtype=np.int64).T
-    numbers = np.array([sample.numbers for sample in traits], dtype=np.float64).T
+    keys = np.array([keys for keys, _ in traits], dtype=np.int64).T
+    numbers = np.array([numbers for _, numbers in traits], dtype=np.float64).T
     varying = [trait for trait, column in enumerate(keys) if column.min() != column.max()]
-    parts: list[tuple[int, _Trend | _Levels]] = [(trait, _Trend(numbers[trait])) for trait in varying]
+    parts: list[tuple[int, _Trend | _Levels]] = [(trait, _Trend(numbers[trait], least_scale)) for trait in varying]
     parts += [(trait, _Levels(keys[trait])) for trait in varying]
     residuals = np.array(logs)
     for round_number in range(ROUNDS):

@@ -1,7 +1,8 @@
 """Lets a bag start from what earlier bags of the same command taught this agent."""
 
 import hashlib
-from collections import OrderedDict
+
+from cachetools import LRUCache
 
 from bagflow_agent.core.prediction.predictor import Predictor
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command
@@ -14,7 +15,7 @@ class History:
     """The predictors of the commands that ran lately."""
 
     def __init__(self) -> None:
-        self._predictors: OrderedDict[bytes, Predictor] = OrderedDict()
+        self._predictors = LRUCache[bytes, Predictor](REMEMBERED_COMMANDS)
 
     def of(self, spec: BagSpec) -> Predictor:
         if spec.HasField("calls"):
@@ -25,7 +26,4 @@ class History:
         if not command.words:
             alike.id = spec.id  # its values are the commands
         key = hashlib.sha256(alike.SerializeToString(deterministic=True)).digest()
-        predictor = self._predictors[key] = self._predictors.pop(key, Predictor())
-        if len(self._predictors) > REMEMBERED_COMMANDS:
-            self._predictors.popitem(last=False)
-        return predictor
+        return self._predictors.setdefault(key, Predictor())

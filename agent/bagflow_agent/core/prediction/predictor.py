@@ -41,6 +41,8 @@ class Traits(NamedTuple):
 
 
 class Guess(NamedTuple):
+    """How long one task is expected to run."""
+
     typical_s: float  # half of the tasks take longer
     high_s: float  # few do
 
@@ -59,7 +61,7 @@ def _as_number(text: bytes) -> float:
 
 
 class Predictor:
-    """Of the tasks of one command."""
+    """Keeps the latest samples of one command's tasks, and fits a forecast to them."""
 
     def __init__(self) -> None:
         self.forecast = Forecast()
@@ -87,7 +89,7 @@ class Predictor:
         if use_traits and self.has_something_to_explain():
             from bagflow_agent.core.prediction.fit import fit_terms
 
-            terms, residuals = fit_terms(self._traits, residuals)
+            terms, residuals = fit_terms(self._traits, residuals, 1 / MAX_NUMBER)
             forecast.terms.extend(terms)
         residuals.sort()
         forecast.base = _quantile(residuals, 0.5)

@@ -17,12 +17,16 @@ PATIENCE = 3.0
 
 
 class Waiting(NamedTuple):
+    """A task that is ready to start."""
+
     room: Room
     guess: Guess | None
     priority: int = 0
 
 
 class Running(NamedTuple):
+    """A task that holds room, which it is expected to free in `left_s`."""
+
     room: Room
     age_s: float
     guess: Guess | None
@@ -36,6 +40,8 @@ class Running(NamedTuple):
 
 
 class Reservation(NamedTuple):
+    """When the first task in turn is expected to start."""
+
     in_s: float
     spare: Room  # what will be free beside the task then
 

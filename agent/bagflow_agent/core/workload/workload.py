@@ -9,11 +9,11 @@ from bagflow_agent.core.balancing.balancer import Situation
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import FreeResources, Notice, Ran
 from bagflow_agent.core.entries import blobs_of
-from bagflow_agent.core.holding.batch import Batch
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.keeper_link import KeeperLink, LocalKeeper
-from bagflow_agent.core.holding.runs import Runs
+from bagflow_agent.core.holding.starting.batch import Batch
+from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, State
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.timing import LEASE_S, NEVER

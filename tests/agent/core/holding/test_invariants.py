@@ -51,7 +51,9 @@ def test_a_container_must_agree_with_the_states(holder, corrupt, task, problem, 
     with pytest.raises(InvariantError, match=problem) as caught:
         holder.workload.check_invariants()
     assert (caught.value.bag, caught.value.task) == ("bag", task)
-    assert "arrive: absent -> queued" in caught.value.story[0] and f" {last_event}: " in str(caught.value).split("\n")[-1]
+    assert (
+        "arrive: absent -> queued" in caught.value.story[0] and f" {last_event}: " in str(caught.value).split("\n")[-1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,6 +76,7 @@ def test_slots_and_permits_must_agree_with_the_runs(holder, corrupt, problem):
 def test_a_gang_must_agree_with_the_states():
     holder = Holder(slots=2, ranks=2)
     holder.release(1)
+    holder.step(0.1)
     holder.workload.gangs._leaders.clear()
     with pytest.raises(InvariantError, match=r"(?s)as starting 0 times.*hand_over.*lead: absent -> starting"):
         holder.workload.check_invariants()

@@ -54,11 +54,17 @@ def test_a_rival_keepers_permit_counts_at_the_next_beacon(holder):
 @pytest.mark.parametrize("kind", ["issues", "retries"])
 def test_a_beacon_judges_only_the_tasks_of_which_it_brings_news(holder, monkeypatch, kind):
     everything = range(1, 5001)
-    news = {kind: [Issue(issue=5, tasks=tasks(*everything)) if kind == "issues" else Retry(round=1, tasks=tasks(*everything))]}
+    news = {
+        kind: [
+            Issue(issue=5, tasks=tasks(*everything)) if kind == "issues" else Retry(round=1, tasks=tasks(*everything))
+        ]
+    }
     holder.beacon(**news)
-    holder.release(*everything, issue=5, round=kind == "retries")
+    holder.release(*everything, issue=5, round=int(kind == "retries"))
     judged, is_unwanted = [], BagView.is_unwanted
-    monkeypatch.setattr(BagView, "is_unwanted", lambda view, task: judged.append(task.number) or is_unwanted(view, task))
+    monkeypatch.setattr(
+        BagView, "is_unwanted", lambda view, task: judged.append(task.number) or is_unwanted(view, task)
+    )
     holder.beacon(1.5, **news)
     holder.beacon(1.5, settled=tasks(7), **news)
     assert judged == [7] and len(queued(holder)) == 4999

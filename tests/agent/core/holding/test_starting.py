@@ -104,7 +104,8 @@ def test_a_run_is_stopped_for_good_once_its_task_is_anothers_or_over(new_holder,
     holder.beacon(**news)
     assert holder.take(Stop) == [Stop(start.run)]
     holder.end(start, None)
-    assert holder.claims(**news) == ([], []) and not holder.take()
+    holder.claims(**news)
+    assert holder.state(1) == "absent" and not holder.take()
 
 
 def test_a_run_from_before_the_other_side_had_the_marker_is_stopped(new_holder):

@@ -66,7 +66,11 @@ def test_tasks_that_are_here_several_times_are_counted_like_a_multiset(states):
     rng, model = random.Random(1), {state: Counter() for state in State}
     for _ in range(1000):
         source = rng.choice([State.ABSENT, State.QUEUED, State.RUNNING])
-        event = rng.choice({State.ABSENT: [Event.ARRIVE], State.QUEUED: [Event.START, Event.DROP]}.get(source, [Event.REQUEUE, Event.DROP]))
+        event = rng.choice(
+            {State.ABSENT: [Event.ARRIVE], State.QUEUED: [Event.START, Event.DROP]}.get(
+                source, [Event.REQUEUE, Event.DROP]
+            )
+        )
         pool = [*range(1, 6)] * 2 if source is State.ABSENT else list(model[source].elements())
         numbers = rng.sample(pool, min(len(pool), rng.randrange(5)))
         model[states.apply(source, event, numbers)].update(numbers)

@@ -1,9 +1,8 @@
-"""Pure: which agents take the ranks of a task. See docs/placement.md."""
+"""Which agents take the ranks of a task. See docs/placement.md."""
 
 from bagflow_agent.core.gangs.placement.placer import plan
 from bagflow_agent.core.gangs.placement.terms import Candidate, Choice, Never, Pattern, Placement, Request, Wait
 from bagflow_agent.core.gangs.placement.topology import Topology, topology_of
-from bagflow_common.labels import check_labels
 
 __all__ = [
     "Candidate",
@@ -14,7 +13,6 @@ __all__ = [
     "Request",
     "Topology",
     "Wait",
-    "check_labels",
     "plan",
     "topology_of",
 ]

@@ -13,6 +13,8 @@ MAX_SHAPES = 12
 
 
 class Grid:
+    """A torus of one size, with the shifts and walks that find prisms in it."""
+
     def __init__(self, size: Point) -> None:
         self.size = size
         self._strides = (1, size[0], size[0] * size[1])

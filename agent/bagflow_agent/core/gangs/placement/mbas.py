@@ -9,6 +9,8 @@ from bagflow_agent.core.gangs.placement.terms import Request
 
 
 class Thresholds(NamedTuple):
+    """The limits within which a task may be split over sites."""
+
     link: float  # the most that a split task may load an uplink, with the traffic already on it
     split: float  # the least share of the ranks on the first site
 

@@ -12,11 +12,15 @@ MAX_ORIGINS = 24  # tried for each shape in each bin
 
 
 class Region(NamedTuple):
+    """The points that one task takes."""
+
     points: int
     walk: tuple[int, ...]  # the same, in the order of the ranks
 
 
 class Need(NamedTuple):
+    """How many points a task takes, and whether they must form a prism."""
+
     points: int
     convex: bool
 

@@ -8,6 +8,8 @@ from bagflow_agent.core.gangs.placement.traffic import bytes_leaving
 
 
 class Space(NamedTuple):
+    """The room for ranks at one site, and the state of its uplink."""
+
     room: int
     capacity: int
     bandwidth_bytes_per_s: float

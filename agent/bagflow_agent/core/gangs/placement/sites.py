@@ -24,20 +24,20 @@ Packer = Callable[[Sequence[Request], Sequence[Space]], dict[int, Shares]]
 def plan(
     queue: Sequence[Request], agents: Sequence[Candidate], split: Splitter, pack: Packer | None = None
 ) -> list[Choice]:
-    board = _Board(agents, split)
+    left = _SitesLeft(agents, split)
     choices: dict[int, Choice] = {}
-    if pack and not queue[0].held and 0 in (packed := pack(queue, board.spaces)):
-        choices = {position: board.take(queue[position], shares) for position, shares in packed.items()}
+    if pack and not queue[0].held and 0 in (packed := pack(queue, left.spaces)):
+        choices = {position: left.take(queue[position], shares) for position, shares in packed.items()}
     waiting = [position for position in range(len(queue)) if position not in choices]
-    while waiting and not board.reserved_in_s:
+    while waiting and not left.reserved_in_s:
         position = waiting.pop(0)
-        choices[position] = board.start_or_reserve(queue[position])
+        choices[position] = left.start_or_reserve(queue[position])
     for position in sorted(waiting, key=lambda position: queue[position].run_s):
-        choices[position] = board.backfill(queue[position])
+        choices[position] = left.backfill(queue[position])
     return [choices[position] for position in range(len(queue))]
 
 
-class _Board:
+class _SitesLeft:
     """What is left of the agents as one plan hands them out."""
 
     def __init__(self, agents: Sequence[Candidate], split: Splitter) -> None:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Pattern(Enum):
+    """How a task's ranks talk to each other."""
+
     NONE = "none"
     MASTER_WORKER = "master-worker"
     ALL_TO_ALL = "all-to-all"
@@ -26,6 +28,8 @@ class Candidate(NamedTuple):
 
 
 class Request(NamedTuple):
+    """One task that is to be placed."""
+
     ranks: int
     pattern: Pattern = Pattern.NONE
     traffic_bytes_per_s: float = 0.0  # sent by each rank
@@ -41,6 +45,8 @@ class Request(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """The agents that were chosen for a task."""
+
     agents: tuple[int, ...]  # by rank; an agent appears once for each rank that it takes
     in_s: float = 0.0  # 0 if all have room now; otherwise reserve them, and expect to start then
     uplink_bytes_per_s: tuple[float, ...] = ()  # by rank, what it will send to other sites
@@ -53,7 +59,7 @@ class Wait(NamedTuple):
 
 
 class Never(NamedTuple):
-    """It would not fit even if these agents were idle."""
+    """The task would not fit even if these agents were idle."""
 
     reason: str
 

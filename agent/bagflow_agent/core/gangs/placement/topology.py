@@ -17,12 +17,16 @@ SITE_GAP_RATIO = 2.0
 
 
 class Topology(Enum):
+    """The shapes of network that placement knows."""
+
     SITES = "sites"
     STAR = "star"
     TORUS = "torus"
 
 
 class Site(NamedTuple):
+    """Agents that share an uplink."""
+
     agents: Sequence[Candidate]
     bandwidth_bytes_per_s: float
     used_bytes_per_s: float

@@ -24,23 +24,23 @@ MAX_TRIES = 8  # places tried for a task that would push the reservation aside
 
 def plan(queue: Sequence[Request], agents: Sequence[Candidate]) -> list[Choice] | None:
     """None if a task needs more than equal shares of the points can give."""
-    board = _Board(agents)
-    if any(request.ranks > board.capacity for request in queue):
+    left = _TorusLeft(agents)
+    if any(request.ranks > left.capacity for request in queue):
         return None
     choices: list[Choice] = [BEHIND_RESERVATION] * len(queue)
     # The oldest, so that none starves. Then first fit decreasing: small tasks fill what the large ones leave.
     order = iter([0, *sorted(range(1, len(queue)), key=lambda position: -queue[position].ranks)])
     for position in order:
-        if placement := board.start_or_reserve(queue[position]):
+        if placement := left.start_or_reserve(queue[position]):
             choices[position] = placement
             continue
         for later in order:
-            choices[later] = board.backfill(queue[later]) or BEHIND_RESERVATION
-        choices[position] = board.reservation(queue[position])
+            choices[later] = left.backfill(queue[later]) or BEHIND_RESERVATION
+        choices[position] = left.reservation(queue[position])
     return choices
 
 
-class _Board:
+class _TorusLeft:
     """What is left of the torus as one plan hands it out. A task has the same number of ranks on each point."""
 
     def __init__(self, agents: Sequence[Candidate]) -> None:
@@ -66,7 +66,7 @@ class _Board:
         self._need, self._region, self._in_s, self._free_then = Need(0, False), Region(0, ()), 0.0, 0
 
     def start_or_reserve(self, request: Request) -> Placement | None:
-        """None if it has to wait, and now has the reservation."""
+        """None if the task has to wait, and now has the reservation."""
         grid, need, free = self._grid, self._need_of(request), self._free_for(request)
         held = self._held(request, need)
         if held and not held.points & ~free:

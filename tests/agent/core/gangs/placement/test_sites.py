@@ -14,10 +14,10 @@ from bagflow_agent.core.gangs.placement import (
     Topology,
     Wait,
     atcs,
-    check_labels,
     topology_of,
 )
 from bagflow_common.errors import BadInput
+from bagflow_common.labels import check_labels
 
 
 def site(name, room, capacity=8, load=0.0, free_in_s=100.0):

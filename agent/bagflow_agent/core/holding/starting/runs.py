@@ -7,9 +7,9 @@ from typing import Protocol
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Stop
-from bagflow_agent.core.holding.batch import Batch, RunLease
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.holding.turns import Ready, in_turn
+from bagflow_agent.core.holding.starting.batch import Batch, RunLease
+from bagflow_agent.core.holding.starting.turns import Ready, in_turn
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.resources.backfill import Running, Waiting, next_start, reserve
