@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.timing import FROZEN_S, LEASE_S, NEVER
 
 # An agent that has this many neighbours again is not cut off, however many it has lost.
 MOST_NEIGHBOURS_NEEDED = 2
@@ -21,6 +21,12 @@ class Reach:
         self._silent_at: dict[int, float] = {}
         self._neighbours_needed = 0
         self.cut_off_at = -NEVER
+
+    def stalled(self, for_s: float, now: float) -> None:
+        if for_s > FROZEN_S:
+            self.stalled_at = now
+        if for_s > LEASE_S:
+            self.slept_at = now
 
     def closed(self, now: float) -> list[int]:
         """The neighbours whose connections were closed lately without a goodbye, as by a process's death."""

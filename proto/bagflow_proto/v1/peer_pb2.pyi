@@ -12,7 +12,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters", "calls")
+    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters", "room_queries")
     OVERLAY_FIELD_NUMBER: _ClassVar[int]
     BEACONS_FIELD_NUMBER: _ClassVar[int]
     SPECS_WANTED_FIELD_NUMBER: _ClassVar[int]
@@ -23,7 +23,7 @@ class Frame(_message.Message):
     LOADS_FIELD_NUMBER: _ClassVar[int]
     REPORTS_FIELD_NUMBER: _ClassVar[int]
     LETTERS_FIELD_NUMBER: _ClassVar[int]
-    CALLS_FIELD_NUMBER: _ClassVar[int]
+    ROOM_QUERIES_FIELD_NUMBER: _ClassVar[int]
     overlay: _containers.RepeatedCompositeFieldContainer[_overlay_pb2.OverlayMessage]
     beacons: _containers.RepeatedCompositeFieldContainer[Beacon]
     specs_wanted: _containers.RepeatedScalarFieldContainer[str]
@@ -34,8 +34,8 @@ class Frame(_message.Message):
     loads: _containers.RepeatedCompositeFieldContainer[BagLoad]
     reports: _containers.RepeatedCompositeFieldContainer[Report]
     letters: _containers.RepeatedCompositeFieldContainer[Letter]
-    calls: _containers.RepeatedCompositeFieldContainer[_gang_pb2.Call]
-    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[_gang_pb2.Call, _Mapping]]] = ...) -> None: ...
+    room_queries: _containers.RepeatedCompositeFieldContainer[_gang_pb2.RoomQuery]
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., room_queries: _Optional[_Iterable[_Union[_gang_pb2.RoomQuery, _Mapping]]] = ...) -> None: ...
 
 class Beacon(_message.Message):
     __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge")
@@ -204,13 +204,13 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "parley", "activity", "swap_request", "swap_reply")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "swap_request", "swap_reply")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     PERMIT_REQUEST_FIELD_NUMBER: _ClassVar[int]
     PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
-    PARLEY_FIELD_NUMBER: _ClassVar[int]
+    GANG_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     SWAP_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SWAP_REPLY_FIELD_NUMBER: _ClassVar[int]
@@ -219,11 +219,11 @@ class Letter(_message.Message):
     sync: Sync
     permit_request: PermitRequest
     permit_reply: PermitReply
-    parley: _gang_pb2.Parley
+    gang_message: _gang_pb2.GangMessage
     activity: Activity
     swap_request: MarkerSwap
     swap_reply: MarkerSwap
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., parley: _Optional[_Union[_gang_pb2.Parley, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ...) -> None: ...
 
 class MarkerSwap(_message.Message):
     __slots__ = ("directory", "old", "new", "token", "trouble", "is_unusable")

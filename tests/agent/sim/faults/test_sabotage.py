@@ -4,7 +4,7 @@ import pytest
 from pyroaring import BitMap
 
 from bagflow_agent.core.gangs.leader import Leader
-from bagflow_agent.core.gangs.member import Member
+from bagflow_agent.core.gangs.member import GangMember
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.tasks.claims import Claims
 from bagflow_agent.core.keeping.tasks.permits import Permits
@@ -95,13 +95,13 @@ def test_never_reissuing(monkeypatch):
 
 
 def test_never_ending_a_reservation(monkeypatch):
-    monkeypatch.setattr(Member, "_forsaken_at", lambda member, booking: float("inf"))
+    monkeypatch.setattr(GangMember, "_forsaken_at", lambda member, booking: float("inf"))
     assert is_caught("a dead coordinator left a reservation", has_ranks, crash)
 
 
 def test_blaming_a_task_for_a_lost_agent(monkeypatch):
     def fail(leader):
-        leader._collect([result for hand in leader.crew.hands.values() for result in hand.results])
+        leader._collect([result for member in leader.gang.members.values() for result in member.results])
 
     monkeypatch.setattr(Leader, "_lose", fail)
     assert is_caught("failed for no reason", has_ranks, crash)

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from bagflow_agent.core.holding.workload import CUT_OFF
-from bagflow_agent.core.leases.holder import HeldLeases
+from bagflow_agent.core.holding.leases import HeldLeases
+from bagflow_agent.core.holding.view import CUT_OFF
 from bagflow_agent.core.timing import LONG_PATIENCE_S
 from bagflow_agent.sim.faults.plans import Violation
 from bagflow_agent.sim.simulation import BAG
