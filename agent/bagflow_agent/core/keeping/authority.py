@@ -4,7 +4,7 @@ from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.log.issues import needs_leases
-from bagflow_agent.core.timing import LEASE_S, NEVER, TAKEOVER_S
+from bagflow_agent.core.timing import LEASE_S, NEVER
 from bagflow_agent.core.versions import Version, covers
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
@@ -18,7 +18,7 @@ YIELD_S = 4.0
 class Authority:
     """Decides whether the keeper may give leases and permits, release tasks, and contend for the marker."""
 
-    def __init__(self, context: Context, copies: Copies, marker: Marker, spec: BagSpec) -> None:
+    def __init__(self, context: Context, copies: Copies, marker: Marker, spec: BagSpec, silent_since: float) -> None:
         self.needs_leases = needs_leases(spec)
         self.is_suspended = False  # as of the last step, it was cut off, or barred by the marker
         self._context = context
@@ -27,7 +27,7 @@ class Authority:
         # Under --at-most-once there is no marker, since the grantor keeps a second keeper from starting anything.
         self._has_marker = self.needs_leases and not spec.at_most_once
         self._yield_s = NEVER if spec.at_most_once else YIELD_S
-        self._inherited_leases_end_at = context.now + LEASE_S - TAKEOVER_S
+        self._inherited_leases_end_at = silent_since + LEASE_S
         self._probe: Version = {}
         self._confirmed_at = context.now
         self._unsure_until = -NEVER

@@ -1,6 +1,7 @@
 """The agent that answers for a bag. It records tasks and results, and leaves their placement to the holders."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pyroaring import BitMap
 
@@ -23,13 +24,21 @@ from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.prediction.predictor import Predictor
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.timing import NEVER, TAKEOVER_S
 from bagflow_agent.core.versions import Keepership, Version, covers
 from bagflow_common.tasksets import span, unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Retry, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
 from bagflow_proto.v1.peer_pb2 import Beacon, Letter, PermitRequest, Report, Sync
+
+
+class Inheritance(NamedTuple):
+    """What a new keeper knows beyond the log."""
+
+    unreleased: BitMap  # the tasks below the horizon that no agent can hold
+    has_client: bool = False
+    silent_s: float = TAKEOVER_S  # no keeper has given a lease for this long
 
 
 class Keeper:
@@ -46,9 +55,9 @@ class Keeper:
         predictor: Predictor,
         term: int,
         spec: BagSpec,
-        unreleased: BitMap,
-        has_client: bool,
+        inherited: Inheritance,
     ) -> None:
+        silent_since = context.now - inherited.silent_s
         self.keepership = Keepership(term, context.me.id)
         self.wake_at = context.now
         self.replica = replica
@@ -58,9 +67,9 @@ class Keeper:
         self.running = running = RunningTasks(state.marks["permitted_alone"].copy())
         self.copies = copies = Copies(context, replica, term)
         self.journal = journal = Journal(context, replica, self.keepership)
-        self.window = window = Window(context, replica, running, unreleased)
-        self.authority = Authority(context, copies, marker, spec)
-        self._requests = ClientRequests(context, replica, journal, window, running, has_client)
+        self.window = window = Window(context, replica, running, inherited.unreleased, silent_since)
+        self.authority = Authority(context, copies, marker, spec, silent_since)
+        self._requests = ClientRequests(context, replica, journal, window, running, inherited.has_client)
         self._results = PendingResults(context, replica, journal)
         self._permits = Permits(context, replica, journal, window)
         self._recovery = Recovery(context, replica, journal, window, running)
@@ -69,7 +78,7 @@ class Keeper:
         self._beacons = Beacons(context, replica, journal, window, self.authority, marker, self._forecaster)
         is_new_grantor = spec.at_most_once and not state.version
         grantor = state.next_grantor(context.me.ledger, context.me.name) if is_new_grantor else None
-        abandoned = state.abandoned and not has_client
+        abandoned = state.abandoned and not inherited.has_client
         self._write(Head(spec=spec, blobs=blobs_of(spec=spec), grantor=grantor, abandoned=abandoned))
 
     # For clients

@@ -41,6 +41,7 @@ class Standby:
         self._exchange: Exchange | None = None
         self._knows_keepers_ledger = False
         self._chosen = False
+        self._chosen_on_link = False  # by the keeper's last word over their own link, which keeps its order
         self._declined = False
         self._failed_fetches = 0  # in a row
         # Agents without a rank take over after the copies, and not all at once.
@@ -61,7 +62,7 @@ class Standby:
         if keepership > self._keepership:
             self._follow(keepership, path)
             self._visit_at = self._context.now
-        elif self._exchange is not None and not self._chosen:
+        elif self._exchange is not None and not self._chosen_on_link:
             self._exchange.reroute(path)
 
     def heard_activity(self, activity: Activity) -> None:
@@ -74,14 +75,18 @@ class Standby:
             return False
         exchange = self._exchange if keepership == self._keepership else None
         exchange = exchange or self._follow(keepership, path_back)
-        exchange.reroute(path_back)
+        is_direct = len(path_back) == 2
+        # A letter that came the long way may be older than the keeper's choice, so a copy asks again over the link.
+        may_be_outdated = self._chosen_on_link and not is_direct
+        if not may_be_outdated:
+            exchange.reroute(path_back)
         exchange.receive(sync)
         self._heard_at, self._knows_keepers_ledger = self._context.now, True
-        # A copy that is called spare asks again first, since a letter that came the long way may be outdated.
-        # Entries that arrived here after the keeper last heard from this agent must not be erased either.
+        # Entries that arrived here after the keeper last heard from this agent must not be erased.
         is_all_there = sync.role == Sync.ROLE_SPARE and covers(decode_version(sync.stored), self.replica.state.version)
-        self.is_spare = is_all_there and not self._chosen
-        self._chosen = sync.role in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP) and len(path_back) == 2
+        self.is_spare = is_all_there and not self._chosen and not may_be_outdated
+        self._chosen = sync.role in (Sync.ROLE_COPY, Sync.ROLE_CATCHING_UP) and is_direct
+        self._chosen_on_link = self._chosen or may_be_outdated
         self._declined = False
         if sync.role == Sync.ROLE_COPY:
             self._rank = sync.rank
@@ -92,8 +97,8 @@ class Standby:
         return True
 
     def link_down(self, peer: int) -> None:
-        if self._chosen and peer == self._keepership.keeper:
-            self._chosen = False
+        if self._chosen_on_link and peer == self._keepership.keeper:
+            self._chosen = self._chosen_on_link = False
             self._heard_at = self._visit_at = self._context.now
 
     def stalled(self) -> None:
@@ -129,7 +134,7 @@ class Standby:
         self._keepership = keepership
         self.replica.stop_awaiting()
         self._exchange = Exchange(self._context, self.replica, path)
-        self._chosen = self._knows_keepers_ledger = False
+        self._chosen = self._chosen_on_link = self._knows_keepers_ledger = False
         return self._exchange
 
     def _watch_keeper(self, visits: bool) -> None:

@@ -6,7 +6,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Erase, MarkerNews, Notice
-from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.keeping.keeper import Inheritance, Keeper
 from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.standby import Standby
 from bagflow_agent.core.lifecycle.invariants import ensure
@@ -25,7 +25,9 @@ from bagflow_proto.v1.peer_pb2 import Activity, Beacon, MarkerSwap, Sync
 class StoredBags:
     """Passes events to each bag's `Keeper` or `Standby`, and changes a bag from the one role to the other."""
 
-    def __init__(self, context: Context, routes: Routes, stored: Mapping[str, Iterable[Head]], alone: bool) -> None:
+    def __init__(
+        self, context: Context, routes: Routes, stored: Mapping[str, Iterable[Head]], alone: bool, crashed: bool
+    ) -> None:
         self.replicas: dict[str, Replica] = {}
         self.keepers: dict[str, Keeper] = {}
         self.wake_at = context.now
@@ -40,11 +42,7 @@ class StoredBags:
         for bag, heads in stored.items():
             replica = self.replicas[bag] = Replica(context, bag, heads)
             if alone:
-                # No other agent holds its tasks, but a task that had a permit must not pass for unstarted.
-                state = replica.state
-                keeper = self._keep(replica, state.spec, state.unfinished - state.marks["permitted"])
-                if state.active and keeper.authority.needs_leases:
-                    keeper.marker.adopt()
+                self._resume_alone(replica, crashed)
             else:
                 self._stand_by(replica)
 
@@ -60,7 +58,7 @@ class StoredBags:
         if len(self.replicas) >= MAX_BAGS:
             raise Refused(f"an agent holds at most {MAX_BAGS:,} bags; free some with `bagflow forget`")
         replica = self.replicas[spec.id] = Replica(self._context, spec.id)
-        return self._keep(replica, spec, BitMap())
+        return self._keep(replica, spec, Inheritance(BitMap()))
 
     def wake_all(self) -> None:
         for bag in self.replicas:
@@ -252,19 +250,30 @@ class StoredBags:
         self._take_over(keeper.replica, keeper.window.unreleased, keeper.has_client, after_term=term)
         return True
 
-    def _keep(
-        self, replica: Replica, spec: BagSpec, unreleased: BitMap, has_client: bool = False, after_term: int = 0
-    ) -> Keeper:
+    def _keep(self, replica: Replica, spec: BagSpec, inherited: Inheritance, after_term: int = 0) -> Keeper:
         bag, route = replica.bag, self._routes.catalogue.get(replica.bag)
         term = 1 + max(after_term, route.beacon.term if route else 0, *(log.term for log in replica.state.version))
         self._standbys.pop(bag, None)
         replica.stop_awaiting()
         marker, predictor = self._marker(bag), self._history.of(spec)
-        self.keepers[bag] = Keeper(self._context, replica, marker, predictor, term, spec, unreleased, has_client)
+        self.keepers[bag] = Keeper(self._context, replica, marker, predictor, term, spec, inherited)
         return self.keepers[bag]
 
     def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False, after_term: int = 0) -> None:
-        self._keep(replica, replica.state.spec, unreleased, has_client, after_term).authority.contest_marker()
+        self._keep(
+            replica, replica.state.spec, Inheritance(unreleased, has_client), after_term
+        ).authority.contest_marker()
+
+    def _resume_alone(self, replica: Replica, crashed: bool) -> None:
+        """No other agent holds a task or a lease, so nothing is waited for."""
+        state = replica.state
+        # After a crash, any task that may have been out is a suspect. After a clean stop none is,
+        # but under --at-most-once a task that had its permit must not pass for unstarted.
+        started = state.marks["permitted"] if state.spec.at_most_once else BitMap()
+        unreleased = BitMap() if crashed else state.unfinished - started
+        keeper = self._keep(replica, state.spec, Inheritance(unreleased, silent_s=2 * LEASE_S))
+        if state.active and keeper.authority.needs_leases:
+            keeper.marker.adopt()
 
     def _stand_by(self, replica: Replica) -> None:
         self._standbys[replica.bag] = Standby(self._context, replica, self._routes)

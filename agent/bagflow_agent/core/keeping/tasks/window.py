@@ -13,7 +13,6 @@ from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE, Event, St
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import TAKEOVER_S
 from bagflow_common.tasksets import span
 from bagflow_proto.v1.bag_pb2 import Task
 
@@ -23,8 +22,9 @@ _UNSETTLED = (State.OUT, State.OVERDUE, State.UNRELEASED)
 class Window:
     """Moves a bag's tasks through the keeper's states, and releases the waiting ones a window at a time."""
 
-    def __init__(self, context: Context, replica: Replica, running: RunningTasks, unreleased: BitMap) -> None:
-        """`unreleased` are the tasks below the horizon that nobody is known to hold."""
+    def __init__(
+        self, context: Context, replica: Replica, running: RunningTasks, unreleased: BitMap, silent_since: float
+    ) -> None:
         self.claims = Claims()
         self.waiting = BitMap()  # the unreleased and the overdue tasks
         self.doubted = BitMap()  # the tasks to which the last beacon gave no lease
@@ -39,8 +39,7 @@ class Window:
         self._is_reading = False
         self._size = context.tuning.window_tasks
         self.follow_log(unreleased | self.beyond_horizon())
-        # The last keeper's holders have already used up the time that a takeover takes.
-        self.claims.postpone(self._out(), context.now - TAKEOVER_S)
+        self.claims.postpone(self._out(), silent_since)
 
     @property
     def unreleased(self) -> BitMap:
