@@ -47,12 +47,16 @@ class Node:
         stored: Mapping[str, Iterable[Head]] | None = None,
         forgotten: Iterable[str] = (),
         alone: bool = False,
+        crashed: bool = False,
         ends_at: float | None = None,
         unix_offset_s: float = 0.0,
         tuning: Tuning = DEFAULT_TUNING,
         stories: Stories | None = None,
     ) -> None:
-        """`alone` says that no other agent can hold the stored bags, so they need no waiting for."""
+        """`alone` says that no other agent can hold the stored bags, so they need no waiting for.
+
+        `crashed` says that the last agent on this ledger did not stop cleanly, so one of its tasks may have killed it.
+        """
         self.me = me
         if RANKS_FEATURE not in me.features:
             me.features.append(RANKS_FEATURE)
@@ -62,7 +66,7 @@ class Node:
         ends_at = NEVER if ends_at is None else ends_at
         self._context = Context(me, self.overlay, self._outbox, rng, now, ends_at, tuning, stories, unix_offset_s)
         self._routes = Routes(self._context, forgotten)
-        self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone)
+        self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone, crashed)
         self._workload = Workload(self._context, self._routes, self._stored_bags.keepers)
         self._departure: Departure | None = None
         self._revision = self.overlay.revision
