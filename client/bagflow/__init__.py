@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bagflow.executor.pool import Executor
     from bagflow.localmesh.spawning import warm_agents
     from bagflow.planning.options import Options
+    from bagflow.planning.plan import shell_lines
     from bagflow.planning.values import Values, parse_arguments
     from bagflow.records import (
         Example,
@@ -60,6 +61,7 @@ __all__ = [
     "Values",
     "WaitTimeoutError",
     "parse_arguments",
+    "shell_lines",
     "warm_agents",
 ]
 
@@ -73,6 +75,7 @@ _MODULES = {
     "Overview": "api.overview",
     "Values": "planning.values",
     "parse_arguments": "planning.values",
+    "shell_lines": "planning.plan",
     "warm_agents": "localmesh.spawning",
 }
 

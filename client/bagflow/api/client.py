@@ -5,8 +5,6 @@ Its methods import gRPC and the like only when they are called, so that temporar
 
 from __future__ import annotations
 
-import asyncio
-import concurrent.futures
 import contextlib
 import functools
 import logging
@@ -137,7 +135,7 @@ class AsyncClient:
         plan = await _plan(command, values, options)
         from bagflow.api.preview import preview
 
-        async with contextlib.aclosing(preview(self._finder if plan.spec.name else None, plan)) as lines:
+        async with contextlib.aclosing(preview(self._finder, plan)) as lines:
             async for line in lines:
                 yield line
 
@@ -153,6 +151,8 @@ class AsyncClient:
 
         Returns the id and name of each. Saved calls have no id. Raises NotFoundError if there was nothing.
         """
+        import asyncio
+
         from bagflow.api.bag import AsyncBag
         from bagflow.planning.options import check_text
         from bagflow.reuse.saved_calls import forget_calls
@@ -196,6 +196,9 @@ class AsyncClient:
 
 async def _plan(command: CommandLine, values: Iterable[object] | None, options: Options) -> BagPlan:
     """Hashing the inputs can take minutes. A daemon thread does it, which Ctrl-C need not wait for."""
+    import asyncio
+    import concurrent.futures
+
     from bagflow.planning.plan import plan_bag
 
     future: concurrent.futures.Future[BagPlan] = concurrent.futures.Future()
@@ -208,7 +211,4 @@ async def _plan(command: CommandLine, values: Iterable[object] | None, options: 
             future.set_exception(error)
 
     threading.Thread(target=work, name="bagflow-plan", daemon=True).start()
-    plan = await asyncio.wrap_future(future)
-    for warning in plan.warnings:
-        _log.warning(warning)
-    return plan
+    return await asyncio.wrap_future(future)

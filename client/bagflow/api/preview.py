@@ -1,25 +1,22 @@
 """What `Client.dry_run` shows. No bag is made, and no file is put back."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from bagflow.connecting.finder import BagFinder
 from bagflow.errors import NotFoundError
 from bagflow.planning.plan import BagPlan
+from bagflow.reuse.identities import Identities
+from bagflow.reuse.successes import Successes
 from bagflow.submit.feeder import TaskReader
+from bagflow.transport.remote import list_bags
 from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Task
 
-if TYPE_CHECKING:  # a bag with no name needs no mesh, so these load only for one that has a name
-    from bagflow.connecting.finder import BagFinder
-    from bagflow.reuse.successes import Successes
 
-
-async def preview(finder: BagFinder | None, plan: BagPlan) -> AsyncGenerator[bytes, None]:
-    """The lines of the tasks that would run. `finder` is for a named bag, whose earlier successes are left out."""
-    successes = await _earlier_successes(finder, plan) if finder else None
+async def preview(finder: BagFinder, plan: BagPlan) -> AsyncGenerator[bytes, None]:
+    """The lines of the tasks that would run. The earlier successes of a named bag are left out."""
+    successes = await _earlier_successes(finder, plan) if plan.spec.name else None
     reused = total = 0
     with contextlib.closing(TaskReader(_items(plan, successes))) as reader:
         while True:
@@ -33,14 +30,12 @@ async def preview(finder: BagFinder | None, plan: BagPlan) -> AsyncGenerator[byt
                 raise batch.error
             if batch.is_last:
                 break
-    if finder and successes:
+    if successes:
         for line in successes.report(reused, total, is_dry_run=True):
             finder.tell(line)
 
 
 async def _earlier_successes(finder: BagFinder, plan: BagPlan) -> Successes | None:
-    from bagflow.reuse.successes import Successes
-    from bagflow.transport.remote import list_bags
 
     name = plan.spec.name
     try:
@@ -54,7 +49,6 @@ def _items(plan: BagPlan, successes: Successes | None) -> Iterator[tuple[Task, S
     if successes is None:  # then the tasks' inputs need not be read
         yield from ((Task(number=number, values=values), (), None) for number, values, _ in plan.checked_rows())
         return
-    from bagflow.reuse.identities import Identities
 
     identities = Identities(plan)
     for task, _ in plan.tasks():

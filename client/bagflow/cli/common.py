@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import signal
 import stat
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
 from typing import Any, TypeAlias, TypeVar
 
@@ -73,6 +74,17 @@ class _NoteHandler(logging.Handler):
         self._tell("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
 
 
+@contextlib.contextmanager
+def showing_notes(tell: Callable[[str], None] = say) -> Iterator[None]:
+    log = logging.getLogger("bagflow")
+    log.setLevel(logging.INFO)
+    log.addHandler(handler := _NoteHandler(tell))
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
 def with_client(
     client: bagflow.AsyncClient,
     action: Callable[[bagflow.AsyncClient], Awaitable[T]],
@@ -90,14 +102,8 @@ def with_client(
         finally:
             await client.close()
 
-    log = logging.getLogger("bagflow")
-    log.setLevel(logging.INFO)
-    log.addHandler(handler := _NoteHandler(tell))
-    try:
-        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            return runner.run(act())
-    finally:
-        log.removeHandler(handler)
+    with showing_notes(tell), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        return runner.run(act())
 
 
 def _let_ctrl_c_unblock_output() -> None:

@@ -10,6 +10,8 @@ from io import IOBase
 
 from bagflow_common.environment.inherited import inherited_environment
 
+_MAX_SPARES = 32  # further agents start when a client asks for them
+
 # An agent ends when its standard input does, so a forked copy of the client must not hold that open.
 _lifelines: weakref.WeakSet[IOBase] = weakref.WeakSet()
 
@@ -31,7 +33,7 @@ def warm_agents(count: int = 1) -> Iterator[None]:
     spawner = AgentSpawner.warm = AgentSpawner.warm or AgentSpawner()
     try:
         with contextlib.suppress(OSError):  # the client tries again, and reports the cause
-            spawner.keep_spares(count)
+            spawner.keep_spares(min(count, _MAX_SPARES))
         yield
     finally:
         if AgentSpawner.warm:

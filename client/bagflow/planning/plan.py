@@ -1,8 +1,10 @@
 """A bag as its user described it, checked and turned into a spec and tasks. Nothing here talks to a mesh."""
 
+import logging
 import marshal
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Unpack
 
 from bagflow.disk_map import DiskMap
 from bagflow.errors import InputError, as_input_error
@@ -40,7 +42,18 @@ def plan_bag(command: CommandLine, values: Iterable[object] | None, options: Opt
         refuse_foreign_placeholders([*words, *path_templates(options)], rows.columns)
     if options.get("once") and rows.columns:
         raise InputError("once=True makes one task with no values, so it cannot go with values")
-    return BagPlan(words, rows, options)
+    plan = BagPlan(words, rows, options)
+    for warning in plan.template.warnings:
+        logging.getLogger("bagflow").warning(warning)
+    return plan
+
+
+def shell_lines(
+    command: CommandLine, values: Iterable[object] | None = None, **options: Unpack[Options]
+) -> Iterator[bytes]:
+    """Check the arguments of `Client.submit`, and give every task's command as a shell line. It needs no mesh."""
+    plan = plan_bag(command, values, options)
+    return (plan.template.display(row, number, 1) for number, row, _ in plan.checked_rows())
 
 
 class BagPlan:
@@ -70,7 +83,6 @@ class BagPlan:
             self.template = Template(self.command)
             self._own_inputs = [path for path in inputs if has_placeholder(path, values.columns)]
             shared = [render_path(path, values.columns, [b""] * len(values.columns), 1) for path in inputs]
-        self.warnings = self.template.warnings
         if values.count is not None and (self._own_inputs or outputs or self._may_do_arithmetic()):
             for _, _, own_inputs in self.checked_rows():
                 for path in own_inputs:

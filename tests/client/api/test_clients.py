@@ -131,8 +131,10 @@ def test_a_command_line_is_parsed_and_previewed_and_its_bag_is_read_by_task(clie
         return bagflow.parse_arguments(["echo {rate} | tee {rate}.txt"], csv_files=["sweep.csv"])
 
     assert list(client.dry_run(*parsed(), name="parsed")) == [b"echo 1 | tee 1.txt", b"echo 2 | tee 2.txt"]
+    assert list(client.dry_run(*parsed())) == list(bagflow.shell_lines(*parsed()))
     bag = client.submit(*parsed(), name="parsed")
     bag.wait()
+    assert list(client.dry_run(*parsed(), name="parsed")) == []
     assert bag.columns == ["rate"]
     assert list(bag.output_by_task()) == [(1, b""), (1, b"1\n"), (2, b""), (2, b"2\n")]
     assert [timing.task for timing in bag.trace() if timing.started <= timing.finished] == [1, 2]

@@ -26,7 +26,7 @@ def test_help_lists_every_command(invoke):
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [("run --help", {"asyncio", "google.protobuf", "grpc"}), ("run --dry-run echo ::: 1", {"grpc", "cryptography"})],
+    [("run --help", {"asyncio", "google.protobuf", "grpc"}), ("run --dry-run echo ::: 1", {"asyncio", "grpc"})],
 )
 def test_a_command_loads_only_what_it_needs(arguments, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "bagflow", *arguments.split()]

@@ -23,6 +23,7 @@ from bagflow.cli.common import (
     json_option,
     mesh_options,
     require_mesh,
+    showing_notes,
     together,
     with_client,
 )
@@ -122,7 +123,7 @@ def run(
 ) -> None:
     client = bagflow.AsyncClient(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
     if dry_run:
-        with_client(client, functools.partial(_print_commands, bag=_parse(**description)))
+        _print_commands(client, _parse(**description))
         return
     with bagflow.warm_agents(local) if local and description["name"] is None else contextlib.nullcontext():
         console = ProgressConsole()
@@ -188,7 +189,7 @@ def submit(
         )
     client = bagflow.AsyncClient(connect, key_file=key_file)
     if dry_run:
-        with_client(client, functools.partial(_print_commands, bag=_parse(**description)))
+        _print_commands(client, _parse(**description))
         return
     require_mesh(client.address, "To run the bag on this machine, use `bagflow run`")
     words, values, options = _parse(**description)
@@ -236,8 +237,19 @@ def _warn_of_stray_options(arguments: list[str]) -> None:
             return
 
 
-async def _print_commands(client: bagflow.AsyncClient, bag: _BagArguments) -> None:
-    async for line in client.dry_run(bag.words, bag.values, **bag.options):
+def _print_commands(client: bagflow.AsyncClient, bag: _BagArguments) -> None:
+    def show(line: bytes) -> None:
         sys.stdout.buffer.write(line + b"\n")
         if bag.values.count is None:
             sys.stdout.buffer.flush()
+
+    async def show_unfinished(client: bagflow.AsyncClient) -> None:
+        async for line in client.dry_run(bag.words, bag.values, **bag.options):
+            show(line)
+
+    if bag.options["name"] is not None:
+        with_client(client, show_unfinished)
+        return
+    with showing_notes():
+        for line in bagflow.shell_lines(bag.words, bag.values, **bag.options):
+            show(line)
