@@ -48,6 +48,7 @@ class Agent:
         self._known = KnownMesh() if is_temporary else KnownMesh.load(setup.state_dir, settings.join)
         self._listening: str | None = None
         self._has_served = False
+        self._running_mark = setup.state_dir / "running"  # outlasts only an agent that did not stop in order
         self._tasks_end_at: float | None = None
         self._margin_s = 0.0
         if limits_s := [each for each in (settings.lifetime_s, setup.allowance.lifetime_s) if each is not None]:
@@ -61,11 +62,16 @@ class Agent:
             self._listening = addresses.listen(server, self._listening or self._settings.listen, self._setup.key)
         ledger = Ledger(self._setup.state_dir, disposable=self._settings.disposable)
         async with running_parts(self._setup, self._new_node(ledger), ledger, server) as parts:
+            with contextlib.suppress(OSError):  # an agent must start on a full disk too
+                self._running_mark.touch(0o600)
             with self._leaving.directing(parts.node, parts.steps, parts.runner):
                 if not self._has_served:
                     self._has_served = True
                     self._announce(parts.node.me)
-                return await self._watch(parts)
+                reason = await self._watch(parts)
+        with contextlib.suppress(OSError):
+            self._running_mark.unlink()
+        return reason
 
     def _new_node(self, ledger: Ledger) -> Node:
         settings, known = self._settings, self._known
@@ -82,6 +88,7 @@ class Agent:
             stored=stored,
             forgotten=forgotten,
             alone=settings.alone or known.is_solitary,
+            crashed=self._running_mark.exists(),
             ends_at=self._tasks_end_at,
         )
 

@@ -55,6 +55,20 @@ async def test_a_killed_agent_carries_on_from_its_ledger(mesh):
     assert "damaged" not in agent.log()
 
 
+async def test_a_task_is_given_up_after_three_crashes_of_a_lone_agent_and_an_orderly_stop_is_none(mesh):
+    agent, starts = mesh.start("--grace", "0"), mesh.cwd / "starts"
+    starts.touch()
+    async with connect(mesh, agent) as caller:
+        bag = await caller.submit(f"echo >> {starts}; sleep 1000")
+    for number, end in enumerate((agent.stop, agent.kill, agent.kill, agent.kill), 1):
+        wait_until(lambda number=number: len(starts.read_text()) == number, f"start {number}")
+        end()
+        agent.restart()
+    async with connect(mesh, agent) as caller:
+        news, _ = await caller.finish(bag)
+    assert (news.status.succeeded, len(starts.read_text())) == (0, 4)
+
+
 async def test_a_state_directory_of_the_first_release_is_still_read(mesh):
     """Never regenerate the directory: add one for each later schema."""
     shutil.copytree(Path(__file__).with_name("state-schema-1"), mesh.root / "a1.state")
