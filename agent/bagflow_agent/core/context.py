@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass, field
 
 from bagflow_agent.core.lifecycle.stories import Stories
-from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.reach import Reach
 from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
@@ -32,10 +31,6 @@ class Context:
     # The stored bags that the next step must look at, in order. Finished ones cost nothing.
     awake: dict[str, None] = field(default_factory=dict)
     reach: Reach = field(default_factory=Reach)
-    adverts: Adverts = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.adverts = Adverts(self.overlay, self.outbox)
 
     def catch_up(self, now: float) -> None:
         self.now = max(self.now, now)

@@ -15,6 +15,7 @@ from bagflow_agent.core.keeping.marker import reply_as_proxy, swap_as_proxy
 from bagflow_agent.core.keeping.stored_bags import StoredBags
 from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
+from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
@@ -34,7 +35,7 @@ from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
 
 
 class Node:
-    """The core's only entrance: events first, then what a driver may read. Nothing here is for others to assign."""
+    """The core's only entrance. Its methods for events come first, and then those by which a driver reads."""
 
     def __init__(
         self,
@@ -65,9 +66,10 @@ class Node:
         self._outbox = Outbox(me.id, tuning)
         ends_at = NEVER if ends_at is None else ends_at
         self._context = Context(me, self.overlay, self._outbox, rng, now, ends_at, tuning, stories, unix_offset_s)
+        self._adverts = Adverts(self.overlay, self._outbox)
         self._routes = Routes(self._context, forgotten)
         self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone, crashed)
-        self._workload = Workload(self._context, self._routes, self._stored_bags.keepers)
+        self._workload = Workload(self._context, self._routes, self._stored_bags.keepers, self._adverts)
         self._departure: Departure | None = None
         self._revision = self.overlay.revision
 
@@ -78,9 +80,9 @@ class Node:
         if self._revision != self.overlay.revision:
             self._revision = self.overlay.revision
             stored_bags.wake_all()
-            context.adverts.links_changed()
-        if context.adverts.wake_at <= now:
-            context.adverts.step(now)
+            self._adverts.links_changed()
+        if self._adverts.wake_at <= now:
+            self._adverts.step(now)
         if workload.holdings:
             workload.report()
         if context.awake or stored_bags.wake_at <= now:
@@ -93,7 +95,7 @@ class Node:
         if workload.holdings:
             workload.announce_starts()
         workload.handovers.acknowledge()
-        self.wake_at = min(self.overlay.wake_at, stored_bags.wake_at, context.adverts.wake_at, workload.wake_at)
+        self.wake_at = min(self.overlay.wake_at, stored_bags.wake_at, self._adverts.wake_at, workload.wake_at)
         if self._departure is not None:
             self._departure.step()
             self.wake_at = min(self.wake_at, self._departure.wake_at)
@@ -137,7 +139,7 @@ class Node:
                 if self._routes.receive(peer, beacon, (self.overlay.estimate_rtt_s(peer) or 0.0) / 2):
                     self._spread_news(beacon.bag)
             for news in frame.stock:
-                self._context.adverts.receive(peer, news)
+                self._adverts.receive(peer, news)
             for handover in frame.handovers:
                 workload.handovers.receive(peer, workload.holdings.get(handover.bag), handover)
             for bag_load in frame.loads:
@@ -183,11 +185,11 @@ class Node:
 
     def stocked(self, changes: Iterable[tuple[bytes, int | None]]) -> None:
         """Blobs that the store has gained, with their sizes, or lost, with None."""
-        self._context.adverts.stocked(changes)
+        self._adverts.stocked(changes)
 
     def transferred(self, peer: int, size_bytes: int, seconds: float) -> None:
         """Part of a blob came from this neighbour, or from BEYOND, and kept the link busy for so long."""
-        self._context.adverts.transferred(peer, size_bytes, seconds)
+        self._adverts.transferred(peer, size_bytes, seconds)
 
     def is_forgotten(self, bag: str) -> bool:
         return self._routes.is_forgotten(bag)
@@ -358,7 +360,7 @@ class Node:
 
     def _unlink(self, peer: int) -> None:
         if self._outbox.unlink(peer):
-            self._context.adverts.link_down(peer)
+            self._adverts.link_down(peer)
             self._routes.link_down(peer)
             self._stored_bags.link_down(peer)
             self._workload.link_down(peer)

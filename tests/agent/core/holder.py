@@ -8,6 +8,7 @@ from pyroaring import BitMap
 from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Ran, Send, Start
 from bagflow_agent.core.lifecycle.stories import Stories
+from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.tuning import DEFAULT_TUNING
@@ -56,7 +57,7 @@ class Holder:
         self.context.outbox.links[PEER] = AgentInfo(id=PEER, name="b")
         self.keeper = ScriptedKeeper()
         self._routes = Routes(self.context, ())
-        self.workload = Workload(self.context, self._routes, {BAG: self.keeper})
+        self.workload = Workload(self.context, self._routes, {BAG: self.keeper}, Adverts(overlay, self.context.outbox))
         self.effects = []
         self.beacon()
         self.holding = self.workload.holdings[BAG]

@@ -93,9 +93,7 @@ class Balancer:
     def heard(self, peer: int, load: Load, now: float) -> None:
         check_load(load)
         self._estimates.heard(peer, load)
-        contact = self._neighbourhood.contact(peer)
-        contact.unread = (load, now)
-        contact.owes_report |= load.wants_report
+        self._neighbourhood.contact(peer).heard(load, now)
         self._coasting, self.decide_at = None, -math.inf
 
     def received(self, peer: int, count: int, now: float) -> None:

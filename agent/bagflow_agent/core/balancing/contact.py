@@ -53,11 +53,25 @@ class Contact:
         self._told_at = -math.inf
         self._budget_at = -math.inf  # when the burst allowance is whole again
 
-    def read(self, me: int) -> None:
+    def introduce(self, assumed: Offer, rtt_s: float, ask_for_s: float, now: float) -> None:
+        """The neighbour assumes this offer. It is itself taken for idle, after `ask_for_s` if it is asked first."""
+        self.one_way_s, self.told = rtt_s / 2, [assumed]
+        self.wants_report = ask_for_s > 0
+        self.owes_report |= self.wants_report or not assumed.slots
+        self.taken_for_idle_at = now + ask_for_s + rtt_s if self.wants_report else now
+
+    def take_for_idle(self, assumed: Offer) -> None:
+        self.offers, self.taken_for_idle_at = [assumed], math.inf
+
+    def heard(self, load: Load, now: float) -> None:
+        self.unread = load, now
+        self.owes_report |= load.wants_report
+
+    def read(self, me: int, rtt_s: float) -> None:
         """Take in the latest report, and add the hand-overs that it crossed."""
         assert self.unread is not None
         load, now = self.unread
-        self.unread, self.taken_for_idle_at = None, math.inf
+        self.unread, self.taken_for_idle_at, self.one_way_s = None, math.inf, rtt_s / 2
         self.offers = [
             read_offer(offer, self.peer, self.one_way_s, now, self._estimates)
             for offer in load.offers

@@ -64,8 +64,7 @@ class Neighbourhood:
                 self._take_for_idle(contact, neighbours[contact.peer], home_s, now)
                 changed = True
             if contact.unread is not None:
-                contact.one_way_s = neighbours[contact.peer].rtt_s / 2
-                contact.read(self._id)
+                contact.read(self._id, neighbours[contact.peer].rtt_s)
                 changed = True
         if changed:
             # A neighbour's own word beats hearsay, also when it says that it cannot run the bag.
@@ -171,23 +170,17 @@ class Neighbourhood:
 
     def _introduce(self, contact: Contact, neighbour: Neighbour, now: float) -> None:
         """Until they report, two agents take each other for idle, so that work can leave at once."""
-        contact.one_way_s = one_way_s = neighbour.rtt_s / 2
-        contact.told = [self._assumed(self._me, (), 0.0, 0.0, now)]
-        contact.owes_report |= not contact.told[0].slots
         self._began_at = min(self._began_at, now)
-        if now > self._began_at + NEW_BAG_S:
-            # Later links mostly come from rewiring, and lead to agents as busy as this one. So ask first.
-            contact.owes_report = contact.wants_report = True
-            contact.taken_for_idle_at = now + NEW_BAG_S + 2 * one_way_s
-        else:
-            contact.taken_for_idle_at = now
+        # Later links mostly come from rewiring, and lead to agents as busy as this one. So those are asked first.
+        ask_for_s = NEW_BAG_S if now > self._began_at + NEW_BAG_S else 0.0
+        contact.introduce(self._assumed(self._me, (), 0.0, 0.0, now), neighbour.rtt_s, ask_for_s, now)
 
     def _take_for_idle(self, contact: Contact, neighbour: Neighbour, home_s: float, now: float) -> None:
-        contact.taken_for_idle_at, one_way_s = math.inf, contact.one_way_s
+        one_way_s = contact.one_way_s
         offer = self._assumed(neighbour.info, (contact.peer,), one_way_s, home_s + one_way_s, now)
         if neighbour.rtt_s > OTHER_SITE_RTT_S and self._spec.policy.kind != Policy.KIND_VECTOR:
             offer.slots *= SITE_AGENTS
-        contact.offers = [offer]
+        contact.take_for_idle(offer)
 
     def _assumed(self, info: AgentInfo, path: tuple[int, ...], away_s: float, home_s: float, now: float) -> Offer:
         slots = 0 if why_unfit(self._spec, info) else tasks_at_once(self._spec.needs, info)

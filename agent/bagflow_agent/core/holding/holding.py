@@ -13,6 +13,7 @@ from bagflow_agent.core.holding.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
+from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.resources.slots import Usage
@@ -24,7 +25,7 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, BagSpec
 class Holding:
     """Builds the parts that hold one bag's tasks, each of which owns its state, and passes them the beacons."""
 
-    def __init__(self, context: Context, route: Route, link: KeeperLink) -> None:
+    def __init__(self, context: Context, route: Route, link: KeeperLink, adverts: Adverts) -> None:
         bag, spec = route.beacon.bag, route.beacon.progress.spec
         self.bag = bag
         self.has_ranks = spec.HasField("ranks")
@@ -32,7 +33,7 @@ class Holding:
         self.view = BagView(context, route)
         self.directory = DirectoryAccess(context, bag, spec)
         self.usage = Usage(context.now)
-        self.affinity = Affinity(context.adverts, spec)
+        self.affinity = Affinity(adverts, spec)
         self.balancer = balancer = Balancer(spec, context.me, context.rng)
         self.run_times = RunTimes(spec, context.me, balancer.task_s)
         self.fitness = Fitness(context, spec, balancer.reconsider)

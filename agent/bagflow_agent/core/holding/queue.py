@@ -15,7 +15,7 @@ from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Task
 
 # A check reads at most so many queued tasks for each transition since the last that read them.
-CHECKED_PER_TRANSITION = 64
+CHECKED_PER_TRANSITION = 16
 
 
 class TaskQueue:

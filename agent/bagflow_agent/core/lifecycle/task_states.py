@@ -32,9 +32,6 @@ class _Multiset:
 
     def add(self, tasks: Numbers) -> None:
         layers = self.layers
-        if len(tasks) == 1 and (task := next(iter(tasks))) not in layers[0]:
-            layers[0].add(task)
-            return
         for numbers in _without_repeats(tasks):
             for layer in layers:
                 if not layer.intersect(numbers):
@@ -49,9 +46,6 @@ class _Multiset:
     def remove(self, tasks: Numbers) -> int | None:
         """Returns a task that was missing, if any was."""
         layers = self.layers
-        if len(tasks) == len(layers) == 1 and (task := next(iter(tasks))) in layers[0]:
-            layers[0].remove(task)
-            return None
         for numbers in _without_repeats(tasks):
             if not numbers <= layers[0]:
                 return (numbers - layers[0]).min()
@@ -90,10 +84,17 @@ class TaskStates:
             raise self._error(f"the event {event} is illegal in the state {source}", min(tasks, default=0))
         if not tasks:
             return target
-        if source is not _ABSENT and (missing := self._tasks[source].remove(tasks)) is not None:
-            raise self._error(f"the event {event} expects the state {source}", missing)
-        if target is not _ABSENT:
-            self._tasks[target].add(tasks)
+        left, entered = self._tasks[source].layers, self._tasks[target].layers[0]
+        (task,) = tasks if len(tasks) == 1 else (0,)
+        if task and task in left[0] and task not in entered and len(left) == 1 and target is not _ABSENT:
+            # The usual case, of one task that is here once, needs no bitmap of its own.
+            left[0].remove(task)
+            entered.add(task)
+        else:
+            if source is not _ABSENT and (missing := self._tasks[source].remove(tasks)) is not None:
+                raise self._error(f"the event {event} expects the state {source}", missing)
+            if target is not _ABSENT:
+                self._tasks[target].add(tasks)
         self.revision += 1
         narrator = self._narrator
         if narrator.stories is not None:

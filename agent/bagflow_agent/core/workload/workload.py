@@ -15,6 +15,7 @@ from bagflow_agent.core.holding.keeper_link import KeeperLink, LocalKeeper
 from bagflow_agent.core.holding.starting.batch import Batch
 from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, State
+from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.timing import LEASE_S, NEVER
 from bagflow_common.needs import cores_of
@@ -44,7 +45,7 @@ class TaskPosition(NamedTuple):
 class Workload:
     """Steps each running bag's holding, and the runs, hand-overs and gangs that they share."""
 
-    def __init__(self, context: Context, routes: Routes, keepers: Mapping[str, LocalKeeper]) -> None:
+    def __init__(self, context: Context, routes: Routes, keepers: Mapping[str, LocalKeeper], adverts: Adverts) -> None:
         self.holdings: dict[str, Holding] = {}
         self.handovers = Handovers(context, routes)
         self.runs = Runs(context)
@@ -52,10 +53,11 @@ class Workload:
         self.wake_at = NEVER
         self._context = context
         self._routes = routes
+        self._adverts = adverts
         self._link = KeeperLink(context, routes, keepers)
         self._revision = context.overlay.revision
         self._shares: list[tuple[int, int]] = []
-        self._checked: dict[str, tuple[int, ...]] = {}
+        self._checked: dict[Holding, object] = {}
 
     @property
     def is_running(self) -> bool:
@@ -109,7 +111,7 @@ class Workload:
                 self._drop(holding)
             return
         if holding is None:
-            holding = self.holdings[bag] = Holding(self._context, route, self._link)
+            holding = self.holdings[bag] = Holding(self._context, route, self._link, self._adverts)
         holding.follow(route)
         self.runs.review(holding)
         if holding.has_ranks:
@@ -222,19 +224,22 @@ class Workload:
 
     def check_invariants(self) -> None:
         """Compares each bag's states with its containers, unless neither the states nor any size has changed."""
-        runs, gangs, checked = self.runs, self.gangs, self._checked
+        runs, gangs = self.runs, self.gangs
         shared = len(runs.seated), len(runs.unfinished), runs.slots.free_cores, self.handovers.pending_count
-        shared_sizes = (*shared, *(gangs.sizes if gangs is not None else ()))
-        self._checked = {"": shared_sizes}
-        for bag, holding in self.holdings.items():
-            sizes = holding.states.revision, len(holding.queue.tasks), holding.usage.running, holding.uplink.size
-            self._checked[bag] = sizes
-            if checked.get(bag) != sizes or checked[""] != shared_sizes:
+        ranks = gangs.sizes if gangs is not None else ()
+        sizes: dict[Holding, object] = {
+            it: (it.states.revision, len(it.queue.tasks), it.usage.running, it.uplink.size, shared, ranks)
+            for it in self.holdings.values()
+        }
+        if sizes == self._checked and (sizes or not self.is_running):
+            return
+        for holding in sizes:
+            if sizes[holding] != self._checked.get(holding):
                 self._check_holding(holding)
-        if self._checked != checked:
-            runs.check_invariants(self.holdings.values(), gangs.member.bookings.seats() if gangs is not None else [])
-            if gangs is not None:
-                gangs.check_invariants()
+        runs.check_invariants(sizes, gangs.member.bookings.seats() if gangs is not None else [])
+        if gangs is not None:
+            gangs.check_invariants()
+        self._checked = sizes
 
     def _check_holding(self, holding: Holding) -> None:
         found = holding.uplink.contents()

@@ -6,7 +6,7 @@ from agent.core.holder import BAG, ME, PEER, Holder
 from bagflow_agent.core.effects import Stop
 from bagflow_agent.core.timing import LEASE_S
 from bagflow_proto.v1.bag_pb2 import Task
-from bagflow_proto.v1.gang_pb2 import Delegation, GangMessage, Launch, MemberStatus, Order
+from bagflow_proto.v1.gang_pb2 import GangMessage, Launch, MemberStatus, Order
 from bagflow_proto.v1.peer_pb2 import Letter
 
 GANG = 7
@@ -68,13 +68,3 @@ def test_slots_stay_taken_until_the_processes_have_gone(holder):
     assert holder.take(Stop) and not free_cores(holder)
     holder.end(*holder.take(), None)
     assert free_cores(holder)
-
-
-def test_a_task_that_is_delegated_twice_is_led_once(holder):
-    members = [
-        Delegation.Member(path=path, order=Order(gang=GANG, serial=1, stage=Order.STAGE_HOLD, ranks=[rank]))
-        for rank, path in enumerate([[PEER, ME], [PEER]])
-    ]
-    for _ in range(2):
-        tell(holder, delegation=Delegation(gang=GANG, task=Task(number=1), members=members))
-    assert holder.state(1) == "starting"

@@ -27,6 +27,7 @@ class Batch:
         self.state = state
         self.since = context.now  # when it got its slots, and later when it started
         self.is_alone = tasks[0].suspicion >= SUSPECT_ALONE
+        self._is_suspect = tasks[0].suspicion > 0
         self._context = context
         self._sharing_permit: list[Task] = []
         if len(self.tasks) < len(tasks):
@@ -34,8 +35,7 @@ class Batch:
 
     @property
     def needs_permit(self) -> bool:
-        tasks = self.tasks.values()
-        return bool(next(iter(tasks)).suspicion) and not all(task.permitted for task in tasks)
+        return self._is_suspect and not all(task.permitted for task in self.tasks.values())
 
     @property
     def awaits_permit(self) -> bool:
@@ -103,7 +103,8 @@ class Batch:
             final.append(result)
         holding.balancer.finished(seconds, len(results))
         holding.uplink.add(final, self.state)
-        holding.queue.add(again, self.state)
+        if again:
+            holding.queue.add(again, self.state)
 
     def requeue(self, numbers: Iterable[int]) -> None:
         """For tasks that have not started."""

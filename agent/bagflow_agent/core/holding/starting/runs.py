@@ -123,10 +123,10 @@ class Runs:
         batch.finish(results)
         if news.unstarted:
             batch.requeue(news.unstarted)
-        holding.balancer.reconsider()
-        if news.vacated:
-            self._vacate(run)
         if not news.ended:
+            holding.balancer.reconsider()
+            if news.vacated:
+                self._vacate(run)
             if batch.tasks and self._is_futile(run):
                 self.stop(run)
             return
