@@ -1,5 +1,6 @@
 """The mesh key: 32 random bytes, kept as hexadecimal text so that it survives being pasted."""
 
+import functools
 import os
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -24,12 +25,13 @@ class Identity(NamedTuple):
 Secret: TypeAlias = bytes | Identity
 
 
+@functools.lru_cache(maxsize=8)
 def identity_of(secret: Secret) -> Identity:
     if isinstance(secret, Identity):
         return secret
-    from bagflow_common.security.certificates import derive_identity
+    from bagflow_common.security.certificates import issue
 
-    return derive_identity(secret)
+    return Identity(*issue(secret, MEMBER_NAME))
 
 
 def default_key_path() -> Path:

@@ -7,8 +7,7 @@ import pytest
 from bagflow_agent.daemon.net.links import Linker
 from bagflow_common.errors import BadInput
 from bagflow_common.security import tls
-from bagflow_common.security.certificates import derive_identity
-from bagflow_common.security.keys import new_key, read_key, write_new_key
+from bagflow_common.security.keys import identity_of, new_key, read_key, write_new_key
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from support.harness import PATIENCE_S, free_port
 
@@ -31,7 +30,7 @@ async def address():
 
 async def test_certificates_made_apart_from_one_key_trust_each_other(address, monkeypatch):
     monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{free_port()}")
-    derive_identity.cache_clear()
+    identity_of.cache_clear()
     assert await tls.diagnose(address, KEY, PATIENCE_S) == ""
 
 
@@ -41,9 +40,9 @@ async def test_a_wrong_key_is_named(address):
 
 @pytest.mark.parametrize("has_certificate", [False, True])
 async def test_the_server_checks_the_client_too(address, has_certificate):
-    outsider = derive_identity(new_key())
+    outsider = identity_of(new_key())
     proof = (outsider.private_key_pem, outsider.certificate_pem) if has_certificate else ()
-    credentials = grpc.ssl_channel_credentials(derive_identity(KEY).authority_pem, *proof)
+    credentials = grpc.ssl_channel_credentials(identity_of(KEY).authority_pem, *proof)
     async with grpc.aio.secure_channel(address, credentials, tls._CHANNEL_OPTIONS) as channel:
         with pytest.raises(grpc.aio.AioRpcError) as refusal:
             await tls.ping(channel, b"", PATIENCE_S)
