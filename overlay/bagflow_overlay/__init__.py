@@ -1,1 +1,1 @@
-"""Pure: who an agent's neighbours are, how far away, and how that graph is built."""
+"""Chooses an agent's neighbours and measures the round trips to them. It does no I/O and reads no clock."""

@@ -28,7 +28,7 @@ class Close:
 
 
 @dataclass(slots=True)
-class Probe:
+class RttProbe:
     """Measure the round trip to a stranger without linking. Answered by `probed`."""
 
     addresses: Sequence[str]
@@ -37,8 +37,10 @@ class Probe:
 
 @dataclass(slots=True)
 class Say:
+    """Send a message to a neighbour."""
+
     peer: int
     message: OverlayMessage
 
 
-Action: TypeAlias = Dial | Close | Probe | Say
+Action: TypeAlias = Dial | Close | RttProbe | Say

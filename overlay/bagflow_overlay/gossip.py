@@ -1,19 +1,19 @@
 """Which agents to tell a neighbour about."""
 
 from bagflow_overlay.links import Neighbour
-from bagflow_overlay.local import Local
-from bagflow_overlay.view import Peer, guess_s
+from bagflow_overlay.local import LocalState
+from bagflow_overlay.view import KnownAgent, guess_s
 
 _NEAR_TIPS = 5
 _NEAR_POOL = 12
 _RANDOM_INTRODUCTIONS = 3
 _MAX_TOLD = 256
-# Per heartbeat. With eight neighbours, an agent hears a few of each kind every second.
+# These chances apply to each heartbeat, so an agent with eight neighbours hears a few of each kind every second.
 _TIP_CHANCE = 0.4
 _SHUFFLE_CHANCE = 0.4
 
 
-def for_heartbeat(local: Local, link: Neighbour) -> list[Peer]:
+def for_heartbeat(local: LocalState, link: Neighbour) -> list[KnownAgent]:
     if not link.told:
         return introductions(local, link) + tips(local, link)
     if link.seeks and local.rng.random() < _TIP_CHANCE:
@@ -21,13 +21,13 @@ def for_heartbeat(local: Local, link: Neighbour) -> list[Peer]:
     return local.view.sample(1) if local.rng.random() < _SHUFFLE_CHANCE else []
 
 
-def introductions(local: Local, link: Neighbour) -> list[Peer]:
-    """For a new or refused link: enough agents to go on with."""
+def introductions(local: LocalState, link: Neighbour) -> list[KnownAgent]:
+    """Enough agents for a new or refused neighbour to find other links."""
     members = [other.peer for other in _members(local)]
     return _news(link, local.rng.sample(members, min(len(members), 2)) + local.view.sample(_RANDOM_INTRODUCTIONS))
 
 
-def tips(local: Local, link: Neighbour) -> list[Peer]:
+def tips(local: LocalState, link: Neighbour) -> list[KnownAgent]:
     """The agents that seem nearest to the neighbour, unless it has been told of them."""
     if not local.view.favours_near:
         return _news(link, local.view.sample(_NEAR_TIPS))
@@ -44,11 +44,11 @@ def tips(local: Local, link: Neighbour) -> list[Peer]:
     return _news(link, [peer for peer in nearest if peer.id not in link.told][:_NEAR_TIPS])
 
 
-def _members(local: Local) -> list[Neighbour]:
+def _members(local: LocalState) -> list[Neighbour]:
     return [link for link in local.links.open.values() if link.greeted and link.peer.addresses]
 
 
-def _news(link: Neighbour, peers: list[Peer]) -> list[Peer]:
+def _news(link: Neighbour, peers: list[KnownAgent]) -> list[KnownAgent]:
     if len(link.told) > _MAX_TOLD:
         link.told.clear()
     news = {peer.id: peer for peer in peers if peer.id != link.id and peer.id not in link.told}

@@ -6,15 +6,15 @@ from collections import deque
 SAME_SITE_S = 0.004
 MAX_RTT_S = 60.0
 _MIN_RTT_S = 1e-6
-# Enough to outvote three slow samples, and to follow a real change in about five seconds.
+# So many samples outvote three slow ones, and follow a real change in about five seconds.
 _WINDOW = 7
-# Several times the jitter of a wide-area path, so that equal links never trade places.
+# A gain must be several times the jitter of a wide-area path, so that equal links never trade places.
 _CLEAR_RATIO = 0.75
 _RISE_OVER_SCATTER = 3
 
 
 def clearly_below_s(rtt_s: float) -> float:
-    """What a round trip must be under to count as better than this one."""
+    """What a round trip must be under to count as better than `rtt_s`."""
     return min(rtt_s * _CLEAR_RATIO, rtt_s - SAME_SITE_S)
 
 
@@ -34,13 +34,13 @@ class RttFilter:
     def __init__(self, first_s: float) -> None:
         self._samples_s: deque[float] = deque(maxlen=_WINDOW)
         self.median_s = 0.0  # what a message can expect
-        self.floor_s = 0.0  # the path without queues: a busy peer has not moved away
+        self.floor_s = 0.0  # without queues, so that a busy peer does not seem to have moved away
         self.add(first_s)
 
     def add(self, sample_s: float) -> None:
         self._samples_s.append(min(max(sample_s, _MIN_RTT_S), MAX_RTT_S))
         ordered = sorted(self._samples_s)
         self.median_s = ordered[(len(ordered) - 1) // 2]
-        # A longer path delays all samples alike. Queues scatter them, even if they delay every one.
+        # A longer path delays all samples alike. Queues scatter them, so a rise with much scatter is ignored.
         if not 0 < ordered[0] - self.floor_s < _RISE_OVER_SCATTER * (ordered[-2:][0] - ordered[0]):
             self.floor_s = ordered[0]

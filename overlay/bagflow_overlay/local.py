@@ -1,13 +1,13 @@
-"""What one agent knows of the mesh, and the means that builders have to change it."""
+"""What one agent knows of the mesh, and how builders change it."""
 
 import random
 from collections.abc import Sequence
 
 from bagflow_overlay.actions import Action, Dial
 from bagflow_overlay.latency import SAME_SITE_S, clearly_shorter
-from bagflow_overlay.links import FAR_DEGREE, MAX_DEGREE, Links, Neighbour
+from bagflow_overlay.links import FAR_DEGREE, MAX_DEGREE, LinkTable, Neighbour
 from bagflow_overlay.pulse import PulseTracker
-from bagflow_overlay.view import Peer, View
+from bagflow_overlay.view import KnownAgent, View
 from bagflow_overlay.vivaldi import Position
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 
@@ -16,12 +16,14 @@ _MAX_SITE_HOPS = 6
 _REPLAYS = 8
 
 
-class Local:
+class LocalState:
+    """The state that the overlay shares with its builder."""
+
     def __init__(self, me: AgentInfo, rng: random.Random, now: float) -> None:
         self.me = me
         self.rng = rng
         self.actions: list[Action] = []
-        self.links = Links(self.actions)
+        self.links = LinkTable(self.actions)
         self.view = View(rng)
         self.pulse = PulseTracker(me, now)
         self.position = Position()
@@ -31,10 +33,10 @@ class Local:
 
     @property
     def degree(self) -> int:
-        """Counting the links that are being dialled."""
+        """The number of links, with those that are being dialled."""
         return len(self.links.open) + len(self.dialling)
 
-    def strangers(self, now: float) -> list[Peer]:
+    def strangers(self, now: float) -> list[KnownAgent]:
         return self.view.strangers(self.dialling.union(self.links.all), now)
 
     def dial(self, peer: int, addresses: Sequence[str]) -> bool:
@@ -51,6 +53,9 @@ class Local:
         further = sum(clearly_shorter(link.rtt.floor_s, other.rtt.floor_s) for other in self.links.open.values())
         return self.view.favours_near and self.degree < MAX_DEGREE and 2 * further >= self.degree
 
+    def correct_position(self, other: Position, rtt_s: float) -> None:
+        self.position = self.position.corrected(other, rtt_s, self.rng)
+
     def refine_position(self) -> None:
         """Replay some remembered round trips against the latest news of those agents.
 
@@ -59,9 +64,10 @@ class Local:
         measured = self.view.measured
         known = [peer for peer in self.view.peers.values() if measured(peer) > SAME_SITE_S]
         for peer in self.rng.sample(known, min(len(known), _REPLAYS)):
-            self.position = self.position.corrected(peer.position, measured(peer), self.rng)
+            self.correct_position(peer.position, measured(peer))
 
     def name_site(self) -> None:
+        """A site is named by the least id among its agents."""
         names = [
             (link.peer.site, link.site_hops + 1)
             for link in self.links.open.values()

@@ -5,22 +5,28 @@ import random
 from collections.abc import Mapping, Sequence
 
 from bagflow_overlay import gossip, wire
-from bagflow_overlay.actions import Action, Dial, Probe, Say
+from bagflow_overlay.actions import Action, Dial, RttProbe, Say
 from bagflow_overlay.builders.base import Builder
-from bagflow_overlay.builders.blind import RandomBuilder
+from bagflow_overlay.builders.baseline import RandomBuilder
 from bagflow_overlay.builders.centralized import CentralizedBuilder
 from bagflow_overlay.builders.decentralized import DecentralizedBuilder
 from bagflow_overlay.latency import SAME_SITE_S
-from bagflow_overlay.links import CALM_AFTER_S, CALM_HEARTBEAT_S, HEARTBEAT_S, MAX_DEGREE, MAX_LINKS, Neighbour, Stage
-from bagflow_overlay.local import Local
+from bagflow_overlay.links import (
+    CALM_AFTER_S,
+    CALM_HEARTBEAT_S,
+    HEARTBEAT_S,
+    MAX_DEGREE,
+    MAX_LINKS,
+    LinkStage,
+    Neighbour,
+)
+from bagflow_overlay.local import LocalState
 from bagflow_overlay.pruning import prune
 from bagflow_overlay.redial import Redialler
-from bagflow_overlay.view import VIEW_SIZE, Peer
+from bagflow_overlay.view import VIEW_SIZE, KnownAgent
 from bagflow_overlay.vivaldi import position_from_wire
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_RANDOM, AgentInfo, OverlayKind
 from bagflow_proto.v1.overlay_pb2 import Goodbye, Heartbeat, OverlayMessage
-
-__all__ = ["Neighbour", "Overlay"]
 
 _BUILDERS: dict[int, type[Builder]] = {OVERLAY_KIND_CENTRALIZED: CentralizedBuilder, OVERLAY_KIND_RANDOM: RandomBuilder}
 # News is acted on this much later, so that a burst of it costs one decision.
@@ -35,8 +41,10 @@ _KNOWN_ADDRESSES = 8
 
 
 class Overlay:
+    """Keeps an agent's links alive with heartbeats, admits and drops links, and redials those that break."""
+
     def __init__(self, me: AgentInfo, seeds: Sequence[str], kind: OverlayKind, rng: random.Random, now: float) -> None:
-        self._local = Local(me, rng, now)
+        self._local = LocalState(me, rng, now)
         self._links = self._local.links
         self._redialler = Redialler(seeds, rng, now)
         self._kind = kind
@@ -88,31 +96,30 @@ class Overlay:
     def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float, now: float) -> None:
         if replaced := self._links.all.get(peer.id):
             self._links.forget(replaced)
-            if replaced.errand:
-                self._redialler.done(replaced.errand)
+            if replaced.redial:
+                self._redialler.done(replaced.redial)
         link = self._links.all[peer.id] = Neighbour(peer, rtt_s, now, dialled=dial is not None)
-        link.errand = self._redialler.errand_of(dial)
-        if link.errand:
-            self._redialler.led_to(link.errand, peer.id)
-            patience = _PATIENT_REFUSALS if self._local.view.has_hope(now) else 1
-            link.insisting = link.errand.refusals >= patience
+        insists = peer.id in self.pinned
+        if redial := self._redialler.redial_of(dial):
+            self._redialler.led_to(redial, peer.id)
+            insists |= redial.refusals >= (_PATIENT_REFUSALS if self._local.view.has_hope(now) else 1)
         elif dial:
             self._dial_ended(dial, peer.id)
-        link.insisting |= peer.id in self.pinned
+        link.dialled_for(redial, insists)
         if dial or self._has_room_for(link) or peer.id in self.pinned:
             self._admit(link, now)
 
     def link_down(self, peer_id: int, now: float) -> None:
         if link := self._links.all.get(peer_id):
             self._links.forget(link)
-            self._ended(link, now, broke=link.stage is Stage.OPEN)
+            self._ended(link, now, broke=link.stage is LinkStage.OPEN)
 
     def dial_failed(self, dial: Dial, reached: int, now: float) -> None:
-        if errand := self._redialler.errand_of(dial):
+        if redial := self._redialler.redial_of(dial):
             if reached:
-                self._redialler.done(errand)
+                self._redialler.done(redial)
             else:
-                self._redialler.failed(errand, now)
+                self._redialler.failed(redial, now)
         else:
             self._dial_ended(dial, reached)
         if dial.peer and reached != dial.peer:
@@ -120,7 +127,7 @@ class Overlay:
             self._builder.missed(dial.peer)
         self._review_soon(now)
 
-    def probed(self, probe: Probe, rtt_s: float | None, now: float) -> None:
+    def probed(self, probe: RttProbe, rtt_s: float | None, now: float) -> None:
         local = self._local
         self._builder.probed(probe.peer)
         if rtt_s is None:
@@ -129,19 +136,19 @@ class Overlay:
             peer = local.view.peers.get(probe.peer)
             local.view.measure(probe.peer, peer.site if peer else probe.peer, rtt_s)
             if peer:
-                local.position = local.position.corrected(peer.position, rtt_s, local.rng)
+                local.correct_position(peer.position, rtt_s)
         self._review_soon(now)
 
     def heard(self, peer_id: int, now: float) -> None:
         if link := self._links.all.get(peer_id):
-            link.heard_at = now
+            link.heard(now)
 
     def receive(self, peer_id: int, message: OverlayMessage, now: float) -> None:
         """Raises ValueError if the message is malformed."""
         link = self._links.all.get(peer_id)
         if link is None:
             return
-        link.heard_at = now
+        link.heard(now)
         if message.HasField("heartbeat"):
             self._hear_heartbeat(link, message.heartbeat, now)
         if message.contacts:
@@ -161,7 +168,7 @@ class Overlay:
             # The stall may have begun at any time since the last heartbeat.
             self._links.excuse(now - self._due_at + CALM_HEARTBEAT_S, now)
         for link in [link for link in self._links.all.values() if link.dead_at <= now]:
-            broke = link.stage is Stage.OPEN
+            broke = link.stage is LinkStage.OPEN
             self._links.close(link, Goodbye.REASON_SILENT, now, is_silent=broke)
             self._ended(link, now, broke=broke)
         beating = now >= self._beat_at
@@ -215,15 +222,15 @@ class Overlay:
     def _dial_ended(self, dial: Dial, reached: int) -> None:
         self._local.dialling.discard(dial.peer)
         if reached and reached != dial.peer:
-            self._local.view.peers.pop(dial.peer, None)
+            self._local.view.forget(dial.peer)
 
     def _ended(self, link: Neighbour, now: float, *, broke: bool) -> None:
-        if link.errand:
-            self._redialler.failed(link.errand, now)
+        if link.redial:
+            self._redialler.failed(link.redial, now)
         elif broke or (link.id in self.pinned and link.greeted):
             self._redialler.lost(link.id, link.peer.addresses, now)
         if broke:
-            self._local.view.peers.pop(link.id, None)
+            self._local.view.forget(link.id)
             self._local.view.avoid(link.id, now)
         if link.greeted and not self.neighbours:
             self._redialler.rejoin(now)
@@ -235,22 +242,22 @@ class Overlay:
         wire.check_heartbeat(beat)
         first, was_wanted = not link.greeted, link.wanted_there
         link.hear(beat, position_from_wire(beat.position), now)
-        if link.stage is Stage.WAITING:
+        if link.stage is LinkStage.WAITING:
             if self._has_room_for(link) or (beat.insists and local.degree < MAX_LINKS):
                 self._admit(link, now)
             else:
                 refusal = OverlayMessage(goodbye=Goodbye(reason=Goodbye.REASON_FULL, pulse=local.pulse.to_wire(now)))
                 self._add_contacts(refusal, gossip.introductions(local, link) + gossip.tips(local, link), now)
                 self._links.say_goodbye(link, refusal, now)
-                local.view.learn(link.peer)  # a crowd that joins at once is introduced to itself
-        if link.stage is not Stage.OPEN:
+                local.view.learn(link.peer)  # so that agents which join at once are told of each other
+        if link.stage is not LinkStage.OPEN:
             return
         if first:
-            if link.errand:
-                self._redialler.done(link.errand)
+            if link.redial:
+                self._redialler.done(link.redial)
             self._redialler.found(link.id)
-            link.errand, link.insisting = None, False
-        local.position = local.position.corrected(link.peer.position, link.rtt.floor_s, local.rng)
+            link.dialled_for(None, insists=False)
+        local.correct_position(link.peer.position, link.rtt.floor_s)
         local.view.learn(link.peer)
         local.view.measure(link.id, link.peer.site, link.rtt.floor_s)
         if now >= link.on_trial_until:
@@ -271,7 +278,7 @@ class Overlay:
                     local.view.measure(peer.id, peer.site, contact.rtt_s)
             if peer.id != local.me.id:
                 local.view.learn(peer)
-        # One new contact is the usual shuffle, and can wait unless there is little else to choose from.
+        # Heartbeats often bring one new contact, which is no reason to choose again unless there are few others.
         if len(local.view.peers) > known + (known > MAX_DEGREE):
             self._review_soon(now)
         if len(local.view.peers) > 4 * VIEW_SIZE:
@@ -279,20 +286,20 @@ class Overlay:
 
     def _hear_goodbye(self, link: Neighbour, goodbye: Goodbye, now: float) -> None:
         # An offer to drop the link may have lapsed while the goodbye was on its way.
-        needed = link.stage is Stage.OPEN and link.id == self._local.pulse.parent
+        needed = link.stage is LinkStage.OPEN and link.id == self._local.pulse.parent
         self._links.close(link, Goodbye.REASON_UNSPECIFIED, now, is_silent=goodbye.reason == Goodbye.REASON_SILENT)
         if goodbye.reason == Goodbye.REASON_FULL:
             self._local.view.avoid(link.id, now)
             self._local.view.measure(link.id, link.peer.site, link.rtt.floor_s)
-            if link.errand:
-                self._redialler.refused(link.errand, goodbye.pulse, now)
-                link.errand = None
+            if link.redial:
+                self._redialler.refused(link.redial, goodbye.pulse, now)
+                link.dialled_for(None, link.insisting)
         self._ended(link, now, broke=needed or goodbye.reason == Goodbye.REASON_SILENT)
 
     def _send_heartbeats(self, now: float, *, everyone: bool) -> None:
         local = self._local
         links = [link for link in self.neighbours.values() if everyone or link.id in self._owed]
-        # Each message delays the next, which matters least to the longest round trips.
+        # Each message delays the next, so the short links, whose measurements would suffer most, go first.
         links.sort(key=lambda link: link.rtt_s)
         self._owed.clear()
         shared = Heartbeat(
@@ -311,5 +318,5 @@ class Overlay:
             self._add_contacts(message, gossip.for_heartbeat(local, link), now)
             local.actions.append(Say(link.id, message))
 
-    def _add_contacts(self, message: OverlayMessage, peers: list[Peer], now: float) -> None:
+    def _add_contacts(self, message: OverlayMessage, peers: list[KnownAgent], now: float) -> None:
         message.contacts.extend([self._local.view.to_wire(peer, now) for peer in peers])

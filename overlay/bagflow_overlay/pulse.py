@@ -1,4 +1,4 @@
-"""Proof of being connected.
+"""Shows which links an agent needs in order to stay connected to the mesh.
 
 The root counts up, and heartbeats spread the count. The neighbour that first brought an agent its
 newest count is its parent. A parent had the count earlier, so parents form a tree, and any link
@@ -13,6 +13,8 @@ _ROOT_TIMEOUT_S = 24.0
 
 
 class PulseTracker:
+    """The newest count of the best root that this agent has heard of, and the neighbour that brought it."""
+
     def __init__(self, me: AgentInfo, now: float) -> None:
         self._own_rank = (2 * (not me.addresses) + me.short_lived, me.id)
         self._own_count = 0

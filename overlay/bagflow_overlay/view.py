@@ -21,7 +21,9 @@ _MAX_AVOID_S = 3600.0
 
 
 @dataclass(slots=True)
-class Peer:
+class KnownAgent:
+    """Another agent, as gossip or a heartbeat last described it."""
+
     id: int
     addresses: Sequence[str]
     position: Position
@@ -48,16 +50,24 @@ def _remember(memory: dict[int, float], peer: int, value: float) -> None:
 
 
 class View:
+    """The agents that this one has heard of, the round trips to some, and which of them to leave alone for now."""
+
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
         self.favours_near = True  # in whom to remember, recommend, admit and keep
-        self.peers: dict[int, Peer] = {}
+        self.peers: dict[int, KnownAgent] = {}
         self.measured_s: dict[int, float] = {}
         self.missed_at = -math.inf  # when a dial or a probe last found nobody
         self._avoided_until: dict[int, float] = {}
         self._avoided_for_s: dict[int, float] = {}
 
-    def learn(self, peer: Peer) -> None:
+    def favour_near(self, favours_near: bool) -> None:
+        self.favours_near = favours_near
+
+    def forget(self, peer: int) -> None:
+        self.peers.pop(peer, None)
+
+    def learn(self, peer: KnownAgent) -> None:
         if not peer.addresses:
             return
         known = self.peers.get(peer.id)
@@ -74,7 +84,7 @@ class View:
         if site not in self.measured_s:
             _remember(self.measured_s, site, rtt_s)
 
-    def measured(self, peer: Peer) -> float:
+    def measured(self, peer: KnownAgent) -> float:
         """The round trip to an agent, or failing that to its site; 0 if neither is known."""
         return self.measured_s.get(peer.id) or self.measured_s.get(peer.site, 0.0)
 
@@ -89,7 +99,7 @@ class View:
         _remember(self._avoided_for_s, peer, span_s)
         _remember(self._avoided_until, peer, now + span_s)
         if unreachable:
-            self.peers.pop(peer, None)
+            self.forget(peer)
             self.missed_at = now
 
     def avoids(self, peer: int, now: float) -> bool:
@@ -99,13 +109,13 @@ class View:
         """Whether dialling strangers is likely to get this agent a link."""
         return now - self.missed_at > _MAX_AGE_S and bool(self.strangers((), now))
 
-    def strangers(self, linked: Container[int], now: float) -> list[Peer]:
+    def strangers(self, linked: Container[int], now: float) -> list[KnownAgent]:
         """The agents that are worth a dial or a probe."""
         until = self._avoided_until
         return [peer for id_, peer in self.peers.items() if id_ not in linked and until.get(id_, now) <= now]
 
-    def nearest_first(self, peers: Iterable[Peer], here: Position) -> list[tuple[float, int, Peer]]:
-        """Each peer after its measured or guessed round trip. To measure one agent is to measure its site."""
+    def nearest_first(self, peers: Iterable[KnownAgent], here: Position) -> list[tuple[float, int, KnownAgent]]:
+        """The peers, each with its measured or guessed round trip. One agent's measurement stands for its site."""
         measured = self.measured_s.get
         return sorted(
             [
@@ -120,7 +130,7 @@ class View:
             ]
         )
 
-    def sample(self, count: int) -> list[Peer]:
+    def sample(self, count: int) -> list[KnownAgent]:
         return self._rng.sample(list(self.peers.values()), min(count, len(self.peers)))
 
     def trim(self, here: Position, now: float) -> None:
@@ -134,7 +144,7 @@ class View:
         if len(peers) < len(self.peers):
             self.peers = {peer.id: peer for peer in peers}
 
-    def to_wire(self, peer: Peer, now: float) -> Contact:
+    def to_wire(self, peer: KnownAgent, now: float) -> Contact:
         return Contact(
             id=peer.id,
             addresses=peer.addresses,

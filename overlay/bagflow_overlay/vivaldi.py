@@ -19,6 +19,8 @@ _ERROR_SCALE_S = 0.01
 
 
 class Position(NamedTuple):
+    """An agent's coordinates. The distance between two positions estimates the round trip."""
+
     point_s: Sequence[float] = (0.0,) * _AXES
     height_s: float = _MIN_HEIGHT_S  # the access link, which every path crosses
     error: float = _MAX_ERROR

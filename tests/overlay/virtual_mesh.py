@@ -6,7 +6,7 @@ import math
 import random
 from collections import Counter
 
-from bagflow_overlay.actions import Close, Dial, Probe, Say
+from bagflow_overlay.actions import Close, Dial, RttProbe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 
@@ -118,7 +118,7 @@ class Mesh:
                     self._send(agent, peer, self._deliver, message)
                 case Close(peer):
                     self._close(agent, peer)
-                case Dial() | Probe():
+                case Dial() | RttProbe():
                     self._call(agent, action)
         if agent.overlay.wake_at < agent.timer_at:
             agent.timer_at = agent.overlay.wake_at
@@ -157,7 +157,7 @@ class Mesh:
 
     def _answer(self, agent, other, action):
         answers = other and other.alive and other.frozen_until <= self.now
-        if isinstance(action, Probe):
+        if isinstance(action, RttProbe):
             agent.overlay.probed(action, self._rtt_s(agent, other) if answers else None, self.now)
         elif not answers:
             agent.overlay.dial_failed(action, 0, self.now)

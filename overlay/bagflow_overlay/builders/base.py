@@ -3,17 +3,19 @@
 import abc
 
 from bagflow_overlay.links import Neighbour
-from bagflow_overlay.local import Local
+from bagflow_overlay.local import LocalState
 from bagflow_proto.v1.overlay_pb2 import OverlayMessage
 
 
 class Builder(abc.ABC):
+    """A rule for choosing neighbours. The overlay drops the links that neither end's builder wants."""
+
     plan_serial = 0
     seeks = False
     favours_near = True
 
-    def __init__(self, local: Local) -> None:
-        local.view.favours_near = self.favours_near
+    def __init__(self, local: LocalState) -> None:
+        local.view.favour_near(self.favours_near)
         self.local = local
 
     @abc.abstractmethod
@@ -33,5 +35,5 @@ class Builder(abc.ABC):
         return
 
     def expects(self, peer: int) -> bool:
-        """Whether the peer may have one of the last places."""
+        """Whether the peer may take one of the last places, which are otherwise kept for near peers."""
         return False

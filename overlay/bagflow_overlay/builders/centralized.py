@@ -1,27 +1,27 @@
 """The root gathers what agents have measured, and hands out a graph.
 
-Sightings climb the tree of pulses. A plan spreads by being asked for, so each agent gets it once.
+Each agent's measurements travel from parent to parent up to the root. An agent asks a neighbour
+for a plan when a heartbeat shows a newer one, so each plan reaches each agent once.
 An agent that no plan provides for follows the decentralized rule, so nothing waits for the root.
 """
 
 import math
 
-from bagflow_overlay import wire
 from bagflow_overlay.actions import Say
 from bagflow_overlay.builders.decentralized import DecentralizedBuilder
+from bagflow_overlay.builders.mesh_map import MappedAgent, MeshMap, assignment_from_wire, member_from_wire
 from bagflow_overlay.builders.planner import Graph, plan_graph
-from bagflow_overlay.builders.survey import Member, Survey
 from bagflow_overlay.latency import SAME_SITE_S, clearly_differ
 from bagflow_overlay.links import HEARTBEAT_S, MAX_DEGREE, Neighbour
-from bagflow_overlay.local import Local
-from bagflow_overlay.view import Peer
+from bagflow_overlay.local import LocalState
+from bagflow_overlay.view import KnownAgent
 from bagflow_proto.v1.overlay_pb2 import OverlayMessage, OverlayPlan, Sighting
 
 MAX_MEMBERS = 10_000
 _NEAREST_REPORTED = 12
 _MAX_UNREACHABLE = 16
 _REPORT_PAUSE_S = 2 * HEARTBEAT_S
-# A sighting dies with the relay that holds it, so it is repeated: soon, if the plan shows that it was missed.
+# A report is lost if its relay dies, so agents repeat it, and sooner if the plan leaves them out.
 _REPEAT_S = 60.0
 _REPEAT_UNPLANNED_S = 10.0
 # The root lets news gather for this long, and for longer in a large mesh, where plans cost more.
@@ -30,25 +30,27 @@ _GATHER_PER_MEMBER_S = 0.01
 # The end with the lower id dials first. The other tries after this long, in case only it can.
 _SECOND_DIAL_S = 2.0
 _ASK_AGAIN_S = 3.0
-# With fewer of its planned links than this, an agent looks after itself too.
+# With fewer of its planned links than this, an agent also chooses links of its own.
 _SAFE_DEGREE = 2
 
 
 class CentralizedBuilder(DecentralizedBuilder):
-    def __init__(self, local: Local) -> None:
+    """Reports this agent's measurements and follows the latest plan. At the root, it also makes the plans."""
+
+    def __init__(self, local: LocalState) -> None:
         super().__init__(local)
         self._plan = OverlayPlan()
         self._assigned: dict[int, list[str]] = {}
         self._assigned_at = self._asked_at = self._reported_at = -math.inf
         self._root = local.me.id
-        self._reported = Member(Peer(0, (), local.position, 0, 0.0), 0, {}, [], [])
+        self._reported = MappedAgent(KnownAgent(0, (), local.position, 0, 0.0), 0, {}, [], [])
         self._unreachable: dict[int, None] = {}
         self._relayed: dict[int, Sighting] = {}
         # Used at the root.
-        self._sightings: dict[int, Member] = {}
+        self._sightings: dict[int, MappedAgent] = {}
         self._serials = 0
         self._news_at = math.inf
-        self._planned: tuple[Survey, Graph] | None = None
+        self._planned: tuple[MeshMap, Graph] | None = None
 
     def choose(self, now: float) -> set[int]:
         local = self.local
@@ -94,7 +96,7 @@ class CentralizedBuilder(DecentralizedBuilder):
             self.local.actions.append(Say(link.id, OverlayMessage(wants_plan=True)))
         sightings = message.sightings
         for sighting in sightings:
-            number = wire.member_from_wire(sighting, now).number
+            number = member_from_wire(sighting, now).number
             held = self._relayed.get(sighting.agent.id)
             if number > held.number if held else len(self._relayed) < MAX_MEMBERS:
                 self._relayed[sighting.agent.id] = sighting
@@ -104,7 +106,7 @@ class CentralizedBuilder(DecentralizedBuilder):
         return bool(sightings)
 
     def _adopt(self, plan: OverlayPlan, now: float) -> None:
-        self._assigned = wire.assignment_from_wire(plan, self.local.me.id, MAX_DEGREE)
+        self._assigned = assignment_from_wire(plan, self.local.me.id, MAX_DEGREE)
         self._plan, self.plan_serial = plan, plan.serial
         self._assigned_at, self._asked_at = now, -math.inf
 
@@ -123,8 +125,8 @@ class CentralizedBuilder(DecentralizedBuilder):
         )
         repeat_s = _REPEAT_S if self._assigned and self.plan_serial else _REPEAT_UNPLANNED_S
         if changed or now >= self._reported_at + repeat_s:
-            me = Peer(local.me.id, local.me.addresses, local.position, local.site, now)
-            self._reported = Member(me, last.number + 1, rtts_s, list(links), list(self._unreachable))
+            me = KnownAgent(local.me.id, local.me.addresses, local.position, local.site, now)
+            self._reported = MappedAgent(me, last.number + 1, rtts_s, list(links), list(self._unreachable))
             self._reported_at = now
             self._relayed[me.id] = Sighting(
                 agent=local.view.to_wire(me, now),
@@ -146,29 +148,29 @@ class CentralizedBuilder(DecentralizedBuilder):
             for agent, sighting in self._relayed.items():
                 known = self._sightings.get(agent)
                 if sighting.number > known.number if known else len(self._sightings) < MAX_MEMBERS:
-                    self._sightings[agent] = wire.member_from_wire(sighting, now)
+                    self._sightings[agent] = member_from_wire(sighting, now)
         self._relayed = {}
 
     def _make_plan(self, now: float) -> None:
         self._news_at = math.inf
         if self.local.me.id not in self._sightings:
             return
-        survey = Survey(self.local.me.id, self._sightings)
+        mesh_map = MeshMap(self.local.me.id, self._sightings)
         self._sightings = {
             agent: member for agent, member in self._sightings.items() if now - member.peer.seen_at < 3 * _REPEAT_S
         }
         if self._planned:
             earlier, graph = self._planned
-            if not survey.outdates(earlier) and all(
-                survey.can_link(one, other) for one in graph for other in graph[one]
+            if not mesh_map.outdates(earlier) and all(
+                mesh_map.can_link(one, other) for one in graph for other in graph[one]
             ):
                 return
-        graph = plan_graph(survey, self.local.rng)
-        self._planned = survey, graph
+        graph = plan_graph(mesh_map, self.local.rng)
+        self._planned = mesh_map, graph
         places = {agent: place for place, agent in enumerate(graph)}
         members = [
             OverlayPlan.Member(
-                addresses=survey.members[agent].peer.addresses, neighbours=map(places.__getitem__, peers)
+                addresses=mesh_map.members[agent].peer.addresses, neighbours=map(places.__getitem__, peers)
             )
             for agent, peers in graph.items()
         ]

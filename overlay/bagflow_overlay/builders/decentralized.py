@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 
-from bagflow_overlay.actions import Probe
+from bagflow_overlay.actions import RttProbe
 from bagflow_overlay.builders.base import Builder
 from bagflow_overlay.latency import SAME_SITE_S, clearly_below_s, clearly_differ, clearly_shorter
 from bagflow_overlay.links import Neighbour
-from bagflow_overlay.local import Local
-from bagflow_overlay.view import Peer
+from bagflow_overlay.local import LocalState
+from bagflow_overlay.view import KnownAgent
 
 NEAR = 3
 FAR = 2
@@ -31,10 +31,12 @@ _MAX_FORGET_PAUSE_S = 600.0
 
 
 class DecentralizedBuilder(Builder):
-    def __init__(self, local: Local) -> None:
+    """Chooses this agent's links from its own probes and from gossip."""
+
+    def __init__(self, local: LocalState) -> None:
         super().__init__(local)
         self._near: dict[int, float] = {}  # the round trip to each when it was chosen
-        self.mates: list[int] = []  # those of them at this site
+        self.mates: list[int] = []  # the near peers at this site
         self._far: list[int] = []
         self._probing: set[int] = set()
         self._probes_left = float(_PROBES_AT_ONCE)
@@ -61,7 +63,7 @@ class DecentralizedBuilder(Builder):
         local, links = self.local, self.local.links.open
         then_and_now_s = [(rtt_s, links[peer].rtt.floor_s) for peer, rtt_s in self._near.items() if peer in links]
         if now >= self._forgot_at + self._forget_pause_s and any(clearly_differ(*pair) for pair in then_and_now_s):
-            # The network has changed, so what was measured of strangers is void.
+            # The network has changed, so the measurements of strangers are out of date.
             local.view.forget_distances()
             is_again = now < self._forgot_at + 2 * self._forget_pause_s
             self._forget_pause_s = min(2 * self._forget_pause_s, _MAX_FORGET_PAUSE_S) if is_again else _FORGET_PAUSE_S
@@ -86,7 +88,7 @@ class DecentralizedBuilder(Builder):
         self._near = near
 
     def _outsiders_wanted(self) -> int:
-        """How many near links should lead to other sites. The agent that a site is named for always has some."""
+        """How many near links should lead to other sites. The agent whose id names the site always has some."""
         return max(NEAR - len(self.mates), _ADJACENT_SITES if self.local.site == self.local.me.id else 0)
 
     def _seek_nearer(self, now: float, *, links_outside: bool) -> None:
@@ -118,11 +120,11 @@ class DecentralizedBuilder(Builder):
                 may_swap = not local.dial(peer.id, peer.addresses)
                 self._dialled_at = now
 
-    def _probe(self, peer: Peer) -> None:
+    def _probe(self, peer: KnownAgent) -> None:
         if self._probes_left >= 1 and len(self._probing) < _PROBES_AT_ONCE and peer.id not in self._probing:
             self._probes_left -= 1
             self._probing.add(peer.id)
-            self.local.actions.append(Probe(peer.addresses, peer.id))
+            self.local.actions.append(RttProbe(peer.addresses, peer.id))
 
     def _choose_far(self, now: float) -> None:
         local, links = self.local, self.local.links.open

@@ -1,11 +1,11 @@
-"""From a survey to a graph. Every choice favours links that exist, so that a new plan changes little."""
+"""Plans a graph from a map of the mesh. Every choice favours links that exist, so that a new plan changes little."""
 
 import heapq
 import random
 from collections import Counter
 
 from bagflow_overlay.builders.cuts import weak_pieces
-from bagflow_overlay.builders.survey import Survey
+from bagflow_overlay.builders.mesh_map import MeshMap
 from bagflow_overlay.latency import clearly_below_s
 from bagflow_overlay.links import FAR_DEGREE, USUAL_DEGREE
 
@@ -20,12 +20,12 @@ _REPAIR_PASSES = 4
 Graph = dict[int, list[int]]
 
 
-def plan_graph(survey: Survey, rng: random.Random) -> Graph:
-    planner = _Planner(survey, rng)
-    for agents in survey.sites.values():
+def plan_graph(mesh_map: MeshMap, rng: random.Random) -> Graph:
+    planner = _GraphPlanner(mesh_map, rng)
+    for agents in mesh_map.sites.values():
         planner.wire_site(agents)
-    if len(survey.sites) > 1:
-        for site in survey.sites:
+    if len(mesh_map.sites) > 1:
+        for site in mesh_map.sites:
             planner.link_near_sites(site)
         for quota in range(1, _FAR_LINKS + 1):
             planner.link_far_sites(quota)
@@ -35,14 +35,16 @@ def plan_graph(survey: Survey, rng: random.Random) -> Graph:
     return planner.graph
 
 
-class _Planner:
-    def __init__(self, survey: Survey, rng: random.Random) -> None:
-        self._survey = survey
+class _GraphPlanner:
+    """A graph in the making, with the counts that spread its links evenly."""
+
+    def __init__(self, mesh_map: MeshMap, rng: random.Random) -> None:
+        self._map = mesh_map
         self._rng = rng
-        self._sites = list(survey.sites)
-        self.graph: Graph = {agent: [] for agent in survey.members}
+        self._sites = list(mesh_map.sites)
+        self.graph: Graph = {agent: [] for agent in mesh_map.members}
         self._outward: Counter[int] = Counter()  # links to other sites, by agent
-        self._far: Counter[int] = Counter()  # those that were not chosen for being short
+        self._far: Counter[int] = Counter()  # far links, by agent
         self._between: Counter[tuple[int, int]] = Counter()  # links by pair of sites
 
     def wire_site(self, agents: list[int]) -> None:
@@ -50,7 +52,7 @@ class _Planner:
         degree = min(_ONLY_SITE_DEGREE if len(self._sites) == 1 else _SITE_DEGREE, len(agents) - 1)
         for one, other in zip(agents, agents[1:] + agents[:1], strict=True):
             self._link(one, other)
-        site_of = self._survey.site_of
+        site_of = self._map.site_of
         for agent in agents:
             for other in self._existing(agent):
                 if site_of[other] == site_of[agent] and max(len(self.graph[agent]), len(self.graph[other])) < degree:
@@ -61,33 +63,33 @@ class _Planner:
                     self._link(agent, other)
 
     def link_near_sites(self, site: int) -> None:
-        survey = self._survey
-        existing = {survey.site_of[other] for agent in survey.sites[site] for other in self._existing(agent)}
-        measured = survey.site_rtts_s[site]
+        mesh_map = self._map
+        existing = {mesh_map.site_of[other] for agent in mesh_map.sites[site] for other in self._existing(agent)}
+        measured = mesh_map.site_rtts_s[site]
         others = measured if len(measured) >= _NEAR_SITES else [other for other in self._sites if other != site]
 
         def rank_s(other: int) -> float:
-            rtt_s = survey.rtt_s(site, other)
+            rtt_s = mesh_map.rtt_s(site, other)
             return clearly_below_s(rtt_s) if other in existing else rtt_s
 
         for other in heapq.nsmallest(_NEAR_SITES, others, key=rank_s):
             if not self._between[site, other]:
-                self._link_best(survey.sites[site], survey.sites[other])
+                self._link_best(mesh_map.sites[site], mesh_map.sites[other])
 
     def link_far_sites(self, quota: int) -> None:
         """Bring each agent up to `quota` far links, to the sites that its own has the fewest links to."""
-        survey = self._survey
-        for agent, site in survey.site_of.items():
+        mesh_map = self._map
+        for agent, site in mesh_map.site_of.items():
             if self._far[agent] >= quota:
                 continue
             existing = self._existing(agent)
-            strangers = [self._least_used(survey.sites[other]) for other in self._some(self._sites)]
-            own = [survey.site_of[other] for other in self.graph[agent]]
+            strangers = [self._least_used(mesh_map.sites[other]) for other in self._some(self._sites)]
+            own = [mesh_map.site_of[other] for other in self.graph[agent]]
             options = [
-                # One link too many between two sites is not worth a change, unless another pair has none.
+                # An existing link wins even if its two sites have one link more, unless another pair has none.
                 (own.count(there), bool(links), links - 1.5 * (other in existing), self._far[other], other)
                 for other in existing + strangers
-                if (there := survey.site_of[other]) != site and self._far[other] < _FAR_LINKS
+                if (there := mesh_map.site_of[other]) != site and self._far[other] < _FAR_LINKS
                 for links in [self._between[site, there]]
             ]
             for *_, other in sorted(options, key=lambda option: option[:-1]):
@@ -105,21 +107,21 @@ class _Planner:
         return repaired
 
     def _link_best(self, ones: list[int], others: list[int], max_degree: int = FAR_DEGREE) -> bool:
-        survey, targets = self._survey, set(others)
+        mesh_map, targets = self._map, set(others)
         pairs = [(one, other) for one in ones for other in self._existing(one) if other in targets]
         pairs.sort(key=lambda pair: self._outward[pair[0]] + self._outward[pair[1]])
         if any(self._link(one, other, max_degree) for one, other in pairs):
             return True
         some_others = self._some(others)
         pairs = [(one, other) for one in self._some(ones) for other in some_others]
-        pairs.sort(key=lambda pair: (survey.rtt_s(*pair), self._outward[pair[0]] + self._outward[pair[1]]))
+        pairs.sort(key=lambda pair: (mesh_map.rtt_s(*pair), self._outward[pair[0]] + self._outward[pair[1]]))
         return any(self._link(one, other, max_degree) for one, other in pairs)
 
     def _link(self, one: int, other: int, max_degree: int = FAR_DEGREE) -> bool:
-        graph, site_of = self.graph, self._survey.site_of
+        graph, site_of = self.graph, self._map.site_of
         if one == other or other in graph[one] or max(len(graph[one]), len(graph[other])) >= max_degree:
             return False
-        if not self._survey.can_link(one, other):
+        if not self._map.can_link(one, other):
             return False
         for end, far_end in ((one, other), (other, one)):
             graph[end].append(far_end)
@@ -128,7 +130,7 @@ class _Planner:
         return True
 
     def _existing(self, agent: int) -> list[int]:
-        return [other for other in self._survey.members[agent].linked if other in self.graph]
+        return [other for other in self._map.members[agent].linked if other in self.graph]
 
     def _least_used(self, agents: list[int]) -> int:
         return min(self._some(agents) if len(agents) > _CHOICES else agents, key=self._far.__getitem__)

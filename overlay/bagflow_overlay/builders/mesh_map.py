@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from bagflow_overlay.latency import SAME_SITE_S, clearly_differ
-from bagflow_overlay.view import Peer
+from bagflow_overlay.view import KnownAgent
+from bagflow_overlay.wire import MAX_LISTED, check_addresses, check_spans, peer_from_wire
+from bagflow_proto.v1.overlay_pb2 import OverlayPlan, Sighting
 
 # An agent that has failed to dial this many others is taken to be behind a firewall.
-_WALLED_IN = 3
+_FIREWALLED_AFTER = 3
 
 
 @dataclass(slots=True)
-class Member:
-    """One agent's latest sighting."""
+class MappedAgent:
+    """What one agent last reported of its measurements."""
 
-    peer: Peer
+    peer: KnownAgent
     number: int
     rtts_s: dict[int, float]
     linked: list[int]
@@ -32,8 +34,10 @@ def _reach(start: int, edges: Callable[[int], Iterable[int]]) -> list[int]:
     return sorted(found)
 
 
-class Survey:
-    def __init__(self, root: int, sightings: Mapping[int, Member]) -> None:
+class MeshMap:
+    """The agents that the root can reach by the reported links, grouped into sites."""
+
+    def __init__(self, root: int, sightings: Mapping[int, MappedAgent]) -> None:
         # An agent has left once no chain of links leads to it.
         present = _reach(root, lambda agent: filter(sightings.__contains__, sightings[agent].linked))
         self.members = {agent: sightings[agent] for agent in present}
@@ -49,7 +53,7 @@ class Survey:
         self.site_of: dict[int, int] = {}
         for agent in present:
             if agent not in self.site_of:
-                self.sites[agent] = _reach(agent, self._next_door)
+                self.sites[agent] = _reach(agent, self._site_mates)
                 self.site_of.update(dict.fromkeys(self.sites[agent], agent))
         self.site_rtts_s: dict[int, dict[int, float]] = {site: {} for site in self.sites}
         for agent, rtts_s in self._rtts_s.items():
@@ -58,11 +62,11 @@ class Survey:
                 if (site := self.site_of[other]) != self.site_of[agent]:
                     row[site] = min(rtt_s, row.get(site, math.inf))
 
-    def _next_door(self, agent: int) -> list[int]:
+    def _site_mates(self, agent: int) -> list[int]:
         return [other for other, rtt_s in self._rtts_s[agent].items() if rtt_s < SAME_SITE_S]
 
     def rtt_s(self, one: int, other: int) -> float:
-        """As measured between their sites, or else as their coordinates have it."""
+        """The round trip as measured between their sites, or else as estimated from their coordinates."""
         if self.site_of[one] == self.site_of[other]:
             return 0.0
         measured_s = self.site_rtts_s[self.site_of[one]].get(self.site_of[other])
@@ -78,10 +82,10 @@ class Survey:
         unreachable = self.members[dialler].unreachable
         if listener in unreachable or not self.members[listener].peer.addresses:
             return False
-        return sum(agent in self.members for agent in unreachable) < _WALLED_IN
+        return sum(agent in self.members for agent in unreachable) < _FIREWALLED_AFTER
 
-    def outdates(self, earlier: "Survey") -> bool:
-        """Whether enough has changed for a new plan: its members, or clearly a round trip."""
+    def outdates(self, earlier: "MeshMap") -> bool:
+        """Whether a new plan is due, because the members have changed or some round trip clearly has."""
         return self.members.keys() != earlier.members.keys() or any(
             clearly_differ(rtt_s, earlier._rtts_s[agent][other])
             if other in earlier._rtts_s[agent]
@@ -89,3 +93,28 @@ class Survey:
             for agent, rtts_s in self._rtts_s.items()
             for other, rtt_s in rtts_s.items()
         )
+
+
+def member_from_wire(sighting: Sighting, now: float) -> MappedAgent:
+    peers, rtts_s = sighting.peers[:], sighting.rtts_s[:]
+    if len(peers) != len(rtts_s) or max(len(peers), len(sighting.unreachable)) > MAX_LISTED:
+        raise ValueError("a sighting's lists are too long or do not match")
+    check_spans(*rtts_s)
+    return MappedAgent(
+        peer_from_wire(sighting.agent, now),
+        sighting.number,
+        dict(zip(peers, rtts_s, strict=True)),
+        peers[: sighting.links],
+        sighting.unreachable[:],
+    )
+
+
+def assignment_from_wire(plan: OverlayPlan, agent: int, max_degree: int) -> dict[int, list[str]]:
+    """The neighbours that a plan gives an agent, with their addresses."""
+    ids = plan.ids[:]
+    if len(ids) != len(plan.members):
+        raise ValueError("a plan's ids and members do not match")
+    places = plan.members[ids.index(agent)].neighbours[:] if agent in ids else []
+    if len(places) > max_degree or any(place >= len(ids) or ids[place] in (0, agent) for place in places):
+        raise ValueError("a plan gives an agent impossible neighbours")
+    return {ids[place]: check_addresses(plan.members[place].addresses[:]) for place in places}

@@ -2,7 +2,7 @@
 
 from bagflow_overlay.builders.base import Builder
 from bagflow_overlay.links import FAR_DEGREE
-from bagflow_overlay.local import Local
+from bagflow_overlay.local import LocalState
 
 # Each link has two ends, so the mean degree is about that of the other builders.
 _CHOSEN = 4
@@ -11,9 +11,11 @@ _REDRAW_S = (6.0, 14.0)
 
 
 class RandomBuilder(Builder):
+    """Chooses links without regard to latency, for comparison with the other builders."""
+
     favours_near = False
 
-    def __init__(self, local: Local) -> None:
+    def __init__(self, local: LocalState) -> None:
         super().__init__(local)
         self._chosen: list[int] = []
         self._redraws_at: list[float] | None = None
@@ -29,10 +31,10 @@ class RandomBuilder(Builder):
         if len(self._chosen) < _CHOSEN:
             peers = [peer for peer in local.strangers(now) if not peer.full]
             if redraws:
-                # To leave out the neighbours would be a bias too.
+                # The present neighbours are candidates too, or the draw would be biased against near agents.
                 peers += [link.peer for link in links.values() if link.id not in self._chosen]
             for peer in local.rng.sample(peers, min(len(peers), _CHOSEN - len(self._chosen))):
                 if peer.id in links or local.dial(peer.id, peer.addresses):
                     self._chosen.append(peer.id)
-        # Short of choices, an agent keeps what it has, unless that leaves no room to dial.
+        # An agent with too few choices keeps all its links, unless that leaves no room to dial.
         return set(self._chosen if len(self._chosen) == _CHOSEN or len(links) >= FAR_DEGREE else links)
