@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from bagflow_agent.core.versions import Version
-from bagflow_overlay.actions import Close, Dial, Probe
+from bagflow_overlay.actions import Close, Dial, RttProbe
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory, Entry, Result, Task
 from bagflow_proto.v1.peer_pb2 import Frame
 
@@ -211,7 +211,7 @@ Effect: TypeAlias = (
     Send
     | Dial
     | Close
-    | Probe
+    | RttProbe
     | Start
     | Renew
     | Stop

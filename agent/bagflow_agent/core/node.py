@@ -26,7 +26,7 @@ from bagflow_agent.core.workload.departure import Departure
 from bagflow_agent.core.workload.workload import TaskPosition, Workload
 from bagflow_common.errors import BadMessage, Refused
 from bagflow_common.needs import RANKS_FEATURE
-from bagflow_overlay.actions import Close, Dial, Probe, Say
+from bagflow_overlay.actions import Close, Dial, RttProbe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Task
@@ -123,7 +123,7 @@ class Node:
     def dial_failed(self, dial: Dial, reached: int, now: float) -> None:
         self.overlay.dial_failed(dial, reached, now)
 
-    def probed(self, probe: Probe, rtt_s: float | None, now: float) -> None:
+    def probed(self, probe: RttProbe, rtt_s: float | None, now: float) -> None:
         self.overlay.probed(probe, rtt_s, now)
 
     def receive(self, peer: int, frame: Frame, now: float) -> None:

@@ -35,7 +35,7 @@ from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.network import MESSAGE_S, LinkEnd, Network
 from bagflow_agent.sim.runner import Execution, SimulatedRunner
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
-from bagflow_overlay.actions import Close, Dial, Probe
+from bagflow_overlay.actions import Close, Dial, RttProbe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.peer_pb2 import Frame
@@ -174,7 +174,7 @@ class Machine:
                 self.runner.stop(effect.run)
             case Dial():
                 network.dial(self, effect, self._spend_message())
-            case Probe():
+            case RttProbe():
                 network.probe(self, effect, self._spend_message())
             case Close():
                 if end := self.links.get(effect.peer):

@@ -9,7 +9,7 @@ from bagflow_agent.core.node import Node
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.scenario import AgentPlan
 from bagflow_common.tables import RttMatrix
-from bagflow_overlay.actions import Dial, Probe
+from bagflow_overlay.actions import Dial, RttProbe
 from bagflow_proto.v1.peer_pb2 import Frame
 
 # Each delay is up to this much longer than the matrix says.
@@ -76,7 +76,7 @@ class Network:
             answered_at = at + self._greet(caller, callee, at)
             self._clock.call_at(answered_at, caller.post, MESSAGE_S, self._commit, caller, callee, dial)
 
-    def probe(self, caller: Endpoint, probe: Probe, at: float) -> None:
+    def probe(self, caller: Endpoint, probe: RttProbe, at: float) -> None:
         callee = self._find(probe.addresses)
         if callee is None:
             self._clock.call_at(at + UNREACHABLE_AFTER_S, caller.post, 0.0, caller.node.probed, probe, None)

@@ -35,7 +35,7 @@ from bagflow_agent.execution.mpi.ranks import free_port
 from bagflow_agent.execution.runner import Runner
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.files.directories import shared_directory
-from bagflow_overlay.actions import Close, Dial, Probe
+from bagflow_overlay.actions import Close, Dial, RttProbe
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class Driver:
                 self.runner.release(effect.bag)
             case Dial():
                 self.linker.dial(effect)
-            case Probe():
+            case RttProbe():
                 self.linker.probe(effect)
             case Close():
                 self.links.close(effect.peer)

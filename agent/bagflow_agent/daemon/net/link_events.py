@@ -8,7 +8,7 @@ from bagflow_agent.daemon.net.dialling import DialError
 from bagflow_agent.daemon.net.joining import Joining
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.steps import Steps
-from bagflow_overlay.actions import Dial, Probe
+from bagflow_overlay.actions import Dial, RttProbe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.peer_pb2 import Frame
 from bagflow_proto.v1.relay_pb2 import Relayed
@@ -50,7 +50,7 @@ class LinkEvents:
         self._node.dial_failed(dial, reached, time.monotonic())
         self._steps.request()
 
-    def probed(self, probe: Probe, rtt_s: float | None) -> None:
+    def probed(self, probe: RttProbe, rtt_s: float | None) -> None:
         self._node.probed(probe, rtt_s, time.monotonic())
         self._steps.request()
 

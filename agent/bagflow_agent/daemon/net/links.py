@@ -35,7 +35,7 @@ from bagflow_common.background import Background
 from bagflow_common.errors import BadMessage
 from bagflow_common.security import tls
 from bagflow_common.security.keys import Secret
-from bagflow_overlay.actions import Dial, Probe
+from bagflow_overlay.actions import Dial, RttProbe
 from bagflow_proto import PROTOCOL_VERSION
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.link_pb2 import Hello, Packet
@@ -66,7 +66,7 @@ class Linker:
     def dial(self, dial: Dial) -> None:
         self._tasks.start(self._dial(dial))
 
-    def probe(self, probe: Probe) -> None:
+    def probe(self, probe: RttProbe) -> None:
         self._tasks.start(self._probe(probe))
 
     def _adopt(self, kind: OverlayKind) -> None:
@@ -105,7 +105,7 @@ class Linker:
 
     # The dialler's end
 
-    async def _probe(self, probe: Probe) -> None:
+    async def _probe(self, probe: RttProbe) -> None:
         rtt_s = None
         with contextlib.suppress(DialError):
             async with find(probe.addresses, probe.peer, self._hello(), self._key) as contact:

@@ -7,7 +7,7 @@ from functools import partial
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.network import UNREACHABLE_AFTER_S, Endpoint, LinkEnd, Network
 from bagflow_common.tables import RttMatrix
-from bagflow_overlay.actions import Dial, Probe
+from bagflow_overlay.actions import Dial, RttProbe
 from bagflow_proto.v1.peer_pb2 import Frame
 
 
@@ -57,7 +57,7 @@ class FaultyNetwork(Network):
         else:
             self._clock.call_at(at + UNREACHABLE_AFTER_S, caller.post, 0.0, caller.node.dial_failed, dial, 0)
 
-    def probe(self, caller: Endpoint, probe: Probe, at: float) -> None:
+    def probe(self, caller: Endpoint, probe: RttProbe, at: float) -> None:
         callee = self._find(probe.addresses)
         if callee is None or self.connects(caller, callee):
             super().probe(caller, probe, at)

@@ -13,7 +13,7 @@ from bagflow_agent.daemon.net import links as links_module
 from bagflow_agent.daemon.net.links import Linker
 from bagflow_common.security import tls
 from bagflow_common.security.keys import new_key
-from bagflow_overlay.actions import Dial, Probe
+from bagflow_overlay.actions import Dial, RttProbe
 from bagflow_proto import PROTOCOL_VERSION
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.agent_pb2 import (
@@ -192,7 +192,7 @@ async def test_a_dial_names_oneself_or_an_agent_already_linked(start):
 
 async def test_emulated_delay_holds_back_hellos_probes_and_frames(start):
     a, b = await start(1, delay_s=0.1), await start(2, delay_s=0.05)
-    a.linker.probe(Probe([b.address], 2))
+    a.linker.probe(RttProbe([b.address], 2))
     await until(lambda: a.answers)
     [probed_s] = a.answers
     assert b.history == []
@@ -207,7 +207,7 @@ async def test_emulated_delay_holds_back_hellos_probes_and_frames(start):
 async def test_a_probe_of_another_agent_or_of_nobody_measures_nothing(start):
     a, b = await start(1), await start(2)
     for addresses in ([b.address], [f"127.0.0.1:{free_port()}"], []):
-        a.linker.probe(Probe(addresses, 3))
+        a.linker.probe(RttProbe(addresses, 3))
     await until(lambda: len(a.answers) == 3)
     assert a.answers == [None] * 3
 
