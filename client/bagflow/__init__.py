@@ -6,88 +6,60 @@ The public API is the names below and the modules `agent`, `deploy.commands`, `j
 # Names load on first use, so that temporary agents can start before anything slow is imported, even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from bagflow.api.bag import AsyncBag
-    from bagflow.api.blocking import Bag, Client
-    from bagflow.api.client import AsyncClient
-    from bagflow.api.overview import Overview
-    from bagflow.errors import Error, InputError, NotFoundError, StorageError, UnreachableError, WaitTimeoutError
-    from bagflow.executor.pool import Executor
-    from bagflow.localmesh.spawning import warm_agents
-    from bagflow.planning.options import Options
-    from bagflow.planning.plan import shell_lines
-    from bagflow.planning.values import Values, parse_arguments
-    from bagflow.records import (
-        Example,
-        Explanation,
-        FailureGroup,
-        Link,
-        Move,
-        Obstacle,
-        Peer,
-        Progress,
-        Result,
-        RunSummary,
-        Status,
-        TaskExplanation,
-        Timing,
-    )
-
-__all__ = [
-    "AsyncBag",
-    "AsyncClient",
-    "Bag",
-    "Client",
-    "Error",
-    "Example",
-    "Executor",
-    "Explanation",
-    "FailureGroup",
-    "InputError",
-    "Link",
-    "Move",
-    "NotFoundError",
-    "Obstacle",
-    "Options",
-    "Overview",
-    "Peer",
-    "Progress",
-    "Result",
-    "RunSummary",
-    "Status",
-    "StorageError",
-    "TaskExplanation",
-    "Timing",
-    "UnreachableError",
-    "Values",
-    "WaitTimeoutError",
-    "parse_arguments",
-    "shell_lines",
-    "warm_agents",
-]
-
-_MODULES = {
-    "AsyncBag": "api.bag",
-    "AsyncClient": "api.client",
-    "Bag": "api.blocking",
-    "Client": "api.blocking",
-    "Executor": "executor.pool",
-    "Options": "planning.options",
-    "Overview": "api.overview",
-    "Values": "planning.values",
-    "parse_arguments": "planning.values",
-    "shell_lines": "planning.plan",
-    "warm_agents": "localmesh.spawning",
-}
-
-if not TYPE_CHECKING:
+    from bagflow.api.bag import AsyncBag as AsyncBag
+    from bagflow.api.blocking import Bag as Bag
+    from bagflow.api.blocking import Client as Client
+    from bagflow.api.client import AsyncClient as AsyncClient
+    from bagflow.api.overview import Overview as Overview
+    from bagflow.errors import Error as Error
+    from bagflow.errors import InputError as InputError
+    from bagflow.errors import NotFoundError as NotFoundError
+    from bagflow.errors import StorageError as StorageError
+    from bagflow.errors import UnreachableError as UnreachableError
+    from bagflow.errors import WaitTimeoutError as WaitTimeoutError
+    from bagflow.executor.pool import Executor as Executor
+    from bagflow.localmesh.spawning import warm_agents as warm_agents
+    from bagflow.planning.options import Options as Options
+    from bagflow.planning.plan import shell_lines as shell_lines
+    from bagflow.planning.values import Values as Values
+    from bagflow.planning.values import parse_arguments as parse_arguments
+    from bagflow.records import Example as Example
+    from bagflow.records import Explanation as Explanation
+    from bagflow.records import FailureGroup as FailureGroup
+    from bagflow.records import Link as Link
+    from bagflow.records import Move as Move
+    from bagflow.records import Obstacle as Obstacle
+    from bagflow.records import Peer as Peer
+    from bagflow.records import Progress as Progress
+    from bagflow.records import Result as Result
+    from bagflow.records import RunSummary as RunSummary
+    from bagflow.records import Status as Status
+    from bagflow.records import TaskExplanation as TaskExplanation
+    from bagflow.records import Timing as Timing
+else:
+    _NAMES = {
+        "api.bag": "AsyncBag",
+        "api.blocking": "Bag Client",
+        "api.client": "AsyncClient",
+        "api.overview": "Overview",
+        "errors": "Error InputError NotFoundError StorageError UnreachableError WaitTimeoutError",
+        "executor.pool": "Executor",
+        "localmesh.spawning": "warm_agents",
+        "planning.options": "Options",
+        "planning.plan": "shell_lines",
+        "planning.values": "Values parse_arguments",
+        "records": "Example Explanation FailureGroup Link Move Obstacle Peer Progress Result "
+        "RunSummary Status TaskExplanation Timing",
+    }
+    _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _MODULES:
             raise AttributeError(f"module 'bagflow' has no attribute {name!r}")
         import importlib
 
-        module = _MODULES.get(name, "errors" if name.endswith("Error") else "records")
-        return getattr(importlib.import_module(f"bagflow.{module}"), name)
+        return getattr(importlib.import_module(f"bagflow.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *__all__]

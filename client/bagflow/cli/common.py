@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -119,14 +120,14 @@ def _let_ctrl_c_unblock_output() -> None:
         signal.signal(signal.SIGINT, interrupt)
 
 
-def with_bag(
-    connect: str | None,
-    key_file: str | None,
-    id_or_name: str,
-    action: Callable[[bagflow.AsyncBag], Awaitable[T]],
-    tell: Callable[[str], None] = say,
-) -> T:
-    async def act(client: bagflow.AsyncClient) -> T:
-        return await action(await client.bag(id_or_name))
+def on_bag(action: Callable[..., Awaitable[None]]) -> Callable[..., Any]:
+    """Make a command of a coroutine about one bag. It gets the bag, `as_json` and the options declared below this."""
 
-    return with_client(bagflow.AsyncClient(connect, key_file=key_file), act, tell)
+    @functools.wraps(action)
+    def command(connect: str | None, key_file: str | None, bag: str, **options: Any) -> None:
+        async def act(client: bagflow.AsyncClient) -> None:
+            await action(await client.bag(bag), **options)
+
+        with_client(bagflow.AsyncClient(connect, key_file=key_file), act)
+
+    return together(mesh_options, json_option, click.argument("bag"))(command)

@@ -29,7 +29,7 @@ COMMANDS = {
     "cancel": ("steer", "Stop a bag or one of its tasks."),
     "retry": ("steer", "Run again what did not succeed."),
     "forget": ("steer", "Delete a bag and free its storage."),
-    "report": ("report", "Write a bag's charts as one HTML page."),
+    "report": ("look", "Write a bag's charts as one HTML page."),
     "peers": ("mesh", "List the agents of a mesh."),
     "overlay": ("mesh", "List the links between the agents."),
     "top": ("top", "Watch bags, sites and agents live."),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 import bagflow
-from bagflow.cli.common import examples, json_option, mesh_options, with_bag
+from bagflow.cli.common import examples, on_bag
 from bagflow.cli.display.failures import paragraph, tally
 from bagflow.cli.display.tables import print_json
 from bagflow_common.text import counted, duration, excerpt, harmless
@@ -22,26 +22,20 @@ _PHASES = {
 
 
 @click.command(epilog=examples("bagflow explain sweep", "bagflow explain sweep 17"))
-@mesh_options
-@json_option
-@click.argument("bag")
+@on_bag
 @click.argument("task", type=int, required=False)
-def explain(connect: str | None, key_file: str | None, as_json: bool, bag: str, task: int | None) -> None:
+async def explain(bag: bagflow.AsyncBag, as_json: bool, task: int | None) -> None:
     """Say why a bag's tasks wait and why they failed, or where one task ran and how it came there."""
-
-    async def show(bag: bagflow.AsyncBag) -> None:
-        explanation: bagflow.Explanation | bagflow.TaskExplanation
-        if task is None:
-            lines = _bag_lines(explanation := await bag.explain())
-        else:
-            lines = _task_lines(explanation := await bag.explain(task))
-        if as_json:
-            print_json([dataclasses.asdict(explanation)])
-        else:
-            text = "".join(f"{harmless(line)}\n" for line in lines)
-            sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-
-    with_bag(connect, key_file, bag, show)
+    explanation: bagflow.Explanation | bagflow.TaskExplanation
+    if task is None:
+        lines = _bag_lines(explanation := await bag.explain())
+    else:
+        lines = _task_lines(explanation := await bag.explain(task))
+    if as_json:
+        print_json([dataclasses.asdict(explanation)])
+    else:
+        text = "".join(f"{harmless(line)}\n" for line in lines)
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
 def _bag_lines(explanation: bagflow.Explanation) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`bagflow status`, `results`, `output` and `fetch`."""
+"""`bagflow status`, `results`, `output`, `fetch` and `report`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 import click
 
 import bagflow
-from bagflow.cli.common import examples, json_option, mesh_options, one_format, with_bag, with_client
+from bagflow.cli.common import examples, json_option, mesh_options, on_bag, one_format, with_client
 from bagflow.cli.display import tables
 from bagflow.cli.display.console import say
 from bagflow_common.text import counted
@@ -55,15 +55,18 @@ def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bo
     """Show a row for each finished task of a bag, in task order."""
     one_format(json=as_json, csv=as_csv, trace=trace)
 
-    async def show(bag: bagflow.AsyncBag) -> None:
-        table = tables.TextTable(tables.RESULT_HEADER)
-        async for page in _pages(bag):
+    async def show(client: bagflow.AsyncClient) -> None:
+        found, table = await client.bag(bag), tables.TextTable(tables.RESULT_HEADER)
+        if trace or as_csv:
+            await (_print_trace if trace else _print_csv)(found)
+            return
+        async for page in _pages(found):
             if as_json:
                 tables.print_json(page)
             else:
                 table.print(map(tables.result_row, page))
 
-    with_bag(connect, key_file, bag, _print_trace if trace else _print_csv if as_csv else show)
+    with_client(bagflow.AsyncClient(connect, key_file=key_file), show)
 
 
 async def _pages(bag: bagflow.AsyncBag) -> AsyncIterator[list[bagflow.Result]]:
@@ -94,84 +97,78 @@ async def _print_trace(bag: bagflow.AsyncBag) -> None:
 
 
 @click.command(epilog=examples("bagflow output sweep > all.txt", "bagflow output --stderr --follow sweep 17"))
-@mesh_options
-@json_option
+@on_bag
 @click.option("--stderr", is_flag=True, help="Print their standard error instead.")
 @click.option("-f", "--follow", is_flag=True, help="Wait for unfinished tasks, and print while they run.")
 @click.option("--rank", type=int, metavar="N", help="Of tasks with ranks, print only this rank's output.")
-@click.argument("bag")
 @click.argument("task", type=int, required=False)
-def output(
-    connect: str | None,
-    key_file: str | None,
-    as_json: bool,
-    stderr: bool,
-    follow: bool,
-    rank: int | None,
-    bag: str,
-    task: int | None,
+async def output(
+    bag: bagflow.AsyncBag, as_json: bool, stderr: bool, follow: bool, rank: int | None, task: int | None
 ) -> None:
     """Print what the finished tasks of a bag printed, in task order, or what one of them did."""
-    stream = "stderr" if stderr else "stdout"
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    if as_json:
+        pieces = bag.output_by_task(task, stderr=stderr, follow=follow, rank=rank)
+        await (_print_each_piece if follow else _print_each_task)(_decoded(pieces), "stderr" if stderr else "stdout")
+        return
+    async for chunk in bag.stream_output(task, stderr=stderr, follow=follow, rank=rank):
+        sys.stdout.buffer.write(chunk)
+        if follow:
+            sys.stdout.buffer.flush()
 
-    async def show(bag: bagflow.AsyncBag) -> None:
-        async for chunk in bag.stream_output(task, stderr=stderr, follow=follow, rank=rank):
-            sys.stdout.buffer.write(chunk)
-            if follow:
-                sys.stdout.buffer.flush()
 
-    async def follow_json(bag: bagflow.AsyncBag) -> None:
-        current = 0
+async def _decoded(pieces: AsyncIterator[tuple[int, bytes]]) -> AsyncIterator[tuple[int, str]]:
+    """A character may be split between two pieces of one task."""
+    decoder, current = codecs.getincrementaldecoder("utf-8")("surrogateescape"), 0
+    async for task, chunk in pieces:
+        if task != current and (rest := decoder.decode(b"", final=True)):
+            yield current, rest
+        yield (current := task), decoder.decode(chunk)
+    if rest := decoder.decode(b"", final=True):
+        yield current, rest
 
-        def emit(text: str) -> None:
-            if text:
-                print(json.dumps({"task": current, stream: text}), flush=True)
 
-        async for number, chunk in bag.output_by_task(task, stderr=stderr, follow=True, rank=rank):
-            if number != current:
-                emit(decoder.decode(b"", final=True))
-                current = number
-            emit(decoder.decode(chunk))
-        emit(decoder.decode(b"", final=True))
+async def _print_each_piece(pieces: AsyncIterator[tuple[int, str]], stream: str) -> None:
+    async for task, text in pieces:
+        if text:
+            print(json.dumps({"task": task, stream: text}), flush=True)
 
-    async def show_json(bag: bagflow.AsyncBag) -> None:
-        """Each line is written piecemeal, since one task's output may not fit in memory."""
-        current = 0
 
-        def end_line() -> None:
-            if current:
-                sys.stdout.write(json.dumps(decoder.decode(b"", final=True))[1:] + "}\n")
-
-        async for number, chunk in bag.output_by_task(task, stderr=stderr, rank=rank):
-            if number != current:
-                end_line()
-                current = number
-                sys.stdout.write(f'{{"task": {number}, "{stream}": "')
-            sys.stdout.write(json.dumps(decoder.decode(chunk))[1:-1])
-        end_line()
-
-    with_bag(connect, key_file, bag, (follow_json if follow else show_json) if as_json else show)
+async def _print_each_task(pieces: AsyncIterator[tuple[int, str]], stream: str) -> None:
+    """Each line is written piecemeal, since one task's output may not fit in memory."""
+    current, line_end = 0, ""
+    async for task, text in pieces:
+        if task != current:
+            sys.stdout.write(f'{line_end}{{"task": {task}, "{stream}": "')
+            current, line_end = task, '"}\n'
+        sys.stdout.write(json.dumps(text)[1:-1])
+    sys.stdout.write(line_end)
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow fetch sweep"))
-@mesh_options
-@json_option
-@click.argument("bag")
-def fetch(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> None:
+@on_bag
+async def fetch(bag: bagflow.AsyncBag, as_json: bool) -> None:
     """Bring the files of a bag's finished tasks into the current directory.
 
     In the directory that the bag came from, it makes the changes that have not been made yet, and puts back outputs
     that are missing. Elsewhere it only adds files, though an --output replaces the one that is there. A file whose
     name is taken goes into a folder named for the bag and the task.
     """
+    count = 0
+    async for task, path in bag.fetch_by_task():
+        count += 1
+        if as_json:
+            tables.print_json([{"task": task, "path": path}])
+    say(f"fetched {counted(count, 'file')}")
 
-    async def bring(bag: bagflow.AsyncBag) -> None:
-        count = 0
-        async for task, path in bag.fetch_by_task():
-            count += 1
-            if as_json:
-                tables.print_json([{"task": task, "path": path}])
-        say(f"fetched {counted(count, 'file')}")
 
-    with_bag(connect, key_file, bag, bring)
+@click.command(epilog=examples("bagflow report sweep -o sweep.html"))
+@on_bag
+@click.option("-o", "--output", "path", required=True, metavar="FILE.html", help="Where to write the page.")
+async def report(bag: bagflow.AsyncBag, as_json: bool, path: str) -> None:
+    """Write one page about a bag, which works offline.
+
+    It shows the overlay, the flow of work between sites, a timeline, utilization, run times and failures.
+    """
+    await bag.report(path)
+    if as_json:
+        tables.print_json([{"bag": bag.id, "path": path}])

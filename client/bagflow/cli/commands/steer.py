@@ -7,7 +7,7 @@ import sys
 import click
 
 import bagflow
-from bagflow.cli.common import EXIT_FAILED, examples, json_option, mesh_options, with_bag, with_client
+from bagflow.cli.common import EXIT_FAILED, examples, json_option, mesh_options, on_bag, with_client
 from bagflow.cli.display.console import ProgressConsole, say
 from bagflow.cli.display.failures import has_succeeded, report_failures
 from bagflow.cli.display.tables import print_json
@@ -23,7 +23,11 @@ def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> 
     In the directory that the bag came from, the tasks' files arrive as the tasks finish.
     """
     console = ProgressConsole()
-    sys.exit(with_bag(connect, key_file, bag, lambda bag: _wait(bag, as_json, console), console.say))
+
+    async def await_end(client: bagflow.AsyncClient) -> int:
+        return await _wait(await client.bag(bag), as_json, console)
+
+    sys.exit(with_client(bagflow.AsyncClient(connect, key_file=key_file), await_end, console.say))
 
 
 async def _wait(bag: bagflow.AsyncBag, as_json: bool, console: ProgressConsole) -> int:
@@ -46,21 +50,15 @@ async def _wait(bag: bagflow.AsyncBag, as_json: bool, console: ProgressConsole) 
 
 
 @click.command(epilog=examples("bagflow cancel sweep", "bagflow cancel sweep 17"))
-@mesh_options
-@json_option
-@click.argument("bag")
+@on_bag
 @click.argument("task", type=int, required=False)
-def cancel(connect: str | None, key_file: str | None, as_json: bool, bag: str, task: int | None) -> None:
+async def cancel(bag: bagflow.AsyncBag, as_json: bool, task: int | None) -> None:
     """Stop a bag, or one of its tasks. The results so far are kept."""
-
-    async def stop(bag: bagflow.AsyncBag) -> None:
-        status = await bag.cancel(task)
-        if as_json:
-            print_json([status])
-        else:
-            say(f"bag {bag.id} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
-
-    with_bag(connect, key_file, bag, stop)
+    status = await bag.cancel(task)
+    if as_json:
+        print_json([status])
+    else:
+        say(f"bag {bag.id} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
 
 
 @click.command(epilog=examples("bagflow retry sweep", "bagflow retry --timeout 2h --memory 16G sweep"))

@@ -138,3 +138,9 @@ def test_peers_and_overlay(shared):
     assert all(link["rtt_ms"] > 0 for link in links)
     assert shared.run("overlay").stdout.splitlines()[1].split()[:2] == ["a1", "a2"]
     assert '  "a1" -- "a2" [label="' in shared.run("overlay", "--dot").stdout
+
+
+def test_json_output_has_a_line_for_each_task_even_if_it_is_silent_or_ends_in_mid_character(shared):
+    bag = shared.submit("printf", ":::", r"a\303", "", r"\251b\303")
+    shared.run("wait", bag)
+    assert [line["stdout"] for line in shared.json("output", bag)] == ["a\udcc3", "", "\udca9b\udcc3"]
