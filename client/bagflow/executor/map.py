@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
+from bagflow.executor.inputs import MapInput
 from bagflow.executor.manager import CallManager
 from bagflow.pickling.packer import MapDefinitions, SharedBlob
 from bagflow_proto.limits import MIB
@@ -22,7 +23,7 @@ _log = logging.getLogger("bagflow")
 
 
 class _MappedCall:
-    """A tenth of the size of a Future, and much quicker to make."""
+    """A call of a `map`. It is a tenth of the size of a Future, and much quicker to make."""
 
     __slots__ = ("_index", "blobs", "context", "generation", "mapper", "number", "payload")
     has_callbacks = False
@@ -50,17 +51,16 @@ class _MappedCall:
 
 
 class Mapper:
+    """One call of `Executor.map`."""
+
     def __init__(
         self, manager: CallManager, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
     ) -> None:
         self._manager = manager
         self._backlog = manager.backlog
         self._function = fn
-        # A list is copied, so that changing it after `map` has returned changes nothing.
-        self._input = zip(*(tuple(each) if type(each) is list else each for each in iterables), strict=False)
+        self._input = MapInput(iterables, is_lazy=ahead is not None)
         self._definitions = MapDefinitions()
-        can_peek = all(type(each) in (list, tuple, range) and each for each in iterables)
-        self._first_args = [next(iter(each)) for each in iterables] if can_peek else []
         self._input_error: BaseException | None = None
         self._max_ahead = ahead
         self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
@@ -81,16 +81,18 @@ class Mapper:
 
     def start(self, timeout_s: float | None) -> Iterator[Any]:
         results = self._results(None if timeout_s is None else time.monotonic() + timeout_s)
+        self._backlog.check_open()
+        first_args = self._input.peek()
         with contextlib.suppress(Exception):  # each call meets the same error, and reports it
             packer = self._manager.packer
             self._definitions.function = packer.define(self._function, for_many_calls=True)
-            if self._first_args:  # so the arguments' classes too are read now, before the script can change them
-                packer.pack(self._function, self._first_args, {}, self._definitions)
-        self._first_args = []
+            if first_args:  # the arguments' classes are read now too, before the script can change them
+                packer.pack(self._function, first_args, {}, self._definitions)
         with self._backlog.changed:
             self.generation = self._manager.admit()
             self._backlog.add_feeder(self)
         weakref.finalize(results, self._lose_reader)
+        self._input.read_ahead()
         return results
 
     def stop(self) -> None:
@@ -101,12 +103,14 @@ class Mapper:
 
     def _feed(self) -> None:
         backlog, pack = self._backlog, self._manager.packer.pack
+        inputs = self._input.arguments()
         try:
             while not self.is_stopped:
                 if backlog.is_full or self._is_ahead(1.0):
+                    self._input.note_pause()
                     self._pause()
                     continue
-                args = next(self._input, None)
+                args = next(inputs, None)
                 if args is None:
                     self._is_fed = True
                     break

@@ -31,9 +31,6 @@ class Executor(concurrent.futures.Executor):
     `cores`, `gpus`, `memory` and `require` say what each call needs, `attempts` how often a failing
     call is tried in all, and `timeout` how long one attempt may take. The arguments of
     ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
-
-    Unlike in ProcessPoolExecutor, `map` reads its input lazily, and `Future.cancel()` returns False
-    once a call has been sent.
     """
 
     def __init__(
@@ -77,6 +74,7 @@ class Executor(concurrent.futures.Executor):
             # The agents load gRPC meanwhile.
             from bagflow.executor.bag import WorkerOptions
             from bagflow.executor.manager import CallManager
+            from bagflow.pickling.packer import Inherited
             from bagflow.planning.options import Options, new_spec
 
             needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
@@ -84,7 +82,7 @@ class Executor(concurrent.futures.Executor):
                 spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
             if workdir:
                 spec.calls.directory.kind = spec.calls.directory.KIND_PRIVATE
-            self._manager = CallManager(target, spec, WorkerOptions(initializer, tuple(initargs), calls_per_worker))
+            self._manager = CallManager(target, spec, WorkerOptions(initializer, Inherited(initargs), calls_per_worker))
         except BaseException:
             target.stop()
             raise
@@ -110,10 +108,10 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Like the built-in `map`. A thread reads the input as the mesh gets through it.
+        """Like the built-in `map`. Calls are batched automatically, so `chunksize` has no effect.
 
-        Calls are batched automatically, so `chunksize` has no effect. With `buffersize`, at most
-        that many calls are ahead of the results that have been read.
+        With `buffersize`, a thread reads the input lazily, and at most that many calls are ahead of the results
+        that have been read. An iterator's items after the first 10,000 are read lazily too.
         """
         from bagflow.executor.map import Mapper
 

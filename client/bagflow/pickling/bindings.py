@@ -88,18 +88,23 @@ def is_definition(value: object) -> bool:
     return isinstance(value, (FunctionType, type, CACHED_FUNCTION))
 
 
+def is_constant(value: object) -> bool:
+    """Whether it cannot change in place."""
+    return not _mutable([value])
+
+
 def _mutable(values: Iterable[object]) -> list[object]:
     found, unvisited = [], list(values)
     while unvisited:
         value = unvisited.pop()
         if type(value) is tuple or type(value) is frozenset:
             unvisited += value
-        elif not _is_constant(value):
+        elif not _is_constant_item(value):
             found.append(value)
     return found
 
 
-def _is_constant(value: object) -> bool:
+def _is_constant_item(value: object) -> bool:
     return type(value) in SCALARS or value is _UNBOUND or is_definition(value) or isinstance(value, _CONSTANT_TYPES)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from bagflow_common.calls.shipped import ModuleSource
 from bagflow_common.calls.surroundings import is_installed, search_path
 
-_ON_EVERY_AGENT = frozenset(
+ON_EVERY_AGENT = frozenset(
     {"bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto", "__main__", "__mp_main__"}
 )
 
@@ -37,7 +37,7 @@ class ImportedModules:
         modules = sys.modules.copy()
         fresh = []
         for name in (modules.keys() - self._seen) | self._modules.keys():
-            names = _namespace(modules.get(name))
+            names = namespace_of(modules.get(name))
             path, spec = names.get("__file__"), names.get("__spec__")
             if not (isinstance(path, str) and path.endswith(".py") and _is_own(self.home, name, path)):
                 for known in (self._modules, self._namespaces, self._specs):
@@ -45,7 +45,9 @@ class ImportedModules:
             elif self._modules.get(name) is not modules[name] or self._specs[name] is not spec:
                 self._modules[name], self._namespaces[name], self._specs[name] = modules[name], names, spec
                 with contextlib.suppress(OSError):  # an agent that needs it will say that it is missing
-                    self.sources[name] = path, Path(path).read_bytes()
+                    # In a worker, the loader has the text that its own client had.
+                    read = getattr(names.get("__loader__"), "get_data", lambda path: Path(path).read_bytes())
+                    self.sources[name] = path, read(path)
                     fresh.append(name)
         self._seen, self._module_count = set(modules), len(modules)
         return fresh
@@ -72,7 +74,7 @@ class ModuleVersions:
                 with contextlib.suppress(OSError), os.scandir(entry) as listing:
                     names = (each.name for each in listing if each.name.endswith(".py") or each.is_dir())
                     self.top_names.update(filter(str.isidentifier, (name.removesuffix(".py") for name in names)))
-        self.top_names -= _ON_EVERY_AGENT
+        self.top_names -= ON_EVERY_AGENT
 
     def take(self, name: str, source: ModuleSource) -> bool:
         """Returns False if workers may have another version, or would not ask for it."""
@@ -120,10 +122,10 @@ def _script_directory() -> Path:
 
 def _is_own(home: Path, name: str, path: str) -> bool:
     is_beside = (path + os.sep).startswith(os.path.join(home, "")) and not is_installed(path)
-    return is_beside and name.partition(".")[0] not in _ON_EVERY_AGENT
+    return is_beside and name.partition(".")[0] not in ON_EVERY_AGENT
 
 
-def _namespace(module: object) -> dict[str, Any]:
+def namespace_of(module: object) -> dict[str, Any]:
     try:
         names = object.__getattribute__(module, "__dict__")  # plain access would make a lazy module load
     except AttributeError:

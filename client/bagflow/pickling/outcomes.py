@@ -1,10 +1,13 @@
 """Opens what a call returned or raised."""
 
+import contextlib
 import linecache
 import pickle
 import re
+from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 
 from bagflow.errors import Error
+from bagflow_common.calls.loading.unpacking import CannotUnpickle
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
@@ -15,11 +18,11 @@ class CallError(Error):
 
 
 class CallTimeoutError(CallError, TimeoutError):
-    pass
+    """A call ran for longer than the Executor's `timeout`."""
 
 
-class RemoteTraceback(Exception):
-    """Stands as the cause of a call's exception, so that its traceback is printed first."""
+class BrokenCall(CallError, BrokenProcessPool):
+    """A call failed in a way that breaks a standard pool. Here the other calls go on."""
 
 
 def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object, BaseException | None]:
@@ -27,10 +30,11 @@ def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object
         try:
             return pickle.loads(value), None
         except BaseException as error:
-            error.add_note(f"(raised while unpickling what the call returned on agent {result.agent})")
-            return None, error
+            broken = _broken(f"cannot unpickle what the call returned on agent {result.agent}: {error!r}", type(error))
+            broken.__cause__ = error
+            return None, broken
     if not value:
-        kind = CallTimeoutError if timeout_s and result.error.startswith("timed out after ") else CallError
+        kind = CallTimeoutError if timeout_s and result.error.startswith("timed out after ") else BrokenCall
         return None, kind(f"the call failed on agent {result.agent}: {result.error}" if result.agent else result.error)
     pickled, traceback = pickle.loads(value)
     traceback = _FRAME_WITHOUT_SOURCE.sub(_add_source, traceback)
@@ -40,9 +44,22 @@ def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object
         raised = None
     if not isinstance(raised, BaseException):
         raised = CallError(result.error)
-    # Not by assignment, which a frozen dataclass refuses.
-    BaseException.__setattr__(raised, "__cause__", RemoteTraceback(f'on agent {result.agent}\n"""\n{traceback}"""'))
+    elif type(raised) is CannotUnpickle:
+        raised = _broken(*raised.args)
+    cause = _RemoteTraceback(f'on agent {result.agent}\n"""\n{traceback}"""')  # type: ignore[arg-type]
+    BaseException.__setattr__(raised, "__cause__", cause)  # a frozen dataclass refuses assignment
     return None, raised
+
+
+def _broken(message: str, kind: type[BaseException]) -> BaseException:
+    """Where Python allows, it is also of the kind that was raised, so that a handler for either catches it."""
+    if issubclass(kind, Exception):
+        with contextlib.suppress(Exception):
+            members: dict[str, object] = {"__init__": Exception.__init__, "__str__": Exception.__str__}
+            members["__reduce__"] = lambda self: (BrokenCall, self.args)
+            both: type[BaseException] = type("BrokenCall", (BrokenCall, kind), members)
+            return both(message)
+    return BrokenCall(message)
 
 
 def _add_source(frame: re.Match[str]) -> str:

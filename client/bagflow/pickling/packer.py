@@ -6,6 +6,7 @@
 import hashlib
 import io
 import logging
+import operator
 import pickle
 import sys
 import threading
@@ -13,13 +14,17 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from types import ModuleType
 
 import cloudpickle
 
 from bagflow.pickling.bindings import Bindings, is_definition, share_state
 from bagflow.pickling.paths import paths_in
-from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler
+from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler, Reduced
+from bagflow.pickling.state.code import UserCode
+from bagflow.pickling.state.libraries import library_variables
+from bagflow.pickling.state.snapshot import Homes, ModuleState
 from bagflow_common.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_common.calls.frames import BytesOrFile
 from bagflow_common.calls.loading.unpacking import SCALARS, Pickled, load_definition, load_member
@@ -54,9 +59,13 @@ Packed = tuple[bytes, Sequence[SharedBlob]]
 
 @dataclass(slots=True)
 class Definition:
+    """A pickled function or class, with the variables of imported modules that it can reach."""
+
     reference: tuple[bytes, Pickled]
     blobs: Sequence[SharedBlob]
     bindings: Bindings
+    module_state: ModuleState
+    state_blobs: Sequence[SharedBlob]  # those of `blobs` that hold the variables' values
     is_reusable: bool
 
 
@@ -68,6 +77,10 @@ class MapDefinitions:
     others: dict[object, Definition] = field(default_factory=dict)  # the least recently used comes first
 
 
+class Inherited(tuple[object, ...]):
+    """An initializer's arguments, which under a fork are not copies and may be locks or shared memory."""
+
+
 class Packer:
     """Packs the calls of one bag, from any thread."""
 
@@ -76,7 +89,8 @@ class Packer:
         self._lock = threading.Lock()
         self._blobs: OrderedDict[bytes, SharedBlob | None] = OrderedDict()  # None: seen once, and sent inline
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()
-        self._classes: dict[int, type] = {}  # results refer to them, so they must go on existing
+        self._kept_alive: dict[int, object] = {}  # classes that results refer to, and what workers share
+        self._user_code = UserCode()
         self._large_positions: list[int] = []
         self._repickling_s = 0.0
         if (script := sys.modules["__main__"]).__name__ == SPAWNED_MAIN:
@@ -96,9 +110,11 @@ class Packer:
             payload = pickle.dumps((definition.reference, args, kwargs))
             if len(payload) < SHARE_ARGUMENTS_FROM_BYTES:
                 return payload, definition.blobs
-        return self._pack_objects([function, *args, *kwargs.values()], tuple(kwargs), mapped)
+        return self._pack_objects([function, *args, *kwargs.values()], tuple(kwargs), mapped, type(args) is Inherited)
 
-    def _pack_objects(self, values: list[object], keywords: tuple[str, ...], mapped: MapDefinitions | None) -> Packed:
+    def _pack_objects(
+        self, values: list[object], keywords: tuple[str, ...], mapped: MapDefinitions | None, inherits: bool
+    ) -> Packed:
         function = values[0]
         ready = mapped.function if mapped and is_definition(function) else None
         used: dict[object, Definition] = {function: ready} if ready else {}
@@ -108,7 +124,7 @@ class Packer:
                 used[member] = self._define_once(member, mapped)
             return load_definition, used[member].reference
 
-        positions, pickles, buffers = self._pickle_values(values, refer)
+        positions, pickles, buffers = self._pickle_values(values, refer, inherits)
         if len(used) > 1 and share_state(definition.bindings for definition in used.values()):
             # Apart, each would have its own copy of the globals, and miss what the others did to them.
             members = tuple(used)
@@ -120,6 +136,7 @@ class Packer:
                 positions, pickles, buffers = self._pickle_values(
                     values,
                     lambda each: (load_member, (*joint.reference, indexes[each])) if each in indexes else refer(each),
+                    inherits,
                 )
                 used = {member: each for member, each in used.items() if member not in indexes} | {members: joint}
         blobs = [blob for definition in used.values() for blob in definition.blobs]
@@ -127,22 +144,25 @@ class Packer:
         return pickle.dumps((None, parts, (positions, keywords))), blobs
 
     def _pickle_values(
-        self, values: list[object], refer: Callable[[object], tuple[object, ...]]
+        self, values: list[object], refer: Callable[[object], tuple[object, ...]], inherits: bool
     ) -> tuple[list[int], list[bytes], list[memoryview]]:
         if is_definition(values[0]):
-            values = [_Defined(refer(values[0])), *values[1:]]
+            values = [Reduced(refer(values[0])), *values[1:]]
+        elif library_variables(self._user_code):  # only a definition carries them, and any will do
+            values = [Reduced((operator.getitem, ((Reduced(refer(len)), values[0]), 1))), *values[1:]]
         # A pickle's bytes depend on what the memo already holds, so large values go first: then they
         # come out the same beside any other arguments. The last call tells which they are likely to be.
         large = [position for position in self._large_positions if position < len(values)]
         for _ in range(2):
             positions = list(dict.fromkeys([*large, *range(len(values))]))
-            pickler = CallPickler(refer)
+            pickler = CallPickler(self._user_code.owns, refer=refer, inherits=inherits)
             pickles = [pickler.next_pickle(values[position]) for position in positions]
             sizes = zip(positions, map(len, pickles), strict=True)
             large = sorted(position for position, size in sizes if size >= SHARE_ARGUMENTS_FROM_BYTES)
             if large == positions[: len(large)]:
                 break
         self._large_positions = large
+        self._keep_alive(pickler.shared)
         return positions, pickles, pickler.buffers
 
     def _define_once(self, member: object, mapped: MapDefinitions | None) -> Definition:
@@ -150,13 +170,10 @@ class Packer:
             return self.define(member)
         if definition := mapped.others.pop(member, None):
             key, parts = definition.reference
-            if any(
-                isinstance(content, bytes) and len(content) >= SHARE_DEFINITIONS_FROM_BYTES
-                for content in (*parts[0], *parts[1])
-            ):
+            if any(map(_awaits_sharing, (*parts[0], *parts[1]))):
                 blobs = list(definition.blobs)  # it rode inside the first call, and has now been seen again
                 parts = self._place_in_blobs(*parts, SHARE_DEFINITIONS_FROM_BYTES, blobs, share_at_once=True)
-                definition = Definition((key, parts), blobs, definition.bindings, is_reusable=False)
+                definition = replace(definition, reference=(key, parts), blobs=blobs, is_reusable=False)
         mapped.others[member] = definition = definition or self.define(member)
         if len(mapped.others) > _MAX_MAP_DEFINITIONS:
             del mapped.others[next(iter(mapped.others))]
@@ -164,18 +181,29 @@ class Packer:
 
     def define(self, function: object, *, for_many_calls: bool = False) -> Definition:
         """A callable, or a tuple of functions and classes, as it is now."""
-        keeps = is_definition(function) or type(function) is tuple
-        is_remembered = is_definition(function) and not for_many_calls
+        keeps = is_definition(function) or isinstance(function, ModuleType) or type(function) is tuple
+        is_remembered = keeps and type(function) is not tuple and not for_many_calls
         known = self._definitions.get(function) if is_remembered else None
-        if known and known.is_reusable and known.bindings.are_unchanged():
-            return known
         began_at = time.monotonic()
-        pickler = CallPickler(None)
+        is_state_known = known and known.bindings.are_unchanged() and known.module_state.is_unchanged()
+        if known and known.is_reusable and is_state_known:
+            self._note_repickling(function, time.monotonic() - began_at)
+            return known
+        homes = Homes(self._user_code)
+        pickler = CallPickler(self._user_code.owns, find_home=homes.find if self._user_code.modules() else None)
         pickled = pickler.next_pickle(function)
-        self._classes.update((id(each), each) for each in pickler.classes)
-        blobs: list[SharedBlob] = []
+        if isinstance(function, ModuleType):
+            pickler.imported.append(function)
+        if known and is_state_known and known.module_state.is_of(pickler):
+            state, state_blobs = known.module_state, known.state_blobs
+        else:
+            state, state_blobs = self._read_modules(homes, pickler)
+        self._keep_alive([*pickler.classes, *pickler.shared, *state.shared])
+        blobs = list(state_blobs)
         share_from_bytes = SHARE_MAPPED_FUNCTION_FROM_BYTES if for_many_calls else SHARE_DEFINITIONS_FROM_BYTES
-        parts = self._place_in_blobs([pickled], pickler.buffers, share_from_bytes, blobs, for_many_calls)
+        parts = self._place_in_blobs(
+            [pickled], [*pickler.buffers, state.pickled], share_from_bytes, blobs, for_many_calls
+        )
         key = hashlib.sha256(pickled)
         plain_digests = {blob.digest.hex(): blob.plain_digest for blob in blobs}
         for content in parts[1]:
@@ -183,14 +211,28 @@ class Packer:
 
         bindings = Bindings(pickler.functions, pickler.classes)
         may_change = not keeps or bindings.may_change_in_place()
-        awaits_sharing = isinstance(parts[0][0], bytes) and len(pickled) >= SHARE_DEFINITIONS_FROM_BYTES
+        awaits_sharing = any(map(_awaits_sharing, (parts[0][0], parts[1][-1])))
         reference = (key.digest()[:12] if keeps else b"", parts)
-        definition = Definition(reference, blobs, bindings, is_reusable=not (may_change or awaits_sharing))
+        definition = Definition(
+            reference, blobs, bindings, state, state_blobs, is_reusable=not (may_change or awaits_sharing)
+        )
         if is_remembered:
             self._definitions[function] = definition
         if known and known.reference[0] == reference[0]:
             self._note_repickling(function, time.monotonic() - began_at)
         return definition
+
+    def _read_modules(self, homes: Homes, definition: CallPickler) -> tuple[ModuleState, Sequence[SharedBlob]]:
+        blobs: list[SharedBlob] = []
+
+        def place(pickles: Sequence[bytes], buffers: Sequence[memoryview]) -> Pickled:
+            return self._place_in_blobs(pickles, buffers, SHARE_ARGUMENTS_FROM_BYTES, blobs, share_at_once=True)
+
+        return ModuleState(self._user_code, homes, definition, place), blobs
+
+    def _keep_alive(self, objects: Sequence[object]) -> None:
+        for each in objects:
+            self._kept_alive[id(each)] = each
 
     def _note_repickling(self, function: object, seconds: float) -> None:
         if seconds >= _SLOW_DEFINITION_S and self._repickling_s < _ADVISE_AFTER_S:
@@ -252,14 +294,8 @@ class Packer:
         return SharedBlob(plain_digest.digest(), _digest(encrypted), len(encrypted), encrypted)
 
 
-class _Defined:
-    """Unpickles as the function that it stands for."""
-
-    def __init__(self, reduced: tuple[object, ...]) -> None:
-        self._reduced = reduced
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return self._reduced
+def _awaits_sharing(content: BytesOrFile) -> bool:
+    return isinstance(content, bytes) and len(content) >= SHARE_DEFINITIONS_FROM_BYTES
 
 
 def _digest(data: bytes | memoryview) -> bytes:

@@ -6,33 +6,60 @@ import operator
 import pickle
 from collections.abc import Callable
 from pathlib import PosixPath
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from bagflow.pickling.bindings import CACHED_FUNCTION
-from bagflow.pickling.references import References
+from bagflow.pickling.references import references
 from bagflow.pickling.syntax import REDUCERS, with_annotations_as_text
 from bagflow_common.calls.loading.classes import set_class_state
 from bagflow_common.calls.loading.functions import set_function_state
+from bagflow_common.calls.loading.module_state import find_variable
 from bagflow_common.calls.loading.unpacking import cache_again
 from bagflow_proto.limits import KIB
 
 SHARE_ARGUMENTS_FROM_BYTES = 4 * KIB
 # Further arrays of one call stay inside its pickle.
 _MAX_BUFFERS = 64
+_MAX_REFERRING_ITEMS = 32
 # The script's name in a child that multiprocessing starts by spawn or forkserver. No worker can import it.
 SPAWNED_MAIN = "__mp_main__"
+_SHARING = "bagflow_common.calls.loading.sharing"
 
-_references = References()
+
+class Reduced:
+    """Unpickles as what a function makes of some arguments."""
+
+    def __init__(self, reduced: tuple[object, ...]) -> None:
+        self._reduced = reduced
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._reduced
 
 
 class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles several values with one memo, so that what they share stays shared."""
 
-    def __init__(self, refer: Callable[[object], object] | None) -> None:
-        """`refer` reduces a function or class that cannot be imported. Without it, such is pickled by value."""
+    def __init__(
+        self,
+        is_users_module: Callable[[object], bool],
+        *,
+        refer: Callable[[object], object] | None = None,
+        find_home: Callable[[object], tuple[str, str] | None] | None = None,
+        inherits: bool = True,
+    ) -> None:
+        """Arguments have `refer`, which reduces the user's functions, classes and modules to definitions.
+
+        Definitions have `find_home`, which names the global of the user's modules that an object is.
+        """
+        self._is_users_module = is_users_module
+        self._find_home = find_home
+        self._inherits = inherits
+        self.imported: list[object] = []  # the user's functions, classes and modules that were pickled by name
+        self.globals: dict[tuple[str, str], None] = {}  # those that were referred to
+        self.shared: list[object] = []  # what workers will reach in this process
         self._stream = io.BytesIO()
         self._refer = refer
         self.buffers: list[memoryview] = []
@@ -55,6 +82,17 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.dump(value)
         return self._stream.getvalue()
 
+    def with_references(self, value: Any, own_module: object = None) -> Any:
+        """Pickle does not ask how to reduce a plain container, so one that is a global must be replaced first."""
+        if self._find_home is None:
+            return value
+        if (home := self._find_home(value)) and home[0] != own_module:
+            self.globals[home] = None
+            return Reduced((find_variable, home))
+        if type(value) is tuple and len(value) <= _MAX_REFERRING_ITEMS:  # such as a function's defaults
+            return tuple(self.with_references(item, own_module) for item in value)
+        return value
+
     def reducer_override(self, obj: object) -> object:
         if isinstance(obj, CodeType):
             return self._reduce_code(obj)
@@ -62,7 +100,14 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduce(obj)
         if type(obj) is PosixPath:
             return PosixPath, (str(obj),)  # whole, for `paths_in`
-        if reference := _references.reduce(obj):
+        if type(obj) is Reduced:
+            return NotImplemented
+        has_identity = self._find_home and (type(obj) is object or self._is_users_module(type(obj).__module__))
+        if has_identity and (referred := self.with_references(obj)) is not obj:
+            return referred.__reduce__()
+        if reference := references.reduce(obj) or (self._inherits and references.reduce_inherited(obj)):
+            if getattr(reference[0], "__module__", "") == _SHARING:  # type: ignore[index]
+                self.shared.append(obj)
             return reference
         try:
             reduced: Any = self._reduce_cached(obj) if type(obj) is CACHED_FUNCTION else super().reducer_override(obj)
@@ -70,17 +115,34 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if not isinstance(obj, FunctionType):
                 raise
             reduced = super().reducer_override(with_annotations_as_text(obj))
+        if reduced is NotImplemented and is_of_the_script(obj):  # it has taken the name of what it wraps
+            reduced = self._dynamic_function_reduce(obj)
         if reduced is NotImplemented:
-            return reduced
+            return self._reduce_importable(obj)
         if self._refer is None:
             if isinstance(obj, FunctionType):
                 self.functions.append(obj)
+                names, module = reduced[2][1]["__globals__"], obj.__globals__.get("__name__")
+                names.update({name: self.with_references(value, module) for name, value in names.items()})
+                reduced[2][1]["__defaults__"] = self.with_references(obj.__defaults__, module)
                 return (*reduced[:5], set_function_state)
             if isinstance(obj, type) and len(reduced) == 6:  # a built-in type has no state
                 self.classes.append(obj)
                 return (*reduced[:5], set_class_state)
             return reduced
         return self._refer(obj)
+
+    def _reduce_importable(self, obj: Any) -> object:
+        if isinstance(obj, ModuleType):
+            # A function's code tells which of a module's globals it uses.
+            is_users = self._refer is not None and self._is_users_module(obj.__name__)
+        else:
+            is_users = isinstance(obj, FunctionType | type | CACHED_FUNCTION) and self._is_users_module(obj.__module__)
+        if is_users and self._refer:
+            return self._refer(obj)
+        if is_users:
+            self.imported.append(obj)
+        return NotImplemented
 
     @staticmethod
     def _reduce_code(code: CodeType) -> object:
@@ -100,3 +162,7 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if cached.__module__ in ("__main__", SPAWNED_MAIN) or "<" in getattr(cached, "__qualname__", "<"):
             return cache_again, (cached.__wrapped__, cached.cache_parameters())
         return NotImplemented
+
+
+def is_of_the_script(value: object) -> bool:
+    return type(value) is FunctionType and value.__globals__.get("__name__") in ("__main__", SPAWNED_MAIN)

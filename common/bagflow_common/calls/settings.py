@@ -1,19 +1,51 @@
 """Carries to a worker what the script has set in Python and its libraries, as a fork would."""
 
 import _locale
+import contextlib
+import functools
 import importlib
 import pickle
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+from bagflow_common.calls.loading.imports import after_import
 from bagflow_common.calls.loading.references import WrongMachine
 
 Settings = dict[str, Any]
 
-_NUMPY_DEFAULT_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 # The locale's other categories come from each machine's own environment.
 _LOCALE_CATEGORIES = (_locale.LC_COLLATE, _locale.LC_MONETARY, _locale.LC_NUMERIC, _locale.LC_TIME)
+
+
+def _changed_pandas_options(pandas: Any) -> dict[str, object]:
+    config = sys.modules["pandas._config.config"]
+    options = {
+        name: each for name, each in config._registered_options.items() if name not in config._deprecated_options
+    }
+    return {name: value for name, each in options.items() if (value := pandas.get_option(name)) is not each.defval}
+
+
+def _changed_plot_options(matplotlib: Any) -> dict[str, object]:
+    now, default = dict(dict.items(matplotlib.rcParams)), dict(dict.items(matplotlib.rcParamsDefault))
+    if str(now["backend"]).lower() not in ("agg", "cairo", "pdf", "pgf", "ps", "svg"):  # the others need a display
+        del now["backend"]
+    return {name: value for name, value in now.items() if value != default.get(name)}
+
+
+# Options that only a library's own functions reach: the module, how to get the option, and how to set it.
+_OPTIONS: list[tuple[str, Callable[[Any], object], Callable[[Any, Any], object]]] = [
+    ("csv", lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)),
+    ("socket", lambda socket: socket.getdefaulttimeout(), lambda socket, seconds: socket.setdefaulttimeout(seconds)),
+    ("numpy", lambda numpy: numpy.geterr(), lambda numpy, errors: numpy.seterr(**errors)),
+    ("numpy", lambda numpy: numpy.get_printoptions(), lambda numpy, options: numpy.set_printoptions(**options)),
+    ("pandas", _changed_pandas_options, lambda pandas, options: [pandas.set_option(*each) for each in options.items()]),
+    ("matplotlib", _changed_plot_options, lambda matplotlib, options: matplotlib.rcParams.update(options)),
+    ("sklearn", lambda sklearn: sklearn.get_config(), lambda sklearn, options: sklearn.set_config(**options)),
+    ("torch", lambda torch: torch.get_default_dtype(), lambda torch, dtype: torch.set_default_dtype(dtype)),
+    ("torch", lambda torch: torch.is_grad_enabled(), lambda torch, is_enabled: torch.set_grad_enabled(is_enabled)),
+]
 
 
 class _ByName(type):
@@ -24,6 +56,8 @@ class _ByName(type):
 
 
 def describe() -> Settings:
+    import cloudpickle
+
     from bagflow_common.calls import log_records
 
     described: Settings = {
@@ -37,8 +71,11 @@ def describe() -> Settings:
         context = decimal.getcontext().copy()
         context.clear_flags()
         described["decimal"] = pickle.dumps(context)
-    if (numpy := sys.modules.get("numpy")) and numpy.geterr() != _NUMPY_DEFAULT_ERRORS:
-        described["numpy"] = numpy.geterr()
+    described["options"] = options = {}
+    for position, (name, get, _) in enumerate(_OPTIONS):
+        if module := sys.modules.get(name):
+            with contextlib.suppress(AttributeError, KeyError):  # it is being imported, or is the user's namesake
+                options[position] = cloudpickle.dumps(get(module))
     return described
 
 
@@ -53,8 +90,8 @@ def adopt(described: Settings, spools: tuple[int, int]) -> None:
             raise WrongMachine(f"the script's locale {name} is not installed") from None
     if "decimal" in described:
         importlib.import_module("decimal").setcontext(pickle.loads(described["decimal"]))
-    if "numpy" in described:
-        importlib.import_module("numpy").seterr(**described["numpy"])
+    for position, pickled in described["options"].items():
+        after_import(_OPTIONS[position][0], functools.partial(_set_option, position, pickled))
     if described["logging"]:
         from bagflow_common.calls import log_records
 
@@ -63,6 +100,10 @@ def adopt(described: Settings, spools: tuple[int, int]) -> None:
 
 def warnings_filters(described: Settings) -> list[Any]:
     return [(*each[:2], _ByName(each[2], (Warning,), {}), *each[3:]) for each in described["warnings"]]
+
+
+def _set_option(position: int, pickled: bytes, module: Any) -> None:
+    _OPTIONS[position][2](module, pickle.loads(pickled))
 
 
 def _full_name(category: Any) -> str:

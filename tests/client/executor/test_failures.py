@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from concurrent.futures.process import BrokenProcessPool
 
 import pytest
 
@@ -87,8 +88,9 @@ def test_what_cannot_be_pickled_or_unpickled_fails_its_own_future(pool):
 
     assert isinstance(pool.submit(id, threading.Lock()).exception(), TypeError)
     assert isinstance(pool.submit(threading.Lock).exception(), TypeError)
-    assert isinstance(pool.submit(id, Trap()).exception(), ValueError)
-    assert isinstance(pool.submit(Trap).exception(), ValueError)
+    for future in (pool.submit(id, Trap()), pool.submit(Trap)):
+        assert isinstance(future.exception(), ValueError) and isinstance(future.exception(), BrokenProcessPool)
+    assert isinstance(pool.submit(os._exit, 1).exception(), BrokenProcessPool)
     assert pool.submit(abs, -1).result() == 1
 
 

@@ -1,11 +1,14 @@
 import concurrent.futures
+import contextlib
 import itertools
 import operator
+import sqlite3
 import threading
 import weakref
 
 import pytest
 
+import bagflow
 from support.harness import PATIENCE_S, wait_until
 
 
@@ -21,13 +24,38 @@ def test_an_exception_is_raised_in_its_place(pool):
         next(results)
 
 
-def test_an_unpicklable_item_or_failing_input_is_raised_in_its_place(pool):
+def test_a_generator_is_read_before_map_returns(pool):
+    sweep = []
+    for scale in (1, 2, 3):
+        sweep.append(pool.map(abs, (scale * number for number in range(1000))))
+    assert [sum(results) for results in sweep] == [499_500, 999_000, 1_498_500]
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        results = pool.map(sum, database.execute("select 1, 2"))
+    assert list(results) == [3]
+    with pytest.raises(ZeroDivisionError):
+        pool.map(abs, (1 / x for x in (1, 0)))
+
+
+@pytest.mark.parametrize("name", ["scale", "options"])
+def test_a_long_generator_is_refused_once_the_script_has_changed_what_it_reads(pool, name):
+    scale, options = 1, {"offset": 0}
+    results = pool.map(abs, itertools.islice((scale * n + options["offset"] for n in itertools.count()), 50_000))
+    if name == "scale":
+        scale = 2
+    else:
+        options["offset"] = 1
+    with pytest.raises(bagflow.InputError, match=f"`{name}`"):
+        for number, result in enumerate(results):
+            assert result == number
+
+
+def test_an_unpicklable_item_or_failing_lazy_input_is_raised_in_its_place(pool):
     def failing():
         yield -1
         raise KeyError("no more")
 
     for items, error in ((failing(), KeyError), ([-1, threading.Lock()], TypeError)):
-        results = pool.map(abs, items)
+        results = pool.map(abs, items, buffersize=5)
         assert next(results) == 1
         with pytest.raises(error):
             next(results)
@@ -35,7 +63,7 @@ def test_an_unpicklable_item_or_failing_input_is_raised_in_its_place(pool):
 
 def test_an_input_that_fails_unheard_is_logged(connect, caplog):
     with connect() as pool:
-        pool.map(abs, (1 / x for x in (1, 0)))
+        pool.map(abs, (1 / x for x in (1, 0)), buffersize=5)
     wait_until(lambda: "ZeroDivisionError" in caplog.text)
 
 

@@ -11,11 +11,13 @@ import socket
 import sys
 import time
 import warnings
+from typing import Any
 
 from bagflow_agent.execution.mirror.end_of_task import end_task
 from bagflow_common.calls import frames, lending, settings, surroundings
 from bagflow_common.calls.frames import BytesOrFile
 from bagflow_common.calls.loading import initializer, unpacking
+from bagflow_common.calls.loading.imports import after_import
 from bagflow_common.calls.loading.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
@@ -112,7 +114,12 @@ class Worker:
             if function is None and isinstance(raised, ImportError | WrongMachine):
                 kind = frames.CANNOT_LOAD
             assert raised.__traceback__ is not None
-            error, pickled = dump_exception(raised.with_traceback(raised.__traceback__.tb_next))
+            failure = raised.with_traceback(raised.__traceback__.tb_next)
+            if function is None and self._is_prepared and kind == frames.FAILED:
+                message = f"cannot unpickle the call on agent {self._agent}: {raised!r}"
+                failure = unpacking.CannotUnpickle(message, type(raised))
+                failure.__cause__ = raised
+            error, pickled = dump_exception(failure)
             value = self._content(pickled)
         seconds = time.monotonic() - started
         printed: tuple[BytesOrFile, BytesOrFile] = b"", b""
@@ -218,6 +225,16 @@ def _dump_value(value: object) -> bytes:
     return dump_value(value)
 
 
+def _leave_shared_memory_to_the_client(tracker: Any) -> None:
+    """A worker's own resource tracker would delete every segment that a call had opened when the worker ends."""
+
+    def except_memory(function: Any) -> Any:
+        return lambda name, kind: None if kind == "shared_memory" else function(name, kind)
+
+    tracker.register, tracker.unregister = except_memory(tracker.register), except_memory(tracker.unregister)
+
+
 def main() -> None:
     vars(sys.modules["__main__"])["__getattr__"] = unpacking.find_in_main
+    after_import("multiprocessing.resource_tracker", _leave_shared_memory_to_the_client)
     Worker(sys.argv[1]).serve()

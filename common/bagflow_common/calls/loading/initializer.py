@@ -7,7 +7,7 @@ from bagflow_common.calls.loading import classes, functions
 
 
 class InitializerFailed(Exception):
-    pass
+    """The initializer raised, which breaks the Executor."""
 
 
 def load(
@@ -26,6 +26,9 @@ def load(
         try:
             function(*args)
         except BaseException as error:
+            import logging
+
+            logging.getLogger("concurrent.futures").critical("Exception in initializer:", exc_info=True)
             raise InitializerFailed(f"the initializer raised {error!r}") from error
         for names, before in modules_before:
             functions.pinned.setdefault(names.get("__name__", ""), {}).update(_changed(names, before))

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,12 @@ class WrongMachine(OSError):
 
 def find_in_module(module: str, name: str) -> object:
     return getattr(importlib.import_module(module), name)
+
+
+def local_with(attributes: dict[str, object]) -> object:
+    local = threading.local()
+    vars(local).update(attributes)
+    return local
 
 
 def connect_proxy(rebuild: Callable[..., object], *arguments: object) -> object:

@@ -3,7 +3,8 @@
 `Pickled` is (pickles, buffers): pickles that share one memo, and their out-of-band buffers. Each
 is the bytes themselves or the hexadecimal digest of a blob.
 
-A definition is (key, parts), for a function or a class. A worker keeps what it has loaded under
+A definition is (key, parts), for a function or a class. Its last buffer is empty, or is the pickle of
+the variables for `module_state`. A worker keeps what it has loaded under
 the key, as it keeps an imported module; with an empty key each call gets a fresh copy.
 
 A task's first value is the encrypted pickle of either (definition, args, kwargs), where the arguments are
@@ -21,7 +22,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 
 from bagflow_common.calls.frames import BytesOrFile
-from bagflow_common.calls.loading import classes
+from bagflow_common.calls.loading import classes, module_state
 
 Pickled = tuple[Sequence[BytesOrFile], Sequence[BytesOrFile]]
 
@@ -33,7 +34,11 @@ _MAP_FROM_BYTES = 4 << 20
 
 # The blobs of the current batch.
 blobs: dict[str, BytesOrFile] = {}
-_definitions: dict[bytes, tuple[object, list[tuple[type, classes.Attributes]]]] = {}
+_definitions: dict[bytes, tuple[object, list[tuple[type, classes.Attributes]], Sequence[module_state.Variable]]] = {}
+
+
+class CannotUnpickle(Exception):
+    """Loading a call failed, and would on any agent. It has a message and the kind of the error."""
 
 
 def load_call(payload: bytes) -> tuple[Callable[..., object], Sequence[object], dict[str, object]]:
@@ -51,8 +56,12 @@ def load_definition(key: bytes, parts: Pickled) -> object:
     loaded = _definitions.pop(key, None)
     if loaded is None:
         classes.take_arrivals()  # of a load that failed
-        loaded = _load_pickled(parts)[0], classes.take_arrivals()
-    defined, its_classes = loaded
+        variables = pickle.loads(_open(parts[1][-1])) if parts[1][-1] else ()
+        module_state.adopt(variables, _load_value)
+        loaded = _load_pickled((parts[0], parts[1][:-1]))[0], classes.take_arrivals(), variables
+    defined, its_classes, variables = loaded
+    if variables:
+        module_state.adopt(variables, _load_value)
     for cls, attributes in its_classes:
         classes.apply(cls, attributes)
     if key:
@@ -75,7 +84,7 @@ def find_in_main(name: str) -> object:
     """Stands as `__main__.__getattr__`, so that a call can pickle the script's classes and functions by name."""
     tracker = sys.modules.get("cloudpickle.cloudpickle")
     candidates = list(tracker._DYNAMIC_CLASS_TRACKER_BY_ID.values()) if tracker else []
-    for defined, _ in _definitions.values():
+    for defined, *_ in _definitions.values():
         for member in defined if isinstance(defined, tuple) else [defined]:
             candidates += [*getattr(member, "__globals__", {}).values(), member]
     for candidate in reversed(candidates):
@@ -83,6 +92,12 @@ def find_in_main(name: str) -> object:
         if is_definition and (candidate.__module__, candidate.__qualname__) == ("__main__", name):
             return candidate
     raise AttributeError(f"module '__main__' has no attribute {name!r}")
+
+
+def _load_value(parts: Pickled) -> object:
+    if any(isinstance(content, str) and content not in blobs for content in (*parts[0], *parts[1])):
+        raise module_state.BlobGone
+    return _load_pickled(parts)[0]
 
 
 def _load_pickled(parts: Pickled) -> list[object]:
