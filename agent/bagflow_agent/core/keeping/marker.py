@@ -15,6 +15,7 @@ from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.timing import LEASE_S, NEVER
 from bagflow_proto.v1.peer_pb2 import Letter, MarkerSwap, Progress
 
+# The owner swaps in a new token this often, which shows rivals that it lives.
 RENEW_S = 1.0
 # The owner gives leases for this long after it asked for a swap that succeeded.
 OWNED_S = 3.0
@@ -111,6 +112,7 @@ class Marker:
                 era = self._context.new_ticket()
         elif not (may_swap := _tenure_of(self._token) == self.tenure):
             may_swap, era = self._seen_since + ABANDONED_S <= now, self._context.new_ticket()
+        # A contest is won only with a new tenure, which shuts out the others who know the old one.
         is_renewal = self._contests == self._contests_won and not self.is_barred and self.tenure
         self._renewals += 1
         token = f"{self.tenure if is_renewal else self._context.new_ticket()}.{self._renewals}"
@@ -155,16 +157,16 @@ class Marker:
         self._was_usable |= not self._proxy
         if news.token != self._token:
             self._token, self._seen_since = news.token, self._context.now
-        if news.token == swap.new != swap.old:
+        if news.token == swap.new != swap.old:  # the swap succeeded
             self.tenure, self.era, self._contests_won = _tenure_of(news.token), era, contest
             self._owned_until = self._asked_at + OWNED_S
             self.is_barred = self._has_seen_rival = False
             if contest != self._contests:
                 self._asked_at = -NEVER
-        elif news.token and _tenure_of(news.token) != self.tenure:
+        elif news.token and _tenure_of(news.token) != self.tenure:  # a rival has the marker
             self.tenure, self._owned_until = 0, -NEVER
             self.is_barred = self._has_seen_rival = True
-        elif news.token != swap.old:
+        elif news.token != swap.old:  # the token was out of date, so try again at once
             self._asked_at = -NEVER
 
     def check_invariants(self) -> None:

@@ -96,6 +96,7 @@ class StoredBags:
     def receive_sync(self, bag: str, path_back: Sequence[int], sync: Sync) -> None:
         from_keeper = sync.role != Sync.ROLE_UNSPECIFIED
         if (keeper := self.keepers.get(bag)) is not None:
+            # The writer may be a newer keeper, or have the log of one.
             newest = max(decode_version(sync.stored), default=keeper.keepership)
             if (newest := max(newest, Keepership(sync.term * from_keeper, path_back[-1]))) > keeper.keepership:
                 if not self._outbid_as_owner(keeper, newest.term):
@@ -260,9 +261,8 @@ class StoredBags:
         return self.keepers[bag]
 
     def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False, after_term: int = 0) -> None:
-        self._keep(
-            replica, replica.state.spec, Inheritance(unreleased, has_client), after_term
-        ).authority.contest_marker()
+        keeper = self._keep(replica, replica.state.spec, Inheritance(unreleased, has_client), after_term)
+        keeper.authority.contest_marker()
 
     def _resume_alone(self, replica: Replica, crashed: bool) -> None:
         """No other agent holds a task or a lease, so nothing is waited for."""

@@ -48,7 +48,7 @@ class Claims:
         self._succeeded_elsewhere = _ExpiringSet(MAX_RESEND_S + LEASE_S)
 
     def postpone(self, tasks: BitMap, at: float) -> None:
-        """Do not reissue the tasks for the length of a lease, although no agent is known to have leave to run them."""
+        """Do not reissue the tasks for the length of a lease, although no agent is known to be entitled to run them."""
         self._claimed.add(tasks, at)
 
     def hold(self, tasks: BitMap, now: float) -> None:

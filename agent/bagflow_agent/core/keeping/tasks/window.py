@@ -25,6 +25,7 @@ class Window:
     def __init__(
         self, context: Context, replica: Replica, running: RunningTasks, unreleased: BitMap, silent_since: float
     ) -> None:
+        """The tasks of earlier keepers count as out, except the `unreleased`, and as last claimed at `silent_since`."""
         self.claims = Claims()
         self.waiting = BitMap()  # the unreleased and the overdue tasks
         self.doubted = BitMap()  # the tasks to which the last beacon gave no lease
