@@ -1,9 +1,8 @@
 """Performs a node's `Start` and `Stop` effects."""
 
 import asyncio
-import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +21,11 @@ from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.services import FetchBlobs, Services
 from bagflow_agent.execution.slurm.job_end import JobEndFilter
+from bagflow_agent.execution.software.bags import SoftwareOfBags
+from bagflow_agent.execution.software.preparation import BagSoftware
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.software.addresses import CACHE_NAME
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
 if TYPE_CHECKING:
@@ -48,18 +50,20 @@ class Runner:
         self._job_end = JobEndFilter(report)
         if is_in_slurm_job:
             report = self._job_end.report
+        launcher = Launcher(work_dir)
         self._services = Services(
             agent_name,
             work_dir,
             blobs,
             allowance,
             fetch,
-            Launcher(work_dir),
+            launcher,
             BlameFilter(report),
             RunLeases(),
             homes,
             Tracers(work_dir, blobs),
             Mirrors(work_dir, blobs, homes),
+            SoftwareOfBags(agent_name, work_dir, work_dir.with_name(CACHE_NAME), launcher, homes),
         )
         self._plans: dict[str, Plan] = {}
         self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
@@ -98,6 +102,9 @@ class Runner:
         """From now on, calls up to that number need their client's consent. Returns those that have started."""
         return self._pool.hold(bag, upto) if self._pool else BitMap()
 
+    async def lacking_packages(self, keys: Sequence[bytes]) -> list[bytes]:
+        return await self._services.software.lacking(keys)
+
     def held_results(self) -> list[Result]:
         """Those that the node is yet to hear of, unless a shutdown comes first."""
         return self._services.blame.held_results() + self._job_end.held_results()
@@ -109,6 +116,7 @@ class Runner:
         if self._pool is not None:
             self._pool.release(bag)
         self._services.mirrors.release(bag)
+        self._services.software.release(bag)
         self._services.homes.release(bag)
 
     def leaving(self) -> None:
@@ -130,6 +138,7 @@ class Runner:
         if self._pool is not None:
             await self._pool.close()
         await self._services.tracers.close()
+        await self._services.software.close()
         await self._services.launcher.close()
         await asyncio.gather(*performances, return_exceptions=True)
         await self._services.mirrors.close()
@@ -137,7 +146,7 @@ class Runner:
 
     async def _perform(self, start: Start, run: Run) -> None:
         try:
-            await run.perform(functools.partial(self._plan, start.spec))
+            await run.perform(self._plan)
         except Exception as error:  # the slot must not stay taken for ever
             _log.exception("running a task of bag %s", start.spec.id)
             self._services.blame.report(Ran(start.run, unfit=f"internal error: {error!r}"))
@@ -145,11 +154,11 @@ class Runner:
             del self._runs[start.run]
             self._services.leases.end(start.run)
 
-    async def _plan(self, spec: BagSpec) -> Plan:
-        if spec.id not in self._plans:
-            plan = await asyncio.to_thread(Plan, spec, self._services.agent_name)
-            self._plans.setdefault(spec.id, plan)
-        return self._plans[spec.id]
+    async def _plan(self, spec: BagSpec, software: BagSoftware) -> Plan:
+        plan = self._plans.get(spec.id)
+        if plan is None or plan.software is not software:
+            plan = self._plans[spec.id] = await asyncio.to_thread(Plan, spec, software)
+        return plan
 
     def _workers(self) -> "WorkerPool":
         if self._pool is None:

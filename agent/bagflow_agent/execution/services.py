@@ -12,6 +12,7 @@ from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.leases.table import RunLeases
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
+from bagflow_agent.execution.software.bags import SoftwareOfBags
 from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import Blob
@@ -35,6 +36,7 @@ class Services:
     homes: Homes
     tracers: Tracers
     mirrors: Mirrors
+    software: SoftwareOfBags
 
 
 async def fetch_patiently(fetch: FetchBlobs, bag: str, blobs: Sequence[Blob]) -> None:

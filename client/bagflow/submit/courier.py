@@ -29,14 +29,14 @@ class Courier:
         self._common: list[Upload] = []
 
     async def prepare(self) -> None:
-        serve_home(self._bag.session, self._bag.spec)
-        self._ahead = await Ahead.begin(self._bag, self._tell)
-        if self._ahead:
+        supply = serve_home(self._bag.session, self._bag.spec, tell=self._tell)
+        self._ahead = await Ahead.begin(self._bag, supply, self._tell)
+        if self._ahead and self._ahead.is_mirrored:
             self._common = await asyncio.to_thread(self._ahead.implied.attach_common)
 
     def attach(self, task: Task) -> list[Upload]:
         """Add to a task the files that it names. It may block, so call it off the loop."""
-        return self._ahead.implied.attach(task) if self._ahead else []
+        return self._ahead.implied.attach(task) if self._ahead and self._ahead.is_mirrored else []
 
     async def create(self) -> None:
         spec = self._plan.spec

@@ -200,7 +200,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "software", "setup")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -220,6 +220,8 @@ class BagSpec(_message.Message):
     RANKS_FIELD_NUMBER: _ClassVar[int]
     UMASK_FIELD_NUMBER: _ClassVar[int]
     SURROUNDINGS_FIELD_NUMBER: _ClassVar[int]
+    SOFTWARE_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     command: Command
@@ -239,7 +241,49 @@ class BagSpec(_message.Message):
     ranks: Ranks
     umask: int
     surroundings: Surroundings
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ...) -> None: ...
+    software: Software
+    setup: SetupLine
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ...) -> None: ...
+
+class Software(_message.Message):
+    __slots__ = ("kind", "prefix", "python", "executable", "base_executable", "machine", "sites", "libraries", "sources", "variables")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_SYSTEM: _ClassVar[Software.Kind]
+        KIND_VIRTUAL: _ClassVar[Software.Kind]
+        KIND_CONDA: _ClassVar[Software.Kind]
+    KIND_SYSTEM: Software.Kind
+    KIND_VIRTUAL: Software.Kind
+    KIND_CONDA: Software.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    BASE_EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    LIBRARIES_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    kind: Software.Kind
+    prefix: Directory
+    python: str
+    executable: bytes
+    base_executable: bytes
+    machine: str
+    sites: _containers.RepeatedCompositeFieldContainer[Directory]
+    libraries: _containers.RepeatedCompositeFieldContainer[Directory]
+    sources: _containers.RepeatedCompositeFieldContainer[Directory]
+    variables: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, kind: _Optional[_Union[Software.Kind, str]] = ..., prefix: _Optional[_Union[Directory, _Mapping]] = ..., python: _Optional[str] = ..., executable: _Optional[bytes] = ..., base_executable: _Optional[bytes] = ..., machine: _Optional[str] = ..., sites: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., libraries: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., sources: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., variables: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class SetupLine(_message.Message):
+    __slots__ = ("line", "files")
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    line: bytes
+    files: _containers.RepeatedCompositeFieldContainer[File]
+    def __init__(self, line: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
 
 class Surroundings(_message.Message):
     __slots__ = ("variables", "has_locale", "time_zone", "time_zone_rule")
@@ -286,7 +330,7 @@ class Task(_message.Message):
     def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "issue", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "software", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -311,6 +355,7 @@ class Result(_message.Message):
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
+    SOFTWARE_FIELD_NUMBER: _ClassVar[int]
     ISSUE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     task: int
@@ -337,9 +382,10 @@ class Result(_message.Message):
     changes: _containers.RepeatedCompositeFieldContainer[Change]
     footprint: Footprint
     starts: int
+    software: bytes
     issue: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Footprint(_message.Message):
     __slots__ = ("read", "written", "common", "host")

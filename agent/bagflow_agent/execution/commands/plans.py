@@ -11,31 +11,34 @@ from bagflow_agent.execution.commands.lines import (
     split_redirections,
     watch_for,
 )
-from bagflow_agent.execution.environment import bag_environment, bag_umask
+from bagflow_agent.execution.environment import bag_umask
 from bagflow_agent.execution.launcher import make_setup
 from bagflow_agent.execution.launching.messages import Job, ParsedLine
+from bagflow_agent.execution.software.preparation import BagSoftware
 from bagflow_common.environment.surroundings import missing_locale
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit, shared_directory
 from bagflow_common.templates.command import Template
-from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, Task
 
 # A name without quotes, placeholders or expansions, which is neither assigned to nor defined as a function.
 _FIRST_WORD = re.compile(rb"\s*([\w./+-]+)(?:[;|&\n]|$|[ \t]+(?![ \t(]))")
+_PLAIN_PATH = re.compile(rb"[\w./+-]+")
 _STRICT = b"set -euo pipefail; "
 # With one of these, bash has more to do than to start a line's program.
 _START_UP_VARIABLES = frozenset([b"BASH_ENV", b"BASHOPTS", b"SHELLOPTS", b"EXECIGNORE"])
 
 
 class Plan:
-    def __init__(self, spec: BagSpec, agent_name: str) -> None:
+    def __init__(self, spec: BagSpec, software: BagSoftware) -> None:
         """It may block, and raises Unfit."""
-        command = spec.command
+        self.software = software
+        command = _with_program_of(spec, software.prefix)
         try:
             self._template = Template(command)
         except BadInput as error:
             raise Unfit(str(error)) from error
-        environment = bag_environment(spec, agent_name)
+        environment = software.environment
         if locale := missing_locale(environment, spec.surroundings):
             raise Unfit(
                 f"it lacks the submitter's locale {locale}, so sort order and numbers would differ; "
@@ -57,7 +60,8 @@ class Plan:
         wants_files = bool(command.outputs) or any(not file.implied for file in command.inputs)
         self.directory = None if wants_files else shared_directory(command.directory)
         is_submitters = command.directory.kind == Directory.KIND_SUBMITTERS and bool(command.directory.path)
-        self.needs_mirror = is_submitters and self.directory is None and not wants_files
+        is_partial = self.directory is None or bool(software.lacked_sources)
+        self.needs_mirror = is_submitters and is_partial and not wants_files
 
     def job(self, task: Task, slot: int, extras: dict[bytes, bytes]) -> Job:
         """Raises BadInput for values that cannot stand in the command."""
@@ -81,6 +85,22 @@ class Plan:
                 return ParsedLine(plain, None, redirections)
         watch = watch_for(text, environment) if self._values_are_lines else self._watch
         return ParsedLine([], watch and tuple(watch))
+
+
+def _with_program_of(spec: BagSpec, prefix: bytes) -> Command:
+    """A command that begins with a path into the submitter's environment, such as `sys.executable`, gets this one's."""
+    home, command = spec.software.prefix.path, spec.command
+    if prefix == home or not command.words or not _PLAIN_PATH.fullmatch(prefix):
+        return command
+    spellings = [home]
+    if command.directory.kind == Directory.KIND_SUBMITTERS:
+        spellings += [relative := os.path.relpath(home, command.directory.path), b"./" + relative]
+    for spelling in spellings:
+        if command.words[0].startswith(spelling + b"/bin/"):
+            command = Command.FromString(command.SerializeToString())
+            command.words[0] = prefix + command.words[0][len(spelling) :]
+            break
+    return command
 
 
 def _first_word(line: bytes) -> bytes:

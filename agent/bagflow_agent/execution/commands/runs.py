@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.execution.commands.mirrored import Mirrored
@@ -16,9 +17,10 @@ from bagflow_agent.execution.mirror.end_of_task import END_OF_TASK
 from bagflow_agent.execution.mpi.ranks import rank_environment
 from bagflow_agent.execution.results import failure
 from bagflow_agent.execution.services import Services
+from bagflow_agent.execution.software.preparation import BagSoftware
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit
-from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Result, Task
 
 
 class Run:
@@ -31,23 +33,28 @@ class Run:
         self._shepherding = Shepherding(start, services, lambda: self._report(ended=False))
         self._private = Private(start, services, self._shepherding, self._variables)
         self._mirrored: Mirrored | None = None
+        self._software = services.software.of(start.spec, start.tasks)
+        self._preparing: asyncio.Task[object] | None = None
 
     def stop(self) -> None:
         self._shepherding.stop()
         self._private.stop()
         if self._mirrored is not None:
             self._mirrored.stop()
+        if self._preparing is not None:
+            self._preparing.cancel()
 
     async def peek(self, number: int, stderr: bool, offset: int) -> PartialOutput:
         return await self._shepherding.peek(number, stderr, offset)
 
-    async def perform(self, get_plan: Callable[[], Awaitable[Plan]]) -> None:
+    async def perform(self, get_plan: Callable[[BagSpec, BagSoftware], Awaitable[Plan]]) -> None:
         try:
-            plan = await get_plan()
-            with contextlib.ExitStack() as stack:
-                if rank := self._start.rank:
-                    self._variables |= stack.enter_context(rank_environment(rank, self._services.work_dir))
-                await self._run(plan)
+            if self._software.is_ready or await self._unless_stopped(self._software.prepare()):
+                plan = await get_plan(self._start.spec, self._software)
+                with contextlib.ExitStack() as stack:
+                    if rank := self._start.rank:
+                        self._variables |= stack.enter_context(rank_environment(rank, self._services.work_dir))
+                    await self._run(plan)
         except Unfit as unfit:
             self._report(ended=True, unfit=unfit)
         else:
@@ -57,14 +64,32 @@ class Run:
         spec = self._start.spec
         is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
         if is_declared or (plan.directory is None and not plan.needs_mirror):
-            await self._run_in_private(plan)
+            if await self._complete_software():
+                await self._run_in_private(plan)
             return
         sees_all = spec.command.directory.kind == Directory.KIND_FIXED
         sees_all = sees_all or await self._services.mirrors.of(spec).sharing.has_all_named(self._waiting)
-        if sees_all and plan.directory is not None:
-            await self._run_in_shared(plan, plan.directory)
-        else:
+        if not sees_all or plan.directory is None or plan.needs_mirror:
             await self._run_in_mirror(plan)
+        elif await self._complete_software():
+            await self._run_in_shared(plan, plan.directory)
+
+    async def _complete_software(self) -> bool:
+        """False if the run was stopped meanwhile."""
+        if not (self._software.is_complete or await self._unless_stopped(self._software.complete())):
+            return False
+        self._variables |= await self._software.complete()
+        return True
+
+    async def _unless_stopped(self, step: Coroutine[Any, Any, object]) -> bool:
+        """Whether the step was finished."""
+        preparing = self._preparing = asyncio.create_task(step)
+        if self._shepherding.is_stopped:
+            preparing.cancel()
+        await asyncio.wait([preparing])
+        if not preparing.cancelled():
+            preparing.result()
+        return not preparing.cancelled()
 
     async def _run_in_shared(self, plan: Plan, directory: bytes) -> None:
         tasks, jobs = self._take_jobs(plan, self._variables)
@@ -73,7 +98,8 @@ class Run:
 
     async def _run_in_mirror(self, plan: Plan) -> None:
         start, newest_round = self._start, max(task.round for task in self._waiting)
-        async with self._services.mirrors.borrow(start.spec, newest_round, plan.directory is not None) as mirror:
+        is_shared = plan.directory is not None
+        async with self._services.mirrors.borrow(start.spec, newest_round, is_shared, self._software) as mirror:
             tasks, jobs = self._take_jobs(plan, self._variables | mirror.variables)
             if not tasks:
                 return

@@ -78,7 +78,7 @@ class Shepherding:
                     shepherd.begin(
                         plan.setup, JobBatch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark)
                     )
-                    unfit = await self._follow(shepherd, observer, plan, tasks, results)
+                    unfit = await self._follow(shepherd, observer, plan, tasks, results, bool(end_mark))
         except ShepherdLost as error:
             if self._shepherd is None:
                 self.unstarted += [task.number for task in tasks]
@@ -97,7 +97,13 @@ class Shepherding:
             raise unfit
 
     async def _follow(
-        self, shepherd: ShepherdLink, observer: Observer | None, plan: Plan, tasks: deque[Task], results: list[Result]
+        self,
+        shepherd: ShepherdLink,
+        observer: Observer | None,
+        plan: Plan,
+        tasks: deque[Task],
+        results: list[Result],
+        is_mirrored: bool,
     ) -> Unfit | None:
         unfit, offered, rank = None, len(tasks), self._start.rank
         while True:
@@ -124,6 +130,9 @@ class Shepherding:
                     )
                     if observer:
                         await observer.complete(results[-1])
+                    if self._start.spec.name:
+                        is_traced = results[-1].HasField("footprint")
+                        results[-1].software = await plan.software.digest(is_traced, is_mirrored)
                     if outcome.stopped:
                         results[-1].state = TASK_STATE_CANCELLED
             if progress.ended:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bagflow_agent.execution.footprints.compaction import Compactor
 from bagflow_agent.execution.launcher import IDLE_S
-from bagflow_agent.execution.mirror.home import Homes
+from bagflow_agent.execution.mirror.home import Homes, MirroredSoftware
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.mirror.sharing import SharedDirectories
 from bagflow_agent.execution.mirror.surroundings import configure
@@ -38,10 +38,10 @@ class Mirrors:
             self._bags[spec.id] = BagMirrors(Compactor(self._blobs))
         return self._bags[spec.id]
 
-    async def take(self, spec: BagSpec, is_shared: bool = False) -> Mirror:
+    async def take(self, spec: BagSpec, is_shared: bool, software: MirroredSoftware) -> Mirror:
         """A new mirror, which the caller closes. Raises Unfit."""
-        config = await asyncio.to_thread(configure, spec, is_shared, [self._work_dir, self._blobs.root])
-        mirror = Mirror(spec, config, self._homes.of(spec), self.of(spec).sharing, self._blobs)
+        config = await asyncio.to_thread(configure, spec, is_shared, [self._work_dir, self._blobs.root], software)
+        mirror = Mirror(spec, config, self._homes.of(spec), software, self.of(spec).sharing, self._blobs)
         try:
             await mirror.open(self._work_dir)
         except BaseException as error:
@@ -52,7 +52,9 @@ class Mirrors:
         return mirror
 
     @contextlib.asynccontextmanager
-    async def borrow(self, spec: BagSpec, round: int, is_shared: bool) -> AsyncIterator[Mirror]:
+    async def borrow(
+        self, spec: BagSpec, round: int, is_shared: bool, software: MirroredSoftware
+    ) -> AsyncIterator[Mirror]:
         """Return it with its task ended. Raises Unfit."""
         bag = self.of(spec)
         bag.round = max(bag.round, round)
@@ -63,7 +65,7 @@ class Mirrors:
             timer.cancel()
         else:
             round = bag.round
-            mirror = await self.take(spec, is_shared)
+            mirror = await self.take(spec, is_shared, software)
             mirror.round = round
         try:
             yield mirror

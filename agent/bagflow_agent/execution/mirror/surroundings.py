@@ -7,6 +7,7 @@ from pathlib import Path
 
 import bagflow_agent
 import bagflow_common
+from bagflow_agent.execution.mirror.home import MirroredSoftware
 from bagflow_agent.execution.mirror.messages import MirrorConfig
 from bagflow_common.files.directories import directory_of
 from bagflow_proto.v1.bag_pb2 import BagSpec
@@ -15,13 +16,16 @@ _SEARCH_VARIABLES = (b"PATH", b"LD_LIBRARY_PATH", b"PYTHONPATH", b"PERL5LIB", b"
 _GIT = b"GIT_CONFIG_PARAMETERS"
 
 
-def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> MirrorConfig:
+def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path], software: MirroredSoftware) -> MirrorConfig:
     """It may block."""
     directory = directory_of(spec)
     agent_home = os.fsencode(os.path.realpath(os.path.expanduser("~")))
     packages = [*bagflow_agent.__path__, *bagflow_common.__path__]
     own = [*map(str, state_paths), sys.prefix, sys.base_prefix, *packages, os.environ.get("TMPDIR", "")]
-    folders = [folder for name in _SEARCH_VARIABLES for folder in os.environb.get(name, b"").split(b":")]
+    environments = (os.environb, software.changed_variables())
+    folders = [
+        folder for each in environments for name in _SEARCH_VARIABLES for folder in each.get(name, b"").split(b":")
+    ]
     # A program finds its libraries from where it lies, so the whole installation is the agent's.
     prefixes = [os.path.dirname(folder) for folder in folders if folder.endswith(b"/bin")]
     folders += [prefix for prefix in prefixes if os.path.isdir(prefix + b"/lib") and prefix != agent_home]
@@ -30,10 +34,11 @@ def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path]) -> Mi
         is_shared,
         directory.user_home,
         agent_home,
-        _existing(map(os.fsencode, own)),
+        _existing([*map(os.fsencode, own), *software.agent_paths()]),
         _existing([*folders, *map(os.fsencode, sys.path)]),
         is_live=spec.HasField("calls"),
         notes_reads=bool(spec.name) and spec.HasField("command"),
+        absent_paths=software.absent_paths(),
     )
 
 

@@ -1,0 +1,1 @@
+"""Offers agents the packages of the environment from which a bag was submitted."""
