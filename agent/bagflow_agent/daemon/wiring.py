@@ -126,7 +126,9 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
     driver = Driver(node, steps, links, linker, relay, blobs, ledger_worker, fetcher, runner, run_events)
 
     keeper_requests = KeeperRequests(node, steps, ledger_thread, ledger_worker.is_erasing, transfers, collector)
-    listings = MeshListings(node, relay, transfers, collector, ledger_worker.forgotten, homes.awaited_paths)
+    listings = MeshListings(
+        node, relay, transfers, collector, ledger_worker.forgotten, homes.describe_waits, runner.lacking_packages
+    )
     task_finder = TaskFinder(node, relay, runner)
     dispatcher = Dispatcher(node, relay, locator, transfers, collector, keeper_requests, listings, task_finder)
     service = MeshService(node.me.name, dispatcher, collector, home_sessions)
@@ -141,6 +143,7 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
         "list_bags": listings.answer_list_bags,
         "describe": listings.answer_describe,
         "find_sharers": listings.answer_find_sharers,
+        "find_lacked": listings.answer_find_lacked,
         "find_task": task_finder.answer,
         "hold_calls": task_finder.answer_hold_calls,
         "probe": answer_probe,

@@ -11,6 +11,7 @@ from typing import Self
 from bagflow.errors import Error
 from bagflow.explaining.obstacles import is_stalled, obstacles_of
 from bagflow.records import Obstacle, Progress, status_of
+from bagflow.submit.serving import hide_told_pauses
 from bagflow.transport.remote import RemoteBag, finished_count, is_running, list_peers
 from bagflow.transport.session import cancel_all
 from bagflow_proto.v1.client_pb2 import News
@@ -65,5 +66,6 @@ class ProgressReporter:
         status = await self._bag.status()
         if not is_running(status) or finished_count(status) == status.total:
             return []
+        hide_told_pauses(self._bag.session, status)
         obstacles = obstacles_of(status, await list_peers(self._bag.session) if is_stalled(status) else [])
         return [obstacle for obstacle in obstacles if obstacle.kind in _LASTING_OBSTACLES]

@@ -23,6 +23,7 @@ from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.directories import directory_fingerprint
+from bagflow_common.software.description import running_software
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, Result, Seal
 from bagflow_proto.v1.client_pb2 import (
@@ -91,6 +92,8 @@ class CallBag:
             self._spec.surroundings.CopyFrom(now.surroundings)
             if now.HasField("umask"):
                 self._spec.umask = now.umask
+            if self._target.address:  # temporary agents run from this very environment
+                self._spec.software.CopyFrom(running_software())
             # Python reads it as it starts. With one seed, all workers put a set in one order.
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))

@@ -52,6 +52,7 @@ class Executor(concurrent.futures.Executor):
         attempts: int = 1,
         timeout: "Duration | None" = None,
         workdir: Literal["private"] | None = None,
+        setup: str | None = None,
     ) -> None:
         if workdir not in (None, "private"):
             raise InputError(f'workdir is "private" or None, not {workdir!r}')
@@ -77,7 +78,7 @@ class Executor(concurrent.futures.Executor):
             from bagflow.pickling.packer import Inherited
             from bagflow.planning.options import Options, new_spec
 
-            needs = Options(cores=cores, gpus=gpus, memory=memory, require=require)
+            needs = Options(cores=cores, gpus=gpus, memory=memory, require=require, setup=setup)
             with _naming_keywords():
                 spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
             if workdir:

@@ -21,7 +21,7 @@ def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagSta
     """A bag's obstacles, gravest first. Without `peers` and the other `bags`, only those that its status shows."""
     if not is_running(status):
         return []
-    found = [*_of_keeping(status, peers), *_of_home(status)]
+    found = [*_of_keeping(status, peers), *_of_home(status), *_of_software(status)]
     if waiting := max(0, status.total - finished_count(status) - sum(share.running for share in status.shares)):
         found += _of_agents(status, peers, bags, waiting)
         if not found:
@@ -64,6 +64,12 @@ def _of_home(status: BagStatus) -> Iterator[Obstacle]:
         f"tasks wait for files that only the submitter's machine has: {files}",
         f"run `bagflow wait {status.bag}` on that machine, in {directory}",
     )
+
+
+def _of_software(status: BagStatus) -> Iterator[Obstacle]:
+    if waits := [(share.agent, listing(sorted(share.preparing))) for share in status.shares if share.preparing]:
+        advice = "wait: agents keep packages for later bags, and run other bags meanwhile"
+        yield Obstacle("software", f"tasks wait while their software is prepared: {_by_reason(waits)}", advice)
 
 
 def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatus], waiting: int) -> Iterator[Obstacle]:

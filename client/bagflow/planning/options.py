@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
+from bagflow.software.setup_line import plan_setup
 from bagflow_common.environment.surroundings import describe_surroundings
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_common.units import parse_duration, parse_pair, parse_policy, parse_size, shorten
@@ -36,6 +37,7 @@ class Options(TypedDict, total=False):
     name: str | None
     once: bool
     strict: bool
+    setup: str | None
     attempts: int | None
     timeout: Duration | None
     at_most_once: bool
@@ -87,6 +89,8 @@ def new_spec(options: Options) -> BagSpec:
         umask=_umask(),
     )
     spec.surroundings.CopyFrom(describe_surroundings(spec.env))
+    if (setup := options.get("setup")) is not None:
+        spec.setup.CopyFrom(plan_setup(setup))
     if options.get("strict"):
         spec.command.strict = True
     if spec.HasField("ranks"):

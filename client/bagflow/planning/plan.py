@@ -14,6 +14,7 @@ from bagflow.planning.values import Values, from_iterable, no_values
 from bagflow.transport.uploads import Upload
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import directory_fingerprint
+from bagflow_common.software.description import active_software
 from bagflow_common.templates.command import Template, has_placeholder, render_path
 from bagflow_common.templates.fields import refuse_foreign_placeholders
 from bagflow_common.templates.patterns import render_pattern
@@ -62,6 +63,8 @@ class BagPlan:
     def __init__(self, words: Sequence[bytes], values: Values, options: Options) -> None:
         self.values = values
         self.spec = new_spec(options)
+        if software := active_software():
+            self.spec.software.CopyFrom(software)
         self.uploads: list[Upload] = []  # the files that the spec names
         self.program: File | None = None  # a program with a relative path, if the bag is named or private
         self._inputs = Inputs()

@@ -9,6 +9,7 @@ from bagflow.reuse.file_view import changed_unix_s, content_digest, size_of
 from bagflow.reuse.identities import working_directory
 from bagflow.reuse.remote_view import FileViews
 from bagflow.transport.remote import RemoteBag
+from bagflow_common.software.description import PREFIX_VARIABLES
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Blob, Change, Data, Footprint, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row
 from bagflow_proto.v1.probe_pb2 import Reading
@@ -134,6 +135,8 @@ class EarlierBags:
 
 
 def _changed_setting(earlier: BagSpec, new: BagSpec) -> bytes:
+    if earlier.HasField("software") and earlier.software.prefix.path != new.software.prefix.path:
+        return PREFIX_VARIABLES[earlier.software.kind]
     if not earlier.HasField("surroundings"):
         return b""
     differing = set(earlier.surroundings.variables).symmetric_difference(new.surroundings.variables)

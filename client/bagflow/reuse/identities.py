@@ -45,6 +45,7 @@ class Identities:
             _contents([plan.program] if plan.program else []),
             *([[b"%d ranks" % plan.spec.ranks.count]] if plan.spec.HasField("ranks") else []),
             *([[b"strict"]] if command.strict else []),
+            *([[b"setup", plan.spec.setup.SerializeToString()]] if plan.spec.HasField("setup") else []),
         )
         self._occurrences = DiskMap()
         self._all = hashlib.sha256()

@@ -10,6 +10,7 @@ from bagflow.reuse.file_view import content_digest
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
+from bagflow.software.supply import SoftwareSupply
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
 from bagflow_common.templates.words import PathWords
@@ -30,6 +31,8 @@ class Successes:
         self._views = views
         self._untraced = UntracedCheck(earlier, views.of(""), PathWords(plan.spec, os.path.expanduser(b"~")))
         self._shared_inputs = [*command.inputs, *([command.program] if command.HasField("program") else [])]
+        self._software = plan.spec.software
+        self._software_digests = functools.cache(SoftwareSupply(self._software).digests)
         self._changed: set[bytes] = set()
 
     @classmethod
@@ -71,6 +74,8 @@ class Successes:
         """Empty if the success cannot be reused, and no one path is the cause."""
         if bag.changed_setting:
             return b"$" + bag.changed_setting
+        if any(each.software and each.software not in self._software_digests() for each in (result, *result.ranks)):
+            return self._software.prefix.path
         if footprints := footprints_of(result):
             check = self._traced(self._views.of(footprints[0].host))
             return check.changed_path(result, task.values, functools.partial(self._earlier.was_left_by, bag))

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bagflow.submit.ignoring import KeptBack
 from bagflow_common.files.access import stations
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.files.disk import WHOLE_LISTING_ENTRIES
+from bagflow_common.files.ignoring import KeptBack
 from bagflow_common.files.paths import belongs_to_machine, is_within
 from bagflow_common.templates.words import Candidate, PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory

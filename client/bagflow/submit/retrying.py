@@ -19,13 +19,16 @@ _log = logging.getLogger("bagflow")
 
 async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = _log.warning) -> BagStatus:
     """At home, a new snapshot replaces the old, with whatever those tasks name or declare."""
-    serve_home(bag.session, bag.spec)
+    if supply := serve_home(bag.session, bag.spec):
+        supply.rescan()
     uploads: Sequence[Upload] = ()
     if is_at_home(bag.spec) and (status := await bag.status()).succeeded < status.total:
         if bag.spec.command.directory.kind == Directory.KIND_PRIVATE:
             uploads = await _repairs(bag, status)
+            if ahead := await Ahead.begin(bag, supply, tell):
+                uploads = await ahead.with_software(uploads)
             retry.snapshot.extend(upload.blob for upload in uploads)
-        elif (ahead := await Ahead.begin(bag, tell)) and await _needs_snapshot(bag, status, ahead):
+        elif (ahead := await Ahead.begin(bag, supply, tell)) and await _needs_snapshot(bag, status, ahead):
             # Even an empty snapshot keeps tasks from reading the old one.
             empty = [Upload.of_bytes(b"")]
             choices = [await ahead.put_snapshot() or empty, empty]

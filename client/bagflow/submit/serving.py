@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from bagflow.errors import Error, InputError, StorageError
+from bagflow.software.pauses import PauseNotices
+from bagflow.software.supply import SoftwareSupply, as_file
 from bagflow.transport.connection import Broken, Connection
 from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
 from bagflow_common.background import Background
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_same_directory
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, refusal
+from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
-from bagflow_proto.v1.client_pb2 import ClientAnswer, Nothing, Request
+from bagflow_proto.v1.client_pb2 import BagStatus, ClientAnswer, Nothing, Request
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 
 _log = logging.getLogger("bagflow")
@@ -25,7 +28,10 @@ _PAUSE_S = 1.0
 
 def is_at_home(spec: BagSpec) -> bool:
     """Whether this machine has the directory from which a bag was submitted, or one made anew in its place."""
-    directory = directory_of(spec)
+    return _is_here(directory_of(spec))
+
+
+def _is_here(directory: Directory) -> bool:
     if not directory.fingerprint:
         return False
     try:
@@ -43,42 +49,56 @@ def serve_home(
     submitted: Callable[[], int] = lambda: 0,
     applied: Callable[[], bytes] = bytes,
     answer: Callable[[bytes], bytes] | None = None,
-) -> None:
-    """Serve a bag's files until the session is closed, if this machine has them. The bag need not exist yet.
+    tell: Callable[[str], None] = _log.warning,
+) -> SoftwareSupply | None:
+    """Serve a bag's files and packages until the session is closed, if this machine has them.
 
+    The bag need not exist yet. `tell` gets what agents have to say to the user.
     The rest is for an Executor, the only one to serve its calls. `roots` are as open as the bag's directory,
     `submitted` counts the calls so far, `applied` packs the set of those whose changes are on the disk,
     and `answer` takes opaque questions and may raise LookupError.
     """
     is_mirrored = spec.HasField("command") and spec.command.directory.kind == Directory.KIND_SUBMITTERS
-    if answer is None and not (is_mirrored and is_at_home(spec)):
-        return
+    has_files = answer is not None or (is_mirrored and is_at_home(spec))
+    has_software = _is_here(spec.software.prefix) or (spec.HasField("setup") and not spec.HasField("software"))
+    # A client that offered a mirrored bag's home without its files would hide the snapshot that has them.
+    if not (has_files or (has_software and spec.HasField("command") and not is_mirrored)):
+        return None
     if (server := _servers.get(session)) is None:
         server = _servers[session] = _Server()
         session.accompany(server.serve(session))
-    server.add(spec.id, _Home(HomeDisk(spec, roots), submitted, applied, answer))
+    disk = HomeDisk(spec, roots) if has_files else None
+    server.add(spec.id, _Home(disk, submitted, applied, answer, SoftwareSupply(spec.software), PauseNotices(tell)))
+    return server.homes[spec.id].software
+
+
+def hide_told_pauses(session: Session, status: BagStatus) -> None:
+    if (server := _servers.get(session)) and (home := server.homes.get(status.bag)):
+        home.pauses.hide_told(status)
 
 
 @dataclass(frozen=True, slots=True)
 class _Home:
     """What this client needs in order to answer for one bag."""
 
-    disk: HomeDisk
+    disk: HomeDisk | None
     submitted: Callable[[], int]
     applied: Callable[[], bytes]
     answer: Callable[[bytes], bytes] | None
+    software: SoftwareSupply
+    pauses: PauseNotices
 
 
 class _Server:
     """Answers for all of a session's bags through one poll, since an agent limits the requests in flight."""
 
     def __init__(self) -> None:
-        self._homes: dict[str, _Home] = {}
+        self.homes: dict[str, _Home] = {}
         self._connection: Connection | None = None
         self._jobs = Background()
 
     def add(self, bag: str, home: _Home) -> None:
-        if self._homes.setdefault(bag, home) is home and self._connection:
+        if self.homes.setdefault(bag, home) is home and self._connection:
             self._jobs.start(_tell(self._connection, Request(bag=bag, offer_home=Nothing())))
 
     async def serve(self, session: Session) -> None:
@@ -101,7 +121,7 @@ class _Server:
 
     async def _serve_on(self, connection: Connection) -> None:
         self._connection = connection
-        for bag in self._homes:
+        for bag in self.homes:
             self._jobs.start(_tell(connection, Request(bag=bag, offer_home=Nothing())))
         while True:
             asked = (await connection.send(Request(await_questions=Nothing()))).client_questions
@@ -109,10 +129,10 @@ class _Server:
                 self._jobs.start(self._run(connection, key, question))
 
     async def _run(self, connection: Connection, key: int, question: HomeQuestion) -> None:
-        home = self._homes[question.bag]
+        home = self.homes[question.bag]
         as_of, applied = home.submitted(), home.applied() if question.directory else b""
         try:
-            answer = _recall(home, question) if question.HasField("opaque") else await _read(home, question, connection)
+            answer = await _answer(home, question, connection)
         except Broken:
             return
         except Exception as error:  # a task must not wait for ever
@@ -130,6 +150,21 @@ async def _tell(connection: Connection, request: Request) -> None:
         await connection.send(request)
 
 
+async def _answer(home: _Home, question: HomeQuestion, connection: Connection) -> HomeAnswer:
+    if question.HasField("opaque"):
+        return _recall(home, question)
+    if question.HasField("pause"):
+        home.pauses.show(question.pause)
+        return HomeAnswer()
+    try:
+        if is_software_address(question.file):
+            await connection.upload(upload := await asyncio.to_thread(home.software.upload, question.file))
+            return HomeAnswer(file=as_file(question.file, upload))
+        return await _read(home.disk, question, connection) if home.disk else refusal("its client lacks the directory")
+    except StorageError as error:
+        return refusal(str(error), lacks_room=True)
+
+
 def _recall(home: _Home, question: HomeQuestion) -> HomeAnswer:
     if home.answer is None:
         return refusal("the bag's client is not an Executor")
@@ -139,16 +174,14 @@ def _recall(home: _Home, question: HomeQuestion) -> HomeAnswer:
         return refusal(str(error))
 
 
-async def _read(home: _Home, question: HomeQuestion, connection: Connection) -> HomeAnswer:
+async def _read(disk: HomeDisk, question: HomeQuestion, connection: Connection) -> HomeAnswer:
     tries_left = READ_TRIES
     while True:
-        reading = await asyncio.to_thread(home.disk.answer, question)
+        reading = await asyncio.to_thread(disk.answer, question)
         try:
             if reading.blob:
                 await connection.upload(Upload(reading.blob, reading.content, reading.path))
             return reading.answer
-        except StorageError as error:
-            return refusal(str(error), lacks_room=True)
         except InputError:  # the file changed after it was hashed
             if not (tries_left := tries_left - 1):
                 raise

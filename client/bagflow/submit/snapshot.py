@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from bagflow.submit.ignoring import IgnoreRules
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.disk import HomeDisk, list_names, names_in
+from bagflow_common.files.ignoring import IgnoreRules
 from bagflow_common.files.paths import is_within
+from bagflow_common.software.description import kind_of
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
-from bagflow_proto.v1.bag_pb2 import File
+from bagflow_proto.v1.bag_pb2 import File, Software
 from bagflow_proto.v1.home_pb2 import DirectoryListing, SnapshotIndex, SnapshotPack
 
 SMALL_FILES_BYTES = 64 * MIB
@@ -106,6 +107,8 @@ class SnapshotMaker:
                     caches.append(path)
                 elif entry.path.startswith(b".") or rules.exclude(path, is_directory=is_directory):
                     minor += [path] * is_directory
+                elif is_directory and kind_of(path) != Software.KIND_SYSTEM:
+                    minor.append(path)  # an environment may hold passwords, and its packages travel by themselves
                 elif is_directory:
                     ahead.append((path, rules))
                 elif entry.kind == File.KIND_REGULAR:

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from bagflow_common.calls import settings
 from bagflow_common.calls.loading import functions
 from bagflow_common.calls.shipped import ShippedFinder
+from bagflow_common.software.variables import take_prepared
 
 # The agent decides these for its tasks.
 _AGENTS_VARIABLES = ("BAGFLOW_BAG", "BAGFLOW_AGENT", "BAGFLOW_TASK", "BAGFLOW_ATTEMPT")
@@ -60,10 +61,11 @@ def adopt(described: bytes, root: str, module_channel: socket.socket) -> tuple[s
 
     `root` goes before the paths of the user's code, in a mirror that cannot show them as they are.
     """
-    client = pickle.loads(described)
+    client, prepared = pickle.loads(described), take_prepared()
     same_host = client["host"] == os.uname().nodename
     # The compiled modules of another installation may not load here.
     path = client["path" if same_host and client["prefix"] == sys.prefix else "own_path"]
+    path = [entry for entry in path if entry not in prepared.paths]
     path = [entry if entry in sys.path or entry not in client["own_path"] else root + entry for entry in path]
     functions.mirror_root = root
     sys.path[:] = dict.fromkeys([*path, *sys.path])
@@ -71,7 +73,7 @@ def adopt(described: bytes, root: str, module_channel: socket.socket) -> tuple[s
     os.environ.pop("PYTHONHASHSEED", None)  # it has done its work, and the client may not have it
     for name, value in client["environment"].items():
         of_a_machine = name.upper() in _MACHINE_NAMES or name.startswith(_MACHINE_PREFIXES)
-        if same_host or not of_a_machine:
+        if (same_host or not of_a_machine) and name not in prepared.variables:
             os.environ[name] = value
     time.tzset()
     ShippedFinder(frozenset(client["top_modules"]), root, module_channel).install()

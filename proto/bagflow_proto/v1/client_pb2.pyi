@@ -2,6 +2,7 @@ from bagflow_proto.v1 import agent_pb2 as _agent_pb2
 from bagflow_proto.v1 import bag_pb2 as _bag_pb2
 from bagflow_proto.v1 import home_pb2 as _home_pb2
 from bagflow_proto.v1 import probe_pb2 as _probe_pb2
+from bagflow_proto.v1 import software_pb2 as _software_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -24,7 +25,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "probe", "hold_calls", "first_try")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "probe", "hold_calls", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +46,7 @@ class Request(_message.Message):
     AWAIT_QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ANSWER_FIELD_NUMBER: _ClassVar[int]
     FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
+    FIND_LACKED_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     HOLD_CALLS_FIELD_NUMBER: _ClassVar[int]
     FIRST_TRY_FIELD_NUMBER: _ClassVar[int]
@@ -68,13 +70,14 @@ class Request(_message.Message):
     await_questions: Nothing
     client_answer: ClientAnswer
     find_sharers: _bag_pb2.Directory
+    find_lacked: _software_pb2.PackageKeys
     probe: _probe_pb2.Probes
     hold_calls: int
     first_try: bool
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., hold_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., hold_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "readings", "started_calls")
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "readings", "started_calls")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +91,7 @@ class Reply(_message.Message):
     SIGHTING_FIELD_NUMBER: _ClassVar[int]
     CLIENT_QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     SHARERS_FIELD_NUMBER: _ClassVar[int]
+    LACKED_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
     STARTED_CALLS_FIELD_NUMBER: _ClassVar[int]
     id: int
@@ -103,9 +107,10 @@ class Reply(_message.Message):
     sighting: TaskSighting
     client_questions: ClientQuestions
     sharers: Sharers
+    lacked: _software_pb2.PackageKeys
     readings: _probe_pb2.Readings
     started_calls: StartedCalls
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()
@@ -337,7 +342,7 @@ class BagStatus(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
 
 class Share(_message.Message):
-    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "awaited_paths")
+    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "awaited_paths", "preparing")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
@@ -345,6 +350,7 @@ class Share(_message.Message):
     PAUSED_FIELD_NUMBER: _ClassVar[int]
     RUNNING_TASKS_FIELD_NUMBER: _ClassVar[int]
     AWAITED_PATHS_FIELD_NUMBER: _ClassVar[int]
+    PREPARING_FIELD_NUMBER: _ClassVar[int]
     agent: str
     running: int
     queued: int
@@ -352,7 +358,8 @@ class Share(_message.Message):
     paused: bool
     running_tasks: bytes
     awaited_paths: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ..., awaited_paths: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    preparing: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ..., awaited_paths: _Optional[_Iterable[bytes]] = ..., preparing: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Peers(_message.Message):
     __slots__ = ("peers",)

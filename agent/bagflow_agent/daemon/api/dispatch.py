@@ -58,6 +58,8 @@ class Dispatcher:
                 return Reply(peers=await self._listings.peers())
             case "find_sharers":
                 return Reply(sharers=await self._listings.sharers(request.find_sharers))
+            case "find_lacked":
+                return Reply(lacked=await self._listings.lacked_packages(request.find_lacked))
             case "probe":
                 return Reply(readings=await send_probes(self._relay, request.probe))
             case "hold_calls":

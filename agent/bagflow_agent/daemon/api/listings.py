@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.relay import Relay
@@ -10,8 +10,9 @@ from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.files.directories import shared_directory
 from bagflow_proto.v1.bag_pb2 import Directory
-from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers, Sharers
+from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers, Share, Sharers
 from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question, Sharing
+from bagflow_proto.v1.software_pb2 import PackageKeys
 
 # Enough to hide the bags that some copy has not yet been told to forget.
 _RECENT_TOMBSTONES = 32
@@ -30,10 +31,11 @@ class MeshListings:
         transfers: Transfers,
         collector: BlobCollector,
         forgotten: dict[str, None],
-        awaited_paths: Callable[[str], list[bytes]],
+        describe_waits: Callable[[str, Share], None],
+        lacking_packages: Callable[[Sequence[bytes]], Awaitable[list[bytes]]],
     ) -> None:
         self._node, self._relay, self._transfers, self._collector = node, relay, transfers, collector
-        self._forgotten, self._awaited_paths = forgotten, awaited_paths
+        self._forgotten, self._describe_waits, self._lacking_packages = forgotten, describe_waits, lacking_packages
 
     async def bags(self, wanted: ListBags) -> Bags:
         answer = await self._survey(Question(list_bags=wanted))
@@ -69,6 +71,16 @@ class MeshListings:
             sharing.shares = await asyncio.to_thread(shared_directory, directory) is not None
         return Finding(sharing=sharing)
 
+    async def lacked_packages(self, wanted: PackageKeys) -> PackageKeys:
+        """An agent that does not answer may lack them all."""
+        answer = await self._relay.survey(Question(find_lacked=wanted))
+        lacked = {key for finding in answer.findings for key in finding.lacked.keys}
+        return wanted if answer.partial else PackageKeys(keys=lacked)
+
+    async def answer_find_lacked(self, question: Question) -> Finding:
+        keys = await self._lacking_packages(question.find_lacked.keys) if self._node.me.slots else []
+        return Finding(lacked=PackageKeys(keys=keys))
+
     def _room_bytes(self) -> int:
         return max(0, self._collector.room_bytes())
 
@@ -82,7 +94,7 @@ class MeshListings:
         lately_forgotten = itertools.islice(reversed(self._forgotten), _RECENT_TOMBSTONES)
         holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
         for bag, share in holdings.shares.items():
-            share.awaited_paths.extend(self._awaited_paths(bag))
+            self._describe_waits(bag, share)
         for bag, replica in node.replicas.items():
             spec = replica.state.spec
             if not spec.id or wanted not in ("", bag, spec.name):

@@ -24,8 +24,9 @@ from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.background import Background
 from bagflow_common.files.directories import shown
 from bagflow_common.files.disk import blob_of, refusal
+from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
-from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
+from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion, PauseNotice
 from bagflow_proto.v1.relay_pb2 import Question
 
 _PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
@@ -56,6 +57,7 @@ class HomeClient:
         collector: BlobCollector,
     ) -> None:
         self.awaited: Counter[bytes] = Counter()  # the paths for which nobody answers
+        self.awaited_software: Counter[str] = Counter()
         self._bag = spec.id
         self._has_snapshots = spec.HasField("command")
         self._node, self._steps, self._relay = node, steps, relay
@@ -89,6 +91,7 @@ class HomeClient:
         """A blob that the answer names is here. Raises OSError if it does not fit."""
         question.bag = self._bag
         path = question.file or question.directory or b"its environment and modules"
+        path = b"its packages" if is_software_address(path) else path
         pauses_s, began_at, is_told = _growing_pauses_s(), time.monotonic(), False
         try:
             while (answer := await self._try(question)) is None:
@@ -102,6 +105,24 @@ class HomeClient:
                 self.awaited -= Counter([path])
                 self._tell_node()
         return answer if answer.WhichOneof("content") else refusal(f"the home gave no answer about {shown(path)}")
+
+    @contextlib.contextmanager
+    def preparing(self, what: str) -> Iterator[None]:
+        def count(change: int) -> None:
+            self.awaited_software += Counter({what: change})
+            self._tell_node()
+
+        with contextlib.ExitStack() as stack:
+
+            def begin() -> None:
+                count(1)
+                stack.callback(count, -1)
+
+            stack.callback(asyncio.get_running_loop().call_later(_WORTH_TELLING_S, begin).cancel)
+            yield
+
+    async def tell(self, notice: PauseNotice) -> None:
+        await self._finder.ask(HomeQuestion(bag=self._bag, pause=notice))
 
     async def submitted(self, at_least: int) -> int:
         """A number of tasks that had been submitted before now."""
@@ -118,7 +139,7 @@ class HomeClient:
         return repaired
 
     def _tell_node(self) -> None:
-        self._node.awaits_home(self._bag, bool(self.awaited))
+        self._node.awaits_home(self._bag, bool(self.awaited or self.awaited_software))
         self._steps.request()
 
     async def _bring_private(self, blob: Blob) -> Path:
@@ -127,7 +148,9 @@ class HomeClient:
         return await self.bring(blob)
 
     async def _try(self, question: HomeQuestion) -> HomeAnswer | None:
-        if time.monotonic() < self._absent_until and (answer := await self._from_snapshot(question)):
+        # The snapshot has the packages as they were when the bag was submitted.
+        prefers_snapshot = time.monotonic() < self._absent_until or is_software_address(question.file)
+        if prefers_snapshot and (answer := await self._from_snapshot(question)):
             return answer
         if found := await self._finder.ask(question):
             self._absent_until = -math.inf

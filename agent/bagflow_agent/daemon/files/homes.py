@@ -7,8 +7,9 @@ from bagflow_agent.daemon.files.client import HomeClient
 from bagflow_agent.daemon.files.view import HomeView
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_proto.v1.bag_pb2 import BagSpec
+from bagflow_proto.v1.client_pb2 import Share
 
-_AWAITED_PATHS_TOLD = 8
+_WAITS_TOLD = 8
 
 
 class MeshHomes:
@@ -26,7 +27,8 @@ class MeshHomes:
     def release(self, bag: str) -> None:
         self._views.pop(bag, None)
 
-    def awaited_paths(self, bag: str) -> list[bytes]:
-        """Some of the paths for which the bag's tasks wait here, since no home answers."""
-        view = self._views.get(bag)
-        return list(itertools.islice(view.client.awaited, _AWAITED_PATHS_TOLD)) if view else []
+    def describe_waits(self, bag: str, share: Share) -> None:
+        """Add some of the paths and of the software for which the bag's tasks wait here."""
+        if view := self._views.get(bag):
+            share.awaited_paths.extend(itertools.islice(view.client.awaited, _WAITS_TOLD))
+            share.preparing.extend(itertools.islice(view.client.awaited_software, _WAITS_TOLD))

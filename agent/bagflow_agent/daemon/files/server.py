@@ -16,6 +16,7 @@ from bagflow_common.errors import Refused
 from bagflow_common.files.directories import directory_fingerprint, shared_directory, shown
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, Reading, blob_of, refusal
 from bagflow_common.files.paths import is_within
+from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
 from bagflow_proto.v1.client_pb2 import PutBlob
@@ -65,7 +66,7 @@ class HomeServer:
     async def _disk_for(self, question: HomeQuestion, only_inside: bool = False) -> HomeDisk | None:
         """Calls see their home as it is when each is submitted, which only their client can tell."""
         spec, path = self._node.spec_of(question.bag), question.file or question.directory
-        if spec is None or not path or not spec.HasField("command"):
+        if spec is None or not path or not spec.HasField("command") or is_software_address(path):
             return None
         if only_inside and not is_within(path, spec.command.directory.path):
             return None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Container, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
@@ -19,7 +20,7 @@ from bagflow_common.tasksets import unpack
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
-from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion
+from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, PauseNotice
 
 _CACHE_BYTES = 128 * MIB
 _ANSWER_OVERHEAD_BYTES = KIB
@@ -119,6 +120,19 @@ class HomeView:
         if answer.HasField("refusal"):
             raise Withheld(answer.refusal.message, answer.refusal.errno)
         return answer.opaque
+
+    async def software(self, task: Task, address: bytes) -> Content:
+        self._follow_round(task)
+        answer = await self.client.ask(HomeQuestion(file=address))
+        if answer.HasField("refusal"):
+            raise Withheld(answer.refusal.message)
+        return Content(answer.file, self._blobs.path(answer.file.blob.digest))
+
+    def preparing(self, what: str) -> AbstractContextManager[None]:
+        return self.client.preparing(what)
+
+    async def tell_of_pause(self, agent: str, reason: str) -> None:
+        await self.client.tell(PauseNotice(agent=agent, reason=reason))
 
     def _follow_round(self, task: Task) -> None:
         if task.round > self._round:

@@ -14,12 +14,13 @@ from bagflow_agent.core.effects import Start, Stop
 from bagflow_agent.execution.calls.batch import CallBatch
 from bagflow_agent.execution.calls.blobs import DecryptedBlobs
 from bagflow_agent.execution.calls.process import WorkerProcess
-from bagflow_agent.execution.environment import bag_environment, bag_umask, gpu_environment
+from bagflow_agent.execution.environment import bag_umask, gpu_environment
 from bagflow_agent.execution.launcher import ShepherdLost
 from bagflow_agent.execution.launching.messages import PartialOutput
 from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_agent.execution.mirror.mirror import Mirror
 from bagflow_agent.execution.services import Services, fetch_patiently
+from bagflow_agent.execution.software.preparation import BagSoftware
 from bagflow_agent.execution.workspace import NO_ROOM
 from bagflow_common.calls.client_link import ClientLink
 from bagflow_common.files.directories import Unfit, shared_directory
@@ -158,7 +159,10 @@ class WorkerPool:
                 if worker is None or bag.blobs.unopened(blobs):
                     await self._unless_stopped(batch, self._fetch(batch, bag, blobs))
                 if worker is None and not batch.is_stopped:
-                    worker = await self._start_worker(batch, bag)
+                    software = self._services.software.of(start.spec, start.tasks)
+                    await self._unless_stopped(batch, self._prepare(batch, software))
+                    if not batch.is_stopped:
+                        worker = await self._start_worker(batch, bag, software)
                 if bag.client.held_upto and any(task.number <= bag.client.held_upto for task in batch.tasks):
                     await self._unless_stopped(batch, batch.await_consent(bag.client))
                 if worker is not None and batch.tasks and not (batch.is_stopped or leases.has_lapsed(start.run)):
@@ -183,6 +187,13 @@ class WorkerPool:
         for blob in unopened:
             await bag.blobs.open(blob, bag.client.cipher)
 
+    async def _prepare(self, batch: CallBatch, software: BagSoftware) -> None:
+        await software.prepare()
+        if not software.is_complete:
+            home = batch.start.spec.calls.directory
+            if not _needs_mirror(batch, software, await asyncio.to_thread(shared_directory, home) is not None):
+                await software.complete()
+
     async def _unless_stopped(self, batch: CallBatch, fetch: Coroutine[Any, Any, None]) -> None:
         if batch.is_stopped:
             fetch.close()
@@ -203,7 +214,7 @@ class WorkerPool:
                 return worker
         return None
 
-    async def _start_worker(self, batch: CallBatch, bag: _ServedBag) -> WorkerProcess:
+    async def _start_worker(self, batch: CallBatch, bag: _ServedBag, software: BagSoftware) -> WorkerProcess:
         start, services = batch.start, self._services
         for worker, idle in list(self._idle.items()):
             is_surplus = len(self._idle) + len(self._batches) > WORKERS_PER_SLOT * self._slots_seen
@@ -212,23 +223,26 @@ class WorkerPool:
             if is_surplus or is_outdated or not set(idle.gpus).isdisjoint(start.gpus):
                 self._retire(worker)
         config = await bag.client.config(batch.generation)
-        environment = bag_environment(start.spec, services.agent_name) | gpu_environment(services.allowance, start.gpus)
+        environment = software.worker_environment() | gpu_environment(services.allowance, start.gpus)
         home = start.spec.calls.directory
         launcher, directory = services.launcher, await asyncio.to_thread(shared_directory, home)
         mirror = root = None
         is_shared = directory is not None
-        if home.kind == Directory.KIND_SUBMITTERS and (batch.lacks_named_directory or not is_shared):
-            mirror = await services.mirrors.take(start.spec, is_shared)
+        if _needs_mirror(batch, software, is_shared):
+            mirror = await services.mirrors.take(start.spec, is_shared, software)
             self._mirrors.add(mirror)
             mirror.begin([batch.tasks[0]])  # a starting worker already looks at files
             launcher, directory = mirror.launcher, mirror.directory
             environment |= mirror.variables
             root = os.fsdecode(mirror.root)
+        else:
+            environment |= await software.complete()
         find_module = functools.partial(bag.client.module, batch.generation)
         try:
             worker = await WorkerProcess.start(
                 launcher,
                 services.work_dir,
+                software.python,
                 environment,
                 bag_umask(start.spec),
                 directory,
@@ -283,3 +297,8 @@ class WorkerPool:
         task = asyncio.create_task(job)
         self._jobs.add(task)
         task.add_done_callback(self._jobs.discard)
+
+
+def _needs_mirror(batch: CallBatch, software: BagSoftware, is_shared: bool) -> bool:
+    lacks_something = batch.lacks_named_directory or bool(software.lacked_sources) or not is_shared
+    return lacks_something and batch.start.spec.calls.directory.kind == Directory.KIND_SUBMITTERS

@@ -7,7 +7,6 @@ import math
 import os
 import signal
 import socket
-import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -22,7 +21,6 @@ from bagflow_common.calls import frames, lending
 
 # This leaves `__main__` empty, for the names of the client's script.
 _BOOT = b"__import__('bagflow_agent.execution.calls.worker', fromlist=['main']).main()"
-_COMMAND = [os.fsencode(sys.executable), b"-P", b"-c", _BOOT]
 # For a worker that is leaving by itself: its exit handlers may have files to flush.
 _EXIT_PATIENCE_S = 1.0
 _READ_BYTES = 65536
@@ -64,6 +62,7 @@ class WorkerProcess(asyncio.Protocol):
         cls,
         launcher: Launcher,
         work_dir: Path,
+        python: bytes,
         environment: dict[bytes, bytes],
         umask: int | None,
         directory: bytes | None,
@@ -75,7 +74,7 @@ class WorkerProcess(asyncio.Protocol):
         if directory is None:
             (folder / "directory").mkdir()
             directory = bytes(folder / "directory")
-        child = await launcher.spawn([*_COMMAND, bytes(folder)], environment, directory, umask)
+        child = await launcher.spawn([python, b"-P", b"-c", _BOOT, bytes(folder)], environment, directory, umask)
         worker = cls(folder, child, find_module)
         await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=child.socket)
         worker._send(*first_message)

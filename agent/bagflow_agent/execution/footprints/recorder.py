@@ -16,6 +16,7 @@ from bagflow_agent.execution.footprints.messages import Fields
 from bagflow_common.files.digests import MAX_DIGESTED_BYTES, file_digest, tail_digest
 from bagflow_common.files.imports import ImportListings, is_installed, module_name
 from bagflow_common.files.paths import is_system
+from bagflow_common.software.addresses import CACHE_NAME
 
 _VIRTUAL = (b"/proc/", b"/sys/", b"/dev/")
 # The system directories in which users keep programs or data of their own.
@@ -47,7 +48,9 @@ class FootprintRecorder:
 
     def __init__(self, directory: bytes, work_dir: bytes, python_path: Iterable[bytes]) -> None:
         self.has_written = False  # or may have
-        self._work_dir = os.path.join(work_dir, b"")
+        # A result notes a replica's packages as a whole.
+        software = os.path.realpath(os.path.join(os.path.dirname(work_dir), CACHE_NAME.encode()))
+        self._agents_dirs = os.path.join(work_dir, b""), software + b"/"
         self._directory = directory
         self._inside = os.path.join(directory, b"")
         self._uses: dict[bytes, _Use] = {}
@@ -143,7 +146,7 @@ class FootprintRecorder:
         return use
 
     def _is_users(self, path: bytes) -> bool:
-        if path.startswith(self._work_dir):
+        if path.startswith(self._agents_dirs):
             return False
         if path.startswith(self._inside) or path == self._directory:
             return b"/__pycache__" not in path

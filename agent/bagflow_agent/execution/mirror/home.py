@@ -1,6 +1,7 @@
 """What a mirror needs to know of a bag's home: the machine and directory from which it was submitted."""
 
 from collections.abc import Container, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -52,6 +53,33 @@ class Home(Protocol):
 
     async def ask(self, question: bytes) -> bytes:
         """What only the client knows, and no disk may hold."""
+
+    async def software(self, task: bag_pb2.Task, address: bytes) -> Content:
+        """The list of the submitter's packages, or an archive of one."""
+
+    def preparing(self, what: str) -> AbstractContextManager[None]:
+        """Meanwhile the bag's tasks wait for software: other bags may use their cores, and `explain` says why."""
+
+    async def tell_of_pause(self, agent: str, reason: str) -> None:
+        """Tell the bag's client, if it is there."""
+
+
+class MirroredSoftware(Protocol):
+    """What a mirror needs to know of the software that this agent has prepared for a bag."""
+
+    shared_sources: list[bytes]  # the directories of editable packages that this agent sees
+    lacked_sources: list[bytes]  # and the others
+
+    def changed_variables(self) -> dict[bytes, bytes]: ...
+
+    def agent_paths(self) -> list[bytes]:
+        """Where that software is."""
+
+    def absent_paths(self) -> list[bytes]:
+        """No task may look at or below these before `bring` has returned."""
+
+    async def bring(self, path: bytes) -> None:
+        """Raises Unfit."""
 
 
 class Homes(Protocol):

@@ -9,10 +9,10 @@ from typing import Any
 from bagflow_agent.execution.launching.messages import Decoder, encode
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import to_entry
-from bagflow_agent.execution.mirror.home import Home, Withheld
+from bagflow_agent.execution.mirror.home import Home, MirroredSoftware, Withheld
 from bagflow_agent.execution.mirror.messages import Plain, Question
 from bagflow_agent.execution.mirror.sharing import SharedDirectories
-from bagflow_common.files.directories import shown
+from bagflow_common.files.directories import Unfit, shown
 from bagflow_proto.v1.bag_pb2 import Task
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _APPLIED_REMEMBERED = 1000
 class SupervisorLink(asyncio.Protocol):
     """Receives a supervisor's reports, and answers its questions from the home."""
 
-    def __init__(self, home: Home, sharing: SharedDirectories) -> None:
+    def __init__(self, home: Home, software: MirroredSoftware, sharing: SharedDirectories) -> None:
         self.on_trouble: Callable[[], None] = lambda: None
         self.task = Task()  # the latest, for questions that come between tasks
         self.tasks: dict[int, Task] = {}
@@ -31,6 +31,7 @@ class SupervisorLink(asyncio.Protocol):
         self.ended_count = 0
         self.is_closed = False
         self._home = home
+        self._software = software
         self._sharing = sharing
         self._decoder = Decoder()
         self._messages: asyncio.Queue[Plain | None] = asyncio.Queue()
@@ -84,12 +85,17 @@ class SupervisorLink(asyncio.Protocol):
         try:
             if kind == messages.LISTING:
                 self.send(kind, question, *await self._list(task, path or b"/", name))
+            elif kind == messages.SOFTWARE:
+                await self._software.bring(path)
+                self.send(kind, question)
             else:
                 content = await self._home.read(task, path)
                 data = content.data if isinstance(content.data, bytes) else os.fspath(content.data)
                 self.send(kind, question, to_entry(content.file), content.file.digest, data)
         except Withheld as refusal:
             self.send(messages.REFUSAL, question, refusal.errno, str(refusal))
+        except Unfit as unfit:
+            self.send(messages.REFUSAL, question, 0, str(unfit))
         except OSError as error:
             self.send(messages.REFUSAL, question, 0, f"cannot bring {shown(path)} here: {error}")
         except Exception as error:  # the task must not wait for ever

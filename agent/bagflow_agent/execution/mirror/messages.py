@@ -6,14 +6,14 @@ Paths are absolute, as at home.
 from typing import Any, NamedTuple
 
 # To a supervisor: (CONFIGURE, *MirrorConfig), (BEGIN, briefs), (END, task number), (STOP_WAITING,), and for each
-# question (LISTING, question, *PlainListing), (CONTENT, question, entry, digest, bytes or a file's path)
-# or (REFUSAL, question, errno or 0, message).
-CONFIGURE, BEGIN, END, STOP_WAITING, LISTING, CONTENT, REFUSAL = range(7)
+# question (LISTING, question, *PlainListing), (CONTENT, question, entry, digest, bytes or a file's path),
+# (SOFTWARE, question) or (REFUSAL, question, errno or 0, message).
+CONFIGURE, BEGIN, END, STOP_WAITING, LISTING, CONTENT, SOFTWARE, REFUSAL = range(8)
 # From it: (READY, whether it has a namespace) or (FAILED, why), then (ASK, task number, question),
 # (TROUBLE, task number) and (ENDED, task number, whether the mirror is damaged, *TaskReport).
-READY, FAILED, ASK, TROUBLE, ENDED = range(7, 12)
+READY, FAILED, ASK, TROUBLE, ENDED = range(8, 13)
 
-# (LISTING, directory, a name in it or None for all) or (CONTENT, path, None)
+# (LISTING, directory, a name in it or None for all), (CONTENT, path, None) or (SOFTWARE, absent path, None)
 Question = tuple[int, bytes, bytes | None]
 
 REGULAR, DIRECTORY, LINK, SPECIAL, MISSING = range(1, 6)  # as in File.Kind
@@ -44,6 +44,7 @@ class MirrorConfig(NamedTuple):
     software_paths: list[bytes]  # where its environment looks for programs and libraries
     is_live: bool  # tasks see the home as it was when they were submitted, and each other's changes
     notes_reads: bool
+    absent_paths: list[bytes]  # placeholders for packages that the agent fetches when a task looks there
 
 
 class TaskBrief(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 from bagflow_agent.execution.launcher import Boot, Launcher
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import holds, to_change, to_entry, to_footprint
-from bagflow_agent.execution.mirror.home import Home
+from bagflow_agent.execution.mirror.home import Home, MirroredSoftware
 from bagflow_agent.execution.mirror.link import SupervisorLink
 from bagflow_agent.execution.mirror.messages import MirrorConfig, Plain, TaskBrief, TaskReport
 from bagflow_agent.execution.mirror.sharing import SharedDirectories
@@ -20,6 +20,8 @@ from bagflow_agent.execution.mirror.surroundings import git_settings
 from bagflow_agent.execution.workspace import MAX_FILES, remove_tree
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.files.directories import Unfit, shown
+from bagflow_common.files.paths import is_within
+from bagflow_common.software.variables import SOURCES_ROOT
 from bagflow_proto.v1.bag_pb2 import BagSpec, Change, File, Footprint, Task
 
 _SUPERVISOR = "bagflow_agent.execution.mirror.supervisor.main"
@@ -40,17 +42,24 @@ class Mirror:
     """Starts a supervisor, tells it when each task begins and ends, and collects the task's changes."""
 
     def __init__(
-        self, spec: BagSpec, config: MirrorConfig, home: Home, sharing: SharedDirectories, blobs: BlobStore
+        self,
+        spec: BagSpec,
+        config: MirrorConfig,
+        home: Home,
+        software: MirroredSoftware,
+        sharing: SharedDirectories,
+        blobs: BlobStore,
     ) -> None:
         self.launcher: Launcher  # whatever it starts is trapped
         self.directory = config.directory  # where to start it
         self.variables = git_settings(spec)  # for its environment
-        self.link = SupervisorLink(home, sharing)
+        self.link = SupervisorLink(home, software, sharing)
         self.round = 0  # a retry may bring new versions of files, which an older mirror would not show
         self.is_damaged = False
         self._spec = spec
         self._config = config
         self._sharing = sharing
+        self._software = software
         self._blobs = blobs
         self._folder = b""
         self.root = b""  # without a namespace, what the paths that a task sees begin with
@@ -77,6 +86,8 @@ class Mirror:
         if not answer:
             self.root = self._folder + b"/root"
             self.directory = self.directory if self._config.is_shared else self.root + self.directory
+        if self._spec.software.sources:
+            self.variables[SOURCES_ROOT] = self.root
         if self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
             self.variables[b"HOME"] = self.root + self._config.user_home
 
@@ -132,7 +143,10 @@ class Mirror:
                 path = os.path.join(self._config.directory, file.path)
                 files.append((path, to_entry(file) if is_current else None, file.digest, content))
         words = b"\0".join([words, *task.values, *self._spec.env])
-        return TaskBrief(task.number, words, *self._sharing.split(task), files)
+        lacked, had = self._sharing.split(task)
+        for directories, sources in ((lacked, self._software.lacked_sources), (had, self._software.shared_sources)):
+            directories += (path for path in sources if not is_within(path, self._config.directory))
+        return TaskBrief(task.number, words, lacked, had, files)
 
     def _ending(self, report: TaskReport, changes: list[messages.Change]) -> TaskFiles:
         try:

@@ -64,6 +64,7 @@ _bag_options = together(
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
     click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
     click.option("--strict", is_flag=True, help="Run shell lines under `set -euo pipefail`."),
+    _option("--setup", metavar="LINE", help="A shell line to run once on each agent, such as 'module load bwa'."),
     _option("--name", metavar="NAME", help="Resume: run only what failed, is new, or has changed files."),
     click.option("--dry-run", is_flag=True, help="Print the commands that would run, and run nothing."),
     _option("--attempts", metavar="N", help="Tries for a failing task, in total. Losing a machine uses none."),

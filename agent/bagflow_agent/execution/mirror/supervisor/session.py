@@ -32,10 +32,10 @@ class MirrorSession:
         self._listener = listener
         self._send = send
         self._ownership = Ownership(config)
-        self._listings = Listings(self._ask)
+        self._listings = Listings(self._ask, config.absent_paths)
         self._tree = MirrorTree(folder, self._ownership, self._listings, config.is_live)
         self._touches = Touches(folder, spare, config.notes_reads)
-        self._paths = Resolver(folder, self._ownership, self._tree, self._touches)
+        self._paths = Resolver(folder, self._ownership, self._listings, self._tree, self._touches)
         bypasses = Bypasses(self._ownership, self._listings, self._tree)
         self._traps = TrapHandler(folder, self._tree, self._touches, self._paths, bypasses, self._end_task)
         # A named bag's listings are told apart by the calls around them, so none may pass unseen.
@@ -86,6 +86,8 @@ class MirrorSession:
             self._listings.hear_listing(fields[0], PlainListing(*fields[1:]))
         elif kind == messages.CONTENT:
             self._listings.hear_content(*fields)
+        elif kind == messages.SOFTWARE:
+            self._listings.hear_software(*fields)
         else:
             self._listings.hear_refusal(*fields)
         self._try_again()

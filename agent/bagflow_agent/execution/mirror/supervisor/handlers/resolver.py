@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bagflow_agent.execution.mirror.messages import DIRECTORY, LINK, MISSING, REGULAR
 from bagflow_agent.execution.mirror.supervisor.tracking.touches import Touches
 from bagflow_agent.execution.mirror.supervisor.view.folder import MirrorFolder, kind_of, status_of
-from bagflow_agent.execution.mirror.supervisor.view.listings import WrongView
+from bagflow_agent.execution.mirror.supervisor.view.listings import Listings, WrongView
 from bagflow_agent.execution.mirror.supervisor.view.ownership import Ownership
 from bagflow_agent.execution.mirror.supervisor.view.tree import MirrorTree, Owner, PathNode
 from bagflow_common.files.paths import MAX_LINKS, is_within, parent_of, shown
@@ -41,9 +41,12 @@ def _names(path: bytes) -> list[bytes]:
 class Resolver:
     """Walks a path one name at a time, and has the tree show each step."""
 
-    def __init__(self, folder: MirrorFolder, ownership: Ownership, tree: MirrorTree, touches: Touches) -> None:
+    def __init__(
+        self, folder: MirrorFolder, ownership: Ownership, listings: Listings, tree: MirrorTree, touches: Touches
+    ) -> None:
         self._folder = folder
         self._ownership = ownership
+        self._listings = listings
         self._tree = tree
         self._touches = touches
         self._agent_directories: set[bytes] = set()
@@ -129,6 +132,7 @@ class Resolver:
     def _on_agent(self, path: bytes) -> tuple[int, bytes]:
         if path in self._agent_directories:
             return DIRECTORY, b""
+        self._listings.require_software(path)
         try:
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):

@@ -1,12 +1,13 @@
 """What the home has said so far. What it has not is asked for, and the call that needs it is tried again later."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import (
     CONTENT,
     LISTING,
     NOTHING,
+    SOFTWARE,
     Entry,
     Plain,
     PlainListing,
@@ -41,8 +42,9 @@ class FetchedFile(NamedTuple):
 class Listings:
     """Caches the home's answers, and raises Pending while one is awaited."""
 
-    def __init__(self, ask: Callable[[Question], None]) -> None:
+    def __init__(self, ask: Callable[[Question], None], absent_paths: Iterable[bytes]) -> None:
         self._ask = ask
+        self._absent_paths = set(absent_paths)
         self._listings: dict[bytes, PlainListing] = {}
         self.task = 0
         # Of the current task
@@ -98,6 +100,15 @@ class Listings:
         if path not in self._contents:
             raise self._unanswered((CONTENT, path, None))
         return self._contents.pop(path)
+
+    def require_software(self, path: bytes) -> None:
+        """Call it before looking at a path of the agent's."""
+        if path in self._absent_paths:
+            raise self._unanswered((SOFTWARE, path, None))
+
+    def hear_software(self, question: Question) -> None:
+        self._asked.discard(question)
+        self._absent_paths.discard(question[1])
 
     def hear_listing(self, question: Question, listing: PlainListing) -> None:
         self._asked.discard(question)
