@@ -237,6 +237,7 @@ class Keeper:
     def merged(self, heads: Sequence[Head], old_total: int) -> None:
         """Entries of an earlier keeper have arrived. Other agents may still hold the tasks that they add or reopen."""
         self.journal.await_safety(heads)
+        self.marker.note_merge()
         self.window.follow_log(self.window.beyond_horizon())
         # Only newly unfinished tasks get a lease, or a trickle of entries would put off every reissue.
         if any(head.round for head in heads):

@@ -54,7 +54,7 @@ class Marker:
         self._was_usable = self._has_seen_rival = False
         self._contests = self._contests_won = 0
         self._token = ""  # as last seen
-        self._seen_since = self._asked_at = self._owned_until = -NEVER
+        self._seen_since = self._asked_at = self._owned_until = self._merged_at = -NEVER
         self._asked: tuple[SwapMarker, int, int] | None = None  # with the era and the contest that success would win
         self._renewals = 0
         self._is_adopting = False
@@ -97,6 +97,11 @@ class Marker:
     def forget_rival(self) -> None:
         self._has_seen_rival = False
 
+    def note_merge(self) -> None:
+        """Another keeper's entries have arrived, so this agent knows what a rival that has ended the bag ran."""
+        if self._has_seen_rival:
+            self._merged_at = self._context.now
+
     def step(self, may_have_missed_all: bool) -> None:
         """`may_have_missed_all` says that another keeper had time to come, end the bag and remove its marker."""
         now = self._context.now
@@ -106,9 +111,13 @@ class Marker:
             return
         era = self.era
         if not self._token:
-            # A rival removes its marker when it has finished the bag, and then there is nothing left to run.
-            may_swap = not self._has_seen_rival
-            if may_have_missed_all or (self.tenure and self._owned_until <= now):
+            # A rival removes its marker when it has ended the bag. Only its entries can tell what is left to run.
+            may_swap = not self._has_seen_rival or now < self._merged_at + ABANDONED_S
+            if (
+                may_have_missed_all
+                or (self.is_barred and not self._trouble)
+                or (self.tenure and self._owned_until <= now)
+            ):
                 era = self._context.new_ticket()
         elif not (may_swap := _tenure_of(self._token) == self.tenure):
             may_swap, era = self._seen_since + ABANDONED_S <= now, self._context.new_ticket()
