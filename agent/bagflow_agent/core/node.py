@@ -7,9 +7,7 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 
 from bagflow_agent.core.checks import check_frame, check_spec
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.keeping.marker import reply_as_proxy, swap_as_proxy
 from bagflow_agent.core.keeping.stored_bags import StoredBags
@@ -17,10 +15,12 @@ from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
-from bagflow_agent.core.timing import FROZEN_S, NEVER, STALL_S
-from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.outbox import Outbox
+from bagflow_agent.core.shared.timing import FROZEN_S, NEVER, STALL_S
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.core.versions import Version
 from bagflow_agent.core.workload.departure import Departure
 from bagflow_agent.core.workload.workload import TaskPosition, Workload
@@ -35,7 +35,7 @@ from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
 
 
 class Node:
-    """The core's only entrance. Its methods for events come first, and then those by which a driver reads."""
+    """The core's only entrance. A driver tells it of events, steps it, and reads from it, but assigns nothing."""
 
     def __init__(
         self,

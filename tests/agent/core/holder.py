@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Ran, Send, Start
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.locality.adverts import Adverts
-from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
-from bagflow_agent.core.tuning import DEFAULT_TUNING
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.outbox import Outbox
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING
 from bagflow_agent.core.workload.workload import Workload
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.agent_pb2 import AgentInfo

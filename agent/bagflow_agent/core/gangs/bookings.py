@@ -7,7 +7,6 @@ So the first in the whole mesh waits only for running tasks, and nobody holds sl
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.starting.batch import RunLease
 from bagflow_agent.core.holding.starting.runs import Runs
@@ -15,7 +14,8 @@ from bagflow_agent.core.holding.starting.turns import Ready
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import Running, reserve
 from bagflow_agent.core.resources.slots import Room, Seat, room_of
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.gang_pb2 import Order
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.messenger import REMEMBERED_IDS, REPEAT_S, Messenger
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.gang_pb2 import Delegation, GangMessage
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.messenger import REPEAT_S, Messenger
-from bagflow_agent.core.timing import LEASE_S, patience_s
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, patience_s
 from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.gang_pb2 import GangMessage, Launch, MemberStatus, Order
 

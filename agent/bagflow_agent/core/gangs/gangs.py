@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from bagflow_agent.core.context import Context
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.gangs.delegations import Delegations
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.leader import Leader
@@ -17,7 +15,9 @@ from bagflow_agent.core.holding.starting.batch import Batch
 from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import State
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.gang_pb2 import RoomQuery
 from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, Progress

@@ -1,13 +1,13 @@
 """Sees one committed task through, on the agent of its rank 0: starts all ranks, stops all, and reports."""
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Fetch, FindPort, Notice
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.outcome import merge
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.starting.batch import Batch
 from bagflow_agent.core.lifecycle.table import Event, State
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.gang_pb2 import MemberStatus, Order
@@ -123,7 +123,7 @@ class Leader:
             if self._has_lost_member or self._is_interrupted or any(status.failed for status in statuses):
                 gang.enter(Order.STAGE_STOP)
         # A rank may have failed only because another's agent died, so every member must be heard or given up.
-        elif all(gang.is_lost(h) or (h.status and h.status.state == MemberStatus.STATE_ENDED) for h in members):
+        elif all(gang.is_lost(it) or (it.status and it.status.state == MemberStatus.STATE_ENDED) for it in members):
             if self._has_lost_member:
                 self._lose()
             elif self._is_interrupted or not any(result.state == bag_pb2.TASK_STATE_FAILED for result in ranks):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Ran, Rank, Stop
 from bagflow_agent.core.gangs.bookings import Booking, Bookings
 from bagflow_agent.core.gangs.messenger import REMEMBERED_IDS, Messenger
@@ -15,7 +14,8 @@ from bagflow_agent.core.holding.starting.batch import RunLease
 from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.resources.backfill import ends_within
-from bagflow_agent.core.timing import LEASE_S, NEVER, STALL_S, patience_s
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER, STALL_S, patience_s
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Result, Task
 from bagflow_proto.v1.gang_pb2 import GangMessage, Launch, MemberStatus, Order
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.context import Context
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_proto.v1.gang_pb2 import GangMessage, RoomQuery
 from bagflow_proto.v1.peer_pb2 import Letter
 

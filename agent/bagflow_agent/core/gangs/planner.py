@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.gang import Gang
 from bagflow_agent.core.gangs.messenger import REPEAT_S, Messenger
 from bagflow_agent.core.gangs.placement import Never, Pattern, Placement, Request, plan
 from bagflow_agent.core.gangs.survey import VacancySurvey
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.gang_pb2 import MemberStatus, Order, RoomQuery, Vacancy
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.gangs.gang import QUIET_S
 from bagflow_agent.core.gangs.placement import Candidate
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.gang_pb2 import Vacancy
 
 # The first answers come from near by. The rest get this many round trips to the farthest agent known.

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.holding.leases import HeldLeases
 from bagflow_agent.core.holding.uplink import Uplink
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.prediction.run_times import RunTimes
-from bagflow_agent.core.timing import BEACON_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.peer_pb2 import Activity
 

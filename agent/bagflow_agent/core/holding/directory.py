@@ -1,8 +1,8 @@
 """Whether a holder's runs are in a directory that other agents see, and what the bag's marker then allows."""
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import CheckDirectory, MarkerNews, SwapMarker
 from bagflow_agent.core.log.issues import directory_of
+from bagflow_agent.core.shared.context import Context
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 from bagflow_proto.v1.peer_pb2 import Beacon
 

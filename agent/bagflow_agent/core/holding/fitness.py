@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Notice, Ran
-from bagflow_agent.core.timing import BEACON_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.bag_pb2 import BagSpec, Task
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache, LRUCache
 
-from bagflow_agent.core.context import Context
-from bagflow_agent.core.entries import batches
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.routing.routes import Routes
-from bagflow_agent.core.timing import LEASE_S, RESEND_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import batches
+from bagflow_agent.core.shared.timing import LEASE_S, RESEND_S
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import Handover
 from bagflow_proto.v1.scheduling_pb2 import Move

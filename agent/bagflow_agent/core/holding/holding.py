@@ -2,7 +2,6 @@
 
 from bagflow_agent.core.balancing.balancer import Balancer
 from bagflow_agent.core.balancing.measurements import HERE
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.holding.claimant import Claimant
 from bagflow_agent.core.holding.directory import DirectoryAccess
 from bagflow_agent.core.holding.fitness import Fitness
@@ -18,7 +17,8 @@ from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.resources.slots import Usage
 from bagflow_agent.core.routing.routes import Route
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, BagSpec
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.routing.routes import Routes
+from bagflow_agent.core.shared.context import Context
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import Letter, PermitRequest, Report
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.entries import numbers_of
 from bagflow_agent.core.log.issues import Issues, needs_leases
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.entries import numbers_of
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Task
 from bagflow_proto.v1.peer_pb2 import Assurance, PermitReply, Progress

@@ -3,9 +3,7 @@
 from pyroaring import BitMap
 
 from bagflow_agent.core.balancing.measurements import HERE, Fetching
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import RUN_BUDGET_S, Prefetch
-from bagflow_agent.core.entries import numbers_of
 from bagflow_agent.core.holding.fitness import Fitness
 from bagflow_agent.core.holding.queue import TaskQueue
 from bagflow_agent.core.holding.view import BagView
@@ -13,7 +11,9 @@ from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE
 from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.resources.backfill import ends_within
-from bagflow_agent.core.timing import BEACON_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import numbers_of
+from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_proto.v1.bag_pb2 import Task
 
 # The search for a task that fits before a deadline looks at so many, spread over the queue.

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.holding.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
@@ -12,6 +11,7 @@ from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.affinity import weighs_on_placement
 from bagflow_agent.core.prediction.run_times import RunTimes
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Task
 
 # A check reads at most so many queued tasks for each transition since the last that read them.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
-from bagflow_agent.core.entries import batches
 from bagflow_agent.core.holding.keeper_link import KeeperLink
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import Numbers, TaskStates
-from bagflow_agent.core.timing import BEACON_S, MAX_RESEND_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import batches
+from bagflow_agent.core.shared.timing import BEACON_S, MAX_RESEND_S, NEVER
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Result, Task, TaskState
 from bagflow_proto.v1.peer_pb2 import Activity, PermitRequest, Report

@@ -2,10 +2,10 @@
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.holding.leases import HeldLeases
 from bagflow_agent.core.routing.routes import Route
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import Progress

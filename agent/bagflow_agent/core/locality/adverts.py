@@ -12,7 +12,7 @@ from pyroaring import BitMap
 from bagflow_agent.core.locality import stock
 from bagflow_agent.core.locality.bandwidth import BEYOND, Bandwidth, guess, near_ones
 from bagflow_agent.core.locality.stock import Stock, key_of
-from bagflow_agent.core.outbox import Outbox
+from bagflow_agent.core.shared.outbox import Outbox
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.stock_pb2 import KeyChanges, StockNews
 

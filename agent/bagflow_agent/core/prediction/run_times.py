@@ -7,8 +7,8 @@ from itertools import pairwise
 from operator import attrgetter
 
 from bagflow_agent.core.balancing.neighbourhood import usable_speed
-from bagflow_agent.core.entries import input_bytes
 from bagflow_agent.core.prediction.predictor import Guess, Model, Traits, traits_of
+from bagflow_agent.core.shared.entries import input_bytes
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result, Task
 from bagflow_proto.v1.peer_pb2 import Forecast, Progress

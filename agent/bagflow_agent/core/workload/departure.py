@@ -1,8 +1,8 @@
 """Decides when an agent that was asked to leave has nothing left to wait for."""
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.stored_bags import StoredBags
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_agent.core.workload.workload import Workload
 
 # How long to wait for somebody who would take the queue or a bag, when nobody is in sight.

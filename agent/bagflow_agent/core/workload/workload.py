@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyroaring import BitMap
 
 from bagflow_agent.core.balancing.balancer import Situation
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import FreeResources, Notice, Ran
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.keeper_link import KeeperLink, LocalKeeper
@@ -17,7 +15,9 @@ from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, State
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.routing.routes import Route, Routes
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_common.needs import cores_of
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Blob, Task

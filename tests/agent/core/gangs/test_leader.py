@@ -2,7 +2,7 @@
 
 from agent.core.holder import BAG, ME, PEER, Holder
 from bagflow_agent.core.effects import Fetch, Renew
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Blob, Data, Result, Task
 from bagflow_proto.v1.gang_pb2 import Delegation, GangMessage, MemberStatus, Order
 from bagflow_proto.v1.peer_pb2 import Letter

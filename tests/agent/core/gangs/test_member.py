@@ -4,7 +4,7 @@ import pytest
 
 from agent.core.holder import BAG, ME, PEER, Holder
 from bagflow_agent.core.effects import Stop
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.gang_pb2 import GangMessage, Launch, MemberStatus, Order
 from bagflow_proto.v1.peer_pb2 import Letter

@@ -4,7 +4,7 @@ import pytest
 
 from agent.core.holder import BAG, PEER, Holder, tasks
 from bagflow_agent.core.holding.view import BagView
-from bagflow_agent.core.timing import LEASE_S, RESEND_S
+from bagflow_agent.core.shared.timing import LEASE_S, RESEND_S
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Retry, Task
 from bagflow_proto.v1.peer_pb2 import Handover, Issue, Progress
 from bagflow_proto.v1.scheduling_pb2 import Move

@@ -4,7 +4,7 @@ import pytest
 
 from agent.core.holder import Holder
 from bagflow_agent.core.lifecycle.table import Event, State
-from bagflow_agent.core.tuning import DEFAULT_TUNING
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.peer_pb2 import Report
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Rank, Renew, Start
-from bagflow_agent.core.entries import numbers_of
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import SUSPECT_ALONE, Event, State
 from bagflow_agent.core.prediction.run_times import WORTH_PREDICTING_S
 from bagflow_agent.core.resources.slots import Seat
-from bagflow_agent.core.timing import BEACON_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import numbers_of
+from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED, Result, Task, TaskState
 from bagflow_proto.v1.peer_pb2 import PermitReply, PermitRequest

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Stop
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.starting.batch import Batch, RunLease
@@ -14,7 +13,8 @@ from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.resources.backfill import Running, Waiting, next_start, reserve
 from bagflow_agent.core.resources.slots import Seat, Slots, room_of
-from bagflow_agent.core.timing import NEVER, RESEND_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER, RESEND_S
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import PermitReply
 

@@ -1,7 +1,7 @@
 """Gathers a step's effects, with one frame for each neighbour and lane."""
 
 from bagflow_agent.core.effects import Effect, Send
-from bagflow_agent.core.tuning import Tuning
+from bagflow_agent.core.shared.tuning import Tuning
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.peer_pb2 import Frame, Letter
 

@@ -5,9 +5,9 @@ import random
 from dataclasses import dataclass, field
 
 from bagflow_agent.core.lifecycle.stories import Stories
-from bagflow_agent.core.outbox import Outbox
-from bagflow_agent.core.reach import Reach
-from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
+from bagflow_agent.core.shared.outbox import Outbox
+from bagflow_agent.core.shared.reach import Reach
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 
