@@ -11,7 +11,7 @@ import math
 import random
 import sys
 
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_agent.sim.faults.client import SimulatedClient
 from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.plans import BagPlan

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.node import Node
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.daemon.api.dispatch import Dispatcher
 from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
 from bagflow_agent.daemon.api.listings import MeshListings

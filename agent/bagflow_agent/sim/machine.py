@@ -26,9 +26,9 @@ from bagflow_agent.core.effects import (
     Store,
     SwapMarker,
 )
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.node import Node
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.files import FileTransfers
 from bagflow_agent.sim.ledger import MemoryLedger

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_common.errors import BadInput
 from bagflow_common.tables import CsvRow, CsvTable, RttMatrix, read_rtt_matrix
 from bagflow_common.units import shorten

@@ -1,10 +1,10 @@
 """Whether a keeper can be sure that no other keeper has taken its place."""
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.log.issues import needs_leases
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_agent.core.versions import Version, covers
 from bagflow_proto.v1.bag_pb2 import BagSpec
 

@@ -1,6 +1,5 @@
 """When a keeper sends a beacon, and what the beacon says."""
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.marker import Marker
@@ -8,7 +7,8 @@ from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.issues import issue_at
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import BEACON_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Head, Stamp
 from bagflow_proto.v1.peer_pb2 import Assurance, Beacon, Progress

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.exchange import Exchange
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_agent.core.versions import Version, covers
 from bagflow_proto.v1.bag_pb2 import Entry
 from bagflow_proto.v1.peer_pb2 import Sync

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from pyroaring import BitMap
 
 from bagflow_agent.core.balancing.neighbourhood import usable_speed
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.prediction.predictor import MAX_NUMBER, MAX_VALUES, Model, Predictor, Traits
 from bagflow_agent.core.prediction.run_times import task_traits
-from bagflow_agent.core.timing import BEACON_S, LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.bag_pb2 import Result, Task
 from bagflow_proto.v1.peer_pb2 import Progress

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.beacons import CLAIMS_GAP_S, Beacons
 from bagflow_agent.core.keeping.copies import Copies
@@ -24,7 +22,9 @@ from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.prediction.predictor import Predictor
-from bagflow_agent.core.timing import NEVER, TAKEOVER_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.timing import NEVER, TAKEOVER_S
 from bagflow_agent.core.versions import Keepership, Version, covers
 from bagflow_common.tasksets import span, unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG

@@ -7,12 +7,12 @@ all know the old tenure, only one succeeds. A keeper that does not share the dir
 
 from collections.abc import Sequence
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import MarkerNews, SwapMarker
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.issues import directory_of
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_proto.v1.peer_pb2 import Letter, MarkerSwap, Progress
 
 # The owner swaps in a new token this often, which shows rivals that it lives.

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import CLIENT_LEASE_S, LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.timing import CLIENT_LEASE_S, LEASE_S, NEVER
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG

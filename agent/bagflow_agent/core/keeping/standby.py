@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.copies import COPIES
 from bagflow_agent.core.log.exchange import Exchange
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.routing.routes import Route, Routes
-from bagflow_agent.core.timing import NEVER, TAKEOVER_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER, TAKEOVER_S
 from bagflow_agent.core.versions import Keepership, covers, decode_version
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import Entry

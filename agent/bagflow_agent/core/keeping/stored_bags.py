@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Erase, MarkerNews, Notice
 from bagflow_agent.core.keeping.keeper import Inheritance, Keeper
 from bagflow_agent.core.keeping.marker import Marker
@@ -13,7 +12,8 @@ from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.prediction.history import History
 from bagflow_agent.core.routing.routes import Route, Routes
-from bagflow_agent.core.timing import LEASE_S, NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_agent.core.versions import Keepership, Version, decode_version
 from bagflow_common.errors import Refused
 from bagflow_common.tasksets import unpack

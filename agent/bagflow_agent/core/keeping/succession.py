@@ -1,10 +1,10 @@
 """How a keeper passes its bag on to another agent."""
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.copies import Copies, Partner
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.versions import covers
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Head

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import ReadEntries
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import MAX_RESEND_S, NEVER, RESEND_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import MAX_RESEND_S, NEVER, RESEND_S
 from bagflow_agent.core.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_proto.v1.bag_pb2 import Entry
 from bagflow_proto.v1.peer_pb2 import Letter, Sync

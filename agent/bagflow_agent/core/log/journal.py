@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.log.state import SET_OF_ENDING
+from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Fetch, Store
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.state import BagState
+from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_proto.v1.bag_pb2 import Blob, Entry, Head
 from bagflow_proto.v1.client_pb2 import BagStatus

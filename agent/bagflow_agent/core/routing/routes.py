@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.lifecycle.invariants import ensure
-from bagflow_agent.core.timing import LEASE_S
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_agent.core.versions import Keepership
 from bagflow_proto.v1.peer_pb2 import Beacon, Seek
 

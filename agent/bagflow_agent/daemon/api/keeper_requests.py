@@ -6,10 +6,10 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.node import Node
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_agent.daemon.api.eviction import bags_to_evict
 from bagflow_agent.daemon.net.failures import Failed, unavailable

@@ -5,7 +5,7 @@ import contextlib
 
 import grpc
 
-from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.daemon.api.dispatch import Dispatcher
 from bagflow_agent.daemon.api.keeper_requests import OPEN_LEASE_S
 from bagflow_agent.daemon.files.sessions import HomeSession, HomeSessions

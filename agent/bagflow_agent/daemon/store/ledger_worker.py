@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterable
 
 from bagflow_agent.core.effects import Erase, ReadEntries, ReadTasks, Store
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.node import Node
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.health import StorageHealth

@@ -10,10 +10,10 @@ from typing import TypeAlias, TypeVar
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.routing.locating import AskKeeper, BagLocation, Creation, GiveUp, Lookup, SurveyMesh
-from bagflow_agent.core.timing import CLIENT_LEASE_S
+from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.timing import CLIENT_LEASE_S
 from bagflow_agent.core.versions import Version
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh

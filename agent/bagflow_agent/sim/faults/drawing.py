@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bagflow_agent.core.tuning import DEFAULT_TUNING, Tuning
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.sim.faults.plans import BagPlan
 from bagflow_agent.sim.files import file_of
 from bagflow_agent.sim.scenario import AgentPlan, FilePlan, TaskPlan

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from pyroaring import BitMap
 
 from bagflow_agent.core.effects import Erase, Start, Store
-from bagflow_agent.core.entries import blobs_of
 from bagflow_agent.core.keeping.copies import COPIES, DECLINED_S
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, SimulatedDisk

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from bagflow_agent.core.effects import Ran, Renew, Start
-from bagflow_agent.core.entries import blobs_of
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.sim.faults.plans import BagPlan, expect
 from bagflow_agent.sim.machine import World
 from bagflow_agent.sim.runner import SimulatedRun, SimulatedRunner

@@ -6,7 +6,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.effects import Start
 from bagflow_agent.core.lifecycle.invariants import InvariantError
-from bagflow_agent.core.timing import patience_s
+from bagflow_agent.core.shared.timing import patience_s
 from bagflow_agent.sim.faults.client import SimulatedClient, cancel, play, retry
 from bagflow_agent.sim.faults.drawing import FORMING_S, draw_agents, draw_bag, draw_matrix
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, MeshObserver

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from bagflow_agent.core.outbox import Outbox
 from bagflow_agent.core.routing.routes import Routes
-from bagflow_agent.core.tuning import DEFAULT_TUNING
+from bagflow_agent.core.shared.outbox import Outbox
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.peer_pb2 import Beacon
 

@@ -13,7 +13,7 @@ from pyroaring import BitMap
 from agent.core.transcripts.agent import BAG
 from agent.core.transcripts.mesh import LANES, ScriptedMesh
 from bagflow_agent.core.routing.locating import KeeperPaths
-from bagflow_agent.core.tuning import DEFAULT_TUNING
+from bagflow_agent.core.shared.tuning import DEFAULT_TUNING
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2

@@ -7,7 +7,7 @@ import pytest
 
 from bagflow_agent.core.holding.leases import HeldLeases
 from bagflow_agent.core.holding.view import CUT_OFF
-from bagflow_agent.core.timing import LONG_PATIENCE_S
+from bagflow_agent.core.shared.timing import LONG_PATIENCE_S
 from bagflow_agent.sim.faults.plans import Violation
 from bagflow_agent.sim.simulation import BAG
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE

@@ -5,7 +5,7 @@ from collections import deque
 from pyroaring import BitMap
 
 from bagflow_agent.core.lifecycle.invariants import ensure_none
-from bagflow_agent.core.timing import BEACON_S, LEASE_S, MAX_RESEND_S, NEVER
+from bagflow_agent.core.shared.timing import BEACON_S, LEASE_S, MAX_RESEND_S, NEVER
 
 # A beacon renews the leases of the tasks that were claimed since the last beacon, with a second to spare.
 FRESH_S = BEACON_S + 1.0

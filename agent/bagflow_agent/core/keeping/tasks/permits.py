@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
 from bagflow_agent.core.log.issues import issue_at
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.versions import Version, covers
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Head

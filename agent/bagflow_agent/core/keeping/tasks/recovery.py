@@ -2,13 +2,13 @@
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Notice
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, Head, Result
 
 KILLED_ITS_AGENTS = "stopped after three agents died while they held it; it seems to kill its agent"

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import Fetch
-from bagflow_agent.core.entries import batches, blobs_of
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.timing import NEVER
+from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import batches, blobs_of
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Head, Result
 
 

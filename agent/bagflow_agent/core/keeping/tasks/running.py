@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.timing import LEASE_S, LONG_TASK_S, MAX_PATIENCE_S, patience_s
+from bagflow_agent.core.shared.timing import LEASE_S, LONG_TASK_S, MAX_PATIENCE_S, patience_s
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.peer_pb2 import Activity

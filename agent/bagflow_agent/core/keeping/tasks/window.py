@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.context import Context
 from bagflow_agent.core.effects import ReadTasks
 from bagflow_agent.core.keeping.tasks.claims import Claims
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
@@ -13,6 +12,7 @@ from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE, Event, St
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.shared.context import Context
 from bagflow_common.tasksets import span
 from bagflow_proto.v1.bag_pb2 import Task
 
