@@ -59,8 +59,7 @@ class Node:
         `crashed` says that the last agent on this ledger did not stop cleanly, so one of its tasks may have killed it.
         """
         self.me = me
-        if RANKS_FEATURE not in me.features:
-            me.features.append(RANKS_FEATURE)
+        me.features.append(RANKS_FEATURE)
         self.overlay = Overlay(me, seeds, overlay, rng, now)
         self.wake_at = now
         self._outbox = Outbox(me.id, tuning)

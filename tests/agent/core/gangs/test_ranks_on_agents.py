@@ -27,7 +27,8 @@ def hanging_ranks(directory, count):
 
 
 @pytest.fixture
-def client(standing_mesh):
+def client(standing_mesh, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("home"))  # where the tasks' files come back to
     with bagflow.Client(standing_mesh.address, key_file=standing_mesh.key_file) as client:
         yield client
 
