@@ -26,8 +26,8 @@ async def run_line(rig, line, strict=False, **options):
 
 
 def in_bash(rig, line, **variables):
-    argv = [shutil.which("bash"), "--norc", "-c", line]
-    variables["_"] = argv[0]  # as a shell sets it for what it starts
+    variables["_"] = bash = shutil.which("bash")  # as a shell sets it for what it starts
+    argv = ["env", "--default-signal", bash, "--norc", "-c", line]  # tasks inherit no ignored signal, even under nohup
     return subprocess.run(argv, cwd=rig.here, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True)
 
 
