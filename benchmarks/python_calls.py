@@ -16,11 +16,14 @@ from pathlib import Path
 from peers import cut_off, python_with_peers
 
 SLOTS = 2
+NAMED = "bagflow with a name"
 PEERS = ("dask", "ray", "parsl")
 # Sized so that each measurement takes a second or two.
-CALLS = {"bagflow": 50_000, "ProcessPoolExecutor": 10_000, "dask": 1_000, "ray": 3_000, "parsl": 2_000}
+CALLS = {"bagflow": 50_000, NAMED: 25_000, "ProcessPoolExecutor": 10_000, "dask": 1_000, "ray": 3_000, "parsl": 2_000}
 WARM_UP_CALLS = 200
 ROUND_TRIPS = 200
+JOBLIB_ROUNDS = 50
+JOBLIB_BACKENDS = {"bagflow": "bagflow", "ProcessPoolExecutor": "loky"}  # loky is joblib's own process pool
 PATIENCE_S = 300
 
 
@@ -41,10 +44,10 @@ def as_system(executor):
         yield (lambda value: pool.submit(no_op, value)), results_of, lambda values: list(pool.map(no_op, values))
 
 
-def open_bagflow():
+def open_bagflow(**options):
     import bagflow
 
-    return as_system(bagflow.Executor(local=1, slots=SLOTS))
+    return as_system(bagflow.Executor(local=1, slots=SLOTS, **options))
 
 
 def open_standard_pool():
@@ -90,6 +93,7 @@ def open_parsl():
 
 SYSTEMS = {
     "bagflow": open_bagflow,
+    NAMED: lambda: open_bagflow(name=f"no-ops-{os.getpid()}"),
     "ProcessPoolExecutor": open_standard_pool,
     "dask": open_dask,
     "ray": open_ray,
@@ -111,6 +115,18 @@ def one_call(name):
         seconds_for(lambda: gather([submit(1)]), [1])
 
 
+def joblib_round_ms(backend):
+    """A new `Parallel` of ten calls, as in the loop of an optimiser."""
+    from joblib import Parallel, delayed
+
+    import bagflow.joblib  # noqa: F401
+
+    def one_round():
+        return Parallel(n_jobs=SLOTS, backend=backend)(delayed(no_op)(value) for value in range(10))
+
+    return 1000 * statistics.median(seconds_for(one_round, list(range(10))) for _ in range(JOBLIB_ROUNDS))
+
+
 def measure(name):
     values = list(range(CALLS[name]))
     with SYSTEMS[name]() as (submit, gather, map_all):
@@ -121,6 +137,8 @@ def measure(name):
             "map_per_s": len(values) / seconds_for(lambda: map_all(values), values),
             "round_trip_ms": 1000 * statistics.median(trips_s),
         }
+    if name in JOBLIB_BACKENDS:
+        figures["joblib_round_ms"] = joblib_round_ms(JOBLIB_BACKENDS[name])
     if name in PEERS:
         figures["version"] = sys.modules[name].__version__
     Path("figures.json").write_text(json.dumps(figures))
@@ -177,6 +195,12 @@ def report(samples):
     print(f"map: {ratio('map_per_s', max, PEERS):.1f} times the fastest peer (target: 10)")
     print(f"map: {ratio('map_per_s', max, ['ProcessPoolExecutor']):.1f} times ProcessPoolExecutor (target: above 1)")
     print(f"round trip: {ratio('round_trip_ms', min, PEERS):.2f} of the fastest peer's time (target: at most 1)")
+    for way in ("submit", "map"):
+        share = 1 / ratio(f"{way}_per_s", max, [NAMED])
+        print(f"{way} with a name: {share:.2f} of the rate without (target: 0.5)")
+    for name, backend in JOBLIB_BACKENDS.items():
+        round_ms = statistics.median(figures["joblib_round_ms"] for figures in samples[name])
+        print(f"joblib in a loop, {backend}: {round_ms:.1f} ms a round" + " (target: under 50)" * (name == "bagflow"))
     print(f"start to exit: {ratio('start_to_exit_s', min, ['dask', 'ray']):.2f} of Dask's or Ray's (target: under 0.5)")
 
 

@@ -48,7 +48,19 @@ LEFT_OUT = {
         "test_max_tasks_per_child_defaults_to_spawn_context": PRIVATE + "_mp_context",
         "test_shutdown_deadlock_pickle": PRIVATE + "_executor_manager_thread",
     },
-    "joblib": {},
+    "joblib": {
+        "test_parallel_as_context_manager": PRIVATE + "_workers",
+        "test_error_capture": PRIVATE + "_workers",
+        "test_loky_reuse_workers": "looks at loky's own executor",
+        "test_parallel_pickling": "checks loky's wording",
+        "test_parallel_with_interactively_defined_bound_method_loky": "checks that a process is called LokyProcess",
+        "test_nested_parallelism_limit": "checks that the backend is called LokyBackend",
+        "test_backend_context_manager": "checks that the backend is a LokyBackend",
+        "test_nested_parallel_warnings": "checks loky's warnings, for cases in which only loky cannot run",
+        "test_multiple_generator_call_separated_gc": "checks loky's error, for a case in which only loky fails",
+        "test_auto_memmap_on_arrays_from_generator": "checks that large arrays arrive as loky's temporary memmaps",
+        "test_memmapping_leaks": "checks that large arrays arrive as loky's temporary memmaps",
+    },
 }
 
 _outcomes = collections.defaultdict(list)
@@ -71,6 +83,9 @@ def reason_to_leave_out(suite, item):
 def pytest_collection_modifyitems(items):
     suite = os.environ["CONFORMANCE_SUITE"]
     items[:] = [item for item in items if is_about_the_pool(suite, item)]
+    if suite == "cpython":
+        # It collects garbage 300 times after each test, and then only warns that gRPC keeps an ended Thread object.
+        sys.modules["test.support.threading_helper"].threading_cleanup = lambda *counts: None
     for item in items[:]:
         if reason := reason_to_leave_out(suite, item):
             _outcomes["left out"].append(f"{item.nodeid.partition('::')[2]}: {reason}")
@@ -114,7 +129,19 @@ def run(suite, pytest_arguments):
         work.mkdir()
         (work / "pytest.ini").touch()
         environment = {name: value for name, value in os.environ.items() if name != "BAGFLOW_CONNECT"}
-        options = ["-q", "-c", "pytest.ini", "-p", "conformance", "-p", "no:cacheprovider", "--basetemp", "base"]
+        options = [
+            "-q",
+            "-c",
+            "pytest.ini",
+            "-p",
+            "conformance",
+            "-p",
+            "no:cacheprovider",
+            "-p",
+            "no:asyncio",
+            "--basetemp",
+            "base",
+        ]
         command = [python, "-m", "pytest", *options, "--timeout=300", str(tests), *pytest_arguments]
         return subprocess.run(command, cwd=work, env=environment | {"CONFORMANCE_SUITE": suite}).returncode
 

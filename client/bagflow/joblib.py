@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 from joblib.parallel import AutoBatchingMixin, BatchedCalls, ParallelBackendBase
@@ -20,8 +20,16 @@ _Shape = tuple[int, list[int], dict[str, int]]
 
 
 _INITIAL = ("initializer", "initargs")
+_OF_OTHER_BACKENDS = ("idle_worker_timeout",)  # accepted, with no effect
 _MAX_SPARE_EXECUTORS = 4
 _SPARE_S = 120.0  # by then its idle workers have ended
+
+
+class _Pool(NamedTuple):
+    """An Executor, and a digest of the initializer that its workers have run."""
+
+    executor: Executor
+    initializer: bytes
 
 
 class _Spares:
@@ -29,22 +37,22 @@ class _Spares:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[Hashable, tuple[Executor, threading.Timer]] = {}  # the oldest comes first
+        self._kept: dict[Hashable, tuple[_Pool, threading.Timer]] = {}  # the oldest comes first
 
-    def take(self, key: Hashable) -> Executor | None:
+    def take(self, key: Hashable) -> _Pool | None:
         with self._lock:
-            executor, timer = self._kept.pop(key, (None, None))
+            pool, timer = self._kept.pop(key, (None, None))
         if timer:
             timer.cancel()
-        return executor
+        return pool
 
-    def keep(self, key: Hashable, executor: Executor) -> None:
+    def keep(self, key: Hashable, pool: _Pool) -> None:
         """An Executor that is dropped shuts itself down."""
         timer = threading.Timer(_SPARE_S, self.take, [key])
         timer.daemon = True
         self.take(key)
         with self._lock:
-            self._kept[key] = executor, timer
+            self._kept[key] = pool, timer
             surplus = list(self._kept)[:-_MAX_SPARE_EXECUTORS]
         timer.start()
         for old in surplus:
@@ -56,18 +64,20 @@ os.register_at_fork(after_in_child=_spares.__init__)  # type: ignore[misc]
 
 
 class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
-    """Takes the options of `bagflow.Executor`."""
+    """Runs joblib's batches in an Executor, whose options it takes."""
 
     supports_retrieve_callback = True
+    supports_inner_max_num_threads = True
     default_n_jobs = -1
 
-    def __init__(self, nesting_level: int | None = None, **options: Any) -> None:
-        super().__init__(nesting_level=nesting_level)
-        self._options = options
+    def __init__(
+        self, nesting_level: int | None = None, inner_max_num_threads: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
+        self._options = options = {name: value for name, value in options.items() if name not in _OF_OTHER_BACKENDS}
         self._given = options
-        self._executor: Executor | None = None
+        self._pool: _Pool | None = None
         self._key: Hashable = None
-        self._identity = object()
 
     def configure(self, n_jobs: int | None = 1, parallel: object = None, **keywords: Any) -> int:
         self.parallel = parallel
@@ -113,29 +123,39 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self._put_aside()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        if executor := self._executor:
-            self._executor = None
-            executor._manager.abort()
+        if pool := self._pool:
+            self._pool = None
+            pool.executor._manager.abort()
 
     def _open(self) -> Executor:
-        if self._executor is None:
+        if self._pool is None:
             plain = {name: value for name, value in self._options.items() if name not in _INITIAL}
-            # What an initializer would do may have changed unseen, so only this backend may have its workers again.
-            owner = (
-                (self._identity, *(id(self._options.get(name)) for name in _INITIAL))
-                if self._options.get("initializer")
-                else None
-            )
             mesh = os.environ.get("BAGFLOW_CONNECT"), os.environ.get("BAGFLOW_KEY_FILE")
-            self._key = repr(plain), owner, mesh
+            self._key = repr(plain), self.inner_max_num_threads, mesh
             spare = _spares.take(self._key)
-            self._executor = spare if spare and spare._manager.catch_up() else Executor(**self._options)
-        return self._executor
+            if (
+                spare
+                and spare.initializer == self._initializer_in(spare.executor)
+                and spare.executor._manager.catch_up()
+            ):
+                self._pool = spare
+            else:
+                executor = Executor(**self._options)
+                if threads := self.inner_max_num_threads:
+                    executor._manager.bag.generations.override(dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(threads)))
+                self._pool = _Pool(executor, self._initializer_in(executor))
+        return self._pool.executor
+
+    def _initializer_in(self, executor: Executor) -> bytes:
+        """Changes with the initializer, its arguments, and the globals that it can reach."""
+        if not (initializer := self._options.get("initializer")):
+            return b""
+        return executor._manager.packer.define((initializer, self._options.get("initargs"))).reference[0]
 
     def _put_aside(self) -> None:
-        if executor := self._executor:
-            self._executor = None
-            _spares.keep(self._key, executor)
+        if pool := self._pool:
+            self._pool = None
+            _spares.keep(self._key, pool)
 
 
 def _run_batch(shapes: Sequence[_Shape], nested_backend: object, *values: Any) -> Any:

@@ -34,6 +34,7 @@ class Generations:
         self._imported = ImportedModules()
         self._generations: list[_Generation] = []
         self._is_outdated = True
+        self._variables: dict[str, str] = {}
 
     @property
     def script_directory(self) -> bytes:
@@ -51,17 +52,23 @@ class Generations:
                 self._is_outdated = True
         if self._is_outdated:
             modules = ModuleVersions(self._imported)
-            described = surroundings.describe(modules.top_names, self.initializer)
+            described = surroundings.describe(modules.top_names, self.initializer, self._variables)
             config = WorkerConfig(self._key, self._calls_per_worker, pickle.dumps(described))
             self._generations.append(_Generation(marshal.dumps(tuple(config)), modules, described))
             self._is_outdated = False
         return len(self._generations) - 1
 
+    def override(self, variables: dict[str, str]) -> None:
+        """Give workers these environment variables, whatever the script's are. Call it before the first call."""
+        self._variables = variables
+
     def catch_up(self) -> None:
         """Begin a new generation if the script has changed its surroundings."""
         if not self._is_outdated:
             latest = self._generations[-1]
-            self._is_outdated = surroundings.describe(latest.modules.top_names, self.initializer) != latest.described
+            self._is_outdated = (
+                surroundings.describe(latest.modules.top_names, self.initializer, self._variables) != latest.described
+            )
 
     def read(self, number: int, name: str, offset: int) -> tuple[int, bytes]:
         """The size of a generation's config or module, and its bytes from the offset on. Raises LookupError."""

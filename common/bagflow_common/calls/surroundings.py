@@ -38,7 +38,7 @@ def search_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-def describe(top_modules: Collection[str], initializer: bytes = b"") -> dict[str, object]:
+def describe(top_modules: Collection[str], initializer: bytes, variables: dict[str, str]) -> dict[str, object]:
     """This process's surroundings, whose pickle is for `adopt`. `initializer` is a packed call."""
     from bagflow_common.environment.gpus import GPU_VARIABLES  # workers are spared what it imports
 
@@ -49,7 +49,7 @@ def describe(top_modules: Collection[str], initializer: bytes = b"") -> dict[str
         "path": path,
         "own_path": [entry for entry in path if not is_installed(entry)],
         "argv": sys.argv[:],
-        "environment": {name: value for name, value in os.environ.items() if name not in left_out},
+        "environment": {name: value for name, value in os.environ.items() if name not in left_out} | variables,
         "settings": settings.describe(),
         "top_modules": sorted(top_modules),
         "initializer": initializer,

@@ -1,9 +1,10 @@
 """Calls see the script's modules, and what multiprocessing shares, as they would under a fork."""
 
 CONFIG = """
-    import dataclasses, enum, functools, random, sqlite3, threading
+    import contextvars, dataclasses, enum, functools, random, sqlite3, threading
 
     LR = 1
+    MODE = contextvars.ContextVar("mode", default="fast")
     OPTIONS = {"depth": 1}
     MISSING = object()
     UNUSED = "only for the script"
@@ -105,6 +106,8 @@ def test_calls_see_what_the_script_has_changed_in_its_modules(standing_mesh, scr
             OPTIONS["gap"] = MISSING
             config.STORE.limit = 7
             config.connection()
+            config.MODE.set("exact")
+            same(lambda: config.MODE.get())
             same(inner_import)
             same(lambda: config.LR)
             same(helper.cached, 1)
@@ -184,6 +187,7 @@ def test_calls_share_what_multiprocessing_shares(mesh, scripts):
             queue, lock = given
 
         def work(number):
+            assert multiprocessing.parent_process() and multiprocessing.current_process().name != "MainProcess"
             barrier.wait(60)
             for _ in range(100):
                 with counter.get_lock(), guard:

@@ -234,7 +234,15 @@ def _leave_shared_memory_to_the_client(tracker: Any) -> None:
     tracker.register, tracker.unregister = except_memory(tracker.register), except_memory(tracker.unregister)
 
 
+def _pose_as_a_child(process: Any) -> None:
+    """Scripts tell workers apart by `current_process()`, and from the main process by `parent_process()`."""
+    current = process.current_process()
+    current.name, current._identity = f"BagflowProcess-{os.getpid()}", (os.getpid(),)
+    process._parent_process = process._ParentProcess("MainProcess", os.getppid(), os.pipe()[0])
+
+
 def main() -> None:
     vars(sys.modules["__main__"])["__getattr__"] = unpacking.find_in_main
     after_import("multiprocessing.resource_tracker", _leave_shared_memory_to_the_client)
+    after_import("multiprocessing.process", _pose_as_a_child)
     Worker(sys.argv[1]).serve()

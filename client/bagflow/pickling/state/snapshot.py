@@ -1,5 +1,6 @@
 """Pickles the variables that a definition can reach. `bagflow_common.calls.loading.module_state` sets them."""
 
+import contextvars
 import functools
 import hashlib
 import operator
@@ -156,6 +157,9 @@ class ModuleState:
                 return part
             except Exception:
                 is_replaced = is_assigned_from_outside(name, self._user_code)
+            if type(part) is contextvars.ContextVar:
+                value = part.get(ABSENT)
+                return PartlyBound(type_name(part), {} if value is ABSENT else {"value": split(value, name, depth + 1)})
             is_users = type(part).__module__ == "__main__" or self._user_code.owns(type(part).__module__)
             items = part if isinstance(part, dict) else namespace_of(part) if is_users else None
             if items and depth < _MAX_SPLIT_DEPTH and all(type(key) in (str, int) for key in items):

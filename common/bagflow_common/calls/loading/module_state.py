@@ -5,6 +5,7 @@ reach, with the client's values. `bagflow.pickling.state` collects them.
 """
 
 import _thread
+import contextvars
 import functools
 import importlib
 import os
@@ -46,7 +47,7 @@ class BlobGone(Exception):
 
 
 class PartlyBound(NamedTuple):
-    """Stands for a dictionary or an instance that holds a `ProcessBound` value among others."""
+    """Stands for a dictionary or an instance that holds a `ProcessBound` value, or for a context variable."""
 
     type_name: str
     items: dict[Any, object]
@@ -161,6 +162,10 @@ def _with_own_parts(value: object, own: Any, where: str) -> object:
             return own
     elif type(value) is not PartlyBound:
         return value
+    elif type(own) is contextvars.ContextVar:
+        for item in value.items.values():
+            own.set(_with_own_parts(item, own.get(None), where))
+        return own
     elif type_name(own) == value.type_name:
         items = own if isinstance(own, dict) else vars(own)
         for key, item in value.items.items():
