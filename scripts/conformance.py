@@ -142,7 +142,7 @@ def run(suite, pytest_arguments):
             "--basetemp",
             "base",
         ]
-        command = [python, "-m", "pytest", *options, "--timeout=300", str(tests), *pytest_arguments]
+        command = [python, "-m", "pytest", *options, "--basetemp=base", "--timeout=300", str(tests), *pytest_arguments]
         return subprocess.run(command, cwd=work, env=environment | {"CONFORMANCE_SUITE": suite}).returncode
 
 

@@ -1,5 +1,6 @@
 """A call on its way, as the manager sees it and as the user does."""
 
+import _thread
 import concurrent.futures
 import contextvars
 import threading
@@ -37,6 +38,29 @@ class Canceller(Protocol):
     def has_started(self, call: Call) -> bool: ...
 
 
+class _Condition(_thread.RLock):  # type: ignore[misc]
+    """As much of `threading.Condition` as a future uses. Making and entering that class took a fifth of a tiny call."""
+
+    __slots__ = ("sleepers",)
+    sleepers: tuple[_thread.LockType, ...]
+
+    def wait(self, timeout_s: float | None) -> None:
+        sleeper = threading.Lock()
+        sleeper.acquire()
+        self.sleepers += (sleeper,)
+        self.release()
+        try:
+            sleeper.acquire(timeout=-1 if timeout_s is None else min(max(timeout_s, 0), threading.TIMEOUT_MAX))
+        finally:
+            self.acquire()
+            self.sleepers = tuple(other for other in self.sleepers if other is not sleeper)
+
+    def notify_all(self) -> None:
+        sleepers, self.sleepers = self.sleepers, ()
+        for sleeper in sleepers:
+            sleeper.release()
+
+
 class CallFuture(concurrent.futures.Future[Any]):
     """The future of one call. Its base class counts it as pending until it is done, so that it can be cancelled."""
 
@@ -47,7 +71,11 @@ class CallFuture(concurrent.futures.Future[Any]):
     has_callbacks = False
 
     def __init__(self, canceller: Canceller) -> None:
-        super().__init__()
+        # In place of the base class's constructor.
+        self._condition = condition = _Condition()  # type: ignore[assignment]
+        condition.sleepers = ()
+        self._state, self._result, self._exception, self._waiters = "PENDING", None, None, []
+        self._done_callbacks: list[object] = []
         self._canceller = canceller
         self.context = contextvars.copy_context()
         self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
