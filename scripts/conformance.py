@@ -25,7 +25,7 @@ if "BAGFLOW_AGENT" not in os.environ and not any("bagflow_agent" in word for wor
     if os.environ["CONFORMANCE_SUITE"] == "cpython":
         import concurrent.futures, bagflow
 
-        concurrent.futures.ProcessPoolExecutor = bagflow.Executor
+        concurrent.futures.ProcessPoolExecutor = type("ProcessPoolExecutor", (bagflow.Executor,), {})
     else:
         import bagflow.joblib, joblib.parallel
 
@@ -129,19 +129,7 @@ def run(suite, pytest_arguments):
         work.mkdir()
         (work / "pytest.ini").touch()
         environment = {name: value for name, value in os.environ.items() if name != "BAGFLOW_CONNECT"}
-        options = [
-            "-q",
-            "-c",
-            "pytest.ini",
-            "-p",
-            "conformance",
-            "-p",
-            "no:cacheprovider",
-            "-p",
-            "no:asyncio",
-            "--basetemp",
-            "base",
-        ]
+        options = ["-q", "-c", "pytest.ini", "-p", "conformance", "-p", "no:cacheprovider", "-p", "no:asyncio"]
         command = [python, "-m", "pytest", *options, "--basetemp=base", "--timeout=300", str(tests), *pytest_arguments]
         return subprocess.run(command, cwd=work, env=environment | {"CONFORMANCE_SUITE": suite}).returncode
 
