@@ -6,13 +6,13 @@ import logging
 import os
 import secrets
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyroaring import BitMap
 
 from bagflow.connecting.target import MeshTarget
-from bagflow.errors import Error, InputError, StorageError
+from bagflow.errors import Error, InputError, NotFoundError, StorageError
 from bagflow.executor.calls import Call
 from bagflow.executor.generations import Generations
 from bagflow.executor.paths import OutsideDirectories
@@ -20,7 +20,7 @@ from bagflow.pickling.packer import Packer, SharedBlob
 from bagflow.pickling.paths import paths_in
 from bagflow.planning.options import new_spec
 from bagflow.submit.serving import serve_home
-from bagflow.transport.remote import RemoteBag, list_peers
+from bagflow.transport.remote import RemoteBag, is_running, list_bags, list_peers
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.software.description import running_software
@@ -45,13 +45,15 @@ _log = logging.getLogger("bagflow")
 
 
 class WorkerOptions(NamedTuple):
+    """The Executor's arguments that concern each worker."""
+
     initializer: Callable[..., object] | None = None
     initargs: Sequence[object] = ()
     calls_per_worker: int = 0
 
 
 class CallBag:
-    """It comes to exist on the mesh with the first call. Its coroutines run on one loop."""
+    """The bag of an Executor's calls, which the first call creates on the mesh. Its coroutines run on one loop."""
 
     def __init__(
         self,
@@ -88,13 +90,13 @@ class CallBag:
             directory.path = os.getcwdb()
             directory.fingerprint = directory_fingerprint(directory.path)
             directory.user_home = os.path.realpath(os.path.expanduser(b"~"))
-            now = new_spec({})  # the script may have changed these since it made the Executor
+            now = new_spec({})  # the script may have changed its locale or umask since it made the Executor
             self._spec.surroundings.CopyFrom(now.surroundings)
             if now.HasField("umask"):
                 self._spec.umask = now.umask
             if self._target.address:  # temporary agents run from this very environment
                 self._spec.software.CopyFrom(running_software())
-            # Python reads it as it starts. With one seed, all workers put a set in one order.
+            # Python reads the seed as it starts. With one seed, all workers put a set in one order.
             seed = os.environb.get(b"PYTHONHASHSEED", b"")
             self._spec.env.append(b"PYTHONHASHSEED=" + (seed if seed.isdigit() else b"%d" % secrets.randbits(32)))
             if self._target.address and directory.kind == directory.KIND_SUBMITTERS:
@@ -109,10 +111,13 @@ class CallBag:
         directory = self._spec.calls.directory
         return not self._roots or (directory.path, directory.fingerprint) == (os.getcwdb(), directory_fingerprint("."))
 
-    async def open(self) -> None:
+    async def open(self, earlier_bags: Collection[str] = ()) -> None:
+        """`earlier_bags` are those of the earlier runs of a named Executor."""
         try:
             self._session = await self._target.open()
             self._remote = RemoteBag(self._session, self._spec)
+            if self._spec.name and self._target.address:
+                await self._take_name(earlier_bags)
         except BaseException:
             await self._target.close()
             raise
@@ -175,7 +180,7 @@ class CallBag:
         except (InputError, StorageError) as error:
             if not blobs:
                 raise
-            for task in request.append.tasks:  # empty ones keep the numbers consecutive
+            for task in request.append.tasks:  # empty tasks keep the numbers consecutive
                 del task.values[:], task.inputs[:]
             await self._session.ask(request)
             return error
@@ -225,6 +230,16 @@ class CallBag:
                 reasons = {share.unfit: share.agent for share in sorted(shares, key=lambda share: share.agent)}
                 told = "; ".join(f"{agent}: {reason}" for reason, agent in list(reasons.items())[:3])
                 self._warn(f"the calls are waiting for an agent that can run them ({told})")
+
+    async def _take_name(self, earlier_bags: Collection[str]) -> None:
+        """An earlier run's bag is of no use without its key, and the calls of a killed run must not go on writing."""
+        name = self._spec.name
+        for bag in await list_bags(self._session, name):
+            if bag.bag in earlier_bags:
+                with contextlib.suppress(NotFoundError):
+                    await RemoteBag(self._session, bag.spec).ask(forget={})
+            elif bag.spec.name == name and bag.spec.HasField("command") and is_running(bag):
+                raise InputError(f"a bag of commands named {name!r} is running; wait for it, or use another name")
 
     def _warn(self, text: str) -> None:
         if text not in self._warnings:

@@ -16,6 +16,8 @@ from bagflow_proto.v1.bag_pb2 import Result
 
 
 class CallFiles:
+    """Applies calls' changes to the client's files, and remembers which calls that is done for."""
+
     def __init__(self, bag: RemoteBag, *, durable: bool) -> None:
         self._spec = bag.spec
         self._is_durable = durable
@@ -30,7 +32,7 @@ class CallFiles:
         return pack(self._applied)
 
     async def apply(self, results: Sequence[Result]) -> dict[int, StorageError]:
-        """Returns once the files are in place, with an error for each call that has one which is not."""
+        """Returns once the files are in place, with an error for each call whose files are not."""
         try:
             outcomes = await self._applier.apply(results)
             errors = {outcome.task: error for outcome in outcomes if (error := _error_of(outcome))}
@@ -46,7 +48,7 @@ class CallFiles:
 
 
 def _error_of(outcome: Applied) -> StorageError | None:
-    """What a failed call would have replaced is set aside, and its user must hear where."""
+    """What a failed call would have replaced is set aside, and the user must hear where."""
     summary = Summary()
     summary.add([outcome])
     return summary.error() or (StorageError("\n".join(notes)) if (notes := summary.notes()) else None)

@@ -56,7 +56,7 @@ class TracedBatch:
         if trap.operation not in (syscalls.ACCESS, syscalls.STAT):
             return
         with contextlib.suppress(OSError):
-            path = _resolve(trap.pid, *trap.arguments[:2])
+            path = resolve_path(trap.pid, *trap.arguments[:2])
             if path == self._directory and trap.operation == syscalls.ACCESS:
                 self._end_job()
                 self._job = TracedJob(self._make_recorder(), self._privileged)
@@ -77,6 +77,10 @@ class TracedJob:
         self.recorder = recorder
         self._is_complete = True
         self._has_connected = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self._is_complete and not self.privileged and not self.recorder.path_count
 
     def trace(self) -> Trace:
         if self.privileged:
@@ -105,7 +109,7 @@ class TracedJob:
             return
         elif operation in (syscalls.CONNECT, syscalls.BIND):
             self._has_connected |= not _NAME_SERVICES.match(tracee.read_socket_path(trap.pid, address, flags))
-        elif not (path := _resolve(trap.pid, descriptor, address)):
+        elif not (path := resolve_path(trap.pid, descriptor, address)):
             return
         elif operation == syscalls.OPEN:
             self._note_open(trap.pid, path, flags)
@@ -121,9 +125,9 @@ class TracedJob:
             recorder.write(path)
         elif operation in (syscalls.CREATE, syscalls.REMOVE):
             recorder.replace(path)
-        elif operation == syscalls.RENAME and (target := _resolve(trap.pid, *more)):
+        elif operation == syscalls.RENAME and (target := resolve_path(trap.pid, *more)):
             recorder.move(path, target)
-        elif operation == syscalls.LINK and (target := _resolve(trap.pid, *more)):
+        elif operation == syscalls.LINK and (target := resolve_path(trap.pid, *more)):
             recorder.read(trap.pid, path)
             recorder.replace(target)
 
@@ -151,7 +155,7 @@ class TracedJob:
                     self.recorder.execute(match[1])
 
 
-def _resolve(pid: int, descriptor: int, address: int) -> bytes:
+def resolve_path(pid: int, descriptor: int, address: int) -> bytes:
     """The absolute path that a call names, or nothing for a pipe or a deleted file. Raises OSError."""
     path = tracee.read_path(pid, address)
     if not path.startswith(b"/"):

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 # To the supervisor: (FOLLOW, the shepherd's pid, directory, PYTHONPATH) before a batch, and (TAKE,) as each job ends.
 # From it: (why this machine cannot trace, or "",), and then a Trace for each TAKE.
-FOLLOW, TAKE = range(2)
+# A supervisor that gets (FOLLOW_WORKER,) answers that worker alone, through a file of this name in its folder.
+FOLLOW, TAKE, FOLLOW_WORKER = range(3)
+EXCHANGE_FILE = b".bagflow-footprint"
 
 # The fields of a protobuf message, since the supervisor runs without protobuf.
 Fields = dict[str, Any]

@@ -59,7 +59,7 @@ class FootprintRecorder:
 
     @property
     def path_count(self) -> int:
-        return len(self._uses)
+        return len(self._uses) + len(self._links)
 
     def probe(self, path: bytes) -> None:
         """The task asks whether the path exists."""

@@ -6,8 +6,9 @@ import select
 import signal
 import socket
 
+from bagflow_agent.execution.footprints.calls.traced import TracedWorker
 from bagflow_agent.execution.footprints.jobs import TracedBatch
-from bagflow_agent.execution.footprints.messages import FOLLOW
+from bagflow_agent.execution.footprints.messages import FOLLOW, FOLLOW_WORKER
 from bagflow_agent.execution.launching.messages import Decoder, encode
 from bagflow_agent.execution.trapping.seccomp import Listener, Trap
 
@@ -22,7 +23,7 @@ class TraceSupervisor:
         self._decoder = Decoder()
         self._listener = listener
         self._work_dir = work_dir
-        self._batch: TracedBatch | None = None
+        self._batch: TracedBatch | TracedWorker | None = None
 
     def serve(self, launcher: socket.socket) -> None:
         poll, agent, listener = select.poll(), self._agent.fileno(), self._listener.descriptor
@@ -42,7 +43,9 @@ class TraceSupervisor:
             for kind, *fields in self._decoder.feed(data):
                 if kind == FOLLOW:
                     self._batch = TracedBatch(self._work_dir, *fields)
-                elif self._batch:
+                elif kind == FOLLOW_WORKER:
+                    self._batch = TracedWorker(self._work_dir)
+                elif isinstance(self._batch, TracedBatch):
                     self._agent.sendall(encode(self._batch.take()))
         except ConnectionError:
             return False

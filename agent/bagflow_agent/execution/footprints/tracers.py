@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bagflow_agent.execution.footprints.compaction import Compactor
-from bagflow_agent.execution.footprints.messages import FOLLOW, TAKE, Trace
+from bagflow_agent.execution.footprints.messages import FOLLOW, FOLLOW_WORKER, TAKE, Trace
 from bagflow_agent.execution.footprints.privileges import mentions_privileges, would_lose_privileges
 from bagflow_agent.execution.launcher import IDLE_S, Boot, Launcher, ShepherdLink
 from bagflow_agent.execution.launching.messages import Decoder, Job, JobOutcome, encode
@@ -149,6 +149,18 @@ class Tracers:
             self._stop(supervisor)
             raise
         self._idle[supervisor] = asyncio.get_running_loop().call_later(IDLE_S, self._stop, supervisor)
+
+    async def worker_launcher(self) -> Launcher | None:
+        """A launcher for one worker of a named Executor, or None if this machine cannot trace."""
+        if not (self._is_possible and (supervisor := await self._supervisor())):
+            return None
+        supervisor.send(FOLLOW_WORKER)
+        return supervisor.launcher
+
+    def stop_launcher(self, launcher: Launcher) -> None:
+        """Does nothing unless `worker_launcher` gave that launcher."""
+        for supervisor in [each for each in self._supervisors if each.launcher is launcher]:
+            self._stop(supervisor)
 
     def release(self, bag: str) -> None:
         self._bags.pop(bag, None)

@@ -1,0 +1,193 @@
+"""Looks each call of a named Executor up among those that earlier runs saved."""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cachetools
+
+from bagflow.errors import StorageError
+from bagflow.executor.bag import WorkerOptions
+from bagflow.executor.calls import Call
+from bagflow.executor.generations import Generations
+from bagflow.executor.output import CallOutput
+from bagflow.executor.resuming import pickles
+from bagflow.executor.resuming.footprints import CallFilesCheck
+from bagflow.executor.resuming.identity.calls import CallIdentities, Code, Definitions, label_of
+from bagflow.executor.resuming.identity.modules import Reach, UserModules
+from bagflow.executor.resuming.identity.packages import Packages
+from bagflow.executor.resuming.identity.surroundings import hash_surroundings
+from bagflow.executor.resuming.identity.values import Mentions, Unidentifiable
+from bagflow.executor.resuming.lasting import LastingUses
+from bagflow.executor.resuming.occurrences import Occurrences
+from bagflow.executor.resuming.report import ResumeReport
+from bagflow.executor.resuming.saver import Saver, Ticket
+from bagflow.executor.resuming.store import CallStore, SavedCall
+from bagflow.pickling.packer import Packer
+from bagflow_proto.v1.bag_pb2 import BagSpec, Result
+
+_CODES_REMEMBERED = 1024
+_CHANGES_NAMED = 3
+
+
+class _Found(NamedTuple):
+    """The result of a call that need not run."""
+
+    value: object
+    size_bytes: int
+    details: Result | None
+
+
+class _Generation(NamedTuple):
+    """What identifies and checks the calls of one generation of workers."""
+
+    identities: CallIdentities | str  # or why no call has an identity
+    lasting: LastingUses
+
+
+@dataclass(slots=True)
+class Callee:
+    """The callable of a `submit` or a `map`, as it was at that moment."""
+
+    generation: _Generation
+    label: str
+    code: Code | str  # or why it has no identity
+    definitions: Definitions | None
+    was_saved: bool = False  # by an earlier run
+
+
+class Resumer:
+    """Holds a name for one Executor. The user's threads look calls up, and the loop's thread gives `saver` results."""
+
+    def __init__(self, spec: BagSpec, packer: Packer, generations: Generations, workers: WorkerOptions) -> None:
+        """Raises InputError and StorageError."""
+        self._spec = spec
+        self._packer = packer
+        self._generations = generations
+        self._initializer = workers.initializer, tuple(workers.initargs)
+        self._of_initializer: Mentions | None = None  # as at the first call, which is when it is packed
+        self._store = CallStore(spec.name, spec.id)
+        self.earlier_bags = self._store.earlier_bags
+        self._report = ResumeReport(spec.name)
+        self._files = CallFilesCheck(self._store, spec.calls.directory)
+        self.saver = Saver(self._store, self._files, self._report)
+        self._packages = Packages()
+        self._occurrences = Occurrences()
+        self._lock = threading.RLock()
+        self._by_generation: dict[int, _Generation] = {}
+        self._was_saved = cachetools.LRUCache[bytes, bool](_CODES_REMEMBERED)
+        self._earlier_parts = functools.lru_cache(_CODES_REMEMBERED)(self._store.earlier_parts)
+
+    def callee(self, function: object, generation: int, first_args: Sequence[object] | None = None) -> Callee:
+        """A `map` gives `first_args`, which may be empty. Its calls then see the script's classes as they are now."""
+        with self._lock:
+            if generation not in self._by_generation:
+                self._by_generation[generation] = self._begin_generation(generation)
+            current, definitions = self._by_generation[generation], None if first_args is None else Definitions()
+            if isinstance(current.identities, str):
+                return Callee(current, label_of(function), current.identities, None)
+            try:
+                code = current.identities.code(function, definitions)
+                if first_args:
+                    with contextlib.suppress(Exception):  # `settle_if_saved` meets the same error
+                        current.identities.call(code, first_args, {}, definitions)
+                return Callee(current, code.label, code, definitions, self._has_earlier_calls(code))
+            except Exception as error:
+                return Callee(current, label_of(function), _why_unidentified(error), None)
+
+    def settle_if_saved(self, call: Call, callee: Callee, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+        """Otherwise the call gets the ticket with which to save its result."""
+        (identities, lasting), code = callee.generation, callee.code
+        with self._lock:
+            self._report.submitted += 1
+            try:
+                if isinstance(code, str) or isinstance(identities, str):
+                    raise Unidentifiable(code)
+                digest, mentions, reach = identities.call(code, args, kwargs, callee.definitions)
+                key = b"%s%d" % (digest, self._occurrences.count(digest))
+            except Exception as error:
+                call.ticket = Ticket(lasting, callee.label, _why_unidentified(error))
+                return False
+            lasting.note_reach(reach)
+            found = self._find(callee, key, mentions, reach) if callee.was_saved else None
+            if found is None:
+                call.ticket = Ticket(lasting, callee.label, "", key, code, mentions.classes, time.time())
+                return False
+            self._report.reused += 1
+        self.saver.note_reuse(key)
+        if found.details and (found.details.stdout.inline or found.details.stderr.inline):
+            CallOutput(call.context.copy()).show_whole(found.details.stdout.inline, found.details.stderr.inline)
+        call.claim()
+        call.settle(found.value, None, found.size_bytes)
+        return True
+
+    def close(self) -> None:
+        self.saver.commit()
+        if self._store.has_earlier_calls and self._report.submitted:
+            self._report.summarize()
+        self._occurrences.close()
+        with contextlib.suppress(StorageError):  # all that is lost is the dropping of old calls
+            self._store.close()
+
+    def _find(self, callee: Callee, key: bytes, mentions: Mentions, reach: Reach) -> _Found | None:
+        try:
+            if (call := self._store.find(key)) is None:
+                return None
+            details = Result.FromString(call.details) if call.details else None
+            if not (reason := callee.generation.lasting.change(call, reach) or self._changed_file(call, details)):
+                value = call.value or self._store.read_value(key, details.value.blob.digest if details else b"")
+                if value is not None:
+                    return _Found(pickles.load(value, mentions.classes), len(value), details)
+                reason = "the file of a saved value is damaged or gone"
+        except Exception as error:
+            reason = f"a saved result cannot be loaded: {error}"
+        self._report.runs_again(callee.label, reason)
+        return None
+
+    def _changed_file(self, call: SavedCall, details: Result | None) -> str:
+        path = self._files.changed_path(call, details) if details and details.HasField("footprint") else None
+        return f"{os.fsdecode(path)} changed" if path else ""
+
+    def _has_earlier_calls(self, code: Code) -> bool:
+        if not self._store.has_earlier_calls:
+            return False
+        if code.digest not in self._was_saved:
+            self._was_saved[code.digest] = was_saved = self._store.has_code(code.digest)
+            if not was_saved and (changes := _changes(code.parts, self._earlier_parts(code.label))):
+                shown = ", ".join(changes[:_CHANGES_NAMED]) + " and more" * (len(changes) > _CHANGES_NAMED)
+                self._report.runs_again(code.label, f"{shown} changed")
+        return self._was_saved[code.digest]
+
+    def _begin_generation(self, number: int) -> _Generation:
+        generation = self._generations.get(number)
+        described: Any = generation.described
+        modules = UserModules(generation.modules.find, self._packages)
+        lasting = LastingUses(self._store, self._files, modules, described["environment"])
+        try:
+            common = hash_surroundings(self._spec, described["settings"])
+            self._of_initializer = self._of_initializer or CallIdentities(modules, self._packer, Mentions()).hash_parts(
+                {"the initializer": self._initializer}
+            )
+            common.update(self._of_initializer)
+        except Exception as error:
+            return _Generation(_why_unidentified(error), lasting)
+        return _Generation(CallIdentities(modules, self._packer, common), lasting)
+
+
+def _changes(parts: Mapping[str, bytes], earlier_versions: Sequence[Mapping[str, bytes]]) -> list[str]:
+    """The parts in which a function differs from the most similar of its earlier versions."""
+    differences = (
+        [name for name, digest in parts.items() if not digest.startswith(earlier.get(name, b"?" * 64))]
+        or [name for name in earlier if name not in parts]
+        for earlier in earlier_versions
+    )
+    return min(differences, key=len, default=[])
+
+
+def _why_unidentified(error: Exception) -> str:
+    return str(error) if isinstance(error, Unidentifiable) else f"they cannot be compared with later ones: {error!r}"
