@@ -18,6 +18,7 @@ class Call(Protocol):
     blobs: Sequence[SharedBlob]
     generation: int  # of the client's modules
     has_callbacks: bool
+    ticket: Any  # with which a named Executor saves the result
     context: contextvars.Context  # the submitter's, by which a notebook knows whose cell a print belongs to
 
     def claim(self) -> bool:
@@ -69,6 +70,7 @@ class CallFuture(concurrent.futures.Future[Any]):
     blobs: Sequence[SharedBlob] = ()
     generation = 0
     has_callbacks = False
+    ticket: Any = None
 
     def __init__(self, canceller: Canceller) -> None:
         # In place of the base class's constructor.

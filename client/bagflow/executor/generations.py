@@ -62,6 +62,9 @@ class Generations:
         """Give workers these environment variables, whatever the script's are. Call it before the first call."""
         self._variables = variables
 
+    def get(self, number: int) -> _Generation:
+        return self._generations[number]
+
     def catch_up(self) -> None:
         """Begin a new generation if the script has changed its surroundings."""
         if not self._is_outdated:

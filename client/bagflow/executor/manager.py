@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bagflow.api.loop import BackgroundLoop
 from bagflow.connecting.target import MeshTarget
@@ -25,7 +25,10 @@ from bagflow.transport.session import cancel_all
 from bagflow_common.calls import client_link, lending
 from bagflow_common.calls.loading.initializer import InitializerFailed
 from bagflow_common.tasksets import unpack
-from bagflow_proto.v1.bag_pb2 import BagSpec, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Result
+
+if TYPE_CHECKING:
+    from bagflow.executor.resuming.resumer import Resumer
 
 T = TypeVar("T")
 
@@ -64,10 +67,17 @@ class CallManager:
         self._is_temporary = not target.address
         self.bag = CallBag(target, spec, self.packer, workers, self._answer)
         self._starts = Starts(self.bag.hold, self._sent)
+        self.resumer: Resumer | None = None
         self._background = BackgroundLoop()
         try:
-            self._background.run(self.bag.open())
+            if spec.name:
+                from bagflow.executor.resuming import resumer  # most Executors never need it
+
+                self.resumer = resumer.Resumer(spec, self.packer, self.bag.generations, workers)
+            self._background.run(self.bag.open(self.resumer.earlier_bags if self.resumer else ()))
         except BaseException:
+            if self.resumer:
+                self.resumer.close()
             self._background.close()
             raise
         self.finished = self._background.submit(self._serve())
@@ -77,6 +87,11 @@ class CallManager:
     def submit(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> CallFuture:
         future = CallFuture(self)
         error = None
+        if self.resumer:
+            with self.backlog.changed:
+                generation = self.admit()
+            if self.resumer.settle_if_saved(future, self.resumer.callee(function, generation), args, kwargs):
+                return future
         try:
             future.payload, future.blobs = self.packer.pack(function, args, kwargs)
         except Exception as raised:
@@ -194,6 +209,8 @@ class CallManager:
                 self._settle([(call, call.abandon) for call in unfinished])
             await self.bag.close(cancel=bool(unfinished))
         finally:
+            if self.resumer:
+                self.resumer.close()
             lending.set_waiting(self, False)
             self._callbacks.shutdown(wait=False)
             self._background.close()
@@ -328,7 +345,7 @@ class CallManager:
             self._advance()
 
     def _take_results(self, results: Sequence[Result], are_applied: bool = False) -> None:
-        with_callbacks: list[tuple[Call, Callable[[], None]]] = []
+        deferred: list[tuple[Call, Callable[[], None]]] = []
         for result in results:
             call = self._sent.get(result.task)
             if call is None:  # a result may be reported twice
@@ -345,12 +362,12 @@ class CallManager:
             del self._sent[result.task]
             if self._outputs:
                 self._outputs.pop(result.task, None)
-            if call.has_callbacks:
-                outcome = self._open(result, value)
-                with_callbacks.append((call, functools.partial(call.settle, *outcome, len(value))))
+            if call.has_callbacks or self.resumer:
+                outcome = self._open(call, result, value)
+                deferred.append((call, functools.partial(call.settle, *outcome, len(value))))
             else:
-                call.settle(*self._open(result, value), len(value))
-        self._settle(with_callbacks)
+                call.settle(*self._open(call, result, value), len(value))
+        self._settle(deferred)
 
     async def _apply_changes(self) -> None:
         """What arrives while some files are being written makes up the next batch."""
@@ -369,14 +386,20 @@ class CallManager:
                 streams = map(self.bag.chunks, (result.stdout, result.stderr))
                 await self._output_of(call).show_rest(*streams)
                 value = await self.bag.read(result.value)
-                outcome = self._open(result, value)
+                if self.resumer:
+                    await self.resumer.saver.read_output(result, self.bag.chunks)
+                outcome = self._open(call, result, value)
             except Error as error:
                 value, outcome = b"", (None, error)
         size_bytes = len(value)
         self._conclude([result.task], lambda call: call.settle(*outcome, size_bytes))
 
-    def _open(self, result: Result, value: bytes) -> tuple[object, BaseException | None]:
-        returned, raised = load_outcome(result, value and self.packer.cipher.decrypt(value), self._timeout_s)
+    def _open(self, call: Call, result: Result, value: bytes) -> tuple[object, BaseException | None]:
+        value = value and self.packer.cipher.decrypt(value)
+        returned, raised = load_outcome(result, value, self._timeout_s)
+        if self.resumer and result.state == TASK_STATE_SUCCEEDED:
+            is_delivered = raised is None and result.task not in self._file_errors
+            self.resumer.saver.add(call.ticket, result, value, returned, is_delivered)
         if type(raised) is InitializerFailed:
             self._break(str(raised), raised.__cause__)
             return None, self.backlog.failure or raised
@@ -394,6 +417,8 @@ class CallManager:
         self._settle([(call, functools.partial(settle, call)) for call in calls])
 
     def _settle(self, settlements: list[tuple[Call, Callable[[], None]]]) -> None:
+        if self.resumer:
+            self.resumer.saver.commit()
         for call, settle in settlements:
             if call.has_callbacks:
                 self._callbacks.submit(settle)

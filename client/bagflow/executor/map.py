@@ -25,17 +25,18 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A call of a `map`. It is a tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "blobs", "context", "generation", "mapper", "number", "payload")
+    __slots__ = ("_index", "blobs", "context", "generation", "mapper", "number", "payload", "ticket")
     has_callbacks = False
 
-    def __init__(self, mapper: "Mapper", index: int, payload: bytes, blobs: Sequence[SharedBlob]) -> None:
+    def __init__(self, mapper: "Mapper", index: int) -> None:
         self.number = 0
         self.mapper = mapper
         self.context = mapper.context
         self.generation = mapper.generation
         self._index = index
-        self.payload = payload
-        self.blobs = blobs
+        self.payload = b""
+        self.blobs: Sequence[SharedBlob] = ()
+        self.ticket: Any = None
 
     def claim(self) -> bool:
         return True
@@ -88,6 +89,10 @@ class Mapper:
             self._definitions.function = packer.define(self._function, for_many_calls=True)
             if first_args:  # the arguments' classes are read now too, before the script can change them
                 packer.pack(self._function, first_args, {}, self._definitions)
+        if resumer := self._manager.resumer:
+            with self._backlog.changed:
+                generation = self._manager.admit()
+            self._callee = resumer.callee(self._function, generation, first_args or ())
         with self._backlog.changed:
             self.generation = self._manager.admit()
             self._backlog.add_feeder(self)
@@ -103,7 +108,7 @@ class Mapper:
 
     def _feed(self) -> None:
         backlog, pack = self._backlog, self._manager.packer.pack
-        inputs = self._input.arguments()
+        inputs, resumer = self._input.arguments(), self._manager.resumer
         try:
             while not self.is_stopped:
                 if backlog.is_full or self._is_ahead(1.0):
@@ -114,8 +119,13 @@ class Mapper:
                 if args is None:
                     self._is_fed = True
                     break
+                call = _MappedCall(self, self._fed)
+                if resumer and resumer.settle_if_saved(call, self._callee, args, {}):
+                    self._fed += 1
+                    backlog.announce()
+                    continue
                 try:
-                    payload, blobs = pack(self._function, args, {}, self._definitions)
+                    call.payload, call.blobs = pack(self._function, args, {}, self._definitions)
                 except Exception as error:
                     self.outcomes[self._fed] = (None, error, 0)
                     self._fed += 1
@@ -123,7 +133,7 @@ class Mapper:
                     continue
                 with backlog.changed:
                     if not self.is_stopped:
-                        backlog.add(_MappedCall(self, self._fed, payload, blobs))
+                        backlog.add(call)
                         self._fed += 1
         except BaseException as error:
             self._input_error = error

@@ -41,6 +41,14 @@ class CallOutput:
             self._context.run(self._show_stdout)
             self._waiting_stdout = part
         self._context.run(self._show_stdout)
+        self._show_last()
+
+    def show_whole(self, stdout: bytes, stderr: bytes) -> None:
+        """What a reused call printed when it ran."""
+        self.show_part(0, stdout, 0, stderr)
+        self._show_last()
+
+    def _show_last(self) -> None:
         self._context.run(_print, sys.stdout, self._stdout.decoder.decode(b"", final=True))
         self._context.run(_print, sys.stderr, self._unfinished_stderr + self._stderr.decoder.decode(b"", final=True))
 

@@ -31,6 +31,9 @@ class Executor(concurrent.futures.Executor):
     `cores`, `gpus`, `memory` and `require` say what each call needs, `attempts` how often a failing
     call is tried in all, and `timeout` how long one attempt may take. The arguments of
     ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
+
+    With a `name`, each success is saved on this machine, and a later Executor of that name reuses it
+    if the call's code, arguments and files are the same.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Executor(concurrent.futures.Executor):
         *,
         max_workers: int | None = None,
         max_tasks_per_child: int | None = None,
+        name: str | None = None,
         local: int | None = None,
         slots: int | None = None,
         key_file: str | os.PathLike[str] | None = None,
@@ -78,7 +82,7 @@ class Executor(concurrent.futures.Executor):
             from bagflow.pickling.packer import Inherited
             from bagflow.planning.options import Options, new_spec
 
-            needs = Options(cores=cores, gpus=gpus, memory=memory, require=require, setup=setup)
+            needs = Options(name=name, cores=cores, gpus=gpus, memory=memory, require=require, setup=setup)
             with _naming_keywords():
                 spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
             if workdir:

@@ -131,6 +131,8 @@ class Submission:
         deadline = time.monotonic() + _SEAL_PATIENCE_S
         while True:
             bags = await self._namesakes()
+            if any(is_running(bag) and bag.spec.HasField("calls") for bag in bags):
+                raise self._name_in_use("is running the calls of an Executor")
             if not any(is_running(bag) and not bag.HasField("seal") for bag in bags):
                 return bags
             if time.monotonic() > deadline:

@@ -31,7 +31,8 @@ BytesOrFile = bytes | str
 
 # The first message: the client's surroundings, and where a mirror shows the client's `/`.
 # That is None without a mirror, and "" where each path is as on the client.
-FirstMessage = tuple[bytes, str | None]
+# Last comes whether the Executor has a name, so that the worker must note what calls use.
+FirstMessage = tuple[bytes, str | None, bool]
 
 HEADER_BYTES = 4
 

@@ -102,6 +102,14 @@ def warnings_filters(described: Settings) -> list[Any]:
     return [(*each[:2], _ByName(each[2], (Warning,), {}), *each[3:]) for each in described["warnings"]]
 
 
+def library_options(described: Settings) -> dict[str, list[object]]:
+    """On the client. The values of each imported library's options."""
+    options: dict[str, list[object]] = {}
+    for position, pickled in described["options"].items():
+        options.setdefault(_OPTIONS[position][0], []).append(pickle.loads(pickled))
+    return options
+
+
 def _set_option(position: int, pickled: bytes, module: Any) -> None:
     _OPTIONS[position][2](module, pickle.loads(pickled))
 

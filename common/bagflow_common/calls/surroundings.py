@@ -34,6 +34,10 @@ def is_installed(path: str) -> bool:
     return any((path + os.sep).startswith(home + os.sep) for home in homes)
 
 
+def describes_machine(variable: str) -> bool:
+    return variable.upper() in _MACHINE_NAMES or variable.startswith(_MACHINE_PREFIXES)
+
+
 def search_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
@@ -72,8 +76,7 @@ def adopt(described: bytes, root: str, module_channel: socket.socket) -> tuple[s
     sys.argv[:] = client["argv"]
     os.environ.pop("PYTHONHASHSEED", None)  # it has done its work, and the client may not have it
     for name, value in client["environment"].items():
-        of_a_machine = name.upper() in _MACHINE_NAMES or name.startswith(_MACHINE_PREFIXES)
-        if (same_host or not of_a_machine) and name not in prepared.variables:
+        if (same_host or not describes_machine(name)) and name not in prepared.variables:
             os.environ[name] = value
     time.tzset()
     ShippedFinder(frozenset(client["top_modules"]), root, module_channel).install()

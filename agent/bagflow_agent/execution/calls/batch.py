@@ -14,7 +14,7 @@ from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
 from bagflow_agent.execution.calls.watching import forward_output, read_printed
 from bagflow_agent.execution.launching.messages import PartialOutput
-from bagflow_agent.execution.mirror.mirror import Mirror
+from bagflow_agent.execution.mirror.mirror import Mirror, TaskFiles
 from bagflow_agent.execution.results import fail, failure, timeout_error, to_data, to_result
 from bagflow_agent.execution.services import Services
 from bagflow_common.calls import frames
@@ -22,7 +22,7 @@ from bagflow_common.calls.client_link import ClientLink, generation_of
 from bagflow_common.calls.encryption import OVERHEAD_BYTES, Cipher
 from bagflow_common.files.directories import Unfit
 from bagflow_proto.limits import MAX_INLINE_BYTES
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Change, Result, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result, Task
 
 # A time-out counts from when the function is entered. Importing what it needs gets this much more.
 LOADING_ALLOWANCE_S = 120.0
@@ -190,12 +190,12 @@ class CallBatch:
         if self.is_stopped or outcome.forfeit or overdue not in (None, number):
             self.tasks.popleft()
             return
-        changes = await self._end_in_mirror(worker.mirror) if worker.mirror else []
-        if changes is None:
+        ending = await self._end_in_mirror(worker.mirror) if worker.mirror else TaskFiles()
+        if ending is None:
             return
         self.tasks.popleft()
         result = await to_result(number, outcome, self._blobs)
-        result.changes.extend(changes)
+        result.changes.extend(ending.changes)
         result.state, result.error = TASK_STATE_FAILED, error or describe_death(outcome)
         for of_the_worker in ("started_unix_s", "seconds", "max_rss_bytes", *(["signal"] if error else [])):
             result.ClearField(of_the_worker)
@@ -228,8 +228,10 @@ class CallBatch:
                 if worker.mirror:
                     shown = (value, stdout) if kind == frames.SUCCEEDED else ()
                     paths_or_bytes = (str(worker.folder / each) if isinstance(each, str) else each for each in shown)
-                    if (changes := await self._end_in_mirror(worker.mirror, *paths_or_bytes)) is None:
+                    if (ending := await self._end_in_mirror(worker.mirror, *paths_or_bytes)) is None:
                         return True
+                    changes = ending.changes
+                    value = worker.mirrored_reads.attach(value, ending.footprint, kind == frames.SUCCEEDED)
                     self._is_spoiled |= bool(changes) and kind != frames.SUCCEEDED and self.start.spec.attempts > 1
                 result = Result(
                     changes=changes,
@@ -246,14 +248,14 @@ class CallBatch:
                 self._results.append(result)
         return False
 
-    async def _end_in_mirror(self, mirror: Mirror, *shown: frames.BytesOrFile) -> list[Change] | None:
-        """The first call's changes, or None if it saw a wrong view, which ends the batch."""
+    async def _end_in_mirror(self, mirror: Mirror, *shown: frames.BytesOrFile) -> TaskFiles | None:
+        """What the first call did in the mirror, or None if it saw a wrong view, which ends the batch."""
         ending = await mirror.end(self.tasks[0])
         for content in shown:
             ending.trouble = ending.trouble or await mirror.check_output(content)
         self._is_spoiled |= mirror.is_damaged or bool(ending.trouble)
         if not ending.trouble:
-            return ending.changes
+            return ending
         if self._worker is not None:
             self._worker.withdraw_tickets()
         self.refuse(Unfit(ending.trouble, only_some=True))

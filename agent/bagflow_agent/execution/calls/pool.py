@@ -237,6 +237,8 @@ class WorkerPool:
             root = os.fsdecode(mirror.root)
         else:
             environment |= await software.complete()
+            if start.spec.name:
+                launcher = await services.tracers.worker_launcher() or launcher
         find_module = functools.partial(bag.client.module, batch.generation)
         try:
             worker = await WorkerProcess.start(
@@ -246,10 +248,11 @@ class WorkerPool:
                 environment,
                 bag_umask(start.spec),
                 directory,
-                (config.surroundings, root),
+                (config.surroundings, root, bool(start.spec.name)),
                 find_module,
             )
         except Exception:
+            services.tracers.stop_launcher(launcher)
             await self._close_mirror(mirror)
             raise
         worker.calls_left = config.calls_per_worker or worker.calls_left
@@ -291,6 +294,7 @@ class WorkerPool:
 
     async def _retire_with_mirror(self, worker: WorkerProcess) -> None:
         await worker.retire()
+        self._services.tracers.stop_launcher(worker.launcher)
         await self._close_mirror(worker.mirror)
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from bagflow_agent.execution.footprints.calls.mirrored import MirroredReads
 from bagflow_agent.execution.launcher import Child, Launcher
 from bagflow_agent.execution.launching.messages import JobOutcome
 from bagflow_agent.execution.mirror.home import Withheld
@@ -31,8 +32,10 @@ FindModule = Callable[[str], Awaitable[bytes]]
 class WorkerProcess(asyncio.Protocol):
     """Sends batches to a worker, collects its replies, and gets it the user's modules."""
 
-    def __init__(self, folder: Path, child: Child, find_module: FindModule) -> None:
+    def __init__(self, folder: Path, launcher: Launcher, child: Child, find_module: FindModule) -> None:
         self.folder = folder
+        self.launcher = launcher
+        self.mirrored_reads = MirroredReads(folder)
         self.calls_left = math.inf
         self.is_in_shared_directory = False
         self.mirror: Mirror | None = None
@@ -75,7 +78,7 @@ class WorkerProcess(asyncio.Protocol):
             (folder / "directory").mkdir()
             directory = bytes(folder / "directory")
         child = await launcher.spawn([python, b"-P", b"-c", _BOOT, bytes(folder)], environment, directory, umask)
-        worker = cls(folder, child, find_module)
+        worker = cls(folder, launcher, child, find_module)
         await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=child.socket)
         worker._send(*first_message)
         return worker

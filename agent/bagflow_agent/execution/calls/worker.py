@@ -11,7 +11,7 @@ import socket
 import sys
 import time
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bagflow_agent.execution.mirror.end_of_task import end_task
 from bagflow_common.calls import frames, lending, settings, surroundings
@@ -20,6 +20,9 @@ from bagflow_common.calls.loading import initializer, unpacking
 from bagflow_common.calls.loading.imports import after_import
 from bagflow_common.calls.loading.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
+
+if TYPE_CHECKING:
+    from bagflow_agent.execution.footprints.calls.observer import CallObserver
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it
 _IMPORT_FILTERS = warnings.filters
@@ -36,6 +39,7 @@ class Worker:
         self._pid = os.getpid()
         self._files_written = 0
         self._is_prepared = False
+        self._observer: CallObserver | None = None
         self._initializer_failure: initializer.InitializerFailed | None = None
         libc = ctypes.CDLL(None, use_errno=True)
         self._flush_c_streams = libc.fflush
@@ -64,11 +68,16 @@ class Worker:
             if is_set_up:
                 self._run_batch(*message)
             else:
-                (described, root), modules = message, socket.socket(fileno=self._modules)
+                (described, root, is_named), modules = message, socket.socket(fileno=self._modules)
                 self._settings, self._initializer = surroundings.adopt(described, root or "", modules)
                 lending.channel = modules
                 self._is_mirrored = root is not None
                 self._call_filters = settings.warnings_filters(self._settings)
+                if is_named:
+                    from bagflow_agent.execution.footprints.calls import observer
+
+                    definitions = unpacking.loaded_definitions()
+                    self._observer = observer.CallObserver(self._folder, root, definitions, bool(self._initializer))
                 is_set_up = True
 
     def _run_batch(self, payloads: list[bytes], blobs: dict[str, BytesOrFile], timed: bool, last_resort: bool) -> None:
@@ -102,12 +111,18 @@ class Worker:
                 started_unix_s, started = time.time(), time.monotonic()
             if timed:
                 self._reply(frames.STARTED, time.monotonic())
-            returned = function(*args, **kwargs)
-            kind, error, value = frames.SUCCEEDED, "", self._content(_dump_value(returned))
+            if self._observer:
+                self._observer.begin()
+            pickled = _dump_value(function(*args, **kwargs))
+            if self._observer:
+                pickled += self._observer.end(has_succeeded=True)
+            kind, error, value = frames.SUCCEEDED, "", self._content(pickled)
         except BaseException as raised:
             from bagflow_agent.execution.calls.outcomes import dump_exception
 
             kind = frames.FAILED
+            if self._observer:
+                self._observer.end(has_succeeded=False)
             if isinstance(raised, ImportError) and (function is None or raised.name):
                 raised.msg = f"{raised} on agent {self._agent} ({sys.executable})"
                 raised.args = (raised.msg,)

@@ -37,7 +37,7 @@ def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path], softw
         _existing([*map(os.fsencode, own), *software.agent_paths()]),
         _existing([*folders, *map(os.fsencode, sys.path)]),
         is_live=spec.HasField("calls"),
-        notes_reads=bool(spec.name) and spec.HasField("command"),
+        notes_reads=bool(spec.name),
         absent_paths=software.absent_paths(),
     )
 

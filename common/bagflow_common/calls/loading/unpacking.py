@@ -18,7 +18,7 @@ import mmap
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 
 from bagflow_common.calls.frames import BytesOrFile
@@ -69,6 +69,11 @@ def load_definition(key: bytes, parts: Pickled) -> object:
         if len(_definitions) > _MAX_DEFINITIONS:
             del _definitions[next(iter(_definitions))]
     return defined
+
+
+def loaded_definitions() -> Mapping[bytes, object]:
+    """A live view of what the worker keeps."""
+    return _definitions
 
 
 def load_member(key: bytes, parts: Pickled, index: int) -> object:
