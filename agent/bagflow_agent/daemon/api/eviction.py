@@ -13,11 +13,6 @@ def bags_to_evict(node: Node) -> list[str] | None:
     """
     if (excess := len(node.replicas) + 1 - MAX_BAGS) <= 0:
         return []
-    evictable = [
-        (state.created_unix_s, bag)
-        for bag, replica in node.replicas.items()
-        # A retry makes results that the delivery did not include.
-        if (state := replica.state).delivered and not (state.spec.name or state.round or state.active)
-        if node.keeper(bag)
-    ]
+    kept = [(bag, replica.state) for bag, replica in node.replicas.items() if node.keeper(bag)]
+    evictable = [(state.created_unix_s, bag) for bag, state in kept if state.may_expire]
     return [bag for _, bag in heapq.nsmallest(excess, evictable)] if len(evictable) >= excess else None
