@@ -25,9 +25,17 @@ def launches_root() -> Path:
     return state_root() / "launches"
 
 
+def new_launch_id() -> str:
+    return secrets.token_hex(4)
+
+
 @dataclass(slots=True)
 class LaunchRecord:
-    """One agent, or one Slurm job of them. It is saved before it starts, so that a crash leaves nothing unrecorded."""
+    """One agent, or one Slurm job of them.
+
+    The record is saved before the start, so that a crash leaves nothing unrecorded. The provider then adds what only
+    the start reveals, to `place` and `addresses`, and the record is saved again.
+    """
 
     provider: str
     place: str  # the SSH host, Ray's address, Slurm's cluster or a local agent's --share; empty for the only one
@@ -37,7 +45,7 @@ class LaunchRecord:
     pool: str = ""  # set by `burst` alone
     ledger: str = ""  # of a mesh's first agent: a state directory that outlasts it
     python: str = ""  # on an SSH host, if the user named it
-    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    id: str = field(default_factory=new_launch_id)
     started_unix_s: float = field(default_factory=time.time)
 
     def __str__(self) -> str:
@@ -86,7 +94,7 @@ def read_launches(complain: Callable[[str], None] | None = None) -> list[LaunchR
 
 def _read(path: Path) -> LaunchRecord:
     try:
-        stored = msgspec.json.decode(path.read_bytes())
+        stored = json.loads(path.read_bytes())  # msgspec's decoder would refuse a path that is not UTF-8
         if stored["version"] > FORMAT_VERSION:
             raise StorageError(f"{path} was written by a newer bagflow; use that release")
         # A field that a later release adds without raising the version is one that may be ignored.

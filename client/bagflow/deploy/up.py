@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bagflow.deploy.launches import LaunchRecord, read_launches, state_root
+from bagflow.deploy.launches import LaunchRecord, new_launch_id, read_launches, state_root
 from bagflow.deploy.meshes import join_addresses, key_at, session_with
 from bagflow.deploy.providers import machine
 from bagflow.deploy.providers.base import AgentSpec, LaunchState, NotStarted, ProviderError, without_loopback
@@ -80,14 +80,13 @@ async def start_first_agent(
     stem = f"{socket.gethostname()}.{hashlib.sha256(b'ledger' + spec.key).hexdigest()[:8]}"
     in_use = {launch.ledger for launch in read_launches(lambda _: None) if not machine.has_ended(launch.id)}
     ledgers = (str(state_root() / "kept" / f"{stem}.{number}") for number in itertools.count(1))
-    launch = LaunchRecord(
-        "local", share, mesh, str(key_file), ledger=next(each for each in ledgers if each not in in_use)
-    )
-    launch.mesh = mesh or launch.id
-    for ended in read_launches(lambda _: None):
-        if ended.ledger == launch.ledger:
-            launch.mesh = mesh or ended.mesh  # its ledger remembers the others, so it rejoins them
-            await clear(providers, ended)
+    ledger, launch_id = next(each for each in ledgers if each not in in_use), new_launch_id()
+    earlier = [launch for launch in read_launches(lambda _: None) if launch.ledger == ledger]
+    for ended in earlier:
+        await clear(providers, ended)
+    # A ledger remembers the other agents, so the new agent rejoins the mesh of the last one that used it.
+    mesh = mesh or (earlier[-1].mesh if earlier else launch_id)
+    launch = LaunchRecord("local", share, mesh, str(key_file), ledger=ledger, id=launch_id)
     await start(providers, launch, dataclasses.replace(spec, idle_exit_s=None))
     return launch
 
@@ -168,8 +167,7 @@ class _JoinWatch:
     """Waits for launches to join. However many wait, they share each survey of the mesh."""
 
     def __init__(self, providers: Providers, session: Session) -> None:
-        self._providers = providers
-        self._session = session
+        self._providers, self._session = providers, session
         self._survey = SingleFlight()
 
     async def wait_for(self, launch: LaunchRecord) -> bool:

@@ -1,6 +1,7 @@
 """Whatever may still run stays on record. The providers here are mocks."""
 
 import json
+import os
 
 import pytest
 
@@ -48,6 +49,11 @@ async def test_an_agent_that_runs_outside_its_mesh_is_stopped_only_by_force(mesh
     await down.Takedown({"mock": Failing()}, [launch], told.append).by_force()
     assert "asked to stop" in told[1] and "forgotten" in told[2]
     assert not launch.is_recorded
+
+
+def test_a_record_with_a_path_that_is_not_utf8_is_read_back():
+    (launch := LaunchRecord("local", "", "m", os.fsdecode(b"/home/jos\xe9/mesh.key"))).save()
+    assert read_launches() == [launch]
 
 
 def test_version_1_is_read_and_a_newer_one_refused(tmp_path, monkeypatch):
