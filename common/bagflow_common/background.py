@@ -2,10 +2,17 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Iterable
 from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
+
+
+async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> list[Any]:
+    """Cancel the tasks and wait for them. Returns the result or exception of each."""
+    for task in (cancelled := list(tasks)):
+        task.cancel()
+    return await asyncio.gather(*cancelled, return_exceptions=True)
 
 
 class Background(set[asyncio.Task[None]]):
@@ -21,9 +28,7 @@ class Background(set[asyncio.Task[None]]):
         await asyncio.gather(*self, return_exceptions=True)
 
     async def cancel(self) -> None:
-        for task in self:
-            task.cancel()
-        await self.join()
+        await cancel_all(self)
 
 
 class SingleFlight:

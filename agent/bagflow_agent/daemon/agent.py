@@ -16,11 +16,11 @@ from bagflow_agent.daemon.net import addresses
 from bagflow_agent.daemon.net.dialling import overlay_name
 from bagflow_agent.daemon.process.leaving import Leaving, handover_margin_s
 from bagflow_agent.daemon.process.sensors import LoadSensor, measure_speed
-from bagflow_agent.daemon.wiring import Parts, Setup, running_parts
+from bagflow_agent.daemon.wiring import AgentProcess, Parts, running_parts
 from bagflow_agent.execution.allowance import usable_slots
 from bagflow_agent.storage.ledger import Ledger
+from bagflow_common.known_mesh import KnownMesh
 from bagflow_common.security import tls
-from bagflow_common.state_dir import KnownMesh
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 
 log = logging.getLogger(__name__)
@@ -42,16 +42,16 @@ class StopReason(enum.Enum):
 class Agent:
     """Runs one node at a time. Its address, lifetime and known peers last from one node to the next."""
 
-    def __init__(self, setup: Setup, leaving: Leaving, started_at: float, is_temporary: bool) -> None:
-        self._setup, self._leaving, self._is_temporary = setup, leaving, is_temporary
-        self._settings = settings = setup.settings
-        self._known = KnownMesh() if is_temporary else KnownMesh.load(setup.state_dir, settings.join)
+    def __init__(self, process: AgentProcess, leaving: Leaving, started_at: float, is_temporary: bool) -> None:
+        self._process, self._leaving, self._is_temporary = process, leaving, is_temporary
+        self._settings = settings = process.settings
+        self._known = KnownMesh() if is_temporary else KnownMesh.load(process.state_dir, settings.join)
         self._listening: str | None = None
         self._has_served = False
-        self._running_mark = setup.state_dir / "running"  # outlasts only an agent that did not stop in order
+        self._running_mark = process.state_dir / "running"  # outlasts only an agent that did not stop in order
         self._tasks_end_at: float | None = None
         self._margin_s = 0.0
-        if limits_s := [each for each in (settings.lifetime_s, setup.allowance.lifetime_s) if each is not None]:
+        if limits_s := [each for each in (settings.lifetime_s, process.allowance.lifetime_s) if each is not None]:
             self._margin_s = handover_margin_s(min(limits_s))
             self._tasks_end_at = started_at + min(limits_s) - self._margin_s
 
@@ -59,9 +59,9 @@ class Agent:
         """Raises BadInput if the agent cannot start."""
         server = None if self._settings.no_listen else tls.new_server()
         if server:
-            self._listening = addresses.listen(server, self._listening or self._settings.listen, self._setup.key)
-        ledger = Ledger(self._setup.state_dir, disposable=self._settings.disposable)
-        async with running_parts(self._setup, self._new_node(ledger), ledger, server) as parts:
+            self._listening = addresses.listen(server, self._listening or self._settings.listen, self._process.key)
+        ledger = Ledger(self._process.state_dir, disposable=self._settings.disposable)
+        async with running_parts(self._process, self._new_node(ledger), ledger, server) as parts:
             with contextlib.suppress(OSError):  # an agent must start on a full disk too
                 self._running_mark.touch(0o600)
             with self._leaving.directing(parts.node, parts.steps, parts.runner):
@@ -93,7 +93,7 @@ class Agent:
         )
 
     def _describe(self, ledger_id: int) -> AgentInfo:
-        settings, allowance = self._settings, self._setup.allowance
+        settings, allowance = self._settings, self._process.allowance
         wanted = allowance.cores if settings.slots is None else settings.slots
         if (slots := usable_slots(wanted)) < wanted:
             log.warning(
@@ -122,13 +122,13 @@ class Agent:
         if self._listening:
             with contextlib.suppress(OSError):  # standard output may be closed
                 os.write(1, f"listening on {self._listening}\n".encode())
-        log.info("agent %s has %d slots, and keeps its state in %s", me.name, me.slots, self._setup.state_dir)
+        log.info("agent %s has %d slots, and keeps its state in %s", me.name, me.slots, self._process.state_dir)
         if me.addresses:
             log.info("others can join it at %s", ", ".join(me.addresses))
 
     async def _watch(self, parts: Parts) -> StopReason:
         leaving = self._leaving
-        jobs = [_sense(parts, self._setup.allowance.cores), self._keep_remembering(parts)]
+        jobs = [_sense(parts, self._process.allowance.cores), self._keep_remembering(parts)]
         if self._tasks_end_at is not None:
             jobs.append(leaving.watch_lifetime(self._tasks_end_at, self._margin_s))
         if self._settings.idle_exit_s is not None:
@@ -165,7 +165,7 @@ class Agent:
             is_solitary=not parts.joining.has_joined and (old.is_solitary or not parts.node.replicas),
         )
         if self._known != old and not self._is_temporary:
-            await asyncio.to_thread(self._known.save, self._setup.state_dir)
+            await asyncio.to_thread(self._known.save, self._process.state_dir)
 
 
 def _installed_version() -> str:

@@ -14,7 +14,7 @@ from bagflow_agent.daemon.agent import Agent, StopReason
 from bagflow_agent.daemon.net.emulation import emulated_delay
 from bagflow_agent.daemon.process.leaving import Leaving
 from bagflow_agent.daemon.process.state_dir import locked_state_dir
-from bagflow_agent.daemon.wiring import Setup
+from bagflow_agent.daemon.wiring import AgentProcess
 from bagflow_agent.execution.allowance import detect_allowance
 from bagflow_agent.execution.slurm.job_step import leave_step
 from bagflow_common.errors import BadInput
@@ -48,8 +48,8 @@ async def _run(settings: AgentSettings, client_identity: Identity | None) -> int
     delay_s = emulated_delay(settings)
     key = client_identity or _find_key(settings)
     with locked_state_dir(settings.state_dir, settings.disposable) as state_dir:
-        setup = Setup(settings, key, state_dir, detect_allowance().share(*settings.share), delay_s)
-        agent = Agent(setup, leaving, started_at, is_temporary=bool(client_identity))
+        process = AgentProcess(settings, key, state_dir, detect_allowance().share(*settings.share), delay_s)
+        agent = Agent(process, leaving, started_at, is_temporary=bool(client_identity))
         if not client_identity:  # a temporary agent's tasks see what its user's shell does
             leave_step(os.environ, state_dir)
         while (reason := await agent.serve()) is StopReason.LEDGER_DAMAGED:

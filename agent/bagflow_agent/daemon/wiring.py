@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.core.shared.entries import blobs_of
@@ -48,13 +47,10 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2_grpc import add_MeshServicer_to_server
 
-if TYPE_CHECKING:
-    from bagflow_agent.daemon.monitoring.observer import AgentObserver
-
 
 @dataclass(frozen=True, slots=True)
-class Setup:
-    """What an agent's process is given, and keeps if it starts again with an empty ledger."""
+class AgentProcess:
+    """What lasts as long as the agent's process, also when it starts again with an empty ledger."""
 
     settings: AgentSettings
     key: Secret
@@ -77,28 +73,27 @@ class Parts:
 
 
 @contextlib.asynccontextmanager
-async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Server | None) -> AsyncIterator[Parts]:
-    """Only the two functions below refer to parts that are built later."""
-
-    def handler_for(topic: str) -> Handler | None:
-        return handlers.get(topic)
+async def running_parts(
+    process: AgentProcess, node: Node, ledger: Ledger, server: tls.Server | None
+) -> AsyncIterator[Parts]:
+    """Only the relay's handlers and `blobs_in_transit` refer to parts that are built later."""
 
     def blobs_in_transit() -> list[Blob]:
         return blobs_of(results=runner.held_results()) + ledger_worker.unwritten_blobs()
 
-    settings, steps = setup.settings, Steps()
+    settings, steps = process.settings, Steps()
 
     links = OpenLinks()
-    relay = Relay(node, links.send_relayed, handler_for)
+    relay = Relay(node, links.send_relayed, lambda topic: handlers.get(topic))
     joining = Joining(settings.join)
-    linker = Linker(node.me, setup.key, links, LinkEvents(node, steps, relay, joining), setup.delay_s)
+    linker = Linker(node.me, process.key, links, LinkEvents(node, steps, relay, joining), process.delay_s)
     locator = Locator(node, relay)
 
-    blobs = BlobStore(setup.state_dir / "blobs", disposable=settings.disposable)
-    tombstones, ledger_thread = ledger.tombstones(), LedgerThread(ledger, node.me.name)
+    blobs = BlobStore(process.state_dir / "blobs", disposable=settings.disposable)
+    ledger_thread = LedgerThread(ledger, node.me.name)
     health = StorageHealth(node, steps)
     collector = BlobCollector(node, steps, blobs, ledger_thread.unreferenced, blobs_in_transit)
-    ledger_worker = LedgerWorker(node, steps, ledger_thread, collector, health, tombstones)
+    ledger_worker = LedgerWorker(node, steps, ledger_thread, collector, health, ledger.tombstones())
     sources = Sources(node, blobs, relay)
     transfers = Transfers(node, blobs, relay, sources, collector)
     fetcher = Fetcher(node, steps, transfers, collector, health)
@@ -107,17 +102,17 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
     home_server = HomeServer(node, transfers, collector, home_sessions)
     homes = MeshHomes(blobs, lambda spec: HomeClient(spec, node, steps, relay, locator, transfers, collector))
 
-    run_events = RunEvents(node, steps, collector, DiskWatch(setup.state_dir))
+    run_events = RunEvents(node, steps, collector, DiskWatch(process.state_dir))
     observer = None
-    if settings.metrics or settings.mqtt:
+    if settings.metrics or settings.mqtt:  # an agent that is not monitored imports none of monitoring/
         from bagflow_agent.daemon.monitoring.observer import AgentObserver
 
         observer = AgentObserver(node, transfers, ledger_worker.forgotten, run_events.ran)
     runner = Runner(
         node.me.name,
-        setup.state_dir / "work",
+        process.state_dir / "work",
         blobs,
-        setup.allowance,
+        process.allowance,
         fetcher.fetch_inputs,
         observer.ran if observer else run_events.ran,
         is_in_slurm_job="SLURM_JOB_ID" in os.environ,
@@ -159,8 +154,14 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
         stack.callback(ledger_thread.close)
         for part in (collector, ledger_worker, transfers, fetcher, relay):
             stack.push_async_callback(part.close)
-        if observer:
-            await _start_monitoring(settings, observer, stack)
+        if observer and settings.metrics:
+            from bagflow_agent.daemon.monitoring.metrics import serving_metrics
+
+            await stack.enter_async_context(serving_metrics(settings.metrics, observer))
+        if observer and settings.mqtt:
+            from bagflow_agent.daemon.monitoring.mqtt import publishing
+
+            await stack.enter_async_context(publishing(settings.mqtt, settings, observer))
         await runner.open()
         stack.push_async_callback(runner.close)
         if server:
@@ -173,16 +174,3 @@ async def running_parts(setup: Setup, node: Node, ledger: Ledger, server: tls.Se
         driving = asyncio.create_task(driver.run())
         stack.callback(driving.cancel)
         yield Parts(node, steps, runner, run_events, joining, ledger_thread.damaged, driving)
-
-
-async def _start_monitoring(
-    settings: AgentSettings, observer: "AgentObserver", stack: contextlib.AsyncExitStack
-) -> None:
-    if settings.metrics:
-        from bagflow_agent.daemon.monitoring.metrics import serving_metrics
-
-        await stack.enter_async_context(serving_metrics(settings.metrics, observer))
-    if settings.mqtt:
-        from bagflow_agent.daemon.monitoring.mqtt import publishing
-
-        await stack.enter_async_context(publishing(settings.mqtt, settings, observer))

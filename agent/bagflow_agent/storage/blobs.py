@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -125,8 +125,9 @@ class BlobStore:
         digest = blob.digest
         for path in (self.path(digest), self.partial_path(digest), self.path(digest)):  # it may be renamed meanwhile
             with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-                is_uncached = self._reads_uncached(blob, size_bytes)
-                return (uncached.read if is_uncached else _read)(file.fileno(), offset, size_bytes)
+                if self._reads_uncached(blob, size_bytes):
+                    return uncached.read(file.fileno(), offset, size_bytes)
+                return os.pread(file.fileno(), size_bytes, offset)
         raise FileNotFoundError(f"no blob {digest.hex()}")
 
     def copy(self, blob: Blob, target: bytes | Path) -> None:
@@ -179,16 +180,12 @@ class BlobStore:
             with contextlib.suppress(ValueError):  # somebody else's file
                 yield StoredBlob(status.st_mtime, bytes.fromhex(name), status.st_size)
 
-    def drop_partials(self, before_unix_s: float) -> None:
+    def drop_partials(self, before_unix_s: float, digests: Iterable[bytes] | None = None) -> None:
+        """Delete the unfinished files that were last written before that time: all, or those of these blobs."""
+        names = None if digests is None else {digest.hex() for digest in digests}
         for name, status in _files_in(self._partial_dir):
-            if status.st_mtime < before_unix_s:
+            if status.st_mtime < before_unix_s and (names is None or name in names):
                 (self._partial_dir / name).unlink(missing_ok=True)
-
-    def drop_partials_of(self, digests: Container[bytes], before_unix_s: float) -> None:
-        for name, status in _files_in(self._partial_dir):
-            with contextlib.suppress(ValueError):  # a scratch file
-                if bytes.fromhex(name) in digests and status.st_mtime < before_unix_s:
-                    (self._partial_dir / name).unlink(missing_ok=True)
 
     def _sync(self, path: Path) -> None:
         if not self._is_disposable:
@@ -241,10 +238,6 @@ class PartialBlob:
             self._path.unlink(missing_ok=True)
             self._hash, self.offset = hashlib.sha256(), 0
             raise
-
-
-def _read(descriptor: int, offset: int, size_bytes: int) -> bytes:
-    return os.pread(descriptor, size_bytes, offset)
 
 
 def _mark_used(path: Path | str) -> None:

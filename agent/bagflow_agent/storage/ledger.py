@@ -185,12 +185,8 @@ class Ledger:
 
     def _fill_reserve(self) -> None:
         """Deleting needs room too, so some is kept for when the disk is full."""
-        with contextlib.suppress(OSError):
-            descriptor = os.open(self._reserve, os.O_WRONLY | os.O_CREAT, 0o600)
-            try:
-                os.posix_fallocate(descriptor, 0, RESERVE_BYTES)
-            finally:
-                os.close(descriptor)
+        with contextlib.suppress(OSError), open(os.open(self._reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
 
     def unreferenced(self, digests: Sequence[bytes]) -> list[bytes]:
         found: list[bytes] = []

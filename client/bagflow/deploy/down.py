@@ -1,4 +1,4 @@
-"""`down`: stops what `up` started, in an order that leaves every bag with a holder."""
+"""`down`: stops what `up` started, in an order that leaves every bag on some agent."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from bagflow.deploy.waves import safe_to_stop
 from bagflow.errors import Error, UnreachableError
 from bagflow.transport.remote import is_running, list_bags, list_peers
 from bagflow.transport.session import Session
-from bagflow_common.state_dir import KnownMesh
+from bagflow_common.known_mesh import KnownMesh
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.client_pb2 import BagStatus
 
@@ -74,23 +74,23 @@ class Takedown:
         present = [launch for launch in self.left if any(launch.named(agent.name) for agent in agents)]
         others = [agent for agent in agents if not any(launch.named(agent.name) for launch in present)]
         staying = {agent.name for agent in others if not agent.short_lived}
-        heir = next((launch for launch in present if launch.ledger), None)
-        if present and not heir and not staying and await list_bags(session):
+        last = next((launch for launch in present if launch.ledger), None)
+        if present and not last and not staying and await list_bags(session):
             spec = AgentSpec(key, await join_addresses(session), slots=0, listen="127.0.0.1:0")
-            heir = await start_first_agent(self._providers, key_file, spec, present[0].mesh)
-            self.left.append(heir)
-            addresses.insert(0, heir.addresses[0])
+            last = await start_first_agent(self._providers, key_file, spec, present[0].mesh)
+            self.left.append(last)
+            addresses.insert(0, last.addresses[0])
 
         def stays(name: str) -> bool:
-            return name in staying or bool(heir and heir.named(name))
+            return name in staying or bool(last and last.named(name))
 
-        if not await self._in_waves(session, [launch for launch in present if launch is not heir], stays) or not heir:
+        if not await self._in_waves(session, [launch for launch in present if launch is not last], stays) or not last:
             return
         if staying:
-            if await self._in_waves(session, [heir], staying.__contains__):
-                shutil.rmtree(heir.ledger, ignore_errors=True)  # or a later mesh would run its bags again
+            if await self._in_waves(session, [last], staying.__contains__):
+                shutil.rmtree(last.ledger, ignore_errors=True)  # or a later mesh would run its bags again
         elif not self._failed:  # otherwise the next try needs the mesh, to check the launches that failed
-            await self._stop_last(session, heir, is_solitary=not others)
+            await self._stop_last(session, last, is_solitary=not others)
 
     async def _settle_absent(self, session: Session) -> list[AgentInfo]:
         """Deal with the launches that have no agent in the mesh. Returns the mesh's agents."""
@@ -147,22 +147,22 @@ class Takedown:
             await asyncio.sleep(_POLL_S * (not wave))
         return not any(launch in self.left for launch in going)
 
-    async def _stop_last(self, session: Session, heir: LaunchRecord, is_solitary: bool) -> None:
-        """Stop the last lasting agent once it has every bag, since short-lived ones would take theirs with them."""
+    async def _stop_last(self, session: Session, last: LaunchRecord, is_solitary: bool) -> None:
+        """Stop the last long-lived agent once it has every bag, since short-lived agents would take theirs along."""
         deadline = time.monotonic() + _COPY_PATIENCE_S
         while True:
             bags = await list_bags(session)
-            if not (lacking := [bag for bag in bags if not any(map(heir.named, (bag.keeper, *bag.copies)))]):
+            if not (lacking := [bag for bag in bags if not any(map(last.named, (bag.keeper, *bag.copies)))]):
                 break
             if time.monotonic() > deadline:
                 self._tell(f"only short-lived agents hold {_titles(lacking)}, so the agent on this machine stays")
                 return
             await asyncio.sleep(_POLL_S)
-        await self._stop([heir])
-        if heir not in self.left:
-            KnownMesh(is_solitary=is_solitary).save(Path(heir.ledger))
+        await self._stop([last])
+        if last not in self.left:
+            KnownMesh(is_solitary=is_solitary).save(Path(last.ledger))
             if bags:
-                self._tell(f"{_counted(bags)} kept in {heir.ledger}, where the next `bagflow up` finds them")
+                self._tell(f"{_counted(bags)} kept in {last.ledger}, where the next `bagflow up` finds them")
 
     async def _stop(self, launches: Sequence[LaunchRecord]) -> None:
         async def stop(launch: LaunchRecord) -> None:

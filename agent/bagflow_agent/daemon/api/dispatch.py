@@ -1,6 +1,7 @@
 """Checks a client's request and takes it to where it belongs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.api.eviction import bags_to_evict
@@ -8,7 +9,7 @@ from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
 from bagflow_agent.daemon.api.listings import MeshListings
 from bagflow_agent.daemon.api.probes import send_probes
 from bagflow_agent.daemon.api.task_finder import TaskFinder
-from bagflow_agent.daemon.net.failures import Failed
+from bagflow_agent.daemon.net.failures import Failed, unknown_request
 from bagflow_agent.daemon.net.locator import Forgotten, Locator
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
@@ -25,23 +26,18 @@ _MAX_APPEND_BYTES = MAX_MESSAGE_BYTES // 2
 _MAX_BAG_ID_CHARACTERS = 128
 
 
+@dataclass(slots=True)
 class Dispatcher:
     """Routes each request: to this agent's own parts, to every agent, or to the bag's keeper."""
 
-    def __init__(
-        self,
-        node: Node,
-        relay: Relay,
-        locator: Locator,
-        transfers: Transfers,
-        collector: BlobCollector,
-        keeper_requests: KeeperRequests,
-        listings: MeshListings,
-        task_finder: TaskFinder,
-    ) -> None:
-        self._node, self._relay, self._locator = node, relay, locator
-        self._transfers, self._collector = transfers, collector
-        self._keeper_requests, self._listings, self._task_finder = keeper_requests, listings, task_finder
+    _node: Node
+    _relay: Relay
+    _locator: Locator
+    _transfers: Transfers
+    _collector: BlobCollector
+    _keeper_requests: KeeperRequests
+    _listings: MeshListings
+    _task_finder: TaskFinder
 
     async def answer(self, request: Request) -> Reply:
         kind = request.WhichOneof("question")
@@ -49,7 +45,7 @@ class Dispatcher:
             raise Refused(f"a blob's digest must have {DIGEST_BYTES} bytes")
         match kind:
             case None:
-                raise Refused(f"agent {self._node.me.name} is of an older release, which lacks this request")
+                raise unknown_request(self._node.me.name)
             case "greeting":
                 return Reply(greeting=self._greet(request.greeting))
             case "list_bags":

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
@@ -12,12 +13,12 @@ from bagflow_agent.core.node import Node
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_agent.daemon.api.eviction import bags_to_evict
-from bagflow_agent.daemon.net.failures import Failed, unavailable
+from bagflow_agent.daemon.net.failures import Failed, unavailable, unknown_request
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.ledger_thread import LedgerThread
 from bagflow_agent.daemon.store.transfers import Transfers
-from bagflow_common.errors import OutOfOrder, Refused
+from bagflow_common.errors import OutOfOrder
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry
@@ -44,20 +45,16 @@ _ROWS_PER_PAGE = 2048
 _APPEND_FIELDS = frozenset(("stamp", "round", "recorded_unix_s", "total", "horizon", "blobs"))
 
 
+@dataclass(slots=True)
 class KeeperRequests:
     """Applies each request to the bag's keeper, and answers once the change is safe."""
 
-    def __init__(
-        self,
-        node: Node,
-        steps: Steps,
-        ledger: LedgerThread,
-        is_erasing: Callable[[str], bool],
-        transfers: Transfers,
-        collector: BlobCollector,
-    ) -> None:
-        self._node, self._steps, self._ledger, self._is_erasing = node, steps, ledger, is_erasing
-        self._transfers, self._collector = transfers, collector
+    _node: Node
+    _steps: Steps
+    _ledger: LedgerThread
+    _is_erasing: Callable[[str], bool]
+    _transfers: Transfers
+    _collector: BlobCollector
 
     async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
         """`back` leads to the client's agent, which has the request's blobs."""
@@ -85,7 +82,7 @@ class KeeperRequests:
                 if not transfers.blobs.has(get.blob.digest):  # it was damaged, or a client names no bag
                     await self._bring(bag, [get.blob], back)
                 return Reply(blob_chunk=BlobChunk(offset=get.offset, data=await transfers.read(get)))
-        raise Refused(f"agent {self._node.me.name} is of an older release, which lacks this request")
+        raise unknown_request(self._node.me.name)
 
     async def answer_request(self, question: Question) -> Finding:
         return Finding(reply=await self.serve(question.request, question.back))
@@ -174,8 +171,7 @@ class KeeperRequests:
     async def _watch(self, bag: str, watch: Watch) -> News:
         seen = decode_version(watch.seen)
         deadline = time.monotonic() + _LONG_POLL_S
-        news = News()
-        keeper = self._keeper(bag)
+        news, keeper = News(), self._keeper(bag)
         while True:
             safe = dict(keeper.safe_state.version)
             if not covers(seen, safe):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.relay import Relay
@@ -21,21 +22,17 @@ _SHARERS_BUDGET_S = 1.5
 _KEEPER_AND_COPIES = 3
 
 
+@dataclass(slots=True)
 class MeshListings:
     """Both ends of the surveys behind `status`, `peers`, and the check for a shared directory."""
 
-    def __init__(
-        self,
-        node: Node,
-        relay: Relay,
-        transfers: Transfers,
-        collector: BlobCollector,
-        forgotten: dict[str, None],
-        describe_waits: Callable[[str, Share], None],
-        lacking_packages: Callable[[Sequence[bytes]], Awaitable[list[bytes]]],
-    ) -> None:
-        self._node, self._relay, self._transfers, self._collector = node, relay, transfers, collector
-        self._forgotten, self._describe_waits, self._lacking_packages = forgotten, describe_waits, lacking_packages
+    _node: Node
+    _relay: Relay
+    _transfers: Transfers
+    _collector: BlobCollector
+    _forgotten: dict[str, None]  # oldest first
+    _describe_waits: Callable[[str, Share], None]
+    _lacking_packages: Callable[[Sequence[bytes]], Awaitable[list[bytes]]]
 
     async def bags(self, wanted: ListBags) -> Bags:
         answer = await self._survey(Question(list_bags=wanted))

@@ -70,16 +70,13 @@ class _ClientSession:
         self, agent_name: str, dispatcher: Dispatcher, collector: BlobCollector, home: HomeSession, stream: _Stream
     ) -> None:
         self.open_bags: set[str] = set()
-        self._agent_name = agent_name
-        self._dispatcher = dispatcher
-        self._collector = collector
-        self._home = home
-        self._stream = stream
+        self._agent_name, self._dispatcher, self._collector = agent_name, dispatcher, collector
+        self._home, self._stream = home, stream
         self._places = asyncio.Semaphore(MAX_REQUESTS_PER_SESSION)
         self._writing = asyncio.Lock()
         self._requests = Background()
         self._touches = Background()
-        self._uploads: dict[bytes, contextlib.ExitStack] = {}  # pinned until a bag names them
+        self._uploads: set[bytes] = set()  # pinned until a bag names them
 
     async def serve(self) -> None:
         try:
@@ -95,14 +92,13 @@ class _ClientSession:
         finally:
             await self._requests.cancel()
             await self._touches.cancel()
-            for pin in self._uploads.values():
-                pin.close()
+            self._collector.unpin(self._uploads)
 
     async def _reply_to(self, request: Request) -> None:
         try:
-            self._before(request)
+            self._note_request(request)
             reply = await self._answer(request)
-            self._after(request)
+            self._unpin_named_uploads(request)
         except Exception as error:
             reply = Reply(failure=failure_of(error, self._agent_name))
         reply.id = request.id
@@ -119,31 +115,32 @@ class _ClientSession:
             case "await_questions":
                 return Reply(client_questions=await self._home.poll())
             case "offer_home":
-                self._home.bags.add(request.bag)
+                self._home.offer(request.bag)
             case "client_answer":
                 self._home.finish(request.client_answer)
             case _:
                 return await self._dispatcher.answer(request)
         return Reply(done=Nothing())
 
-    def _before(self, request: Request) -> None:
+    def _note_request(self, request: Request) -> None:
         kind = request.WhichOneof("question")
         if kind == "put_blob" and (digest := request.put_blob.blob.digest) not in self._uploads:
-            self._uploads[digest] = contextlib.ExitStack()
-            self._uploads[digest].enter_context(self._collector.pinned([request.put_blob.blob]))
+            self._uploads.add(digest)
+            self._collector.pin([digest])
         elif kind in ("create", "append") or (kind == "watch" and request.watch.keeps_open):
             bag = request.bag or request.create.id
             if bag not in self.open_bags:
                 self.open_bags.add(bag)
                 self._touches.start(self._keep_open(bag))
 
-    def _after(self, request: Request) -> None:
+    def _unpin_named_uploads(self, request: Request) -> None:
         if self._uploads:
             append, answer = request.append, request.client_answer.answer
             others = (*append.seal.snapshot, *request.retry.snapshot, answer.file.blob, answer.listing.blob)
             for blob in (*blobs_of(append.tasks, append.reused, request.create), *others):
-                if pin := self._uploads.pop(blob.digest, None):
-                    pin.close()
+                if blob.digest in self._uploads:
+                    self._uploads.remove(blob.digest)
+                    self._collector.unpin([blob.digest])
                     if bag := request.bag or request.create.id:
                         self._collector.drop_with(bag, blob)
 

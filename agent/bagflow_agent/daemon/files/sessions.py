@@ -17,7 +17,7 @@ class HomeSession:
     """The questions that wait for one client, and the bags for which it answers."""
 
     def __init__(self) -> None:
-        self.bags: set[str] = set()  # the client has offered to answer for these bags' homes
+        self._bags: set[str] = set()
         self._ids = itertools.count(1)
         self._unsent: dict[int, HomeQuestion] = {}
         self._awaited: dict[int, asyncio.Future[HomeAnswer | None]] = {}
@@ -25,9 +25,12 @@ class HomeSession:
         self._polls = 0
         self._polled_at = time.monotonic()
 
-    @property
-    def is_attentive(self) -> bool:
-        return bool(self._polls) or time.monotonic() < self._polled_at + _SILENCE_S
+    def offer(self, bag: str) -> None:
+        self._bags.add(bag)
+
+    def answers_for(self, bag: str) -> bool:
+        """False while the client is suspended."""
+        return bag in self._bags and (bool(self._polls) or time.monotonic() < self._polled_at + _SILENCE_S)
 
     async def ask(self, question: HomeQuestion) -> HomeAnswer | None:
         """None if the client has gone or stopped."""
@@ -36,7 +39,7 @@ class HomeSession:
         self._unsent[key] = question
         self._has_questions.set()
         try:
-            while self.is_attentive and not answer.done():
+            while self.answers_for(question.bag) and not answer.done():
                 await asyncio.wait([answer], timeout=_SILENCE_S)
             return answer.result() if answer.done() else None
         finally:
@@ -81,6 +84,4 @@ class HomeSessions:
         session.close()
 
     def serving(self, bag: str) -> HomeSession | None:
-        return next(
-            (session for session in reversed(self._sessions) if bag in session.bags and session.is_attentive), None
-        )
+        return next((session for session in reversed(self._sessions) if session.answers_for(bag)), None)

@@ -25,12 +25,8 @@ class SnapshotReader:
     def __init__(
         self, bag: str, relay: Relay, locator: Locator, bring: Callable[[Blob], Awaitable[Path]], round_number: int
     ) -> None:
-        self._round = round_number
+        self._bag, self._relay, self._locator, self._bring, self._round = bag, relay, locator, bring, round_number
         self._repaired: dict[bytes, File] | None = None
-        self._bag = bag
-        self._relay = relay
-        self._locator = locator
-        self._bring = bring
         self._loading = asyncio.Lock()
         self._is_loaded = False
         self._listings: dict[bytes, bytes] = {}
@@ -40,7 +36,7 @@ class SnapshotReader:
         self._empty_files = functools.lru_cache(_PACKS_REMEMBERED)(self._find_empty_files)
 
     async def answer(self, question: HomeQuestion) -> HomeAnswer | None:
-        """None if it lacks the path, or is out of reach, or the bag has none yet. Raises OSError for a full disk."""
+        """None if the snapshot lacks the path, is out of reach or is not made yet. Raises OSError for a full disk."""
         try:
             async with self._loading:
                 if not self._is_loaded:

@@ -47,7 +47,7 @@ class _Known:
 
 
 # The closed paths that a task names, and so may see although other tasks may not.
-_Privilege: TypeAlias = tuple[bytes, ...]
+_ClosedPaths: TypeAlias = tuple[bytes, ...]
 
 
 class HomeView:
@@ -94,10 +94,10 @@ class HomeView:
                 return Content(file, await self.client.bring(file.blob))
             except LookupError:
                 pass  # the home may still have it
-        privilege = self._privilege(task, path)
-        key = "read", path, privilege if may_be_closed(path) else ()
+        closed = self._closed_paths(task, path)
+        key = "read", path, closed if may_be_closed(path) else ()
         while True:
-            content = await self._get(key, task, self._question(task, privilege, HomeQuestion(file=path)))
+            content = await self._get(key, task, self._question(task, closed, HomeQuestion(file=path)))
             assert isinstance(content, Content)
             try:
                 if content.file.HasField("blob"):  # it may have left the cache since
@@ -115,7 +115,7 @@ class HomeView:
         return [repaired.get(file.path, file) for file in files]
 
     async def ask(self, question: bytes) -> bytes:
-        """Something that only the client's memory holds. The answer is neither cached nor written."""
+        """Ask for something that only the client's memory holds. The answer is neither cached nor written."""
         answer = await self.client.ask(HomeQuestion(opaque=question))
         if answer.HasField("refusal"):
             raise Withheld(answer.refusal.message, answer.refusal.errno)
@@ -154,7 +154,7 @@ class HomeView:
         directory, name = os.path.split(path)
         return _is_same((await self._listed(task, directory, name)).by_name.get(name), file)
 
-    def _privilege(self, task: Task, path: bytes) -> _Privilege:
+    def _closed_paths(self, task: Task, path: bytes) -> _ClosedPaths:
         if self._words is None or is_within(path, self._directory):
             return ()
         words = (mention.text for mention in self._words.reach_of(task.number, task.values))
@@ -168,16 +168,16 @@ class HomeView:
             and not is_within(other, self._directory)
         )
 
-    def _question(self, task: Task, privilege: _Privilege, question: HomeQuestion) -> HomeQuestion:
+    def _question(self, task: Task, closed: _ClosedPaths, question: HomeQuestion) -> HomeQuestion:
         if task.outside:
             question.task.outside.extend(task.outside)
-        if privilege:
+        if closed:
             question.task.MergeFrom(Task(number=task.number, values=task.values))
         return question
 
     async def _listed(self, task: Task, directory: bytes, name: bytes | None) -> _Listed:
-        privilege = self._privilege(task, directory)
-        whole, single = ("list", directory, privilege), ("name", directory, privilege, name)
+        closed = self._closed_paths(task, directory)
+        whole, single = ("list", directory, closed), ("name", directory, closed, name)
         question = HomeQuestion(directory=directory, name=name)
         known = self._cache.get(whole)
         if known and known.as_of >= task.number and (isinstance(known.value, _Listed) or name is None):
@@ -190,12 +190,12 @@ class HomeView:
             key, question.only_name = single, is_costly or name == b"." or directory in self._huge
             if not question.only_name:
                 # Whoever asks first for a name brings the whole listing, if the directory is not huge.
-                first = self._question(task, privilege, question)
+                first = self._question(task, closed, question)
                 await self._flights.join((self._round, "first", whole), lambda: self._learn(single, task, first))
                 if (known := self._cache.get(whole)) and known.as_of >= task.number:
                     key = whole if isinstance(known.value, _Listed) else single
                 question = HomeQuestion(directory=directory, name=name, only_name=directory in self._huge)
-        listed = await self._get(key, task, self._question(task, privilege, question))
+        listed = await self._get(key, task, self._question(task, closed, question))
         assert isinstance(listed, _Listed)
         return listed
 

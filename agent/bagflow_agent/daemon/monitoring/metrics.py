@@ -6,6 +6,7 @@ import logging
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
 
@@ -78,16 +79,15 @@ class _MetricsServer(ThreadingWSGIServer):
             self._places.release()
 
 
+@dataclass(eq=False)
 class _AgentCollector(Collector):
     """Turns a reading into metrics at each scrape."""
 
-    def __init__(self, observer: AgentObserver) -> None:
-        self._observer = observer
+    observer: AgentObserver
 
-    def collect(self) -> Iterator[Metric]:
-        reading = self._observer.look()
-        yield from _agent_metrics(reading)
-        yield from _bag_metrics(reading)
+    def collect(self) -> list[Metric]:
+        reading = self.observer.read_from_thread()
+        return [*_agent_metrics(reading), *_bag_metrics(reading)]
 
 
 def _agent_metrics(reading: AgentReading) -> Iterator[Metric]:

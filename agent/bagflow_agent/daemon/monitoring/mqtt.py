@@ -30,7 +30,7 @@ PUBLISH_EVERY_S = 2.0
 _KEEPALIVE_S = 10
 _ANSWER_WITHIN_S = 5.0
 _RETRY_PAUSES_S = (1.0, 2.0, 4.0, 8.0)
-_FAREWELL_S = 2.0
+_CLOSING_S = 2.0
 _AT_LEAST_ONCE = 1
 
 
@@ -45,7 +45,7 @@ async def publishing(url: str, settings: AgentSettings, observer: AgentObserver)
     finally:
         if not publisher.ending.done():
             publisher.ending.set_result(None)
-        await asyncio.to_thread(thread.join, _FAREWELL_S)
+        await asyncio.to_thread(thread.join, _CLOSING_S)
 
 
 class _Publisher:
@@ -59,7 +59,7 @@ class _Publisher:
         self._bags: dict[str, BagProgress | None] = {}  # as the broker retains them; None if that is unknown
         self._failures = 0
         self._trouble = ""
-        # The library's log repeats what `_note` says.
+        # The library's log repeats what `_report_trouble` says.
         logging.getLogger("mqtt").disabled = True
         self._new_client = functools.partial(
             aiomqtt.Client,
@@ -69,14 +69,14 @@ class _Publisher:
             password=password_for(broker, settings),
             tls_context=tls_for(broker, settings),
             identifier=f"bagflow{observer.me.id:016x}",  # 23 letters and digits, which every broker must take
-            will=aiomqtt.Will(self._topic, self._last_words("lost"), _AT_LEAST_ONCE, retain=True),
+            will=aiomqtt.Will(self._topic, self._final_state("lost"), _AT_LEAST_ONCE, retain=True),
             keepalive=_KEEPALIVE_S,
             timeout=_ANSWER_WITHIN_S,
         )
 
     def run(self) -> None:
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            # A dropped client leaves behind errors that nobody retrieved, and that `_note` has already told.
+            # A dropped client leaves behind errors that nobody retrieved, and that `_report_trouble` has already told.
             runner.get_loop().set_exception_handler(lambda _, context: log.debug("MQTT: %s", context["message"]))
             runner.run(self._keep_connecting())
 
@@ -87,7 +87,7 @@ class _Publisher:
                 async with self._new_client() as client, self._lost_on_failure(client):
                     await self._keep_publishing(client, ending)
             except (aiomqtt.MqttError, OSError) as error:
-                self._note(str(error) or "the agent is too busy")
+                self._report_trouble(str(error) or "the agent is too busy")
                 await asyncio.wait([ending], timeout=_RETRY_PAUSES_S[min(self._failures, len(_RETRY_PAUSES_S)) - 1])
 
     @contextlib.asynccontextmanager
@@ -97,21 +97,21 @@ class _Publisher:
             yield
         except (aiomqtt.MqttError, OSError):
             with contextlib.suppress(aiomqtt.MqttError):
-                await client.publish(self._topic, self._last_words("lost"), retain=True)  # waits for no answer
+                await client.publish(self._topic, self._final_state("lost"), retain=True)  # waits for no answer
             raise
 
     async def _keep_publishing(self, client: aiomqtt.Client, ending: asyncio.Future[AgentReading | None]) -> None:
         log.info("publishing to the MQTT broker at %s, under %s/", self._broker.address, self._broker.prefix)
         self._bags = dict.fromkeys(self._bags)  # a broker that restarts may lose what it retained
         while not ending.done():
-            reading = self._observer.look()
+            reading = self._observer.read_from_thread()
             await self._publish(client, self._topic, _stamped(_agent_state(reading)))
             await self._publish_bags(client, reading)
             self._failures, self._trouble = 0, ""
             await asyncio.wait([ending], timeout=PUBLISH_EVERY_S)
         if last := ending.result():
             await self._publish_bags(client, last)
-        await self._publish(client, self._topic, self._last_words("left" if last else "lost"))
+        await self._publish(client, self._topic, self._final_state("left" if last else "lost"))
 
     async def _publish_bags(self, client: aiomqtt.Client, reading: AgentReading) -> None:
         shown = {progress.bag: progress for progress in reading.bags}
@@ -128,7 +128,7 @@ class _Publisher:
     async def _publish(self, client: aiomqtt.Client, topic: str, payload: str) -> None:
         await client.publish(topic, payload, _AT_LEAST_ONCE, retain=True)
 
-    def _note(self, trouble: str) -> None:
+    def _report_trouble(self, trouble: str) -> None:
         self._failures += 1
         if trouble != self._trouble:
             self._trouble = trouble
@@ -139,7 +139,7 @@ class _Publisher:
     def _topic_of(self, kind: str, name: str) -> str:
         return f"{self._broker.prefix}/{kind}/{quote(name, safe='')}"
 
-    def _last_words(self, state: str) -> str:
+    def _final_state(self, state: str) -> str:
         return json.dumps({"name": self._observer.me.name, "state": state})
 
 

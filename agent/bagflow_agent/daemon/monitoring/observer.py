@@ -73,8 +73,8 @@ class AgentObserver:
             self._task_seconds += result.seconds
         self._report(news)
 
-    def look(self) -> AgentReading:
-        """For other threads. Raises TimeoutError if the agent's loop does not answer."""
+    def read_from_thread(self) -> AgentReading:
+        """Raises TimeoutError if the agent's loop does not answer."""
         return asyncio.run_coroutine_threadsafe(self.reading(), self._loop).result(_PATIENCE_S)
 
     def has_forgotten(self, bag: str) -> bool:

@@ -99,11 +99,11 @@ async def find(addresses: Sequence[str], expected: int, mine: Hello, key: Secret
         return ReachedAgent(address, channels[address], await ping(channels[address], mine))
 
     try:
-        contact = await _race(attempt, list(dict.fromkeys(addresses))[:MAX_ADDRESSES], expected, mine.agent.id)
+        found = await _race(attempt, list(dict.fromkeys(addresses))[:MAX_ADDRESSES], expected, mine.agent.id)
         for address in list(channels):
-            if address != contact.address:
+            if address != found.address:
                 await channels.pop(address).close()
-        yield contact
+        yield found
     finally:
         for channel in channels.values():
             await channel.close()
@@ -126,14 +126,14 @@ async def _race(
                     answers.append(task.result())
                 except DialError as error:
                     errors.append(error)
-            for contact in answers:
-                if contact.hello.agent.id == expected or (not expected and contact.hello.agent.id != me):
-                    return contact
+            for found in answers:
+                if found.hello.agent.id == expected or (not expected and found.hello.agent.id != me):
+                    return found
     finally:
         for task in pending:
             task.cancel()
     if answers:
-        return min(answers, key=lambda contact: contact.hello.agent.id == me)
+        return min(answers, key=lambda found: found.hello.agent.id == me)
     raise max(errors, key=lambda error: error.is_refusal, default=DialError("it accepts no connections"))
 
 
@@ -143,8 +143,8 @@ def open_stream(channel: grpc.aio.Channel, method: str) -> "grpc.aio.StreamStrea
     return call()
 
 
-async def time_round_trip(contact: ReachedAgent, mine: Hello, delay_s: float) -> float:
+async def time_round_trip(found: ReachedAgent, mine: Hello, delay_s: float) -> float:
     started = time.monotonic()
     await sleep_until(started + delay_s)
-    await ping(contact.channel, mine)
+    await ping(found.channel, mine)
     return time.monotonic() - started

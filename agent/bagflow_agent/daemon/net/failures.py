@@ -20,6 +20,10 @@ def unavailable(message: str) -> Failed:
     return Failed(Failure.KIND_UNAVAILABLE, message)
 
 
+def unknown_request(agent_name: str) -> Refused:
+    return Refused(f"agent {agent_name} is of an older release, which lacks this request")
+
+
 def failure_of(error: Exception, agent_name: str) -> Failure:
     if isinstance(error, Failed):
         return Failure(kind=error.kind, message=str(error))

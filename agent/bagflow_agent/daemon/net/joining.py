@@ -29,7 +29,7 @@ class Joining:
             log.info("joined the mesh through %s" if dial or self._seeds else "%s has joined", peer.name)
 
     def failed(self, dial: Dial, error: DialError) -> None:
-        """Once it has been a member, an agent outlasts any refusal: it may hold the last copy of a bag."""
+        """An agent that has once joined stays whoever refuses it, since it may have the last copy of a bag."""
         if not self.is_seed(dial):
             return
         for address in sorted(self._seeds.intersection(dial.addresses)):

@@ -1,4 +1,4 @@
-"""An agent's links: opening them from either end, so that both ends agree on one link a pair."""
+"""Opens links from either end, so that each pair of agents agrees on one link."""
 
 import asyncio
 import contextlib
@@ -54,8 +54,7 @@ class Linker:
     def __init__(
         self, me: AgentInfo, key: Secret, links: OpenLinks, events: LinkEvents, delay_s: Callable[[AgentInfo], float]
     ) -> None:
-        self._me, self._key, self._events, self._delay_s = me, key, events, delay_s
-        self._links = links
+        self._me, self._key, self._links, self._events, self._delay_s = me, key, links, events, delay_s
         # Links that this agent has offered to diallers, and those that then await their bulk lane, by name.
         self._offers: dict[int, tuple[int, asyncio.Event]] = {}
         self._awaiting_bulk: dict[int, OpenLink] = {}
@@ -108,16 +107,16 @@ class Linker:
     async def _probe(self, probe: RttProbe) -> None:
         rtt_s = None
         with contextlib.suppress(DialError):
-            async with find(probe.addresses, probe.peer, self._hello(), self._key) as contact:
-                if contact.hello.agent.id == probe.peer:
-                    rtt_s = await time_round_trip(contact, self._hello(), self._delay_s(contact.hello.agent))
+            async with find(probe.addresses, probe.peer, self._hello(), self._key) as found:
+                if found.hello.agent.id == probe.peer:
+                    rtt_s = await time_round_trip(found, self._hello(), self._delay_s(found.hello.agent))
         self._events.probed(probe, rtt_s)
 
     async def _dial(self, dial: Dial) -> None:
         try:
-            async with find(dial.addresses, dial.peer, self._hello(), self._key) as contact:
-                reached = contact.hello.agent.id
-                if reached != self._me.id and reached not in self._links and await self._open(dial, contact):
+            async with find(dial.addresses, dial.peer, self._hello(), self._key) as found:
+                reached = found.hello.agent.id
+                if reached != self._me.id and reached not in self._links and await self._open(dial, found):
                     return
         except DialError as error:
             self._events.dial_failed(dial, 0, error)
@@ -127,13 +126,13 @@ class Linker:
                 self._adopt(OverlayKind.OVERLAY_KIND_DECENTRALIZED)
             self._events.dial_failed(dial, reached if reached == self._me.id or reached in self._links else 0, None)
 
-    async def _open(self, dial: Dial, contact: ReachedAgent) -> bool:
+    async def _open(self, dial: Dial, found: ReachedAgent) -> bool:
         """Carries the link until it ends. False if it gave way to the peer's own dial."""
-        peer = contact.hello.agent
-        control = open_stream(contact.channel, "Control")
+        peer = found.hello.agent
+        control = open_stream(found.channel, "Control")
         try:
             async with asyncio.timeout(HANDSHAKE_S):
-                check_hello(contact.hello, self._events.overlay_kind)
+                check_hello(found.hello, self._events.overlay_kind)
                 started = time.monotonic()
                 await self._write_late(control, Packet(hello=self._hello()), peer)
                 theirs = (await read_packet(control)).hello
@@ -151,7 +150,7 @@ class Linker:
         link.control.put("packet", naming)
         link.bulk.put("packet", naming)
         self._establish(link, theirs, dial, rtt_s)
-        async with tls.open_channel(contact.address, self._key) as channel:
+        async with tls.open_channel(found.address, self._key) as channel:
             bulk = open_stream(channel, "Bulk")
             await asyncio.gather(link.serve(link.control, control), link.serve(link.bulk, bulk))
         return True

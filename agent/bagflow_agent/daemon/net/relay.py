@@ -5,6 +5,7 @@ Each hop asks the next and waits, so a broken link fails every question across i
 
 import asyncio
 import contextlib
+import copy
 import itertools
 import math
 import random
@@ -14,9 +15,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from cachetools import FIFOCache
 
 from bagflow_agent.core.node import Node
-from bagflow_agent.daemon.net.failures import Failed, failure_of, unavailable
+from bagflow_agent.daemon.net.failures import Failed, failure_of, unavailable, unknown_request
 from bagflow_common.background import Background
-from bagflow_common.errors import Refused
 from bagflow_proto.limits import MAX_MESSAGE_BYTES, MIB
 from bagflow_proto.v1.relay_pb2 import Answer, Finding, Question, Relayed, Survey
 
@@ -49,22 +49,16 @@ class Relay:
         """Ask the agent at the end of the path, or this one if the path is empty. Raises `Failed`."""
         question.onward[:] = path
         answer = await self._pass_on(question)
-        if answer.findings:
-            return answer.findings[0]
-        return Finding(path=path)
+        return answer.findings[0] if answer.findings else Finding(path=path)
 
     async def survey(self, question: Question, max_rtt_s: float = 0.0, budget_s: float = SURVEY_BUDGET_S) -> Answer:
         """Ask every agent, this one included, until all have answered or one is decisive."""
         question.survey.CopyFrom(Survey(nonce=random.getrandbits(64), budget_s=budget_s, max_rtt_s=max_rtt_s))
         return await self._spread(question)
 
-    async def canvass(self, paths: Sequence[Sequence[int]], question: Question, budget_s: float) -> Answer:
+    async def ask_each(self, paths: Sequence[Sequence[int]], question: Question, budget_s: float) -> Answer:
         """Ask along all of these paths at once, until all have answered or one is decisive."""
-        asking = []
-        for path in paths:
-            own = Question()
-            own.CopyFrom(question)
-            asking.append(asyncio.create_task(self._ask_or_partial(path, own)))
+        asking = [asyncio.create_task(self._ask_or_partial(path, copy.deepcopy(question))) for path in paths]
         merged = Answer()
         try:
             async with asyncio.timeout(budget_s):
@@ -120,7 +114,7 @@ class Relay:
             return await self._ask_neighbour(question.onward.pop(0), question)
         handler = self._handler_for(question.WhichOneof("topic") or "")
         if handler is None:
-            raise Refused(f"agent {self._node.me.name} is of an older release, which lacks this request")
+            raise unknown_request(self._node.me.name)
         answer = Answer()
         if (finding := await handler(question)) is not None:
             answer.findings.add().CopyFrom(finding)
@@ -172,7 +166,7 @@ class Relay:
             for peer, neighbour in self._node.overlay.neighbours.items()
             if peer not in question.back and neighbour.rtt.floor_s <= (survey.max_rtt_s or math.inf)
         ]
-        answer.MergeFrom(await self.canvass(paths, question, budget_s))
+        answer.MergeFrom(await self.ask_each(paths, question, budget_s))
         if answer.ByteSize() > MAX_MESSAGE_BYTES - MIB:  # sending it would break the link
             return Answer(partial=True)
         return answer

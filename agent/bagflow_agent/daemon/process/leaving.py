@@ -28,7 +28,7 @@ def handover_margin_s(lifetime_s: float) -> float:
 
 
 class Leaving:
-    """Watches for reasons to leave, and tells the node. It outlives a restart of the node, so no order is lost."""
+    """Watches for reasons to leave, and tells the node. An order to leave is not lost when the node restarts."""
 
     def __init__(self, grace_s: float) -> None:
         self.is_overdue = asyncio.Event()  # stop now, without handing over

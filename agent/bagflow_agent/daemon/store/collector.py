@@ -19,6 +19,7 @@ from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.background import cancel_all
 from bagflow_proto.limits import GIB, MIB
 from bagflow_proto.v1.bag_pb2 import Blob, Result
 
@@ -32,13 +33,13 @@ LEDGER_RESERVE_BYTES = 1 * MIB
 _TICK_S = 1.0
 _TIDY_INTERVAL_S = 60.0
 _AUDIT_INTERVAL_S = 5.0
-# From a blob's arrival until the entry that names it is written, or the client's request that names it comes.
+# A blob that has arrived waits this long for the ledger entry or the client's request that names it.
 _HOLD_S = 60.0
-# After a start, for the bags that need what an earlier agent left to make themselves known.
+# The blobs that an earlier agent left stay this long, so that the bags which need them can turn up.
 _RECLAIM_WITHIN_S = 10.0
 # A task with many large outputs reports the first only once it has stored the last.
 _REPORT_WITHIN_S = 600.0
-# How long a partial file may lie untouched: at all, and when room is short.
+# A partial file is deleted after lying untouched for the first time, or for the second if room is short.
 _RESUME_WITHIN_S, _STALLED_S = 3600.0, 120.0
 
 
@@ -63,7 +64,7 @@ class BlobCollector:
         self._pins: Counter[bytes] = Counter()
         self._holds: dict[tuple[str, bytes], float] = {}  # until when, for which bag
         self._unreported: dict[bytes, float] = {}  # outputs made here that the node may not know of yet
-        self._loose: dict[bytes, float] = {}  # to delete once unneeded and uncached, but not before these times
+        self._candidates: dict[bytes, float] = {}  # to delete once unneeded and uncached, but not before these times
         self._cached_files: dict[str, set[bytes]] = {}  # by the bag that takes them along when it is forgotten
         self._arrived_bytes = 0  # since the last trim
         self._tidy_at = self._audit_at = 0.0
@@ -71,17 +72,22 @@ class BlobCollector:
         self._short_of_room = False
         self._ticker = asyncio.create_task(self._tick())
 
+    def pin(self, digests: Iterable[bytes]) -> None:
+        self._pins.update(digests)
+
+    def unpin(self, digests: Iterable[bytes]) -> None:
+        for digest in digests:
+            self._pins[digest] -= 1
+            if not self._pins[digest]:
+                del self._pins[digest]
+
     @contextlib.contextmanager
     def pinned(self, blobs: Iterable[Blob]) -> Iterator[None]:
-        digests = [blob.digest for blob in blobs]
-        self._pins.update(digests)
+        self.pin(digests := [blob.digest for blob in blobs])
         try:
             yield
         finally:
-            for digest in digests:
-                self._pins[digest] -= 1
-                if not self._pins[digest]:
-                    del self._pins[digest]
+            self.unpin(digests)
 
     def hold(self, bag: str, blobs: Iterable[Blob]) -> None:
         """Keep blobs for a while, or until the bag is erased."""
@@ -92,7 +98,7 @@ class BlobCollector:
 
     def arrived(self, digest: bytes) -> None:
         """Whoever sent or fetched the blob has a while to put it to use."""
-        self._loose[digest] = time.monotonic() + _HOLD_S
+        self._candidates[digest] = time.monotonic() + _HOLD_S
 
     def cache(self, blobs: Iterable[Blob]) -> None:
         """Let users' files that are here stay for later bags."""
@@ -113,13 +119,13 @@ class BlobCollector:
         """Somebody knows of the blob, so if it was made here, it has been reported."""
         self._note_produced()
         self._unreported.pop(digest, None)
-        if self._loose.get(digest):  # a slow link may need more than one hold to fetch it
+        if self._candidates.get(digest):  # a slow link may need more than one hold to fetch it
             self.arrived(digest)
 
     async def discard(self, bag: str, digests: Iterable[bytes]) -> None:
         """Delete the blobs of an erased bag, unless something else needs them."""
         self._let_go(bag, digests)
-        await self._drop_loose()
+        await self._sweep()
 
     def make_room(self) -> None:
         self._short_of_room = True
@@ -137,21 +143,20 @@ class BlobCollector:
                 )
 
     async def close(self) -> None:
-        self._ticker.cancel()
-        await asyncio.gather(self._ticker, return_exceptions=True)
+        await cancel_all([self._ticker])
 
     def room_bytes(self) -> int:
         return shutil.disk_usage(self._blobs.root).free - LEDGER_RESERVE_BYTES
 
     async def _tick(self) -> None:
         left = await asyncio.to_thread(self._blobs.take_stock)
-        self._loose = dict.fromkeys(left, time.monotonic() + _RECLAIM_WITHIN_S) | self._loose
+        self._candidates = dict.fromkeys(left, time.monotonic() + _RECLAIM_WITHIN_S) | self._candidates
         while True:
             await asyncio.sleep(_TICK_S)
             now = time.monotonic()
             self._holds = {key: until for key, until in self._holds.items() if until > now}
             try:
-                await self._drop_loose()
+                await self._sweep()
                 if now > self._audit_at:
                     self._audit_at = now + _AUDIT_INTERVAL_S
                     await self._audit()
@@ -183,7 +188,7 @@ class BlobCollector:
         while self._blobs.produced:
             digest = self._blobs.produced.popleft()
             self._unreported[digest] = time.monotonic() + _REPORT_WITHIN_S
-            self._loose[digest] = 0.0
+            self._candidates[digest] = 0.0
 
     def _in_use(self) -> set[bytes]:
         now, node = time.monotonic(), self._node
@@ -200,32 +205,32 @@ class BlobCollector:
     def _let_go(self, bag: str, digests: Iterable[bytes]) -> None:
         self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
         if freed := dict.fromkeys(digests, 0.0):
-            self._loose |= freed
+            self._candidates |= freed
             # What stays now counts as cache, which may put that over its limit.
             self._may_exceed_limit = True
             self._tidy_at = min(self._tidy_at, time.monotonic() + _AUDIT_INTERVAL_S)
 
-    async def _drop_loose(self) -> None:
+    async def _sweep(self) -> None:
         for bag in [bag for bag in self._cached_files if self._node.is_forgotten(bag)]:
             self._let_go(bag, self._cached_files.pop(bag))
         self._note_produced()
         now, since_unix_s = time.monotonic(), time.time()
-        due = {digest for digest, not_before in self._loose.items() if not_before <= now}
+        due = {digest for digest, not_before in self._candidates.items() if not_before <= now}
         if not due or not (unneeded := due - self._in_use()):
             return
         for digest in unneeded:
-            del self._loose[digest]
+            del self._candidates[digest]
         unneeded = unneeded.difference(*self._cached_files.values())
         try:
-            await asyncio.to_thread(self._blobs.drop_partials_of, unneeded, since_unix_s)
+            await asyncio.to_thread(self._blobs.drop_partials, since_unix_s, unneeded)
             spared = await self._delete(await asyncio.to_thread(self._blobs.uncacheable, unneeded), since_unix_s)
         except (OSError, Failed):
-            self._loose = dict.fromkeys(unneeded, 0.0) | self._loose
+            self._candidates = dict.fromkeys(unneeded, 0.0) | self._candidates
             raise
-        self._loose = dict.fromkeys(spared, 0.0) | self._loose
+        self._candidates = dict.fromkeys(spared, 0.0) | self._candidates
 
     async def _trim(self, wanted_bytes: int) -> None:
-        """Evict the least recently used files, until the cache is within its limit and has freed so much."""
+        """Evict the least recently used files, until the cache is within its limit and `wanted_bytes` are freed."""
         self._arrived_bytes, self._may_exceed_limit = 0, False
         if wanted_bytes:
             await asyncio.to_thread(self._blobs.drop_partials, time.time() - _STALLED_S)

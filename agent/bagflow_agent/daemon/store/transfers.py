@@ -12,11 +12,11 @@ from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
-from bagflow_agent.daemon.store.sources import LARGE_BLOB_BYTES, Sources, WantedBlob
+from bagflow_agent.daemon.store.sources import LARGE_BLOB_BYTES, Sources
 from bagflow_agent.storage.blobs import DIGEST_BYTES, BlobStore, PartialBlob, WrongContent
+from bagflow_common.background import cancel_all
 from bagflow_common.errors import Refused
 from bagflow_proto.limits import BATCH_BYTES, KIB, MIB
-from bagflow_proto.v1 import relay_pb2
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure, GetBlob, PutBlob
 from bagflow_proto.v1.relay_pb2 import FindBlob, Finding, Question
@@ -31,14 +31,14 @@ _QUICK_S, _SLOW_S = 0.7, 2.0
 _SMALL_AT_ONCE, _LARGE_AT_ONCE = 16, 4
 # The pauses before searches in a row that bring no byte. They give a broken overlay a few seconds to mend.
 _PAUSES_S = (0.0, 0.2, 1.0, 2.0)
-_MAX_IDLE_ARRIVALS = 256
+_MAX_IDLE_INBOUND = 256
 
 
 @dataclass(slots=True)
 class _Inbound:
     """A blob that is arriving. All who bring the same blob take turns to write through this."""
 
-    arrival: PartialBlob | None = None
+    partial: PartialBlob | None = None
     users: int = 0
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -49,10 +49,7 @@ class Transfers:
     def __init__(self, node: Node, blobs: BlobStore, relay: Relay, sources: Sources, collector: BlobCollector) -> None:
         self.blobs = blobs
         self.fetched_bytes = 0
-        self._node = node
-        self._relay = relay
-        self._collector = collector
-        self._sources = sources
+        self._node, self._relay, self._sources, self._collector = node, relay, sources, collector
         self._fetching: dict[bytes, asyncio.Task[Exception | None]] = {}
         self._inbound: dict[bytes, _Inbound] = {}
         self._arrived_at: dict[int, float] = {}  # of the last chunk over each link
@@ -69,7 +66,7 @@ class Transfers:
         """Raises LookupError if no agent has one of the blobs, and OSError if it cannot be stored."""
         with self._collector.pinned(blobs):
             missing = deque({blob.digest: blob for blob in blobs if not self.blobs.use(blob.digest)}.values())
-            # A few at a time, so that the first failure spares the search for hundreds that a lost agent had.
+            # Only a few begin at a time, so that one failure spares the search for a lost agent's other blobs.
             begun: deque[asyncio.Task[Exception | None]] = deque()
             while missing or begun:
                 while missing and len(begun) < 2 * _SMALL_AT_ONCE:
@@ -100,18 +97,15 @@ class Transfers:
         raise Failed(Failure.KIND_NOT_FOUND, f"agent {self._node.me.name} lacks blob {digest.hex()[:12]}")
 
     async def close(self) -> None:
-        tasks = list(self._fetching.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._fetching.values())
 
     async def answer(self, question: Question) -> Finding:
         return Finding(data=await self.read(question.get_blob))
 
     def _is_on_its_way(self, digest: bytes, end: int) -> bool:
-        want, inbound = self._sources.wants.get(digest), self._inbound.get(digest)
-        has_bytes = inbound and inbound.arrival and inbound.arrival.offset >= end
-        return bool(want and want.role == relay_pb2.BLOB_ROLE_LEADING and not has_bytes)
+        inbound = self._inbound.get(digest)
+        has_bytes = inbound and inbound.partial and inbound.partial.offset >= end
+        return self._sources.is_leading(digest) and not has_bytes
 
     async def _fetch_one(self, bag: str, blob: Blob, hint: Sequence[int]) -> Exception | None:
         try:
@@ -136,7 +130,7 @@ class Transfers:
             if not pauses_s:
                 raise LookupError(f"cannot fetch blob {blob.digest.hex()[:12]} of {blob.size_bytes:,} bytes: {cause}")
             await asyncio.sleep(pauses_s.popleft())
-            self._sources.wants[blob.digest], path = WantedBlob(), None
+            path = None
             try:
                 async with turns:
                     if not self.blobs.has(blob.digest) and (path := await self._sources.choose(bag, wanted, hint)):
@@ -146,7 +140,7 @@ class Transfers:
                 if path and (isinstance(error, WrongContent) or error.kind == Failure.KIND_NOT_FOUND):
                     wanted.suspects.append(path[-1])
             finally:
-                del self._sources.wants[blob.digest]
+                self._sources.finish(blob.digest)
                 await self._tell_followers()
             if (offset := await self._write(blob, 0, b"")) > furthest:
                 furthest, pauses_s = offset, deque(_PAUSES_S)
@@ -154,8 +148,7 @@ class Transfers:
     async def _pull(self, blob: Blob, path: Sequence[int]) -> None:
         have = asked = await self._write(blob, 0, b"")
         chunk_bytes = _FIRST_CHUNK_BYTES
-        is_direct = len(path) == 1 and self._sources.wants[blob.digest].role == relay_pb2.BLOB_ROLE_LEADING
-        link = path[0] if is_direct else BEYOND
+        link = path[0] if len(path) == 1 and self._sources.is_leading(blob.digest) else BEYOND
         in_flight: deque[tuple[GetBlob, float, asyncio.Task[Finding]]] = deque()
         try:
             while have < blob.size_bytes:
@@ -177,9 +170,7 @@ class Transfers:
                 if have < get.offset + get.size_bytes:
                     raise WrongContent("a part of it went missing on the way")
         finally:
-            for _, _, asking in in_flight:
-                asking.cancel()
-            await asyncio.gather(*(asking for _, _, asking in in_flight), return_exceptions=True)
+            await cancel_all(asking for _, _, asking in in_flight)
 
     def _measure(self, link: int, size_bytes: int, asked_at: float) -> None:
         """Chunks overlap, so each counts only for the time since the last one came."""
@@ -190,30 +181,30 @@ class Transfers:
 
     async def _write(self, blob: Blob, offset: int, data: bytes) -> int:
         """Take whatever part of `data` comes next, and return how much of the blob is here."""
-        # Shielded, because the thread that writes cannot be stopped and must keep the lock.
+        # The write is shielded, because its thread cannot be stopped and must keep the lock.
         return await asyncio.shield(self._write_in_turn(blob, offset, data))
 
     async def _write_in_turn(self, blob: Blob, offset: int, data: bytes) -> int:
         async with self._turn_to_write(blob.digest) as inbound:
             if self.blobs.use(blob.digest):
-                inbound.arrival = None
+                inbound.partial = None
                 return blob.size_bytes
-            arrival = inbound.arrival
+            partial = inbound.partial
             try:
-                if arrival is None or arrival.blob != blob:
-                    arrival = await asyncio.to_thread(PartialBlob, self.blobs, blob)
-                    await self._collector.admit(blob.size_bytes - arrival.offset)
-                    inbound.arrival = arrival
-                if offset <= arrival.offset < offset + len(data) or arrival.offset == blob.size_bytes:
-                    await asyncio.to_thread(arrival.write, data[max(0, arrival.offset - offset) :])
+                if partial is None or partial.blob != blob:
+                    partial = await asyncio.to_thread(PartialBlob, self.blobs, blob)
+                    await self._collector.admit(blob.size_bytes - partial.offset)
+                    inbound.partial = partial
+                if offset <= partial.offset < offset + len(data) or partial.offset == blob.size_bytes:
+                    await asyncio.to_thread(partial.write, data[max(0, partial.offset - offset) :])
             except OSError:
-                inbound.arrival = None
+                inbound.partial = None
                 raise
-            if arrival.offset == blob.size_bytes:
-                inbound.arrival = None
+            if partial.offset == blob.size_bytes:
+                inbound.partial = None
                 self._collector.arrived(blob.digest)
         await self._tell_followers()
-        return arrival.offset
+        return partial.offset
 
     @contextlib.asynccontextmanager
     async def _turn_to_write(self, digest: bytes) -> AsyncIterator[_Inbound]:
@@ -224,7 +215,7 @@ class Transfers:
                 yield inbound
         finally:
             inbound.users -= 1
-            if not inbound.users and (inbound.arrival is None or len(self._inbound) > _MAX_IDLE_ARRIVALS):
+            if not inbound.users and (inbound.partial is None or len(self._inbound) > _MAX_IDLE_INBOUND):
                 del self._inbound[digest]
 
     async def _tell_followers(self) -> None:

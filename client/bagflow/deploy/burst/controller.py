@@ -25,6 +25,7 @@ from bagflow.deploy.up import clear, start
 from bagflow.errors import InputError, UnreachableError
 from bagflow.transport.remote import finished_count, is_running, list_bags, list_peers
 from bagflow.transport.session import Session
+from bagflow_common.background import Background
 from bagflow_common.files.host_mark import holder_elsewhere, marking
 from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
@@ -54,14 +55,50 @@ class _Tracked:
 
 
 @dataclass(slots=True)
-class _PoolState:
-    """A pool's launches, and how long it rests after failures."""
+class _LivePool(Supply):
+    """A pool's launches, from which it counts its supply, and how long it rests after failures."""
 
-    supply: Supply
     tracked: list[_Tracked] = field(default_factory=list)
-    failures: int = 0
-    rests_until: float = 0.0
-    turns: int = 0
+    _failures: int = 0
+    _rests_until: float = 0.0
+    _turns: int = 0
+
+    def take_stock(self, bags: Sequence[BagStatus], peers: Sequence[Peer], tell: Callable[[str], None]) -> None:
+        self.barred &= {bag.bag for bag in bags}
+        for tracked in self.tracked:
+            peer = next((peer for peer in peers if tracked.launch.named(peer.agent.name)), None)
+            tracked.is_present = peer is not None
+            if peer is None:
+                continue
+            if not tracked.has_joined:
+                tell(f"{self.pool.name}: {peer.agent.name} has joined")
+                tracked.on_trial = set() if tracked.is_inherited else {bag.bag for bag in bags}
+            tracked.has_joined, tracked.ask_at, self.sample = True, 0.0, peer.agent
+            if peer.running and not tracked.has_worked:
+                tracked.has_worked, self._failures = True, 0
+            self.learn_from(peer.agent.name, tracked.on_trial, bags)
+        coming = [tracked for tracked in self.tracked if not tracked.has_joined]
+        self.launched, self.coming = len(self.tracked), len(coming)
+        self.late = sum(tracked.age_s > self.pool.start_up_s for tracked in coming)
+        self.is_resting = time.monotonic() < self._rests_until
+
+    def add_launch(self, key_file: Path, join: list[str]) -> _Tracked:
+        pool, taken = self.pool, {tracked.launch.place for tracked in self.tracked}
+        # Places take turns, so that one broken host does not stand in the way of the others.
+        places = [place for place in pool.places if place not in taken] or pool.places
+        place, self._turns = places[self._turns % len(places)], self._turns + 1
+        launch = LaunchRecord(pool.provider, place, join[0], str(key_file), join, pool.name, python=pool.python)
+        self.tracked.append(_Tracked(launch, ask_at=time.monotonic() + _ASK_PROVIDER_EVERY_S[0]))
+        self.launched, self.coming = self.launched + 1, self.coming + 1
+        return self.tracked[-1]
+
+    def back_off(self, cause: str) -> str:
+        """Returns the message for the user."""
+        if self._rests_until <= time.monotonic():  # agents that fail together count once
+            self._failures += 1
+        rest_s = min(_BACK_OFF_S[0] * 2 ** min(self._failures - 1, 20), _BACK_OFF_S[1])
+        self._rests_until, self.is_resting = time.monotonic() + rest_s, True
+        return f"{self.pool.name}: {cause}; trying again in {rest_s:.0f} s"
 
 
 @contextlib.contextmanager
@@ -87,17 +124,14 @@ class Burst:
     def __init__(
         self, pools: Sequence[Pool], providers: Providers, session: Session, key_file: Path, tell: Callable[[str], None]
     ) -> None:
-        self._providers = providers
-        self._session = session
-        self._key_file = key_file
+        self._providers, self._session, self._key_file, self._tell = providers, session, key_file, tell
         self._key = key_at(key_file)
-        self._tell = tell
-        self._calls: set[asyncio.Task[None]] = set()
+        self._calls = Background()
         # For each bag, at its last looks: the time, the tasks finished, and the time that tasks had run.
         self._pace: dict[str, deque[tuple[float, int, float]]] = {}
         earlier = read_launches()
-        self._accounts = [
-            _PoolState(Supply(pool), [_Tracked(each, is_inherited=True) for each in earlier if each.pool == pool.name])
+        self._pools = [
+            _LivePool(pool, tracked=[_Tracked(each, is_inherited=True) for each in earlier if each.pool == pool.name])
             for pool in pools
         ]
 
@@ -118,25 +152,25 @@ class Burst:
                     is_lost = True
                 await asyncio.sleep(_LOOK_EVERY_S)
         finally:
-            await asyncio.gather(*self._calls)
-            absent = [(account, each) for account in self._accounts for each in account.tracked if not each.is_present]
-            await asyncio.gather(*(self._check(account, each, is_wanted=False) for account, each in absent))
+            await self._calls.join()
+            absent = [(live, each) for live in self._pools for each in live.tracked if not each.is_present]
+            await asyncio.gather(*(self._check(live, each, is_wanted=False) for live, each in absent))
 
     async def _look(self) -> None:
         bags = [bag for bag in await list_bags(self._session) if is_running(bag)]
         peers = await list_peers(self._session)
         self._pace = {bag.bag: self._pace.get(bag.bag, deque(maxlen=_PACE_LOOKS)) for bag in bags}
         backlogs = [backlog for bag in bags if (backlog := self._backlog(bag, peers)).waiting > 0]
-        for account in self._accounts:
-            self._take_stock(account, bags, peers)
-            is_wanted = any(account.supply.seats(backlog.spec) for backlog in backlogs)
-            for tracked in account.tracked:
+        for live in self._pools:
+            live.take_stock(bags, peers, self._tell)
+            is_wanted = any(live.seats(backlog.spec) for backlog in backlogs)
+            for tracked in live.tracked:
                 if not (tracked.is_present or tracked.is_busy) and tracked.ask_at <= time.monotonic():
-                    self._in_background(tracked, self._check(account, tracked, is_wanted))
+                    self._in_background(tracked, self._check(live, tracked, is_wanted))
         join: list[str] = []
-        while supply := next_to_grow([account.supply for account in self._accounts], backlogs):
+        while growing := next_to_grow(self._pools, backlogs):
             join = join or await join_addresses(self._session)
-            self._grow(next(account for account in self._accounts if account.supply is supply), join)
+            self._grow(growing, join)
 
     def _backlog(self, bag: BagStatus, peers: Sequence[Peer]) -> BagBacklog:
         unfit = {share.agent for share in bag.shares if share.unfit}
@@ -156,53 +190,26 @@ class Burst:
             task_s = max(bag.spec.estimate_s, busy_s / max(1, charged)) or (0.0 if able else math.inf)
         return BagBacklog(bag.spec, waiting, sum(seats), task_s)
 
-    def _take_stock(self, account: _PoolState, bags: Sequence[BagStatus], peers: Sequence[Peer]) -> None:
-        supply = account.supply
-        supply.barred &= {bag.bag for bag in bags}
-        for tracked in account.tracked:
-            peer = next((peer for peer in peers if tracked.launch.named(peer.agent.name)), None)
-            tracked.is_present = peer is not None
-            if peer is None:
-                continue
-            if not tracked.has_joined:
-                self._tell(f"{supply.pool.name}: {peer.agent.name} has joined")
-                tracked.on_trial = set() if tracked.is_inherited else {bag.bag for bag in bags}
-            tracked.has_joined, tracked.ask_at, supply.sample = True, 0.0, peer.agent
-            if peer.running and not tracked.has_worked:
-                tracked.has_worked, account.failures = True, 0
-            supply.learn_from(peer.agent.name, tracked.on_trial, bags)
-        coming = [tracked for tracked in account.tracked if not tracked.has_joined]
-        supply.launched, supply.coming = len(account.tracked), len(coming)
-        supply.late = sum(tracked.age_s > supply.pool.start_up_s for tracked in coming)
-        supply.is_resting = time.monotonic() < account.rests_until
-
-    def _grow(self, account: _PoolState, join: list[str]) -> None:
-        pool, taken = account.supply.pool, {tracked.launch.place for tracked in account.tracked}
-        # In turn, so that one broken host does not stand in the way of the others.
-        places = [place for place in pool.places if place not in taken] or pool.places
-        place, account.turns = places[account.turns % len(places)], account.turns + 1
-        launch = LaunchRecord(pool.provider, place, join[0], str(self._key_file), join, pool.name, python=pool.python)
-        account.tracked.append(tracked := _Tracked(launch, ask_at=time.monotonic() + _ASK_PROVIDER_EVERY_S[0]))
-        account.supply.launched += 1
-        account.supply.coming += 1
-        self._tell(f"{pool.name}: starting agent {len(account.tracked)} of at most {pool.limit}")
+    def _grow(self, live: _LivePool, join: list[str]) -> None:
+        pool, tracked = live.pool, live.add_launch(self._key_file, join)
+        self._tell(f"{pool.name}: starting agent {len(live.tracked)} of at most {pool.limit}")
         # A local agent needs no more reach than the mesh has.
         listen = "127.0.0.1:0" if pool.provider == "local" else None
         spec = dataclasses.replace(pool.agent, key=self._key, join=join, listen=listen)
 
         async def begin() -> None:
             try:
-                await start(self._providers, launch, spec)
+                await start(self._providers, tracked.launch, spec)
             except ProviderError as error:
-                if not launch.is_recorded:  # otherwise it may run after all, and counts until it is known to be gone
-                    account.tracked.remove(tracked)
-                self._back_off(account, str(error))
+                if not tracked.launch.is_recorded:  # otherwise it may yet run, and counts until it is known to be gone
+                    live.tracked.remove(tracked)
+                self._tell(live.back_off(str(error)))
 
         self._in_background(tracked, begin())
 
-    async def _check(self, account: _PoolState, tracked: _Tracked, is_wanted: bool) -> None:
+    async def _check(self, live: _LivePool, tracked: _Tracked, is_wanted: bool) -> None:
         """Ask the provider about a launch that is not in the mesh. It counts against the limit until it is gone."""
-        pool, launch, (soonest_s, latest_s) = account.supply.pool, tracked.launch, _ASK_PROVIDER_EVERY_S
+        pool, launch, (soonest_s, latest_s) = live.pool, tracked.launch, _ASK_PROVIDER_EVERY_S
         tracked.ask_at = time.monotonic() + min(latest_s, max(soonest_s, tracked.age_s / 10))
         try:
             state = await asyncio.to_thread(self._providers[launch.provider].state, launch)
@@ -212,7 +219,7 @@ class Burst:
         except ProviderError as error:
             self._tell(f"{pool.name}: {error}")
             return
-        account.tracked.remove(tracked)
+        live.tracked.remove(tracked)
         if state is LaunchState.WAITING:
             self._tell(f"{pool.name}: withdrew a request that is no longer needed")
         elif tracked.is_inherited and not tracked.has_joined:
@@ -221,24 +228,15 @@ class Burst:
             cost = f", and cost about {pool.price * tracked.age_s / 3600:.2f}" * bool(pool.price)
             self._tell(f"{pool.name}: an agent has left after {tracked.age_s:.0f} s{cost}")
             if is_wanted and not tracked.has_worked and not tracked.is_inherited:
-                self._back_off(account, f"it ran none of the waiting tasks: {words}")
+                self._tell(live.back_off(f"it ran none of the waiting tasks: {words}"))
         else:
-            self._back_off(account, f"an agent ended without being seen in the mesh: {words}")
-
-    def _back_off(self, account: _PoolState, cause: str) -> None:
-        if account.rests_until <= time.monotonic():  # agents that fail together count once
-            account.failures += 1
-        rest_s = min(_BACK_OFF_S[0] * 2 ** min(account.failures - 1, 20), _BACK_OFF_S[1])
-        account.rests_until, account.supply.is_resting = time.monotonic() + rest_s, True
-        self._tell(f"{account.supply.pool.name}: {cause}; trying again in {rest_s:.0f} s")
+            self._tell(live.back_off(f"an agent ended without being seen in the mesh: {words}"))
 
     def _in_background(self, tracked: _Tracked, call: Coroutine[Any, Any, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             tracked.is_busy = False
-            self._calls.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 self._tell(f"{tracked.launch}: {error}")
 
         tracked.is_busy = True
-        self._calls.add(task := asyncio.create_task(call))
-        task.add_done_callback(ended)
+        self._calls.start(call).add_done_callback(ended)

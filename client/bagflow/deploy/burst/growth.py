@@ -4,12 +4,15 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from bagflow.deploy.burst.pools import Pool
 from bagflow_common.needs import cores_of, tasks_at_once, why_unfit
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import BagStatus
+
+_Supply = TypeVar("_Supply", bound="Supply")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,7 @@ class Supply:
                     self.barred.add(bag.bag)
 
 
-def next_to_grow(supplies: Sequence[Supply], backlogs: Sequence[BagBacklog]) -> Supply | None:
+def next_to_grow(supplies: Sequence[_Supply], backlogs: Sequence[BagBacklog]) -> _Supply | None:
     """The first pool that may grow, and whose next agent would still find work when it arrives."""
     for supply in supplies:
         if supply.launched >= supply.pool.limit or supply.is_resting:

@@ -1,8 +1,9 @@
 """What `up`, `down` and `burst` need of a system that has machines."""
 
+import contextlib
 import enum
 import ipaddress
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -21,6 +22,14 @@ class ProviderError(Error):
 
 class NotStarted(ProviderError):
     """A start failed so early that there is certainly nothing to stop."""
+
+
+@contextlib.contextmanager
+def reraising(caught: type[Exception], raised: type[ProviderError] = ProviderError) -> Iterator[None]:
+    try:
+        yield
+    except caught as error:
+        raise raised(str(error)) from None
 
 
 class LaunchState(enum.Enum):

@@ -60,7 +60,7 @@ class HelperProcess:
             status = None if reply else process.wait()
             watchdog.cancel()
         if status is not None:
-            raise ProviderError(f"no answer within {within_s:g} s" if status == -9 else self._last_words(status))
+            raise ProviderError(f"no answer within {within_s:g} s" if status == -9 else self._cause_of_exit(status))
         trouble, value = json.loads(reply.removeprefix(REPLY))
         if trouble:
             raise ProviderError(trouble)
@@ -75,7 +75,7 @@ class HelperProcess:
         with contextlib.suppress(BrokenPipeError), self._errors, self._process:
             pass
 
-    def _last_words(self, status: int) -> str:
+    def _cause_of_exit(self, status: int) -> str:
         self._errors.seek(0)
         # ssh often gives the cause on one line and the effect on the next.
         lines = [line.strip() for line in self._errors if line.strip() and not line.startswith("Warning: Perm")]

@@ -1,12 +1,11 @@
 """Agents on this machine."""
 
-import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from bagflow.deploy.launches import LaunchRecord
 from bagflow.deploy.providers import machine
-from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, ProviderError
+from bagflow.deploy.providers.base import STOP_PATIENCE_S, AgentSpec, LaunchState, NotStarted, Provider, reraising
 from bagflow_common.settings import WILDCARDS
 from bagflow_common.units import format_address, parse_address
 
@@ -17,30 +16,20 @@ class LocalProvider(Provider):
     def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         options = spec.agent_options() + ([f"--state-dir={launch.ledger}"] if launch.ledger else [])
         options += [f"--share={launch.place}"] if launch.place else []
-        try:
+        with reraising(machine.MachineError, NotStarted):
             started = machine.start_agent(launch.id, sys.executable, spec.key.hex(), options)
-        except machine.MachineError as error:
-            raise NotStarted(str(error)) from None
         host, port = parse_address(started["listening"])
         launch.addresses = [format_address("127.0.0.1" if host in WILDCARDS else host, port), *launch.addresses]
         return ""
 
     def state(self, launch: LaunchRecord) -> LaunchState:
-        with _as_provider_error():
+        with reraising(machine.MachineError):
             return LaunchState.RUNNING if machine.is_running(launch.id) else LaunchState.GONE
 
     def salvage(self, launch: LaunchRecord, held: Sequence[str]) -> str:
-        with _as_provider_error():
+        with reraising(machine.MachineError):
             return machine.salvage(launch.id, held)
 
     def stop(self, launch: LaunchRecord) -> str:
-        with _as_provider_error():
+        with reraising(machine.MachineError):
             return machine.stop(launch.id, STOP_PATIENCE_S)
-
-
-@contextlib.contextmanager
-def _as_provider_error() -> Iterator[None]:
-    try:
-        yield
-    except machine.MachineError as error:
-        raise ProviderError(str(error)) from None

@@ -25,7 +25,7 @@ _LINGER_S = 20.0  # after a failure, so that its cause can be asked for
 _unanswered: dict[str, Any] = {}  # by launch, a call for which its actor has kept us waiting
 
 
-class AgentHolder:
+class AgentActor:
     """Reserves an agent's cores for as long as the agent lives, and no longer."""
 
     def __init__(self, source: str, bundle: dict[str, Any], agent: dict[str, Any], join: list[str]) -> None:
@@ -34,7 +34,7 @@ class AgentHolder:
         self._failure = ""
         self._starting = threading.Lock()
         self._is_leaving = False
-        self._tether: subprocess.Popen[bytes] | None = None
+        self._terminator: subprocess.Popen[bytes] | None = None
         # Ray sizes this to the whole actor, but the agent sizes it to each task.
         os.environ.pop("OMP_NUM_THREADS", None)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
@@ -47,8 +47,8 @@ class AgentHolder:
 
     def leave(self) -> None:
         self._is_leaving = True
-        if self._tether and self._tether.stdin:
-            self._tether.stdin.close()
+        if self._terminator and self._terminator.stdin:
+            self._terminator.stdin.close()
         elif not self._failure and self._starting.acquire(blocking=False):
             os._exit(0)
 
@@ -60,7 +60,7 @@ class AgentHolder:
             self._starting.acquire()
             pid = machine.start_agent(python=python, **agent)["pid"]
             # Its input ends with this actor, however that goes, and the agent then leaves the cores too.
-            self._tether = subprocess.Popen(
+            self._terminator = subprocess.Popen(
                 ["sh", "-c", 'read _; kill "$0"', str(pid)], stdin=subprocess.PIPE, start_new_session=True
             )
             if self._is_leaving:
@@ -68,7 +68,7 @@ class AgentHolder:
             # Asked while the agent already works. One that reaches nobody would hold the cores to no end.
             if reaches_mesh := machine.reachable(python, agent["key"], join, _REACH_PATIENCE_S):
                 machine.outlast(agent["launch"])
-            self._tether.kill()
+            self._terminator.kill()
             machine.stop(agent["launch"], _REACH_PATIENCE_S)
             if not reaches_mesh:
                 raise ConnectionError(f"its node cannot reach the mesh at {', '.join(join)}")
@@ -96,8 +96,8 @@ def start(node: str | None, resources: dict[str, Any], agent: dict[str, Any], **
     """Without a node it goes wherever there is room, and the autoscaler makes room if it can."""
     if node:
         resources["scheduling_strategy"] = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, False)
-    holder = ray.remote(AgentHolder).options(name=agent["launch"], lifetime="detached", **resources)
-    holder.remote(agent=agent, **others)
+    actor = ray.remote(AgentActor).options(name=agent["launch"], lifetime="detached", **resources)
+    actor.remote(agent=agent, **others)
 
 
 def state(launch: str) -> str:
@@ -112,8 +112,8 @@ def ask_to_leave(launch: str) -> bool:
 
 def kill(launch: str) -> str:
     failure = _ask(launch, "failure")
-    if holder := _find(launch):
-        ray.kill(holder)
+    if actor := _find(launch):
+        ray.kill(actor)
     _unanswered.pop(launch, None)
     return failure or ""
 
@@ -127,13 +127,13 @@ def _find(launch: str) -> Any:
 
 def _ask(launch: str, method: str) -> str | None:
     """None if the actor has no place yet."""
-    if not (holder := _find(launch)):
+    if not (actor := _find(launch)):
         return "its actor has ended"
     # Calls take turns, so waiting again for each such actor would hold up a whole pool.
     if launch in _unanswered and not ray.wait([_unanswered[launch]], timeout=_GLANCE_S)[0]:
         return None
     _unanswered.pop(launch, None)
-    call = getattr(holder, method).remote()
+    call = getattr(actor, method).remote()
     try:
         return str(ray.get(call, timeout=_ANSWER_S))
     except ray.exceptions.GetTimeoutError:

@@ -19,6 +19,7 @@ from bagflow.deploy.providers.base import (
     NotStarted,
     Provider,
     ProviderError,
+    reraising,
     without_loopback,
 )
 from bagflow.deploy.providers.helper_process import HelperProcess, request_line
@@ -70,11 +71,9 @@ class SshProvider(Provider):
 
     def start(self, launch: LaunchRecord, spec: AgentSpec) -> str:
         with contextlib.ExitStack() as stack:
-            try:
+            with reraising(ProviderError, NotStarted):
                 host = stack.enter_context(self._connect(launch))
                 python, note = self._provide_bagflow(host)
-            except ProviderError as error:
-                raise NotStarted(str(error)) from None
             key = spec.key.hex()
 
             def reachable(addresses: Sequence[str], patience_s: float = 0) -> list[str]:
@@ -97,19 +96,16 @@ class SshProvider(Provider):
                 return start_agent([near_end])
 
             tunnelled = ", ".join(filter(None, [note, "joins through an SSH tunnel"]))
-            if join := reachable(without_loopback(spec.join)):
-                start_agent(join)
-                return note
-            # An agent that leaves when idle would cut off the busy hosts behind it, so it shares no tunnel.
-            if spec.idle_exit_s is not None:
-                through_tunnel()
-                return tunnelled
+            join = reachable(without_loopback(spec.join))
             # Hosts that cannot reach this machine can often reach each other, and then one tunnel serves them all.
-            with self._first_tunnel:
-                if self._behind_tunnel is None:
-                    self._behind_tunnel = through_tunnel()
-                    return tunnelled
-            if join := reachable(self._behind_tunnel):
+            # An agent that leaves when idle would cut off the busy hosts behind it, so it shares no tunnel.
+            if not join and spec.idle_exit_s is None:
+                with self._first_tunnel:
+                    if self._behind_tunnel is None:
+                        self._behind_tunnel = through_tunnel()
+                        return tunnelled
+                join = reachable(self._behind_tunnel)
+            if join:
                 start_agent(join)
                 return note
             through_tunnel()

@@ -118,12 +118,12 @@ async def test_an_agent_whose_loop_hangs_is_not_left_online(broker, monkeypatch)
     me, is_hung = AgentInfo(id=1, name="a"), threading.Event()
     idle = AgentReading(me, 0, 0, 0.0, False, "", 0, [], Counter(), 0.0, 0, [])
 
-    def look():
+    def read_from_thread():
         if is_hung.is_set():
             raise TimeoutError
         return idle
 
-    observer = SimpleNamespace(me=me, look=look, reading=AsyncMock(return_value=idle))
+    observer = SimpleNamespace(me=me, read_from_thread=read_from_thread, reading=AsyncMock(return_value=idle))
     async with mqtt.publishing(broker.url, AgentSettings(), observer):
         news.wait_for("bagflow/agents/a", state="online")
         is_hung.set()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bagflow_common.state_dir import KnownMesh
+from bagflow_common.known_mesh import KnownMesh
 
 
 @pytest.mark.parametrize(
