@@ -23,6 +23,7 @@ from bagflow.records import (
     status_of,
     streams_of,
 )
+from bagflow.results import journal
 from bagflow.results.applier import Applier, forget
 from bagflow.results.restarts import Restarts
 from bagflow.submit.retrying import retry_bag
@@ -179,6 +180,7 @@ class AsyncBag:
             raise InputError(f"bag {self.id} holds an Executor's calls, whose futures take one result each")
         retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
         await self._finder.session_to_run(self._remote.spec.name)
+        journal.keep(self._remote.spec)
         return status_of(await retry_bag(self._remote, retry, self._finder.tell), self._remote.spec.name)
 
     async def forget(self) -> None:

@@ -83,8 +83,15 @@ def expire(spec: BagSpec) -> None:
         for day in lists.iterdir():
             if day.name.isdigit() and int(day.name) < today - _KEPT_AFTER_DELIVERY_DAYS:
                 for name in filter(str.isalnum, day.read_text().split()):
-                    shutil.rmtree(_journals() / name, ignore_errors=True)
+                    if not (_journals() / name / "retried").exists():
+                        shutil.rmtree(_journals() / name, ignore_errors=True)
                 day.unlink()
+
+
+def keep(spec: BagSpec) -> None:
+    """A retried bag never expires, so its journals must stay too, or its changes could be applied twice."""
+    with contextlib.suppress(OSError):
+        (folder_of(spec) / "retried").touch()
 
 
 class ApplyJournal:

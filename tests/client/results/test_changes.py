@@ -238,5 +238,7 @@ async def test_the_journal_goes_with_the_last_bag_of_its_name_or_long_after_deli
     assert kept() == [True, True, True]
     await forget(bags[1].spec)
     monkeypatch.setattr(journal, "_KEPT_AFTER_DELIVERY_DAYS", -1)
+    journal.keep(bags[3].spec)
+    journal.expire(bags[3].spec)
     journal.expire(bags[2].spec)
     assert kept() == [False, False, True]

@@ -304,7 +304,7 @@ class StoredBags:
         tombstones = []
         for bag, keeper in list(self.keepers.items()):
             state = keeper.replica.state
-            if state.delivered and not state.spec.name and not state.active:
+            if state.may_expire:
                 if state.delivered_age_s >= self._context.tuning.expiry_s:
                     tombstones.append(self.forget(bag))
                 else:

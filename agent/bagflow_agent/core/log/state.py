@@ -115,6 +115,11 @@ class BagState:
         return not self.closed or (len(self.finished) < self.total and not self.died_with_client)
 
     @property
+    def may_expire(self) -> bool:
+        """Whether nobody can still want the results. A retry makes results that the delivery did not include."""
+        return self.delivered and not (self.spec.name or self.round or self.active)
+
+    @property
     def knowledge(self) -> int:
         """A measure by which two rival keepers can tell who has more of the bag."""
         return self.total + len(self.finished)

@@ -7,8 +7,8 @@ import pytest
 from bagflow_agent.core.effects import Erase, Store
 from bagflow_agent.core.node import Node
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, AgentInfo
-from bagflow_proto.v1.bag_pb2 import BagSpec, Seal
-from bagflow_proto.v1.client_pb2 import Append
+from bagflow_proto.v1.bag_pb2 import BagSpec, Retry, Seal, Task
+from bagflow_proto.v1.client_pb2 import Append, Cancel
 
 HOUR_S = 3600
 
@@ -41,3 +41,15 @@ def test_only_a_delivered_bag_without_a_name_expires(name, delivered, expires):
     assert not is_erased_within(node, heads, days=4)
     assert not is_erased_within(start(2, heads), heads, days=2.9)
     assert is_erased_within(start(3, heads), heads, days=0.3) == expires
+
+
+def test_a_bag_that_was_retried_after_its_delivery_does_not_expire():
+    heads = []
+    node = start(1, heads)
+    keeper = node.create(BagSpec(id="b"), 0)
+    keeper.append(Append(tasks=[Task(number=1)], seal=Seal()), 0)
+    keeper.cancel(Cancel(), 0)
+    keeper.deliver(0)
+    keeper.retry(Retry(), 0)
+    keeper.cancel(Cancel(), 0)
+    assert not is_erased_within(node, heads, days=8)
