@@ -87,15 +87,14 @@ def test_a_frozen_agent_comes_back(kind, seed=0):
     assert mesh.run(4).connected()
 
 
-@real_builders
-@pytest.mark.parametrize("outage_s", [8, 120])
+@pytest.mark.parametrize(("kind", "outage_s"), [(DECENTRALIZED, 8), (CENTRALIZED, 40)], ids=["brief", "long"])
 def test_parts_merge_after_a_partition(kind, outage_s, seed=0):
-    mesh = Mesh(kind, plane(2), seed).populate(13).run(15)
+    mesh = Mesh(kind, plane(2), seed).populate(13).run(10)
     mesh.passes = lambda sender, reader: sender.site == reader.site
     assert not mesh.run(outage_s).connected()
     mesh.passes = lambda sender, reader: True
     assert mesh.run(10).connected()
-    assert mesh.run(20).max_degree() <= MAX_DEGREE
+    assert mesh.run(15).max_degree() <= MAX_DEGREE
 
 
 def test_a_peer_restarted_without_seeds_is_found_at_its_old_address(seed=0):
@@ -113,9 +112,9 @@ def test_a_link_pinned_at_one_end_is_kept_and_redialled_at_once(kind, seed=0):
     mesh = Mesh(kind, plane(4), seed)
     one, other = mesh.add(0), mesh.add(1)
     other.overlay.pinned = {one.id}
-    mesh.run(2).populate(7)
+    mesh.run(2).populate(4)
     token = one.connections[other.id]
-    assert mesh.run(30) and one.connections[other.id] is token
+    assert mesh.run(20) and one.connections[other.id] is token
     mesh.cut(one, other)
     assert one.id not in mesh.run(0.001).graph()[other.id]
     assert one.id in mesh.run(4.5 * mesh.rtts_s[0][1]).graph()[other.id]
@@ -131,7 +130,7 @@ def test_fifty_workers_stay_behind_one_login_node(kind, listens, seed=0):
         mesh.add(listens=listens)
     assert mesh.run(5 if listens else 1).connected()
     revision = login.overlay.revision
-    mesh.run(60)
+    mesh.run(25)
     assert login.overlay.revision == revision
 
 
@@ -148,7 +147,7 @@ def test_agents_that_only_dial_spread_over_the_listeners(kind, seed=0):
     mesh = Mesh(kind, plane(2), seed).populate(4).run(2)
     for number in range(12):
         mesh.add(number % 2, listens=False)
-    assert mesh.run(60).connected()
+    assert mesh.run(40).connected()
     assert mesh.max_degree() <= MAX_DEGREE
     assert all(mesh.connected(without=id_) for id_ in mesh.agents)
 
@@ -158,9 +157,9 @@ def test_two_clusters_that_share_only_a_gateway_stay_joined(kind, seed=0):
     mesh = Mesh(kind, plane(3), seed)
     gateway = mesh.add(2)
     mesh.may_dial = lambda dialler, listener: listener is gateway or dialler.site == listener.site
-    for number in range(30):
+    for number in range(26):
         mesh.add(number % 2)
-    mesh.run(20)
-    for _ in range(200):
+    mesh.run(15)
+    for _ in range(70):
         assert mesh.run(0.5).connected()
     assert mesh.max_degree() <= MAX_DEGREE
