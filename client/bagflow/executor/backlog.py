@@ -72,7 +72,7 @@ class Backlog:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
     def add(self, call: Call) -> None:
-        """Call it with `changed` held."""
+        """The caller holds `changed`."""
         size_bytes = len(call.payload)
         for blob in call.blobs:
             size_bytes += blob.size_bytes if blob.data else 0
@@ -100,7 +100,7 @@ class Backlog:
             self.changed.notify_all()
 
     def close(self) -> None:
-        """Take no more calls, but those that feeders have yet to add."""
+        """Refuse further calls, except those that feeders have yet to add."""
         self.is_closing = True
         self.announce()
         self._wake()
@@ -122,7 +122,7 @@ class Backlog:
         return [call for call, _ in taken if call.claim()]
 
     def take_batch(self) -> tuple[list[Call], int]:
-        """Call it with `changed` held, and pass the size that it returns to `stored`."""
+        """The caller holds `changed`, and later passes the returned size to `stored`."""
         room = min(self.window - len(self.sent), _MAX_BATCH_CALLS)
         calls: list[Call] = []
         batch_bytes = 0

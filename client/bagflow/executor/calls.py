@@ -22,12 +22,12 @@ class Call(Protocol):
     context: contextvars.Context  # the submitter's, by which a notebook knows whose cell a print belongs to
 
     def claim(self) -> bool:
-        """Whether it is still wanted. If so, it counts as sent from now on."""
+        """Returns whether the call is still wanted. If so, it counts as sent from now on."""
 
     def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None: ...
 
     def abandon(self) -> None:
-        """It was claimed, and will never have a result."""
+        """Mark a claimed call as cancelled."""
 
 
 class Canceller(Protocol):

@@ -46,7 +46,7 @@ class Generations:
         return [self.script_directory, *map(os.fsencode, own_path)]
 
     def generation(self) -> int:
-        """That of a call submitted now. The first begins with the first call, as a standard pool's workers do."""
+        """The generation of a call submitted now. The first begins at the first call, when a standard pool forks."""
         for name in self._imported.refresh():
             if self._is_outdated or not self._generations[-1].modules.take(name, self._imported.sources[name]):
                 self._is_outdated = True

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from bagflow.api.loop import BackgroundLoop
 from bagflow.connecting.target import MeshTarget
@@ -17,8 +17,8 @@ from bagflow.errors import Error
 from bagflow.executor.backlog import Backlog, BrokenExecutor
 from bagflow.executor.bag import CallBag, WorkerOptions
 from bagflow.executor.calls import Call, CallFuture
+from bagflow.executor.cancelling import Cancellations
 from bagflow.executor.output import CallOutput
-from bagflow.executor.starts import Starts
 from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
 from bagflow.transport.session import cancel_all
@@ -30,33 +30,28 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Result
 if TYPE_CHECKING:
     from bagflow.executor.resuming.resumer import Resumer
 
-T = TypeVar("T")
-
 _MAX_APPENDS_AT_ONCE = 4
 _MAX_DOWNLOADS_AT_ONCE = 4
-# A survey asks every agent, so they become rare.
+# A survey asks every agent, so the pauses between surveys grow.
 _FIRST_SURVEY_S = 2.0
 _LAST_SURVEY_S = 30.0
-_SILENT_AGENT_PAUSE_S = 0.5
 _FIRST_START_S = 5.0  # far more than a temporary agent takes to start its first call
 
 
 class CallManager:
-    """All that goes on behind one Executor."""
+    """Moves one Executor's calls between the user's threads and the bag."""
 
     def __init__(self, target: MeshTarget, spec: BagSpec, workers: WorkerOptions) -> None:
         self.packer = Packer()
         self.backlog = Backlog(lambda: self._soon(self._advance))
         self._sent = self.backlog.sent
         self._appends: set[asyncio.Task[None]] = set()
-        self._jobs: set[asyncio.Task[None]] = set()  # all of which must end before it closes
+        self._jobs: set[asyncio.Task[None]] = set()  # the Executor ends only once these have
         self._is_uploading = False
-        self._unapplied: dict[int, Result] = {}  # those with files to bring back, in the order of their arrival
+        self._unapplied: dict[int, Result] = {}  # results with files to bring back, in the order of their arrival
         self._file_errors: dict[int, Error] = {}
         self._downloads = asyncio.Semaphore(_MAX_DOWNLOADS_AT_ONCE)
         self._outputs: dict[int, CallOutput] = {}  # of the calls that have shown some
-        self._cancelled: list[int] = []  # the bag is yet to hear of these
-        self._cancelling = threading.RLock()
         self._done = asyncio.Event()
         # Callbacks may block or run a loop of their own, so they get a thread.
         self._callbacks = concurrent.futures.ThreadPoolExecutor(1, "bagflow-callbacks", self._note_callback_thread)
@@ -66,9 +61,11 @@ class CallManager:
         self._timeout_s = spec.timeout_s
         self._is_temporary = not target.address
         self.bag = CallBag(target, spec, self.packer, workers, self._answer)
-        self._starts = Starts(self.bag.hold, self._sent)
         self.resumer: Resumer | None = None
         self._background = BackgroundLoop()
+        self._cancellations = Cancellations(
+            self.backlog, self.bag, self._background, self._appends, self._spawn, self._abandon
+        )
         try:
             if spec.name:
                 from bagflow.executor.resuming import resumer  # most Executors never need it
@@ -85,7 +82,7 @@ class CallManager:
     # On the user's threads
 
     def submit(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> CallFuture:
-        future = CallFuture(self)
+        future = CallFuture(self._cancellations)
         error = None
         if self.resumer:
             with self.backlog.changed:
@@ -104,23 +101,10 @@ class CallManager:
             future.settle(None, error, 0)
         return future
 
-    def cancel(self, call: Call) -> None:
-        if self._background.is_current or call.number in self._starts.started:
-            return
-        with self._cancelling:
-            if self._on_loop(self._take_unstarted(call), otherwise=False):
-                call.abandon()
-
-    def has_started(self, call: Call) -> bool:
-        """While an agent is silent, a call that it might have started counts as started."""
-        is_known = 0 < call.number <= self._starts.known_upto or call.number in self._starts.started
-        if not (is_known or self._background.is_current or self._on_loop(self._find_out(call), otherwise=False)):
-            return True
-        return call.number in self._starts.started
-
     def withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
         """Cancel such calls, unless they have started."""
-        self._soon(lambda: self._withdraw(is_unwanted))
+        self._soon(lambda: self._cancellations.withdraw(is_unwanted))
+        self._soon(self._advance)
 
     def catch_up(self) -> bool:
         """Returns whether later calls will run as those of a new Executor would."""
@@ -144,7 +128,7 @@ class CallManager:
             self.backlog.is_closing = True
             return
         wait = wait and not self._background.is_current and threading.current_thread() is not self._callback_thread
-        # With the last handle on the loop, this thread is the one that sees the loop's thread out.
+        # This thread keeps the last handle on the loop, so that it is the one that joins the loop's thread.
         with contextlib.closing(BackgroundLoop()):
             if cancel_futures:
                 self._cancel_all()
@@ -158,10 +142,10 @@ class CallManager:
                     raise
                 self._callbacks.shutdown()
                 for thread in self.backlog.feeder_threads:
-                    thread.join(0.1)  # a stopped one may be blocked in its input for ever
+                    thread.join(0.1)  # a stopped feeder may be blocked in its input for ever
 
     def admit(self) -> int:
-        """Call it with `backlog.changed` held, before any call is added. Returns the call's generation."""
+        """Returns the generation of a call that is about to be added. The caller holds `backlog.changed`."""
         self.backlog.check_open()
         if os.getpid() != self._pid:
             raise Error("an Executor cannot be used in a forked process; start that with 'spawn', and make one there")
@@ -174,18 +158,7 @@ class CallManager:
         self._soon(self._advance)
         self.withdraw(lambda call: not (self._is_temporary and call.number == 1))
         if self._is_temporary:
-            self._soon(lambda: self._background.loop.call_later(_FIRST_START_S, self._withdraw, lambda call: True))
-
-    def _on_loop(self, work: Coroutine[Any, Any, T], otherwise: T) -> T:
-        """Returns `otherwise` if the manager ends first, or belongs to another process."""
-        try:
-            answer = self._background.submit(work)
-        except (Error, RuntimeError):
-            work.close()
-            return otherwise
-        either: list[concurrent.futures.Future[Any]] = [answer, self.finished]
-        concurrent.futures.wait(either, return_when=concurrent.futures.FIRST_COMPLETED)
-        return otherwise if answer.cancel() else answer.result()
+            self._soon(lambda: self._background.loop.call_later(_FIRST_START_S, self.withdraw, lambda call: True))
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has ended, and so has the bag
@@ -200,13 +173,14 @@ class CallManager:
         watchers = [asyncio.create_task(self._guard(watcher)) for watcher in (self._follow, self._survey)]
         try:
             await self._done.wait()
+            self._cancellations.close()
             unfinished = [*self.backlog.close_and_empty(), *self._sent.values()]
             self._sent.clear()
             await cancel_all([*watchers, *self._jobs])
             if failure := self.backlog.failure:
                 self._settle([(call, functools.partial(call.settle, None, failure, 0)) for call in unfinished])
             else:
-                self._settle([(call, call.abandon) for call in unfinished])
+                self._abandon(unfinished)
             await self.bag.close(cancel=bool(unfinished))
         finally:
             if self.resumer:
@@ -278,11 +252,11 @@ class CallManager:
         """`client_link` describes what agents ask."""
         kind, *details = marshal.loads(question)
         if kind == client_link.READ:
-            return marshal.dumps((*self.bag.generations.read(*details), self._starts.greet_agent()))
+            return marshal.dumps((*self.bag.generations.read(*details), self._cancellations.gate.greet_agent()))
         if kind == client_link.MAY_START:
-            return marshal.dumps(self._starts.consent(*details))
+            return marshal.dumps(self._cancellations.gate.consent(*details))
         if call := self._sent.get(details[0]):
-            self._starts.started.add(call.number)
+            self._cancellations.gate.started.add(call.number)
             self._output_of(call).show_part(*details[1:])
         return marshal.dumps(None)
 
@@ -290,48 +264,6 @@ class CallManager:
         if call.number not in self._outputs:
             self._outputs[call.number] = CallOutput(call.context)
         return self._outputs[call.number]
-
-    async def _find_out(self, call: Call) -> bool:
-        # The calls that will take the places of cancelled ones are held too, as they are likely to be asked about.
-        return await self._starts.find_out(call.number, self.bag.total + self.backlog.window)
-
-    async def _take_unstarted(self, call: Call) -> bool:
-        return await self._find_out(call) and bool(self._drop_unstarted([call]))
-
-    def _withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
-        if self._done.is_set():
-            return
-        self._settle([(call, call.abandon) for call in self.backlog.take_unsent(is_unwanted)])
-        calls = [call for call in self._sent.values() if is_unwanted(call)]
-
-        async def cancel() -> None:
-            while not await self._find_out(calls[-1]) and any(call.number in self._sent for call in calls):
-                await asyncio.sleep(_SILENT_AGENT_PAUSE_S)
-            self._settle([(call, call.abandon) for call in self._drop_unstarted(calls)])
-
-        if calls:
-            self._spawn(cancel)
-        self._advance()
-
-    def _drop_unstarted(self, calls: Sequence[Call]) -> list[Call]:
-        """The calls must be held. Once they are out of `_sent`, no agent gets consent to start them."""
-        started = self._starts.started
-        dropped = [call for call in calls if call.number not in started and call.number in self._sent]
-        for call in dropped:
-            del self._sent[call.number]
-        if dropped and not self._cancelled:
-            self._spawn(self._record_cancellations)
-        self._cancelled += (call.number for call in dropped)
-        self.backlog.announce()
-        return dropped
-
-    async def _record_cancellations(self) -> None:
-        """Those that come during one request make up the next."""
-        while numbers := self._cancelled[:]:
-            if self._appends:
-                await asyncio.wait(self._appends)
-            await self.bag.cancel(numbers)
-            del self._cancelled[: len(numbers)]
 
     async def _follow(self) -> None:
         cancelled = b""
@@ -415,6 +347,9 @@ class CallManager:
         for number in numbers:
             self._outputs.pop(number, None)
         self._settle([(call, functools.partial(settle, call)) for call in calls])
+
+    def _abandon(self, calls: Sequence[Call]) -> None:
+        self._settle([(call, call.abandon) for call in calls])
 
     def _settle(self, settlements: list[tuple[Call, Callable[[], None]]]) -> None:
         if self.resumer:

@@ -18,6 +18,8 @@ _MAX_DIRECTORIES = 64  # for one call
 
 
 class OutsideDirectories:
+    """Finds those directories in a call's pickles, and remembers what it found for each path."""
+
     def __init__(self, directory: Directory, common_paths: Iterable[bytes]) -> None:
         """Every call counts as naming `common_paths`."""
         self._inside = directory.path

@@ -60,7 +60,7 @@ class Bindings:
         return True
 
     def may_change_in_place(self) -> bool:
-        """If so, only pickling again can tell."""
+        """Whether some value is mutable, in which case only pickling it again shows a change."""
         attributes = (
             value for each, _ in self._classes for name, value in each.items() if not _MACHINERY.fullmatch(name)
         )
@@ -68,7 +68,7 @@ class Bindings:
 
 
 def share_state(several: Iterable[Bindings]) -> bool:
-    """Whether one could change something that another sees."""
+    """Whether one of the definitions could change something that another sees."""
     mutable_ids: set[int] = set()
     read: set[tuple[int, str]] = set()
     assigned: set[tuple[int, str]] = set()

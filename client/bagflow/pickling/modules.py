@@ -18,7 +18,7 @@ ON_EVERY_AGENT = frozenset(
 
 
 class ImportedModules:
-    """The text of those that the client has imported, read before the files can be edited."""
+    """The text of the user's modules that the client has imported, read before the files can be edited."""
 
     def __init__(self) -> None:
         self.home = _script_directory()
@@ -31,7 +31,7 @@ class ImportedModules:
         self.refresh()
 
     def refresh(self) -> list[str]:
-        """Returns the names of those that have been imported or reloaded since. It is quick if there are none."""
+        """Returns the modules that have been imported or reloaded since the last refresh. With none, it is quick."""
         if len(sys.modules) == self._module_count and (not self._modules or self._are_unchanged()):
             return []
         modules = sys.modules.copy()

@@ -24,7 +24,7 @@ from bagflow.pickling.paths import paths_in
 from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler, Reduced
 from bagflow.pickling.state.code import UserCode
 from bagflow.pickling.state.libraries import library_variables
-from bagflow.pickling.state.snapshot import Homes, ModuleState
+from bagflow.pickling.state.snapshot import GlobalIndex, ModuleState
 from bagflow_common.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_common.calls.frames import BytesOrFile
 from bagflow_common.calls.loading.unpacking import SCALARS, Pickled, load_definition, load_member
@@ -189,15 +189,17 @@ class Packer:
         if known and known.is_reusable and is_state_known:
             self._note_repickling(function, time.monotonic() - began_at)
             return known
-        homes = Homes(self._user_code)
-        pickler = CallPickler(self._user_code.owns, find_home=homes.find if self._user_code.modules() else None)
+        global_index = GlobalIndex(self._user_code)
+        pickler = CallPickler(
+            self._user_code.owns, find_global=global_index.find if self._user_code.modules() else None
+        )
         pickled = pickler.next_pickle(function)
         if isinstance(function, ModuleType):
             pickler.imported.append(function)
         if known and is_state_known and known.module_state.is_of(pickler):
             state, state_blobs = known.module_state, known.state_blobs
         else:
-            state, state_blobs = self._read_modules(homes, pickler)
+            state, state_blobs = self._read_modules(global_index, pickler)
         self._keep_alive([*pickler.classes, *pickler.shared, *state.shared])
         blobs = list(state_blobs)
         share_from_bytes = SHARE_MAPPED_FUNCTION_FROM_BYTES if for_many_calls else SHARE_DEFINITIONS_FROM_BYTES
@@ -222,13 +224,15 @@ class Packer:
             self._note_repickling(function, time.monotonic() - began_at)
         return definition
 
-    def _read_modules(self, homes: Homes, definition: CallPickler) -> tuple[ModuleState, Sequence[SharedBlob]]:
+    def _read_modules(
+        self, global_index: GlobalIndex, definition: CallPickler
+    ) -> tuple[ModuleState, Sequence[SharedBlob]]:
         blobs: list[SharedBlob] = []
 
         def place(pickles: Sequence[bytes], buffers: Sequence[memoryview]) -> Pickled:
             return self._place_in_blobs(pickles, buffers, SHARE_ARGUMENTS_FROM_BYTES, blobs, share_at_once=True)
 
-        return ModuleState(self._user_code, homes, definition, place), blobs
+        return ModuleState(self._user_code, global_index, definition, place), blobs
 
     def _keep_alive(self, objects: Sequence[object]) -> None:
         for each in objects:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 # The opcode and length of a short string, and how such a path begins.
 _START = re.compile(rb"\x8c(.)(?=/[\w.\x80-\xff]|\.\./)", re.DOTALL)
-_MAX_PATHS = 256  # of a longer list, these stand for the rest
+_MAX_PATHS = 256  # the first paths of a longer list stand for the rest
 
 
 def paths_in(pickled: bytes) -> Sequence[bytes]:

@@ -47,15 +47,15 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         is_users_module: Callable[[object], bool],
         *,
         refer: Callable[[object], object] | None = None,
-        find_home: Callable[[object], tuple[str, str] | None] | None = None,
+        find_global: Callable[[object], tuple[str, str] | None] | None = None,
         inherits: bool = True,
     ) -> None:
         """Arguments have `refer`, which reduces the user's functions, classes and modules to definitions.
 
-        Definitions have `find_home`, which names the global of the user's modules that an object is.
+        Definitions have `find_global`, which names the global of the user's modules that an object is.
         """
         self._is_users_module = is_users_module
-        self._find_home = find_home
+        self._find_global = find_global
         self._inherits = inherits
         self.imported: list[object] = []  # the user's functions, classes and modules that were pickled by name
         self.globals: dict[tuple[str, str], None] = {}  # those that were referred to
@@ -84,11 +84,11 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def with_references(self, value: Any, own_module: object = None) -> Any:
         """Pickle does not ask how to reduce a plain container, so one that is a global must be replaced first."""
-        if self._find_home is None:
+        if self._find_global is None:
             return value
-        if (home := self._find_home(value)) and home[0] != own_module:
-            self.globals[home] = None
-            return Reduced((find_variable, home))
+        if (found := self._find_global(value)) and found[0] != own_module:
+            self.globals[found] = None
+            return Reduced((find_variable, found))
         if type(value) is tuple and len(value) <= _MAX_REFERRING_ITEMS:  # such as a function's defaults
             return tuple(self.with_references(item, own_module) for item in value)
         return value
@@ -102,7 +102,7 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return PosixPath, (str(obj),)  # whole, for `paths_in`
         if type(obj) is Reduced:
             return NotImplemented
-        has_identity = self._find_home and (type(obj) is object or self._is_users_module(type(obj).__module__))
+        has_identity = self._find_global and (type(obj) is object or self._is_users_module(type(obj).__module__))
         if has_identity and (referred := self.with_references(obj)) is not obj:
             return referred.__reduce__()
         if reference := references.reduce(obj) or (self._inherits and references.reduce_inherited(obj)):

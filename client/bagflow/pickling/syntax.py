@@ -24,7 +24,7 @@ if sys.version_info >= (3, 12):
 if sys.version_info >= (3, 14):
     import annotationlib
 
-    # One in a dataclass would take all of the script's globals along.
+    # A forward reference in a dataclass would take all of the script's globals along.
     REDUCERS[annotationlib.ForwardRef] = lambda reference: (annotationlib.ForwardRef, (reference.__forward_arg__,))
 
 if sys.version_info >= (3, 15):

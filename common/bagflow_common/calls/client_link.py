@@ -13,9 +13,9 @@ from bagflow_common.calls.encryption import Cipher
 from bagflow_proto.v1.bag_pb2 import Task
 
 # With a generation, the name of a module or "" for the `WorkerConfig`, and an offset. The answer has the
-# whole reply's size, its bytes from the offset on, and the number up to which calls are held.
+# whole reply's size, its bytes from the offset on, and the number up to which calls are gated.
 READ = 0
-MAY_START = 1  # with the numbers of held calls; the answer has those that may start
+MAY_START = 1  # with the numbers of gated calls; the answer has those that may start
 OUTPUT = 2  # with a running call's number, and an offset and data for each of its two streams
 
 
@@ -36,7 +36,7 @@ class ClientLink:
 
     def __init__(self, ask: Callable[[bytes], Awaitable[bytes]]) -> None:
         self.cipher: Cipher  # once there is a config
-        self.held_upto = 0  # calls up to this number start only with the client's consent
+        self.gated_upto = 0  # calls up to this number start only with the client's consent
         self._ask = ask
         self._replies: dict[tuple[int, str], asyncio.Task[bytes]] = {}
 
@@ -56,8 +56,8 @@ class ClientLink:
     async def show_output(self, task: int, stdout_at: int, stdout: bytes, stderr_at: int, stderr: bytes) -> None:
         await self._exchange(OUTPUT, task, stdout_at, stdout, stderr_at, stderr)
 
-    def hold(self, upto: int) -> None:
-        self.held_upto = max(self.held_upto, upto)
+    def gate(self, upto: int) -> None:
+        self.gated_upto = max(self.gated_upto, upto)
 
     def close(self) -> None:
         for reply in self._replies.values():
@@ -73,8 +73,8 @@ class ClientLink:
     async def _gather(self, generation: int, name: str) -> bytes:
         reply = bytearray()
         while True:
-            size_bytes, part, held_upto = await self._exchange(READ, generation, name, len(reply))
-            self.hold(held_upto)
+            size_bytes, part, gated_upto = await self._exchange(READ, generation, name, len(reply))
+            self.gate(gated_upto)
             reply += part
             if len(reply) >= size_bytes:
                 return bytes(reply)

@@ -21,6 +21,8 @@ _MAX_AT_ONCE_BYTES = 2**31 - 1  # what AESGCM takes
 
 
 class Cipher:
+    """One Executor's key, for messages and for files."""
+
     def __init__(self, key: bytes | None = None) -> None:
         self.key = key or os.urandom(_KEY_BYTES)
         self._at_once = AESGCM(self.key)

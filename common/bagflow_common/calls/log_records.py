@@ -7,6 +7,7 @@ its place in that stream. The line also says how much standard output came befor
 import json
 import logging
 import os
+from collections.abc import AsyncIterator
 from typing import Any
 
 MARK = "\x1ebagflow-log "
@@ -72,6 +73,24 @@ def replay(logger: str, record: logging.LogRecord) -> None:
     for handler in logging.getLogger(logger).handlers:
         if record.levelno >= handler.level:
             handler.handle(record)
+
+
+async def with_records_as_text(stderr: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """For a reader who lacks the client's handlers. Each record gets the form that `logging.basicConfig` gives it."""
+    mark, formatter, unfinished = MARK.encode(), logging.Formatter(logging.BASIC_FORMAT), b""
+    async for chunk in stderr:
+        printed, *marked = (unfinished + chunk).split(mark)
+        unfinished = mark + marked.pop() if marked and b"\n" not in marked[-1] else b""
+        for part in marked:
+            line, _, rest = part.partition(b"\n")
+            try:
+                printed += formatter.format(parse(line.decode())[1]).encode(errors="replace") + b"\n" + rest
+            except ValueError:
+                printed += mark + part
+        if not unfinished and (start := printed.rfind(mark[:1])) >= 0 and mark.startswith(printed[start:]):
+            printed, unfinished = printed[:start], printed[start:]
+        yield printed
+    yield unfinished
 
 
 def _real_handlers(logger: logging.Logger) -> list[logging.Handler]:

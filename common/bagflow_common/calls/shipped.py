@@ -26,6 +26,8 @@ class _ShippedLoader(SourceFileLoader):
 
 
 class ShippedFinder:
+    """An import hook that asks the agent for each module that may be the user's."""
+
     def __init__(self, top_names: frozenset[str], root: str, channel: socket.socket) -> None:
         self._top_names = top_names  # those that may be the user's
         self._root = root

@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 
+import bagflow
 from bagflow.executor.output import CallOutput
 from support.harness import wait_until
 
@@ -43,6 +44,8 @@ def test_a_long_call_is_seen_as_it_runs_in_order_and_once(standing_mesh, scripts
         numbers = [str(number) for number in range(50_000)]
         assert script.stdout.read().splitlines() == [*numbers, "log last", "done"]
         assert follower.stdout.read().splitlines() == numbers
+    with bagflow.Client(standing_mesh.address, key_file=standing_mesh.key_file) as client:
+        assert client.bag(bag).output(1, stderr=True) == b"INFO:root:two\nINFO:root:last\n"
 
 
 def test_a_call_that_crashes_or_is_tried_again_repeats_nothing(connect, capsys, caplog, gate, tmp_path):

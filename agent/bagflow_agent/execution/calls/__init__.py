@@ -1,5 +1,5 @@
 """Python calls, run in warm worker processes.
 
-`pool`, `batch`, `process`, `client_link`, `arguments` and `encryption` live in the agent and never open a
-pickle. The other modules live in the workers, and import little so that a worker starts fast.
+`worker` and `outcomes` run in the workers, and import little so that a worker starts fast. The other
+modules run in the agent, and never open a pickle.
 """

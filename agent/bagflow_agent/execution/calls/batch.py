@@ -63,13 +63,13 @@ class CallBatch:
             return []
         return [task.number for task in self.start.tasks[: len(self.start.tasks) - self._given_back]]
 
-    def hold(self) -> None:
+    def take_back_unstarted(self) -> None:
         """Take back the calls that the worker has and has not started."""
         if self._worker is not None:
             self._end_budget()
 
     async def await_consent(self, client: ClientLink) -> None:
-        """Cancel the held calls that the client no longer wants. The wait does not count against the budget."""
+        """Cancel the gated calls that the client no longer wants. The wait does not count against the budget."""
         self._cancel_budget()
         numbers = [task.number for task in self.tasks]
         self._cancel_all_but(set(await client.may_start(numbers)))

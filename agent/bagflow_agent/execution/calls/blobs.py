@@ -14,7 +14,7 @@ from bagflow_common.calls.frames import BytesOrFile
 from bagflow_proto.limits import MAX_INLINE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import Blob
 
-# Of those that no batch uses, beside the last batch's.
+# The limit for blobs that no batch uses. The last batch's blobs do not count.
 _MAX_SPARE_BYTES = 128 * MIB
 
 
@@ -24,7 +24,7 @@ class _Opened:
 
     size_bytes: int
     users: int = 0
-    content: BytesOrFile | None = None  # a large one is a file, which workers map and so share
+    content: BytesOrFile | None = None  # a large blob is a file, which workers map and so share
 
 
 class DecryptedBlobs:
@@ -56,7 +56,7 @@ class DecryptedBlobs:
         return [blob for blob in blobs if self._opened[blob.digest].content is None]
 
     async def open(self, blob: Blob, cipher: Cipher) -> None:
-        """It must be held, and in the content store. Raises OSError."""
+        """The blob must be `held`, and in the content store. Raises OSError."""
         if self._opened[blob.digest].content is None:
             if blob.digest not in self._openings:
                 self._openings[blob.digest] = asyncio.create_task(self._decrypt(blob.digest, cipher))

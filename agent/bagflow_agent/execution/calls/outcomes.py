@@ -79,6 +79,8 @@ def _survives_pickling(value: object) -> bool:
 
 
 class _Uninitialized:
+    """Unpickles as an exception whose `__init__` was not called."""
+
     def __init__(self, kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, Any]) -> None:
         self._parts = (kind, args, attributes)
 

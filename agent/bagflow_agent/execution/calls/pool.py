@@ -92,15 +92,15 @@ class WorkerPool:
     def peek(self, run: int, task: int, stderr: bool, offset: int) -> PartialOutput:
         return self._batches[run].peek(task, stderr, offset) if run in self._batches else PartialOutput()
 
-    def hold(self, bag_id: str, upto: int) -> BitMap:
+    def gate(self, bag_id: str, upto: int) -> BitMap:
         """From now on, calls up to that number need the client's consent. Returns those that have started."""
         if (bag := self._bags.get(bag_id)) is None:
             return BitMap()  # the client will say so when it is first asked for anything
-        bag.client.hold(upto)
+        bag.client.gate(upto)
         started = bag.started.copy()
         for batch in self._batches.values():
             if batch.start.spec.id == bag_id:
-                batch.hold()
+                batch.take_back_unstarted()
                 started.update(batch.started())
         return started
 
@@ -163,7 +163,7 @@ class WorkerPool:
                     await self._unless_stopped(batch, self._prepare(batch, software))
                     if not batch.is_stopped:
                         worker = await self._start_worker(batch, bag, software)
-                if bag.client.held_upto and any(task.number <= bag.client.held_upto for task in batch.tasks):
+                if bag.client.gated_upto and any(task.number <= bag.client.gated_upto for task in batch.tasks):
                     await self._unless_stopped(batch, batch.await_consent(bag.client))
                 if worker is not None and batch.tasks and not (batch.is_stopped or leases.has_lapsed(start.run)):
                     is_fit = False

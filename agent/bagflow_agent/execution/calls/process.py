@@ -22,7 +22,7 @@ from bagflow_common.calls import frames, lending
 
 # This leaves `__main__` empty, for the names of the client's script.
 _BOOT = b"__import__('bagflow_agent.execution.calls.worker', fromlist=['main']).main()"
-# For a worker that is leaving by itself: its exit handlers may have files to flush.
+# A worker that is ending by itself gets this long, since its exit handlers may have files to flush.
 _EXIT_PATIENCE_S = 1.0
 _READ_BYTES = 65536
 
@@ -72,7 +72,7 @@ class WorkerProcess(asyncio.Protocol):
         first_message: frames.FirstMessage,
         find_module: FindModule,
     ) -> "WorkerProcess":
-        """Without a `directory` it runs in a private one."""
+        """Without a `directory`, the worker runs in an empty directory of its own."""
         folder = Path(tempfile.mkdtemp(prefix="worker-", dir=work_dir))
         if directory is None:
             (folder / "directory").mkdir()
@@ -101,7 +101,7 @@ class WorkerProcess(asyncio.Protocol):
         return 1 + tickets
 
     def withdraw_tickets(self) -> int:
-        """The last so many calls of the batch will never start."""
+        """Returns how many calls, counted from the batch's end, will now never start."""
         try:
             return len(os.read(self._tickets_out, 1 << 20))
         except BlockingIOError:
@@ -168,7 +168,7 @@ class WorkerProcess(asyncio.Protocol):
                 serving.add_done_callback(self._imports.discard)
 
     async def _serve_import(self, name: str, reply: socket.socket) -> None:
-        with reply, contextlib.suppress(OSError, Withheld):  # the worker takes no reply for a failure
+        with reply, contextlib.suppress(OSError, Withheld):  # the worker treats a missing reply as a failure
             reply.setblocking(False)
             await asyncio.get_running_loop().sock_sendall(reply, await self._find_module(name))
             reply.shutdown(socket.SHUT_WR)  # a child that the call forked may hold this end too

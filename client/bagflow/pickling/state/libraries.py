@@ -75,9 +75,9 @@ def _statements_in(text: str) -> tuple[list[tuple[list[str], Any]], list[list[st
 def _locate(names: Namespace, path: list[str], user_code: UserCode) -> tuple[str, str, Any] | None:
     """The library module that a dotted name leads into, the path from there, and the object at its end."""
     value = names.get(path[0])
-    if (home := _home_of(value, path[0])) is None:
+    if (owner := _owner_of(value, path[0])) is None:
         return None
-    module, steps = home
+    module, steps = owner
     for step in path[1:]:
         if not _is_library(module, user_code):
             return None
@@ -90,7 +90,7 @@ def _locate(names: Namespace, path: list[str], user_code: UserCode) -> tuple[str
     return (module, ".".join(steps), value) if _is_library(module, user_code) else None
 
 
-def _home_of(value: Any, name: str) -> tuple[str, list[str]] | None:
+def _owner_of(value: Any, name: str) -> tuple[str, list[str]] | None:
     if isinstance(value, ModuleType):
         return value.__name__, []
     is_definition = isinstance(value, type | FunctionType)

@@ -27,7 +27,7 @@ Getter = Callable[[], Any]
 Found = Iterator[tuple[Address, Getter]]
 
 
-class Reach:
+class VariableSearch:
     """One search. Its user adds whatever turns up in the values of the variables that it yields."""
 
     def __init__(self, user_code: UserCode, by_value: Iterable[FunctionType]) -> None:

@@ -17,7 +17,7 @@ from bagflow.pickling.pickler import CallPickler, is_of_the_script
 from bagflow.pickling.references import is_random_generator
 from bagflow.pickling.state.code import UserCode, uses_of
 from bagflow.pickling.state.libraries import is_assigned_from_outside, library_variables
-from bagflow.pickling.state.reach import ABSENT, Getter, Reach, wrapped_by
+from bagflow.pickling.state.search import ABSENT, Getter, VariableSearch, wrapped_by
 from bagflow_common.calls.loading.module_state import (
     Address,
     PartlyBound,
@@ -29,54 +29,58 @@ from bagflow_common.calls.loading.module_state import (
 
 _MAX_SPLIT_DEPTH = 3
 
-Home = tuple[str, str]  # a module, and a global in it
+GlobalName = tuple[str, str]  # a module, and a global in it
 Path = tuple[Address, ...]  # variables of which each refers to the next
 Place = Callable[[Sequence[bytes], Sequence[memoryview]], object]
 
 
-class Homes:
+class GlobalIndex:
     """Tells which global of the user's modules an object is, so that a worker too has only one such object."""
 
     def __init__(self, user_code: UserCode) -> None:
         self._user_code = user_code
 
     @functools.cached_property
-    def _by_id(self) -> dict[int, Home]:
-        """An object's home is the first global that has it."""
-        homes: dict[int, Home] = {}
+    def _by_id(self) -> dict[int, GlobalName]:
+        """An object counts as the first global that has it."""
+        index: dict[int, GlobalName] = {}
         for module, imported in self._user_code.modules().items():
             for name, value in namespace_of(imported).copy().items():
-                if id(value) not in homes and not name.startswith("__"):
-                    homes[id(value)] = module, name
-        return homes
+                if id(value) not in index and not name.startswith("__"):
+                    index[id(value)] = module, name
+        return index
 
-    def find(self, value: object, other_than: Container[Address] = ()) -> Home | None:
-        if (home := self._by_id.get(id(value))) is None or (home[0], "", home[1]) in other_than or is_constant(value):
+    def find(self, value: object, other_than: Container[Address] = ()) -> GlobalName | None:
+        if (
+            (found := self._by_id.get(id(value))) is None
+            or (found[0], "", found[1]) in other_than
+            or is_constant(value)
+        ):
             return None
-        return home if namespace_of(sys.modules.get(home[0])).get(home[1]) is value else None
+        return found if namespace_of(sys.modules.get(found[0])).get(found[1]) is value else None
 
 
 class ModuleState:
     """The variables that travel with one definition, and the means to tell whether they have changed since."""
 
-    def __init__(self, user_code: UserCode, homes: Homes, definition: CallPickler, place: Place) -> None:
+    def __init__(self, user_code: UserCode, index: GlobalIndex, definition: CallPickler, place: Place) -> None:
         """`place` turns a value's pickles and buffers into what a worker loads."""
         self.values: dict[Address, object] = {}  # of the variables that are not as imported
         self.shared: list[object] = []  # must stay alive for as long as calls may use them
-        self._user_code, self._homes = user_code, homes
+        self._user_code, self._globals = user_code, index
         self._version = user_code.version()
         self._variables: dict[Address, Variable] = {}
         self._getters: dict[Address, Getter] = {}
         self._bound: list[object] = []  # what each getter gave
         self._mutable: list[tuple[Path, bytes]] = []  # with the digests of their pickles
         self._roots = _ids_met_by(definition)
-        reach = Reach(user_code, definition.functions)
-        self._note_references(definition, reach, place)
+        search = VariableSearch(user_code, definition.functions)
+        self._note_references(definition, search, place)
         for address, owner in library_variables(user_code):
-            self._read(address, functools.partial(_get, owner, address[2]), reach, place)
-        for address, get in reach.variables():
-            self._read(address, get, reach, place)
-        self._owners: list[Sized] = reach.owners
+            self._read(address, functools.partial(_get, owner, address[2]), search, place)
+        for address, get in search.variables():
+            self._read(address, get, search, place)
+        self._owners: list[Sized] = search.owners
         self._sizes = list(map(len, self._owners))
         self.pickled = pickle.dumps(list(self._variables.values())) if self._variables else b""
 
@@ -94,7 +98,7 @@ class ModuleState:
             _digest(*self._pickle(path, self.values[path[-1]])[:2]) == digest for path, digest in self._mutable
         )
 
-    def _read(self, address: Address, get: Getter, reach: Reach, place: Place, referrers: Path = ()) -> None:
+    def _read(self, address: Address, get: Getter, search: VariableSearch, place: Place, referrers: Path = ()) -> None:
         if address in self._getters:
             return
         self._getters[address] = get
@@ -102,13 +106,13 @@ class ModuleState:
         if value is ABSENT:
             return
         if not issubclass(type(value), ModuleType):  # the code that names a module tells what it takes from it
-            reach.unvisited.append(value)
+            search.unvisited.append(value)
         if self._is_as_imported(address, value):
             self._variables[address] = address, b"", None, None
             return
         path = (*referrers, address)
         pickled, pickler, sent = self._pickle(path, value)
-        self._note_references(pickler, reach, place, path)
+        self._note_references(pickler, search, place, path)
         digest, described = _digest(pickled, pickler), fingerprint(value) if sent is value else None
         self.values[address] = value
         if type(sent) is not ProcessBound and (pickler.functions or pickler.classes or not is_constant(value)):
@@ -117,12 +121,12 @@ class ModuleState:
         version = hashlib.sha256(digest + (described or b"")).digest()[:12]
         self._variables[address] = address, version, described, place([pickled], pickler.buffers)
 
-    def _note_references(self, pickler: CallPickler, reach: Reach, place: Place, path: Path = ()) -> None:
+    def _note_references(self, pickler: CallPickler, search: VariableSearch, place: Place, path: Path = ()) -> None:
         self.shared += (*pickler.shared, *pickler.classes)
-        reach.unvisited += (*pickler.functions, *pickler.classes, *pickler.imported)
+        search.unvisited += (*pickler.functions, *pickler.classes, *pickler.imported)
         for module, name in pickler.globals:
             get = functools.partial(vars(sys.modules[module]).get, name, ABSENT)
-            self._read((module, "", name), get, reach, place, path)
+            self._read((module, "", name), get, search, place, path)
 
     def _is_as_imported(self, address: Address, value: Any) -> bool:
         module, path, name = address
@@ -145,10 +149,10 @@ class ModuleState:
     def _pickle(self, path: Path, value: object) -> tuple[bytes, CallPickler, object]:
         """Also returns what was pickled, in which parts that belong to this process are left out."""
         address = path[-1]
-        find_home = functools.partial(self._homes.find, other_than=path)  # so that references form no cycle
+        find_global = functools.partial(self._globals.find, other_than=path)  # so that references form no cycle
 
         def dump(part: object) -> tuple[bytes, CallPickler]:
-            pickler = CallPickler(self._user_code.owns, find_home=find_home)
+            pickler = CallPickler(self._user_code.owns, find_global=find_global)
             return pickler.next_pickle(pickler.with_references(part)), pickler
 
         def split(part: Any, name: object, depth: int) -> object:

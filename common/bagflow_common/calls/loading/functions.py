@@ -5,7 +5,7 @@ from typing import Any
 
 # By a module's name, the globals that the initializer set, which the client's do not replace.
 pinned: dict[str, dict[str, object]] = {}
-# While it is a list, it collects the globals of the functions that are unpickled.
+# While an initializer is loaded, this list collects the globals of the functions that are unpickled.
 arrivals: list[dict[str, Any]] | None = None
 # What goes before the client's paths, in a mirror that cannot show them as they are.
 mirror_root = ""

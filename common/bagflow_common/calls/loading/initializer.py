@@ -13,7 +13,7 @@ class InitializerFailed(Exception):
 def load(
     load_call: Callable[[], tuple[Callable[..., object], Sequence[object], dict[str, object]]],
 ) -> Callable[[], None]:
-    """Returns what runs it, and raises InitializerFailed."""
+    """Returns a function that runs the initializer, and that raises InitializerFailed if it fails."""
     modules = functions.arrivals = []
     try:
         function, args, _ = load_call()

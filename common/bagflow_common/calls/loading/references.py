@@ -29,7 +29,7 @@ def connect_proxy(rebuild: Callable[..., object], *arguments: object) -> object:
 
 
 def identify_file(path: str) -> tuple[str, int, int]:
-    """With the machine, since two that write to one page of a network file undo each other's writes."""
+    """The host is included, since two machines that write to one page of a network file undo each other's writes."""
     status = os.stat(path)
     return os.uname().nodename, status.st_dev, status.st_ino
 
