@@ -140,7 +140,7 @@ async def running_parts(
         "find_sharers": listings.answer_find_sharers,
         "find_lacked": listings.answer_find_lacked,
         "find_task": task_finder.answer,
-        "hold_calls": task_finder.answer_hold_calls,
+        "gate_calls": task_finder.answer_gate_calls,
         "probe": answer_probe,
         "find_blob": sources.answer,
         "get_blob": transfers.answer,

@@ -98,9 +98,9 @@ class Runner:
             return await self._runs[run][0].peek(task, stderr, offset)
         return self._pool.peek(run, task, stderr, offset) if self._pool else PartialOutput()
 
-    def hold_calls(self, bag: str, upto: int) -> BitMap:
+    def gate_calls(self, bag: str, upto: int) -> BitMap:
         """From now on, calls up to that number need their client's consent. Returns those that have started."""
-        return self._pool.hold(bag, upto) if self._pool else BitMap()
+        return self._pool.gate(bag, upto) if self._pool else BitMap()
 
     async def lacking_packages(self, keys: Sequence[bytes]) -> list[bytes]:
         return await self._services.software.lacking(keys)

@@ -29,6 +29,7 @@ from bagflow.results.restarts import Restarts
 from bagflow.submit.retrying import retry_bag
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag
+from bagflow_common.calls.log_records import with_records_as_text
 from bagflow_proto.v1.bag_pb2 import Retry
 from bagflow_proto.v1.client_pb2 import BagStatus, Row
 
@@ -91,6 +92,15 @@ class AsyncBag:
         self, task: int | None = None, *, stderr: bool = False, follow: bool = False, rank: int | None = None
     ) -> AsyncGenerator[bytes, None]:
         """The same as `output`, piece by piece. With `follow`, it waits for unfinished tasks and streams them live."""
+        chunks = self._raw_output(task, stderr, follow, rank)
+        has_log_records = stderr and self._remote.spec.HasField("calls")
+        async with contextlib.aclosing(chunks):
+            async for chunk in with_records_as_text(chunks) if has_log_records else chunks:
+                yield chunk
+
+    async def _raw_output(
+        self, task: int | None, stderr: bool, follow: bool, rank: int | None
+    ) -> AsyncGenerator[bytes, None]:
         if follow:
             async for _, chunk in self.output_by_task(task, stderr=stderr, follow=True, rank=rank):
                 yield chunk

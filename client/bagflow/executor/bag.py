@@ -188,8 +188,8 @@ class CallBag:
             shared.data = None
         return None
 
-    async def hold(self, upto: int) -> StartedCalls:
-        return (await self._remote.ask(hold_calls=upto)).started_calls
+    async def gate(self, upto: int) -> StartedCalls:
+        return (await self._remote.ask(gate_calls=upto)).started_calls
 
     async def cancel(self, numbers: Sequence[int]) -> None:
         await self._remote.cancel(pack(BitMap(numbers)))

@@ -44,7 +44,7 @@ class Relayed(_message.Message):
     def __init__(self, id: _Optional[int] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers", "fetched_from_home", "count_tasks", "find_lacked", "probe", "hold_calls")
+    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers", "fetched_from_home", "count_tasks", "find_lacked", "probe", "gate_calls")
     ONWARD_FIELD_NUMBER: _ClassVar[int]
     BACK_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
@@ -64,7 +64,7 @@ class Question(_message.Message):
     COUNT_TASKS_FIELD_NUMBER: _ClassVar[int]
     FIND_LACKED_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
-    HOLD_CALLS_FIELD_NUMBER: _ClassVar[int]
+    GATE_CALLS_FIELD_NUMBER: _ClassVar[int]
     onward: _containers.RepeatedScalarFieldContainer[int]
     back: _containers.RepeatedScalarFieldContainer[int]
     survey: Survey
@@ -84,8 +84,8 @@ class Question(_message.Message):
     count_tasks: str
     find_lacked: _software_pb2.PackageKeys
     probe: _probe_pb2.Probes
-    hold_calls: _client_pb2.Request
-    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., fetched_from_home: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., count_tasks: _Optional[str] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., hold_calls: _Optional[_Union[_client_pb2.Request, _Mapping]] = ...) -> None: ...
+    gate_calls: _client_pb2.Request
+    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., fetched_from_home: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., count_tasks: _Optional[str] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[_Union[_client_pb2.Request, _Mapping]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("nonce", "budget_s", "max_rtt_s")

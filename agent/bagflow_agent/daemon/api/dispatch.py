@@ -58,8 +58,8 @@ class Dispatcher:
                 return Reply(lacked=await self._listings.lacked_packages(request.find_lacked))
             case "probe":
                 return Reply(readings=await send_probes(self._relay, request.probe))
-            case "hold_calls":
-                return Reply(started_calls=await self._task_finder.hold_calls(request))
+            case "gate_calls":
+                return Reply(started_calls=await self._task_finder.gate_calls(request))
             case "find_task":
                 return Reply(sighting=await self._task_finder.find(request))
             case "put_blob":

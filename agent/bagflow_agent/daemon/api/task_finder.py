@@ -43,13 +43,13 @@ class TaskFinder:
         sighting = await self._look(question.find_task.bag, question.find_task.find_task)
         return None if sighting is None else Finding(sighting=sighting, decisive=True)
 
-    async def hold_calls(self, request: Request) -> StartedCalls:
-        answer = await self._relay.survey(Question(hold_calls=request))
+    async def gate_calls(self, request: Request) -> StartedCalls:
+        answer = await self._relay.survey(Question(gate_calls=request))
         started = BitMap.union(BitMap(), BitMap(), *(unpack(finding.started_calls) for finding in answer.findings))
         return StartedCalls(tasks=pack(started), is_partial=answer.partial)
 
-    async def answer_hold_calls(self, question: Question) -> Finding | None:
-        started = self._runner.hold_calls(question.hold_calls.bag, question.hold_calls.hold_calls)
+    async def answer_gate_calls(self, question: Question) -> Finding | None:
+        started = self._runner.gate_calls(question.gate_calls.bag, question.gate_calls.gate_calls)
         return Finding(started_calls=pack(started)) if started else None
 
     async def _look(self, bag: str, find: FindTask) -> TaskSighting | None:
