@@ -9,6 +9,7 @@ with joblib. This file is also the pytest plug-in that puts bagflow in place. It
 import argparse
 import collections
 import importlib.util
+import inspect
 import os
 import subprocess
 import sys
@@ -30,6 +31,8 @@ if "BAGFLOW_AGENT" not in os.environ and not any("bagflow_agent" in word for wor
         import bagflow.joblib, joblib.parallel
 
         joblib.parallel.BACKENDS["loky"] = bagflow.joblib.MeshBackend
+        # It is now joblib's default backend, which takes one job unless told otherwise. Chosen by name, it takes all.
+        bagflow.joblib.MeshBackend.default_n_jobs = 1
 """
 
 PRIVATE = "reads the private attribute "
@@ -70,8 +73,10 @@ def is_about_the_pool(suite, item):
     if suite == "cpython":
         # The classes for the three start methods have the same tests, and `mp_context` has no effect.
         return item.cls is not None and item.cls.__name__.startswith("ProcessPoolSpawn")
-    parameters = getattr(item, "callspec", None)
-    return "loky" in item.name or (parameters is not None and "loky" in parameters.params.values())
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if backends := [value for name, value in parameters.items() if "backend" in name]:
+        return "loky" in backends
+    return "Parallel(" in inspect.getsource(item.function) or "loky" in item.name  # loky is the default
 
 
 def reason_to_leave_out(suite, item):

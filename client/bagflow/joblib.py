@@ -4,6 +4,7 @@ with joblib.parallel_config(backend="bagflow", connect="lab1:7420"):
     search.fit(X, y)
 """
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -90,6 +91,8 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
+        if multiprocessing.current_process().daemon:  # a worker of another pool, where loky does the same
+            return 1
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         # Told of one job, joblib would run everything in this process.
