@@ -2,11 +2,13 @@
 """Play many seeds of the fault simulator, and tell the story of each that breaks a promise or an invariant."""
 
 import argparse
+import signal
 import sys
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,16 +17,23 @@ import coverage
 PROGRESS_EVERY = 100
 
 
-def play(seed: int) -> tuple[int, float, str]:
+def interrupt(*_: object) -> None:
+    raise TimeoutError("the seed has used up its CPU time")
+
+
+def play(limit_s: float, seed: int) -> tuple[int, float, str]:
     """Returns the number of faults, the CPU seconds, and what went wrong if anything did."""
     # A measurement of coverage must have begun before the core is imported.
     from bagflow_agent.sim.faults.trial import Trial
 
     began_s, trial, failure = time.process_time(), Trial(seed), ""
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, limit_s)
     try:
         trial.run()
     except Exception as error:
         failure = f"seed {seed}:\n{trial.report(error)}\n{traceback.format_exc(limit=-3)}"
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     return len(trial.storm.story), time.process_time() - began_s, failure
 
 
@@ -41,6 +50,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--jobs", type=int, help="processes to use (default: one a core)")
     parser.add_argument("--coverage", metavar="FILE", help="measure the core's branches in one process; add to FILE")
+    parser.add_argument("--limit", type=float, default=120, help="CPU seconds after which a seed counts as a loop")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     faults, violations, cpu_s = 0, 0, 0.0
@@ -55,7 +65,7 @@ def main() -> int:
             stack.enter_context(measurement.collect())
         is_serial = options.coverage or options.jobs == 1
         play_all = map if is_serial else stack.enter_context(ProcessPoolExecutor(options.jobs)).map
-        for seed, (count, seed_s, failure) in zip(seeds, play_all(play, seeds), strict=True):
+        for seed, (count, seed_s, failure) in zip(seeds, play_all(partial(play, options.limit), seeds), strict=True):
             faults, violations, cpu_s = faults + count, violations + bool(failure), cpu_s + seed_s
             if failure:
                 print(failure, flush=True)

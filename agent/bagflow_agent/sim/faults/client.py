@@ -234,6 +234,7 @@ class SimulatedClient:
         bag, session = self._bag, self._session
         try:
             yield from session.create()
+            bag.record.is_created = True
             play(self._mesh.clock, self._keep_open())
             for first in range(1, len(bag.tasks) + 1, bag.append_tasks):
                 last = min(len(bag.tasks), first + bag.append_tasks - 1)

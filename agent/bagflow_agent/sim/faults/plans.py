@@ -34,6 +34,7 @@ class BagRecord:
     cancelled: BitMap = field(default_factory=BitMap)  # a user asked for that
     retries: int = 0
     may_be_forgotten: bool = False
+    is_created: bool = False
     is_sealed: bool = False
     client_is_gone: bool = False
 

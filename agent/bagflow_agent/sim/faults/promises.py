@@ -122,8 +122,6 @@ class BagPromises:
         self.check_one_writer()
         for task, count in starts.items() if bag.spec.at_most_once else ():
             self._expect(count <= 1 + record.retries, "an at-most-once task started twice", task)
-        for task, deaths in record.deaths.items():
-            self._expect(deaths <= 4 or deaths < faults, f"a task killed {deaths} agents", task)
         if not faults:
             self._check_undisturbed(starts)
         if (machine := self.check_settled()) is None or self._is_forgotten:
@@ -141,6 +139,13 @@ class BagPromises:
             self._check_task(state, task, errors[task], faults)
         if faults == 1 and not self._mesh.world.outsiders:
             self.check_last_writer(state.succeeded - BitMap(bag.reused))
+
+    def check_deaths(self, faults: int) -> None:
+        """Three deaths end a task. Any other fault may hide a death from the keeper."""
+        record = self._bag.record
+        for task, deaths in record.deaths.items():
+            most = 4 + 3 * min(faults - deaths, 5) + 3 * record.retries
+            self._expect(deaths <= most, f"a task killed {deaths} agents", task)
 
     def starts(self) -> Counter[int]:
         """How often each task started. The ranks of one start count once."""

@@ -23,8 +23,6 @@ WORK_S = 8.0
 HEALING_S = 480.0
 # A dead coordinator's last order may be held up by a slow link, and running ranks wait for one that may be frozen.
 FORSAKEN_S = patience_s(age_s=60.0, ended_s=0.0) + 5.0
-# A trial that takes more steps than this is in a loop.
-MAX_STEPS = 300_000
 AUDIT_EVERY_S = 5
 
 
@@ -84,7 +82,6 @@ class Trial(MeshObserver):
 
     def stepped(self, machine: FaultyMachine) -> None:
         self.steps += 1
-        expect(self.steps < MAX_STEPS, "the agents never rest")
         if self._strikes and self._strikes[-1] <= self.steps:
             self._strikes.pop()
             self.mesh.clock.call_at(self.mesh.clock.now, self.storm.strike)
@@ -105,6 +102,8 @@ class Trial(MeshObserver):
 
     def killed_by_task(self, machine: FaultyMachine) -> None:
         self.storm.restart(machine, "is killed by its task", 1.0)
+        for promises in self._promises.values():
+            promises.check_deaths(len(self.storm.story))
 
     def refused(self, error: BadMessage) -> None:
         self.refusals.add(str(error))
@@ -136,10 +135,12 @@ class Trial(MeshObserver):
 
     def _has_settled(self) -> bool:
         try:
-            for promises in self._promises.values():
-                promises.check_settled()
+            # Agents wait a day for the keeper of a bag that was lost before it was acknowledged.
+            lost = {bag for bag, promises in self._promises.items() if promises.check_settled() is None}
             for machine in self.mesh.living():
-                is_idle = not (machine.node.busy or machine.node.shares() or machine.runner.busy)
+                awaited = {bag for bag in lost if not machine.node.is_forgotten(bag)}
+                is_idle = not (machine.node.shares().keys() - awaited or machine.runner.busy)
+                is_idle &= bool(awaited) or not machine.node.busy
                 expect(is_idle, f"{machine.plan.name} still holds tasks")
             expect(all(client.is_done for client in self._clients), "a client still waits")
         except Violation as violation:
@@ -152,6 +153,6 @@ class Trial(MeshObserver):
         faults = len(self.storm.story)
         for (bag, promises), client in zip(self._promises.items(), self._clients, strict=True):
             record = self.mesh.bags[bag].record
-            is_excused = faults > 1 or record.cancelled or record.may_be_forgotten
+            is_excused = faults > record.is_created or record.cancelled or record.may_be_forgotten
             expect(is_excused or not client.error, f"a client gave up: {client.error}", bag)
             promises.check_outcome(faults + self.mesh.bags[bag].is_impossible)
