@@ -14,7 +14,7 @@ import sys
 from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_agent.sim.faults.client import SimulatedClient
 from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
-from bagflow_agent.sim.faults.plans import BagPlan
+from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan, example
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED
@@ -32,7 +32,7 @@ class RecoveryRun(MeshObserver):
         rng = self.rng = random.Random(seed)
         matrix = example().matrix
         tasks = [TaskPlan(str(number), rng.uniform(0.5, 1.5)) for number in range(TASKS)]
-        bag = BagPlan(BagSpec(id=BAG, command=Command(words=[b"simulated"])), tasks, submit_at_s=FORMING_S)
+        bag = SimulatedBag(BagSpec(id=BAG, command=Command(words=[b"simulated"])), tasks, submit_at_s=FORMING_S)
         self.mesh = FaultyMesh(matrix, OVERLAY_KIND_DECENTRALIZED, [bag], seed, self)
         self.clock, self.ended_at = self.mesh.clock, None
         for number in range(AGENTS):

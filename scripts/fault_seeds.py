@@ -71,6 +71,8 @@ def main() -> int:
                 print(failure, flush=True)
             if seed % PROGRESS_EVERY == 0 or seed == seeds[-1]:
                 summary = f"{faults} faults, {violations} violations, {cpu_s:.0f} s of CPU"
+                if options.coverage:
+                    measurement.save()
                 print(f"seeds {seeds[0]} to {seed}: {summary}", flush=True)
     return int(violations > 0)
 

@@ -7,7 +7,7 @@ import pytest
 
 from bagflow_agent.sim.faults.client import SimulatedClient
 from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
-from bagflow_agent.sim.faults.plans import BagPlan
+from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.faults.promises import BagPromises
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_agent.sim.simulation import BAG
@@ -23,7 +23,7 @@ class Lan:
     def __init__(self, durations_s, agents=3, slots=1, seed=0, with_output=(), **spec):
         tasks = [TaskPlan(str(number), seconds) for number, seconds in enumerate(durations_s)]
         spec = BagSpec(id=BAG, command=Command(words=[b"simulated"]), **spec)
-        self.bag = BagPlan(spec, tasks, output_bytes=dict.fromkeys(with_output, MIB), submit_at_s=3)
+        self.bag = SimulatedBag(spec, tasks, output_bytes=dict.fromkeys(with_output, MIB), submit_at_s=3)
         matrix = RttMatrix(["lab"], {"lab": {"lab": 0.5}})
         self.mesh = FaultyMesh(matrix, OVERLAY_KIND_DECENTRALIZED, [self.bag], seed, MeshObserver())
         self.clock, self.world, self.machines = self.mesh.clock, self.mesh.world, self.mesh.living

@@ -60,6 +60,7 @@ class World:
     tasks: Mapping[str, Sequence[TaskPlan]]  # by bag
     on_store: Callable[["Machine", Store, float], None] = lambda machine, store, now: None
     is_solitary: bool = False  # the mesh has only ever had one agent
+    steps_per_check: int = 1  # of each node's invariants
     stories: Stories = field(default_factory=Stories)
     executions: list[Execution] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -71,7 +72,15 @@ class World:
 class Machine:
     """Drives one node. Events queue up while it is busy with messages, and are then handled before one step."""
 
-    def __init__(self, plan: AgentPlan, world: World, ledger: MemoryLedger, seeds: Sequence[str], seed: int) -> None:
+    def __init__(
+        self,
+        plan: AgentPlan,
+        world: World,
+        ledger: MemoryLedger,
+        seeds: Sequence[str],
+        seed: int,
+        crashed: bool = False,
+    ) -> None:
         rng = random.Random(seed)
         self.plan = plan
         self.id = rng.randrange(1, 2**64)
@@ -100,6 +109,7 @@ class Machine:
             stored=ledger.heads(),
             forgotten=ledger.forgotten,
             alone=world.is_solitary,
+            crashed=crashed,
             ends_at=None if plan.lifetime_s is None else world.clock.now + plan.lifetime_s,
             tuning=plan.tuning,
             stories=world.stories,
@@ -109,6 +119,7 @@ class Machine:
         self._clock = world.clock
         self._ledger = ledger
         self._events: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
+        self._steps = 0
         self._owed_s = 0.0
         self._free_at = self._disk_free_at = world.clock.now
         self._alarm_at = math.inf
@@ -155,7 +166,9 @@ class Machine:
             handler(*arguments, now)
         for effect in self.node.step(now):
             self._perform(effect)
-        self.node.check_invariants()
+        self._steps += 1
+        if self._steps % self._world.steps_per_check == 0:
+            self.node.check_invariants()
         self._set_alarm()
 
     def _perform(self, effect: Effect) -> None:

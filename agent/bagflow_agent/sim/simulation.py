@@ -28,6 +28,9 @@ QUIET_S = 10
 MAX_FORMING_S = 60
 # Far longer than any lease.
 STALL_S = 120.0
+# Checking the invariants after every step takes a third longer, so larger scenarios do it only now and then.
+MAX_CHECKED_TASKS, MAX_CHECKED_AGENTS = 2000, 16
+LARGE_STEPS_PER_CHECK = 16
 
 
 class Stalled(Exception):
@@ -68,9 +71,17 @@ class Simulation:
         self._rng = random.Random(seed)
         self.clock = Clock()
         self.network = Network(scenario.matrix, self.clock, random.Random(self._rng.getrandbits(64)))
-        self.world = World(self.clock, self.network, overlay, {BAG: scenario.tasks}, self._note_results)
-        if scenario.inputs or any(task.inputs for task in scenario.tasks):
-            self.world.files = FileTransfers(scenario, self.clock)
+        has_inputs = scenario.inputs or any(task.inputs for task in scenario.tasks)
+        is_small = len(scenario.tasks) <= MAX_CHECKED_TASKS and len(scenario.agents) <= MAX_CHECKED_AGENTS
+        self.world = World(
+            self.clock,
+            self.network,
+            overlay,
+            {BAG: scenario.tasks},
+            self._note_results,
+            steps_per_check=1 if is_small else LARGE_STEPS_PER_CHECK,
+            files=FileTransfers(scenario, self.clock) if has_inputs else None,
+        )
         self.machines: list[Machine] = []
         self._recorded_at: dict[int, float] = {}
         self._entries: list[Entry] = []

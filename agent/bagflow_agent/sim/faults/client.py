@@ -17,7 +17,7 @@ from bagflow_agent.core.shared.timing import CLIENT_LEASE_S
 from bagflow_agent.core.versions import Version
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
-from bagflow_agent.sim.faults.plans import BagPlan
+from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.files import file_of
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack, span
@@ -50,7 +50,7 @@ def play(clock: Clock, script: Script[object]) -> None:
 class SimulatedSession:
     """One client's requests about one bag. Each raises Refused where the real client would report an error."""
 
-    def __init__(self, mesh: FaultyMesh, bag: BagPlan) -> None:
+    def __init__(self, mesh: FaultyMesh, bag: SimulatedBag) -> None:
         self.agent: FaultyMachine | None = None
         self._mesh = mesh
         self._spec = bag.spec
@@ -214,7 +214,7 @@ def _takes_bags(machine: FaultyMachine) -> bool:
 class SimulatedClient:
     """Submits one bag bit by bit, follows it to its end, and may then retry or forget it."""
 
-    def __init__(self, mesh: FaultyMesh, bag: BagPlan) -> None:
+    def __init__(self, mesh: FaultyMesh, bag: SimulatedBag) -> None:
         self.error = ""  # why it gave up
         self.is_done = False
         self._mesh = mesh
@@ -282,12 +282,12 @@ class SimulatedClient:
         return change
 
 
-def _snapshot(bag: BagPlan) -> list[Blob]:
+def _snapshot(bag: SimulatedBag) -> list[Blob]:
     """A bag of commands that has a name stands for one whose directory is sent ahead."""
     return [Blob(digest=b"listing %d" % bag.record.retries, size_bytes=100)] if bag.spec.name else []
 
 
-def cancel(mesh: FaultyMesh, bag: BagPlan, tasks: BitMap, unstarted_only: bool = False) -> Script[None]:
+def cancel(mesh: FaultyMesh, bag: SimulatedBag, tasks: BitMap, unstarted_only: bool = False) -> Script[None]:
     """As `bagflow cancel` does. Without tasks, it cancels the whole bag."""
     bag.record.cancelled |= tasks or span(1, len(bag.tasks))
     request = Cancel(tasks=pack(tasks), unstarted_only=unstarted_only)
@@ -295,7 +295,7 @@ def cancel(mesh: FaultyMesh, bag: BagPlan, tasks: BitMap, unstarted_only: bool =
         yield from SimulatedSession(mesh, bag).ask(lambda machine, keeper, now: keeper.cancel(request, now))
 
 
-def retry(mesh: FaultyMesh, bag: BagPlan) -> Script[None]:
+def retry(mesh: FaultyMesh, bag: SimulatedBag) -> Script[None]:
     """As `bagflow retry` does, perhaps with a longer time-out and less memory."""
     bag.record.retries += 1
     rng = mesh.rng
@@ -310,7 +310,7 @@ def retry(mesh: FaultyMesh, bag: BagPlan) -> Script[None]:
         yield from SimulatedSession(mesh, bag).ask(change, may_repeat=False)
 
 
-def forget(mesh: FaultyMesh, bag: BagPlan) -> Script[None]:
+def forget(mesh: FaultyMesh, bag: SimulatedBag) -> Script[None]:
     """As `bagflow forget` does."""
     bag.record.may_be_forgotten = True
 

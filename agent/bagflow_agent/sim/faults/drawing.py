@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
-from bagflow_agent.sim.faults.plans import BagPlan
+from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.files import file_of
 from bagflow_agent.sim.scenario import AgentPlan, FilePlan, TaskPlan
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
@@ -54,7 +54,7 @@ def draw_tuning(rng: random.Random) -> Tuning:
 
 
 def draw_agents(rng: random.Random, has_ranks: bool) -> list[AgentPlan]:
-    count = rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 8])
+    (count,) = rng.choices([1, 2, 3, 4, 5, 6, 8], weights=[5, 25, 36, 22, 7, 3, 2])
     shape = rng.choice(["", "sites", "star", "torus"]) if has_ranks else ""
     size = rng.choice([(2, 2, 2), (4, 2, 1), (8, 1, 1), (3, 3, 1), (2, 2, 1), (5, 1, 1)])
     sites, tuning, agents = SITES[: rng.choice([1, 2, 2, 3])], draw_tuning(rng), []
@@ -94,10 +94,12 @@ def tasks_at_once(spec: BagSpec, agent: AgentPlan) -> int:
     return min(has // need for has, need in wants if need)
 
 
-def draw_bag(rng: random.Random, name: str, agents: Sequence[AgentPlan], has_ranks: bool, work_s: float) -> BagPlan:
+def draw_bag(
+    rng: random.Random, name: str, agents: Sequence[AgentPlan], has_ranks: bool, work_s: float
+) -> SimulatedBag:
     """The bag keeps the agents busy for up to about `work_s`, or for as long as its longest task takes."""
     spec = _draw_spec(rng, name, agents[0], has_ranks)
-    bag = BagPlan(spec, [])
+    bag = SimulatedBag(spec, [])
     if rng.random() < 0.1:
         bag.unfit_agents = [agent.name for agent in agents if rng.random() < 0.5]
     room = sum(tasks_at_once(spec, agent) for agent in agents if agent.name not in bag.unfit_agents) or 1
@@ -105,8 +107,8 @@ def draw_bag(rng: random.Random, name: str, agents: Sequence[AgentPlan], has_ran
         _draw_ranks(rng, spec, room)
     at_once = min(room // (spec.ranks.count or 1), spec.max_running or room)
     longest_s = rng.choice([0.3, 1.0, 1.0, 4.0] if has_ranks else [0.004, 0.004, 0.1, 0.3, 1.0, 1.0, 4.0])
-    longest_s = 20.0 if rng.random() < 0.04 else longest_s
-    most = 10 if has_ranks else 400 if longest_s < 0.01 and not (spec.at_most_once or spec.max_running) else 50
+    longest_s = 20.0 if rng.random() < 0.03 else longest_s
+    most = 10 if has_ranks else 200 if longest_s < 0.01 and not (spec.at_most_once or spec.max_running) else 36
     count = rng.randint(1, max(2, min(most, math.ceil(2 * work_s * at_once / longest_s))))
     bag.tasks = _draw_tasks(rng, spec, count, longest_s)
     spec.timeout_s = rng.choice([0.9, 10]) * longest_s if rng.random() < 0.15 else 0.0

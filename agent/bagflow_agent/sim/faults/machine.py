@@ -15,7 +15,7 @@ from bagflow_agent.core.routing.locating import KeeperPaths
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.frames import spoiled
 from bagflow_agent.sim.faults.network import FaultyNetwork
-from bagflow_agent.sim.faults.plans import BagPlan
+from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.faults.runner import Barrier, FaultyRunner
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import DiskEffect, Machine, World
@@ -57,7 +57,7 @@ class FaultyMesh:
     """The machines, disks and bags of one story."""
 
     def __init__(
-        self, matrix: RttMatrix, overlay: OverlayKind, bags: Sequence[BagPlan], seed: int, observer: MeshObserver
+        self, matrix: RttMatrix, overlay: OverlayKind, bags: Sequence[SimulatedBag], seed: int, observer: MeshObserver
     ) -> None:
         self.rng, self.clock = random.Random(seed), Clock()
         self.network = FaultyNetwork(matrix, self.clock, self.rng)
@@ -87,21 +87,25 @@ class FaultyMesh:
             disk = SimulatedDisk(MemoryLedger(self.rng.randrange(1, 2**64), plan.tuning.batch_bytes))
             self.disks.append(disk)
         seeds = [other.address for other in itertools.islice(self.machines.values(), 2) if other is not earlier]
-        self.machines[plan.name] = FaultyMachine(plan, self, disk, seeds)
+        self.machines[plan.name] = FaultyMachine(
+            plan, self, disk, seeds, crashed=earlier is not None and not earlier.node.has_left
+        )
         return self.machines[plan.name]
 
 
 class FaultyMachine(Machine):
     """A machine that can be made to fail, with a content store and tasks that misbehave."""
 
-    def __init__(self, plan: AgentPlan, mesh: FaultyMesh, disk: SimulatedDisk, seeds: Sequence[str]) -> None:
+    def __init__(
+        self, plan: AgentPlan, mesh: FaultyMesh, disk: SimulatedDisk, seeds: Sequence[str], crashed: bool
+    ) -> None:
         self.disk = disk
         self.is_alive = True
         self.is_frozen = self.is_disk_full = self._is_losing_outputs = False
         self.declined_at = -math.inf  # when it last had a reason not to be a copy
         self._mesh = mesh
         self._waiting_for_room: list[DiskEffect] = []
-        super().__init__(plan, mesh.world, disk.ledger, seeds, mesh.rng.getrandbits(64))
+        super().__init__(plan, mesh.world, disk.ledger, seeds, mesh.rng.getrandbits(64), crashed)
         self.runner: FaultyRunner = FaultyRunner(plan, mesh.world, mesh.bags, mesh.barriers, self, mesh.rng, self._ran)
         self.keeper_paths = KeeperPaths(self.node)
 
@@ -115,7 +119,7 @@ class FaultyMachine(Machine):
             if resets_links:
                 self._mesh.network.close(end, self._clock.now)
 
-    def die_of(self, bag: BagPlan, task: int) -> None:
+    def die_of(self, bag: SimulatedBag, task: int) -> None:
         if self.is_alive:
             bag.record.deaths[task] += 1
             self.crash(resets_links=True)

@@ -40,7 +40,7 @@ class BagRecord:
 
 
 @dataclass(slots=True)
-class BagPlan:
+class SimulatedBag:
     """A bag, the ways in which its tasks misbehave, and what its client does. Tasks are named by number."""
 
     spec: BagSpec

@@ -15,7 +15,7 @@ from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, SimulatedDisk
-from bagflow_agent.sim.faults.plans import BagPlan, expect
+from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_agent.sim.faults.runner import CANNOT_RUN
 from bagflow_agent.sim.machine import DiskEffect
 from bagflow_agent.sim.runner import Execution
@@ -39,10 +39,24 @@ def check_start(machine: FaultyMachine, start: Start, lenders: set[tuple[int, st
     expect(len({each.slot for each in starts}) == len(starts), "two tasks have one slot's number", *about)
 
 
+def check_explanations(machine: FaultyMachine) -> None:
+    """`bagflow explain` and `bagflow follow` must find a task where it runs."""
+    for run in machine.runner.runs.values():
+        bag, task, rank = run.execution.bag, run.execution.task, run.start.rank
+        if machine.node.spec_of(bag) is not None and not (rank and rank.number):
+            position = machine.node.find_task(bag, task)
+            expect(position and position.since is not None, f"{machine.plan.name} hides a running task", bag, task)
+    for bag, share in machine.node.shares().items():
+        positions = filter(None, (machine.node.find_task(bag, task) for task in range(1, 20)))
+        expect(
+            sum(it.since is None for it in positions) <= share.queued, f"{machine.plan.name} miscounts its queue", bag
+        )
+
+
 class BagPromises:
     """Follows one bag through a trial. Every check raises Violation."""
 
-    def __init__(self, mesh: FaultyMesh, bag: BagPlan) -> None:
+    def __init__(self, mesh: FaultyMesh, bag: SimulatedBag) -> None:
         self._mesh = mesh
         self._bag, self._id = bag, bag.spec.id
         self._shown: Version = {}  # every entry that any keeper has let a client see

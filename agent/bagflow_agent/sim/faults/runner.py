@@ -9,7 +9,7 @@ from typing import Protocol
 
 from bagflow_agent.core.effects import Ran, Renew, Start
 from bagflow_agent.core.shared.entries import blobs_of
-from bagflow_agent.sim.faults.plans import BagPlan, expect
+from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_agent.sim.machine import World
 from bagflow_agent.sim.runner import SimulatedRun, SimulatedRunner
 from bagflow_agent.sim.scenario import AgentPlan
@@ -28,7 +28,7 @@ class TaskEnvironment(Protocol):
     def has_blobs(self, blobs: Sequence[Blob]) -> bool: ...
     def fetch(self, blobs: Sequence[Blob], then: Callable[[bool], None]) -> None: ...
     def new_output(self, size_bytes: int) -> Blob: ...
-    def die_of(self, bag: BagPlan, task: int) -> None: ...
+    def die_of(self, bag: SimulatedBag, task: int) -> None: ...
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class FaultyRunner(SimulatedRunner):
         self,
         plan: AgentPlan,
         world: World,
-        bags: Mapping[str, BagPlan],
+        bags: Mapping[str, SimulatedBag],
         barriers: dict[int, Barrier],
         machine: TaskEnvironment,
         rng: random.Random,
@@ -111,7 +111,7 @@ class FaultyRunner(SimulatedRunner):
         elif start:
             self._machine.fetch(blobs_of(start.tasks, spec=start.spec), partial(self._fetched, number))
 
-    def _cannot_run(self, bag: BagPlan, task: int) -> bool:
+    def _cannot_run(self, bag: SimulatedBag, task: int) -> bool:
         return self._plan.name in bag.unfit_agents and (not bag.demanding or task in bag.demanding)
 
     def _begin(self, run: SimulatedRun) -> float:
@@ -169,7 +169,7 @@ class FaultyRunner(SimulatedRunner):
             return False
         return True
 
-    def _add_output(self, result: Result, bag: BagPlan) -> None:
+    def _add_output(self, result: Result, bag: SimulatedBag) -> None:
         size_bytes, choice = bag.output_bytes[result.task], self._rng.randint(1, 5)
         if size_bytes <= MAX_INLINE_BYTES:
             result.stderr.inline = bytes(size_bytes)

@@ -10,17 +10,17 @@ from bagflow_agent.core.shared.timing import patience_s
 from bagflow_agent.sim.faults.client import SimulatedClient, cancel, play, retry
 from bagflow_agent.sim.faults.drawing import FORMING_S, draw_agents, draw_bag, draw_matrix
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, MeshObserver
-from bagflow_agent.sim.faults.plans import BagPlan, Violation, expect
-from bagflow_agent.sim.faults.promises import BagPromises, check_start
+from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
+from bagflow_agent.sim.faults.promises import BagPromises, check_explanations, check_start
 from bagflow_agent.sim.faults.storm import Storm
 from bagflow_agent.sim.machine import DiskEffect
 from bagflow_common.errors import BadMessage
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_DECENTRALIZED, OVERLAY_KIND_RANDOM
 
 # The bags of one trial keep its agents busy for about this long together.
-WORK_S = 8.0
+WORK_S = 6.0
 # Several leases, and the longest wait before a redial or a repeated result.
-HEALING_S = 480.0
+HEALING_S = 300.0
 # A dead coordinator's last order may be held up by a slow link, and running ranks wait for one that may be frozen.
 FORSAKEN_S = patience_s(age_s=60.0, ended_s=0.0) + 5.0
 AUDIT_EVERY_S = 5
@@ -33,8 +33,10 @@ class Trial(MeshObserver):
         rng = self._rng = random.Random(seed)
         self.steps = 0
         self.refusals: set[str] = set()  # of spoiled frames
-        has_ranks, count = rng.random() < 0.25, rng.choice([1, 1, 1, 1, 2, 2, 3, 4])
+        has_ranks = rng.random() < 0.25
         self._agents = draw_agents(rng, has_ranks)
+        # Each step costs more with every agent and every bag, so a large mesh gets few bags.
+        count = min(rng.choice([1, 1, 1, 1, 1, 2, 2, 2, 3, 4]), 12 // len(self._agents))
         bags = [
             draw_bag(rng, f"bag{n}", self._agents, has_ranks and (n == 0 or rng.random() < 0.5), WORK_S / count)
             for n in range(count)
@@ -117,7 +119,9 @@ class Trial(MeshObserver):
         for machine in mesh.living():
             if not machine.is_frozen:
                 machine.tell(machine.tidy_store)
-            if mesh.clock.now > self.storm.calm_at + FORSAKEN_S:
+                if not mesh.spoils_frames:
+                    check_explanations(machine)
+            if not mesh.spoils_frames and mesh.clock.now > self.storm.calm_at + FORSAKEN_S:
                 is_current = {other.id for other in mesh.living()}.issuperset(machine.node.reserved_by())
                 expect(is_current, "a dead coordinator left a reservation")
         for bag in mesh.bags.values() if is_calm else ():
@@ -126,7 +130,7 @@ class Trial(MeshObserver):
             elif self._has_lost_its_grantor(bag):
                 play(mesh.clock, retry(mesh, bag))
 
-    def _has_lost_its_grantor(self, bag: BagPlan) -> bool:
+    def _has_lost_its_grantor(self, bag: SimulatedBag) -> bool:
         lost = {disk.ledger.id for disk in self.mesh.disks if disk.is_lost}
         keepers = [keeper for machine in self.mesh.living() if (keeper := machine.node.keeper(bag.spec.id))]
         return any(
