@@ -17,11 +17,11 @@ from bagflow_agent.core.shared.timing import CLIENT_LEASE_S
 from bagflow_agent.core.versions import Version
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
-from bagflow_agent.sim.faults.plans import SimulatedBag
+from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
 from bagflow_agent.sim.files import file_of
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack, span
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Blob, Retry, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Blob, Retry, Task
 from bagflow_proto.v1.client_pb2 import BAG_STATE_RUNNING, Append, BagStatus, Cancel
 
 _Value = TypeVar("_Value")
@@ -320,3 +320,20 @@ def forget(mesh: FaultyMesh, bag: SimulatedBag) -> Script[None]:
 
     with contextlib.suppress(Refused):
         yield from SimulatedSession(mesh, bag).ask(change)
+
+
+def ask_wrongly(machine: FaultyMachine, bag: SimulatedBag, now: float) -> None:
+    """Each of these requests must be refused, and harm nothing."""
+    node, name = machine.node, bag.spec.id
+    requests: list[Callable[[], object]] = [partial(node.create, BagSpec(id="wrong", timeout_s=-1), now)]
+    if (keeper := node.keeper(name)) is not None:
+        total = keeper.replica.state.total
+        requests.append(partial(keeper.append, Append(tasks=[Task(number=total + 1), Task(number=total + 3)]), now))
+        requests.append(partial(keeper.cancel, Cancel(tasks=b"junk"), now))
+        expect(node.create(bag.spec, now) is keeper, "a bag was created twice", name)
+    elif name in node.replicas or node.is_forgotten(name) or node.leaving:
+        requests.append(partial(node.create, bag.spec, now))
+    for request in requests:
+        with contextlib.suppress(Refused, OutOfOrder):
+            request()
+            raise Violation("a wrong request was granted", name)

@@ -64,6 +64,8 @@ def draw_agents(rng: random.Random, has_ranks: bool) -> list[AgentPlan]:
         if shape == "torus":
             point = number % size[0], number // size[0] % size[1], number // (size[0] * size[1]) % size[2]
             labels |= {"torus": ",".join(map(str, point)), "torus-size": ",".join(map(str, size))}
+            if rng.random() < 0.03:
+                labels["torus-size"] = "9,9,9"
         elif shape:
             labels |= {"topology": shape, "site": site, "uplink": rng.choice(["10M", "100M", "1G"])}
         agent = AgentPlan(
@@ -119,7 +121,7 @@ def draw_bag(
 
     bag.failing = {task: rng.choice([1, 2, ALWAYS]) for task in some(0.3, 4)}
     bag.output_bytes = {task: rng.choice([KIB, 70 * KIB, 70 * KIB]) for task in some(0.4, rng.choice([3, 20]))}
-    bag.deadly, bag.oversized = some(0.02, 1), some(0.004, 1)
+    bag.deadly, bag.oversized = some(0.06 if has_ranks else 0.025, 1), some(0.004, 1)
     bag.reused = some(0.3, 5) if spec.name else []
     bag.demanding = some(0.4, 3) if bag.unfit_agents and not has_ranks else []
     if bag.unfit_agents and has_ranks and rng.random() < 0.7:
@@ -150,7 +152,7 @@ def _draw_spec(rng: random.Random, name: str, first: AgentPlan, has_ranks: bool)
             spec.calls.setup.blob.CopyFrom(file_of(FilePlan(f"{name} function", 100 * KIB)).blob)
     else:
         spec.name = rng.choice(["", "", name])
-        spec.command.words.append(rng.choice([b"simulated", name.encode()]))
+        spec.command.words.extend(rng.choice([[b"simulated"], [b"simulated"], [name.encode()], []]))
         spec.command.directory.CopyFrom(directory)
         spec.command.outputs.extend([b"out"] * rng.randrange(2))
         if rng.random() < 0.15:
@@ -171,7 +173,7 @@ def _draw_ranks(rng: random.Random, spec: BagSpec, room: int) -> None:
     spec.features.append(RANKS_FEATURE)
     spec.ranks.count = rng.choice([room, rng.randint(1, room), rng.randint(1, min(room, 4))])
     spec.ranks.pattern = rng.choice(RANK_PATTERNS)
-    spec.ranks.traffic_bytes_per_s = rng.choice([0, 100 * KIB, 1 * MIB, 4 * MIB])
+    spec.ranks.traffic_bytes_per_s = rng.choice([0, 100 * KIB, 1 * MIB, 4 * MIB, 20 * MIB])
     if rng.random() < 0.2:
         spec.ranks.link_threshold = rng.choice([0.8, 1.0])
     if rng.random() < 0.2:
@@ -185,7 +187,10 @@ def _draw_tasks(rng: random.Random, spec: BagSpec, count: int, longest_s: float)
     for number in range(count):
         size, is_heavy = rng.randint(2, 10), rng.random() < 0.5
         seconds = longest_s * size / 10 * (1 if is_heavy else 0.3) * rng.uniform(0.9, 1)
-        values = (b"%d" % size, b"heavy" if is_heavy else b"light") if has_hints else (b"%d" % number,)
+        values: tuple[bytes, ...] = (
+            (b"%d" % size, b"heavy" if is_heavy else b"light") if has_hints else (b"%d" % number,)
+        )
+        values += (b"a further word",) * (rng.random() < 0.02)
         inputs = rng.sample(files, rng.randint(0, 2)) if has_inputs else []
         tasks.append(TaskPlan(str(number), seconds, values, inputs))
     return tasks

@@ -101,6 +101,10 @@ class FaultyRunner(SimulatedRunner):
             self._break_barrier(run)
             super().stop(number)
 
+    def lend_cores(self, number: int, is_lending: bool) -> None:
+        if number in self._runs:
+            self._pass_on(Ran(number, ended=False, lends_cores=is_lending))
+
     def kill_all(self) -> None:
         for number in [*self._fetching, *self._runs]:
             self.stop(number)

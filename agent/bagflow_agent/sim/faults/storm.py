@@ -8,7 +8,7 @@ from itertools import product
 
 from pyroaring import BitMap
 
-from bagflow_agent.sim.faults.client import SimulatedClient, cancel, forget, play, retry
+from bagflow_agent.sim.faults.client import SimulatedClient, ask_wrongly, cancel, forget, play, retry
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
 from bagflow_agent.sim.scenario import AgentPlan
 
@@ -47,7 +47,9 @@ class Storm:
             self._fill_directory: 1,
             self._lose_outputs: 2,
             self._kill_run: 1,
-            self._await_home: 1,
+            self._await_home: 2,
+            self._step_wall_clock: 0.3,
+            self._ask_wrongly: 0.7,
             self._kill_client: 2,
             self._steer: 4,
             self._lie: 1,
@@ -61,11 +63,12 @@ class Storm:
                 self._clock.call_at(self._clock.now + plan.lifetime_s, self._end_lifetime, machine)
 
     def strike(self) -> None:
-        """Half of the faults hit a keeper."""
+        """Most faults hit a keeper, or an agent that runs tasks."""
         rng, living = self._rng, self._mesh.living()
         keepers = [machine for machine in living if any(map(machine.node.keeper, self._mesh.bags))]
+        busy = [machine for machine in living if machine.runner.busy]
         if living:
-            machine = rng.choice(keepers if keepers and rng.random() < 0.5 else living)
+            machine = rng.choice(rng.choice([keepers, keepers, busy, busy, living]) or living)
             lasts_s = 0.2 + LONGEST_FAULT_S * rng.random() ** 1.5
             rng.choices(self._faults, self._weights)[0](machine, lasts_s)
 
@@ -171,11 +174,26 @@ class Storm:
             self.note(f"a run on {machine.plan.name} vanishes")
 
     def _await_home(self, machine: FaultyMachine, lasts_s: float) -> None:
-        bag = self._rng.choice(list(self._mesh.bags))
-        self.lenders.add((machine.id, bag))
-        machine.tell(machine.node.awaits_home, bag, True)
-        go_on = partial(machine.tell, machine.node.awaits_home, bag, False)
-        self.note(f"the tasks of {bag} on {machine.plan.name} wait for their submitter", lasts_s / 4, go_on)
+        """Either all of a bag's tasks wait for their submitter's files, or one run waits for other calls."""
+        if starts := [run.start for run in machine.runner.runs.values() if run.start.rank is None]:
+            bag, run = starts[0].spec.id, starts[0].run
+            self.lenders.add((machine.id, bag))
+            if starts[0].spec.HasField("calls"):
+                lend = partial(machine.runner.lend_cores, run)
+            else:
+                lend = partial(machine.tell, machine.node.awaits_home, bag)
+            lend(True)
+            self.note(f"tasks of {bag} on {machine.plan.name} lend their cores", lasts_s / 4, partial(lend, False))
+
+    def _step_wall_clock(self, machine: FaultyMachine, lasts_s: float) -> None:
+        machine.tell(machine.node.set_unix_offset, self._rng.uniform(-1e6, 1e9))
+        self.note(f"the wall clock of {machine.plan.name} steps")
+
+    def _ask_wrongly(self, machine: FaultyMachine, lasts_s: float) -> None:
+        bag = self._rng.choice(list(self._mesh.bags.values()))
+        for each in self._mesh.living():
+            each.post(0.0, ask_wrongly, each, bag)
+        self.note(f"a faulty client asks about {bag.spec.id}")
 
     def _kill_client(self, machine: FaultyMachine, lasts_s: float) -> None:
         bag, client = self._rng.choice(list(zip(self._mesh.bags, self._clients, strict=True)))

@@ -15,6 +15,7 @@ from bagflow_agent.sim.faults.promises import BagPromises, check_explanations, c
 from bagflow_agent.sim.faults.storm import Storm
 from bagflow_agent.sim.machine import DiskEffect
 from bagflow_common.errors import BadMessage
+from bagflow_proto.limits import MIB
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_DECENTRALIZED, OVERLAY_KIND_RANDOM
 
 # The bags of one trial keep its agents busy for about this long together.
@@ -125,10 +126,15 @@ class Trial(MeshObserver):
                 is_current = {other.id for other in mesh.living()}.issuperset(machine.node.reserved_by())
                 expect(is_current, "a dead coordinator left a reservation")
         for bag in mesh.bags.values() if is_calm else ():
-            if bag.is_impossible:
+            if bag.is_impossible or self._exceeds_uplinks(bag):
                 play(mesh.clock, cancel(mesh, bag, BitMap()))
             elif self._has_lost_its_grantor(bag):
                 play(mesh.clock, retry(mesh, bag))
+
+    def _exceeds_uplinks(self, bag: SimulatedBag) -> bool:
+        """Ranks that send too much to be split between sites wait for a larger site, and `explain` says so."""
+        shares = (machine.node.shares().get(bag.spec.id) for machine in self.mesh.living())
+        return bag.spec.ranks.traffic_bytes_per_s >= MIB and any(share and "uplinks" in share.unfit for share in shares)
 
     def _has_lost_its_grantor(self, bag: SimulatedBag) -> bool:
         lost = {disk.ledger.id for disk in self.mesh.disks if disk.is_lost}
@@ -159,4 +165,4 @@ class Trial(MeshObserver):
             record = self.mesh.bags[bag].record
             is_excused = faults > record.is_created or record.cancelled or record.may_be_forgotten
             expect(is_excused or not client.error, f"a client gave up: {client.error}", bag)
-            promises.check_outcome(faults + self.mesh.bags[bag].is_impossible)
+            promises.check_outcome(faults + bool(record.cancelled and not faults))
