@@ -13,7 +13,9 @@ from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.node import Node
 from bagflow_agent.sim.faults import trial as trial_module
 from bagflow_agent.sim.faults.plans import Violation
+from bagflow_agent.sim.faults.promises import BagPromises
 from bagflow_agent.sim.faults.trial import Trial
+from support.lan import Lan
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +83,10 @@ def test_ignoring_claims(monkeypatch):
     monkeypatch.setattr(Claims, "claimed", lambda claims, now: BitMap())
     monkeypatch.setattr(Claims, "taken", lambda claims, now: BitMap())
     monkeypatch.setattr("bagflow_agent.core.keeping.tasks.running.patience_s", lambda *_: 0.0)
-    assert is_caught("wrote at once", lambda bag: bag.tasks[0].seconds > 8 and not bag.spec.at_most_once)
+    lan = Lan([30.0], slots=2)
+    lan.run_for(15)
+    with pytest.raises(Violation, match="wrote at once"):
+        BagPromises(lan.mesh, lan.bag).check_one_writer()
 
 
 def test_copying_results_without_their_output(monkeypatch):

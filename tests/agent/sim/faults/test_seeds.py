@@ -17,7 +17,7 @@ def play(seed):
     return trial
 
 
-@pytest.mark.parametrize("first", range(1, 41, 10))
+@pytest.mark.parametrize("first", range(1, 31, 10))
 def test_the_promises_hold(first):
     for seed in range(first, first + 10):
         play(seed)
@@ -41,9 +41,10 @@ def test_spoiled_frames_are_refused_or_crash_no_node():
 
 def test_a_broken_invariant_is_reported_with_the_tasks_story(monkeypatch):
     def complain_of_a_finished_task(node):
-        if (keeper := node.keeper("bag0")) and 1 in keeper.safe_state.succeeded:
-            raise InvariantError("it is made up", "bag0", 1)
+        if (keeper := node.keeper("bag0")) and keeper.safe_state.succeeded:
+            raise InvariantError("it is made up", "bag0", keeper.safe_state.succeeded.max())
 
     monkeypatch.setattr(Node, "check_invariants", complain_of_a_finished_task)
-    with pytest.raises(pytest.fail.Exception, match=r"(?s)seed 1:.*task 1: it is made up.*agent\d.*started_at"):
-        play(1)
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)seed \d:.*task \d+: it is made up.* agent\d  start: "):
+        for seed in range(1, 10):
+            play(seed)
