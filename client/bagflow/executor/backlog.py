@@ -38,7 +38,8 @@ class Backlog:
     """The calls that are unsent, and those that await results. `wake` asks the sender to look at them soon."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
-        self.changed = threading.Condition()  # also announces results and room
+        self.lock = threading.RLock()  # that of `changed`, and quicker to enter
+        self.changed = threading.Condition(self.lock)  # also announces results and room
         self.is_closing = False
         self.failure: BrokenExecutor | None = None
         self.sender_will_look = False

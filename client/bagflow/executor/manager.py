@@ -93,7 +93,7 @@ class CallManager:
             future.payload, future.blobs = self.packer.pack(function, args, kwargs)
         except Exception as raised:
             error = raised
-        with self.backlog.changed:
+        with self.backlog.lock:
             future.generation = self.admit()
             if error is None:
                 self.backlog.add(future)
@@ -279,7 +279,7 @@ class CallManager:
     def _take_results(self, results: Sequence[Result], are_applied: bool = False) -> None:
         deferred: list[tuple[Call, Callable[[], None]]] = []
         for result in results:
-            call = self._sent.get(result.task)
+            call = self._sent.get(number := result.task)
             if call is None:  # a result may be reported twice
                 continue
             if result.changes and not are_applied:
@@ -291,9 +291,9 @@ class CallManager:
             if not value or result.HasField("stdout") or result.HasField("stderr"):
                 self._spawn(functools.partial(self._download, result))
                 continue
-            del self._sent[result.task]
+            del self._sent[number]
             if self._outputs:
-                self._outputs.pop(result.task, None)
+                self._outputs.pop(number, None)
             if call.has_callbacks or self.resumer:
                 outcome = self._open(call, result, value)
                 deferred.append((call, functools.partial(call.settle, *outcome, len(value))))

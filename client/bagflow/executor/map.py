@@ -131,7 +131,7 @@ class Mapper:
                     self._fed += 1
                     backlog.announce()
                     continue
-                with backlog.changed:
+                with backlog.lock:
                     if not self.is_stopped:
                         backlog.add(call)
                         self._fed += 1

@@ -27,10 +27,11 @@ class Cipher:
         self.key = key or os.urandom(_KEY_BYTES)
         self._at_once = AESGCM(self.key)
         # Each holder of the key counts from a random place, which spares a system call for every message.
-        self._nonces = itertools.count(int.from_bytes(os.urandom(_NONCE_BYTES)) >> 1)
+        counter = itertools.count(int.from_bytes(os.urandom(_NONCE_BYTES)) >> 1)
+        self._nonces = map(int.to_bytes, counter, itertools.repeat(_NONCE_BYTES))
 
     def encrypt(self, data: bytes) -> bytes:
-        nonce = next(self._nonces).to_bytes(_NONCE_BYTES)
+        nonce = next(self._nonces)
         return nonce + self._at_once.encrypt(nonce, data, None)
 
     def decrypt(self, message: bytes) -> bytes:
@@ -42,8 +43,13 @@ class Cipher:
         decryptor = self._streaming(message[:_NONCE_BYTES]).decryptor()
         return decryptor.update(view[_NONCE_BYTES:-_TAG_BYTES]) + decryptor.finalize_with_tag(message[-_TAG_BYTES:])
 
+    def decrypt_small(self, messages: Iterable[bytes]) -> list[bytes]:
+        """Quicker than `decrypt` for each. An empty message stays empty."""
+        decrypt = self._at_once.decrypt
+        return [each and decrypt(each[:_NONCE_BYTES], each[_NONCE_BYTES:], None) for each in messages]
+
     def encrypt_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        nonce = next(self._nonces).to_bytes(_NONCE_BYTES)
+        nonce = next(self._nonces)
         encryptor = self._streaming(nonce).encryptor()
         yield nonce
         yield from map(encryptor.update, chunks)

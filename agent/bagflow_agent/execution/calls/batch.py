@@ -166,13 +166,10 @@ class CallBatch:
 
     def _payloads(self, most: int) -> list[bytes]:
         """Of the first calls, as far as they are of one generation."""
-        payloads, decrypt, generation = [], self._cipher.decrypt, self.tasks[0].values[1:]
-        for task in itertools.islice(self.tasks, most):
-            values = task.values[:]
-            if values[1:] != generation:
-                break
-            payloads.append(decrypt(values[0]) if values else b"")
-        return payloads
+        values = [task.values[:] or [b""] for task in itertools.islice(self.tasks, most)]
+        if max(map(len, values)) > 1:
+            values = list(itertools.takewhile(lambda each: each[1:] == values[0][1:], values))
+        return self._cipher.decrypt_small([each[0] for each in values])
 
     def _running_s(self, since: float) -> float:
         """Time in which the worker was paused for want of a lease does not count."""

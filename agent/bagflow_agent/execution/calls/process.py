@@ -122,15 +122,15 @@ class WorkerProcess(asyncio.Protocol):
                 self._unparsed += data
                 if len(data) < _READ_BYTES:
                     break
-        replies, unparsed, position = [], self._unparsed, 0
+        replies, unparsed, position, size_bytes = [], bytes(self._unparsed), 0, len(self._unparsed)
         while True:
             body = position + frames.HEADER_BYTES
             end = body + int.from_bytes(unparsed[position:body])
-            if end > len(unparsed):
+            if end > size_bytes:
                 break
             replies.append(marshal.loads(unparsed[body:end]))
             position = end
-        del unparsed[:position]
+        del self._unparsed[:position]
         return replies
 
     def set_lease(self, until: float) -> None:
