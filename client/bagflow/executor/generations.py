@@ -52,7 +52,7 @@ class Generations:
                 self._is_outdated = True
         if self._is_outdated:
             modules = ModuleVersions(self._imported)
-            described = surroundings.describe(modules.top_names, self.initializer, self._variables)
+            described = self._describe(modules)
             config = WorkerConfig(self._key, self._calls_per_worker, pickle.dumps(described))
             self._generations.append(_Generation(marshal.dumps(tuple(config)), modules, described))
             self._is_outdated = False
@@ -69,9 +69,10 @@ class Generations:
         """Begin a new generation if the script has changed its surroundings."""
         if not self._is_outdated:
             latest = self._generations[-1]
-            self._is_outdated = (
-                surroundings.describe(latest.modules.top_names, self.initializer, self._variables) != latest.described
-            )
+            self._is_outdated = self._describe(latest.modules) != latest.described
+
+    def _describe(self, modules: ModuleVersions) -> dict[str, object]:
+        return surroundings.describe(modules.top_names, modules.imported, self.initializer, self._variables)
 
     def read(self, number: int, name: str, offset: int) -> tuple[int, bytes]:
         """The size of a generation's config or module, and its bytes from the offset on. Raises LookupError."""

@@ -68,6 +68,7 @@ class ModuleVersions:
         self._path = search_path()
         self._sources: dict[str, ModuleSource | None] = dict(imported.sources)
         self._packages = {package for name in self._sources for package in _packages_of(name)}
+        self.imported = tuple(self._sources)
         self.top_names = {name.partition(".")[0] for name in self._sources}
         for entry in dict.fromkeys(self._path):
             if _is_own(self._home, "", entry):

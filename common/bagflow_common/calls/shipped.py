@@ -1,11 +1,15 @@
 """Imports the user's modules from the client's memory, in preference to whatever is on disk by now."""
 
+import contextlib
 import io
 import marshal
 import os
 import socket
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+
+from bagflow_common.calls.loading.reimport import sparing_files
 
 # A module's path on the client, and its text. A namespace package has no path.
 ModuleSource = tuple[str, bytes]
@@ -14,9 +18,14 @@ ModuleSource = tuple[str, bytes]
 class _ShippedLoader(SourceFileLoader):
     """Keeps the client's path as `__file__`, so a module finds its data where that path exists."""
 
-    def __init__(self, name: str, path: str, source: bytes) -> None:
+    def __init__(self, name: str, path: str, source: bytes, is_repeated: bool) -> None:
         super().__init__(name, path)
         self._source = source
+        self._is_repeated = is_repeated  # the client has run this module's top level already
+
+    def exec_module(self, module: ModuleType) -> None:
+        with sparing_files() if self._is_repeated else contextlib.nullcontext():
+            super().exec_module(module)
 
     def get_data(self, path: str) -> bytes:
         return self._source if path == self.path else super().get_data(path)
@@ -28,8 +37,9 @@ class _ShippedLoader(SourceFileLoader):
 class ShippedFinder:
     """An import hook that asks the agent for each module that may be the user's."""
 
-    def __init__(self, top_names: frozenset[str], root: str, channel: socket.socket) -> None:
+    def __init__(self, top_names: frozenset[str], imported: frozenset[str], root: str, channel: socket.socket) -> None:
         self._top_names = top_names  # those that may be the user's
+        self._imported = imported  # by the client
         self._root = root
         self._channel = channel
         self._shipped: set[str] = set()
@@ -46,7 +56,7 @@ class ShippedFinder:
         if not path:
             return PathFinder.find_spec(name, search) or ModuleSpec(name, None, is_package=True)
         path = self._root + path
-        loader = _ShippedLoader(name, path, source)
+        loader = _ShippedLoader(name, path, source, name in self._imported)
         spec = ModuleSpec(name, loader, origin=path)
         spec.has_location = True
         if loader.is_package(name):

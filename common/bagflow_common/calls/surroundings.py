@@ -42,7 +42,9 @@ def search_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-def describe(top_modules: Collection[str], initializer: bytes, variables: dict[str, str]) -> dict[str, object]:
+def describe(
+    top_modules: Collection[str], imported: Collection[str], initializer: bytes, variables: dict[str, str]
+) -> dict[str, object]:
     """This process's surroundings, whose pickle is for `adopt`. `initializer` is a packed call."""
     from bagflow_common.environment.gpus import GPU_VARIABLES  # workers are spared what it imports
 
@@ -56,6 +58,7 @@ def describe(top_modules: Collection[str], initializer: bytes, variables: dict[s
         "environment": {name: value for name, value in os.environ.items() if name not in left_out} | variables,
         "settings": settings.describe(),
         "top_modules": sorted(top_modules),
+        "imported": sorted(imported),
         "initializer": initializer,
     }
 
@@ -79,5 +82,5 @@ def adopt(described: bytes, root: str, module_channel: socket.socket) -> tuple[s
         if (same_host or not describes_machine(name)) and name not in prepared.variables:
             os.environ[name] = value
     time.tzset()
-    ShippedFinder(frozenset(client["top_modules"]), root, module_channel).install()
+    ShippedFinder(frozenset(client["top_modules"]), frozenset(client["imported"]), root, module_channel).install()
     return client["settings"], client["initializer"]

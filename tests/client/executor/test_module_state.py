@@ -212,3 +212,28 @@ def test_calls_share_what_multiprocessing_shares(mesh, scripts):
         segment.unlink()
         """
     assert scripts.run(mesh, source) == "200 200 [1.0, 1.0, 2.0, 2.0] [3 3] True\n[0, 1] ['0', '1']\n"
+
+
+def test_a_workers_import_does_not_repeat_what_the_clients_wrote(standing_mesh, scripts):
+    report = """
+        import pathlib
+
+        pathlib.Path("table.csv").write_text("header\\n")
+        LOG = open("run.log", "w", buffering=1)
+        print("began", file=LOG)
+
+        def note(text):
+            print(text, file=LOG)
+        """
+    scripts.write("report.py", report)
+    source = """
+        import bagflow, report
+
+        with open("table.csv", "a") as table:
+            table.write("row\\n")
+        report.note("script")
+        with bagflow.Executor() as pool:
+            pool.submit(report.note, "call").result()
+        print(open("table.csv").read().split(), open("run.log").read().split())
+        """
+    assert scripts.run(standing_mesh, source) == "['header', 'row'] ['began', 'script', 'call']\n"
