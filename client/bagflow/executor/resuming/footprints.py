@@ -4,19 +4,25 @@ The rules of the comparison are those for commands.
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, MutableMapping
+from typing import NamedTuple, TypeVar
+
+import cachetools
 
 from bagflow.executor.resuming.store import CallStore, SavedCall
 from bagflow.reuse.file_view import FileView, changed_unix_s, content_digest, kind_of, size_of
 from bagflow.reuse.traced import TracedCheck
 from bagflow_common.call_usage import KEEPS_ALL, KEEPS_UNOPENED, Trailer
-from bagflow_common.files import probes
 from bagflow_common.files.imports import is_installed
 from bagflow_proto.v1.bag_pb2 import Change, Directory, File, Footprint, Result
 from bagflow_proto.v1.probe_pb2 import Probe, Reading
 
+T = TypeVar("T")
+# By a path and its status.
+Memory = MutableMapping[tuple[bytes, bytes], T]
+
 _DIGESTS_REMEMBERED = 4096
+_LOGS_REMEMBERED = 4
 # An agent's clock, which gave a call's start, may be ahead of the clock that gave a file's time.
 _CLOCK_SLACK_S = 3600.0
 
@@ -76,7 +82,8 @@ class CallFilesCheck:
         """The path of `directory` is set with the first call."""
         self._store = store
         self._directory = directory
-        self._digest = functools.lru_cache(_DIGESTS_REMEMBERED)(self._read_digest)
+        self._digests: Memory[Reading] = cachetools.LRUCache(_DIGESTS_REMEMBERED)
+        self._logs: Memory[frozenset[int]] = cachetools.LRUCache(_LOGS_REMEMBERED)
 
     def note_outputs(self, writers: Iterable[tuple[bytes, Footprint, float]], now_unix_s: float) -> None:
         """Within a transaction. Each writer is a call's code, its footprint and the time of its `submit`.
@@ -101,7 +108,7 @@ class CallFilesCheck:
 
     def changed_path(self, call: SavedCall, details: Result) -> bytes | None:
         """The first path in `details` that is not as the call needs it. The script may have changed any since."""
-        view = _PresentFiles(self._directory.path, details.started_unix_s - _CLOCK_SLACK_S, self._digest)
+        view = _PresentFiles(self._directory.path, details.started_unix_s - _CLOCK_SLACK_S, self._digests, self._logs)
         check = TracedCheck(_SameCode(self._store, call.code), view)
         return check.changed_path(details, (), functools.partial(self._was_left_by_other, call))
 
@@ -122,9 +129,6 @@ class CallFilesCheck:
             query("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?)", call.code, path, self._store.run, *version)
         return bool(is_known or was_in_killed_run)
 
-    def _read_digest(self, path: bytes, status: bytes) -> Reading:
-        return probes.read(self._directory.path, Probe(kind=Probe.KIND_DIGEST, path=path))
-
 
 class _SameCode:
     """The saved calls of one function, which count as one bag's tasks do."""
@@ -141,13 +145,22 @@ class _SameCode:
 
 
 class _PresentFiles(FileView):
-    """A view for one check. A file's digest outlives it, for as long as the file's status stays the same."""
+    """A view for one check. What it learns of a file's content holds for as long as the file's status is the same."""
 
-    def __init__(self, directory: bytes, since_unix_s: float, digest: Callable[[bytes, bytes], Reading]) -> None:
+    def __init__(self, directory: bytes, since_unix_s: float, digests: Memory[Reading], logs: Memory[frozenset[int]]):
         super().__init__(directory, since_unix_s)
-        self._digest = digest
+        self._digests = digests
+        self._logs = logs
 
     def _read(self, probe: Probe) -> Reading:
-        if probe.kind == Probe.KIND_DIGEST and (status := self.status(probe.path)):
-            return self._digest(probe.path, status.SerializeToString())
-        return super()._read(probe)
+        read = functools.partial(super()._read, probe)
+        return self._recall(self._digests, probe.path, read) if probe.kind == Probe.KIND_DIGEST else read()
+
+    def _hash_lines(self, path: bytes) -> frozenset[int]:
+        return self._recall(self._logs, path, functools.partial(super()._hash_lines, path))
+
+    def _recall(self, memory: Memory[T], path: bytes, read: Callable[[], T]) -> T:
+        version = path, (self.status(path) or Reading()).SerializeToString()
+        if version not in memory:
+            memory[version] = read()
+        return memory[version]

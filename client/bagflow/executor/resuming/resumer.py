@@ -18,7 +18,7 @@ from bagflow.executor.generations import Generations
 from bagflow.executor.output import CallOutput
 from bagflow.executor.resuming import pickles
 from bagflow.executor.resuming.footprints import CallFilesCheck
-from bagflow.executor.resuming.identity.calls import CallIdentities, Code, Definitions, label_of
+from bagflow.executor.resuming.identity.calls import VALUE_OF, CallIdentities, Code, Definitions, label_of
 from bagflow.executor.resuming.identity.modules import Reach, UserModules
 from bagflow.executor.resuming.identity.packages import Packages
 from bagflow.executor.resuming.identity.surroundings import hash_surroundings
@@ -79,6 +79,7 @@ class Resumer:
         self._packages = Packages()
         self._occurrences = Occurrences()
         self._lock = threading.RLock()
+        self._is_closed = False
         self._by_generation: dict[int, _Generation] = {}
         self._was_saved = cachetools.LRUCache[bytes, bool](_CODES_REMEMBERED)
         self._earlier_parts = functools.lru_cache(_CODES_REMEMBERED)(self._store.earlier_parts)
@@ -114,7 +115,7 @@ class Resumer:
                 call.ticket = Ticket(lasting, callee.label, _why_unidentified(error))
                 return False
             lasting.note_reach(reach)
-            found = self._find(callee, key, mentions, reach) if callee.was_saved else None
+            found = self._find(callee, key, mentions, reach) if callee.was_saved and not self._is_closed else None
             if found is None:
                 call.ticket = Ticket(lasting, callee.label, "", key, code, mentions.classes, time.time())
                 return False
@@ -127,6 +128,8 @@ class Resumer:
         return True
 
     def close(self) -> None:
+        with self._lock:  # a stopped `map` may still be looking a call up
+            self._is_closed = True
         self.saver.commit()
         if self._store.has_earlier_calls and self._report.submitted:
             self._report.summarize()
@@ -186,7 +189,7 @@ def _changes(parts: Mapping[str, bytes], earlier_versions: Sequence[Mapping[str,
         or [name for name in earlier if name not in parts]
         for earlier in earlier_versions
     )
-    return min(differences, key=len, default=[])
+    return list(dict.fromkeys(name.removeprefix(VALUE_OF) for name in min(differences, key=len, default=[])))
 
 
 def _why_unidentified(error: Exception) -> str:

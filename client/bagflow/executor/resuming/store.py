@@ -1,6 +1,7 @@
 """The database of one name's saved calls. `docs/resuming.md` describes the format, which later releases must open."""
 
 import contextlib
+import ctypes
 import hashlib
 import itertools
 import json
@@ -8,6 +9,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -95,6 +97,7 @@ class CallStore:
             self.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, 0)", bag, now, now)
             self.run: int = self.query("SELECT max(id) FROM runs")[0][0]
             on_error.pop_all()
+        _stores.add(self)
 
     def query(self, statement: str, *parameters: object) -> list[Any]:
         with self._lock:
@@ -223,6 +226,18 @@ class CallStore:
         remedy = "; start afresh with `bagflow forget` and that name" if is_damaged else ""
         reason = getattr(error, "strerror", error)
         return StorageError(f"cannot use the saved calls of {self._name!r} in {self._path.parent}: {reason}{remedy}")
+
+
+_stores = weakref.WeakSet[CallStore]()
+
+
+def _abandon_stores() -> None:
+    """A forked child must never close its parent's database, since that would write back and delete the log."""
+    for store in _stores:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(store._database))
+
+
+os.register_at_fork(after_in_child=_abandon_stores)
 
 
 def _open_private(path: str, flags: int) -> int:

@@ -54,7 +54,7 @@ SCRIPT = """
     def imports_by_name(): return importlib.import_module("by" + "name").VALUE, stamp()
     def uses_package():
         import installed
-        return stamp()
+        return installed.__name__, stamp()
     def make(captured):
         return lambda: (captured, stamp())
     def initialize(value):
@@ -77,11 +77,11 @@ SCRIPT = """
 
 
 def test_edits_of_code(study):
-    site = "lib/python3/site-packages"
+    site = f"../{study.name}-lib/site-packages"
     study.write(f"{site}/installed/__init__.py", "")
     study.write(f"{site}/installed-1.dist-info/METADATA", "Name: installed\nVersion: 1.0\n")
     study.write(f"{site}/installed-1.dist-info/RECORD", "installed/__init__.py,,\n")
-    study.env["PYTHONPATH"] = str(study.directory / site)
+    study.env["PYTHONPATH"] = str((study.directory / site).resolve())
     study.write("helpers.py", HELPERS)
     study.write("tools/deep.py", "def offset():\n    return 10\n")
     study.write("late.py", "def used():\n    return 1\ndef unused():\n    return 2\n")

@@ -43,14 +43,12 @@ def test_a_script_that_is_killed_at_nine_tenths_runs_the_last_tenth(where, study
     assert study.run() == {f"{kind} {n}" for kind in ("draw", "square") for n in range(90, 100)}
     assert study.stderr == f"bagflow: {study.name}: reused 180 earlier results, and sent 20 to run\n"
     assert len({value for key, value in study.results.items() if key.startswith("draw")}) == 100
-    assert study.run() == set()
-    if study.mesh.address:
-        assert not [bag for bag in study.mesh.json("status") if bag["name"] == study.name]
-
-    study.mesh.run("forget", study.name)
-    assert len(study.run()) == 200
-    assert study.stderr == ""
-    study.mesh.run("forget", study.name)
+    if where == "standing_mesh":
+        assert [bag["succeeded"] for bag in study.mesh.json("status") if bag["name"] == study.name] == [20]
+    elif where == "mesh":
+        study.mesh.run("forget", study.name)
+        assert len(study.run()) == 200
+        assert study.stderr == ""
 
 
 def test_output_is_shown_again_failures_run_again_and_secrets_stay_off_the_disk(study):
@@ -74,16 +72,23 @@ def test_output_is_shown_again_failures_run_again_and_secrets_stay_off_the_disk(
             text = stamp()
             return lambda: text
 
+        def delegate():
+            return stamp(), os.system("./srun")
+
         with bagflow.Executor(name=NAME) as pool:
             show({
                 "talk": pool.submit(talk, "argument" + "-secret").result(),
                 "fail": str(pool.submit(fail).exception()),
                 "large": pool.submit(large).result()[:20],
                 "closure": pool.submit(closure).result()(),
+                "delegate": pool.submit(delegate).result(),
             })
     """)
+    study.write("srun", "#!/bin/sh\n")
+    (study.directory / "srun").chmod(0o755)
     study.run(TOKEN="variable-secret")
-    assert study.run(TOKEN="variable-secret") == {"fail"}
+    assert "calls of delegate are not saved, since the files that they used could not be recorded" in study.stderr
+    assert study.run(TOKEN="variable-secret") == {"fail", "delegate"}
     assert study.stdout.startswith(f"printed 30\n{'x' * 100_000}\n")
     assert study.stderr.startswith("logged a record\n")
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -90,6 +93,24 @@ def test_calls_that_go_unused_are_dropped_by_age_and_by_size(database, monkeypat
         assert not calls.find(b"old")
         save(calls, b"present", bytes(1_000_000))
     assert kept() == {b"present"}
+
+
+def test_a_forked_child_leaves_its_parents_log_alone(database):
+    script = """if True:
+        import os, signal, sys
+        from bagflow.executor.resuming.store import CallStore
+        calls = CallStore("study", "a bag")
+        if os.fork() == 0:
+            del calls
+            sys.exit()
+        os.wait()
+        with calls.transaction():
+            calls.insert("INSERT INTO new_calls", [(b"key", b"code", calls.run, 1, 0, b"value", b"")])
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
+    with opened() as calls:
+        assert calls.find(b"key").value == b"value"
 
 
 def test_equal_calls_are_still_counted_once_the_counts_have_gone_to_disk(monkeypatch):

@@ -21,6 +21,8 @@ from bagflow_common.calls.loading.unpacking import SCALARS
 # Digests are stored, so any change to what is hashed, or how, needs a new label.
 _LABEL = b"bagflow call identity 1"
 DIGEST_BYTES = 16
+# Tells the part for a global's value from the part for the statements that set it.
+VALUE_OF = "the value of "
 _DEFINITIONS_REMEMBERED = 256
 
 Definitions = dict[object, tuple[bytes, Mentions]]
@@ -147,8 +149,8 @@ class CallIdentities:
             reach = self._reach(mentions)
             if not (reached := [address for address in waiting if reach.is_dynamic or address[0] in reach.modules]):
                 break
-            digests |= {f"the value of {_dotted(address)}": hasher.digest(values[address]) for address in reached}
-            waiting = [address for address in waiting if f"the value of {_dotted(address)}" not in digests]
+            digests |= {VALUE_OF + _dotted(address): hasher.digest(values[address]) for address in reached}
+            waiting = [address for address in waiting if VALUE_OF + _dotted(address) not in digests]
             mentions.update(hasher.mentions)
         mentions.parts |= digests
         return hashlib.sha256(_listed(digests)).digest()
