@@ -195,8 +195,8 @@ class ValueHasher:
             self._add_global(getattr(value, "__module__", None) or pickle.whichmodule(value, reduced), reduced)  # type: ignore[attr-defined]
             return
         make, arguments, state, items, pairs = [*reduced, None, None, None][:5]
-        if type(state) is dict and str(kind.__module__).startswith("pandas"):  # its cache fills as an array is used
-            state = {name: each for name, each in state.items() if name != "_cache"}
+        if type(state) is dict and str(kind.__module__).startswith("pandas"):  # these two appear as an array is used
+            state = {name: each for name, each in state.items() if name not in ("_cache", "_readonly")}
         self._add_all("object", (make, arguments, state, tuple(items or ()), tuple(pairs or ())))
 
     def _add_global(self, module: str, name: str) -> None:
