@@ -95,6 +95,8 @@ def start_sshd(mesh):
     wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {root}/ssh_config "$@"\n')
     wrapper.chmod(0o755)
     mesh.env["PATH"] = f"{wrapper.parent}:{mesh.env['PATH']}"
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):  # or the tests' whole environment would follow each command
+        mesh.env.pop(variable, None)
     wait_until(lambda: "listening" in (root / "ip.log").read_text(), "sshd")
     return home
 

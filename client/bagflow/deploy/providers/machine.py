@@ -13,7 +13,6 @@ import os
 import platform
 import shutil
 import signal
-import site
 import socket
 import sqlite3
 import subprocess
@@ -82,9 +81,6 @@ def install(digest: str, package: str, requirements: Sequence[str], libraries: s
         python = str(draft / "bin" / "python")
         _run(sys.executable, "-m", "venv", "--without-pip", str(draft))
         packages = Path(_run(python, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))"))
-        # Functions need what the user has installed for this Python, which may itself be a virtual environment.
-        theirs = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
-        (packages / "inherited.pth").write_text("".join(f"import site; site.addsitedir({each!a})\n" for each in theirs))
         if libraries is None:
             _fetch(python, requirements)
         for archive in filter(None, (libraries, package)):

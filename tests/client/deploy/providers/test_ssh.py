@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import threading
 
 import psutil
@@ -16,9 +15,7 @@ from support.harness import PATIENCE_S, wait_until
 from support.isolation import isolated
 
 NO_AGENT_PORTS = "ipproto tcp dport 7420-7451 prohibit"
-CALL = (
-    "import bagflow\nwith bagflow.Executor() as pool: print(pool.submit(lambda: __import__('theirs').WHERE).result())"
-)
+CALL = "import bagflow, os\nwith bagflow.Executor() as pool: print(pool.submit(lambda: os.getuid()).result())"
 
 
 def by_host(done):
@@ -46,9 +43,6 @@ def watching_processes():
 @isolated(network=True)
 def test_hosts_are_installed_reported_one_by_one_and_tunnelled(mesh):
     home = start_sshd(mesh)
-    (theirs := home / f".local/lib/python3.{sys.version_info.minor}/site-packages").mkdir(parents=True)
-    (theirs / "theirs.py").write_text("WHERE = 'far'")
-    shell(mesh, f"chown -R guest {home}")
     (mesh.cwd / "hosts").write_text("inner\nbroken  # refuses\nstranger@lab1\n")
     (home / "python").symlink_to(SYSTEM_PYTHON)
     options = ["--python", "~/python", "--slots", 1]
@@ -60,7 +54,9 @@ def test_hosts_are_installed_reported_one_by_one_and_tunnelled(mesh):
     assert "Permission denied" in told["stranger@lab1"]
     assert "--key-file=/dev/stdin" in seen and not any(mesh.key.hex() in text for text in seen)
     assert subprocess.run(["grep", "-rqF", mesh.key.hex(), home / ".local/state"]).returncode == 1
-    assert subprocess.check_output([sys.executable, "-P", "-c", CALL], env=mesh.env, text=True) == "far\n"
+    # The host's own small environment submits the call, since that of the tests would have to be replicated.
+    (python,) = home.glob(".local/share/bagflow/installed/*/bin/python")
+    assert subprocess.check_output([python, "-P", "-c", CALL], env=mesh.env, text=True) == "54321\n"
     told = by_host(mesh.run("up", "ssh", "inner", "lab1", "--python", "/none", status=1))
     assert "already has an agent" in told["inner"] and "no Python 3.11" in told["lab1"]
     told = by_host(mesh.run("up", "ssh", "guest@[::1]:2222", "[::1]", "[::1]:2223", "--python", "/none", status=1))
