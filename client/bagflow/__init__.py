@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from bagflow.api.blocking import Client as Client
     from bagflow.api.client import AsyncClient as AsyncClient
     from bagflow.api.overview import Overview as Overview
+    from bagflow.connecting.spawning import warm_agents as warm_agents
     from bagflow.errors import Error as Error
     from bagflow.errors import InputError as InputError
     from bagflow.errors import NotFoundError as NotFoundError
@@ -18,24 +19,23 @@ if TYPE_CHECKING:
     from bagflow.errors import UnreachableError as UnreachableError
     from bagflow.errors import WaitTimeoutError as WaitTimeoutError
     from bagflow.executor.pool import Executor as Executor
-    from bagflow.localmesh.spawning import warm_agents as warm_agents
+    from bagflow.inspecting.records import Example as Example
+    from bagflow.inspecting.records import Explanation as Explanation
+    from bagflow.inspecting.records import FailureGroup as FailureGroup
+    from bagflow.inspecting.records import Link as Link
+    from bagflow.inspecting.records import Move as Move
+    from bagflow.inspecting.records import Obstacle as Obstacle
+    from bagflow.inspecting.records import Peer as Peer
+    from bagflow.inspecting.records import Progress as Progress
+    from bagflow.inspecting.records import Result as Result
+    from bagflow.inspecting.records import RunSummary as RunSummary
+    from bagflow.inspecting.records import Status as Status
+    from bagflow.inspecting.records import TaskExplanation as TaskExplanation
+    from bagflow.inspecting.records import Timing as Timing
     from bagflow.planning.options import Options as Options
     from bagflow.planning.plan import shell_lines as shell_lines
     from bagflow.planning.values import Values as Values
     from bagflow.planning.values import parse_arguments as parse_arguments
-    from bagflow.records import Example as Example
-    from bagflow.records import Explanation as Explanation
-    from bagflow.records import FailureGroup as FailureGroup
-    from bagflow.records import Link as Link
-    from bagflow.records import Move as Move
-    from bagflow.records import Obstacle as Obstacle
-    from bagflow.records import Peer as Peer
-    from bagflow.records import Progress as Progress
-    from bagflow.records import Result as Result
-    from bagflow.records import RunSummary as RunSummary
-    from bagflow.records import Status as Status
-    from bagflow.records import TaskExplanation as TaskExplanation
-    from bagflow.records import Timing as Timing
 else:
     _NAMES = {
         "api.bag": "AsyncBag",
@@ -44,11 +44,11 @@ else:
         "api.overview": "Overview",
         "errors": "Error InputError NotFoundError StorageError UnreachableError WaitTimeoutError",
         "executor.pool": "Executor",
-        "localmesh.spawning": "warm_agents",
+        "connecting.spawning": "warm_agents",
         "planning.options": "Options",
         "planning.plan": "shell_lines",
         "planning.values": "Values parse_arguments",
-        "records": "Example Explanation FailureGroup Link Move Obstacle Peer Progress Result "
+        "inspecting.records": "Example Explanation FailureGroup Link Move Obstacle Peer Progress Result "
         "RunSummary Status TaskExplanation Timing",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bagflow.errors import Error, InputError, as_input_error
-from bagflow.records import links_of
+from bagflow.inspecting.records import links_of
 from bagflow_agent.sim.scenario import Scenario, example, read_scenario
 from bagflow_agent.sim.simulation import Outcome, Simulation, Stalled
 from bagflow_common.settings import OVERLAYS
@@ -86,8 +86,8 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | Non
 
 
 def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, subtitle: str, path: Path) -> None:
-    from bagflow.report.history import AgentFacts, BagHistory, TaskSpan
-    from bagflow.report.page import write_page
+    from bagflow.inspecting.report.history import AgentFacts, BagHistory, TaskSpan
+    from bagflow.inspecting.report.page import write_page
 
     peers = [
         Peer(

@@ -7,12 +7,11 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 from typing import overload
 
+from bagflow.api.finder import BagFinder
 from bagflow.api.following import Follower
 from bagflow.api.progress import ProgressReporter
-from bagflow.connecting.finder import BagFinder
 from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
-from bagflow.planning.options import Duration, Size, seconds, size_bytes
-from bagflow.records import (
+from bagflow.inspecting.records import (
     Explanation,
     Progress,
     Result,
@@ -23,6 +22,7 @@ from bagflow.records import (
     status_of,
     streams_of,
 )
+from bagflow.planning.options import Duration, Size, seconds, size_bytes
 from bagflow.results import journal
 from bagflow.results.applier import Applier, forget
 from bagflow.results.restarts import Restarts
@@ -143,7 +143,7 @@ class AsyncBag:
     async def explain(self, task: int) -> TaskExplanation: ...
     async def explain(self, task: int | None = None) -> Explanation | TaskExplanation:
         """Why the bag's tasks wait and why they failed, or where one task ran and how it came there."""
-        from bagflow.explaining.explanations import explain_bag, explain_task
+        from bagflow.inspecting.explanations import explain_bag, explain_task
 
         if task is None:
             return await explain_bag(self._remote)
@@ -169,7 +169,7 @@ class AsyncBag:
 
     async def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page about the bag, which works offline."""
-        from bagflow.report.from_mesh import write_report
+        from bagflow.inspecting.report.from_mesh import write_report
 
         await write_report(self._remote, path)
 

@@ -10,8 +10,8 @@ from bagflow.api.bag import AsyncBag
 from bagflow.api.client import AsyncClient
 from bagflow.api.loop import BackgroundLoop
 from bagflow.errors import Error
+from bagflow.inspecting.records import Explanation, Result, TaskExplanation
 from bagflow.planning.options import CommandLine, Options
-from bagflow.records import Explanation, Result, TaskExplanation
 
 P = ParamSpec("P")
 T = TypeVar("T")

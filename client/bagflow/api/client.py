@@ -18,13 +18,11 @@ from bagflow.errors import NotFoundError
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
+    from bagflow.api.finder import BagFinder
     from bagflow.api.overview import Overview
-    from bagflow.connecting.finder import BagFinder
+    from bagflow.inspecting.records import Link, Peer, Progress, RunSummary, Status
     from bagflow.planning.options import CommandLine, Options
     from bagflow.planning.plan import BagPlan
-    from bagflow.records import Link, Peer, Progress, RunSummary, Status
-
-_log = logging.getLogger("bagflow")
 
 
 class AsyncClient:
@@ -48,9 +46,9 @@ class AsyncClient:
 
     @functools.cached_property
     def _finder(self) -> BagFinder:
-        from bagflow.connecting.finder import BagFinder
+        from bagflow.api.finder import BagFinder
 
-        return BagFinder(self._target, _log.info)
+        return BagFinder(self._target, _tell)
 
     async def __aenter__(self) -> Self:
         try:
@@ -82,7 +80,7 @@ class AsyncClient:
         from bagflow.api.bag import AsyncBag
         from bagflow.submit.submission import Submission
 
-        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, _log.info)
+        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, _tell)
         try:
             await submission.open()
             await submission.send()
@@ -91,7 +89,7 @@ class AsyncClient:
             raise
         status = submission.acknowledged
         if self.address and not status.copies:
-            _log.info(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
+            _tell(f"only agent {status.keeper} holds this bag; it is copied once another agent can take it")
         return AsyncBag(self._finder, submission.bag)
 
     async def run(
@@ -123,7 +121,7 @@ class AsyncClient:
             plan.remember_values()
         writer = OutputWriter(on_stdout, on_stderr, keep_order, tag and (lambda task: tag(plan.values_of(task))))
         session = await self._finder.session_to_run(plan.spec.name)
-        summary = await BagRun(session, plan, writer, on_progress, is_on_mesh=bool(self.address)).execute()
+        summary = await BagRun(session, plan, writer, on_progress, _tell, is_on_mesh=bool(self.address)).execute()
         if summary.error and raise_errors:
             raise summary.error
         return summary
@@ -170,7 +168,7 @@ class AsyncClient:
 
     async def status(self) -> list[Status]:
         """Every bag, oldest first."""
-        from bagflow.records import status_of
+        from bagflow.inspecting.records import status_of
 
         return [status_of(bag, bag.spec.name) for bag in await self._finder.bags()]
 
@@ -192,6 +190,12 @@ class AsyncClient:
         from bagflow.transport.remote import list_bags, list_peers
 
         return Overview(await list_peers(session), await list_bags(session) if with_bags else ())
+
+
+def _tell(note: str) -> None:
+    """Log what the user should know. A note that starts as a warning gets that level."""
+    text = note.removeprefix("warning: ")
+    logging.getLogger("bagflow").log(logging.INFO if text == note else logging.WARNING, text)
 
 
 async def _plan(command: CommandLine, values: Iterable[object] | None, options: Options) -> BagPlan:

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 from collections.abc import AsyncGenerator, Callable
 
-from bagflow.records import streams_of
+from bagflow.inspecting.records import streams_of
 from bagflow.transport.remote import RemoteBag, is_running
 from bagflow_proto.v1.client_pb2 import FindTask, Row, Watch
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import os
 import threading
 from collections.abc import Coroutine
@@ -27,7 +28,10 @@ class _LoopThread(threading.Thread):
 
     def run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self.stop.wait())
+            while not self.stop.is_set():
+                # asyncio lets these out of the loop when a callback raises them. They reach the caller too.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    runner.run(self.stop.wait())
 
     def refuse_fork(self) -> None:
         if self.pid != os.getpid():

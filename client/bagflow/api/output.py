@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pyroaring import BitMap
 
-from bagflow.disk_map import DiskMap
+from bagflow.planning.disk_map import DiskMap
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import Data, Result

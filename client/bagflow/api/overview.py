@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bagflow.explaining.obstacles import is_stalled, obstacles_of
-from bagflow.records import Obstacle, links_of, peers_of, status_of
+from bagflow.inspecting.obstacles import is_stalled, obstacles_of
+from bagflow.inspecting.records import Obstacle, links_of, peers_of, status_of
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
 

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
-from bagflow.connecting.finder import BagFinder
+from bagflow.api.finder import BagFinder
 from bagflow.errors import NotFoundError
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
-from bagflow.submit.feeder import TaskReader
+from bagflow.submit.task_reader import TaskReader
 from bagflow.transport.remote import list_bags
 from bagflow.transport.uploads import Upload
 from bagflow_proto.v1.bag_pb2 import Result, Task

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Self
 
 from bagflow.errors import Error
-from bagflow.explaining.obstacles import is_stalled, obstacles_of
-from bagflow.records import Obstacle, Progress, status_of
+from bagflow.inspecting.obstacles import is_stalled, obstacles_of
+from bagflow.inspecting.records import Obstacle, Progress, status_of
 from bagflow.submit.serving import hide_told_pauses
 from bagflow.transport.remote import RemoteBag, finished_count, is_running, list_peers
-from bagflow.transport.session import cancel_all
+from bagflow_common.background import cancel_all
 from bagflow_proto.v1.client_pb2 import News
 
 # Looking for obstacles asks every agent, so the looks become rare.
@@ -37,12 +37,21 @@ class ProgressReporter:
         self._tickers = [asyncio.create_task(self._tick())] if self._on_progress else []
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def __aexit__(self, error_type: object, *exception: object) -> None:
         await cancel_all(self._tickers)
+        if error_type is None:
+            self._raise_failure()
 
     def update(self, news: News, reused: int = 0) -> None:
+        self._raise_failure()
         self._news, self._heard_at, self._reused = news, time.monotonic(), reused
         self._report()
+
+    def _raise_failure(self) -> None:
+        """Raise what `on_progress` raised between two pieces of news."""
+        for ticker in self._tickers:
+            if ticker.done() and not ticker.cancelled():
+                ticker.result()
 
     def _report(self) -> None:
         if not (self._on_progress and self._news):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable
 
 from pyroaring import BitMap
@@ -10,19 +9,18 @@ from pyroaring import BitMap
 from bagflow.api.output import OutputWriter
 from bagflow.api.progress import ProgressReporter
 from bagflow.errors import InputError, UnreachableError
-from bagflow.explaining.failures import Failures
+from bagflow.inspecting.failures import Failures
+from bagflow.inspecting.records import Progress, RunSummary, status_of
 from bagflow.planning.plan import BagPlan
-from bagflow.records import Progress, RunSummary, status_of
 from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.restarts import Restarts
 from bagflow.submit.submission import Submission
 from bagflow.transport.remote import finished_count, is_running
-from bagflow.transport.session import Session, cancel_all
+from bagflow.transport.session import Session
+from bagflow_common.background import cancel_all
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
 from bagflow_proto.v1.client_pb2 import BagStatus
-
-_log = logging.getLogger("bagflow")
 
 
 class BagRun:
@@ -34,10 +32,12 @@ class BagRun:
         plan: BagPlan,
         writer: OutputWriter,
         on_progress: Callable[[Progress], object] | None,
+        tell: Callable[[str], None],
         *,
         is_on_mesh: bool,
     ) -> None:
-        self._submission = Submission(session, plan, _log.info)
+        self._submission = Submission(session, plan, tell)
+        self._tell = tell
         self._name = plan.spec.name
         self._writer = writer
         self._on_progress = on_progress
@@ -66,12 +66,12 @@ class BagRun:
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and submission.total:
                 advice = "; the same command runs what is left" if self._name else ""
-                _log.info(f"interrupted, so cancelling the bag{advice}")
+                self._tell(f"interrupted, so cancelling the bag{advice}")
             await submission.abort()
             raise
         bag = submission.bag
         for note in (*self._restarts.notes(), *applier.summary.notes()):
-            _log.info(note)
+            self._tell(note)
         if self._input_error:
             await submission.abort()
         groups, others = await self._failures.largest_groups(bag)
@@ -102,7 +102,7 @@ class BagRun:
             await submission.send()
         except InputError as error:
             if submission.input_failed:
-                _log.info(f"{error}\nNo more input is read; the {submission.total:,} tasks before it go on")
+                self._tell(f"{error}\nNo more input is read; the {submission.total:,} tasks before it go on")
                 self._input_error = error
             elif is_running(await submission.bag.status()):  # otherwise it was cancelled, which the results will show
                 raise
@@ -134,5 +134,5 @@ class BagRun:
             self._succeeded.add(result.task)
             if result.error and not self._has_warned:
                 self._has_warned = True
-                _log.warning(f"task {result.task}: {result.error}")
+                self._tell(f"warning: task {result.task}: {result.error}")
         return True

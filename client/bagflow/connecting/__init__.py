@@ -1,1 +1,1 @@
-"""Which mesh a client talks to, and which session serves a bag."""
+"""Where a client's work goes: a standing mesh, temporary agents, or the agents of a name's local store."""

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bagflow.connecting.local_mesh import LocalMesh, MeshShape
 from bagflow.errors import InputError, UnreachableError, as_input_error
-from bagflow.localmesh.local import LocalMesh, MeshShape
 from bagflow_common.errors import BadInput
 from bagflow_common.security.keys import default_key_path, read_key
 from bagflow_common.settings import MAX_LOCAL_AGENTS, OVERLAYS

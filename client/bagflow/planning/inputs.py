@@ -1,4 +1,4 @@
-"""The files that a bag takes with it."""
+"""The files that `--input` and `--output` name."""
 
 import functools
 import hashlib
@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from bagflow.errors import InputError
 from bagflow.transport.uploads import Upload
+from bagflow_common.templates.command import render_path
 from bagflow_common.templates.patterns import has_wildcard, literal, matches, render_pattern
 from bagflow_proto.limits import INLINE_BYTES_PER_TASK, INLINE_FILE_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, File
@@ -29,12 +30,22 @@ def inner_path(option: str, path: bytes) -> bytes:
     return os.path.normpath(path)
 
 
+def output_paths(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
+    """What one task's `--output` options name."""
+    return _checked_outputs(render_path(path, command.columns, values, number) for path in command.outputs)
+
+
+def _checked_outputs(outputs: Iterable[bytes]) -> list[bytes]:
+    paths = [inner_path("--output", output) for output in outputs]
+    if b"." in paths:
+        raise InputError("--output cannot be the whole directory; whatever a task leaves there comes back anyway")
+    return paths
+
+
 def own_outputs(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
     """The outputs that no other task may name. Tasks may share a directory or a pattern."""
     patterns = [render_pattern(output, command.columns, values, number) for output in command.outputs]
-    paths = [inner_path("--output", literal(pattern)) for pattern in patterns]
-    if b"." in paths:
-        raise InputError("--output cannot be the whole directory; whatever a task leaves there comes back anyway")
+    paths = _checked_outputs(map(literal, patterns))
     return [
         path
         for pattern, path in zip(patterns, paths, strict=True)
@@ -74,7 +85,7 @@ def _walk(path: bytes, ancestors: frozenset[tuple[int, int]] = frozenset()) -> I
         yield from _walk(os.path.normpath(os.path.join(path, name)), ancestors | {(status.st_dev, status.st_ino)})
 
 
-class Inputs:
+class InputFiles:
     """Describes files by their content, and reads each only once."""
 
     def __init__(self) -> None:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
-from bagflow.disk_map import DiskMap
 from bagflow.errors import InputError, as_input_error
-from bagflow.planning.inputs import Inputs, inner_path, mark_directory, own_outputs, walk
+from bagflow.planning.disk_map import DiskMap
+from bagflow.planning.inputs import InputFiles, inner_path, mark_directory, own_outputs, walk
 from bagflow.planning.options import CommandLine, Options, PathName, check_text, new_spec, path_templates, paths
 from bagflow.planning.values import Values, from_iterable, no_values
 from bagflow.transport.uploads import Upload
@@ -22,14 +22,6 @@ from bagflow_proto.limits import MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
 
 _TOO_MANY_FILES = "pack many small inputs into one archive"
-
-
-def output_paths(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
-    """What one task's `--output` options name."""
-    rendered = [inner_path("--output", render_path(path, command.columns, values, number)) for path in command.outputs]
-    if b"." in rendered:
-        raise InputError("--output cannot be the whole directory; whatever a task leaves there comes back anyway")
-    return rendered
 
 
 def plan_bag(command: CommandLine, values: Iterable[object] | None, options: Options) -> "BagPlan":
@@ -67,7 +59,7 @@ class BagPlan:
             self.spec.software.CopyFrom(software)
         self.uploads: list[Upload] = []  # the files that the spec names
         self.program: File | None = None  # a program with a relative path, if the bag is named or private
-        self._inputs = Inputs()
+        self._inputs = InputFiles()
         self._is_checked = False
         self._remembered: DiskMap | None = None
         inputs, outputs = paths(options.get("input")), paths(options.get("output"))

@@ -20,13 +20,13 @@ _ROWS_COMPARED = 20
 _SPELLINGS = {"\t": r"\t", "|": r"\|"}
 
 
-def from_csv(path: str, mentions: FieldUse, warn: Warn) -> Source:
-    table = CsvTable("/dev/stdin" if path == "-" else path, likely=mentions.names, plain_reading=_plain_reading)
+def from_csv(path: str, field_use: FieldUse, warn: Warn) -> Source:
+    table = CsvTable("/dev/stdin" if path == "-" else path, likely=field_use.names, plain_reading=_plain_reading)
     table_rows = iter(table)
     first_rows = list(islice(table_rows, _ROWS_COMPARED))
     if table.has_title:
         warn(f"{table.name}: the header is in line {table.header_line}, so what stands above it is left out")
-    if not any(name.casefold() in mentions.names for name in table.columns):
+    if not any(name.casefold() in field_use.names for name in table.columns):
         _check_header(table, [cells for _, cells in first_rows], warn)
     names = [None if name == str(number) else name for number, name in enumerate(table.columns, 1)]
 
@@ -103,7 +103,7 @@ def _shape(cell: str) -> str:
 class ColumnSplitter:
     """Splits lines like GNU parallel's `--colsep` and `--header`: quotes are text, and outer spaces go."""
 
-    def __init__(self, colsep: str | None, header: str | None, mentions: FieldUse) -> None:
+    def __init__(self, colsep: str | None, header: str | None, field_use: FieldUse) -> None:
         if header not in (None, ":"):
             raise BadInput("--header takes only a colon, which makes the first line of each source its header")
         pattern = r"\t" if colsep is None else colsep
@@ -119,15 +119,15 @@ class ColumnSplitter:
                 r"put a backslash before a special character, as in '\|'"
             )
         self._has_header = header is not None
-        self._mentions = mentions
+        self._field_use = field_use
 
     def split(self, source: Source, place: str, warn: Warn) -> Source:
         """`place` with a number says where a row is. A stream is read as far as its first row."""
         filled = ((number, line) for number, (line,) in enumerate(source.rows(), 1) if line.strip())
         if (first := next(filled, None)) is None:
             # With no row to show the columns, the source has whichever the command asks for.
-            asked = sorted(self._mentions.names) if self._has_header else []
-            return Source([*asked, *[None] * max(1, self._mentions.last_position)], 0, _no_rows)
+            asked = sorted(self._field_use.names) if self._has_header else []
+            return Source([*asked, *[None] * max(1, self._field_use.last_position)], 0, lambda: iter(()))
         first_number, first_cells = first[0], self._cells(first[1])
         width = len(first_cells)
 
@@ -156,7 +156,3 @@ def _names(header: Row, where: str) -> list[str | None]:
     if count > 1:
         raise BadInput(f"{where}: {count} columns are named {shorten(name)}")
     return [os.fsdecode(cell) or None for cell in header]
-
-
-def _no_rows() -> Iterator[Row]:
-    return iter(())

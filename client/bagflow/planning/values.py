@@ -86,6 +86,8 @@ def parse_arguments(
     With no source, the values are the lines of standard input. For a pipe, `warn` may be called as it is read.
     `path_templates` are those of `input` and `output`, whose placeholders help to find a CSV file's header.
     """
+    if any(isinstance(given, str | bytes) for given in (arguments, ranges, csv_files, path_templates)):
+        raise BadInput("arguments, ranges, csv_files and path_templates are lists, even of one item")
     starts = [index for index, argument in enumerate(arguments) if argument in _MARKERS]
     words = [os.fsencode(word) for word in arguments[: starts[0] if starts else None]]
     splits = colsep is not None or header is not None
@@ -108,9 +110,9 @@ def parse_arguments(
     if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
         raise BadInput("standard input can be the source of values only once")
 
-    mentions = FieldUse.of([*words, *map(os.fsencode, path_templates)])
-    splitter = ColumnSplitter(colsep, header, mentions) if splits else None
-    groups = [[from_csv(path, mentions, warn)] for path in csv_files]
+    field_use = FieldUse.of([*words, *map(os.fsencode, path_templates)])
+    splitter = ColumnSplitter(colsep, header, field_use) if splits else None
+    groups = [[from_csv(path, field_use, warn)] for path in csv_files]
     groups += [[sources.from_range(text)] for text in ranges]
     for marker, items in wanted:
         if marker.startswith("::::"):

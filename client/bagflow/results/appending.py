@@ -7,15 +7,15 @@ import os
 from collections.abc import Iterator
 
 from bagflow.results.steps import MISSING, REGULAR, FileVersion, Step
-from bagflow.results.tree import SafeFiles, write_all
+from bagflow.results.tree import SafeTree, write_all
 
 _CHUNK_BYTES = 1 << 20
 
 
 class Appender:
-    """Appends once only. With `is_resuming`, a killed client may have done the first steps already."""
+    """Appends each step's bytes once. With `is_resuming`, it first looks for what a killed client has appended."""
 
-    def __init__(self, tree: SafeFiles, is_resuming: bool) -> None:
+    def __init__(self, tree: SafeTree, is_resuming: bool) -> None:
         self._tree = tree
         self._is_resuming = is_resuming
         self._searched_bytes: dict[bytes, int] = {}
@@ -31,16 +31,16 @@ class Appender:
                 done_bytes = self._count_done(step, path, content) if self._is_resuming and old.size_bytes else 0
                 for offset in range(done_bytes, len(content), _CHUNK_BYTES):
                     write_all(descriptor, content[offset : offset + _CHUNK_BYTES])
-                is_news = done_bytes < len(content) or old.kind == MISSING
+                has_grown = done_bytes < len(content) or old.kind == MISSING
             with contextlib.suppress(PermissionError):  # only a file's owner may set these
                 if old.kind == MISSING or (step.before.kind == REGULAR and step.before.mode & 0o777 != step.after.mode):
                     os.fchmod(descriptor, step.after.mode)
-                if is_news and step.after.mtime_ns > old.mtime_ns:
+                if has_grown and step.after.mtime_ns > old.mtime_ns:
                     os.utime(descriptor, ns=(step.after.mtime_ns, step.after.mtime_ns))
             version = FileVersion.of_status(os.fstat(descriptor))
         finally:
             os.close(descriptor)
-        if is_news:
+        if has_grown:
             self._searched_bytes[path] = version.size_bytes
         return version
 

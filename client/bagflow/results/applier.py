@@ -7,10 +7,11 @@ of the last two, so the next client discards a batch that was being staged, and 
 import asyncio
 import contextlib
 import functools
+import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from bagflow.errors import NotFoundError, StorageError
@@ -18,26 +19,25 @@ from bagflow.results import journal, staging
 from bagflow.results.batch import ResultBatch, recover
 from bagflow.results.journal import ApplyJournal
 from bagflow.results.outcomes import Applied, Summary
-from bagflow.results.scope import NamedPaths
+from bagflow.results.scope import CommandPaths
 from bagflow.results.steps import ResultSteps, Step, run_of, steps_of
-from bagflow.results.tree import SafeFiles, write_all
+from bagflow.results.tree import SafeTree, write_all
 from bagflow.transport.remote import RemoteBag
-from bagflow.transport.session import cancel_all
+from bagflow_common.background import cancel_all
 from bagflow_common.files.directories import directory_of
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
 
 T = TypeVar("T")
 _DOWNLOADS_AT_ONCE = 16
 _LOCK_PAUSE_S = 0.05
-_ROWS_WORTH_SKIPPING = 200  # rather than ask again
+_MAX_GAP_ROWS = 200  # reading so many unwanted rows is cheaper than another request
 
 
 class Applier:
     """Applies one bag's results to one directory.
 
     Without `durable` it keeps no journal on disk, which suits a bag that ends with its client.
-
-    Outside the directory it changes only what a command's words name, and what is in `named`.
+    Outside the directory it changes only the paths that a command's words name, and those in `named`.
     """
 
     def __init__(self, bag: RemoteBag, directory: bytes, *, durable: bool = True, named: Sequence[bytes] = ()) -> None:
@@ -50,8 +50,8 @@ class Applier:
         self._is_durable = durable
         self._named = named
         self._journal: ApplyJournal | None = None
-        self._tree = SafeFiles()
-        self._turn = asyncio.Lock()
+        self._tree = SafeTree()
+        self._lock = asyncio.Lock()
 
     @property
     def is_home(self) -> bool:
@@ -63,25 +63,23 @@ class Applier:
             self._journal.close()
             self._journal = None
 
-    async def apply(
-        self, results: Iterable[Result], *, restore: bool = False, named: Mapping[int, Sequence[bytes]] | None = None
-    ) -> list[Applied]:
+    async def apply(self, results: Iterable[Result], *, restore: bool = False) -> list[Applied]:
         """Returns once the files are in place, with an outcome for each result that has any.
 
-        `restore` also puts back what is missing of results that were applied before. `named` is by task.
+        `restore` also puts back what is missing of results that were applied before.
         """
-        outcomes, jobs = [], []
+        outcomes, pending = [], []
         for result in results:
             if result.changes or result.files:
                 try:
-                    jobs.append(self._job(result))
+                    pending.append(self._steps_of(result))
                 except StorageError as error:
                     outcomes.append(Applied(result.task, failure=str(error)))
-        if jobs:
+        if pending:
             try:
                 async with self._locked() as held:
-                    for batch in _batches(jobs):
-                        outcomes += await self._apply(held, batch, restore, named or {})
+                    for batch in _batches(pending):
+                        outcomes += await self._apply(held, batch, restore)
             except ConnectionError:
                 raise
             except (OSError, sqlite3.Error) as error:
@@ -90,7 +88,7 @@ class Applier:
         self.summary.add(outcomes)
         return outcomes
 
-    def _job(self, result: Result) -> ResultSteps:
+    def _steps_of(self, result: Result) -> ResultSteps:
         is_private = bool(result.files)
         return ResultSteps(
             self._bag.id,
@@ -106,7 +104,7 @@ class Applier:
 
     @contextlib.asynccontextmanager
     async def _locked(self) -> AsyncIterator[ApplyJournal]:
-        async with self._turn:
+        async with self._lock:
             if self._journal is None:
                 os.makedirs(self._root, exist_ok=True)
                 self._journal = self._open_journal()
@@ -122,32 +120,31 @@ class Applier:
                 return ApplyJournal(journal.path_of(self._bag.spec, self._root))
             except OSError as error:  # as in a container whose home is read-only
                 self._is_durable = False
-                self.summary.warnings.append(
-                    f"warning: cannot record which files have arrived ({error}), so a later `wait` or `fetch` would "
-                    "bring them again; set XDG_STATE_HOME to a directory that you can write"
-                )
+                if not self._bag.spec.HasField("calls"):  # an Executor brings each call's files only once
+                    logging.getLogger("bagflow").warning(
+                        f"cannot record which files have arrived ({error}), so a later `wait` or `fetch` would "
+                        "bring them again; set XDG_STATE_HOME to a directory that you can write"
+                    )
         return ApplyJournal(None)
 
-    async def _apply(
-        self, held: ApplyJournal, jobs: list[ResultSteps], restore: bool, named: Mapping[int, Sequence[bytes]]
-    ) -> list[Applied]:
-        batch = ResultBatch(self._tree, held, self._root, self._home, jobs)
+    async def _apply(self, held: ApplyJournal, results: list[ResultSteps], restore: bool) -> list[Applied]:
+        batch = ResultBatch(self._tree, held, self._root, self._home, results)
         try:
-            if unplaced := await _finishing(lambda: batch.place({})):
-                names = await self._names(unplaced, named)
-                await _finishing(lambda: batch.place(names))
-            await _finishing(lambda: batch.plan(restore=restore))
+            if unplaced := await _in_thread(lambda: batch.place({})):
+                names = await self._names(unplaced)
+                await _in_thread(lambda: batch.place(names))
+            await _in_thread(lambda: batch.plan(restore=restore))
             await self._download(batch)
-            return await _finishing(batch.commit)
+            return await _in_thread(batch.commit)
         except BaseException:
             with contextlib.suppress(OSError, sqlite3.Error):
-                await _finishing(lambda: recover(self._tree, held))
+                await _in_thread(lambda: recover(self._tree, held))
             raise
 
-    async def _names(self, tasks: list[int], named: Mapping[int, Sequence[bytes]]) -> dict[int, list[bytes]]:
-        names = {task: [*self._named, *named.get(task, ())] for task in tasks}
+    async def _names(self, tasks: list[int]) -> dict[int, list[bytes]]:
+        names = {task: list(self._named) for task in tasks}
         if self._bag.spec.HasField("command"):
-            words = NamedPaths(self._bag.spec)
+            words = CommandPaths(self._bag.spec)
             for first, last in _ranges(sorted(tasks)):
                 async for page in self._bag.pages(first, last, with_output=False):
                     for row in page:
@@ -156,17 +153,17 @@ class Applier:
         return names
 
     async def _download(self, batch: ResultBatch) -> None:
-        wanted = [(job, step) for job in batch.due for step in job.steps if step.blob]
+        wanted = [(result, step) for result in batch.due for step in result.steps if step.blob]
         waiting = iter(wanted)
 
         async def work() -> None:
-            for job, step in waiting:
+            for result, step in waiting:
                 try:
                     await self._download_one(step)
                 except ConnectionError:
                     raise
                 except (StorageError, NotFoundError, OSError) as error:
-                    batch.fail(job, step, error)
+                    batch.fail(result, step, error)
 
         workers = [asyncio.create_task(work()) for _ in wanted[:_DOWNLOADS_AT_ONCE]]
         try:
@@ -186,16 +183,16 @@ class Applier:
 
 
 async def forget(spec: BagSpec) -> None:
-    """Remove the bag's journals, and leave nothing half done by a client that was killed."""
+    """Remove the bag's journals, after finishing any batch that a killed client left half done."""
     folder, is_needed = journal.folder_of(spec), False
     for path in folder.glob("*.sqlite"):
         with (
             contextlib.suppress(OSError, sqlite3.Error),
             contextlib.closing(ApplyJournal(path)) as held,
-            contextlib.closing(SafeFiles()) as tree,
+            contextlib.closing(SafeTree()) as tree,
         ):
             async with _holding(held):
-                await _finishing(functools.partial(recover, tree, held))
+                await _in_thread(functools.partial(recover, tree, held))
                 with held.transaction():
                     is_needed |= held.drop_bag(spec.id)
     if not is_needed:
@@ -212,8 +209,8 @@ async def _holding(held: ApplyJournal) -> AsyncIterator[None]:
         held.unlock()
 
 
-async def _finishing(work: Callable[[], T]) -> T:
-    """Run it in a thread. Cancelling waits for its end, since the thread works under the caller's lock."""
+async def _in_thread(work: Callable[[], T]) -> T:
+    """A cancellation waits until the work has ended, since the thread works under the caller's lock."""
     future = asyncio.get_running_loop().run_in_executor(None, work)
     try:
         return await asyncio.shield(future)
@@ -223,27 +220,27 @@ async def _finishing(work: Callable[[], T]) -> T:
                 await asyncio.wait([future])
 
 
-def _batches(jobs: Iterable[ResultSteps]) -> Iterator[list[ResultSteps]]:
-    """A job that must be planned on what an earlier one leaves starts a new batch."""
+def _batches(results: Iterable[ResultSteps]) -> Iterator[list[ResultSteps]]:
+    """A result that depends on the changes of an earlier result starts a new batch."""
     batch: list[ResultSteps] = []
     tasks: set[int] = set()
     actions: dict[bytes, int] = {}
-    for job in jobs:
-        if job.task in tasks or any(
-            step.source in actions or actions.get(step.path, step.action) != step.action for step in job.steps
+    for result in results:
+        if result.task in tasks or any(
+            step.source in actions or actions.get(step.path, step.action) != step.action for step in result.steps
         ):
             yield batch
             batch, tasks, actions = [], set(), {}
-        batch.append(job)
-        tasks.add(job.task)
-        actions.update((step.path, step.action) for step in job.steps)
+        batch.append(result)
+        tasks.add(result.task)
+        actions.update((step.path, step.action) for step in result.steps)
     yield batch
 
 
 def _ranges(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
     first = last = numbers[0]
     for number in numbers:
-        if number - last > _ROWS_WORTH_SKIPPING:
+        if number - last > _MAX_GAP_ROWS:
             yield first, last
             first = number
         last = number

@@ -24,7 +24,7 @@ _DAY_S = 86_400
 _KEPT_AFTER_DELIVERY_DAYS = 90
 _SCHEMA = """
 BEGIN;
-CREATE TABLE IF NOT EXISTS batch (root, is_home, is_staged, jobs);
+CREATE TABLE IF NOT EXISTS batch (root, is_home, is_staged, results);
 CREATE TABLE IF NOT EXISTS applied (bag, task, run, succeeded, PRIMARY KEY (bag, task, run)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS applied_runs ON applied (run);
 CREATE TABLE IF NOT EXISTS written (path PRIMARY KEY, bag, task, is_whole, kind, size_bytes, mtime_ns) WITHOUT ROWID;
@@ -41,17 +41,17 @@ class LastWriter(NamedTuple):
 
     bag: str
     task: int
-    is_whole: bool  # otherwise it only appended
+    is_whole: bool  # false if the task only appended
     version: FileVersion
 
 
 class UnfinishedBatch(NamedTuple):
-    """The jobs that a client has begun."""
+    """A batch that a client has begun to apply, and has not finished."""
 
     root: bytes
     is_home: bool
     is_staged: bool  # all of their files are whole
-    jobs: list[ResultSteps]
+    results: list[ResultSteps]
 
 
 def _journals() -> Path:
@@ -63,7 +63,7 @@ def _hashed(name: bytes) -> str:
 
 
 def folder_of(spec: BagSpec) -> Path:
-    """It holds a journal for each directory that the bag's files went to."""
+    """The folder that holds a journal for each directory that the bag's files went to."""
     return _journals() / _hashed((spec.name or spec.id).encode())
 
 
@@ -72,7 +72,7 @@ def path_of(spec: BagSpec, root: bytes) -> Path:
 
 
 def expire(spec: BagSpec) -> None:
-    """An unnamed bag has been delivered, so its mesh will drop it. Remove the journals of those long gone."""
+    """Note that an unnamed bag has been delivered, and remove the journals of bags delivered long ago."""
     folder, lists, today = folder_of(spec), _journals() / "delivered", int(time.time() // _DAY_S)
     with contextlib.suppress(OSError):
         if spec.name or not folder.exists():
@@ -95,7 +95,7 @@ def keep(spec: BagSpec) -> None:
 
 
 class ApplyJournal:
-    """The record of one directory.
+    """Records which results have been applied to one directory, and which task last wrote each path.
 
     Use it only while `try_lock` holds. With no path, it lasts as long as this process.
     """
@@ -128,7 +128,7 @@ class ApplyJournal:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         if not self._is_ready:
-            # Not WAL, which needs shared memory: a home directory is often on a network disk.
+            # WAL needs shared memory, which does not work in a home directory on a network disk.
             self._database.executescript(f"PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = NORMAL; {_SCHEMA}")
             self._is_ready = True
         with self._database:
@@ -142,7 +142,7 @@ class ApplyJournal:
     def set_batch(self, batch: UnfinishedBatch | None) -> None:
         self._database.execute("DELETE FROM batch")
         if batch:
-            self._database.execute("INSERT INTO batch VALUES (?, ?, ?, ?)", (*batch[:3], pack(batch.jobs)))
+            self._database.execute("INSERT INTO batch VALUES (?, ?, ?, ?)", (*batch[:3], pack(batch.results)))
 
     def runs(self, bag: str, task: int) -> dict[bytes, bool]:
         """The task's runs that have been applied, and whether each succeeded."""
@@ -152,23 +152,23 @@ class ApplyJournal:
     def knows(self, run: bytes) -> bool:
         return bool(self._database.execute("SELECT 1 FROM applied WHERE run = ?", (run,)).fetchone())
 
-    def add_runs(self, jobs: Iterable[ResultSteps]) -> None:
-        rows = ((job.bag, job.task, job.run, job.succeeded) for job in jobs)
+    def add_runs(self, results: Iterable[ResultSteps]) -> None:
+        rows = ((result.bag, result.task, result.run, result.succeeded) for result in results)
         self._database.executemany("REPLACE INTO applied VALUES (?, ?, ?, ?)", rows)
 
     def writer(self, path: bytes) -> LastWriter | None:
         row = self._database.execute("SELECT * FROM written WHERE path = ?", (path,)).fetchone()
         return LastWriter(row[1], row[2], row[3], FileVersion(*row[4:])) if row else None
 
-    def set_writer(self, path: bytes, job: ResultSteps, version: FileVersion, *, is_whole: bool = True) -> None:
-        row = path, job.bag, job.task, is_whole, *version[:3]
+    def set_writer(self, path: bytes, result: ResultSteps, version: FileVersion, *, is_whole: bool = True) -> None:
+        row = path, result.bag, result.task, is_whole, *version[:3]
         self._database.execute("REPLACE INTO written VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def has_appended(self, path: bytes, run: bytes) -> bool:
         return bool(self._database.execute("SELECT 1 FROM appended WHERE path = ? AND run = ?", (path, run)).fetchone())
 
-    def add_append(self, path: bytes, job: ResultSteps) -> None:
-        self._database.execute("REPLACE INTO appended VALUES (?, ?, ?)", (path, job.run, job.bag))
+    def add_append(self, path: bytes, result: ResultSteps) -> None:
+        self._database.execute("REPLACE INTO appended VALUES (?, ?, ?)", (path, result.run, result.bag))
 
     def drop_appends(self, path: bytes, except_of_bag: str = "") -> None:
         self._database.execute("DELETE FROM appended WHERE path = ? AND bag != ?", (path, except_of_bag))
@@ -177,11 +177,11 @@ class ApplyJournal:
         query = "SELECT path, reason, aside, is_conflict FROM problems WHERE bag = ? AND task = ?"
         return [Problem(*row) for row in self._database.execute(query, (bag, task))]
 
-    def add_problem(self, job: ResultSteps, problem: Problem) -> None:
-        self._database.execute("REPLACE INTO problems VALUES (?, ?, ?, ?, ?, ?)", (job.bag, job.task, *problem))
+    def add_problem(self, result: ResultSteps, problem: Problem) -> None:
+        self._database.execute("REPLACE INTO problems VALUES (?, ?, ?, ?, ?, ?)", (result.bag, result.task, *problem))
 
-    def drop_problems(self, job: ResultSteps) -> None:
-        self._database.execute("DELETE FROM problems WHERE bag = ? AND task = ?", (job.bag, job.task))
+    def drop_problems(self, result: ResultSteps) -> None:
+        self._database.execute("DELETE FROM problems WHERE bag = ? AND task = ?", (result.bag, result.task))
 
     def drop_bag(self, bag: str) -> bool:
         """Returns whether another bag still needs the journal."""

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from bagflow.results.tree import parent_of
-from bagflow_common.files.paths import MAX_LINKS, is_system, is_within
-from bagflow_common.templates.patterns import literal, render_pattern
+from bagflow_common.files.access import links_and_target
+from bagflow_common.files.paths import is_system, is_within
+from bagflow_common.templates.patterns import WILDCARD, literal, render_pattern
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
@@ -17,11 +17,10 @@ _UNKNOWN = re.compile(rb"\$\w+|\$\{[^}]*\}|\{[^{}]*(?:,|\.\.)[^{}]*\}")
 # A path may be part of a word, as in --out=PATH, -oPATH or open('PATH').
 _PART = re.compile(rb"""[^\s'"`=,:;()<>|&]+""")
 _SHORT_OPTION = re.compile(rb"-[A-Za-z](?=[/.])")
-_WILDCARD = re.compile(rb"[*?[]")
 _LONGEST_PATH_BYTES = 4096
 
 
-class NamedPaths:
+class CommandPaths:
     """Finds what may be a path in a command's words and a task's values."""
 
     def __init__(self, spec: BagSpec) -> None:
@@ -38,7 +37,7 @@ class NamedPaths:
             return
         words = [mention.text for mention in self._words.of_task(number, values)]
         if words and is_system(words[0]):
-            del words[0]  # to run a program is not to name it as a place to write
+            del words[0]  # running a system program gives no right to write beside it
         for word in (*words, *self._variables):
             pattern = _UNKNOWN.sub(b"*", word)
             for part in dict.fromkeys([word, pattern, *_PART.findall(pattern)]):
@@ -71,23 +70,11 @@ class Scope:
         return any(is_within(named, directory) for named in self._paths)
 
     def resolve(self, path: bytes) -> bytes:
-        """Follow the user's links. One that a task made could lead anywhere, so it stays in the path."""
-        resolved, waiting, links = b"/", path.split(b"/")[::-1], 0
-        while waiting:
-            name = waiting.pop()
-            if name in (b"", b".", b".."):
-                resolved = parent_of(resolved) if name == b".." else resolved
-                continue
-            step = os.path.join(resolved, name)
-            if links < MAX_LINKS and os.path.islink(step) and not self._is_made_by_task(step):
-                target, links = os.readlink(step), links + 1
-                waiting += target.split(b"/")[::-1]
-                step = b"/" if target.startswith(b"/") else resolved
-            resolved = step
-        return resolved
+        """Follow the user's links. A link that a task made could lead anywhere, so it is not followed."""
+        return links_and_target(path, lambda link: not self._is_made_by_task(link))[-1]
 
     def _add(self, name: bytes) -> None:
-        if wildcard := _WILDCARD.search(name):
+        if wildcard := WILDCARD.search(name):
             cut = name.rfind(b"/", 0, wildcard.start()) + 1
             directory = self.resolve(os.path.join(self._root, name[:cut]))
             if directory != b"/":

@@ -1,4 +1,4 @@
-"""Makes each new file whole under a temporary name. Nothing of the user's is touched."""
+"""Writes each new file under a temporary name, without changing any of the user's files."""
 
 import contextlib
 import errno
@@ -6,17 +6,17 @@ import os
 from collections.abc import Iterable
 
 from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, SPECIAL, Action, ResultSteps, Step
-from bagflow.results.tree import SafeFiles, parent_of, write_all
+from bagflow.results.tree import SafeTree, parent_directory, write_all
 
 _CANNOT_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP)
 
 
-def create(tree: SafeFiles, step: Step) -> int:
+def create(tree: SafeTree, step: Step) -> int:
     return tree.open(step.staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, step.after.mode | 0o400)
 
 
 def finish(descriptor: int, step: Step) -> None:
-    """Results stored by older releases have no times, and their modes are subject to the umask."""
+    """Set the mode and time. Results stored by older versions have no times, and keep the umask's mode."""
     if step.action == Action.WRITE and (step.after.mtime_ns or step.blob is None):
         # A file system without modes, such as FAT, refuses them.
         with contextlib.suppress(PermissionError):
@@ -24,8 +24,8 @@ def finish(descriptor: int, step: Step) -> None:
             os.utime(descriptor, ns=(step.after.mtime_ns, step.after.mtime_ns))
 
 
-def stage(tree: SafeFiles, step: Step, *, may_link: bool) -> None:
-    """For a step whose content is at hand."""
+def stage(tree: SafeTree, step: Step, *, may_link: bool) -> None:
+    """Make the staged file of a step that needs no download."""
     if step.action == Action.MOVE:
         _stage_move(tree, step, may_link)
     elif step.after.kind == LINK:
@@ -45,7 +45,7 @@ def stage(tree: SafeFiles, step: Step, *, may_link: bool) -> None:
             os.close(descriptor)
 
 
-def _stage_move(tree: SafeFiles, step: Step, may_link: bool) -> None:
+def _stage_move(tree: SafeTree, step: Step, may_link: bool) -> None:
     """Every source gets a second name before any is replaced, so swaps and chains need no order."""
     current, wanted = tree.peek(step.source), step.source_version
     if not (current.is_same(wanted) or tree.holds(step.source, current, wanted)):
@@ -62,11 +62,11 @@ def _stage_move(tree: SafeFiles, step: Step, may_link: bool) -> None:
     tree.copy(step.source, step.staged)
 
 
-def flush(tree: SafeFiles, jobs: Iterable[ResultSteps]) -> None:
-    """A job that replaces or deletes something has its new files on the disk first. Other jobs need not wait."""
-    steps = [step for job in jobs if any(map(_destroys, job.steps)) for step in job.steps]
+def flush(tree: SafeTree, results: Iterable[ResultSteps]) -> None:
+    """Flush the new files of the results that replace or delete something. Other results can lose nothing."""
+    steps = [step for result in results if any(map(_destroys, result.steps)) for step in result.steps]
     files = [step.staged or step.path for step in steps if step.after.kind == REGULAR and step.action != Action.TOUCH]
-    tree.flush([*files, *map(parent_of, files)])
+    tree.flush([*files, *map(parent_directory, files)])
 
 
 def _destroys(step: Step) -> bool:
@@ -74,9 +74,9 @@ def _destroys(step: Step) -> bool:
     return step.action == Action.DELETE or (is_new and step.found.kind not in (MISSING, DIRECTORY))
 
 
-def discard(tree: SafeFiles, jobs: Iterable[ResultSteps]) -> None:
-    for job in jobs:
-        for step in job.steps:
+def discard(tree: SafeTree, results: Iterable[ResultSteps]) -> None:
+    for result in results:
+        for step in result.steps:
             if step.staged:
                 with contextlib.suppress(OSError):
                     tree.unlink(step.staged)

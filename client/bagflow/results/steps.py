@@ -10,12 +10,12 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from bagflow.errors import StorageError
+from bagflow_common.files.disk import file_kind
 from bagflow_proto.v1.bag_pb2 import Blob, Change, File, Result
 
 REGULAR, DIRECTORY, LINK = File.KIND_REGULAR, File.KIND_DIRECTORY, File.KIND_LINK
 SPECIAL, MISSING = File.KIND_SPECIAL, File.KIND_MISSING
 RANKS_CLASH = "another of its ranks wrote it too"
-_KINDS = {stat.S_IFREG: REGULAR, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK}
 
 
 class FileVersion(NamedTuple):
@@ -29,8 +29,7 @@ class FileVersion(NamedTuple):
 
     @classmethod
     def of_status(cls, status: os.stat_result) -> "FileVersion":
-        kind = _KINDS.get(stat.S_IFMT(status.st_mode), SPECIAL)
-        return cls(kind, status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode))
+        return cls(file_kind(status), status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode))
 
     @classmethod
     def of_file(cls, file: File) -> "FileVersion":
@@ -71,14 +70,14 @@ class Step:
     source: bytes = b""  # of a move
     source_version: FileVersion = NOTHING
     staged: bytes = b""  # the temporary name of the new file
-    refusal: str = ""  # why it may not go to its path
+    refusal: str = ""  # why the step may not change its path
     inline: bytes = b""
     blob: Blob | None = None
 
 
 @dataclass(slots=True)
 class ResultSteps:
-    """The steps of one result."""
+    """A task's result, as the steps that apply it."""
 
     bag: str
     task: int
@@ -98,7 +97,7 @@ class Problem(NamedTuple):
     path: bytes
     reason: str
     aside: bytes = b""  # where the task's version is
-    is_conflict: bool = True  # otherwise it is expected, and no cause for exit status 1
+    is_conflict: bool = True  # false for an expected problem, which does not cause exit status 1
 
 
 def run_of(result: Result) -> bytes:
@@ -106,7 +105,7 @@ def run_of(result: Result) -> bytes:
 
 
 def steps_of(result: Result, root: bytes, home: bytes) -> Iterator[Step]:
-    """`home` is the bag's own directory, for which `root` stands. Raises StorageError."""
+    """The steps, with paths in the bag's directory `home` moved to `root`. Raises StorageError."""
     for file in result.files:
         step = _step(file, _locate(file.path, root, home))
         if step.action != Action.DELETE:
@@ -130,7 +129,7 @@ def _locate(path: bytes, root: bytes, home: bytes) -> bytes:
 
 def _step(file: File, path: bytes) -> Step:
     blob = file.blob if file.HasField("blob") else None
-    # Results stored by older releases give no kind.
+    # Results stored by older versions give no kind.
     kind = file.kind or (REGULAR if blob else DIRECTORY)
     inline = file.inline
     if blob:
@@ -163,16 +162,16 @@ def _changed(change: Change, root: bytes, home: bytes) -> Step:
     return step
 
 
-def pack(jobs: Iterable[ResultSteps]) -> bytes:
-    """Only appends keep their content, since that of the others is staged."""
+def pack(results: Iterable[ResultSteps]) -> bytes:
+    """The journal's form of the results. Only appends keep their content; the other steps have staged files."""
     return marshal.dumps(
         [
             (
-                (job.bag, job.task, job.run, job.succeeded, job.reused),
-                (job.is_private, job.is_output, job.is_call, job.is_repeat),
-                [_flatten(step) for step in job.steps],
+                (result.bag, result.task, result.run, result.succeeded, result.reused),
+                (result.is_private, result.is_output, result.is_call, result.is_repeat),
+                [_flatten(step) for step in result.steps],
             )
-            for job in jobs
+            for result in results
         ]
     )
 
@@ -184,10 +183,12 @@ def _flatten(step: Step) -> tuple[object, ...]:
 
 
 def unpack(packed: bytes) -> list[ResultSteps]:
-    jobs = []
+    results = []
     for fields, kinds, steps in marshal.loads(packed):
-        jobs.append(job := ResultSteps(*fields, *kinds))
+        results.append(result := ResultSteps(*fields, *kinds))
         for action, path, versions, was_read, source, staged, refusal, inline in steps:
             after, before, found, moved = (FileVersion(*version) for version in versions)
-            job.steps.append(Step(action, path, after, before, found, was_read, source, moved, staged, refusal, inline))
-    return jobs
+            result.steps.append(
+                Step(action, path, after, before, found, was_read, source, moved, staged, refusal, inline)
+            )
+    return results

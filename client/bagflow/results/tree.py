@@ -13,20 +13,20 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from bagflow.results.steps import LINK, NOTHING, REGULAR, FileVersion
-from bagflow_common.files.directories import is_on_network
+from bagflow_common.files.directories import is_shared_device
 
-# O_PATH, which only Linux has, also opens a directory that may be entered but not listed.
-_DIRECTORY_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+# O_PATH also opens a directory that may be entered but not listed.
+_DIRECTORY_FLAGS = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _DIRECTORIES_KEPT_OPEN = 32
-# A file system serves flushes that wait together with one commit.
+# A file system serves concurrent flushes with one commit of its journal.
 _FLUSHES_AT_ONCE = 16
 
 
-def parent_of(path: bytes) -> bytes:
+def parent_directory(path: bytes) -> bytes:
     return path[: path.rfind(b"/")] or b"/"
 
 
-class SafeFiles:
+class SafeTree:
     """Reaches files through open directories.
 
     A link or a file among a path's parents raises NotADirectoryError. One thread at a time may use it.
@@ -36,7 +36,7 @@ class SafeFiles:
         self._open: OrderedDict[bytes, int] = OrderedDict()
 
     def close(self) -> None:
-        """It can be used again, and then finds each directory anew."""
+        """Close the open directories. Later calls open them again."""
         while self._open:
             os.close(self._open.popitem()[1])
 
@@ -47,7 +47,7 @@ class SafeFiles:
             return self._open[path]
         known = path
         while known not in self._open and known != b"/":
-            known = parent_of(known)
+            known = parent_directory(known)
         descriptor = os.dup(self._open[known]) if known in self._open else os.open(b"/", _DIRECTORY_FLAGS)
         for name in filter(None, path[len(known) :].split(b"/")):
             parent = descriptor
@@ -73,7 +73,7 @@ class SafeFiles:
             return NOTHING
 
     def peek(self, path: bytes) -> FileVersion:
-        """Like `look`, but what cannot be reached is missing."""
+        """Like `look`, but a path that cannot be reached counts as missing."""
         try:
             return self.look(path)
         except OSError:
@@ -102,18 +102,18 @@ class SafeFiles:
         return current.is_same(wanted)
 
     def is_open_for_writing(self, path: bytes) -> bool:
-        """By any process of this machine. Linux tells that by refusing a read lease; see fcntl(2)."""
+        """Whether any process here is writing the file. Linux then refuses a read lease; see fcntl(2)."""
         try:
             with self.read(path) as file:
-                # Should somebody open it meanwhile, the usual signal would end this process.
+                # If the file is opened meanwhile, the default signal, SIGIO, would end this process.
                 fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except OSError as error:
-            return error.errno == errno.EAGAIN and not is_on_network(os.stat(path).st_dev)
+            return error.errno == errno.EAGAIN and not is_shared_device(os.stat(path).st_dev)
         return False
 
     def copy(self, source: bytes, target: bytes) -> None:
-        """With the mode and time."""
+        """Copy a file or link, with its mode and time."""
         version = self.look(source)
         if version.kind == LINK:
             directory, name = self.at(source)
@@ -133,7 +133,7 @@ class SafeFiles:
         os.link(old, new, src_dir_fd=old_directory, dst_dir_fd=new_directory, follow_symlinks=False)
 
     def rename(self, source: bytes, target: bytes) -> None:
-        """Makes the target's parents."""
+        """Rename, after making the target's parent directories."""
         (old_directory, old), (new_directory, new) = self.at(source), self.at(target, make=True)
         os.rename(old, new, src_dir_fd=old_directory, dst_dir_fd=new_directory)
 

@@ -1,1 +1,1 @@
-"""What a client does so that agents without its directory have what its tasks read."""
+"""Hands a bag to a mesh, with the files that agents without the client's directory need."""

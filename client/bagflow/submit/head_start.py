@@ -1,4 +1,4 @@
-"""Sends the next batch's files while the mesh copies those of the last to its other ledgers."""
+"""Sends the next batch's files while the mesh copies the last batch's files to its other ledgers."""
 
 import asyncio
 import contextlib
@@ -10,13 +10,13 @@ from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
 from bagflow_proto.limits import MIB
 
-# A smaller file costs a round trip more than it costs bandwidth, and a head start would add one.
+# A head start adds a round trip, which takes longer than sending a smaller file does.
 _WORTH_BYTES = 1 * MIB
 
 
 @contextlib.contextmanager
 def head_start(session: Session, current: Sequence[Upload], upcoming: Callable[[], Sequence[Upload]]) -> Iterator[None]:
-    """Use it around the request that names the `current` files. A file that is under way at its end goes on."""
+    """Wraps the request that names the `current` files. An upload that has begun continues after the block."""
     large = _large(current)
     sending = asyncio.create_task(_send(session, large, upcoming)) if large else None
     try:
@@ -27,7 +27,7 @@ def head_start(session: Session, current: Sequence[Upload], upcoming: Callable[[
 
 
 async def _send(session: Session, current: Sequence[Upload], upcoming: Callable[[], Sequence[Upload]]) -> None:
-    with contextlib.suppress(Broken, Error):  # the request that names a file sends it again, and reports
+    with contextlib.suppress(Broken, Error):  # the request that names a file sends it again, and reports any error
         connection = await session.connect()
         for upload in current:  # the request is sending these already, so this only waits for them
             await connection.upload(upload)

@@ -1,18 +1,18 @@
 """Adds to a bag and its tasks the files that their words name. Everything here blocks."""
 
 import os
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, MutableSequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from bagflow.submit.naming import NamedPath, PathFinder
+from cachetools import LRUCache
+
+from bagflow.submit.named_paths import NamedPath, PathFinder
 from bagflow.submit.snapshot import SnapshotNeeds
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
-from bagflow_common.files.directories import shown
 from bagflow_common.files.disk import HomeDisk
-from bagflow_common.files.paths import is_within
+from bagflow_common.files.paths import is_within, shown
 from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, File, Task
 
@@ -51,15 +51,15 @@ class ImpliedInputs:
         self._spec = spec
         self._mesh = mesh
         self._warn = warn
-        self.naming = PathFinder(spec)
+        self.paths = PathFinder(spec)
         self._lacks_directory = mesh.lacks(spec.command.directory)
         self._prefix = os.path.join(self.disk.directory, b"")
         self._common: set[bytes] = set()
         self._common_outside: dict[bytes, Directory] = {}
-        self._read: OrderedDict[bytes, _Read] = OrderedDict()
+        self._read: LRUCache[bytes, _Read] = LRUCache(_FILES_REMEMBERED)
 
     def attach_common(self) -> list[Upload]:
-        named = self.naming.of_every_task
+        named = self.paths.of_every_task
         room_bytes = min(_CARRIED_BYTES, MAX_SPEC_BYTES - self._spec.ByteSize())
         uploads = self._attach(named, self._spec.command.inputs, room_bytes)
         self._common = {it.path for it in named if it.status}
@@ -68,8 +68,8 @@ class ImpliedInputs:
 
     def attach(self, task: Task) -> list[Upload]:
         number, values = task.number, task.values
-        is_idle = not self._lacks_directory and self.naming.stays_inside(number, values)
-        named = [] if is_idle else self.naming.of_task(number, values)
+        can_skip = not self._lacks_directory and self.paths.stays_inside(number, values)
+        named = [] if can_skip else self.paths.of_task(number, values)
         if outside := self._common_outside | {it.directory: it.outside for it in named if it.outside}:
             # When there are too many directories, keep those that some agent lacks.
             task.outside.extend(sorted(outside.values(), key=self._mesh.lacks, reverse=True)[:_MAX_OUTSIDE])
@@ -81,12 +81,12 @@ class ImpliedInputs:
         """Have the snapshot carry these paths."""
         for named in all_named:
             if self._is_lacked(named):
-                self._wish_way_to(named)
+                self._need_way_to(named)
                 if named.status is not None:
                     self.needs.send(named.path)
 
     def withdraw(self, inputs: MutableSequence[File]) -> int:
-        """Take back the implied inputs that need a blob, and return how many they were."""
+        """Leave the implied inputs that need a blob to the snapshot, and return their number."""
         count = len(inputs)
         for position in reversed(range(count)):
             if (file := inputs[position]).implied and file.HasField("blob"):
@@ -97,7 +97,7 @@ class ImpliedInputs:
     def _attach(self, named: Iterable[NamedPath], inputs: MutableSequence[File], room_bytes: int) -> list[Upload]:
         uploads = []
         for one in {it.path: it for it in sorted(named, key=_is_read) if self._is_lacked(it)}.values():
-            self._wish_way_to(one)
+            self._need_way_to(one)
             if one.status is None:
                 continue
             if room_bytes < _CARRIED_BYTES // 4:
@@ -113,7 +113,7 @@ class ImpliedInputs:
             return self._mesh.lacks(named.outside)
         return self._lacks_directory and is_within(named.path, self.disk.directory)
 
-    def _wish_way_to(self, named: NamedPath) -> None:
+    def _need_way_to(self, named: NamedPath) -> None:
         for directory in (named.directory, *map(os.path.dirname, named.links)):
             self.needs.list_way_to(directory)
         if named.status is not None or may_be_closed(named.path):
@@ -122,7 +122,7 @@ class ImpliedInputs:
             self.needs.note(link)
 
     def _read_once(self, path: bytes, status: os.stat_result) -> _Read | None:
-        """None if it cannot be sent. A task that opens it then asks for it, and gets the error if there is one."""
+        """None if the file cannot be sent. A task that opens the file then asks its home, and gets any error."""
         read = self._read.get(path)
         if read is None or (read.file.size_bytes, read.file.mtime_ns) != (status.st_size, status.st_mtime_ns):
             if status.st_size > self._mesh.room_bytes:
@@ -135,9 +135,6 @@ class ImpliedInputs:
             self._mesh.room_bytes -= file.size_bytes
             file.path, file.implied = path.removeprefix(self._prefix), True
             read = self._read[path] = _Read(file, Upload(file.blob, path=path) if file.HasField("blob") else None)
-            if len(self._read) > _FILES_REMEMBERED:
-                self._read.popitem(last=False)
-        self._read.move_to_end(path)
         read.uses += 1
         if read.uses > _INLINE_REPEATS and len(read.file.inline) > _ENTRY_BYTES:
             read.upload = Upload.of_bytes(read.file.inline)

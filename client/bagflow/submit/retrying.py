@@ -11,14 +11,14 @@ from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.disk import HomeDisk
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Directory, File, Retry, Task
-from bagflow_proto.v1.client_pb2 import BagStatus, ReadRows
+from bagflow_proto.v1.client_pb2 import BagStatus
 from bagflow_proto.v1.home_pb2 import SnapshotIndex
 
 _log = logging.getLogger("bagflow")
 
 
 async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = _log.warning) -> BagStatus:
-    """At home, a new snapshot replaces the old, with whatever those tasks name or declare."""
+    """Retry the tasks. On the bag's own machine, a new snapshot carries the files that they name or declare."""
     if supply := serve_home(bag.session, bag.spec):
         supply.rescan()
     uploads: Sequence[Upload] = ()
@@ -38,13 +38,13 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
 
 async def _needs_snapshot(bag: RemoteBag, status: BagStatus, ahead: Ahead) -> bool:
     implied = ahead.implied
-    await asyncio.to_thread(lambda: implied.include(implied.naming.of_every_task))
-    await _visit_tasks(bag, status, lambda task: implied.include(implied.naming.of_task(task.number, task.values)))
+    await asyncio.to_thread(lambda: implied.include(implied.paths.of_every_task))
+    await _visit_tasks(bag, status, lambda task: implied.include(implied.paths.of_task(task.number, task.values)))
     return ahead.lacks_anything or bool(status.seal.snapshot)
 
 
 async def _repairs(bag: RemoteBag, status: BagStatus) -> list[Upload]:
-    repairs, command = _Repairs(bag.spec), bag.spec.command
+    repairs, command = _ChangedInputs(bag.spec), bag.spec.command
     await asyncio.to_thread(repairs.check, [*command.inputs, command.program])
     await _visit_tasks(bag, status, lambda task: repairs.check(task.inputs))
     if not (repairs.files or status.seal.snapshot):
@@ -55,16 +55,13 @@ async def _repairs(bag: RemoteBag, status: BagStatus) -> list[Upload]:
 
 async def _visit_tasks(bag: RemoteBag, status: BagStatus, visit: Callable[[Task], None]) -> None:
     """Call `visit`, on a thread, for each task that a retry runs again."""
-    first = 1
-    while first:
-        page = (await bag.ask(read_rows=ReadRows(first=first, only_failures=not status.cancelled))).rows
-        tasks = [row.task for row in page.rows if row.result.state != TASK_STATE_SUCCEEDED]
+    async for page in bag.pages(with_output=False, only_failures=not status.cancelled):
+        tasks = [row.task for row in page if row.result.state != TASK_STATE_SUCCEEDED]
         await asyncio.to_thread(list, map(visit, tasks))
-        first = page.next
 
 
-class _Repairs:
-    """The declared inputs that have changed. One that is gone keeps the version that was submitted."""
+class _ChangedInputs:
+    """Collects the declared inputs that have changed. A deleted input keeps the version that was submitted."""
 
     def __init__(self, spec: BagSpec) -> None:
         self.files: dict[bytes, File] = {}

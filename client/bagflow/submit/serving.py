@@ -27,7 +27,7 @@ _PAUSE_S = 1.0
 
 
 def is_at_home(spec: BagSpec) -> bool:
-    """Whether this machine has the directory from which a bag was submitted, or one made anew in its place."""
+    """Whether this machine has the directory from which a bag was submitted, or a new directory at the same path."""
     return _is_here(directory_of(spec))
 
 
@@ -54,8 +54,8 @@ def serve_home(
     """Serve a bag's files and packages until the session is closed, if this machine has them.
 
     The bag need not exist yet. `tell` gets what agents have to say to the user.
-    The rest is for an Executor, the only one to serve its calls. `roots` are as open as the bag's directory,
-    `submitted` counts the calls so far, `applied` packs the set of those whose changes are on the disk,
+    The other keywords are for an Executor. Tasks may read `roots` as freely as the bag's directory,
+    `submitted` counts the calls so far, `applied` packs the set of calls whose changes are on the disk,
     and `answer` takes opaque questions and may raise LookupError.
     """
     is_mirrored = spec.HasField("command") and spec.command.directory.kind == Directory.KIND_SUBMITTERS
@@ -65,7 +65,7 @@ def serve_home(
     if not (has_files or (has_software and spec.HasField("command") and not is_mirrored)):
         return None
     if (server := _servers.get(session)) is None:
-        server = _servers[session] = _Server()
+        server = _servers[session] = _HomeServer()
         session.accompany(server.serve(session))
     disk = HomeDisk(spec, roots) if has_files else None
     server.add(spec.id, _Home(disk, submitted, applied, answer, SoftwareSupply(spec.software), PauseNotices(tell)))
@@ -89,17 +89,17 @@ class _Home:
     pauses: PauseNotices
 
 
-class _Server:
+class _HomeServer:
     """Answers for all of a session's bags through one poll, since an agent limits the requests in flight."""
 
     def __init__(self) -> None:
         self.homes: dict[str, _Home] = {}
         self._connection: Connection | None = None
-        self._jobs = Background()
+        self._requests = Background()
 
     def add(self, bag: str, home: _Home) -> None:
         if self.homes.setdefault(bag, home) is home and self._connection:
-            self._jobs.start(_tell(self._connection, Request(bag=bag, offer_home=Nothing())))
+            self._requests.start(_send(self._connection, Request(bag=bag, offer_home=Nothing())))
 
     async def serve(self, session: Session) -> None:
         while True:
@@ -113,20 +113,20 @@ class _Server:
                     await self._serve_on(connection)
             finally:
                 self._connection = None
-                await self._jobs.cancel()
+                await self._requests.cancel()
             if not connection.trouble:
                 await asyncio.sleep(_PAUSE_S)
-            elif connection.is_temporary:  # connecting could start them again
+            elif connection.is_temporary:  # connecting from here could restart the temporary agents
                 await session.replacement_of(connection)
 
     async def _serve_on(self, connection: Connection) -> None:
         self._connection = connection
         for bag in self.homes:
-            self._jobs.start(_tell(connection, Request(bag=bag, offer_home=Nothing())))
+            self._requests.start(_send(connection, Request(bag=bag, offer_home=Nothing())))
         while True:
             asked = (await connection.send(Request(await_questions=Nothing()))).client_questions
             for key, question in asked.questions.items():
-                self._jobs.start(self._run(connection, key, question))
+                self._requests.start(self._run(connection, key, question))
 
     async def _run(self, connection: Connection, key: int, question: HomeQuestion) -> None:
         home = self.homes[question.bag]
@@ -139,20 +139,20 @@ class _Server:
             _log.debug("cannot answer for bag %s", question.bag, exc_info=True)
             answer = refusal(str(error) if isinstance(error, Error) else f"the bag's client failed: {error!r}")
         answer.as_of, answer.applied = as_of, applied
-        await _tell(connection, Request(client_answer=ClientAnswer(key=key, answer=answer)))
+        await _send(connection, Request(client_answer=ClientAnswer(key=key, answer=answer)))
 
 
-_servers: weakref.WeakKeyDictionary[Session, _Server] = weakref.WeakKeyDictionary()
+_servers: weakref.WeakKeyDictionary[Session, _HomeServer] = weakref.WeakKeyDictionary()
 
 
-async def _tell(connection: Connection, request: Request) -> None:
+async def _send(connection: Connection, request: Request) -> None:
     with contextlib.suppress(Broken, Error):
         await connection.send(request)
 
 
 async def _answer(home: _Home, question: HomeQuestion, connection: Connection) -> HomeAnswer:
     if question.HasField("opaque"):
-        return _recall(home, question)
+        return _ask_executor(home, question)
     if question.HasField("pause"):
         home.pauses.show(question.pause)
         return HomeAnswer()
@@ -165,7 +165,7 @@ async def _answer(home: _Home, question: HomeQuestion, connection: Connection) -
         return refusal(str(error), lacks_room=True)
 
 
-def _recall(home: _Home, question: HomeQuestion) -> HomeAnswer:
+def _ask_executor(home: _Home, question: HomeQuestion) -> HomeAnswer:
     if home.answer is None:
         return refusal("the bag's client is not an Executor")
     try:

@@ -26,7 +26,7 @@ _CROWD_ENTRIES = 1000
 _MAX_MINOR_ENTRIES = 20_000
 _MAX_PACKED_BYTES = 256 * MIB  # all packs are in memory at once
 # A directory such as /mnt may hold a dead mount, on which a listing hangs.
-_STRAY_LISTING_S = 5.0
+_TOP_LISTING_TIMEOUT_S = 5.0
 
 
 @dataclass(slots=True)
@@ -69,7 +69,7 @@ class SnapshotMaker:
         self._pack, self._pack_bytes, self._packed_bytes = SnapshotPack(), 0, 0
 
     def make(self, *, with_directory: bool) -> list[Upload]:
-        """The index comes first. It blocks. Without the bag's directory, only what is wished for goes in."""
+        """The snapshot's blobs, index first. It blocks. Without `with_directory`, only the needs go in."""
         home = self._disk.directory
         self._needs.list_way_to(home)
         self._needs.list_way_to(self._disk.user_home or home)
@@ -82,7 +82,7 @@ class SnapshotMaker:
             self._add(path)
         left_bytes = SMALL_FILES_BYTES
         for _, size_bytes, path in sorted(small_files):
-            if 0 < size_bytes <= left_bytes and path not in self._needs.files:  # the listing tells an empty one
+            if 0 < size_bytes <= left_bytes and path not in self._needs.files:  # a listing describes an empty file
                 left_bytes -= max(self._add(path), _LEAST_FILE_BYTES)
         self._close_pack()
         for path, listing in self._listings.items():
@@ -90,9 +90,9 @@ class SnapshotMaker:
         return [Upload.of_bytes(self._index.SerializeToString()), *self._uploads]
 
     def _walk(self) -> list[tuple[int, int, bytes]]:
-        """Lists the tree, nearest first, and returns the files that may be sent, each after its rank and size.
+        """Lists the tree, nearest first, and returns the rank, size and path of each file that may be sent.
 
-        Those that tasks carry already come last, and before them those of crowded directories, which are seldom code.
+        Files that tasks carry already rank last, after files in crowded directories, which are seldom code.
         """
         home = self._disk.directory
         files, caches, minor = [], [], deque[bytes]()
@@ -114,7 +114,7 @@ class SnapshotMaker:
                 elif entry.kind == File.KIND_REGULAR:
                     rank = 2 * (path in self._needs.named) + (len(entries) > _CROWD_ENTRIES)
                     files.append((rank, entry.size_bytes, path))
-        # Python opens a module's compiled form first, which is as private as its source.
+        # Python opens a module's compiled form first, so that is sent whenever its source may be.
         sources = {path for _, _, path in files}
         for cache in caches:
             for entry in self._list(cache, self._entries_left):
@@ -127,7 +127,7 @@ class SnapshotMaker:
         return files
 
     def _list_surroundings(self) -> None:
-        """Programs also look for things in the top directories, without being told to."""
+        """List the directories outside the bag's, including the top ones, in which programs look unasked."""
         self._entries_left = MAX_ENTRIES
         home, ways = self._disk.directory, dict[bytes, list[bytes]]()
         for directory in self._needs.directories:
@@ -137,7 +137,7 @@ class SnapshotMaker:
                 self._list(directory, _MAX_MINOR_ENTRIES if is_within(home, directory) else self._entries_left)
         self._list_settings()
         tops = [b"/" + entry.path for entry in self._list(b"/", 0) if entry.kind == File.KIND_DIRECTORY]
-        self._list_strays([top for top in tops if top not in self._listings])
+        self._list_with_timeout([top for top in tops if top not in self._listings])
         for directory, names in ways.items():
             if directory not in self._listings and names and not self.abandoned.is_set():
                 with contextlib.suppress(OSError):
@@ -152,7 +152,7 @@ class SnapshotMaker:
                 if entry.kind == File.KIND_DIRECTORY and entry.path.startswith(start):
                     self._list(os.path.join(parent, entry.path), _CROWD_ENTRIES)
 
-    def _list_strays(self, directories: Iterable[bytes]) -> None:
+    def _list_with_timeout(self, directories: Iterable[bytes]) -> None:
         found: dict[bytes, DirectoryListing] = {}
 
         def list_one(directory: bytes) -> None:
@@ -161,7 +161,7 @@ class SnapshotMaker:
                     found[directory] = list_names(directory, names, self._access, is_whole=True)
 
         threads = [threading.Thread(target=list_one, args=[directory], daemon=True) for directory in directories]
-        deadline = time.monotonic() + _STRAY_LISTING_S
+        deadline = time.monotonic() + _TOP_LISTING_TIMEOUT_S
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -169,7 +169,7 @@ class SnapshotMaker:
         self._listings |= found.copy()
 
     def _list(self, directory: bytes, limit: int) -> list[File]:
-        """Nothing, if it has more entries than that."""
+        """List a directory for the snapshot, unless it has more than `limit` entries."""
         if directory not in self._listings and self._entries_left > 0 and not self.abandoned.is_set():
             with contextlib.suppress(OSError):
                 if (names := names_in(directory, limit)) is None:
@@ -180,7 +180,7 @@ class SnapshotMaker:
         return list(self._listings[directory].entries) if directory in self._listings else []
 
     def _add(self, path: bytes) -> int:
-        """Returns how many bytes that took."""
+        """Add a file to the snapshot, and return its size, or 0 if it is left out."""
         try:
             if self.abandoned.is_set() or os.lstat(path).st_size > self._room_bytes:
                 return 0

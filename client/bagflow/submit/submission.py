@@ -10,9 +10,9 @@ from bagflow.reuse.attach_check import AttachCheck
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.submit.courier import Courier
-from bagflow.submit.feeder import TaskBatch, TaskReader
 from bagflow.submit.head_start import head_start
 from bagflow.submit.serving import serve_home
+from bagflow.submit.task_reader import TaskBatch, TaskReader
 from bagflow.transport.remote import RemoteBag, is_running, list_bags
 from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
@@ -43,7 +43,7 @@ class Submission:
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
         self._attachment: AttachCheck | None = None
-        self._feeder: TaskReader | None = None
+        self._reader: TaskReader | None = None
         self._batch: TaskBatch | None = None
         self._may_exist = False
 
@@ -56,8 +56,8 @@ class Submission:
         elif any(bag.succeeded for bag in earlier):
             self._successes = await Successes.read(self._session, self._plan, earlier)
         await self._courier.prepare()
-        self._feeder = TaskReader(self._items())
-        self._batch = await self._feeder.take()
+        self._reader = TaskReader(self._items())
+        self._batch = await self._reader.take()
         if self._batch.error:
             raise self._batch.error
         if not running:
@@ -77,7 +77,7 @@ class Submission:
             if batch.is_last and not batch.error:
                 append.seal.CopyFrom(Seal(fingerprint=self._identities.fingerprint() if self._identities else b""))
             uploads = list(batch.uploads.values())
-            with head_start(self._session, uploads, self._feeder.upcoming_uploads if self._feeder else list):
+            with head_start(self._session, uploads, self._reader.upcoming_uploads if self._reader else list):
                 self.acknowledged = await self._courier.append(append, uploads)
             if batch.error:
                 self.input_failed = True
@@ -93,8 +93,8 @@ class Submission:
 
     async def abort(self) -> None:
         """Stop reading, and cancel the bag if the mesh can be reached."""
-        if self._feeder:
-            self._feeder.close()
+        if self._reader:
+            self._reader.close()
         if self._may_exist:
             try:
                 await asyncio.wait_for(self.bag.cancel(), _CANCEL_PATIENCE_S)
@@ -116,13 +116,13 @@ class Submission:
 
     async def _next_batch(self) -> TaskBatch | None:
         batch, self._batch = self._batch, None
-        if batch is None and self._feeder:
-            batch = await self._feeder.take()
+        if batch is None and self._reader:
+            batch = await self._reader.take()
         if batch and batch.is_last:
-            self._feeder = None
+            self._reader = None
         return batch
 
-    async def _namesakes(self) -> list[BagStatus]:
+    async def _bags_of_name(self) -> list[BagStatus]:
         name = self._plan.spec.name
         return [bag for bag in await list_bags(self._session, name) if bag.spec.name == name] if name else []
 
@@ -130,7 +130,7 @@ class Submission:
         """A bag that is still being submitted cannot be compared yet, so wait for its seal or its end."""
         deadline = time.monotonic() + _SEAL_PATIENCE_S
         while True:
-            bags = await self._namesakes()
+            bags = await self._bags_of_name()
             if any(is_running(bag) and bag.spec.HasField("calls") for bag in bags):
                 raise self._name_in_use("is running the calls of an Executor")
             if not any(is_running(bag) and not bag.HasField("seal") for bag in bags):
@@ -140,8 +140,8 @@ class Submission:
             await asyncio.sleep(0.25)
 
     async def _yield_to_rival(self) -> BagStatus | None:
-        """Of two submissions that took a free name at the same moment, the later one withdraws its empty bag."""
-        first = next(filter(is_running, await self._namesakes()), None)
+        """Of two submissions that took a free name at the same moment, the later withdraws its empty bag."""
+        first = next(filter(is_running, await self._bags_of_name()), None)
         if first is None or first.bag == self.bag.id:
             return None
         await self.bag.ask(forget={})

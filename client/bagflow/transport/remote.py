@@ -77,10 +77,13 @@ class RemoteBag:
     async def cancel(self, tasks: bytes = b"") -> BagStatus:
         return (await self.ask(cancel=Cancel(tasks=tasks))).status
 
-    async def pages(self, first: int = 1, last: int = 0, *, with_output: bool) -> AsyncGenerator[Sequence[Row], None]:
+    async def pages(
+        self, first: int = 1, last: int = 0, *, with_output: bool, only_failures: bool = False
+    ) -> AsyncGenerator[Sequence[Row], None]:
         """The finished tasks, in task order."""
         while first:
-            page = (await self.ask(read_rows=ReadRows(first=first, last=last, with_output=with_output))).rows
+            read = ReadRows(first=first, last=last, with_output=with_output, only_failures=only_failures)
+            page = (await self.ask(read_rows=read)).rows
             yield page.rows
             first = page.next
 

@@ -6,12 +6,13 @@ import hashlib
 import itertools
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from bagflow.errors import Error, StorageError, UnreachableError
 from bagflow.transport.connection import Broken, Connection, Unavailable
 from bagflow.transport.uploads import Upload
+from bagflow_common.background import cancel_all
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import Data
 from bagflow_proto.v1.client_pb2 import GetBlob, Reply, Request
@@ -196,11 +197,3 @@ class Session:
             with contextlib.suppress(Broken, Error):
                 await connection.greet()
                 self._note_fallbacks(connection)
-
-
-async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> list[Any]:
-    """Cancel the tasks and wait for them. Returns the result or exception of each."""
-    tasks = list(tasks)
-    for task in tasks:
-        task.cancel()
-    return await asyncio.gather(*tasks, return_exceptions=True)

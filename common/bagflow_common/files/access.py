@@ -2,16 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from bagflow_common.files.paths import (
-    CREDENTIALS,
-    MAX_LINKS,
-    belongs_to_machine,
-    is_system,
-    is_within,
-    lineage,
-)
+from bagflow_common.files.paths import CREDENTIALS, MAX_LINKS, belongs_to_machine, is_system, is_within, lineage
+from bagflow_common.templates.patterns import WILDCARD
 
 _PRIVATE_PLACES = rb"/home/[^/]+|/root|/tmp|/var/tmp|"
 
@@ -21,8 +15,8 @@ def may_be_closed(path: bytes) -> bool:
     return b"/." in path or is_system(path)
 
 
-def stations(path: bytes) -> list[bytes]:
-    """The links that an absolute path leads through on this machine, and last where it ends."""
+def links_and_target(path: bytes, may_follow: Callable[[bytes], bool] = lambda link: True) -> list[bytes]:
+    """The links that an absolute path leads through on this machine, followed by the path at which it ends."""
     links: list[bytes] = []
     here, ahead = b"/", path.split(b"/")[::-1]
     while ahead:
@@ -31,7 +25,7 @@ def stations(path: bytes) -> list[bytes]:
             target = os.readlink(step) if len(links) < MAX_LINKS else None
         except OSError:
             target = None
-        if target is None:
+        if target is None or not may_follow(step):
             here = step
         else:
             links.append(step)
@@ -41,16 +35,15 @@ def stations(path: bytes) -> list[bytes]:
 
 
 def way_to(path: bytes) -> list[bytes]:
-    """Its `stations`, or nothing if it leads through what each machine has its own of, as /dev/stdin does."""
-    way = stations(path)
+    """The path's links and target, or nothing if one of them is each machine's own, as with /dev/stdin."""
+    way = links_and_target(path)
     return [] if any(map(belongs_to_machine, way)) else way
 
 
 class Access:
     """Decides which paths a bag's home shows.
 
-    Closed are system directories, the user's credentials, and hidden names in other homes, `/` and `/tmp`.
-
+    System directories, the user's credentials, and hidden names in other homes, `/` and `/tmp` are closed.
     A root opens whatever is hidden under it. A named path opens only itself and what it holds, short of those places.
     """
 
@@ -73,7 +66,7 @@ class Access:
         return not is_system(path) or any(map(is_system, named)) or _stem_of(path) in self._stems
 
     def shows(self, path: bytes) -> bool:
-        """The way to an open path is shown too, though nothing else along it."""
+        """Whether listings show the path. The directories above an open path are shown, but not their other entries."""
         return path in self._ways or self.opens(path)
 
     def opens_all_in(self, directory: bytes) -> bool:
@@ -84,8 +77,8 @@ class Access:
 
 
 def before_wildcard(path: bytes) -> bytes:
-    """The directory in which a pattern starts to match, or the path itself if it is none."""
-    wildcard = re.search(rb"[*?[]", path)
+    """The directory in which a pattern starts to match, or the path itself if it has no wildcard."""
+    wildcard = WILDCARD.search(path)
     return os.path.dirname(path[: wildcard.start()]) if wildcard and not os.path.lexists(path) else path
 
 

@@ -9,7 +9,7 @@ _TAIL_BYTES = 256
 
 
 def file_digest(path: bytes) -> bytes:
-    """Empty if the file cannot be read."""
+    """The SHA-256 of a file, or nothing if the file cannot be read."""
     try:
         with open(path, "rb", buffering=0, opener=_open_at_once) as file:
             return hashlib.file_digest(file, "sha256").digest()
@@ -18,7 +18,7 @@ def file_digest(path: bytes) -> bytes:
 
 
 def tail_digest(path: bytes, size_bytes: int) -> bytes:
-    """Of the bytes just before that size, which stay as they are while a file is only appended to."""
+    """The SHA-256 of the bytes just before `size_bytes`, which appending to the file does not change."""
     start = max(0, size_bytes - _TAIL_BYTES)
     try:
         with open(path, "rb", buffering=0, opener=_open_at_once) as file:
@@ -28,5 +28,5 @@ def tail_digest(path: bytes, size_bytes: int) -> bytes:
 
 
 def _open_at_once(path: str, flags: int) -> int:
-    """A pipe may have taken the file's place."""
+    """A pipe may have taken the file's place, and opening that would block."""
     return os.open(path, flags | os.O_NONBLOCK)

@@ -1,25 +1,14 @@
-"""Telling whether an agent sees the directory that a bag was submitted from."""
+"""Tells whether an agent sees the directory that a bag was submitted from."""
 
 import hashlib
 import os
 
+from bagflow_common.files.paths import shown
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 # File systems on which every machine sees the same inode numbers.
-_NETWORK_TYPES = {
-    b"nfs",
-    b"nfs4",
-    b"lustre",
-    b"gpfs",
-    b"beegfs",
-    b"ceph",
-    b"panfs",
-    b"wekafs",
-    b"afs",
-    b"cifs",
-    b"smb3",
-}
-_NETWORK_TYPES |= {b"fuse.glusterfs", b"fuse.ceph-fuse", b"gfs2", b"ocfs2"}
+_NETWORK_TYPES = {b"nfs", b"nfs4", b"lustre", b"gpfs", b"beegfs", b"ceph", b"panfs", b"wekafs", b"afs", b"cifs"}
+_NETWORK_TYPES |= {b"smb3", b"fuse.glusterfs", b"fuse.ceph-fuse", b"gfs2", b"ocfs2"}
 _LOCAL, _NETWORK = b"local", b"network"
 
 
@@ -29,11 +18,7 @@ class Unfit(Exception):
     def __init__(self, message: str, may_wait: bool = False, only_some: bool = False) -> None:
         super().__init__(message)
         self.may_wait = may_wait
-        self.only_some = only_some  # it was this task that could not run, and others may
-
-
-def shown(path: bytes) -> str:
-    return path.decode(errors="backslashreplace")
+        self.only_some = only_some  # only this task cannot run here, and others may
 
 
 def directory_of(spec: BagSpec) -> Directory:
@@ -53,7 +38,8 @@ def directory_fingerprint(path: str | bytes | os.PathLike[str]) -> bytes:
     return b"%d %s %s" % (status.st_ino, kind, hashlib.sha256(place).hexdigest()[:16].encode())
 
 
-def is_on_network(device: int) -> bool:
+def is_shared_device(device: int) -> bool:
+    """Whether other machines can mount the same file system, with the same inodes."""
     return _mount_of(device)[0] in _NETWORK_TYPES
 
 
@@ -77,7 +63,7 @@ def shared_directory(directory: Directory) -> bytes | None:
 
 
 def is_shared(path: bytes, fingerprint: bytes) -> bool:
-    """Whether this machine has the directory of which another took the fingerprint. It may block."""
+    """Whether this machine sees the directory that has this fingerprint. It may block."""
     try:
         return is_same_directory(directory_fingerprint(path), fingerprint) and os.access(path, os.X_OK)
     except (OSError, ValueError):
@@ -85,7 +71,7 @@ def is_shared(path: bytes, fingerprint: bytes) -> bool:
 
 
 def _mount_of(device: int) -> tuple[bytes, bytes]:
-    """The type and source of a device's file system, where the system tells."""
+    """The type and source of a device's file system, or nothing if they are unknown."""
     wanted = b"%d:%d" % (os.major(device), os.minor(device))
     try:
         with open("/proc/self/mountinfo", "rb") as mounts:

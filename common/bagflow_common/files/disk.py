@@ -7,12 +7,14 @@ import os
 import re
 import stat
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bagflow_common.files.access import Access, before_wildcard, stations, way_to
-from bagflow_common.files.directories import directory_fingerprint, directory_of, shown
+from cachetools import LRUCache
+
+from bagflow_common.files.access import Access, before_wildcard, links_and_target, way_to
+from bagflow_common.files.directories import directory_fingerprint, directory_of
+from bagflow_common.files.paths import shown
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import INLINE_FILE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File
@@ -22,12 +24,12 @@ WHOLE_LISTING_ENTRIES = 50_000
 _INLINE_LISTING_BYTES = 2 * MIB
 READ_TRIES = 5
 _DIGESTS_REMEMBERED = 16_384
-# A result on its way into the directory.
+# The temporary name of a task's file while a client writes it.
 _STAGED = re.compile(rb"\.bagflow-[0-9a-f]+\.part")
 _KINDS = {stat.S_IFREG: File.KIND_REGULAR, stat.S_IFDIR: File.KIND_DIRECTORY, stat.S_IFLNK: File.KIND_LINK}
 
 
-class Reading(NamedTuple):
+class DiskAnswer(NamedTuple):
     """An answer, and where to find the blob that it names, if any."""
 
     answer: HomeAnswer
@@ -44,8 +46,12 @@ def blob_of(answer: HomeAnswer) -> Blob | None:
     return next((blob for blob in (answer.file.blob, answer.listing.blob) if blob.digest), None)
 
 
+def file_kind(status: os.stat_result) -> File.Kind:
+    return _KINDS.get(stat.S_IFMT(status.st_mode), File.KIND_SPECIAL)
+
+
 def describe(file: File, status: os.stat_result) -> File:
-    file.kind = _KINDS.get(stat.S_IFMT(status.st_mode), File.KIND_SPECIAL)
+    file.kind = file_kind(status)
     file.mode, file.mtime_ns, file.size_bytes = stat.S_IMODE(status.st_mode), status.st_mtime_ns, status.st_size
     return file
 
@@ -57,28 +63,32 @@ class HomeDisk:
         self.directory = directory_of(spec).path
         self.user_home = directory_of(spec).user_home
         self._spec = spec
-        self._roots = [self.directory, *(path for root in roots for path in stations(os.path.abspath(root)))]
-        self._digests: OrderedDict[tuple[int, ...], _Digest] = OrderedDict()
+        self._roots = [self.directory, *(path for root in roots for path in links_and_target(os.path.abspath(root)))]
+        self._digests: LRUCache[tuple[int, ...], _Digest] = LRUCache(_DIGESTS_REMEMBERED)
         self._lock = threading.Lock()
 
-    def answer(self, question: HomeQuestion) -> Reading:
+    def answer(self, question: HomeQuestion) -> DiskAnswer:
         path = question.file or question.directory
         access = self._access(question)
         try:
             if b"\0" in path or not os.path.isabs(path) or os.path.realpath(path) != path:
-                return Reading(refusal(f"{shown(path)} is not a plain path on the submitter's machine"))
+                return DiskAnswer(refusal(f"{shown(path)} is not a plain path on the submitter's machine"))
             if not (access.opens if question.file else access.shows)(path):
-                return Reading(refusal(f"{shown(path)} is a hidden or system path that the task's words do not name"))
+                return DiskAnswer(
+                    refusal(f"{shown(path)} is a hidden or system path that the task's words do not name")
+                )
             if question.file:
                 file = self.read(path)
-                return Reading(HomeAnswer(file=file), file.blob if file.HasField("blob") else None, path=path)
-            return _as_reading(_list_for(question, access))
+                return DiskAnswer(HomeAnswer(file=file), file.blob if file.HasField("blob") else None, path=path)
+            return _as_answer(_list_for(question, access))
         except OSError as error:
             number = 0 if error.errno == errno.ESTALE else error.errno or 0
-            return Reading(refusal(f"cannot read {shown(path)} on the submitter's machine: {error.strerror}", number))
+            return DiskAnswer(
+                refusal(f"cannot read {shown(path)} on the submitter's machine: {error.strerror}", number)
+            )
 
     def access(self, named: Iterable[bytes] = ()) -> Access:
-        """`named` are words of a task."""
+        """What a task may see, if `named` are its words."""
         paths = {path for text in named for path in way_to(before_wildcard(os.path.join(self.directory, text)))}
         return Access(self.user_home, self._roots, paths)
 
@@ -107,17 +117,15 @@ class HomeDisk:
         task = question.task
         if not (task.number and self._spec.HasField("command")):
             return self.access()
-        return self.access(mention.text for mention in PathWords(self._spec).reach_of(task.number, task.values))
+        return self.access(mention.text for mention in PathWords(self._spec).with_environment(task.number, task.values))
 
     def _digest_of(self, status: os.stat_result) -> "_Digest":
         with self._lock:
-            if len(self._digests) > _DIGESTS_REMEMBERED:
-                self._digests.popitem(last=False)
             return self._digests.setdefault(_version(status), _Digest())
 
 
 class _Digest:
-    """One file's digest. Many agents ask for a large file at once, and it is hashed for the first."""
+    """One file's digest. Many agents ask for a large file at once, and the lock lets one thread hash it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -125,14 +133,14 @@ class _Digest:
 
 
 def names_in(directory: bytes, limit: int | None) -> list[bytes] | None:
-    """None if there are more than `limit`. Raises OSError."""
+    """A directory's names, or None if there are more than `limit`. Raises OSError."""
     with os.scandir(directory) as entries:
         names = [entry.name for entry in itertools.islice(entries, None if limit is None else limit + 1)]
     return names if limit is None or len(names) <= limit else None
 
 
 def list_names(directory: bytes, names: Sequence[bytes], access: Access, *, is_whole: bool) -> DirectoryListing:
-    """Raises OSError."""
+    """Describe those of the entries that `access` shows. Raises OSError."""
     listing = DirectoryListing(is_whole=is_whole, fingerprint=directory_fingerprint(directory))
     prefix, is_open = os.path.join(directory, b""), access.opens_all_in(directory)
     for name in names:
@@ -164,18 +172,18 @@ def _list_for(question: HomeQuestion, access: Access) -> DirectoryListing:
     if not question.only_name:
         try:
             names = names_in(directory, WHOLE_LISTING_ENTRIES if name else None)
-        except PermissionError:  # it may still be searched
+        except PermissionError:  # a directory that cannot be listed may still be searched
             if not name:
                 raise
     return list_names(directory, [name] if names is None else names, access, is_whole=names is not None)
 
 
-def _as_reading(listing: DirectoryListing) -> Reading:
+def _as_answer(listing: DirectoryListing) -> DiskAnswer:
     content = listing.SerializeToString()
     if len(content) <= _INLINE_LISTING_BYTES:
-        return Reading(HomeAnswer(listing=Data(inline=content)))
+        return DiskAnswer(HomeAnswer(listing=Data(inline=content)))
     blob = Blob(digest=hashlib.sha256(content).digest(), size_bytes=len(content))
-    return Reading(HomeAnswer(listing=Data(blob=blob)), blob, content)
+    return DiskAnswer(HomeAnswer(listing=Data(blob=blob)), blob, content)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Shows other hosts that a lock is held.
 
-On GPFS, and on some mounts of Lustre and NFS, `flock` binds only the host that took it. So its holder also keeps
-rewriting a mark, and whoever gets the lock on another host watches that before believing it.
+On GPFS, and on some mounts of Lustre and NFS, `flock` binds only the host that took it. So the process that has the
+lock also keeps rewriting a file, its mark. A process that gets the lock on another host first watches that file.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 HOLDER_FILE = "holder"  # the mark in a state directory
 RENEW_EVERY_S = 3.0
-SILENCE_S = 15.0  # after which a holder counts as dead
+SILENCE_S = 15.0  # a process whose mark is unchanged for so long counts as dead
 _WATCH_EVERY_S = 0.25
 
 
@@ -44,23 +44,23 @@ def holder_elsewhere(path: Path) -> str:
 
 @contextlib.contextmanager
 def marking(path: Path, taken_over: Callable[[str], None]) -> Iterator[None]:
-    """Keeps the mark. If this process stood still for so long that another host took it, a thread reports that host."""
+    """Keep rewriting the mark. If another host takes it while this process is frozen, `taken_over` gets its name."""
     boot_id, is_done = _boot_id(), threading.Event()
 
     def write(count: int) -> None:
-        # In place, so that it needs no room on a full disk. Closing the file is what shows it to NFS's other clients.
+        # Writing in place needs no room on a full disk. NFS shows the change to others when the file is closed.
         with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(os.fsencode(f"{boot_id}\n{socket.gethostname()}\n{os.getpid()}.{count}\n"))
             file.truncate()
 
-    def usurper() -> str:
+    def other_host() -> str:
         return mark[1] if (mark := _read(path)) and mark[0] != boot_id else ""
 
     def renew() -> None:
         for count in itertools.count(1):
             if is_done.wait(RENEW_EVERY_S):
                 return
-            if host := usurper():
+            if host := other_host():
                 taken_over(host)
                 return
             write(count)
@@ -72,13 +72,13 @@ def marking(path: Path, taken_over: Callable[[str], None]) -> Iterator[None]:
     finally:
         is_done.set()
         thread.join()
-        if not usurper():
+        if not other_host():
             with contextlib.suppress(OSError):
                 path.unlink()
 
 
 def _read(path: Path) -> list[str]:
-    """The holder's boot id, host name and count, or nothing."""
+    """The mark's boot id, host name and count, or nothing."""
     try:
         lines = path.read_text(errors="replace").splitlines()
     except OSError:
@@ -87,7 +87,7 @@ def _read(path: Path) -> list[str]:
 
 
 def _boot_id() -> str:
-    """Processes that have the same one share a kernel, and so see each other's locks."""
+    """Processes with the same boot id share a kernel, and so see each other's locks."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:

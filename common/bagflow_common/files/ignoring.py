@@ -9,13 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bagflow_common.files.directories import shown
-from bagflow_common.files.paths import is_within, lineage
+from bagflow_common.files.paths import is_within, lineage, shown
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-# Where several match, the later one wins, and the one in the deeper directory.
+# Where patterns of several files match, the deeper directory wins, and then the later file.
 IGNORE_FILES = (b".gitignore", b".bagflowignore")
 _DIRECTORIES_REMEMBERED = 1024
 
@@ -70,7 +69,7 @@ class IgnoreRules:
         return IgnoreRules(self.warn, (*self._specs, (os.path.join(directory, b""), _parse(text))))
 
 
-class KeptBack:
+class HiddenOrIgnored:
     """The files that are hidden, or are ignored within a bag's directory."""
 
     def __init__(self, home: bytes) -> None:

@@ -1,7 +1,7 @@
 """Tells the listings that Python makes to find modules from those that a script asks for.
 
-The importer takes each folder of `sys.path` in turn. It calls `stat` on the folder, lists it at once if it has not yet,
-and goes on to a module that it found there, or to the next folder.
+The importer takes each folder of `sys.path` in turn. It calls `stat` on the folder, lists it on the first visit,
+and then goes on to a module that it found there, or to the next folder.
 """
 
 import os
@@ -19,7 +19,7 @@ def module_name(name: bytes) -> bytes:
 
 
 def is_installed(path: bytes) -> bool:
-    """Whether it lies in Python's own library, or among its packages."""
+    """Whether the path lies in Python's own library, or among its packages."""
     return _LIBRARY.search(path) is not None
 
 
@@ -31,14 +31,14 @@ class ImportListings:
 
     def __init__(self, python_path: Iterable[bytes] = ()) -> None:
         self._python_path = set(python_path)
-        self._last_stat: dict[int, bytes] = {}  # by thread, here and below
-        self._undecided: dict[int, bytes] = {}
+        self._last_stat: dict[int, bytes] = {}  # by thread
+        self._undecided: dict[int, bytes] = {}  # by thread
         self._by_importer: set[bytes] = set()
         self._by_others: set[bytes] = set()
 
     def note(self, thread: int, path: bytes, *, is_stat: bool = False, is_listing: bool = False) -> None:
         if is_listing and self._undecided.get(thread) == path:
-            return  # a mirror takes up a call again once it has what the call waited for
+            return  # a mirror repeats a call after fetching what the call waited for
         if (listed := self._undecided.pop(thread, None)) is not None:
             goes_on = is_stat and path != listed and self._is_next_step(listed, path)
             (self._by_importer if goes_on else self._by_others).add(listed)
@@ -49,7 +49,7 @@ class ImportListings:
         self._last_stat[thread] = path if is_stat else b""
 
     def is_only_for_imports(self, directory: bytes) -> bool:
-        """Ask once the task has ended."""
+        """Whether only the importer listed the directory. Call it once the task has ended."""
         if directory in self._by_others:
             return False
         # A search for a module that is nowhere ends with a listing, and no next step.

@@ -1,15 +1,15 @@
-"""What a path's name tells of it. Paths are absolute and normal, and nothing here looks at a disk."""
+"""Classifies paths by their names. Paths are absolute and normal, and nothing here looks at a disk."""
 
 import re
 from collections.abc import Iterator
 
-MAX_LINKS = 40  # that Linux follows in one path
+MAX_LINKS = 40  # Linux follows no more in one path
 TEMPORARY = (b"/tmp", b"/var/tmp")
 SYSTEM = re.compile(
     rb"/(?:bin|boot|cvmfs|dev|etc|gnu|lib|lib32|lib64|libx32|nix|proc|run(?!/media(?:/|\Z))|sbin|snap|sys|usr"
     rb"|var/(?:backups|cache|lib|lock|log|mail|run|spool))(?=/|\Z)"
 )
-# The parts of the system in which a path that the user names is data.
+# In these system directories, a path that the user names is taken for data.
 SYSTEM_DATA = re.compile(rb"/(?:dev/shm|usr/(?:local/)?(?:share|src)|var)(?:/|\Z)")
 # Hidden names in `~` that are served only to a task that names them.
 CREDENTIALS = (

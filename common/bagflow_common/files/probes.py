@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bagflow_common.files.digests import file_digest, tail_digest
 from bagflow_common.files.mounts import is_on_network
+from bagflow_common.files.paths import is_within
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.probe_pb2 import Probe, Probes, Reading, Readings
 
@@ -52,7 +53,7 @@ def read(directory: bytes, probe: Probe) -> Reading:
 def _is_shared(directory: bytes, path: bytes) -> bool:
     """A missing path is judged by the nearest folder above it."""
     path = os.path.realpath(path)
-    if os.path.join(path, b"").startswith(os.path.join(os.path.realpath(directory), b"")):
+    if is_within(path, os.path.realpath(directory)):
         return True
     while not os.path.exists(path):
         path = os.path.dirname(path)

@@ -1,4 +1,4 @@
-"""Turn a bag's command and a task's values into the arguments to start."""
+"""Turns a bag's command and a task's values into the arguments to start."""
 
 import re
 from collections.abc import Sequence

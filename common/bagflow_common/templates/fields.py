@@ -1,4 +1,4 @@
-"""Find the placeholders in a word, and give each the meaning that it has in GNU parallel."""
+"""Finds the placeholders in a word, and gives each the meaning that it has in GNU parallel."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -37,7 +37,7 @@ def _directory(path: bytes) -> bytes:
     return parent or (b"/" if path.startswith(b"/") else b".")
 
 
-# A suffix comes before those that it ends with.
+# Suffixes are tried in order, so `/.` and `//` come before `.` and `/`.
 _EDITS: dict[str, Callable[[bytes], bytes]] = {
     "": bytes,
     "/.": lambda path: _without_extension(_base(path)),
@@ -52,7 +52,7 @@ class Field:
     """One placeholder."""
 
     text: str  # what stands between the braces
-    position: int | None = None  # of the value that it takes; None takes all
+    position: int | None = None  # the index of its value, or None for all of the values
     edit: Callable[[bytes], bytes] = bytes
 
     def __str__(self) -> str:
@@ -76,7 +76,7 @@ class Word:
     fields: list[Field]
 
     def expand(self, values: Sequence[bytes], number: int, slot: int) -> list[bytes]:
-        """The arguments that the word becomes: a field that takes several values ends one after each."""
+        """The arguments that the word becomes. A field with several values starts a new argument for each."""
         arguments = [self.literals[0]]
         for field, literal in zip(self.fields, self.literals[1:], strict=True):
             first, *others = field.items(values, number, slot) or [b""]
@@ -105,7 +105,7 @@ class FieldUse:
 
 
 def refuse_foreign_placeholders(templates: Iterable[bytes], columns: Sequence[str]) -> None:
-    """Left as text, one would give every task the same argument. A shell may have split it into several words."""
+    """Refuse GNU parallel's other placeholders, even across words. As text they would be the same in every task."""
     for match in _FOREIGN_PLACEHOLDER.finditer(b" ".join(templates).decode(errors="replace")) if columns else ():
         if match[1] not in columns:
             raise BadInput(
@@ -180,7 +180,7 @@ class Columns:
         return None
 
     def _looks_like_a_column(self, name: str) -> bool:
-        # With spaces, `{frist name}` is a mistake and `{print x}` is awk: only likeness tells them apart.
+        # `{frist name}` is a mistake and `{print x}` is awk, and only likeness to a column tells them apart.
         if _NAME.fullmatch(name):
             return True
         from difflib import get_close_matches

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from bagflow_common.templates.command import render_path
 
 _ESCAPED = re.compile(rb"\[([*?[])\]")
-_WILDCARD = re.compile(rb"[*?[]")
+WILDCARD = re.compile(rb"[*?[]")
 
 
 def render_pattern(template: bytes, columns: Sequence[str], values: Sequence[bytes], number: int) -> bytes:
@@ -16,16 +16,16 @@ def render_pattern(template: bytes, columns: Sequence[str], values: Sequence[byt
 
 
 def literal(pattern: bytes) -> bytes:
-    """The path that it names if its wildcards are taken as text."""
+    """The path that a pattern names if its wildcards are taken as text."""
     return _ESCAPED.sub(rb"\1", pattern) if b"[" in pattern else pattern
 
 
 def has_wildcard(pattern: bytes) -> bool:
-    return _WILDCARD.search(_ESCAPED.sub(b"", pattern)) is not None
+    return WILDCARD.search(_ESCAPED.sub(b"", pattern)) is not None
 
 
 def matches(pattern: bytes, directory: bytes = b".") -> list[bytes]:
-    """As in a shell, with `**` for any depth. A name that exists as it is written means only itself."""
+    """What a shell would match, with `**` for any depth. A name that exists as written means only itself."""
     path = literal(pattern)
     if not has_wildcard(pattern) or os.path.lexists(os.path.join(directory, path)):
         return [path]
@@ -33,7 +33,7 @@ def matches(pattern: bytes, directory: bytes = b".") -> list[bytes]:
 
 
 def fixed_directory(pattern: bytes) -> bytes:
-    """The directory that holds all that it can match."""
+    """The directory that holds all that a pattern can match."""
     directory = os.path.dirname(pattern)
     while re.search(rb"[*?]", _ESCAPED.sub(b"", directory)):
         directory = os.path.dirname(directory)

@@ -1,4 +1,4 @@
-"""Tell how a shell would quote each hole in a line. A hole is a NUL byte, which no real line can hold."""
+"""Tells how a shell would quote each hole in a line. A hole marks a placeholder with NUL, which no line can hold."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Put values into a shell line so that they stay text.
+"""Puts values into a shell line so that they stay text.
 
 The line that runs assigns each value to a variable, in single quotes, and the user's text refers to that variable.
 A shell never parses what a variable holds, so even a misjudged hole cannot turn a value into syntax. The exception

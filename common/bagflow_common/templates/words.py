@@ -14,7 +14,7 @@ _QUOTED = rb"""'[^']*'|"(?:[^"\\]|\\.)*"|\\."""
 _TOKEN = re.compile(rb"""(>[>|]?\s*)?((?:[^\s'"\\;&|<>()`]+|%s)+)""" % _QUOTED, re.DOTALL)
 _QUOTING_OR_VARIABLE = re.compile(_QUOTED + rb"|\$\{\w+\}|\$\w+", re.DOTALL)
 _IN_DOUBLE_QUOTES = re.compile(rb"""\\["\\$`]|\$\{\w+\}|\$\w+""")
-# Those of tar, rsync, zip, grep, find, ls, diff and the like.
+# The options with which tar, rsync, zip, grep, find, ls, diff and the like leave a path out.
 _EXCLUDING = re.compile(rb"--?(?:exclude|ignore|hide|skip)[-\w]*|-[a-zA-Z]{0,3}[vxI]|-i?(?:name|path|wholename)")
 _IN_USER_HOME = (b"~/", b"$HOME/", b"${HOME}/", b'"$HOME/', b'"${HOME}/', b'"$HOME"/')
 
@@ -23,19 +23,12 @@ class Mention(NamedTuple):
     """A word that may be a path."""
 
     text: bytes  # absolute, or relative to the bag's directory
-    is_only_written: bool = False
-
-
-class Candidate(NamedTuple):
-    """A mention, or the value of an `--env` variable."""
-
-    text: bytes
     is_only_written: bool
-    may_be_excluded: bool  # it only follows `=`, or an option that can mean to leave it out
+    may_be_excluded: bool  # the word only follows `=`, or an option such as --exclude
 
 
 class PathWords:
-    """Finds the words that may be paths. It guesses generously: a word that is no path names nothing that exists."""
+    """Finds the words that may be paths. It guesses generously, since a wrong guess names no file."""
 
     def __init__(self, spec: BagSpec, user_home: bytes = b"") -> None:
         """`~` stands for `user_home`, by default the submitter's."""
@@ -46,13 +39,14 @@ class PathWords:
         self._variables[b"PWD"] = spec.command.directory.path
 
     def of_task(self, number: int, values: Sequence[bytes]) -> list[Mention]:
-        """Each text once."""
-        return [Mention(it.text, it.is_only_written) for it in self._find(number, values, ())]
+        """The mentions in a task's words and values, each once."""
+        return self._find(number, values, ())
 
-    def reach_of(self, number: int, values: Sequence[bytes]) -> list[Candidate]:
+    def with_environment(self, number: int, values: Sequence[bytes]) -> list[Mention]:
+        """The same, with the values of the `--env` variables."""
         return self._find(number, values, self._settings)
 
-    def _find(self, number: int, values: Sequence[bytes], settings: Sequence[bytes]) -> list[Candidate]:
+    def _find(self, number: int, values: Sequence[bytes], settings: Sequence[bytes]) -> list[Mention]:
         try:
             if self._template.needs_shell:
                 words = list(self._split(self._template.display(values, number, 1)))
@@ -73,7 +67,7 @@ class PathWords:
         for text in (*values, *settings):
             only_written.setdefault(text, False)
         return [
-            Candidate(text, is_written, text not in plain)
+            Mention(text, is_written, text not in plain)
             for text, is_written in only_written.items()
             if 0 < len(text) < _PATH_MAX and 0 not in text
         ]

@@ -111,6 +111,24 @@ def test_a_callback_that_uses_its_client_is_refused_rather_than_stuck(client):
         client.run("true", on_progress=lambda progress: client.peers())
 
 
+def test_a_callback_that_exits_cancels_its_bag_and_leaves_the_client_working(client):
+    with pytest.raises(SystemExit):
+        client.run("sleep 600", name="exited", on_progress=lambda progress: sys.exit(3))
+    assert client.bag("exited").status().state == "cancelled"
+
+
+def test_an_error_of_on_progress_is_raised_even_if_no_news_caused_the_call(client):
+    def on_progress(progress):
+        if progress.obstacles and next(calls) == 0:
+            raise ZeroDivisionError
+
+    calls = itertools.count()
+    bag = client.submit("true", require={"site": "moon"})
+    with pytest.raises(ZeroDivisionError):
+        bag.wait(60, on_progress=on_progress)
+    bag.forget()
+
+
 def test_ctrl_c_cancels_the_bag_of_a_run(standing_mesh, client):
     script = f"""
         import bagflow
@@ -142,6 +160,8 @@ def test_a_command_line_is_parsed_and_previewed_and_its_bag_is_read_by_task(clie
     assert client.forget("parsed") == [(bag.id, "parsed")]
     with pytest.raises(bagflow.InputError, match="backwards"):
         bagflow.parse_arguments(["echo"], ranges=["2-1"])
+    with pytest.raises(bagflow.InputError, match="are lists"):
+        bagflow.parse_arguments("echo ::: a")
 
 
 def test_a_wait_can_time_out_and_a_large_bag_comes_in_pages(client):

@@ -219,10 +219,10 @@ async def test_only_what_takes_the_place_of_a_users_file_is_flushed_and_first(ba
     assert {(inodes["a.gz"], True, "B"), (inodes["b"], True, "B"), (inodes["."], True, "edited")} <= set(flushed)
 
 
-async def test_files_arrive_even_if_no_journal_can_be_kept(bag, state):
+async def test_files_arrive_even_if_no_journal_can_be_kept(bag, state, caplog):
     state.touch()
     outcome = await bag.apply(result(1, bag.write("f", "F")))
-    assert (tree(bag.home), outcome.error, "XDG_STATE_HOME" in outcome.notes) == ({"f": "F"}, "", True)
+    assert (tree(bag.home), outcome.error, "XDG_STATE_HOME" in caplog.text) == ({"f": "F"}, "", True)
 
 
 async def test_the_journal_goes_with_the_last_bag_of_its_name_or_long_after_delivery(bag, state, monkeypatch):

@@ -1,6 +1,6 @@
 """The user learns of each task that started more than once."""
 
-from bagflow.records import result_of
+from bagflow.inspecting.records import result_of
 from bagflow.results.restarts import Restarts
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.client_pb2 import Row

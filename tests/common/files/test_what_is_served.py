@@ -50,7 +50,7 @@ def names(answer):
     ],
 )
 def test_words_name_paths_as_the_shell_would_read_them(words, read, written):
-    mentions = PathWords(spec_of("/home/u/w", *words)).reach_of(1, [b"a b.bam"])
+    mentions = PathWords(spec_of("/home/u/w", *words)).with_environment(1, [b"a b.bam"])
     assert {it.text.decode() for it in mentions if not it.is_only_written} == read | {"/data/ref"}
     assert {it.text.decode() for it in mentions if it.is_only_written} == written
 

@@ -16,8 +16,6 @@ from bagflow.cli.display import tables
 from bagflow.cli.display.console import say
 from bagflow_common.text import counted
 
-_PAGE_ROWS = 10_000  # of a table, whose columns are aligned a page at a time
-
 
 @click.command(epilog=examples("bagflow status", "bagflow status --json sweep | jq .pending"))
 @mesh_options
@@ -60,40 +58,30 @@ def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bo
         if trace or as_csv:
             await (_print_trace if trace else _print_csv)(found)
             return
-        async for page in _pages(found):
+        async for result in found.results():
             if as_json:
-                tables.print_json(page)
+                tables.print_json([result])
             else:
-                table.print(map(tables.result_row, page))
+                table.add(tables.result_row(result))
+        if not as_json:
+            table.print()
 
     with_client(bagflow.AsyncClient(connect, key_file=key_file), show)
-
-
-async def _pages(bag: bagflow.AsyncBag) -> AsyncIterator[list[bagflow.Result]]:
-    page = []
-    async for result in bag.results():
-        page.append(result)
-        if len(page) == _PAGE_ROWS:
-            yield page
-            page = []
-    yield page
 
 
 async def _print_csv(bag: bagflow.AsyncBag) -> None:
     _, _, *fields = names = [field.name for field in dataclasses.fields(bagflow.Result)]
     columns = [f"values.{name}" if name in names or name.isdigit() else name for name in bag.columns]
-    tables.print_csv([["task", *columns, *fields]])
-    async for page in _pages(bag):
-        tables.print_csv(
-            [result.task, *result.values.values(), *(getattr(result, field) for field in fields)] for result in page
-        )
+    tables.print_csv(["task", *columns, *fields])
+    async for result in bag.results():
+        tables.print_csv([result.task, *result.values.values(), *(getattr(result, field) for field in fields)])
 
 
 async def _print_trace(bag: bagflow.AsyncBag) -> None:
-    tables.print_csv([["task", "agent", "started", "finished", "recorded"]])
+    tables.print_csv(["task", "agent", "started", "finished", "recorded"])
     async for timing in bag.trace():
         moments_s = timing.started, timing.finished, timing.recorded
-        tables.print_csv([[timing.task, timing.agent, *(f"{at_s:.6f}" for at_s in moments_s)]])
+        tables.print_csv([timing.task, timing.agent, *(f"{at_s:.6f}" for at_s in moments_s)])
 
 
 @click.command(epilog=examples("bagflow output sweep > all.txt", "bagflow output --stderr --follow sweep 17"))

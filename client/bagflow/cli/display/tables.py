@@ -14,6 +14,7 @@ import bagflow
 from bagflow_common.text import binary_size, excerpt
 
 _CELL_CHARACTERS = 100
+_PAGE_ROWS = 10_000
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # the signs that OWASP lists for CSV injection
 
@@ -30,15 +31,22 @@ def print_json(records: Iterable[Any]) -> None:
 
 
 class TextTable:
-    """A table that is printed a page at a time. Columns only ever widen, so no row needs to be kept."""
+    """A table that is printed a page at a time. Columns only ever widen, so no earlier page is kept."""
 
     def __init__(self, header: str) -> None:
-        self._header: list[Sequence[object]] = [header.split()]
+        self._lines = [header.split()]
         self._widths = [0] * len(header.split())
 
-    def print(self, rows: Iterable[Sequence[object]]) -> None:
-        lines = [[_cell(value) for value in row] for row in (*self._header, *rows)]
-        self._header = []
+    def add(self, row: Sequence[object]) -> None:
+        self._lines.append([_cell(value) for value in row])
+        if len(self._lines) > _PAGE_ROWS:
+            self.print()
+
+    def print(self, rows: Iterable[Sequence[object]] = ()) -> None:
+        """Print the rows that have been added, and then these."""
+        for row in rows:
+            self.add(row)
+        lines, self._lines = self._lines, []
         for line in lines:
             self._widths = [max(width, _width(cell)) for width, cell in zip(self._widths, line, strict=True)]
         for line in lines:
@@ -85,9 +93,9 @@ def peer_row(peer: bagflow.Peer) -> list[object]:
     return [peer.name, peer.address, *counts, *measures, labels]
 
 
-def print_csv(rows: Iterable[Sequence[object]]) -> None:
+def print_csv(row: Sequence[object]) -> None:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    csv.writer(_CsvOutput()).writerows([_defused(cell) for cell in row] for row in rows)
+    _CSV_WRITER.writerow(map(_defused, row))
 
 
 class _CsvOutput:
@@ -95,6 +103,9 @@ class _CsvOutput:
 
     def write(self, row: str) -> None:
         sys.stdout.buffer.write(row.removesuffix("\r\n").encode(errors="surrogateescape") + b"\n")
+
+
+_CSV_WRITER = csv.writer(_CsvOutput())
 
 
 def _defused(cell: object) -> object:

@@ -64,8 +64,10 @@ def test_an_overlong_value_fails_only_its_task(shared):
 
 def test_a_script_that_cannot_start_gets_one_suggestion(shared):
     (shared.cwd / "job.sh").write_text("#!/bin/sh\necho $1\n")
-    assert shared.run("run", "job.sh", "{}", ":::", "1", "2", status=1).stderr.count("./job.sh") == 1
-    assert shared.run("run", "./job.sh", "{}", ":::", "1", "2", status=1).stderr.count("chmod +x") == 1
+    for program, suggestion in (("job.sh", "./job.sh"), ("./job.sh", "chmod +x")):
+        told = shared.run("run", program, "{}", ":::", "1", "2", status=1).stderr
+        # A slow run also warns of the paused agents, with their reason.
+        assert re.sub("bagflow: warning: .*", "", told).count(suggestion) == 1
 
 
 def test_lines_are_commands_when_there_is_no_command(shared):

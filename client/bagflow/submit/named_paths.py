@@ -1,4 +1,4 @@
-"""What the words of a bag's tasks name on this machine's disk. Everything here blocks."""
+"""Finds the paths on this machine that the words of a bag's tasks name. Everything here blocks."""
 
 import functools
 import os
@@ -7,12 +7,12 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bagflow_common.files.access import stations
+from bagflow_common.files.access import links_and_target
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.files.disk import WHOLE_LISTING_ENTRIES
-from bagflow_common.files.ignoring import KeptBack
+from bagflow_common.files.ignoring import HiddenOrIgnored
 from bagflow_common.files.paths import belongs_to_machine, is_within
-from bagflow_common.templates.words import Candidate, PathWords
+from bagflow_common.templates.words import Mention, PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 _REMEMBERED = 8192
@@ -26,9 +26,9 @@ class NamedPath:
 
     path: bytes  # absolute, and through no link
     status: os.stat_result | None  # set for a regular file that the task may read
-    directory: bytes  # the nearest that exists: the path itself, or one that holds it
+    directory: bytes  # the path itself if it is a directory, or else the nearest one above it that exists
     outside: Directory | None  # that directory, unless it is within the bag's
-    links: Sequence[bytes]  # those that lead to it
+    links: Sequence[bytes]  # the links that lead to the path
 
 
 class PathFinder:
@@ -37,23 +37,23 @@ class PathFinder:
     def __init__(self, spec: BagSpec) -> None:
         self._directory = spec.command.directory.path
         self._words = PathWords(spec)
-        self._kept_back = KeptBack(self._directory)
-        self._stations_of = functools.lru_cache(_REMEMBERED)(stations)
+        self._unsent = HiddenOrIgnored(self._directory)
+        self._resolve = functools.lru_cache(_REMEMBERED)(links_and_target)
         self._outside = functools.lru_cache(_REMEMBERED)(self._describe)
         # Two tasks that share no value show what the command names by itself.
         count = len(spec.command.columns)
-        one, other = (self._words.reach_of(int(mark), [mark] * count) for mark in (b"71003", b"82004"))
+        one, other = (self._words.with_environment(int(mark), [mark] * count) for mark in (b"71003", b"82004"))
         self._constant = dict.fromkeys(filter(set(other).__contains__, one))
         self._has_plain_words = not any(_LEADS_AWAY.search(it.text) for it in one if it not in self._constant)
 
     @functools.cached_property
     def of_every_task(self) -> list[NamedPath]:
-        """What the command names whatever the values."""
+        """The paths that the command names whatever the values are."""
         return list(filter(None, map(self._look, self._constant)))
 
     def of_task(self, number: int, values: Sequence[bytes]) -> list[NamedPath]:
-        """What one task names besides. Each task looks anew, since files may be made while their names are read."""
-        own = (mention for mention in self._words.reach_of(number, values) if mention not in self._constant)
+        """One task's further paths. Nothing is cached, since files may be made while the values are read."""
+        own = (mention for mention in self._words.with_environment(number, values) if mention not in self._constant)
         return list(filter(None, map(self._look, own)))
 
     def stays_inside(self, number: int, values: Sequence[bytes]) -> bool:
@@ -69,14 +69,14 @@ class PathFinder:
         except OSError:
             return True
 
-    def _look(self, mention: Candidate) -> NamedPath | None:
-        """None for what is each agent's own, or is of no interest."""
+    def _look(self, mention: Mention) -> NamedPath | None:
+        """None for a word that is no path, and for a system path, which is each agent's own."""
         parent, name = os.path.split(os.path.join(self._directory, mention.text))
-        *links, directory = self._stations_of(parent)
+        *links, directory = self._resolve(parent)
         path = os.path.normpath(os.path.join(directory, name))
         status = _status_of(path)
         if status and stat.S_ISLNK(status.st_mode):
-            *further, path = stations(path)
+            *further, path = links_and_target(path)
             links, directory, status = links + further, os.path.dirname(path), _status_of(path)
         if status is None and directory == self._directory and not links:
             return None
@@ -91,7 +91,7 @@ class PathFinder:
         if not is_inside and any(map(belongs_to_machine, (*links, path))):
             return None
         is_read = status is not None and stat.S_ISREG(status.st_mode) and not mention.is_only_written
-        is_read = is_read and not (mention.may_be_excluded and path in self._kept_back)
+        is_read = is_read and not (mention.may_be_excluded and path in self._unsent)
         outside = None if is_inside else self._outside(directory)
         return NamedPath(path, status if is_read else None, directory, outside, links)
 

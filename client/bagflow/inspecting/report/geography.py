@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bagflow.records import Link
-from bagflow.report.history import BagHistory, Floats
+from bagflow.inspecting.records import Link
+from bagflow.inspecting.report.history import BagHistory, Floats
 
 GONE = "(agents that left)"
 # Unlabelled agents this near to each other share a site.

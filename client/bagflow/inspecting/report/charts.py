@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from bagflow.report.drawing import (
+from bagflow.inspecting.report.drawing import (
     COLOURS,
     HALF_INCHES,
     INK,
@@ -25,8 +25,8 @@ from bagflow.report.drawing import (
     rounded_time,
     time_unit,
 )
-from bagflow.report.geography import find_sites, lay_out
-from bagflow.report.history import BagHistory, Floats, Spans
+from bagflow.inspecting.report.geography import find_sites, lay_out
+from bagflow.inspecting.report.history import BagHistory, Floats, Spans
 
 # Past these, a bar for each task would be thinner than a pixel.
 _MAX_BARS = 5_000

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bagflow.explaining.failures import Failures, advice_for
-from bagflow.explaining.obstacles import obstacles_of
+from bagflow.inspecting.failures import Failures, advice_for
+from bagflow.inspecting.obstacles import obstacles_of
 from bagflow.transport.remote import RemoteBag
 from bagflow_agent.core.keeping.tasks.recovery import AGENT_WAS_LOST, KILLED_ITS_AGENTS
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -32,7 +32,7 @@ def test_another_python():
 def test_paused_agents():
     shares = [Share(agent=name, unfit="model: command not found", paused=True) for name in "ab"]
     assert "a, b (model: command not found)" in explained([peer("a"), peer("b"), peer("c")], shares=shares)["paused"]
-    assert "a, b (model: command not found)" in explained([peer("a"), peer("b")], shares=shares)["unfit"]
+    assert "just now: a, b (model: command not found)" in explained([peer("a"), peer("b")], shares=shares)["unfit"]
 
 
 def test_trouble_with_keeping_the_bag():

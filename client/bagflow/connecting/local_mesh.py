@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from bagflow.connecting.spawning import AgentSpawner
 from bagflow.errors import InputError, UnreachableError
-from bagflow.localmesh.spawning import AgentSpawner
 from bagflow_common.security.keys import new_key
 from bagflow_common.settings import AgentSettings, launch_line
 

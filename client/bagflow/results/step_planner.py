@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from bagflow.results.journal import ApplyJournal
 from bagflow.results.scope import Scope
 from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, Action, ResultSteps, Step
-from bagflow.results.tree import SafeFiles, parent_of
+from bagflow.results.tree import SafeTree, parent_directory
 from bagflow_common.files.paths import is_within
 
-NOT_NAMED = "it is outside the bag's directory, and the command does not name it"
+_NOT_NAMED = "it is outside the bag's directory, and the command does not name it"
 ELSEWHERE = "it is outside this directory"
 _NO_CONTENT = "its content never left the bag's directory, and is no longer there"
 
@@ -21,15 +21,15 @@ class NamesNeeded(Exception):
 class StepPlanner:
     """Compares a result's steps with the directory and the journal."""
 
-    def __init__(self, tree: SafeFiles, journal: ApplyJournal, root: bytes, home: bytes) -> None:
+    def __init__(self, tree: SafeTree, journal: ApplyJournal, root: bytes, home: bytes) -> None:
         self._tree = tree
         self._journal = journal
         self._root = root
         self._home = home
         self._staging_places: dict[bytes, bytes] = {}
 
-    def place(self, job: ResultSteps, names: Iterable[bytes] | None) -> None:
-        """Give each step its true path, or a refusal. Raises NamesNeeded, and may then be called again."""
+    def place(self, result: ResultSteps, names: Iterable[bytes] | None) -> None:
+        """Give each step its resolved path, or a refusal. After NamesNeeded, call it again with `names`."""
         made: list[Scope] = []
 
         def scope() -> Scope:
@@ -40,60 +40,60 @@ class StepPlanner:
             return made[0]
 
         new_directories: list[bytes] = []  # each takes the place of a file or link
-        for step in job.steps:
+        for step in result.steps:
             if not any(is_within(step.path, directory) for directory in new_directories):
-                self._place(job, step, scope)
+                self._place(result, step, scope)
                 if step.action == Action.MAKE_DIRECTORY and step.before.kind not in (MISSING, DIRECTORY):
                     new_directories += [step.path] * (not step.refusal)
             if step.source and (self._root != self._home or not is_within(step.source, self._root)):
                 self._find_source(step, scope)
 
-    def select(self, job: ResultSteps, *, restore: bool) -> bool:
-        """Drop the steps that are done or not allowed. Returns whether the job is new, or has something to restore."""
-        runs = self._journal.runs(job.bag, job.task)
+    def select(self, result: ResultSteps, *, restore: bool) -> bool:
+        """Drop the steps that are done or not allowed. Returns whether the result is new, or restores a file."""
+        runs = self._journal.runs(result.bag, result.task)
         success = next((run for run, succeeded in runs.items() if succeeded), None)
-        is_applied = bool(success) or job.run in runs
-        if is_applied and (not restore or (success and not job.succeeded)):
+        is_applied = bool(success) or result.run in runs
+        if is_applied and (not restore or (success and not result.succeeded)):
             return False
-        job.run = success or job.run
-        job.is_repeat = is_applied or (job.reused and self._journal.knows(job.run))
+        result.run = success or result.run
+        result.is_repeat = is_applied or (result.reused and self._journal.knows(result.run))
         if is_applied:
-            problems = {problem.path: problem for problem in self._journal.problems(job.bag, job.task)}
-            job.steps = [
+            problems = {problem.path: problem for problem in self._journal.problems(result.bag, result.task)}
+            result.steps = [
                 step
-                for step in job.steps
+                for step in result.steps
                 if not ((problem := problems.get(step.path)) and self._tree.peek(problem.aside).kind != MISSING)
-                and self._is_lost(job, step, problem.reason if problem else "")
+                and self._is_lost(result, step, problem.reason if problem else "")
             ]
-        job.steps = [step for step in job.steps if self._is_due(job, step, is_applied)]
-        return bool(job.steps) or not is_applied
+        result.steps = [step for step in result.steps if self._is_due(result, step, is_applied)]
+        return bool(result.steps) or not is_applied
 
-    def name_staged_files(self, job: ResultSteps) -> None:
-        for step in job.steps:
-            if step.action == Action.WRITE and not step.refusal and self._is_there(job, step):
+    def name_staged_files(self, result: ResultSteps) -> None:
+        for step in result.steps:
+            if step.action == Action.WRITE and not step.refusal and self._is_there(result, step):
                 step.blob = None
             elif step.action == Action.WRITE or step.blob or (step.action == Action.MOVE and step.source):
-                place = self._root if step.refusal else self._staging_place(parent_of(step.path))
+                place = self._root if step.refusal else self._staging_place(parent_directory(step.path))
                 step.staged = os.path.join(place, b".bagflow-%s.part" % os.urandom(8).hex().encode())
 
-    def _is_there(self, job: ResultSteps, step: Step) -> bool:
-        """Whether the content need not be written again. A small file is written sooner than compared."""
-        if job.is_repeat and step.found.is_same(step.after):
+    def _is_there(self, result: ResultSteps, step: Step) -> bool:
+        """Whether the content is at the path already. A small file is not compared, as writing it is quicker."""
+        if result.is_repeat and step.found.is_same(step.after):
             return True
         return step.blob is not None and self._tree.holds(step.path, step.found, step.after)
 
-    def _place(self, job: ResultSteps, step: Step, scope: Callable[[], Scope]) -> None:
+    def _place(self, result: ResultSteps, step: Step, scope: Callable[[], Scope]) -> None:
         if not is_within(step.path, self._root):
-            if self._root != self._home and not job.is_private:
+            if self._root != self._home and not result.is_private:
                 step.refusal = ELSEWHERE
             elif not self._is_allowed(step, step.path, scope()):
-                step.refusal = NOT_NAMED
+                step.refusal = _NOT_NAMED
         if step.refusal:
             return
         try:
             step.found = self._tree.look(step.path)
         except NotADirectoryError:
-            path = os.path.join(scope().resolve(parent_of(step.path)), os.path.basename(step.path))
+            path = os.path.join(scope().resolve(parent_directory(step.path)), os.path.basename(step.path))
             if self._is_allowed(step, path, scope()):
                 step.path, step.found = path, self._tree.peek(path)
             else:
@@ -110,7 +110,7 @@ class StepPlanner:
             if not scope().allows(step.source):
                 step.refusal, step.source = f"it comes from {os.fsdecode(step.source)}, which is not named", b""
             return
-        # In another directory, a file that was renamed or touched is a copy of the one in the bag's own.
+        # Outside the bag's directory, a renamed or touched file is copied from the bag's directory.
         step.action = Action.MOVE
         for path, version in ((step.path, step.after), (step.source, step.source_version)):
             original = self._home + path[len(self._root) :]
@@ -119,10 +119,10 @@ class StepPlanner:
                 return
         step.refusal, step.source = ELSEWHERE if step.refusal else _NO_CONTENT, b""
 
-    def _is_lost(self, job: ResultSteps, step: Step, earlier_refusal: str) -> bool:
-        """Whether a step that was carried out once should be again, because its file is gone."""
+    def _is_lost(self, result: ResultSteps, step: Step, earlier_refusal: str) -> bool:
+        """Whether a step must be repeated because its file has gone."""
         writer = self._journal.writer(step.path)
-        later = writer if writer and writer.bag == job.bag and writer.task != job.task else None
+        later = writer if writer and writer.bag == result.bag and writer.task != result.task else None
         if step.action == Action.APPEND:
             return not earlier_refusal and not (later and later.is_whole)
         found, after = step.found, step.after
@@ -138,25 +138,25 @@ class StepPlanner:
             return True
         return not (later and later.is_whole)
 
-    def _is_due(self, job: ResultSteps, step: Step, is_restoring: bool) -> bool:
+    def _is_due(self, result: ResultSteps, step: Step, is_restoring: bool) -> bool:
         if step.action == Action.APPEND:
-            is_gone = step.found.kind == MISSING or (not is_restoring and job.reused and not step.found.size_bytes)
+            is_gone = step.found.kind == MISSING or (not is_restoring and result.reused and not step.found.size_bytes)
             if is_gone and not step.refusal:
-                self._journal.drop_appends(step.path, except_of_bag="" if is_restoring else job.bag)
-            return not (job.is_repeat and self._journal.has_appended(step.path, job.run))
+                self._journal.drop_appends(step.path, except_of_bag="" if is_restoring else result.bag)
+            return not (result.is_repeat and self._journal.has_appended(step.path, result.run))
         if step.action == Action.DELETE:
-            return job.succeeded and self._root == self._home
+            return result.succeeded and self._root == self._home
         if step.action == Action.MAKE_DIRECTORY:
-            is_free = job.succeeded and self._root == self._home and not job.is_private
+            is_free = result.succeeded and self._root == self._home and not result.is_private
             return not step.refusal and (is_free or step.found.kind != DIRECTORY)
-        return job.succeeded or step.action == Action.WRITE
+        return result.succeeded or step.action == Action.WRITE
 
     def _staging_place(self, directory: bytes) -> bytes:
         """The nearest directory that exists and can be written, which is nearly always on the same file system."""
         if directory not in self._staging_places:
             place = directory
             while place != b"/" and not self._can_write(place):
-                place = parent_of(place)
+                place = parent_directory(place)
             self._staging_places[directory] = self._root if place == b"/" else place
         return self._staging_places[directory]
 

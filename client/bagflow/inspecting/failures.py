@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from pyroaring import BitMap
 
 from bagflow.errors import NotFoundError
-from bagflow.records import TASK_STATES, Example, FailureGroup
+from bagflow.inspecting.records import TASK_STATES, Example, FailureGroup
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.errors import BadInput
 from bagflow_common.templates.command import Template
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED, BagSpec, Data, Result
-from bagflow_proto.v1.client_pb2 import GetBlob, ReadRows
+from bagflow_proto.v1.client_pb2 import GetBlob
 
 _CAUSES_KEPT = 1000
-_COMPLAINTS_KEPT = 32  # for each cause
+_LAST_LINES_KEPT = 32  # for each cause
 _GROUPS_DESCRIBED = 20
 _EXAMPLES = 3
 _TASKS_NAMED = 5
@@ -70,7 +70,7 @@ def command_of(spec: BagSpec, task: int, values: Sequence[bytes]) -> str | None:
 
 async def last_words(bag: RemoteBag, result: Result) -> str | None:
     """The last line of the task's standard error."""
-    tail, blob = _complaints(result).inline, _complaints(result).blob
+    tail, blob = _stderr_of(result).inline, _stderr_of(result).blob
     if blob.size_bytes:
         try:
             reply = await bag.ask(get_blob=GetBlob(blob=blob, offset=max(0, blob.size_bytes - _TAIL_BYTES)))
@@ -80,7 +80,7 @@ async def last_words(bag: RemoteBag, result: Result) -> str | None:
     return _last_line(tail) or None
 
 
-def _complaints(result: Result) -> Data:
+def _stderr_of(result: Result) -> Data:
     """The task's standard error. With ranks, it is that of the rank that failed first."""
     return next((rank for rank in result.ranks if rank.rank == result.rank), result).stderr
 
@@ -99,8 +99,8 @@ class _Group:
 
     tasks: BitMap = field(default_factory=BitMap)
     agents: Counter[str] = field(default_factory=Counter)
-    # One exit status may hide several complaints. They do not split the group, as every task may word its own.
-    by_complaint: dict[str, BitMap] = field(default_factory=dict)
+    # One exit status may hide several errors. They do not split the group, as each task's wording may differ.
+    by_last_line: dict[str, BitMap] = field(default_factory=dict)
 
 
 class Failures:
@@ -122,18 +122,15 @@ class Failures:
             if group := self._groups.get(key):
                 group.tasks.add(result.task)
                 group.agents[result.agent] += 1
-                complaint = _gist(_last_line(_complaints(result).inline))
-                if complaint in group.by_complaint or len(group.by_complaint) < _COMPLAINTS_KEPT:
-                    group.by_complaint.setdefault(complaint, BitMap()).add(result.task)
+                line = _gist(_last_line(_stderr_of(result).inline))
+                if line in group.by_last_line or len(group.by_last_line) < _LAST_LINES_KEPT:
+                    group.by_last_line.setdefault(line, BitMap()).add(result.task)
 
     async def read(self, bag: RemoteBag) -> None:
         """Add the failures that the bag has recorded."""
-        read = ReadRows(first=1, with_output=True, only_failures=True)
-        while read.first:
-            page = (await bag.ask(read_rows=read)).rows
-            for row in page.rows:
+        async for page in bag.pages(with_output=True, only_failures=True):
+            for row in page:
                 self.add(row.result)
-            read.first = page.next
 
     async def largest_groups(self, bag: RemoteBag) -> tuple[list[FailureGroup], int]:
         """The largest groups, and how many failed tasks are in none of them."""
@@ -145,7 +142,7 @@ class Failures:
 
     async def _describe(self, bag: RemoteBag, group: _Group) -> FailureGroup | None:
         tasks = group.tasks & self._unsuccessful
-        kinds = [alike for each in group.by_complaint.values() if (alike := each & tasks)]
+        kinds = [alike for each in group.by_last_line.values() if (alike := each & tasks)]
         kinds.sort(key=lambda alike: (-len(alike), alike.min()))
         if len(kinds) > _EXAMPLES:
             kinds = [alike for alike in kinds[:_EXAMPLES] if len(alike) > 1] or kinds[:1]

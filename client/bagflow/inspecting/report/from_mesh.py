@@ -4,11 +4,11 @@ import asyncio
 import os
 import time
 
-from bagflow.explaining.failures import Failures
-from bagflow.records import links_of, status_of
-from bagflow.report.drawing import clipped
-from bagflow.report.history import AgentFacts, BagHistory, TaskSpan
-from bagflow.report.page import write_page
+from bagflow.inspecting.failures import Failures
+from bagflow.inspecting.records import links_of, status_of
+from bagflow.inspecting.report.drawing import clipped
+from bagflow.inspecting.report.history import AgentFacts, BagHistory, TaskSpan
+from bagflow.inspecting.report.page import write_page
 from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
 

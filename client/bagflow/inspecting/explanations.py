@@ -2,9 +2,9 @@
 
 import asyncio
 
-from bagflow.explaining.failures import Failures, advice_for, cause_of, command_of, last_words
-from bagflow.explaining.obstacles import obstacles_of
-from bagflow.records import TASK_STATES, Explanation, Move, Obstacle, TaskExplanation, status_of
+from bagflow.inspecting.failures import Failures, advice_for, cause_of, command_of, last_words
+from bagflow.inspecting.obstacles import obstacles_of
+from bagflow.inspecting.records import TASK_STATES, Explanation, Move, Obstacle, TaskExplanation, status_of
 from bagflow.transport.remote import RemoteBag, is_running, list_bags, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus, FindTask, Row, TaskSighting

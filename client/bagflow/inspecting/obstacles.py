@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from bagflow.records import Obstacle
+from bagflow.inspecting.records import Obstacle
 from bagflow.transport.remote import finished_count, is_running
-from bagflow_common.files.directories import shown
+from bagflow_common.files.paths import shown
 from bagflow_common.needs import tasks_at_once, why_unfit
 from bagflow_common.text import binary_size, counted, listing
 from bagflow_proto.v1.agent_pb2 import AgentInfo
@@ -84,7 +84,9 @@ def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatu
     fit = [agent for agent in workers if agent.name not in unfit]
     if peers and not fit:
         cause = _shortfall(spec, workers) or _by_reason(unfit.items())
-        message = f"no agent can run this bag, so it waits for one to join: {cause}"
+        # Paused agents try again, and may then fail the tasks as a last resort.
+        outlook = " just now" if paused else ", so it waits for one to join"
+        message = f"no agent can run this bag{outlook}: {cause}"
         yield Obstacle("unfit", message, _remedy(spec, workers))
         return
     if paused:

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 
 from bagflow.errors import InputError
-from bagflow.report.charts import Charts
-from bagflow.report.drawing import house_style, rounded_time
-from bagflow.report.history import BagHistory
-from bagflow.report.templating import TEMPLATES
+from bagflow.inspecting.report.charts import Charts
+from bagflow.inspecting.report.drawing import house_style, rounded_time
+from bagflow.inspecting.report.history import BagHistory
+from bagflow.inspecting.report.templating import TEMPLATES
 
 
 def write_page(history: BagHistory, path: str | os.PathLike[str]) -> None:

@@ -8,10 +8,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bagflow
-from bagflow.report import from_mesh
-from bagflow.report.geography import GONE, find_sites, lay_out
-from bagflow.report.history import AgentFacts, BagHistory, Spans, TaskSpan
-from bagflow.report.page import write_page
+from bagflow.inspecting.report import from_mesh
+from bagflow.inspecting.report.geography import GONE, find_sites, lay_out
+from bagflow.inspecting.report.history import AgentFacts, BagHistory, Spans, TaskSpan
+from bagflow.inspecting.report.page import write_page
 from support.harness import wait_until
 from support.isolation import require
 

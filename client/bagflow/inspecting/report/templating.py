@@ -3,13 +3,13 @@
 import jinja2
 from markupsafe import Markup
 
-from bagflow.report.drawing import as_svg, clipped, rounded_time
+from bagflow.inspecting.report.drawing import as_svg, clipped, rounded_time
 from bagflow_common.text import counted
 
 _VALUE_CHARACTERS = 300
 
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("bagflow.report"),
+    loader=jinja2.PackageLoader("bagflow.inspecting.report"),
     autoescape=True,
     trim_blocks=True,
     lstrip_blocks=True,

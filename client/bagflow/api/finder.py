@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bagflow.connecting.named_store import NamedStore, store_path, stores_root
 from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError, NotFoundError
-from bagflow.localmesh.named_store import NamedStore, store_path, stores_root
 from bagflow.planning.options import check_text, is_bag_id
 from bagflow.transport.remote import RemoteBag, list_bags
 from bagflow.transport.session import Session

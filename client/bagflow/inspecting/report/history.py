@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bagflow.records import FailureGroup, Link
+from bagflow.inspecting.records import FailureGroup, Link
 
 Floats = NDArray[np.float64]
 SLOWEST_SHOWN = 8

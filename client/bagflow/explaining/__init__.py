@@ -1,1 +1,0 @@
-"""Why tasks wait or failed, worked out from what the mesh reports."""

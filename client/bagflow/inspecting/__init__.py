@@ -1,0 +1,1 @@
+"""What a client tells about bags and meshes: the public records, explanations and the HTML report."""

@@ -1,1 +1,0 @@
-"""Temporary agents on this machine, for a user with no mesh."""
