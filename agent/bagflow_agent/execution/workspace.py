@@ -13,7 +13,8 @@ from pathlib import Path
 
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.errors import BadInput
-from bagflow_common.files.directories import Unfit, shown
+from bagflow_common.files.directories import Unfit
+from bagflow_common.files.paths import shown
 from bagflow_common.templates.command import has_placeholder
 from bagflow_common.templates.patterns import fixed_directory, has_wildcard, literal, matches
 from bagflow_proto.limits import INLINE_FILE_BYTES, KIB

@@ -21,7 +21,7 @@ from bagflow.executor.cancelling import Cancellations
 from bagflow.executor.output import CallOutput
 from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
-from bagflow.transport.session import cancel_all
+from bagflow_common.background import cancel_all
 from bagflow_common.calls import client_link, lending
 from bagflow_common.calls.loading.initializer import InitializerFailed
 from bagflow_common.tasksets import unpack

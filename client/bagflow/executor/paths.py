@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from bagflow.pickling.packer import SharedBlob
 from bagflow.pickling.paths import paths_in
-from bagflow.submit.naming import PathFinder
+from bagflow.submit.named_paths import PathFinder
 from bagflow_common.files.paths import is_within
 from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from bagflow.disk_map import DiskMap
+from bagflow.planning.disk_map import DiskMap
 from bagflow.reuse.file_view import changed_unix_s, content_digest, size_of
 from bagflow.reuse.identities import working_directory
 from bagflow.reuse.remote_view import FileViews

@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Iterable
 
-from bagflow.disk_map import DiskMap
-from bagflow.planning.plan import BagPlan, output_paths
+from bagflow.planning.disk_map import DiskMap
+from bagflow.planning.inputs import output_paths
+from bagflow.planning.plan import BagPlan
 from bagflow.reuse.file_view import content_digest
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
 

@@ -4,8 +4,8 @@ import asyncio
 import os
 from collections.abc import Iterable, Iterator
 
-from bagflow.disk_map import DiskMap
 from bagflow.errors import InputError, NotFoundError
+from bagflow.planning.disk_map import DiskMap
 from bagflow.reuse.file_view import FileView
 from bagflow.transport.session import Session
 from bagflow_proto.v1.bag_pb2 import Directory, File, Footprint

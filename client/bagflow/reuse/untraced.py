@@ -38,7 +38,7 @@ class UntracedCheck:
                 return path
         if is_private:
             return None
-        for path, is_only_written in self._words.of_task(result.task, values):
+        for path, is_only_written, _ in self._words.of_task(result.task, values):
             if is_only_written and _PLAIN_PATH.fullmatch(path) and not self._view.status(path):
                 return path
         last_unix_s, path = self._last_foreign_change
@@ -75,7 +75,7 @@ def named_files(
     view: FileView, words: PathWords, number: int, values: Sequence[bytes]
 ) -> Iterator[tuple[bytes, Reading]]:
     """The regular files that a task's words name, other than those to which its output is redirected."""
-    for path, is_only_written in words.of_task(number, values):
+    for path, is_only_written, _ in words.of_task(number, values):
         if not is_only_written and (status := view.status(path)) and stat.S_ISREG(status.mode):
             yield path, status
 

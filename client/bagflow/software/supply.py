@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bagflow.errors import InputError
 from bagflow.software.sources import source_files
 from bagflow.transport.uploads import Upload
-from bagflow_common.files.directories import shown
+from bagflow_common.files.paths import shown
 from bagflow_common.software.addresses import MANIFEST, SOURCES, address_of
 from bagflow_common.software.archive import Archive, Member
 from bagflow_proto.limits import GIB

@@ -10,8 +10,9 @@ from bagflow.planning.plan import BagPlan
 from bagflow.submit.ahead import Ahead
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag, finished_count
-from bagflow.transport.session import Session, cancel_all
+from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
+from bagflow_common.background import cancel_all
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus
 

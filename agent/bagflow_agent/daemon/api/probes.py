@@ -5,7 +5,7 @@ import os
 
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
-from bagflow_common.files.directories import shown
+from bagflow_common.files.paths import shown
 from bagflow_common.files.probes import read_all
 from bagflow_proto.v1.client_pb2 import Failure
 from bagflow_proto.v1.probe_pb2 import Probes, Readings

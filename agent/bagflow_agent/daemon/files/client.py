@@ -22,8 +22,8 @@ from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.background import Background
-from bagflow_common.files.directories import shown
 from bagflow_common.files.disk import blob_of, refusal
+from bagflow_common.files.paths import shown
 from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion, PauseNotice

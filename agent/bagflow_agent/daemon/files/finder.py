@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
-from bagflow_common.files.directories import shown
 from bagflow_common.files.disk import refusal
+from bagflow_common.files.paths import shown
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.client_pb2 import Failure
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion

@@ -13,9 +13,9 @@ from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.background import SingleFlight
 from bagflow_common.errors import Refused
-from bagflow_common.files.directories import directory_fingerprint, shared_directory, shown
-from bagflow_common.files.disk import READ_TRIES, HomeDisk, Reading, blob_of, refusal
-from bagflow_common.files.paths import is_within
+from bagflow_common.files.directories import directory_fingerprint, shared_directory
+from bagflow_common.files.disk import READ_TRIES, DiskAnswer, HomeDisk, blob_of, refusal
+from bagflow_common.files.paths import is_within, shown
 from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
@@ -91,7 +91,7 @@ class HomeServer:
                 return refusal(f"cannot send {shown(question.file or question.directory)}: {cause}", lacks_room=True)
         return refusal(f"{shown(question.file)} keeps changing on the submitter's machine")
 
-    async def _store(self, blob: Blob, reading: Reading) -> bool:
+    async def _store(self, blob: Blob, reading: DiskAnswer) -> bool:
         with self._collector.pinned([blob]):
             offset = await self._transfers.put(PutBlob(blob=blob))
             while offset < blob.size_bytes:
@@ -101,7 +101,7 @@ class HomeServer:
         return True
 
 
-def _part(reading: Reading, offset: int, end: int) -> bytes:
+def _part(reading: DiskAnswer, offset: int, end: int) -> bytes:
     size_bytes = min(BATCH_BYTES, end - offset)
     if reading.content is not None:
         return reading.content[offset : offset + size_bytes]

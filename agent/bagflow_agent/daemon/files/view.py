@@ -157,7 +157,7 @@ class HomeView:
     def _closed_paths(self, task: Task, path: bytes) -> _ClosedPaths:
         if self._words is None or is_within(path, self._directory):
             return ()
-        words = (mention.text for mention in self._words.reach_of(task.number, task.values))
+        words = (mention.text for mention in self._words.with_environment(task.number, task.values))
         named = [os.path.normpath(os.path.join(self._directory, word)) for word in words]
         named += (*self._sent(task), *(outside.path for outside in task.outside))
         return tuple(

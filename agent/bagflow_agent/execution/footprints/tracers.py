@@ -18,7 +18,7 @@ from bagflow_agent.execution.launcher import IDLE_S, Boot, Launcher, ShepherdLin
 from bagflow_agent.execution.launching.messages import Decoder, Job, JobOutcome, encode
 from bagflow_agent.execution.results import fail
 from bagflow_agent.storage.blobs import BlobStore
-from bagflow_common.files.directories import shown
+from bagflow_common.files.paths import shown
 from bagflow_proto.v1.bag_pb2 import BagSpec, Footprint, Result, Task
 
 _log = logging.getLogger(__name__)

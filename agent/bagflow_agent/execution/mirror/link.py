@@ -12,7 +12,8 @@ from bagflow_agent.execution.mirror.files import to_entry
 from bagflow_agent.execution.mirror.home import Home, MirroredSoftware, Withheld
 from bagflow_agent.execution.mirror.messages import Plain, Question
 from bagflow_agent.execution.mirror.sharing import SharedDirectories
-from bagflow_common.files.directories import Unfit, shown
+from bagflow_common.files.directories import Unfit
+from bagflow_common.files.paths import shown
 from bagflow_proto.v1.bag_pb2 import Task
 
 _log = logging.getLogger(__name__)

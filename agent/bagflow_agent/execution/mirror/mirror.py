@@ -19,8 +19,8 @@ from bagflow_agent.execution.mirror.sharing import SharedDirectories
 from bagflow_agent.execution.mirror.surroundings import git_settings
 from bagflow_agent.execution.workspace import MAX_FILES, remove_tree
 from bagflow_agent.storage.blobs import BlobStore
-from bagflow_common.files.directories import Unfit, shown
-from bagflow_common.files.paths import is_within
+from bagflow_common.files.directories import Unfit
+from bagflow_common.files.paths import is_within, shown
 from bagflow_common.software.variables import SOURCES_ROOT
 from bagflow_proto.v1.bag_pb2 import BagSpec, Change, File, Footprint, Task
 

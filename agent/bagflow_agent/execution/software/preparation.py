@@ -20,7 +20,8 @@ from bagflow_agent.execution.software.own_packages import link_bagflow
 from bagflow_agent.execution.software.setup_line import place_files, run_setup
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_common.environment.surroundings import parse_settings
-from bagflow_common.files.directories import Unfit, directory_of, is_shared, shared_directory, shown
+from bagflow_common.files.directories import Unfit, directory_of, is_shared, shared_directory
+from bagflow_common.files.paths import shown
 from bagflow_common.software.description import (
     PREFIX_VARIABLES,
     installation_directories,

@@ -10,7 +10,8 @@ from bagflow_agent.execution.software.own_packages import link_bagflow
 from bagflow_agent.execution.software.replication.cache import LINKED, SoftwareCache, boot_id
 from bagflow_agent.execution.software.replication.interpreters import Interpreter
 from bagflow_agent.execution.software.replication.relocation import MAX_CONDA_PREFIX_BYTES, Relocation
-from bagflow_common.files.directories import Unfit, shown
+from bagflow_common.files.directories import Unfit
+from bagflow_common.files.paths import shown
 from bagflow_proto.v1.bag_pb2 import File, Software
 from bagflow_proto.v1.software_pb2 import ArchiveIndex, Manifest, Package
 

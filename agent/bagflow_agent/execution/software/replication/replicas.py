@@ -14,8 +14,8 @@ from bagflow_agent.execution.software.replication.fetching import PackageFetcher
 from bagflow_agent.execution.software.replication.installing import Installer
 from bagflow_agent.execution.software.replication.interpreters import Interpreter
 from bagflow_agent.execution.software.replication.replica import Replica
-from bagflow_common.files.directories import Unfit, shown
-from bagflow_common.files.paths import is_within
+from bagflow_common.files.directories import Unfit
+from bagflow_common.files.paths import is_within, shown
 from bagflow_common.software.addresses import MANIFEST
 from bagflow_common.software.description import running_software
 from bagflow_common.software.inventory import Inventory

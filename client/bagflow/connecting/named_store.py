@@ -17,8 +17,8 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from bagflow.connecting.local_mesh import LocalMesh, MeshShape
 from bagflow.errors import InputError, StorageError, UnreachableError, as_input_error
-from bagflow.localmesh.local import LocalMesh, MeshShape
 from bagflow.transport.remote import RemoteBag, await_agents, is_running, list_bags
 from bagflow.transport.session import Session
 from bagflow_common.errors import BadInput
