@@ -104,6 +104,7 @@ class FaultyMachine(Machine):
         self.is_frozen = self.is_disk_full = self._is_losing_outputs = False
         self.declined_at = -math.inf  # when it last had a reason not to be a copy
         self._mesh = mesh
+        self._directory_free_at = -math.inf
         self._waiting_for_room: list[DiskEffect] = []
         super().__init__(plan, mesh.world, disk.ledger, seeds, mesh.rng.getrandbits(64), crashed)
         self.runner: FaultyRunner = FaultyRunner(plan, mesh.world, mesh.bags, mesh.barriers, self, mesh.rng, self._ran)
@@ -141,6 +142,12 @@ class FaultyMachine(Machine):
 
     def fill_disk(self) -> None:
         self.is_disk_full = True
+
+    def stall_disk(self, seconds: float) -> None:
+        self._disk_free_at = max(self._disk_free_at, self._clock.now + seconds)
+
+    def stall_directory(self, seconds: float) -> None:
+        self._directory_free_at = self._clock.now + seconds
 
     def free_disk(self) -> None:
         waiting, self._waiting_for_room, self.is_disk_full = self._waiting_for_room, [], False
@@ -217,6 +224,8 @@ class FaultyMachine(Machine):
                 self.fetch(effect.blobs, partial(self.node.fetched, effect.bag, effect.ticket))
             case Prefetch():
                 self.fetch(effect.blobs, lambda ok: None)
+            case SwapMarker() if self._clock.now < self._directory_free_at:
+                self._clock.call_at(self._directory_free_at, self.tell, self._perform, effect)
             case SwapMarker() if self._mesh.is_directory_full and self.plan.name not in self._world.outsiders:
                 self.post(0.0, self.node.marker_swapped, effect, MarkerNews(trouble=DISK_FULL))
             case _:

@@ -44,7 +44,9 @@ class Storm:
             self._reset_links: 3,
             self._slow_down: 3,
             self._fill_disk: 3,
+            self._stall_disk: 3,
             self._fill_directory: 1,
+            self._stall_directory: 1,
             self._lose_outputs: 2,
             self._kill_run: 1,
             self._await_home: 2,
@@ -158,6 +160,15 @@ class Storm:
     def _fill_disk(self, machine: FaultyMachine, lasts_s: float) -> None:
         machine.fill_disk()
         self.note(f"{machine.plan.name} has a full disk", lasts_s, machine.free_disk)
+
+    def _stall_disk(self, machine: FaultyMachine, lasts_s: float) -> None:
+        machine.stall_disk(lasts_s / 2)
+        self.note(f"the disk of {machine.plan.name} stalls", lasts_s / 2)
+
+    def _stall_directory(self, machine: FaultyMachine, lasts_s: float) -> None:
+        machine.stall_directory(lasts_s)
+        self.note(f"the shared directory stalls for {machine.plan.name}", lasts_s)
+        self._reset_links(machine, lasts_s)
 
     def _fill_directory(self, machine: FaultyMachine, lasts_s: float) -> None:
         self._mesh.set_directory_full(True)
