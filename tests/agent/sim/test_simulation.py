@@ -4,6 +4,7 @@ from itertools import accumulate
 
 import pytest
 
+from bagflow_agent.core.shared.tuning import Tuning
 from bagflow_agent.sim.scenario import AgentPlan, Scenario, TaskPlan, example
 from bagflow_agent.sim.simulation import MAX_FORMING_S, Simulation, Stalled, simulate
 from bagflow_common.tables import RttMatrix
@@ -144,3 +145,8 @@ def test_batches_of_tiny_tasks_cause_few_messages():
     outcome = run([agent("keeper", 0), agent("a", 1), agent("b", 1)], 20_000, 0.001)
     assert outcome.utilization > 0.9
     assert outcome.messages < 60 * outcome.makespan_s
+
+
+def test_a_keeper_without_slots_hears_that_its_first_tiny_tasks_are_done():
+    keeper = agent("keeper", 0, tuning=Tuning(window_tasks=2))
+    assert run([keeper, agent("a", 1)], 20, 0.0005).makespan_s < 1
