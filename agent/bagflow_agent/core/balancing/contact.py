@@ -50,6 +50,7 @@ class Contact:
         self._received = 0
         self._sent = 0
         self._transit: deque[Transit] = deque()
+        self._knows_run_time = False  # the neighbour has had a report with an estimate of it
         self._told_at = -math.inf
         self._budget_at = -math.inf  # when the burst allowance is whole again
 
@@ -111,6 +112,9 @@ class Contact:
         if actual.certainty > told.certainty + CERTAINTY_STEP:
             return True
         estimates = self._estimates
+        # A neighbour that has heard no run time cannot work out that this agent has run dry.
+        if estimates.known and not self._knows_run_time and actual.held == 0 < told.held:
+            return True
         task_s = actual.task_s(estimates.unit_s)
         news_s = max(MIN_NEWS_S, self.one_way_s / 2)
         error_s = abs(task_s - told.task_s(estimates.unit_s))
@@ -143,6 +147,6 @@ class Contact:
         self._estimates.tell(load)
         self.told = [offer.copy() for offer in offers]
         self.owes_report = self.wants_report = False
-        self._told_at = now
+        self._told_at, self._knows_run_time = now, self._estimates.known
         self._budget_at = max(self._budget_at, now) + REPORT_EVERY_S
         return load
