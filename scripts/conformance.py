@@ -58,6 +58,7 @@ LEFT_OUT = {
         "test_parallel_pickling": "checks loky's wording",
         "test_parallel_with_interactively_defined_bound_method_loky": "checks that a process is called LokyProcess",
         "test_nested_parallelism_limit": "checks that the backend is called LokyBackend",
+        "test_backend_hinting_and_constraints": "checks that the backend is a LokyBackend",
         "test_backend_context_manager": "checks that the backend is a LokyBackend",
         "test_nested_parallel_warnings": "checks loky's warnings, for cases in which only loky cannot run",
         "test_multiple_generator_call_separated_gc": "checks loky's error, for a case in which only loky fails",

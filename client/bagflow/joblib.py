@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import joblib
-from joblib.parallel import AutoBatchingMixin, BatchedCalls, ParallelBackendBase
+from joblib.parallel import AutoBatchingMixin, BatchedCalls, FallbackToBackend, ParallelBackendBase, SequentialBackend
 
 from bagflow.executor.pool import Executor
 
@@ -86,17 +86,20 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self._options = self._given | {name: keywords[name] for name in _INITIAL if name in keywords}
         if n_jobs is not None and n_jobs > 0:
             self._options.setdefault("max_workers", n_jobs)
-        return self.effective_n_jobs(n_jobs)
+        if (n_jobs := self.effective_n_jobs(n_jobs)) == 1:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
+        return n_jobs
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
         if multiprocessing.current_process().daemon:  # a worker of another pool, where loky does the same
             return 1
-        if n_jobs is not None and n_jobs > 0:
+        n_jobs = n_jobs or self.default_n_jobs
+        if n_jobs > 0:
             return n_jobs
         # Told of one job, joblib would run everything in this process.
-        return max(2, self._open()._manager.count_slots() + 1 + (n_jobs or -1))
+        return max(2, self._open()._manager.count_slots() + 1 + n_jobs)
 
     def submit(self, func: BatchedCalls, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
         # Each value is an argument of its own, so that a large one which all batches share travels once.
