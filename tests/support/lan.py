@@ -20,7 +20,7 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Command
 class Lan:
     """It is made once the bag has been submitted and its first tasks have started."""
 
-    def __init__(self, durations_s, agents=3, slots=1, seed=0, with_output=(), **spec):
+    def __init__(self, durations_s, agents=3, slots=1, seed=0, with_output=(), settle_s=1, **spec):
         tasks = [TaskPlan(str(number), seconds) for number, seconds in enumerate(durations_s)]
         spec = BagSpec(id=BAG, command=Command(words=[b"simulated"]), **spec)
         self.bag = SimulatedBag(spec, tasks, output_bytes=dict.fromkeys(with_output, MIB), submit_at_s=3)
@@ -32,7 +32,7 @@ class Lan:
         client = SimulatedClient(self.mesh, self.bag)
         self.clock.run(60, lambda: self.bag.record.is_sealed)
         client.die(closes_connection=True)  # a wholly submitted bag needs no client
-        self.run_for(1)
+        self.run_for(settle_s)
 
     def run_for(self, seconds):
         self.clock.run(self.clock.now + seconds)

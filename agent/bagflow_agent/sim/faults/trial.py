@@ -162,7 +162,10 @@ class Trial(MeshObserver):
     def _check_outcome(self) -> None:
         faults = len(self.storm.story)
         for (bag, promises), client in zip(self._promises.items(), self._clients, strict=True):
-            record = self.mesh.bags[bag].record
+            plan = self.mesh.bags[bag]
+            record = plan.record
             is_excused = faults > record.is_created or record.cancelled or record.may_be_forgotten
             expect(is_excused or not client.error, f"a client gave up: {client.error}", bag)
-            promises.check_outcome(faults + bool(record.cancelled and not faults))
+            # A rank that finds its program missing stops the others, which have started by then.
+            is_disturbed = record.cancelled or (plan.unfit_agents and plan.spec.ranks.count)
+            promises.check_outcome(faults or int(bool(is_disturbed)))

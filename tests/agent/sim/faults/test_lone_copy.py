@@ -32,3 +32,14 @@ def test_one_retry_reruns_the_task_of_a_grantor_that_is_gone(lan):
     assert lan.keeper().node.keeper(BAG).status().awaited_grantor == grantor.plan.name
     play(lan.clock, retry(lan.mesh, lan.bag))
     lan.finish(within_s=70)
+
+
+def test_agents_rest_while_their_queued_tasks_wait_for_a_grantor(monkeypatch):
+    lan = Lan([0.001] * 60, at_most_once=True, settle_s=0.01)
+    lan.keeper().crash(resets_links=True)
+    lan.run_for(4)
+    assert any(machine.node.shares()[BAG].queued for machine in lan.machines())
+    steps = []
+    monkeypatch.setattr(lan.mesh.observer, "stepped", steps.append)
+    lan.run_for(2)
+    assert len(steps) < 200
