@@ -82,6 +82,7 @@ class Balancer:
         self._progressed = True
         self._progress_at = 0.0
         self._rests_until = -math.inf
+        self._stuck_at = math.inf  # since when it has had slots and queued tasks, and yet started none
         self._stranded_at: float | None = None
         self._coasting: _Coasting | None = None
 
@@ -138,12 +139,14 @@ class Balancer:
         decision = Decision(moves, loads, wake_at)
         if (moves or loads) and own.slots:
             self._rests_until = now + self._rest_s(own)
+        is_stuck = own.held and own.slots and not here.running and not here.other_work_s
+        self._stuck_at = min(self._stuck_at, now) if is_stuck else math.inf
         if own.held and (own.slots or any(offer.slots for offer in neighbourhood.offers)):
             # Running tasks age and the neighbours' queues drain without any event.
             patience_s = max(estimates.task_s, own.blocked_s - here.other_work_s) * (0.5 if estimates.known else 0.25)
             if not here.running:
-                # A bag that has never run is guessed at a millisecond a task, however long it waits for others.
-                patience_s = max(patience_s, min(here.other_work_s / 4, MAX_COAST_S))
+                # A bag that has never run is guessed at a millisecond a task, however long it has to wait.
+                patience_s = max(patience_s, min(max(here.other_work_s, now - self._stuck_at) / 4, MAX_COAST_S))
             coast = COAST * (own.held - here.running) if estimates.known and own.slots else 0.0
             if coast > 1:
                 patience_s = max(patience_s, min(coast * estimates.task_s / own.slots, MAX_COAST_S))
