@@ -109,7 +109,8 @@ class VirtualEnvironment:
             (self.site / name).symlink_to(Path(importlib.util.find_spec(name).origin).parent)
         self.install("bagflow", importlib.metadata.version("bagflow"), {})
         for path in _dependency_paths():
-            (self.site / path.name).symlink_to(path)
+            if not (self.site / path.name).exists():
+                (self.site / path.name).symlink_to(path)
         (self.prefix / "bin" / "uv").symlink_to(uv.find_uv_bin())
         return self
 
