@@ -15,7 +15,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from measuring import fresh_mesh, summary, with_hidden
-
 from support.environments import VirtualEnvironment
 
 PACKAGES = ("numpy", "scipy", "pandas")

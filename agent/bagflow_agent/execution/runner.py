@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,7 @@ from bagflow_agent.execution.workspace import remove_tree
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.software.addresses import CACHE_NAME
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result
+from bagflow_proto.v1.software_pb2 import PackageKeys
 
 if TYPE_CHECKING:
     from bagflow_agent.execution.calls.pool import WorkerPool
@@ -102,8 +103,8 @@ class Runner:
         """From now on, calls up to that number need their client's consent. Returns those that have started."""
         return self._pool.gate(bag, upto) if self._pool else BitMap()
 
-    async def lacking_packages(self, keys: Sequence[bytes]) -> list[bytes]:
-        return await self._services.software.lacking(keys)
+    async def lacking_packages(self, wanted: PackageKeys) -> list[bytes]:
+        return await self._services.software.lacking(wanted)
 
     def held_results(self) -> list[Result]:
         """Those that the node is yet to hear of, unless a shutdown comes first."""

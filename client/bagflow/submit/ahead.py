@@ -168,7 +168,7 @@ class Ahead:
     async def _software_addresses(self, supply: SoftwareSupply) -> list[bytes]:
         spec, manifest = self._bag.spec, await asyncio.to_thread(supply.manifest)
         packages = [manifest.metadata, *manifest.packages]
-        question = Request(find_lacked=PackageKeys(keys=[package.key for package in packages]))
+        question = Request(find_lacked=PackageKeys(keys=[package.key for package in packages], software=spec.software))
         lacked = set((await self._bag.session.ask(question)).lacked.keys)
         chosen = [package for package in packages if package.key in lacked]
         # Only a mirror lets a task start before all packages are there.

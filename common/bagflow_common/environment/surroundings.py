@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 
 from bagflow_common.environment.inherited import inherited_environment
+from bagflow_common.software.description import active_prefix
 from bagflow_proto.v1.bag_pb2 import Surroundings
 
 _LOCALE_VARIABLES = (
@@ -30,7 +31,13 @@ def describe_surroundings(settings: Iterable[bytes]) -> Surroundings:
     variables = [name + b"=" + environment[name] for name in CARRIED_VARIABLES if name in environment]
     environment |= parse_settings(settings)
     name, rule = _time_zone(environment)
-    return Surroundings(variables=variables, has_locale=_has_locale(environment), time_zone=name, time_zone_rule=rule)
+    return Surroundings(
+        variables=variables,
+        has_locale=_has_locale(environment),
+        time_zone=name,
+        time_zone_rule=rule,
+        active_prefix=active_prefix(),
+    )
 
 
 def parse_settings(settings: Iterable[bytes]) -> dict[bytes, bytes]:

@@ -61,7 +61,9 @@ class StoredPackage(_message.Message):
     def __init__(self, index: _Optional[_Union[ArchiveIndex, _Mapping]] = ..., checksum: _Optional[int] = ..., boot: _Optional[str] = ...) -> None: ...
 
 class PackageKeys(_message.Message):
-    __slots__ = ("keys",)
+    __slots__ = ("keys", "software")
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    SOFTWARE_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, keys: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    software: _bag_pb2.Software
+    def __init__(self, keys: _Optional[_Iterable[bytes]] = ..., software: _Optional[_Union[_bag_pb2.Software, _Mapping]] = ...) -> None: ...

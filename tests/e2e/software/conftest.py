@@ -80,7 +80,6 @@ class Lab:
         user.install("space_b", "1.0", {"space/b.py": "B = 2\n"})
         user.install("tables", "1.0", {"../../../share/tables/t.txt": "a table"})
         user.install("early", "1.0", {"early.pth": "import early\n", "early.py": ""})
-        user.install("heavy", "1.0", {"heavy/__init__.py": "", "heavy/weights.bin": bytes(100_000)})
         write_files(self.top, {"lib/src/mine/__init__.py": "WORD = 'first'\n", "lib/src/mine/data.txt": "my data"})
         user.install("mine", "0", {"__editable__.mine.pth": f"{self.top}/lib/src\n"})
         write_files(self.top, {"other/hooked/__init__.py": "WORD = 'hooked'\n"})

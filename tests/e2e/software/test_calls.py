@@ -1,11 +1,12 @@
 """Calls get their client's packages on agents that have only bagflow."""
 
+import contextlib
 import json
 import os
 
 import pytest
 
-from support.environments import VirtualEnvironment
+from support.environments import NATIVE_TAG, VirtualEnvironment, compiled_package
 
 SURVEY = """
 import json, sys
@@ -37,7 +38,32 @@ def test_a_call_finds_what_it_would_at_home(lab, agent, keywords):
     assert on_agent == at_home
 
 
+def test_two_of_three_agents_lack_a_compiled_and_an_editable_package(lab):
+    script = """
+        import os, time, fast, mine
+        def work(_):
+            time.sleep(0.02)
+            return os.environ["BAGFLOW_AGENT"], fast.ask(), mine.WORD
+        with bagflow.Executor() as executor:
+            seen = set()
+            while len(seen) < 3:
+                seen.update(executor.map(work, range(24)))
+        print(sorted(seen))
+    """
+    near = lab.mesh.start(name="near", prefix=lab.user.as_python())
+    try:
+        done = lab.python(script)
+    finally:
+        near.stop()
+    assert (done.stdout, done.stderr) == (f"{[(name, 42, 'first') for name in ('far', 'near', 'poor')]}\n", "")
+    assert not (near.state_dir / "software").exists()
+
+
 def test_only_what_is_used_moves_and_an_edit_or_a_restart_moves_nothing(lab):
+    environment = VirtualEnvironment(lab.top / "large").with_bagflow()
+    environment.install("fast", "1.0", compiled_package("fast", 42), tag=NATIVE_TAG)
+    environment.install("heavy", "1.0", {"heavy/__init__.py": "", "heavy/weights.bin": bytes(100_000)})
+    environment.install("mine", "0", {"mine.pth": f"{lab.top}/lib/src\n"})
     script = """
         def word():
             import fast, mine
@@ -45,7 +71,7 @@ def test_only_what_is_used_moves_and_an_edit_or_a_restart_moves_nothing(lab):
         print(*pool("far").submit(word).result())
     """
     source = lab.top / "lib/src/mine/__init__.py"
-    assert lab.python(script).stdout == "first 42\n"
+    assert lab.python(script, environment=environment).stdout == "first 42\n"
     stored = lab.stored("far")
     assert any(path.endswith("libfast.so") for path in stored)
     assert not any(path.endswith("weights.bin") for path in stored)
@@ -54,7 +80,7 @@ def test_only_what_is_used_moves_and_an_edit_or_a_restart_moves_nothing(lab):
     lab.mesh.wait_for_peers(len([agent for agent in lab.mesh.agents if agent.is_alive]))
     source.write_text("WORD = 'the second'\n")
     try:
-        assert lab.python(script).stdout == "the second 42\n"
+        assert lab.python(script, environment=environment).stdout == "the second 42\n"
     finally:
         source.write_text("WORD = 'first'\n")
     assert lab.stored("far") == stored
@@ -96,11 +122,11 @@ def test_setup_sets_the_variables_of_calls_and_an_agent_where_it_fails_is_named_
 
 
 def test_an_environments_secrets_reach_no_agent(lab):
-    lab.python(SURVEY, "poor", '{"workdir": "private"}')
-    lab.run("submit", "poor", "--once", "tiny")
+    lab.mesh.run("wait", lab.run("submit", "poor", "--workdir", "/", "--once", "tiny").stdout.strip())
+    assert any(path.endswith("/mine-0.dist-info/METADATA") for path in lab.stored("poor"))
     for agent in lab.mesh.agents:
         for folder, _, names in os.walk(agent.state_dir):
             for path in (os.path.join(folder, name) for name in names if "/work/" not in folder):
                 if os.path.isfile(path) and not os.path.islink(path):
-                    with open(path, "rb") as file:
+                    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                         assert b"hunter2" not in file.read(), path

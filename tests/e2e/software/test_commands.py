@@ -22,9 +22,9 @@ EXPECTED = "the users 42 first hooked\n"
 
 
 @pytest.fixture
-def small(lab, request):
+def small(lab, tmp_path):
     """An environment without bagflow, which is quick to scan."""
-    return VirtualEnvironment(lab.top / request.node.name[:30])
+    return VirtualEnvironment(lab.top / tmp_path.name)
 
 
 @pytest.mark.parametrize(("agent", "options"), [("far", []), ("poor", []), ("poor", ["--input", "a.py"])])
@@ -32,6 +32,18 @@ def test_python_and_console_scripts_are_the_environments(lab, agent, options):
     (lab.mesh.cwd / "a.py").write_text(SCRIPT)
     line = f"{lab.user.python} a.py && python a.py && tiny"
     assert lab.run("run", agent, *options, "--once", line).stdout == 2 * EXPECTED + "tiny the users\n"
+
+
+def test_an_agents_other_environment_at_the_same_path_is_not_used_silently(lab, small):
+    small.install("tiny", "3.0", {"tiny.py": "print('the users')"})
+    its_own = ["sh", "-c", f'cp -a {lab.bare.prefix} {small.prefix} && exec "$@"', "sh"]
+    agent = lab.start("twin", its_own, env=small.activated(lab.mesh.env))
+    try:
+        run = functools.partial(lab.run, "run", "twin", "--once", environment=small)
+        assert run("true; python -m tiny | cat").stdout == "the users\n"
+        assert "is not the submitter's environment" in run(f"true; {small.python} -c pass", status=1).stderr
+    finally:
+        agent.stop()
 
 
 def test_a_bag_goes_on_without_its_client(lab, small):
@@ -45,10 +57,10 @@ def test_a_bag_goes_on_without_its_client(lab, small):
     assert lab.mesh.run("output", bag).stdout == "7 first\n"
 
 
-@pytest.mark.parametrize("options", [[], ["--workdir", "/"]])
-def test_a_named_bag_runs_again_once_a_package_has_changed(lab, small, options):
-    name = f"versions{len(options)}"
-    run = functools.partial(lab.run, "run", "far", *options, "--name", name, "--once", environment=small)
+@pytest.mark.parametrize("place", ["mirrored", "shared"])
+def test_a_named_bag_runs_again_once_a_package_has_changed(lab, small, tmp_path, place):
+    cwd = tmp_path if place == "shared" else lab.mesh.cwd
+    run = functools.partial(lab.run, "run", "far", "--name", place, "--once", environment=small, cwd=cwd)
     small.install("counted", "1", {"counted.py": "print('one')\n"})
     assert run("python -m counted").stdout == "one\n"
     assert "reused 1 " in run("python -m counted").stderr

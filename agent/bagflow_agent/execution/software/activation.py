@@ -29,6 +29,9 @@ def activated(
                 continue
             value = b":".join([value, *(folder for folder in old if folder and not is_within(folder, home))])
         result[name] = value
+    if prefix != home and software.kind != Software.KIND_SYSTEM and b"PATH" in result:
+        # The agent may have another environment at the submitter's path.
+        result[b"PATH"] = b":".join(each for each in result[b"PATH"].split(b":") if each != home + b"/bin")
     if prefix != home and software.kind == Software.KIND_CONDA:
         result[b"PYTHONNOUSERSITE"] = b"1"  # the submitter's own user site is part of the replica
     return result

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.software.preparation import BagSoftware
+from bagflow_common.software.description import installation_directories, sees_all
 from bagflow_proto.v1.bag_pb2 import BagSpec, Task
+from bagflow_proto.v1.software_pb2 import PackageKeys
 
 if TYPE_CHECKING:
     from bagflow_agent.execution.software.replication.replicas import Replicas
@@ -42,9 +44,11 @@ class SoftwareOfBags:
             known.append(BagSoftware(spec, task, *agent, self._homes, lambda: self._replicas))
         return known[-1]
 
-    async def lacking(self, keys: Sequence[bytes]) -> list[bytes]:
+    async def lacking(self, wanted: PackageKeys) -> list[bytes]:
         """The packages that would have to come from their home."""
-        return await self._replicas.lacking(keys)
+        software = wanted.software
+        is_seen = await asyncio.to_thread(sees_all, [*installation_directories(software), *software.sources])
+        return [] if is_seen else await self._replicas.lacking(wanted.keys)
 
     def release(self, bag: str) -> None:
         for software in self._bags.pop(bag, ()):

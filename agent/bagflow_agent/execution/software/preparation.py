@@ -168,7 +168,7 @@ class BagSoftware:
         if self._is_seen:
             is_for_calls = self._spec.HasField("calls")
             active = os.fsencode(sys.prefix) if is_for_calls else os.environb.get(PREFIX_VARIABLES[software.kind])
-            if active == self.prefix:
+            if active and os.path.normpath(active) == self.prefix:
                 return
             self.python = software.executable
         else:

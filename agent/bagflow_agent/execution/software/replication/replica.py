@@ -46,9 +46,9 @@ class Replica:
             if not self._is_ready:
                 with open(self._folder + b"/ready", "rb") as file:
                     is_as_left = file.read() == self._state()
-                markers = {name: self._marked_key(name) for name in os.listdir(os.path.join(self._folder, LINKED))}
-                if is_as_left and all(self._cache.use(bytes.fromhex(name.decode())) for name in markers):
-                    self.linked, self._is_ready = set(markers.values()), True
+                markers = os.listdir(os.path.join(self._folder, LINKED))
+                if is_as_left and all(map(self._is_as_linked, markers)):
+                    self.linked, self._is_ready = set(map(self._marked_key, markers)), True
             os.utime(self._folder)
         return self._is_ready
 
@@ -106,6 +106,13 @@ class Replica:
                 os.replace(new, target)
         _write(os.path.join(self._folder, LINKED, stored_key.hex().encode()), package.key)
         self.linked.add(package.key)
+
+    def _is_as_linked(self, marker: bytes) -> bool:
+        index = self._cache.use(bytes.fromhex(marker.decode()))
+        linked_ns = os.stat(os.path.join(self._folder, LINKED, marker)).st_mtime_ns
+        return index is not None and all(
+            os.lstat(self.prefix + b"/" + file.path).st_mtime_ns <= linked_ns for file in index.files
+        )
 
     def _marked_key(self, name: bytes) -> bytes:
         with open(os.path.join(self._folder, LINKED, name), "rb") as file:
