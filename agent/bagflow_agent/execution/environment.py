@@ -30,7 +30,7 @@ def bag_umask(spec: BagSpec) -> int | None:
 
 
 def gpu_environment(allowance: Allowance, positions: Sequence[int]) -> dict[bytes, bytes]:
-    """A task that asked for no GPU keeps the agent's view, as it would under a shell."""
+    """A task that asked for no GPU sees the GPUs that the agent sees, as it would under a shell."""
     if not positions:
         return {}
     ids = ",".join(allowance.gpu_ids[position] for position in positions).encode()

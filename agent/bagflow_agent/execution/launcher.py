@@ -38,10 +38,10 @@ from bagflow_proto import limits
 
 IDLE_S = 10.0  # a shepherd takes a millisecond or two to fork, and about 2 MB to keep
 LINGER_S = 5.0
-PATIENCE_S = 600.0  # a loop that logs for ever looks like one that will finish, and must not hang its bag
+PATIENCE_S = 600.0  # for a background process that neither ends nor computes, which must not hang its bag
 _CLOSE_S = 5.0
 _SWEEP_S = 0.02
-# One folder in an installation, and several in a checkout.
+# The packages share one folder in an installation, and have one each in a checkout.
 _PACKAGE_ROOTS = ":".join(str(Path(it.__path__[0]).parent) for it in (bagflow_agent, bagflow_common, bagflow_proto))
 _BOOT = "import sys; sys.path += sys.argv.pop().split(':'); from {module} import main; main()"
 
@@ -57,6 +57,8 @@ def make_setup(environment: dict[bytes, bytes], first_word: bytes = b"", umask: 
 
 
 class ShepherdLink(asyncio.Protocol):
+    """The agent's connection to one shepherd."""
+
     def __init__(self) -> None:
         self.pid = 0
         self._pipe_inodes: list[int] = []
@@ -119,7 +121,7 @@ class ShepherdLink(asyncio.Protocol):
 
     def _send(self, message: tuple[Any, ...]) -> None:
         if not self._transport.is_closing():
-            with contextlib.suppress(RuntimeError):  # it has been dismissed
+            with contextlib.suppress(RuntimeError):  # the shepherd has been dismissed
                 self._transport.write(encode(message))
 
     async def _receive(self) -> tuple[Any, ...]:
@@ -135,7 +137,7 @@ class ShepherdLink(asyncio.Protocol):
 
 
 def _kill_remains(session: int, pipe_inodes: list[int]) -> bool:
-    """A process that left the shepherd's session, and has lost its parent, is known by where it prints."""
+    """A process that left the shepherd's session, and has lost its parent, is recognised by its output pipes."""
     processes = trees.living_processes()
     roots = (each for each in processes if each.session == session or trees.prints_to(each.pid, pipe_inodes))
     members = trees.with_descendants(roots, processes)
@@ -170,6 +172,8 @@ class Boot:
 
 
 class Launcher:
+    """Starts the launcher process, has it fork shepherds, and keeps idle shepherds for reuse."""
+
     def __init__(self, work_dir: Path, boot: Boot | None = None) -> None:
         self._work_dir = work_dir.absolute()
         self._boot = boot or Boot()
@@ -177,7 +181,7 @@ class Launcher:
         self._control: socket.socket
         self._forking = asyncio.Lock()
         self._shepherds: set[ShepherdLink] = set()
-        self._idle: dict[ShepherdLink, float] = {}  # since when; the longest idle comes first
+        self._idle: dict[ShepherdLink, float] = {}  # each with the time when it became idle, oldest first
         self._trimming: asyncio.TimerHandle | None = None
 
     @property
@@ -185,7 +189,7 @@ class Launcher:
         return self._process is not None and self._process.poll() is not None
 
     def open(self) -> None:
-        """Start the launcher unless it runs. Shepherds outlive one that is killed, and so do their tasks."""
+        """Start the launcher unless it runs. Shepherds and their tasks outlive a launcher that is killed."""
         boot = self._boot
         if self._process is not None:
             if not self.has_died:
@@ -208,7 +212,7 @@ class Launcher:
 
     @contextlib.asynccontextmanager
     async def shepherd(self) -> AsyncIterator[ShepherdLink]:
-        """Borrow a shepherd, and return it with its batch ended."""
+        """Borrow a shepherd. Its batch must have ended by the end of the block."""
         shepherd = self._idle.popitem()[0] if self._idle else await self._fork()
         try:
             yield shepherd
@@ -246,7 +250,7 @@ class Launcher:
         self._process.wait()
 
     async def _fork(self, channel: socket.socket | None = None) -> ShepherdLink:
-        # One at a time, so that the control socket never fills and few descriptors are in flight.
+        # Forks take turns, so that the control socket never fills and few descriptors are in flight.
         async with self._forking:
             try:
                 return await self._ask_launcher(channel)

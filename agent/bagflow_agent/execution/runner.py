@@ -11,8 +11,8 @@ from pyroaring import BitMap
 from bagflow_agent.core.effects import Ran, Renew, Start, Stop
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.blame import BlameFilter
-from bagflow_agent.execution.commands.plans import Plan
-from bagflow_agent.execution.commands.runs import Run
+from bagflow_agent.execution.commands.plans import CommandPlan
+from bagflow_agent.execution.commands.runs import CommandRun
 from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.launching.messages import PartialOutput
@@ -36,6 +36,8 @@ _log = logging.getLogger(__name__)
 
 
 class Runner:
+    """Runs commands and calls for the node, and owns the processes, mirrors and software that they need."""
+
     def __init__(
         self,
         agent_name: str,
@@ -66,8 +68,8 @@ class Runner:
             Mirrors(work_dir, blobs, homes),
             SoftwareOfBags(agent_name, work_dir, work_dir.with_name(CACHE_NAME), launcher, homes),
         )
-        self._plans: dict[str, Plan] = {}
-        self._runs: dict[int, tuple[Run, asyncio.Task[None]]] = {}
+        self._plans: dict[str, CommandPlan] = {}
+        self._runs: dict[int, tuple[CommandRun, asyncio.Task[None]]] = {}
         self._pool: WorkerPool | None = None
 
     async def open(self) -> None:
@@ -80,7 +82,7 @@ class Runner:
         if effect.spec.HasField("calls"):
             self._workers().start(effect)
             return
-        run = Run(effect, self._services)
+        run = CommandRun(effect, self._services)
         self._runs[effect.run] = run, asyncio.create_task(self._perform(effect, run))
 
     def renew(self, effect: Renew) -> None:
@@ -107,11 +109,11 @@ class Runner:
         return await self._services.software.lacking(wanted)
 
     def held_results(self) -> list[Result]:
-        """Those that the node is yet to hear of, unless a shutdown comes first."""
+        """The results that are held back from the node, to be dropped if a shutdown follows."""
         return self._services.blame.held_results() + self._job_end.held_results()
 
     def release(self, bag: str) -> None:
-        """The bag has no more work here for now."""
+        """Free what was kept for a bag that has no more work here."""
         self._plans.pop(bag, None)
         self._services.tracers.release(bag)
         if self._pool is not None:
@@ -121,11 +123,11 @@ class Runner:
         self._services.homes.release(bag)
 
     def leaving(self) -> None:
-        """The agent was told to leave: from now on, a task that a signal kills is not mentioned."""
+        """The agent was told to leave: from now on, a task that a signal kills is not reported."""
         self._services.blame.leaving()
 
     def signalled(self) -> None:
-        """The order to leave was a signal, which tasks may have had first. Call it once the node is leaving."""
+        """Note that a signal told the agent to leave, as tasks may have got it first. The node must be leaving."""
         self._job_end.signalled()
 
     async def close(self) -> None:
@@ -145,7 +147,7 @@ class Runner:
         await self._services.mirrors.close()
         await self._empty_work_dir()
 
-    async def _perform(self, start: Start, run: Run) -> None:
+    async def _perform(self, start: Start, run: CommandRun) -> None:
         try:
             await run.perform(self._plan)
         except Exception as error:  # the slot must not stay taken for ever
@@ -155,10 +157,10 @@ class Runner:
             del self._runs[start.run]
             self._services.leases.end(start.run)
 
-    async def _plan(self, spec: BagSpec, software: BagSoftware) -> Plan:
+    async def _plan(self, spec: BagSpec, software: BagSoftware) -> CommandPlan:
         plan = self._plans.get(spec.id)
         if plan is None or plan.software is not software:
-            plan = self._plans[spec.id] = await asyncio.to_thread(Plan, spec, software)
+            plan = self._plans[spec.id] = await asyncio.to_thread(CommandPlan, spec, software)
         return plan
 
     def _workers(self) -> "WorkerPool":

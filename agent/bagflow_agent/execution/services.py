@@ -25,6 +25,8 @@ FETCH_PAUSES_S = (1.0, 2.0, 4.0, 8.0, 15.0)
 
 @dataclass(frozen=True, slots=True)
 class Services:
+    """The parts of the runner that each run is handed."""
+
     agent_name: str
     work_dir: Path
     blobs: BlobStore
@@ -40,7 +42,7 @@ class Services:
 
 
 async def fetch_patiently(fetch: FetchBlobs, bag: str, blobs: Sequence[Blob]) -> None:
-    """Raises the last OSError or LookupError, and one for a full disk at once."""
+    """Retries for half a minute, and then raises the last OSError or LookupError. A full disk is not retried."""
     for pause_s in FETCH_PAUSES_S:
         try:
             return await fetch(bag, blobs)

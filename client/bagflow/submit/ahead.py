@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
-from typing import Any
+from typing import Any, Self
 
 from bagflow.errors import Error, InputError, StorageError
 from bagflow.software.choosing import beginning_of, choose
@@ -31,7 +31,7 @@ _UPLOADS_AT_ONCE = 8
 _SCRIPTS_SCANNED = 2000
 
 
-class Ahead:
+class AheadUploader:
     """Sends ahead, within the room that the mesh has, what lets a bag go on without its client. See `begin`."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Ahead:
         self.implied = ImpliedInputs(bag.spec, self, self.warn_of_room)
 
     @classmethod
-    async def begin(cls, bag: RemoteBag, supply: SoftwareSupply | None, tell: Callable[[str], None]) -> "Ahead | None":
+    async def begin(cls, bag: RemoteBag, supply: SoftwareSupply | None, tell: Callable[[str], None]) -> Self | None:
         """None if nothing could go ahead, as on temporary agents, which see what their client sees."""
         spec = bag.spec
         directories = [spec.command.directory] * (spec.command.directory.kind == Directory.KIND_SUBMITTERS)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 _HIP, _CUDA, _ROCR = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
-# From the top layer down. On AMD, the first two count among the devices that the last leaves visible.
+# From the top layer down. On AMD, ids in the first two variables index the devices that the last leaves visible.
 GPU_VARIABLES = (_HIP, _CUDA, _ROCR)
 _DEVICE = re.compile(r"\d+|(GPU|MIG)-\S+")
 
@@ -15,7 +15,7 @@ _DEVICE = re.compile(r"\d+|(GPU|MIG)-\S+")
 def find_gpus(
     environment: Mapping[str, str], root: Path, ask: Callable[..., str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Their ids, and the variables in which those ids count. `ask` runs a tool, and `root` holds /sys and /dev.
+    """The GPUs' ids, and the variables that take those ids. `ask` runs a tool, and `root` holds /sys and /dev.
 
     Only the top layer that is set gets narrowed: the same id in two layers would select twice, and leave no GPU.
     """

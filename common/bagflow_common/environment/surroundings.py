@@ -26,7 +26,7 @@ _UTC_RULE = "UTC0"
 
 
 def describe_surroundings(settings: Iterable[bytes]) -> Surroundings:
-    """Those of this process. `settings` are the bag's own NAME=VALUE, which override them."""
+    """The settings of this process. `settings` are the bag's own NAME=VALUE, which override them."""
     environment = inherited_environment()
     variables = [name + b"=" + environment[name] for name in CARRIED_VARIABLES if name in environment]
     environment |= parse_settings(settings)
@@ -61,7 +61,7 @@ def adopt_time_zone(environment: dict[bytes, bytes], home: Surroundings) -> None
 
 
 def missing_locale(environment: Mapping[bytes, bytes], home: Surroundings) -> str:
-    """One that the submitter has and this machine lacks. Programs would silently fall back to the C locale."""
+    """A locale that the submitter has and this machine lacks. Programs would silently fall back to the C locale."""
     if not home.has_locale or _has_locale(environment):
         return ""
     names = _locale_names(environment)
@@ -85,7 +85,7 @@ def _has_locale(environment: Mapping[bytes, bytes]) -> bool:
 
 
 def _time_zone(environment: Mapping[bytes, bytes]) -> tuple[str, str]:
-    """Its name and present rule, each empty if unknown, as where TZ holds a rule itself."""
+    """The zone's name and present rule, each empty if unknown, as where TZ holds a rule itself."""
     setting = environment.get(b"TZ", b"/etc/localtime").removeprefix(b":")
     path = os.path.realpath(os.path.join(environment.get(b"TZDIR") or _ZONE_FOLDER, setting))
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):

@@ -23,7 +23,7 @@ _PLAIN_LINE = re.compile(rb"(?:%b|[ \t]++)++\n*+" % _PIECE)
 _REPLACING, _APPENDING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _OPERATORS = {b"<": (0, os.O_RDONLY), b">": (1, _REPLACING), b">>": (1, _APPENDING)}
 _OPERATORS |= {b"2>": (2, _REPLACING), b"2>>": (2, _APPENDING)}
-# Each follows a space, since digits right before an operator would be its descriptor.
+# A redirection must follow a space, since digits right before the operator would be its descriptor.
 _REDIRECTION = re.compile(rb"[ \t]++(?:2>&1|(<|2?>>?)[ \t]*+((?:%b)++)(?![<>]))" % _PIECE)
 _REDIRECTED_LINE = re.compile(rb"((?:[ \t]*+(?:%b)++(?![<>]))++)((?:%b)++)[ \t]*+\n*+" % (_PIECE, _REDIRECTION.pattern))
 _QUOTED = re.compile(rb"""'([^']*+)'|"((?:[^"\\]|\\.)*+)"|\\(.)""")
@@ -42,7 +42,7 @@ _PIPES = frozenset([b"|", b"|&"])
 _SEPARATORS = frozenset([b";", b"\n", b"&", b"&&", b"||"])
 _TESTS = frozenset([b"||", b"if", b"until", b"while"])
 _BEFORE_COMMAND = _PIPES | _SEPARATORS | _TESTS | {*b"( $( ) ` { ! do elif else then time".split()}
-# Such a line would show the watch in its output, or be changed by it.
+# A line that matches would print the traps that watch its pipelines, or would behave differently under them.
 _INSPECTS_SHELL = re.compile(
     rb"\btrap[ \t]*+(?:-[pP]|[;&|)>\n]|\Z)|\btrap\b[^\n]{0,1000}\bDEBUG\b|\bBASH_XTRACEFD\b"
     rb"|\bset[ \t]++-(?:\w{0,20}v|o verbose)"
@@ -61,7 +61,7 @@ def plain_arguments(line: bytes) -> list[bytes]:
 
 
 def split_redirections(line: bytes) -> tuple[bytes, list[Redirection]]:
-    """A plain line without the simple redirections at its end, and those. Any other line is left whole."""
+    """Split the simple redirections off the end of a plain line. Any other line is left whole."""
     if not (match := _REDIRECTED_LINE.fullmatch(line)):
         return line, []
     redirections: list[Redirection] = []
@@ -79,12 +79,12 @@ def _unquote(match: re.Match[bytes]) -> bytes:
 
 
 def function_variable(name: bytes) -> bytes:
-    """Where `export -f` puts a function."""
+    """The name of the variable in which `export -f` puts a function."""
     return b"BASH_FUNC_%b%%%%" % name
 
 
 def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> PipelineWatch | None:
-    """The least that sees each of the line's pipelines. The line runs as it is, however well it is read here."""
+    """The cheapest watch that sees all of the line's pipelines. Misreading the line here never changes how it runs."""
     has_pipe = is_nested = ends_in_pipe = was_separated = False
     tokens = set()
     for token, depth in _tokens(line):
@@ -96,7 +96,7 @@ def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> PipelineWatch 
             # Bash runs no trap of its own process before a subshell.
             is_nested |= ends_in_pipe and token == b"("
             ends_in_pipe = False
-        was_separated = depth == 0 and token in _SEPARATORS and token != b"||"  # what follows that may not run
+        was_separated = depth == 0 and token in _SEPARATORS and token != b"||"  # a command after || may not run
     is_nested |= has_pipe and b"&" in tokens and not tokens.isdisjoint([b"&&", b"||"])
     # The text of a here-document and of an exported function is not followed.
     is_nested |= b"|" in line and not tokens.isdisjoint([b"<<", b"<<-"])
@@ -104,7 +104,7 @@ def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> PipelineWatch 
     if not (has_pipe or is_nested) or _INSPECTS_SHELL.search(line):
         return None
     in_subshells = is_nested and not _MINDS_FUNCTRACE.search(line)
-    # With an EXIT trap, a shell no longer becomes its last program, so `(server) & kill $!` would miss that.
+    # With an EXIT trap, a shell no longer becomes its last program, so `(server) & kill $!` would miss the server.
     kills_subshell = b"kill" in tokens and re.search(rb"\)[ \t]*+&(?!&)", line) is not None
     return PipelineWatch(
         at_exit=ends_in_pipe or is_nested,

@@ -12,19 +12,19 @@ from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
 
 
-class Mirrored:
-    """An `Observer` of one batch."""
+class MirrorObserver:
+    """The `FileObserver` of a batch that runs in a mirror. It drops the outcome of a task that saw a wrong view."""
 
     def __init__(self, start: Start, services: Services, mirror: Mirror) -> None:
         self.unfit: Unfit | None = None
         self._start = start
         self._services = services
         self._mirror = mirror
-        self._ending = TaskFiles()
+        self._files = TaskFiles()
         self._is_stopped = False
 
     def stop(self) -> None:
-        """A shepherd that waits for one of the home's files would not hear its own order."""
+        """A shepherd that waits for one of the home's files cannot hear an order to stop, so end that wait."""
         self._is_stopped = True
         self._mirror.stop_waiting()
 
@@ -32,13 +32,13 @@ class Mirrored:
         return self._mirror.launcher.shepherd()
 
     async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
-        self._ending = await self._mirror.end(task)
-        trouble = self._ending.trouble or (
+        self._files = await self._mirror.end(task)
+        trouble = self._files.trouble or (
             await self._mirror.check_output(outcome.stdout) if outcome.exit_code == 0 else ""
         )
         if not trouble:
             return outcome
-        self._ending = TaskFiles()
+        self._files = TaskFiles()
         await discard_output(outcome)
         if self._is_stopped:
             return JobOutcome(stopped=True)
@@ -48,10 +48,10 @@ class Mirrored:
         return None
 
     async def complete(self, result: Result) -> None:
-        result.changes.extend(self._ending.changes)
-        if self._ending.footprint is not None and result.state == TASK_STATE_SUCCEEDED:
+        result.changes.extend(self._files.changes)
+        if self._files.footprint is not None and result.state == TASK_STATE_SUCCEEDED:
             result.footprint.SetInParent()
-            result.footprint.MergeFrom(self._ending.footprint)
+            result.footprint.MergeFrom(self._files.footprint)
             try:
                 await self._services.mirrors.of(self._start.spec).compactor.compact(result)
             except OSError as error:

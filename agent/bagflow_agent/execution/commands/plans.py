@@ -25,13 +25,15 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, Task
 _FIRST_WORD = re.compile(rb"\s*([\w./+-]+)(?:[;|&\n]|$|[ \t]+(?![ \t(]))")
 _PLAIN_PATH = re.compile(rb"[\w./+-]+")
 _STRICT = b"set -euo pipefail; "
-# With one of these, bash has more to do than to start a line's program.
+# If one of these is set, bash does more than start a line's program.
 _START_UP_VARIABLES = frozenset([b"BASH_ENV", b"BASHOPTS", b"SHELLOPTS", b"EXECIGNORE"])
 
 
-class Plan:
+class CommandPlan:
+    """Turns a bag's tasks into jobs for a shepherd, and knows in which kind of directory they run."""
+
     def __init__(self, spec: BagSpec, software: BagSoftware) -> None:
-        """It may block, and raises Unfit."""
+        """May block. Raises Unfit."""
         self.software = software
         command = _with_program_of(spec, software.prefix)
         try:
@@ -88,7 +90,7 @@ class Plan:
 
 
 def _with_program_of(spec: BagSpec, prefix: bytes) -> Command:
-    """A command that begins with a path into the submitter's environment, such as `sys.executable`, gets this one's."""
+    """A first word that is a path into the submitter's environment, such as `sys.executable`, is led to the replica."""
     home, command = spec.software.prefix.path, spec.command
     if prefix == home or not command.words or not _PLAIN_PATH.fullmatch(prefix):
         return command

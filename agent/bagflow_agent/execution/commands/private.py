@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from bagflow_agent.core.effects import Start
-from bagflow_agent.execution.commands.plans import Plan
-from bagflow_agent.execution.commands.shepherding import Shepherding
+from bagflow_agent.execution.commands.plans import CommandPlan
+from bagflow_agent.execution.commands.shepherding import JobRunner
 from bagflow_agent.execution.results import fail
 from bagflow_agent.execution.services import Services, fetch_patiently
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
@@ -17,13 +17,13 @@ from bagflow_common.templates.patterns import render_pattern
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, File, Result, Task
 
 
-class Private:
-    def __init__(
-        self, start: Start, services: Services, shepherding: Shepherding, variables: dict[bytes, bytes]
-    ) -> None:
+class PrivateRunner:
+    """Fills a new directory with a task's declared inputs, runs the task there, and collects its outputs."""
+
+    def __init__(self, start: Start, services: Services, job_runner: JobRunner, variables: dict[bytes, bytes]) -> None:
         self._start = start
         self._services = services
-        self._shepherding = shepherding
+        self._job_runner = job_runner
         self._variables = variables
         self._fetching: asyncio.Future[None] | None = None
 
@@ -31,8 +31,8 @@ class Private:
         if self._fetching is not None:
             self._fetching.cancel()
 
-    async def run(self, plan: Plan, task: Task) -> list[Result]:
-        """At most one result. Raises BadInput, and Unfit once the task is among the unstarted."""
+    async def run(self, plan: CommandPlan, task: Task) -> list[Result]:
+        """Returns at most one result. Raises BadInput, or Unfit after giving the task back."""
         workspace = Workspace(self._services.work_dir, self._services.blobs)
         try:
             return await self._run_in(workspace, plan, task)
@@ -40,20 +40,20 @@ class Private:
             if workspace.exists:
                 await asyncio.to_thread(workspace.remove)
 
-    async def _run_in(self, workspace: Workspace, plan: Plan, task: Task) -> list[Result]:
+    async def _run_in(self, workspace: Workspace, plan: CommandPlan, task: Task) -> list[Result]:
         command = self._start.spec.command
         job = plan.job(task, self._start.slot, self._variables)
         outputs = [render_pattern(output, command.columns, task.values, task.number) for output in command.outputs]
         try:
             await self._fill(workspace, task, outputs)
         except Unfit:
-            self._shepherding.unstarted.append(task.number)
+            self._job_runner.give_back(task)
             raise
         results: list[Result] = []
         tracing = self._services.tracers.borrow(self._start.spec, [job], workspace.path, plan.setup.environment)
         # `--workdir private` with no declared file is the way out for programs that cannot be trapped.
         async with tracing if command.inputs or command.outputs or task.inputs else contextlib.nullcontext() as tracer:
-            await self._shepherding.execute(tracer, plan, deque([task]), [job], workspace.path, results)
+            await self._job_runner.execute(tracer, plan, deque([task]), [job], workspace.path, results)
         for result in results:
             # A failed task's outputs may be half written, and must not appear under their final names.
             if result.state == TASK_STATE_SUCCEEDED or not outputs:

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
-from bagflow_agent.execution.commands.mirrored import Mirrored
-from bagflow_agent.execution.commands.plans import Plan
-from bagflow_agent.execution.commands.private import Private
-from bagflow_agent.execution.commands.shepherding import Shepherding
+from bagflow_agent.execution.commands.mirrored import MirrorObserver
+from bagflow_agent.execution.commands.plans import CommandPlan
+from bagflow_agent.execution.commands.private import PrivateRunner
+from bagflow_agent.execution.commands.shepherding import JobRunner
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.launching.messages import Job, PartialOutput
 from bagflow_agent.execution.mirror.end_of_task import END_OF_TASK
@@ -23,21 +23,23 @@ from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Result, Task
 
 
-class Run:
+class CommandRun:
+    """Chooses the directory in which a `Start`'s tasks run, runs them there, and reports their results."""
+
     def __init__(self, start: Start, services: Services) -> None:
         self._start = start
         self._services = services
         self._variables = gpu_environment(services.allowance, start.gpus)
         self._waiting = deque(start.tasks)
         self._results: list[Result] = []
-        self._shepherding = Shepherding(start, services, lambda: self._report(ended=False))
-        self._private = Private(start, services, self._shepherding, self._variables)
-        self._mirrored: Mirrored | None = None
+        self._job_runner = JobRunner(start, services, lambda: self._report(ended=False))
+        self._private = PrivateRunner(start, services, self._job_runner, self._variables)
+        self._mirrored: MirrorObserver | None = None
         self._software = services.software.of(start.spec, start.tasks)
         self._preparing: asyncio.Task[object] | None = None
 
     def stop(self) -> None:
-        self._shepherding.stop()
+        self._job_runner.stop()
         self._private.stop()
         if self._mirrored is not None:
             self._mirrored.stop()
@@ -45,9 +47,9 @@ class Run:
             self._preparing.cancel()
 
     async def peek(self, number: int, stderr: bool, offset: int) -> PartialOutput:
-        return await self._shepherding.peek(number, stderr, offset)
+        return await self._job_runner.peek(number, stderr, offset)
 
-    async def perform(self, get_plan: Callable[[BagSpec, BagSoftware], Awaitable[Plan]]) -> None:
+    async def perform(self, get_plan: Callable[[BagSpec, BagSoftware], Awaitable[CommandPlan]]) -> None:
         try:
             if self._software.is_ready or await self._unless_stopped(self._software.prepare()):
                 plan = await get_plan(self._start.spec, self._software)
@@ -60,7 +62,7 @@ class Run:
         else:
             self._report(ended=True)
 
-    async def _run(self, plan: Plan) -> None:
+    async def _run(self, plan: CommandPlan) -> None:
         spec = self._start.spec
         is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
         if is_declared or (plan.directory is None and not plan.needs_mirror):
@@ -84,39 +86,39 @@ class Run:
     async def _unless_stopped(self, step: Coroutine[Any, Any, object]) -> bool:
         """Whether the step was finished."""
         preparing = self._preparing = asyncio.create_task(step)
-        if self._shepherding.is_stopped:
+        if self._job_runner.is_stopped:
             preparing.cancel()
         await asyncio.wait([preparing])
         if not preparing.cancelled():
             preparing.result()
         return not preparing.cancelled()
 
-    async def _run_in_shared(self, plan: Plan, directory: bytes) -> None:
+    async def _run_in_shared(self, plan: CommandPlan, directory: bytes) -> None:
         tasks, jobs = self._take_jobs(plan, self._variables)
         async with self._services.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
-            await self._shepherding.execute(tracer, plan, tasks, jobs, directory, self._results)
+            await self._job_runner.execute(tracer, plan, tasks, jobs, directory, self._results)
 
-    async def _run_in_mirror(self, plan: Plan) -> None:
+    async def _run_in_mirror(self, plan: CommandPlan) -> None:
         start, newest_round = self._start, max(task.round for task in self._waiting)
         is_shared = plan.directory is not None
         async with self._services.mirrors.borrow(start.spec, newest_round, is_shared, self._software) as mirror:
             tasks, jobs = self._take_jobs(plan, self._variables | mirror.variables)
             if not tasks:
                 return
-            self._mirrored = mirrored = Mirrored(start, self._services, mirror)
-            mirror.link.on_trouble = self._shepherding.interrupt
+            self._mirrored = mirrored = MirrorObserver(start, self._services, mirror)
+            mirror.link.on_trouble = self._job_runner.interrupt
             mirror.begin(tasks, [plan.words(task, start.slot) for task in tasks])
             try:
-                await self._shepherding.execute(
+                await self._job_runner.execute(
                     mirrored, plan, tasks, jobs, mirror.directory, self._results, END_OF_TASK
                 )
             finally:
                 self._mirrored, mirror.link.on_trouble = None, lambda: None
-            mirror.is_damaged |= bool(tasks)  # their shepherd was lost, so what they did was not undone
+            mirror.is_damaged |= bool(tasks)  # tasks are left only if the shepherd was lost before their reset
         if mirrored.unfit:
             raise mirrored.unfit
 
-    def _take_jobs(self, plan: Plan, variables: dict[bytes, bytes]) -> tuple[deque[Task], list[Job]]:
+    def _take_jobs(self, plan: CommandPlan, variables: dict[bytes, bytes]) -> tuple[deque[Task], list[Job]]:
         tasks, jobs = deque[Task](), []
         for task in self._waiting:
             try:
@@ -127,10 +129,10 @@ class Run:
         self._waiting.clear()
         return tasks, jobs
 
-    async def _run_in_private(self, plan: Plan) -> None:
+    async def _run_in_private(self, plan: CommandPlan) -> None:
         budget = asyncio.get_running_loop().call_later(RUN_BUDGET_S, self._report, False)
         try:
-            while self._waiting and not self._shepherding.is_stopped:
+            while self._waiting and not self._job_runner.is_stopped:
                 task = self._waiting.popleft()
                 try:
                     self._results.extend(await self._private.run(plan, task))
@@ -140,15 +142,14 @@ class Run:
             budget.cancel()
 
     def _report(self, ended: bool, unfit: Unfit | None = None) -> None:
-        """Tell what has finished, and give back whatever still waits."""
-        shepherding = self._shepherding
-        unstarted = shepherding.unstarted + [task.number for task in self._waiting]
+        """Report the tasks that have finished, and give back those that still wait."""
+        unstarted = self._job_runner.take_unstarted() + [task.number for task in self._waiting]
         news = Ran(self._start.run, self._results[:], unstarted, ended)
         if unfit:
             news.unfit, news.may_wait, news.only_some = str(unfit), unfit.may_wait, unfit.only_some
-        for told in (self._results, shepherding.unstarted, self._waiting):
-            told.clear()
+        self._results.clear()
+        self._waiting.clear()
         if ended or news.results or news.unstarted:
-            self._services.blame.report(news, shepherding.signalled, is_rank=self._start.rank is not None)
-            if shepherding.is_stopped:
+            self._services.blame.report(news, self._job_runner.signalled, is_rank=self._start.rank is not None)
+            if self._job_runner.is_stopped:
                 self._services.blame.excuse(news.run)

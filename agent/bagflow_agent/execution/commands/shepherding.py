@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Start
-from bagflow_agent.execution.commands.plans import Plan
+from bagflow_agent.execution.commands.plans import CommandPlan
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Job, JobBatch, JobOutcome, PartialOutput, Peek
 from bagflow_agent.execution.results import discard_output, failure, to_result
@@ -17,35 +17,44 @@ from bagflow_common.files.directories import Unfit
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Directory, Result, Task
 
 
-class Observer(Protocol):
+class FileObserver(Protocol):
     """Follows the files of a batch's tasks. It has a launcher of its own, whose processes are trapped."""
 
     def shepherd(self) -> AbstractAsyncContextManager[ShepherdLink]: ...
 
     async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
-        """The outcome that counts, or None if the task must start anew. Call it for each, in order."""
+        """The outcome that counts, or None if the task must start anew. Call this for each task, in order."""
 
     async def complete(self, result: Result) -> None:
-        """Add to the result of the outcome that was last taken."""
+        """Add the files of the task that was last given to `take` to its result."""
 
 
-class Shepherding:
+class JobRunner:
+    """Hands one run's jobs to a shepherd, and notes which of them never started or were signalled."""
+
     def __init__(self, start: Start, services: Services, on_progress: Callable[[], None]) -> None:
-        self.unstarted: list[int] = []
+        self._unstarted: list[int] = []
         self.signalled: set[int] = set()
         self.is_stopped = False
         self._start = start
         self._services = services
         self._on_progress = on_progress
         self._shepherd: ShepherdLink | None = None
-        self._offered: list[Task] = []  # to that shepherd
+        self._offered: list[Task] = []  # the tasks that the shepherd was given
 
     def stop(self) -> None:
         self.is_stopped = True
         self.interrupt()
 
+    def give_back(self, task: Task) -> None:
+        self._unstarted.append(task.number)
+
+    def take_unstarted(self) -> list[int]:
+        unstarted, self._unstarted = self._unstarted, []
+        return unstarted
+
     def interrupt(self) -> None:
-        """End the task that is running. It gets no result."""
+        """End the running task, which then gets no result."""
         if self._shepherd is not None:
             self._shepherd.stop()
 
@@ -57,8 +66,8 @@ class Shepherding:
 
     async def execute(
         self,
-        observer: Observer | None,
-        plan: Plan,
+        observer: FileObserver | None,
+        plan: CommandPlan,
         tasks: deque[Task],
         jobs: list[Job],
         directory: bytes,
@@ -69,7 +78,7 @@ class Shepherding:
         try:
             async with (observer or self._services.launcher).shepherd() as shepherd:
                 if self.is_stopped:
-                    self.unstarted += [task.number for task in tasks]
+                    self._unstarted += [task.number for task in tasks]
                     return
                 self._shepherd, self._offered = shepherd, list(tasks)
                 # A mirror writes through to those of a task's other directories that the agent shares.
@@ -81,11 +90,11 @@ class Shepherding:
                     unfit = await self._follow(shepherd, observer, plan, tasks, results, bool(end_mark))
         except ShepherdLost as error:
             if self._shepherd is None:
-                self.unstarted += [task.number for task in tasks]
+                self._unstarted += [task.number for task in tasks]
                 raise Unfit(str(error)) from error
-            # Of several tasks, any may have run. Like those of a dead agent, they are reissued one by one.
+            # Any of several tasks may have run, so they are reissued one by one, like a dead agent's tasks.
             if len(tasks) == 1 and observer and not await observer.take(tasks[0], JobOutcome()):
-                self.unstarted.append(tasks[0].number)
+                self._unstarted.append(tasks[0].number)
             elif len(tasks) == 1:
                 result = failure(tasks[0].number, str(error))
                 result.signal = signal.SIGKILL
@@ -99,8 +108,8 @@ class Shepherding:
     async def _follow(
         self,
         shepherd: ShepherdLink,
-        observer: Observer | None,
-        plan: Plan,
+        observer: FileObserver | None,
+        plan: CommandPlan,
         tasks: deque[Task],
         results: list[Result],
         is_mirrored: bool,
@@ -108,18 +117,18 @@ class Shepherding:
         unfit, offered, rank = None, len(tasks), self._start.rank
         while True:
             progress = await shepherd.progress()
-            self.unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
+            self._unstarted += reversed([tasks.pop().number for _ in range(offered - progress.started)])
             offered = progress.started
             for reported in itertools.starmap(JobOutcome, progress.outcomes):
                 task = tasks.popleft()
                 number, outcome = task.number, await observer.take(task, reported) if observer else reported
                 if outcome is None:
-                    self.unstarted.insert(0, number)
+                    self._unstarted.insert(0, number)
                     await discard_output(reported)
                 elif outcome.stopped and rank is None:
                     await discard_output(outcome)
                 elif outcome.bad_directory or (outcome.bad_program and plan.has_one_program):
-                    self.unstarted.insert(0, number)
+                    self._unstarted.insert(0, number)
                     is_fixed = self._start.spec.command.directory.kind == Directory.KIND_FIXED
                     unfit = Unfit(outcome.error, may_wait=outcome.bad_directory and is_fixed)
                 else:

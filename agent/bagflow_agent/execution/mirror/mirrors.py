@@ -19,6 +19,8 @@ from bagflow_proto.v1.bag_pb2 import BagSpec
 
 @dataclass(slots=True)
 class BagMirrors:
+    """One bag's idle mirrors, and what all of its mirrors share."""
+
     compactor: Compactor
     sharing: SharedDirectories = field(default_factory=SharedDirectories)
     round: int = 0
@@ -26,6 +28,8 @@ class BagMirrors:
 
 
 class Mirrors:
+    """Lends mirrors to runs, and closes those that are idle, damaged or from before a retry."""
+
     def __init__(self, work_dir: Path, blobs: BlobStore, homes: Homes) -> None:
         self._work_dir = work_dir
         self._blobs = blobs
@@ -55,7 +59,7 @@ class Mirrors:
     async def borrow(
         self, spec: BagSpec, round: int, is_shared: bool, software: MirroredSoftware
     ) -> AsyncIterator[Mirror]:
-        """Return it with its task ended. Raises Unfit."""
+        """The mirror's tasks must have ended by the end of the block. Raises Unfit."""
         bag = self.of(spec)
         bag.round = max(bag.round, round)
         for stale in [each for each in bag.idle if each.round < bag.round or each.link.is_closed]:
@@ -83,7 +87,7 @@ class Mirrors:
                 self._dismiss(bag, mirror)
 
     async def close(self) -> None:
-        """Call it once every borrowed mirror is back."""
+        """Every borrowed mirror must be back by now."""
         for bag_id in list(self._bags):
             self.release(bag_id)
         await asyncio.gather(*self._closing, return_exceptions=True)

@@ -17,7 +17,7 @@ _GIT = b"GIT_CONFIG_PARAMETERS"
 
 
 def configure(spec: BagSpec, is_shared: bool, state_paths: Iterable[Path], software: MirroredSoftware) -> MirrorConfig:
-    """It may block."""
+    """May block."""
     directory = directory_of(spec)
     agent_home = os.fsencode(os.path.realpath(os.path.expanduser("~")))
     packages = [*bagflow_agent.__path__, *bagflow_common.__path__]
@@ -49,6 +49,6 @@ def git_settings(spec: BagSpec) -> dict[bytes, bytes]:
 
 
 def _existing(paths: Iterable[bytes]) -> list[bytes]:
-    """Each as it is written, and with its links resolved."""
+    """Each path that exists, both as it is written and with its links resolved."""
     found = [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
     return sorted({*map(os.path.normpath, found), *map(os.path.realpath, found)})
