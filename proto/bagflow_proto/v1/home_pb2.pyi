@@ -7,12 +7,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HomeQuestion(_message.Message):
-    __slots__ = ("bag", "directory", "file", "opaque", "pause", "name", "only_name", "task")
+    __slots__ = ("bag", "directory", "file", "opaque", "notice", "name", "only_name", "task")
     BAG_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     OPAQUE_FIELD_NUMBER: _ClassVar[int]
-    PAUSE_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ONLY_NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -20,19 +20,21 @@ class HomeQuestion(_message.Message):
     directory: bytes
     file: bytes
     opaque: bytes
-    pause: PauseNotice
+    notice: AgentNotice
     name: bytes
     only_name: bool
     task: _bag_pb2.Task
-    def __init__(self, bag: _Optional[str] = ..., directory: _Optional[bytes] = ..., file: _Optional[bytes] = ..., opaque: _Optional[bytes] = ..., pause: _Optional[_Union[PauseNotice, _Mapping]] = ..., name: _Optional[bytes] = ..., only_name: bool = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., directory: _Optional[bytes] = ..., file: _Optional[bytes] = ..., opaque: _Optional[bytes] = ..., notice: _Optional[_Union[AgentNotice, _Mapping]] = ..., name: _Optional[bytes] = ..., only_name: bool = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ...) -> None: ...
 
-class PauseNotice(_message.Message):
-    __slots__ = ("agent", "reason")
+class AgentNotice(_message.Message):
+    __slots__ = ("agent", "reason", "is_paused")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    IS_PAUSED_FIELD_NUMBER: _ClassVar[int]
     agent: str
     reason: str
-    def __init__(self, agent: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    is_paused: bool
+    def __init__(self, agent: _Optional[str] = ..., reason: _Optional[str] = ..., is_paused: bool = ...) -> None: ...
 
 class HomeAnswer(_message.Message):
     __slots__ = ("refusal", "listing", "file", "opaque", "as_of", "applied")

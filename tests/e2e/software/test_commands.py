@@ -3,6 +3,7 @@
 import functools
 import http.server
 import json
+import sys
 import threading
 
 import pytest
@@ -30,6 +31,8 @@ def small(lab, tmp_path):
 @pytest.mark.parametrize(("agent", "options"), [("far", []), ("poor", []), ("poor", ["--input", "a.py"])])
 def test_python_and_console_scripts_are_the_environments(lab, agent, options):
     (lab.mesh.cwd / "a.py").write_text(SCRIPT)
+    # The task compiles the module anew, and that must not count as a change to a file outside its directory.
+    write_files(lab.top / "lib/src/mine/__pycache__", {f"__init__.{sys.implementation.cache_tag}.pyc": "stale"})
     line = f"{lab.user.python} a.py && python a.py && tiny"
     assert lab.run("run", agent, *options, "--once", line).stdout == 2 * EXPECTED + "tiny the users\n"
 
@@ -66,6 +69,16 @@ def test_a_named_bag_runs_again_once_a_package_has_changed(lab, small, tmp_path,
     assert "reused 1 " in run("python -m counted").stderr
     (small.site / "counted.py").write_text("print('edited')\n")
     assert run("python -m counted").stdout == "edited\n"
+
+
+@pytest.mark.parametrize("options", [[], ["--workdir", "private"]])
+def test_a_retry_brings_a_package_that_was_installed_meanwhile(lab, small, options):
+    bag = lab.run("submit", "poor", *options, "--once", "python -m forgotten", environment=small).stdout.strip()
+    lab.mesh.run("wait", bag, status=1)
+    small.install("forgotten", "1", {"forgotten.py": f"print({len(options)})"})
+    lab.mesh.run("retry", bag)
+    wait_until(lambda: lab.mesh.json("status", bag)[0]["state"] != "running")
+    assert lab.mesh.run("output", bag).stdout == f"{len(options)}\n"
 
 
 def test_what_a_task_does_to_its_environment_does_not_reach_later_bags(lab, small):

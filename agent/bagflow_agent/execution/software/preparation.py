@@ -31,6 +31,7 @@ from bagflow_common.software.description import (
 )
 from bagflow_common.software.variables import SOURCES_ROOT, describe_prepared
 from bagflow_proto.v1.bag_pb2 import BagSpec, Software, Task
+from bagflow_proto.v1.home_pb2 import AgentNotice
 
 if TYPE_CHECKING:
     from bagflow_agent.execution.software.replication.replicas import Replicas, Replicated
@@ -203,6 +204,8 @@ class BagSoftware:
         self.prefix = self._replicated.prefix if self._replicated else os.fsencode(sys.prefix)
         if self._replicated is not None:
             self.python = self.prefix + b"/bin/python"
+            if (python := self._replicated.interpreter.name) != software.python:
+                await self._tell(f"it lacks {software.python}, and runs your packages under {python}", is_paused=False)
 
     async def _set_up(self, environment: dict[bytes, bytes]) -> None:
         spec = self._spec
@@ -223,12 +226,16 @@ class BagSoftware:
             yield
         except (Unfit, Withheld, ShepherdLost, OSError) as error:
             unfit = error if isinstance(error, Unfit) else Unfit(f"cannot prepare its software: {_cause_of(error)}")
-            if str(unfit) not in self._told and not unfit.may_wait:
-                self._told.add(str(unfit))
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_NOTICE_PATIENCE_S):
-                        await self._homes.of(self._spec).tell_of_pause(self._agent_name, str(unfit))
+            if not unfit.may_wait:
+                await self._tell(str(unfit), is_paused=True)
             raise unfit from None
+
+    async def _tell(self, reason: str, is_paused: bool) -> None:
+        if reason not in self._told:
+            self._told.add(reason)
+            notice = AgentNotice(agent=self._agent_name, reason=reason, is_paused=is_paused)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._homes.of(self._spec).tell(notice), _NOTICE_PATIENCE_S)
 
 
 def _installation_of(executable: bytes) -> bytes:
