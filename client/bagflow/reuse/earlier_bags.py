@@ -135,8 +135,9 @@ class EarlierBags:
 
 
 def _changed_setting(earlier: BagSpec, new: BagSpec) -> bytes:
-    if earlier.HasField("software") and earlier.software.prefix.path != new.software.prefix.path:
-        return PREFIX_VARIABLES[earlier.software.kind]
+    was_active = earlier.surroundings.active_prefix
+    if earlier.surroundings.HasField("active_prefix") and was_active != new.surroundings.active_prefix:
+        return PREFIX_VARIABLES.get((earlier if was_active else new).software.kind, b"PATH")
     if not earlier.HasField("surroundings"):
         return b""
     differing = set(earlier.surroundings.variables).symmetric_difference(new.surroundings.variables)

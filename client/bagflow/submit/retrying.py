@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 
-from bagflow.submit.ahead import Ahead
+from bagflow.submit.ahead import AheadUploader
 from bagflow.submit.serving import is_at_home, serve_home
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
@@ -25,10 +25,10 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
     if is_at_home(bag.spec) and (status := await bag.status()).succeeded < status.total:
         if bag.spec.command.directory.kind == Directory.KIND_PRIVATE:
             uploads = await _repairs(bag, status)
-            if ahead := await Ahead.begin(bag, supply, tell):
+            if ahead := await AheadUploader.begin(bag, supply, tell):
                 uploads = await ahead.with_software(uploads)
             retry.snapshot.extend(upload.blob for upload in uploads)
-        elif (ahead := await Ahead.begin(bag, supply, tell)) and await _needs_snapshot(bag, status, ahead):
+        elif (ahead := await AheadUploader.begin(bag, supply, tell)) and await _needs_snapshot(bag, status, ahead):
             # Even an empty snapshot keeps tasks from reading the old one.
             empty = [Upload.of_bytes(b"")]
             choices = [await ahead.put_snapshot() or empty, empty]
@@ -36,7 +36,7 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
     return (await bag.ask(uploads, retry=retry)).status
 
 
-async def _needs_snapshot(bag: RemoteBag, status: BagStatus, ahead: Ahead) -> bool:
+async def _needs_snapshot(bag: RemoteBag, status: BagStatus, ahead: AheadUploader) -> bool:
     implied = ahead.implied
     await asyncio.to_thread(lambda: implied.include(implied.paths.of_every_task))
     await _visit_tasks(bag, status, lambda task: implied.include(implied.paths.of_task(task.number, task.values)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from bagflow.errors import Error, InputError, StorageError
-from bagflow.software.pauses import PauseNotices
+from bagflow.software.notices import AgentNotices
 from bagflow.software.supply import SoftwareSupply, as_file
 from bagflow.transport.connection import Broken, Connection
 from bagflow.transport.session import Session
@@ -68,13 +68,13 @@ def serve_home(
         server = _servers[session] = _HomeServer()
         session.accompany(server.serve(session))
     disk = HomeDisk(spec, roots) if has_files else None
-    server.add(spec.id, _Home(disk, submitted, applied, answer, SoftwareSupply(spec.software), PauseNotices(tell)))
+    server.add(spec.id, _Home(disk, submitted, applied, answer, SoftwareSupply(spec.software), AgentNotices(tell)))
     return server.homes[spec.id].software
 
 
 def hide_told_pauses(session: Session, status: BagStatus) -> None:
     if (server := _servers.get(session)) and (home := server.homes.get(status.bag)):
-        home.pauses.hide_told(status)
+        home.notices.hide_told(status)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ class _Home:
     applied: Callable[[], bytes]
     answer: Callable[[bytes], bytes] | None
     software: SoftwareSupply
-    pauses: PauseNotices
+    notices: AgentNotices
 
 
 class _HomeServer:
@@ -153,8 +153,8 @@ async def _send(connection: Connection, request: Request) -> None:
 async def _answer(home: _Home, question: HomeQuestion, connection: Connection) -> HomeAnswer:
     if question.HasField("opaque"):
         return _ask_executor(home, question)
-    if question.HasField("pause"):
-        home.pauses.show(question.pause)
+    if question.HasField("notice"):
+        home.notices.show(question.notice)
         return HomeAnswer()
     try:
         if is_software_address(question.file):

@@ -9,8 +9,8 @@ from bagflow.planning.plan import BagPlan
 from bagflow.reuse.attach_check import AttachCheck
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
-from bagflow.submit.courier import Courier
 from bagflow.submit.head_start import head_start
+from bagflow.submit.sender import BagSender
 from bagflow.submit.serving import serve_home
 from bagflow.submit.task_reader import TaskBatch, TaskReader
 from bagflow.transport.remote import RemoteBag, is_running, list_bags
@@ -39,7 +39,7 @@ class Submission:
         self._session = session
         self._plan = plan
         self._tell = tell
-        self._courier = Courier(session, plan, tell)
+        self._sender = BagSender(session, plan, tell)
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
         self._attachment: AttachCheck | None = None
@@ -55,14 +55,14 @@ class Submission:
             self._attachment = AttachCheck(self._session, self._plan, running)
         elif any(bag.succeeded for bag in earlier):
             self._successes = await Successes.read(self._session, self._plan, earlier)
-        await self._courier.prepare()
+        await self._sender.prepare()
         self._reader = TaskReader(self._items())
         self._batch = await self._reader.take()
         if self._batch.error:
             raise self._batch.error
         if not running:
             self._may_exist = True
-            await self._courier.create()
+            await self._sender.create()
             running = await self._yield_to_rival()
         if running:
             await self._attach(running)
@@ -78,7 +78,7 @@ class Submission:
                 append.seal.CopyFrom(Seal(fingerprint=self._identities.fingerprint() if self._identities else b""))
             uploads = list(batch.uploads.values())
             with head_start(self._session, uploads, self._reader.upcoming_uploads if self._reader else list):
-                self.acknowledged = await self._courier.append(append, uploads)
+                self.acknowledged = await self._sender.append(append, uploads)
             if batch.error:
                 self.input_failed = True
                 raise batch.error
@@ -111,7 +111,7 @@ class Submission:
             if self._attachment:
                 self._attachment.note_scripts(task)
             elif not reused:
-                uploads = [*uploads, *self._courier.attach(task)]
+                uploads = [*uploads, *self._sender.attach(task)]
             yield task, uploads, reused
 
     async def _next_batch(self) -> TaskBatch | None:

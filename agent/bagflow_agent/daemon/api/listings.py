@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
@@ -32,7 +32,7 @@ class MeshListings:
     _collector: BlobCollector
     _forgotten: dict[str, None]  # oldest first
     _describe_waits: Callable[[str, Share], None]
-    _lacking_packages: Callable[[Sequence[bytes]], Awaitable[list[bytes]]]
+    _lacking_packages: Callable[[PackageKeys], Awaitable[list[bytes]]]
 
     async def bags(self, wanted: ListBags) -> Bags:
         answer = await self._survey(Question(list_bags=wanted))
@@ -75,7 +75,7 @@ class MeshListings:
         return wanted if answer.partial else PackageKeys(keys=lacked)
 
     async def answer_find_lacked(self, question: Question) -> Finding:
-        keys = await self._lacking_packages(question.find_lacked.keys) if self._node.me.slots else []
+        keys = await self._lacking_packages(question.find_lacked) if self._node.me.slots else []
         return Finding(lacked=PackageKeys(keys=keys))
 
     def _room_bytes(self) -> int:

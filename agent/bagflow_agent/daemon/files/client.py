@@ -26,7 +26,7 @@ from bagflow_common.files.disk import blob_of, refusal
 from bagflow_common.files.paths import shown
 from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
-from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion, PauseNotice
+from bagflow_proto.v1.home_pb2 import AgentNotice, HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Question
 
 _PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
@@ -121,8 +121,8 @@ class HomeClient:
             stack.callback(asyncio.get_running_loop().call_later(_WORTH_TELLING_S, begin).cancel)
             yield
 
-    async def tell(self, notice: PauseNotice) -> None:
-        await self._finder.ask(HomeQuestion(bag=self._bag, pause=notice))
+    async def tell(self, notice: AgentNotice) -> None:
+        await self._finder.ask(HomeQuestion(bag=self._bag, notice=notice))
 
     async def submitted(self, at_least: int) -> int:
         """A number of tasks that had been submitted before now."""

@@ -20,7 +20,7 @@ from bagflow_common.tasksets import unpack
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
-from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, PauseNotice
+from bagflow_proto.v1.home_pb2 import AgentNotice, DirectoryListing, HomeAnswer, HomeQuestion
 
 _CACHE_BYTES = 128 * MIB
 _ANSWER_OVERHEAD_BYTES = KIB
@@ -131,8 +131,8 @@ class HomeView:
     def preparing(self, what: str) -> AbstractContextManager[None]:
         return self.client.preparing(what)
 
-    async def tell_of_pause(self, agent: str, reason: str) -> None:
-        await self.client.tell(PauseNotice(agent=agent, reason=reason))
+    async def tell(self, notice: AgentNotice) -> None:
+        await self.client.tell(notice)
 
     def _follow_round(self, task: Task) -> None:
         if task.round > self._round:

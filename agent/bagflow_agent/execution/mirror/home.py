@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bagflow_proto.v1 import bag_pb2
+from bagflow_proto.v1.home_pb2 import AgentNotice
 
 
 class Withheld(Exception):
@@ -60,7 +61,7 @@ class Home(Protocol):
     def preparing(self, what: str) -> AbstractContextManager[None]:
         """Meanwhile the bag's tasks wait for software: other bags may use their cores, and `explain` says why."""
 
-    async def tell_of_pause(self, agent: str, reason: str) -> None:
+    async def tell(self, notice: AgentNotice) -> None:
         """Tell the bag's client, if it is there."""
 
 

@@ -18,7 +18,7 @@ from bagflow_common.units import format_address
 # Below the ports that systems give to outgoing connections, one of which could take it before rank 0 listens.
 _PORTS = range(20_000, 32_768)
 _TRIES = 256
-_MPIEXEC_ARGV = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mpiexec.py"))]
+_MPIEXEC_ARGV = [str(Path(sys.executable).resolve()), "-I", "-S", str(Path(__file__).with_name("mpiexec.py"))]
 _MPIEXEC = f'#!/bin/sh\nexec {shlex.join(_MPIEXEC_ARGV)} "$@"\n'
 # Ports are given in turn, since the last may not be bound yet. Agents on one host start at random places.
 _turns = itertools.count(random.SystemRandom().randrange(len(_PORTS)))

@@ -189,7 +189,7 @@ class BagSoftware:
             return False
         if not sees_all(installation_directories(software)):
             return False
-        if not software.python or is_on_this_machine(software.prefix):
+        if not software.python or (is_on_this_machine(software.prefix) and os.access(software.executable, os.X_OK)):
             return True
         return (python := probe_python(software.executable)) is not None and python.name == software.python
 

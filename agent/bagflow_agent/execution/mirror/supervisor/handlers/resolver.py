@@ -50,9 +50,11 @@ class Resolver:
         self._tree = tree
         self._touches = touches
         self._agent_directories: set[bytes] = set()
+        self._settled_directories: dict[bytes, PathNode] = {}  # a walk may begin at these; each with its graft
 
     def forget(self) -> None:
         self._agent_directories.clear()
+        self._settled_directories.clear()
 
     def resolve(self, pid: int, text: bytes, follows_link: bool) -> Resolved:
         """`text` is absolute. It is as the task wrote it, or as /proc shows it to this process."""
@@ -60,11 +62,11 @@ class Resolver:
         text, bypasses_mirror = self._enter(text)
         tree, touched = self._tree, self._touches.by_path
         here, _, rest = text.rpartition(b"/")
-        node = tree.nodes.get(here)
-        if node is None or here in touched or not tree.is_known_directory(node):
+        graft = self._settled_directories.get(here)
+        node = None if graft else tree.nodes.get(here)
+        if not graft and (node is None or here in touched or not tree.is_known_directory(node)):
             here, rest, node = b"", text, tree.root
-        kind, ahead, links, is_settled = DIRECTORY, _names(rest), 0, node.is_fixed
-        graft: PathNode | None = None
+        kind, ahead, links, is_settled = DIRECTORY, _names(rest), 0, node is None or node.is_fixed
         link: PathNode | None = None  # the last of the home's that it led through
         inode = 0
         while ahead and kind == DIRECTORY:
@@ -88,6 +90,8 @@ class Resolver:
                     here = b"/proc/%d" % pid if name in (b"self", b"thread-self") else here
                 is_settled &= graft.owner is Owner.AGENT and graft not in tree.temporary_grafts
                 kind, target = self._on_agent(graft.source + here[len(graft.path) :])
+                if is_settled and kind == DIRECTORY and len(self._settled_directories) < _MAX_REMEMBERED:
+                    self._settled_directories[here] = graft
             elif node is not None and node.entry.kind != MISSING:
                 kind, inode, target = node.entry.kind, node.inode, node.entry.target
                 is_settled &= node.is_fixed

@@ -25,7 +25,10 @@ def find_scratch(
         touch, (parent, _, name) = touched[path], path.rpartition(b"/")
         mode = status.st_mode if status else 0
         is_new = touch.node is None and not (status and status.st_ino in tree.files)
-        if is_new and (name == b"__pycache__" or parent.endswith(b"/__pycache__") or stat.S_ISSOCK(mode)):
+        is_recompiled = name.endswith(b".pyc") and status is not None and status.st_ino not in tree.files
+        if (is_new or is_recompiled) and (
+            name == b"__pycache__" or parent.endswith(b"/__pycache__") or stat.S_ISSOCK(mode)
+        ):
             scratch.add(path)
             continue
         if ownership.is_inside(path):
