@@ -287,10 +287,10 @@ def _snapshot(bag: SimulatedBag) -> list[Blob]:
     return [Blob(digest=b"listing %d" % bag.record.retries, size_bytes=100)] if bag.spec.name else []
 
 
-def cancel(mesh: FaultyMesh, bag: SimulatedBag, tasks: BitMap, unstarted_only: bool = False) -> Script[None]:
+def cancel(mesh: FaultyMesh, bag: SimulatedBag, tasks: BitMap) -> Script[None]:
     """As `bagflow cancel` does. Without tasks, it cancels the whole bag."""
     bag.record.cancelled |= tasks or span(1, len(bag.tasks))
-    request = Cancel(tasks=pack(tasks), unstarted_only=unstarted_only)
+    request = Cancel(tasks=pack(tasks))
     with contextlib.suppress(Refused):
         yield from SimulatedSession(mesh, bag).ask(lambda machine, keeper, now: keeper.cancel(request, now))
 

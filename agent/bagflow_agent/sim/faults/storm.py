@@ -219,8 +219,8 @@ class Storm:
             self.note(f"a user forgets {bag.spec.id}")
             return
         tasks = BitMap(rng.choices(range(1, len(bag.tasks) + 1), k=3) if choice < 0.8 else [])
-        play(self._clock, cancel(mesh, bag, tasks, unstarted_only := bool(tasks) and rng.random() < 0.4))
-        what = f"a user cancels {'unstarted ' * unstarted_only}{list(tasks) or 'all'} of {bag.spec.id}"
+        play(self._clock, cancel(mesh, bag, tasks))
+        what = f"a user cancels {list(tasks) or 'all'} of {bag.spec.id}"
         if rng.random() < 0.7:
             self.note(f"{what}, and retries", lasts_s / 5, lambda: play(self._clock, retry(mesh, bag)))
         else:
