@@ -112,8 +112,8 @@ class Contact:
         if actual.certainty > told.certainty + CERTAINTY_STEP:
             return True
         estimates = self._estimates
-        # A neighbour that has heard no run time cannot work out that this agent has run dry.
-        if estimates.known and not self._knows_run_time and actual.held == 0 < told.held:
+        # A neighbour takes a queue to drain only if it knows the run time and was told of no other bag in the way.
+        if not actual.held and told.held > slots and (told.blocked_s or not self._knows_run_time):
             return True
         task_s = actual.task_s(estimates.unit_s)
         news_s = max(MIN_NEWS_S, self.one_way_s / 2)
