@@ -49,6 +49,15 @@ def test_an_agents_other_environment_at_the_same_path_is_not_used_silently(lab, 
         agent.stop()
 
 
+def test_an_agent_that_sees_an_environment_but_cannot_start_its_python_makes_a_replica(lab, tmp_path):
+    seen = VirtualEnvironment(tmp_path / "seen")
+    seen.install("tiny", "4.0", {"tiny.py": "print('replicated')"})
+    (out_of_reach := lab.top / "python").symlink_to(seen.python.resolve())
+    seen.python.unlink()
+    seen.python.symlink_to(out_of_reach)
+    assert lab.run("run", "far", "--once", "python -m tiny", environment=seen).stdout == "replicated\n"
+
+
 def test_a_bag_goes_on_without_its_client(lab, small):
     small.install("late", "1.0", compiled_package("late", 7), tag=NATIVE_TAG)
     small.install("mine", "0", {"mine.pth": f"{lab.top}/lib/src\n"})
