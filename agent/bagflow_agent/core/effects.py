@@ -82,7 +82,8 @@ class FreeResources:
 class Ran:
     """News of a run. A task that it never mentions was killed through no fault of its own.
 
-    The node fills in each result's agent, attempt, round and route.
+    The node fills in each result's agent, attempt, round and route. It ignores news of a run that has ended, and of
+    a task that the run no longer has.
     """
 
     run: int

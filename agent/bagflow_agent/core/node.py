@@ -73,8 +73,11 @@ class Node:
         self._revision = self.overlay.revision
 
     def step(self, now: float) -> list[Effect]:
-        self._advance(now)
         context, stored_bags, workload = self._context, self._stored_bags, self._workload
+        if context.illegal_transitions:
+            # A driver may outlive an event that raised. The node could then claim a lost task for ever.
+            raise context.illegal_transitions[0]
+        self._advance(now)
         closes = self._step_overlay(now)
         if self._revision != self.overlay.revision:
             self._revision = self.overlay.revision

@@ -33,6 +33,7 @@ def check_gang_message(message: GangMessage, writer: int, reader: int) -> None:
     vacancy = message.vacancy
     amounts = vacancy.free_in_s, vacancy.away_s, vacancy.uplink_bytes_per_s, message.status.ready_in_s
     require(message.clock < MAX_CLOCK and _are_amounts(*amounts), "a number about ranks is out of range")
+    require(all(math.isfinite(it.seconds) for it in message.status.results), "a rank's run time is not finite")
     require(vacancy.room <= vacancy.capacity <= MAX_RANKS**2, "a vacancy's room is out of range")
     if message.HasField("order"):
         _check_order(message.order)

@@ -88,7 +88,8 @@ class GangMember:
             booking.lease.renew(booking.runs, self._lease_until(booking, booking.task))
 
     def ran(self, news: Ran) -> None:
-        booking = self._by_run[news.run]
+        if (booking := self._by_run.get(news.run)) is None:
+            return
         rank = booking.runs[news.run]
         assert booking.task is not None
         # A rank that was crowded out gives no result, so it counts as interrupted and its task starts again.

@@ -55,7 +55,7 @@ class Fitness:
         crowded_out = [
             number
             for number in (() if self._spec.at_most_once else news.lacked_room)
-            if is_full or (has_others and tasks[number].starts + 1 < STARTS_FOR_ROOM)
+            if number in tasks and (is_full or (has_others and tasks[number].starts + 1 < STARTS_FOR_ROOM))
         ]
         # A task that is too large for a disk with room, and stays failed, is no reason to hold up the others.
         if news.unfit and (is_full or crowded_out or not news.lacked_room):

@@ -115,5 +115,5 @@ class ClientRequests:
         self._journal.write(head, tasks, reused)
         if tasks:
             self._window.append(tasks)
-        if reused or head.cancelled:
+        if head.cancelled:
             self._window.settle()

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from typing import Protocol, TypeAlias
+from typing import NoReturn, Protocol, TypeAlias
 
 from pyroaring import BitMap
 
@@ -16,12 +16,13 @@ Numbers: TypeAlias = BitMap | Collection[int]
 _ABSENT = State.ABSENT
 
 
-class Narrator(Protocol):
-    """The part of a node's context that stories need."""
+class StatesContext(Protocol):
+    """The part of a node's context that `TaskStates` needs."""
 
     me: AgentInfo
     now: float
     stories: Stories | None
+    illegal_transitions: list[InvariantError]
 
 
 class _Multiset:
@@ -71,9 +72,9 @@ class TaskStates:
     its hand-over was acknowledged. So each event names the state that its tasks leave.
     """
 
-    def __init__(self, narrator: Narrator, bag: str) -> None:
+    def __init__(self, context: StatesContext, bag: str) -> None:
         self.revision = 0  # counts the transitions
-        self._narrator = narrator
+        self._context = context
         self._bag = bag
         self._tasks: defaultdict[State, _Multiset] = defaultdict(_Multiset)
 
@@ -81,7 +82,7 @@ class TaskStates:
         """Returns the tasks' new state. Raises InvariantError unless they are in `source`, and it allows the event."""
         target = TRANSITIONS[source].get(event)
         if target is None:
-            raise self._error(f"the event {event} is illegal in the state {source}", min(tasks, default=0))
+            self._refuse(f"the event {event} is illegal in the state {source}", min(tasks, default=0))
         if not tasks:
             return target
         left, entered = self._tasks[source].layers, self._tasks[target].layers[0]
@@ -92,13 +93,13 @@ class TaskStates:
             entered.add(task)
         else:
             if source is not _ABSENT and (missing := self._tasks[source].remove(tasks)) is not None:
-                raise self._error(f"the event {event} expects the state {source}", missing)
+                self._refuse(f"the event {event} expects the state {source}", missing)
             if target is not _ABSENT:
                 self._tasks[target].add(tasks)
         self.revision += 1
-        narrator = self._narrator
-        if narrator.stories is not None:
-            narrator.stories.record(narrator.now, narrator.me.name, self._bag, tasks, event, source, target)
+        context = self._context
+        if context.stories is not None:
+            context.stories.record(context.now, context.me.name, self._bag, tasks, event, source, target)
         return target
 
     def of(self, task: int) -> list[State]:
@@ -129,8 +130,12 @@ class TaskStates:
                 for task in (actual - expected) + (expected - actual):
                     raise self._error(f"containers hold it as {state} {actual[task]} times, not {expected[task]}", task)
 
+    def _refuse(self, problem: str, task: int) -> NoReturn:
+        self._context.illegal_transitions.append(error := self._error(problem, task))
+        raise error
+
     def _error(self, problem: str, task: int) -> InvariantError:
         error = InvariantError(f"{problem}; it is {' and '.join(self.of(task)) or _ABSENT}", self._bag, task)
-        stories = self._narrator.stories
-        error.locate(self._narrator.me.name, stories.tell(self._bag, task) if stories else [])
+        stories = self._context.stories
+        error.locate(self._context.me.name, stories.tell(self._bag, task) if stories else [])
         return error

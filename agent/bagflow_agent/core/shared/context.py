@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.shared.outbox import Outbox
 from bagflow_agent.core.shared.reach import Reach
@@ -31,6 +32,7 @@ class Context:
     # The stored bags that the next step must look at, in order. Finished ones cost nothing.
     awake: dict[str, None] = field(default_factory=dict)
     reach: Reach = field(default_factory=Reach)
+    illegal_transitions: list[InvariantError] = field(default_factory=list)
 
     def catch_up(self, now: float) -> None:
         self.now = max(self.now, now)

@@ -81,12 +81,12 @@ class Workload:
         return self.gangs
 
     def ran(self, news: Ran) -> None:
-        if news.run not in self.runs.unfinished:
+        if news.run in self.runs.unfinished:
+            self.runs.ran(news)
+            if news.lends_cores is not None:
+                self.reconsider()
+        elif self.gangs is not None:
             self.need_gangs().member.ran(news)
-            return
-        self.runs.ran(news)
-        if news.lends_cores is not None:
-            self.reconsider()
 
     def permitted(self, reply: PermitReply) -> None:
         self.runs.permitted(reply)
@@ -104,13 +104,14 @@ class Workload:
                 self._context.outbox.ask(Notice(text))
 
     def heard(self, route: Route) -> None:
-        bag = route.beacon.bag
+        bag, is_running = route.beacon.bag, route.beacon.HasField("progress")
         holding = self.holdings.get(bag)
-        if not route.beacon.HasField("progress"):
-            if holding is not None:
-                self._drop(holding)
+        # Two keepers could describe one bag differently, and a holding is built either for ranks or for none.
+        if holding and not (is_running and holding.has_ranks == route.beacon.progress.spec.HasField("ranks")):
+            self._drop(holding)
+        if not is_running:
             return
-        if holding is None:
+        if (holding := self.holdings.get(bag)) is None:
             holding = self.holdings[bag] = Holding(self._context, route, self._link, self._adverts)
         holding.follow(route)
         self.runs.review(holding)

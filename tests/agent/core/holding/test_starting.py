@@ -5,7 +5,7 @@ import pytest
 from agent.core.holder import Holder, tasks
 from bagflow_agent.core.effects import FindPort, Ran, Renew, Stop
 from bagflow_common.tasksets import unpack
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED, Result
 from bagflow_proto.v1.peer_pb2 import Assurance, Issue
 
 
@@ -180,3 +180,27 @@ def test_short_reissued_tasks_share_a_permit_and_only_the_allowed_return():
     assert list(unpack(holder.keeper.requests[-1].tasks)) == [1, 2, 3] and holder.claims() == ([1, 2, 3], [])
     holder.permit(1, 3)
     assert [*map(holder.state, (1, 2, 3))] == ["running", "absent", "queued"]
+
+
+def test_only_the_first_news_of_a_task_counts(new_holder):
+    holder = new_holder()
+    holder.release(1)
+    (start,) = holder.take()
+    success, stray = Result(task=1, state=TASK_STATE_SUCCEEDED), Result(task=7, state=TASK_STATE_SUCCEEDED)
+    holder.workload.ran(Ran(start.run, [success, stray, success], unstarted=[1, 8], lacked_room=[9]))
+    holder.end(start, TASK_STATE_FAILED)
+    assert [(it.task, it.state) for it in holder.results()] == [(1, TASK_STATE_SUCCEEDED)]
+    assert not holder.take() and not holder.workload.is_running
+
+
+def test_a_bag_may_gain_or_lose_its_ranks_with_a_new_keeper(new_holder):
+    holder = new_holder()
+    holder.release(1, 2)
+    holder.spec = OneSlot(ranks=0 if holder.holding.has_ranks else 1).spec
+    holder.beacon(1.0)
+    (stop,) = holder.take(Stop)
+    holder.workload.ran(Ran(stop.run))
+    holder.take()
+    holder.release(3)
+    (start,) = holder.take()
+    assert start.tasks[0].number == 3 and (start.rank is not None) == holder.spec.HasField("ranks")

@@ -1,13 +1,21 @@
 """Each test damages one structure of a keeper, which proves that the check of that structure can fail."""
 
+import random
+
 import pytest
 from pyroaring import BitMap
 
 from agent.core.transcripts.agent import BAG
 from agent.core.transcripts.mesh import ScriptedMesh
 from agent.core.transcripts.script import Commands
+from bagflow_agent.core.effects import Start
 from bagflow_agent.core.lifecycle.invariants import InvariantError
+from bagflow_agent.core.node import Node
 from bagflow_agent.core.versions import Keepership
+from bagflow_common.tasksets import pack
+from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, AgentInfo
+from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, Entry, Head, Stamp, Task
+from bagflow_proto.v1.client_pb2 import Append
 
 
 @pytest.fixture
@@ -70,3 +78,24 @@ def test_a_failure_tells_the_tasks_story(agent):
 def test_a_finished_task_cannot_be_reissued(agent):
     with pytest.raises(InvariantError, match="expire expects the state out; it is settled"):
         agent.keeper.window.reissue(BitMap([1]))
+
+
+def test_a_node_takes_no_step_after_an_illegal_transition(agent):
+    with pytest.raises(InvariantError) as caught:
+        agent.keeper.window.reissue(BitMap([1]))
+    with pytest.raises(InvariantError) as caught_again:
+        agent.node.step(agent.node.wake_at)
+    assert caught_again.value is caught.value
+
+
+def test_a_task_is_settled_if_its_result_came_first():
+    me = AgentInfo(id=1, name="a", slots=1)
+    node = Node(me, seeds=[], overlay=OVERLAY_KIND_DECENTRALIZED, rng=random.Random(1), now=0)
+    spec = BagSpec(id=BAG, command=Command(words=[b"x"], directory=Directory(kind=Directory.KIND_PRIVATE)))
+    keeper = node.create(spec, 0)
+    # This earlier keeper had task 1 from a third log, which has not arrived.
+    head = Head(stamp=Stamp(term=0, keeper=2, number=1), spec=spec, succeeded=pack(BitMap([1])))
+    keeper.merged(keeper.replica.add([Entry(head=head)]), 0)
+    keeper.append(Append(tasks=[Task(number=1), Task(number=2)], total=2), 0)
+    assert [effect.tasks[0].number for effect in node.step(0) if isinstance(effect, Start)] == [2]
+    node.check_invariants()

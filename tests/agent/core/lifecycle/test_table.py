@@ -25,7 +25,8 @@ def reachable(*starts):
 
 @pytest.fixture
 def states():
-    return TaskStates(SimpleNamespace(me=SimpleNamespace(name="a"), now=1.5, stories=Stories()), "bag")
+    context = SimpleNamespace(me=SimpleNamespace(name="a"), now=1.5, stories=Stories(), illegal_transitions=[])
+    return TaskStates(context, "bag")
 
 
 def test_every_state_and_event_is_in_use():

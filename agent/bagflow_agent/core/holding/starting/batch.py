@@ -86,7 +86,8 @@ class Batch:
         final, again, seconds = [], [], 0.0
         sampled_from_s = 0.0 if (holding.balancer.task_s() or 0.0) >= WORTH_PREDICTING_S else WORTH_PREDICTING_S
         for result in results:
-            task = self.tasks.pop(result.task)
+            if (task := self.tasks.pop(result.task, None)) is None:
+                continue
             seconds += result.seconds
             if result.state == TASK_STATE_FAILED and task.failures + 1 < attempts:
                 task.failures += 1
@@ -101,7 +102,7 @@ class Batch:
             if result.seconds > sampled_from_s and result.state == TASK_STATE_SUCCEEDED:
                 holding.run_times.add_sample(result, task, holding.usage.running)
             final.append(result)
-        holding.balancer.finished(seconds, len(results))
+        holding.balancer.finished(seconds, len(final) + len(again))
         holding.uplink.add(final, self.state)
         if again:
             holding.queue.add(again, self.state)
@@ -148,7 +149,7 @@ class Batch:
         self.state = self.holding.states.apply(self.state, event, self.tasks)
 
     def _take(self, numbers: Iterable[int]) -> list[Task]:
-        return [self.tasks.pop(number) for number in list(numbers)]
+        return [self.tasks.pop(number) for number in list(numbers) if number in self.tasks]
 
     def _unpermitted(self) -> list[Task]:
         return [task for task in (*self.tasks.values(), *self._sharing_permit) if not task.permitted]

@@ -114,13 +114,12 @@ class Runs:
 
     def ran(self, news: Ran) -> None:
         run = self.unfinished[news.run]
-        holding, batch, results = run.holding, run.batch, news.results
+        holding, batch = run.holding, run.batch
         if news.lends_cores is not None:
             run.lends_cores, self._may_lend = news.lends_cores, True
         if (news.unfit or news.lacked_room) and (crowded_out := holding.fitness.judge(news, batch.tasks)):
             batch.interrupted(crowded_out)
-            results = [result for result in results if result.task in batch.tasks]
-        batch.finish(results)
+        batch.finish(news.results)
         if news.unstarted:
             batch.requeue(news.unstarted)
         if not news.ended:

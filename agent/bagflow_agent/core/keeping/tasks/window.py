@@ -80,7 +80,10 @@ class Window:
         """New tasks stay in memory if they are next and there is room, which saves reading them back."""
         is_next = not self._is_reading and len(self._loaded) == len(self.waiting)
         self._total = tasks[-1].number
-        self._move(State.ABSENT, Event.SUBMIT, span(tasks[0].number, self._total))
+        self._move(State.ABSENT, Event.SUBMIT, added := span(tasks[0].number, self._total))
+        # A result may come with its task, or have come earlier in another keeper's log.
+        if added.intersect(self._replica.state.finished):
+            self.settle()
         if is_next and len(self._loaded) < self._size:
             self._load(tasks[: self._context.tuning.window_tasks])
 
