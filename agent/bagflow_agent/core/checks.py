@@ -70,7 +70,7 @@ def _check_beacon(beacon: Beacon, peer: int) -> None:
         require(is_its_own and not beacon.forgotten, "a beacon describes another bag")
         check_spec(progress.spec)
         check_forecast(progress.forecast)
-        for packed in (progress.settled, progress.withdrawn, *(retry.tasks for retry in progress.retries)):
+        for packed in (progress.settled, *(retry.tasks for retry in progress.retries)):
             unpack(packed)
         for packed in (progress.assurance.doubted, *(issue.tasks for issue in progress.issues)):
             unpack(packed)

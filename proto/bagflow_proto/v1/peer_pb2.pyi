@@ -60,12 +60,11 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "withdrawn", "awaits_grantor", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
     UNRELEASED_FIELD_NUMBER: _ClassVar[int]
-    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     AWAITS_GRANTOR_FIELD_NUMBER: _ClassVar[int]
     FORECAST_FIELD_NUMBER: _ClassVar[int]
     ETA_S_FIELD_NUMBER: _ClassVar[int]
@@ -82,7 +81,6 @@ class Progress(_message.Message):
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
     unreleased: int
-    withdrawn: bytes
     awaits_grantor: bool
     forecast: Forecast
     eta_s: float
@@ -95,7 +93,7 @@ class Progress(_message.Message):
     era: int
     barred: str
     is_unguarded: bool
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., withdrawn: _Optional[bytes] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ...) -> None: ...
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ...) -> None: ...
 
 class Assurance(_message.Message):
     __slots__ = ("sent_s", "doubted", "issue")

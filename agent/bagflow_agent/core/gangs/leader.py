@@ -87,10 +87,10 @@ class Leader:
             self.close()
 
     def _prepare(self, is_due: bool) -> None:
-        gang, batch, view = self.gang, self.batch, self.holding.view
-        may_start = view.can_get_permits and not self._context.leaving
+        gang, batch = self.gang, self.batch
+        may_start = self.holding.view.can_get_permits and not self._context.leaving
         is_broken = gang.has_lost_member or any(status.state != MemberStatus.STATE_HELD for status in gang.statuses())
-        if is_broken or not may_start or self.task.number in view.withdrawn:
+        if is_broken or not may_start:
             # A permit that is on its way would be wasted, and an at-most-once task gets no other.
             if not (batch.awaits_permit and may_start):
                 batch.requeue(batch.tasks)

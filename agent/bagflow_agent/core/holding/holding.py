@@ -39,7 +39,7 @@ class Holding:
         self.fitness = Fitness(context, spec, balancer.reconsider)
         self.uplink = Uplink(context, bag, self.states, link)
         self.claimant = Claimant(context, self.states, self.view.leases, self.run_times, self.uplink)
-        self.queue = TaskQueue(self.states, self.view, self.run_times, self.uplink, balancer.reconsider)
+        self.queue = TaskQueue(self.states, self.view, self.run_times, balancer.reconsider)
         self.picker = Picker(context, self.queue, self.view, self.fitness, self.run_times, self.affinity)
         self._context = context
         self._keepership = route.keepership

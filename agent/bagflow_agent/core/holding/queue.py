@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.holding.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
-from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
+from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.affinity import weighs_on_placement
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.shared.entries import blobs_of
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Task
+from bagflow_proto.v1.bag_pb2 import Task
 
 # A check reads at most so many queued tasks for each transition since the last that read them.
 CHECKED_PER_TRANSITION = 16
@@ -21,16 +20,13 @@ CHECKED_PER_TRANSITION = 16
 class TaskQueue:
     """Holds only tasks that the keeper still wants. Whoever takes tasks out applies their next event."""
 
-    def __init__(
-        self, states: TaskStates, view: BagView, run_times: RunTimes, uplink: Uplink, changed: Callable[[], None]
-    ) -> None:
+    def __init__(self, states: TaskStates, view: BagView, run_times: RunTimes, changed: Callable[[], None]) -> None:
         self.tasks: list[Task] = []  # in task order or longest first; starts take from the front
         self.has_inputs = False  # of single tasks
         self.has_large_inputs = weighs_on_placement(blobs_of(spec=view.spec))
         self._states = states
         self._view = view
         self._run_times = run_times
-        self._uplink = uplink
         self._changed = changed
         self._checked_revision = 0
 
@@ -39,8 +35,8 @@ class TaskQueue:
             return
         numbers, view = [task.number for task in tasks], self._view
         self._states.apply(source, Event.ARRIVE if source is State.ABSENT else Event.REQUEUE, numbers)
-        if view.maybe_over or view.withdrawn:
-            tasks = self._still_wanted(tasks, BitMap(numbers) & (view.maybe_over | view.withdrawn))
+        if view.maybe_over:
+            tasks = self._still_wanted(tasks, BitMap(numbers) & view.maybe_over)
         self._changed()
         if tasks:
             view.leases.note_arrival(tasks)
@@ -72,14 +68,14 @@ class TaskQueue:
     def prune(self) -> None:
         """Looks only at the tasks of which beacons have brought news, and no further back than the last of those."""
         queued = self._states.tasks_in(State.QUEUED)
-        doubted = queued & (self._view.take_changed() | self._view.withdrawn)
+        to_judge = queued & self._view.take_changed()
         if queued.intersect(self._view.maybe_over):
             self._changed()
-        end, unseen = 0, self._states.count(State.QUEUED, doubted)
+        end, unseen = 0, self._states.count(State.QUEUED, to_judge)
         while unseen:
-            unseen -= self.tasks[end].number in doubted
+            unseen -= self.tasks[end].number in to_judge
             end += 1
-        self.tasks[:end] = self._still_wanted(self.tasks[:end], doubted)
+        self.tasks[:end] = self._still_wanted(self.tasks[:end], to_judge)
 
     def check_invariants(self) -> None:
         states, view = self._states, self._view
@@ -87,23 +83,15 @@ class TaskQueue:
         if is_miscounted or len(self.tasks) <= CHECKED_PER_TRANSITION * (states.revision - self._checked_revision):
             self._checked_revision = states.revision
             states.check_against([(State.QUEUED, [task.number for task in self.tasks])], [State.QUEUED])
-            queued, bag = states.tasks_in(State.QUEUED), view.spec.id
-            ensure_none(queued & view.withdrawn, "it is withdrawn, and still queued", bag)
-            if judged := (queued & view.maybe_over) - view.changed:
+            if judged := (states.tasks_in(State.QUEUED) & view.maybe_over) - view.changed:
                 for task in (task for task in self.tasks if task.number in judged):
-                    ensure(not view.is_unwanted(task), "it is over, and still queued", bag, task.number)
+                    ensure(not view.is_unwanted(task), "it is over, and still queued", view.spec.id, task.number)
 
-    def _still_wanted(self, tasks: list[Task], doubted: BitMap) -> list[Task]:
-        if not doubted:
+    def _still_wanted(self, tasks: list[Task], to_judge: BitMap) -> list[Task]:
+        if not to_judge:
             return tasks
-        wanted, withdrawn, unwanted = list[Task](), list[Task](), []
+        wanted, unwanted = list[Task](), list[Task]()
         for task in tasks:
-            if task.number not in doubted:
-                wanted.append(task)
-            elif self._view.is_unwanted(task):
-                unwanted.append(task.number)
-            else:
-                (withdrawn if task.number in self._view.withdrawn else wanted).append(task)
-        self._states.apply(State.QUEUED, Event.DROP, unwanted)
-        self._uplink.add_verdicts(withdrawn, State.QUEUED, TASK_STATE_CANCELLED)
+            (unwanted if task.number in to_judge and self._view.is_unwanted(task) else wanted).append(task)
+        self._states.apply(State.QUEUED, Event.DROP, [task.number for task in unwanted])
         return wanted

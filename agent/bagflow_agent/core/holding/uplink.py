@@ -131,8 +131,8 @@ class Uplink:
             self._progress_at, self._resend_s = self._context.now, FIRST_RESEND_S
             self._resend(sent_before=newest_settled_at - FIRST_RESEND_S)
 
-    def withdraw(self, tasks: BitMap) -> None:
-        """Neither send nor claim these any more."""
+    def discard(self, tasks: BitMap) -> None:
+        """Gives up these tasks' results, which are then neither sent nor claimed."""
         self._states.apply(State.FINISHED, Event.DROP, [result.task for result in self._unsent if result.task in tasks])
         self._unsent = [result for result in self._unsent if result.task not in tasks]
         self.settle(tasks, None, Event.DROP)

@@ -27,7 +27,6 @@ class BagView:
         self.unreleased = 0
         self.awaits_grantor = False
         self.obstacle = ""  # why the keeper gives no leases
-        self.withdrawn = BitMap()
         self.maybe_over = BitMap()  # `is_over` holds for no other task
         self.changed = BitMap()  # the tasks for which `is_unwanted` may have changed since `take_changed`
         self._context = context
@@ -55,7 +54,7 @@ class BagView:
         self.maybe_over = BitMap.union(settled, self.leases.issues.tasks, *(tasks for _, tasks in reopened))
         self.changed |= settled - self._settled if reopened == self._reopened else self.maybe_over
         self.round = max((number for number, _ in reopened), default=0)
-        self._settled, self._reopened, self.withdrawn = settled, reopened, unpack(progress.withdrawn)
+        self._settled, self._reopened = settled, reopened
 
     def learn_issues(self, progress: Progress) -> None:
         self.leases.learn_issues(progress)

@@ -52,8 +52,7 @@ class Beacons:
     def became_safe(self, head: Head, size_bytes: int) -> None:
         """Holders wait for a beacon to stop tasks, and to free the results that they retain."""
         self._settled_bytes += size_bytes
-        is_urgent = head.cancelled or head.withdrawn or head.HasField("retry")
-        if is_urgent or self._settled_bytes > self._context.tuning.batch_bytes:
+        if head.cancelled or head.HasField("retry") or self._settled_bytes > self._context.tuning.batch_bytes:
             self.hurry()
 
     def is_due(self, is_active: bool) -> bool:
@@ -76,7 +75,6 @@ class Beacons:
                 settled=pack(safe_state.finished),
                 retries=safe_state.retries(),
                 unreleased=max(0, len(self._window.waiting) - self._context.tuning.window_tasks),
-                withdrawn=pack(safe_state.marks["withdrawn"] - safe_state.finished),
                 awaits_grantor=state.awaits_grantor(self._context.me),
             )
             self._forecaster.tell(progress)

@@ -85,9 +85,7 @@ class ClientRequests:
             tasks = unpack(cancel.tasks) & state.unfinished if cancel.tasks else state.unfinished
         except ValueError:
             raise Refused("the tasks to cancel are not a valid set") from None
-        if cancel.unstarted_only:
-            self._write(Head(withdrawn=pack(tasks), cancelled=pack(tasks & self._window.waiting)))
-        elif state.active:
+        if state.active:
             self._write(Head(cancelled=pack(tasks), stopped=not cancel.tasks))
 
     def retry(self, retry: Retry) -> None:

@@ -13,7 +13,7 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Result, Retry, Seal, TaskState
 
 # Sets in a head that count only until a later round reopens their tasks.
-ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone", "withdrawn")
+ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone")
 _ENDINGS = {
     "failed": bag_pb2.TASK_STATE_FAILED,
     "lost": bag_pb2.TASK_STATE_LOST,

@@ -99,7 +99,7 @@ class Workload:
             results = holding.uplink.results()
             tasks = BitMap([it.task for it in results if any(b.digest in digests for b in blobs_of(results=[it]))])
             if tasks:
-                holding.uplink.withdraw(tasks)
+                holding.uplink.discard(tasks)
                 text = f"bag {bag}: gave up {len(tasks)} of its results, whose output is damaged or gone from the disk"
                 self._context.outbox.ask(Notice(text))
 

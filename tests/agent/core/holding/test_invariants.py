@@ -29,6 +29,11 @@ def holder():
     return holder
 
 
+def settle_unnoticed(holder):
+    holder.holding.view.maybe_over.add(4)
+    holder.holding.view._settled.add(4)
+
+
 def lose_run(holder, number):
     run = holder.workload.runs.unfinished.pop(number)
     del holder.workload.runs.seated[run.number]
@@ -63,7 +68,7 @@ def test_a_container_must_agree_with_the_states(holder, corrupt, task, problem, 
         (lambda it: it.holding.usage.ended(), "its runs are miscounted"),
         (lambda it: it.workload.runs._awaiting_permit.clear(), "the permits awaited are not those of the runs"),
         (lambda it: setattr(it.workload.runs.seated[2].batch.tasks[2], "suspicion", 1), "it runs without a permit"),
-        (lambda it: it.holding.view.withdrawn.add(4), "it is withdrawn, and still queued"),
+        (settle_unnoticed, "it is over, and still queued"),
     ],
 )
 def test_slots_and_permits_must_agree_with_the_runs(holder, corrupt, problem):

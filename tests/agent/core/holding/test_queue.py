@@ -5,7 +5,7 @@ import pytest
 from agent.core.holder import BAG, PEER, Holder, tasks
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.shared.timing import LEASE_S, RESEND_S
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, Retry, Task
+from bagflow_proto.v1.bag_pb2 import Retry, Task
 from bagflow_proto.v1.peer_pb2 import Handover, Issue, Progress
 from bagflow_proto.v1.scheduling_pb2 import Move
 
@@ -26,11 +26,10 @@ def give_all(holder):
     holder.step()
 
 
-def test_a_beacon_drops_what_is_over_and_cancels_what_is_withdrawn(holder):
+def test_a_beacon_drops_what_is_over(holder):
     holder.release(1, 2, 3, 4)
-    holder.beacon(settled=tasks(1), withdrawn=tasks(2), issues=[Issue(issue=5, tasks=tasks(3))])
-    assert queued(holder) == [4]
-    assert [(result.task, result.state) for result in holder.results()] == [(2, TASK_STATE_CANCELLED)]
+    holder.beacon(settled=tasks(1), issues=[Issue(issue=5, tasks=tasks(3))])
+    assert queued(holder) == [2, 4] and not holder.results()
 
 
 def test_a_retried_task_that_overtakes_the_news_of_its_round_is_kept(holder):

@@ -139,8 +139,8 @@ class Commands:
         """The client says that it lives."""
         self._touch(name).keeper.touch(30, self._mesh.now)
 
-    def cancel(self, name, *tasks, unstarted_only=False):
-        cancel = Cancel(tasks=pack(BitMap(map(int, tasks))), unstarted_only=unstarted_only)
+    def cancel(self, name, *tasks):
+        cancel = Cancel(tasks=pack(BitMap(map(int, tasks))))
         self._agents[name].request("cancellation", lambda keeper, now: keeper.cancel(cancel, now))
 
     def retry(self, name):
