@@ -49,9 +49,8 @@ def check_spec(spec: BagSpec) -> None:
 
 def _check_tasks(tasks: Iterable[Task]) -> None:
     for task in tasks:
-        if not 0 < task.number <= MAX_TASKS_PER_BAG or task.failures >= MAX_COUNTER or task.suspicion >= MAX_COUNTER:
+        if not 0 < task.number <= MAX_TASKS_PER_BAG or max(task.failures, task.suspicion, task.starts) >= MAX_COUNTER:
             raise ValueError("a task's numbers are out of range")
-        require(task.starts < MAX_COUNTER, "a task's numbers are out of range")
 
 
 def _check_activity(activity: Activity) -> None:

@@ -205,7 +205,7 @@ class Node:
 
     def tasks_read(self, bag: str, tasks: Sequence[Task]) -> None:
         if (keeper := self.keeper(bag)) is not None:
-            keeper.tasks_read(tasks)
+            keeper.window.tasks_read(tasks)
 
     def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
         self._stored_bags.entries_read(bag, peer, entries)

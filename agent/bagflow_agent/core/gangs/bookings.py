@@ -13,7 +13,7 @@ from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.holding.starting.turns import Ready
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import Running, reserve
-from bagflow_agent.core.resources.slots import Room, Seat, room_of
+from bagflow_agent.core.resources.slots import Room, Seat
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Result, Task
@@ -28,7 +28,7 @@ class Booking:
     order: Order  # the latest
     coordinator: int
     since: float
-    follows_start_at: float  # when ranks had last started here before it was made
+    follows_start_at: float  # the last start of ranks here before this reservation was made
     room: Room = field(init=False)
     heard_at: float = 0.0
     ordered_at: float = -NEVER  # unlike `heard_at`, never moved on by a stall
@@ -36,7 +36,7 @@ class Booking:
     seats: list[Seat] = field(default_factory=list)
     seated_at: float = 0.0
     task: Task | None = None  # set once it has started
-    runs: dict[int, int] = field(default_factory=dict)  # the rank of each that has not ended
+    runs: dict[int, int] = field(default_factory=dict)  # the rank of each run that has not ended
     results: dict[int, Result] = field(default_factory=dict)  # by rank
     is_stopped: bool = False
     is_interrupted: bool = False
@@ -44,7 +44,7 @@ class Booking:
     told: tuple[int, bool, bool] | None = None  # None if the coordinator is owed an answer
 
     def __post_init__(self) -> None:
-        self.room = Room(*(amount * len(self.order.ranks) for amount in room_of(self.holding.spec.needs)))
+        self.room = Room(*(amount * len(self.order.ranks) for amount in self.holding.room))
 
     @property
     def place(self) -> tuple[int, int, int]:
@@ -70,7 +70,7 @@ class Bookings:
         self._unserved_since: dict[str, float] = {}
 
     @property
-    def has_suspect(self) -> bool:
+    def has_lone_suspect(self) -> bool:
         return any(booking.order.alone for booking in self.all.values() if booking.seats)
 
     @property
@@ -96,7 +96,7 @@ class Bookings:
         return max((running.left_s for running in everything), default=0.0)
 
     def seat(self, booking: Booking) -> None:
-        booking.seats = [self._runs.slots.take(booking.holding.spec.needs) for _ in booking.order.ranks]
+        booking.seats = [self._runs.slots.take(booking.holding.room) for _ in booking.order.ranks]
         booking.seated_at = self._context.now
 
     def add(self, booking: Booking) -> None:
@@ -128,9 +128,7 @@ class Bookings:
                 continue
             gap_s = min(booking.start_at for booking in ahead) - self._context.now
             for at in (position, holding.picker.next_start_within(gap_s, position)):
-                if self._spare(ahead, holding.run_times.guess(holding.queue.tasks[at])).holds(
-                    room_of(holding.spec.needs)
-                ):
+                if self._spare(ahead, holding.run_times.guess(holding.queue.tasks[at])).holds(holding.room):
                     passing.append((holding, at))
                     break
         return passing
@@ -141,7 +139,7 @@ class Bookings:
         blocked = self._runs.blocked
         if blocked is not None and self._goes_before(blocked, booking):
             return False
-        if booking.order.alone and (self.has_suspect or self._runs.suspect_is_running):
+        if booking.order.alone and (self.has_lone_suspect or self._runs.has_lone_suspect):
             return False
         return self._spare(self._ahead_of(booking), booking.guess).holds(booking.room)
 
@@ -170,7 +168,7 @@ class Bookings:
         own = [booking.place for booking in waiting if (booking.holding, booking.coordinator) == (holding, coordinator)]
         place = min(own, default=(-holding.spec.priority, NEVER, 0))
         spare = self._spare((booking for booking in waiting if booking.place < place), holding.run_times.guess(Task()))
-        return max(0, min(has // need for has, need in zip(spare, room_of(holding.spec.needs), strict=True) if need))
+        return max(0, min(has // need for has, need in zip(spare, holding.room, strict=True) if need))
 
     def _ahead_of(self, booking: Booking) -> list[Booking]:
         return [other for other in self.waiting() if other.place < booking.place]

@@ -39,7 +39,7 @@ class GangMember:
     @property
     def wake_at(self) -> float:
         leased = (booking for booking in self.bookings.all.values() if not booking.is_dropped)
-        return min(map(self._forsaken_at, leased), default=NEVER)
+        return min(map(self._expires_at, leased), default=NEVER)
 
     def capacity(self, holding: Holding) -> int:
         life_s = self._context.life_s
@@ -123,8 +123,8 @@ class GangMember:
     def expire(self) -> None:
         for booking in [booking for booking in self.bookings.all.values() if not booking.is_dropped]:
             is_over = self._holdings.get(booking.holding.bag) is not booking.holding
-            is_forsaken = self._forsaken_at(booking) <= self._context.now
-            if is_over or is_forsaken or not (booking.seats or self._can_keep(booking)):
+            has_expired = self._expires_at(booking) <= self._context.now
+            if is_over or has_expired or not (booking.seats or self._can_keep(booking)):
                 self._drop(booking)
 
     def seat(self) -> None:
@@ -157,8 +157,8 @@ class GangMember:
             runs.update(dict.fromkeys(booking.runs, id(booking)))
         ensure(runs == {run: id(booking) for run, booking in self._by_run.items()}, "a rank's run has no reservation")
 
-    def _forsaken_at(self, booking: Booking) -> float:
-        """Running ranks are paused by then, and wait as long as the keeper waits for a silent leader."""
+    def _expires_at(self, booking: Booking) -> float:
+        """A silent coordinator is given up after a lease. Started ranks pause, and wait as long as the keeper does."""
         if booking.task is None or self._context.reach.seems_dead(booking.coordinator, self._context.now):
             return booking.heard_at + LEASE_S
         age_s = booking.heard_at - booking.seated_at

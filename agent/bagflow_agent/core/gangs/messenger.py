@@ -15,7 +15,7 @@ from bagflow_proto.v1.peer_pb2 import Letter
 
 # Queries and orders are repeated this often.
 REPEAT_S = 1.0
-# The latest so many ids of queries and gangs cover far more than a late message can name.
+# An agent remembers this many ids of queries and of gangs, far more than can pass while a message is late.
 REMEMBERED_IDS = 4096
 
 

@@ -19,7 +19,7 @@ from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.gang_pb2 import MemberStatus, Order, RoomQuery, Vacancy
 
-# So many tasks are placed at once.
+# A planner places at most this many tasks at once.
 LOOKAHEAD = 16
 # News of room comes in bursts, which share one plan.
 PLAN_GAP_S = 0.01
@@ -28,7 +28,7 @@ START_SLACK_S = 0.5
 # A reservation that moves lets others pass it. So it waits this long before its first move, twice as long before
 # the next, and so on: in the end it stays for long enough to start.
 FIRST_MOVE_S = 0.1
-# A longer guess counts as none.
+# A guess of a longer run time counts as no guess.
 MAX_RUN_S = 1e9
 
 

@@ -15,11 +15,11 @@ from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
-from bagflow_agent.core.resources.slots import Usage
+from bagflow_agent.core.resources.slots import Usage, room_of
 from bagflow_agent.core.routing.routes import Route
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, BagSpec
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED
 
 
 class Holding:
@@ -28,6 +28,7 @@ class Holding:
     def __init__(self, context: Context, route: Route, link: KeeperLink, adverts: Adverts) -> None:
         bag, spec = route.beacon.bag, route.beacon.progress.spec
         self.bag = bag
+        self.spec, self.room = spec, room_of(spec.needs)  # a retry may change both
         self.has_ranks = spec.HasField("ranks")
         self.states = TaskStates(context, bag)
         self.view = BagView(context, route)
@@ -45,10 +46,6 @@ class Holding:
         self._keepership = route.keepership
 
     @property
-    def spec(self) -> BagSpec:
-        return self.view.spec
-
-    @property
     def may_start(self) -> bool:
         return not (self.view.awaits_grantor or self.uplink.is_full)
 
@@ -62,6 +59,7 @@ class Holding:
     def follow(self, route: Route) -> None:
         view, last_round = self.view, self.view.round
         view.follow(route, self.directory.follow(route.beacon))
+        self.spec, self.room = view.spec, room_of(view.spec.needs)
         self.fitness.follow(view.spec, is_retried=view.round > last_round)
         self.uplink.settle(view.maybe_over, view.is_over if view.round or view.leases.issues.tasks else None)
         if route.keepership != self._keepership:
@@ -75,10 +73,10 @@ class Holding:
         if self.fitness.declined:
             self.picker.review_decline()
 
-    def next_start(self, suspect_is_running: bool) -> int | None:
+    def next_start(self, has_lone_suspect: bool) -> int | None:
         """The position in the queue of the task that may start now."""
         if self.queue.tasks and self.usage.running < self.fitness.slots and self.may_start:
-            return self.picker.next_start(suspect_is_running)
+            return self.picker.next_start(has_lone_suspect)
         return None
 
     def directory_checked(self, is_shared: bool) -> None:

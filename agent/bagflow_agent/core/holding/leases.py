@@ -11,16 +11,16 @@ from bagflow_agent.core.shared.entries import numbers_of
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import BagSpec, Task
-from bagflow_proto.v1.peer_pb2 import Assurance, PermitReply, Progress
+from bagflow_proto.v1.peer_pb2 import Assurance, PermitReply
 
 # A lease ends this much sooner here than at the keeper: for a beacon's quickest trip, and to pause the processes.
 MARGIN_S = 0.5
-# The keeper's clock is compared with this agent's over so long, which outlasts any wait in a link's buffer.
+# The keeper's clock is compared with this agent's over this long, which outlasts any wait in a link's buffer.
 CLOCK_MEMORY_S = 2 * LEASE_S
 
 
 @dataclass(slots=True)
-class _Assured:
+class _Lease:
     """One beacon's lease, which covers all tasks but the doubted."""
 
     until: float
@@ -35,20 +35,13 @@ class HeldLeases:
         self.issues = Issues()
         self.reissued = BitMap()  # the tasks that came here to await a permit, and have not had it here
         self._are_needed = needs_leases(spec)
-        self._recent: deque[_Assured] = deque()  # newest first
+        self._recent: deque[_Lease] = deque()  # newest first
         self._keeper = 0
         self._offsets: deque[tuple[float, float]] = deque()  # the keeper's time, and how far ahead ours then was
 
-    def follow(self, keeper: int, progress: Progress, settled: BitMap, is_assured: bool, now: float) -> None:
-        if is_assured:
-            self._hear(keeper, progress.assurance, now)
-        self.learn_issues(progress)
+    def forget(self, settled: BitMap) -> None:
         self.issues.forget(settled)
         self.reissued -= settled
-
-    def learn_issues(self, progress: Progress) -> None:
-        for issue in progress.issues:
-            self.issues.add(issue.issue, unpack(issue.tasks))
 
     def note_arrival(self, tasks: Sequence[Task]) -> None:
         if self.reissued:
@@ -69,9 +62,9 @@ class HeldLeases:
         """A task that awaits its permit, or got it after a beacon was sent, is covered by the permit."""
         if not self._are_needed:
             return NEVER
-        for assured in () if self.is_superseded(task) else self._recent:
-            if task.number not in assured.doubted or task.reissued or task.issue > assured.issue:
-                return assured.until
+        for lease in () if self.issues.tasks and self.is_superseded(task) else self._recent:
+            if task.number not in lease.doubted or task.reissued or task.issue > lease.issue:
+                return lease.until
         return -NEVER
 
     @property
@@ -79,7 +72,7 @@ class HeldLeases:
         """Without faults, all of a bag's tasks here have the same lease."""
         return self._are_needed and (not self._recent or bool(self._recent[0].doubted) or bool(self.issues.tasks))
 
-    def _hear(self, keeper: int, assurance: Assurance, now: float) -> None:
+    def hear(self, keeper: int, assurance: Assurance, now: float) -> None:
         """A lease counts from when its beacon was sent, since one that waited for a frozen agent is old."""
         offsets, sent_s = self._offsets, assurance.sent_s
         if keeper != self._keeper:
@@ -93,4 +86,4 @@ class HeldLeases:
         while self._recent and self._recent[-1].until <= now:
             self._recent.pop()
         until = sent_s + offsets[0][1] + LEASE_S - MARGIN_S
-        self._recent.appendleft(_Assured(until, unpack(assurance.doubted), assurance.issue))
+        self._recent.appendleft(_Lease(until, unpack(assurance.doubted), assurance.issue))

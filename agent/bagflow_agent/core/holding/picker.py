@@ -16,7 +16,7 @@ from bagflow_agent.core.shared.entries import numbers_of
 from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_proto.v1.bag_pb2 import Task
 
-# The search for a task that fits before a deadline looks at so many, spread over the queue.
+# The search for a task that fits before a deadline looks at this many tasks, spread over the queue.
 MAX_TRIED = 32
 # A task starts only with this much of a lease left.
 MIN_LEASE_S = 0.25
@@ -44,10 +44,10 @@ class Picker:
         self._affinity = affinity
         self._prefetched = BitMap()
 
-    def next_start(self, suspect_is_running: bool) -> int | None:
+    def next_start(self, has_lone_suspect: bool) -> int | None:
         """The position of the task that may start now. Declines the bag if its tasks would end too late here."""
         tasks, run_times, now, life_s = self._queue.tasks, self._run_times, self._context.now, self._context.life_s
-        position = self._first_within(life_s)
+        position = 0 if life_s == NEVER else self._first_within(life_s)
         if position is None:
             guess = run_times.guess(tasks[-1])
             assert guess is not None
@@ -64,7 +64,7 @@ class Picker:
             tried = enumerate(tasks[position : position + MAX_TRIED], position)
             ready = (at for at, task in tried if self._has_lease(task) and not self._affinity.is_far(task))
             position = next(ready, position)
-        if suspect_is_running:
+        if has_lone_suspect:
             others = (at for at, task in enumerate(tasks) if task.suspicion < SUSPECT_ALONE)
             position = next((at for at in others if ends_within(run_times.guess(tasks[at]), life_s)), -1)
         return position if position >= 0 and self._has_lease(tasks[position]) else None

@@ -13,7 +13,7 @@ from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_proto.v1.bag_pb2 import Task
 
-# A check reads at most so many queued tasks for each transition since the last that read them.
+# A check reads at most this many queued tasks for each transition since the queue was last read.
 CHECKED_PER_TRANSITION = 16
 
 
@@ -22,7 +22,7 @@ class TaskQueue:
 
     def __init__(self, states: TaskStates, view: BagView, run_times: RunTimes, changed: Callable[[], None]) -> None:
         self.tasks: list[Task] = []  # in task order or longest first; starts take from the front
-        self.has_inputs = False  # of single tasks
+        self.has_inputs = False  # whether any task has had inputs beside the bag's
         self.has_large_inputs = weighs_on_placement(blobs_of(spec=view.spec))
         self._states = states
         self._view = view

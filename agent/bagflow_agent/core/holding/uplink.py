@@ -45,6 +45,7 @@ class Uplink:
         self._unsent: list[Result] = []
         self._retained: list[_SentResults] = []
         self._retained_bytes = 0
+        self._max_bytes = context.tuning.retained_batches * context.tuning.batch_bytes
         self._outgoing: list[tuple[Sequence[Result], int]] = []
         self._outgoing_bytes = 0
         self._claims, self._reissued = BitMap(), BitMap()
@@ -56,7 +57,7 @@ class Uplink:
 
     @property
     def is_full(self) -> bool:
-        return self._retained_bytes > self._context.tuning.retained_bytes
+        return self._retained_bytes > self._max_bytes
 
     @property
     def is_empty(self) -> bool:
@@ -101,7 +102,7 @@ class Uplink:
 
     def relay(self, report: Report) -> None:
         self.claim(unpack(report.claimed), unpack(report.reissued), report.activities, report.gone)
-        if report.results and self._outgoing_bytes < self._context.tuning.retained_bytes:
+        if report.results and self._outgoing_bytes < self._max_bytes:
             self._queue(report.results, report.ByteSize())
 
     def settle(

@@ -49,16 +49,20 @@ class BagView:
         self.awaits_grantor = progress.awaits_grantor
         self.obstacle = CUT_OFF if progress.is_cut_off else progress.barred
         settled, reopened = unpack(progress.settled), [(it.round, unpack(it.tasks)) for it in progress.retries]
-        self.leases.follow(route.beacon.keeper, progress, settled, is_assured, self._context.now)
-        self._note_issues(progress)
+        if is_assured:
+            self.leases.hear(route.beacon.keeper, progress.assurance, self._context.now)
+        self.learn_issues(progress)
+        self.leases.forget(settled)
         self.maybe_over = BitMap.union(settled, self.leases.issues.tasks, *(tasks for _, tasks in reopened))
         self.changed |= settled - self._settled if reopened == self._reopened else self.maybe_over
         self.round = max((number for number, _ in reopened), default=0)
         self._settled, self._reopened = settled, reopened
 
     def learn_issues(self, progress: Progress) -> None:
-        self.leases.learn_issues(progress)
-        self._note_issues(progress)
+        known, self._issues = self._issues, {issue.issue: unpack(issue.tasks) for issue in progress.issues}
+        for issue, tasks in self._issues.items():
+            self.leases.issues.add(issue, tasks)
+            self.changed |= tasks - known[issue] if issue in known else tasks
 
     def take_changed(self) -> BitMap:
         changed, self.changed = self.changed, BitMap()
@@ -75,8 +79,3 @@ class BagView:
         if task_round > self.round:
             return False
         return task in self._settled or any(number > task_round and task in tasks for number, tasks in self._reopened)
-
-    def _note_issues(self, progress: Progress) -> None:
-        known, self._issues = self._issues, {issue.issue: unpack(issue.tasks) for issue in progress.issues}
-        for issue, tasks in self._issues.items():
-            self.changed |= tasks - known[issue] if issue in known else tasks

@@ -19,11 +19,11 @@ from bagflow_proto.v1.peer_pb2 import Progress
 
 # Importing numpy takes about 0.1 s, which a bag that ends sooner than this would not win back.
 WORTH_FITTING_S = 2.0
-# Up to so many samples, a new forecast does not wait for the next regular beacon.
+# Up to this many samples, a new forecast does not wait for the next regular beacon.
 EAGER_SAMPLES = 128
-# The work that is left is judged from at most so many of the unfinished tasks.
+# The work that is left is judged from at most this many of the unfinished tasks.
 SAMPLED_TASKS = 256
-# Without samples, the rate of finishing is taken over so many beacons.
+# Without samples, the rate of finishing is taken over this many beacons.
 RATE_BEACONS = 8
 MAX_ETA_S = 1e9
 _GOLDEN = (math.sqrt(5) - 1) / 2

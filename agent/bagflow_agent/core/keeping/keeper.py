@@ -193,18 +193,11 @@ class Keeper:
         return self._requests.has_client
 
     @property
-    def has_copies(self) -> bool:
-        return bool(self.copies.chosen())
-
-    @property
     def has_resigned(self) -> bool:
         return self._succession.has_resigned
 
     def unwritten_results(self) -> list[Result]:
         return self._results.all()
-
-    def tasks_read(self, tasks: Sequence[Task]) -> None:
-        self.window.tasks_read(tasks)
 
     def fetched(self, ticket: int, ok: bool) -> None:
         self._results.fetched(ticket, ok)

@@ -83,10 +83,10 @@ class TaskStates:
         target = TRANSITIONS[source].get(event)
         if target is None:
             self._refuse(f"the event {event} is illegal in the state {source}", min(tasks, default=0))
-        if not tasks:
+        if not (count := len(tasks)):
             return target
         left, entered = self._tasks[source].layers, self._tasks[target].layers[0]
-        (task,) = tasks if len(tasks) == 1 else (0,)
+        (task,) = tasks if count == 1 else (0,)
         if task and task in left[0] and task not in entered and len(left) == 1 and target is not _ABSENT:
             # The usual case, of one task that is here once, needs no bitmap of its own.
             left[0].remove(task)

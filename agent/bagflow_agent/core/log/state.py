@@ -141,7 +141,7 @@ class BagState:
         if not 1 <= result.task <= self.total or result.task in self.finished or result.state not in SET_OF_ENDING:
             return False
         # A run with a later permit may be rewriting this run's files, and would be stopped half-way.
-        if result.issue < self.issues.of(result.task) and needs_leases(self.spec):
+        if self.issues.tasks and result.issue < self.issues.of(result.task) and needs_leases(self.spec):
             return False
         return result.state == bag_pb2.TASK_STATE_SUCCEEDED or not self.is_outdated(result.task, result.round)
 

@@ -38,13 +38,8 @@ class Seat:
     """What one running task occupies."""
 
     slot: int
-    cores: int
-    memory_bytes: int
+    room: Room
     gpus: list[int]
-
-    @property
-    def room(self) -> Room:
-        return Room(self.cores, self.memory_bytes, len(self.gpus))
 
 
 class Slots:
@@ -64,23 +59,23 @@ class Slots:
         return Room(self.free_cores, self._free_memory_bytes, len(self._free_gpus))
 
     def lend(self, cores: int) -> None:
-        """So many occupied cores are idle, and may be taken again. Fewer than before can leave less than none free."""
+        """This many occupied cores are idle, and may be taken again. Lending fewer can make `free_cores` negative."""
         self.free_cores += cores - self.lent_cores
         self.lent_cores = cores
 
-    def take(self, needs: Needs) -> Seat:
+    def take(self, room: Room) -> Seat:
         if not self._free_numbers:  # cores are lent
             self._highest_number += 1
             self._free_numbers.append(self._highest_number)
-        gpus = [heapq.heappop(self._free_gpus) for _ in range(needs.gpus)]
-        seat = Seat(heapq.heappop(self._free_numbers), cores_of(needs), needs.memory_bytes, gpus)
-        self.free_cores -= seat.cores
-        self._free_memory_bytes -= seat.memory_bytes
+        gpus = [heapq.heappop(self._free_gpus) for _ in range(room.gpus)] if room.gpus else []
+        seat = Seat(heapq.heappop(self._free_numbers), room, gpus)
+        self.free_cores -= room.cores
+        self._free_memory_bytes -= room.memory_bytes
         return seat
 
     def free(self, seat: Seat) -> None:
-        self.free_cores += seat.cores
-        self._free_memory_bytes += seat.memory_bytes
+        self.free_cores += seat.room.cores
+        self._free_memory_bytes += seat.room.memory_bytes
         heapq.heappush(self._free_numbers, seat.slot)
         for gpu in seat.gpus:
             heapq.heappush(self._free_gpus, gpu)

@@ -42,7 +42,7 @@ class Tuning:
     # A commit costs a round with the copies and the client, so commits of results keep this far apart.
     commit_gap_s: float = 0.2
     # The gap applies only while the bag's end is further off than this, and more than
-    # so many of its tasks are finished and as many unfinished. An ETA from fewer is unreliable.
+    # this many tasks are finished and as many unfinished. An ETA from fewer tasks is unreliable.
     far_from_end_s: float = 4.0
     far_from_end_tasks: int = 128
 
@@ -53,10 +53,6 @@ class Tuning:
     catalogue_size: int = 2 * MAX_BAGS
     # A keeper takes a repeat of an older request for a permit as a new request, which it can only refuse.
     remembered_permits: int = 65_536
-
-    @property
-    def retained_bytes(self) -> int:
-        return self.retained_batches * self.batch_bytes
 
 
 DEFAULT_TUNING = Tuning()

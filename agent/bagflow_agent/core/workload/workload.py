@@ -18,7 +18,6 @@ from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
-from bagflow_common.needs import cores_of
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Blob, Task
 from bagflow_proto.v1.client_pb2 import Share
@@ -56,7 +55,7 @@ class Workload:
         self._adverts = adverts
         self._link = KeeperLink(context, routes, keepers)
         self._revision = context.overlay.revision
-        self._shares: list[tuple[int, int]] = []
+        self._task_counts: list[tuple[int, int]] = []
         self._checked: dict[Holding, object] = {}
 
     @property
@@ -172,8 +171,8 @@ class Workload:
         else:
             gangs.step()
         # One bag's queue is part of every other's situation.
-        shares = [(h.usage.running, len(h.queue.tasks)) for h in holdings] if len(holdings) > 1 else []
-        changed, self._shares = shares != self._shares, shares
+        counts = [(h.usage.running, len(h.queue.tasks)) for h in holdings] if len(holdings) > 1 else []
+        changed, self._task_counts = counts != self._task_counts, counts
         if changed or self._revision != self._context.overlay.revision:
             self._revision = self._context.overlay.revision
             self.reconsider()
@@ -318,7 +317,7 @@ class Workload:
                 ages_s = [self._context.now - run.batch.since for run in self.runs.of(other) if not run.lends_cores]
                 task_s = max(other.balancer.task_s() or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue.tasks) if is_ahead else 0
-                core_s += (len(ages_s) + ahead) * task_s * cores_of(other.spec.needs)
+                core_s += (len(ages_s) + ahead) * task_s * other.room.cores
         return core_s / max(1, self._context.me.slots)
 
     def _drop(self, holding: Holding) -> None:

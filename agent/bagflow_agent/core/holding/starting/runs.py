@@ -12,7 +12,7 @@ from bagflow_agent.core.holding.starting.turns import Ready, in_turn
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.resources.backfill import Running, Waiting, next_start, reserve
-from bagflow_agent.core.resources.slots import Seat, Slots, room_of
+from bagflow_agent.core.resources.slots import Seat, Slots
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER, RESEND_S
 from bagflow_proto.v1.bag_pb2 import Task
@@ -45,7 +45,7 @@ class RankReservations(Protocol):
     """The ranks that hold or await this agent's slots."""
 
     @property
-    def has_suspect(self) -> bool: ...
+    def has_lone_suspect(self) -> bool: ...
     def running(self) -> list[Running]: ...
     def let_pass(self, ready: list[Ready]) -> list[Ready]: ...
 
@@ -59,7 +59,7 @@ class Runs:
         self.slots = Slots(context.me)
         self.wake_at = NEVER
         self.blocked: Holding | None = None  # first in turn, but waiting for room
-        self.suspect_is_running = False
+        self.has_lone_suspect = False
         self._context = context
         self._awaiting_permit: dict[int, Run] = {}  # by ticket
         self._blocked_at = 0.0
@@ -77,10 +77,10 @@ class Runs:
         if self._may_lend or self.slots.lent_cores or any(holding.usage.awaits_home for holding in holdings):
             self._may_lend = False
             idle = (run for run in self.seated.values() if run.lends_cores or run.holding.usage.awaits_home)
-            self.slots.lend(sum(run.seat.cores for run in idle))
+            self.slots.lend(sum(run.seat.room.cores for run in idle))
         while self.slots.free_cores > 0:
-            has_suspect = self.suspect_is_running or (ranks is not None and ranks.has_suspect)
-            ready = [(h, at) for h in holdings if (at := h.next_start(has_suspect)) is not None]
+            has_lone_suspect = self.has_lone_suspect or (ranks is not None and ranks.has_lone_suspect)
+            ready = [(h, at) for h in holdings if (at := h.next_start(has_lone_suspect)) is not None]
             if ranks is not None:
                 ready = ranks.let_pass(ready)
             if len(holdings) > 1:
@@ -91,7 +91,7 @@ class Runs:
                 self.blocked = None
                 break
             first, position = ready[0]
-            if self.slots.vacant.holds(room_of(first.spec.needs)):
+            if self.slots.vacant.holds(first.room):
                 self.blocked = None
                 self._seat(first, position)
                 continue
@@ -157,7 +157,7 @@ class Runs:
         ensure(self.seated.keys() <= self.unfinished.keys(), "a run that has ended keeps its slot")
         awaiting = {run.ticket for run in runs if run.batch.awaits_permit}
         ensure(awaiting == self._awaiting_permit.keys(), "the permits awaited are not those of the runs")
-        ensure(sum(run.batch.is_alone for run in runs) == self.suspect_is_running, "the lone suspects are miscounted")
+        ensure(sum(run.batch.is_alone for run in runs) == self.has_lone_suspect, "the lone suspects are miscounted")
         seated = Counter(run.holding for run in self.seated.values())
         for holding in holdings:
             ensure(
@@ -176,14 +176,12 @@ class Runs:
     def _backfill(self, ready: list[Ready], ranks: RankReservations | None) -> bool:
         """Starts one task that does not delay the first in turn, if there is such a task."""
         now, vacant = self._context.now, self.slots.vacant
-        if not any(vacant.holds(room_of(holding.spec.needs)) for holding, _ in ready):
+        if not any(vacant.holds(holding.room) for holding, _ in ready):
             return False
         running = [*(run.outlook(now) for run in self.seated.values()), *(ranks.running() if ranks else ())]
-        gap_s = reserve(room_of(ready[0][0].spec.needs), vacant, running).in_s
+        gap_s = reserve(ready[0][0].room, vacant, running).in_s
         offered = [(holding, holding.picker.next_start_within(gap_s, position)) for holding, position in ready]
-        waiting = [
-            Waiting(room_of(h.spec.needs), h.run_times.guess(h.queue.tasks[at]), h.spec.priority) for h, at in offered
-        ]
+        waiting = [Waiting(h.room, h.run_times.guess(h.queue.tasks[at]), h.spec.priority) for h, at in offered]
         chosen = next_start(waiting, vacant, running, now - self._blocked_at)
         if chosen is not None:
             self._seat(*offered[chosen])
@@ -192,9 +190,9 @@ class Runs:
     def _seat(self, holding: Holding, position: int) -> None:
         context, number = self._context, self.new_number()
         batch = Batch(context, holding, holding.picker.take_for_run(position), State.QUEUED)
-        run = Run(number, holding, batch, self.slots.take(holding.spec.needs))
+        run = Run(number, holding, batch, self.slots.take(holding.room))
         self.seated[number] = self.unfinished[number] = run
-        self.suspect_is_running |= batch.is_alone
+        self.has_lone_suspect |= batch.is_alone
         holding.usage.began(context.now)
         holding.balancer.reconsider()
         if batch.needs_permit:
@@ -214,12 +212,12 @@ class Runs:
     def _vacate(self, run: Run) -> None:
         if self.seated.pop(run.number, None) is not None:
             self.slots.free(run.seat)
-            run.holding.usage.ended(run.seat.cores * (self._context.now - run.batch.since))
+            run.holding.usage.ended(run.seat.room.cores * (self._context.now - run.batch.since))
 
     def _end(self, run: Run) -> None:
         self._vacate(run)
         del self.unfinished[run.number]
-        self.suspect_is_running &= not run.batch.is_alone
+        self.has_lone_suspect &= not run.batch.is_alone
         run.holding.balancer.reconsider()
         run.batch.close()
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_common.needs import cores_of
 
 # A bag, and the position in its queue of the task that would start.
 Ready = tuple[Holding, int]
@@ -30,6 +29,6 @@ def in_turn(ready: list[Ready], holdings: Collection[Holding]) -> list[Ready]:
     def turn(pair: Ready) -> tuple[int, bool, int, float]:
         spec, usage = pair[0].spec, pair[0].usage
         stands_back = usage.lead_core_s > 0 and pair[0].fitness.slots < rivals[spec.priority]
-        return -spec.priority, stands_back, usage.running * cores_of(spec.needs), usage.started_at
+        return -spec.priority, stands_back, usage.running * pair[0].room.cores, usage.started_at
 
     return sorted(ready, key=turn)
