@@ -164,7 +164,7 @@ class Node:
             else:
                 self._routes.receive_seek(peer, seek)
         for query in frame.room_queries:
-            workload.need_gangs().receive_query(query)
+            workload.wake_gangs().receive_query(query)
         for letter in frame.letters:
             if letter.path[-1] == self.me.id:
                 self._read(letter)
@@ -190,7 +190,7 @@ class Node:
         self._adverts.stocked(changes)
 
     def transferred(self, peer: int, size_bytes: int, seconds: float) -> None:
-        """Part of a blob came from this neighbour, or from BEYOND, and kept the link busy for so long."""
+        """Part of a blob came from this neighbour, or from BEYOND, and kept the link busy for this long."""
         self._adverts.transferred(peer, size_bytes, seconds)
 
     def is_forgotten(self, bag: str) -> bool:
@@ -238,7 +238,7 @@ class Node:
             self._workload.reconsider()
 
     def port_found(self, gang: int, port: int) -> None:
-        self._workload.need_gangs().port_found(gang, port)
+        self._workload.wake_gangs().port_found(gang, port)
 
     def create(self, spec: BagSpec, now: float) -> Keeper:
         self._advance(now)
@@ -390,7 +390,7 @@ class Node:
         elif letter.HasField("swap_reply"):
             self._stored_bags.proxy_replied(letter.bag, path_back, letter.swap_reply)
         elif letter.HasField("gang_message"):
-            self._workload.need_gangs().receive(letter)
+            self._workload.wake_gangs().receive(letter)
         elif letter.HasField("permit_reply"):
             self._workload.permitted(letter.permit_reply)
         elif (keeper := self.keeper(letter.bag)) is not None:

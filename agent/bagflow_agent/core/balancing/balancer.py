@@ -16,7 +16,7 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
 from bagflow_proto.v1.scheduling_pb2 import Load, Move
 
-# When a route is withdrawn, word of another may still be on its way. This many round trips are added.
+# When an offer ends, word of another offer may still be on its way. This many round trips are added.
 HOPELESS_AFTER_S = 0.5
 HOPELESS_AFTER_TRIPS = 8
 MIN_WAKE_S = 0.001
@@ -40,7 +40,7 @@ class Situation:
     running: int  # slots that the bag occupies here
     oldest_running_s: float
     slots: int  # how many of the bag's tasks can run here at once; 0 if unfit, paused, leaving or a pure relay
-    blame: str  # set if it tried and cannot run the bag
+    blame: str  # set if this agent tried and cannot run the bag
     other_work_s: float  # how long other bags of equal or higher priority would keep its slots busy
     speed: float
     load: float

@@ -50,12 +50,12 @@ class Contact:
         self._received = 0
         self._sent = 0
         self._transit: deque[Transit] = deque()
-        self._knows_run_time = False  # the neighbour has had a report with an estimate of it
+        self._knows_run_time = False  # the neighbour has had a report that estimates the run time
         self._told_at = -math.inf
         self._budget_at = -math.inf  # when the burst allowance is whole again
 
     def introduce(self, assumed: Offer, rtt_s: float, ask_for_s: float, now: float) -> None:
-        """The neighbour assumes this offer. It is itself taken for idle, after `ask_for_s` if it is asked first."""
+        """The neighbour assumes this offer of this agent, and counts as idle unless it reports within `ask_for_s`."""
         self.one_way_s, self.told = rtt_s / 2, [assumed]
         self.wants_report = ask_for_s > 0
         self.owes_report |= self.wants_report or not assumed.slots

@@ -21,8 +21,8 @@ class Offer:
     """What an agent could do for a bag, as seen from here."""
 
     path: tuple[int, ...]  # from the next hop to the agent; empty for this agent
-    slots: int  # 0 if it has a blame, or has not been heard from
-    held: float  # tasks ahead of one that is sent at `at`, when that arrives
+    slots: int  # 0 if the agent has a blame, or has not been heard from
+    held: float  # how many tasks a task that is sent at `at` finds there
     speed: float
     load: float
     blocked_s: float

@@ -1,7 +1,7 @@
 """The offers that an agent knows for one bag, and which of them it passes on.
 
 Offers spread as path vectors, so a route never loops. An agent that cannot run the bag passes on the
-best offers behind it. One that can, but is full, passes on only the nearest idle slots.
+best offers behind it. An agent that can, but is full, passes on only the nearest idle slots.
 """
 
 import math
@@ -18,7 +18,7 @@ from bagflow_proto.v1.scheduling_pb2 import Load
 
 # Twice the diameter of an overlay of a thousand agents.
 MAX_HOPS = 16
-# Idle slots further off than this are reached by way of nearer ones.
+# Idle slots further off than this are reached by way of nearer idle slots.
 MAX_IDLE_HOPS = 5
 RELAYED_OFFERS = 8
 IDLE_OFFERS = 2

@@ -84,7 +84,7 @@ class Bookings:
         return [seat for booking in self.all.values() for seat in booking.seats]
 
     def running(self) -> list[Running]:
-        return [self._outlook(booking) for booking in self.all.values() if booking.seats]
+        return [self._as_running(booking) for booking in self.all.values() if booking.seats]
 
     def core_s_ahead(self) -> float:
         """The work that stands in the way of ordinary tasks here."""
@@ -92,7 +92,7 @@ class Bookings:
         return reserved + sum(running.room.cores * running.left_s for running in self.running())
 
     def idle_in_s(self) -> float:
-        everything = [*self.running(), *(run.outlook(self._context.now) for run in self._runs.seated.values())]
+        everything = [*self.running(), *(run.as_running(self._context.now) for run in self._runs.seated.values())]
         return max((running.left_s for running in everything), default=0.0)
 
     def seat(self, booking: Booking) -> None:
@@ -144,16 +144,16 @@ class Bookings:
         return self._spare(self._ahead_of(booking), booking.guess).holds(booking.room)
 
     def ready_in_s(self, booking: Booking) -> float:
-        """What has passed the booking does not count, or tasks that overrun could put it off for ever."""
+        """Tasks that passed the booking do not count, or those that overrun could put off its start for ever."""
         free, running = self.vacant, []
         for run in self._runs.seated.values():
             if run.batch.since <= booking.since:
-                running.append(run.outlook(self._context.now))
+                running.append(run.as_running(self._context.now))
             else:
                 free = free.plus(run.seat.room)
         for other in self.all.values():
             if other.seats and (other.seated_at <= booking.since or other.place < booking.place):
-                running.append(self._outlook(other))
+                running.append(self._as_running(other))
             elif other.seats:
                 free = free.plus(other.room)
         for other in self._ahead_of(booking):
@@ -187,6 +187,6 @@ class Bookings:
             return holding.spec.priority > booking.holding.spec.priority
         return self._unserved_since.get(holding.bag, NEVER) < booking.follows_start_at
 
-    def _outlook(self, booking: Booking) -> Running:
+    def _as_running(self, booking: Booking) -> Running:
         age_s = self._context.now - booking.seated_at
         return Running(booking.room, age_s, booking.guess, booking.holding.spec.timeout_s)

@@ -108,7 +108,7 @@ class Gang:
             member.status = status
 
     def stalled(self) -> None:
-        """The silence was this agent's own, and what it heard before may no longer hold."""
+        """This agent was frozen, so the members are not to blame for the silence, and their answers may be outdated."""
         for member in self.members.values():
             member.heard_at = self._context.now
         if self.stage in (Order.STAGE_RESERVE, Order.STAGE_HOLD):

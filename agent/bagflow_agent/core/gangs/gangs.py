@@ -194,7 +194,7 @@ class Gangs:
             self._planners[bag].step()
 
     def _hand_on(self, queued: Mapping[str, Holding]) -> None:
-        """Any agent can plan, with or without slots."""
+        """Gives each queue to any neighbour, since planning needs no slots."""
         context = self._context
         if queued and context.overlay.neighbours and self._hand_on_at <= context.now:
             self._hand_on_at = context.now + HAND_ON_GAP_S

@@ -63,7 +63,7 @@ class Leader:
         self._is_interrupted = True
 
     def close(self) -> None:
-        """Members stop whatever still runs."""
+        """Disbands the gang, whose members then stop any ranks that still run."""
         if not self.is_done:
             if self.has_started:
                 self.holding.usage.ended()

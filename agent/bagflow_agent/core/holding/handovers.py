@@ -14,7 +14,7 @@ from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import Handover
 from bagflow_proto.v1.scheduling_pb2 import Move
 
-# A giver repeats only the hand-overs of its last lease, so these cover far more than can come twice.
+# A giver repeats only the hand-overs of its last lease, so a receiver remembers far more than can come twice.
 REMEMBERED_GIVERS = 256
 REMEMBERED_NUMBERS = 4096
 # A task remembers this many of the agents that passed it on.

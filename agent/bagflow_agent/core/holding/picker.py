@@ -99,7 +99,7 @@ class Picker:
         return self._queue.take(position, position + count)
 
     def take_for_permit(self) -> list[Task]:
-        """Further reissued tasks that will start so soon that they may as well share a permit."""
+        """Takes the further reissued tasks that will start soon enough to share the permit."""
         tasks, task_s = self._queue.tasks, self._run_times.mean_s()
         if not task_s or self._view.spec.at_most_once:
             return []

@@ -16,7 +16,7 @@ from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Result, Task, TaskState
 from bagflow_proto.v1.peer_pb2 import Activity, PermitRequest, Report
 
-# Only a beacon says that a result is safe, so allow for two.
+# Only a beacon says that a result is safe, so a result waits for two beacons before it is sent again.
 FIRST_RESEND_S = 2.5 * BEACON_S
 
 

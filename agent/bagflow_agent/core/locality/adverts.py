@@ -10,7 +10,7 @@ from dataclasses import replace
 from pyroaring import BitMap
 
 from bagflow_agent.core.locality import stock
-from bagflow_agent.core.locality.bandwidth import BEYOND, Bandwidth, guess, near_ones
+from bagflow_agent.core.locality.bandwidth import BEYOND, Bandwidth, guess, near_neighbours
 from bagflow_agent.core.locality.stock import Stock, key_of
 from bagflow_agent.core.shared.outbox import Outbox
 from bagflow_overlay.overlay import Overlay
@@ -86,7 +86,7 @@ class Adverts:
         self.revision += 1
         neighbours, mine = self._overlay.neighbours, self.mine
         rates = self._bandwidth.rates(neighbours)
-        near = near_ones(neighbours, rates)
+        near = near_neighbours(neighbours, rates)
         mine.near = BitMap.union(BitMap(), BitMap(), *(self.of(peer).own for peer in near))[:MAX_NEAR_KEYS]
         if near:
             mine.near_bytes_per_s = min(rates[peer] for peer in near)

@@ -52,7 +52,7 @@ def guess(rtt_s: float) -> float:
     return min(FASTEST_GUESS_BYTES_PER_S, WINDOW_BYTES / max(rtt_s, 1e-6))
 
 
-def near_ones(neighbours: Mapping[int, Neighbour], rates: Mapping[int, float]) -> list[int]:
+def near_neighbours(neighbours: Mapping[int, Neighbour], rates: Mapping[int, float]) -> list[int]:
     most_rtt_s = max(OTHER_SITE_RTT_S, NEAR_RTT_RATIO * min((it.rtt_s for it in neighbours.values()), default=0.0))
     close = [peer for peer, neighbour in neighbours.items() if neighbour.rtt_s <= most_rtt_s]
     return [peer for peer in close if rates[peer] * NEAR_BANDWIDTH_RATIO >= max(rates[other] for other in close)]

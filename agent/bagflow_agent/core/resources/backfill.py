@@ -11,8 +11,8 @@ from typing import NamedTuple
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.slots import Room
 
-# Nothing more may pass a task that has been first for so many times the age of the oldest running one.
-# However wrong the guesses, it then starts within one more run time.
+# Nothing more may pass a task that has been first for this many times the age of the oldest running task.
+# However wrong the guesses, the first task then starts within one more run time.
 PATIENCE = 3.0
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # Results are retained this long for a keeper that may come back.
 ORPHANED_S = 24 * 3600.0
-# The queue checks its own tasks, and nothing holds those that were delivered.
+# The states that `_check_holding` compares. The queue checks its own tasks, and no container has the delivered ones.
 _CONTAINED = [state for state in (*BEGUN, *HELD) if state not in (State.QUEUED, State.DELIVERED)]
 
 
@@ -70,7 +70,8 @@ class Workload:
             for h in self.holdings.values()
         )
 
-    def need_gangs(self) -> "Gangs":
+    def wake_gangs(self) -> "Gangs":
+        """Returns the part that deals with ranks, and has it take part in the next step."""
         if self.gangs is None:
             # Most agents never see ranks, and start sooner without the code that places them.
             from bagflow_agent.core.gangs.gangs import Gangs
@@ -85,7 +86,7 @@ class Workload:
             if news.lends_cores is not None:
                 self.reconsider()
         elif self.gangs is not None:
-            self.need_gangs().member.ran(news)
+            self.wake_gangs().member.ran(news)
 
     def permitted(self, reply: PermitReply) -> None:
         self.runs.permitted(reply)
@@ -115,7 +116,7 @@ class Workload:
         holding.follow(route)
         self.runs.review(holding)
         if holding.has_ranks:
-            self.need_gangs().heard(holding, route.beacon.progress)
+            self.wake_gangs().heard(holding, route.beacon.progress)
         if holding.claimant.is_claim_due:
             self.handovers.give_up_on_unlinked()
             holding.claimant.claim(self._oldest_s(holding))
@@ -146,7 +147,7 @@ class Workload:
         for run in list(self.runs.seated.values()):
             self.runs.stop(run)
         if self.gangs is not None and self.gangs.is_busy:
-            self.need_gangs().interrupt()
+            self.wake_gangs().interrupt()
 
     def report(self) -> None:
         for holding in self.holdings.values():

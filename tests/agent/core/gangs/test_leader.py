@@ -20,11 +20,11 @@ class Leading(Holder):
         ]
         self.delegation = Delegation(gang=GANG, task=Task(number=1, suspicion=suspicion), members=members)
         self.tell(delegation=self.delegation)
-        self.workload.need_gangs().port_found(GANG, 1000)
+        self.workload.wake_gangs().port_found(GANG, 1000)
         self.answer(MemberStatus.STATE_HELD)
 
     def tell(self, **content):
-        self.workload.need_gangs().receive(Letter(bag=BAG, path=[PEER, ME], gang_message=GangMessage(**content)))
+        self.workload.wake_gangs().receive(Letter(bag=BAG, path=[PEER, ME], gang_message=GangMessage(**content)))
         self.step()
 
     def answer(self, state, result=None):

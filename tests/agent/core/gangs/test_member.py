@@ -18,7 +18,7 @@ def holder():
 
 
 def tell(holder, **content):
-    holder.workload.need_gangs().receive(Letter(bag=BAG, path=[PEER, ME], gang_message=GangMessage(**content)))
+    holder.workload.wake_gangs().receive(Letter(bag=BAG, path=[PEER, ME], gang_message=GangMessage(**content)))
     holder.step()
 
 

@@ -15,7 +15,7 @@ class OneSlot(Holder):
     def step(self, after_s=0.0):
         super().step(after_s)
         for asked in self.take(FindPort):
-            self.workload.need_gangs().port_found(asked.gang, 1000)
+            self.workload.wake_gangs().port_found(asked.gang, 1000)
             self.step(0.1)
         if self.spec.HasField("ranks") and not after_s:
             self.step(0.06)  # a planner waits a little for news of room

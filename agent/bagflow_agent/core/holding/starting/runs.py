@@ -36,7 +36,7 @@ class Run:
         """A batch starts tasks throughout its budget, so only the time beyond that is surely one task's."""
         return max(0.0, now - self.batch.since - (RUN_BUDGET_S if len(self.batch.tasks) > 1 else 0.0))
 
-    def outlook(self, now: float) -> Running:
+    def as_running(self, now: float) -> Running:
         guess = self.holding.run_times.guess(next(iter(self.batch.tasks.values()), Task()))
         return Running(self.seat.room, now - self.batch.since, guess, self.holding.spec.timeout_s)
 
@@ -166,7 +166,7 @@ class Runs:
 
     def _is_futile(self, run: Run) -> bool:
         view, tasks = run.holding.view, run.batch.tasks.values()
-        # Part of a batch is not worth killing the rest for: the batch ends within its budget.
+        # A batch in which some task is still wanted goes on, since it ends within its budget anyway.
         if tasks and all(map(view.is_unwanted, tasks)):
             return True
         if run.lease is None:
@@ -178,7 +178,7 @@ class Runs:
         now, vacant = self._context.now, self.slots.vacant
         if not any(vacant.holds(holding.room) for holding, _ in ready):
             return False
-        running = [*(run.outlook(now) for run in self.seated.values()), *(ranks.running() if ranks else ())]
+        running = [*(run.as_running(now) for run in self.seated.values()), *(ranks.running() if ranks else ())]
         gap_s = reserve(ready[0][0].room, vacant, running).in_s
         offered = [(holding, holding.picker.next_start_within(gap_s, position)) for holding, position in ready]
         waiting = [Waiting(h.room, h.run_times.guess(h.queue.tasks[at]), h.spec.priority) for h, at in offered]
