@@ -26,7 +26,7 @@ from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import NEVER, TAKEOVER_S
 from bagflow_agent.core.versions import Keepership, Version, covers
-from bagflow_common.tasksets import span, unpack
+from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Retry, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
@@ -227,16 +227,16 @@ class Keeper:
                 mergeable.append(entry)
         return mergeable
 
-    def merged(self, heads: Sequence[Head], old_total: int) -> None:
+    def merged(self, heads: Sequence[Head]) -> None:
         """Entries of an earlier keeper have arrived. Other agents may still hold the tasks that they add or reopen."""
         self.journal.await_safety(heads)
         self.marker.note_merge()
-        self.window.follow_log(self.window.beyond_horizon())
+        added = self.window.follow_log(self.window.beyond_horizon())
         # Only newly unfinished tasks get a lease, or a trickle of entries would put off every reissue.
         if any(head.round for head in heads):
             self.window.restart_leases()
         else:
-            self.window.claims.postpone(span(old_total + 1, self._state.total), self._context.now)
+            self.window.claims.postpone(added, self._context.now)
         self._beacons.hurry()
 
     def stalled(self, may_be_replaced: bool) -> None:

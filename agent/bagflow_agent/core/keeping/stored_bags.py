@@ -145,12 +145,11 @@ class StoredBags:
         self._context.wake(bag)
         keeper = self.keepers.get(bag)
         if replica.awaits(ticket):
-            old_total = replica.state.total
             heads = replica.fetched(ok)
             if keeper is None:
                 self._standbys[bag].fetched(ok)
             elif heads:
-                keeper.merged(heads, old_total)
+                keeper.merged(heads)
         elif keeper is not None:
             keeper.fetched(ticket, ok)
 
@@ -209,11 +208,10 @@ class StoredBags:
             self._erase(replica.bag, forgotten=False)
 
     def _merge(self, bag: str, entries: Sequence[Entry]) -> None:
-        replica = self.replicas[bag]
-        old_total = replica.state.total
-        heads = replica.offer(self.keepers[bag].mergeable(entries) if bag in self.keepers else entries)
-        if heads and bag in self.keepers:
-            self.keepers[bag].merged(heads, old_total)
+        replica, keeper = self.replicas[bag], self.keepers.get(bag)
+        heads = replica.offer(keeper.mergeable(entries) if keeper else entries)
+        if heads and keeper:
+            keeper.merged(heads)
         self._context.wake(bag)
 
     def _marker(self, bag: str) -> Marker:

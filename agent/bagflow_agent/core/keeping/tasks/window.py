@@ -61,8 +61,11 @@ class Window:
         state = self._replica.state
         return span(max(state.horizon, self._last_released) + 1, state.total)
 
-    def follow_log(self, unheld: BitMap) -> None:
-        """Take in the tasks that the log has added or reopened. Some agent may hold those that are not in `unheld`."""
+    def follow_log(self, unheld: BitMap) -> BitMap:
+        """Takes in the tasks that the log has reopened or added, and returns the added ones.
+
+        Some agent may hold the tasks that are not in `unheld`.
+        """
         state = self._replica.state
         added, self._total = span(self._total + 1, state.total), state.total
         self._move(State.ABSENT, Event.SUBMIT, added & unheld)
@@ -71,6 +74,7 @@ class Window:
         self._move(State.SETTLED, Event.REOPEN, reopened & unheld)
         self._move(State.SETTLED, Event.INHERIT, reopened - unheld)
         self.settle()
+        return added
 
     def settle(self) -> None:
         """Take note of the tasks that the log has finished."""
