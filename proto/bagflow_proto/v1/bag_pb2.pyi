@@ -446,7 +446,7 @@ class Body(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
 
 class Head(_message.Message):
-    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "delivered", "delivered_age_s", "withdrawn")
+    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "delivered", "delivered_age_s")
     STAMP_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     RECORDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
@@ -467,7 +467,6 @@ class Head(_message.Message):
     GRANTOR_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_AGE_S_FIELD_NUMBER: _ClassVar[int]
-    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     stamp: Stamp
     round: int
     recorded_unix_s: float
@@ -488,8 +487,7 @@ class Head(_message.Message):
     grantor: Grantor
     delivered: bool
     delivered_age_s: int
-    withdrawn: bytes
-    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ..., withdrawn: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
 
 class Seal(_message.Message):
     __slots__ = ("fingerprint", "snapshot")

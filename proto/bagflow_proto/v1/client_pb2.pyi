@@ -159,12 +159,10 @@ class Append(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ..., reused: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., total: _Optional[int] = ...) -> None: ...
 
 class Cancel(_message.Message):
-    __slots__ = ("tasks", "unstarted_only")
+    __slots__ = ("tasks",)
     TASKS_FIELD_NUMBER: _ClassVar[int]
-    UNSTARTED_ONLY_FIELD_NUMBER: _ClassVar[int]
     tasks: bytes
-    unstarted_only: bool
-    def __init__(self, tasks: _Optional[bytes] = ..., unstarted_only: bool = ...) -> None: ...
+    def __init__(self, tasks: _Optional[bytes] = ...) -> None: ...
 
 class Watch(_message.Message):
     __slots__ = ("seen", "with_results", "keeps_open")
