@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -66,7 +65,7 @@ def serve_home(
         return None
     if (server := _servers.get(session)) is None:
         server = _servers[session] = _HomeServer()
-        session.accompany(server.serve(session))
+        session.accompany(server.serve(session)).add_done_callback(lambda _: _servers.pop(session))
     disk = HomeDisk(spec, roots) if has_files else None
     server.add(spec.id, _Home(disk, submitted, applied, answer, SoftwareSupply(spec.software), AgentNotices(tell)))
     return server.homes[spec.id].software
@@ -142,7 +141,7 @@ class _HomeServer:
         await _send(connection, Request(client_answer=ClientAnswer(key=key, answer=answer)))
 
 
-_servers: weakref.WeakKeyDictionary[Session, _HomeServer] = weakref.WeakKeyDictionary()
+_servers: dict[Session, _HomeServer] = {}  # of the open sessions
 
 
 async def _send(connection: Connection, request: Request) -> None:

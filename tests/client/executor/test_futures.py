@@ -2,10 +2,12 @@
 
 import asyncio
 import concurrent.futures
+import gc
 import os
 import threading
 import time
 import uuid
+import weakref
 
 import pytest
 
@@ -197,3 +199,11 @@ def test_an_unreachable_mesh_is_reported_at_once_and_leaves_no_thread(standing_m
     with pytest.raises(bagflow.UnreachableError):
         bagflow.Executor(f"127.0.0.1:{free_port()}", key_file=standing_mesh.key_file)
     assert {thread for thread in threading.enumerate() if thread.name.startswith("bagflow")} <= before
+
+
+def test_an_executor_that_has_ended_is_freed(connect):
+    with connect() as pool:
+        assert pool.submit(abs, -1).result() == 1
+    packer = weakref.ref(pool._manager.packer)  # it holds the key, and the classes that calls used
+    del pool
+    wait_until(lambda: (gc.collect(), packer() is None)[1])
