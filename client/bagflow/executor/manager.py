@@ -23,6 +23,7 @@ from bagflow.pickling.outcomes import load_outcome
 from bagflow.pickling.packer import Packer
 from bagflow_common.background import cancel_all
 from bagflow_common.calls import client_link, lending
+from bagflow_common.calls.encryption import Cipher, NoCipher
 from bagflow_common.calls.loading.initializer import InitializerFailed
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Result
@@ -42,7 +43,7 @@ class CallManager:
     """Moves one Executor's calls between the user's threads and the bag."""
 
     def __init__(self, target: MeshTarget, spec: BagSpec, workers: WorkerOptions) -> None:
-        self.packer = Packer()
+        self.packer = Packer(Cipher() if target.address else NoCipher())
         self.backlog = Backlog(lambda: self._soon(self._advance))
         self._sent = self.backlog.sent
         self._appends: set[asyncio.Task[None]] = set()

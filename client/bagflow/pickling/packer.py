@@ -84,8 +84,8 @@ class Inherited(tuple[object, ...]):
 class Packer:
     """Packs the calls of one bag, from any thread."""
 
-    def __init__(self) -> None:
-        self.cipher = Cipher()
+    def __init__(self, cipher: Cipher | None = None) -> None:
+        self.cipher = cipher or Cipher()
         self._lock = threading.Lock()
         self._blobs: OrderedDict[bytes, SharedBlob | None] = OrderedDict()  # None: seen once, and sent inline
         self._definitions: weakref.WeakKeyDictionary[object, Definition] = weakref.WeakKeyDictionary()

@@ -9,7 +9,7 @@ import marshal
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from bagflow_common.calls.encryption import Cipher
+from bagflow_common.calls.encryption import Cipher, NoCipher
 from bagflow_proto.v1.bag_pb2 import Task
 
 # With a generation, the name of a module or "" for the `WorkerConfig`, and an offset. The answer has the
@@ -22,7 +22,7 @@ OUTPUT = 2  # with a running call's number, and an offset and data for each of i
 class WorkerConfig(NamedTuple):
     """What an agent needs before it can start a worker."""
 
-    key: bytes
+    key: bytes  # empty if nothing is encrypted
     calls_per_worker: int  # 0 means any number
     surroundings: bytes  # a pickle, for the worker
 
@@ -42,7 +42,7 @@ class ClientLink:
 
     async def config(self, generation: int) -> WorkerConfig:
         config = WorkerConfig(*marshal.loads(await self._reply(generation, "")))
-        self.cipher = Cipher(config.key)
+        self.cipher = Cipher(config.key) if config.key else NoCipher()
         return config
 
     async def module(self, generation: int, name: str) -> bytes:

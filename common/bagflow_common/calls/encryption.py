@@ -6,6 +6,7 @@ A message is its nonce, its AES-GCM ciphertext and its tag.
 
 import itertools
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -56,6 +57,7 @@ class Cipher:
         yield encryptor.finalize() + encryptor.tag
 
     def encrypt_file(self, source: Path, target: Path) -> None:
+        """The source may be gone afterwards."""
         with source.open("rb") as plain, target.open("wb") as encrypted:
             encrypted.writelines(self.encrypt_chunks(iter(lambda: plain.read(CHUNK_BYTES), b"")))
 
@@ -69,3 +71,28 @@ class Cipher:
 
     def _streaming(self, nonce: bytes) -> "ciphers.Cipher[ciphers.modes.GCM]":
         return ciphers.Cipher(ciphers.algorithms.AES(self.key), ciphers.modes.GCM(nonce))
+
+
+class NoCipher(Cipher):
+    """Leaves data as they are. It is for temporary agents, whose files are deleted when the Executor ends."""
+
+    def __init__(self) -> None:
+        self.key = b""
+
+    def encrypt(self, data: bytes) -> bytes:
+        return data
+
+    def decrypt(self, message: bytes) -> bytes:
+        return message
+
+    def decrypt_small(self, messages: Iterable[bytes]) -> list[bytes]:
+        return list(messages)
+
+    def encrypt_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        return iter(chunks)
+
+    def encrypt_file(self, source: Path, target: Path) -> None:
+        source.rename(target)
+
+    def decrypt_file(self, source: Path, target: Path) -> None:
+        shutil.copyfile(source, target)

@@ -221,23 +221,21 @@ class CallBatch:
                 self._entered_at = None
                 worker.calls_left -= 1
                 _, started_unix_s, seconds, error, value, stdout, stderr = reply
-                changes = None
+                result = Result()  # assigning its fields is quicker than passing them
                 if worker.mirror:
                     shown = (value, stdout) if kind == frames.SUCCEEDED else ()
                     paths_or_bytes = (str(worker.folder / each) if isinstance(each, str) else each for each in shown)
                     if (ending := await self._end_in_mirror(worker.mirror, *paths_or_bytes)) is None:
                         return True
-                    changes = ending.changes
+                    result.changes.extend(changes := ending.changes)
                     value = worker.mirrored_reads.attach(value, ending.footprint, kind == frames.SUCCEEDED)
                     self._is_spoiled |= bool(changes) and kind != frames.SUCCEEDED and self.start.spec.attempts > 1
-                result = Result(
-                    changes=changes,
-                    task=self.tasks.popleft().number,
-                    state=TASK_STATE_SUCCEEDED if kind == frames.SUCCEEDED else TASK_STATE_FAILED,
-                    error=error,
-                    started_unix_s=started_unix_s,
-                    seconds=seconds,
-                )
+                result.task = self.tasks.popleft().number
+                result.started_unix_s, result.seconds = started_unix_s, seconds
+                if kind == frames.SUCCEEDED:
+                    result.state = TASK_STATE_SUCCEEDED
+                else:
+                    result.state, result.error = TASK_STATE_FAILED, error
                 if type(value) is bytes and 0 < len(value) <= _MAX_INLINE_VALUE_BYTES and not stdout and not stderr:
                     result.value.inline = self._cipher.encrypt(value)
                 else:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pyroaring import BitMap
 
 from bagflow_agent.core.effects import Start, Stop
+from bagflow_agent.core.shared.entries import inputs_of
 from bagflow_agent.execution.calls.batch import CallBatch
 from bagflow_agent.execution.calls.blobs import DecryptedBlobs
 from bagflow_agent.execution.calls.process import WorkerProcess
@@ -153,7 +154,7 @@ class WorkerPool:
             batch.lacks_named_directory = not await self._services.mirrors.of(start.spec).sharing.has_all_named(naming)
         worker = self._take_idle(batch, bag)
         is_fit = True
-        blobs = [*{file.blob.digest: file.blob for task in batch.tasks for file in task.inputs}.values()]
+        blobs = [file.blob for file in inputs_of(batch.tasks)]
         try:
             with bag.blobs.held(blobs):
                 if worker is None or bag.blobs.unopened(blobs):
