@@ -126,9 +126,10 @@ class Session:
         while self._connection is broken:
             await self._reconnected.wait()
 
-    def accompany(self, work: Coroutine[Any, Any, None]) -> None:
+    def accompany(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Do some work until the session is closed."""
-        self._companions.append(asyncio.create_task(work))
+        self._companions.append(task := asyncio.create_task(work))
+        return task
 
     async def close(self) -> None:
         self._closed = True

@@ -331,6 +331,12 @@ class Task(_message.Message):
     starts: int
     def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ...) -> None: ...
 
+class JoinedTasks(_message.Message):
+    __slots__ = ("inputs",)
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, inputs: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class Result(_message.Message):
     __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "software", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -444,6 +450,14 @@ class Body(_message.Message):
     tasks: _containers.RepeatedCompositeFieldContainer[Task]
     results: _containers.RepeatedCompositeFieldContainer[Result]
     def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
+
+class EncodedBody(_message.Message):
+    __slots__ = ("tasks", "results")
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedScalarFieldContainer[bytes]
+    results: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, tasks: _Optional[_Iterable[bytes]] = ..., results: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Head(_message.Message):
     __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "delivered", "delivered_age_s")

@@ -13,7 +13,7 @@ from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import Body, Entry, Head, Result, Task
+from bagflow_proto.v1.bag_pb2 import EncodedBody, Entry, Head, Result, Task
 
 
 class Journal:
@@ -46,7 +46,9 @@ class Journal:
                 setattr(head, kind, pack(BitMap(ended[task_state])))
         if bag_pb2.TASK_STATE_CANCELLED in ended:
             results = [result for result in results if result.state != bag_pb2.TASK_STATE_CANCELLED]
-        body = Body(tasks=tasks, results=results).SerializeToString()
+        body = EncodedBody(
+            tasks=list(map(Task.SerializeToString, tasks)), results=list(map(Result.SerializeToString, results))
+        ).SerializeToString()
         entry = Entry(head=head, body=body)
         self._replica.add([entry])
         self.await_safety([head], len(body))

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pyroaring import BitMap
 
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File, Result, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Data, File, JoinedTasks, Result, Task
 
 Item = TypeVar("Item", Task, Result)
 
@@ -17,10 +17,10 @@ def blobs_of(
     snapshot: Iterable[Blob] = (),
 ) -> list[Blob]:
     """The distinct blobs that these things name."""
-    # Reading a field that is empty costs far more than asking whether it is.
-    owners: list[Data | File] = [file for task in tasks if task.inputs for file in task.inputs]
+    owners: list[Data | File] = [*inputs_of(tasks)]
     bare = list(snapshot)
-    for result in results:
+    # Reading a field that is empty costs far more than asking whether it is.
+    for result in results if _may_name_blobs(results := list(results)) else ():
         if result.HasField("stdout") or result.HasField("stderr"):
             owners += (result.stdout, result.stderr)
         if result.HasField("value"):
@@ -38,6 +38,21 @@ def blobs_of(
     blobs = {owner.blob.digest: owner.blob for owner in owners if owner.HasField("blob")}
     blobs.update((blob.digest, blob) for blob in bare)
     return list(blobs.values())
+
+
+def inputs_of(tasks: Iterable[Task]) -> list[File]:
+    """The distinct inputs. Parsing all the tasks as one message is several times quicker than visiting each."""
+    joined = JoinedTasks.FromString(b"".join(map(Task.SerializeToString, tasks)))
+    return [File.FromString(file) for file in dict.fromkeys(joined.inputs[:])]
+
+
+def _may_name_blobs(results: Sequence[Result]) -> bool:
+    """Joined encodings parse as one result, in which a field is set if any of them has it."""
+    if len(results) < 2:
+        return True
+    joined = Result.FromString(b"".join(map(Result.SerializeToString, results)))
+    has_parts = bool(joined.files or joined.changes or joined.ranks) or joined.HasField("footprint")
+    return has_parts or any(data.HasField("blob") for data in (joined.stdout, joined.stderr, joined.value))
 
 
 def input_bytes(task: Task) -> int:
