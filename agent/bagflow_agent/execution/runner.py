@@ -112,15 +112,15 @@ class Runner:
         """The results that are held back from the node, to be dropped if a shutdown follows."""
         return self._services.blame.held_results() + self._job_end.held_results()
 
-    def release(self, bag: str) -> None:
+    def free(self, bag: str) -> None:
         """Free what was kept for a bag that has no more work here."""
         self._plans.pop(bag, None)
-        self._services.tracers.release(bag)
+        self._services.tracers.free(bag)
         if self._pool is not None:
-            self._pool.release(bag)
-        self._services.mirrors.release(bag)
-        self._services.software.release(bag)
-        self._services.homes.release(bag)
+            self._pool.free(bag)
+        self._services.mirrors.free(bag)
+        self._services.software.free(bag)
+        self._services.homes.free(bag)
 
     def leaving(self) -> None:
         """The agent was told to leave: from now on, a task that a signal kills is not reported."""

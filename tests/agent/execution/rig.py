@@ -26,7 +26,7 @@ async def until(condition):
 class NoHomes:
     """For tasks that need no mirror."""
 
-    def release(self, bag):
+    def free(self, bag):
         pass
 
 

@@ -33,7 +33,7 @@ class Clients(dict):
 
         return SimpleNamespace(ask=ask)
 
-    def release(self, bag):
+    def free(self, bag):
         pass
 
 
@@ -159,7 +159,7 @@ async def test_idle_workers_are_bounded_released_and_retired(rig, monkeypatch):
     specs = [rig.bag() for _ in range(4)]
     pids = [await rig.value(spec, os.getpid) for spec in specs]
     await until(lambda: [*map(is_running, pids)] == [False, False, True, True])
-    rig.runner.release(specs[2].id)
+    rig.runner.free(specs[2].id)
     await until(lambda: not is_running(pids[2]))
     monkeypatch.setattr(pool, "IDLE_S", 0)
     rig.runner._pool._trim()

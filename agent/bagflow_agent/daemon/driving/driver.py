@@ -99,7 +99,7 @@ class Driver:
             case Stop():
                 self.runner.stop(effect)
             case FreeResources():
-                self.runner.release(effect.bag)
+                self.runner.free(effect.bag)
             case Dial():
                 self.linker.dial(effect)
             case RttProbe():

@@ -24,7 +24,7 @@ class MeshHomes:
             self._views[spec.id] = HomeView(spec, self._new_client(spec), self._blobs)
         return self._views[spec.id]
 
-    def release(self, bag: str) -> None:
+    def free(self, bag: str) -> None:
         self._views.pop(bag, None)
 
     def describe_waits(self, bag: str, share: Share) -> None:

@@ -105,7 +105,7 @@ class WorkerPool:
                 started.update(batch.started())
         return started
 
-    def release(self, bag: str) -> None:
+    def free(self, bag: str) -> None:
         """No more of the bag's calls will come."""
         if freed := self._bags.pop(bag, None):
             freed.is_freed = True
@@ -117,7 +117,7 @@ class WorkerPool:
             if timer is not None:
                 timer.cancel()
         for bag in list(self._bags):
-            self.release(bag)
+            self.free(bag)
         if self._jobs and not self._batches:
             await asyncio.wait(self._jobs)
         for job in self._jobs:

@@ -162,7 +162,7 @@ class Tracers:
         for supervisor in [each for each in self._supervisors if each.launcher is launcher]:
             self._stop(supervisor)
 
-    def release(self, bag: str) -> None:
+    def free(self, bag: str) -> None:
         self._bags.pop(bag, None)
 
     async def close(self) -> None:

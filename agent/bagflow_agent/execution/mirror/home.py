@@ -88,5 +88,5 @@ class Homes(Protocol):
 
     def of(self, spec: bag_pb2.BagSpec) -> Home: ...
 
-    def release(self, bag: str) -> None:
+    def free(self, bag: str) -> None:
         """The bag has no more work on this agent."""

@@ -81,7 +81,7 @@ class Mirrors:
         else:
             bag.idle[mirror] = asyncio.get_running_loop().call_later(IDLE_S, self._dismiss, bag, mirror)
 
-    def release(self, bag_id: str) -> None:
+    def free(self, bag_id: str) -> None:
         if bag := self._bags.pop(bag_id, None):
             for mirror in list(bag.idle):
                 self._dismiss(bag, mirror)
@@ -89,7 +89,7 @@ class Mirrors:
     async def close(self) -> None:
         """Every borrowed mirror must be back by now."""
         for bag_id in list(self._bags):
-            self.release(bag_id)
+            self.free(bag_id)
         await asyncio.gather(*self._closing, return_exceptions=True)
 
     def _dismiss(self, bag: BagMirrors, mirror: Mirror) -> None:

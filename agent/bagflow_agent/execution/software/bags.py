@@ -50,13 +50,13 @@ class SoftwareOfBags:
         is_seen = await asyncio.to_thread(sees_all, [*installation_directories(software), *software.sources])
         return [] if is_seen else await self._replicas.lacking(wanted.keys)
 
-    def release(self, bag: str) -> None:
+    def free(self, bag: str) -> None:
         for software in self._bags.pop(bag, ()):
             self._close_soon(software)
 
     async def close(self) -> None:
         for bag in list(self._bags):
-            self.release(bag)
+            self.free(bag)
         await asyncio.gather(*self._closing, return_exceptions=True)
 
     @functools.cached_property

@@ -32,7 +32,7 @@ def test_the_package_used_longest_ago_goes_with_its_replicas_unless_it_is_in_use
     assert [cache.has(key) for key in (b"busy", b"old", b"new", b"newest")] == [True, False, True, True]
     assert not os.path.exists(replica)
 
-    cache.release([b"busy"])
+    cache.stop_retaining([b"busy"])
     add(cache, b"last", archive, 11)
     assert not cache.has(b"busy")
 

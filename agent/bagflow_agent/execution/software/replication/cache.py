@@ -50,11 +50,11 @@ class SoftwareCache:
         self._sizes: dict[bytes, int] = {}
 
     def retain(self, keys: Iterable[bytes]) -> None:
-        """Nothing under these keys is evicted until they are released. It does not block for long."""
+        """Nothing under these keys is evicted until `stop_retaining` names them. It does not block for long."""
         with self._lock:
             self._users.update(keys)
 
-    def release(self, keys: Iterable[bytes]) -> None:
+    def stop_retaining(self, keys: Iterable[bytes]) -> None:
         with self._lock:
             self._users -= Counter(keys)
 

@@ -91,7 +91,7 @@ class PackageFetcher:
         for job in self._jobs.values():
             job.cancel()
         await asyncio.gather(*self._jobs.values(), return_exceptions=True)
-        self._cache.release([self.sources_key])
+        self._cache.stop_retaining([self.sources_key])
 
     def _job_for(self, package: Package) -> asyncio.Task[None]:
         job = self._jobs.get(package.key)

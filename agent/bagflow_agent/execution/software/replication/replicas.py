@@ -124,7 +124,7 @@ class Replicas:
         try:
             await replicated.fetcher.close()
         finally:
-            self._cache.release(keys := self._uses.pop(replicated))
+            self._cache.stop_retaining(keys := self._uses.pop(replicated))
             if all(others[0] != keys[0] for others in self._uses.values()):
                 del self._open[keys[0]]
         with contextlib.suppress(OSError):
