@@ -158,7 +158,7 @@ class BagPromises:
         """Three deaths end a task. Any other fault may hide a death from the keeper."""
         record = self._bag.record
         for task, deaths in record.deaths.items():
-            most = 4 + 3 * min(faults - deaths, 5) + 3 * record.retries
+            most = 3 + 3 * min(faults - deaths, 5) + 3 * record.retries
             self._expect(deaths <= most, f"a task killed {deaths} agents", task)
 
     def starts(self) -> Counter[int]:
@@ -167,9 +167,8 @@ class BagPromises:
 
     def check_one_writer(self) -> None:
         """Once a task has started again in a shared directory, its earlier run does nothing more."""
-        # A retry does not wait for a short task that was cancelled on an agent out of reach.
-        runs = [run for run in self._writers() if run.task not in self._bag.record.cancelled]
-        for task, its_runs in itertools.groupby(sorted(runs, key=lambda run: run.task), key=lambda run: run.task):
+        runs = sorted(self._writers(), key=lambda run: run.task)
+        for task, its_runs in itertools.groupby(runs, key=lambda run: run.task):
             for earlier, later in itertools.combinations(list(its_runs), 2):
                 is_apart = _ended_at(earlier) <= later.started_at or (earlier.gang and earlier.gang == later.gang)
                 self._expect(is_apart, "two runs of a task wrote at once", task)

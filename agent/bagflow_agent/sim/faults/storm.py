@@ -26,6 +26,7 @@ class Storm:
         may_lose_disk: Callable[[FaultyMachine], bool],
     ) -> None:
         self.story: list[str] = []
+        self.harmful_faults = 0  # those that may cost a task its run, or a client its answer
         self.calm_at = 0.0  # when the last fault so far ends
         self.lenders: set[tuple[int, str]] = set()  # the agents and bags whose tasks have waited for their submitter
         self._mesh, self._clock, self._network = mesh, mesh.clock, mesh.network
@@ -82,7 +83,10 @@ class Storm:
     def restart(self, machine: FaultyMachine, what: str, after_s: float) -> None:
         self.note(f"{machine.plan.name} {what}", after_s, partial(self.start, machine.plan, machine))
 
-    def note(self, what: str, lasts_s: float = 0.0, end: Callable[[], None] = lambda: None) -> None:
+    def note(
+        self, what: str, lasts_s: float = 0.0, end: Callable[[], None] = lambda: None, is_harmful: bool = True
+    ) -> None:
+        self.harmful_faults += is_harmful
         self.story.append(f"{self._clock.now:9.3f} s: {what}" + (f", for {lasts_s:.1f} s" if lasts_s else ""))
         self._clock.call_at(self._clock.now + lasts_s, end)
         self.calm_at = max(self.calm_at, self._clock.now + lasts_s)
@@ -194,17 +198,18 @@ class Storm:
             else:
                 lend = partial(machine.tell, machine.node.awaits_home, bag)
             lend(True)
-            self.note(f"tasks of {bag} on {machine.plan.name} lend their cores", lasts_s / 4, partial(lend, False))
+            what = f"tasks of {bag} on {machine.plan.name} lend their cores"
+            self.note(what, lasts_s / 4, partial(lend, False), is_harmful=False)
 
     def _step_wall_clock(self, machine: FaultyMachine, lasts_s: float) -> None:
         machine.tell(machine.node.set_unix_offset, self._rng.uniform(-1e6, 1e9))
-        self.note(f"the wall clock of {machine.plan.name} steps")
+        self.note(f"the wall clock of {machine.plan.name} steps", is_harmful=False)
 
     def _ask_wrongly(self, machine: FaultyMachine, lasts_s: float) -> None:
         bag = self._rng.choice(list(self._mesh.bags.values()))
         for each in self._mesh.living():
             each.post(0.0, ask_wrongly, each, bag)
-        self.note(f"a faulty client asks about {bag.spec.id}")
+        self.note(f"a faulty client asks about {bag.spec.id}", is_harmful=False)
 
     def _kill_client(self, machine: FaultyMachine, lasts_s: float) -> None:
         bag, client = self._rng.choice(list(zip(self._mesh.bags, self._clients, strict=True)))

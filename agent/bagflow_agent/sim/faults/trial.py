@@ -106,7 +106,7 @@ class Trial(MeshObserver):
     def killed_by_task(self, machine: FaultyMachine) -> None:
         self.storm.restart(machine, "is killed by its task", 1.0)
         for promises in self._promises.values():
-            promises.check_deaths(len(self.storm.story))
+            promises.check_deaths(self.storm.harmful_faults)
 
     def refused(self, error: BadMessage) -> None:
         self.refusals.add(str(error))
@@ -160,7 +160,7 @@ class Trial(MeshObserver):
         return True
 
     def _check_outcome(self) -> None:
-        faults = len(self.storm.story)
+        faults = self.storm.harmful_faults
         for (bag, promises), client in zip(self._promises.items(), self._clients, strict=True):
             plan = self.mesh.bags[bag]
             record = plan.record
