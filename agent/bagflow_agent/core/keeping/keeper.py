@@ -24,7 +24,7 @@ from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.prediction.predictor import Predictor
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
-from bagflow_agent.core.shared.timing import NEVER, TAKEOVER_S
+from bagflow_agent.core.shared.timing import NEVER
 from bagflow_agent.core.versions import Keepership, Version, covers
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
@@ -38,7 +38,7 @@ class Inheritance(NamedTuple):
 
     unreleased: BitMap  # the tasks below the horizon that no agent can hold
     has_client: bool = False
-    silent_s: float = TAKEOVER_S  # no keeper has given a lease for this long
+    silent_s: float = 0.0  # no keeper has given a lease for this long
 
 
 class Keeper:

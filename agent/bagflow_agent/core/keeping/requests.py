@@ -98,10 +98,13 @@ class ClientRequests:
         if tasks or state.active:
             head = Head(retry=retry, grantor=grantor, blobs=blobs_of(snapshot=retry.snapshot))
             head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
-            # A cancelled run may not have ended yet, so its task is reissued only when its lease has ended.
-            running = self._running.stop_waiting_for(state.cancelled) if needs_leases(state.spec) else BitMap()
+            leased = BitMap()
+            if needs_leases(state.spec):
+                # A cancelled task may be running without the keeper's knowledge, so it waits for its lease to end.
+                leased = state.cancelled & window.claims.claimed(self._context.now)
+                self._running.stop_waiting_for(state.cancelled)
             self._write(head)
-            window.reopen(tasks - (running & window.claims.taken(self._context.now)))
+            window.reopen(tasks - leased)
 
     @property
     def _needs_client(self) -> bool:

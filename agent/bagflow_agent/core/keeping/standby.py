@@ -49,6 +49,11 @@ class Standby:
         self._rank = self._no_rank
         self._heard_at = self._visit_at = context.now
 
+    @property
+    def silent_s(self) -> float:
+        """For how long the keeper has surely given no lease. A keeper that names its successor may just have."""
+        return min(TAKEOVER_S, self._context.now - self._heard_at)
+
     def is_copy_of(self, keepership: Keepership) -> bool:
         return self._chosen and keepership == self._keepership
 

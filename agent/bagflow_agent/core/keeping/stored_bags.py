@@ -199,7 +199,7 @@ class StoredBags:
         if not replica.state.version and (standby.takes_over or standby.is_spare):
             self._erase(replica.bag, forgotten=False)
         elif standby.takes_over:
-            self._take_over(replica, standby.unreleased)
+            self._take_over(replica, Inheritance(standby.unreleased, silent_s=standby.silent_s))
             if standby.keepers_activity is not None:
                 self.keepers[replica.bag].running.inherit(*standby.keepers_activity)
             self._context.outbox.ask(Notice(f"now keeping bag {replica.bag}"))
@@ -238,7 +238,7 @@ class StoredBags:
         self._outbid_at[bag] = now
         if progress.tenure:
             keeper.marker.inherit(progress.tenure, progress.era)
-        self._take_over(keeper.replica, BitMap(), keeper.has_client)
+        self._take_over(keeper.replica, Inheritance(BitMap(), keeper.has_client))
         return True
 
     def _outbid_as_owner(self, keeper: Keeper, term: int) -> bool:
@@ -246,7 +246,7 @@ class StoredBags:
         if not keeper.marker.is_owned or self._context.leaving or self._context.storage_trouble:
             return False
         self._step_down(keeper)
-        self._take_over(keeper.replica, keeper.window.unreleased, keeper.has_client, after_term=term)
+        self._take_over(keeper.replica, Inheritance(keeper.window.unreleased, keeper.has_client), after_term=term)
         return True
 
     def _keep(self, replica: Replica, spec: BagSpec, inherited: Inheritance, after_term: int = 0) -> Keeper:
@@ -258,9 +258,8 @@ class StoredBags:
         self.keepers[bag] = Keeper(self._context, replica, marker, predictor, term, spec, inherited)
         return self.keepers[bag]
 
-    def _take_over(self, replica: Replica, unreleased: BitMap, has_client: bool = False, after_term: int = 0) -> None:
-        keeper = self._keep(replica, replica.state.spec, Inheritance(unreleased, has_client), after_term)
-        keeper.authority.contest_marker()
+    def _take_over(self, replica: Replica, inherited: Inheritance, after_term: int = 0) -> None:
+        self._keep(replica, replica.state.spec, inherited, after_term).authority.contest_marker()
 
     def _resume_alone(self, replica: Replica, crashed: bool) -> None:
         """No other agent holds a task or a lease, so nothing is waited for."""

@@ -76,14 +76,9 @@ class RunningTasks:
             self._starts[task] = self.starts_of(task) + 1
         return unclaimed, interrupted | (unclaimed & self._unobserved)
 
-    def stop_waiting_for(self, tasks: BitMap) -> BitMap:
-        """Returns those of the tasks that were running."""
-        found = BitMap()
+    def stop_waiting_for(self, tasks: BitMap) -> None:
         for last in self._activities.values():
-            running = unpack(last.activity.running)
-            found |= running & tasks
-            last.activity.running = pack(running - tasks)
-        return found
+            last.activity.running = pack(unpack(last.activity.running) - tasks)
 
     def starts_of(self, task: int) -> int:
         return self._starts.get(task, 0)

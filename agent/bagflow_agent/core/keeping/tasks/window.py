@@ -25,7 +25,10 @@ class Window:
     def __init__(
         self, context: Context, replica: Replica, running: RunningTasks, unreleased: BitMap, silent_since: float
     ) -> None:
-        """The tasks of earlier keepers count as out, except the `unreleased`, and as last claimed at `silent_since`."""
+        """The tasks of earlier keepers count as out, except the `unreleased`, and as last claimed at `silent_since`.
+
+        Cancelled tasks count as claimed then too, since a retry may reopen them while they still run.
+        """
         self.claims = Claims()
         self.waiting = BitMap()  # the unreleased and the overdue tasks
         self.doubted = BitMap()  # the tasks to which the last beacon gave no lease
@@ -40,7 +43,8 @@ class Window:
         self._is_reading = False
         self._size = context.tuning.window_tasks
         self.follow_log(unreleased | self.beyond_horizon())
-        self.claims.postpone(self._out(), silent_since)
+        cancelled = replica.state.marks["cancelled"] & span(1, replica.state.horizon)
+        self.claims.postpone(self._out() | cancelled, silent_since)
 
     @property
     def unreleased(self) -> BitMap:
