@@ -19,7 +19,7 @@ from bagflow_proto.v1.bag_pb2 import Blob
 
 FetchBlobs = Callable[[str, Sequence[Blob]], Awaitable[None]]
 
-# Blobs are out of reach while a keeper is replaced, which takes up to 15 s.
+# Blobs are out of reach while a keeper is replaced, which takes up to 15 s. A fetch itself waits out a partition.
 FETCH_PAUSES_S = (1.0, 2.0, 4.0, 8.0, 15.0)
 
 

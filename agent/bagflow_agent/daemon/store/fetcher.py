@@ -1,5 +1,6 @@
 """Brings the blobs that the node and its tasks need."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from bagflow_common.background import Background
 from bagflow_proto.v1.bag_pb2 import Blob
 
 log = logging.getLogger(__name__)
+
+KEEPER_POLL_S = 0.5
 
 
 class Fetcher:
@@ -30,7 +33,26 @@ class Fetcher:
         self._fetches.start(self._fetch(effect) if isinstance(effect, Fetch) else self._prefetch(effect))
 
     async def fetch_inputs(self, bag: str, blobs: Sequence[Blob]) -> None:
-        """Raises LookupError if no agent has one of the blobs, and OSError if it cannot be stored."""
+        """Raises LookupError if no agent has one of the blobs, and OSError if it cannot be stored.
+
+        The keeper has every input, so none counts as missing while the keeper is out of reach.
+        """
+        while True:
+            try:
+                return await self._bring_inputs(bag, blobs)
+            except LookupError:
+                if not self._misses_keeper(bag):
+                    raise
+            while self._misses_keeper(bag):
+                await asyncio.sleep(KEEPER_POLL_S)
+
+    async def close(self) -> None:
+        await self._fetches.cancel()
+
+    def _misses_keeper(self, bag: str) -> bool:
+        return self._node.spec_of(bag) is not None and self._node.path_to_keeper(bag) is None
+
+    async def _bring_inputs(self, bag: str, blobs: Sequence[Blob]) -> None:
         spec = self._node.spec_of(bag)
         for blob in blobs:
             self._collector.drop_with(bag, blob)
@@ -38,14 +60,11 @@ class Fetcher:
         if spec and spec.HasField("command"):
             self._collector.cache(blobs)
 
-    async def close(self) -> None:
-        await self._fetches.cancel()
-
     async def _prefetch(self, effect: Prefetch) -> None:
         """Never takes room that a running task may need. A task that finds a blob missing asks again."""
         if sum(blob.size_bytes for blob in effect.blobs) < self._collector.room_bytes() / 4:
             with contextlib.suppress(LookupError, OSError):
-                await self.fetch_inputs(effect.bag, effect.blobs)
+                await self._bring_inputs(effect.bag, effect.blobs)
 
     async def _fetch(self, effect: Fetch) -> None:
         succeeded = False

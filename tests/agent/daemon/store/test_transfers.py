@@ -14,15 +14,17 @@ from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store import collector as collector_module
+from bagflow_agent.daemon.store import fetcher as fetcher_module
 from bagflow_agent.daemon.store import transfers as transfers_module
 from bagflow_agent.daemon.store.collector import BlobCollector
+from bagflow_agent.daemon.store.fetcher import Fetcher
 from bagflow_agent.daemon.store.sources import Sources
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_agent.storage.blobs import BlobStore, PartialBlob
 from bagflow_overlay.latency import RttFilter
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
 from bagflow_proto.v1.client_pb2 import Failure, Nothing, Peer, PutBlob
 from bagflow_proto.v1.relay_pb2 import Finding, Question, Relayed
 
@@ -204,6 +206,24 @@ async def test_a_blob_that_nobody_has_is_an_error(network):
     network.link([(1, 2)])
     with pytest.raises(LookupError, match="no agent in reach has it"):
         await network[1].transfers.fetch("b", [Blob(digest=bytes(32), size_bytes=5)])
+
+
+async def test_an_input_counts_as_missing_only_once_the_keeper_is_in_reach(network, monkeypatch):
+    monkeypatch.setattr(transfers_module, "_PAUSES_S", (0.0,))
+    monkeypatch.setattr(fetcher_module, "KEEPER_POLL_S", 0.001)
+    worker, looks = network[1], []
+    worker.spec_of = lambda bag: BagSpec(id=bag)
+    worker.path_to_keeper = lambda bag: looks.append(bag) or list(worker.overlay.neighbours) or None
+    fetcher = Fetcher(worker, Steps(), worker.transfers, worker.collector, health=None)
+    blobs = [await network[2].upload(b"input"), Blob(digest=bytes(32), size_bytes=5)]
+    kept, lost = (asyncio.create_task(fetcher.fetch_inputs("b", [blob])) for blob in blobs)
+    await until(lambda: len(looks) > 20 or kept.done())
+    assert not (kept.done() or lost.done())
+    network.link([(1, 2)])
+    await kept
+    assert worker.blobs.has(blobs[0].digest)
+    with pytest.raises(LookupError, match="no agent in reach has it"):
+        await lost
 
 
 async def test_blobs_that_nobody_has_hold_up_no_other(network, monkeypatch):
