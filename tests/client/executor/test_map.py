@@ -2,6 +2,7 @@ import concurrent.futures
 import contextlib
 import itertools
 import operator
+import random
 import sqlite3
 import threading
 import weakref
@@ -47,6 +48,21 @@ def test_a_long_generator_is_refused_once_the_script_has_changed_what_it_reads(p
     with pytest.raises(bagflow.InputError, match=f"`{name}`"):
         for number, result in enumerate(results):
             assert result == number
+
+
+def test_a_long_generator_is_refused_once_the_script_has_drawn_from_its_seeded_generator(pool):
+    generator = random.Random(1)
+    results = pool.map(abs, (generator.random() for _ in range(10_001)))
+    generator.random()
+    with pytest.raises(bagflow.InputError, match="random generator"):
+        list(results)
+
+
+def test_a_long_file_is_read_before_map_returns(pool, tmp_path):
+    (tmp_path / "lines").write_text("1\n" * 21_000)
+    with open(tmp_path / "lines") as lines:
+        results = pool.map(int, (line.strip() for line in lines))
+    assert sum(results) == 21_000
 
 
 def test_an_unpicklable_item_or_failing_lazy_input_is_raised_in_its_place(pool):
