@@ -20,10 +20,11 @@ from types import ModuleType
 import cloudpickle
 
 from bagflow.pickling.bindings import Bindings, is_definition, share_state
+from bagflow.pickling.checksums import checksum, combine, tag
 from bagflow.pickling.paths import paths_in
 from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler, Reduced
 from bagflow.pickling.state.code import UserCode
-from bagflow.pickling.state.libraries import library_variables
+from bagflow.pickling.state.libraries import library_use
 from bagflow.pickling.state.snapshot import GlobalIndex, ModuleState
 from bagflow_common.calls.encryption import CHUNK_BYTES, Cipher
 from bagflow_common.calls.frames import BytesOrFile
@@ -45,7 +46,7 @@ _log = logging.getLogger("bagflow")
 
 @dataclass(slots=True, eq=False)
 class SharedBlob:
-    """An encrypted blob. Its data are dropped once the bag holds them."""
+    """A blob as agents store it. Its data are dropped once the bag holds them."""
 
     plain_digest: bytes
     digest: bytes
@@ -148,7 +149,7 @@ class Packer:
     ) -> tuple[list[int], list[bytes], list[memoryview]]:
         if is_definition(values[0]):
             values = [Reduced(refer(values[0])), *values[1:]]
-        elif library_variables(self._user_code):  # only a definition carries them, and any will do
+        elif library_use(self._user_code).variables:  # only a definition carries them, and any will do
             values = [Reduced((operator.getitem, ((Reduced(refer(len)), values[0]), 1))), *values[1:]]
         # A pickle's bytes depend on what the memo already holds, so large values go first: then they
         # come out the same beside any other arguments. The last call tells which they are likely to be.
@@ -191,7 +192,9 @@ class Packer:
             return known
         global_index = GlobalIndex(self._user_code)
         pickler = CallPickler(
-            self._user_code.owns, find_global=global_index.find if self._user_code.modules() else None
+            self._user_code.owns,
+            find_global=global_index.find if self._user_code.modules() else None,
+            library_objects=library_use(self._user_code).objects,
         )
         pickled = pickler.next_pickle(function)
         if isinstance(function, ModuleType):
@@ -209,7 +212,7 @@ class Packer:
         key = hashlib.sha256(pickled)
         plain_digests = {blob.digest.hex(): blob.plain_digest for blob in blobs}
         for content in parts[1]:
-            key.update(plain_digests[content] if isinstance(content, str) else _digest(content))
+            key.update(plain_digests[content] if isinstance(content, str) else checksum(content))
 
         bindings = Bindings(pickler.functions, pickler.classes)
         may_change = not keeps or bindings.may_change_in_place()
@@ -269,7 +272,7 @@ class Packer:
         return tuple(map(place, pickles)), tuple(map(place, buffers))
 
     def _share(self, data: bytes | memoryview, at_once: bool) -> SharedBlob | None:
-        digest = _digest(data)
+        digest = checksum(data)
         with self._lock:
             at_once = at_once or digest in self._blobs or len(data) > MAX_INLINE_BYTES
             blob = self._blobs.pop(digest, None)
@@ -283,24 +286,20 @@ class Packer:
         return blob
 
     def _encrypt(self, data: memoryview) -> SharedBlob:
-        plain_digest = hashlib.sha256()
+        tags = []
 
         def chunks() -> Iterator[bytes]:
             for start in range(0, len(data), CHUNK_BYTES):
                 # Another thread may be writing to the array, so only a copy has a digest that holds.
                 chunk = bytes(data[start : start + CHUNK_BYTES])
-                plain_digest.update(chunk)
+                tags.append(tag(chunk))
                 yield chunk
 
         stream = io.BytesIO()
         stream.writelines(self.cipher.encrypt_chunks(chunks()))
         encrypted = stream.getvalue()
-        return SharedBlob(plain_digest.digest(), _digest(encrypted), len(encrypted), encrypted)
+        return SharedBlob(combine(tags), hashlib.sha256(encrypted).digest(), len(encrypted), encrypted)
 
 
 def _awaits_sharing(content: BytesOrFile) -> bool:
     return isinstance(content, bytes) and len(content) >= SHARE_DEFINITIONS_FROM_BYTES
-
-
-def _digest(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()

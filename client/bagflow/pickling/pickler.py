@@ -1,12 +1,15 @@
 """cloudpickle, extended to what scripts hold, and with large arrays kept out of the pickle."""
 
+import contextlib
+import importlib
 import io
 import marshal
 import operator
 import pickle
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import PosixPath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -17,6 +20,7 @@ from bagflow.pickling.syntax import REDUCERS, with_annotations_as_text
 from bagflow_common.calls.loading.classes import set_class_state
 from bagflow_common.calls.loading.functions import set_function_state
 from bagflow_common.calls.loading.module_state import find_variable
+from bagflow_common.calls.loading.references import find_in_module
 from bagflow_common.calls.loading.unpacking import cache_again
 from bagflow_proto.limits import KIB
 
@@ -49,11 +53,14 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         refer: Callable[[object], object] | None = None,
         find_global: Callable[[object], tuple[str, str] | None] | None = None,
         inherits: bool = True,
+        library_objects: Mapping[int, tuple[str, str]] = MappingProxyType({}),
     ) -> None:
         """Arguments have `refer`, which reduces the user's functions, classes and modules to definitions.
 
         Definitions have `find_global`, which names the global of the user's modules that an object is.
+        `library_objects` has, by id, the module and the name of each object that must not be copied.
         """
+        self._library_objects = library_objects
         self._is_users_module = is_users_module
         self._find_global = find_global
         self._inherits = inherits
@@ -84,6 +91,8 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def with_references(self, value: Any, own_module: object = None) -> Any:
         """Pickle does not ask how to reduce a plain container, so one that is a global must be replaced first."""
+        if found := self._find_in_library(value):
+            return Reduced((find_in_module, found))
         if self._find_global is None:
             return value
         if (found := self._find_global(value)) and found[0] != own_module:
@@ -102,6 +111,8 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return PosixPath, (str(obj),)  # whole, for `paths_in`
         if type(obj) is Reduced:
             return NotImplemented
+        if id(obj) in self._library_objects and (found := self._find_in_library(obj)):
+            return find_in_module, found
         has_identity = self._find_global and (type(obj) is object or self._is_users_module(type(obj).__module__))
         if has_identity and (referred := self.with_references(obj)) is not obj:
             return referred.__reduce__()
@@ -132,6 +143,12 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         return self._refer(obj)
 
+    def _find_in_library(self, value: object) -> tuple[str, str] | None:
+        with contextlib.suppress(AttributeError):  # the script may have replaced or deleted it since it was found
+            if (found := self._library_objects.get(id(value))) and find_in_module(*found) is value:
+                return found
+        return None
+
     def _reduce_importable(self, obj: Any) -> object:
         if isinstance(obj, ModuleType):
             # A function's code tells which of a module's globals it uses.
@@ -142,6 +159,9 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._refer(obj)
         if is_users:
             self.imported.append(obj)
+        # cloudpickle does not know a module that has given itself a class of its own.
+        if type(obj) is not ModuleType and isinstance(obj, ModuleType) and sys.modules.get(obj.__name__) is obj:
+            return importlib.import_module, (obj.__name__,)
         return NotImplemented
 
     @staticmethod

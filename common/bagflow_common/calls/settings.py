@@ -4,6 +4,7 @@ import _locale
 import contextlib
 import functools
 import importlib
+import os
 import pickle
 import sys
 import warnings
@@ -15,8 +16,19 @@ from bagflow_common.calls.loading.references import WrongMachine
 
 Settings = dict[str, Any]
 
-# The locale's other categories come from each machine's own environment.
+# The locale's other categories come from each machine's own environment, unless the script has set them.
 _LOCALE_CATEGORIES = (_locale.LC_COLLATE, _locale.LC_MONETARY, _locale.LC_NUMERIC, _locale.LC_TIME)
+
+
+def _changed_locale() -> dict[int, str]:
+    changed = {each: name for each in _LOCALE_CATEGORIES if (name := _locale.setlocale(each)) != "C"}
+    # Python sets this category from the environment as it starts. It decides the encoding of text files.
+    at_start = next(filter(None, map(os.environ.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "C")
+    if sys.flags.utf8_mode and os.environ.get("LC_ALL"):  # Python may have found that locale missing
+        return changed
+    if (name := _locale.setlocale(_locale.LC_CTYPE)) != at_start.replace("POSIX", "C"):
+        changed[_locale.LC_CTYPE] = name
+    return changed
 
 
 def _changed_pandas_options(pandas: Any) -> dict[str, object]:
@@ -34,6 +46,12 @@ def _changed_plot_options(matplotlib: Any) -> dict[str, object]:
     return {name: value for name, value in now.items() if value != default.get(name)}
 
 
+def _set_jax_options(jax: Any, options: dict[str, object]) -> None:
+    for name, value in dict(jax.config.values).items():
+        if options.get(name, value) != value:
+            jax.config.update(name, options[name])
+
+
 # Options that only a library's own functions reach: the module, how to get the option, and how to set it.
 _OPTIONS: list[tuple[str, Callable[[Any], object], Callable[[Any, Any], object]]] = [
     ("csv", lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)),
@@ -45,6 +63,7 @@ _OPTIONS: list[tuple[str, Callable[[Any], object], Callable[[Any, Any], object]]
     ("sklearn", lambda sklearn: sklearn.get_config(), lambda sklearn, options: sklearn.set_config(**options)),
     ("torch", lambda torch: torch.get_default_dtype(), lambda torch, dtype: torch.set_default_dtype(dtype)),
     ("torch", lambda torch: torch.is_grad_enabled(), lambda torch, is_enabled: torch.set_grad_enabled(is_enabled)),
+    ("jax", lambda jax: dict(jax.config.values), _set_jax_options),
 ]
 
 
@@ -63,7 +82,7 @@ def describe() -> Settings:
     described: Settings = {
         "recursion_limit": sys.getrecursionlimit(),
         "int_max_str_digits": sys.get_int_max_str_digits(),
-        "locale": {each: name for each in _LOCALE_CATEGORIES if (name := _locale.setlocale(each)) != "C"},
+        "locale": _changed_locale(),
         "warnings": [(*each[:2], _full_name(each[2]), *each[3:]) for each in warnings.filters],
         "logging": log_records.describe(),
     }

@@ -168,6 +168,79 @@ def test_calls_see_what_the_script_has_set_in_libraries(standing_mesh, scripts, 
     assert scripts.run(standing_mesh, source) == "(50, {'time': 2, 'size': 1}, 'exact')\n('01', 5, '[0.33]')\n60\n"
 
 
+def test_calls_use_a_librarys_own_objects_and_see_what_its_setters_set(standing_mesh, scripts, tmp_path):
+    library = """
+        import contextlib, sys, threading, types
+
+        class Context:
+            digits = 15
+
+            @contextlib.contextmanager
+            def using(self, digits):
+                self.digits = digits
+                yield
+
+        context, limits, _local = Context(), {"time": 1}, threading.local()
+
+        def set_range(low, high):
+            _local.range = low, high
+
+        def get_range():
+            return getattr(_local, "range", (0, 1))
+
+        sys.modules[__name__].__class__ = type("Callable", (types.ModuleType,), {})
+        """
+    scripts.write("../site-packages/precise.py", library)
+    source = f"""
+        import locale, sys
+        sys.path.append({str(tmp_path / "site-packages")!r})
+        import bagflow, precise
+        from precise import context, limits
+
+        def configure():
+            limits["size"] = 3
+            with context.using(30):
+                return precise.context.digits, precise.limits
+
+        limits["time"] = 2
+        locale.setlocale(locale.LC_ALL, "C")
+        with bagflow.Executor(max_workers=1) as pool:
+            assert pool.submit(configure).result() == (30, dict(time=2, size=3))
+            assert pool.submit(locale.getencoding).result() == locale.getencoding()
+            for high in (5, 6, 1):
+                precise.set_range(0, high)
+                assert pool.submit(precise.get_range).result() == (0, high)
+        """
+    scripts.run(standing_mesh, source)
+
+
+def test_calls_see_what_the_script_has_done_to_a_global_that_cannot_be_pickled(standing_mesh, scripts):
+    held = """
+        import sqlite3
+
+        DATABASE, FILE = sqlite3.connect(":memory:"), open(__file__, "rb")
+        DATABASE.execute("create table seen(number)")
+        FRESH, USED = ((number for number in range(5)) for _ in range(2))
+
+        def look():
+            return DATABASE.execute("select count(*) from seen").fetchone()[0], FILE.tell()
+        """
+    scripts.write("held.py", held)
+    source = """
+        import pickle, bagflow, held
+
+        next(held.USED)
+        with bagflow.Executor(max_workers=1) as pool:
+            for count in (1, 2):
+                held.DATABASE.execute("insert into seen values (1)")
+                held.FILE.read(1)
+                assert pool.submit(held.look).result() == (count, count)
+            assert pool.submit(lambda: next(held.FRESH)).result() == 0
+            assert isinstance(pool.submit(lambda: next(held.USED)).exception(), pickle.PicklingError)
+        """
+    scripts.run(standing_mesh, source)
+
+
 def test_calls_share_what_multiprocessing_shares(mesh, scripts):
     scripts.write("shared.py", "import multiprocessing\ntotal = multiprocessing.Value('i', 0)")
     source = """

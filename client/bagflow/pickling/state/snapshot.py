@@ -12,12 +12,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from bagflow.pickling.bindings import is_constant
+from bagflow.pickling.checksums import checksum
 from bagflow.pickling.modules import namespace_of
 from bagflow.pickling.pickler import CallPickler, is_of_the_script
 from bagflow.pickling.references import is_random_generator
 from bagflow.pickling.state.code import UserCode, uses_of
-from bagflow.pickling.state.libraries import is_assigned_from_outside, library_variables
+from bagflow.pickling.state.libraries import is_assigned_from_outside, library_use
 from bagflow.pickling.state.search import ABSENT, Getter, VariableSearch, wrapped_by
+from bagflow_common.calls.loading.contents import contents_of, has_contents
 from bagflow_common.calls.loading.module_state import (
     Address,
     PartlyBound,
@@ -76,8 +78,8 @@ class ModuleState:
         self._roots = _ids_met_by(definition)
         search = VariableSearch(user_code, definition.functions)
         self._note_references(definition, search, place)
-        for address, owner in library_variables(user_code):
-            self._read(address, functools.partial(_get, owner, address[2]), search, place)
+        for address, get in library_use(user_code).variables:
+            self._read(address, get, search, place)
         for address, get in search.variables():
             self._read(address, get, search, place)
         self._owners: list[Sized] = search.owners
@@ -115,7 +117,8 @@ class ModuleState:
         self._note_references(pickler, search, place, path)
         digest, described = _digest(pickled, pickler), fingerprint(value) if sent is value else None
         self.values[address] = value
-        if type(sent) is not ProcessBound and (pickler.functions or pickler.classes or not is_constant(value)):
+        is_opaque = type(sent) is ProcessBound and not has_contents(value)
+        if not is_opaque and (pickler.functions or pickler.classes or not is_constant(value)):
             self._mutable.append((path, digest))
         # The fingerprint also covers the globals that the value refers to.
         version = hashlib.sha256(digest + (described or b"")).digest()[:12]
@@ -150,9 +153,11 @@ class ModuleState:
         """Also returns what was pickled, in which parts that belong to this process are left out."""
         address = path[-1]
         find_global = functools.partial(self._globals.find, other_than=path)  # so that references form no cycle
+        # A library's own variable is what the references to it lead to.
+        objects = library_use(self._user_code).objects if self._user_code.owns(address[0]) else {}
 
         def dump(part: object) -> tuple[bytes, CallPickler]:
-            pickler = CallPickler(self._user_code.owns, find_global=find_global)
+            pickler = CallPickler(self._user_code.owns, find_global=find_global, library_objects=objects)
             return pickler.next_pickle(pickler.with_references(part)), pickler
 
         def split(part: Any, name: object, depth: int) -> object:
@@ -169,7 +174,9 @@ class ModuleState:
             if items and depth < _MAX_SPLIT_DEPTH and all(type(key) in (str, int) for key in items):
                 parts = {key: split(item, key, depth + 1) for key, item in items.copy().items()}
                 return PartlyBound(type_name(part), parts)
-            return ProcessBound(type_name(part), is_replaced, bool(depth) or _is_made_on_demand(address))
+            return ProcessBound(
+                type_name(part), is_replaced, bool(depth) or _is_made_on_demand(address), contents_of(part)
+            )
 
         try:
             return *dump(value), value
@@ -186,19 +193,9 @@ def _is_made_on_demand(address: Address) -> bool:
     return not path and any(name in each.assigned and (name,) in each.chains for each in uses)
 
 
-def _get(owner: Any, name: str | tuple[object]) -> object:
-    try:
-        return owner[name[0]] if isinstance(name, tuple) else getattr(owner, name)
-    except Exception:
-        return ABSENT
-
-
 def _ids_met_by(pickler: CallPickler) -> list[object]:
     return [*map(id, (*pickler.functions, *pickler.classes, *pickler.imported)), *pickler.globals]
 
 
 def _digest(pickled: bytes, pickler: CallPickler) -> bytes:
-    digest = hashlib.sha256(pickled)
-    for buffer in pickler.buffers:
-        digest.update(buffer)
-    return digest.digest()
+    return checksum(pickled, *pickler.buffers)

@@ -5,6 +5,7 @@ reach, with the client's values. `bagflow.pickling.state` collects them.
 """
 
 import _thread
+import contextlib
 import contextvars
 import functools
 import importlib
@@ -15,11 +16,12 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
-from bagflow_common.calls.loading import functions
+from bagflow_common.calls.loading import contents, functions
 from bagflow_common.calls.loading.imports import after_import
 from bagflow_common.calls.loading.references import WrongMachine
 
 # A module, the dotted path from it to the owner, and an attribute's name or a tuple with an item's key.
+# A name such as "set_mode()" stands for the value that this function sets, and that `get_mode` returns.
 Address = tuple[str, str, str | tuple[object]]
 # An address, the value's digest, its `fingerprint`, and its pickled form. With no digest, the value is as imported.
 Variable = tuple[Address, bytes, bytes | None, Any]
@@ -40,6 +42,7 @@ class ProcessBound(NamedTuple):
     type_name: str
     is_replaced: bool  # by the script, so the worker's is not the same
     is_made_on_demand: bool
+    contents: object
 
 
 class BlobGone(Exception):
@@ -91,6 +94,10 @@ def fingerprint(value: object) -> bytes | None:
     return digest.digest()
 
 
+def read_through_getter(owner: object, setter: str) -> object:
+    return getattr(owner, "get" + setter.removeprefix("set").removesuffix("()"))()
+
+
 def type_name(value: object) -> str:
     return f"{type(value).__module__}.{type(value).__qualname__}"
 
@@ -123,6 +130,8 @@ def _apply_pending(address: Address) -> None:
     owner: Any = functools.reduce(getattr, filter(None, path.split(".")), sys.modules[module])
     if isinstance(name, tuple):
         present = owner.get(name[0], _ABSENT) if hasattr(owner, "get") else _ABSENT
+    elif name.endswith("()"):
+        present = read_through_getter(owner, name)
     else:
         present = vars(owner).get(name, _ABSENT) if isinstance(owner, type) else getattr(owner, name, _ABSENT)
     try:
@@ -132,9 +141,20 @@ def _apply_pending(address: Address) -> None:
     if value is not present and value is not _ABSENT:
         if isinstance(name, tuple):
             owner[name[0]] = value
-        else:
+        elif not name.endswith("()"):
             setattr(owner, name, value)
+        elif value != present:
+            _call_setter(getattr(owner, name.removesuffix("()")), value)
     _applied[address] = variable[1]
+
+
+def _call_setter(setter: Callable[..., object], value: object) -> None:
+    """A getter returns several settings as a tuple or a dictionary, which the setter may take apart or whole."""
+    if isinstance(value, tuple | dict):
+        with contextlib.suppress(TypeError):
+            setter(*value) if isinstance(value, tuple) else setter(**value)
+            return
+    setter(value)
 
 
 def _value_of(variable: Variable, present: object) -> object:
@@ -158,7 +178,8 @@ def _value_of(variable: Variable, present: object) -> object:
 
 def _with_own_parts(value: object, own: Any, where: str) -> object:
     if type(value) is ProcessBound:
-        if not value.is_replaced and (value.is_made_on_demand or type_name(own) == value.type_name):
+        is_alike = type_name(own) == value.type_name
+        if not value.is_replaced and (contents.restore(own, value.contents) if is_alike else value.is_made_on_demand):
             return own
     elif type(value) is not PartlyBound:
         return value

@@ -1,5 +1,6 @@
 """Finds, in a worker, what a call refers to rather than copies."""
 
+import functools
 import importlib
 import os
 import threading
@@ -11,8 +12,8 @@ class WrongMachine(OSError):
     """A call needs something of the client's machine that this one lacks."""
 
 
-def find_in_module(module: str, name: str) -> object:
-    return getattr(importlib.import_module(module), name)
+def find_in_module(module: str, path: str) -> object:
+    return functools.reduce(getattr, path.split("."), importlib.import_module(module))
 
 
 def local_with(attributes: dict[str, object]) -> object:
