@@ -8,6 +8,7 @@ import random
 import numpy as np
 import pytest
 
+import bagflow
 from bagflow.pickling.packer import Packer
 from bagflow_common.calls.loading.unpacking import load_call
 
@@ -139,6 +140,12 @@ def test_an_array_of_100_megabytes_goes_out_and_comes_back(pool):
     returned = pool.submit(np.negative, array).result()
     assert returned.flags.writeable
     assert hashlib.sha256(returned).digest() == hashlib.sha256(-array).digest()
+
+
+def test_large_values_reach_temporary_agents_and_come_back():
+    values = [b"a" * size_bytes for size_bytes in (1, 5000, 5000, 3_000_000)]
+    with bagflow.Executor(local=1, slots=1) as pool:
+        assert list(pool.map(bytes.upper, values)) == [value.upper() for value in values]
 
 
 def test_a_shared_array_reaches_each_agent_once(pool, standing_mesh):
