@@ -14,6 +14,8 @@ _SIZE_BYTES = 4
 
 # Which of a call's reads may have stayed in the worker, beside `Usage.retained`.
 KEEPS_NOTHING, KEEPS_UNOPENED, KEEPS_ALL = range(3)
+# Stands for the whole environment, which a child process or the user's compiled code may read unseen.
+ALL_VARIABLES = "="
 
 
 class Usage(NamedTuple):
@@ -27,11 +29,11 @@ class Usage(NamedTuple):
     is_lasting_complete: bool
     keeps: int
     opened: set[bytes]  # by the call's Python code
-    retained: set[bytes]  # opened by an import, the initializer or a cached function
+    retained: set[bytes]  # opened by an import, the initializer, or a function or library that has a cache
     has_started_process: bool
-    modules: dict[str, bytes]  # the paths of those that the worker has newly imported
-    unpickled_from: set[str]  # modules in which the call's own unpickling found classes
-    variables: set[str]  # of the environment, read for the first time
+    modules: dict[str, bytes]  # the paths of those that the worker has newly imported, empty for a package
+    found_by_name: set[str]  # the user's modules that unpickling or `import_module` looked up
+    variables: dict[str, bool]  # of the environment, newly read, and whether the user's own code named each
 
 
 class Trailer(NamedTuple):

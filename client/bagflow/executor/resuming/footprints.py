@@ -13,6 +13,7 @@ from bagflow.executor.resuming.store import CallStore, SavedCall
 from bagflow.reuse.file_view import FileView, changed_unix_s, content_digest, kind_of, size_of
 from bagflow.reuse.traced import TracedCheck
 from bagflow_common.call_usage import KEEPS_ALL, KEEPS_UNOPENED, Trailer
+from bagflow_common.files.digests import MAX_DIGESTED_BYTES
 from bagflow_common.files.imports import is_installed
 from bagflow_proto.v1.bag_pb2 import Change, Directory, File, Footprint, Result
 from bagflow_proto.v1.probe_pb2 import Probe, Reading
@@ -32,6 +33,7 @@ class SortedFiles(NamedTuple):
 
     own: Footprint
     lasting: Footprint  # the reads that the worker's later calls may depend on too
+    native: Footprint  # the other files that were read, though no Python code opened them
 
 
 def sort_files(trailer: Trailer, changes: Iterable[Change], modules_as_data: Collection[bytes]) -> SortedFiles:
@@ -56,7 +58,15 @@ def sort_files(trailer: Trailer, changes: Iterable[Change], modules_as_data: Col
             lasting.read.append(file)
     # What a worker made as it started is no input, such as a log or a folder that was missing at first.
     made = {change.after.path for footprint in (own, *earlier) for change in footprint.written}
-    return SortedFiles(own, Footprint(host=lasting.host, read=[file for file in lasting.read if file.path not in made]))
+    kept = [file for file in lasting.read if file.path not in made]
+    explained = made | opened | retained
+    native = [file for file in own.read if file.path not in explained and _has_content(file)]
+    return SortedFiles(own, Footprint(host=lasting.host, read=kept), Footprint(host=own.host, read=native))
+
+
+def _has_content(file: File) -> bool:
+    """Whether the file may have been read, and not only looked at."""
+    return kind_of(file) == File.KIND_REGULAR and bool(content_digest(file) or size_of(file) > MAX_DIGESTED_BYTES)
 
 
 def _is_data(file: File) -> bool:

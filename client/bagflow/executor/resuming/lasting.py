@@ -1,6 +1,5 @@
 """What a worker took in and kept for its later calls: modules, environment variables and the contents of files."""
 
-import hashlib
 import json
 import math
 import os
@@ -12,17 +11,12 @@ import cachetools
 from bagflow.executor.resuming.footprints import CallFilesCheck
 from bagflow.executor.resuming.identity.modules import Reach, UserModules
 from bagflow.executor.resuming.store import CallStore, SavedCall
+from bagflow.executor.resuming.variables import changed_variables, counts, digest_variables
 from bagflow_common.call_usage import Usage
-from bagflow_common.calls.surroundings import describes_machine
 from bagflow_proto.v1.bag_pb2 import Result
 
 NOT_RECORDED = "the files that they used could not be recorded"
 
-# These differ from one terminal or login to the next.
-_SESSION_VARIABLES = frozenset(
-    {"_", "COLORTERM", "COLUMNS", "LINES", "LS_COLORS", "PYTHONHASHSEED", "SHLVL", "STY", "TERM", "TMUX", "TMUX_PANE"}
-    | {"WINDOW", "WINDOWID", "CUDA_VISIBLE_DEVICES"}
-)
 _WORKERS_REMEMBERED = 4096
 
 
@@ -35,6 +29,10 @@ class _Verdict:
     reason: str = ""
     # Changed modules that some call's code named, each with the position at which the worker imported it.
     changed_modules: list[tuple[int, str]] = field(default_factory=list)
+    changed_variables: list[str] = field(default_factory=list)
+    # Of the calls whose compiled code read a file that has changed: the most files that one read, and that file.
+    native_count: int = 0
+    native_path: bytes = b""
 
 
 class LastingUses:
@@ -58,23 +56,22 @@ class LastingUses:
     def modules_as_data(self, usage: Usage) -> list[bytes]:
         return [path for name, path in usage.modules.items() if path and not self._modules.text(name)]
 
-    def describe(self, worker: int, usage: Usage) -> str:
+    def describe(self, worker: int, position: int, usage: Usage) -> str:
         """The `names` of a row in `lasting`."""
         names = [name for name, path in usage.modules.items() if not path or self._modules.text(name)]
         modules = {
-            name: [self._modules.digest(name).hex(), name in self._named and name not in usage.unpickled_from]
-            for name in (*names, *usage.unpickled_from)
+            name: [self._modules.digest(name).hex(), name in self._named and name not in usage.found_by_name]
+            for name in (*names, *usage.found_by_name)
         }
-        variables = {
-            name: self._variable_digest(worker, name)
-            for name in usage.variables
-            if name not in _SESSION_VARIABLES and not describes_machine(name)
-        }
-        return json.dumps({"modules": modules, "variables": variables, "is_complete": usage.is_lasting_complete})
+        row = {"modules": modules, "variables": usage.variables}
+        doubts = filter(None, map(self._modules.doubt, names))
+        if doubt := next(doubts, "") if usage.is_lasting_complete else NOT_RECORDED:
+            return json.dumps(row | {"doubt": doubt})
+        return json.dumps(row | {"environment": digest_variables(worker, self._environment)} if position == 1 else row)
 
     def change(self, call: SavedCall, reach: Reach) -> str:
         """Why the call cannot be reused, or nothing."""
-        verdict = self._verdicts.get(call.worker) or self._verdicts.setdefault(call.worker, _Verdict())
+        verdict = self._verdicts.get(call.worker) or self._verdicts.setdefault(call.worker, self._begin_verdict(call))
         while verdict.checked_upto < min(call.position, verdict.broken_at):
             verdict.checked_upto += 1
             if reason := self._check(call, verdict):
@@ -82,12 +79,23 @@ class LastingUses:
         if call.position >= verdict.broken_at:
             return verdict.reason
         for position, name in verdict.changed_modules:
-            if position <= call.position and (reach.is_dynamic or self._may_use(reach, name)):
+            # Any package may import any other, whatever it declares.
+            if position <= call.position and (reach.is_dynamic or (reach.packages and not self._modules.text(name))):
                 return self._changed_module(name)
+        if verdict.native_count:
+            query = "SELECT count FROM native_reads WHERE (worker, key) = (?, ?)"
+            [(count,)] = self._store.query(query, call.worker, call.key) or [(0,)]
+            if count < verdict.native_count:
+                return f"{os.fsdecode(verdict.native_path)} changed"
         return ""
 
-    def _may_use(self, reach: Reach, name: str) -> bool:
-        return not self._modules.text(name) and self._modules.packages.may_use(frozenset(reach.packages), name)
+    def _begin_verdict(self, call: SavedCall) -> _Verdict:
+        """Compiled code may have unseen caches, from which a call that read fewer files than another got the rest."""
+        query = "SELECT count, details FROM native_reads WHERE worker = ? ORDER BY count DESC"
+        for count, details in self._store.query(query, call.worker):
+            if path := self._files.changed_path(call, Result.FromString(details)):
+                return _Verdict(native_count=count, native_path=path)
+        return _Verdict()
 
     def _check(self, call: SavedCall, verdict: _Verdict) -> str:
         position = verdict.checked_upto
@@ -97,22 +105,21 @@ class LastingUses:
         if not rows:
             return "the result of an earlier call in the same worker never arrived"
         names, details = json.loads(rows[0][0]), Result.FromString(rows[0][1])
-        if not names["is_complete"]:
-            return NOT_RECORDED
+        if "doubt" in names:
+            return str(names["doubt"])
         for name, (digest, was_named) in names["modules"].items():
             if self._modules.digest(name).hex() != digest:
                 if not was_named:
                     return self._changed_module(name)
                 verdict.changed_modules.append((position, name))
-        for name, digest in names["variables"].items():
-            if self._variable_digest(call.worker, name) != digest:
-                return f"${name} changed"
+        if position == 1:
+            verdict.changed_variables = changed_variables(call.worker, names["environment"], self._environment)
+        packages = [name for name in names["modules"] if not self._modules.text(name)]
+        for variable in verdict.changed_variables:
+            if counts(variable, names["variables"], self._modules.packages, packages):
+                return f"${variable} changed"
         path = self._files.changed_path(call, details) if details.footprint.read else None
         return f"{os.fsdecode(path)} changed" if path else ""
 
     def _changed_module(self, name: str) -> str:
         return f"the {'module' if self._modules.text(name) else 'package'} {name} changed"
-
-    def _variable_digest(self, worker: int, name: str) -> str:
-        """The value itself is never stored."""
-        return hashlib.sha256(ascii((worker, name, self._environment.get(name))).encode()).hexdigest()[:16]

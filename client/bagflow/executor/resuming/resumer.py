@@ -33,6 +33,10 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Result
 
 _CODES_REMEMBERED = 1024
 _CHANGES_NAMED = 3
+_UNSTABLE = (
+    "An object whose pickle differs in every process, such as a torch model, never matches. Pass its path, and load it"
+    " in the call or the initializer"
+)
 
 
 class _Found(NamedTuple):
@@ -81,6 +85,8 @@ class Resumer:
         self._lock = threading.RLock()
         self._is_closed = False
         self._by_generation: dict[int, _Generation] = {}
+        # By label, for functions that earlier runs saved: False while no call with an object as argument has matched.
+        self._has_matched: dict[str, bool] = {}
         self._was_saved = cachetools.LRUCache[bytes, bool](_CODES_REMEMBERED)
         self._earlier_parts = functools.lru_cache(_CODES_REMEMBERED)(self._store.earlier_parts)
 
@@ -131,6 +137,8 @@ class Resumer:
         with self._lock:  # a stopped `map` may still be looking a call up
             self._is_closed = True
         self.saver.commit()
+        for label in (label for label, has_matched in self._has_matched.items() if not has_matched):
+            self._report.runs_again(label, f"their arguments are all new. {_UNSTABLE}")
         if self._store.has_earlier_calls and self._report.submitted:
             self._report.summarize()
         self._occurrences.close()
@@ -140,7 +148,10 @@ class Resumer:
     def _find(self, callee: Callee, key: bytes, mentions: Mentions, reach: Reach) -> _Found | None:
         try:
             if (call := self._store.find(key)) is None:
+                if isinstance(callee.code, Code) and mentions.objects - callee.code.mentions.objects:
+                    self._has_matched.setdefault(callee.label, False)
                 return None
+            self._has_matched[callee.label] = True
             details = Result.FromString(call.details) if call.details else None
             if not (reason := callee.generation.lasting.change(call, reach) or self._changed_file(call, details)):
                 value = call.value or self._store.read_value(key, details.value.blob.digest if details else b"")
@@ -161,9 +172,10 @@ class Resumer:
             return False
         if code.digest not in self._was_saved:
             self._was_saved[code.digest] = was_saved = self._store.has_code(code.digest)
-            if not was_saved and (changes := _changes(code.parts, self._earlier_parts(code.label))):
+            if not was_saved and (changes := _changes(code.parts, versions := self._earlier_parts(code.label))):
                 shown = ", ".join(changes[:_CHANGES_NAMED]) + " and more" * (len(changes) > _CHANGES_NAMED)
-                self._report.runs_again(code.label, f"{shown} changed")
+                hint = f", as in the run before. {_UNSTABLE}" if _always_changes(code, versions) else ""
+                self._report.runs_again(code.label, f"{shown} changed{hint}")
         return self._was_saved[code.digest]
 
     def _begin_generation(self, number: int) -> _Generation:
@@ -190,6 +202,14 @@ def _changes(parts: Mapping[str, bytes], earlier_versions: Sequence[Mapping[str,
         for earlier in earlier_versions
     )
     return list(dict.fromkeys(name.removeprefix(VALUE_OF) for name in min(differences, key=len, default=[])))
+
+
+def _always_changes(code: Code, earlier_versions: Sequence[Mapping[str, bytes]]) -> bool:
+    """Whether a value, rather than code, is different in this version and in each of the two before."""
+    return any(
+        len({code.parts[name][:8], *(each[name] for each in earlier_versions[:2] if name in each)}) == 3
+        for name in code.mentions.objects & code.parts.keys()
+    )
 
 
 def _why_unidentified(error: Exception) -> str:

@@ -48,6 +48,7 @@ class Saver:
         self._lock = threading.RLock()
         self._calls: list[tuple[object, ...]] = []
         self._lasting: list[tuple[object, ...]] = []
+        self._native_reads: list[tuple[object, ...]] = []
         self._new_codes: list[Code] = []
         self._stored_codes = cachetools.LRUCache[bytes, None](_CODES_REMEMBERED)
         self._last_code: Code | None = None
@@ -89,7 +90,7 @@ class Saver:
 
     def commit(self) -> None:
         with self._lock:
-            if not (self._calls or self._lasting or self._reused):
+            if not (self._calls or self._lasting or self._native_reads or self._reused):
                 return
             try:
                 with self._store.transaction():
@@ -98,7 +99,8 @@ class Saver:
                 self._report.is_not_saved("", str(error))
                 self._stored_codes.clear()
                 self._last_code = None
-            self._calls, self._lasting, self._new_codes, self._writers, self._reused = [], [], [], [], []
+            for rows in (self._calls, self._lasting, self._native_reads, self._new_codes, self._writers, self._reused):
+                rows.clear()
 
     def _add(self, ticket: Ticket, result: Result, pickled: bytes, value: object, is_delivered: bool) -> str:
         trailer, code = decode_trailer(pickled), ticket.code
@@ -131,10 +133,14 @@ class Saver:
     def _take_files(self, ticket: Ticket, result: Result, trailer: Trailer) -> Footprint | None:
         """Notes the worker's lasting use, if this is one, and returns the call's own footprint."""
         usage = trailer.usage
-        own, lasting = sort_files(trailer, result.changes, ticket.lasting.modules_as_data(usage) if usage else ())
+        modules_as_data = ticket.lasting.modules_as_data(usage) if usage else ()
+        own, lasting, native = sort_files(trailer, result.changes, modules_as_data)
+        if native.read:
+            details = Result(started_unix_s=result.started_unix_s, footprint=native).SerializeToString()
+            self._native_reads.append((trailer.worker, ticket.key, len(native.read), details))
         if usage and usage.is_lasting:
             details = Result(started_unix_s=result.started_unix_s, footprint=lasting).SerializeToString()
-            names = ticket.lasting.describe(trailer.worker, usage)
+            names = ticket.lasting.describe(trailer.worker, trailer.position, usage)
             self._lasting.append((trailer.worker, trailer.position, names, details))
         return own if own.read or own.written else None
 
@@ -142,6 +148,7 @@ class Saver:
         store, now_unix_s = self._store, time.time()
         store.insert("INSERT INTO new_calls", self._calls)
         store.insert("REPLACE INTO lasting", self._lasting)
+        store.insert("INSERT INTO native_reads", self._native_reads)
         store.mark_reused(self._reused)
         for code in self._new_codes:
             store.add_code(code.digest, code.label, code.parts)

@@ -36,6 +36,8 @@ _SCHEMA = f"""
     CREATE TABLE calls ({_CALL_COLUMNS}, PRIMARY KEY (key));
     CREATE TABLE new_calls ({_CALL_COLUMNS});
     CREATE TABLE lasting (worker INTEGER, position INTEGER, names TEXT, details BLOB, PRIMARY KEY (worker, position));
+    CREATE TABLE native_reads (worker INTEGER, key BLOB, count INTEGER, details BLOB);
+    CREATE INDEX native_reads_by_call ON native_reads (worker, key);
     CREATE TABLE outputs (code BLOB, path BLOB, saved_unix_s REAL, since_unix_s REAL, is_shared INTEGER,
         PRIMARY KEY (code, path));
     CREATE TABLE versions (code BLOB, path BLOB, run INTEGER, size_bytes INTEGER, mtime_ns INTEGER,
@@ -207,7 +209,8 @@ class CallStore:
         kept = "SELECT {0} FROM calls UNION SELECT {0} FROM new_calls".format
         self.query(f"DELETE FROM codes WHERE digest NOT IN ({kept('code')})")
         self.query("DELETE FROM outputs WHERE code NOT IN (SELECT digest FROM codes)")
-        self.query(f"DELETE FROM lasting WHERE worker NOT IN ({kept('worker')})")
+        for table in ("lasting", "native_reads"):
+            self.query(f"DELETE FROM {table} WHERE worker NOT IN ({kept('worker')})")
         in_files = "SELECT key FROM calls WHERE value = x'' UNION SELECT key FROM new_calls WHERE value = x''"
         for name in files.keys() - {key.hex() for (key,) in self.query(in_files)}:
             (self._values / name).unlink(missing_ok=True)

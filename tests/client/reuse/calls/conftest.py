@@ -35,6 +35,14 @@ class Study:
         (self.directory / path).parent.mkdir(parents=True, exist_ok=True)
         (self.directory / path).write_text(textwrap.dedent(text))
 
+    def install(self, package, files, version="1"):
+        site = f"../{self.name}-lib/site-packages"
+        for name, text in files.items():
+            self.write(f"{site}/{package}/{name}", text)
+        self.write(f"{site}/{package}.dist-info/METADATA", f"Name: {package}\nVersion: {version}\n")
+        self.write(f"{site}/{package}.dist-info/RECORD", "".join(f"{package}/{name},,\n" for name in files))
+        self.env["PYTHONPATH"] = str((self.directory / site).resolve())
+
     def write_script(self, text):
         self.write("script.py", f"{PRELUDE}NAME = {self.name!r}\n{textwrap.dedent(text)}")
 
@@ -45,7 +53,9 @@ class Study:
 
     def spawn(self, *arguments, **env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [sys.executable, "-B", "script.py", *arguments]
+        command = [sys.executable, "script.py", *arguments]
+        for compiled in self.directory.parent.glob(f"{self.name}*/**/*.pyc"):
+            compiled.unlink()  # Python would miss an edit that kept a file's size and second
         self._processes.append(subprocess.Popen(command, cwd=self.directory, env=self.env | env, text=True, **pipes))
         return self._processes[-1]
 

@@ -77,11 +77,7 @@ SCRIPT = """
 
 
 def test_edits_of_code(study):
-    site = f"../{study.name}-lib/site-packages"
-    study.write(f"{site}/installed/__init__.py", "")
-    study.write(f"{site}/installed-1.dist-info/METADATA", "Name: installed\nVersion: 1.0\n")
-    study.write(f"{site}/installed-1.dist-info/RECORD", "installed/__init__.py,,\n")
-    study.env["PYTHONPATH"] = str((study.directory / site).resolve())
+    study.install("installed", {"__init__.py": ""})
     study.write("helpers.py", HELPERS)
     study.write("tools/deep.py", "def offset():\n    return 10\n")
     study.write("late.py", "def used():\n    return 1\ndef unused():\n    return 2\n")
@@ -116,7 +112,7 @@ def test_edits_of_code(study):
     study.edit("script.py", "value=11", "value=12")
     study.edit("tools/deep.py", "10", "20")
     study.edit("helpers.py", "return 1\n", "return 2\n")
-    study.edit(f"{site}/installed-1.dist-info/METADATA", "1.0", "1.1")
+    study.install("installed", {"__init__.py": ""}, version="2")
     study.edit("byname.py", "1", "2")
     changed = {"reads_global", "has_default", "argument", "partial", "shifts", "shape", "uses_package"}
     assert study.run() == changed | {"imports_by_name"}, study.stderr
@@ -127,14 +123,21 @@ def test_edits_of_code(study):
     assert "since the initializer changed" in study.stderr
 
 
-def test_what_the_script_sets_in_a_module_counts(study):
+def test_what_the_script_sets_in_a_module_counts_and_unstable_pickles_are_explained(study):
     study.write("helpers.py", "FACTOR = 2\nOTHER = 1\ndef scale(n):\n    return n * FACTOR\n")
     study.write_script("""
         import helpers
         helpers.FACTOR = 5
         def through():
             return helpers.scale(1)
-        with bagflow.Executor(name=NAME) as pool:
+        class Unstable:
+            def __reduce__(self):
+                return str, (stamp(),)
+        MODEL = Unstable()
+        def predict():
+            return MODEL
+        with bagflow.Executor(name=NAME, max_workers=1) as pool:
+            pool.submit(predict), pool.submit(len, Unstable())
             show({"direct": pool.submit(helpers.scale, 1).result(), "through": pool.submit(through).result()})
     """)
     study.run()
@@ -143,6 +146,8 @@ def test_what_the_script_sets_in_a_module_counts(study):
     study.edit("script.py", "FACTOR = 5", "FACTOR = 7")
     study.run()
     assert study.results == {"direct": 7, "through": 7}
+    for told in ("MODEL changed, as in the run before", "their arguments are all new"):
+        assert f"since {told}. An object whose pickle differs in every process" in study.stderr
 
 
 FILES = """
@@ -194,46 +199,125 @@ def test_edits_of_files(any_study):
     assert study.results["imported"][0] == 6
 
 
-def test_a_call_depends_on_the_files_that_its_worker_remembers(any_study):
+LIBRARY = """
+    import ctypes
+    from . import memory
+    class Reader:
+        texts = {}
+        def get(self, path):
+            if path not in self.texts:
+                self.texts[path] = open(path).read()
+            return self.texts[path]
+    def through_module(path):
+        return memory.texts.get(path) or memory.texts.setdefault(path, open(path).read())
+    libc, buffer = ctypes.CDLL(None), ctypes.create_string_buffer(4)
+    def natively(path):
+        if not buffer.value:
+            libc.read(libc.open(path.encode(), 0), buffer, 3)
+        return buffer.value.decode()
+"""
+
+
+def test_a_call_depends_on_the_files_that_its_worker_remembers(any_study, request):
+    """Each way to remember has a worker of its own, whose first call reads the file."""
     study = any_study
+    study.install("library", {"__init__.py": LIBRARY, "memory.py": "texts = {}"})
     study.write_script("""
-        import functools
+        import functools, linecache, library
         MEMO = {}
         def initialize():
             global LOADED
-            LOADED = open("data").read()
+            LOADED = open("first").read()
         @functools.cache
         def cached():
             return open("data").read()
         def memoized():
-            if not MEMO:
-                MEMO["text"] = open("data").read()
-            return MEMO["text"]
+            return MEMO.get("text") or MEMO.setdefault("text", open("data").read())
         def after_failure(n):
             text = memoized()
             assert n
             return text
 
-        results = {}
-        for key, function, initializer in [
-            ("initializer", lambda n: LOADED, initialize),
-            ("cache", lambda n: cached(), None),
-            ("global", lambda n: memoized(), None),
-            ("failure", after_failure, None),
-        ]:
-            with bagflow.Executor(name=NAME + key, max_workers=1, initializer=initializer) as pool:
-                futures = [pool.submit(function, n) for n in range(6)]
-                results[key] = [future.result() for future in futures[1:]]
-        show(results)
+        ways = {
+            "cache": lambda n: cached(),
+            "global": lambda n: memoized(),
+            "failure": after_failure,
+            "linecache": lambda n: linecache.getline("data", 1).strip(),
+            "library's class": lambda n: library.Reader().get("data"),
+            "library's module": lambda n: library.through_module("data"),
+            "compiled code": lambda n: library.natively("data"),
+            "initializer": lambda n: LOADED,
+        }
+        with bagflow.Executor(name=NAME, max_workers=1, max_tasks_per_child=2, initializer=initialize) as pool:
+            results = {}
+            for key in sys.argv[1:] or ways:
+                pool.submit(ways[key], 0).exception()
+                results[key] = pool.submit(ways[key], 1).result()
+            show(results)
     """)
+    study.write("first", "old")
     study.write("data", "old")
-    study.run()
-    study.run()
-    assert study.stderr.count("reused 6 earlier") == 3, study.stderr
-    assert "reused 5 earlier" in study.stderr
+    is_mirrored = request.node.callspec.id == "mirrored"
+    ways = ("failure", "linecache", "compiled code", "initializer") if is_mirrored else ()
+    study.run(*ways)
     study.write("data", "new")
+    assert study.run(*ways) == study.results.keys() - {"initializer"}, study.stderr
+    assert "reused 2 earlier" in study.stderr
+    study.write("first", "new")
+    assert study.run("initializer") == {"initializer"}
+
+
+def test_the_variables_that_a_call_may_read_count(study):
+    study.install("compiled", {"__init__.py": "", "core.so": "getenv\0THREADS\0"})
+    study.write_script("""
+        import compiled, subprocess
+        calls = {
+            "plain": stamp,
+            "package": lambda: (compiled.__name__, stamp()),
+            "named": lambda: (os.getenv("SLURM_ARRAY_TASK_ID"), stamp()),
+            "child": lambda: (subprocess.getoutput("echo $MODE"), stamp()),
+        }
+        with bagflow.Executor(name=NAME, max_workers=1) as pool:
+            show({key: pool.submit(call).result() for key, call in calls.items()})
+    """)
     study.run()
-    assert list(study.results.values()) == [["new"] * 5] * 4
+    assert study.run(MODE="fast", TMUX_PANE="2") == {"child"}
+    assert study.results["child"][0] == "fast"
+    assert study.run(MODE="fast", SLURM_ARRAY_TASK_ID="7") == {"named", "child"}
+    assert "package" in study.run(MODE="fast", SLURM_ARRAY_TASK_ID="7", THREADS="2")
+
+
+def test_code_that_a_call_reaches_unseen_counts(study):
+    study.install("base", {"__init__.py": "VALUE = 1"})
+    study.install("undeclared", {"__init__.py": "import base\ndef value(): return base.VALUE"})
+    study.install("loader", {"__init__.py": "from pkgutil import resolve_name as load"})
+    study.write("helpers.py", "def named(): return 0\ndef looked_up(): return 1\n")
+    study.write("elsewhere/site-packages/only_there.py", "")
+    study.write("env.sh", "export PYTHONPATH=$PYTHONPATH:$PWD/elsewhere/site-packages")
+    study.write_script("""
+        import base, helpers, loader, undeclared
+        def on_agents():
+            import only_there
+            return stamp()
+        calls = {
+            "names the package": lambda: base.VALUE,
+            "undeclared": lambda: undeclared.value(),
+            "names the module": helpers.named,
+            "by text": lambda: loader.load("helpers:looked_up")(),
+            "on agents": on_agents,
+            "plain": stamp,
+        }
+        with bagflow.Executor(name=NAME, max_workers=1, max_tasks_per_child=2, setup=". ./env.sh") as pool:
+            show({key: pool.submit(call).result() for key, call in calls.items()})
+    """)
+    study.run()
+    study.install("base", {"__init__.py": "VALUE = 22"}, version="2")
+    study.edit("helpers.py", "return 1", "return 2")
+    assert study.run() >= {"names the package", "undeclared", "by text", "on agents"}, study.stderr
+    assert "only agents have the package only_there" in study.stderr
+    study.write("env.sh", "export PYTHONPATH=$PYTHONPATH:$PWD/elsewhere/site-packages MODE=fast")
+    study.run()
+    assert "since a file of the setup line changed" in study.stderr
 
 
 def test_a_file_that_each_call_overwrites_in_turn_is_written_again(study):

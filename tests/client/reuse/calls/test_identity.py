@@ -1,10 +1,12 @@
 """Digests of values and of modules' text."""
 
 import collections
+import os
 import pickle
 import subprocess
 import sys
 import threading
+import time
 
 import numpy
 import pytest
@@ -103,6 +105,9 @@ def test_a_writable_memmap_has_no_digest_and_a_lock_has_one(tmp_path):
         ("def f(): return A()\nclass A: ...\nclass B(A): x = EDIT", False),
         ("from .other import used, unused\ndef f(): return unused()", False),
         ("def f():\n import pkg.other\n return pkg.other.unused()", False),
+        ("import numpy.partEDIT\ndef f(): return 0\ndef g(): return numpy.partEDIT", False),
+        ("import numpy.partEDIT\ndef f(): return numpy.pi", True),
+        ("from numpy import partEDIT\ndef f(): return 0", True),
         ("def f(): return g()\ndef g(): return EDIT", True),
         ("T = {}\ndef f(): return T\nT['k'] = EDIT", True),
         ("import random\nrandom.seed(EDIT)\ndef f(): return random.random()", True),
@@ -128,3 +133,12 @@ def test_an_edit_of_a_module_counts_if_the_function_can_reach_it(text, counts):
         return UserModules(files.get, Packages()).reach(frozenset([("pkg", "main", "f")]), frozenset()).digest
 
     assert (reach("1") != reach("2")) == counts
+
+
+def test_an_editable_module_that_changes_during_the_run_is_in_doubt(tmp_path, monkeypatch):
+    (tmp_path / "editable.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    modules = UserModules({}.get, Packages())
+    assert not modules.doubt("editable")
+    os.utime(tmp_path / "editable.py", (0, time.time()))
+    assert "was edited while they ran" in modules.doubt("editable")

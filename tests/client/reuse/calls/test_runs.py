@@ -35,7 +35,7 @@ KILLED_AT_90 = """
 """
 
 
-@pytest.mark.parametrize("where", ["mesh", "standing_mesh", "distant_mesh"])
+@pytest.mark.parametrize("where", ["mesh", "distant_mesh"])
 def test_a_script_that_is_killed_at_nine_tenths_runs_the_last_tenth(where, study_on, request):
     study = study_on(request.getfixturevalue(where))
     study.write_script(KILLED_AT_90)
@@ -43,12 +43,11 @@ def test_a_script_that_is_killed_at_nine_tenths_runs_the_last_tenth(where, study
     assert study.run() == {f"{kind} {n}" for kind in ("draw", "square") for n in range(90, 100)}
     assert study.stderr == f"bagflow: {study.name}: reused 180 earlier results, and sent 20 to run\n"
     assert len({value for key, value in study.results.items() if key.startswith("draw")}) == 100
-    if where == "standing_mesh":
+    if where == "distant_mesh":
         assert [bag["succeeded"] for bag in study.mesh.json("status") if bag["name"] == study.name] == [20]
-    elif where == "mesh":
+    else:
         study.mesh.run("forget", study.name)
-        assert len(study.run()) == 200
-        assert study.stderr == ""
+        assert not list(Path(study.env["XDG_STATE_HOME"]).rglob("calls.sqlite"))
 
 
 def test_output_is_shown_again_failures_run_again_and_secrets_stay_off_the_disk(study):
@@ -75,7 +74,7 @@ def test_output_is_shown_again_failures_run_again_and_secrets_stay_off_the_disk(
         def delegate():
             return stamp(), os.system("./srun")
 
-        with bagflow.Executor(name=NAME) as pool:
+        with bagflow.Executor(name=NAME, max_workers=1) as pool:
             show({
                 "talk": pool.submit(talk, "argument" + "-secret").result(),
                 "fail": str(pool.submit(fail).exception()),

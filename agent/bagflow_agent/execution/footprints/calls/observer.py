@@ -1,24 +1,36 @@
 """Runs in a worker of a named Executor, and notes the modules, variables and files that its calls use."""
 
 import functools
+import importlib
+import itertools
 import marshal
 import os
 import re
 import sys
 from collections.abc import Mapping
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
-from bagflow_agent.execution.footprints.calls.state import is_library_file, state_digest
+from bagflow_agent.execution.footprints.calls.state import (
+    OWN_PACKAGES,
+    LibraryCaches,
+    is_library_file,
+    is_users_frame,
+    package_of,
+    state_digest,
+)
+from bagflow_agent.execution.footprints.calls.variables import watch_variables
 from bagflow_agent.execution.footprints.messages import EXCHANGE_FILE, Fields
-from bagflow_common.call_usage import KEEPS_ALL, KEEPS_NOTHING, KEEPS_UNOPENED, Usage, encode_trailer
+from bagflow_common.call_usage import ALL_VARIABLES, KEEPS_ALL, KEEPS_NOTHING, KEEPS_UNOPENED, Usage, encode_trailer
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _OPENING_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 _STARTING_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork"})
 _EVENTS = _OPENING_EVENTS | _STARTING_EVENTS | {"exec", "ctypes.dlopen", "pickle.find_class"}
 _WORD = re.compile(r"""[^\s'",;&|<>()=\[\]]+""")
-_OWN_PACKAGES = ("bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto", "cloudpickle")
+_PACKAGE = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)")
+# These start the worker, its threads and its calls, or only pass a file on.
+_NEVER_CACHING = (*OWN_PACKAGES, "__main__", "runpy", "threading", "concurrent", "contextlib", "os", "pathlib", "glob")
 
 
 class CallObserver:
@@ -44,13 +56,16 @@ class CallObserver:
         self._module_count = len(sys.modules)
         self._user_namespaces: list[dict[str, Any]] = []
         self._state: int | None = None
-        self._known_variables: set[str] = set()
+        self._known_variables: set[tuple[str, bool]] = set()
+        self._known_lookups: set[str] = set()
+        self._libraries = LibraryCaches()
         self._is_in_call = False
         self._keeps = KEEPS_NOTHING
         self._is_first_call = True
         self._has_initializer = has_initializer
         self._forget_usage()
-        self._watch_environment()
+        watch_variables(self._note_variable)
+        self._watch_import_module()
         sys.addaudithook(self._audit_hook())
 
     def begin(self) -> None:
@@ -79,12 +94,18 @@ class CallObserver:
                 self._keeps = KEEPS_ALL
         if not (own != {} or self._keeps or self._is_eventful):
             return self._plain_trailer
+        self._retained |= self._libraries.take_kept()
         if has_succeeded:
             return self._trailer(own)
         if self._exchange:  # in a mirror, the agent adds this call's reads to those of the next
             if own and not self._keeps:
                 retained = self._as_in_footprint(self._retained | self._executed)
-                own["read"] = [file for file in own["read"] if file["path"] in retained]
+                opened = self._as_in_footprint(self._opened)  # compiled code may keep what else it read
+                own["read"] = [
+                    file
+                    for file in own["read"]
+                    if file["path"] in retained or (file.get("size_bytes") and file["path"] not in opened)
+                ]
             if own or self._keeps or self._retained:
                 self._keep_for_later(own)
             self._keeps = KEEPS_NOTHING
@@ -92,7 +113,7 @@ class CallObserver:
 
     def _trailer(self, own: Fields | None) -> bytes:
         self._retained |= self._executed.difference(self._modules.values())
-        has_names = bool(self._modules or self._variables or self._unpickled_from)
+        has_names = bool(self._modules or self._variables or self._found_by_name)
         is_lasting = has_names or bool(self._keeps or self._earlier or self._retained)
         is_lasting |= not self._is_lasting_complete
         self._position += is_lasting
@@ -107,7 +128,7 @@ class CallObserver:
             self._as_in_footprint(self._retained),
             self._has_started_process,
             {name: self._as_in_footprint({path}).pop() for name, path in self._modules.items()},
-            self._unpickled_from,
+            self._found_by_name,
             self._variables,
         )
         self._forget_usage()
@@ -124,8 +145,8 @@ class CallObserver:
         self._executed: set[str] = set()
         self._has_started_process = False
         self._modules: dict[str, str] = {}
-        self._unpickled_from: set[str] = set()
-        self._variables: set[str] = set()
+        self._found_by_name: set[str] = set()
+        self._variables: dict[str, bool] = {}
 
     def _keep_for_later(self, footprint: Fields | None) -> None:
         self._is_eventful = True
@@ -148,13 +169,17 @@ class CallObserver:
                 namespace = object.__getattribute__(modules[name], "__dict__")  # plain access would load a lazy module
             except AttributeError:
                 continue
-            if package in _OWN_PACKAGES or not isinstance(path := namespace.get("__file__"), str):
+            if package in OWN_PACKAGES or not isinstance(path := namespace.get("__file__"), str):
                 self._executed.discard(namespace.get("__file__"))
             elif not is_library_file(path):
                 self._modules[name] = path
                 self._user_namespaces.append(namespace)
-            elif package not in sys.stdlib_module_names and (name == package or package not in self._module_names):
-                self._modules[package] = ""
+                if path.endswith(".so"):
+                    self._note_variable(ALL_VARIABLES, False)
+            elif ".popen_" in name:  # `multiprocessing` and loky spawn processes with no audit event
+                self._note_variable(ALL_VARIABLES, False)
+            elif (name == package or package not in self._module_names) and (place := _PACKAGE.match(path)):
+                self._modules[place[1]] = ""  # a package may load a part of itself under a top-level name
         self._module_names, self._module_count, self._is_eventful = set(modules), len(modules), True
         return len(self._user_namespaces) > count_before
 
@@ -185,6 +210,7 @@ class CallObserver:
         elif event in _STARTING_EVENTS:
             self._has_started_process = self._is_eventful = True
             self._opened.update(map(os.path.abspath, _WORD.findall(repr(arguments[:2]))))
+            self._note_unseen_reader(sys._getframe(1).f_back)
         elif event == "exec":
             path = getattr(first, "co_filename", "<")
             if not (path.startswith("<") or is_library_file(path)):
@@ -193,56 +219,76 @@ class CallObserver:
         elif event == "ctypes.dlopen":  # a library that is loaded again is not opened again
             if first and not is_library_file(os.fsdecode(first)) and os.path.exists(first):
                 self._keeps = max(self._keeps, KEEPS_UNOPENED)
-        elif self._is_in_call and isinstance(first, str):
-            path = getattr(sys.modules.get(first), "__file__", None)
-            if isinstance(path, str) and not is_library_file(path):
-                self._unpickled_from.add(first)
-                self._is_eventful = True
+                self._note_variable(ALL_VARIABLES, False)
+        elif isinstance(first, str):
+            self._note_lookup(first)
 
-    def _note_open(self, path: str, frame: FrameType | None) -> None:
-        if is_library_file(os.path.dirname(path)) or (frame and frame.f_code.co_filename.startswith("<frozen import")):
+    def _note_open(self, path: str, innermost: FrameType | None) -> None:
+        if is_library_file(os.path.dirname(path)):
             return
-        is_retained = not self._is_in_call
-        while frame:
-            name, names = frame.f_code.co_name, frame.f_globals
-            if names.get("__name__") == "linecache":  # for a warning or a traceback
-                return
-            is_import = name == "<module>" and names.get("__name__") != "__main__"
-            is_retained = is_retained or is_import or type(names.get(name)) is _CACHED_FUNCTION
-            frame = frame.f_back
-        paths = self._retained if is_retained else self._opened
-        paths.add(os.path.abspath(path))
+        frames = _stack(innermost)
+        if frames and frames[0].f_code.co_filename.startswith("<frozen import"):
+            return
+        if path.endswith(".py") and any(package_of(frame.f_globals) == "linecache" for frame in frames):
+            return  # for a warning or a traceback
+        paths = {os.path.abspath(path)}
         if not self._exchange or ".." in path:  # a footprint then has the path with its links resolved
             paths.add(os.path.realpath(path))
         self._is_eventful = True
+        if not self._is_in_call or any(_is_import(frame) or _is_cached(frame) for frame in frames):
+            self._retained |= paths
+            return
+        self._opened |= paths
+        for frame in frames:
+            if is_library_file(frame.f_code.co_filename) and package_of(frame.f_globals) not in _NEVER_CACHING:
+                self._libraries.watch(frame, paths)
 
-    def _note_variable(self, name: str) -> None:
-        if name not in self._known_variables:
-            self._known_variables.add(name)
-            self._variables.add(name)
+    def _note_unseen_reader(self, innermost: FrameType | None) -> None:
+        """Of variables. What a library starts as it is imported, such as `ldconfig`, only asks about the machine."""
+        if not any(map(_is_import, itertools.takewhile(lambda frame: not is_users_frame(frame), _stack(innermost)))):
+            self._note_variable(ALL_VARIABLES, False)
+
+    def _note_variable(self, name: str, is_named_by_user: bool) -> None:
+        if (name, is_named_by_user) not in self._known_variables:
+            self._known_variables.add((name, is_named_by_user))
+            self._variables[name] = is_named_by_user or self._variables.get(name, False)
             self._is_eventful = True
 
-    def _watch_environment(self) -> None:
-        note, base = self._note_variable, type(os.environ)
+    def _note_lookup(self, module: str) -> None:
+        path = getattr(sys.modules.get(module), "__file__", None)
+        is_users = isinstance(path, str) and not is_library_file(path) and module.partition(".")[0] not in OWN_PACKAGES
+        if self._is_in_call and is_users and module not in self._known_lookups:
+            self._known_lookups.add(module)
+            self._found_by_name.add(module)
+            self._is_eventful = True
 
-        class WatchedEnvironment(base):  # type: ignore[valid-type, misc]
-            """Notes which variables are read. A library that copies them all is taken to pass them on."""
+    def _watch_import_module(self) -> None:
+        """A library may be given a function's name as text. No audit event tells of a module that is loaded already."""
+        plain = importlib.import_module
 
-            def __getitem__(self, name: Any) -> Any:
-                note(os.fsdecode(name))
-                return base.__getitem__(self, name)
+        @functools.wraps(plain)
+        def import_module(name: str, package: str | None = None) -> ModuleType:
+            module = plain(name, package)
+            self._note_lookup(getattr(module, "__name__", name))
+            return module
 
-            def copy(self) -> dict[Any, Any]:
-                return self._read_all()
+        importlib.import_module = import_module
 
-            def items(self) -> Any:
-                return self._read_all().items()
 
-            def _read_all(self) -> dict[Any, Any]:
-                is_library = is_library_file(sys._getframe(2).f_code.co_filename)
-                return {name: base.__getitem__(self, name) if is_library else self[name] for name in self}
+def _stack(frame: FrameType | None) -> list[FrameType]:
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
 
-        os.environ.__class__ = os.environb.__class__ = WatchedEnvironment
+
+def _is_import(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+
+
+def _is_cached(frame: FrameType) -> bool:
+    return type(frame.f_globals.get(frame.f_code.co_name)) is _CACHED_FUNCTION
 
 
 class _Exchange:

@@ -55,7 +55,7 @@ class CallIdentities:
     def hash_parts(self, values: Mapping[str, object]) -> Mentions:
         """The keys are the names under which the user hears of a change."""
         hasher = ValueHasher(functools.partial(self._definition, None))
-        digests = {label: hasher.digest(value) for label, value in values.items()}
+        digests = {label: hasher.digest_part(label, value) for label, value in values.items()}
         hasher.mentions.parts |= digests
         return hasher.mentions
 
@@ -86,7 +86,7 @@ class CallIdentities:
             content = marshal.dumps((tuple(args), dict(kwargs)), MARSHAL_VERSION)  # type: ignore[arg-type]
         else:
             hasher = ValueHasher(functools.partial(self._definition, fixed))
-            content = hasher.digest((tuple(args), tuple(kwargs.items())))
+            content = hasher.digest_part("the arguments", (tuple(args), tuple(kwargs.items())))
             if hasher.mentions.names or hasher.mentions.parts or hasher.mentions.classes:
                 mentions = hasher.mentions
                 mentions.update(code.mentions)
@@ -149,7 +149,9 @@ class CallIdentities:
             reach = self._reach(mentions)
             if not (reached := [address for address in waiting if reach.is_dynamic or address[0] in reach.modules]):
                 break
-            digests |= {VALUE_OF + _dotted(address): hasher.digest(values[address]) for address in reached}
+            for address in reached:
+                label = VALUE_OF + _dotted(address)
+                digests[label] = hasher.digest_part(label, values[address])
             waiting = [address for address in waiting if VALUE_OF + _dotted(address) not in digests]
             mentions.update(hasher.mentions)
         mentions.parts |= digests

@@ -3,10 +3,12 @@
 Workers import those modules afresh, so their text decides what a call does, and not their state in the client.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -58,12 +60,24 @@ class UserModules:
         self.reach = functools.lru_cache(_REACHES_REMEMBERED)(self._reach)
         self._find_shipped = find_shipped
         self._command_line = sys.argv[1:]
+        self._began_unix_s = time.time()
 
     def digest(self, name: str) -> bytes:
         """Of a whole module of the user's, or else of the package that has it."""
         if module := self.text(name):
             return _joined(statement.digest for statement in module.statements)
         return self.packages.digest(name.partition(".")[0])
+
+    def doubt(self, name: str) -> str:
+        """Why `digest` may not be that of the module or package which a worker has just imported, or nothing."""
+        if (module := self.text(name)) is None:
+            return "" if top_level_spec(name) else f"only agents have the package {name}, so it cannot be compared"
+        if module.path and not self._find_shipped(name):  # the worker read the file by itself
+            with contextlib.suppress(OSError):
+                if not self._began_unix_s < os.stat(module.path).st_mtime <= time.time():
+                    return ""
+            return f"the module {name} was edited while they ran"
+        return ""
 
     def _reach(self, names: frozenset[Dotted], words: frozenset[str]) -> Reach:
         search = _Search(self.text, set(words))
@@ -73,6 +87,7 @@ class UserModules:
         for module, statements in search.found.items():
             reach.parts |= _parts(module, statements)
         reach.parts |= {f"the package {name}": self.packages.digest(name) for name in search.packages}
+        reach.parts |= {f"the import of {'.'.join(dotted)}": b"imported" for dotted in search.for_effects}
         if search.words & _COMMAND_LINE_WORDS:
             reach.parts["sys.argv"] = _joined(map(os.fsencode, self._command_line))
         reach.digest = _joined(each for label, part in sorted(reach.parts.items()) for each in (label.encode(), part))
@@ -106,6 +121,7 @@ class _Search:
     def __init__(self, text_of: Callable[[str], ModuleText | None], words: set[str]) -> None:
         self.found: dict[ModuleText, set[Statement]] = {}
         self.packages: set[str] = set()
+        self.for_effects: set[Dotted] = set()  # what modules import from packages, and never use
         self.words = words
         self._text_of = text_of
         self._waiting: list[Dotted] = []
@@ -136,8 +152,7 @@ class _Search:
         if "argv" in dotted:
             self.words.add("argv")
         module, rest = self._text_of(dotted[0]), dotted[1:]
-        is_package = module is None and dotted[0] not in sys.stdlib_module_names and dotted[0] not in _IGNORED_PACKAGES
-        if is_package and dotted[-1] != ONLY_IMPORTED:
+        if self._is_package(dotted[0]) and dotted[-1] != ONLY_IMPORTED:
             self.packages.add(dotted[0])
         while module:
             self._import(module)
@@ -149,10 +164,15 @@ class _Search:
             is_submodule = module.is_package and rest[0].isidentifier()
             module, rest = self._text_of(f"{module.name}.{rest[0]}") if is_submodule else None, rest[1:]
 
+    def _is_package(self, name: str) -> bool:
+        return self._text_of(name) is None and name not in sys.stdlib_module_names and name not in _IGNORED_PACKAGES
+
     def _import(self, module: ModuleText) -> None:
         if module not in self.found:
             self.found[module] = set()
-            self._waiting += module.imports
+            for_effects = [dotted for dotted in module.unused_imports if self._is_package(dotted[0])]
+            self.for_effects.update(for_effects)
+            self._waiting += [*module.imports, *for_effects]
             self._take(module, [each for each in module.statements if each.has_effects])
 
     def _take_whole(self, module: ModuleText) -> None:

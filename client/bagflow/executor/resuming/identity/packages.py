@@ -1,8 +1,10 @@
 """The versions of the client's installed packages, by the names under which they are imported."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
+import mmap
 import os
 import sys
 from collections.abc import Mapping
@@ -27,6 +29,7 @@ class Packages:
     def __init__(self) -> None:
         self.digest = functools.cache(self._digest)
         self.may_use = functools.cache(self._may_use)
+        self.has_word = functools.cache(self._has_word)
         self._distributions = functools.cache(self._find_distributions)
         self._requirements = functools.cache(self._find_requirements)
 
@@ -40,6 +43,20 @@ class Packages:
                 waiting += self._requirements(name)
         providers = {_canonical(each.name) for each in self._distributions(package)}
         return bool(required & providers) if providers else bool(required)
+
+    def _has_word(self, package: str, word: str) -> bool:
+        """Whether the package's compiled code holds the word, as it does the name of a variable that it reads."""
+        for distribution in self._distributions(package):
+            for line in (distribution.read_text("RECORD") or "").splitlines():
+                if ".so" in (name := line.partition(",")[0]):
+                    with (
+                        contextlib.suppress(OSError, ValueError),
+                        open(str(distribution.locate_file(name)), "rb") as file,
+                        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+                    ):
+                        if content.find(os.fsencode(word) + b"\0") >= 0:
+                            return True
+        return False
 
     def _digest(self, package: str) -> bytes:
         """Covers the checksums of the installed files too, since a package may be rebuilt under the same version."""

@@ -39,6 +39,7 @@ class ModuleText:
     statements: list[Statement] = field(default_factory=list)
     by_name: dict[str, list[Statement]] = field(default_factory=lambda: defaultdict(list))
     imports: set[Dotted] = field(default_factory=set)
+    unused_imports: list[Dotted] = field(default_factory=list)  # so they are there for their side effects
     starred: list[Dotted] = field(default_factory=list)  # the modules of `from ... import *`
 
     @property
@@ -50,8 +51,10 @@ def parse_module(name: str, path: str, text: bytes) -> ModuleText:
     module = ModuleText(name, path)
     package = name if module.is_package else name.rpartition(".")[0]
     try:
-        for node in ast.parse(text, path).body:
+        tree = ast.parse(text, path)
+        for node in tree.body:
             module.statements += _statements(node, module, package)
+        module.unused_imports = list(_unused_imports(tree))
     except (SyntaxError, ValueError, RecursionError):
         module.statements = [Statement(0, hashlib.sha256(text).digest(), set(), has_effects=True)]
     for position, statement in enumerate(module.statements):
@@ -82,6 +85,16 @@ def _statements(node: ast.stmt, module: ModuleText, package: str) -> Iterator[St
         names = CodeNames(compile(ast.Module([node], []), module.path, "exec", dont_inherit=True), package)
         is_subclass = isinstance(node, ast.ClassDef) and bool(node.bases)
         yield Statement(0, _digest(ast.dump(node)), names.assigned, _has_effects(node), is_subclass, names)
+
+
+def _unused_imports(tree: ast.Module) -> Iterator[Dotted]:
+    words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree)}
+    for node in tree.body:
+        if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level):
+            for alias in node.names:
+                dotted = absolute_name(f"{getattr(node, 'module', '')}.{alias.name}", 0, "")
+                if (alias.asname or dotted[-1]) not in words:
+                    yield dotted
 
 
 def _import(name: str, target: Dotted) -> Statement:

@@ -4,6 +4,7 @@ import pickle
 import sys
 
 from bagflow.executor.resuming.identity.values import Mentions, ValueHasher
+from bagflow.reuse.file_view import content_digest
 from bagflow_common.calls.settings import Settings, library_options
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
@@ -24,6 +25,7 @@ def hash_surroundings(spec: BagSpec, settings: Settings) -> Mentions:
         "Python's version": (sys.implementation.name, tuple(sys.version_info), sys.flags.optimize),
         "a setting of Python": sorted(of_python.items()),
         "the setup line": spec.setup.line,
+        "a file of the setup line": [(file.path, content_digest(file)) for file in spec.setup.files],
         "the directory": b"" if directory.kind == directory.KIND_PRIVATE else directory.path,
         "the locale or the time zone": [
             each for each in spec.surroundings.variables if not each.startswith(b"PYTHONHASHSEED=")

@@ -59,6 +59,7 @@ class Mentions:
     names: set[Dotted] = field(default_factory=set)  # in modules that workers import
     words: set[str] = field(default_factory=set)
     parts: dict[str, bytes] = field(default_factory=dict)  # digests of the script's functions and globals
+    objects: set[str] = field(default_factory=set)  # the parts that hold an object which gives its own pickle
     classes: dict[type, None] = field(default_factory=dict)  # the script's, in the order in which they were met
     # Digests of what the script has set in libraries, by package and name. They count for code that uses the package.
     library_settings: dict[tuple[str, str], bytes] = field(default_factory=dict)
@@ -68,6 +69,7 @@ class Mentions:
         self.names |= other.names
         self.words |= other.words
         self.parts |= other.parts
+        self.objects |= other.objects
         self.classes |= other.classes
 
 
@@ -85,6 +87,7 @@ class ValueHasher:
         self._digest_definition = digest_definition
         self._hash = hashlib.sha256()
         self._met: dict[int, tuple[int, object]] = {}  # by id: in which place, and the object, so that the id holds
+        self._reduced_count = 0
         self._set_depth = 0
         self._nested_set_members = 0
 
@@ -93,6 +96,13 @@ class ValueHasher:
         outer, self._hash = self._hash, hashlib.sha256()
         self._add(value)
         digest, self._hash = self._hash.digest(), outer
+        return digest
+
+    def digest_part(self, label: str, value: object) -> bytes:
+        """`label` is what the user would call the value."""
+        count_before, digest = self._reduced_count, self.digest(value)
+        if self._reduced_count > count_before:
+            self.mentions.objects.add(label)
         return digest
 
     def _mark(self, *scalars: object) -> None:
@@ -194,6 +204,7 @@ class ValueHasher:
         if isinstance(reduced, str):
             self._add_global(getattr(value, "__module__", None) or pickle.whichmodule(value, reduced), reduced)  # type: ignore[attr-defined]
             return
+        self._reduced_count += 1
         make, arguments, state, items, pairs = [*reduced, None, None, None][:5]
         if type(state) is dict and str(kind.__module__).startswith("pandas"):  # these two appear as an array is used
             state = {name: each for name, each in state.items() if name not in ("_cache", "_readonly")}
@@ -263,7 +274,7 @@ class ValueHasher:
             self._add_part(name, value)
 
     def _add_part(self, label: str, value: object) -> None:
-        self._mark("part", digest := self.digest(value))
+        self._mark("part", digest := self.digest_part(label, value))
         self.mentions.parts.setdefault(label, digest)
 
     def _add_class(self, cls: type) -> None:
