@@ -85,7 +85,8 @@ def _library_digest(namespace: dict[str, Any], with_definitions: bool) -> int | 
             if member.__globals__ is namespace:
                 roots += filter(None, (member.__defaults__, member.__closure__, member.__dict__))
         elif not issubclass(type(member), type):
-            roots.append(member)
+            if type(member).__module__ != "typing":  # aliases are large, and hold no data
+                roots.append(member)
         elif vars(member).get("__module__") == members.get("__name__"):
             roots += [each for each in _without_python_own(vars(member)) if type(each) not in _METHODS]
     return state_digest(roots)

@@ -30,7 +30,7 @@ def watch_variables(note: Callable[[str, bool], None]) -> None:
             if _is_asked_by_user():
                 note(ALL_VARIABLES, False)
                 listed.update(map(os.fsdecode, base.__iter__(self)))
-            return base.__iter__(self)  # type: ignore[no-any-return]
+            return base.__iter__(self)
 
         def copy(self) -> dict[Any, Any]:
             copied = {name: base.__getitem__(self, name) for name in self}
