@@ -213,4 +213,8 @@ def _always_changes(code: Code, earlier_versions: Sequence[Mapping[str, bytes]])
 
 
 def _why_unidentified(error: Exception) -> str:
-    return str(error) if isinstance(error, Unidentifiable) else f"they cannot be compared with later ones: {error!r}"
+    return (
+        str(error)
+        if isinstance(error, Unidentifiable | StorageError)
+        else f"they cannot be compared with later ones: {error!r}"
+    )
