@@ -32,6 +32,7 @@ class Storm:
         self._mesh, self._clock, self._network = mesh, mesh.clock, mesh.network
         self._clients = clients
         self._rng = rng
+        self._last_join_at = self._suspended_until = 0.0
         self._may_lose_disk = may_lose_disk
         weights = {
             self._crash: 8,
@@ -59,6 +60,10 @@ class Storm:
         }
         self._faults, self._weights = list(weights), list(weights.values())
 
+    def start_at(self, at: float, plan: AgentPlan) -> None:
+        self._last_join_at = max(self._last_join_at, at)
+        self._clock.call_at(at, self.start, plan)
+
     def start(self, plan: AgentPlan, earlier: FaultyMachine | None = None) -> None:
         if earlier is None or self._mesh.machines[plan.name] is earlier:
             machine = self._mesh.start(plan, earlier.disk if earlier else None)
@@ -70,7 +75,7 @@ class Storm:
         rng, living = self._rng, self._mesh.living()
         keepers = [machine for machine in living if any(map(machine.node.keeper, self._mesh.bags))]
         busy = [machine for machine in living if machine.runner.busy]
-        if living:
+        if living and self._suspended_until <= self._clock.now:
             machine = rng.choice(rng.choice([keepers, keepers, busy, busy, living]) or living)
             lasts_s = 0.2 + LONGEST_FAULT_S * rng.random() ** 1.5
             rng.choices(self._faults, self._weights)[0](machine, lasts_s)
@@ -123,8 +128,12 @@ class Storm:
         self.note(f"{machine.plan.name} freezes", lasts_s, machine.thaw)
 
     def _suspend_all(self, machine: FaultyMachine, lasts_s: float) -> None:
-        if self.calm_at <= self._clock.now and not any(each.plan.lifetime_s for each in self._mesh.living()):
+        """No agent may start meanwhile, since every heartbeat of its day would have to be played."""
+        may_restart = any(each.plan.lifetime_s for each in self._mesh.living())
+        may_restart |= any(bag.deadly for bag in self._mesh.bags.values())
+        if max(self.calm_at, self._last_join_at) <= self._clock.now and not may_restart:
             long_s = self._rng.choice([700.0, 4000.0, 90_000.0])
+            self._suspended_until = self._clock.now + long_s
             for each in self._mesh.living():
                 self._freeze(each, long_s + lasts_s * self._rng.random())
 

@@ -57,7 +57,7 @@ class Trial(MeshObserver):
     def run(self) -> None:
         clock, storm = self.mesh.clock, self.storm
         for plan in self._agents:
-            clock.call_at(0.0 if plan.joins_at_s is None else FORMING_S + plan.joins_at_s, storm.start, plan)
+            storm.start_at(0.0 if plan.joins_at_s is None else FORMING_S + plan.joins_at_s, plan)
         clock.run(FORMING_S)
         # Faults are timed by steps, so that they come where much happens, and hit the shortest bags too.
         step = self.steps
