@@ -136,6 +136,9 @@ class Balancer:
         own = self._own_offer(here, now)
         moves = self._move(here, own, now) if here.queued else []
         loads, wake_at = neighbourhood.reports(own if own.slots or own.blame else None, here.leaving, now)
+        if not own.slots:
+            # No task's end will wake this agent when a silent neighbour's time to answer is up.
+            wake_at = min(wake_at, neighbourhood.next_taken_for_idle_at)
         decision = Decision(moves, loads, wake_at)
         if (moves or loads) and own.slots:
             self._rests_until = now + self._rest_s(own)

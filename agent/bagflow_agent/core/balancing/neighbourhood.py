@@ -43,6 +43,10 @@ class Neighbourhood:
         self._began_at = math.inf
         self.offers: list[Offer] = []  # for each agent, the one with the shortest way there
 
+    @property
+    def next_taken_for_idle_at(self) -> float:
+        return min((contact.taken_for_idle_at for contact in self._linked), default=math.inf)
+
     def contact(self, peer: int) -> Contact:
         contact = self._contacts.get(peer)
         if contact is None:
