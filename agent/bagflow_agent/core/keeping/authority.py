@@ -18,7 +18,9 @@ YIELD_S = 4.0
 class Authority:
     """Decides whether the keeper may give leases and permits, release tasks, and contend for the marker."""
 
-    def __init__(self, context: Context, copies: Copies, marker: Marker, spec: BagSpec, silent_since: float) -> None:
+    def __init__(
+        self, context: Context, copies: Copies, marker: Marker, spec: BagSpec, silent_since: float, rival: int
+    ) -> None:
         self.needs_leases = needs_leases(spec)
         self.is_suspended = False  # as of the last step, it was cut off, or barred by the marker
         self._context = context
@@ -28,6 +30,7 @@ class Authority:
         self._has_marker = self.needs_leases and not spec.at_most_once
         self._yield_s = NEVER if spec.at_most_once else YIELD_S
         self._inherited_leases_end_at = silent_since + LEASE_S
+        self._unmerged_rival = rival
         self._probe: Version = {}
         self._confirmed_at = context.now
         self._unsure_until = -NEVER
@@ -56,7 +59,8 @@ class Authority:
 
     @property
     def may_release(self) -> bool:
-        return not (self.needs_leases and (self.is_cut_off or self.may_be_replaced)) and self._marker.allows_leases
+        is_unsure = self.needs_leases and (self.is_cut_off or self.may_be_replaced or self._unmerged_rival)
+        return not is_unsure and self._marker.allows_leases
 
     def doubt(self, probe: Version) -> None:
         """This agent was frozen or cut off. Only a copy that still follows it will store `probe`, a new entry."""
@@ -67,6 +71,14 @@ class Authority:
         was_suspended = self.is_suspended
         self.is_suspended = self.needs_leases and (self.is_cut_off or self._marker.is_barred)
         return was_suspended and not self.is_suspended
+
+    def review_rival(self, known: Version) -> None:
+        """Only its log tells which tasks an outbid keeper has released. That is awaited until its leases have ended."""
+        if self._unmerged_rival:
+            partner = self._copies.partners.get(self._unmerged_rival)
+            is_merged = partner and partner.exchange.theirs and covers(known, partner.exchange.theirs)
+            if is_merged or self._inherited_leases_end_at <= self._context.now:
+                self._unmerged_rival = 0
 
     def contest_marker(self) -> None:
         if self._has_marker:

@@ -39,6 +39,7 @@ class Inheritance(NamedTuple):
     unreleased: BitMap  # the tasks below the horizon that no agent can hold
     has_client: bool = False
     silent_s: float = 0.0  # no keeper has given a lease for this long
+    rival: int = 0  # the keeper that was outbid, whose log may be unknown here
 
 
 class Keeper:
@@ -68,7 +69,7 @@ class Keeper:
         self.copies = copies = Copies(context, replica, term)
         self.journal = journal = Journal(context, replica, self.keepership)
         self.window = window = Window(context, replica, running, inherited.unreleased, silent_since)
-        self.authority = Authority(context, copies, marker, spec, silent_since)
+        self.authority = Authority(context, copies, marker, spec, silent_since, inherited.rival)
         self._requests = ClientRequests(context, replica, journal, window, running, inherited.has_client)
         self._results = PendingResults(context, replica, journal)
         self._permits = Permits(context, replica, journal, window)
@@ -232,6 +233,8 @@ class Keeper:
         self.journal.await_safety(heads)
         self.marker.note_merge()
         added = self.window.follow_log(self.window.beyond_horizon())
+        if self.authority.needs_leases:
+            added |= self.window.inherit_upto(max(head.horizon for head in heads))
         # Only newly unfinished tasks get a lease, or a trickle of entries would put off every reissue.
         if any(head.round for head in heads):
             self.window.restart_leases()
@@ -252,6 +255,7 @@ class Keeper:
     def step(self) -> Beacon | None:
         if self.authority.review_suspension():
             self.stalled(may_be_replaced=True)
+        self.authority.review_rival(self._state.version)
         self._requests.step()
         if not self.authority.may_be_replaced and self._results.commit():
             self.window.settle()

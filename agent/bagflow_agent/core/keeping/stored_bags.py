@@ -238,7 +238,7 @@ class StoredBags:
         self._outbid_at[bag] = now
         if progress.tenure:
             keeper.marker.inherit(progress.tenure, progress.era)
-        self._take_over(keeper.replica, Inheritance(BitMap(), keeper.has_client))
+        self._take_over(keeper.replica, Inheritance(BitMap(), keeper.has_client, rival=rival.beacon.keeper))
         return True
 
     def _outbid_as_owner(self, keeper: Keeper, term: int) -> bool:

@@ -83,7 +83,8 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.IN_TRANSIT: {_E.DELIVER: _S.DELIVERED, _E.DROP: _S.ABSENT},
     _S.DELIVERED: {_E.DROP: _S.ABSENT},
     # A permit for an unreleased task goes to a holder that has it from another keeper, or from before a retry.
-    _S.UNRELEASED: {_E.RELEASE: _S.OUT, _E.PERMIT: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
+    # It is inherited when a merged log shows that another keeper may have released it.
+    _S.UNRELEASED: {_E.RELEASE: _S.OUT, _E.INHERIT: _S.OUT, _E.PERMIT: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
     _S.OUT: {_E.PERMIT: _S.OUT, _E.EXPIRE: _S.OVERDUE, _E.REOPEN: _S.UNRELEASED, _E.SETTLE: _S.SETTLED},
     _S.OVERDUE: {
         _E.RELEASE: _S.OUT,

@@ -80,6 +80,12 @@ class Window:
         self.settle()
         return added
 
+    def inherit_upto(self, horizon: int) -> BitMap:
+        """Another keeper may have released the tasks up to its horizon. Returns those that were still waiting here."""
+        tasks = self.unreleased & span(self._last_released + 1, horizon)
+        self._move(State.UNRELEASED, Event.INHERIT, tasks)
+        return tasks
+
     def settle(self) -> None:
         """Take note of the tasks that the log has finished."""
         self._move_from_any(_UNSETTLED, Event.SETTLE, self._replica.state.finished)
