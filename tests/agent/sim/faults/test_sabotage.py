@@ -100,7 +100,7 @@ def test_never_reissuing(monkeypatch):
 
 
 def test_never_ending_a_reservation(monkeypatch):
-    monkeypatch.setattr(GangMember, "_forsaken_at", lambda member, booking: float("inf"))
+    monkeypatch.setattr(GangMember, "_expires_at", lambda member, booking: float("inf"))
     assert is_caught("a dead coordinator left a reservation", has_ranks, crash)
 
 
