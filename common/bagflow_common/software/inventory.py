@@ -39,7 +39,9 @@ class _Draft:
                 digest.update(b"%b\0%o\0%b\0" % (member.path, member.mode & 0o170100, self.contents[member]))
         self.package.key = digest.digest()[:_KEY_BYTES]
         self.package.size_bytes = sum(member.size_bytes for member in members)
-        self.package.is_compiled = any(_COMPILED.search(member.path) for member in members)
+        # A wheel may hold a compiled program and no library.
+        has_platform = any(not tag.endswith("-any") for tag in self.package.tags)
+        self.package.is_compiled = has_platform or any(_COMPILED.search(member.path) for member in members)
         return members
 
 
@@ -97,6 +99,8 @@ class Inventory:
                     claimed.add(path)
                     is_as_installed = owned.mtime_ns <= record.written_ns and size_bytes in (None, owned.size_bytes)
                     draft.contents[owned] = content if content and is_as_installed else _content_of(owned, True)
+                    if size_bytes is not None and draft.contents[owned] != content:
+                        record.package.ClearField("version")  # an index's build would lack the edit
         return metadata, [draft for draft in (*drafts, *self._group(loose.values())) if draft.contents]
 
     def _walk(self) -> Iterator[Member]:
@@ -139,8 +143,8 @@ class Inventory:
         drafts: dict[bytes, _Draft] = {}
         for member in members:
             place = next((place for place in self._places.values() if is_within(member.path, place)), b"")
-            if b"/." in member.path and not place:
-                continue
+            if b"/." in member.path and not (place and _COMPILED.search(member.path)):
+                continue  # a package that is a link to its checkout may hold .env, but .libs is needed
             top = b"/".join(member.path.split(b"/")[: place.count(b"/") + 2])
             if top not in drafts:
                 name = os.path.basename(top).decode(errors="replace")

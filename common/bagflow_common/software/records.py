@@ -7,6 +7,7 @@ import glob
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from bagflow_proto.v1.software_pb2 import Package
 
-_SCRIPT = re.compile(r"^([^\s=\[]+)\s*=", re.MULTILINE)
+_SCRIPT = re.compile(r"^([^\s=\[]+)[ \t]*=(.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,15 +57,17 @@ def _wheel_record(site: bytes, folder: bytes, place: bytes) -> InstallRecord:
         with contextlib.suppress(InvalidRequirement):
             if "extra" not in text.partition(";")[2]:
                 package.requires.append(canonicalize_name(Requirement(text).name))
-    scripts = {b"bin/" + os.fsencode(name) for name in _SCRIPT.findall(_text(folder + b"/entry_points.txt"))}
+    targets: dict[bytes, bytes] = defaultdict(bytes)  # by script; a name may be in several groups
+    for name, target in _SCRIPT.findall(_text(folder + b"/entry_points.txt")):
+        targets[b"bin/" + os.fsencode(name)] += b"=" + os.fsencode(target.strip())
     files: dict[bytes, tuple[bytes, int | None]] = {}
     with open(folder + b"/RECORD", encoding="utf-8", errors="surrogateescape", newline="") as file:
         for text, digest, size_bytes in filter(None, csv.reader(file)):
             if text.endswith(".pyc") and "__pycache__/" in text:
                 continue
             path = os.path.normpath(site + b"/" + os.fsencode(text))
-            if text.startswith("../") and b"/".join(path.split(b"/")[-2:]) in scripts:
-                files[path] = b"entry point", None  # each installer words it in its own way
+            if text.startswith("../") and (script := b"/".join(path.split(b"/")[-2:])) in targets:
+                files[path] = targets[script], None  # each installer words the script in its own way
             elif digest.startswith("sha256=") and size_bytes:
                 files[path] = base64.urlsafe_b64decode(digest.removeprefix("sha256=") + "=="), int(size_bytes)
             else:

@@ -49,9 +49,13 @@ def _walk(top: bytes, place: bytes, skipped: Container[bytes], follows_links: bo
                 except OSError:
                     continue
                 if not stat.S_ISDIR(status.st_mode):
-                    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and _is_readable(entry, status)):
                         yield Member.of(path + b"/" + entry.name, entry.path, status)
                 elif not entry.is_symlink():
                     pending.append((entry.path, path + b"/" + entry.name, links))
                 elif (target := os.path.realpath(entry.path)) not in links:  # otherwise it would go round for ever
                     pending.append((entry.path, path + b"/" + entry.name, (*links, target)))
+
+
+def _is_readable(entry: os.DirEntry[bytes], status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IROTH) or os.access(entry.path, os.R_OK)
