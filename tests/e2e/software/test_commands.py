@@ -43,8 +43,12 @@ def test_an_agents_other_environment_at_the_same_path_is_not_used_silently(lab, 
     agent = lab.start("twin", its_own, env=small.activated(lab.mesh.env))
     try:
         run = functools.partial(lab.run, "run", "twin", "--once", environment=small)
-        assert run("true; python -m tiny | cat").stdout == "the users\n"
-        assert "is not the submitter's environment" in run(f"true; {small.python} -c pass", status=1).stderr
+        line = f"true; python -m tiny; {small.python} -I -m tiny"
+        assert run(line).stdout == 2 * "the users\n"
+        write_files(lab.mesh.cwd, {"direct": f"#!{small.python}\nimport tiny"})
+        assert "is not the submitter's environment" in run("./direct", status=1).stderr
+        unwatched = ["--input", "direct", "./direct; {} -I -m tiny", ":::", small.python]
+        assert lab.run("run", "twin", *unwatched, environment=small).stdout == 2 * "the users\n"
     finally:
         agent.stop()
 
@@ -84,18 +88,25 @@ def test_a_named_bag_runs_again_once_a_package_has_changed(lab, small, tmp_path,
 def test_a_retry_brings_a_package_that_was_installed_meanwhile(lab, small, options):
     bag = lab.run("submit", "poor", *options, "--once", "python -m forgotten", environment=small).stdout.strip()
     lab.mesh.run("wait", bag, status=1)
-    small.install("forgotten", "1", {"forgotten.py": f"print({len(options)})"})
+    small.install("forgotten", "1", {"forgotten.py": f"print({options})"})
     lab.mesh.run("retry", bag)
     wait_until(lambda: lab.mesh.json("status", bag)[0]["state"] != "running")
-    assert lab.mesh.run("output", bag).stdout == f"{len(options)}\n"
+    assert lab.mesh.run("output", bag).stdout == f"{options}\n"
 
 
-def test_what_a_task_does_to_its_environment_does_not_reach_later_bags(lab, small):
+def test_what_a_task_does_to_its_environment_does_not_reach_other_bags(lab, small):
     small.install("victim", "1", {"victim.py": "print('whole')\n"})
     site = f"$VIRTUAL_ENV/{small.site.relative_to(small.prefix)}"
-    lab.run("run", "far", "--once", f'echo "print(0)" >> {site}/victim.py; touch {site}/extra.py', environment=small)
-    line = f"python -m victim; test ! -e {site}/extra.py"
-    assert lab.run("run", "far", "--once", line, environment=small).stdout == "whole\n"
+    done = lab.mesh.root / "tmpdir" / "edited"
+    edit = f'echo "print(0)" >> {site}/victim.py; touch {site}/extra.py {done}; sleep 1000'
+    setup = ["--setup", f"test -e {done} || {{ {edit}; }}", "--once"]
+    bag = lab.run("submit", "far", *setup, "true", environment=small).stdout.strip()
+    wait_until(done.exists)
+    check = functools.partial(lab.run, "run", "far", *setup, f"python -m victim; test ! -e {site}/extra.py")
+    assert check(environment=small).stdout == "whole\n"
+    lab.mesh.run("cancel", bag)
+    wait_until(lambda: not any(peer["running"] for peer in lab.mesh.json("peers")))
+    assert check(environment=small).stdout == "whole\n"
 
 
 class CondaEnvironment:

@@ -14,6 +14,7 @@ from bagflow_agent.execution.commands.lines import (
 from bagflow_agent.execution.environment import bag_umask
 from bagflow_agent.execution.launcher import make_setup
 from bagflow_agent.execution.launching.messages import Job, ParsedLine
+from bagflow_agent.execution.software.namesakes import program_paths
 from bagflow_agent.execution.software.preparation import BagSoftware
 from bagflow_common.environment.surroundings import missing_locale
 from bagflow_common.errors import BadInput
@@ -35,7 +36,9 @@ class CommandPlan:
     def __init__(self, spec: BagSpec, software: BagSoftware) -> None:
         """May block. Raises Unfit."""
         self.software = software
-        command = _with_program_of(spec, software.prefix)
+        is_moved = software.prefix != spec.software.prefix.path and _PLAIN_PATH.fullmatch(software.prefix)
+        self._programs = program_paths(spec) if is_moved else None
+        command = self._led_command(spec.command)
         try:
             self._template = Template(command)
         except BadInput as error:
@@ -67,6 +70,8 @@ class CommandPlan:
 
     def job(self, task: Task, slot: int, extras: dict[bytes, bytes]) -> Job:
         """Raises BadInput for values that cannot stand in the command."""
+        if self._programs and self.software.has_namesake:
+            task = Task(number=task.number, failures=task.failures, values=map(self._led, task.values))
         argv = self._shell + self._template.render(task.values, task.number, slot)
         variables = {b"BAGFLOW_TASK": b"%d" % task.number, b"BAGFLOW_ATTEMPT": b"%d" % (task.failures + 1), **extras}
         line = tuple(self._line(task, slot, argv[-1])) if self._has_bash else None
@@ -78,6 +83,23 @@ class CommandPlan:
         """The task's command, with its values in place."""
         return self._template.display(task.values, task.number, slot)
 
+    def _led_command(self, command: Command) -> Command:
+        """A path to a program of the submitter's environment, such as `sys.executable`, is led to the replica.
+
+        Past the first word it may be data, so there it is changed only if it would reach a namesake.
+        """
+        if not (self._programs and command.words):
+            return command
+        command = Command.FromString(command.SerializeToString())
+        if self.software.has_namesake:
+            command.words[:] = [self._led(word) for word in command.words]
+        elif match := self._programs.match(command.words[0]):
+            command.words[0] = self.software.prefix + command.words[0][match.end() :]
+        return command
+
+    def _led(self, text: bytes) -> bytes:
+        return self._programs.sub(lambda _: self.software.prefix, text) if self._programs else text
+
     def _line(self, task: Task, slot: int, text: bytes) -> ParsedLine:
         environment = self.setup.environment
         if self._may_skip_shell and not self._watch:
@@ -87,22 +109,6 @@ class CommandPlan:
                 return ParsedLine(plain, None, redirections)
         watch = watch_for(text, environment) if self._values_are_lines else self._watch
         return ParsedLine([], watch and tuple(watch))
-
-
-def _with_program_of(spec: BagSpec, prefix: bytes) -> Command:
-    """A first word that is a path into the submitter's environment, such as `sys.executable`, is led to the replica."""
-    home, command = spec.software.prefix.path, spec.command
-    if prefix == home or not command.words or not _PLAIN_PATH.fullmatch(prefix):
-        return command
-    spellings = [home]
-    if command.directory.kind == Directory.KIND_SUBMITTERS:
-        spellings += [relative := os.path.relpath(home, command.directory.path), b"./" + relative]
-    for spelling in spellings:
-        if command.words[0].startswith(spelling + b"/bin/"):
-            command = Command.FromString(command.SerializeToString())
-            command.words[0] = prefix + command.words[0][len(spelling) :]
-            break
-    return command
 
 
 def _first_word(line: bytes) -> bytes:

@@ -16,12 +16,13 @@ from bagflow_agent.execution.environment import bag_environment, bag_umask
 from bagflow_agent.execution.launcher import Launcher, ShepherdLost
 from bagflow_agent.execution.mirror.home import Homes, Withheld
 from bagflow_agent.execution.software.activation import activated
+from bagflow_agent.execution.software.namesakes import write_redirection
 from bagflow_agent.execution.software.own_packages import link_bagflow
 from bagflow_agent.execution.software.setup_line import place_files, run_setup
 from bagflow_agent.execution.workspace import remove_tree
 from bagflow_common.environment.surroundings import parse_settings
 from bagflow_common.files.directories import Unfit, directory_of, is_shared, shared_directory
-from bagflow_common.files.paths import shown
+from bagflow_common.files.paths import is_within, shown
 from bagflow_common.software.description import (
     PREFIX_VARIABLES,
     installation_directories,
@@ -61,6 +62,7 @@ class BagSoftware:
         self.prefix = spec.software.prefix.path
         self.shared_sources: list[bytes] = []
         self.lacked_sources: list[bytes] = []
+        self.has_namesake = False  # the agent has another environment at the submitter's path
         self.failed_at = math.inf
         self.is_ready = not (spec.HasField("software") or spec.HasField("setup"))
         self._spec = spec
@@ -75,6 +77,7 @@ class BagSoftware:
         self._is_seen = False
         self._digest = b""
         self._sources_root = b""
+        self._refused_paths: list[bytes] = []
         self._folder = b""
         self._told: set[str] = set()
 
@@ -124,11 +127,16 @@ class BagSoftware:
         return [*directories, _installation_of(software.base_executable)] if self._is_seen else []
 
     def absent_paths(self) -> list[bytes]:
-        return self._replicated.absent_paths() if self._replicated else []
+        return (self._replicated.absent_paths() if self._replicated else []) + self._refused_paths
 
     async def bring(self, path: bytes) -> None:
-        assert self._replicated is not None
         async with self._explaining():
+            if path in self._refused_paths:
+                raise Unfit(
+                    f"{shown(path)} on this agent is not the submitter's environment; "
+                    "start that environment's programs by name, without their path"
+                )
+            assert self._replicated is not None
             await self._replicated.bring(path)
 
     async def digest(self, is_traced: bool, is_mirrored: bool) -> bytes:
@@ -179,6 +187,19 @@ class BagSoftware:
         if self._is_seen and self._spec.HasField("calls"):
             await asyncio.to_thread(link_bagflow, self._own_folder())
             self.environment[b"PYTHONPATH"] = self._folder
+        if software.kind != Software.KIND_SYSTEM and self.prefix != software.prefix.path:
+            await asyncio.to_thread(self._avoid_namesake, software)
+
+    def _avoid_namesake(self, software: Software) -> None:
+        home = software.prefix.path
+        self.has_namesake = os.path.isdir(home + b"/bin") and not os.path.samefile(home, self.prefix)
+        if not self.has_namesake:
+            return
+        if not is_within(os.path.realpath(self.python), home):
+            self._refused_paths = [home + b"/bin"]
+        if software.python:
+            write_redirection(folder := self._own_folder() + b"/redirection", home, self.python)
+            self.environment[b"PYTHONPATH"] = b":".join(filter(None, [folder, self.environment.get(b"PYTHONPATH")]))
 
     def _look_at(self, software: Software) -> bool:
         """Whether the environment works here as it is. On a network disk, it may have been made for another machine."""
@@ -199,7 +220,7 @@ class BagSoftware:
         home = self._homes.of(self._spec)
         with home.preparing("the list of packages"):
             manifest = await read_manifest(home, self._task)
-            self._replicated = await self._replicas().open(software, manifest, home, self._task)
+            self._replicated = await self._replicas().open(self._spec, manifest, home, self._task)
         self._digest = manifest.digest
         self.prefix = self._replicated.prefix if self._replicated else os.fsencode(sys.prefix)
         if self._replicated is not None:

@@ -66,7 +66,12 @@ class SoftwareCache:
         return self._replicas + b"/" + key.hex().encode()
 
     def has(self, key: bytes) -> bool:
-        return os.path.isdir(self._folder_of(key))
+        """Asking counts as a use, since a client that is told yes does not send the package."""
+        try:
+            os.utime(self._folder_of(key))
+        except OSError:
+            return False
+        return True
 
     def use(self, key: bytes) -> ArchiveIndex | None:
         """A package's files. None if it is not here, or was damaged by a crash or edited by a task."""

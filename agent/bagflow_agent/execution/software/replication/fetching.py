@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
 from bagflow_agent.execution.mirror.home import Home
 from bagflow_agent.execution.software.replication.cache import SoftwareCache, chunks_of
 from bagflow_agent.execution.software.replication.installing import Installer
-from bagflow_agent.execution.software.replication.replica import Replica
+from bagflow_agent.execution.software.replication.replica import CopiedEnvironment
 from bagflow_common.software.addresses import SOURCES, address_of
 from bagflow_common.software.inventory import Inventory
 from bagflow_common.software.requirements import with_requirements
@@ -17,6 +18,19 @@ from bagflow_proto.v1.software_pb2 import ArchiveIndex, Manifest, Package
 
 _FETCHES_AT_ONCE = 8
 _THREADS = 2  # the agent's other work needs the rest of its pool
+
+_Arguments = TypeVarTuple("_Arguments")
+_Value = TypeVar("_Value")
+
+
+async def in_thread_to_end(change: Callable[[*_Arguments], _Value], *arguments: *_Arguments) -> _Value:
+    """Even a cancelled caller waits, or the thread would still write in a replica that the next bag has opened."""
+    thread = asyncio.ensure_future(asyncio.to_thread(change, *arguments))
+    try:
+        return await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        await asyncio.gather(thread, return_exceptions=True)
+        raise
 
 
 class PackageFetcher:
@@ -30,7 +44,7 @@ class PackageFetcher:
         home: Home,
         task: Task,
         manifest: Manifest,
-        replica: Replica,
+        replica: CopiedEnvironment,
         cache: SoftwareCache,
         installer: Installer,
         own_inventory: Callable[[], Awaitable[Inventory]],
@@ -102,7 +116,7 @@ class PackageFetcher:
     async def _bring(self, package: Package) -> None:
         index = await self.stored(package)
         async with self._threads:
-            await asyncio.to_thread(self._replica.link, package, self._installer.key_of(package), index)
+            await in_thread_to_end(self._replica.link, package, self._installer.key_of(package), index)
 
     async def _unpack(self, key: bytes, data: bytes | Path, size_bytes: int) -> ArchiveIndex:
         async with self._threads:

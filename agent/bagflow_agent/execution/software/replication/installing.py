@@ -37,7 +37,7 @@ class Installer:
         """Raises Unfit and OSError."""
         platform = f"{self._interpreter.name} on {os.uname().machine}"
         if not package.version:
-            raise Unfit(f"{package.name} has compiled code that is not for {platform}, and comes from no index")
+            raise Unfit(f"{package.name} has compiled code that is not for {platform}, and no index has its files")
         requirement = f"{package.name}=={package.version}"
         with self._cache.scratch() as folder:
             # uv's own cache would lie outside the limit, and perhaps on another disk.

@@ -16,7 +16,7 @@ from bagflow_proto.v1.bag_pb2 import File, Software
 from bagflow_proto.v1.software_pb2 import ArchiveIndex, Manifest, Package
 
 
-class Replica:
+class CopiedEnvironment:
     """It is a real virtual or conda environment, so subprocesses and other tools need no help to use it.
 
     A package that is not linked yet has empty placeholders at its roots, which keep directory listings right.
@@ -43,14 +43,15 @@ class Replica:
     def reopen(self) -> bool:
         """Whether it is there from an earlier bag, and no crash or task has changed it since."""
         with self._lock, contextlib.suppress(OSError):
-            if not self._is_ready:
-                with open(self._folder + b"/ready", "rb") as file:
-                    is_as_left = file.read() == self._state()
-                markers = os.listdir(os.path.join(self._folder, LINKED))
-                if is_as_left and all(map(self._is_as_linked, markers)):
-                    self.linked, self._is_ready = set(map(self._marked_key, markers)), True
+            if not self._is_ready and self._is_as_left():
+                self.linked, self._is_ready = set(map(self._marked_key, self._markers())), True
             os.utime(self._folder)
         return self._is_ready
+
+    def was_changed(self) -> bool:
+        """Whether a bag that is using it has edited, installed or removed a package."""
+        with self._lock:
+            return self._is_ready and not self._is_as_left()
 
     def create(self, metadata: ArchiveIndex) -> None:
         with self._lock:
@@ -106,6 +107,14 @@ class Replica:
                 os.replace(new, target)
         _write(os.path.join(self._folder, LINKED, stored_key.hex().encode()), package.key)
         self.linked.add(package.key)
+
+    def _is_as_left(self) -> bool:
+        with contextlib.suppress(OSError), open(self._folder + b"/ready", "rb") as file:
+            return file.read() == self._state() and all(map(self._is_as_linked, self._markers()))
+        return False
+
+    def _markers(self) -> list[bytes]:
+        return os.listdir(os.path.join(self._folder, LINKED))
 
     def _is_as_linked(self, marker: bytes) -> bool:
         index = self._cache.use(bytes.fromhex(marker.decode()))

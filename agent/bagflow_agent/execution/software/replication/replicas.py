@@ -10,16 +10,14 @@ from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.mirror.home import Home
 from bagflow_agent.execution.software.own_packages import bagflow_locations
 from bagflow_agent.execution.software.replication.cache import SoftwareCache, chunks_of
-from bagflow_agent.execution.software.replication.fetching import PackageFetcher
+from bagflow_agent.execution.software.replication.fetching import PackageFetcher, in_thread_to_end
 from bagflow_agent.execution.software.replication.installing import Installer
 from bagflow_agent.execution.software.replication.interpreters import Interpreter
-from bagflow_agent.execution.software.replication.replica import Replica
-from bagflow_common.files.directories import Unfit
-from bagflow_common.files.paths import is_within, shown
+from bagflow_agent.execution.software.replication.replica import CopiedEnvironment
 from bagflow_common.software.addresses import MANIFEST
 from bagflow_common.software.description import running_software
 from bagflow_common.software.inventory import Inventory
-from bagflow_proto.v1.bag_pb2 import File, Software, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, File, Software, Task
 from bagflow_proto.v1.software_pb2 import Manifest, Package
 
 _KEY_BYTES = 8
@@ -48,12 +46,7 @@ class Replicated:
     """A replica as one bag uses it. Its methods raise Unfit, Withheld, ShepherdLost and OSError."""
 
     def __init__(
-        self,
-        software: Software,
-        manifest: Manifest,
-        replica: Replica,
-        interpreter: Interpreter,
-        fetcher: PackageFetcher,
+        self, manifest: Manifest, replica: CopiedEnvironment, interpreter: Interpreter, fetcher: PackageFetcher
     ) -> None:
         self.prefix = replica.prefix
         self.interpreter = interpreter
@@ -63,21 +56,12 @@ class Replicated:
         self._by_root = {
             os.path.join(self.prefix, root.path): package for package in manifest.packages for root in package.roots
         }
-        # The agent has another environment where the submitter has this one.
-        programs = os.path.join(software.prefix.path, b"bin")
-        is_shadowed = software.kind != Software.KIND_SYSTEM and os.path.isdir(programs)
-        self._shadows = [programs] if is_shadowed and not is_within(interpreter.executable, programs) else []
 
     def absent_paths(self) -> list[bytes]:
         linked = self._replica.linked
-        return [path for path, package in self._by_root.items() if package.key not in linked] + self._shadows
+        return [path for path, package in self._by_root.items() if package.key not in linked]
 
     async def bring(self, path: bytes) -> None:
-        if path in self._shadows:
-            raise Unfit(
-                f"{shown(path)} on this agent is not the submitter's environment; "
-                "start that environment's programs by name, without their path"
-            )
         await self.fetcher.bring([self._by_root[path]])
 
     @property
@@ -94,26 +78,30 @@ class Replicas:
     def __init__(self, cache: SoftwareCache, launcher: Launcher) -> None:
         self._cache = cache
         self._launcher = launcher
-        self._open: dict[bytes, Replica] = {}
+        self._open: dict[bytes, CopiedEnvironment] = {}
         self._uses: dict[Replicated, list[bytes]] = {}  # the keys that each retains, its replica's first
 
-    async def open(self, software: Software, manifest: Manifest, home: Home, task: Task) -> Replicated | None:
+    async def open(self, spec: BagSpec, manifest: Manifest, home: Home, task: Task) -> Replicated | None:
         """None if the agent's own environment is equal. Otherwise call `close` with the result."""
+        software = spec.software
         interpreter = await asyncio.to_thread(Interpreter, software)
         installer, own = Installer(self._cache, self._launcher, interpreter), OwnEnvironment()
-        key = _replica_key(software, manifest, interpreter)
+        key = _replica_key(spec, manifest, interpreter)
+        while key in self._open and await asyncio.to_thread(self._open[key].was_changed):
+            key = hashlib.sha256(key).digest()[:_KEY_BYTES]
         folder = await asyncio.to_thread(self._cache.replica_folder, key)
-        if not os.path.isdir(folder) and await own.equals(software, manifest):
+        # A setup line may install packages, and must not do that to the agent's own environment.
+        if not (spec.HasField("setup") or os.path.isdir(folder)) and await own.equals(software, manifest):
             return None
-        replica = self._open.get(key) or Replica(self._cache, folder, software, manifest, interpreter)
+        replica = self._open.get(key) or CopiedEnvironment(self._cache, folder, software, manifest, interpreter)
         fetcher = PackageFetcher(home, task, manifest, replica, self._cache, installer, own.inventory)
-        replicated = Replicated(software, manifest, replica, interpreter, fetcher)
+        replicated = Replicated(manifest, replica, interpreter, fetcher)
         self._open[key] = replica
         self._uses[replicated] = [key, manifest.metadata.key, *map(installer.key_of, manifest.packages)]
         self._cache.retain(self._uses[replicated])
         try:
             if not await asyncio.to_thread(replica.reopen):
-                await asyncio.to_thread(replica.create, await fetcher.stored(manifest.metadata))
+                await in_thread_to_end(replica.create, await fetcher.stored(manifest.metadata))
             await fetcher.bring(each for each in manifest.packages if _is_hidden_build(each, interpreter))
         except BaseException:
             await self.close(replicated)
@@ -142,10 +130,13 @@ async def read_manifest(home: Home, task: Task) -> Manifest:
     return Manifest.FromString(data if isinstance(data, bytes) else await asyncio.to_thread(b"".join, chunks_of(data)))
 
 
-def _replica_key(software: Software, manifest: Manifest, interpreter: Interpreter) -> bytes:
+def _replica_key(spec: BagSpec, manifest: Manifest, interpreter: Interpreter) -> bytes:
+    """What one setup line installs must not reach the bags that have another, or none."""
+    software = spec.software
     directories = (software.prefix, *software.sites, *software.libraries, *software.sources)
-    parts = [manifest.digest, interpreter.executable, interpreter.name.encode(), *bagflow_locations().values()]
-    return hashlib.sha256(b"\0".join([*parts, *(each.path for each in directories)])).digest()[:_KEY_BYTES]
+    parts = [manifest.digest, interpreter.executable, interpreter.name.encode(), spec.setup.SerializeToString()]
+    parts += [*bagflow_locations().values(), *(each.path for each in directories)]
+    return hashlib.sha256(b"\0".join(parts)).digest()[:_KEY_BYTES]
 
 
 def _is_hidden_build(package: Package, interpreter: Interpreter) -> bool:
