@@ -173,6 +173,9 @@ class Balancer:
         blocked_s = here.other_work_s
         if estimates.known and here.running >= slots:
             blocked_s += max(0.0, min(here.oldest_running_s, now - self._progress_at) - OVERDUE * estimates.task_s)
+        if here.queued and slots and not here.running:
+            # Something holds its tasks back. Two such agents would each take the other's queue to drain, and trade.
+            blocked_s = blocked_s or estimates.task_s
         held = here.queued + here.running
         offer = Offer((), slots, held, estimates.speed, here.load, blocked_s, 0.0, here.home_s, now, here.blame)
         offer.measured_s, offer.certainty = estimates.measured_s, estimates.certainty

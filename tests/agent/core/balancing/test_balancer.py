@@ -29,7 +29,7 @@ class Agent:
         self.neighbours = {}
         self.slots = slots
         self.queued = self.running = self.unreleased = self.load = 0
-        self.lacks_program = self.leaving = False
+        self.lacks_program = self.leaving = self.is_held_back = False
         self.blame = self.hopeless = ""
         self.started_at = self.wake_at = math.inf
 
@@ -37,7 +37,7 @@ class Agent:
         clock = self.graph.clock
         if self.queued and self.lacks_program:
             self.slots, self.blame = 0, "no such program"
-        if starts := min(self.queued, max(0, self.slots - self.running)):
+        if not self.is_held_back and (starts := min(self.queued, max(0, self.slots - self.running))):
             self.queued, self.running = self.queued - starts, self.running + starts
             self.started_at = min(self.started_at, clock.now)
         age_s = max(0, clock.now - self.started_at)
@@ -107,6 +107,16 @@ def ring_with_chords(count):
 def test_long_tasks_fill_every_slot_within_milliseconds(slots, links, policy):
     graph = Graph(slots, links, sum(slots), policy).run(0.08)
     assert graph.each("running") == slots
+
+
+@POLICIES
+def test_agents_that_can_start_nothing_do_not_trade_their_tasks(policy):
+    graph = Graph([3, 3], chain(2), 12, policy)
+    for agent in graph.agents.values():
+        agent.is_held_back = True
+        agent.balancer.finished(0.1, 100)
+    hops = graph.run(0.2).hops
+    assert graph.run(0.5).hops == hops
 
 
 @pytest.mark.parametrize(("queued_there", "is_given_some"), [(0, True), (100, False)])
