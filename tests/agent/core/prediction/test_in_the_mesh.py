@@ -26,6 +26,7 @@ class Bags:
     def submit(self, name, seconds, values=None, program=None, cores=1, **fields):
         first = len(self.tasks) + 1
         self.tasks += [TaskPlan(name, length) for length in seconds]
+        self.simulation.world.tasks[name] = self.tasks
         values = [0] * (first - 1) + (values or list(range(len(seconds))))
         tasks = [Task(number=number, values=[b"%d" % value]) for number, value in enumerate(values, 1)]
         reused = [{"task": number, "state": "TASK_STATE_SUCCEEDED"} for number in range(1, first)]
