@@ -110,6 +110,10 @@ class FaultyMachine(Machine):
         self.runner: FaultyRunner = FaultyRunner(plan, mesh.world, mesh.bags, mesh.barriers, self, mesh.rng, self._ran)
         self.keeper_paths = KeeperPaths(self.node)
 
+    @property
+    def gets_spoiled_frames(self) -> bool:
+        return self._mesh.spoils_frames
+
     def crash(self, resets_links: bool) -> None:
         """A killed process resets its connections; a machine that loses power says nothing."""
         self.is_alive = False

@@ -25,6 +25,8 @@ class TaskEnvironment(Protocol):
 
     is_disk_full: bool
 
+    @property
+    def gets_spoiled_frames(self) -> bool: ...
     def has_blobs(self, blobs: Sequence[Blob]) -> bool: ...
     def fetch(self, blobs: Sequence[Blob], then: Callable[[bool], None]) -> None: ...
     def new_output(self, size_bytes: int) -> Blob: ...
@@ -125,8 +127,9 @@ class FaultyRunner(SimulatedRunner):
             run.execution.gang = rank.secret
             barrier = Barrier(self._rng.randrange(len(rank.hosts)), hangs=self._rng.random() < 0.5)
             barrier = self._barriers.setdefault(rank.secret, barrier)
-            expect(rank.number not in barrier.wakers, "a rank started twice", bag.spec.id, task)
-            expect(rank.hosts[rank.number] == self._plan.name, "a rank is not on its host", bag.spec.id, task)
+            if not self._machine.gets_spoiled_frames:
+                expect(rank.number not in barrier.wakers, "a rank started twice", bag.spec.id, task)
+                expect(rank.hosts[rank.number] == self._plan.name, "a rank is not on its host", bag.spec.id, task)
             barrier.wakers[rank.number], is_culprit = partial(self._wake, run), rank.number == barrier.culprit
         if self._cannot_run(bag, task):
             return 0.0
