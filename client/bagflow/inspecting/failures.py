@@ -30,6 +30,7 @@ _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|(?<!\S)(\S*[\d/]\S*|\S+\.\S+)")
 # The first pattern that is found in a cause applies. A shell reports a signal as 128 plus its number.
 _ADVICE = {
     r"; try: ": "do as the error says, on the agent that it names",
+    r"^its --setup line": "run that line by hand, in a login shell on the agent",
     r"^timed out": "allow more time with --timeout, which `bagflow retry` takes too",
     r"--at-most-once forbids": "see whether it did its work; `bagflow retry` starts it again",
     r"seems to kill its agent": "run it by hand and watch its memory, then reserve that with --memory",
@@ -37,7 +38,7 @@ _ADVICE = {
     r"SIG(SEGV|BUS|ABRT|FPE)|status 13[4569]$": "the program crashed; run the example under a debugger",
     r"SIGILL|status 132$": "the program may be built for another processor; choose agents with --require",
     r"status 126$|Permission denied": "check the modes of the program and its files on that agent",
-    r"^(ModuleNotFound|Import)Error": "install the module where the agent runs, or choose agents with --require",
+    r"^(ModuleNotFound|Import)Error": "install the module in your active environment or, with none, on the agent",
     r"did not write its output": "check that the task writes the path given to --output",
     r"it needs a shell": "quote the whole command as one word",
     r"status 127$|not found|: no such file$|interpreter is missing": "install it there, or send it with --input",

@@ -22,9 +22,11 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
     if supply := serve_home(bag.session, bag.spec):
         supply.rescan()
     uploads: Sequence[Upload] = ()
-    if is_at_home(bag.spec) and (status := await bag.status()).succeeded < status.total:
-        if bag.spec.command.directory.kind == Directory.KIND_PRIVATE:
-            uploads = await _repairs(bag, status)
+    kind = bag.spec.command.directory.kind
+    has_news = supply is not None if kind == Directory.KIND_FIXED else is_at_home(bag.spec)
+    if has_news and (status := await bag.status()).succeeded < status.total:
+        if kind in (Directory.KIND_PRIVATE, Directory.KIND_FIXED):
+            uploads = await _repairs(bag, status) if kind == Directory.KIND_PRIVATE else ()
             if ahead := await AheadUploader.begin(bag, supply, tell):
                 uploads = await ahead.with_software(uploads)
             retry.snapshot.extend(upload.blob for upload in uploads)

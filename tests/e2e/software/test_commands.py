@@ -84,7 +84,7 @@ def test_a_named_bag_runs_again_once_a_package_has_changed(lab, small, tmp_path,
     assert run("python -m counted").stdout == "edited\n"
 
 
-@pytest.mark.parametrize("options", [[], ["--workdir", "private"]])
+@pytest.mark.parametrize("options", [[], ["--workdir", "private"], ["--workdir", "/"]])
 def test_a_retry_brings_a_package_that_was_installed_meanwhile(lab, small, options):
     bag = lab.run("submit", "poor", *options, "--once", "python -m forgotten", environment=small).stdout.strip()
     lab.mesh.run("wait", bag, status=1)
