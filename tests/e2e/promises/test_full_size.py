@@ -43,7 +43,7 @@ def test_a_call_that_holds_the_gil_gets_no_agent_taken_for_dead(mesh):
     assert not any(sign in agent.log() for agent in agents for sign in ("lost the link", "now keeping", "nobody holds"))
 
 
-@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/execution has it with 400 MB")
+@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/agent/execution has it with 400 MB")
 def test_two_gigabytes_of_output_cross_a_link_whole_and_in_flat_memory(mesh):
     size = 2200 * MB  # past 2**31
     agents = [mesh.start(slots=0), mesh.start()]
@@ -56,7 +56,7 @@ def test_two_gigabytes_of_output_cross_a_link_whole_and_in_flat_memory(mesh):
     shutil.rmtree(mesh.root)
 
 
-@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/service has it with 3.5 MB")
+@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/agent/daemon has it with 3.5 MB")
 def test_twenty_bags_of_fifty_megabytes_leave_nothing_once_forgotten(mesh):
     agents = mesh.start_many(3)
     with bagflow.Client(connect=mesh.address, key_file=mesh.key_file) as client:
@@ -68,7 +68,7 @@ def test_twenty_bags_of_fifty_megabytes_leave_nothing_once_forgotten(mesh):
     wait_until(lambda: all(state_bytes(agent) < 2 * MB for agent in agents), "every holder to free its space")
 
 
-@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/daemon has it with 1 MB in all")
+@pytest.mark.skipif(not IS_FULL_SIZE, reason="set FULL_SIZE=1; tests/agent/daemon has it with 1 MB in all")
 async def test_twenty_megabytes_of_results_cross_a_link_of_100_kilobytes_a_second(mesh):
     keeper = mesh.start(slots=0)
     async with Wire(int(keeper.address.rpartition(":")[2]), bytes_per_s=100_000) as wire:

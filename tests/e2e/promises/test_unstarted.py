@@ -1,4 +1,4 @@
-"""The looking commands that tests/cli does not try on a bag that was cancelled before any task started."""
+"""The looking commands that tests/client/cli does not try on a bag that was cancelled before any task started."""
 
 import bagflow
 

@@ -15,7 +15,7 @@ from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
-from bagflow_agent.core.resources.slots import Usage, room_of
+from bagflow_agent.core.resources.slots import SlotUsage, room_of
 from bagflow_agent.core.routing.routes import Route
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
@@ -33,7 +33,7 @@ class Holding:
         self.states = TaskStates(context, bag)
         self.view = BagView(context, route)
         self.directory = DirectoryAccess(context, bag, spec)
-        self.usage = Usage(context.now)
+        self.usage = SlotUsage(context.now)
         self.affinity = Affinity(adverts, spec)
         self.balancer = balancer = Balancer(spec, context.me, context.rng)
         self.run_times = RunTimes(spec, context.me, balancer.task_s)

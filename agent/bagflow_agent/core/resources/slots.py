@@ -92,7 +92,7 @@ class Slots:
         ensure(sorted(gpus) == list(range(agent.gpus)), "a GPU is lost or taken twice")
 
 
-class Usage:
+class SlotUsage:
     """How much of this agent one bag has, and has had."""
 
     def __init__(self, now: float) -> None:

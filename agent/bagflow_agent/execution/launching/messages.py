@@ -52,6 +52,8 @@ class ShepherdSetup(NamedTuple):
 
 
 class JobBatch(NamedTuple):
+    """Jobs that a shepherd runs one after another."""
+
     jobs: list[Job]
     directory: bytes
     timeout_s: float = 0.0  # for each job; 0 means none
@@ -94,6 +96,8 @@ class Peek(NamedTuple):
 
 
 class PartialOutput(NamedTuple):
+    """The answer to a peek."""
+
     started_unix_s: float | None = None  # None unless that job is running
     data: bytes = b""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import cachetools
 
 from bagflow.executor.resuming.footprints import CallFilesCheck
-from bagflow.executor.resuming.identity.modules import Reach, UserModules
+from bagflow.executor.resuming.identity.modules import ReachedCode, UserModules
 from bagflow.executor.resuming.store import CallStore, SavedCall
 from bagflow.executor.resuming.variables import changed_variables, counts, digest_variables
 from bagflow_common.call_usage import Usage
@@ -44,10 +44,10 @@ class LastingUses:
         self._modules = modules
         self._environment = environment
         self._named: set[str] = set()
-        self._last_reach: Reach | None = None
+        self._last_reach: ReachedCode | None = None
         self._verdicts = cachetools.LRUCache[int, _Verdict](_WORKERS_REMEMBERED)
 
-    def note_reach(self, reach: Reach) -> None:
+    def note_reach(self, reach: ReachedCode) -> None:
         """Of each call that is submitted. A module that a call's code names is part of that call's identity."""
         if reach is not self._last_reach:
             self._last_reach = reach
@@ -69,7 +69,7 @@ class LastingUses:
             return json.dumps(row | {"doubt": doubt})
         return json.dumps(row | {"environment": digest_variables(worker, self._environment)} if position == 1 else row)
 
-    def change(self, call: SavedCall, reach: Reach) -> str:
+    def change(self, call: SavedCall, reach: ReachedCode) -> str:
         """Why the call cannot be reused, or nothing."""
         verdict = self._verdicts.get(call.worker) or self._verdicts.setdefault(call.worker, self._begin_verdict(call))
         while verdict.checked_upto < min(call.position, verdict.broken_at):

@@ -19,7 +19,7 @@ from bagflow.executor.output import CallOutput
 from bagflow.executor.resuming import pickles
 from bagflow.executor.resuming.footprints import CallFilesCheck
 from bagflow.executor.resuming.identity.calls import VALUE_OF, CallIdentities, Code, Definitions, label_of
-from bagflow.executor.resuming.identity.modules import Reach, UserModules
+from bagflow.executor.resuming.identity.modules import ReachedCode, UserModules
 from bagflow.executor.resuming.identity.packages import Packages
 from bagflow.executor.resuming.identity.surroundings import hash_surroundings
 from bagflow.executor.resuming.identity.values import Mentions, Unidentifiable
@@ -145,7 +145,7 @@ class Resumer:
         with contextlib.suppress(StorageError):  # all that is lost is the dropping of old calls
             self._store.close()
 
-    def _find(self, callee: Callee, key: bytes, mentions: Mentions, reach: Reach) -> _Found | None:
+    def _find(self, callee: Callee, key: bytes, mentions: Mentions, reach: ReachedCode) -> _Found | None:
         try:
             if (call := self._store.find(key)) is None:
                 if isinstance(callee.code, Code) and mentions.objects - callee.code.mentions.objects:

@@ -1,5 +1,6 @@
 """What agents and their tasks get of a real Slurm job."""
 
+from bagflow_agent.execution.blame import HOLD_S
 from support.deploy_commands import up, wait_for_slots
 from support.deploy_servers import FAR, NEAR, start_slurm
 from support.harness import wait_until
@@ -48,7 +49,9 @@ def test_an_agent_gets_all_of_its_jobs_gpus_and_leaves_in_order_when_warned(mesh
     printed = mesh.run("run", "--once", "--ranks", 2, "--cores", 2, "echo $CUDA_VISIBLE_DEVICES").stdout
     assert printed == "0,1\n" * 2
 
-    bag = mesh.submit("--range", "1-4", "--at-most-once", "trap '' USR1; touch {}; until [ -e go ]; do sleep 0.3; done")
+    # A result that comes within HOLD_S of the signal does not count, since the signal may have cut its task short.
+    task = f"trap '' USR1; touch {{}}; until [ -e go ]; do sleep 0.3; done; sleep {HOLD_S}"
+    bag = mesh.submit("--range", "1-4", "--at-most-once", task)
     wait_until(lambda: len(list(mesh.cwd.iterdir())) == 4, "the tasks to start")
     # These are the signals of sbatch's --signal=USR1@60 and --signal=B:USR1@60, without the wait.
     slurm("scancel", "--signal=USR1", "--name=step")

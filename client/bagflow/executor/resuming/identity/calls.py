@@ -11,7 +11,7 @@ from typing import Any
 
 import cachetools
 
-from bagflow.executor.resuming.identity.modules import Reach, UserModules
+from bagflow.executor.resuming.identity.modules import ReachedCode, UserModules
 from bagflow.executor.resuming.identity.values import MARSHAL_VERSION, Mentions, ValueHasher, travels_by_value
 from bagflow.pickling.bindings import is_definition
 from bagflow.pickling.packer import Definition, Packer
@@ -35,7 +35,7 @@ class Code:
     label: str  # the same for each version of a function
     digest: bytes
     mentions: Mentions
-    reach: Reach
+    reach: ReachedCode
     parts: dict[str, bytes]  # digests by which to tell the user what changed
 
 
@@ -79,7 +79,7 @@ class CallIdentities:
 
     def call(
         self, code: Code, args: Sequence[object], kwargs: Mapping[str, object], fixed: Definitions | None
-    ) -> tuple[bytes, Mentions, Reach]:
+    ) -> tuple[bytes, Mentions, ReachedCode]:
         """The call's digest, and the code that it holds and reaches, that of its arguments included."""
         mentions, reach = code.mentions, code.reach
         if SCALARS.issuperset(map(type, args)) and (not kwargs or SCALARS.issuperset(map(type, kwargs.values()))):
@@ -94,10 +94,10 @@ class CallIdentities:
                 content += reach.digest + _listed(self._library_settings(mentions, reach))
         return hashlib.blake2b(content, digest_size=DIGEST_BYTES, salt=code.digest).digest(), mentions, reach
 
-    def _reach(self, mentions: Mentions) -> Reach:
+    def _reach(self, mentions: Mentions) -> ReachedCode:
         return self._modules.reach(frozenset(mentions.names), frozenset(mentions.words))
 
-    def _library_settings(self, mentions: Mentions, reach: Reach) -> dict[str, bytes]:
+    def _library_settings(self, mentions: Mentions, reach: ReachedCode) -> dict[str, bytes]:
         """Those that the code can notice. So a plot's style is no part of a call that does not plot."""
         may_use = functools.partial(self._modules.packages.may_use, frozenset(reach.packages))
         return {

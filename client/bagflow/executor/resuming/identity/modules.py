@@ -35,7 +35,7 @@ _MAX_ATTRIBUTES = 8
 
 
 @dataclass(slots=True)
-class Reach:
+class ReachedCode:
     """The code that some dotted names lead to."""
 
     parts: dict[str, bytes] = field(default_factory=dict)  # digests, by what the user would call each part
@@ -79,10 +79,10 @@ class UserModules:
             return f"the module {name} was edited while they ran"
         return ""
 
-    def _reach(self, names: frozenset[Dotted], words: frozenset[str]) -> Reach:
+    def _reach(self, names: frozenset[Dotted], words: frozenset[str]) -> ReachedCode:
         search = _Search(self.text, set(words))
         search.follow(names)
-        reach = Reach(modules={each.name for each in search.found}, packages=search.packages)
+        reach = ReachedCode(modules={each.name for each in search.found}, packages=search.packages)
         reach.is_dynamic = search.is_dynamic
         for module, statements in search.found.items():
             reach.parts |= _parts(module, statements)
