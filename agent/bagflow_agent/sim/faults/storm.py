@@ -28,11 +28,12 @@ class Storm:
         self.story: list[str] = []
         self.harmful_faults = 0  # those that may cost a task its run, or a client its answer
         self.calm_at = 0.0  # when the last fault so far ends
+        self.suspended_until = 0.0  # all agents sleep until then, for longer than a client looks for one
         self.lenders: set[tuple[int, str]] = set()  # the agents and bags whose tasks have waited for their submitter
         self._mesh, self._clock, self._network = mesh, mesh.clock, mesh.network
         self._clients = clients
         self._rng = rng
-        self._last_join_at = self._suspended_until = 0.0
+        self._last_join_at = 0.0
         self._may_lose_disk = may_lose_disk
         weights = {
             self._crash: 8,
@@ -75,7 +76,7 @@ class Storm:
         rng, living = self._rng, self._mesh.living()
         keepers = [machine for machine in living if any(map(machine.node.keeper, self._mesh.bags))]
         busy = [machine for machine in living if machine.runner.busy]
-        if living and self._suspended_until <= self._clock.now:
+        if living and self.suspended_until <= self._clock.now:
             machine = rng.choice(rng.choice([keepers, keepers, busy, busy, living]) or living)
             lasts_s = 0.2 + LONGEST_FAULT_S * rng.random() ** 1.5
             rng.choices(self._faults, self._weights)[0](machine, lasts_s)
@@ -133,7 +134,7 @@ class Storm:
         may_restart |= any(bag.deadly for bag in self._mesh.bags.values())
         if max(self.calm_at, self._last_join_at) <= self._clock.now and not may_restart:
             long_s = self._rng.choice([700.0, 4000.0, 90_000.0])
-            self._suspended_until = self._clock.now + long_s
+            self.suspended_until = self._clock.now + long_s
             for each in self._mesh.living():
                 self._freeze(each, long_s + lasts_s * self._rng.random())
 

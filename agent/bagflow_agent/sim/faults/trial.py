@@ -165,7 +165,8 @@ class Trial(MeshObserver):
             plan = self.mesh.bags[bag]
             record = plan.record
             is_excused = faults > record.is_created or record.cancelled or record.may_be_forgotten
-            expect(is_excused or not client.error, f"a client gave up: {client.error}", bag)
+            had_no_agent = self.storm.suspended_until > 0
+            expect(is_excused or had_no_agent or not client.error, f"a client gave up: {client.error}", bag)
             # A rank that finds its program missing stops the others, which have started by then.
             is_disturbed = record.cancelled or (plan.unfit_agents and plan.spec.ranks.count)
             promises.check_outcome(faults or int(bool(is_disturbed)))
