@@ -51,7 +51,7 @@ class Tuning:
     ageing_step_s: int = 3600
     # The catalogue of beacons has room for every bag and for as many tombstones.
     catalogue_size: int = 2 * MAX_BAGS
-    # A keeper takes a repeat of an older request for a permit as a new request, which it can only refuse.
+    # Beyond this many, a keeper forgets its oldest answers to requests for permits, once their tasks have finished.
     remembered_permits: int = 65_536
 
 

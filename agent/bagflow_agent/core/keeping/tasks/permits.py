@@ -1,9 +1,8 @@
 """The keeper's side of permits, which put a task's start on disk before it happens."""
 
-from collections import deque
+import itertools
+from collections import OrderedDict, deque
 from collections.abc import Sequence
-
-from cachetools import FIFOCache
 
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
@@ -25,7 +24,7 @@ class Permits:
         self._replica = replica
         self._journal = journal
         self._window = window
-        self._replies: FIFOCache[int, PermitReply] = FIFOCache(context.tuning.remembered_permits)  # by ticket
+        self._replies: OrderedDict[int, PermitReply] = OrderedDict()  # by ticket
         self._unsent: deque[tuple[Version, Letter]] = deque()
 
     @property
@@ -35,6 +34,7 @@ class Permits:
     def request(self, path_back: Sequence[int], request: PermitRequest) -> None:
         """A repeated request gets the same answer, since the first answer may have been lost."""
         if request.ticket not in self._replies:
+            self._forget_old_replies()
             self._replies[request.ticket] = self._grant(request)
         letter = Letter(bag=self._replica.bag, path=path_back, permit_reply=self._replies[request.ticket])
         self._unsent.append((dict(self._replica.state.version), letter))
@@ -49,6 +49,15 @@ class Permits:
             ensure(covers(state.version, awaited), "a permit waits for an entry that was never written", bag)
             tasks = unpack(letter.permit_reply.tasks)
             ensure_none(tasks - state.issues.tasks - state.succeeded, "its permit is not in the log", bag)
+
+    def _forget_old_replies(self) -> None:
+        """A reply stays while its tasks are unfinished, since their holder may still lack it."""
+        if len(self._replies) >= self._context.tuning.remembered_permits:
+            for ticket, reply in list(itertools.islice(self._replies.items(), 2)):
+                if unpack(reply.tasks) <= self._replica.state.finished:
+                    del self._replies[ticket]
+                else:
+                    self._replies.move_to_end(ticket)
 
     def _grant(self, request: PermitRequest) -> PermitReply:
         state = self._replica.state
