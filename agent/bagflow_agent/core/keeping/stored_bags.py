@@ -38,7 +38,7 @@ class StoredBags:
         self._history = History()
         self._pins: dict[str, list[int]] = {}  # the copies of each kept bag, whose links the overlay must keep
         self._age_at = context.now + self._context.tuning.ageing_step_s
-        self._outbid_at: dict[str, float] = {}
+        self._outbid_at: dict[str, list[float]] = {}
         for bag, heads in stored.items():
             replica = self.replicas[bag] = Replica(context, bag, heads)
             if alone:
@@ -232,10 +232,11 @@ class StoredBags:
         is_rerun = any(unpack(issue.tasks).intersect(keeper.replica.state.succeeded) for issue in progress.issues)
         knows_more = rival.beacon.knowledge < keeper.safe_state.knowledge and not is_rerun
         has_precedence = keeper.has_client or (knows_more and not progress.tenure)
-        # Two keepers may each believe in their precedence, so neither outbids twice within a lease.
-        if not has_precedence or now < self._outbid_at.get(bag, -NEVER) + LEASE_S:
+        # Two keepers may each believe in their precedence, so each outbids once in a lease, or twice for a client.
+        recent = [at for at in self._outbid_at.get(bag, ()) if now < at + LEASE_S]
+        if not has_precedence or len(recent) > keeper.has_client:
             return False
-        self._outbid_at[bag] = now
+        self._outbid_at[bag] = [*recent, now]
         if progress.tenure:
             keeper.marker.inherit(progress.tenure, progress.era)
         self._take_over(keeper.replica, Inheritance(BitMap(), keeper.has_client, rival=rival.beacon.keeper))
