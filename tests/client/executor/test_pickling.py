@@ -37,10 +37,14 @@ def as_in_a_script(source):
     ids=["positional", "keyword", "partial"],
 )
 def test_a_shared_argument_travels_once(shared, call):
-    packer = Packer()
+    def bytes_with(argument):
+        packer = Packer()
+        return travelling_bytes([packer.pack(*call(argument, n)) for n in range(20)])
+
     size_bytes = len(pickle.dumps(shared))
     copies = 1 if size_bytes > 65_536 else 2  # a small one first rides in its task
-    assert travelling_bytes([packer.pack(*call(shared, n)) for n in range(20)]) < copies * size_bytes + 20 * 500
+    # Calls also carry the library settings that any loaded test module names, so compare with calls that share nothing.
+    assert bytes_with(shared) - bytes_with(None) < copies * size_bytes + 20 * 500
 
 
 def test_functions_and_classes_travel_once():
@@ -53,7 +57,8 @@ def test_functions_and_classes_travel_once():
     )
     packer = Packer()
     calls = [packer.pack(script["look_up"], (script["Point"](n),), {}) for n in range(200)]
-    assert travelling_bytes(calls) < script["TABLE"].nbytes + 20_000 + 200 * 1200
+    assert travelling_bytes(calls[:10]) < 1.1 * script["TABLE"].nbytes
+    assert travelling_bytes(calls) - travelling_bytes(calls[:10]) < 190 * 1200
 
 
 @pytest.mark.parametrize("size", [3, 2_000, 1_000_000])
