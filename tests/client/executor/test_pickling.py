@@ -5,6 +5,7 @@ import hashlib
 import pickle
 import random
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -58,7 +59,8 @@ def test_functions_and_classes_travel_once():
     packer = Packer()
     calls = [packer.pack(script["look_up"], (script["Point"](n),), {}) for n in range(200)]
     assert travelling_bytes(calls[:10]) < 1.1 * script["TABLE"].nbytes
-    assert travelling_bytes(calls) - travelling_bytes(calls[:10]) < 190 * 1200
+    bytes_per_call = (travelling_bytes(calls) - travelling_bytes(calls[:10])) / 190
+    assert bytes_per_call < 0.75 * len(cloudpickle.dumps(script["Point"]))
 
 
 @pytest.mark.parametrize("size", [3, 2_000, 1_000_000])
