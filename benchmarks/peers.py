@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PACKAGES = ["dask[distributed]", "hyperqueue", "parsl", "ray"]
+PACKAGES = ["dask[distributed]", "hyperqueue", "numpy", "parsl", "ray"]
 ENVIRONMENT = Path(__file__).resolve().parents[1] / ".cache" / "peers"
 
 

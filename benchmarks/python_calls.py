@@ -154,7 +154,8 @@ def timed_one_call(name):
 STEPS = {step.__name__: step for step in (measure, timed_one_call, one_call)}
 
 
-def run_isolated(python, step, name):
+def run_isolated(python, *arguments, script=__file__, **variables):
+    """Returns what the script has written to figures.json."""
     with tempfile.TemporaryDirectory() as home:
         (Path(home) / "ray_bootstrap_config.yaml").touch()
         environment = {
@@ -163,11 +164,12 @@ def run_isolated(python, step, name):
             "TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            **variables,
         }
-        command = cut_off([python, os.path.abspath(__file__), step, name])
+        command = cut_off([python, os.path.abspath(script), *arguments])
         ran = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True, timeout=PATIENCE_S)
         if ran.returncode:
-            raise SystemExit(f"{name} failed:\n{ran.stdout}{ran.stderr}")
+            raise SystemExit(f"{' '.join(arguments)} failed:\n{ran.stdout}{ran.stderr}")
         return json.loads((Path(home) / "figures.json").read_text())
 
 
