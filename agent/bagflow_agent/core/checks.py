@@ -43,6 +43,7 @@ def check_spec(spec: BagSpec) -> None:
     weights = [weight for flow in flows for weight in (flow.queue, flow.speed, flow.load, flow.latency)]
     require(all(map(math.isfinite, weights)), "a flow weight is not finite")
     require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
+    require(not (spec.at_most_once and spec.speculate), "an at-most-once bag allows no races")
     if spec.HasField("ranks"):
         check_ranks(spec)
 

@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     attempts: int | None
     timeout: Duration | None
     at_most_once: bool
+    speculate: bool
     cores: int | None
     memory: Size | None
     gpus: int | None
@@ -84,6 +85,7 @@ def new_spec(options: Options) -> BagSpec:
         max_running=_whole("--max-running", options.get("max_running"), least=1),
         priority=_whole("--priority", options.get("priority"), least=-_MAX_NUMBER),
         at_most_once=bool(options.get("at_most_once")),
+        speculate=bool(options.get("speculate")),
         submitted_unix_s=time.time(),
         ranks=_ranks(options),
         umask=_umask(),
@@ -97,6 +99,10 @@ def new_spec(options: Options) -> BagSpec:
         spec.features.append(RANKS_FEATURE)
     if spec.at_most_once and spec.attempts > 1:
         raise InputError("--at-most-once never starts a task twice, so it cannot go with --attempts")
+    if spec.speculate and spec.at_most_once:
+        raise InputError("--at-most-once never starts a task twice, so it cannot go with --speculate")
+    if spec.speculate and spec.HasField("ranks"):
+        raise InputError("--speculate races single tasks on idle agents, so it cannot go with --ranks")
     return spec
 
 

@@ -200,7 +200,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "software", "setup")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "software", "setup")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -214,6 +214,7 @@ class BagSpec(_message.Message):
     MAX_RUNNING_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     AT_MOST_ONCE_FIELD_NUMBER: _ClassVar[int]
+    SPECULATE_FIELD_NUMBER: _ClassVar[int]
     DIES_WITH_CLIENT_FIELD_NUMBER: _ClassVar[int]
     SUBMITTED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
@@ -235,6 +236,7 @@ class BagSpec(_message.Message):
     max_running: int
     priority: int
     at_most_once: bool
+    speculate: bool
     dies_with_client: bool
     submitted_unix_s: float
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -243,7 +245,7 @@ class BagSpec(_message.Message):
     surroundings: Surroundings
     software: Software
     setup: SetupLine
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ...) -> None: ...
 
 class Software(_message.Message):
     __slots__ = ("kind", "prefix", "python", "executable", "base_executable", "machine", "sites", "libraries", "sources", "variables")

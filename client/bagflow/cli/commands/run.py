@@ -70,6 +70,7 @@ _bag_options = together(
     _option("--attempts", metavar="N", help="Tries for a failing task, in total. Losing a machine uses none."),
     _option("--timeout", metavar="DURATION", help="Fail a task that runs longer, such as 90s or 2h."),
     click.option("--at-most-once", is_flag=True, help="Never start a task twice, even if its machine dies."),
+    click.option("--speculate", is_flag=True, help="Also start an overdue task on an idle agent."),
     _option("--cores", metavar="N", help="Slots that each task takes."),
     _option("--memory", metavar="SIZE", help="Memory to reserve for each task, such as 4G. Not enforced."),
     _option("--gpus", metavar="N", help="GPUs that each task takes."),
