@@ -106,7 +106,7 @@ def _check_entry(entry: Entry, bag: str) -> None:
     if head.HasField("spec") or head.stamp.number == 1:
         require(head.spec.id == bag, "a log does not start with its bag's description")
         check_spec(head.spec)
-    for packed in (head.succeeded, head.retry.tasks, *(getattr(head, kind) for kind in ROUND_MARKS)):
+    for packed in (head.succeeded, head.dependent, head.retry.tasks, *(getattr(head, kind) for kind in ROUND_MARKS)):
         unpack(packed)
     try:
         Body.FromString(entry.body)

@@ -40,6 +40,9 @@ class Start:
 
     There are several only when they are expected to be tiny. Once the run has lasted
     RUN_BUDGET_S, report what has finished and return what has not started, at once.
+
+    A `pending` one among a task's `parent_values` is that of an earlier task of this run. The task starts only if
+    that one has succeeded in this run, and is otherwise returned as unstarted, as the tasks after it may be.
     """
 
     run: int
@@ -82,8 +85,8 @@ class FreeResources:
 class Ran:
     """News of a run. A task that it never mentions was killed through no fault of its own.
 
-    The node fills in each result's agent, attempt, round and route. It ignores news of a run that has ended, and of
-    a task that the run no longer has.
+    The node fills in each result's agent, attempt, round, route and fingerprint. It ignores news of a run that has
+    ended, and of a task that the run no longer has.
     """
 
     run: int

@@ -15,6 +15,9 @@ from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import EncodedBody, Entry, Head, Result, Task
 
+# Only the head records these endings.
+_WITHOUT_RESULT = {bag_pb2.TASK_STATE_CANCELLED, bag_pb2.TASK_STATE_SKIPPED}
+
 
 class Journal:
     """Writes a keeper's entries, and applies each to `safe_state` once the copies have it."""
@@ -44,8 +47,8 @@ class Journal:
         for task_state, kind in SET_OF_ENDING.items():
             if task_state in ended:
                 setattr(head, kind, pack(BitMap(ended[task_state])))
-        if bag_pb2.TASK_STATE_CANCELLED in ended:
-            results = [result for result in results if result.state != bag_pb2.TASK_STATE_CANCELLED]
+        if not _WITHOUT_RESULT.isdisjoint(ended):
+            results = [result for result in results if result.state not in _WITHOUT_RESULT]
         body = EncodedBody(
             tasks=list(map(Task.SerializeToString, tasks)), results=list(map(Result.SerializeToString, results))
         ).SerializeToString()

@@ -13,11 +13,12 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Grantor, Head, Result, Retry, Seal, TaskState
 
 # Sets in a head that count only until a later round reopens their tasks.
-ROUND_MARKS = ("failed", "lost", "cancelled", "permitted", "permitted_alone")
+ROUND_MARKS = ("failed", "lost", "cancelled", "skipped", "permitted", "permitted_alone")
 _ENDINGS = {
     "failed": bag_pb2.TASK_STATE_FAILED,
     "lost": bag_pb2.TASK_STATE_LOST,
     "cancelled": bag_pb2.TASK_STATE_CANCELLED,
+    "skipped": bag_pb2.TASK_STATE_SKIPPED,
 }
 # The set in a head that lists the tasks which ended in each state.
 SET_OF_ENDING = {bag_pb2.TASK_STATE_SUCCEEDED: "succeeded"} | {state: kind for kind, state in _ENDINGS.items()}
@@ -37,6 +38,7 @@ class BagState:
         self.delivered = False
         self.delivered_age_s = 0
         self.grantor = Grantor()
+        self.dependent = BitMap()  # the tasks that have parents
         self.succeeded = BitMap()
         self.finished = BitMap()
         self.marks = {kind: BitMap() for kind in ROUND_MARKS}
@@ -54,6 +56,8 @@ class BagState:
         self.version[log] = max(self.version.get(log, 0), head.stamp.number)
         self.total = max(self.total, head.total)
         self.horizon = max(self.horizon, head.horizon)
+        if head.dependent:
+            self.dependent |= unpack(head.dependent)
         if head.succeeded:
             succeeded = unpack(head.succeeded)
             self.succeeded |= succeeded
@@ -96,6 +100,11 @@ class BagState:
     def cancelled(self) -> BitMap:
         cancelled = self.marks["cancelled"] - self.succeeded - self.marks["failed"] - self.marks["lost"]
         return cancelled | self.unfinished if self.died_with_client else cancelled
+
+    @property
+    def skipped(self) -> BitMap:
+        marks = self.marks
+        return marks["skipped"] - self.succeeded - marks["failed"] - marks["lost"] - marks["cancelled"]
 
     @property
     def unfinished(self) -> BitMap:
@@ -176,7 +185,7 @@ class BagState:
 
     def check_invariants(self, bag: str) -> None:
         marks, issued = self.marks, self.issues.tasks
-        ended = BitMap.union(self.succeeded, marks["failed"], marks["lost"], marks["cancelled"])
+        ended = BitMap.union(self.succeeded, *(marks[kind] for kind in _ENDINGS))
         ensure_none(ended ^ self.finished, "it is finished without an ending, or the reverse", bag)
         ensure(not self.version or self.spec.id == bag, "the log lacks the bag's spec", bag)
         if issued or marks["permitted"]:
