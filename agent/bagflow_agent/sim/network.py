@@ -51,7 +51,7 @@ class Network:
     """Delays each frame by half the round trip between two sites, and loses none."""
 
     def __init__(self, matrix: RttMatrix, clock: Clock, rng: random.Random) -> None:
-        self.messages = 0
+        self.messages = self.handovers = self.far_handovers = 0
         self.listeners: dict[str, Endpoint] = {}
         self._rtt_ms = matrix.rtt_ms
         self._clock = clock
@@ -61,6 +61,9 @@ class Network:
         self.messages += 1
         end.clear_at[bulk] = arrives_at = max(end.clear_at[bulk], at + self._jittered(end.one_way_s))
         other = end.other
+        for handover in frame.handovers:
+            self.handovers += len(handover.tasks)
+            self.far_handovers += len(handover.tasks) * (end.machine.plan.site != other.machine.plan.site)
         self._clock.call_at(arrives_at, other.machine.post, MESSAGE_S, _deliver, other, frame)
 
     def close(self, end: LinkEnd, at: float) -> None:

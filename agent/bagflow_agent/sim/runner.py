@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Renew, Start
 from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
 
 
 @dataclass(slots=True)
@@ -22,6 +22,7 @@ class Execution:
     killed_at: float | None = None
     worked_until: float = math.inf  # it is paused from then on, unless its lease is renewed
     gang: int = 0  # the ranks of one start share this number
+    has_failed: bool = False
 
 
 @dataclass(slots=True)
@@ -34,10 +35,11 @@ class SimulatedRun:
     execution: Execution = field(init=False)
     ends_at: float = math.inf  # unless it is paused before
     results: list[Result] = field(default_factory=list)
+    is_doomed: bool = False  # its current task will fail
 
 
 class SimulatedRunner:
-    """Lets each task succeed after its planned time, not counting pauses for want of a lease."""
+    """Lets each task end after its planned time, not counting pauses for want of a lease."""
 
     def __init__(
         self,
@@ -53,10 +55,23 @@ class SimulatedRunner:
         self._executions = executions
         self._report = report
         self._runs: dict[int, SimulatedRun] = {}
+        self._submitted_at = 0.0
 
     @property
     def busy(self) -> bool:
         return bool(self._runs)
+
+    @property
+    def hangs(self) -> bool:
+        return any(run.ends_at == math.inf for run in self._runs.values())
+
+    @property
+    def progresses(self) -> bool:
+        return any(run.ends_at < math.inf for run in self._runs.values())
+
+    def count_from(self, submitted_at: float) -> None:
+        """The times of this agent's trouble count from then."""
+        self._submitted_at = submitted_at
 
     def start(self, effect: Start, at: float) -> None:
         numbers = [task.number for task in effect.tasks]
@@ -98,10 +113,19 @@ class SimulatedRunner:
 
     def _begin(self, run: SimulatedRun) -> float:
         """Returns how long the run's current task will take."""
-        return self._tasks[run.execution.bag][run.execution.task - 1].seconds * (1 + self._plan.load) / self._plan.speed
+        plan, execution = self._plan, run.execution
+        work_s = self._tasks[execution.bag][execution.task - 1].seconds * (1 + plan.load) / plan.speed
+        if plan.trouble is None:
+            return plan.start_s + work_s
+        began_s = execution.started_at + plan.start_s - self._submitted_at
+        ends_s = plan.trouble.end_s(began_s, work_s)
+        run.is_doomed = plan.trouble.fails(ends_s)
+        return plan.start_s + ends_s - began_s
 
     def _result(self, run: SimulatedRun) -> Result | None:
         """The current task's time is up. Without a result, it goes on."""
+        if run.is_doomed:
+            return Result(task=run.execution.task, state=TASK_STATE_FAILED, exit_code=1)
         return Result(task=run.execution.task, state=TASK_STATE_SUCCEEDED, exit_code=0)
 
     def _finish(self, number: int, at: float) -> None:
@@ -109,6 +133,7 @@ class SimulatedRunner:
         if run is None or run.ends_at != at or run.lease_until < at or (result := self._result(run)) is None:
             return
         run.execution.finished_at = now = self._clock.now
+        run.execution.has_failed = result.state == TASK_STATE_FAILED
         result.seconds = now - run.execution.started_at
         run.results.append(result)
         if run.waiting:

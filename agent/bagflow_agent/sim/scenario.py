@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
+from bagflow_agent.sim.trouble import Trouble
 from bagflow_common.errors import BadInput
 from bagflow_common.tables import CsvRow, CsvTable, RttMatrix, read_rtt_matrix
 from bagflow_common.units import shorten
-from bagflow_proto.v1.bag_pb2 import Needs
+from bagflow_proto.v1.bag_pb2 import BagSpec, Needs
 
 # Everything is held in memory, and every heartbeat of a simulated second is played.
 MAX_AGENTS = 10_000
@@ -47,6 +48,8 @@ class AgentPlan:
     python: str = ""
     lifetime_s: float | None = None
     tuning: Tuning = DEFAULT_TUNING
+    start_s: float = 0.0  # what starting a process adds to each task
+    trouble: Trouble | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,7 @@ class Scenario:
     needs: Needs | None = None
     inputs: Sequence[FilePlan] = ()  # those that every task reads
     wan_bytes_per_s: float = 12.5e6  # each way, between any two sites
+    options: BagSpec | None = None  # merged into the bag's description
 
 
 def read_scenario(rtt_path: Path, agents_path: Path, bag_path: Path) -> Scenario:

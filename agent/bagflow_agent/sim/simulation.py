@@ -15,7 +15,7 @@ from bagflow_agent.sim.network import Network
 from bagflow_agent.sim.scenario import AgentPlan, Scenario
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, OverlayKind
-from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Command, Entry, Policy, Result, Seal, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Body, Command, Entry, Policy, Result, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append
 
 BAG = "simulated"
@@ -28,13 +28,15 @@ QUIET_S = 10
 MAX_FORMING_S = 60
 # Far longer than any lease.
 STALL_S = 120.0
+# A hung task has this many times the longest task's time in which to be raced.
+HUNG_TASKS = 10
 # Checking the invariants after every step takes a third longer, so larger scenarios do it only now and then.
 MAX_CHECKED_TASKS, MAX_CHECKED_AGENTS = 2000, 16
 LARGE_STEPS_PER_CHECK = 16
 
 
 class Stalled(Exception):
-    """Tasks are unfinished, yet nothing runs."""
+    """Tasks are unfinished, yet none makes progress."""
 
 
 class TraceRow(NamedTuple):
@@ -56,6 +58,10 @@ class Outcome:
     utilization: float  # of all slots, over the makespan
     messages: int  # since the submission
     starts: int
+    handovers: int  # counted for each task that moves
+    far_handovers: int  # those between sites
+    work_s: float  # for how long tasks held slots, in all
+    wasted_s: float  # the part of that which led to no success that counts
 
     def write_trace(self, file: TextIO) -> None:
         writer = csv.writer(file, lineterminator="\n")
@@ -85,6 +91,7 @@ class Simulation:
         self.machines: list[Machine] = []
         self._recorded_at: dict[int, float] = {}
         self._entries: list[Entry] = []
+        self._submitted_at = 0.0
 
     def form_mesh(self) -> None:
         plans = [plan for plan in self._scenario.agents if plan.joins_at_s is None]
@@ -103,21 +110,20 @@ class Simulation:
     def run_bag(self, policy: Policy | None = None) -> Outcome:
         clock, scenario = self.clock, self._scenario
         submitted_at, messages = clock.now, self.network.messages
+        self._submitted_at = submitted_at
+        for machine in self.machines:
+            machine.runner.count_from(submitted_at)
         first = next(machine for machine in self.machines if machine.plan is scenario.agents[0])
         command = Command(words=[b"simulated"], columns=scenario.columns, inputs=map(file_of, scenario.inputs))
         spec = BagSpec(id=BAG, command=command, needs=scenario.needs, policy=policy)
+        spec.MergeFrom(scenario.options or BagSpec())
         if files := self.world.files:
             files.put(first, [*scenario.inputs, *(file for task in scenario.tasks for file in task.inputs)])
         first.post(0.0, self._submit, first, spec)
         for plan in scenario.agents:
             if plan.joins_at_s is not None:
                 clock.call_at(submitted_at + plan.joins_at_s, self._start_agent, plan)
-        total, recorded_at = len(scenario.tasks), self._recorded_at
-        while len(recorded_at) < total:
-            before = len(self.world.executions), any(machine.runner.busy for machine in self.machines)
-            clock.run(clock.now + STALL_S, lambda: len(recorded_at) == total)
-            if len(recorded_at) < total and before == (len(self.world.executions), False):
-                raise Stalled(f"{total - len(recorded_at)} tasks did not start within {STALL_S:g} simulated seconds")
+        self._run_to_the_end()
         return self._outcome(submitted_at, self.network.messages - messages)
 
     def results(self) -> Iterator[Result]:
@@ -125,10 +131,25 @@ class Simulation:
         for entry in self._entries:
             yield from Body.FromString(entry.body).results
 
+    def _run_to_the_end(self) -> None:
+        clock, total, recorded_at = self.clock, len(self._scenario.tasks), self._recorded_at
+        longest_s, progress_at = max(task.seconds for task in self._scenario.tasks), clock.now
+        while len(recorded_at) < total:
+            before = len(self.world.executions), any(machine.runner.progresses for machine in self.machines)
+            clock.run(clock.now + STALL_S, lambda: len(recorded_at) == total)
+            left = total - len(recorded_at)
+            if not left or before != (len(self.world.executions), False):
+                progress_at = clock.now
+            elif not (hung := [machine.plan for machine in self.machines if machine.runner.hangs]):
+                raise Stalled(f"{left} tasks did not start within {STALL_S:g} simulated seconds")
+            elif clock.now - progress_at > HUNG_TASKS * longest_s / hung[0].speed:
+                raise Stalled(f"{left} tasks never end, since {hung[0].name} hangs; let it recover, or add --speculate")
+
     def _start_agent(self, plan: AgentPlan) -> None:
         seeds = list(self.network.listeners)[:1]
         ledger = MemoryLedger(self._rng.randrange(1, 2**64))
         self.machines.append(Machine(plan, self.world, ledger, seeds, self._rng.getrandbits(64)))
+        self.machines[-1].runner.count_from(self._submitted_at)
         if self.world.files:
             self.world.files.put(self.machines[-1], plan.files)
 
@@ -152,17 +173,29 @@ class Simulation:
 
     def _outcome(self, zero: float, messages: int) -> Outcome:
         rows: dict[int, TraceRow] = {}
-        busy_s = 0.0
+        ended_at, work_s, useful_s = max(self._recorded_at.values()), 0.0, 0.0
+        winners = {result.task: result.agent for result in self.results() if result.state == TASK_STATE_SUCCEEDED}
         for run in self.world.executions:
-            if run.finished_at is not None:
-                busy_s += run.finished_at - run.started_at
+            took_s = max(0.0, (run.finished_at or run.killed_at or ended_at) - run.started_at)
+            work_s += took_s
+            if run.finished_at and not run.has_failed and winners.get(run.task) == run.agent and run.task not in rows:
+                useful_s += took_s
                 times = run.started_at, run.finished_at, self._recorded_at[run.task]
                 name = self._scenario.tasks[run.task - 1].name
-                rows.setdefault(run.task, TraceRow(name, run.agent, *(at - zero for at in times)))
-        makespan_s = max(self._recorded_at.values()) - zero
+                rows[run.task] = TraceRow(name, run.agent, *(at - zero for at in times))
+        makespan_s = ended_at - zero
         slot_s = makespan_s * sum(plan.slots for plan in self._scenario.agents)
-        trace = [rows[number] for number in sorted(rows)]
-        return Outcome(trace, makespan_s, busy_s / slot_s if slot_s else 0.0, messages, len(self.world.executions))
+        return Outcome(
+            trace=[rows[number] for number in sorted(rows)],
+            makespan_s=makespan_s,
+            utilization=useful_s / slot_s if slot_s else 0.0,
+            messages=messages,
+            starts=len(self.world.executions),
+            handovers=self.network.handovers,
+            far_handovers=self.network.far_handovers,
+            work_s=work_s,
+            wasted_s=work_s - useful_s,
+        )
 
 
 def simulate(
