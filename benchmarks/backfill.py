@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from bagflow_agent.core.prediction.predictor import Guess, Model, Predictor, traits_of
 from bagflow_agent.core.resources.backfill import Running, Waiting, next_start
-from bagflow_agent.core.resources.slots import Room
+from bagflow_agent.core.resources.room import Demand, Room
 
 CORES = 100
 # The customary bound, which keeps very short jobs from dominating the slowdown.
@@ -74,22 +74,22 @@ def replay(jobs, guesser, textbook=False):
     while arrivals or running:
         if running and (not arrivals or running[0][0] <= arrivals[-1][1].submitted_s):
             now, number, _, task = heapq.heappop(running)
-            free = free.plus(task.room)
+            free = free.plus(Room(task.demand.cores))
             guesser.finished(jobs[number])
         else:
             number, job = arrivals.pop()
             now = job.submitted_s
             numbers.append(number)
-            waiting.append(Waiting(Room(job.cores), guesser.guess(job), priority=-number if textbook else 0))
+            waiting.append(Waiting(Demand(job.cores), guesser.guess(job), priority=-number if textbook else 0))
         while waiting:
             if numbers[0] != first:
                 first, first_since = numbers[0], now
-            view = [Running(task.room, now - at, task.guess, jobs[n].requested_s) for _, n, at, task in running]
+            view = [Running(Room(jobs[n].cores), now - at, it.guess, jobs[n].requested_s) for _, n, at, it in running]
             position = next_start(waiting, free, view, 0.0 if textbook else now - first_since)
             if position is None:
                 break
             number, task = numbers.pop(position), waiting.pop(position)
-            free, waits_s[number] = free.minus(task.room), now - jobs[number].submitted_s
+            free, waits_s[number] = free.minus(Room(task.demand.cores)), now - jobs[number].submitted_s
             heapq.heappush(running, (now + jobs[number].seconds, number, now, task))
     return waits_s
 

@@ -30,6 +30,7 @@ class AgentSettings:
     share: tuple[int, int] = (1, 1)  # (2, 4) is the second of four agents that divide the machine
     state_dir: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    resources: dict[str, int] = field(default_factory=dict)
     lifetime_s: float | None = None
     idle_exit_s: float | None = None
     grace_s: float = DEFAULT_GRACE_S

@@ -110,6 +110,7 @@ class Agent:
             slots=slots,
             memory_bytes=allowance.memory_bytes,
             gpus=len(allowance.gpu_ids),
+            resources=settings.resources,
             labels=settings.labels,
             speed=measure_speed(),
             short_lived=self._tasks_end_at is not None or settings.idle_exit_s is not None,

@@ -16,6 +16,7 @@ from bagflow.connecting.spawning import AgentSpawner
 from bagflow.errors import InputError, UnreachableError
 from bagflow_common.security.keys import new_key
 from bagflow_common.settings import AgentSettings, launch_line
+from bagflow_proto.limits import ANY_RESOURCE
 
 _EXIT_PATIENCE_S = 10.0
 _RESTART_PAUSE_S = 0.1
@@ -157,6 +158,7 @@ class LocalMesh:
                     name=f"local-{index + 1}",
                     slots=self._shape.slots,
                     share=(index + 1, self.count),
+                    resources={} if index else {ANY_RESOURCE: 1},
                     state_dir=lasting or os.path.join(self._root, str(index + 1)),
                     disposable=not lasting,
                     alone=not self._addresses,

@@ -130,7 +130,9 @@ def _up(options: UpOptions, requests: Callable[[AgentSpec, Providers], list[Laun
     address, key_file = MeshTarget(options.connect).address, _key_path(options.key_file)
     with as_input_error():
         settings = resolve_settings(options.agent_options)
-    spec = AgentSpec(slots=settings.slots, labels=settings.labels, idle_exit_s=settings.idle_exit_s)
+    spec = AgentSpec(
+        slots=settings.slots, labels=settings.labels, resources=settings.resources, idle_exit_s=settings.idle_exit_s
+    )
     return _run(lambda each: bring_up(each, requests(spec, each), address, key_file, settings.listen, options.tell))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import pwd
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,7 @@ from datetime import timedelta
 from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
+from bagflow.planning.needs import parse_gpus, resources_wanted
 from bagflow.software.setup_line import plan_setup
 from bagflow_common.environment.surroundings import describe_surroundings
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
@@ -39,12 +41,15 @@ class Options(TypedDict, total=False):
     strict: bool
     setup: str | None
     attempts: int | None
+    max_fails: int | str | None
     timeout: Duration | None
     at_most_once: bool
     speculate: bool
     cores: int | None
     memory: Size | None
-    gpus: int | None
+    gpus: float | str | None
+    resources: Pairs | None
+    resource: Pairs | None  # the same, as the command line spells it
     require: Pairs | None
     estimate: Duration | None
     priority: int | None
@@ -68,6 +73,9 @@ def new_spec(options: Options) -> BagSpec:
         raise InputError(f"{min(unknown)!r} is not an option; the options are {', '.join(Options.__annotations__)}")
     with as_input_error():
         policy = parse_policy(options.get("policy"), _listed(options.get("flow")))
+    gpus, gpu_millionths = parse_gpus(options.get("gpus"))
+    if options.get("resource") and options.get("resources"):
+        raise InputError("resource and resources mean the same; give only one")
     spec = BagSpec(
         id=os.urandom(_ID_BYTES).hex(),
         name=_name(options.get("name")),
@@ -75,7 +83,9 @@ def new_spec(options: Options) -> BagSpec:
         needs=Needs(
             cores=_whole("--cores", options.get("cores"), least=1),
             memory_bytes=size_bytes("--memory", options.get("memory")),
-            gpus=_whole("--gpus", options.get("gpus"), least=0),
+            gpus=gpus,
+            gpu_millionths=gpu_millionths,
+            resources=resources_wanted(options.get("resource") or options.get("resources")),
             labels=_labels(options.get("require")),
         ),
         policy=policy,
@@ -89,7 +99,9 @@ def new_spec(options: Options) -> BagSpec:
         submitted_unix_s=time.time(),
         ranks=_ranks(options),
         umask=_umask(),
+        submitter=submitter(),
     )
+    spec.max_fails, spec.max_fails_percent = _max_fails(options.get("max_fails"))
     spec.surroundings.CopyFrom(describe_surroundings(spec.env))
     if (setup := options.get("setup")) is not None:
         spec.setup.CopyFrom(plan_setup(setup))
@@ -134,6 +146,16 @@ def path_templates(options: Options) -> list[bytes]:
     return [*paths(options.get("input")), *paths(options.get("output"))]
 
 
+def submitter() -> str:
+    """Who submits from this process. A task that submits bags is not its user, whose `last` bag stays the same."""
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = str(os.getuid())
+    within = f" in bag {bag}" if (bag := os.environ.get("BAGFLOW_BAG")) else ""
+    return f"{user}@{os.uname().nodename}{within}".encode(errors="replace").decode()
+
+
 def is_bag_id(text: str) -> bool:
     return bool(_ID.fullmatch(text))
 
@@ -157,6 +179,20 @@ def _name(name: str | None) -> str:
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_CHARACTERS:
         raise InputError(f"--name must be text of 1 to {MAX_NAME_CHARACTERS} characters")
     return check_text("the name", name)
+
+
+def _max_fails(given: int | str | None) -> tuple[int, float]:
+    """A count, or else a percentage."""
+    if given is None:
+        return 0, 0.0
+    text = str(given).strip()
+    if re.fullmatch("[0-9]{1,10}", text) and 1 <= int(text) <= _MAX_NUMBER:
+        return int(text), 0.0
+    if re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9} ?%", text) and 0 < float(text[:-1]) <= 100:
+        return 0, float(text[:-1])
+    raise InputError(
+        f"--max-fails must be a whole number from 1, or a percentage above 0 and up to 100%, not {shorten(text)}"
+    )
 
 
 def _ranks(options: Options) -> Ranks | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from bagflow_common.config.broker import parse_broker
 from bagflow_common.config.files import Parsers, option_name, parse_table, read_toml
+from bagflow_common.config.resources import parse_resources
 from bagflow_common.errors import BadInput
 from bagflow_common.labels import check_labels
 from bagflow_common.settings import MAX_ADDRESSES, OVERLAYS, WILDCARDS, AgentSettings
@@ -137,6 +138,7 @@ _PARSERS: Parsers = {
     "share": _share,
     "state-dir": _path,
     "label": parse_labels,
+    "resource": parse_resources,
     "lifetime": _positive_duration,
     "idle-exit": _positive_duration,
     "grace": _duration,
@@ -147,7 +149,13 @@ _PARSERS: Parsers = {
     "mqtt-ca-file": _path,
 }
 # The fields of AgentSettings that are not named as their options are.
-_FIELDS = {"label": "labels", "lifetime": "lifetime_s", "idle-exit": "idle_exit_s", "grace": "grace_s"}
+_FIELDS = {
+    "label": "labels",
+    "resource": "resources",
+    "lifetime": "lifetime_s",
+    "idle-exit": "idle_exit_s",
+    "grace": "grace_s",
+}
 
 
 def _parse(options: Mapping[str, object], prefix: str, base: Path) -> dict[str, Any]:
@@ -160,18 +168,19 @@ def _parse(options: Mapping[str, object], prefix: str, base: Path) -> dict[str, 
 def _read_config(path: Path) -> dict[str, Any]:
     """The fields of AgentSettings that the file sets. Its relative paths start at its own directory."""
     options = read_toml(path, 'join = "lab1:7420"')
-    labels = options.get("label")
     # TOML puts whatever follows [label] into it, so options below it would silently become labels.
-    if isinstance(labels, dict) and (strays := [key for key in labels if option_name(key) in _PARSERS]):
-        raise BadInput(
-            f"{path}: {strays[0]} stands among the labels; move it above [label] or, "
-            f'if it is meant as a label, write label = ["{strays[0]}=..."]'
-        )
+    for kind in ("label", "resource"):
+        table = options.get(kind)
+        if isinstance(table, dict) and (strays := [key for key in table if option_name(key) in _PARSERS]):
+            raise BadInput(
+                f"{path}: {strays[0]} stands among the {kind}s; move it above [{kind}] or, "
+                f'if it is meant as a {kind}, write {kind} = ["{strays[0]}=..."]'
+            )
     return _parse(options, f"{path}: ", path.parent)
 
 
 def resolve_settings(given: Mapping[str, object], config: Path | None = None) -> AgentSettings:
-    """Options that were `given` on the command line override the file's; labels do so one by one."""
+    """Options that were `given` on the command line override the file's; labels and resources do so one by one."""
     stored = _read_config(config) if config else {}
     typed = _parse(given, "--", Path())
     if "listen" in typed:
@@ -179,7 +188,8 @@ def resolve_settings(given: Mapping[str, object], config: Path | None = None) ->
     if typed.get("no_listen"):
         stored.pop("listen", None)
         stored.pop("advertise", None)
-    settings = AgentSettings(**stored | typed | {"labels": stored.get("labels", {}) | typed.get("labels", {})})
+    merged = {name: stored.get(name, {}) | typed.get(name, {}) for name in ("labels", "resources")}
+    settings = AgentSettings(**stored | typed | merged)
     check_labels(settings.labels)
     if settings.no_listen and (settings.listen or settings.advertise):
         raise BadInput("--no-listen contradicts --listen and --advertise")

@@ -4,6 +4,7 @@ All agents order the line alike, and slots are taken only once every member is r
 So the first in the whole mesh waits only for running tasks, and nobody holds slots while waiting for more.
 """
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -13,7 +14,8 @@ from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.holding.starting.turns import Ready
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import Running, reserve
-from bagflow_agent.core.resources.slots import Room, Seat
+from bagflow_agent.core.resources.room import Demand, Room
+from bagflow_agent.core.resources.slots import Seat
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Result, Task
@@ -29,7 +31,8 @@ class Booking:
     coordinator: int
     since: float
     follows_start_at: float  # the last start of ranks here before this reservation was made
-    room: Room = field(init=False)
+    rank_demand: Demand = field(init=False)
+    demand: Demand = field(init=False)  # of all its ranks here
     heard_at: float = 0.0
     ordered_at: float = -NEVER  # unlike `heard_at`, never moved on by a stall
     lease: RunLease | None = None  # once it has started
@@ -44,7 +47,13 @@ class Booking:
     told: tuple[int, bool, bool] | None = None  # None if the coordinator is owed an answer
 
     def __post_init__(self) -> None:
-        self.room = Room(*(amount * len(self.order.ranks) for amount in self.holding.room))
+        self.rank_demand = self.holding.room
+        self.demand = self.rank_demand.times(len(self.order.ranks))
+
+    @property
+    def room(self) -> Room:
+        """What its seats occupy."""
+        return functools.reduce(Room.plus, (seat.room for seat in self.seats), Room(0))
 
     @property
     def place(self) -> tuple[int, int, int]:
@@ -88,7 +97,7 @@ class Bookings:
 
     def core_s_ahead(self) -> float:
         """The work that stands in the way of ordinary tasks here."""
-        reserved = sum(booking.room.cores * booking.order.run_s for booking in self.waiting())
+        reserved = sum(booking.demand.cores * booking.order.run_s for booking in self.waiting())
         return reserved + sum(running.room.cores * running.left_s for running in self.running())
 
     def idle_in_s(self) -> float:
@@ -96,7 +105,7 @@ class Bookings:
         return max((running.left_s for running in everything), default=0.0)
 
     def seat(self, booking: Booking) -> None:
-        booking.seats = [self._runs.slots.take(booking.holding.room) for _ in booking.order.ranks]
+        booking.seats = [self._runs.slots.take(booking.rank_demand) for _ in booking.order.ranks]
         booking.seated_at = self._context.now
 
     def add(self, booking: Booking) -> None:
@@ -134,14 +143,14 @@ class Bookings:
         return passing
 
     def is_ready(self, booking: Booking) -> bool:
-        if not self.vacant.holds(booking.room):
+        if not self.vacant.holds(booking.demand):
             return False
         blocked = self._runs.blocked
         if blocked is not None and self._goes_before(blocked, booking):
             return False
         if booking.order.alone and (self.has_lone_suspect or self._runs.has_lone_suspect):
             return False
-        return self._spare(self._ahead_of(booking), booking.guess).holds(booking.room)
+        return self._spare(self._ahead_of(booking), booking.guess).holds(booking.demand)
 
     def ready_in_s(self, booking: Booking) -> float:
         """Tasks that passed the booking do not count, or those that overrun could put off its start for ever."""
@@ -158,9 +167,9 @@ class Bookings:
                 free = free.plus(other.room)
         for other in self._ahead_of(booking):
             left_s = max(0.0, other.start_at - self._context.now) + other.order.run_s
-            running.append(Running(other.room, 0.0, Guess(left_s, left_s)))
-            free = free.minus(other.room)
-        return 0.0 if free.holds(booking.room) else reserve(booking.room, free, running).in_s
+            running.append(Running(room := free.place(other.demand), 0.0, Guess(left_s, left_s)))
+            free = free.minus(room)
+        return 0.0 if free.holds(booking.demand) else reserve(booking.demand, free, running).in_s
 
     def room_for(self, holding: Holding, coordinator: int) -> int:
         """How many ranks of the bag could start now, if the coordinator gave up its reservations for it."""
@@ -168,7 +177,7 @@ class Bookings:
         own = [booking.place for booking in waiting if (booking.holding, booking.coordinator) == (holding, coordinator)]
         place = min(own, default=(-holding.spec.priority, NEVER, 0))
         spare = self._spare((booking for booking in waiting if booking.place < place), holding.run_times.guess(Task()))
-        return max(0, min(has // need for has, need in zip(spare, holding.room, strict=True) if need))
+        return spare.count(holding.room)
 
     def _ahead_of(self, booking: Booking) -> list[Booking]:
         return [other for other in self.waiting() if other.place < booking.place]
@@ -178,8 +187,8 @@ class Bookings:
         spare = self.vacant
         for booking in ahead:
             if guess is None or self._context.now + guess.high_s > booking.start_at:
-                spare = spare.minus(booking.room)
-        return Room(max(0, spare.cores), max(0, spare.memory_bytes), max(0, spare.gpus))
+                spare = spare.minus(spare.place(booking.demand))
+        return spare
 
     def _goes_before(self, holding: Holding, booking: Booking) -> bool:
         """Equals take turns: a bag that has waited through a start of ranks passes the next reservation once."""

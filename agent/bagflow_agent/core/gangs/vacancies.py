@@ -7,7 +7,7 @@ from bagflow_agent.core.gangs.gang import QUIET_S
 from bagflow_agent.core.gangs.member import GangMember
 from bagflow_agent.core.gangs.messenger import Messenger
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.resources.slots import Room
+from bagflow_agent.core.resources.room import Room
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.limits import MAX_RANKS

@@ -1,1 +1,1 @@
-"""An agent's cores, memory and GPUs, and which waiting task gets them next."""
+"""An agent's cores, memory, GPUs and named resources, and which waiting task gets them next."""

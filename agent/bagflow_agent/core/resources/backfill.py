@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bagflow_agent.core.prediction.predictor import Guess
-from bagflow_agent.core.resources.slots import Room
+from bagflow_agent.core.resources.room import Demand, Room
 
 # Nothing more may pass a task that has been first for this many times the age of the oldest running task.
 # However wrong the guesses, the first task then starts within one more run time.
@@ -19,7 +19,7 @@ PATIENCE = 3.0
 class Waiting(NamedTuple):
     """A task that is ready to start."""
 
-    room: Room
+    demand: Demand
     guess: Guess | None
     priority: int = 0
 
@@ -45,8 +45,10 @@ class Reservation(NamedTuple):
     in_s: float
     spare: Room  # what will be free beside the task then
 
-    def admits(self, task: Waiting) -> bool:
-        return self.spare.holds(task.room) or (task.guess is not None and ends_within(task.guess, self.in_s))
+    def admits(self, task: Waiting, free: Room) -> bool:
+        """A share of a GPU must be spare on the very device that it would get."""
+        is_spare = self.spare.covers(free.place(task.demand))
+        return is_spare or (task.guess is not None and ends_within(task.guess, self.in_s))
 
 
 def ends_within(guess: Guess | None, deadline_s: float) -> bool:
@@ -54,25 +56,25 @@ def ends_within(guess: Guess | None, deadline_s: float) -> bool:
     return guess is None or guess.high_s <= deadline_s
 
 
-def reserve(room: Room, free: Room, running: Sequence[Running]) -> Reservation:
-    """The earliest time at which `room` is expected to be free."""
+def reserve(demand: Demand, free: Room, running: Sequence[Running]) -> Reservation:
+    """The earliest time at which there is expected to be room for the demand."""
     in_s = 0.0
-    for left_s, freed in sorted((task.left_s, task.room) for task in running):
-        if left_s > in_s and free.holds(room):
+    for task in sorted(running, key=lambda task: task.left_s):
+        if task.left_s > in_s and free.holds(demand):
             break
-        in_s, free = left_s, free.plus(freed)
-    return Reservation(in_s, free.minus(room))
+        in_s, free = task.left_s, free.plus(task.room)
+    return Reservation(in_s, free.minus(free.place(demand)))
 
 
 def next_start(waiting: Sequence[Waiting], free: Room, running: Sequence[Running], blocked_s: float) -> int | None:
     """The position of the task to start now, if any. The first has been the first for `blocked_s`."""
-    if free.holds(waiting[0].room):
+    if free.holds(waiting[0].demand):
         return 0
-    fitting = [position for position, task in enumerate(waiting) if free.holds(task.room)]
+    fitting = [position for position, task in enumerate(waiting) if free.holds(task.demand)]
     if not fitting or all(PATIENCE * task.age_s < blocked_s for task in running):
         return None
-    reservation = reserve(waiting[0].room, free, running)
-    admitted = (position for position in fitting if reservation.admits(waiting[position]))
+    reservation = reserve(waiting[0].demand, free, running)
+    admitted = (position for position in fitting if reservation.admits(waiting[position], free))
     return min(admitted, key=lambda position: _urgency(waiting[position]), default=None)
 
 

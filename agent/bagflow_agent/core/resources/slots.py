@@ -1,36 +1,13 @@
-"""What a task needs of an agent, and what of the agent is free."""
+"""What of an agent is free, and how much of it each bag has."""
 
 import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from bagflow_agent.core.lifecycle.invariants import ensure
-from bagflow_common.needs import cores_of
+from bagflow_agent.core.resources.room import Demand, Room, room_of
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.bag_pb2 import Needs
-
-
-class Room(NamedTuple):
-    """An amount of each thing that tasks occupy."""
-
-    cores: int
-    memory_bytes: int = 0
-    gpus: int = 0
-
-    def holds(self, other: "Room") -> bool:
-        return other.cores <= self.cores and other.memory_bytes <= self.memory_bytes and other.gpus <= self.gpus
-
-    def plus(self, other: "Room") -> "Room":
-        return Room(self.cores + other.cores, self.memory_bytes + other.memory_bytes, self.gpus + other.gpus)
-
-    def minus(self, other: "Room") -> "Room":
-        return Room(self.cores - other.cores, self.memory_bytes - other.memory_bytes, self.gpus - other.gpus)
-
-
-def room_of(needs: Needs) -> Room:
-    return Room(cores_of(needs), needs.memory_bytes, needs.gpus)
 
 
 @dataclass(slots=True)
@@ -43,53 +20,46 @@ class Seat:
 
 
 class Slots:
-    """Which of this agent's cores, memory, GPUs and slot numbers are free."""
+    """Which of this agent's cores, memory, GPUs, named resources and slot numbers are free."""
 
     def __init__(self, agent: AgentInfo) -> None:
-        self._agent = agent
-        self.free_cores = agent.slots
+        self.vacant = self._whole = room_of(agent)
         self.lent_cores = 0
-        self._free_memory_bytes = agent.memory_bytes
-        self._free_gpus = list(range(agent.gpus))
         self._free_numbers = list(range(1, agent.slots + 1))
         self._highest_number = agent.slots
 
     @property
-    def vacant(self) -> Room:
-        return Room(self.free_cores, self._free_memory_bytes, len(self._free_gpus))
+    def free_cores(self) -> int:
+        return self.vacant.cores
 
     def lend(self, cores: int) -> None:
         """This many occupied cores are idle, and may be taken again. Lending fewer can make `free_cores` negative."""
-        self.free_cores += cores - self.lent_cores
+        self.vacant = self.vacant.plus(Room(cores - self.lent_cores))
         self.lent_cores = cores
 
-    def take(self, room: Room) -> Seat:
+    def take(self, demand: Demand) -> Seat:
         if not self._free_numbers:  # cores are lent
             self._highest_number += 1
             self._free_numbers.append(self._highest_number)
-        gpus = [heapq.heappop(self._free_gpus) for _ in range(room.gpus)] if room.gpus else []
-        seat = Seat(heapq.heappop(self._free_numbers), room, gpus)
-        self.free_cores -= room.cores
-        self._free_memory_bytes -= room.memory_bytes
-        return seat
+        room = self.vacant.place(demand)
+        self.vacant = self.vacant.minus(room)
+        gpus = [device for device, share in enumerate(room.gpus) if share] if room.gpus else []
+        return Seat(heapq.heappop(self._free_numbers), room, gpus)
 
     def free(self, seat: Seat) -> None:
-        self.free_cores += seat.room.cores
-        self._free_memory_bytes += seat.room.memory_bytes
+        self.vacant = self.vacant.plus(seat.room)
         heapq.heappush(self._free_numbers, seat.slot)
-        for gpu in seat.gpus:
-            heapq.heappush(self._free_gpus, gpu)
 
     def check_invariants(self, seats: Sequence[Seat]) -> None:
         """`seats` are all that runs and ranks occupy."""
-        agent, room, numbers, gpus = self._agent, self.vacant, self._free_numbers[:], self._free_gpus[:]
+        room, numbers = self.vacant, self._free_numbers[:]
         for seat in seats:
             room = room.plus(seat.room)
             numbers.append(seat.slot)
-            gpus += seat.gpus
-        ensure(room == (agent.slots + self.lent_cores, agent.memory_bytes, agent.gpus), "the free room is miscounted")
+        ensure(room == self._whole.plus(Room(self.lent_cores)), "the free room is miscounted")
         ensure(sorted(numbers) == list(range(1, self._highest_number + 1)), "a slot is lost or taken twice")
-        ensure(sorted(gpus) == list(range(agent.gpus)), "a GPU is lost or taken twice")
+        ensure(min(self.vacant.gpus, default=0) >= 0, "more than all of a GPU is taken")
+        ensure(min(self.vacant.resources.values(), default=0) >= 0, "more than all of a resource is taken")
 
 
 class SlotUsage:

@@ -43,6 +43,7 @@ Examples:
 @click.option("--slots", metavar="N", help="Tasks at once; 0 only relays and keeps bags. Default: its cores.")
 @click.option("--share", metavar="K/N", help="Be the Kth of N agents that divide the cores, memory and GPUs here.")
 @click.option("--label", multiple=True, metavar="K=V", help="For --require to match. Repeatable.")
+@click.option("--resource", multiple=True, metavar="NAME=N", help="It has N of this, for tasks to take. Repeatable.")
 @click.option("--state-dir", metavar="DIR", help="Default: the first free one under ~/.local/state/bagflow/agents.")
 @click.option("--key-file", metavar="FILE", help="Default: $BAGFLOW_KEY_FILE, or ~/.config/bagflow/mesh.key.")
 @click.option("--lifetime", metavar="DURATION", help="Be gone after this long. Default under Slurm: the job's.")

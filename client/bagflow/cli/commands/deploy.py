@@ -20,6 +20,7 @@ _agent_options = together(
     mesh_options,
     click.option("--slots", metavar="N", help="Tasks at once on each agent. Default: its cores."),
     click.option("--label", multiple=True, metavar="K=V", help="For --require to match. Repeatable."),
+    click.option("--resource", multiple=True, metavar="NAME=N", help="Each agent has N of this. Repeatable."),
     click.option("--listen", metavar="HOST:PORT", help="For agents on this machine. Default: every interface."),
 )
 _idle_exit = click.option("--idle-exit", metavar="DURATION", help="Each agent leaves after this long without a task.")

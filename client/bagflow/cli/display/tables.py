@@ -20,7 +20,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # the sign
 
 STATUS_HEADER = "BAG NAME STATE TOTAL PENDING RUNNING SUCCEEDED FAILED CANCELLED LOST KEEPER COPIES"
 RESULT_HEADER = "TASK STATE EXIT AGENT STARTED SECONDS MEMORY STARTS VALUES ERROR"
-PEER_HEADER = "NAME ADDRESS SLOTS RUNNING QUEUED SPEED LOAD FETCHED LABELS"
+PEER_HEADER = "NAME ADDRESS SLOTS RUNNING QUEUED SPEED LOAD FETCHED MEMORY GPUS RESOURCES LABELS"
 
 
 def print_json(records: Iterable[Any]) -> None:
@@ -90,7 +90,8 @@ def peer_row(peer: bagflow.Peer) -> list[object]:
     counts = [peer.slots, peer.running, peer.queued]
     labels = ",".join(f"{key}={value}" for key, value in peer.labels.items())
     measures = [f"{peer.speed:.2f}", f"{peer.load:.0%}", binary_size(peer.fetched_bytes)]
-    return [peer.name, peer.address, *counts, *measures, labels]
+    resources = ",".join(f"{name}={amount}" for name, amount in peer.resources.items())
+    return [peer.name, peer.address, *counts, *measures, binary_size(peer.memory_bytes), peer.gpus, resources, labels]
 
 
 def print_csv(row: Sequence[object]) -> None:

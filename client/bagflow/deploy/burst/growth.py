@@ -45,6 +45,7 @@ class Supply:
             memory_bytes=wanted.memory_bytes or sys.maxsize,
             gpus=wanted.gpus,
             labels=wanted.labels,
+            resources=wanted.resources,
             python=spec.calls.python,
             features=spec.features,
         )

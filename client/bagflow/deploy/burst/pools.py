@@ -13,6 +13,7 @@ from bagflow.deploy.providers.hosts import MAX_HOSTS, destinations
 from bagflow.errors import InputError, as_input_error
 from bagflow_common.config.agent import parse_count, parse_labels
 from bagflow_common.config.files import Parsers, parse_table, read_toml
+from bagflow_common.config.resources import parse_resources
 from bagflow_common.errors import BadInput
 from bagflow_common.labels import check_labels
 from bagflow_common.units import parse_duration, parse_size, shorten
@@ -72,6 +73,7 @@ _PARSERS: Parsers = {
     "gpus": _count,
     "memory": lambda value: parse_size(str(value)),
     "label": _labels,
+    "resource": parse_resources,
     "start-up": lambda value: parse_duration(str(value)),
     "idle-exit": lambda value: parse_duration(str(value)),
     "hosts": lambda value: destinations(_words(value)),
@@ -126,6 +128,7 @@ def _pool(fields: dict[str, Any]) -> Pool:
         gpus=fields.get("gpus", 0),
         memory_bytes=fields.get("memory", 0),
         labels=fields.get("label", {}),
+        resources=fields.get("resource", {}),
         idle_exit_s=idle_s - min(5.0, idle_s / 4),  # leaving takes a moment too
         sbatch_options=[*fields.get("sbatch", ()), "--nodes=1"],
     )

@@ -50,6 +50,7 @@ class AgentSpec:
     gpus: int = 0
     memory_bytes: int = 0
     labels: dict[str, str] = field(default_factory=dict)
+    resources: dict[str, int] = field(default_factory=dict)
     idle_exit_s: float | None = None
     listen: str | None = None
     ray_node: str | None = None
@@ -58,6 +59,7 @@ class AgentSpec:
     def agent_options(self) -> list[str]:
         options = [f"--join={address}" for address in self.join]
         options += [f"--label={key}={value}" for key, value in self.labels.items()]
+        options += [f"--resource={name}={amount}" for name, amount in self.resources.items()]
         options += [] if self.slots is None else [f"--slots={self.slots}"]
         options += [] if self.idle_exit_s is None else [f"--idle-exit={self.idle_exit_s:.3f}"]
         return options + ([f"--listen={self.listen}"] if self.listen else [])

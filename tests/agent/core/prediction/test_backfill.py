@@ -1,6 +1,7 @@
 from bagflow_agent.core.prediction.predictor import Guess
 from bagflow_agent.core.resources.backfill import Running, Waiting, next_start, reserve
-from bagflow_agent.core.resources.slots import Room
+from bagflow_agent.core.resources.room import Demand, Room
+from bagflow_common.needs import WHOLE_GPU
 
 # Two of eight cores are free; four more will be in 90 s, and the rest in 990 s.
 FREE = Room(2)
@@ -8,13 +9,14 @@ RUNNING = [Running(Room(2), 10, Guess(900, 1000)), Running(Room(4), 10, Guess(50
 
 
 def task(cores, seconds=None, priority=0):
-    return Waiting(Room(cores), seconds and Guess(seconds / 2, seconds), priority)
+    return Waiting(Demand(cores), seconds and Guess(seconds / 2, seconds), priority)
 
 
 def test_the_reservation_is_the_earliest_time_with_room():
-    assert reserve(Room(5), FREE, RUNNING) == (90, Room(1))
-    assert reserve(Room(8), FREE, RUNNING) == (990, Room(0))
-    assert reserve(Room(1, gpus=1), FREE, [Running(Room(1, gpus=1), 30, None)]) == (30, Room(2))
+    assert reserve(Demand(5), FREE, RUNNING) == (90, Room(1))
+    assert reserve(Demand(8), FREE, RUNNING) == (990, Room(0))
+    on_the_gpu = Running(Room(1, gpus=(WHOLE_GPU,)), 30, None)
+    assert reserve(Demand(1, gpus=1), FREE, [on_the_gpu]) == (30, Room(2, gpus=(0,)))
 
 
 def test_only_what_ends_in_time_or_uses_spare_room_passes():

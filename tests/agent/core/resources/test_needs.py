@@ -28,7 +28,9 @@ def chain(tmp_path_factory):
         for name, slots in (("near", 1), ("relay", 0), ("far", 1)):
             last = mesh.start(*hidden, name=name, slots=slots, join=last, env={"CUDA_VISIBLE_DEVICES": ""})
         gpus = {"CUDA_VISIBLE_DEVICES": "0,1"}
-        mesh.start("--no-listen", "--label", "site=x", name="big", slots=4, join=last, env=gpus)
+        mesh.start(
+            "--no-listen", "--label", "site=x", "--resource", "licence=5", name="big", slots=4, join=last, env=gpus
+        )
         links = {(row["a"], row["b"]) for row in mesh.json("overlay")}
         assert links == {("near", "relay"), ("far", "relay"), ("big", "far")}
         yield mesh
@@ -46,8 +48,8 @@ def lines(mesh, name="log"):
     return path.read_text().split() if path.exists() else []
 
 
-def most_at_once(mesh, *options):
-    mesh.run("run", *options, "--range", "1-8", "echo 1 >> log; sleep 0.3; echo -1 >> log # {}")
+def most_at_once(mesh, *options, tasks=6):
+    mesh.run("run", *options, "--range", f"1-{tasks}", "echo 1 >> log; sleep 0.3; echo -1 >> log # {}")
     steps = list(map(int, lines(mesh)))
     return max(sum(steps[:end]) for end in range(len(steps)))
 
@@ -63,9 +65,20 @@ def test_calls_find_the_one_agent_that_fits(chain, need):
         assert list(pool.map(os.getenv, ["BAGFLOW_AGENT"] * 10)) == ["big"] * 10
 
 
-@pytest.mark.parametrize("limit", [("--cores", 2), ("--gpus", 1), ("--max-running", 2)])
+@pytest.mark.parametrize("limit", [("--cores", 2), ("--gpus", 0.6), ("--resource", "licence=2"), ("--max-running", 2)])
 def test_needs_limit_how_many_run_at_once(shared, limit):
     assert most_at_once(shared, *limit) == 2
+
+
+def test_ranks_share_a_gpu_and_see_it(shared):
+    line = ["--gpus", "0.5", "--resource", "licence=1", "--ranks", 4, "--once", "echo $CUDA_VISIBLE_DEVICES"]
+    assert sorted(shared.run("run", *line).stdout.split()) == ["0", "0", "1", "1"]
+    big = next(row for row in shared.json("peers") if row["name"] == "big")
+    assert (big["gpus"], big["resources"]) == (2, {"licence": 5})
+
+
+def test_temporary_agents_have_enough_of_any_resource_for_one_task(shared):
+    assert most_at_once(shared, "--local", 1, "-j", 4, "--resource", "fpga=3", tasks=3) == 1
 
 
 def test_memory_is_reserved(shared):
