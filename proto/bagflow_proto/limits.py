@@ -19,3 +19,5 @@ INLINE_FILE_BYTES = 32 * KIB
 INLINE_BYTES_PER_TASK = 64 * KIB
 # Senders end a batch once it has passed this size.
 BATCH_BYTES = 1 * MIB
+# A temporary agent has one of this. It stands for every resource, of which it has enough for one task at a time.
+ANY_RESOURCE = "*"

@@ -10,6 +10,7 @@ from bagflow_agent.core.gangs.checks import check_gang_message, check_query, che
 from bagflow_agent.core.log.state import ROUND_MARKS
 from bagflow_agent.core.prediction.predictor import check_forecast
 from bagflow_common.errors import require
+from bagflow_common.needs import check_needs
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry, Task
@@ -44,6 +45,7 @@ def check_spec(spec: BagSpec) -> None:
     require(all(map(math.isfinite, weights)), "a flow weight is not finite")
     require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
     require(not (spec.at_most_once and spec.speculate), "an at-most-once bag allows no races")
+    check_needs(spec)
     if spec.HasField("ranks"):
         check_ranks(spec)
 

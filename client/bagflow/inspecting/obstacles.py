@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from bagflow.inspecting.records import Obstacle
 from bagflow.transport.remote import finished_count, is_running
 from bagflow_common.files.paths import shown
-from bagflow_common.needs import tasks_at_once, why_unfit
+from bagflow_common.needs import describe_gpus, describe_needs, tasks_at_once, why_unfit
 from bagflow_common.text import binary_size, counted, listing
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
@@ -103,6 +103,7 @@ def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatu
     yield from _of_rivals(status, bags, {agent.name for agent in fit})
     if room and running >= room:
         message = f"the agents are busy: they have room for {room:,} of its tasks at once, with {waiting:,} more to go"
+        message += f"; each takes {takes}" if (takes := describe_needs(spec.needs)) else ""
         yield Obstacle("busy", message, "add agents with `bagflow up`; they get work at once")
 
 
@@ -115,7 +116,8 @@ def _of_rivals(status: BagStatus, bags: Sequence[BagStatus], fit: set[str]) -> I
         if bag.spec.priority > status.spec.priority and running + queued:
             ahead.append(f"{name} (priority {bag.spec.priority}, {running:,} running, {queued:,} queued)")
         elif running and bag.bag != status.bag:
-            beside.append(f"{name} ({running:,} running)")
+            takes = describe_needs(bag.spec.needs)
+            beside.append(f"{name} ({running:,} running{takes and f', each with {takes}'})")
     if ahead:
         message = f"bags with a priority above {status.spec.priority} go first: {listing(ahead, limit=3)}"
         yield Obstacle("priority", message, "wait for them, cancel them, or submit with a higher --priority")
@@ -131,7 +133,7 @@ def _shortfall(spec: BagSpec, workers: Sequence[AgentInfo]) -> str:
     if needs.cores > (most := max(agent.slots for agent in workers)):
         return f"a task needs {needs.cores} cores; the largest agent has {most}"
     if needs.gpus > (most := max(agent.gpus for agent in workers)):
-        return f"a task needs {counted(needs.gpus, 'GPU')}; the largest agent has {most}"
+        return f"a task needs {describe_gpus(needs)}; the largest agent has {most}"
     if needs.memory_bytes > (most := max(agent.memory_bytes for agent in workers)):
         return f"a task needs {binary_size(needs.memory_bytes)} of memory; the largest agent has {binary_size(most)}"
     room = sum(tasks_at_once(needs, agent) for agent in workers if not why_unfit(spec, agent))

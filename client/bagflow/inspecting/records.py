@@ -61,6 +61,9 @@ class Peer:
     load: float  # the share of its cores that other programs use
     labels: dict[str, str]
     fetched_bytes: int
+    memory_bytes: int
+    gpus: int
+    resources: dict[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -235,6 +238,9 @@ def peers_of(peers: Sequence[client_pb2.Peer]) -> list[Peer]:
             load=peer.load,
             labels=dict(sorted(peer.agent.labels.items())),
             fetched_bytes=peer.fetched_bytes,
+            memory_bytes=peer.agent.memory_bytes,
+            gpus=peer.agent.gpus,
+            resources=dict(sorted(peer.agent.resources.items())),
         )
         for peer in sorted(peers, key=lambda peer: peer.agent.name)
     ]

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61gflow_proto/v1/agent.proto\x12\nbagflow.v1\"\xc2\x02\n\tAgentInfo\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0e\n\x06ledger\x18\x05 \x01(\x06\x12\r\n\x05slots\x18\x06 \x01(\r\x12\x14\n\x0cmemory_bytes\x18\x07 \x01(\x04\x12\x0c\n\x04gpus\x18\x08 \x01(\r\x12\x31\n\x06labels\x18\t \x03(\x0b\x32!.bagflow.v1.AgentInfo.LabelsEntry\x12\r\n\x05speed\x18\n \x01(\x01\x12\x13\n\x0bshort_lived\x18\x0b \x01(\x08\x12\x0e\n\x06python\x18\x0c \x01(\t\x12\x0f\n\x07version\x18\r \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x0e \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\x82\x01\n\x0bOverlayKind\x12\x1c\n\x18OVERLAY_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1aOVERLAY_KIND_DECENTRALIZED\x10\x01\x12\x1c\n\x18OVERLAY_KIND_CENTRALIZED\x10\x02\x12\x17\n\x13OVERLAY_KIND_RANDOM\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61gflow_proto/v1/agent.proto\x12\nbagflow.v1\"\xad\x03\n\tAgentInfo\x12\n\n\x02id\x18\x01 \x01(\x06\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0e\n\x06ledger\x18\x05 \x01(\x06\x12\r\n\x05slots\x18\x06 \x01(\r\x12\x14\n\x0cmemory_bytes\x18\x07 \x01(\x04\x12\x0c\n\x04gpus\x18\x08 \x01(\r\x12\x31\n\x06labels\x18\t \x03(\x0b\x32!.bagflow.v1.AgentInfo.LabelsEntry\x12\r\n\x05speed\x18\n \x01(\x01\x12\x13\n\x0bshort_lived\x18\x0b \x01(\x08\x12\x0e\n\x06python\x18\x0c \x01(\t\x12\x0f\n\x07version\x18\r \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x0e \x03(\t\x12\x37\n\tresources\x18\x0f \x03(\x0b\x32$.bagflow.v1.AgentInfo.ResourcesEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\x82\x01\n\x0bOverlayKind\x12\x1c\n\x18OVERLAY_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1aOVERLAY_KIND_DECENTRALIZED\x10\x01\x12\x1c\n\x18OVERLAY_KIND_CENTRALIZED\x10\x02\x12\x17\n\x13OVERLAY_KIND_RANDOM\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,10 +33,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_AGENTINFO_LABELSENTRY']._loaded_options = None
   _globals['_AGENTINFO_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_OVERLAYKIND']._serialized_start=370
-  _globals['_OVERLAYKIND']._serialized_end=500
+  _globals['_AGENTINFO_RESOURCESENTRY']._loaded_options = None
+  _globals['_AGENTINFO_RESOURCESENTRY']._serialized_options = b'8\001'
+  _globals['_OVERLAYKIND']._serialized_start=477
+  _globals['_OVERLAYKIND']._serialized_end=607
   _globals['_AGENTINFO']._serialized_start=45
-  _globals['_AGENTINFO']._serialized_end=367
-  _globals['_AGENTINFO_LABELSENTRY']._serialized_start=322
-  _globals['_AGENTINFO_LABELSENTRY']._serialized_end=367
+  _globals['_AGENTINFO']._serialized_end=474
+  _globals['_AGENTINFO_LABELSENTRY']._serialized_start=379
+  _globals['_AGENTINFO_LABELSENTRY']._serialized_end=424
+  _globals['_AGENTINFO_RESOURCESENTRY']._serialized_start=426
+  _globals['_AGENTINFO_RESOURCESENTRY']._serialized_end=474
 # @@protoc_insertion_point(module_scope)

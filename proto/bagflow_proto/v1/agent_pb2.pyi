@@ -18,7 +18,7 @@ OVERLAY_KIND_CENTRALIZED: OverlayKind
 OVERLAY_KIND_RANDOM: OverlayKind
 
 class AgentInfo(_message.Message):
-    __slots__ = ("id", "name", "addresses", "host", "ledger", "slots", "memory_bytes", "gpus", "labels", "speed", "short_lived", "python", "version", "features")
+    __slots__ = ("id", "name", "addresses", "host", "ledger", "slots", "memory_bytes", "gpus", "labels", "speed", "short_lived", "python", "version", "features", "resources")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,13 @@ class AgentInfo(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +47,7 @@ class AgentInfo(_message.Message):
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     addresses: _containers.RepeatedScalarFieldContainer[str]
@@ -54,4 +62,5 @@ class AgentInfo(_message.Message):
     python: str
     version: str
     features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., host: _Optional[str] = ..., ledger: _Optional[int] = ..., slots: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., speed: _Optional[float] = ..., short_lived: bool = ..., python: _Optional[str] = ..., version: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+    resources: _containers.ScalarMap[str, int]
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., host: _Optional[str] = ..., ledger: _Optional[int] = ..., slots: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., speed: _Optional[float] = ..., short_lived: bool = ..., python: _Optional[str] = ..., version: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., resources: _Optional[_Mapping[str, int]] = ...) -> None: ...

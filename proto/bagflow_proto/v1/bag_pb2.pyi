@@ -151,7 +151,7 @@ class Calls(_message.Message):
     def __init__(self, python: _Optional[str] = ..., setup: _Optional[_Union[Data, _Mapping]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ...) -> None: ...
 
 class Needs(_message.Message):
-    __slots__ = ("cores", "memory_bytes", "gpus", "labels")
+    __slots__ = ("cores", "memory_bytes", "gpus", "labels", "gpu_millionths", "resources")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -159,15 +159,26 @@ class Needs(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     CORES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    GPU_MILLIONTHS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
     cores: int
     memory_bytes: int
     gpus: int
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, cores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    gpu_millionths: int
+    resources: _containers.ScalarMap[str, int]
+    def __init__(self, cores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., gpu_millionths: _Optional[int] = ..., resources: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Flow(_message.Message):
     __slots__ = ("queue", "speed", "load", "latency")
@@ -214,7 +225,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "software", "setup")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "software", "setup", "max_fails", "max_fails_percent", "submitter", "script")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -237,6 +248,10 @@ class BagSpec(_message.Message):
     SURROUNDINGS_FIELD_NUMBER: _ClassVar[int]
     SOFTWARE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
+    MAX_FAILS_FIELD_NUMBER: _ClassVar[int]
+    MAX_FAILS_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     command: Command
@@ -259,7 +274,11 @@ class BagSpec(_message.Message):
     surroundings: Surroundings
     software: Software
     setup: SetupLine
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ...) -> None: ...
+    max_fails: int
+    max_fails_percent: float
+    submitter: str
+    script: bytes
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
 
 class Software(_message.Message):
     __slots__ = ("kind", "prefix", "python", "executable", "base_executable", "machine", "sites", "libraries", "sources", "variables")
@@ -316,7 +335,7 @@ class Surroundings(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[bytes]] = ..., has_locale: bool = ..., time_zone: _Optional[str] = ..., time_zone_rule: _Optional[str] = ..., active_prefix: _Optional[bytes] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts")
+    __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts", "memory_kills")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -334,6 +353,7 @@ class Task(_message.Message):
     ISSUE_FIELD_NUMBER: _ClassVar[int]
     REISSUED_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_KILLS_FIELD_NUMBER: _ClassVar[int]
     number: int
     values: _containers.RepeatedScalarFieldContainer[bytes]
     inputs: _containers.RepeatedCompositeFieldContainer[File]
@@ -351,7 +371,8 @@ class Task(_message.Message):
     issue: int
     reissued: bool
     starts: int
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., after: _Optional[_Iterable[int]] = ..., input_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., parent_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ...) -> None: ...
+    memory_kills: int
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., after: _Optional[_Iterable[int]] = ..., input_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., parent_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ..., memory_kills: _Optional[int] = ...) -> None: ...
 
 class JoinedTasks(_message.Message):
     __slots__ = ("inputs",)
@@ -360,7 +381,7 @@ class JoinedTasks(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "changes", "footprint", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -382,6 +403,8 @@ class Result(_message.Message):
     LAST_MOVE_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    IS_OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
@@ -411,6 +434,8 @@ class Result(_message.Message):
     last_move: _scheduling_pb2.Move
     ranks: _containers.RepeatedCompositeFieldContainer[Result]
     rank: int
+    memory_bytes: int
+    is_out_of_memory: bool
     changes: _containers.RepeatedCompositeFieldContainer[Change]
     footprint: Footprint
     starts: int
@@ -419,7 +444,7 @@ class Result(_message.Message):
     software: bytes
     issue: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Footprint(_message.Message):
     __slots__ = ("read", "written", "common", "host")

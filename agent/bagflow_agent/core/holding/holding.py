@@ -15,7 +15,8 @@ from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
-from bagflow_agent.core.resources.slots import SlotUsage, room_of
+from bagflow_agent.core.resources.room import demand_of
+from bagflow_agent.core.resources.slots import SlotUsage
 from bagflow_agent.core.routing.routes import Route
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
@@ -28,7 +29,7 @@ class Holding:
     def __init__(self, context: Context, route: Route, link: KeeperLink, adverts: Adverts) -> None:
         bag, spec = route.beacon.bag, route.beacon.progress.spec
         self.bag = bag
-        self.spec, self.room = spec, room_of(spec.needs)  # a retry may change both
+        self.spec, self.room = spec, demand_of(spec.needs, context.me)  # a retry may change both
         self.has_ranks = spec.HasField("ranks")
         self.states = TaskStates(context, bag)
         self.view = BagView(context, route)
@@ -59,7 +60,7 @@ class Holding:
     def follow(self, route: Route) -> None:
         view, last_round = self.view, self.view.round
         view.follow(route, self.directory.follow(route.beacon))
-        self.spec, self.room = view.spec, room_of(view.spec.needs)
+        self.spec, self.room = view.spec, demand_of(view.spec.needs, self._context.me)
         self.fitness.follow(view.spec, is_retried=view.round > last_round)
         self.uplink.settle(view.maybe_over, view.is_over if view.round or view.leases.issues.tasks else None)
         if route.keepership != self._keepership:

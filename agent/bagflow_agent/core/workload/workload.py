@@ -318,7 +318,7 @@ class Workload:
                 ages_s = [self._context.now - run.batch.since for run in self.runs.of(other) if not run.lends_cores]
                 task_s = max(other.balancer.task_s() or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue.tasks) if is_ahead else 0
-                core_s += (len(ages_s) + ahead) * task_s * other.room.cores
+                core_s += (len(ages_s) + ahead) * task_s * other.room.cores_denied(holding.room, self._context.me)
         return core_s / max(1, self._context.me.slots)
 
     def _drop(self, holding: Holding) -> None:
