@@ -13,7 +13,7 @@ TASK_STATES = {number: name.removeprefix("TASK_STATE_").lower() for name, number
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """A bag and its counts. `pending` counts every unfinished task, including those that are `running`."""
+    """A bag and its counts. `pending` counts every unfinished task, also those `running` or `blocked`."""
 
     bag: str
     name: str | None
@@ -23,11 +23,14 @@ class Status:
     total: int
     pending: int
     running: int
+    blocked: int  # they wait for a parent
     succeeded: int
     failed: int
     cancelled: int
     lost: int
+    skipped: int  # a parent did not succeed
     eta_s: float | None  # until it ends, if that can be told
+    after: list[str]  # the ids of the bags that it waits for
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,7 @@ class Result:
 
     task: int
     values: dict[str, str]  # by column name or source number; os.fsencode gives the exact bytes
-    state: str  # succeeded, failed, cancelled or lost
+    state: str  # succeeded, failed, cancelled, lost or skipped
     exit_code: int | None
     signal: int | None
     error: str | None
@@ -184,7 +187,7 @@ class RunSummary:
 
 
 def status_of(status: client_pb2.BagStatus, name: str) -> Status:
-    pending = status.total - status.succeeded - status.failed - status.cancelled - status.lost
+    pending = status.total - status.succeeded - status.failed - status.cancelled - status.lost - status.skipped
     return Status(
         bag=status.bag,
         name=name or None,
@@ -194,11 +197,14 @@ def status_of(status: client_pb2.BagStatus, name: str) -> Status:
         total=status.total,
         pending=pending,
         running=min(pending, sum(share.running for share in status.shares)),
+        blocked=status.blocked,
         succeeded=status.succeeded,
         failed=status.failed,
         cancelled=status.cancelled,
         lost=status.lost,
+        skipped=status.skipped,
         eta_s=status.eta_s if status.HasField("eta_s") else None,
+        after=[each.parent.bag for each in status.parents],
     )
 
 

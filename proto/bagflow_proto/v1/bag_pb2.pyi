@@ -1,4 +1,5 @@
 from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
+from bagflow_proto.v1 import steps_pb2 as _steps_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -225,7 +226,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "software", "setup", "max_fails", "max_fails_percent", "submitter", "script")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "after", "software", "setup", "max_fails", "max_fails_percent", "submitter", "script")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -246,6 +247,7 @@ class BagSpec(_message.Message):
     RANKS_FIELD_NUMBER: _ClassVar[int]
     UMASK_FIELD_NUMBER: _ClassVar[int]
     SURROUNDINGS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
     SOFTWARE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
     MAX_FAILS_FIELD_NUMBER: _ClassVar[int]
@@ -272,13 +274,14 @@ class BagSpec(_message.Message):
     ranks: Ranks
     umask: int
     surroundings: Surroundings
+    after: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Parent]
     software: Software
     setup: SetupLine
     max_fails: int
     max_fails_percent: float
     submitter: str
     script: bytes
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., after: _Optional[_Iterable[_Union[_steps_pb2.Parent, _Mapping]]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
 
 class Software(_message.Message):
     __slots__ = ("kind", "prefix", "python", "executable", "base_executable", "machine", "sites", "libraries", "sources", "variables")
@@ -511,7 +514,7 @@ class EncodedBody(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[bytes]] = ..., results: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Head(_message.Message):
-    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "skipped", "dependent", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "delivered", "delivered_age_s")
+    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "skipped", "dependent", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "parent_news", "children", "delivered", "delivered_age_s")
     STAMP_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     RECORDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
@@ -532,6 +535,8 @@ class Head(_message.Message):
     STOPPED_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     GRANTOR_FIELD_NUMBER: _ClassVar[int]
+    PARENT_NEWS_FIELD_NUMBER: _ClassVar[int]
+    CHILDREN_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_AGE_S_FIELD_NUMBER: _ClassVar[int]
     stamp: Stamp
@@ -554,9 +559,11 @@ class Head(_message.Message):
     stopped: bool
     retry: Retry
     grantor: Grantor
+    parent_news: _containers.RepeatedCompositeFieldContainer[_steps_pb2.ParentNews]
+    children: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Child]
     delivered: bool
     delivered_age_s: int
-    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., dependent: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
+    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., dependent: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., parent_news: _Optional[_Iterable[_Union[_steps_pb2.ParentNews, _Mapping]]] = ..., children: _Optional[_Iterable[_Union[_steps_pb2.Child, _Mapping]]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
 
 class Seal(_message.Message):
     __slots__ = ("fingerprint", "snapshot")
@@ -567,18 +574,20 @@ class Seal(_message.Message):
     def __init__(self, fingerprint: _Optional[bytes] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class Retry(_message.Message):
-    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot")
+    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "only_snapshot")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    ONLY_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     round: int
     tasks: bytes
     timeout_s: float
     memory_bytes: int
     snapshot: _containers.RepeatedCompositeFieldContainer[Blob]
-    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
+    only_snapshot: bool
+    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., only_snapshot: bool = ...) -> None: ...
 
 class Grantor(_message.Message):
     __slots__ = ("generation", "ledger", "name")

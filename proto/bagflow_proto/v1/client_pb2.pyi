@@ -3,6 +3,7 @@ from bagflow_proto.v1 import bag_pb2 as _bag_pb2
 from bagflow_proto.v1 import home_pb2 as _home_pb2
 from bagflow_proto.v1 import probe_pb2 as _probe_pb2
 from bagflow_proto.v1 import software_pb2 as _software_pb2
+from bagflow_proto.v1 import steps_pb2 as _steps_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -25,7 +26,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "probe", "gate_calls", "first_try")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "probe", "gate_calls", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +48,7 @@ class Request(_message.Message):
     CLIENT_ANSWER_FIELD_NUMBER: _ClassVar[int]
     FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
     FIND_LACKED_FIELD_NUMBER: _ClassVar[int]
+    PARENT_NEWS_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     GATE_CALLS_FIELD_NUMBER: _ClassVar[int]
     FIRST_TRY_FIELD_NUMBER: _ClassVar[int]
@@ -71,10 +73,11 @@ class Request(_message.Message):
     client_answer: ClientAnswer
     find_sharers: _bag_pb2.Directory
     find_lacked: _software_pb2.PackageKeys
+    parent_news: _steps_pb2.ParentNews
     probe: _probe_pb2.Probes
     gate_calls: int
     first_try: bool
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "readings", "started_calls")
@@ -175,20 +178,22 @@ class Watch(_message.Message):
     def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., with_results: bool = ..., keeps_open: bool = ...) -> None: ...
 
 class News(_message.Message):
-    __slots__ = ("seen", "status", "results", "cancelled", "more", "storage_trouble")
+    __slots__ = ("seen", "status", "results", "cancelled", "skipped", "more", "storage_trouble")
     SEEN_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     STORAGE_TROUBLE_FIELD_NUMBER: _ClassVar[int]
     seen: _bag_pb2.Version
     status: BagStatus
     results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
     cancelled: bytes
+    skipped: bytes
     more: bool
     storage_trouble: str
-    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., cancelled: _Optional[bytes] = ..., more: bool = ..., storage_trouble: _Optional[str] = ...) -> None: ...
+    def __init__(self, seen: _Optional[_Union[_bag_pb2.Version, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., cancelled: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., more: bool = ..., storage_trouble: _Optional[str] = ...) -> None: ...
 
 class ReadRows(_message.Message):
     __slots__ = ("first", "last", "with_output", "only_failures")
@@ -304,7 +309,7 @@ class Bags(_message.Message):
     def __init__(self, bags: _Optional[_Iterable[_Union[BagStatus, _Mapping]]] = ...) -> None: ...
 
 class BagStatus(_message.Message):
-    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "seal", "awaited_grantor", "created_unix_s", "eta_s", "spec", "shares")
+    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "skipped", "blocked", "parents", "children", "round", "seal", "awaited_grantor", "created_unix_s", "eta_s", "spec", "shares")
     BAG_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -315,6 +320,11 @@ class BagStatus(_message.Message):
     FAILED_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
+    PARENTS_FIELD_NUMBER: _ClassVar[int]
+    CHILDREN_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
     SEAL_FIELD_NUMBER: _ClassVar[int]
     AWAITED_GRANTOR_FIELD_NUMBER: _ClassVar[int]
     CREATED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
@@ -331,13 +341,18 @@ class BagStatus(_message.Message):
     failed: int
     cancelled: int
     lost: int
+    skipped: int
+    blocked: int
+    parents: _containers.RepeatedCompositeFieldContainer[_steps_pb2.ParentStatus]
+    children: _containers.RepeatedScalarFieldContainer[str]
+    round: int
     seal: _bag_pb2.Seal
     awaited_grantor: str
     created_unix_s: float
     eta_s: float
     spec: _bag_pb2.BagSpec
     shares: _containers.RepeatedCompositeFieldContainer[Share]
-    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., skipped: _Optional[int] = ..., blocked: _Optional[int] = ..., parents: _Optional[_Iterable[_Union[_steps_pb2.ParentStatus, _Mapping]]] = ..., children: _Optional[_Iterable[str]] = ..., round: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
 
 class Share(_message.Message):
     __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "awaited_paths", "preparing")

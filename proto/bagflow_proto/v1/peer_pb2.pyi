@@ -2,6 +2,7 @@ from bagflow_proto.v1 import bag_pb2 as _bag_pb2
 from bagflow_proto.v1 import gang_pb2 as _gang_pb2
 from bagflow_proto.v1 import overlay_pb2 as _overlay_pb2
 from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
+from bagflow_proto.v1 import steps_pb2 as _steps_pb2
 from bagflow_proto.v1 import stock_pb2 as _stock_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -12,12 +13,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "handovers", "handovers_taken", "loads", "reports", "letters", "room_queries")
+    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "roll_calls", "handovers", "handovers_taken", "loads", "reports", "letters", "room_queries")
     OVERLAY_FIELD_NUMBER: _ClassVar[int]
     BEACONS_FIELD_NUMBER: _ClassVar[int]
     SPECS_WANTED_FIELD_NUMBER: _ClassVar[int]
     STOCK_FIELD_NUMBER: _ClassVar[int]
     SEEKS_FIELD_NUMBER: _ClassVar[int]
+    ROLL_CALLS_FIELD_NUMBER: _ClassVar[int]
     HANDOVERS_FIELD_NUMBER: _ClassVar[int]
     HANDOVERS_TAKEN_FIELD_NUMBER: _ClassVar[int]
     LOADS_FIELD_NUMBER: _ClassVar[int]
@@ -29,13 +31,14 @@ class Frame(_message.Message):
     specs_wanted: _containers.RepeatedScalarFieldContainer[str]
     stock: _containers.RepeatedCompositeFieldContainer[_stock_pb2.StockNews]
     seeks: _containers.RepeatedCompositeFieldContainer[Seek]
+    roll_calls: _containers.RepeatedCompositeFieldContainer[_steps_pb2.RollCall]
     handovers: _containers.RepeatedCompositeFieldContainer[Handover]
     handovers_taken: _containers.RepeatedScalarFieldContainer[int]
     loads: _containers.RepeatedCompositeFieldContainer[BagLoad]
     reports: _containers.RepeatedCompositeFieldContainer[Report]
     letters: _containers.RepeatedCompositeFieldContainer[Letter]
     room_queries: _containers.RepeatedCompositeFieldContainer[_gang_pb2.RoomQuery]
-    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., room_queries: _Optional[_Iterable[_Union[_gang_pb2.RoomQuery, _Mapping]]] = ...) -> None: ...
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., roll_calls: _Optional[_Iterable[_Union[_steps_pb2.RollCall, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., room_queries: _Optional[_Iterable[_Union[_gang_pb2.RoomQuery, _Mapping]]] = ...) -> None: ...
 
 class Beacon(_message.Message):
     __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge")
@@ -202,7 +205,7 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "swap_request", "swap_reply")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "swap_request", "swap_reply")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -210,6 +213,7 @@ class Letter(_message.Message):
     PERMIT_REPLY_FIELD_NUMBER: _ClassVar[int]
     GANG_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    STEP_MAIL_FIELD_NUMBER: _ClassVar[int]
     SWAP_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SWAP_REPLY_FIELD_NUMBER: _ClassVar[int]
     bag: str
@@ -219,9 +223,10 @@ class Letter(_message.Message):
     permit_reply: PermitReply
     gang_message: _gang_pb2.GangMessage
     activity: Activity
+    step_mail: _steps_pb2.StepMail
     swap_request: MarkerSwap
     swap_reply: MarkerSwap
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., step_mail: _Optional[_Union[_steps_pb2.StepMail, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ...) -> None: ...
 
 class MarkerSwap(_message.Message):
     __slots__ = ("directory", "old", "new", "token", "trouble", "is_unusable")

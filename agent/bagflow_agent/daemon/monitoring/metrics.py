@@ -126,7 +126,7 @@ def _bag_metrics(reading: AgentReading) -> Iterator[Metric]:
     etas = GaugeMetricFamily("bagflow_bag_eta_seconds", "Expected time until a bag ends.", labels=["bag", "name"])
     for bag in reading.bags:
         labels = [bag.bag, (bag.name or "")[:MAX_LABEL_CHARACTERS]]
-        for state in ("pending", "succeeded", "failed", "cancelled", "lost"):
+        for state in ("pending", "blocked", "succeeded", "failed", "cancelled", "lost", "skipped"):
             tasks.add_metric([*labels, state], getattr(bag, state))
         if bag.eta_s is not None:
             etas.add_metric(labels, bag.eta_s)

@@ -29,10 +29,12 @@ class BagProgress:
     keeper: str
     total: int
     pending: int
+    blocked: int
     succeeded: int
     failed: int
     cancelled: int
     lost: int
+    skipped: int
     eta_s: float | None
 
 
@@ -117,10 +119,12 @@ def _progress(keeper: Keeper) -> BagProgress:
         state=BagState.Name(status.state).removeprefix("BAG_STATE_").lower(),
         keeper=status.keeper,
         total=status.total,
-        pending=status.total - status.succeeded - status.failed - status.cancelled - status.lost,
+        pending=status.total - status.succeeded - status.failed - status.cancelled - status.lost - status.skipped,
+        blocked=status.blocked,
         succeeded=status.succeeded,
         failed=status.failed,
         cancelled=status.cancelled,
         lost=status.lost,
+        skipped=status.skipped,
         eta_s=None if eta_s is None else round(eta_s, 1),
     )

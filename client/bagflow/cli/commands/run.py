@@ -63,6 +63,8 @@ _bag_options = together(
     _option("--header", metavar=":", help="The first line of each source names its columns."),
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
     click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
+    _option("--after", metavar="BAG", many=True, help="Start when every task of that bag has succeeded."),
+    _option("--after-each", metavar="BAG", many=True, help="Start task n when that bag's task n has succeeded."),
     click.option("--strict", is_flag=True, help="Run shell lines under `set -euo pipefail`."),
     _option("--setup", metavar="LINE", help="A shell line to run once on each agent, such as 'module load bwa'."),
     _option("--name", metavar="NAME", help="Resume: run only what failed, is new, or has changed files."),
