@@ -12,6 +12,7 @@ from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
 from bagflow.planning.needs import parse_gpus, resources_wanted
+from bagflow.planning.parents import BagReference
 from bagflow.software.setup_line import plan_setup
 from bagflow_common.environment.surroundings import describe_surroundings
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
@@ -38,6 +39,8 @@ class Options(TypedDict, total=False):
 
     name: str | None
     once: bool
+    after: BagReference | Iterable[BagReference] | None
+    after_each: BagReference | Iterable[BagReference] | None
     strict: bool
     setup: str | None
     attempts: int | None

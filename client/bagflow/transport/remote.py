@@ -53,7 +53,7 @@ def is_running(status: BagStatus) -> bool:
 
 
 def finished_count(status: BagStatus) -> int:
-    return status.succeeded + status.failed + status.cancelled + status.lost
+    return status.succeeded + status.failed + status.cancelled + status.lost + status.skipped
 
 
 class RemoteBag:

@@ -126,5 +126,5 @@ class MeshListings:
 
 
 def _authority(status: BagStatus) -> tuple[int, bool, int]:
-    knowledge = status.total + status.succeeded + status.failed + status.cancelled + status.lost
+    knowledge = status.total + status.succeeded + status.failed + status.cancelled + status.lost + status.skipped
     return status.term, bool(status.keeper), knowledge

@@ -40,7 +40,8 @@ def paragraph(group: bagflow.FailureGroup, *, with_agents: bool = False) -> Iter
 
 def tally(status: bagflow.Status) -> str:
     parts = [f"{status.succeeded:,} of {status.total:,} tasks succeeded"]
-    parts += [f"{count:,} {state}" for state in ("failed", "cancelled", "lost") if (count := getattr(status, state))]
+    endings = ("failed", "cancelled", "lost", "skipped")
+    parts += [f"{count:,} {state}" for state in endings if (count := getattr(status, state))]
     ending = {"incomplete": "; the bag is incomplete, as its client went before it had sent every task"}
     ending["cancelled"] = "" if status.cancelled else "; the bag was cancelled"
     return ", ".join(parts) + ending.get(status.state, "")
