@@ -11,7 +11,7 @@ class Overview:
     """What `Client.overview` returns, and `bagflow top` shows."""
 
     def __init__(self, peers: Sequence[Peer], bags: Sequence[BagStatus]) -> None:
-        self.bags = [status_of(bag, bag.spec.name) for bag in bags]  # oldest first
+        self.bags = [status_of(bag, bag.spec) for bag in bags]  # oldest first
         self.peers = peers_of(peers)
         self.links = links_of(peers)
         self.priorities = {bag.bag: bag.spec.priority for bag in bags}  # by bag id

@@ -121,12 +121,12 @@ def _let_ctrl_c_unblock_output() -> None:
 
 
 def on_bag(action: Callable[..., Awaitable[None]]) -> Callable[..., Any]:
-    """Make a command of a coroutine about one bag. It gets the bag, `as_json` and the options declared below this."""
+    """Make a command of a coroutine that looks at one bag. It gets the bag, `as_json` and the options below this."""
 
     @functools.wraps(action)
     def command(connect: str | None, key_file: str | None, bag: str, **options: Any) -> None:
         async def act(client: bagflow.AsyncClient) -> None:
-            await action(await client.bag(bag), **options)
+            await action(await client.bag(bag, only_looks=True), **options)
 
         with_client(bagflow.AsyncClient(connect, key_file=key_file), act)
 

@@ -1,8 +1,9 @@
 """Lists a mesh's bags and agents, by asking every agent."""
 
 import asyncio
+import heapq
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
@@ -10,7 +11,8 @@ from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.files.directories import shared_directory
-from bagflow_proto.v1.bag_pb2 import Directory
+from bagflow_proto.limits import LISTED_COMMAND_BYTES
+from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory
 from bagflow_proto.v1.client_pb2 import Bags, BagStatus, ListBags, Nothing, Peer, PeerLink, Peers, Share, Sharers
 from bagflow_proto.v1.relay_pb2 import Answer, Finding, Holdings, Question, Sharing
 from bagflow_proto.v1.software_pb2 import PackageKeys
@@ -87,26 +89,20 @@ class MeshListings:
         return await self._relay.survey(question) if answer.partial else answer
 
     async def answer_list_bags(self, question: Question) -> Finding:
-        node, wanted = self._node, question.list_bags.id_or_name
+        node, wanted = self._node, question.list_bags
         lately_forgotten = itertools.islice(reversed(self._forgotten), _RECENT_TOMBSTONES)
         holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
         for bag, share in holdings.shares.items():
             self._describe_waits(bag, share)
-        for bag, replica in node.replicas.items():
-            spec = replica.state.spec
-            if not spec.id or wanted not in ("", bag, spec.name):
-                continue
-            keeper = node.keeper(bag)
+        for spec in _chosen((replica.state.spec for replica in node.replicas.values()), wanted):
+            keeper, replica = node.keeper(spec.id), node.replicas[spec.id]
             # Until its first entry is safe, nobody has been told that the bag exists.
             if keeper and not keeper.safe_state.version:
                 continue
             holdings.bags.append(keeper.status() if keeper else replica.status())
-            listed = holdings.bags[-1].spec
-            listed.CopyFrom(spec)
-            if not wanted:
-                listed.ClearField("env")
-                if listed.HasField("command"):
-                    listed.command.ClearField("inputs")
+            holdings.bags[-1].spec.CopyFrom(spec)
+            if not wanted.id_or_name:
+                _reduce_to_outline(holdings.bags[-1])
         return Finding(holdings=holdings)
 
     async def answer_describe(self, question: Question) -> Finding:
@@ -123,6 +119,39 @@ class MeshListings:
                 storage_trouble=node.storage_trouble,
             )
         )
+
+
+def _chosen(specs: Iterable[BagSpec], wanted: ListBags) -> list[BagSpec]:
+    if wanted.last_of:
+        # Several, since the very newest may be one that is not yet safe, or that others have forgotten.
+        own = (spec for spec in specs if spec.submitter == wanted.last_of)
+        return heapq.nlargest(_RECENT_TOMBSTONES, own, key=lambda spec: spec.submitted_unix_s)
+    id_or_name, start = wanted.id_or_name, wanted.id_start
+    return [spec for spec in specs if spec.id and id_or_name in ("", spec.id, spec.name) and spec.id.startswith(start)]
+
+
+def _reduce_to_outline(status: BagStatus) -> None:
+    """Drops what may be large and only running the bag needs, so that thousands fit in one message."""
+    spec = status.spec
+    spec.ClearField("env")
+    spec.ClearField("surroundings")
+    spec.ClearField("software")
+    spec.ClearField("setup")
+    if status.HasField("seal"):
+        status.seal.ClearField("snapshot")
+    if spec.HasField("calls"):
+        spec.calls.ClearField("setup")
+        return
+    command = spec.command
+    command.ClearField("inputs")
+    command.ClearField("program")
+    if command.ByteSize() > LISTED_COMMAND_BYTES:
+        words, left_bytes = [], LISTED_COMMAND_BYTES + 2
+        for word in command.words:
+            if left_bytes > 0:
+                words.append(word[:left_bytes])
+            left_bytes -= len(word) + 1
+        spec.command.CopyFrom(Command(words=words, directory=command.directory))
 
 
 def _authority(status: BagStatus) -> tuple[int, bool, int]:

@@ -13,6 +13,7 @@ import click
 import bagflow
 from bagflow.cli.common import examples, json_option, mesh_options, on_bag, one_format, with_client
 from bagflow.cli.display import tables
+from bagflow.cli.display.bag_list import print_bags
 from bagflow.cli.display.console import say
 from bagflow_common.text import counted
 
@@ -20,19 +21,21 @@ from bagflow_common.text import counted
 @click.command(epilog=examples("bagflow status", "bagflow status --json sweep | jq .pending"))
 @mesh_options
 @json_option
+@click.option("--all", "is_whole", is_flag=True, help="On a terminal too, show every bag and every column.")
 @click.argument("bag", required=False)
-def status(connect: str | None, key_file: str | None, as_json: bool, bag: str | None) -> None:
-    """Show every bag and its counts, or one, by its id or name.
+def status(connect: str | None, key_file: str | None, as_json: bool, is_whole: bool, bag: str | None) -> None:
+    """Show the bags and their counts, or one: by its name, its id or the start of that, or as `last`.
 
+    A terminal gets the running bags and the last few others.
     With no mesh, these are the named bags that `bagflow run` has kept on this machine.
     """
 
     async def show(client: bagflow.AsyncClient) -> None:
-        bags = await client.status() if bag is None else [await (await client.bag(bag)).status()]
+        bags = await client.status() if bag is None else [await (await client.bag(bag, only_looks=True)).status()]
         if as_json:
             tables.print_json(bags)
         else:
-            tables.TextTable(tables.STATUS_HEADER).print(map(tables.status_row, bags))
+            print_bags(bags, is_whole=is_whole or bag is not None)
 
     with_client(bagflow.AsyncClient(connect, key_file=key_file), show)
 
@@ -54,7 +57,7 @@ def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bo
     one_format(json=as_json, csv=as_csv, trace=trace)
 
     async def show(client: bagflow.AsyncClient) -> None:
-        found, table = await client.bag(bag), tables.TextTable(tables.RESULT_HEADER)
+        found, table = await client.bag(bag, only_looks=True), tables.TextTable(tables.RESULT_HEADER)
         if trace or as_csv:
             await (_print_trace if trace else _print_csv)(found)
             return

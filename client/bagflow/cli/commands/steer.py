@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import click
 
 import bagflow
-from bagflow.cli.common import EXIT_FAILED, examples, json_option, mesh_options, on_bag, with_client
+from bagflow.cli.common import EXIT_FAILED, examples, json_option, mesh_options, with_client
 from bagflow.cli.display.console import ProgressConsole, say
 from bagflow.cli.display.failures import has_succeeded, report_failures
 from bagflow.cli.display.tables import print_json
+from bagflow_common.text import counted
 
 
 @click.command(epilog=examples("bagflow wait sweep && bagflow output sweep"))
@@ -25,7 +27,7 @@ def wait(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> 
     console = ProgressConsole()
 
     async def await_end(client: bagflow.AsyncClient) -> int:
-        return await _wait(await client.bag(bag), as_json, console)
+        return await _wait(await client.bag(bag, only_looks=True), as_json, console)
 
     sys.exit(with_client(bagflow.AsyncClient(connect, key_file=key_file), await_end, console.say))
 
@@ -50,15 +52,21 @@ async def _wait(bag: bagflow.AsyncBag, as_json: bool, console: ProgressConsole) 
 
 
 @click.command(epilog=examples("bagflow cancel sweep", "bagflow cancel sweep 17"))
-@on_bag
+@mesh_options
+@json_option
+@click.argument("bag")
 @click.argument("task", type=int, required=False)
-async def cancel(bag: bagflow.AsyncBag, as_json: bool, task: int | None) -> None:
+def cancel(connect: str | None, key_file: str | None, as_json: bool, bag: str, task: int | None) -> None:
     """Stop a bag, or one of its tasks. The results so far are kept."""
-    status = await bag.cancel(task)
+
+    async def stop(client: bagflow.AsyncClient) -> bagflow.Status:
+        return await (await client.bag(bag)).cancel(task)
+
+    status = with_client(bagflow.AsyncClient(connect, key_file=key_file), stop)
     if as_json:
         print_json([status])
     else:
-        say(f"bag {bag.id} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
+        say(f"bag {status.bag} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
 
 
 @click.command(epilog=examples("bagflow retry sweep", "bagflow retry --timeout 2h --memory 16G sweep"))
@@ -89,16 +97,24 @@ def retry(
     sys.exit(with_client(bagflow.AsyncClient(connect, key_file=key_file), rerun, console.say))
 
 
-@click.command(epilog=examples("bagflow forget sweep"))
+@click.command(epilog=examples("bagflow forget sweep last 3fa9", "bagflow forget --older-than 7d"))
 @mesh_options
 @json_option
-@click.argument("bag")
-def forget(connect: str | None, key_file: str | None, as_json: bool, bag: str) -> None:
-    """Stop a bag and delete it, with its results, output and files.
+@click.option("--finished", is_flag=True, help="All your bags that have ended, unless a later step needs them.")
+@click.option("--older-than", metavar="DURATION", help="Only those of them that ended so long ago, such as 7d.")
+@click.option("--all-users", is_flag=True, help="With those two, also bags of other users and from other machines.")
+@click.argument("bags", nargs=-1, metavar="[BAG]...")
+def forget(connect: str | None, key_file: str | None, as_json: bool, bags: tuple[str, ...], **choice: Any) -> None:
+    """Stop bags and delete them, with their results, output and files.
 
     A name stands for every bag that has it and for the calls that an Executor saved under it, so nothing is
     reused afterwards.
     """
-    forgotten = with_client(bagflow.AsyncClient(connect, key_file=key_file), lambda client: client.forget(bag))
+    if not (bags or choice["finished"] or choice["older_than"] is not None):
+        raise click.UsageError("Name at least one BAG, or give --finished or --older-than.")
+    client = bagflow.AsyncClient(connect, key_file=key_file)
+    forgotten = with_client(client, lambda client: client.forget(bags, **choice))
     if as_json:
         print_json({"bag": bag_id, "name": name} for bag_id, name in forgotten)
+    elif not bags:
+        say(f"forgot {counted(len(forgotten), 'bag')}")

@@ -18,7 +18,6 @@ _PAGE_ROWS = 10_000
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # the signs that OWASP lists for CSV injection
 
-STATUS_HEADER = "BAG NAME STATE TOTAL PENDING RUNNING SUCCEEDED FAILED CANCELLED LOST KEEPER COPIES"
 RESULT_HEADER = "TASK STATE EXIT AGENT STARTED SECONDS MEMORY STARTS VALUES ERROR"
 PEER_HEADER = "NAME ADDRESS SLOTS RUNNING QUEUED SPEED LOAD FETCHED MEMORY GPUS RESOURCES LABELS"
 
@@ -33,7 +32,8 @@ def print_json(records: Iterable[Any]) -> None:
 class TextTable:
     """A table that is printed a page at a time. Columns only ever widen, so no earlier page is kept."""
 
-    def __init__(self, header: str) -> None:
+    def __init__(self, header: str, most_characters: int | None = None) -> None:
+        self._most_characters = most_characters  # of a line
         self._lines = [header.split()]
         self._widths = [0] * len(header.split())
 
@@ -51,7 +51,10 @@ class TextTable:
             self._widths = [max(width, _width(cell)) for width, cell in zip(self._widths, line, strict=True)]
         for line in lines:
             cells = (cell + " " * (width - _width(cell)) for width, cell in zip(self._widths, line, strict=True))
-            sys.stdout.buffer.write(("  ".join(cells).rstrip() + "\n").encode(sys.stdout.encoding, "backslashreplace"))
+            text = "  ".join(cells).rstrip()
+            if self._most_characters and len(text) > self._most_characters:
+                text = text[: self._most_characters - 3] + "..."
+            sys.stdout.buffer.write((text + "\n").encode(sys.stdout.encoding, "backslashreplace"))
 
 
 def _cell(value: object) -> str:
@@ -65,10 +68,6 @@ def _width(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
-
-
-def status_row(status: bagflow.Status) -> list[object]:
-    return [*(getattr(status, name.lower()) for name in STATUS_HEADER.split()[:-1]), ",".join(status.copies)]
 
 
 def result_row(result: bagflow.Result) -> list[object]:

@@ -29,7 +29,10 @@ def test_status(shared, finished):
     (status,) = shared.json("status", "odd\x1b[31m", via=shared.agent("a3"))
     assert {status.pop("keeper"), *status.pop("copies")} == {"a1", "a2", "a3"}
     counts = {"total": 6, "pending": 0, "running": 0, "succeeded": 5, "failed": 1, "cancelled": 0, "lost": 0}
-    assert status == {"bag": finished, "name": "odd\x1b[31m", "state": "finished", "eta_s": None, **counts}
+    counts |= {"blocked": 0, "skipped": 0, "after": [], "halted": False}
+    assert (
+        status.items() >= {"bag": finished, "name": "odd\x1b[31m", "state": "finished", "eta_s": None, **counts}.items()
+    )
     row = next(line for line in shared.run("status").stdout.splitlines() if finished in line)
     assert row.split()[:4] == [finished, r"odd\x1b[31m", "finished", "6"]
 

@@ -1,0 +1,103 @@
+"""Deletes bags: those that the user names, or all that have ended and that nothing needs."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from bagflow.api.finder import BagFinder
+from bagflow.api.naming import label, own
+from bagflow.errors import InputError, NotFoundError
+from bagflow.planning.options import Duration, check_text, seconds
+from bagflow.results.applier import forget as forget_files
+from bagflow.reuse.saved_calls import calls_folder, forget_calls
+from bagflow.transport.remote import RemoteBag, is_running
+from bagflow.transport.session import Session
+from bagflow_common.background import cancel_all
+from bagflow_common.text import counted, listing
+from bagflow_proto.v1.client_pb2 import BagStatus
+
+Forgotten = list[tuple[str | None, str | None]]
+
+_AT_ONCE = 128  # requests that share the agents' commits
+
+
+async def forget_named(finder: BagFinder, texts: Sequence[str]) -> Forgotten:
+    """Nothing is deleted unless every text stands for something."""
+    everything = await finder.bags() if len(texts) > 1 else None
+    chosen: dict[str, BagStatus] = {}
+    with_calls = []
+    for text in dict.fromkeys(texts):
+        if not isinstance(text, str):
+            raise InputError(f"a bag is given by its id or name, not by {text!r}")
+        if has_calls := calls_folder(check_text("the name", text)).is_dir():
+            with_calls.append(text)
+        try:
+            meant = await finder.resolve(text, among=everything, is_exact=has_calls)
+        except NotFoundError:
+            if not has_calls:
+                raise
+        else:
+            chosen |= {bag.bag: bag for bag in meant}
+            if text not in (meant[0].bag, meant[0].spec.name):
+                finder.tell(f"forgetting bag {label(meant[0])}")
+    if any(bag.children for bag in chosen.values()):
+        _warn_of_children(finder, chosen, everything or await finder.bags())
+    names = [name for name in with_calls if await asyncio.to_thread(forget_calls, name)]
+    return [*await _delete(finder, chosen.values()), *((None, name) for name in names)]
+
+
+async def forget_ended(finder: BagFinder, older_than: Duration | None, all_users: bool) -> Forgotten:
+    ended_by = time.time() - seconds("--older-than", older_than)
+    everything = await finder.bags()
+    ended = [
+        bag
+        for bag in everything
+        if not is_running(bag) and (older_than is None or max(bag.created_unix_s, bag.ended_unix_s) <= ended_by)
+    ]
+    chosen = {bag.bag: bag for bag in (own(ended) if finder.is_on_mesh and not all_users else ended)}
+    if others := len(ended) - len(chosen):
+        finder.tell(f"leaving {counted(others, 'bag')} that you did not submit from this machine; see --all-users")
+    if needed := _ancestors((bag for bag in everything if bag.bag not in chosen), everything) & chosen.keys():
+        shown = listing([label(chosen.pop(bag)) for bag in sorted(needed)])
+        finder.tell(f"leaving {counted(len(needed), 'bag')} that later steps need: {shown}")
+    return await _delete(finder, chosen.values())
+
+
+def _ancestors(bags: Iterable[BagStatus], everything: Sequence[BagStatus]) -> set[str]:
+    parents = {bag.bag: [parent.bag for parent in bag.spec.after] for bag in everything}
+    found, unvisited = set[str](), [bag.bag for bag in bags]
+    while unvisited:
+        new = set(parents.get(unvisited.pop(), ())) - found
+        found |= new
+        unvisited += new
+    return found
+
+
+def _warn_of_children(finder: BagFinder, chosen: dict[str, BagStatus], everything: Sequence[BagStatus]) -> None:
+    waiting = (bag for bag in everything if is_running(bag) and bag.bag not in chosen)
+    if children := [label(bag) for bag in waiting if any(parent.bag in chosen for parent in bag.spec.after)]:
+        finder.tell(f"warning: unfinished steps come after what is forgotten, and may not run: {listing(children)}")
+
+
+async def _delete(finder: BagFinder, bags: Iterable[BagStatus]) -> Forgotten:
+    # With no mesh each name has agents of its own, and they run for one name at a time.
+    groups: dict[str, list[BagStatus]] = {}
+    for bag in bags:
+        groups.setdefault("" if finder.is_on_mesh else bag.spec.name, []).append(bag)
+    for group in groups.values():
+        session, left = await finder.session_of(group[0]), iter(group)
+        workers = [asyncio.create_task(_delete_each(session, left)) for _ in group[:_AT_ONCE]]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            await cancel_all(workers)
+        for bag in group:
+            await forget_files(bag.spec)
+    return [(bag.bag, bag.spec.name or None) for group in groups.values() for bag in group]
+
+
+async def _delete_each(session: Session, bags: Iterator[BagStatus]) -> None:
+    for bag in bags:
+        with contextlib.suppress(NotFoundError):
+            await RemoteBag(session, bag.spec).ask(forget={})
