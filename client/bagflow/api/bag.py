@@ -49,7 +49,7 @@ class AsyncBag:
         return f"<bag {self.id}{f' {self.name!r}' if self.name else ''}>"
 
     async def status(self) -> Status:
-        return status_of(await self._remote.status(), self._remote.spec.name)
+        return status_of(await self._remote.status(), self._remote.spec)
 
     async def wait(
         self, timeout: Duration | None = None, *, on_progress: Callable[[Progress], object] | None = None
@@ -67,7 +67,7 @@ class AsyncBag:
             if (now := await self.status()).state == "running":
                 raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
             ending = await self._await_end(on_progress)
-        return status_of(ending, self._remote.spec.name)
+        return status_of(ending, self._remote.spec)
 
     async def results(self) -> AsyncGenerator[Result, None]:
         """The tasks that have finished so far, in task order."""
@@ -182,7 +182,7 @@ class AsyncBag:
         if task is not None:
             await self._check_number(task)
         status = await self._remote.cancel(b"" if task is None else pack(BitMap([task])))
-        return status_of(status, self._remote.spec.name)
+        return status_of(status, self._remote.spec)
 
     async def retry(self, *, timeout: Duration | None = None, memory: Size | None = None) -> Status:
         """Run again whatever finished without success, with new limits if they are given."""
@@ -191,7 +191,7 @@ class AsyncBag:
         retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
         await self._finder.session_to_run(self._remote.spec.name)
         journal.keep(self._remote.spec)
-        return status_of(await retry_bag(self._remote, retry, self._finder.tell), self._remote.spec.name)
+        return status_of(await retry_bag(self._remote, retry, self._finder.tell), self._remote.spec)
 
     async def forget(self) -> None:
         """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""

@@ -145,8 +145,8 @@ class Client(_Blocking):
     def submit(self, command: CommandLine, values: Iterable[object] | None = None, **options: Unpack[Options]) -> Bag:
         return Bag(self, self._run(self._twin.submit(command, values, **options)))
 
-    def bag(self, id_or_name: str) -> Bag:
-        return Bag(self, self._run(self._twin.bag(id_or_name)))
+    def bag(self, id_or_name: str, *, only_looks: bool = False) -> Bag:
+        return Bag(self, self._run(self._twin.bag(id_or_name, only_looks=only_looks)))
 
     submit.__doc__ = AsyncClient.submit.__doc__
     bag.__doc__ = AsyncClient.bag.__doc__

@@ -14,14 +14,14 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Self, Unpack
 
 from bagflow.connecting.target import MeshTarget
-from bagflow.errors import NotFoundError
+from bagflow.errors import InputError
 
 if TYPE_CHECKING:
     from bagflow.api.bag import AsyncBag
     from bagflow.api.finder import BagFinder
     from bagflow.api.overview import Overview
     from bagflow.inspecting.records import Link, Peer, Progress, RunSummary, Status
-    from bagflow.planning.options import CommandLine, Options
+    from bagflow.planning.options import CommandLine, Duration, Options
     from bagflow.planning.plan import BagPlan
 
 
@@ -137,40 +137,43 @@ class AsyncClient:
             async for line in lines:
                 yield line
 
-    async def bag(self, id_or_name: str) -> AsyncBag:
-        """The bag with that id, or the newest with that name. Raises NotFoundError."""
+    async def bag(self, id_or_name: str, *, only_looks: bool = False) -> AsyncBag:
+        """The bag with that id, the newest with that name, your `last`, or the only one whose id starts so.
+
+        Such a start has at least four characters, unless the caller `only_looks`. Raises NotFoundError.
+        """
         from bagflow.api.bag import AsyncBag
 
-        *earlier, newest = await self._finder.find(id_or_name)
+        *earlier, newest = await self._finder.find(id_or_name, only_looks=only_looks)
         return AsyncBag(self._finder, newest, earlier)
 
-    async def forget(self, id_or_name: str) -> list[tuple[str | None, str | None]]:
-        """Delete a bag, or all that a name stands for: its bags, and the calls that an Executor saved under it.
+    async def forget(
+        self,
+        id_or_name: str | Iterable[str] = (),
+        *more: str,
+        finished: bool = False,
+        older_than: Duration | None = None,
+        all_users: bool = False,
+    ) -> list[tuple[str | None, str | None]]:
+        """Delete bags. A name stands for all its bags, and for the calls that an Executor saved under it.
 
-        Returns the id and name of each. Saved calls have no id. Raises NotFoundError if there was nothing.
+        `finished` and `older_than` choose among your own bags those that have ended and that no later step needs.
+        Returns the id and name of each. Saved calls have no id. Raises NotFoundError, and then deletes nothing.
         """
-        import asyncio
+        from bagflow.api.forgetting import forget_ended, forget_named
 
-        from bagflow.api.bag import AsyncBag
-        from bagflow.planning.options import check_text
-        from bagflow.reuse.saved_calls import forget_calls
-
-        had_calls = await asyncio.to_thread(forget_calls, check_text("the name", id_or_name))
-        try:
-            bags = [AsyncBag(self._finder, remote) for remote in await self._finder.find(id_or_name)]
-        except NotFoundError:
-            if not had_calls:
-                raise
-            bags = []
-        for bag in bags:
-            await bag.forget()
-        return [*((bag.id, bag.name) for bag in bags), *[(None, id_or_name)] * had_calls]
+        texts = [*([id_or_name] if isinstance(id_or_name, str) else id_or_name), *more]
+        if not finished and older_than is None and not all_users:
+            return await forget_named(self._finder, texts)
+        if texts or not (finished or older_than is not None):
+            raise InputError("either name the bags to forget, or choose them with --finished or --older-than")
+        return await forget_ended(self._finder, older_than, all_users)
 
     async def status(self) -> list[Status]:
         """Every bag, oldest first."""
         from bagflow.inspecting.records import status_of
 
-        return [status_of(bag, bag.spec.name) for bag in await self._finder.bags()]
+        return [status_of(bag, bag.spec) for bag in await self._finder.bags()]
 
     async def peers(self) -> list[Peer]:
         """Every agent, by name."""

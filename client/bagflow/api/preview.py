@@ -39,7 +39,7 @@ async def _earlier_successes(finder: BagFinder, plan: BagPlan) -> Successes | No
 
     name = plan.spec.name
     try:
-        session = (await finder.find(name))[-1].session
+        session = (await finder.find(name, is_exact=True))[-1].session
     except NotFoundError:
         return None
     return await Successes.read(session, plan, [bag for bag in await list_bags(session, name) if bag.spec.name == name])

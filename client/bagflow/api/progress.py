@@ -56,7 +56,7 @@ class ProgressReporter:
     def _report(self) -> None:
         if not (self._on_progress and self._news):
             return
-        status, obstacles = status_of(self._news.status, self._bag.spec.name), self._obstacles[:]
+        status, obstacles = status_of(self._news.status, self._bag.spec), self._obstacles[:]
         if status.eta_s:
             status = dataclasses.replace(status, eta_s=max(0.0, status.eta_s - (time.monotonic() - self._heard_at)))
         if trouble := self._news.storage_trouble:

@@ -81,7 +81,7 @@ class BagRun:
                 await bag.ask(delivered={})
                 journal.expire(bag.spec)
         is_stale = submission.has_stale_results
-        return RunSummary(status_of(status, self._name), groups, others, is_stale, file_error or self._input_error)
+        return RunSummary(status_of(status, bag.spec), groups, others, is_stale, file_error or self._input_error)
 
     async def _exchange(self, applier: Applier) -> BagStatus:
         async with ProgressReporter(self._submission.bag, self._on_progress) as reporter:

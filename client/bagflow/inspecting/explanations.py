@@ -16,7 +16,7 @@ async def explain_bag(bag: RemoteBag) -> Explanation:
     if (status.failed or status.lost) and status.keeper:
         await failures.read(bag)
     groups, others = await failures.largest_groups(bag)
-    return Explanation(status_of(status, bag.spec.name), obstacles, groups, others)
+    return Explanation(status_of(status, bag.spec), obstacles, groups, others)
 
 
 async def explain_task(bag: RemoteBag, task: int) -> TaskExplanation:

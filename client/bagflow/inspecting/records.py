@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bagflow.errors import Error
+from bagflow.inspecting.origin import command_of, directory_of
+from bagflow_common.failure_limit import is_halted
 from bagflow_proto.v1 import bag_pb2, client_pb2
 
 _BAG_STATES = {number: name.removeprefix("BAG_STATE_").lower() for name, number in client_pb2.BagState.items()}
@@ -31,6 +33,11 @@ class Status:
     skipped: int  # a parent did not succeed
     eta_s: float | None  # until it ends, if that can be told
     after: list[str]  # the ids of the bags that it waits for
+    halted: bool  # --max-fails has kept tasks from starting
+    submitted: float  # Unix time
+    submitter: str | None  # USER@HOST
+    command: str | None  # or the name of an Executor's script
+    directory: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,11 +193,11 @@ class RunSummary:
     error: Error | None  # bad input after the first tasks, or a file that could not be brought back
 
 
-def status_of(status: client_pb2.BagStatus, name: str) -> Status:
+def status_of(status: client_pb2.BagStatus, spec: bag_pb2.BagSpec) -> Status:
     pending = status.total - status.succeeded - status.failed - status.cancelled - status.lost - status.skipped
     return Status(
         bag=status.bag,
-        name=name or None,
+        name=spec.name or None,
         state=_BAG_STATES[status.state],
         keeper=status.keeper or None,
         copies=list(status.copies),
@@ -205,6 +212,11 @@ def status_of(status: client_pb2.BagStatus, name: str) -> Status:
         skipped=status.skipped,
         eta_s=status.eta_s if status.HasField("eta_s") else None,
         after=[each.parent.bag for each in status.parents],
+        halted=is_halted(status, spec),
+        submitted=spec.submitted_unix_s or status.created_unix_s,
+        submitter=spec.submitter or None,
+        command=command_of(spec),
+        directory=directory_of(spec),
     )
 
 

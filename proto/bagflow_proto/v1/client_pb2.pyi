@@ -297,10 +297,14 @@ class ClientAnswer(_message.Message):
     def __init__(self, key: _Optional[int] = ..., answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ...) -> None: ...
 
 class ListBags(_message.Message):
-    __slots__ = ("id_or_name",)
+    __slots__ = ("id_or_name", "id_start", "last_of")
     ID_OR_NAME_FIELD_NUMBER: _ClassVar[int]
+    ID_START_FIELD_NUMBER: _ClassVar[int]
+    LAST_OF_FIELD_NUMBER: _ClassVar[int]
     id_or_name: str
-    def __init__(self, id_or_name: _Optional[str] = ...) -> None: ...
+    id_start: str
+    last_of: str
+    def __init__(self, id_or_name: _Optional[str] = ..., id_start: _Optional[str] = ..., last_of: _Optional[str] = ...) -> None: ...
 
 class Bags(_message.Message):
     __slots__ = ("bags",)
@@ -309,7 +313,7 @@ class Bags(_message.Message):
     def __init__(self, bags: _Optional[_Iterable[_Union[BagStatus, _Mapping]]] = ...) -> None: ...
 
 class BagStatus(_message.Message):
-    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "skipped", "blocked", "parents", "children", "round", "seal", "awaited_grantor", "created_unix_s", "eta_s", "spec", "shares")
+    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "skipped", "blocked", "parents", "children", "round", "seal", "awaited_grantor", "created_unix_s", "eta_s", "ended_unix_s", "spec", "shares")
     BAG_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -329,6 +333,7 @@ class BagStatus(_message.Message):
     AWAITED_GRANTOR_FIELD_NUMBER: _ClassVar[int]
     CREATED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     ETA_S_FIELD_NUMBER: _ClassVar[int]
+    ENDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
     bag: str
@@ -350,9 +355,10 @@ class BagStatus(_message.Message):
     awaited_grantor: str
     created_unix_s: float
     eta_s: float
+    ended_unix_s: float
     spec: _bag_pb2.BagSpec
     shares: _containers.RepeatedCompositeFieldContainer[Share]
-    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., skipped: _Optional[int] = ..., blocked: _Optional[int] = ..., parents: _Optional[_Iterable[_Union[_steps_pb2.ParentStatus, _Mapping]]] = ..., children: _Optional[_Iterable[str]] = ..., round: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., skipped: _Optional[int] = ..., blocked: _Optional[int] = ..., parents: _Optional[_Iterable[_Union[_steps_pb2.ParentStatus, _Mapping]]] = ..., children: _Optional[_Iterable[str]] = ..., round: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., ended_unix_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
 
 class Share(_message.Message):
     __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "awaited_paths", "preparing")

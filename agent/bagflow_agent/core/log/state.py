@@ -31,6 +31,7 @@ class BagState:
         self.version: Version = {}
         self.spec = BagSpec()
         self.created_unix_s = 0.0
+        self.ended_unix_s = 0.0  # when a task last ended
         self.total = 0
         self.horizon = 0  # no keeper has released a task with a higher number
         self.round = 0  # counts the retries
@@ -58,6 +59,8 @@ class BagState:
         self.horizon = max(self.horizon, head.horizon)
         if head.dependent:
             self.dependent |= unpack(head.dependent)
+        if head.succeeded or head.failed or head.lost or head.cancelled or head.skipped:
+            self.ended_unix_s = max(self.ended_unix_s, head.recorded_unix_s)
         if head.succeeded:
             succeeded = unpack(head.succeeded)
             self.succeeded |= succeeded
@@ -181,6 +184,7 @@ class BagState:
             cancelled=len(self.cancelled),
             seal=None if self.seal is None else Seal(fingerprint=self.seal.fingerprint, snapshot=self.snapshot),
             created_unix_s=self.created_unix_s,
+            ended_unix_s=self.ended_unix_s,
         )
 
     def check_invariants(self, bag: str) -> None:

@@ -43,7 +43,7 @@ async def _history_of(bag: RemoteBag) -> BagHistory:
 async def _outline(bag: RemoteBag) -> tuple[BagHistory, float]:
     """The history without its tasks, and when the bag was submitted."""
     raw_status = await bag.status()
-    status = status_of(raw_status, bag.spec.name)
+    status = status_of(raw_status, bag.spec)
     peers = await list_peers(bag.session)
     if len(peers) == 1 and not peers[0].agent.slots:
         peers = []  # that agent only reads the ledger of a bag whose agents have gone
