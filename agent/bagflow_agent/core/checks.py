@@ -11,6 +11,7 @@ from bagflow_agent.core.log.state import ROUND_MARKS
 from bagflow_agent.core.prediction.predictor import check_forecast
 from bagflow_common.errors import require
 from bagflow_common.needs import check_needs
+from bagflow_common.parents import check_parents
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Body, Entry, Task
@@ -26,9 +27,11 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
         _check_beacon(beacon, peer)
     for handover in frame.handovers:
         _check_tasks(handover.tasks)
+        _check_tasks(handover.followers)
     for report in frame.reports:
         unpack(report.claimed)
         unpack(report.reissued)
+        unpack(report.returned)
         for activity in report.activities:
             _check_activity(activity)
     for query in frame.room_queries:
@@ -54,6 +57,9 @@ def _check_tasks(tasks: Iterable[Task]) -> None:
     for task in tasks:
         if not 0 < task.number <= MAX_TASKS_PER_BAG or max(task.failures, task.suspicion, task.starts) >= MAX_COUNTER:
             raise ValueError("a task's numbers are out of range")
+        if task.after:
+            check_parents(task)
+            require(len(task.parent_values) == len(task.after), "a task lacks a value for each of its parents")
 
 
 def _check_activity(activity: Activity) -> None:
@@ -108,8 +114,10 @@ def _check_entry(entry: Entry, bag: str) -> None:
     if head.HasField("spec") or head.stamp.number == 1:
         require(head.spec.id == bag, "a log does not start with its bag's description")
         check_spec(head.spec)
-    for packed in (head.succeeded, head.dependent, head.retry.tasks, *(getattr(head, kind) for kind in ROUND_MARKS)):
+    for packed in (head.succeeded, head.dependent, head.voided, head.retry.tasks):
         unpack(packed)
+    for kind in ROUND_MARKS:
+        unpack(getattr(head, kind))
     try:
         Body.FromString(entry.body)
     except DecodeError:

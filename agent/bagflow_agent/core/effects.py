@@ -138,6 +138,14 @@ class ReadTasks:
 
 
 @dataclass(slots=True)
+class ReadValues:
+    """Answer with `Node.values_read`: the successes that count for these tasks, or the first BATCH_BYTES or so."""
+
+    bag: str
+    numbers: Sequence[int]  # ascending
+
+
+@dataclass(slots=True)
 class ReadEntries:
     """Answer with `Node.entries_read`: about BATCH_BYTES of what follows `after`, in stamp order."""
 
@@ -223,6 +231,7 @@ Effect: TypeAlias = (
     | Store
     | Erase
     | ReadTasks
+    | ReadValues
     | ReadEntries
     | Fetch
     | CheckDirectory

@@ -514,7 +514,7 @@ class EncodedBody(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[bytes]] = ..., results: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Head(_message.Message):
-    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "skipped", "dependent", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "parent_news", "children", "delivered", "delivered_age_s")
+    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "skipped", "dependent", "voided", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "parent_news", "children", "delivered", "delivered_age_s")
     STAMP_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     RECORDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
@@ -529,6 +529,7 @@ class Head(_message.Message):
     PERMITTED_ALONE_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     DEPENDENT_FIELD_NUMBER: _ClassVar[int]
+    VOIDED_FIELD_NUMBER: _ClassVar[int]
     BLOBS_FIELD_NUMBER: _ClassVar[int]
     SEAL_FIELD_NUMBER: _ClassVar[int]
     ABANDONED_FIELD_NUMBER: _ClassVar[int]
@@ -553,6 +554,7 @@ class Head(_message.Message):
     permitted_alone: bytes
     skipped: bytes
     dependent: bytes
+    voided: bytes
     blobs: _containers.RepeatedCompositeFieldContainer[Blob]
     seal: Seal
     abandoned: bool
@@ -563,7 +565,7 @@ class Head(_message.Message):
     children: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Child]
     delivered: bool
     delivered_age_s: int
-    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., dependent: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., parent_news: _Optional[_Iterable[_Union[_steps_pb2.ParentNews, _Mapping]]] = ..., children: _Optional[_Iterable[_Union[_steps_pb2.Child, _Mapping]]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
+    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., dependent: _Optional[bytes] = ..., voided: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., parent_news: _Optional[_Iterable[_Union[_steps_pb2.ParentNews, _Mapping]]] = ..., children: _Optional[_Iterable[_Union[_steps_pb2.Child, _Mapping]]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
 
 class Seal(_message.Message):
     __slots__ = ("fingerprint", "snapshot")

@@ -63,12 +63,13 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "results_are_awaited", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
     UNRELEASED_FIELD_NUMBER: _ClassVar[int]
     AWAITS_GRANTOR_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_ARE_AWAITED_FIELD_NUMBER: _ClassVar[int]
     FORECAST_FIELD_NUMBER: _ClassVar[int]
     ETA_S_FIELD_NUMBER: _ClassVar[int]
     SPEED_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +86,7 @@ class Progress(_message.Message):
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
     unreleased: int
     awaits_grantor: bool
+    results_are_awaited: bool
     forecast: Forecast
     eta_s: float
     speed: float
@@ -96,7 +98,7 @@ class Progress(_message.Message):
     era: int
     barred: str
     is_unguarded: bool
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ...) -> None: ...
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., results_are_awaited: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ...) -> None: ...
 
 class Assurance(_message.Message):
     __slots__ = ("sent_s", "doubted", "issue")
@@ -167,16 +169,18 @@ class Seek(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., nonce: _Optional[int] = ...) -> None: ...
 
 class Handover(_message.Message):
-    __slots__ = ("number", "bag", "tasks", "move")
+    __slots__ = ("number", "bag", "tasks", "move", "followers")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWERS_FIELD_NUMBER: _ClassVar[int]
     number: int
     bag: str
     tasks: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Task]
     move: _scheduling_pb2.Move
-    def __init__(self, number: _Optional[int] = ..., bag: _Optional[str] = ..., tasks: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ..., move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ...) -> None: ...
+    followers: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Task]
+    def __init__(self, number: _Optional[int] = ..., bag: _Optional[str] = ..., tasks: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ..., move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., followers: _Optional[_Iterable[_Union[_bag_pb2.Task, _Mapping]]] = ...) -> None: ...
 
 class BagLoad(_message.Message):
     __slots__ = ("bag", "load", "shares_directory")
@@ -189,20 +193,22 @@ class BagLoad(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., load: _Optional[_Union[_scheduling_pb2.Load, _Mapping]] = ..., shares_directory: bool = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("bag", "results", "claimed", "reissued", "activities", "gone")
+    __slots__ = ("bag", "results", "claimed", "reissued", "activities", "gone", "returned")
     BAG_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     CLAIMED_FIELD_NUMBER: _ClassVar[int]
     REISSUED_FIELD_NUMBER: _ClassVar[int]
     ACTIVITIES_FIELD_NUMBER: _ClassVar[int]
     GONE_FIELD_NUMBER: _ClassVar[int]
+    RETURNED_FIELD_NUMBER: _ClassVar[int]
     bag: str
     results: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Result]
     claimed: bytes
     reissued: bytes
     activities: _containers.RepeatedCompositeFieldContainer[Activity]
     gone: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
+    returned: bytes
+    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ..., returned: _Optional[bytes] = ...) -> None: ...
 
 class Letter(_message.Message):
     __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "swap_request", "swap_reply")

@@ -27,6 +27,7 @@ def tasks(*numbers):
 
 class ScriptedKeeper:
     waiting_count = 0
+    has_blocked_children = False
 
     def __init__(self):
         self.to_release, self.reports, self.requests = [], [], []

@@ -49,12 +49,15 @@ class Handovers:
         return sum(map(len, self._pending.values()))
 
     def give(self, peer: int, holding: Holding, tasks: Sequence[Task], move: Move) -> None:
-        for batch, size_bytes in batches(tasks, self._context.tuning.batch_bytes):
+        for batch, _ in batches(tasks, self._context.tuning.batch_bytes):
             self._count += 1
             handover = Handover(number=self._count, bag=holding.bag, tasks=batch, move=move)
             numbers = [task.number for task in batch]
+            if holding.gatherer.may_have_followers:
+                handover.followers.extend(followers := holding.gatherer.for_move(batch))
+                numbers += [task.number for task in followers]
             end_transit = holding.claimant.hand_over(numbers)
-            given = _Unacknowledged(holding, handover, numbers, size_bytes, self._context.now, end_transit)
+            given = _Unacknowledged(holding, handover, numbers, handover.ByteSize(), self._context.now, end_transit)
             self._pending.setdefault(peer, {})[self._count] = given
             self._send(peer, given)
 
@@ -74,7 +77,7 @@ class Handovers:
                     del route[1]
                 route.append(giver)
             holding.balancer.received(peer, len(tasks), self._context.now)
-            holding.queue.add(tasks)
+            holding.queue.add([*tasks, *handover.followers])
 
     def end_transits(self, peer: int, numbers: Sequence[int]) -> None:
         """The peer has acknowledged these hand-overs, or never will."""

@@ -5,6 +5,7 @@ from bagflow_agent.core.balancing.measurements import HERE
 from bagflow_agent.core.holding.claimant import Claimant
 from bagflow_agent.core.holding.directory import DirectoryAccess
 from bagflow_agent.core.holding.fitness import Fitness
+from bagflow_agent.core.holding.gatherer import Gatherer
 from bagflow_agent.core.holding.keeper_link import KeeperLink
 from bagflow_agent.core.holding.picker import Picker
 from bagflow_agent.core.holding.queue import TaskQueue
@@ -43,6 +44,7 @@ class Holding:
         self.claimant = Claimant(context, self.states, self.view.leases, self.run_times, self.uplink)
         self.queue = TaskQueue(self.states, self.view, self.run_times, balancer.reconsider)
         self.picker = Picker(context, self.queue, self.view, self.fitness, self.run_times, self.affinity)
+        self.gatherer = Gatherer(context, self.queue, self.view, self.run_times, self.uplink, link)
         self._context = context
         self._keepership = route.keepership
 
@@ -55,7 +57,8 @@ class Holding:
         if not self.uplink.has_news:
             return NEVER
         task_s, slots = self.balancer.task_s() or 0.0, self.fitness.slots
-        return self.uplink.due_at(len(self.queue.tasks) * task_s / slots if slots else 0.0, task_s)
+        backlog_s = len(self.queue.tasks) * task_s / slots if slots else 0.0
+        return self.uplink.due_at(backlog_s, task_s, self.view.results_are_awaited)
 
     def follow(self, route: Route) -> None:
         view, last_round = self.view, self.view.round
@@ -69,6 +72,8 @@ class Holding:
             self.uplink.resend_all()
         self.uplink.resend_if_stuck()
         self.queue.prune()
+        if self.queue.followers.tasks:
+            self.uplink.give_back(self.queue.followers.drop_parted())
         if self.run_times.follow(route.beacon.progress, self._context.now):
             self.queue.sort()
         if self.fitness.declined:

@@ -8,12 +8,17 @@ from bagflow_agent.core.shared.context import Context
 from bagflow_proto.v1.bag_pb2 import Task
 from bagflow_proto.v1.peer_pb2 import Letter, PermitRequest, Report
 
+_URGENT_FIELDS = ("claimed", "reissued", "activities", "gone", "returned")
+
 
 class LocalKeeper(Protocol):
     """What a holder needs of a keeper on the same agent."""
 
     @property
     def waiting_count(self) -> int: ...
+    @property
+    def has_blocked_children(self) -> bool: ...
+    def release_followers(self, tasks: Sequence[Task], most: int, most_bytes: int) -> list[Task]: ...
     def release(self, queued: int) -> list[Task]: ...
     def can_release(self, queued: int) -> bool: ...
     def receive_report(self, report: Report) -> None: ...
@@ -37,8 +42,8 @@ class KeeperLink:
             keeper.receive_report(report)
         elif path := self._routes.path(report.bag):
             # Claims must not wait behind bulk data, or a slow link would cost a lease.
-            if report.claimed or report.reissued or report.activities or report.gone:
-                fields = {name: getattr(report, name) for name in ("claimed", "reissued", "activities", "gone")}
+            if report.claimed or report.reissued or report.activities or report.gone or report.returned:
+                fields = {name: getattr(report, name) for name in _URGENT_FIELDS}
                 outbox.control(path[0]).reports.add(bag=report.bag, **fields)
                 for name in fields:
                     report.ClearField(name)

@@ -49,6 +49,7 @@ class Uplink:
         self._outgoing: list[tuple[Sequence[Result], int]] = []
         self._outgoing_bytes = 0
         self._claims, self._reissued = BitMap(), BitMap()
+        self._returned = BitMap()
         self._activities: dict[int, Activity] = {}
         self._gone: set[int] = set()
         self._own_since = self._outgoing_since = self._claims_since = NEVER
@@ -65,7 +66,7 @@ class Uplink:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._unsent or self._outgoing) or self._claims_since != NEVER
+        return bool(self._unsent or self._outgoing or self._returned) or self._claims_since != NEVER
 
     @property
     def is_stuck(self) -> bool:
@@ -100,7 +101,13 @@ class Uplink:
             self._gone.update(gone)
             self._claims_since = min(self._claims_since, self._context.now)
 
+    def give_back(self, followers: BitMap) -> None:
+        """It is said once. If that is lost, the keeper misses the tasks a lease later."""
+        self._returned |= followers
+
     def relay(self, report: Report) -> None:
+        if report.returned:
+            self.give_back(unpack(report.returned))
         self.claim(unpack(report.claimed), unpack(report.reissued), report.activities, report.gone)
         if report.results and self._outgoing_bytes < self._max_bytes:
             self._queue(report.results, report.ByteSize())
@@ -148,13 +155,15 @@ class Uplink:
         self._resend_s = FIRST_RESEND_S
         self._resend(sent_before=NEVER)
 
-    def due_at(self, backlog_s: float, task_s: float) -> float:
+    def due_at(self, backlog_s: float, task_s: float, is_awaited: bool = False) -> float:
         """While this agent has work for a while yet, its results cannot be the bag's last."""
         tuning = self._context.tuning
-        if self._outgoing_bytes > tuning.batch_bytes:
+        if self._outgoing_bytes > tuning.batch_bytes or self._returned:
             return self._context.now
         linger_s = min(tuning.linger_s, backlog_s / 4)
         own_linger_s = min(tuning.brief_linger_s, backlog_s / 2) if task_s < tuning.brief_task_s else linger_s
+        if is_awaited:
+            linger_s, own_linger_s = 0.0, min(own_linger_s, tuning.brief_task_s) if task_s < tuning.brief_task_s else 0
         return min(
             self._own_since + own_linger_s, self._outgoing_since + linger_s, self._claims_since + tuning.linger_s
         )
@@ -174,6 +183,8 @@ class Uplink:
             report.activities.extend(self._activities.values())
             report.gone.extend(sorted(self._gone))
             self._reissued, self._activities, self._gone = BitMap(), {}, set()
+        if self._returned:
+            report.returned, self._returned = pack(self._returned), BitMap()
         for results, size_bytes in self._outgoing:
             if report_bytes > self._context.tuning.batch_bytes:
                 self._link.send_report(report, report_bytes)

@@ -26,6 +26,7 @@ class BagView:
         self.round = 0
         self.unreleased = 0
         self.awaits_grantor = False
+        self.results_are_awaited = False
         self.obstacle = ""  # why the keeper gives no leases
         self.maybe_over = BitMap()  # `is_over` holds for no other task
         self.changed = BitMap()  # the tasks for which `is_unwanted` may have changed since `take_changed`
@@ -46,7 +47,7 @@ class BagView:
     def follow(self, route: Route, is_assured: bool) -> None:
         progress = route.beacon.progress
         self.heard_at, self.spec, self.unreleased = route.heard_at, progress.spec, progress.unreleased
-        self.awaits_grantor = progress.awaits_grantor
+        self.awaits_grantor, self.results_are_awaited = progress.awaits_grantor, progress.results_are_awaited
         self.obstacle = CUT_OFF if progress.is_cut_off else progress.barred
         settled, reopened = unpack(progress.settled), [(it.round, unpack(it.tasks)) for it in progress.retries]
         if is_assured:

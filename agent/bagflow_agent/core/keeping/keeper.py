@@ -1,7 +1,7 @@
 """The agent that answers for a bag. It records tasks and results, and leaves their placement to the holders."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyroaring import BitMap
 
@@ -16,6 +16,7 @@ from bagflow_agent.core.keeping.tasks.permits import Permits
 from bagflow_agent.core.keeping.tasks.recovery import Recovery
 from bagflow_agent.core.keeping.tasks.results import PendingResults
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
+from bagflow_agent.core.keeping.tasks.voiding import Voiding
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.journal import Journal
@@ -31,6 +32,9 @@ from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Retry, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
 from bagflow_proto.v1.peer_pb2 import Beacon, Letter, PermitRequest, Report, Sync
+
+if TYPE_CHECKING:
+    from bagflow_agent.core.keeping.graph.graph import TaskGraph
 
 
 class Inheritance(NamedTuple):
@@ -74,6 +78,8 @@ class Keeper:
         self._results = PendingResults(context, replica, journal)
         self._permits = Permits(context, replica, journal, window)
         self._recovery = Recovery(context, replica, journal, window, running)
+        self._voiding = Voiding(context, replica, journal, window, running)
+        self._graph: TaskGraph | None = None  # until a task has parents
         self._succession = Succession(context, replica, journal, copies, window)
         self._forecaster = Forecaster(context, state, predictor)
         self._beacons = Beacons(context, replica, journal, window, self.authority, marker, self._forecaster)
@@ -116,6 +122,8 @@ class Keeper:
     def append(self, append: Append, now: float) -> Version:
         self._wake(now)
         self._requests.append(append, self._succession.is_resigning)
+        if (graph := self._graph_if_needed()) is not None:
+            graph.append(append.tasks)
         return self.mark()
 
     def cancel(self, cancel: Cancel, now: float) -> Version:
@@ -158,6 +166,20 @@ class Keeper:
             self._forecaster.released(tasks)
         return tasks
 
+    @property
+    def has_blocked_children(self) -> bool:
+        return self._graph is not None and bool(self.window.blocked)
+
+    def release_followers(self, tasks: Sequence[Task], most: int, most_bytes: int) -> list[Task]:
+        """Blocked tasks that wait only for these and for each other, parents first."""
+        if self._graph is None or self._succession.is_resigning or not self._state.active:
+            return []
+        if followers := self._graph.release_followers(tasks, most, most_bytes, self._releasable_upto):
+            self._forecaster.released(followers)
+            if self.window.has_reached_horizon:
+                self._write(Head())
+        return followers
+
     def receive_report(self, report: Report) -> None:
         window, context = self.window, self._context
         context.wake(self.replica.bag)
@@ -167,6 +189,8 @@ class Keeper:
                 self._beacons.hurry(CLAIMS_GAP_S)
         if report.reissued:
             window.claim(unpack(report.reissued), may_run=False)
+        if report.returned:
+            window.followers_returned(unpack(report.returned))
         for activity in report.activities:
             self.running.heard(activity, context.now)
             # A copy that takes over must know which tasks were running on this agent.
@@ -202,6 +226,22 @@ class Keeper:
 
     def fetched(self, ticket: int, ok: bool) -> None:
         self._results.fetched(ticket, ok)
+
+    def tasks_read(self, tasks: Sequence[Task]) -> None:
+        if (graph := self._graph_if_needed()) is None:
+            self.window.tasks_read(tasks)
+        else:
+            graph.tasks_read(tasks)
+            self._reconsider_results()
+
+    def values_read(self, results: Sequence[Result]) -> None:
+        if self._graph is not None:
+            self._graph.values_read(results)
+            self._reconsider_results()
+
+    def await_results(self) -> None:
+        """Other tasks wait for this bag's results, so from now on none waits for company or for a later commit."""
+        self._beacons.await_results()
 
     def beacon_soon(self) -> None:
         self._beacons.hurry()
@@ -240,6 +280,9 @@ class Keeper:
             self.window.restart_leases()
         else:
             self.window.claims.postpone(added, self._context.now)
+        if self._graph is not None:
+            self._graph.merged(heads)
+            self._reconsider_results()
         self._beacons.hurry()
 
     def stalled(self, may_be_replaced: bool) -> None:
@@ -257,10 +300,10 @@ class Keeper:
             self.stalled(may_be_replaced=True)
         self.authority.review_rival(self._state.version)
         self._requests.step()
-        if not self.authority.may_be_replaced and self._results.commit():
-            self.window.settle()
-            if self.copies.partners:
-                self._results.delay_next_commit(self.eta_s or 0.0)
+        self._record_results()
+        if self.window.blocked or self._voiding.is_busy:
+            may_void = self.authority.may_permit_reissued and not self._succession.is_resigning
+            self._voiding.step(may_void, self.copies.safe)
         successor = self._succession.successor()
         self.copies.step(successor)
         self.authority.step_marker(self._state.active)
@@ -269,6 +312,8 @@ class Keeper:
         self._permits.answer(self.copies.safe)
         self._succession.step(successor, owes_permits=not self._permits.all_answered)
         beacon = self._recover_and_announce()
+        if self._graph is not None:
+            self._graph.review_expired()
         marker_at = self.marker.wake_at if self._state.active else NEVER
         self.wake_at = min(self._beacons.wake_at, self.copies.wake_at, self._requests.wake_at, marker_at)
         self.wake_at = min(self.wake_at, self._recovery.wake_at, self._results.wake_at)
@@ -282,6 +327,8 @@ class Keeper:
         ensure(is_stored, "an entry counts as safe before it is on the keeper's disk", bag)
         for part in (self.journal, self.copies, self.window, self._permits, self._results, self.marker):
             part.check_invariants()
+        if self._graph is not None:
+            self._graph.check_invariants()
 
     @property
     def _releasable_upto(self) -> int:
@@ -289,6 +336,29 @@ class Keeper:
         if not self.authority.may_release:
             return 0
         return self.safe_state.horizon if self.copies.chosen() else MAX_TASKS_PER_BAG
+
+    def _graph_if_needed(self) -> "TaskGraph | None":
+        if self._graph is None and self._state.dependent:
+            # Most agents never see a graph, and start sooner without its code.
+            from bagflow_agent.core.keeping.graph.graph import TaskGraph
+
+            self._graph = TaskGraph(self._context, self.replica, self.journal, self.window, self._voiding)
+            self.await_results()
+        return self._graph
+
+    def _reconsider_results(self) -> None:
+        self._results.reconsider()
+        self._context.wake(self.replica.bag)
+
+    def _record_results(self) -> None:
+        if (graph := self._graph_if_needed()) is not None:
+            graph.step()
+        if not self.authority.may_be_replaced and self._results.commit(graph.admit if graph else None):
+            self.window.settle()
+            if graph is not None:
+                graph.step()
+            if self.copies.partners and not self._beacons.results_are_awaited:
+                self._results.delay_next_commit(self.eta_s or 0.0)
 
     def _recover_and_announce(self) -> Beacon | None:
         """Unclaimed tasks are reissued before every beacon, and in between as the claims on doubted tasks run out."""

@@ -10,9 +10,10 @@ from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.shared.context import Context
-from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.core.shared.entries import blobs_of, numbers_of
 from bagflow_agent.core.shared.timing import CLIENT_LEASE_S, LEASE_S, NEVER
 from bagflow_common.errors import OutOfOrder, Refused
+from bagflow_common.parents import check_parents
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import Head, Result, Retry, Task
@@ -77,7 +78,7 @@ class ClientRequests:
         if tasks or seal is not None:
             reused = [result for result in append.reused if state.total < result.task <= total]
             blobs = blobs_of(tasks, reused, snapshot=() if seal is None else seal.snapshot)
-            self._write(Head(total=total, seal=seal, blobs=blobs), tasks, reused)
+            self._write(Head(total=total, seal=seal, blobs=blobs, dependent=self._dependent(tasks)), tasks, reused)
 
     def cancel(self, cancel: Cancel) -> None:
         state = self._state
@@ -110,6 +111,19 @@ class ClientRequests:
     def _needs_client(self) -> bool:
         state = self._state
         return not state.closed or (state.spec.dies_with_client and state.active and not state.abandoned)
+
+    def _dependent(self, tasks: Sequence[Task]) -> bytes:
+        """The set of the tasks that have parents."""
+        dependent = [task for task in tasks if task.after]
+        if dependent and self._state.spec.HasField("ranks"):
+            raise Refused("a task with ranks cannot have parents in its own bag")
+        try:
+            for task in dependent:
+                check_parents(task)
+                task.ClearField("parent_values")
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        return pack(numbers_of(dependent))
 
     def _write(self, head: Head, tasks: Sequence[Task] = (), reused: Sequence[Result] = ()) -> None:
         self._journal.raise_horizon(self._window.wanted_horizon)

@@ -69,6 +69,8 @@ class BagState:
                 self.issues.forget(succeeded)
         if head.permitted:
             self.issues.add(issue_at(head.stamp), unpack(head.permitted) - self.succeeded)
+        if head.voided:
+            self.issues.add(issue_at(head.stamp), unpack(head.voided) - self.succeeded)
         for kind in ROUND_MARKS:
             if packed := getattr(head, kind):
                 tasks = unpack(packed)

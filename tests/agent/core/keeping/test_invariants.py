@@ -50,7 +50,7 @@ def lose_the_copys_entries(agent):
     ("damage", "complaint"),
     [
         (lambda it: it.keeper.window.waiting.add(2), "task 2: it waits in the wrong state"),
-        (lambda it: it.keeper.window.reissue(BitMap([2])), "task 2: it is overdue although it is claimed"),
+        (lambda it: it.keeper.window.reissue(BitMap([2])), "task 2: it waits to be reissued although it is claimed"),
         (lambda it: it.keeper.replica.state.finished.add(3), "task 3: it is finished without an ending"),
         (lambda it: it.keeper.replica.state.marks["permitted"].add(2), "task 2: it has a permit but no issue"),
         (lambda it: it.keeper.safe_state.succeeded.add(2), "task 2: its success is shown but is not in the log"),

@@ -11,7 +11,7 @@ from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, AgentInfo
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_UNSPECIFIED, Blob, Result, TaskState
 
 BAG = "bag"
-DISK_EFFECTS = (effects.Store, effects.Erase, effects.ReadTasks, effects.ReadEntries)
+DISK_EFFECTS = (effects.Store, effects.Erase, effects.ReadTasks, effects.ReadValues, effects.ReadEntries)
 
 
 class ScriptedAgent:
@@ -75,6 +75,7 @@ class ScriptedAgent:
         (run,) = [run for run, start in self.runs.items() if start.tasks[0].number == task]
         assert run not in self._paused, "a paused task cannot finish"
         result = Result(task=task, state=state, seconds=seconds)
+        result.value.inline = f"{self.name}{task}".encode()
         if has_blob:
             result.stdout.blob.CopyFrom(Blob(digest=f"{self.name}/{run}".encode(), size_bytes=1))
         del self.runs[run]
@@ -105,7 +106,10 @@ class ScriptedAgent:
             case effects.Start():
                 (task,) = effect.tasks
                 self.runs[effect.run] = effect
-                self.say(f"starts task {task.number}" + " on a permit" * task.permitted)
+                values = " and ".join(value.inline.decode() for value in task.parent_values)
+                self.say(
+                    f"starts task {task.number}" + f" with {values}" * bool(values) + " on a permit" * task.permitted
+                )
             case effects.Renew() if effect.run in self.runs:
                 self.runs[effect.run].lease_until = effect.until
             case effects.Stop():
@@ -135,6 +139,8 @@ class ScriptedAgent:
                 self.say("forgets the bag" if effect.forgotten else "erases its copy")
             case effects.ReadTasks():
                 node.tasks_read(effect.bag, ledger.read_tasks(effect.bag, effect.numbers))
+            case effects.ReadValues():
+                node.values_read(effect.bag, ledger.read_values(effect.bag, effect.numbers))
             case effects.ReadEntries():
                 node.entries_read(effect.bag, effect.peer, ledger.read_entries(effect.bag, effect.after))
             case effects.Fetch():

@@ -135,6 +135,18 @@ class Commands:
         append = Append(tasks=numbered, total=tasks, seal=None if unsealed else Seal())
         self._agents[name].request("tasks", lambda keeper, now: keeper.append(append, now))
 
+    def submit_graph(self, name, *parents, unsealed=False, **options):
+        """Each word is a task: its parents with commas between them, or a dash."""
+        self.submit(name, 0, unsealed=True, **options)
+        self.append_graph(name, *parents, unsealed=unsealed)
+
+    def append_graph(self, name, *parents, unsealed=False):
+        total = self._agents[name].keeper.replica.state.total
+        lists = [[] if word == "-" else [int(it) for it in word.split(",")] for word in parents]
+        tasks = [Task(number=number, after=after) for number, after in enumerate(lists, total + 1)]
+        append = Append(tasks=tasks, total=total + len(tasks), seal=None if unsealed else Seal())
+        self._agents[name].request("graph", lambda keeper, now: keeper.append(append, now))
+
     def touch(self, name):
         """The client says that it lives."""
         self._touch(name).keeper.touch(30, self._mesh.now)

@@ -189,7 +189,11 @@ class Runs:
 
     def _seat(self, holding: Holding, position: int) -> None:
         context, number = self._context, self.new_number()
-        batch = Batch(context, holding, holding.picker.take_for_run(position), State.QUEUED)
+        tasks = holding.picker.take_for_run(position)
+        if holding.gatherer.may_have_followers:
+            are_runs_brief = all(context.now < run.batch.since + RUN_BUDGET_S for run in self.of(holding))
+            tasks = holding.gatherer.for_run(tasks, are_runs_brief)
+        batch = Batch(context, holding, tasks, State.QUEUED)
         run = Run(number, holding, batch, self.slots.take(holding.room))
         self.seated[number] = self.unfinished[number] = run
         self.has_lone_suspect |= batch.is_alone

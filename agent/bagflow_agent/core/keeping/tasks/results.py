@@ -1,6 +1,6 @@
 """Takes in the results that holders report, and commits those that count."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyroaring import BitMap
 
@@ -13,6 +13,9 @@ from bagflow_agent.core.shared.entries import batches, blobs_of
 from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Head, Result
 
+# Sorts results, by task, into those to write and those to ask about again. It drops the others.
+Admit = Callable[[dict[int, Result]], tuple[list[Result], dict[int, Result]]]
+
 
 class PendingResults:
     """The results that the keeper has received and not yet written."""
@@ -24,6 +27,7 @@ class PendingResults:
         self._accepted: dict[int, Result] = {}  # by task
         self._awaiting_blobs: dict[int, Result] = {}  # by ticket
         self._tasks_awaiting_blobs = BitMap()
+        self._early: dict[int, Result] = {}  # by task; they came before their parents' results
         self._names_blobs = False
         self._commit_at = -NEVER
 
@@ -32,7 +36,7 @@ class PendingResults:
         return self._commit_at if self._accepted and self._context.now < self._commit_at else NEVER
 
     def all(self) -> list[Result]:
-        return [*self._accepted.values(), *self._awaiting_blobs.values()]
+        return [*self._accepted.values(), *self._awaiting_blobs.values(), *self._early.values()]
 
     def accept(self, results: Sequence[Result]) -> None:
         """A result that names blobs waits until they are here. Meanwhile its holder goes on claiming the task."""
@@ -55,18 +59,25 @@ class PendingResults:
                 self._accepted[result.task] = result
                 self._names_blobs = True
 
-    def commit(self) -> bool:
+    def reconsider(self) -> None:
+        """More is known of the parents of the results that came early."""
+        self._accepted, self._early = self._early | self._accepted, {}
+
+    def commit(self, admit: Admit | None) -> bool:
         """Returns whether it did. Results gather while the disk is busy, so quick tasks make large commits."""
         if not self._accepted or self._replica.is_writing or self._context.now < self._commit_at:
             return False
         results = list(filter(self._replica.state.counts, self._accepted.values()))
         self._accepted.clear()
+        if admit is not None:
+            early = {task: result for task, result in self._early.items() if self._replica.state.counts(result)}
+            results, self._early = admit(early | {result.task: result for result in results})
         if self._replica.state.issues.tasks:
             for result in results:
                 result.ClearField("issue")
         for batch, _ in batches(results, self._context.tuning.batch_bytes):
             self._journal.write(Head(blobs=blobs_of(results=batch) if self._names_blobs else None), results=batch)
-        self._names_blobs = False
+        self._names_blobs &= bool(self._early)
         return True
 
     def delay_next_commit(self, eta_s: float) -> None:

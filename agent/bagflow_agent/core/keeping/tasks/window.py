@@ -1,6 +1,6 @@
 """The state of each task with its keeper, and which tasks the keeper releases next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyroaring import BitMap
 
@@ -16,7 +16,7 @@ from bagflow_agent.core.shared.context import Context
 from bagflow_common.tasksets import span
 from bagflow_proto.v1.bag_pb2 import Task
 
-_UNSETTLED = (State.OUT, State.OVERDUE, State.UNRELEASED)
+_UNSETTLED = (State.OUT, State.UNCLAIMED, State.UNRELEASED, State.BLOCKED)
 
 
 class Window:
@@ -30,13 +30,18 @@ class Window:
         Cancelled tasks count as claimed then too, since a retry may reopen them while they still run.
         """
         self.claims = Claims()
-        self.waiting = BitMap()  # the unreleased and the overdue tasks
+        self.waiting = BitMap()  # the unreleased and the unclaimed tasks, unless they are blocked
         self.doubted = BitMap()  # the tasks to which the last beacon gave no lease
+        self.blocked = BitMap()  # the unfinished tasks that wait for a parent, or for something outside the bag
         self._context = context
+        self._held_back = BitMap()  # for reasons outside the bag
+        self._with_all_parents = BitMap()  # it never shrinks, since no success is undone
+        self._followers = BitMap()  # the tasks that are out since this keeper released them with their parents
+        self._find_bodies: Callable[[BitMap, int], list[Task]] | None = None
         self._replica = replica
         self._running = running
         self._states = TaskStates(context, replica.bag)
-        self._overdue = BitMap()
+        self.expired = BitMap()  # the tasks in the state UNCLAIMED
         self._total = 0
         self._last_released = replica.state.horizon
         self._loaded: list[Task] = []  # the bodies of the tasks that are next
@@ -44,12 +49,21 @@ class Window:
         self._size = context.tuning.window_tasks
         self.follow_log(unreleased | self.beyond_horizon())
         cancelled = replica.state.marks["cancelled"] & span(1, replica.state.horizon)
-        self.claims.postpone(self._out() | cancelled, silent_since)
+        self.claims.postpone(self.out | cancelled, silent_since)
 
     @property
     def unreleased(self) -> BitMap:
         """The tasks that no agent can hold."""
-        return self.waiting - self._overdue
+        return self._states.tasks_in(State.UNRELEASED, State.BLOCKED)
+
+    @property
+    def out(self) -> BitMap:
+        return self._states.tasks_in(State.OUT)
+
+    @property
+    def blocked_unclaimed(self) -> BitMap:
+        """The blocked tasks that may have gone out as followers, and that nobody has claimed since."""
+        return self.expired & self.blocked
 
     @property
     def wanted_horizon(self) -> int:
@@ -78,17 +92,64 @@ class Window:
         self._move(State.SETTLED, Event.REOPEN, reopened & unheld)
         self._move(State.SETTLED, Event.INHERIT, reopened - unheld)
         self.settle()
+        self._review_blocks()
         return added
 
     def inherit_upto(self, horizon: int) -> BitMap:
         """Another keeper may have released the tasks up to its horizon. Returns those that were still waiting here."""
         tasks = self.unreleased & span(self._last_released + 1, horizon)
-        self._move(State.UNRELEASED, Event.INHERIT, tasks)
+        # Tasks that had to wait go out in any order.
+        tasks |= self.unreleased & span(1, horizon) & (self._replica.state.dependent | self.blocked)
+        self._move_from_any((State.UNRELEASED, State.BLOCKED), Event.INHERIT, tasks)
         return tasks
+
+    def block(self, tasks: BitMap) -> None:
+        """Holds tasks back until `unblock`, even those that the bag does not have yet. No agent may hold them."""
+        if new := tasks - self._held_back:
+            self._held_back |= new
+            self._loaded = []
+            self._move_from_any((State.OUT, State.UNCLAIMED), Event.TAKE_BACK, new)
+            self._review_blocks()
+
+    def unblock(self, tasks: BitMap) -> None:
+        if tasks.intersect(self._held_back):
+            self._held_back -= tasks
+            self._review_blocks()
+
+    def parents_succeeded(self, tasks: BitMap) -> None:
+        self._with_all_parents |= tasks
+        self._review_blocks()
+
+    def take_back(self, tasks: BitMap) -> None:
+        """These blocked tasks' issues have ended, so they will go out as if for the first time."""
+        self._move(State.UNCLAIMED, Event.TAKE_BACK, tasks & self.blocked_unclaimed)
+        self._review_blocks()
+
+    def followers_returned(self, tasks: BitMap) -> None:
+        """Of any other task than this keeper's own followers, a second holder may exist."""
+        self._move(State.OUT, Event.TAKE_BACK, tasks & self._followers & self.out)
+        self._followers -= tasks
+        self._review_blocks()
+
+    def may_follow(self, upto: int) -> BitMap:
+        """The tasks that may go out before their parents have succeeded."""
+        tasks = self._states.tasks_in(State.BLOCKED) - self._held_back
+        tasks.remove_range(upto + 1, 2**32)
+        return tasks
+
+    def release_followers(self, tasks: list[Task], numbers: BitMap) -> None:
+        self._followers |= numbers
+        self._let_out(tasks, numbers, State.BLOCKED)
+
+    def find_bodies_with(self, find: Callable[[BitMap, int], list[Task]]) -> None:
+        """From now on `find` gives up to so many of the given tasks, and reads from the ledger what it lacks."""
+        self._find_bodies = find
 
     def settle(self) -> None:
         """Take note of the tasks that the log has finished."""
         self._move_from_any(_UNSETTLED, Event.SETTLE, self._replica.state.finished)
+        if self.blocked:
+            self.blocked -= self._replica.state.finished
 
     def append(self, tasks: Sequence[Task]) -> None:
         """New tasks stay in memory if they are next and there is room, which saves reading them back."""
@@ -98,36 +159,40 @@ class Window:
         # A result may come with its task, or have come earlier in another keeper's log.
         if added.intersect(self._replica.state.finished):
             self.settle()
-        if is_next and len(self._loaded) < self._size:
+        self._review_blocks()
+        is_plain = not self._replica.state.dependent and not added.intersect(self.blocked)
+        if is_next and is_plain and len(self._loaded) < self._size:
             self._load(tasks[: self._context.tuning.window_tasks])
 
     def reopen(self, tasks: BitMap) -> None:
         """The user has asked to run these tasks again, and no agent runs them now."""
         self.follow_log(tasks)
-        self._move_from_any((State.OUT, State.OVERDUE), Event.REOPEN, tasks)
+        self._move_from_any((State.OUT, State.UNCLAIMED), Event.REOPEN, tasks)
+        self._review_blocks()
 
     def claim(self, tasks: BitMap, may_run: bool) -> None:
         """An agent holds the tasks. They get no lease if they must wait for a permit."""
         (self.claims.hold if may_run else self.claims.postpone)(tasks, self._context.now)
-        if self._overdue:
-            self._move(State.OVERDUE, Event.CLAIM, tasks & self._overdue)
+        if self.expired:
+            self._move(State.UNCLAIMED, Event.CLAIM, tasks & self.expired)
 
     def permit(self, tasks: BitMap) -> None:
         self.claims.hold(tasks, self._context.now)
         self._move_from_any(_UNSETTLED, Event.PERMIT, tasks)
 
     def restart_leases(self) -> None:
-        self.claims.postpone(self._out(), self._context.now)
+        self.claims.postpone(self.out, self._context.now)
 
     def renew_leases(self) -> None:
         """Give a lease to every task that was claimed lately, and doubt the others."""
-        self.doubted = self._states.tasks_in(State.OUT, State.OVERDUE) - self.claims.renew(self._context.now)
+        self.doubted = self._states.tasks_in(State.OUT, State.UNCLAIMED) - self.claims.renew(self._context.now)
 
     def unclaimed(self) -> BitMap:
         """The released tasks that nobody has claimed for the length of a lease."""
-        return self._out() - self.claims.claimed(self._context.now)
+        return self.out - self.claims.claimed(self._context.now)
 
     def reissue(self, tasks: BitMap) -> None:
+        self._followers -= tasks
         self._move(State.OUT, Event.EXPIRE, tasks)
 
     def tasks_read(self, tasks: Sequence[Task]) -> None:
@@ -140,6 +205,8 @@ class Window:
     def release(self, queued: int, upto: int) -> list[Task]:
         """Returns tasks to add to a queue that has `queued` already. None has a number above `upto`."""
         released: list[Task] = []
+        if self._find_bodies is not None:
+            self._load_next(queued)
         if self.can_release(queued, upto):
             room = self._room(queued)
             room = next((at for at, task in enumerate(self._loaded[:room]) if task.number > upto), room)
@@ -151,9 +218,7 @@ class Window:
                     released.append(task)
             if released:
                 self._let_out(released, numbers)
-        if self.waiting and not self._loaded and not self._is_reading:
-            self._is_reading = True
-            self._context.outbox.ask(ReadTasks(self._replica.bag, list(self.waiting[: self._size])))
+        self._load_next(queued + len(released))
         return released
 
     def check_invariants(self) -> None:
@@ -161,8 +226,13 @@ class Window:
         known = sum(map(self._states.count, (*_UNSETTLED, State.SETTLED)))
         ensure_none(tasks_in(*_UNSETTLED) ^ state.unfinished, "the window and the log disagree on its end", bag)
         ensure(known == state.total, f"the window has {known} states for {state.total} tasks", bag)
-        ensure_none(self.waiting ^ tasks_in(State.UNRELEASED, State.OVERDUE), "it waits in the wrong state", bag)
-        ensure_none(self._overdue & self.claims.fresh(self._context.now), "it is overdue although it is claimed", bag)
+        waiting = tasks_in(State.UNRELEASED, State.UNCLAIMED) - self.blocked_unclaimed
+        ensure_none(self.waiting ^ waiting, "it waits in the wrong state", bag)
+        ensure_none(self.blocked ^ (self._obstructed & state.unfinished), "it is blocked for no reason, or not", bag)
+        ensure_none(tasks_in(State.BLOCKED) ^ (self.unreleased & self.blocked), "its state belies its block", bag)
+        ensure_none(
+            self.expired & self.claims.fresh(self._context.now), "it waits to be reissued although it is claimed", bag
+        )
         ensure(self._last_released <= state.horizon, "it was released beyond the horizon", bag, self._last_released)
         self.claims.check_invariants(bag, self._context.now)
 
@@ -171,19 +241,43 @@ class Window:
         """0 if no task is loaded."""
         return self._loaded[0].number if self._loaded else 0
 
-    def _out(self) -> BitMap:
-        return self._states.tasks_in(State.OUT)
+    @property
+    def _obstructed(self) -> BitMap:
+        return self._held_back | (self._replica.state.dependent - self._with_all_parents)
+
+    def _review_blocks(self) -> None:
+        if self._held_back or self.blocked or self._replica.state.dependent:
+            tasks_in = self._states.tasks_in
+            self.blocked = self._obstructed & tasks_in(*_UNSETTLED)
+            self._states.apply(State.UNRELEASED, Event.BLOCK, tasks_in(State.UNRELEASED) & self.blocked)
+            self._states.apply(State.BLOCKED, Event.UNBLOCK, tasks_in(State.BLOCKED) - self.blocked)
+            self._note_waiting()
+
+    def _note_waiting(self) -> None:
+        # The two sets are read on every step, so they are not derived from the states each time.
+        self.expired = self._states.tasks_in(State.UNCLAIMED)
+        self.waiting = self._states.tasks_in(State.UNRELEASED, State.UNCLAIMED)
+        if self.blocked:
+            self.waiting -= self.blocked
 
     def _move(self, source: State, event: Event, tasks: BitMap) -> None:
-        # The two sets are read on every step, so they are not derived from the states each time.
         if tasks and {source, self._states.apply(source, event, tasks)} - {State.OUT, State.SETTLED}:
-            self._overdue = self._states.tasks_in(State.OVERDUE)
-            self.waiting = self._states.tasks_in(State.UNRELEASED, State.OVERDUE)
+            self._note_waiting()
 
     def _move_from_any(self, sources: Sequence[State], event: Event, tasks: BitMap) -> None:
         for source in sources:
-            if self.waiting or source is State.OUT:
+            if self.waiting or self.blocked or source is State.OUT:
                 self._move(source, event, self._states.tasks_in(source) & tasks)
+
+    def _load_next(self, queued: int) -> None:
+        if not self.waiting or self._loaded:
+            return
+        if self._find_bodies is not None:
+            if (room := self._room(queued)) and (tasks := self._find_bodies(self.waiting, room)):
+                self._load(tasks)
+        elif not self._is_reading and not self._replica.state.dependent:
+            self._is_reading = True
+            self._context.outbox.ask(ReadTasks(self._replica.bag, list(self.waiting[: self._size])))
 
     def _load(self, tasks: Sequence[Task]) -> None:
         tuning, sample = self._context.tuning, tasks[:: len(tasks) // 8 + 1]
@@ -197,20 +291,20 @@ class Window:
             room = min(room, max_running - self._states.count(State.OUT))
         return max(room, 0)
 
-    def _let_out(self, tasks: list[Task], numbers: BitMap) -> None:
-        """An overdue task may still be running somewhere, or may have killed its agent, so it goes out as a suspect."""
-        state, overdue, now = self._replica.state, self._overdue & numbers, self._context.now
+    def _let_out(self, tasks: list[Task], numbers: BitMap, source: State = State.UNRELEASED) -> None:
+        """An unclaimed task may still run somewhere, or may have killed its agent, so it goes out as a suspect."""
+        state, expired, now = self._replica.state, self.expired & numbers, self._context.now
         awaits_permit = needs_leases(state.spec) and not state.spec.at_most_once
-        if state.round or overdue or state.spec.at_most_once or state.issues.tasks:
+        if state.round or expired or state.spec.at_most_once or state.issues.tasks:
             for task in tasks:
                 task.round, task.issue = state.round, state.issues.of(task.number)
                 if state.spec.at_most_once:
                     task.suspicion = SUSPECT
-                elif task.number in overdue:
+                elif task.number in expired:
                     task.suspicion = SUSPECT_ALONE if task.number in state.marks["permitted"] else SUSPECT
                     task.reissued, task.starts = awaits_permit, self._running.starts_of(task.number)
-        self._move(State.UNRELEASED, Event.RELEASE, numbers - overdue)
-        self._move(State.OVERDUE, Event.RELEASE, overdue)
-        self.claims.hold(numbers - overdue if awaits_permit else numbers, now)
+        self._move(source, Event.RELEASE, numbers - expired)
+        self._move(State.UNCLAIMED, Event.RELEASE, expired)
+        self.claims.hold(numbers - expired if awaits_permit else numbers, now)
         self.claims.postpone(numbers, now)
         self._last_released = max(self._last_released, numbers.max())
