@@ -29,7 +29,7 @@ from bagflow_common.needs import RANKS_FEATURE
 from bagflow_overlay.actions import Close, Dial, RttProbe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
-from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Task
 from bagflow_proto.v1.client_pb2 import Share
 from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
 
@@ -205,7 +205,11 @@ class Node:
 
     def tasks_read(self, bag: str, tasks: Sequence[Task]) -> None:
         if (keeper := self.keeper(bag)) is not None:
-            keeper.window.tasks_read(tasks)
+            keeper.tasks_read(tasks)
+
+    def values_read(self, bag: str, results: Sequence[Result]) -> None:
+        if (keeper := self.keeper(bag)) is not None:
+            keeper.values_read(results)
 
     def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
         self._stored_bags.entries_read(bag, peer, entries)

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
+from pyroaring import BitMap
+
+from bagflow_agent.core.shared.entries import batches
 from bagflow_agent.core.versions import Keepership, Version, keepership_of
+from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import BATCH_BYTES
-from bagflow_proto.v1.bag_pb2 import Body, Entry, Head, Task
+from bagflow_proto.v1.bag_pb2 import Body, Entry, Head, Result, Task
 
 
 class _StoredBag:
@@ -61,6 +65,15 @@ class MemoryLedger:
                 size_bytes += len(encoded)
                 tasks.append(Task.FromString(encoded))
         return tasks
+
+    def read_values(self, bag: str, numbers: Sequence[int]) -> list[Result]:
+        """Of two successes, that of the later round counts, and then that of the earlier log."""
+        wanted, found = BitMap(numbers), dict[int, Result]()
+        for entry in sorted(self.entries(bag), key=lambda entry: -entry.head.round):
+            if here := unpack(entry.head.succeeded) & wanted:
+                found.update((it.task, it) for it in Body.FromString(entry.body).results if it.task in here)
+                wanted -= here
+        return list(next(batches([found[it] for it in sorted(found)], self._batch_bytes), ((), 0))[0])
 
     def read_entries(self, bag: str, after: Version) -> list[Entry]:
         entries, size_bytes = [], 0

@@ -19,6 +19,7 @@ from bagflow_agent.core.effects import (
     Ran,
     ReadEntries,
     ReadTasks,
+    ReadValues,
     Renew,
     Send,
     Start,
@@ -47,7 +48,7 @@ COMMIT_S = 0.0005
 # The daemon's timers are no finer than this.
 TIMER_S = 0.001
 
-DiskEffect = Store | Erase | ReadTasks | ReadEntries
+DiskEffect = Store | Erase | ReadTasks | ReadValues | ReadEntries
 
 
 @dataclass(slots=True)
@@ -241,5 +242,7 @@ class Machine:
                 ledger.erase(effect.bag, effect.forgotten)
             case ReadTasks():
                 self.tell(node.tasks_read, effect.bag, ledger.read_tasks(effect.bag, effect.numbers))
+            case ReadValues():
+                self.tell(node.values_read, effect.bag, ledger.read_values(effect.bag, effect.numbers))
             case ReadEntries():
                 self.tell(node.entries_read, effect.bag, effect.peer, ledger.read_entries(effect.bag, effect.after))

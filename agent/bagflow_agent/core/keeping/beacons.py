@@ -33,6 +33,7 @@ class Beacons:
         forecaster: Forecaster,
     ) -> None:
         self.wake_at = context.now
+        self.results_are_awaited = False
         self._context = context
         self._replica = replica
         self._journal = journal
@@ -49,10 +50,16 @@ class Beacons:
     def hurry(self, gap_s: float = MIN_GAP_S) -> None:
         self.wake_at = min(self.wake_at, self._sent_at + gap_s)
 
+    def await_results(self) -> None:
+        if not self.results_are_awaited:
+            self.results_are_awaited = True
+            self.hurry()
+
     def became_safe(self, head: Head, size_bytes: int) -> None:
         """Holders wait for a beacon to stop tasks, and to free the results that they retain."""
         self._settled_bytes += size_bytes
-        if head.cancelled or head.HasField("retry") or self._settled_bytes > self._context.tuning.batch_bytes:
+        stops_tasks = head.cancelled or head.voided or head.HasField("retry")
+        if stops_tasks or self._settled_bytes > self._context.tuning.batch_bytes:
             self.hurry()
 
     def is_due(self, is_active: bool) -> bool:
@@ -76,8 +83,12 @@ class Beacons:
                 retries=safe_state.retries(),
                 unreleased=max(0, len(self._window.waiting) - self._context.tuning.window_tasks),
                 awaits_grantor=state.awaits_grantor(self._context.me),
+                results_are_awaited=self.results_are_awaited,
             )
             self._forecaster.tell(progress)
+            if self._authority.needs_leases or state.dependent:
+                for issue, tasks in state.issues.grouped(without=safe_state.finished).items():
+                    progress.issues.add(issue=issue, tasks=pack(tasks))
             if self._authority.needs_leases:
                 self._tell_leases(progress)
             beacon.progress.CopyFrom(progress)
@@ -85,8 +96,6 @@ class Beacons:
 
     def _tell_leases(self, progress: Progress) -> None:
         state, keepership = self._replica.state, self._journal.keepership
-        for issue, tasks in state.issues.grouped(without=self._journal.safe_state.finished).items():
-            progress.issues.add(issue=issue, tasks=pack(tasks))
         progress.is_cut_off = self._authority.is_cut_off
         self._marker.tell(progress)
         self._owes_leases = not self._authority.may_give_leases

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # Results are retained this long for a keeper that may come back.
 ORPHANED_S = 24 * 3600.0
 # The states that `_check_holding` compares. The queue checks its own tasks, and no container has the delivered ones.
-_CONTAINED = [state for state in (*BEGUN, *HELD) if state not in (State.QUEUED, State.DELIVERED)]
+_CONTAINED = [state for state in (*BEGUN, *HELD) if state not in (State.QUEUED, State.FOLLOWING, State.DELIVERED)]
 
 
 class TaskPosition(NamedTuple):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from bagflow_agent.core.effects import Erase, ReadEntries, ReadTasks, Store
+from bagflow_agent.core.effects import Erase, ReadEntries, ReadTasks, ReadValues, Store
 from bagflow_agent.core.node import Node
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.daemon.steps import Steps
@@ -12,7 +12,7 @@ from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.health import StorageHealth
 from bagflow_agent.daemon.store.ledger_thread import LedgerThread
 from bagflow_proto.limits import MAX_BAGS
-from bagflow_proto.v1.bag_pb2 import Blob, Body, Entry
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Blob, Body, Entry
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +35,13 @@ class LedgerWorker:
         self._node, self._steps, self._ledger, self._collector, self._health = node, steps, ledger, collector, health
         self._erasures: list[Erase] = []
         self._stores: list[Store] = []
-        self._reads: list[ReadTasks | ReadEntries] = []
+        self._reads: list[ReadTasks | ReadValues | ReadEntries] = []
         self._due = asyncio.Event()
         self._retry: asyncio.TimerHandle | None = None
         self._is_closing = False
         self._working = asyncio.create_task(self._work())
 
-    def perform(self, effect: Store | Erase | ReadTasks | ReadEntries) -> None:
+    def perform(self, effect: Store | Erase | ReadTasks | ReadValues | ReadEntries) -> None:
         if isinstance(effect, Store):
             self._stores.append(effect)
         elif isinstance(effect, Erase):
@@ -123,7 +123,7 @@ class LedgerWorker:
         if replica and replica.state.spec.HasField("command"):
             self._collector.cache(blobs_of(Body.FromString(entry.body).tasks, spec=entry.head.spec))
 
-    async def _read(self, reads: list[ReadTasks | ReadEntries]) -> None:
+    async def _read(self, reads: list[ReadTasks | ReadValues | ReadEntries]) -> None:
         for read in reads:
             self._steps.request()  # the node can act on what is done while this read takes its time
             try:
@@ -131,6 +131,12 @@ class LedgerWorker:
                     tasks = await self._ledger.tasks(read.bag, read.numbers)
                     if self._take(read):
                         self._node.tasks_read(read.bag, tasks)
+                elif isinstance(read, ReadValues):
+                    replica = self._node.replicas.get(read.bag)
+                    states = dict.fromkeys(read.numbers, TASK_STATE_SUCCEEDED)
+                    page = await self._ledger.rows(read.bag, states, dict(replica.stored) if replica else {}, True)
+                    if self._take(read):
+                        self._node.values_read(read.bag, [row.result for row in page.rows])
                 else:
                     replica = self._node.replicas.get(read.bag)
                     entries = await self._ledger.entries(read.bag, read.after, dict(replica.stored) if replica else {})
@@ -140,7 +146,7 @@ class LedgerWorker:
                 self._health.report_ledger(f"cannot read {self._ledger.path}: {error}")
                 self._retry_soon()
 
-    def _take(self, read: ReadTasks | ReadEntries) -> bool:
+    def _take(self, read: ReadTasks | ReadValues | ReadEntries) -> bool:
         """Removes the read from the queue. False if its bag was erased meanwhile."""
         if is_wanted := read in self._reads:
             self._reads.remove(read)

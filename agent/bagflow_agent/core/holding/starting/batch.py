@@ -83,6 +83,8 @@ class Batch:
         """Reports what the tasks came to, or queues those again that have failed and have attempts left."""
         holding = self.holding
         name, attempts = self._context.me.name, holding.spec.attempts
+        if holding.queue.has_parents:
+            holding.queue.pass_values_on(results, self.tasks)
         final, again, seconds = [], [], 0.0
         sampled_from_s = 0.0 if (holding.balancer.task_s() or 0.0) >= WORTH_PREDICTING_S else WORTH_PREDICTING_S
         for result in results:
