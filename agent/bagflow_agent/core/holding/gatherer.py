@@ -1,6 +1,6 @@
 """Adds their followers to the tasks that start or move, so that a graph's steps need no trip to the keeper."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from bagflow_agent.core.effects import RUN_BUDGET_S
 from bagflow_agent.core.holding.keeper_link import KeeperLink
@@ -45,7 +45,11 @@ class Gatherer:
     def for_run(self, tasks: list[Task], are_runs_brief: bool) -> list[Task]:
         """Returns the whole batch. Only tiny tasks share one; the followers of others start when those end."""
         tuning, queue, task_s = self._context.tuning, self._queue, self._run_times.mean_s()
-        if not task_s or task_s >= tuning.tiny_task_s or tasks[0].suspicion:
+        if tasks[0].suspicion:
+            return tasks
+        if not task_s or task_s >= tuning.tiny_task_s:
+            # A child that waits here gets its parent's slot. One that waited for a commit would find it taken.
+            queue.add(self._from_keeper(tasks, FOLLOWERS_PER_TASK))
             return tasks
         most = int(min(tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s))
         # With all of a narrow graph's ready tasks in one batch, the rest of the graph can follow them.
@@ -53,7 +57,12 @@ class Gatherer:
         if is_narrow and are_runs_brief and not queue.has_large_inputs and self._may_all_join(queue.tasks):
             tasks = tasks + queue.take(0, len(queue.tasks))
         tasks = tasks + queue.followers.take_after(tasks, most - len(tasks), tuning.batch_bytes, self._may_join)
-        return tasks + self._from_keeper(tasks, most - len(tasks), self._may_join)
+        followers = self._from_keeper(tasks, most - len(tasks))
+        if self._view.leases.may_differ and not all(map(self._may_join, followers)):
+            queue.add(followers)
+            return tasks
+        queue.add_followers(followers)
+        return tasks + followers
 
     def for_move(self, tasks: Sequence[Task]) -> list[Task]:
         """Returns the followers that go along. Those that have a parent on either side go back to the keeper."""
@@ -63,17 +72,14 @@ class Gatherer:
             self._uplink.give_back(waiting.drop_parted(task.number for task in (*tasks, *followers)))
         most = max(FOLLOWERS_PER_TASK * len(tasks), int(FOLLOWED_S / (self._run_times.mean_s() or UNKNOWN_TASK_S)))
         trusted = [task for task in (*tasks, *followers) if not task.suspicion]
-        return followers + self._from_keeper(trusted, min(most, tuning.max_batch_tasks) - len(followers), None)
+        released = self._from_keeper(trusted, min(most, tuning.max_batch_tasks) - len(followers))
+        self._queue.add_followers(released)
+        return followers + released
 
-    def _from_keeper(self, tasks: Sequence[Task], most: int, may_join: Callable[[Task], bool] | None) -> list[Task]:
+    def _from_keeper(self, tasks: Sequence[Task], most: int) -> list[Task]:
         if most <= 0 or (keeper := self._keepers.get(self._bag)) is None:
             return []
-        followers = keeper.release_followers(tasks, most, self._context.tuning.batch_bytes)
-        if may_join is not None and self._view.leases.may_differ and not all(map(may_join, followers)):
-            self._queue.add(followers)
-            return []
-        self._queue.add_followers(followers)
-        return followers
+        return keeper.release_followers(tasks, most, self._context.tuning.batch_bytes)
 
     def _may_all_join(self, tasks: list[Task]) -> bool:
         return all(map(self._may_join, tasks)) and sum(map(Task.ByteSize, tasks)) < self._context.tuning.batch_bytes

@@ -272,6 +272,7 @@ class SimulatedClient:
             append = Append(total=last)
             for number, plan in enumerate(bag.tasks[first - 1 : last], first):
                 append.tasks.append(Task(number=number, values=plan.values, inputs=map(file_of, plan.inputs)))
+                append.tasks[-1].after.extend(bag.parents.get(number, ()))
                 if number in bag.reused:
                     append.reused.add(task=number, state=TASK_STATE_SUCCEEDED, reused=True)
             if last == len(bag.tasks):

@@ -30,6 +30,8 @@ class BagRecord:
     successes: BitMap = field(default_factory=BitMap)  # some run of each did succeed
     failures: Counter[int] = field(default_factory=Counter)  # how often each task failed through its own fault
     deaths: Counter[int] = field(default_factory=Counter)  # how many agents each task killed
+    made_by: dict[bytes, int] = field(default_factory=dict)  # in a graph, the task of each value
+    seen: dict[bytes, list[bytes]] = field(default_factory=dict)  # the parents' values from which each was made
     acknowledged: int = 0  # the client was told that so many tasks are safe
     cancelled: BitMap = field(default_factory=BitMap)  # a user asked for that
     retries: int = 0
@@ -45,6 +47,7 @@ class SimulatedBag:
 
     spec: BagSpec
     tasks: Sequence[TaskPlan]
+    parents: dict[int, list[int]] = field(default_factory=dict)
     failing: dict[int, int] = field(default_factory=dict)  # so many of the task's first runs fail
     output_bytes: dict[int, int] = field(default_factory=dict)
     deadly: Sequence[int] = ()  # they kill their agents

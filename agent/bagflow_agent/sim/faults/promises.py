@@ -14,6 +14,7 @@ from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
+from bagflow_agent.sim.faults.graphs import check_graph
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, SimulatedDisk
 from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_agent.sim.faults.runner import CANNOT_RUN
@@ -151,6 +152,7 @@ class BagPromises:
                 errors[result.task] += result.error
         for task in range(1, state.total + 1):
             self._check_task(state, task, errors[task], faults)
+        check_graph(bag, state, machine.disk.ledger.entries(self._id), faults)
         if faults == 1 and not self._mesh.world.outsiders:
             self.check_last_writer(state.succeeded - BitMap(bag.reused))
 
@@ -194,6 +196,8 @@ class BagPromises:
                 self._expect(
                     has_failed or is_unlucky or is_unfit or is_crowded_out, "a task failed for no reason", task
                 )
+            case bag_pb2.TASK_STATE_SKIPPED:
+                self._expect(task in bag.parents, "a task without parents was skipped", task)
             case _:
                 self._expect(bag.spec.at_most_once and faults, "a task was lost", task)
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Protocol
 
 from bagflow_agent.core.effects import Ran, Renew, Start
 from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.sim.faults.graphs import check_parents_succeeded, values_seen
 from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_agent.sim.machine import World
 from bagflow_agent.sim.runner import SimulatedRun, SimulatedRunner
@@ -64,6 +66,7 @@ class FaultyRunner(SimulatedRunner):
         self._rng = rng
         self._pass_on = report
         self._fetching: dict[int, Start] = {}
+        self._made: defaultdict[int, dict[int, bytes]] = defaultdict(dict)  # the values of each run of a graph
 
     @property
     def runs(self) -> Mapping[int, SimulatedRun]:
@@ -120,6 +123,20 @@ class FaultyRunner(SimulatedRunner):
     def _cannot_run(self, bag: SimulatedBag, task: int) -> bool:
         return self._plan.name in bag.unfit_agents and (not bag.demanding or task in bag.demanding)
 
+    def _start_next(self, number: int, at: float) -> None:
+        run = self._runs[number]
+        if (bag := self._bags[run.start.spec.id]).parents:
+            if (seen := self._values_seen(run, run.waiting[-1])) is None:
+                del self._runs[number]
+                self._clock.call_at(at, self._report, Ran(number, run.results, run.waiting[::-1]))
+                return
+            if not self._machine.gets_spoiled_frames:
+                check_parents_succeeded(bag, run.waiting[-1], seen)
+        super()._start_next(number, at)
+
+    def _values_seen(self, run: SimulatedRun, number: int) -> list[bytes] | None:
+        return values_seen(next(task for task in run.start.tasks if task.number == number), self._made[run.start.run])
+
     def _begin(self, run: SimulatedRun) -> float:
         bag, task, rank = self._bags[run.start.spec.id], run.execution.task, run.start.rank
         is_culprit = True
@@ -158,6 +175,9 @@ class FaultyRunner(SimulatedRunner):
             self._break_barrier(run)
         if task in bag.output_bytes and not result.error:
             self._add_output(result, bag)
+        if bag.parents and result.state == TASK_STATE_SUCCEEDED:
+            result.value.inline = self._made[run.start.run][task] = value = self._rng.randbytes(8)
+            bag.record.made_by[value], bag.record.seen[value] = task, self._values_seen(run, task) or []
         return result
 
     def _fails(self, run: SimulatedRun, result: Result, is_culprit: bool) -> bool:

@@ -9,6 +9,7 @@ from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.shared.timing import patience_s
 from bagflow_agent.sim.faults.client import SimulatedClient, cancel, play, retry
 from bagflow_agent.sim.faults.drawing import FORMING_S, draw_agents, draw_bag, draw_matrix
+from bagflow_agent.sim.faults.graphs import draw_parents
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
 from bagflow_agent.sim.faults.promises import BagPromises, check_explanations, check_start
@@ -25,12 +26,14 @@ HEALING_S = 300.0
 # A dead coordinator's last order may be held up by a slow link, and running ranks wait for one that may be frozen.
 FORSAKEN_S = patience_s(age_s=60.0, ended_s=0.0) + 5.0
 AUDIT_EVERY_S = 5
+# This share of the bags without ranks are graphs.
+GRAPH_SHARE = 0.35
 
 
 class Trial(MeshObserver):
     """Everything follows from the seed. `run` raises if a promise or an invariant breaks, and `report` says more."""
 
-    def __init__(self, seed: int, faults: int | None = None) -> None:
+    def __init__(self, seed: int, faults: int | None = None, graph_share: float = GRAPH_SHARE) -> None:
         rng = self._rng = random.Random(seed)
         self.steps = 0
         self.refusals: set[str] = set()  # of spoiled frames
@@ -42,6 +45,9 @@ class Trial(MeshObserver):
             draw_bag(rng, f"bag{n}", self._agents, has_ranks and (n == 0 or rng.random() < 0.5), WORK_S / count)
             for n in range(count)
         ]
+        for bag in bags:
+            if not bag.spec.ranks.count and (shaping := random.Random(f"{seed} {bag.spec.id}")).random() < graph_share:
+                bag.parents = draw_parents(shaping, bag)
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED] * 3 + [OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_RANDOM])
         mesh = self.mesh = FaultyMesh(draw_matrix(rng), overlay, bags, rng.getrandbits(64), self)
         mesh.world.is_solitary = len(self._agents) == 1

@@ -6,6 +6,7 @@ from pyroaring import BitMap
 from bagflow_agent.core.gangs.leader import Leader
 from bagflow_agent.core.gangs.member import GangMember
 from bagflow_agent.core.keeping.copies import Copies
+from bagflow_agent.core.keeping.graph.graph import TaskGraph
 from bagflow_agent.core.keeping.tasks.claims import Claims
 from bagflow_agent.core.keeping.tasks.permits import Permits
 from bagflow_agent.core.keeping.tasks.window import Window
@@ -15,6 +16,7 @@ from bagflow_agent.sim.faults import trial as trial_module
 from bagflow_agent.sim.faults.plans import Violation
 from bagflow_agent.sim.faults.promises import BagPromises
 from bagflow_agent.sim.faults.trial import Trial
+from bagflow_proto.v1.bag_pb2 import Data
 from support.lan import Lan
 
 
@@ -110,3 +112,19 @@ def test_blaming_a_task_for_a_lost_agent(monkeypatch):
 
     monkeypatch.setattr(Leader, "_lose", fail)
     assert is_caught("failed for no reason", has_ranks, crash)
+
+
+def test_releasing_a_task_before_its_parents_have_succeeded(monkeypatch):
+    monkeypatch.setattr(Window, "_obstructed", property(lambda window: BitMap()))
+    monkeypatch.setattr(TaskGraph, "_values", lambda graph, number, unread: [Data() for _ in graph._parents[number]])
+    assert is_caught("before its parent", lambda bag: bag.parents)
+
+
+def test_recording_whatever_a_task_saw(monkeypatch):
+    def lose_reports_and_crash(trial, machine):
+        monkeypatch.setattr(machine.node._workload, "report", lambda: None)
+        monkeypatch.setattr(machine.node._workload, "announce_starts", lambda: None)
+        trial.mesh.clock.call_at(trial.mesh.clock.now + 2, crash, trial, machine)
+
+    monkeypatch.setattr(TaskGraph, "admit", lambda graph, results: (list(results.values()), {}))
+    assert is_caught("that is not recorded", lambda bag: len(bag.parents) > 10, lose_reports_and_crash)

@@ -35,7 +35,7 @@ class TaskGraph:
         self._voiding = voiding
         self._cache = GraphCache(context, replica.bag)
         self._dependencies = Dependencies()
-        self._parents: dict[int, list[int]] = {}  # of the unfinished tasks that have been read
+        self._parents: dict[int, tuple[int, ...]] = {}  # of the unfinished tasks that have been read
         self._known = BitMap()  # the same tasks
         self._ready = BitMap()  # the window has yet to hear that their parents have succeeded
         self._succeeded = replica.state.succeeded.copy()  # as far as the edges show it
@@ -51,7 +51,7 @@ class TaskGraph:
                 continue
             cache.add_body(task)
             if task.after and number not in self._parents:
-                self._parents[number] = parents = task.after[:]
+                self._parents[number] = parents = tuple(task.after[:])
                 self._known.add(number)
                 if unmet := [parent for parent in parents if parent not in succeeded]:
                     self._dependencies.add(number, unmet)
