@@ -2,6 +2,7 @@
 
 A file has its final name only once it is whole, verified and on disk. Its modification time
 says when it was last used, and its sticky bit that it may stay as a cache.
+The large values of calls are the exception: they have random names, and are neither hashed nor flushed.
 Methods that move bytes block, and may be called from any thread.
 """
 
@@ -21,6 +22,7 @@ from typing import NamedTuple
 
 from bagflow_agent.storage import uncached
 from bagflow_agent.storage.uncached import UNCACHED_FROM_BYTES
+from bagflow_common.calls.values import is_value, new_name
 from bagflow_proto.v1.bag_pb2 import Blob
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,7 @@ class BlobStore:
         self.produced: deque[bytes] = deque()
         # Each blob that came, with its size, or went, with None. The driver drains it.
         self.changes: deque[tuple[bytes, int | None]] = deque()
+        self.values: dict[bytes, int] = {}  # the size of each; other threads change it
         self._read_bytes: Counter[bytes] = Counter()  # of each large blob
         self._lock = threading.Lock()  # keeps a use from slipping between a deletion's check and its act
 
@@ -102,6 +105,14 @@ class BlobStore:
         self.produced.append(blob.digest)
         return blob
 
+    def adopt_value(self, file: Path, bag: str) -> Blob:
+        """Move a value's file into the store. This moves no bytes, unless the file is on another disk."""
+        blob = Blob(digest=new_name(bag), size_bytes=file.stat().st_size)
+        shutil.move(file, self.path(blob.digest))
+        self.values[blob.digest] = blob.size_bytes
+        self.changes.append((blob.digest, blob.size_bytes))
+        return blob
+
     def put(self, data: bytes) -> Blob:
         blob = Blob(digest=hashlib.sha256(data).digest(), size_bytes=len(data))
         if not self.use(blob.digest):
@@ -113,12 +124,17 @@ class BlobStore:
 
     def install(self, verified: Path, digest: bytes) -> None:
         verified.chmod(0o400)
-        self._sync(verified)
+        size_bytes = verified.stat().st_size
+        if not is_value(digest):
+            self._sync(verified)
         with self._lock:
             _mark_used(verified)
-            self.changes.append((digest, verified.stat().st_size))
+            self.changes.append((digest, size_bytes))
             verified.replace(self.path(digest))
-        self._sync(self.root)
+        if is_value(digest):
+            self.values[digest] = size_bytes
+        else:
+            self._sync(self.root)
 
     def read(self, blob: Blob, offset: int, size_bytes: int) -> bytes:
         """Part of a blob, also of one that is still arriving."""
@@ -138,7 +154,7 @@ class BlobStore:
             shutil.copyfile(self.path(blob.digest), target)
 
     def is_uncached(self, blob: Blob) -> bool:
-        return blob.size_bytes >= UNCACHED_FROM_BYTES and not self._is_disposable
+        return blob.size_bytes >= UNCACHED_FROM_BYTES and not (self._is_disposable or is_value(blob.digest))
 
     def _reads_uncached(self, blob: Blob, size_bytes: int) -> bool:
         if not self.is_uncached(blob):
@@ -155,11 +171,12 @@ class BlobStore:
                     if not unused_since_unix_s <= self.path(digest).stat().st_mtime <= time.time():
                         self.path(digest).replace(doomed)
                         self.changes.append((digest, None))
+                        self.values.pop(digest, None)
                         del self._read_bytes[digest]
                 doomed.unlink()
 
     def delete_if_damaged(self, digest: bytes) -> None:
-        if self.has(digest):
+        if self.has(digest) and not is_value(digest):
             with contextlib.suppress(FileNotFoundError), self.path(digest).open("rb") as file:
                 if hashlib.file_digest(file, "sha256").digest() != digest:
                     log.warning("%s is damaged, and was deleted", file.name)
@@ -170,6 +187,7 @@ class BlobStore:
         """Add the blobs that an earlier agent left to `changes`, oldest first. Returns their digests."""
         left = sorted(self.listing(), reverse=True)
         self.changes.extendleft((blob.digest, blob.size_bytes) for blob in left)
+        self.values.update({blob.digest: blob.size_bytes for blob in left if is_value(blob.digest)})
         return [blob.digest for blob in left]
 
     def partial_path(self, digest: bytes) -> Path:
@@ -227,10 +245,12 @@ class PartialBlob:
                     raise WrongContent(f"the start of blob {self.blob.digest.hex()[:12]} has been tidied away")
                 written = uncached.write(file.fileno(), self.offset, data) if self._store.is_uncached(self.blob) else 0
                 file.write(data[written:])
-            self._hash.update(data)
+            is_hashed = not is_value(self.blob.digest)
+            if is_hashed:
+                self._hash.update(data)
             self.offset += len(data)
             if self.offset >= self.blob.size_bytes:
-                if self._hash.digest() != self.blob.digest or self.offset != self.blob.size_bytes:
+                if (is_hashed and self._hash.digest() != self.blob.digest) or self.offset != self.blob.size_bytes:
                     raise WrongContent(f"the content of blob {self.blob.digest.hex()[:12]} does not match its hash")
                 self._store.install(self._path, self.blob.digest)
         except OSError:

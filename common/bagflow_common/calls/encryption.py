@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import ciphers
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -49,7 +50,20 @@ class Cipher:
         decrypt = self._at_once.decrypt
         return [each and decrypt(each[:_NONCE_BYTES], each[_NONCE_BYTES:], None) for each in messages]
 
-    def encrypt_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def decrypt_in_place(self, message: memoryview) -> bool:
+        """Leaves the plain bytes at the message's start. Returns whether they are authentic."""
+        decryptor = self._streaming(bytes(message[:_NONCE_BYTES])).decryptor()
+        encrypted, scratch = message[_NONCE_BYTES:-_TAG_BYTES], memoryview(bytearray(CHUNK_BYTES + _TAG_BYTES))
+        for start in range(0, len(encrypted), CHUNK_BYTES):
+            size_bytes = decryptor.update_into(encrypted[start : start + CHUNK_BYTES], scratch)
+            message[start : start + size_bytes] = scratch[:size_bytes]
+        try:
+            decryptor.finalize_with_tag(bytes(message[-_TAG_BYTES:]))
+        except InvalidTag:
+            return False
+        return True
+
+    def encrypt_chunks(self, chunks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
         nonce = next(self._nonces)
         encryptor = self._streaming(nonce).encryptor()
         yield nonce
@@ -88,8 +102,8 @@ class NoCipher(Cipher):
     def decrypt_small(self, messages: Iterable[bytes]) -> list[bytes]:
         return list(messages)
 
-    def encrypt_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        return iter(chunks)
+    def encrypt_chunks(self, chunks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+        return map(bytes, chunks)
 
     def encrypt_file(self, source: Path, target: Path) -> None:
         source.rename(target)

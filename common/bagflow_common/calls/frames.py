@@ -25,14 +25,16 @@ SUCCEEDED = 1
 FAILED = 2
 CANNOT_LOAD = 3  # another agent may be able to
 BATCH_ENDED = 4
+KEPT = 5  # like SUCCEEDED, with the name of a file that `values` describes
+LACKS_VALUE = 6  # with the path of a parent's value, which is damaged or gone
 
 # The bytes themselves, or the name of a file that holds them.
 BytesOrFile = bytes | str
 
 # The first message: the client's surroundings, and where a mirror shows the client's `/`.
 # That is None without a mirror, and "" where each path is as on the client.
-# Last comes whether the Executor has a name, so that the worker must note what calls use.
-FirstMessage = tuple[bytes, str | None, bool]
+# Then comes whether the Executor has a name, so that the worker must note what calls use, and last its key.
+FirstMessage = tuple[bytes, str | None, bool, bytes]
 
 HEADER_BYTES = 4
 

@@ -13,6 +13,8 @@ from bagflow_common.calls.loading.reimport import sparing_files
 
 # A module's path on the client, and its text. A namespace package has no path.
 ModuleSource = tuple[str, bytes]
+# With a class's tracking id after it, this names a source whose text is the payload of a call on that class.
+CLASS_PREFIX = "class "
 
 
 class _ShippedLoader(SourceFileLoader):
@@ -49,7 +51,7 @@ class ShippedFinder:
 
     def find_spec(self, name: str, search: list[str] | None = None, target: object = None) -> ModuleSpec | None:
         may_be_the_users = name in self._top_names or name.rpartition(".")[0] in self._shipped
-        if not may_be_the_users or (found := self._ask(name)) is None:
+        if not may_be_the_users or (found := ask_client(self._channel, name)) is None:
             return None
         self._shipped.add(name)
         path, source = found
@@ -64,19 +66,20 @@ class ShippedFinder:
         _show_in_tracebacks(path, loader.get_source(name) or "")
         return spec
 
-    def _ask(self, name: str) -> ModuleSource | None:
-        ours, theirs = socket.socketpair()
-        with ours:
-            ours.settimeout(None)  # whatever default a call has set
-            with theirs:
-                socket.send_fds(self._channel, [name.encode()], [theirs.fileno()])
-            with ours.makefile("rb") as stream:
-                reply = stream.read()
-        try:
-            found: ModuleSource | None = marshal.loads(reply)
-        except EOFError:
-            raise ImportError(f"cannot get module {name!r} from the client", name=name) from None
-        return found
+
+def ask_client(channel: socket.socket, name: str) -> ModuleSource | None:
+    ours, theirs = socket.socketpair()
+    with ours:
+        ours.settimeout(None)  # whatever default a call has set
+        with theirs:
+            socket.send_fds(channel, [name.encode()], [theirs.fileno()])
+        with ours.makefile("rb") as stream:
+            reply = stream.read()
+    try:
+        found: ModuleSource | None = marshal.loads(reply)
+    except EOFError:
+        raise ImportError(f"cannot get module {name!r} from the client", name=name) from None
+    return found
 
 
 def _show_in_tracebacks(path: str, text: str) -> None:

@@ -32,16 +32,26 @@ class Blob(_message.Message):
     def __init__(self, digest: _Optional[bytes] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Data(_message.Message):
-    __slots__ = ("inline", "blob", "remote", "pending")
+    __slots__ = ("inline", "blob", "remote", "pending", "files")
+    class Files(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        FILES_UNWATCHED: _ClassVar[Data.Files]
+        FILES_UNCHANGED: _ClassVar[Data.Files]
+        FILES_CHANGED: _ClassVar[Data.Files]
+    FILES_UNWATCHED: Data.Files
+    FILES_UNCHANGED: Data.Files
+    FILES_CHANGED: Data.Files
     INLINE_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
     REMOTE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
     inline: bytes
     blob: Blob
     remote: RemoteBlob
     pending: bool
-    def __init__(self, inline: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., remote: _Optional[_Union[RemoteBlob, _Mapping]] = ..., pending: bool = ...) -> None: ...
+    files: Data.Files
+    def __init__(self, inline: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., remote: _Optional[_Union[RemoteBlob, _Mapping]] = ..., pending: bool = ..., files: _Optional[_Union[Data.Files, str]] = ...) -> None: ...
 
 class RemoteBlob(_message.Message):
     __slots__ = ("blob", "holders")
@@ -142,14 +152,16 @@ class Directory(_message.Message):
     def __init__(self, kind: _Optional[_Union[Directory.Kind, str]] = ..., path: _Optional[bytes] = ..., fingerprint: _Optional[bytes] = ..., user_home: _Optional[bytes] = ...) -> None: ...
 
 class Calls(_message.Message):
-    __slots__ = ("python", "setup", "directory")
+    __slots__ = ("python", "setup", "directory", "first_bag")
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    FIRST_BAG_FIELD_NUMBER: _ClassVar[int]
     python: str
     setup: Data
     directory: Directory
-    def __init__(self, python: _Optional[str] = ..., setup: _Optional[_Union[Data, _Mapping]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ...) -> None: ...
+    first_bag: str
+    def __init__(self, python: _Optional[str] = ..., setup: _Optional[_Union[Data, _Mapping]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., first_bag: _Optional[str] = ...) -> None: ...
 
 class Needs(_message.Message):
     __slots__ = ("cores", "memory_bytes", "gpus", "labels", "gpu_millionths", "resources")

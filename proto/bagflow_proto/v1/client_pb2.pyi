@@ -4,6 +4,7 @@ from bagflow_proto.v1 import home_pb2 as _home_pb2
 from bagflow_proto.v1 import probe_pb2 as _probe_pb2
 from bagflow_proto.v1 import software_pb2 as _software_pb2
 from bagflow_proto.v1 import steps_pb2 as _steps_pb2
+from bagflow_proto.v1 import values_pb2 as _values_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -26,7 +27,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "probe", "gate_calls", "first_try")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "values", "probe", "gate_calls", "first_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +50,7 @@ class Request(_message.Message):
     FIND_SHARERS_FIELD_NUMBER: _ClassVar[int]
     FIND_LACKED_FIELD_NUMBER: _ClassVar[int]
     PARENT_NEWS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     GATE_CALLS_FIELD_NUMBER: _ClassVar[int]
     FIRST_TRY_FIELD_NUMBER: _ClassVar[int]
@@ -74,13 +76,14 @@ class Request(_message.Message):
     find_sharers: _bag_pb2.Directory
     find_lacked: _software_pb2.PackageKeys
     parent_news: _steps_pb2.ParentNews
+    values: _values_pb2.ValueOrder
     probe: _probe_pb2.Probes
     gate_calls: int
     first_try: bool
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueOrder, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "readings", "started_calls")
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "values", "readings", "started_calls")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +98,7 @@ class Reply(_message.Message):
     CLIENT_QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     SHARERS_FIELD_NUMBER: _ClassVar[int]
     LACKED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
     STARTED_CALLS_FIELD_NUMBER: _ClassVar[int]
     id: int
@@ -111,9 +115,10 @@ class Reply(_message.Message):
     client_questions: ClientQuestions
     sharers: Sharers
     lacked: _software_pb2.PackageKeys
+    values: _values_pb2.ValueReport
     readings: _probe_pb2.Readings
     started_calls: StartedCalls
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueReport, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()

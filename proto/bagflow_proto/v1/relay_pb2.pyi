@@ -3,6 +3,7 @@ from bagflow_proto.v1 import client_pb2 as _client_pb2
 from bagflow_proto.v1 import home_pb2 as _home_pb2
 from bagflow_proto.v1 import probe_pb2 as _probe_pb2
 from bagflow_proto.v1 import software_pb2 as _software_pb2
+from bagflow_proto.v1 import values_pb2 as _values_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -44,7 +45,7 @@ class Relayed(_message.Message):
     def __init__(self, id: _Optional[int] = ..., question: _Optional[_Union[Question, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers", "fetched_from_home", "count_tasks", "find_lacked", "probe", "gate_calls")
+    __slots__ = ("onward", "back", "survey", "request", "touch", "find_bag", "list_bags", "describe", "find_blob", "get_blob", "find_task", "find_home", "ask_home", "find_snapshot", "find_sharers", "fetched_from_home", "count_tasks", "find_lacked", "values", "probe", "gate_calls")
     ONWARD_FIELD_NUMBER: _ClassVar[int]
     BACK_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +64,7 @@ class Question(_message.Message):
     FETCHED_FROM_HOME_FIELD_NUMBER: _ClassVar[int]
     COUNT_TASKS_FIELD_NUMBER: _ClassVar[int]
     FIND_LACKED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     GATE_CALLS_FIELD_NUMBER: _ClassVar[int]
     onward: _containers.RepeatedScalarFieldContainer[int]
@@ -83,9 +85,10 @@ class Question(_message.Message):
     fetched_from_home: _bag_pb2.Blob
     count_tasks: str
     find_lacked: _software_pb2.PackageKeys
+    values: _values_pb2.ValueOrder
     probe: _probe_pb2.Probes
     gate_calls: _client_pb2.Request
-    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., fetched_from_home: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., count_tasks: _Optional[str] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[_Union[_client_pb2.Request, _Mapping]] = ...) -> None: ...
+    def __init__(self, onward: _Optional[_Iterable[int]] = ..., back: _Optional[_Iterable[int]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., request: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., touch: _Optional[_Union[Touch, _Mapping]] = ..., find_bag: _Optional[str] = ..., list_bags: _Optional[_Union[_client_pb2.ListBags, _Mapping]] = ..., describe: _Optional[_Union[_client_pb2.Nothing, _Mapping]] = ..., find_blob: _Optional[_Union[FindBlob, _Mapping]] = ..., get_blob: _Optional[_Union[_client_pb2.GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[_client_pb2.Request, _Mapping]] = ..., find_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., ask_home: _Optional[_Union[_home_pb2.HomeQuestion, _Mapping]] = ..., find_snapshot: _Optional[str] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., fetched_from_home: _Optional[_Union[_bag_pb2.Blob, _Mapping]] = ..., count_tasks: _Optional[str] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueOrder, _Mapping]] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[_Union[_client_pb2.Request, _Mapping]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("nonce", "budget_s", "max_rtt_s")
@@ -108,7 +111,7 @@ class Answer(_message.Message):
     def __init__(self, findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., partial: bool = ..., failure: _Optional[_Union[_client_pb2.Failure, _Mapping]] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("path", "rtt_s", "decisive", "reply", "touch_again", "bag_role", "holdings", "peer", "blob_role", "data", "sighting", "home_answer", "snapshot", "sharing", "total", "lacked", "readings", "started_calls")
+    __slots__ = ("path", "rtt_s", "decisive", "reply", "touch_again", "bag_role", "holdings", "peer", "blob_role", "data", "sighting", "home_answer", "snapshot", "sharing", "total", "lacked", "values", "readings", "started_calls")
     PATH_FIELD_NUMBER: _ClassVar[int]
     RTT_S_FIELD_NUMBER: _ClassVar[int]
     DECISIVE_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +128,7 @@ class Finding(_message.Message):
     SHARING_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     LACKED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
     STARTED_CALLS_FIELD_NUMBER: _ClassVar[int]
     path: _containers.RepeatedScalarFieldContainer[int]
@@ -143,9 +147,10 @@ class Finding(_message.Message):
     sharing: Sharing
     total: int
     lacked: _software_pb2.PackageKeys
+    values: _values_pb2.ValueReport
     readings: _probe_pb2.Readings
     started_calls: bytes
-    def __init__(self, path: _Optional[_Iterable[int]] = ..., rtt_s: _Optional[float] = ..., decisive: bool = ..., reply: _Optional[_Union[_client_pb2.Reply, _Mapping]] = ..., touch_again: bool = ..., bag_role: _Optional[_Union[BagRole, str]] = ..., holdings: _Optional[_Union[Holdings, _Mapping]] = ..., peer: _Optional[_Union[_client_pb2.Peer, _Mapping]] = ..., blob_role: _Optional[_Union[BlobRole, str]] = ..., data: _Optional[bytes] = ..., sighting: _Optional[_Union[_client_pb2.TaskSighting, _Mapping]] = ..., home_answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ..., snapshot: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., sharing: _Optional[_Union[Sharing, _Mapping]] = ..., total: _Optional[int] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, path: _Optional[_Iterable[int]] = ..., rtt_s: _Optional[float] = ..., decisive: bool = ..., reply: _Optional[_Union[_client_pb2.Reply, _Mapping]] = ..., touch_again: bool = ..., bag_role: _Optional[_Union[BagRole, str]] = ..., holdings: _Optional[_Union[Holdings, _Mapping]] = ..., peer: _Optional[_Union[_client_pb2.Peer, _Mapping]] = ..., blob_role: _Optional[_Union[BlobRole, str]] = ..., data: _Optional[bytes] = ..., sighting: _Optional[_Union[_client_pb2.TaskSighting, _Mapping]] = ..., home_answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ..., snapshot: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., sharing: _Optional[_Union[Sharing, _Mapping]] = ..., total: _Optional[int] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueReport, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[bytes] = ...) -> None: ...
 
 class Touch(_message.Message):
     __slots__ = ("bag", "lease_s")

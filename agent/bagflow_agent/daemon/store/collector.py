@@ -2,7 +2,7 @@
 
 A blob stays while the ledger, the node or a transfer needs it. After that it goes, unless it is cached:
 the files that commands read are cached for any bag, and what `drop_with` names until its bag is forgotten.
-Both go sooner when the cache is over its limit or the disk is full.
+Both go sooner when the cache is over its limit or the disk is full. The large values of calls are left to `values`.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.background import cancel_all
+from bagflow_common.calls.values import is_value
 from bagflow_proto.limits import GIB, MIB
 from bagflow_proto.v1.bag_pb2 import Blob, Result
 
@@ -113,7 +114,8 @@ class BlobCollector:
                     self._arrived_bytes += file.blob.size_bytes
 
     def drop_with(self, bag: str, blob: Blob) -> None:
-        self._cached_files.setdefault(bag, set()).add(blob.digest)
+        if not is_value(blob.digest):
+            self._cached_files.setdefault(bag, set()).add(blob.digest)
 
     def asked_for(self, digest: bytes) -> None:
         """Somebody knows of the blob, so if it was made here, it has been reported."""
@@ -220,7 +222,7 @@ class BlobCollector:
             return
         for digest in unneeded:
             del self._candidates[digest]
-        unneeded = unneeded.difference(*self._cached_files.values())
+        unneeded = {digest for digest in unneeded if not is_value(digest)}.difference(*self._cached_files.values())
         try:
             await asyncio.to_thread(self._blobs.drop_partials, since_unix_s, unneeded)
             spared = await self._delete(await asyncio.to_thread(self._blobs.uncacheable, unneeded), since_unix_s)
@@ -234,7 +236,7 @@ class BlobCollector:
         self._arrived_bytes, self._may_exceed_limit = 0, False
         if wanted_bytes:
             await asyncio.to_thread(self._blobs.drop_partials, time.time() - _STALLED_S)
-        listing = await asyncio.to_thread(lambda: sorted(self._blobs.listing()))
+        listing = await asyncio.to_thread(lambda: sorted(b for b in self._blobs.listing() if not is_value(b.digest)))
         if not wanted_bytes and sum(blob.size_bytes for blob in listing) <= self.limit_bytes:
             return
         unreferenced = set(await self._unreferenced([blob.digest for blob in listing]))

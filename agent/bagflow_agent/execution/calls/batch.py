@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Container, Iterable
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.execution.calls.parents import BatchParents, with_sources, would_miss_files
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
 from bagflow_agent.execution.calls.watching import forward_output, read_printed
 from bagflow_agent.execution.launching.messages import PartialOutput
@@ -22,11 +24,20 @@ from bagflow_common.calls.client_link import ClientLink, generation_of
 from bagflow_common.calls.encryption import OVERHEAD_BYTES, Cipher
 from bagflow_common.files.directories import Unfit
 from bagflow_proto.limits import MAX_INLINE_BYTES
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result, Task
+from bagflow_proto.v1.bag_pb2 import (
+    TASK_STATE_CANCELLED,
+    TASK_STATE_FAILED,
+    TASK_STATE_LOST,
+    TASK_STATE_SUCCEEDED,
+    Data,
+    Result,
+    Task,
+)
 
 # A time-out counts from when the function is entered. Importing what it needs gets this much more.
 LOADING_ALLOWANCE_S = 120.0
 _MAX_INLINE_VALUE_BYTES = MAX_INLINE_BYTES - OVERHEAD_BYTES
+_SUCCESSES = (frames.SUCCEEDED, frames.KEPT)
 
 
 class CallBatch:
@@ -37,6 +48,9 @@ class CallBatch:
         self.tasks = deque(start.tasks)  # neither answered nor given back
         self.is_stopped = False
         self._blobs = services.blobs
+        self._agent_id = services.agent_id
+        self.parents = BatchParents(start.tasks, services.blobs)
+        self._files = Data.FILES_UNCHANGED  # in a mirror: by the calls so far, on which later ones may build
         self._leases = services.leases
         self._report = services.blame.report
         self._results: list[Result] = []
@@ -75,6 +89,9 @@ class CallBatch:
         self._cancel_all_but(set(await client.may_start(numbers)))
         self._begin_budget()
 
+    def give_up_on_missing_values(self) -> None:
+        self._send_back({task.number: lacked for task in self.tasks if (lacked := self.parents.lacked_by(task))})
+
     def peek(self, task: int, stderr: bool, offset: int) -> PartialOutput:
         if self._only_running() != task:
             return PartialOutput()
@@ -111,13 +128,19 @@ class CallBatch:
         """Returns whether the worker is fit for another batch."""
         timeout_s = self.start.spec.timeout_s
         self._cipher = cipher
+        if self.parents:
+            self._send_back({task.number: [] for task in self.tasks if would_miss_files(task, bool(worker.mirror))})
         # The files of an attempt that is repeated never reach the client, so no later call may build on them.
         most = 1 if worker.mirror and self.start.spec.attempts > 1 else min(len(self.tasks), worker.calls_left)
-        payloads = self._payloads(int(most))
+        payloads = self._payloads(int(most)) if self.tasks else []
+        delivered = self.parents.deliver(list(self.tasks)[: len(payloads)], cipher) if self.parents else []
+        if self.parents and not (payloads := payloads[: len(delivered)]):
+            return True
         if worker.mirror:
             worker.mirror.link.on_trouble = self._interrupt
-            worker.mirror.begin(_with_words(self.tasks, payloads, blobs))
-        self._give_back(len(self.tasks) - worker.begin(payloads, blobs, bool(timeout_s), self.start.last_resort))
+            worker.mirror.begin(_with_words(self.tasks, with_sources(payloads, delivered), blobs))
+        begun = worker.begin(payloads, blobs, delivered, self.start.spec.id, bool(timeout_s), self.start.last_resort)
+        self._give_back(len(self.tasks) - begun)
         self._worker, began_at, self._began_unix_s = worker, time.monotonic(), time.time()
         alarm: asyncio.TimerHandle | None = None
         error = ""
@@ -158,6 +181,12 @@ class CallBatch:
         unwanted = (task.number for task in self.tasks if task.number not in wanted)
         self._results += (Result(task=number, state=TASK_STATE_CANCELLED) for number in unwanted)
         self.tasks = deque(task for task in self.tasks if task.number in wanted)
+
+    def _send_back(self, lacked: dict[int, list[bytes]]) -> None:
+        """These calls cannot have all that their parents made. Their client will send them again."""
+        if lacked:
+            self._results += (_sent_back(number, digests) for number, digests in lacked.items())
+            self.tasks = deque(task for task in self.tasks if task.number not in lacked)
 
     def _interrupt(self) -> None:
         self._is_interrupted = True
@@ -217,29 +246,39 @@ class CallBatch:
                 self._entered_at = reply[1]
             elif kind == frames.CANNOT_LOAD and not self.start.last_resort:
                 self._unfit, self._is_spoiled = Unfit(reply[3]), worker.mirror is not None
+            elif kind == frames.LACKS_VALUE:
+                if worker.mirror and await self._end_in_mirror(worker.mirror) is None:
+                    return True
+                digest = bytes.fromhex(Path(reply[4]).name)
+                self._blobs.delete([digest], math.inf)
+                self._results.append(_sent_back(self.tasks.popleft().number, [digest]))
             else:
                 self._entered_at = None
                 worker.calls_left -= 1
                 _, started_unix_s, seconds, error, value, stdout, stderr = reply
                 result = Result()  # assigning its fields is quicker than passing them
+                has_succeeded = kind in _SUCCESSES
                 if worker.mirror:
-                    shown = (value, stdout) if kind == frames.SUCCEEDED else ()
+                    shown = (value, stdout) if kind == frames.SUCCEEDED else (stdout,) * has_succeeded
                     paths_or_bytes = (str(worker.folder / each) if isinstance(each, str) else each for each in shown)
                     if (ending := await self._end_in_mirror(worker.mirror, *paths_or_bytes)) is None:
                         return True
                     result.changes.extend(changes := ending.changes)
-                    value = worker.mirrored_reads.attach(value, ending.footprint, kind == frames.SUCCEEDED)
-                    self._is_spoiled |= bool(changes) and kind != frames.SUCCEEDED and self.start.spec.attempts > 1
+                    value = worker.mirrored_reads.attach(value, ending.footprint, has_succeeded)
+                    self._is_spoiled |= bool(changes) and not has_succeeded and self.start.spec.attempts > 1
+                    self._files = Data.FILES_CHANGED if changes else self._files
                 result.task = self.tasks.popleft().number
                 result.started_unix_s, result.seconds = started_unix_s, seconds
-                if kind == frames.SUCCEEDED:
+                if has_succeeded:
                     result.state = TASK_STATE_SUCCEEDED
                 else:
                     result.state, result.error = TASK_STATE_FAILED, error
                 if type(value) is bytes and 0 < len(value) <= _MAX_INLINE_VALUE_BYTES and not stdout and not stderr:
                     result.value.inline = self._cipher.encrypt(value)
                 else:
-                    await self._attach(result, worker, value, stdout, stderr)
+                    await self._attach(result, worker, kind == frames.KEPT, value, stdout, stderr)
+                if worker.mirror:
+                    result.value.files = self._files
                 self._results.append(result)
         return False
 
@@ -256,10 +295,16 @@ class CallBatch:
         self.refuse(Unfit(ending.trouble, only_some=True))
         return None
 
-    async def _attach(self, result: Result, worker: WorkerProcess, value: frames.BytesOrFile, *printed: Any) -> None:
+    async def _attach(
+        self, result: Result, worker: WorkerProcess, is_kept: bool, value: frames.BytesOrFile, *printed: Any
+    ) -> None:
         try:
             if isinstance(value, bytes):
                 value = value and self._cipher.encrypt(value)
+            elif is_kept:
+                result.value.remote.blob.CopyFrom(self._blobs.adopt_value(worker.folder / value, self.start.spec.id))
+                result.value.remote.holders.append(self._agent_id)
+                value = b""
             else:
                 value = await asyncio.to_thread(self._encrypt_file, worker.folder / value)
             for field, content in zip(("value", "stdout", "stderr"), (value, *printed), strict=True):
@@ -307,6 +352,13 @@ class CallBatch:
             news = Ran(self.start.run, self._results, self._unstarted, ended=False)
             self._results, self._unstarted = [], []
             self._report(news)
+
+
+def _sent_back(number: int, lost_values: list[bytes]) -> Result:
+    error = "a parent's value is lost" if lost_values else "a parent's files have yet to reach the client"
+    return Result(
+        task=number, state=TASK_STATE_LOST, lost_values=lost_values, error=f"{error}, so the call is sent again"
+    )
 
 
 def _with_words(tasks: Iterable[Task], payloads: list[bytes], blobs: dict[str, frames.BytesOrFile]) -> list[Task]:

@@ -4,18 +4,17 @@ import contextlib
 import io
 import pickle
 import traceback
-import weakref
 from types import FunctionType
 from typing import Any
 
 import cloudpickle
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS, _DYNAMIC_CLASS_TRACKER_BY_ID
 
-from bagflow_common.calls.loading import functions
+from bagflow_common.calls import lending, values
+from bagflow_common.calls.loading import classes, functions, unpacking
+from bagflow_common.calls.shipped import CLASS_PREFIX, ask_client
 
 _MAX_ERROR_CHARACTERS = 500
-
-_classes_made_here: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -25,10 +24,8 @@ class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
     """
 
     def reducer_override(self, obj: object) -> object:
-        if isinstance(obj, type) and obj not in _classes_made_here:
-            if tracking_id := _DYNAMIC_CLASS_TRACKER_BY_CLASS.get(obj):
-                return clients_class, (tracking_id,)
-            _classes_made_here.add(obj)
+        if isinstance(obj, type) and classes.is_clients(obj) and obj in _DYNAMIC_CLASS_TRACKER_BY_CLASS:
+            return clients_class, (_DYNAMIC_CLASS_TRACKER_BY_CLASS[obj],)
         reduced = super().reducer_override(obj)
         if functions.mirror_root and isinstance(obj, FunctionType) and reduced is not NotImplemented:
             names = reduced[1][1]  # the globals that every function of its module has
@@ -38,6 +35,10 @@ class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def clients_class(tracking_id: str) -> object:
+    """A worker that is given a parent's value may never have run a call that names the class."""
+    is_known = tracking_id in _DYNAMIC_CLASS_TRACKER_BY_ID
+    if not is_known and lending.channel and (found := ask_client(lending.channel, CLASS_PREFIX + tracking_id)):
+        return unpacking.load_call(found[1])[1][0]
     return _DYNAMIC_CLASS_TRACKER_BY_ID[tracking_id]
 
 
@@ -45,6 +46,22 @@ def dump_value(value: object) -> bytes:
     stream = io.BytesIO()
     _OutcomePickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
     return stream.getvalue()
+
+
+def dump_parts(value: object) -> list[Any]:
+    """The pickle, and the large buffers that it leaves out."""
+    stream = io.BytesIO()
+    buffers: list[memoryview] = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if view.nbytes <= values.MAX_SENT_BYTES:
+            return True
+        buffers.append(view)
+        return False
+
+    _OutcomePickler(stream, pickle.HIGHEST_PROTOCOL, buffer_callback=stays_inside).dump(value)
+    return [stream.getvalue(), *buffers]
 
 
 def dump_exception(error: BaseException) -> tuple[str, bytes]:

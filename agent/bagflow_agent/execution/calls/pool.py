@@ -154,12 +154,14 @@ class WorkerPool:
             batch.lacks_named_directory = not await self._services.mirrors.of(start.spec).sharing.has_all_named(naming)
         worker = self._take_idle(batch, bag)
         is_fit = True
-        blobs = [file.blob for file in inputs_of(batch.tasks)]
+        blobs = [file.blob for file in inputs_of(batch.tasks)] + batch.parents.blobs
         try:
             with bag.blobs.held(blobs):
                 if worker is None or bag.blobs.unopened(blobs):
                     await self._unless_stopped(batch, self._fetch(batch, bag, blobs))
-                if worker is None and not batch.is_stopped:
+                if batch.parents and batch.parents.missing():
+                    await self._unless_stopped(batch, self._fetch_values(batch))
+                if worker is None and batch.tasks and not batch.is_stopped:
                     software = self._services.software.of(start.spec, start.tasks)
                     await self._unless_stopped(batch, self._prepare(batch, software))
                     if not batch.is_stopped:
@@ -187,6 +189,12 @@ class WorkerPool:
             await fetch_patiently(self._services.fetch, batch.start.spec.id, missing)
         for blob in unopened:
             await bag.blobs.open(blob, bag.client.cipher)
+
+    async def _fetch_values(self, batch: CallBatch) -> None:
+        try:
+            await self._services.fetch(batch.start.spec.id, batch.parents.missing())
+        except LookupError:
+            batch.give_up_on_missing_values()
 
     async def _prepare(self, batch: CallBatch, software: BagSoftware) -> None:
         await software.prepare()
@@ -249,7 +257,7 @@ class WorkerPool:
                 environment,
                 bag_umask(start.spec),
                 directory,
-                (config.surroundings, root, bool(start.spec.name)),
+                (config.surroundings, root, bool(start.spec.name), config.key),
                 find_module,
             )
         except Exception:

@@ -94,10 +94,10 @@ class WorkerProcess(asyncio.Protocol):
         if not self.ended.done():
             asyncio.get_running_loop().call_later(_EXIT_PATIENCE_S, self.kill)
 
-    def begin(self, payloads: list[bytes], blobs: dict[str, frames.BytesOrFile], timed: bool, last_resort: bool) -> int:
+    def begin(self, payloads: list[bytes], *details: object) -> int:
         """Returns how many of the calls it may start: a pipe holds only so many tickets."""
         tickets = os.write(self._tickets_in, bytes(len(payloads) - 1)) if len(payloads) > 1 else 0
-        self._send(payloads[: 1 + tickets], blobs, timed, last_resort)
+        self._send(payloads[: 1 + tickets], *details)
         return 1 + tickets
 
     def withdraw_tickets(self) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import marshal
 import os
 import pickle
@@ -11,18 +12,20 @@ import socket
 import sys
 import time
 import warnings
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bagflow_agent.execution.mirror.end_of_task import end_task
-from bagflow_common.calls import frames, lending, settings, surroundings
+from bagflow_common.calls import frames, lending, settings, surroundings, values
 from bagflow_common.calls.frames import BytesOrFile
-from bagflow_common.calls.loading import initializer, unpacking
+from bagflow_common.calls.loading import initializer, parents, unpacking
 from bagflow_common.calls.loading.imports import after_import
 from bagflow_common.calls.loading.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
 
 if TYPE_CHECKING:
     from bagflow_agent.execution.footprints.calls.observer import CallObserver
+    from bagflow_common.calls.encryption import Cipher
 
 _SOCKET_DESCRIPTOR = 3  # where the launcher puts it
 _IMPORT_FILTERS = warnings.filters
@@ -36,9 +39,11 @@ class Worker:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._agent = os.environ["BAGFLOW_AGENT"]
+        self._bag = os.environ["BAGFLOW_BAG"]
         self._pid = os.getpid()
         self._files_written = 0
         self._is_prepared = False
+        self._returned: bytes | None = None  # by the last call, if a child in the same batch can take it
         self._observer: CallObserver | None = None
         self._initializer_failure: initializer.InitializerFailed | None = None
         libc = ctypes.CDLL(None, use_errno=True)
@@ -68,9 +73,10 @@ class Worker:
             if is_set_up:
                 self._run_batch(*message)
             else:
-                (described, root, is_named), modules = message, socket.socket(fileno=self._modules)
+                (described, root, is_named, key), modules = message, socket.socket(fileno=self._modules)
                 self._settings, self._initializer = surroundings.adopt(described, root or "", modules)
                 lending.channel = modules
+                self._cipher = functools.cache(functools.partial(_cipher_of, key))
                 self._is_mirrored = root is not None
                 self._call_filters = settings.warnings_filters(self._settings)
                 if is_named:
@@ -80,13 +86,34 @@ class Worker:
                     self._observer = observer.CallObserver(self._folder, root, definitions, bool(self._initializer))
                 is_set_up = True
 
-    def _run_batch(self, payloads: list[bytes], blobs: dict[str, BytesOrFile], timed: bool, last_resort: bool) -> None:
+    def _run_batch(
+        self,
+        payloads: list[bytes],
+        blobs: dict[str, BytesOrFile],
+        delivered: list[list[parents.Source]],
+        bag: str,
+        timed: bool,
+        last_resort: bool,
+    ) -> None:
         unpacking.blobs = blobs
+        if bag != self._bag:
+            self._bag = os.environ["BAGFLOW_BAG"] = bag
+        returned: list[bytes | None] = []
+        sources: Sequence[parents.Source] = ()
         for position, payload in enumerate(payloads):
+            if delivered:
+                sources = [
+                    (parents.PICKLE, returned[content]) if kind == parents.EARLIER else (kind, content)
+                    for kind, content in delivered[position]
+                ]
+                if (parents.PICKLE, None) in sources:
+                    break
             if position and not self._take_ticket():
                 break
-            if self._run_call(payload, timed) == frames.CANNOT_LOAD and not last_resort:
+            if self._run_call(payload, sources, timed) == frames.CANNOT_LOAD and not last_resort:
                 break
+            if delivered:
+                returned.append(self._returned)
         self._reply(frames.BATCH_ENDED)
         self._ring()
 
@@ -96,16 +123,19 @@ class Worker:
         except BlockingIOError:
             return False
 
-    def _run_call(self, payload: bytes, timed: bool) -> int:
+    def _run_call(self, payload: bytes, sources: Sequence[parents.Source], timed: bool) -> int:
         started_unix_s, started, modules = time.time(), time.monotonic(), len(sys.modules)
-        function = None
+        function = self._returned = None
         try:
             if not self._is_prepared:
                 self._prepare()
                 modules = 0
             # The script's filters are not for its imports, which it may have made before it set them.
             warnings.filters = _IMPORT_FILTERS
-            function, args, kwargs = unpacking.load_call(payload)
+            if parents.has_parents(payload):
+                function, args, kwargs = parents.ParentValues(sources, self._cipher).load_call(payload)
+            else:
+                function, args, kwargs = unpacking.load_call(payload)
             warnings.filters = self._call_filters
             if len(sys.modules) != modules:  # imports say nothing about how long calls take
                 started_unix_s, started = time.time(), time.monotonic()
@@ -113,10 +143,7 @@ class Worker:
                 self._reply(frames.STARTED, time.monotonic())
             if self._observer:
                 self._observer.begin()
-            pickled = _dump_value(function(*args, **kwargs))
-            if self._observer:
-                pickled += self._observer.end(has_succeeded=True)
-            kind, error, value = frames.SUCCEEDED, "", self._content(pickled)
+            error, (kind, value) = "", self._pack(function(*args, **kwargs))
         except BaseException as raised:
             from bagflow_agent.execution.calls.outcomes import dump_exception
 
@@ -128,6 +155,8 @@ class Worker:
                 raised.args = (raised.msg,)
             if function is None and isinstance(raised, ImportError | WrongMachine):
                 kind = frames.CANNOT_LOAD
+            if function is None and isinstance(raised, values.DamagedValue):
+                kind = frames.LACKS_VALUE
             assert raised.__traceback__ is not None
             failure = raised.with_traceback(raised.__traceback__.tb_next)
             if function is None and self._is_prepared and kind == frames.FAILED:
@@ -135,7 +164,7 @@ class Worker:
                 failure = unpacking.CannotUnpickle(message, type(raised))
                 failure.__cause__ = raised
             error, pickled = dump_exception(failure)
-            value = self._content(pickled)
+            value = str(raised) if kind == frames.LACKS_VALUE else self._content(pickled)
         seconds = time.monotonic() - started
         printed: tuple[BytesOrFile, BytesOrFile] = b"", b""
         try:
@@ -147,12 +176,20 @@ class Worker:
             printed = self._take_printed(self._stdout), self._take_printed(self._stderr)
         except OSError as trouble:
             kind, error, value = frames.FAILED, f"cannot keep its output in {self._folder}: {trouble.strerror}", b""
+            self._returned = None
             for spool in (self._stdout, self._stderr):
                 os.ftruncate(spool, 0)
         if self._is_mirrored:
             end_task()
         self._reply(kind, started_unix_s, seconds, error, value, *printed)
         return kind
+
+    def _pack(self, value: object) -> tuple[int, BytesOrFile]:
+        if self._observer:  # a named Executor saves every value, so none stays here
+            return frames.SUCCEEDED, self._content(_dump_value(value) + self._observer.end(has_succeeded=True))
+        pickled = _dump_value(value)
+        self._returned = pickled if len(pickled) <= values.MAX_SENT_BYTES else None
+        return frames.SUCCEEDED, self._content(pickled)
 
     def _prepare(self) -> None:
         """Until it succeeds, each call tries again and meets the same error."""
@@ -198,13 +235,14 @@ class Worker:
         return printed
 
     def _content(self, data: bytes) -> BytesOrFile:
-        if len(data) <= MAX_INLINE_BYTES:
-            return data
+        return data if len(data) <= MAX_INLINE_BYTES else self._write_file([data])
+
+    def _write_file(self, pieces: Iterable[bytes | memoryview]) -> str:
         name = self._new_file_name()
         path = os.path.join(self._folder, name)
         try:
             with open(path, "wb") as file:
-                file.write(data)
+                file.writelines(pieces)
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.unlink(path)
@@ -230,6 +268,14 @@ class Worker:
 
     def _ring(self) -> None:
         self._socket.send(b"!")
+
+
+def _cipher_of(key: bytes) -> "Cipher | None":
+    if not key:
+        return None
+    from bagflow_common.calls.encryption import Cipher  # most workers never need it
+
+    return Cipher(key)
 
 
 def _dump_value(value: object) -> bytes:

@@ -29,6 +29,11 @@ def take_arrivals() -> list[tuple[type, Attributes]]:
     return arrivals
 
 
+def is_clients(cls: type) -> bool:
+    """Otherwise a call made the class, here or in another worker."""
+    return cls in _applied
+
+
 def known() -> list[type]:
     return list(_applied)
 

@@ -56,7 +56,7 @@ def load_definition(key: bytes, parts: Pickled) -> object:
     loaded = _definitions.pop(key, None)
     if loaded is None:
         classes.take_arrivals()  # of a load that failed
-        variables = pickle.loads(_open(parts[1][-1])) if parts[1][-1] else ()
+        variables = pickle.loads(open_content(parts[1][-1])) if parts[1][-1] else ()
         module_state.adopt(variables, _load_value)
         loaded = _load_pickled((parts[0], parts[1][:-1]))[0], classes.take_arrivals(), variables
     defined, its_classes, variables = loaded
@@ -107,12 +107,12 @@ def _load_value(parts: Pickled) -> object:
 
 def _load_pickled(parts: Pickled) -> list[object]:
     pickles, buffers = parts
-    stream = io.BytesIO(b"".join(map(_open, pickles)))
-    unpickler = pickle.Unpickler(stream, buffers=[_open(buffer) for buffer in buffers])
+    stream = io.BytesIO(b"".join(map(open_content, pickles)))
+    unpickler = pickle.Unpickler(stream, buffers=[open_content(buffer) for buffer in buffers])
     return [unpickler.load() for _ in pickles]
 
 
-def _open(content: BytesOrFile) -> bytearray | mmap.mmap:
+def open_content(content: BytesOrFile) -> bytearray | mmap.mmap:
     """A private, writable copy: what one call does to an array, no other call sees."""
     if isinstance(content, str):
         content = blobs[content]
