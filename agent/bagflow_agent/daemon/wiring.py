@@ -36,6 +36,7 @@ from bagflow_agent.daemon.store.ledger_thread import LedgerThread
 from bagflow_agent.daemon.store.ledger_worker import LedgerWorker
 from bagflow_agent.daemon.store.sources import Sources
 from bagflow_agent.daemon.store.transfers import Transfers
+from bagflow_agent.daemon.store.values import MeshValues
 from bagflow_agent.execution.allowance import Allowance
 from bagflow_agent.execution.runner import Runner
 from bagflow_agent.storage.blobs import BlobStore
@@ -96,6 +97,7 @@ async def running_parts(
     ledger_worker = LedgerWorker(node, steps, ledger_thread, collector, health, ledger.tombstones())
     sources = Sources(node, blobs, relay)
     transfers = Transfers(node, blobs, relay, sources, collector)
+    values = MeshValues(node, relay, transfers)
     fetcher = Fetcher(node, steps, transfers, collector, health)
 
     home_sessions = HomeSessions()
@@ -117,6 +119,7 @@ async def running_parts(
         observer.ran if observer else run_events.ran,
         is_in_slurm_job="SLURM_JOB_ID" in os.environ,
         homes=homes,
+        agent_id=node.me.id,
     )
     driver = Driver(node, steps, links, linker, relay, blobs, ledger_worker, fetcher, runner, run_events)
 
@@ -125,7 +128,7 @@ async def running_parts(
         node, relay, transfers, collector, ledger_worker.forgotten, homes.describe_waits, runner.lacking_packages
     )
     task_finder = TaskFinder(node, relay, runner)
-    dispatcher = Dispatcher(node, relay, locator, transfers, collector, keeper_requests, listings, task_finder)
+    dispatcher = Dispatcher(node, relay, locator, transfers, collector, keeper_requests, listings, task_finder, values)
     service = MeshService(node.me.name, dispatcher, collector, home_sessions)
 
     # By the topic of a `Question` in relay.proto.
@@ -144,6 +147,7 @@ async def running_parts(
         "probe": answer_probe,
         "find_blob": sources.answer,
         "get_blob": transfers.answer,
+        "values": values.answer,
         "find_home": home_server.answer_find_home,
         "ask_home": home_server.answer_ask_home,
         "fetched_from_home": home_server.unpin,
@@ -152,7 +156,7 @@ async def running_parts(
     # The parts close in reverse order: the driver, sessions, links and the server, tasks, and last the ledger.
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(ledger_thread.close)
-        for part in (collector, ledger_worker, transfers, fetcher, relay):
+        for part in (collector, ledger_worker, transfers, values, fetcher, relay):
             stack.push_async_callback(part.close)
         if observer and settings.metrics:
             from bagflow_agent.daemon.monitoring.metrics import serving_metrics
@@ -171,6 +175,6 @@ async def running_parts(
             stack.push_async_callback(server.stop, None)
         stack.push_async_callback(lambda: linker.stop(drain=node.has_left))
         stack.push_async_callback(service.close)
-        driving = asyncio.create_task(driver.run())
+        driving = asyncio.create_task(driver.run(values.is_handing_over))
         stack.callback(driving.cancel)
         yield Parts(node, steps, runner, run_events, joining, ledger_thread.damaged, driving)

@@ -48,6 +48,7 @@ class Runner:
         report: Callable[[Ran], None],
         homes: Homes,
         is_in_slurm_job: bool = False,
+        agent_id: int = 0,
     ) -> None:
         work_dir = work_dir.absolute()
         self._job_end = JobEndFilter(report)
@@ -56,6 +57,7 @@ class Runner:
         launcher = Launcher(work_dir)
         self._services = Services(
             agent_name,
+            agent_id,
             work_dir,
             blobs,
             allowance,

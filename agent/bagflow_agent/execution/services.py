@@ -28,6 +28,7 @@ class Services:
     """The parts of the runner that each run is handed."""
 
     agent_name: str
+    agent_id: int
     work_dir: Path
     blobs: BlobStore
     allowance: Allowance

@@ -13,6 +13,7 @@ from bagflow.errors import Error, StorageError, UnreachableError
 from bagflow.transport.connection import Broken, Connection, Unavailable
 from bagflow.transport.uploads import Upload
 from bagflow_common.background import cancel_all
+from bagflow_common.calls.values import is_value
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import Data
 from bagflow_proto.v1.client_pb2 import GetBlob, Reply, Request
@@ -101,7 +102,7 @@ class Session:
                 yield chunk
         finally:
             await cancel_all(ahead)
-        if checksum.digest() != blob.digest:
+        if checksum.digest() != blob.digest and not is_value(blob.digest):
             raise StorageError(f"a stored file of bag {bag} is damaged: its bytes do not match their checksum")
 
     async def read(self, bag: str, data: Data) -> bytes:

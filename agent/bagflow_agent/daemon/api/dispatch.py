@@ -14,6 +14,7 @@ from bagflow_agent.daemon.net.locator import Forgotten, Locator
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
+from bagflow_agent.daemon.store.values import MeshValues
 from bagflow_agent.storage.blobs import DIGEST_BYTES
 from bagflow_common.errors import Refused
 from bagflow_proto import PROTOCOL_VERSION
@@ -38,6 +39,7 @@ class Dispatcher:
     _keeper_requests: KeeperRequests
     _listings: MeshListings
     _task_finder: TaskFinder
+    _values: MeshValues
 
     async def answer(self, request: Request) -> Reply:
         kind = request.WhichOneof("question")
@@ -62,6 +64,8 @@ class Dispatcher:
                 return Reply(started_calls=await self._task_finder.gate_calls(request))
             case "find_task":
                 return Reply(sighting=await self._task_finder.find(request))
+            case "values":
+                return Reply(values=await self._values.serve(request.values))
             case "put_blob":
                 return Reply(blob_chunk=BlobChunk(offset=await self._transfers.put(request.put_blob)))
             case "get_blob" if self._transfers.blobs.has(request.get_blob.blob.digest) or not request.bag:

@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bagflow_agent.core.effects import (
@@ -59,11 +60,11 @@ class Driver:
     _timer: asyncio.TimerHandle | None = None
     _timer_at: float = math.inf
 
-    async def run(self) -> None:
+    async def run(self, must_stay: Callable[[], bool]) -> None:
         """Until the node has left. A step that raises ends the agent, since its state can no longer be trusted."""
         node, changes = self.node, self.blobs.changes
         self.steps.request()
-        while not node.has_left:
+        while not node.has_left or must_stay():
             await self.steps.next_request()
             now = time.monotonic()
             node.set_unix_offset(time.time() - now)
