@@ -30,7 +30,7 @@ from bagflow_overlay.actions import Close, Dial, RttProbe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Task
-from bagflow_proto.v1.client_pb2 import Share
+from bagflow_proto.v1.client_pb2 import BagStatus, Share
 from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
 
 
@@ -62,6 +62,7 @@ class Node:
         me.features.append(RANKS_FEATURE)
         self.overlay = Overlay(me, seeds, overlay, rng, now)
         self.wake_at = now
+        self.changed_bags: list[str] = []  # no other bag's keeper has had news in the last step
         self._outbox = Outbox(me.id, tuning)
         ends_at = NEVER if ends_at is None else ends_at
         self._context = Context(me, self.overlay, self._outbox, rng, now, ends_at, tuning, stories, unix_offset_s)
@@ -81,7 +82,7 @@ class Node:
         closes = self._step_overlay(now)
         if self._revision != self.overlay.revision:
             self._revision = self.overlay.revision
-            stored_bags.wake_all()
+            stored_bags.links_changed()
             self._adverts.links_changed()
         if self._adverts.wake_at <= now:
             self._adverts.step(now)
@@ -90,6 +91,7 @@ class Node:
         if context.awake or stored_bags.wake_at <= now:
             for beacon in stored_bags.step():
                 self._announce(beacon)
+        self.changed_bags = stored_bags.take_changed()
         self._routes.flood()
         for letter in self._outbox.take_own_letters():
             self._read(letter)
@@ -150,6 +152,10 @@ class Node:
                     holding.affinity.set_sharing(peer, bag_load.shares_directory)
             for message in frame.overlay:
                 self.overlay.receive(peer, message, now)
+            if frame.resting or frame.inventories or frame.inventory_replies:
+                self._stored_bags.receive_about_resting(peer, frame)
+            if frame.catalogue_digests:
+                self._routes.receive_digests(peer, frame.catalogue_digests)
         except ValueError as error:
             raise BadMessage(str(error)) from error
         if frame.handovers_taken:
@@ -162,6 +168,7 @@ class Node:
             if (keeper := self.keeper(seek.bag)) is not None:
                 keeper.beacon_soon()
             else:
+                self.rouse(seek.bag)
                 self._routes.receive_seek(peer, seek)
         for query in frame.room_queries:
             workload.wake_gangs().receive_query(query)
@@ -175,7 +182,7 @@ class Node:
         """Why the ledger cannot be written; empty once it can."""
         if trouble != self._context.storage_trouble:
             self._context.storage_trouble = trouble
-            self._stored_bags.wake_all()
+            self._stored_bags.fitness_changed()
 
     def set_unix_offset(self, offset_s: float) -> None:
         """How far Unix time is ahead of `now`."""
@@ -261,7 +268,7 @@ class Node:
         if self._departure is None:
             self._context.leaving = True
             self._departure = Departure(self._context, self._stored_bags, self._workload, grace_s)
-            self._stored_bags.wake_all()
+            self._stored_bags.fitness_changed()
             self._workload.reconsider()
         else:
             self._departure.hurry(grace_s)
@@ -299,6 +306,26 @@ class Node:
     def keeper(self, bag: str) -> Keeper | None:
         return self._stored_bags.keepers.get(bag)
 
+    def rouse(self, bag: str) -> None:
+        """Somebody looks for the bag's keeper. If the bag rests here, it gets one in the next steps."""
+        self._stored_bags.rouse(bag)
+
+    def is_resting(self, bag: str) -> bool:
+        return bag in self._stored_bags.resting.bags
+
+    def answers_for(self, bag: str) -> bool:
+        """Whether this agent keeps the bag, or would as soon as it is needed."""
+        return self._stored_bags.answers_for(bag)
+
+    def status(self, bag: str) -> BagStatus:
+        """Of a stored bag, as far as this agent knows."""
+        return self._stored_bags.status(bag)
+
+    def bags_called(self, id_or_name: str) -> list[str]:
+        """Of the stored bags."""
+        named = [bag for bag in self._stored_bags.names.get(id_or_name, ()) if bag != id_or_name]
+        return [id_or_name, *named] if id_or_name in self.replicas else named
+
     def path_to_keeper(self, bag: str) -> list[int] | None:
         """Next hop first; empty if the bag is kept here; None if no way is known to be fresh."""
         return [] if bag in self._stored_bags.keepers else self._routes.path(bag)
@@ -333,7 +360,8 @@ class Node:
         """The digests that tasks and results here name, apart from those in the ledger."""
         blobs = self._workload.blobs()
         for keeper in self._stored_bags.keepers.values():
-            blobs += blobs_of(results=keeper.unwritten_results())
+            if results := keeper.unwritten_results():
+                blobs += blobs_of(results=results)
         for replica in self.replicas.values():
             blobs += replica.awaited_blobs()
         return {blob.digest for blob in blobs}
@@ -393,6 +421,8 @@ class Node:
             swap_as_proxy(self._context, letter.bag, path_back, letter.swap_request)
         elif letter.HasField("swap_reply"):
             self._stored_bags.proxy_replied(letter.bag, path_back, letter.swap_reply)
+        elif letter.HasField("lacks_slot"):
+            self._stored_bags.admission.lacks_slot(letter.bag)
         elif letter.HasField("gang_message"):
             self._workload.wake_gangs().receive(letter)
         elif letter.HasField("permit_reply"):

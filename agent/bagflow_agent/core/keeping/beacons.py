@@ -43,7 +43,7 @@ class Beacons:
         self._forecaster = forecaster
         self._sequence = 0
         self._sent_at = -NEVER
-        self._told_active = self._owes_leases = False
+        self._told_active = self._told_waiting = self._owes_leases = False
         self._told_of_marker = (0, False)
         self._settled_bytes = 0
 
@@ -67,7 +67,8 @@ class Beacons:
         if marker_news != self._told_of_marker or (self._owes_leases and self._authority.may_give_leases):
             self._told_of_marker = marker_news
             self.hurry()
-        return self.wake_at <= self._context.now or is_active != self._told_active
+        is_waiting = not is_active and self._replica.state.active
+        return self.wake_at <= self._context.now or is_active != self._told_active or is_waiting != self._told_waiting
 
     def compose(self, is_active: bool) -> Beacon:
         now, state, safe_state = self._context.now, self._replica.state, self._journal.safe_state
@@ -76,6 +77,7 @@ class Beacons:
         self._sent_at, self._told_active, self._settled_bytes = now, is_active, 0
         beacon = Beacon(bag=self._replica.bag, sequence=self._sequence, knowledge=state.knowledge)
         beacon.term, beacon.keeper = self._journal.keepership
+        beacon.is_waiting = self._told_waiting = not is_active and state.active
         if is_active:
             progress = Progress(
                 spec=state.spec,

@@ -7,14 +7,11 @@ from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.exchange import Exchange
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.copying import COPIES, DECLINED_S, drawbacks
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_agent.core.versions import Version, covers
 from bagflow_proto.v1.bag_pb2 import Entry
 from bagflow_proto.v1.peer_pb2 import Sync
-
-COPIES = 2
-# An agent that declined is not asked again for this long.
-DECLINED_S = 30.0
 
 
 @dataclass(slots=True)
@@ -53,6 +50,18 @@ class Copies:
 
     def chosen(self) -> list[int]:
         return [peer for peer, partner in self.partners.items() if partner.is_chosen]
+
+    @property
+    def are_complete(self) -> bool:
+        """Whether every partner is a copy that has all the entries."""
+        version, partners = self._replica.state.version, self.partners.values()
+        return all(it.role == Sync.ROLE_COPY and covers(it.exchange.theirs, version) for it in partners)
+
+    def could_improve(self) -> bool:
+        """Whether some neighbour could fill an empty place, or be a clearly better copy."""
+        chosen = self.chosen()
+        others = [self._drawbacks(peer) for peer in self._context.overlay.neighbours if peer not in chosen]
+        return bool(others) and (len(chosen) < COPIES or min(others) < max(map(self._drawbacks, chosen)))
 
     def receive(self, path_back: Sequence[int], sync: Sync) -> None:
         peer, now = path_back[-1], self._context.now
@@ -131,9 +140,7 @@ class Copies:
             self._chosen_at_revision = -1
 
     def _drawbacks(self, peer: int) -> tuple[bool, bool, bool]:
-        """From the worst: the peer dies with this machine, it will soon leave, nobody can dial it."""
-        info = self._context.outbox.links[peer]
-        return info.host == self._context.me.host, info.short_lived, not info.addresses
+        return drawbacks(self._context.outbox.links[peer], self._context.me)
 
     def _choose(self) -> None:
         """Fill empty places, and add any clearly better agent. Once that has caught up, the worst copy is demoted."""

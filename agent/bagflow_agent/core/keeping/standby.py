@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.keeping.copies import COPIES
 from bagflow_agent.core.log.exchange import Exchange
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.copying import COPIES
 from bagflow_agent.core.shared.timing import NEVER, TAKEOVER_S
 from bagflow_agent.core.versions import Keepership, covers, decode_version
 from bagflow_common.tasksets import unpack
@@ -57,6 +57,10 @@ class Standby:
     def is_copy_of(self, keepership: Keepership) -> bool:
         return self._chosen and keepership == self._keepership
 
+    def relies_on(self, peer: int) -> bool:
+        """Whether the peer is the keeper, and this agent watches only its link."""
+        return self._chosen_on_link and peer == self._keepership.keeper
+
     def heard_beacon(self, route: Route) -> None:
         # A grantor may not know of its role yet, so every spare agent visits again while the bag waits for one.
         self.is_spare &= not route.beacon.progress.awaits_grantor
@@ -102,7 +106,7 @@ class Standby:
         return True
 
     def link_down(self, peer: int) -> None:
-        if self._chosen_on_link and peer == self._keepership.keeper:
+        if self.relies_on(peer):
             self._chosen = self._chosen_on_link = False
             self._heard_at = self._visit_at = self._context.now
 

@@ -1,4 +1,4 @@
-"""All the bags in this agent's ledger, each either kept here or on standby."""
+"""All the bags in this agent's ledger, each kept here, on standby or at rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,6 +11,10 @@ from bagflow_agent.core.keeping.standby import Standby
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.prediction.history import History
+from bagflow_agent.core.quiet.admission import Admission
+from bagflow_agent.core.quiet.agenda import Agenda
+from bagflow_agent.core.quiet.pins import Pins
+from bagflow_agent.core.quiet.resting import RestingBags, is_quiet
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
@@ -19,29 +23,44 @@ from bagflow_common.errors import Refused
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
-from bagflow_proto.v1.peer_pb2 import Activity, Beacon, MarkerSwap, Sync
+from bagflow_proto.v1.client_pb2 import BagStatus
+from bagflow_proto.v1.peer_pb2 import Activity, Beacon, Frame, MarkerSwap, Sync
 
 
 class StoredBags:
-    """Passes events to each bag's `Keeper` or `Standby`, and changes a bag from the one role to the other."""
+    """Passes events to each bag's `Keeper` or `Standby`, and changes a bag from one role to another."""
 
     def __init__(
         self, context: Context, routes: Routes, stored: Mapping[str, Iterable[Head]], alone: bool, crashed: bool
     ) -> None:
         self.replicas: dict[str, Replica] = {}
         self.keepers: dict[str, Keeper] = {}
+        self.names: dict[str, dict[str, None]] = {}  # the bags of each name
+        self.admission = Admission(context)
+        self.resting = RestingBags(context)
         self.wake_at = context.now
         self._context = context
         self._routes = routes
         self._standbys: dict[str, Standby] = {}
         self._markers: dict[str, Marker] = {}
         self._history = History()
-        self._pins: dict[str, list[int]] = {}  # the copies of each kept bag, whose links the overlay must keep
+        self._pins = Pins(context.overlay)
+        self._agenda = Agenda(context)
+        self._wanted: dict[str, None] = {}  # resting bags that need a keeper now
+        self._changed: list[str] = []
+        self._to_age: set[str] = set()
+        self._is_alone = alone  # until the first link
         self._age_at = context.now + self._context.tuning.ageing_step_s
         self._outbid_at: dict[str, list[float]] = {}
-        for bag, heads in stored.items():
-            replica = self.replicas[bag] = Replica(context, bag, heads)
-            if alone:
+        replicas = [Replica(context, bag, heads) for bag, heads in stored.items()]
+        self.replicas.update((it.bag, it) for it in sorted(replicas, key=lambda it: it.state.created_unix_s))
+        for replica in self.replicas.values():
+            self._index(replica)
+            if self._has_many and is_quiet(replica.state):
+                self.resting.add(replica, is_current=alone)
+                if alone:
+                    self._line_up(replica)
+            elif alone:
                 self._resume_alone(replica, crashed)
             else:
                 self._stand_by(replica)
@@ -60,9 +79,60 @@ class StoredBags:
         replica = self.replicas[spec.id] = Replica(self._context, spec.id)
         return self._keep(replica, spec, Inheritance(BitMap()))
 
-    def wake_all(self) -> None:
-        for bag in self.replicas:
+    @property
+    def is_passing_on(self) -> bool:
+        """Whether some quiet bag may yet have to be copied to a neighbour."""
+        return bool(self._context.overlay.neighbours) and (self.resting.is_unsure or bool(self._agenda.backlog))
+
+    def answers_for(self, bag: str) -> bool:
+        """Whether this agent keeps the bag, or would as soon as it is needed."""
+        if (resting := self.resting.bags.get(bag)) is not None:
+            return self._is_alone or resting.may_be_kept_at_once
+        return bag in self.keepers
+
+    def status(self, bag: str) -> BagStatus:
+        if (keeper := self.keepers.get(bag)) is not None:
+            status = keeper.status()
+        else:
+            status = self.replicas[bag].status()
+            if self.answers_for(bag):
+                status.keeper = self._context.me.name
+                status.copies.extend(self.resting.bags[bag].copies)
+        return status
+
+    def rouse(self, bag: str) -> None:
+        """Somebody needs the bag's keeper. If the bag rests here, it gets one soon."""
+        if bag in self.resting.bags:
+            self._wanted[bag] = None
             self._context.wake(bag)
+
+    def links_changed(self) -> None:
+        self._is_alone &= not self._context.outbox.links
+        self.resting.review()
+        could_improve: dict[tuple[int, ...], bool] = {}
+        for bag, keeper in self.keepers.items():
+            if not self._can_wait(keeper.replica):
+                self._context.wake(bag)
+                continue
+            if (chosen := tuple(keeper.copies.chosen())) not in could_improve:
+                could_improve[chosen] = keeper.copies.could_improve()
+            if could_improve[chosen]:
+                self._agenda.defer(bag)
+
+    def fitness_changed(self) -> None:
+        """This agent has begun to leave, or its storage trouble has begun or ended."""
+        for bag, replica in self.replicas.items():
+            keeper = self.keepers.get(bag)
+            if not self._can_wait(replica):
+                self._context.wake(bag)
+            elif keeper is not None and self._context.leaving and self._may_rest(keeper):
+                self._rest(replica, keeper.copies.chosen())
+            elif keeper is not None:
+                self._agenda.defer(bag)
+        if self._context.leaving:
+            self.resting.review(after_s=0.0)
+            self.wake_at = self._context.now
+        self._reschedule()
 
     def stalled(self, may_be_replaced: bool) -> None:
         for keeper in self.keepers.values():
@@ -71,11 +141,27 @@ class StoredBags:
             standby.stalled()
 
     def link_down(self, peer: int) -> None:
-        for keeper in self.keepers.values():
-            keeper.copies.link_down(peer)
-        for standby in self._standbys.values():
-            standby.link_down(peer)
-        self.wake_all()
+        for keeper in [keeper for keeper in self.keepers.values() if peer in keeper.copies.partners]:
+            if self._has_many and self._may_rest(keeper):
+                self._rest(keeper.replica, keeper.copies.chosen())
+            else:
+                keeper.copies.link_down(peer)
+                self._context.wake(keeper.replica.bag)
+        for standby in [standby for standby in self._standbys.values() if standby.relies_on(peer)]:
+            self._lose_keeper(standby, peer, may_rest=self._has_many)
+        self.resting.link_down(peer)
+        self._reschedule()
+
+    def receive_about_resting(self, peer: int, frame: Frame) -> None:
+        """Raises ValueError if an inventory or a reply is malformed."""
+        for bag in frame.resting:
+            if (standby := self._standbys.get(bag)) is not None and standby.relies_on(peer):
+                self._lose_keeper(standby, peer, may_rest=True)
+        for inventory in frame.inventories:
+            self.resting.answer(peer, inventory, self.replicas.__contains__)
+        for reply in frame.inventory_replies:
+            self.resting.receive(peer, reply)
+        self._reschedule()
 
     def heard(self, route: Route) -> None:
         beacon = route.beacon
@@ -84,6 +170,12 @@ class StoredBags:
         if beacon.forgotten:
             self._erase(beacon.bag, forgotten=True)
             return
+        if beacon.bag in self.resting.bags:
+            state = self.replicas[beacon.bag].state
+            is_known = route.keepership == max(state.version) and beacon.knowledge <= state.knowledge
+            if is_known and not beacon.HasField("progress"):
+                return
+            self._stand_by(self.replicas[beacon.bag])
         if (keeper := self.keepers.get(beacon.bag)) is not None and self._prevails(keeper, route):
             return
         standby = self._standbys[beacon.bag]
@@ -104,6 +196,11 @@ class StoredBags:
             elif not from_keeper:
                 keeper.copies.receive(path_back, sync)
                 self._merge(bag, sync.entries)
+        elif bag in self.resting.bags:
+            if from_keeper:
+                self._stand_by(self.replicas[bag])
+            else:
+                self.rouse(bag)
         if not from_keeper or bag in self.keepers or self._routes.is_forgotten(bag):
             return
         if bag not in self.replicas:
@@ -130,11 +227,13 @@ class StoredBags:
 
     def stored(self, bag: str, version: Version) -> None:
         if bag in self.replicas:
+            if not self.replicas[bag].stored:
+                self._index(self.replicas[bag])
             self.replicas[bag].written(version)
             self._context.wake(bag)
 
     def entries_read(self, bag: str, peer: int, entries: Sequence[Entry]) -> None:
-        if bag in self.replicas:
+        if bag in self.replicas and bag not in self.resting.bags:
             role = self.keepers[bag].copies if bag in self.keepers else self._standbys[bag]
             role.entries_read(peer, entries)
             self._context.wake(bag)
@@ -159,39 +258,173 @@ class StoredBags:
 
     def step(self) -> list[Beacon]:
         """Returns the beacons to flood."""
-        context = self._context
-        beacons = self._expire() if self._age_at <= context.now else []
-        self.wake_at = self._age_at
+        context, admission = self._context, self.admission
+        beacons: list[Beacon] = []
+        if self._quiet_due_at <= context.now or self._wanted:
+            self._step_quiet(beacons)
+        self.wake_at = NEVER
         for bag in list(context.awake):
-            if bag in self._standbys:
-                self._step_standby(self._standbys[bag])
-            if (keeper := self.keepers.get(bag)) is not None:
-                if (beacon := keeper.step()) is not None:
-                    beacons.append(beacon)
-                self._pin(bag, keeper.copies.chosen())
-                if keeper.has_resigned:
-                    self._step_down(keeper)
-            role = self.keepers.get(bag) or self._standbys.get(bag)
-            if role is None or role.wake_at == NEVER:
-                context.rest(bag)
-            else:
-                self.wake_at = min(self.wake_at, role.wake_at)
+            self._step_bag(bag, beacons)
+        if admission.lines and not context.leaving:
+            for bag in admission.step():
+                if bag in self.resting.bags:
+                    self._end_rest(bag)
+                self._step_bag(bag, beacons)
+            for beacon in beacons if admission.lines else ():
+                if beacon.HasField("progress"):
+                    beacon.progress.has_line_behind = True
+            self.wake_at = min(self.wake_at, admission.wake_at)
+        self._reschedule()
         return beacons
+
+    def take_changed(self) -> list[str]:
+        """The bags whose keepers here have been stepped or have ended since the last call."""
+        changed, self._changed = self._changed, []
+        return changed
 
     def check_invariants(self) -> None:
         roles = self.keepers | self._standbys
-        has_one_role = len(roles) == len(self.keepers) + len(self._standbys) and roles.keys() == self.replicas.keys()
-        ensure(has_one_role, "a stored bag is not either kept or on standby")
+        has_one_role = len(self.keepers) + len(self._standbys) + len(self.resting.bags) == len(self.replicas)
+        has_one_role &= roles.keys() | self.resting.bags.keys() == self.replicas.keys()
+        ensure(has_one_role, "a stored bag is not either kept, on standby or at rest")
+        for bag, resting in self.resting.bags.items():
+            ensure(is_quiet(resting.replica.state) and not resting.replica.is_writing, "a busy bag rests", bag)
         ensure(self._markers.keys() <= roles.keys(), "a marker outlives its bag")
         for bag, role in roles.items():
             ensure(not self._routes.is_forgotten(bag), "the bag is stored although it was forgotten", bag)
-            ensure(role.wake_at == NEVER or bag in self._context.awake, "the bag would sleep through a timer", bag)
+            is_timed = bag in self._context.awake or self._agenda.timer_of(bag) <= role.wake_at
+            ensure(is_timed, "the bag would sleep through a timer", bag)
             role.replica.check_invariants()
         for bag, keeper in self.keepers.items():
             route = self._routes.catalogue.get(bag)
             ensure(route is None or route.keepership <= keeper.keepership, "the keeper ignores a newer keeper", bag)
             ensure(self._context.overlay.pinned.issuperset(keeper.copies.chosen()), "a copy's link is not pinned", bag)
             keeper.check_invariants()
+
+    @property
+    def _has_many(self) -> bool:
+        return len(self.replicas) > self._context.tuning.few_bags
+
+    @property
+    def _quiet_due_at(self) -> float:
+        return min(self._age_at, self._agenda.wake_at, self.resting.wake_at)
+
+    def _reschedule(self) -> None:
+        self.wake_at = min(self.wake_at, self._quiet_due_at)
+
+    def _step_bag(self, bag: str, beacons: list[Beacon]) -> None:
+        if bag in self._standbys:
+            self._step_standby(self._standbys[bag])
+        if (keeper := self.keepers.get(bag)) is not None:
+            self._follow_turn(keeper)
+            if (beacon := keeper.step()) is not None:
+                beacons.append(beacon)
+            self._follow_turn(keeper)
+            self._changed.append(bag)
+            self._pins.set(bag, keeper.copies.chosen())
+            if keeper.has_resigned:
+                self._step_down(keeper)
+        role = self.keepers.get(bag) or self._standbys.get(bag)
+        if role is None or (role.wake_at == NEVER and bag not in self.keepers):
+            self._context.rest(bag)
+        elif bag in self.keepers and bag not in self.admission.admitted:
+            self._context.rest(bag)
+            self._agenda.set_timer(bag, role.wake_at)
+        else:
+            self._context.wake(bag)
+            self.wake_at = min(self.wake_at, role.wake_at)
+
+    def _follow_turn(self, keeper: Keeper) -> None:
+        """Keeps a kept bag's place in line in step with its log. One that may have tasks out needs no turn."""
+        bag, state, admission = keeper.replica.bag, keeper.replica.state, self.admission
+        if not keeper.window.is_admitted and (state.horizon or bag in admission.admitted):
+            keeper.admit()
+        if not state.active:
+            admission.remove(bag)
+        elif keeper.window.is_admitted:
+            admission.admit(bag, state)
+            if keeper.has_seen_a_start:
+                admission.started(bag)
+        elif keeper.window.waiting:
+            admission.enqueue(bag, state)
+
+    def _step_quiet(self, beacons: list[Beacon]) -> None:
+        context, resting = self._context, self.resting
+        resting.send_notices()
+        if self._age_at <= context.now:
+            self._defer_ageing()
+        if resting.wake_at <= context.now:
+            self._take_inventory()
+        if self._is_alone or not resting.is_unsure:
+            for bag in list(self._wanted):
+                self._end_rest(bag)
+        elif self._wanted:
+            resting.hurry()
+        for bag in self._agenda.take_due():
+            if bag in resting.bags:
+                self._end_rest(bag)
+            context.wake(bag)
+            if bag in self._to_age and (tombstone := self._age(bag)) is not None:
+                beacons.append(tombstone)
+
+    def _take_inventory(self) -> None:
+        for resting, found in self.resting.step():
+            bag = resting.replica.bag
+            if found.is_disputed or found.needs_copy:
+                self._agenda.defer(bag)
+            elif bag not in self._to_age:
+                self._agenda.drop(bag)
+            if found.is_first:
+                self._line_up(resting.replica)
+            else:
+                self.admission.remove(bag)
+        self._pins.set("", sorted(self.resting.holders))
+
+    def _line_up(self, replica: Replica) -> None:
+        if replica.state.active:
+            self.admission.enqueue(replica.bag, replica.state)
+
+    def _can_wait(self, replica: Replica) -> bool:
+        return self._has_many and is_quiet(replica.state)
+
+    def _may_rest(self, keeper: Keeper) -> bool:
+        """Whether the keeper has nothing under way, and has told the mesh so."""
+        replica = keeper.replica
+        is_idle = replica.bag not in self._context.awake and keeper.wake_at == NEVER and not keeper.unwritten_results()
+        return (
+            is_idle
+            and is_quiet(replica.state)
+            and keeper.is_safe(replica.state.version)
+            and keeper.copies.are_complete
+            and not replica.is_writing
+        )
+
+    def _lose_keeper(self, standby: Standby, peer: int, may_rest: bool) -> None:
+        replica = standby.replica
+        if may_rest and replica.state.version and is_quiet(replica.state) and not replica.is_writing:
+            self._rest(replica)
+        else:
+            standby.link_down(peer)
+            self._context.wake(replica.bag)
+
+    def _rest(self, replica: Replica, followers: Sequence[int] = ()) -> None:
+        self._drop_role(replica.bag)
+        self._markers.pop(replica.bag, None)
+        replica.stop_awaiting()
+        self.resting.add(replica, is_current=True, followers=followers)
+
+    def _end_rest(self, bag: str) -> None:
+        resting = self.resting.bags[bag]
+        if self._is_alone:
+            self._resume_alone(resting.replica, crashed=False)
+        elif resting.may_be_kept_at_once:
+            self._take_over(resting.replica, Inheritance(BitMap()))
+        else:
+            self._stand_by(resting.replica)
+
+    def _index(self, replica: Replica) -> None:
+        if name := replica.state.spec.name:
+            self.names.setdefault(name, {})[replica.bag] = None
 
     def _step_standby(self, standby: Standby) -> None:
         standby.step()
@@ -254,10 +487,14 @@ class StoredBags:
         bag, route = replica.bag, self._routes.catalogue.get(replica.bag)
         term = 1 + max(after_term, route.beacon.term if route else 0, *(log.term for log in replica.state.version))
         self._standbys.pop(bag, None)
+        self._stop_resting(bag)
         replica.stop_awaiting()
         marker, predictor = self._marker(bag), self._history.of(spec)
-        self.keepers[bag] = Keeper(self._context, replica, marker, predictor, term, spec, inherited)
-        return self.keepers[bag]
+        keeper = self.keepers[bag] = Keeper(self._context, replica, marker, predictor, term, spec, inherited)
+        if replica.state.active and self.admission.has_room and not spec.after:
+            keeper.admit()
+        self._follow_turn(keeper)
+        return keeper
 
     def _take_over(self, replica: Replica, inherited: Inheritance, after_term: int = 0) -> None:
         self._keep(replica, replica.state.spec, inherited, after_term).authority.contest_marker()
@@ -274,37 +511,53 @@ class StoredBags:
             keeper.marker.adopt()
 
     def _stand_by(self, replica: Replica) -> None:
+        self._drop_role(replica.bag)
         self._standbys[replica.bag] = Standby(self._context, replica, self._routes)
         self._context.wake(replica.bag)
 
     def _step_down(self, keeper: Keeper) -> None:
-        del self.keepers[keeper.replica.bag]
-        self._pin(keeper.replica.bag, [])
         self._stand_by(keeper.replica)
+
+    def _stop_resting(self, bag: str) -> None:
+        self._wanted.pop(bag, None)
+        if self.resting.remove(bag) and not self.resting.bags:
+            self._pins.set("", [])
+
+    def _drop_role(self, bag: str) -> None:
+        if self.keepers.pop(bag, None) is not None:
+            self._changed.append(bag)
+        self._standbys.pop(bag, None)
+        self._stop_resting(bag)
+        self.admission.remove(bag)
+        self._agenda.drop(bag)
+        self._to_age.discard(bag)
+        self._pins.set(bag, [])
 
     def _erase(self, bag: str, forgotten: bool) -> None:
         if (keeper := self.keepers.get(bag)) is not None:
             keeper.marker.remove()
-        for table in (self.replicas, self.keepers, self._standbys, self._outbid_at, self._markers):
+        self._drop_role(bag)
+        if bag in self.replicas and (name := self.replicas[bag].state.spec.name) in self.names:
+            self.names[name].pop(bag, None)
+            if not self.names[name]:
+                del self.names[name]
+        for table in (self.replicas, self._outbid_at, self._markers):
             table.pop(bag, None)
-        self._pin(bag, [])
         self._context.outbox.ask(Erase(bag, forgotten))
 
-    def _pin(self, bag: str, peers: list[int]) -> None:
-        if peers != self._pins.get(bag, []):
-            self._pins[bag] = peers
-            if not peers:
-                del self._pins[bag]
-            self._context.overlay.pin({peer for pinned in self._pins.values() for peer in pinned})
-
-    def _expire(self) -> list[Beacon]:
+    def _defer_ageing(self) -> None:
         self._age_at = self._context.now + self._context.tuning.ageing_step_s
-        tombstones = []
-        for bag, keeper in list(self.keepers.items()):
-            state = keeper.replica.state
-            if state.may_expire:
-                if state.delivered_age_s >= self._context.tuning.expiry_s:
-                    tombstones.append(self.forget(bag))
-                else:
-                    keeper.age(self._context.tuning.ageing_step_s)
-        return tombstones
+        for bag, replica in self.replicas.items():
+            if replica.state.may_expire and self.answers_for(bag):
+                self._to_age.add(bag)
+                self._agenda.defer(bag)
+
+    def _age(self, bag: str) -> Beacon | None:
+        """Returns the tombstone, if the bag has expired."""
+        self._to_age.remove(bag)
+        if (keeper := self.keepers.get(bag)) is None or not keeper.replica.state.may_expire:
+            return None
+        if keeper.replica.state.delivered_age_s >= self._context.tuning.expiry_s:
+            return self.forget(bag)
+        keeper.age(self._context.tuning.ageing_step_s)
+        return None

@@ -34,6 +34,7 @@ class KnownBags(Protocol):
     @property
     def replicas(self) -> Mapping[str, object]: ...
     def is_forgotten(self, bag: str) -> bool: ...
+    def rouse(self, bag: str) -> None: ...
     def path_to_keeper(self, bag: str) -> list[int] | None: ...
 
 
@@ -89,6 +90,7 @@ class KeeperPaths:
 
     def finding(self, bag: str) -> Finding | None:
         """This agent's answer to a survey. A decisive answer ends the survey."""
+        self._node.rouse(bag)
         role = self._role(bag)
         return Finding(bag_role=role, decisive=role != BAG_ROLE_HOLDER) if role else None
 

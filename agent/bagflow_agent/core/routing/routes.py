@@ -1,7 +1,9 @@
 """Floods beacons, which tell every agent which bags exist and the fastest way to their keepers."""
 
+import hashlib
+import zlib
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cachetools import FIFOCache
@@ -11,6 +13,9 @@ from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_agent.core.versions import Keepership
 from bagflow_proto.v1.peer_pb2 import Beacon, Seek
+
+# A large catalogue is compared with a new neighbour's in this many parts.
+CATALOGUE_PARTS = 256
 
 
 @dataclass(slots=True)
@@ -36,14 +41,28 @@ def _edition(beacon: Beacon) -> tuple[int, int, int]:
     return beacon.term, beacon.keeper, len(beacon.progress.retries)
 
 
+def _part_of(bag: str) -> int:
+    return zlib.crc32(bag.encode()) % CATALOGUE_PARTS
+
+
+def _digest_of(beacon: Beacon) -> int:
+    text = repr((beacon.bag, *_recency(beacon)))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
 class Routes:
     """The catalogue of all the bags that this agent has heard of, and the beacons and seeks that it must pass on."""
 
     def __init__(self, context: Context, forgotten: Iterable[str]) -> None:
         self.catalogue: OrderedDict[str, Route] = OrderedDict()  # the route that changed longest ago is first
         self._context = context
+        self._running: dict[str, None] = {}  # the bags whose beacons tell of progress
+        self._parts: list[dict[str, int]] = [{} for _ in range(CATALOGUE_PARTS)]  # the others, with their digests
+        self._digests = [0] * CATALOGUE_PARTS
         self._informed: dict[str, set[int]] = {}  # for each beacon to pass on, who has it already
         self._specs_told: dict[str, dict[int, tuple[int, int, int]]] = {}  # by bag and then by peer
+        self._owed_parts: set[int] = set()  # the peers whose digests will tell which parts they lack
+        self._answered: set[int] = set()  # the peers that have had this agent's digests
         self._seeks: list[tuple[Seek, int]] = []
         self._seen_seeks: FIFOCache[int, None] = FIFOCache(context.tuning.catalogue_size)
         for bag in forgotten:
@@ -109,6 +128,8 @@ class Routes:
             self._send(peer, self.catalogue[bag])
 
     def link_down(self, peer: int) -> None:
+        self._owed_parts.discard(peer)
+        self._answered.discard(peer)
         for told in self._specs_told.values():
             told.pop(peer, None)
 
@@ -121,12 +142,25 @@ class Routes:
             self._seeks.append((seek, peer))
 
     def link_up(self, peer: int) -> None:
-        for route in self.catalogue.values():
-            beacon = route.beacon
-            if not beacon.HasField("progress"):
-                self._context.outbox.bulk(peer, beacon.ByteSize()).beacons.append(beacon)
-            else:
-                self._send_if_fresh(peer, route)
+        """The peer answers the digests with its own, unless it has sent those or all its beacons anyway."""
+        for bag in self._running:
+            self._send_if_fresh(peer, self.catalogue[bag])
+        if len(self.catalogue) > self._context.tuning.few_bags:
+            self._owed_parts.add(peer)
+            self._answered.add(peer)
+            self._context.outbox.bulk(peer, 0).catalogue_digests.extend(self._digests)
+        else:
+            self._send_quiet(peer, [bag for bag in self.catalogue if bag not in self._running])
+
+    def receive_digests(self, peer: int, digests: Sequence[int]) -> None:
+        """Raises ValueError if there are too few or too many."""
+        differing = [part for part, ours, its in zip(self._parts, self._digests, digests, strict=True) if ours != its]
+        if peer in self._owed_parts:
+            self._owed_parts.remove(peer)
+            self._send_quiet(peer, [bag for part in differing for bag in part])
+        elif peer not in self._answered:
+            self._answered.add(peer)
+            self._context.outbox.bulk(peer, 0).catalogue_digests.extend(self._digests)
 
     def flood(self) -> None:
         outbox = self._context.outbox
@@ -149,6 +183,11 @@ class Routes:
             for path in () if beacon.forgotten else (beacon.path, route.detour):
                 ensure(not path or (path[-1] == beacon.keeper and me not in path), "a route misses its keeper", bag)
 
+    def _send_quiet(self, peer: int, bags: Iterable[str]) -> None:
+        for bag in bags:
+            beacon = self.catalogue[bag].beacon
+            self._context.outbox.bulk(peer, beacon.ByteSize()).beacons.append(beacon)
+
     def _send_if_fresh(self, peer: int, route: Route) -> None:
         """An old beacon of a running bag is held back, since the receiver would take its keeper to be alive."""
         if not route.beacon.HasField("progress") or self._context.now < route.heard_at + LEASE_S:
@@ -169,7 +208,20 @@ class Routes:
         self.catalogue.move_to_end(beacon.bag)
         if not beacon.HasField("progress"):
             self._specs_told.pop(beacon.bag, None)
+            self._unlist(beacon.bag)
+            part = _part_of(beacon.bag)
+            digest = self._parts[part][beacon.bag] = _digest_of(beacon)
+            self._digests[part] ^= digest
+        elif beacon.bag not in self._running:
+            self._unlist(beacon.bag)
+            self._running[beacon.bag] = None
         if len(self.catalogue) > self._context.tuning.catalogue_size:
             oldest, _ = self.catalogue.popitem(last=False)
             self._informed.pop(oldest, None)
             self._specs_told.pop(oldest, None)
+            self._unlist(oldest)
+
+    def _unlist(self, bag: str) -> None:
+        part = _part_of(bag)
+        self._running.pop(bag, None)
+        self._digests[part] ^= self._parts[part].pop(bag, 0)

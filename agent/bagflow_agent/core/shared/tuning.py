@@ -46,6 +46,10 @@ class Tuning:
     far_from_end_s: float = 4.0
     far_from_end_tasks: int = 128
 
+    # While an agent stores at most this many bags, each has a keeper or a standby all the time.
+    # While it runs fewer, a new one starts without waiting for its turn.
+    few_bags: int = 8
+
     # A keeper forgets a bag without a name this long after its results were delivered, and counts that age in steps.
     expiry_s: int = 7 * 24 * 3600
     ageing_step_s: int = 3600

@@ -21,7 +21,7 @@ from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Blob, Task
 from bagflow_proto.v1.client_pb2 import Share
-from bagflow_proto.v1.peer_pb2 import PermitReply, Report
+from bagflow_proto.v1.peer_pb2 import Letter, PermitReply, Report
 
 if TYPE_CHECKING:
     from bagflow_agent.core.gangs.gangs import Gangs
@@ -105,6 +105,8 @@ class Workload:
 
     def heard(self, route: Route) -> None:
         bag, is_running = route.beacon.bag, route.beacon.HasField("progress")
+        if route.beacon.is_waiting:  # its keeper may not yet know of the tasks that are here
+            return
         holding = self.holdings.get(bag)
         # Two keepers could describe one bag differently, and a holding is built either for ranks or for none.
         if holding and not (is_running and holding.has_ranks == route.beacon.progress.spec.HasField("ranks")):
@@ -120,6 +122,8 @@ class Workload:
         if holding.claimant.is_claim_due:
             self.handovers.give_up_on_unlinked()
             holding.claimant.claim(self._oldest_s(holding))
+        if route.beacon.progress.has_line_behind and _lacks_only_a_slot(holding):
+            self._context.outbox.post(Letter(bag=bag, path=[self._context.me.id, *route.beacon.path], lacks_slot=True))
 
     def receive_report(self, report: Report) -> None:
         if report.bag in self._link.local:
@@ -326,3 +330,8 @@ class Workload:
         for run in self.runs.of(holding):
             self.runs.stop(run)
         self._context.outbox.ask(FreeResources(holding.bag))
+
+
+def _lacks_only_a_slot(holding: Holding) -> bool:
+    is_able = holding.has_ranks or (holding.fitness.slots > 0 and holding.may_start)
+    return bool(holding.queue.tasks) and is_able and not holding.view.obstacle

@@ -39,6 +39,8 @@ from bagflow_proto.v1.relay_pb2 import Finding, Question
 
 OPEN_LEASE_S = 30.0
 _LONG_POLL_S = 2.0
+# A bag that is blocked or waits for its turn has no progress to tell, and thousands of them may be watched.
+_QUIET_POLL_S = 300.0
 # How long an append waits for the earlier appends that it overtook. Time spent fetching inputs does not count.
 _ORDER_PATIENCE_S = 10.0
 _ROWS_PER_PAGE = 2048
@@ -105,6 +107,9 @@ class KeeperRequests:
             raise unavailable(f"bag {bag} is between keepers")
         return keeper
 
+    def _is_troubled(self, keeper: Keeper) -> bool:
+        return self._node.keeper(keeper.replica.bag) is not keeper or bool(self._node.storage_trouble)
+
     def _check_storage(self, bag: str) -> None:
         node = self._node
         if node.storage_trouble:
@@ -154,7 +159,7 @@ class KeeperRequests:
         mark = change(keeper)
         self._steps.request()
         while not keeper.is_safe(mark):
-            await self._steps.wait()
+            await self._steps.wait_for(bag, lambda: keeper.is_safe(mark) or self._is_troubled(keeper), _LONG_POLL_S)
             if not keeper.is_safe(mark):
                 if self._keeper(bag) is not keeper:
                     raise unavailable(f"bag {bag} has changed keepers")
@@ -170,8 +175,13 @@ class KeeperRequests:
 
     async def _watch(self, bag: str, watch: Watch) -> News:
         seen = decode_version(watch.seen)
-        deadline = time.monotonic() + _LONG_POLL_S
         news, keeper = News(), self._keeper(bag)
+        is_waiting = keeper.safe_state.active and not keeper.window.is_admitted and not self._node.storage_trouble
+        deadline = time.monotonic() + (_QUIET_POLL_S if is_waiting else _LONG_POLL_S)
+
+        def has_news() -> bool:
+            return self._node.keeper(bag) is not keeper or not covers(seen, keeper.safe_state.version)
+
         while True:
             safe = dict(keeper.safe_state.version)
             if not covers(seen, safe):
@@ -186,7 +196,9 @@ class KeeperRequests:
                     break
                 if entries:
                     continue
-            if not await self._wait(deadline, lambda: not covers(seen, self._keeper(bag).safe_state.version)):
+            if keeper.window.is_admitted:
+                deadline = min(deadline, time.monotonic() + _LONG_POLL_S)
+            if not await self._steps.wait_for(bag, has_news, deadline - time.monotonic()):
                 break
             keeper = self._keeper(bag)
         news.seen.CopyFrom(encode_version(seen))

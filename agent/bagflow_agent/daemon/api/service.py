@@ -12,12 +12,15 @@ from bagflow_agent.daemon.files.sessions import HomeSession, HomeSessions
 from bagflow_agent.daemon.net.failures import Failed, failure_of
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_common.background import Background
+from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.client_pb2 import Failure, Nothing, Reply, Request
 from bagflow_proto.v1.client_pb2_grpc import MeshServicer
 
 MAX_SESSIONS = 1024
 # A request keeps its place until its reply is written, so a client that does not read is not read from.
 MAX_REQUESTS_PER_SESSION = 64
+# Watches that wait for news have places of their own, so that they hold up no other request.
+MAX_WATCHES_PER_SESSION = 2 * MAX_BAGS
 # Time for a client that lost this session to open another.
 _CLOSED_LEASE_S = 5.0
 # Well within the closed lease, since the new session's touch may come just before the old session's last.
@@ -73,6 +76,7 @@ class _ClientSession:
         self._agent_name, self._dispatcher, self._collector = agent_name, dispatcher, collector
         self._home, self._stream = home, stream
         self._places = asyncio.Semaphore(MAX_REQUESTS_PER_SESSION)
+        self._watches = 0
         self._writing = asyncio.Lock()
         self._requests = Background()
         self._touches = Background()
@@ -95,6 +99,10 @@ class _ClientSession:
             self._collector.unpin(self._uploads)
 
     async def _reply_to(self, request: Request) -> None:
+        may_wait = request.HasField("watch") and request.watch.HasField("seen")
+        if has_own_place := may_wait and self._watches < MAX_WATCHES_PER_SESSION:
+            self._watches += 1
+            self._places.release()
         try:
             self._note_request(request)
             reply = await self._answer(request)
@@ -108,7 +116,10 @@ class _ClientSession:
         except Exception:  # gRPC has no one type for a stream that has ended, and the reader will notice
             return
         finally:
-            self._places.release()
+            if has_own_place:
+                self._watches -= 1
+            else:
+                self._places.release()
 
     async def _answer(self, request: Request) -> Reply:
         match request.WhichOneof("question"):

@@ -72,7 +72,7 @@ class Driver:
                 node.stocked([changes.popleft() for _ in range(len(changes))])
             for effect in node.step(now):
                 self._perform(effect)
-            self.steps.taken()
+            self.steps.taken(node.changed_bags)
             if node.wake_at < self._timer_at:
                 self._set_timer(min(node.wake_at, now + _LONGEST_SLEEP_S))
 

@@ -17,6 +17,7 @@ from bagflow_agent.core.routing.locating import (
 )
 from bagflow_agent.daemon.net.failures import Failed, unavailable
 from bagflow_agent.daemon.net.relay import Relay
+from bagflow_agent.daemon.steps import Steps
 from bagflow_common.background import SingleFlight
 from bagflow_common.errors import Refused
 from bagflow_proto.v1.bag_pb2 import BagSpec
@@ -36,9 +37,9 @@ class Forgotten(Failed):
 class Locator:
     """Drives the core's rules for finding keepers: it sends their surveys, and sleeps through their pauses."""
 
-    def __init__(self, node: KnownBags, relay: Relay) -> None:
+    def __init__(self, node: KnownBags, relay: Relay, steps: Steps) -> None:
         self._paths = KeeperPaths(node)
-        self._relay = relay
+        self._relay, self._steps = relay, steps
         self._surveys = SingleFlight()
 
     async def at_keeper(self, bag: str, ask: Callable[[Sequence[int]], Awaitable[_Value]], repeat: bool) -> _Value:
@@ -80,4 +81,5 @@ class Locator:
         return self._paths.conclude(bag, answer.findings, answer.partial)
 
     async def answer(self, question: Question) -> Finding | None:
+        self._steps.request()  # the question rouses a resting bag
         return self._paths.finding(question.find_bag)

@@ -9,7 +9,7 @@ import copy
 import itertools
 import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
 from cachetools import FIFOCache
@@ -17,7 +17,7 @@ from cachetools import FIFOCache
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.failures import Failed, failure_of, unavailable, unknown_request
 from bagflow_common.background import Background
-from bagflow_proto.limits import MAX_MESSAGE_BYTES, MIB
+from bagflow_proto.limits import MAX_BAGS, MAX_MESSAGE_BYTES, MIB
 from bagflow_proto.v1.relay_pb2 import Answer, Finding, Question, Relayed, Survey
 
 Handler = Callable[[Question], Awaitable[Finding | None]]
@@ -30,6 +30,8 @@ _REMEMBERED_SURVEYS = 16_384
 # Only a backstop: a request may wait for a large blob on a slow link, and dead links are noticed anyway.
 _ANSWER_TIMEOUT_S = 3600.0
 _MAX_QUESTIONS_PER_LINK = 1024
+# Clients may watch every bag at once, and a watch takes little room while it waits.
+_MAX_WATCHES_PER_LINK = 2 * MAX_BAGS
 _MAX_HOPS = 128
 
 
@@ -43,6 +45,8 @@ class Relay:
         self._ids = itertools.count(1)
         self._awaited: defaultdict[int, dict[int, asyncio.Future[Answer]]] = defaultdict(dict)
         self._serving: defaultdict[int, Background] = defaultdict(Background)
+        self._watching: defaultdict[int, Background] = defaultdict(Background)
+        self._watches_asked = Counter[int]()  # those among the awaited
         self._surveys: FIFOCache[int, None] = FIFOCache(_REMEMBERED_SURVEYS)
 
     async def ask(self, path: Sequence[int], question: Question) -> Finding:
@@ -79,19 +83,23 @@ class Relay:
             awaited = self._awaited[peer].get(message.id)
             if awaited and not awaited.done():
                 awaited.set_result(message.answer)
-        elif len(serving := self._serving[peer]) < 2 * _MAX_QUESTIONS_PER_LINK:  # a flood gets no answers
-            serving.start(self._serve(peer, message, len(serving) >= _MAX_QUESTIONS_PER_LINK))
+            return
+        is_watch = _is_watch(message.question)
+        serving = (self._watching if is_watch else self._serving)[peer]
+        most = _MAX_WATCHES_PER_LINK if is_watch else _MAX_QUESTIONS_PER_LINK
+        if len(serving) < 2 * most:  # a flood gets no answers
+            serving.start(self._serve(peer, message, len(serving) >= most))
 
     def link_down(self, peer: int) -> None:
         for awaited in self._awaited.pop(peer, {}).values():
             if not awaited.done():
                 awaited.set_result(Answer(failure=failure_of(unavailable("a link on the way went down"), "")))
-        for task in self._serving.pop(peer, ()):
+        for task in (*self._serving.pop(peer, ()), *self._watching.pop(peer, ())):
             task.cancel()
 
     async def close(self) -> None:
-        serving = [task for tasks in self._serving.values() for task in tasks]
-        for peer in [*self._awaited, *self._serving]:
+        serving = [task for tasks in (*self._serving.values(), *self._watching.values()) for task in tasks]
+        for peer in [*self._awaited, *self._serving, *self._watching]:
             self.link_down(peer)
         await asyncio.gather(*serving, return_exceptions=True)
 
@@ -121,10 +129,11 @@ class Relay:
         return answer
 
     async def _ask_neighbour(self, peer: int, question: Question) -> Answer:
-        awaited = self._awaited[peer]
-        if len(awaited) >= _MAX_QUESTIONS_PER_LINK:
+        awaited, watches, is_watch = self._awaited[peer], self._watches_asked[peer], _is_watch(question)
+        if watches >= _MAX_WATCHES_PER_LINK if is_watch else len(awaited) - watches >= _MAX_QUESTIONS_PER_LINK:
             raise unavailable(f"agent {self._node.me.name} is passing on too many requests")
         number = next(self._ids)
+        self._watches_asked[peer] += is_watch
         awaited[number] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_S):
@@ -134,6 +143,9 @@ class Relay:
             raise unavailable("a link on the way is down") from error
         finally:
             del awaited[number]
+            self._watches_asked[peer] -= is_watch
+            if not self._watches_asked[peer]:
+                del self._watches_asked[peer]
             if not awaited and self._awaited.get(peer) is awaited:
                 del self._awaited[peer]
         if answer.HasField("failure"):
@@ -170,3 +182,7 @@ class Relay:
         if answer.ByteSize() > MAX_MESSAGE_BYTES - MIB:  # sending it would break the link
             return Answer(partial=True)
         return answer
+
+
+def _is_watch(question: Question) -> bool:
+    return question.HasField("request") and question.request.HasField("watch")

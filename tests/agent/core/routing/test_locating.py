@@ -21,7 +21,11 @@ KEEPER = Finding(bag_role=BAG_ROLE_KEEPER, path=[2, 3])
 
 @pytest.fixture
 def paths():
-    return KeeperPaths(SimpleNamespace(replicas={}, is_forgotten=lambda bag: False, path_to_keeper=lambda bag: None))
+    return KeeperPaths(
+        SimpleNamespace(
+            replicas={}, rouse=lambda bag: None, is_forgotten=lambda bag: False, path_to_keeper=lambda bag: None
+        )
+    )
 
 
 def survey_until_decided(paths, findings, is_partial=False):

@@ -1,0 +1,134 @@
+"""What many bags cost real agents, in CPU time.
+
+    python benchmarks/bags.py [at-once] [finished] [waiting] [--agents 3] [--bags 2000] [--stored 5000]
+
+at-once   One-task bags from one thread, from many, and with a wait pending on each: all agents' CPU for each bag.
+finished  With that many bags stored: an idle agent's share of a core, the time of one status, and a restart.
+waiting   The same with bags that are blocked, wait behind busy slots, or have needs that no agent meets.
+
+Exits 1 if a target is missed.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+from measuring import fresh_mesh
+
+import bagflow
+
+SLOTS, THREADS = 2, 32
+MAX_MS_PER_BAG, MAX_IDLE_PERCENT, MAX_RESTART_S = 15.0, 2.0, 5.0
+IDLE_S = 6.0
+# After a restart the agents have long made their first inventories by then.
+SETTLING_S = 8.0
+
+
+@contextlib.contextmanager
+def standing_mesh(agents):
+    with fresh_mesh() as mesh, contextlib.chdir(mesh.cwd):
+        os.environ["XDG_STATE_HOME"] = mesh.env["XDG_STATE_HOME"]
+        mesh.start_many(agents, slots=SLOTS)
+        yield mesh
+
+
+def cpu_s(mesh):
+    return [sum(psutil.Process(agent.pid).cpu_times()[:2]) for agent in mesh.agents]
+
+
+def report(what, value, most, unit):
+    print(f"{what:<44}{value:7.2f} {unit}{'' if value < most else f'   MISSED: the target is {most:g}'}", flush=True)
+    return value < most
+
+
+def from_one_thread(mesh, count):
+    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
+        return [bag.wait() for bag in [client.submit(["true"], [n]) for n in range(count)]]
+
+
+def from_many_threads(mesh, count):
+    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client, ThreadPoolExecutor(THREADS) as threads:
+        return [bag.wait() for bag in list(threads.map(lambda n: client.submit(["true"], [n]), range(count)))]
+
+
+def with_waits(mesh, count):
+    async def submit_and_wait(client, value):
+        return await (await client.submit(["true"], [value])).wait()
+
+    async def run():
+        async with bagflow.AsyncClient(mesh.address, key_file=mesh.key_file) as client:
+            return await asyncio.gather(*(submit_and_wait(client, n) for n in range(count)))
+
+    return asyncio.run(run())
+
+
+def measure_at_once(mesh, count, ways):
+    met = []
+    for way in ways:
+        before_s = sum(cpu_s(mesh))
+        assert all(status.succeeded == 1 for status in way(mesh, count))
+        each_ms = (sum(cpu_s(mesh)) - before_s) / count * 1000
+        met.append(report(f"{count:,} bags {way.__name__.replace('_', ' ')}", each_ms, MAX_MS_PER_BAG, "ms each"))
+    return met
+
+
+def idle_percent(mesh):
+    before = cpu_s(mesh)
+    time.sleep(IDLE_S)
+    return max(now - then for now, then in zip(cpu_s(mesh), before, strict=True)) / IDLE_S * 100
+
+
+def measure_stored(mesh, what):
+    time.sleep(3)
+    met = [report(f"{what}: an idle agent", idle_percent(mesh), MAX_IDLE_PERCENT, "% of a core")]
+    for agent in mesh.agents:
+        agent.kill()
+    for agent in mesh.agents:
+        agent.restart()
+    time.sleep(SETTLING_S)
+    met.append(report(f"{what}: an agent's restart", max(cpu_s(mesh)), MAX_RESTART_S, "s"))
+    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
+        statuses = client.status()
+        bag, began = client.bag(statuses[len(statuses) // 2].bag), time.perf_counter()
+        for _ in range(20):
+            bag.status()
+        print(f"{f'{what}: the status of one':<44}{(time.perf_counter() - began) * 50:7.2f} ms")
+    return met
+
+
+def submit_waiting(mesh, count):
+    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client, ThreadPoolExecutor(THREADS) as threads:
+        busy = client.submit(["sleep"], [3600] * SLOTS * len(mesh.agents), priority=1)
+        kinds = [{"after": [busy.id]}, {}, {"gpus": 1}]
+        list(threads.map(lambda n: client.submit(["true"], [n], **kinds[n % len(kinds)]), range(count)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["at-once", "finished", "waiting"])
+    parser.add_argument("--agents", type=int, default=3)
+    parser.add_argument("--bags", type=int, default=2000)
+    parser.add_argument("--stored", type=int, default=5000)
+    arguments, met = parser.parse_args(), []
+    if {"at-once", "finished"} & set(arguments.parts):
+        with standing_mesh(arguments.agents) as mesh:
+            ways = [from_one_thread, from_many_threads, with_waits] if "at-once" in arguments.parts else []
+            met += measure_at_once(mesh, arguments.bags, ways)
+            if "finished" in arguments.parts:
+                stored = len(ways) * arguments.bags
+                from_many_threads(mesh, max(0, arguments.stored - stored))
+                met += measure_stored(mesh, f"{max(stored, arguments.stored):,} finished bags")
+    if "waiting" in arguments.parts:
+        with standing_mesh(arguments.agents) as mesh:
+            submit_waiting(mesh, arguments.stored)
+            met += measure_stored(mesh, f"{arguments.stored:,} waiting bags")
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
