@@ -18,9 +18,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from measuring import fresh_mesh
 
 import bagflow
+from measuring import fresh_mesh
 
 SLOTS, THREADS = 2, 32
 MAX_MS_PER_BAG, MAX_IDLE_PERCENT, MAX_RESTART_S = 15.0, 2.0, 5.0

@@ -13,7 +13,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "roll_calls", "handovers", "handovers_taken", "loads", "reports", "letters", "room_queries")
+    __slots__ = ("overlay", "beacons", "specs_wanted", "stock", "seeks", "roll_calls", "handovers", "handovers_taken", "loads", "reports", "letters", "room_queries", "inventories", "inventory_replies", "resting", "catalogue_digests")
     OVERLAY_FIELD_NUMBER: _ClassVar[int]
     BEACONS_FIELD_NUMBER: _ClassVar[int]
     SPECS_WANTED_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,10 @@ class Frame(_message.Message):
     REPORTS_FIELD_NUMBER: _ClassVar[int]
     LETTERS_FIELD_NUMBER: _ClassVar[int]
     ROOM_QUERIES_FIELD_NUMBER: _ClassVar[int]
+    INVENTORIES_FIELD_NUMBER: _ClassVar[int]
+    INVENTORY_REPLIES_FIELD_NUMBER: _ClassVar[int]
+    RESTING_FIELD_NUMBER: _ClassVar[int]
+    CATALOGUE_DIGESTS_FIELD_NUMBER: _ClassVar[int]
     overlay: _containers.RepeatedCompositeFieldContainer[_overlay_pb2.OverlayMessage]
     beacons: _containers.RepeatedCompositeFieldContainer[Beacon]
     specs_wanted: _containers.RepeatedScalarFieldContainer[str]
@@ -38,10 +42,36 @@ class Frame(_message.Message):
     reports: _containers.RepeatedCompositeFieldContainer[Report]
     letters: _containers.RepeatedCompositeFieldContainer[Letter]
     room_queries: _containers.RepeatedCompositeFieldContainer[_gang_pb2.RoomQuery]
-    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., roll_calls: _Optional[_Iterable[_Union[_steps_pb2.RollCall, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., room_queries: _Optional[_Iterable[_Union[_gang_pb2.RoomQuery, _Mapping]]] = ...) -> None: ...
+    inventories: _containers.RepeatedCompositeFieldContainer[Inventory]
+    inventory_replies: _containers.RepeatedCompositeFieldContainer[InventoryReply]
+    resting: _containers.RepeatedScalarFieldContainer[str]
+    catalogue_digests: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, overlay: _Optional[_Iterable[_Union[_overlay_pb2.OverlayMessage, _Mapping]]] = ..., beacons: _Optional[_Iterable[_Union[Beacon, _Mapping]]] = ..., specs_wanted: _Optional[_Iterable[str]] = ..., stock: _Optional[_Iterable[_Union[_stock_pb2.StockNews, _Mapping]]] = ..., seeks: _Optional[_Iterable[_Union[Seek, _Mapping]]] = ..., roll_calls: _Optional[_Iterable[_Union[_steps_pb2.RollCall, _Mapping]]] = ..., handovers: _Optional[_Iterable[_Union[Handover, _Mapping]]] = ..., handovers_taken: _Optional[_Iterable[int]] = ..., loads: _Optional[_Iterable[_Union[BagLoad, _Mapping]]] = ..., reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., letters: _Optional[_Iterable[_Union[Letter, _Mapping]]] = ..., room_queries: _Optional[_Iterable[_Union[_gang_pb2.RoomQuery, _Mapping]]] = ..., inventories: _Optional[_Iterable[_Union[Inventory, _Mapping]]] = ..., inventory_replies: _Optional[_Iterable[_Union[InventoryReply, _Mapping]]] = ..., resting: _Optional[_Iterable[str]] = ..., catalogue_digests: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Inventory(_message.Message):
+    __slots__ = ("ticket", "bags", "digests")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    BAGS_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    bags: _containers.RepeatedScalarFieldContainer[str]
+    digests: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ticket: _Optional[int] = ..., bags: _Optional[_Iterable[str]] = ..., digests: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class InventoryReply(_message.Message):
+    __slots__ = ("ticket", "findings", "declines", "is_leaving")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    DECLINES_FIELD_NUMBER: _ClassVar[int]
+    IS_LEAVING_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    findings: bytes
+    declines: bool
+    is_leaving: bool
+    def __init__(self, ticket: _Optional[int] = ..., findings: _Optional[bytes] = ..., declines: bool = ..., is_leaving: bool = ...) -> None: ...
 
 class Beacon(_message.Message):
-    __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge")
+    __slots__ = ("bag", "term", "keeper", "sequence", "path", "home_s", "forgotten", "progress", "knowledge", "is_waiting")
     BAG_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     KEEPER_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +81,7 @@ class Beacon(_message.Message):
     FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     KNOWLEDGE_FIELD_NUMBER: _ClassVar[int]
+    IS_WAITING_FIELD_NUMBER: _ClassVar[int]
     bag: str
     term: int
     keeper: int
@@ -60,10 +91,11 @@ class Beacon(_message.Message):
     forgotten: bool
     progress: Progress
     knowledge: int
-    def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ...) -> None: ...
+    is_waiting: bool
+    def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ..., is_waiting: bool = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "results_are_awaited", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "results_are_awaited", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded", "has_line_behind")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +113,7 @@ class Progress(_message.Message):
     ERA_FIELD_NUMBER: _ClassVar[int]
     BARRED_FIELD_NUMBER: _ClassVar[int]
     IS_UNGUARDED_FIELD_NUMBER: _ClassVar[int]
+    HAS_LINE_BEHIND_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
@@ -98,7 +131,8 @@ class Progress(_message.Message):
     era: int
     barred: str
     is_unguarded: bool
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., results_are_awaited: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ...) -> None: ...
+    has_line_behind: bool
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., results_are_awaited: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ..., has_line_behind: bool = ...) -> None: ...
 
 class Assurance(_message.Message):
     __slots__ = ("sent_s", "doubted", "issue")
@@ -211,7 +245,7 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ..., returned: _Optional[bytes] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "swap_request", "swap_reply")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "swap_request", "swap_reply", "lacks_slot")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +256,7 @@ class Letter(_message.Message):
     STEP_MAIL_FIELD_NUMBER: _ClassVar[int]
     SWAP_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SWAP_REPLY_FIELD_NUMBER: _ClassVar[int]
+    LACKS_SLOT_FIELD_NUMBER: _ClassVar[int]
     bag: str
     path: _containers.RepeatedScalarFieldContainer[int]
     sync: Sync
@@ -232,7 +267,8 @@ class Letter(_message.Message):
     step_mail: _steps_pb2.StepMail
     swap_request: MarkerSwap
     swap_reply: MarkerSwap
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., step_mail: _Optional[_Union[_steps_pb2.StepMail, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ...) -> None: ...
+    lacks_slot: bool
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., step_mail: _Optional[_Union[_steps_pb2.StepMail, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ..., lacks_slot: bool = ...) -> None: ...
 
 class MarkerSwap(_message.Message):
     __slots__ = ("directory", "old", "new", "token", "trouble", "is_unusable")
