@@ -88,7 +88,7 @@ async def running_parts(
     relay = Relay(node, links.send_relayed, lambda topic: handlers.get(topic))
     joining = Joining(settings.join)
     linker = Linker(node.me, process.key, links, LinkEvents(node, steps, relay, joining), process.delay_s)
-    locator = Locator(node, relay)
+    locator = Locator(node, relay, steps)
 
     blobs = BlobStore(process.state_dir / "blobs", disposable=settings.disposable)
     ledger_thread = LedgerThread(ledger, node.me.name)

@@ -64,11 +64,13 @@ class Keeper:
     ) -> None:
         silent_since = context.now - inherited.silent_s
         self.keepership = Keepership(term, context.me.id)
+        self.has_seen_a_start = False
         self.wake_at = context.now
         self.replica = replica
         self.marker = marker
         self._context = context
         self._state = state = replica.state
+        self._was_frozen_in_line = False
         self.running = running = RunningTasks(state.marks["permitted_alone"].copy())
         self.copies = copies = Copies(context, replica, term)
         self.journal = journal = Journal(context, replica, self.keepership)
@@ -154,10 +156,10 @@ class Keeper:
 
     def can_release(self, queued: int) -> bool:
         is_resigning = self._succession.is_resigning
-        return not is_resigning and self.window.can_release(queued, self._releasable_upto) and self._state.active
+        return not is_resigning and self.window.can_release(queued, self._releasable_upto) and self._is_under_way
 
     def release(self, queued: int) -> list[Task]:
-        if self._succession.is_resigning or not self._state.active:
+        if self._succession.is_resigning or not self._is_under_way:
             return []
         tasks = self.window.release(queued, self._releasable_upto)
         if self.window.has_reached_horizon:
@@ -193,6 +195,7 @@ class Keeper:
             window.followers_returned(unpack(report.returned))
         for activity in report.activities:
             self.running.heard(activity, context.now)
+            self.has_seen_a_start |= bool(activity.running)
             # A copy that takes over must know which tasks were running on this agent.
             for peer in self.copies.chosen() if activity.agent == context.me.id else ():
                 context.outbox.post(Letter(bag=self.replica.bag, path=[context.me.id, peer], activity=activity))
@@ -220,6 +223,12 @@ class Keeper:
     @property
     def has_resigned(self) -> bool:
         return self._succession.has_resigned
+
+    def admit(self) -> None:
+        """The bag may release tasks, and sends beacons until it ends."""
+        self.window.admit()
+        if self._was_frozen_in_line:
+            self.stalled(may_be_replaced=True)
 
     def unwritten_results(self) -> list[Result]:
         return self._results.all()
@@ -289,7 +298,9 @@ class Keeper:
         """This agent has heard nobody for a while, through no fault of the others."""
         self.window.restart_leases()
         self._requests.stalled()
-        if may_be_replaced:
+        if not self.window.is_admitted:
+            self._was_frozen_in_line |= may_be_replaced
+        elif may_be_replaced:
             self.running.restart(self._context.now)
             if self.authority.needs_leases and self._state.active and self._context.overlay.neighbours:
                 self._write(Head())
@@ -306,7 +317,7 @@ class Keeper:
             self._voiding.step(may_void, self.copies.safe)
         successor = self._succession.successor()
         self.copies.step(successor)
-        self.authority.step_marker(self._state.active)
+        self.authority.step_marker(self._is_under_way)
         for head, size_bytes in self.journal.advance(self.copies.safe):
             self._beacons.became_safe(head, size_bytes)
         self._permits.answer(self.copies.safe)
@@ -314,7 +325,7 @@ class Keeper:
         beacon = self._recover_and_announce()
         if self._graph is not None:
             self._graph.review_expired()
-        marker_at = self.marker.wake_at if self._state.active else NEVER
+        marker_at = self.marker.wake_at if self._is_under_way else NEVER
         self.wake_at = min(self._beacons.wake_at, self.copies.wake_at, self._requests.wake_at, marker_at)
         self.wake_at = min(self.wake_at, self._recovery.wake_at, self._results.wake_at)
         return beacon
@@ -329,6 +340,10 @@ class Keeper:
             part.check_invariants()
         if self._graph is not None:
             self._graph.check_invariants()
+
+    @property
+    def _is_under_way(self) -> bool:
+        return self.window.is_admitted and self._state.active
 
     @property
     def _releasable_upto(self) -> int:
@@ -363,7 +378,7 @@ class Keeper:
     def _recover_and_announce(self) -> Beacon | None:
         """Unclaimed tasks are reissued before every beacon, and in between as the claims on doubted tasks run out."""
         now, state = self._context.now, self._state
-        is_active = state.active or self.safe_state.active
+        is_active = self.window.is_admitted and (state.active or self.safe_state.active)
         is_due = self._beacons.is_due(is_active)
         if (is_due and is_active) or self._recovery.wake_at <= now:
             is_unable = self.authority.is_suspended or self._succession.is_resigning or self._context.storage_trouble

@@ -94,12 +94,13 @@ class MeshListings:
         holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
         for bag, share in holdings.shares.items():
             self._describe_waits(bag, share)
-        for spec in _chosen((replica.state.spec for replica in node.replicas.values()), wanted):
-            keeper, replica = node.keeper(spec.id), node.replicas[spec.id]
+        bags = node.bags_called(wanted.id_or_name) if wanted.id_or_name else node.replicas
+        for spec in _chosen((node.replicas[bag].state.spec for bag in bags), wanted):
+            keeper = node.keeper(spec.id)
             # Until its first entry is safe, nobody has been told that the bag exists.
             if keeper and not keeper.safe_state.version:
                 continue
-            holdings.bags.append(keeper.status() if keeper else replica.status())
+            holdings.bags.append(node.status(spec.id))
             holdings.bags[-1].spec.CopyFrom(spec)
             if not wanted.id_or_name:
                 _reduce_to_outline(holdings.bags[-1])

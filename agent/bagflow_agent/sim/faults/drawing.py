@@ -45,6 +45,7 @@ def draw_tuning(rng: random.Random) -> Tuning:
         "far_from_end_s": [0.0, 1.0],
         "far_from_end_tasks": [0, 4],
         "remembered_permits": [1, 4],
+        "few_bags": [0, 0, 1],
     }
     share = rng.choice([0.0, 0.5, 0.5, 0.9])
     drawn = {name: rng.choice(values) for name, values in small.items() if rng.random() < share}

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pyroaring import BitMap
 
 from bagflow_agent.core.effects import Erase, Start, Store
-from bagflow_agent.core.keeping.copies import COPIES, DECLINED_S
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
+from bagflow_agent.core.shared.copying import COPIES, DECLINED_S
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
@@ -119,9 +119,12 @@ class BagPromises:
             self._expect(self._is_forgotten or not self._bag.record.acknowledged, "an acknowledged bag was lost")
             return None
         self._expect(not any(machine.node.is_forgotten(self._id) for machine in living), "a forgotten bag stays")
-        self._expect(len(keepers) == 1, f"there are {len(keepers)} keepers")
-        machine, keeper = keepers[0]
-        state = keeper.safe_state
+        if not keepers and all(machine.node.is_resting(self._id) for machine in holders):
+            machine = min(holders, key=lambda it: len(it.node.overlay.neighbours))
+            state = machine.node.replicas[self._id].state
+        else:
+            self._expect(len(keepers) == 1, f"there are {len(keepers)} keepers")
+            machine, state = keepers[0][0], keepers[0][1].safe_state
         self._expect(not state.active, f"{machine.plan.name} waits", next(iter(state.unfinished), 0))
         for other in holders:
             is_known = covers(state.version, other.node.replicas[self._id].state.version)

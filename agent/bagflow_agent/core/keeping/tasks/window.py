@@ -29,6 +29,7 @@ class Window:
 
         Cancelled tasks count as claimed then too, since a retry may reopen them while they still run.
         """
+        self.is_admitted = replica.state.horizon > 0  # until it is, the horizon stays at 0 and no task is released
         self.claims = Claims()
         self.waiting = BitMap()  # the unreleased and the unclaimed tasks, unless they are blocked
         self.doubted = BitMap()  # the tasks to which the last beacon gave no lease
@@ -68,11 +69,16 @@ class Window:
     @property
     def wanted_horizon(self) -> int:
         """The horizon runs a window ahead of the released tasks, so that releasing rarely needs an entry of its own."""
+        if not self.is_admitted:
+            return 0
         return max(self._last_released, self._next_task - 1) + self._context.tuning.window_tasks
 
     @property
     def has_reached_horizon(self) -> bool:
         return max(self._last_released, self._next_task) > self._replica.state.horizon
+
+    def admit(self) -> None:
+        self.is_admitted = True
 
     def beyond_horizon(self) -> BitMap:
         """The tasks that no keeper is known to have released."""
@@ -153,7 +159,7 @@ class Window:
 
     def append(self, tasks: Sequence[Task]) -> None:
         """New tasks stay in memory if they are next and there is room, which saves reading them back."""
-        is_next = not self._is_reading and len(self._loaded) == len(self.waiting)
+        is_next = self.is_admitted and not self._is_reading and len(self._loaded) == len(self.waiting)
         self._total = tasks[-1].number
         self._move(State.ABSENT, Event.SUBMIT, added := span(tasks[0].number, self._total))
         # A result may come with its task, or have come earlier in another keeper's log.
