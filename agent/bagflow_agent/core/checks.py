@@ -31,7 +31,8 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
     for report in frame.reports:
         unpack(report.claimed)
         unpack(report.reissued)
-        unpack(report.returned)
+        for returned in report.returned:
+            unpack(returned.tasks)
         for activity in report.activities:
             _check_activity(activity)
     for query in frame.room_queries:

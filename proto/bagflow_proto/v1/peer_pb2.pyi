@@ -241,8 +241,8 @@ class Report(_message.Message):
     reissued: bytes
     activities: _containers.RepeatedCompositeFieldContainer[Activity]
     gone: _containers.RepeatedScalarFieldContainer[int]
-    returned: bytes
-    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ..., returned: _Optional[bytes] = ...) -> None: ...
+    returned: _containers.RepeatedCompositeFieldContainer[Issue]
+    def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ..., returned: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ...) -> None: ...
 
 class Letter(_message.Message):
     __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "swap_request", "swap_reply", "lacks_slot")

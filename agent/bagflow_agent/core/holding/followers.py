@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from pyroaring import BitMap
-
 from bagflow_agent.core.lifecycle.dependencies import Dependencies
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import BEFORE_RESULT, Event, State
@@ -32,7 +30,7 @@ class Followers:
                 ready.append(task)
                 continue
             if (number := task.number) in self.tasks:
-                # Two issues of one task have met. Neither can be vouched for, so the keeper is left to miss it.
+                # Two issues of one task have met. If the one that stays is void, the keeper will miss the task.
                 self._states.apply(State.QUEUED, Event.DROP, [number])
                 continue
             self.tasks[number] = task
@@ -75,13 +73,11 @@ class Followers:
     def drop(self, numbers: Collection[int]) -> None:
         self._remove(numbers, Event.DROP)
 
-    def drop_parted(self, gone: Iterable[int] | None = None) -> BitMap:
+    def drop_parted(self, gone: Iterable[int] | None = None) -> list[Task]:
         """Drops the followers of these tasks, or of all that have left or ended without success, and returns them."""
         if gone is None:
             gone = self._dependencies.parents() - self._states.tasks_in(*BEFORE_RESULT)
-        parted = self._dependencies.descendants(gone)
-        self.drop(list(parted))
-        return parted
+        return self._remove(list(self._dependencies.descendants(gone)), Event.DROP)
 
     def check_invariants(self, bag: str) -> None:
         self._states.check_against([(State.FOLLOWING, self.tasks)], [State.FOLLOWING])

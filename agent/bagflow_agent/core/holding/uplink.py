@@ -1,5 +1,6 @@
 """Sends one bag's results and claims toward its keeper, and retains own results until they are safe."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from bagflow_agent.core.shared.entries import batches
 from bagflow_agent.core.shared.timing import BEACON_S, MAX_RESEND_S, NEVER
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Result, Task, TaskState
-from bagflow_proto.v1.peer_pb2 import Activity, PermitRequest, Report
+from bagflow_proto.v1.peer_pb2 import Activity, Issue, PermitRequest, Report
 
 # Only a beacon says that a result is safe, so a result waits for two beacons before it is sent again.
 FIRST_RESEND_S = 2.5 * BEACON_S
@@ -49,7 +50,7 @@ class Uplink:
         self._outgoing: list[tuple[Sequence[Result], int]] = []
         self._outgoing_bytes = 0
         self._claims, self._reissued = BitMap(), BitMap()
-        self._returned = BitMap()
+        self._returned: list[Issue] = []
         self._activities: dict[int, Activity] = {}
         self._gone: set[int] = set()
         self._own_since = self._outgoing_since = self._claims_since = NEVER
@@ -101,13 +102,15 @@ class Uplink:
             self._gone.update(gone)
             self._claims_since = min(self._claims_since, self._context.now)
 
-    def give_back(self, followers: BitMap) -> None:
+    def give_back(self, followers: Sequence[Task]) -> None:
         """It is said once. If that is lost, the keeper misses the tasks a lease later."""
-        self._returned |= followers
+        by_issue = defaultdict[int, BitMap](BitMap)
+        for task in followers:
+            by_issue[task.issue].add(task.number)
+        self._returned += (Issue(issue=issue, tasks=pack(tasks)) for issue, tasks in by_issue.items())
 
     def relay(self, report: Report) -> None:
-        if report.returned:
-            self.give_back(unpack(report.returned))
+        self._returned += report.returned
         self.claim(unpack(report.claimed), unpack(report.reissued), report.activities, report.gone)
         if report.results and self._outgoing_bytes < self._max_bytes:
             self._queue(report.results, report.ByteSize())
@@ -184,7 +187,8 @@ class Uplink:
             report.gone.extend(sorted(self._gone))
             self._reissued, self._activities, self._gone = BitMap(), {}, set()
         if self._returned:
-            report.returned, self._returned = pack(self._returned), BitMap()
+            report.returned.extend(self._returned)
+            self._returned = []
         for results, size_bytes in self._outgoing:
             if report_bytes > self._context.tuning.batch_bytes:
                 self._link.send_report(report, report_bytes)

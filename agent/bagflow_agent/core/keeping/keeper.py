@@ -191,8 +191,8 @@ class Keeper:
                 self._beacons.hurry(CLAIMS_GAP_S)
         if report.reissued:
             window.claim(unpack(report.reissued), may_run=False)
-        if report.returned:
-            window.followers_returned(unpack(report.returned))
+        for returned in report.returned:
+            window.followers_returned(unpack(returned.tasks), returned.issue)
         for activity in report.activities:
             self.running.heard(activity, context.now)
             self.has_seen_a_start |= bool(activity.running)

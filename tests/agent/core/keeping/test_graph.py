@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import replace
 
 import pytest
+from pyroaring import BitMap
 
 from bagflow_agent.core import effects
 from bagflow_agent.core.keeping.graph.graph import TOO_LARGE
@@ -13,6 +14,7 @@ from bagflow_agent.core.shared.tuning import DEFAULT_TUNING
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_common.errors import Refused
 from bagflow_common.parents import MAX_PARENT_VALUE_BYTES, MAX_PARENTS
+from bagflow_common.tasksets import pack
 from bagflow_proto.limits import MAX_INLINE_BYTES
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED, AgentInfo
 from bagflow_proto.v1.bag_pb2 import (
@@ -26,6 +28,7 @@ from bagflow_proto.v1.bag_pb2 import (
     Task,
 )
 from bagflow_proto.v1.client_pb2 import Append
+from bagflow_proto.v1.peer_pb2 import Report
 
 BAG, MODULUS = "bag", 1_000_003
 
@@ -192,3 +195,14 @@ def test_wrong_parents_are_refused_and_nothing_is_added(after, complaint):
 def test_tasks_with_ranks_cannot_have_parents():
     with pytest.raises(Refused, match="ranks"):
         Solitary(ranks={"count": 1, "pattern": "none"}).append(chain(2))
+
+
+@pytest.mark.parametrize(("task", "issue", "is_taken_back"), [(2, 0, True), (2, 7, False), (1, 0, False)])
+def test_only_the_present_issue_of_a_follower_can_be_returned(task, issue, is_taken_back):
+    agent = Solitary()
+    agent.append(chain(2))
+    while not agent.starts:
+        agent.step()
+    assert list(agent.keeper.window.out) == [1, 2]
+    agent.keeper.receive_report(Report(bag=BAG, returned=[{"issue": issue, "tasks": pack(BitMap([task]))}]))
+    assert list(agent.keeper.window.unreleased) == [task] * is_taken_back

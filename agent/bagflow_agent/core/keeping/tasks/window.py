@@ -131,9 +131,11 @@ class Window:
         self._move(State.UNCLAIMED, Event.TAKE_BACK, tasks & self.blocked_unclaimed)
         self._review_blocks()
 
-    def followers_returned(self, tasks: BitMap) -> None:
-        """Of any other task than this keeper's own followers, a second holder may exist."""
-        self._move(State.OUT, Event.TAKE_BACK, tasks & self._followers & self.out)
+    def followers_returned(self, tasks: BitMap, issue: int) -> None:
+        """Another agent may hold a later issue, or a task that this keeper has not released as a follower."""
+        issues = self._replica.state.issues
+        tasks = BitMap([task for task in tasks & self._followers & self.out if issues.of(task) == issue])
+        self._move(State.OUT, Event.TAKE_BACK, tasks)
         self._followers -= tasks
         self._review_blocks()
 
