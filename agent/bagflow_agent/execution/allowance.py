@@ -42,7 +42,7 @@ class Allowance:
 
 def detect_allowance(environment: Mapping[str, str] = os.environ, root: Path = Path("/")) -> Allowance:
     """The least of what the machine, the CPU affinity, the cgroups and Slurm allow. `root` holds /proc and /sys."""
-    cgroups = list(_cgroup_directories(root))
+    cgroups = list(cgroup_directories(root))
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     slurm_cores = _number(environment.get("SLURM_CPUS_PER_TASK")) or _number(environment.get("SLURM_CPUS_ON_NODE"))
     cores = min(filter(None, [affinity, slurm_cores, *map(_cgroup_cores, cgroups)]))
@@ -80,7 +80,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _cgroup_directories(root: Path) -> Iterator[Path]:
+def cgroup_directories(root: Path) -> Iterator[Path]:
     """This process's cgroups, of both versions, and their ancestors, whose limits bind it too."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

@@ -44,6 +44,8 @@ async def to_result(number: int, outcome: JobOutcome, blobs: BlobStore, ranks: i
         seconds=outcome.seconds,
         max_rss_bytes=outcome.max_rss_bytes,
     )
+    if outcome.memory_bytes:
+        result.memory_bytes = outcome.memory_bytes
     try:
         if outcome.stdout:
             result.stdout.CopyFrom(await to_data(blobs, outcome.stdout, inline_bytes))

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from bagflow.api.finder import BagFinder
-from bagflow.api.naming import label, own
+from bagflow.api.naming import exactly, label, own
 from bagflow.errors import InputError, NotFoundError
 from bagflow.planning.options import Duration, check_text, seconds
 from bagflow.results.applier import forget as forget_files
 from bagflow.reuse.saved_calls import calls_folder, forget_calls
-from bagflow.transport.remote import RemoteBag, is_running
+from bagflow.transport.remote import RemoteBag, is_running, list_bags
 from bagflow.transport.session import Session
 from bagflow_common.background import cancel_all
 from bagflow_common.text import counted, listing
@@ -42,9 +42,20 @@ async def forget_named(finder: BagFinder, texts: Sequence[str]) -> Forgotten:
             if text not in (meant[0].bag, meant[0].spec.name):
                 finder.tell(f"forgetting bag {label(meant[0])}")
     if any(bag.children for bag in chosen.values()):
-        _warn_of_children(finder, chosen, everything or await finder.bags())
+        _check_later_steps(finder, chosen, everything or await finder.bags())
     names = [name for name in with_calls if await asyncio.to_thread(forget_calls, name)]
     return [*await _delete(finder, chosen.values()), *((None, name) for name in names)]
+
+
+async def forget_handles(finder: BagFinder, bags: Sequence[RemoteBag]) -> None:
+    """Those that have been forgotten already are no error."""
+    session = bags[0].session
+    chosen = {it.bag: it for bag in bags for it in exactly(bag.id, await list_bags(session, bag.id))}
+    if any(bag.children for bag in chosen.values()):
+        _check_later_steps(finder, chosen, await list_bags(session))
+    await _delete_each(session, iter(chosen.values()))
+    for bag in bags:
+        await forget_files(bag.spec)
 
 
 async def forget_ended(finder: BagFinder, older_than: Duration | None, all_users: bool) -> Forgotten:
@@ -66,18 +77,39 @@ async def forget_ended(finder: BagFinder, older_than: Duration | None, all_users
 
 def _ancestors(bags: Iterable[BagStatus], everything: Sequence[BagStatus]) -> set[str]:
     parents = {bag.bag: [parent.bag for parent in bag.spec.after] for bag in everything}
-    found, unvisited = set[str](), [bag.bag for bag in bags]
+    return _reach((bag.bag for bag in bags), parents)
+
+
+def _children(bags: Sequence[BagStatus]) -> dict[str, list[str]]:
+    children: dict[str, list[str]] = {}
+    for bag in bags:
+        for parent in bag.spec.after:
+            children.setdefault(parent.bag, []).append(bag.bag)
+    return children
+
+
+def _reach(starts: Iterable[str], edges: dict[str, list[str]]) -> set[str]:
+    found, unvisited = set[str](), list(starts)
     while unvisited:
-        new = set(parents.get(unvisited.pop(), ())) - found
+        new = set(edges.get(unvisited.pop(), ())) - found
         found |= new
         unvisited += new
     return found
 
 
-def _warn_of_children(finder: BagFinder, chosen: dict[str, BagStatus], everything: Sequence[BagStatus]) -> None:
-    waiting = (bag for bag in everything if is_running(bag) and bag.bag not in chosen)
-    if children := [label(bag) for bag in waiting if any(parent.bag in chosen for parent in bag.spec.after)]:
-        finder.tell(f"warning: unfinished steps come after what is forgotten, and may not run: {listing(children)}")
+def _check_later_steps(finder: BagFinder, chosen: dict[str, BagStatus], everything: Sequence[BagStatus]) -> None:
+    """A step reads the files of all the steps before it from their bags, while it runs."""
+    unfinished = [bag for bag in everything if is_running(bag) and bag.bag not in chosen and bag.spec.after]
+    if not (needed := [chosen[bag] for bag in sorted(_ancestors(unfinished, everything) & chosen.keys())]):
+        return
+    later = _reach((bag.bag for bag in needed), _children(everything))
+    steps = listing([label(bag) for bag in unfinished if bag.bag in later])
+    if with_results := [label(bag) for bag in needed if bag.succeeded]:
+        raise InputError(
+            f"unfinished steps need the results of {listing(with_results)}: {steps}; "
+            "cancel those first, or forget them together"
+        )
+    finder.tell(f"warning: steps that come after what is forgotten will be skipped: {steps}")
 
 
 async def _delete(finder: BagFinder, bags: Iterable[BagStatus]) -> Forgotten:

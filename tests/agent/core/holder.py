@@ -47,8 +47,8 @@ class ScriptedKeeper:
 
 
 class Holder:
-    def __init__(self, slots=1, ranks=0, is_shared=False, **options):
-        me = AgentInfo(id=ME, name="a", slots=slots, speed=1.0, features=["ranks"])
+    def __init__(self, slots=1, ranks=0, is_shared=False, memory_bytes=0, **options):
+        me = AgentInfo(id=ME, name="a", slots=slots, memory_bytes=memory_bytes, speed=1.0, features=["ranks"])
         kind = Directory.KIND_SUBMITTERS if is_shared else Directory.KIND_PRIVATE
         self.spec = BagSpec(id=BAG, command=Command(words=[b"x"], directory=Directory(kind=kind)), **options)
         if ranks:

@@ -20,6 +20,11 @@ class Demand(NamedTuple):
     gpus: int = 0  # how many shares, each of which must lie on one device
     gpu_share: int = WHOLE_GPU  # in millionths
     resources: Mapping[str, int] = _NO_RESOURCES
+    guessed_bytes: int = 0  # the part of its memory that the user has not declared
+
+    def with_guess(self, memory_bytes: int) -> "Demand":
+        extra_bytes = max(0, memory_bytes - self.memory_bytes)
+        return self._replace(memory_bytes=self.memory_bytes + extra_bytes, guessed_bytes=extra_bytes)
 
     def times(self, count: int) -> "Demand":
         resources = {name: amount * count for name, amount in self.resources.items()}

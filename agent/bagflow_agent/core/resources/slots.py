@@ -17,6 +17,7 @@ class Seat:
     slot: int
     room: Room
     gpus: list[int]
+    guessed_bytes: int = 0
 
 
 class Slots:
@@ -25,12 +26,21 @@ class Slots:
     def __init__(self, agent: AgentInfo) -> None:
         self.vacant = self._whole = room_of(agent)
         self.lent_cores = 0
+        self._guessed_bytes = 0
         self._free_numbers = list(range(1, agent.slots + 1))
         self._highest_number = agent.slots
 
     @property
     def free_cores(self) -> int:
         return self.vacant.cores
+
+    def admits(self, demand: Demand) -> bool:
+        """While all running tasks only wait, perhaps for this one, guesses at memory do not keep it out."""
+        if self.vacant.holds(demand):
+            return True
+        if not self.lent_cores or self.vacant.cores < self._whole.cores:
+            return False
+        return self.vacant.plus(Room(0, self._guessed_bytes + demand.guessed_bytes)).holds(demand)
 
     def lend(self, cores: int) -> None:
         """This many occupied cores are idle, and may be taken again. Lending fewer can make `free_cores` negative."""
@@ -44,10 +54,12 @@ class Slots:
         room = self.vacant.place(demand)
         self.vacant = self.vacant.minus(room)
         gpus = [device for device, share in enumerate(room.gpus) if share] if room.gpus else []
-        return Seat(heapq.heappop(self._free_numbers), room, gpus)
+        self._guessed_bytes += demand.guessed_bytes
+        return Seat(heapq.heappop(self._free_numbers), room, gpus, demand.guessed_bytes)
 
     def free(self, seat: Seat) -> None:
         self.vacant = self.vacant.plus(seat.room)
+        self._guessed_bytes -= seat.guessed_bytes
         heapq.heappush(self._free_numbers, seat.slot)
 
     def check_invariants(self, seats: Sequence[Seat]) -> None:

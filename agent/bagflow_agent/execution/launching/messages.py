@@ -77,6 +77,7 @@ class JobOutcome(NamedTuple):
     stopped: bool = False  # by STOP
     signalled: bool = False  # the shepherd or a part of the job got a signal, as when a batch system ends a job
     forfeit: bool = False  # it was killed while paused without a lease, and counts as stopped
+    memory_bytes: int = 0  # as in a Result
 
 
 class BatchProgress(NamedTuple):

@@ -16,6 +16,7 @@ from typing import Any
 
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.leftovers import Leftovers, fatal_signal
+from bagflow_agent.execution.launching.memory import MemoryGauge, OomScore
 from bagflow_agent.execution.launching.messages import (
     LEASE,
     OUTPUT,
@@ -75,6 +76,8 @@ class Shepherd:
         self._lease = LeaseEnforcer(agent, self._hear_agent, lambda: self._stopping)
         self._tether = trees.KillOnExit()
         self._watcher = PipelineWatcher()
+        self._oom_score = OomScore()
+        self._gauge = MemoryGauge()
         self._agents_umask = os.umask(0o077)
         self._next_batch: JobBatch | None = None
         self._stopping = False
@@ -145,13 +148,16 @@ class Shepherd:
         self._lease.begin_task()
         started_unix_s, started_at = time.time(), self._task_clock()
         try:
-            self._pid = self._start(job, batch.directory)
+            with self._oom_score:
+                self._pid = self._start(job, batch.directory)
         except CannotStart as error:
             return JobOutcome(error.exit_code, error=str(error), bad_program=error.exit_code is not None)
         finally:
             if CHANNEL_DESCRIPTOR in self._descriptors:
                 os.close(self._descriptors.pop(CHANNEL_DESCRIPTOR))
         self._tether.tie(self._pid)
+        if not self._runs_worker:
+            self._gauge.begin(time.monotonic())
         self._exit, self._has_children, self._trouble = None, True, ""
         self._leftovers, self._leftover_signal = None, 0
         return self._see_through(started_unix_s, started_at, batch.timeout_s)
@@ -209,6 +215,7 @@ class Shepherd:
             stopped=stopped,
             signalled=self._signalled_at >= started_at or broken_status - 128 in _OUTSIDE_SIGNALS,
             forfeit=self._lease.is_forfeit,
+            memory_bytes=self._gauge.end(max_rss * _RSS_UNIT_BYTES),
         )
 
     def _breakage(self) -> tuple[int, str]:
@@ -309,7 +316,11 @@ class Shepherd:
         now = time.monotonic()
         if now >= self._report_at:
             self._report(ended=False)
-        wait_s = min(deadline - self._task_clock(), self._report_at - now, lease_s, _LONGEST_WAIT_S)
+        if now >= self._gauge.look_at:
+            self._gauge.look(now)
+        wait_s = min(
+            deadline - self._task_clock(), min(self._report_at, self._gauge.look_at) - now, lease_s, _LONGEST_WAIT_S
+        )
         for descriptor, _ in self._poll.poll(max(0.0, wait_s) * 1000):
             if descriptor == self._signals:
                 if not SHUTDOWN_SIGNALS.isdisjoint(os.read(descriptor, _READ_BYTES)):

@@ -1,0 +1,133 @@
+"""How much memory a task holds, and the kernel's preference for killing it when there is too little."""
+
+import contextlib
+import math
+import os
+import time
+
+_KIB = 1024
+# Smaller tasks are not worth a word, and cannot be told from the process that started them.
+LEAST_BYTES = 24 * _KIB * _KIB
+# The kernel then counts a task as if it held half of all memory more. A far larger stranger still goes first.
+_SCORE_PENALTY = 500
+_MAX_SCORE = 1000
+_FIRST_LOOK_S = 0.1
+_RAREST_LOOK_S = 5.0
+_LOOKING_SHARE = 0.002  # of a core
+
+
+class OomScore:
+    """Processes that start within a `with` block inherit a higher oom_score_adj than this one keeps.
+
+    Going back down to the first value needs no privileges.
+    """
+
+    def __init__(self) -> None:
+        self._file: int | None = None
+        with contextlib.suppress(OSError, ValueError):  # /proc may be read-only
+            file = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            own = int(os.read(file, 16))
+            self._own, self._raised = b"%d" % own, b"%d" % min(_MAX_SCORE, max(0, own) + _SCORE_PENALTY)
+            self._file = file
+
+    def __enter__(self) -> None:
+        if self._file is not None:
+            self._set(self._file, self._raised)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._file is not None:
+            self._set(self._file, self._own)
+
+    def _set(self, file: int, score: bytes) -> None:
+        try:
+            os.write(file, score)
+        except OSError:
+            self._file = None
+
+
+class MemoryGauge:
+    """Estimates the most that one task's processes held together.
+
+    `ru_maxrss` alone would mislead. It is the peak of the largest single process, it is at least the parent's, and it
+    counts mapped files, which tasks share and the kernel can drop. So a task that lasts is also looked at now and then.
+    """
+
+    def __init__(self) -> None:
+        self.look_at = math.inf
+        self._began_at = 0.0
+        self._held_bytes = self._mapped_bytes = 0
+
+    def begin(self, now: float) -> None:
+        self._began_at, self.look_at = now, now + _FIRST_LOOK_S
+        self._held_bytes = self._mapped_bytes = 0
+
+    def look(self, now: float) -> None:
+        began_s = time.thread_time()
+        held_bytes, mapped_bytes = _measure(session_members(os.getpid()))
+        self._held_bytes, self._mapped_bytes = max(self._held_bytes, held_bytes), max(self._mapped_bytes, mapped_bytes)
+        cost_s = time.thread_time() - began_s
+        self.look_at = now + max(min((now - self._began_at) / 2, _RAREST_LOOK_S), cost_s / _LOOKING_SHARE)
+
+    def end(self, max_rss_bytes: int) -> int:
+        """0 for a small task."""
+        self.look_at = math.inf
+        if max(max_rss_bytes, self._held_bytes) < LEAST_BYTES:
+            return 0
+        is_inherited = max_rss_bytes <= _sizes(os.getpid(), "status").get(b"VmHWM", 0) + _KIB * _KIB
+        size_bytes = max(self._held_bytes, 0 if is_inherited else max_rss_bytes - self._mapped_bytes)
+        return size_bytes if size_bytes >= LEAST_BYTES else 0
+
+
+def session_members(leader: int) -> list[int]:
+    """The other processes in a shepherd's session. That takes one cheap system call for each on the machine."""
+    members = []
+    with contextlib.suppress(OSError):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                if os.getsid(pid) == leader != pid:
+                    members.append(pid)
+            except OSError:
+                continue
+    return members
+
+
+def first_process(shepherd: int) -> int:
+    """The process that a shepherd has started, which leads a group. 0 if it has gone."""
+    for pid in session_members(shepherd):
+        with contextlib.suppress(OSError):
+            if os.getpgid(pid) == pid:
+                return pid
+    return 0
+
+
+def take_peak(pid: int) -> int:
+    """The most that a long-lived process has held since the last call, without mapped files. 0 if that is little."""
+    sizes = _sizes(pid, "status")
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/clear_refs", "wb", buffering=0) as file:
+        file.write(b"5")
+    size_bytes = sizes.get(b"VmHWM", 0) - _mapped_bytes(sizes)
+    return size_bytes if size_bytes >= LEAST_BYTES else 0
+
+
+def _measure(pids: list[int]) -> tuple[int, int]:
+    """What the processes hold together, and the most that one has mapped."""
+    statuses = {pid: _sizes(pid, "status") for pid in pids}
+    held = {pid: sizes.get(b"RssAnon", 0) for pid, sizes in statuses.items()}
+    if len(large := [pid for pid, size_bytes in held.items() if size_bytes >= LEAST_BYTES]) > 1:
+        # Forked processes share pages. Only a walk through them all, which is slow, tells each one's part.
+        held |= {pid: _sizes(pid, "smaps_rollup").get(b"Pss_Anon", held[pid]) for pid in large}
+    return sum(held.values()), max(map(_mapped_bytes, statuses.values()), default=0)
+
+
+def _mapped_bytes(status: dict[bytes, int]) -> int:
+    return status.get(b"RssFile", 0) + status.get(b"RssShmem", 0)
+
+
+def _sizes(pid: int, name: str) -> dict[bytes, int]:
+    """The lines of a process's file that give a size. Empty if the process has gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            rows = [line.split() for line in file.read().splitlines()[1:] if line.endswith(b" kB")]
+    except OSError:
+        return {}
+    return {row[0].rstrip(b":"): int(row[1]) * _KIB for row in rows}
