@@ -107,6 +107,8 @@ class Ran:
     is_disk_full: bool = False
     # While the last value given is True, its task only waits, and other bags may use its cores. None changes nothing.
     lends_cores: bool | None = None
+    # The tasks among the results that the kernel killed for want of memory.
+    out_of_memory: Sequence[int] = ()
 
 
 @dataclass(slots=True)

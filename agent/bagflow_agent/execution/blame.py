@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from bagflow_agent.core.effects import Ran
 from bagflow_agent.execution.launching.signals import SHUTDOWN_SIGNALS
+from bagflow_agent.execution.memory_kills import MemoryKills
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, Result
 
 HOLD_S = 2.0  # a guess at the longest gap between a task's signal and the agent's
@@ -30,8 +31,9 @@ class _Hold:
 class BlameFilter:
     """Passes results on, but delays a death by signal, and drops it if the agent is told to leave meanwhile."""
 
-    def __init__(self, report: Callable[[Ran], None]) -> None:
+    def __init__(self, report: Callable[[Ran], None], memory_kills: MemoryKills) -> None:
         self._report = report
+        self._memory_kills = memory_kills
         self._holds: dict[int, _Hold] = {}
         self._is_leaving = False
 
@@ -43,6 +45,8 @@ class BlameFilter:
             if result.state == TASK_STATE_FAILED
             and (result.signal in _SIGNALS or result.exit_code in _EXIT_CODES or result.task in signalled)
         ]
+        if doubtful and (killed := self._memory_kills.mark(doubtful)):
+            news, doubtful = replace(news, out_of_memory=killed), [it for it in doubtful if it.task not in killed]
         if doubtful:
             numbers = {result.task for result in doubtful}
             news = replace(news, results=[result for result in news.results if result.task not in numbers])

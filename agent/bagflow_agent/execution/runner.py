@@ -17,6 +17,7 @@ from bagflow_agent.execution.footprints.tracers import Tracers
 from bagflow_agent.execution.launcher import Launcher
 from bagflow_agent.execution.launching.messages import PartialOutput
 from bagflow_agent.execution.leases.table import RunLeases
+from bagflow_agent.execution.memory_kills import MemoryKills
 from bagflow_agent.execution.mirror.home import Homes
 from bagflow_agent.execution.mirror.mirrors import Mirrors
 from bagflow_agent.execution.services import FetchBlobs, Services
@@ -55,6 +56,7 @@ class Runner:
         if is_in_slurm_job:
             report = self._job_end.report
         launcher = Launcher(work_dir)
+        self._memory_kills = MemoryKills()
         self._services = Services(
             agent_name,
             agent_id,
@@ -63,7 +65,7 @@ class Runner:
             allowance,
             fetch,
             launcher,
-            BlameFilter(report),
+            BlameFilter(report, self._memory_kills),
             RunLeases(),
             homes,
             Tracers(work_dir, blobs),
@@ -77,10 +79,12 @@ class Runner:
     async def open(self) -> None:
         self._services.work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._services.launcher.open()
+        self._memory_kills.keep_looking()
         await self._empty_work_dir()
 
     def start(self, effect: Start) -> None:
         self._services.leases.begin(effect)
+        self._memory_kills.before_start()
         if effect.spec.HasField("calls"):
             self._workers().start(effect)
             return
@@ -136,6 +140,7 @@ class Runner:
         """Kill whatever still runs, without reporting it."""
         self.leaving()
         self.signalled()
+        self._memory_kills.close()
         performances = [performance for _, performance in self._runs.values()]
         for run, performance in self._runs.values():
             run.stop()

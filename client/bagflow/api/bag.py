@@ -9,6 +9,7 @@ from typing import overload
 
 from bagflow.api.finder import BagFinder
 from bagflow.api.following import Follower
+from bagflow.api.forgetting import forget_handles
 from bagflow.api.progress import ProgressReporter
 from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
 from bagflow.inspecting.records import (
@@ -24,7 +25,7 @@ from bagflow.inspecting.records import (
 )
 from bagflow.planning.options import Duration, Size, seconds, size_bytes
 from bagflow.results import journal
-from bagflow.results.applier import Applier, forget
+from bagflow.results.applier import Applier
 from bagflow.results.restarts import Restarts
 from bagflow.submit.retrying import retry_bag
 from bagflow.submit.serving import serve_home
@@ -195,10 +196,7 @@ class AsyncBag:
 
     async def forget(self) -> None:
         """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""
-        for bag in (*self._earlier, self._remote):
-            with contextlib.suppress(NotFoundError):
-                await bag.ask(forget={})
-            await forget(bag.spec)
+        await forget_handles(self._finder, [*self._earlier, self._remote])
 
     async def _result_pages(self) -> AsyncGenerator[list[Result], None]:
         async for page in self._remote.pages(with_output=False):

@@ -14,7 +14,9 @@ from bagflow.inspecting.records import Progress, RunSummary, status_of
 from bagflow.planning.plan import BagPlan
 from bagflow.results import journal
 from bagflow.results.applier import Applier
+from bagflow.results.oversized import OversizedTasks
 from bagflow.results.restarts import Restarts
+from bagflow.submit.halting import HaltedInput
 from bagflow.submit.submission import Submission
 from bagflow.transport.remote import finished_count, is_running
 from bagflow.transport.session import Session
@@ -44,6 +46,8 @@ class BagRun:
         self._is_on_mesh = is_on_mesh
         self._failures = Failures()
         self._restarts = Restarts()
+        self._oversized = OversizedTasks(plan.spec, tell)
+        self._halted_input = HaltedInput(is_stream=plan.values.count is None)
         self._reported = BitMap()
         self._succeeded = BitMap()
         self._reused = 0
@@ -104,8 +108,8 @@ class BagRun:
             if submission.input_failed:
                 self._tell(f"{error}\nNo more input is read; the {submission.total:,} tasks before it go on")
                 self._input_error = error
-            elif is_running(await submission.bag.status()):  # otherwise it was cancelled, which the results will show
-                raise
+            elif not self._halted_input.has_cancelled and is_running(await submission.bag.status()):
+                raise  # otherwise it was cancelled, which the results will show
 
     async def _receive(self, applier: Applier, reporter: ProgressReporter) -> BagStatus:
         submission = self._submission
@@ -113,6 +117,8 @@ class BagRun:
             status = news.status
             results = [result for result in news.results if self._note(result)]
             self._restarts.add(results)
+            self._oversized.add(results)
+            await self._halted_input.review(submission.bag, status)
             await submission.check(results)
             await applier.apply(results)
             await self._writer.add(submission.bag, results, news.cancelled)

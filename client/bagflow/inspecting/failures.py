@@ -34,6 +34,7 @@ _ADVICE = {
     r"^timed out": "allow more time with --timeout, which `bagflow retry` takes too",
     r"--at-most-once forbids": "see whether it did its work; `bagflow retry` starts it again",
     r"seems to kill its agent": "run it by hand and watch its memory, then reserve that with --memory",
+    r"ran out of memory, and": "it needs more than an agent has free; ask for a larger one with --memory",
     r"SIGKILL|signal 9\b|status 137$|^MemoryError": "memory may have run out; reserve it with --memory",
     r"SIG(SEGV|BUS|ABRT|FPE)|status 13[4569]$": "the program crashed; run the example under a debugger",
     r"SIGILL|status 132$": "the program may be built for another processor; choose agents with --require",

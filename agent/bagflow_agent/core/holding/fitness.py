@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 
 from bagflow_agent.core.effects import Notice, Ran
+from bagflow_agent.core.resources.memory import MemoryUse
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import BEACON_S, NEVER
-from bagflow_common.needs import tasks_at_once, why_unfit
+from bagflow_common.needs import why_unfit
 from bagflow_proto.v1.bag_pb2 import BagSpec, Task
 
 # An agent that could not run a bag tries again after this long: the program may have been installed.
@@ -30,14 +31,14 @@ class Fitness:
         self._spec = spec
         self._changed = changed
         self._lack = ""
-        self._fits = 0
+        self.memory = MemoryUse(context.me, spec, changed)
         self._was_disk_full = False
         self._paused_until = NEVER
 
     @property
     def slots(self) -> int:
         """How many of the bag's tasks may run here at once."""
-        return 0 if self.paused or self.declined or self._context.leaving else self._fits
+        return 0 if self.paused or self.declined or self._context.leaving or self._lack else self.memory.at_once
 
     @property
     def why_unfit(self) -> str:
@@ -45,7 +46,7 @@ class Fitness:
 
     def follow(self, spec: BagSpec, is_retried: bool) -> None:
         self._spec, self._lack = spec, why_unfit(spec, self._context.me)
-        self._fits = 0 if self._lack else tasks_at_once(spec.needs, self._context.me)
+        self.memory.follow(spec)
         if is_retried or self._paused_until <= self._context.now:
             self._resume()
 

@@ -6,6 +6,7 @@ from bagflow_agent.core.holding.claimant import Claimant
 from bagflow_agent.core.holding.directory import DirectoryAccess
 from bagflow_agent.core.holding.fitness import Fitness
 from bagflow_agent.core.holding.gatherer import Gatherer
+from bagflow_agent.core.holding.halting import FailureAllowance, cancellations
 from bagflow_agent.core.holding.keeper_link import KeeperLink
 from bagflow_agent.core.holding.picker import Picker
 from bagflow_agent.core.holding.queue import TaskQueue
@@ -30,7 +31,10 @@ class Holding:
     def __init__(self, context: Context, route: Route, link: KeeperLink, adverts: Adverts) -> None:
         bag, spec = route.beacon.bag, route.beacon.progress.spec
         self.bag = bag
-        self.spec, self.room = spec, demand_of(spec.needs, context.me)  # a retry may change both
+        self.spec, self.room = (
+            spec,
+            demand_of(spec.needs, context.me),
+        )  # a retry may change both, and each task the room
         self.has_ranks = spec.HasField("ranks")
         self.states = TaskStates(context, bag)
         self.view = BagView(context, route)
@@ -40,7 +44,8 @@ class Holding:
         self.balancer = balancer = Balancer(spec, context.me, context.rng)
         self.run_times = RunTimes(spec, context.me, balancer.task_s)
         self.fitness = Fitness(context, spec, balancer.reconsider)
-        self.uplink = Uplink(context, bag, self.states, link)
+        self.failures = FailureAllowance()
+        self.uplink = Uplink(context, bag, self.states, link, self.failures)
         self.claimant = Claimant(context, self.states, self.view.leases, self.run_times, self.uplink)
         self.queue = TaskQueue(self.states, self.view, self.run_times, balancer.reconsider)
         self.picker = Picker(context, self.queue, self.view, self.fitness, self.run_times, self.affinity)
@@ -50,7 +55,7 @@ class Holding:
 
     @property
     def may_start(self) -> bool:
-        return not (self.view.awaits_grantor or self.uplink.is_full)
+        return not (self.view.awaits_grantor or self.uplink.is_full or self.failures.left == 0)
 
     @property
     def report_at(self) -> float:
@@ -63,8 +68,8 @@ class Holding:
     def follow(self, route: Route) -> None:
         view, last_round = self.view, self.view.round
         view.follow(route, self.directory.follow(route.beacon))
-        self.spec, self.room = view.spec, demand_of(view.spec.needs, self._context.me)
         self.fitness.follow(view.spec, is_retried=view.round > last_round)
+        self.spec, self.room = view.spec, self.fitness.memory.demand
         self.uplink.settle(view.maybe_over, view.is_over if view.round or view.leases.issues.tasks else None)
         if route.keepership != self._keepership:
             self._keepership = route.keepership
@@ -74,6 +79,10 @@ class Holding:
         self.queue.prune()
         if self.queue.followers.tasks:
             self.uplink.give_back(self.queue.followers.drop_parted())
+        self.failures.follow(route.beacon.progress, self.uplink.results)
+        if self.failures.is_halted:
+            unstarted = self.queue.take_at({at for at, it in enumerate(self.queue.tasks) if it.round <= view.round})
+            self.uplink.add(cancellations(unstarted), State.QUEUED)
         if self.run_times.follow(route.beacon.progress, self._context.now):
             self.queue.sort()
         if self.fitness.declined:
@@ -82,7 +91,9 @@ class Holding:
     def next_start(self, has_lone_suspect: bool) -> int | None:
         """The position in the queue of the task that may start now."""
         if self.queue.tasks and self.usage.running < self.fitness.slots and self.may_start:
-            return self.picker.next_start(has_lone_suspect)
+            if (position := self.picker.next_start(has_lone_suspect)) is not None:
+                self.room = self.fitness.memory.demand_of(self.queue.tasks[position])
+            return position
         return None
 
     def directory_checked(self, is_shared: bool) -> None:
@@ -96,4 +107,5 @@ class Holding:
             # Tasks differ in the functions or files that they need, so only those that cannot run should fail.
             self.fitness.try_as_last_resort()
         else:
-            self.uplink.add_verdicts(self.queue.take(0, len(self.queue.tasks)), State.QUEUED, TASK_STATE_FAILED, blame)
+            count = len(self.queue.tasks) if self.failures.left is None else self.failures.left
+            self.uplink.add_verdicts(self.queue.take(0, count), State.QUEUED, TASK_STATE_FAILED, blame)

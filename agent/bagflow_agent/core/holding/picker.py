@@ -82,12 +82,12 @@ class Picker:
         if may_offer and (run_times.tells_tasks_apart or ends_within(run_times.guess(Task()), life_s)):
             self._fitness.offer_again()
 
-    def take_for_run(self, position: int) -> list[Task]:
+    def take_for_run(self, position: int, most: float) -> list[Task]:
         tasks, tuning, view = self._queue.tasks, self._context.tuning, self._view
         first, task_s, count = tasks[position], self._run_times.mean_s(), 1
         if task_s and task_s < tuning.tiny_task_s and first.suspicion < SUSPECT_ALONE and not view.spec.at_most_once:
             # A batch takes half of a run's budget, and never so many tasks that other slots go without.
-            most = min(tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s, len(tasks) / (2 * self._fitness.slots))
+            most = min(most, tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s, len(tasks) / (2 * self._fitness.slots))
             size_bytes, leases_differ = first.ByteSize(), view.leases.may_differ
             for task in tasks[position + 1 : position + int(most)]:
                 size_bytes += task.ByteSize()

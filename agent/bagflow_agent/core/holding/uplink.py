@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pyroaring import BitMap
 
+from bagflow_agent.core.holding.halting import FailureAllowance
 from bagflow_agent.core.holding.keeper_link import KeeperLink
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State
@@ -38,7 +39,10 @@ class _SentResults:
 class Uplink:
     """Gathers this agent's results and claims, and those that it relays for others, into few reports."""
 
-    def __init__(self, context: Context, bag: str, states: TaskStates, link: KeeperLink) -> None:
+    def __init__(
+        self, context: Context, bag: str, states: TaskStates, link: KeeperLink, failures: FailureAllowance
+    ) -> None:
+        self._failures, self._is_urgent = failures, False
         self._context = context
         self._bag = bag
         self._states = states
@@ -85,6 +89,7 @@ class Uplink:
             self._states.apply(source, Event.FINISH, [result.task for result in results])
             self._unsent += results
             self._own_since = min(self._own_since, self._context.now)
+            self._is_urgent |= self._failures.count(results)
 
     def add_verdicts(self, tasks: Sequence[Task], source: State, state: TaskState, error: str = "") -> None:
         """Ends tasks that have no result of their own."""
@@ -161,7 +166,7 @@ class Uplink:
     def due_at(self, backlog_s: float, task_s: float, is_awaited: bool = False) -> float:
         """While this agent has work for a while yet, its results cannot be the bag's last."""
         tuning = self._context.tuning
-        if self._outgoing_bytes > tuning.batch_bytes or self._returned:
+        if self._outgoing_bytes > tuning.batch_bytes or self._returned or self._is_urgent:
             return self._context.now
         linger_s = min(tuning.linger_s, backlog_s / 4)
         own_linger_s = min(tuning.brief_linger_s, backlog_s / 2) if task_s < tuning.brief_task_s else linger_s
@@ -198,6 +203,7 @@ class Uplink:
         self._link.send_report(report, report_bytes)
         self._unsent, self._outgoing, self._outgoing_bytes, self._claims = [], [], 0, BitMap()
         self._own_since = self._outgoing_since = self._claims_since = NEVER
+        self._is_urgent = False
 
     def request_permit(self, request: PermitRequest) -> None:
         self._link.request_permit(self._bag, request)

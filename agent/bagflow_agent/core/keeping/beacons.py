@@ -3,6 +3,7 @@
 from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.marker import Marker
+from bagflow_agent.core.keeping.tasks.halting import fails_left
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.issues import issue_at
 from bagflow_agent.core.log.journal import Journal
@@ -46,6 +47,7 @@ class Beacons:
         self._told_active = self._told_waiting = self._owes_leases = False
         self._told_of_marker = (0, False)
         self._settled_bytes = 0
+        self._told_fails_left: int | None = None
 
     def hurry(self, gap_s: float = MIN_GAP_S) -> None:
         self.wake_at = min(self.wake_at, self._sent_at + gap_s)
@@ -60,6 +62,9 @@ class Beacons:
         self._settled_bytes += size_bytes
         stops_tasks = head.cancelled or head.voided or head.HasField("retry")
         if stops_tasks or self._settled_bytes > self._context.tuning.batch_bytes:
+            self.hurry()
+        left = fails_left(self._replica.state, self._journal.safe_state)
+        if left is not None and (self._told_fails_left is None or left <= self._told_fails_left // 2):
             self.hurry()
 
     def is_due(self, is_active: bool) -> bool:
@@ -87,6 +92,8 @@ class Beacons:
                 awaits_grantor=state.awaits_grantor(self._context.me),
                 results_are_awaited=self.results_are_awaited,
             )
+            if (left := fails_left(state, safe_state)) is not None:
+                progress.fails_left = self._told_fails_left = left
             self._forecaster.tell(progress)
             if self._authority.needs_leases or state.dependent:
                 for issue, tasks in state.issues.grouped(without=safe_state.finished).items():

@@ -201,6 +201,7 @@ class Keeper:
                 context.outbox.post(Letter(bag=self.replica.bag, path=[context.me.id, peer], activity=activity))
         self.running.gone(report.gone, context.now)
         self.running.learn(report.results)
+        self._requests.note_results(report.results)
         if self._forecaster.learn(report.results):
             self._beacons.hurry()
         # Holders send results again until they are settled, so dropping some only delays them.

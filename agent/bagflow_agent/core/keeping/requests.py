@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap
 
+from bagflow_agent.core.keeping.tasks.halting import cancelled_in_queues, fails_left
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
 from bagflow_agent.core.keeping.tasks.window import Window
 from bagflow_agent.core.log.issues import needs_leases
@@ -37,6 +38,7 @@ class ClientRequests:
         self._journal = journal
         self._window = window
         self._running = running
+        self._unstarted = BitMap()  # cancelled by --max-fails since the last retry
         self._client_gone_at = context.now + CLIENT_LEASE_S
         self._touched_at = context.now if has_client else -NEVER
 
@@ -51,6 +53,10 @@ class ClientRequests:
     def touch(self, lease_s: float, now: float) -> None:
         self._client_gone_at, self._touched_at = now + lease_s, now
 
+    def note_results(self, results: Sequence[Result]) -> None:
+        if self._state.spec.max_fails or self._state.spec.max_fails_percent:
+            self._unstarted |= cancelled_in_queues(filter(self._state.counts, results))
+
     def stalled(self) -> None:
         self._client_gone_at = max(self._client_gone_at, self._context.now + CLIENT_LEASE_S)
 
@@ -60,6 +66,9 @@ class ClientRequests:
         # Merged entries may have added tasks to a bag that was cancelled.
         if self._state.stopped and self._state.active:
             self._write(Head(cancelled=pack(self._state.unfinished)))
+        is_halted = fails_left(self._state, self._journal.safe_state) == 0
+        if is_halted and (unheld := self._state.unfinished - self._window.out):
+            self._write(Head(cancelled=pack(unheld)))
 
     def append(self, append: Append, is_resigning: bool) -> None:
         """Tasks that the bag has already are skipped, since a client repeats what goes unanswered."""
@@ -102,7 +111,8 @@ class ClientRequests:
             leased = BitMap()
             if needs_leases(state.spec):
                 # A cancelled task may be running without the keeper's knowledge, so it waits for its lease to end.
-                leased = state.cancelled & window.claims.claimed(self._context.now)
+                leased = state.cancelled & window.claims.claimed(self._context.now) - self._unstarted
+                self._unstarted.clear()
                 self._running.stop_waiting_for(state.cancelled)
             self._write(head)
             window.reopen(tasks - leased)

@@ -18,6 +18,7 @@ from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
+from bagflow_agent.core.workload.outgrown import pass_on_outgrown
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Blob, Task
 from bagflow_proto.v1.client_pb2 import Share
@@ -81,8 +82,10 @@ class Workload:
         return self.gangs
 
     def ran(self, news: Ran) -> None:
-        if news.run in self.runs.unfinished:
+        if (run := self.runs.unfinished.get(news.run)) is not None:
             self.runs.ran(news)
+            if news.out_of_memory:
+                pass_on_outgrown(self._context, run.holding, self.handovers)
             if news.lends_cores is not None:
                 self.reconsider()
         elif self.gangs is not None:

@@ -40,6 +40,7 @@ class WorkerProcess(asyncio.Protocol):
         self.is_in_shared_directory = False
         self.mirror: Mirror | None = None
         self.ended = child.ended
+        self.recent_peak_bytes = child.recent_peak_bytes
         self.is_connected = True
         self.is_waiting = False  # for calls that it has submitted to a mesh
         self._child = child

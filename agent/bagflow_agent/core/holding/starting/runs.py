@@ -91,7 +91,7 @@ class Runs:
                 self.blocked = None
                 break
             first, position = ready[0]
-            if self.slots.vacant.holds(first.room):
+            if self.slots.admits(first.room):
                 self.blocked = None
                 self._seat(first, position)
                 continue
@@ -119,6 +119,12 @@ class Runs:
             run.lends_cores, self._may_lend = news.lends_cores, True
         if (news.unfit or news.lacked_room) and (crowded_out := holding.fitness.judge(news, batch.tasks)):
             batch.interrupted(crowded_out)
+        if news.results:
+            holding.fitness.memory.learn(news.results)
+        if news.out_of_memory:
+            killed = [batch.tasks[number] for number in news.out_of_memory if number in batch.tasks]
+            peers = [link.info for link in self._context.overlay.neighbours.values()]
+            batch.interrupted(holding.fitness.memory.killed(killed, holding.usage.running, len(self.seated) < 2, peers))
         batch.finish(news.results)
         if news.unstarted:
             batch.requeue(news.unstarted)
@@ -189,7 +195,7 @@ class Runs:
 
     def _seat(self, holding: Holding, position: int) -> None:
         context, number = self._context, self.new_number()
-        tasks = holding.picker.take_for_run(position)
+        tasks = holding.picker.take_for_run(position, holding.failures.most_in_batch(holding.fitness.slots))
         if holding.gatherer.may_have_followers:
             are_runs_brief = all(context.now < run.batch.since + RUN_BUDGET_S for run in self.of(holding))
             tasks = holding.gatherer.for_run(tasks, are_runs_brief)
