@@ -35,8 +35,9 @@ class Appender:
             with contextlib.suppress(PermissionError):  # only a file's owner may set these
                 if old.kind == MISSING or (step.before.kind == REGULAR and step.before.mode & 0o777 != step.after.mode):
                     os.fchmod(descriptor, step.after.mode)
-                if has_grown and step.after.mtime_ns > old.mtime_ns:
-                    os.utime(descriptor, ns=(step.after.mtime_ns, step.after.mtime_ns))
+                if has_grown:  # in any order of appends, the time is the one that a later step has seen
+                    mtime_ns = max(step.after.mtime_ns, old.mtime_ns)
+                    os.utime(descriptor, ns=(mtime_ns, mtime_ns))
             version = FileVersion.of_status(os.fstat(descriptor))
         finally:
             os.close(descriptor)

@@ -17,20 +17,22 @@ from typing import TypeVar
 from bagflow.errors import NotFoundError, StorageError
 from bagflow.results import journal, staging
 from bagflow.results.batch import ResultBatch, recover
-from bagflow.results.journal import ApplyJournal
+from bagflow.results.journal import ApplyJournal, OtherSteps
 from bagflow.results.outcomes import Applied, Summary
 from bagflow.results.scope import CommandPaths
-from bagflow.results.steps import ResultSteps, Step, run_of, steps_of
+from bagflow.results.steps import ResultSteps, Step, steps_of
 from bagflow.results.tree import SafeTree, write_all
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.background import cancel_all
 from bagflow_common.files.directories import directory_of
+from bagflow_common.files.inherited.entries import run_of
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
 
 T = TypeVar("T")
 _DOWNLOADS_AT_ONCE = 16
 _LOCK_PAUSE_S = 0.05
 _MAX_GAP_ROWS = 200  # reading so many unwanted rows is cheaper than another request
+_NO_OTHERS = OtherSteps()
 
 
 class Applier:
@@ -40,8 +42,17 @@ class Applier:
     Outside the directory it changes only the paths that a command's words name, and those in `named`.
     """
 
-    def __init__(self, bag: RemoteBag, directory: bytes, *, durable: bool = True, named: Sequence[bytes] = ()) -> None:
+    def __init__(
+        self,
+        bag: RemoteBag,
+        directory: bytes,
+        *,
+        durable: bool = True,
+        named: Sequence[bytes] = (),
+        others: OtherSteps = _NO_OTHERS,
+    ) -> None:
         self.summary = Summary()
+        self._others = others
         self._bag = bag
         self._root = os.path.realpath(directory)
         self._home = directory_of(bag.spec).path
@@ -128,7 +139,7 @@ class Applier:
         return ApplyJournal(None)
 
     async def _apply(self, held: ApplyJournal, results: list[ResultSteps], restore: bool) -> list[Applied]:
-        batch = ResultBatch(self._tree, held, self._root, self._home, results)
+        batch = ResultBatch(self._tree, held, self._root, self._home, results, self._others)
         try:
             if unplaced := await _in_thread(lambda: batch.place({})):
                 names = await self._names(unplaced)

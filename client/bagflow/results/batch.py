@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from bagflow.results import staging
 from bagflow.results.committing import BatchCommit
-from bagflow.results.journal import ApplyJournal, UnfinishedBatch
+from bagflow.results.journal import ApplyJournal, OtherSteps, UnfinishedBatch
 from bagflow.results.outcomes import Applied
 from bagflow.results.step_planner import NamesNeeded, StepPlanner
 from bagflow.results.steps import MISSING, Action, Problem, ResultSteps, Step
@@ -34,7 +34,13 @@ class ResultBatch:
     """Results that are applied together, at most one for each task."""
 
     def __init__(
-        self, tree: SafeTree, journal: ApplyJournal, root: bytes, home: bytes, results: Sequence[ResultSteps]
+        self,
+        tree: SafeTree,
+        journal: ApplyJournal,
+        root: bytes,
+        home: bytes,
+        results: Sequence[ResultSteps],
+        others: OtherSteps,
     ) -> None:
         """`home` is the bag's own directory, and `root` is the directory to change."""
         self.due: list[ResultSteps] = []
@@ -44,7 +50,7 @@ class ResultBatch:
         self._is_home = root == home
         self._results = results
         self._unplaced = list(results)
-        self._planner = StepPlanner(tree, journal, root, home)
+        self._planner = StepPlanner(tree, journal, root, home, others)
         self._recovered: dict[tuple[str, int], list[Problem]] = {}
         self._outcomes = {result.task: Applied(result.task) for result in results}
 

@@ -1,22 +1,25 @@
 """Remembers what has been applied to a directory, so that each result is applied once, by whichever client.
 
+Agents read it too, through `bagflow_common.files.inherited.journals`.
 Bags of one name share a journal, since a later one reuses the results of those before it.
 """
 
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 
-from bagflow.results.steps import FileVersion, Problem, ResultSteps, pack, unpack
+from bagflow.results.steps import MISSING, FileVersion, Problem, ResultSteps, pack, unpack
+from bagflow_common.files.inherited.journals import Unsettled, query
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 _DAY_S = 86_400
@@ -62,13 +65,23 @@ def _hashed(name: bytes) -> str:
     return hashlib.sha256(name).hexdigest()[:32]
 
 
+def made_folder() -> Path:
+    """The folder of all journals. Raises OSError."""
+    _journals().mkdir(parents=True, exist_ok=True)
+    return _journals()
+
+
 def folder_of(spec: BagSpec) -> Path:
     """The folder that holds a journal for each directory that the bag's files went to."""
     return _journals() / _hashed((spec.name or spec.id).encode())
 
 
 def path_of(spec: BagSpec, root: bytes) -> Path:
-    return folder_of(spec) / f"{_hashed(root)}.sqlite"
+    return path_for(spec.name or spec.id, root)
+
+
+def path_for(name_or_id: str, root: bytes) -> Path:
+    return _journals() / _hashed(name_or_id.encode()) / f"{_hashed(root)}.sqlite"
 
 
 def expire(spec: BagSpec) -> None:
@@ -92,6 +105,28 @@ def keep(spec: BagSpec) -> None:
     """A retried bag never expires, so its journals must stay too, or its changes could be applied twice."""
     with contextlib.suppress(OSError):
         (folder_of(spec) / "retried").touch()
+
+
+class OtherSteps(NamedTuple):
+    """The journals of the steps before and after a bag, for the same directory."""
+
+    earlier: Sequence[bytes] = ()
+    later: Sequence[bytes] = ()
+
+    def has_left(self, path: bytes, version: FileVersion) -> bool:
+        """Whether this version is an earlier step's work, and not the user's."""
+        return any(version.is_same(left) for left in _versions_left(self.earlier, path))
+
+    def has_removed(self, path: bytes) -> bool:
+        """Whether a later step deleted or renamed the file."""
+        return any(left.kind == MISSING for left in _versions_left(self.later, path))
+
+
+def _versions_left(journals: Iterable[bytes], path: bytes) -> Iterator[FileVersion]:
+    for each in journals:
+        with contextlib.suppress(Unsettled):
+            rows = query(each, "SELECT kind, size_bytes, mtime_ns FROM written WHERE path = ?", path)
+            yield from itertools.starmap(FileVersion, rows)
 
 
 class ApplyJournal:
@@ -146,8 +181,8 @@ class ApplyJournal:
 
     def runs(self, bag: str, task: int) -> dict[bytes, bool]:
         """The task's runs that have been applied, and whether each succeeded."""
-        query = "SELECT run, succeeded FROM applied WHERE bag = ? AND task = ?"
-        return dict(self._database.execute(query, (bag, task)))
+        statement = "SELECT run, succeeded FROM applied WHERE bag = ? AND task = ?"
+        return dict(self._database.execute(statement, (bag, task)))
 
     def knows(self, run: bytes) -> bool:
         return bool(self._database.execute("SELECT 1 FROM applied WHERE run = ?", (run,)).fetchone())
@@ -174,8 +209,8 @@ class ApplyJournal:
         self._database.execute("DELETE FROM appended WHERE path = ? AND bag != ?", (path, except_of_bag))
 
     def problems(self, bag: str, task: int) -> list[Problem]:
-        query = "SELECT path, reason, aside, is_conflict FROM problems WHERE bag = ? AND task = ?"
-        return [Problem(*row) for row in self._database.execute(query, (bag, task))]
+        statement = "SELECT path, reason, aside, is_conflict FROM problems WHERE bag = ? AND task = ?"
+        return [Problem(*row) for row in self._database.execute(statement, (bag, task))]
 
     def add_problem(self, result: ResultSteps, problem: Problem) -> None:
         self._database.execute("REPLACE INTO problems VALUES (?, ?, ?, ?, ?, ?)", (result.bag, result.task, *problem))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 
-from bagflow.results.journal import ApplyJournal
+from bagflow.results.journal import ApplyJournal, OtherSteps
 from bagflow.results.scope import Scope
 from bagflow.results.steps import DIRECTORY, LINK, MISSING, REGULAR, Action, ResultSteps, Step
 from bagflow.results.tree import SafeTree, parent_directory
@@ -21,7 +21,8 @@ class NamesNeeded(Exception):
 class StepPlanner:
     """Compares a result's steps with the directory and the journal."""
 
-    def __init__(self, tree: SafeTree, journal: ApplyJournal, root: bytes, home: bytes) -> None:
+    def __init__(self, tree: SafeTree, journal: ApplyJournal, root: bytes, home: bytes, others: OtherSteps) -> None:
+        self._others = others
         self._tree = tree
         self._journal = journal
         self._root = root
@@ -66,7 +67,18 @@ class StepPlanner:
                 and self._is_lost(result, step, problem.reason if problem else "")
             ]
         result.steps = [step for step in result.steps if self._is_due(result, step, is_applied)]
+        if self._others.earlier and not is_applied and (result.is_private or self._root != self._home):
+            self._adopt_inherited(result)
         return bool(result.steps) or not is_applied
+
+    def _adopt_inherited(self, result: ResultSteps) -> None:
+        """Here a result changes none of the user's files. What an earlier step left counts as the task's own."""
+        for step in result.steps:
+            is_due = step.found.kind == REGULAR and (result.succeeded or step.action == Action.APPEND)
+            writer = self._journal.writer(step.path) if is_due else None
+            is_ours = writer is not None and writer.version.is_same(step.found)
+            if is_due and not is_ours and self._others.has_left(step.path, step.found):
+                self._journal.set_writer(step.path, result, step.found, is_whole=step.action != Action.APPEND)
 
     def name_staged_files(self, result: ResultSteps) -> None:
         for step in result.steps:
@@ -112,6 +124,8 @@ class StepPlanner:
             return
         # Outside the bag's directory, a renamed or touched file is copied from the bag's directory.
         step.action = Action.MOVE
+        if self._others.has_left(step.source, step.source_version):
+            return
         for path, version in ((step.path, step.after), (step.source, step.source_version)):
             original = self._home + path[len(self._root) :]
             if is_within(path, self._root) and self._tree.peek(original).is_same(version):
@@ -121,6 +135,8 @@ class StepPlanner:
 
     def _is_lost(self, result: ResultSteps, step: Step, earlier_refusal: str) -> bool:
         """Whether a step must be repeated because its file has gone."""
+        if step.found.kind == MISSING and self._others.has_removed(step.path):
+            return False
         writer = self._journal.writer(step.path)
         later = writer if writer and writer.bag == result.bag and writer.task != result.task else None
         if step.action == Action.APPEND:

@@ -100,10 +100,6 @@ class Problem(NamedTuple):
     is_conflict: bool = True  # false for an expected problem, which does not cause exit status 1
 
 
-def run_of(result: Result) -> bytes:
-    return hashlib.sha256(f"{result.agent} {result.started_unix_s!r} {result.seconds!r}".encode()).digest()[:12]
-
-
 def steps_of(result: Result, root: bytes, home: bytes) -> Iterator[Step]:
     """The steps, with paths in the bag's directory `home` moved to `root`. Raises StorageError."""
     for file in result.files:

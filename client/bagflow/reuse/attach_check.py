@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.earlier_bags import EarlierBags, footprints_of
-from bagflow.reuse.file_view import FileView, changed_unix_s
+from bagflow.reuse.file_view import FileView, changed_unix_s, content_digest
+from bagflow.reuse.inherited import EarlierSteps
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import is_script, named_files
@@ -32,19 +33,28 @@ class AttachCheck:
         self._fresh_views = functools.partial(FileViews, session, spec.command.directory, spec.submitted_unix_s)
         self._attached_unix_s = time.time()
         self._changed_scripts: set[bytes] = set()
+        self._spec = plan.spec
+        self._steps: EarlierSteps | None = None
 
     def note_scripts(self, task: Task) -> None:
         """A running task has no footprint yet, but it surely reads the scripts that it names. May block."""
         for path, status in named_files(self._view, self._words, task.number, task.values):
             if is_script(path, status) and status.mtime_ns / 1e9 > self._bag.spec.submitted_unix_s:
                 self._changed_scripts.add(path)
+        if self._spec.after:  # then the contents of declared inputs are no part of the tasks' identities
+            shared = self._spec.command.inputs if task.number == 1 else ()
+            for file in (*shared, *task.inputs):
+                if not file.implied and content_digest(file) and file.mtime_ns / 1e9 > self._bag.spec.submitted_unix_s:
+                    self._changed_scripts.add(file.path)
 
     async def changed_path(self) -> str | None:
         """A changed file or setting that forbids attaching. Call this after `note_scripts` for every task."""
         await self._earlier.read(self._bag, self._status, self._fresh_views())
         if setting := self._earlier.bags[0].changed_setting if self._earlier.bags else b"":
             return f"${os.fsdecode(setting)}"
-        if scripts := sorted(path for path in self._changed_scripts if not self._earlier.is_output(path)):
+        if self._spec.after:
+            self._steps = await EarlierSteps.read(self._bag.session, self._bag.spec)
+        if scripts := sorted(path for path in self._changed_scripts if not self._is_made(path)):
             return os.fsdecode(scripts[0])
         async for page in self._bag.pages(with_output=False):
             if path := await self.stale_input([row.result for row in page]):
@@ -63,6 +73,12 @@ class AttachCheck:
                 view = views.of(footprints[0].host)
                 for path in check_on(view).changed_content(result):
                     status = view.status(path)
-                    if status and changed_unix_s(status) < self._attached_unix_s and not self._earlier.is_output(path):
+                    # A file that is older than a later step may be one that its ancestors are about to replace.
+                    since_unix_s = self._bag.spec.submitted_unix_s if self._steps else 0.0
+                    is_edited = status and since_unix_s < changed_unix_s(status) < self._attached_unix_s
+                    if is_edited and not self._is_made(path):
                         return os.fsdecode(path)
         return None
+
+    def _is_made(self, path: bytes) -> bool:
+        return self._earlier.is_output(path) or bool(self._steps and self._steps.have_written(path))

@@ -39,7 +39,7 @@ class FileView:
     def __init__(self, directory: bytes, since_unix_s: float) -> None:
         self.directory = directory
         self.host = os.uname().nodename
-        self._since_unix_s = since_unix_s
+        self.since_unix_s = since_unix_s
         self._look = functools.lru_cache(_PATHS_REMEMBERED)(self._look_anew)
         self.names = functools.lru_cache(_LISTINGS_REMEMBERED)(self._list)
         self._line_hashes = functools.lru_cache(_LOGS_REMEMBERED)(self._hash_lines)
@@ -61,6 +61,12 @@ class FileView:
     def is_shared(self, path: bytes) -> bool:
         """Whether all machines that have the directory see the same at that path."""
         return self._look(Probe.KIND_IS_SHARED, path).is_found
+
+    def reading(self, probe: Probe, path: bytes) -> Reading:
+        """The same probe of another path."""
+        if probe.kind in (Probe.KIND_TEXT, Probe.KIND_TAIL_DIGEST):
+            return self._read(Probe(kind=probe.kind, path=path, size_bytes=probe.size_bytes))
+        return self._look(probe.kind, path)
 
     def expect(self, paths: Iterable[bytes]) -> None:
         """A hint that `status` will soon be called for these paths."""
@@ -93,7 +99,7 @@ class FileView:
             return False
         if status.mtime_ns == file.mtime_ns:
             # `cp -p` and `touch -r` give new content an old time, but they cannot set the time of the last change.
-            may_be_backdated = status.ctime_ns != status.mtime_ns and changed_unix_s(status) > self._since_unix_s
+            may_be_backdated = status.ctime_ns != status.mtime_ns and changed_unix_s(status) > self.since_unix_s
             if not (digest and may_be_backdated and status.size_bytes <= MAX_DIGESTED_BYTES):
                 return True
         return bool(digest) and self._look(Probe.KIND_DIGEST, file.path).data == digest

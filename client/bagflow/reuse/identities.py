@@ -36,14 +36,16 @@ class Identities:
     def __init__(self, plan: BagPlan) -> None:
         self._command = command = plan.command
         self._uses_number = plan.template.uses_number
+        # An earlier step may yet make or change the inputs, so results record them instead.
+        self._is_step = bool(plan.spec.after)
         self._shared = _digest(
             [_LABEL],
             command.words,
             (column.encode() for column in command.columns),
             plan.spec.env,
             [b"%d" % command.directory.kind, working_directory(command)],
-            _contents(command.inputs),
-            _contents([plan.program] if plan.program else []),
+            plan.spec.inheritance.inputs if self._is_step else _contents(command.inputs),
+            _contents([plan.program] if plan.program and not self._is_step else []),
             *([[b"%d ranks" % plan.spec.ranks.count]] if plan.spec.HasField("ranks") else []),
             *([[b"strict"]] if command.strict else []),
             *([[b"setup", plan.spec.setup.SerializeToString()]] if plan.spec.HasField("setup") else []),
@@ -55,7 +57,7 @@ class Identities:
         likeness = _digest(
             [self._shared, b"%d" % (task.number if self._uses_number else 0)],
             task.values,
-            _contents(task.inputs),
+            () if self._is_step else _contents(task.inputs),
             output_paths(self._command, task.values, task.number),
         )
         occurrence = b"%d" % (int(self._occurrences.get(likeness) or 0) + 1)

@@ -2,11 +2,15 @@
 
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+
+from cachetools import LRUCache
 
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.earlier_bags import EarlierBag, EarlierBags, footprints_of
-from bagflow.reuse.file_view import content_digest
+from bagflow.reuse.file_view import FileView, content_digest
+from bagflow.reuse.inherited import EarlierSteps
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
@@ -18,16 +22,19 @@ from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 _CHANGES_NAMED = 5
+_CHECKS_REMEMBERED = 64
 
 
 class Successes:
     """Finds the earlier success that stands for each task of a named bag. `read` creates an instance."""
 
-    def __init__(self, plan: BagPlan, earlier: EarlierBags, views: FileViews) -> None:
+    def __init__(self, plan: BagPlan, earlier: EarlierBags, views: FileViews, steps: EarlierSteps | None) -> None:
         command = plan.command
         self._command = command
         self._earlier = earlier
-        self._traced = functools.cache(lambda view: TracedCheck(earlier, view))
+        self._steps = steps
+        self._checks: LRUCache[FileView, TracedCheck] = LRUCache(_CHECKS_REMEMBERED)
+        self._remade: defaultdict[FileView, dict[bytes, bool]] = defaultdict(dict)
         self._views = views
         self._untraced = UntracedCheck(earlier, views.of(""), PathWords(plan.spec, os.path.expanduser(b"~")))
         self._shared_inputs = [*command.inputs, *([command.program] if command.HasField("program") else [])]
@@ -42,7 +49,7 @@ class Successes:
         views = FileViews(session, plan.command.directory, min((bag.created_unix_s for bag in bags), default=0.0))
         for bag in bags:
             await earlier.read(RemoteBag(session, bag.spec), bag, views)
-        return cls(plan, earlier, views)
+        return cls(plan, earlier, views, await EarlierSteps.read(session, plan.spec) if plan.spec.after else None)
 
     def find(self, task: Task) -> Result | None:
         """The success that stands for the task. Tasks must come in order. May block."""
@@ -52,8 +59,9 @@ class Successes:
                 result.task, result.round, result.reused = task.number, 0, True
                 return result
             stale = stale or (path, result)
-        if stale is None:
+        if stale is None or (self._steps and not stale[0]):
             self._note_changed_inputs(task)
+        if stale is None:
             return None
         self._note_changed(stale[0])
         # Shell lines may be steps that build on each other. Tasks of one command share no more than a cache.
@@ -70,16 +78,35 @@ class Successes:
             lines.append(f"changed since the earlier run, so their tasks run again: {shown}")
         return lines
 
+    def _traced(self, disk: FileView, view: FileView | None = None) -> TracedCheck:
+        """`view` shows the files of `disk` as an earlier step leaves them."""
+        view = view or disk
+        if view not in self._checks:
+            self._checks[view] = TracedCheck(self._earlier, view, self._remade[disk])
+        return self._checks[view]
+
     def _changed_path(self, bag: EarlierBag, result: Result, task: Task) -> bytes | None:
         """Empty if the success cannot be reused, and no one path is the cause."""
         if bag.changed_setting:
             return b"$" + bag.changed_setting
         if any(each.software and each.software not in self._software_digests() for each in (result, *result.ranks)):
             return self._software.prefix.path
-        if footprints := footprints_of(result):
-            check = self._traced(self._views.of(footprints[0].host))
-            return check.changed_path(result, task.values, functools.partial(self._earlier.was_left_by, bag))
-        is_private = self._command.directory.kind == Directory.KIND_PRIVATE
+        footprints, is_private = footprints_of(result), self._command.directory.kind == Directory.KIND_PRIVATE
+        disk = view = self._views.of(footprints[0].host if footprints else "")
+        if steps := self._steps:
+            if (before := steps.before(task.number)) is None:
+                return b""  # nobody can tell yet what the task would read
+            overlay, ended_unix_s = before
+            if is_private and (result.ranks or [result])[0].inputs_digest != steps.inputs_digest(task, overlay):
+                return b""
+            if not (footprints or is_private) and ended_unix_s > result.started_unix_s:
+                return b""
+            if path := steps.lost_append(result, overlay, disk):
+                return path
+            view = steps.view(disk, overlay)
+        if footprints:
+            was_left = functools.partial(self._earlier.was_left_by, bag)
+            return self._traced(disk, view).changed_path(result, task.values, was_left)
         if result.private_directory and not is_private:
             return b""  # the task ran without the user's files
         return self._untraced.changed_path(result, task.values, is_private=is_private)

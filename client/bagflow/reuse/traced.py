@@ -39,11 +39,13 @@ class _Findings(NamedTuple):
 class TracedCheck:
     """Compares the footprints of successes with one machine's files."""
 
-    def __init__(self, earlier: EarlierWork, view: FileView) -> None:
+    def __init__(self, earlier: EarlierWork, view: FileView, remade: dict[bytes, bool] | None = None) -> None:
+        """Checks that look at one machine in different ways share `remade`."""
         self._earlier = earlier
         self._view = view
         self._imports = ImportCheck(view)
-        self._remade: dict[bytes, bool] = {}  # paths that this bag will write again, and whether from scratch
+        # The paths that this bag will write again, and whether from scratch.
+        self._remade = {} if remade is None else remade
         self._examine_common = functools.lru_cache(_COMMONS_REMEMBERED)(
             lambda digest: self._examine(earlier.common(digest).read)
         )

@@ -59,6 +59,7 @@ class ImpliedInputs:
         self._read: LRUCache[bytes, _Read] = LRUCache(_FILES_REMEMBERED)
 
     def attach_common(self) -> list[Upload]:
+        self._spec.command.is_lacked = self._lacks_directory
         named = self.paths.of_every_task
         room_bytes = min(_CARRIED_BYTES, MAX_SPEC_BYTES - self._spec.ByteSize())
         uploads = self._attach(named, self._spec.command.inputs, room_bytes)
@@ -84,6 +85,13 @@ class ImpliedInputs:
                 self._need_way_to(named)
                 if named.status is not None:
                     self.needs.send(named.path)
+
+    def include_outputs(self, paths: Iterable[bytes], stored: dict[bytes, File]) -> None:
+        """Have the snapshot carry these files of earlier steps. The mesh has those in `stored`."""
+        self.needs.stored |= stored
+        for path in paths:
+            if (named := self.paths.look_at(path)) and named.status:
+                self.include([named])
 
     def withdraw(self, inputs: MutableSequence[File]) -> int:
         """Leave the implied inputs that need a blob to the snapshot, and return their number."""

@@ -56,6 +56,9 @@ class PathFinder:
         own = (mention for mention in self._words.with_environment(number, values) if mention not in self._constant)
         return list(filter(None, map(self._look, own)))
 
+    def look_at(self, path: bytes) -> NamedPath | None:
+        return self._look(Mention(path, False, False))
+
     def stays_inside(self, number: int, values: Sequence[bytes]) -> bool:
         """A quick way to tell, for a large bag, that `of_task` would name nothing outside the directory."""
         is_plain = self._has_plain_words and not any(map(_LEADS_AWAY.search, values))

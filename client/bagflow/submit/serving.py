@@ -10,11 +10,14 @@ from bagflow.errors import Error, InputError, StorageError
 from bagflow.software.notices import AgentNotices
 from bagflow.software.supply import SoftwareSupply, as_file
 from bagflow.transport.connection import Broken, Connection
+from bagflow.transport.remote import RemoteBag, list_bags
 from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
 from bagflow_common.background import Background
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_same_directory
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, refusal
+from bagflow_common.files.inherited.homes import serves_files
+from bagflow_common.files.inherited.journals import answer_appends
 from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 from bagflow_proto.v1.client_pb2 import BagStatus, ClientAnswer, Nothing, Request
@@ -23,6 +26,7 @@ from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 _log = logging.getLogger("bagflow")
 
 _PAUSE_S = 1.0
+_STEPS_AT_ONCE = 32
 
 
 def is_at_home(spec: BagSpec) -> bool:
@@ -58,7 +62,7 @@ def serve_home(
     and `answer` takes opaque questions and may raise LookupError.
     """
     is_mirrored = spec.HasField("command") and spec.command.directory.kind == Directory.KIND_SUBMITTERS
-    has_files = answer is not None or (is_mirrored and is_at_home(spec))
+    has_files = answer is not None or (serves_files(spec) and is_at_home(spec))
     has_software = _is_here(spec.software.prefix) or (spec.HasField("setup") and not spec.HasField("software"))
     # A client that offered a mirrored bag's home without its files would hide the snapshot that has them.
     if not (has_files or (has_software and spec.HasField("command") and not is_mirrored)):
@@ -67,8 +71,25 @@ def serve_home(
         server = _servers[session] = _HomeServer()
         session.accompany(server.serve(session)).add_done_callback(lambda _: _servers.pop(session))
     disk = HomeDisk(spec, roots) if has_files else None
-    server.add(spec.id, _Home(disk, submitted, applied, answer, SoftwareSupply(spec.software), AgentNotices(tell)))
+    server.add(
+        spec.id, _Home(spec, disk, submitted, applied, answer, SoftwareSupply(spec.software), AgentNotices(tell))
+    )
     return server.homes[spec.id].software
+
+
+async def serve_earlier_steps(bag: RemoteBag) -> list[tuple[RemoteBag, bool]]:
+    """Serve the homes of the steps before a bag. Returns those that are left, with whether each home is here."""
+    turns = asyncio.Semaphore(_STEPS_AT_ONCE)
+
+    async def find(bag_id: str) -> list[BagStatus]:
+        async with turns:
+            return [status for status in await list_bags(bag.session, bag_id) if status.bag == bag_id]
+
+    found = await asyncio.gather(*(find(each.bag) for each in bag.spec.inheritance.ancestors if each.directory))
+    steps = [RemoteBag(bag.session, status.spec) for statuses in found for status in statuses]
+    for step in steps:
+        serve_home(bag.session, step.spec)
+    return [(step, is_at_home(step.spec)) for step in steps]
 
 
 def hide_told_pauses(session: Session, status: BagStatus) -> None:
@@ -80,6 +101,7 @@ def hide_told_pauses(session: Session, status: BagStatus) -> None:
 class _Home:
     """What this client needs in order to answer for one bag."""
 
+    spec: BagSpec
     disk: HomeDisk | None
     submitted: Callable[[], int]
     applied: Callable[[], bytes]
@@ -159,6 +181,8 @@ async def _answer(home: _Home, question: HomeQuestion, connection: Connection) -
         if is_software_address(question.file):
             await connection.upload(upload := await asyncio.to_thread(home.software.upload, question.file))
             return HomeAnswer(file=as_file(question.file, upload))
+        if home.disk and question.only_appends:
+            return await asyncio.to_thread(answer_appends, home.disk, home.spec.inheritance, question)
         return await _read(home.disk, question, connection) if home.disk else refusal("its client lacks the directory")
     except StorageError as error:
         return refusal(str(error), lacks_room=True)

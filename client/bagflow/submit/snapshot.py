@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
-from bagflow_common.files.disk import HomeDisk, list_names, names_in
+from bagflow_common.files.disk import HomeDisk, describe, list_names, names_in
 from bagflow_common.files.ignoring import IgnoreRules
 from bagflow_common.files.paths import is_within
 from bagflow_common.software.description import kind_of
@@ -36,6 +36,7 @@ class SnapshotNeeds:
     directories: dict[bytes, None] = field(default_factory=dict)  # to list first
     files: dict[bytes, None] = field(default_factory=dict)  # to send, even if hidden or large
     named: set[bytes] = field(default_factory=set)  # files that tasks carry already, and hidden paths
+    stored: dict[bytes, File] = field(default_factory=dict)  # versions that the mesh keeps for an earlier step
 
     def list_way_to(self, directory: bytes) -> None:
         while directory not in self.directories and len(self.directories) < MAX_ENTRIES:
@@ -78,11 +79,14 @@ class SnapshotMaker:
             self._list(directory, self._entries_left)
         small_files = self._walk() if with_directory else []
         self._list_surroundings()
+        stored = self._add_stored()
         for path in self._needs.files:
-            self._add(path)
+            if path not in stored:
+                self._add(path)
         left_bytes = SMALL_FILES_BYTES
         for _, size_bytes, path in sorted(small_files):
-            if 0 < size_bytes <= left_bytes and path not in self._needs.files:  # a listing describes an empty file
+            # A listing describes an empty file.
+            if 0 < size_bytes <= left_bytes and path not in self._needs.files and path not in stored:
                 left_bytes -= max(self._add(path), _LEAST_FILE_BYTES)
         self._close_pack()
         for path, listing in self._listings.items():
@@ -178,6 +182,17 @@ class SnapshotMaker:
                     self._listings[directory] = list_names(directory, names, self._access, is_whole=True)
                     self._entries_left -= len(names) + 1
         return list(self._listings[directory].entries) if directory in self._listings else []
+
+    def _add_stored(self) -> set[bytes]:
+        """Name the files that need not be sent, and return their paths."""
+        paths = set()
+        for path, file in self._needs.stored.items():
+            with contextlib.suppress(OSError):
+                here = describe(File(path=path, blob=file.blob, digest=file.digest), os.lstat(path))
+                if (here.kind, here.size_bytes, here.mtime_ns) == (file.kind, file.size_bytes, file.mtime_ns):
+                    self._index.files.append(here)
+                    paths.add(path)
+        return paths
 
     def _add(self, path: bytes) -> int:
         """Add a file to the snapshot, and return its size, or 0 if it is left out."""

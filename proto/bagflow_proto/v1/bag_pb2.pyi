@@ -1,3 +1,4 @@
+from bagflow_proto.v1 import inheritance_pb2 as _inheritance_pb2
 from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
 from bagflow_proto.v1 import steps_pb2 as _steps_pb2
 from google.protobuf.internal import containers as _containers
@@ -98,29 +99,32 @@ class File(_message.Message):
     def __init__(self, path: _Optional[bytes] = ..., mode: _Optional[int] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., kind: _Optional[_Union[File.Kind, str]] = ..., inline: _Optional[bytes] = ..., mtime_ns: _Optional[int] = ..., size_bytes: _Optional[int] = ..., digest: _Optional[bytes] = ..., implied: bool = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("after", "before", "appended", "was_read", "moved_from", "source")
+    __slots__ = ("after", "before", "appended", "was_read", "moved_from", "source", "real_path")
     AFTER_FIELD_NUMBER: _ClassVar[int]
     BEFORE_FIELD_NUMBER: _ClassVar[int]
     APPENDED_FIELD_NUMBER: _ClassVar[int]
     WAS_READ_FIELD_NUMBER: _ClassVar[int]
     MOVED_FROM_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    REAL_PATH_FIELD_NUMBER: _ClassVar[int]
     after: File
     before: File
     appended: bool
     was_read: bool
     moved_from: bytes
     source: File
-    def __init__(self, after: _Optional[_Union[File, _Mapping]] = ..., before: _Optional[_Union[File, _Mapping]] = ..., appended: bool = ..., was_read: bool = ..., moved_from: _Optional[bytes] = ..., source: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
+    real_path: bytes
+    def __init__(self, after: _Optional[_Union[File, _Mapping]] = ..., before: _Optional[_Union[File, _Mapping]] = ..., appended: bool = ..., was_read: bool = ..., moved_from: _Optional[bytes] = ..., source: _Optional[_Union[File, _Mapping]] = ..., real_path: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "strict")
+    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "is_lacked", "strict")
     WORDS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    IS_LACKED_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
     words: _containers.RepeatedScalarFieldContainer[bytes]
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -128,8 +132,9 @@ class Command(_message.Message):
     inputs: _containers.RepeatedCompositeFieldContainer[File]
     outputs: _containers.RepeatedScalarFieldContainer[bytes]
     program: File
+    is_lacked: bool
     strict: bool
-    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., strict: bool = ...) -> None: ...
+    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., is_lacked: bool = ..., strict: bool = ...) -> None: ...
 
 class Directory(_message.Message):
     __slots__ = ("kind", "path", "fingerprint", "user_home")
@@ -238,7 +243,7 @@ class Ranks(_message.Message):
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "after", "software", "setup", "max_fails", "max_fails_percent", "submitter", "script")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "after", "software", "setup", "inheritance", "max_fails", "max_fails_percent", "submitter", "script")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -262,6 +267,7 @@ class BagSpec(_message.Message):
     AFTER_FIELD_NUMBER: _ClassVar[int]
     SOFTWARE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
+    INHERITANCE_FIELD_NUMBER: _ClassVar[int]
     MAX_FAILS_FIELD_NUMBER: _ClassVar[int]
     MAX_FAILS_PERCENT_FIELD_NUMBER: _ClassVar[int]
     SUBMITTER_FIELD_NUMBER: _ClassVar[int]
@@ -289,11 +295,12 @@ class BagSpec(_message.Message):
     after: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Parent]
     software: Software
     setup: SetupLine
+    inheritance: _inheritance_pb2.Inheritance
     max_fails: int
     max_fails_percent: float
     submitter: str
     script: bytes
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., after: _Optional[_Iterable[_Union[_steps_pb2.Parent, _Mapping]]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., after: _Optional[_Iterable[_Union[_steps_pb2.Parent, _Mapping]]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., inheritance: _Optional[_Union[_inheritance_pb2.Inheritance, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
 
 class Software(_message.Message):
     __slots__ = ("kind", "prefix", "python", "executable", "base_executable", "machine", "sites", "libraries", "sources", "variables")
@@ -396,7 +403,7 @@ class JoinedTasks(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "is_isolated", "inputs_digest", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -422,6 +429,8 @@ class Result(_message.Message):
     IS_OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
+    IS_ISOLATED_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
     PARENTS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     LOST_VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -453,13 +462,15 @@ class Result(_message.Message):
     is_out_of_memory: bool
     changes: _containers.RepeatedCompositeFieldContainer[Change]
     footprint: Footprint
+    is_isolated: bool
+    inputs_digest: bytes
     starts: int
     parents_fingerprint: int
     lost_values: _containers.RepeatedScalarFieldContainer[bytes]
     software: bytes
     issue: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., is_isolated: bool = ..., inputs_digest: _Optional[bytes] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Footprint(_message.Message):
     __slots__ = ("read", "written", "common", "host")

@@ -6,15 +6,16 @@ import errno
 import functools
 import itertools
 import math
+import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.files.finder import HomeFinder
 from bagflow_agent.daemon.files.pins import TimedPins
-from bagflow_agent.daemon.files.snapshots import SnapshotReader
+from bagflow_agent.daemon.files.snapshots import Renewals, SnapshotReader
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.locator import Locator
 from bagflow_agent.daemon.net.relay import Relay
@@ -25,7 +26,8 @@ from bagflow_common.background import Background
 from bagflow_common.files.disk import blob_of, refusal
 from bagflow_common.files.paths import shown
 from bagflow_common.software.addresses import is_software_address
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
+from bagflow_proto.v1.client_pb2 import Reply, Request, Watch
 from bagflow_proto.v1.home_pb2 import AgentNotice, HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Question
 
@@ -37,9 +39,14 @@ _ABSENCE_S = 10.0
 _WORTH_TELLING_S = 0.5
 # Time for a mirror to open a blob that it was given.
 _COPYING_S = 20.0
+# A task's result waits for this question, so tiny tasks must ask it seldom.
+_CHILDLESS_S = 1.0
+_CHILDREN_PATIENCE_S = 1.0
+
+SnapshotTest = Callable[[HomeAnswer], bool]
 
 
-def _growing_pauses_s() -> Iterator[float]:
+def growing_pauses_s() -> Iterator[float]:
     return itertools.chain(_PAUSES_S, itertools.repeat(_LONGEST_PAUSE_S))
 
 
@@ -60,7 +67,7 @@ class HomeClient:
         self.awaited_software: Counter[str] = Counter()
         self._bag = spec.id
         self._has_snapshots = spec.HasField("command")
-        self._node, self._steps, self._relay = node, steps, relay
+        self._node, self._steps, self._relay, self._locator = node, steps, relay, locator
         self._transfers, self._collector = transfers, collector
         self._finder = HomeFinder(node, relay, spec.id)
         self._new_snapshot = functools.partial(SnapshotReader, spec.id, relay, locator, self._bring_private)
@@ -69,16 +76,20 @@ class HomeClient:
         self._pins = TimedPins(collector, _COPYING_S)
         self._counting = asyncio.Lock()
         self._total = 0
+        self._has_children, self._childless_until = False, -math.inf
         self._unpinning = Background()
 
     def begin_round(self, number: int) -> None:
         self._snapshot, self._absent_until = self._new_snapshot(number), -math.inf
 
-    async def bring(self, blob: Blob, hint: Sequence[int] = ()) -> Path:
-        """The blob stays for a while. Raises LookupError if nobody has it, and OSError if it does not fit."""
+    async def bring(self, blob: Blob, hint: Sequence[int] = (), bag: str = "") -> Path:
+        """The blob stays for a while. Raises LookupError if nobody has it, and OSError if it does not fit.
+
+        `bag` is the one whose keeper has the blob, if it is not this one.
+        """
         while True:
             try:
-                await self._transfers.fetch(self._bag, [blob], hint)
+                await self._transfers.fetch(bag or self._bag, [blob], hint)
                 break
             except OSError as error:
                 if error.errno != errno.ENOSPC or not self._pins:
@@ -87,24 +98,40 @@ class HomeClient:
         self._pins.add(blob)
         return self._transfers.blobs.path(blob.digest)
 
-    async def ask(self, question: HomeQuestion) -> HomeAnswer:
-        """A blob that the answer names is here. Raises OSError if it does not fit."""
+    async def ask(self, question: HomeQuestion, is_current: SnapshotTest | None = None) -> HomeAnswer:
+        """A blob that the answer names is here. Raises OSError if it does not fit.
+
+        Tasks may have changed the home since the snapshot was made. Then its answer must pass `is_current`.
+        """
         question.bag = self._bag
         path = question.file or question.directory or b"its environment and modules"
         path = b"its packages" if is_software_address(path) else path
-        pauses_s, began_at, is_told = _growing_pauses_s(), time.monotonic(), False
-        try:
-            while (answer := await self._try(question)) is None:
+        if is_current and question.name not in (b"", b"."):
+            path = os.path.join(path, question.name)
+        pauses_s, began_at, is_told = growing_pauses_s(), time.monotonic(), False
+        with contextlib.ExitStack() as stack:
+            while (answer := await self._try(question, is_current)) is None or answer.appends.is_unsettled:
                 if not is_told and time.monotonic() > began_at + _WORTH_TELLING_S:
-                    self.awaited[path] += 1
-                    self._tell_node()
+                    stack.enter_context(self.awaiting(path))
                     is_told = True
                 await asyncio.sleep(next(pauses_s))
-        finally:
-            if is_told:
-                self.awaited -= Counter([path])
-                self._tell_node()
         return answer if answer.WhichOneof("content") else refusal(f"the home gave no answer about {shown(path)}")
+
+    async def ask_keeper(self, request: Request) -> Reply:
+        """Ask the keeper of the request's bag. Raises `Failed`."""
+        question = Question(request=request)
+        return (await self._locator.at_keeper(request.bag, lambda path: self._relay.ask(path, question), True)).reply
+
+    @contextlib.contextmanager
+    def awaiting(self, path: bytes) -> Iterator[None]:
+        """Meanwhile other bags may use the cores of this one's tasks, and `explain` names the path."""
+        self.awaited[path] += 1
+        self._tell_node()
+        try:
+            yield
+        finally:
+            self.awaited -= Counter([path])
+            self._tell_node()
 
     @contextlib.contextmanager
     def preparing(self, what: str) -> Iterator[None]:
@@ -132,11 +159,22 @@ class HomeClient:
                     self._total = (await self._relay.ask(path, Question(count_tasks=self._bag))).total
         return max(self._total, at_least)
 
-    async def repaired(self) -> dict[bytes, File]:
-        pauses_s = _growing_pauses_s()
-        while (repaired := await self._snapshot.repaired()) is None:
+    async def has_children(self) -> bool:
+        """The keeper is asked now and then, until the bag has one."""
+        is_due = not self._has_children and time.monotonic() > self._childless_until
+        if is_due and (path := self._node.path_to_keeper(self._bag)) is not None:
+            with contextlib.suppress(Failed, TimeoutError):
+                async with asyncio.timeout(_CHILDREN_PATIENCE_S):
+                    finding = await self._relay.ask(path, Question(request=Request(bag=self._bag, watch=Watch())))
+                self._has_children = bool(finding.reply.news.status.children)
+            self._childless_until = time.monotonic() + _CHILDLESS_S
+        return self._has_children
+
+    async def renewals(self) -> Renewals:
+        pauses_s = growing_pauses_s()
+        while (renewals := await self._snapshot.renewals()) is None:
             await asyncio.sleep(next(pauses_s))
-        return repaired
+        return renewals
 
     def _tell_node(self) -> None:
         self._node.awaits_home(self._bag, bool(self.awaited or self.awaited_software))
@@ -147,20 +185,20 @@ class HomeClient:
         self._collector.drop_with(self._bag, blob)
         return await self.bring(blob)
 
-    async def _try(self, question: HomeQuestion) -> HomeAnswer | None:
+    async def _try(self, question: HomeQuestion, is_current: SnapshotTest | None) -> HomeAnswer | None:
         # The snapshot has the packages as they were when the bag was submitted.
         prefers_snapshot = time.monotonic() < self._absent_until or is_software_address(question.file)
-        if prefers_snapshot and (answer := await self._from_snapshot(question)):
+        if prefers_snapshot and (answer := await self._from_snapshot(question, is_current)):
             return answer
         if found := await self._finder.ask(question):
             self._absent_until = -math.inf
             return await self._with_blob(*found)
         self._absent_until = time.monotonic() + _ABSENCE_S
-        return await self._from_snapshot(question)
+        return await self._from_snapshot(question, is_current)
 
-    async def _from_snapshot(self, question: HomeQuestion) -> HomeAnswer | None:
+    async def _from_snapshot(self, question: HomeQuestion, is_current: SnapshotTest | None) -> HomeAnswer | None:
         answer = await self._snapshot.answer(question) if self._has_snapshots else None
-        return answer and await self._with_blob(answer)
+        return await self._with_blob(answer) if answer and (is_current is None or is_current(answer)) else None
 
     async def _with_blob(self, answer: HomeAnswer, source: Sequence[int] | None = None) -> HomeAnswer | None:
         """`source` leads to the agent that gave the answer, and keeps the blob pinned until it is told."""

@@ -13,12 +13,13 @@ from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.background import SingleFlight
 from bagflow_common.errors import Refused
-from bagflow_common.files.directories import directory_fingerprint, shared_directory
+from bagflow_common.files.directories import directory_fingerprint, is_shared
 from bagflow_common.files.disk import READ_TRIES, DiskAnswer, HomeDisk, blob_of, refusal
+from bagflow_common.files.inherited.homes import serves_files
 from bagflow_common.files.paths import is_within, shown
 from bagflow_common.software.addresses import is_software_address
 from bagflow_proto.limits import BATCH_BYTES
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Directory
+from bagflow_proto.v1.bag_pb2 import BagSpec, Blob
 from bagflow_proto.v1.client_pb2 import PutBlob
 from bagflow_proto.v1.home_pb2 import HomeAnswer, HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Finding, Question
@@ -77,6 +78,10 @@ class HomeServer:
         return self._disks[spec.id]
 
     async def _read(self, disk: HomeDisk, question: HomeQuestion) -> HomeAnswer:
+        if question.only_appends and (spec := self._node.spec_of(question.bag)):
+            from bagflow_common.files.inherited.journals import answer_appends
+
+            return await asyncio.to_thread(answer_appends, disk, spec.inheritance, question)
         for _ in range(READ_TRIES):
             reading = await asyncio.to_thread(disk.answer, question)
             if (blob := reading.blob) is None:
@@ -115,12 +120,14 @@ def _part(reading: DiskAnswer, offset: int, end: int) -> bytes:
 def _sees_as_at_home(spec: BagSpec, question: HomeQuestion) -> bool:
     """An agent may share the bag's directory and yet have a /tmp or /scratch of its own."""
     directory, path = spec.command.directory, question.file or question.directory
-    if directory.kind != Directory.KIND_SUBMITTERS or shared_directory(directory) is None:
+    if not (serves_files(spec) and is_shared(directory.path, directory.fingerprint)):
+        return False
+    if question.only_appends and not is_shared(spec.inheritance.journals, spec.inheritance.journals_fingerprint):
         return False
     if is_within(path, directory.path):
         return True
     if around := [outside for outside in question.task.outside if is_within(path, outside.path)]:
-        return all(shared_directory(outside) is not None for outside in around)
+        return all(is_shared(outside.path, outside.fingerprint) for outside in around)
     try:
         is_submitters_machine = b" local " in directory.fingerprint and (
             directory_fingerprint(directory.path) == directory.fingerprint

@@ -8,15 +8,24 @@ import os
 import stat
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from bagflow_agent.daemon.net.failures import Failed
 from bagflow_agent.daemon.net.locator import Locator
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_proto.v1.bag_pb2 import Blob, Data, File
-from bagflow_proto.v1.home_pb2 import DirectoryListing, HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
+from bagflow_proto.v1.home_pb2 import Appends, DirectoryListing, HomeAnswer, HomeQuestion, SnapshotIndex, SnapshotPack
+from bagflow_proto.v1.inheritance_pb2 import Inheritance
 from bagflow_proto.v1.relay_pb2 import Question
 
 _PACKS_REMEMBERED = 16
+
+
+class Renewals(NamedTuple):
+    """What a retry has replaced of a bag's description."""
+
+    inputs: dict[bytes, File]  # the declared ones, by path
+    inheritance: Inheritance | None = None
 
 
 class SnapshotReader:
@@ -26,7 +35,8 @@ class SnapshotReader:
         self, bag: str, relay: Relay, locator: Locator, bring: Callable[[Blob], Awaitable[Path]], round_number: int
     ) -> None:
         self._bag, self._relay, self._locator, self._bring, self._round = bag, relay, locator, bring, round_number
-        self._repaired: dict[bytes, File] | None = None
+        self._renewals: Renewals | None = None
+        self._appends: dict[bytes, Appends] = {}
         self._loading = asyncio.Lock()
         self._is_loaded = False
         self._listings: dict[bytes, bytes] = {}
@@ -43,6 +53,8 @@ class SnapshotReader:
                     await self._load()
             if not self._is_loaded:
                 return None
+            if question.only_appends:
+                return self._answer_appends(question.file)
             if pack := self._packs.get(question.file):
                 return HomeAnswer(file=self._unpack(await self._bring(pack))[question.file])
         except (Failed, LookupError):
@@ -57,13 +69,23 @@ class SnapshotReader:
         is_enough = listing.is_whole or question.name in (b".", *(entry.path for entry in listing.entries))
         return HomeAnswer(listing=Data(inline=encoded)) if is_enough else None
 
-    async def repaired(self) -> dict[bytes, File] | None:
-        """Declared inputs that a retry has replaced, by path. None while that cannot be told."""
+    async def renewals(self) -> Renewals | None:
+        """None while that cannot be told."""
         async with self._loading:
-            if self._repaired is None:
+            if self._renewals is None:
                 with contextlib.suppress(Failed, LookupError):
                     await self._load()
-        return self._repaired
+        return self._renewals
+
+    def _answer_appends(self, path: bytes) -> HomeAnswer | None:
+        if path in self._appends:
+            return HomeAnswer(appends=self._appends[path])
+        directory, name = os.path.split(path)
+        listing = DirectoryListing.FromString(self._listings.get(directory, b""))
+        missing = File(kind=File.KIND_MISSING) if listing.is_whole else None
+        version = next((entry for entry in listing.entries if entry.path == name), missing)
+        is_settled = not any(each.is_unsettled for each in self._appends.values())
+        return HomeAnswer(appends=Appends(version=version)) if version and is_settled else None
 
     def _find_empty_files(self, directory: bytes) -> dict[bytes, File]:
         files = {}
@@ -81,14 +103,16 @@ class SnapshotReader:
         if finding.snapshot.round < self._round:
             raise LookupError("the retry is not safe yet")
         if not (blobs := finding.snapshot.snapshot):
-            self._repaired = {}
+            self._renewals = Renewals({})
         else:
             stored = await self._bring(blobs[0])
             index = SnapshotIndex.FromString(await asyncio.to_thread(stored.read_bytes))
             self._listings = {directory.path: directory.listing for directory in index.directories}
             self._files = {file.path: file for file in index.files}
             self._packs = {path: pack.blob for pack in index.packs for path in pack.paths}
-            self._repaired = {file.path: file for file in index.repaired}
+            self._appends = {each.version.path: each for each in index.appends}
+            inheritance = index.inheritance if index.HasField("inheritance") else None
+            self._renewals = Renewals({file.path: file for file in index.repaired}, inheritance)
             self._is_loaded = True
 
 

@@ -1,6 +1,7 @@
 """One bag's home as this agent sees it: what was sent with the tasks, what is cached, and what must be asked."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Container, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -9,18 +10,20 @@ from typing import TypeAlias, cast
 
 from cachetools import LRUCache
 
-from bagflow_agent.daemon.files.client import HomeClient
+from bagflow_agent.daemon.files.client import HomeClient, SnapshotTest
 from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.background import SingleFlight
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.directories import directory_of
+from bagflow_common.files.inherited.entries import Version
 from bagflow_common.files.paths import is_within
 from bagflow_common.tasksets import unpack
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
-from bagflow_proto.v1.home_pb2 import AgentNotice, DirectoryListing, HomeAnswer, HomeQuestion
+from bagflow_proto.v1.home_pb2 import AgentNotice, Appends, DirectoryListing, HomeAnswer, HomeQuestion
+from bagflow_proto.v1.inheritance_pb2 import Inheritance
 
 _CACHE_BYTES = 128 * MIB
 _ANSWER_OVERHEAD_BYTES = KIB
@@ -53,11 +56,17 @@ _ClosedPaths: TypeAlias = tuple[bytes, ...]
 class HomeView:
     """The `Home` that this agent's mirrors of one bag use."""
 
+    is_fresh = False
+
     def __init__(self, spec: BagSpec, client: HomeClient, blobs: BlobStore) -> None:
         self.client = client
+        self._snapshot_test: SnapshotTest | None = None
+        self._asks_by_name = False
+        self._fresh: HomeView | None = None
+        self._spec = spec
         self._blobs = blobs
         self._home = directory_of(spec)
-        self._directory = self._home.path
+        self.directory = self._home.path
         self._is_live = spec.HasField("calls")
         self._words = None if self._is_live else PathWords(spec)
         self._common = self._by_path(spec.command.inputs)
@@ -67,6 +76,28 @@ class HomeView:
         )
         self._huge: set[bytes] = set()  # directories that are not listed whole
         self._flights = SingleFlight()
+
+    def fresh(self, *, for_one_task: bool) -> "HomeView":
+        """A view that starts to look now, and only at the home itself. Without `for_one_task`, tasks share it."""
+        if self._fresh and not for_one_task:
+            return self._fresh
+        view = _FreshView(self._spec, self.client, self._blobs, for_one_task)
+        if not for_one_task:
+            self._fresh = view
+        return view
+
+    async def find(self, task: Task, directory: bytes, name: bytes | None) -> Listing:
+        """Like `list`, but given a name it leaves out the others."""
+        if name is None:
+            return await self.list(task, directory, name)
+        self._follow_round(task)
+        own = _entries_of(directory, self._sent(task) if self._round == 0 else {}).get(name)
+        if own and own.kind == File.KIND_REGULAR:
+            return Listing([own], False, task.number, self._fingerprint(task, directory))
+        listed = await self._listed(task, directory, name)
+        entry = listed.by_name.get(name)
+        entry = own if own and not _stands_for(entry, own) else entry
+        return replace(listed.listing, entries=[entry] if entry else [], is_whole=False)
 
     async def list(self, task: Task, directory: bytes, name: bytes | None) -> Listing:
         self._follow_round(task)
@@ -106,12 +137,36 @@ class HomeView:
             except LookupError:
                 self._cache.pop(key, None)
 
+    async def read_version(self, task: Task, path: bytes, version: Version) -> Content:
+        """That version if it was sent ahead, and otherwise what the home has now."""
+        if (sent := self._sent(task).get(path)) and Version.of(sent).is_same(version):
+            with contextlib.suppress(LookupError):
+                return Content(sent, sent.inline if sent.HasField("inline") else await self.client.bring(sent.blob))
+        question = self._question(task, self._closed_paths(task, path), HomeQuestion(file=path))
+        answer = await self.client.ask(question, lambda answer: Version.of(answer.file).is_same(version))
+        content = (await self._decode(answer, 0)).value
+        if isinstance(content, Withheld):
+            raise content
+        assert isinstance(content, Content)
+        return content
+
+    async def appends(self, task: Task, path: bytes) -> Appends:
+        question = self._question(task, self._closed_paths(task, path), HomeQuestion(file=path, only_appends=True))
+        answer = await self.client.ask(question, self._snapshot_test)
+        if answer.HasField("refusal"):
+            raise Withheld(answer.refusal.message, answer.refusal.errno)
+        return answer.appends
+
+    async def renewed_inheritance(self, task: Task) -> Inheritance | None:
+        self._follow_round(task)
+        return (await self.client.renewals()).inheritance if self._round else None
+
     async def repaired(self, task: Task, files: Sequence[File]) -> Sequence[File]:
         """A task's declared inputs, with the new versions that a retry has sent."""
         self._follow_round(task)
         if not (self._round and files):
             return files
-        repaired = await self.client.repaired()
+        repaired = (await self.client.renewals()).inputs
         return [repaired.get(file.path, file) for file in files]
 
     async def ask(self, question: bytes) -> bytes:
@@ -139,10 +194,11 @@ class HomeView:
             self._round = task.round
             self._cache.clear()
             self._huge.clear()
+            self._fresh = None
             self.client.begin_round(task.round)
 
     def _by_path(self, inputs: Iterable[File]) -> dict[bytes, File]:
-        return {os.path.join(self._directory, file.path): file for file in inputs if file.implied}
+        return {os.path.join(self.directory, file.path): file for file in inputs if file.implied}
 
     def _sent(self, task: Task) -> dict[bytes, File]:
         return self._common | self._by_path(task.inputs) if task.inputs else self._common
@@ -155,17 +211,17 @@ class HomeView:
         return _is_same((await self._listed(task, directory, name)).by_name.get(name), file)
 
     def _closed_paths(self, task: Task, path: bytes) -> _ClosedPaths:
-        if self._words is None or is_within(path, self._directory):
+        if self._words is None or is_within(path, self.directory):
             return ()
         words = (mention.text for mention in self._words.with_environment(task.number, task.values))
-        named = [os.path.normpath(os.path.join(self._directory, word)) for word in words]
+        named = [os.path.normpath(os.path.join(self.directory, word)) for word in words]
         named += (*self._sent(task), *(outside.path for outside in task.outside))
         return tuple(
             other
             for other in dict.fromkeys(named)
             if may_be_closed(other)
             and (is_within(other, path) or is_within(path, other))
-            and not is_within(other, self._directory)
+            and not is_within(other, self.directory)
         )
 
     def _question(self, task: Task, closed: _ClosedPaths, question: HomeQuestion) -> HomeQuestion:
@@ -185,9 +241,9 @@ class HomeView:
         elif name is None:
             key = whole
         else:
-            tasks = await self._submitted(task) - task.number + 1
+            tasks = await self.submitted(task) - task.number + 1
             is_costly = known is not None and known.size_bytes > tasks * _ENTRIES_PER_TASK * _ENTRY_BYTES
-            key, question.only_name = single, is_costly or name == b"." or directory in self._huge
+            key, question.only_name = single, is_costly or name == b"." or directory in self._huge or self._asks_by_name
             if not question.only_name:
                 # Whoever asks first for a name brings the whole listing, if the directory is not huge.
                 first = self._question(task, closed, question)
@@ -210,8 +266,8 @@ class HomeView:
     async def _learn(self, key: Hashable, task: Task, question: HomeQuestion) -> _Known:
         if (known := self._cache.get(key)) and known.as_of >= task.number:
             return known
-        asked_in, submitted = self._round, await self._submitted(task)
-        answer = await self.client.ask(question)
+        asked_in, submitted = self._round, await self.submitted(task)
+        answer = await self.client.ask(question, self._snapshot_test)
         known = await self._decode(answer, max(answer.as_of, submitted))
         if isinstance(known.value, _Listed):
             assert isinstance(key, tuple)
@@ -224,7 +280,7 @@ class HomeView:
             self._cache[key] = known
         return known
 
-    async def _submitted(self, task: Task) -> int:
+    async def submitted(self, task: Task) -> int:
         """An answer holds for the tasks submitted before it was read, since files may be made as values are.
 
         An Executor sends the number of those tasks with each answer.
@@ -246,6 +302,23 @@ class HomeView:
         applied = cast(Container[int], unpack(answer.applied))
         listing = Listing([*by_name.values()], decoded.is_whole, as_of, decoded.fingerprint, applied)
         return _Known(_Listed(listing, by_name), as_of, _ENTRY_BYTES * len(by_name))
+
+
+class _FreshView(HomeView):
+    """For a task whose ancestors changed the home themselves, after the bag was submitted."""
+
+    is_fresh = True
+
+    def __init__(self, spec: BagSpec, client: HomeClient, blobs: BlobStore, is_for_one_task: bool) -> None:
+        super().__init__(spec, client, blobs)
+        self._snapshot_test = lambda answer: False
+        self._asks_by_name = is_for_one_task
+
+    def _follow_round(self, task: Task) -> None:
+        pass  # the bag's own view does, and then makes a new one of these
+
+    def _sent(self, task: Task) -> dict[bytes, File]:
+        return {}
 
 
 def _entries_of(directory: bytes, sent: dict[bytes, File]) -> dict[bytes, File]:

@@ -49,6 +49,7 @@ class MirrorObserver:
 
     async def complete(self, result: Result) -> None:
         result.changes.extend(self._files.changes)
+        result.is_isolated = self._files.is_isolated
         if self._files.footprint is not None and result.state == TASK_STATE_SUCCEEDED:
             result.footprint.SetInParent()
             result.footprint.MergeFrom(self._files.footprint)

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.execution.commands.copying import CopyingObserver
+from bagflow_agent.execution.commands.fixed import check_fixed_directory
 from bagflow_agent.execution.commands.mirrored import MirrorObserver
 from bagflow_agent.execution.commands.plans import CommandPlan
 from bagflow_agent.execution.commands.private import PrivateRunner
@@ -14,6 +16,7 @@ from bagflow_agent.execution.commands.shepherding import JobRunner
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.launching.messages import Job, PartialOutput
 from bagflow_agent.execution.mirror.end_of_task import END_OF_TASK
+from bagflow_agent.execution.mirror.home import TaskView, Withheld
 from bagflow_agent.execution.mpi.ranks import rank_environment
 from bagflow_agent.execution.results import failure
 from bagflow_agent.execution.services import Services
@@ -35,6 +38,7 @@ class CommandRun:
         self._job_runner = JobRunner(start, services, lambda: self._report(ended=False))
         self._private = PrivateRunner(start, services, self._job_runner, self._variables)
         self._mirrored: MirrorObserver | None = None
+        self._views: dict[int, TaskView] = {}  # of the tasks that have ancestors
         self._software = services.software.of(start.spec, start.tasks)
         self._preparing: asyncio.Task[object] | None = None
 
@@ -64,6 +68,8 @@ class CommandRun:
 
     async def _run(self, plan: CommandPlan) -> None:
         spec = self._start.spec
+        if spec.inheritance.ancestors and not (await self._unless_stopped(self._inherit()) and self._waiting):
+            return
         is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
         if is_declared or (plan.directory is None and not plan.needs_mirror):
             if await self._complete_software():
@@ -71,10 +77,27 @@ class CommandRun:
             return
         sees_all = spec.command.directory.kind == Directory.KIND_FIXED
         sees_all = sees_all or await self._services.mirrors.of(spec).sharing.has_all_named(self._waiting)
-        if not sees_all or plan.directory is None or plan.needs_mirror:
-            await self._run_in_mirror(plan)
+        # A shared directory has the changes of an ancestor that ran in a mirror only once a client has applied them.
+        lacks_changes = spec.command.directory.kind != Directory.KIND_FIXED and any(
+            view.is_pending() for view in self._views.values()
+        )
+        if not sees_all or plan.directory is None or plan.needs_mirror or lacks_changes:
+            await self._run_in_mirror(plan, is_shared=plan.directory is not None and not lacks_changes)
         elif await self._complete_software():
             await self._run_in_shared(plan, plan.directory)
+
+    async def _inherit(self) -> None:
+        """Find what each task's ancestors changed. A task that cannot be shown that fails."""
+        spec = self._start.spec
+        for task in list(self._waiting):
+            try:
+                view = await self._services.homes.inherited_by(spec, task)
+                if spec.command.directory.kind == Directory.KIND_FIXED:
+                    check_fixed_directory(spec, task, view)
+                self._views[task.number] = view
+            except Withheld as refusal:
+                self._waiting.remove(task)
+                self._results.append(failure(task.number, str(refusal)))
 
     async def _complete_software(self) -> bool:
         """False if the run was stopped meanwhile."""
@@ -94,20 +117,20 @@ class CommandRun:
         return not preparing.cancelled()
 
     async def _run_in_shared(self, plan: CommandPlan, directory: bytes) -> None:
-        tasks, jobs = self._take_jobs(plan, self._variables)
-        async with self._services.tracers.borrow(self._start.spec, jobs, directory, plan.setup.environment) as tracer:
-            await self._job_runner.execute(tracer, plan, tasks, jobs, directory, self._results)
+        spec, (tasks, jobs) = self._start.spec, self._take_jobs(plan, self._variables)
+        async with self._services.tracers.borrow(spec, jobs, directory, plan.setup.environment) as tracer:
+            observer = CopyingObserver(tracer, spec, self._services) if tracer and spec.command.is_lacked else tracer
+            await self._job_runner.execute(observer, plan, tasks, jobs, directory, self._results)
 
-    async def _run_in_mirror(self, plan: CommandPlan) -> None:
+    async def _run_in_mirror(self, plan: CommandPlan, *, is_shared: bool) -> None:
         start, newest_round = self._start, max(task.round for task in self._waiting)
-        is_shared = plan.directory is not None
         async with self._services.mirrors.borrow(start.spec, newest_round, is_shared, self._software) as mirror:
             tasks, jobs = self._take_jobs(plan, self._variables | mirror.variables)
             if not tasks:
                 return
             self._mirrored = mirrored = MirrorObserver(start, self._services, mirror)
             mirror.link.on_trouble = self._job_runner.interrupt
-            mirror.begin(tasks, [plan.words(task, start.slot) for task in tasks])
+            mirror.begin(tasks, [plan.words(task, start.slot) for task in tasks], self._views)
             try:
                 await self._job_runner.execute(
                     mirrored, plan, tasks, jobs, mirror.directory, self._results, END_OF_TASK
@@ -135,7 +158,7 @@ class CommandRun:
             while self._waiting and not self._job_runner.is_stopped:
                 task = self._waiting.popleft()
                 try:
-                    self._results.extend(await self._private.run(plan, task))
+                    self._results.extend(await self._private.run(plan, task, self._views.get(task.number)))
                 except BadInput as error:
                     self._results.append(failure(task.number, str(error)))
         finally:

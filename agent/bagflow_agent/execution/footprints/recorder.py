@@ -41,6 +41,7 @@ class _Use:
     is_appended: bool = False
     is_rewritten: bool = False
     is_replaced: bool = False  # the name itself, and not what a link of that name leads to
+    origin: bytes = b""  # of a directory that came here with files that the task did not touch
 
 
 class FootprintRecorder:
@@ -55,6 +56,7 @@ class FootprintRecorder:
         self._inside = os.path.join(directory, b"")
         self._uses: dict[bytes, _Use] = {}
         self._links: dict[bytes, bytes] = {}
+        self._real_folder = functools.cache(os.path.realpath)
         self._imports = ImportListings(os.path.normpath(os.path.join(directory, path)) for path in python_path)
 
     @property
@@ -119,6 +121,9 @@ class FootprintRecorder:
                 self.replace(target + path[len(source) :])
         self.replace(source)
         self.replace(target)
+        old, new = self._uses.get(source), self._uses.get(target)
+        if old and new and (old.origin or (old.before and stat.S_ISDIR(old.before.st_mode))):
+            new.origin = old.origin or source
 
     def footprint(self) -> Fields:
         """Valid once the task's last process has ended."""
@@ -185,7 +190,16 @@ class FootprintRecorder:
         elif after and stat.S_ISREG(after.st_mode):
             is_appended = not use.is_rewritten
             file |= _described(after, tail_digest(path, after.st_size) if is_appended else _digest(path, after))
-        return {"after": file, "appended": is_appended, "was_read": use.is_read and use.before is not None}
+        change: Fields = {"after": file, "appended": is_appended, "was_read": use.is_read and use.before is not None}
+        folder, name = os.path.split(path)
+        real_path = os.path.join(self._real_folder(folder), name)
+        if not use.is_replaced and os.path.islink(real_path):
+            real_path = os.path.realpath(real_path)
+        if real_path != path:
+            change["real_path"] = real_path
+        if use.origin:
+            change["moved_from"] = self._shown(use.origin)
+        return change
 
     def _shown(self, path: bytes) -> bytes:
         return b"." if path == self._directory else path.removeprefix(self._inside)

@@ -1,6 +1,6 @@
 """What a mirror needs to know of a bag's home: the machine and directory from which it was submitted."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +65,38 @@ class Home(Protocol):
         """Tell the bag's client, if it is there."""
 
 
+@dataclass(frozen=True)
+class OwnChanges:
+    """What one task inherits beyond what all tasks of its bag do."""
+
+    entries: Mapping[bytes, bag_pb2.File | None]  # None where `TaskView.entry` must be asked
+    directories: Collection[bytes]  # those that hold some of them
+    pending: Collection[bytes]  # the paths that the home may lack a change at or below
+    is_untraced: bool  # its ancestors changed the home in unknown ways, so no earlier listing holds
+
+
+class TaskView(Protocol):
+    """What a task sees that comes after others: its home, with what its ancestors changed. Calls raise Withheld."""
+
+    def is_pending(self, directory: bytes = b"") -> bool:
+        """Whether the home may lack one of those changes, in that directory or anywhere."""
+
+    def covers(self, path: bytes) -> bool:
+        """Whether the file that was sent ahead for a path may be outdated."""
+
+    def own_changes(self) -> OwnChanges: ...
+
+    async def list(self, directory: bytes, name: bytes | None) -> Listing:
+        """As all tasks of the bag see it, so without `own_changes`."""
+
+    async def entry(self, path: bytes) -> bag_pb2.File: ...
+
+    async def read(self, path: bytes) -> Content: ...
+
+    async def inputs(self, submitted: Sequence[bag_pb2.File]) -> Sequence[bag_pb2.File]:
+        """The files that its `--input` options match now."""
+
+
 class MirroredSoftware(Protocol):
     """What a mirror needs to know of the software that this agent has prepared for a bag."""
 
@@ -87,6 +119,12 @@ class Homes(Protocol):
     """The homes of all bags that have work on this agent."""
 
     def of(self, spec: bag_pb2.BagSpec) -> Home: ...
+
+    async def inherited_by(self, spec: bag_pb2.BagSpec, task: bag_pb2.Task) -> TaskView:
+        """For a bag that has ancestors. Raises Withheld."""
+
+    async def has_later_steps(self, spec: bag_pb2.BagSpec) -> bool:
+        """Whether some bag comes after this one, as far as can be told at once."""
 
     def free(self, bag: str) -> None:
         """The bag has no more work on this agent."""

@@ -9,7 +9,7 @@ from typing import Any
 from bagflow_agent.execution.launching.messages import Decoder, encode
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import to_entry
-from bagflow_agent.execution.mirror.home import Home, MirroredSoftware, Withheld
+from bagflow_agent.execution.mirror.home import Home, MirroredSoftware, TaskView, Withheld
 from bagflow_agent.execution.mirror.messages import Plain, Question
 from bagflow_agent.execution.mirror.sharing import SharedDirectories
 from bagflow_common.files.directories import Unfit
@@ -28,6 +28,7 @@ class SupervisorLink(asyncio.Protocol):
         self.on_trouble: Callable[[], None] = lambda: None
         self.task = Task()  # the latest, for questions that come between tasks
         self.tasks: dict[int, Task] = {}
+        self.views: dict[int, TaskView] = {}  # of those that have ancestors
         self.unapplied: dict[int, int] = {}  # the calls that changed something, by their turn in this mirror
         self.ended_count = 0
         self.is_closed = False
@@ -83,14 +84,17 @@ class SupervisorLink(asyncio.Protocol):
 
     async def _answer(self, task: Task, question: Question) -> None:
         kind, path, name = question
+        view = self.views.get(task.number)
         try:
             if kind == messages.LISTING:
                 self.send(kind, question, *await self._list(task, path or b"/", name))
             elif kind == messages.SOFTWARE:
                 await self._software.bring(path)
                 self.send(kind, question)
+            elif kind == messages.ENTRY and view:
+                self.send(kind, question, to_entry(await view.entry(path)))
             else:
-                content = await self._home.read(task, path)
+                content = await (view.read(path) if view else self._home.read(task, path))
                 data = content.data if isinstance(content.data, bytes) else os.fspath(content.data)
                 self.send(kind, question, to_entry(content.file), content.file.digest, data)
         except Withheld as refusal:
@@ -104,7 +108,8 @@ class SupervisorLink(asyncio.Protocol):
             self.send(messages.REFUSAL, question, 0, f"cannot bring {shown(path)} here: {error!r}")
 
     async def _list(self, task: Task, directory: bytes, name: bytes | None) -> messages.PlainListing:
-        listing = await self._home.list(task, directory, name)
+        view = self.views.get(task.number)
+        listing = await (view.list(directory, name) if view else self._home.list(task, directory, name))
         is_shared = await self._sharing.has(directory, listing.fingerprint)
         unapplied = [turn for turn, number in self.unapplied.items() if number not in listing.applied]
         if len(self.unapplied) - len(unapplied) > _APPLIED_REMEMBERED:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 # To a supervisor: (CONFIGURE, *MirrorConfig), (BEGIN, briefs), (END, task number), (STOP_WAITING,), and for each
 # question (LISTING, question, *PlainListing), (CONTENT, question, entry, digest, bytes or a file's path),
-# (SOFTWARE, question) or (REFUSAL, question, errno or 0, message).
-CONFIGURE, BEGIN, END, STOP_WAITING, LISTING, CONTENT, SOFTWARE, REFUSAL = range(8)
+# (ENTRY, question, entry), (SOFTWARE, question) or (REFUSAL, question, errno or 0, message).
+CONFIGURE, BEGIN, END, STOP_WAITING, LISTING, CONTENT, ENTRY, SOFTWARE, REFUSAL = range(9)
 # From it: (READY, whether it has a namespace) or (FAILED, why), then (ASK, task number, question),
 # (TROUBLE, task number) and (ENDED, task number, whether the mirror is damaged, *TaskReport).
-READY, FAILED, ASK, TROUBLE, ENDED = range(8, 13)
+READY, FAILED, ASK, TROUBLE, ENDED = range(9, 14)
 
-# (LISTING, directory, a name in it or None for all), (CONTENT, path, None) or (SOFTWARE, absent path, None)
+# (LISTING, directory, a name in it or None for all), (CONTENT, path, None), (ENTRY, inherited path, None)
+# or (SOFTWARE, absent path, None)
 Question = tuple[int, bytes, bytes | None]
 
 REGULAR, DIRECTORY, LINK, SPECIAL, MISSING = range(1, 6)  # as in File.Kind
@@ -55,6 +56,11 @@ class TaskBrief(NamedTuple):
     directories: list[bytes]  # outside the bag's, in which it names something
     shared_directories: list[bytes]  # the same, but the agent sees them
     files: list[tuple[bytes, Plain | None, bytes, bytes | None]]  # path; entry, digest and content where known
+    # What its own ancestors changed, beyond what listings show
+    inherited: dict[bytes, Plain | None]  # None where the entry must be asked for
+    implied: list[bytes]  # the directories that hold any of that
+    unshared: list[bytes]  # the paths at or below which a shared disk may lack some of it
+    is_untraced: bool  # they changed the home in unknown ways
 
 
 class PlainListing(NamedTuple):
@@ -97,4 +103,5 @@ class TaskReport(NamedTuple):
     changes: list[Plain]
     reads: dict[bytes, Plain]
     shared_writes: dict[bytes, Plain]  # what is now at the paths that it wrote in directories shared with the home
+    is_isolated: bool  # it wrote at no such path
     trouble: str  # why it did not see what it would have at home

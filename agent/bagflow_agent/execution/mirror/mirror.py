@@ -5,14 +5,14 @@ import itertools
 import os
 import socket
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bagflow_agent.execution.launcher import Boot, Launcher
 from bagflow_agent.execution.mirror import messages
 from bagflow_agent.execution.mirror.files import holds, to_change, to_entry, to_footprint
-from bagflow_agent.execution.mirror.home import Home, MirroredSoftware
+from bagflow_agent.execution.mirror.home import Home, MirroredSoftware, OwnChanges, TaskView
 from bagflow_agent.execution.mirror.link import SupervisorLink
 from bagflow_agent.execution.mirror.messages import MirrorConfig, Plain, TaskBrief, TaskReport
 from bagflow_agent.execution.mirror.sharing import SharedDirectories
@@ -26,6 +26,7 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Change, File, Footprint, Task
 
 _SUPERVISOR = "bagflow_agent.execution.mirror.supervisor.main"
 _CHANGES_WITHOUT_THREAD = 100
+_NO_CHANGES = OwnChanges({}, (), (), False)
 
 
 @dataclass(slots=True)
@@ -34,6 +35,7 @@ class TaskFiles:
 
     changes: list[Change] = field(default_factory=list)
     footprint: Footprint | None = None
+    is_isolated: bool = False  # `changes` are all that it did to the home
     # Why the task did not see what it would have at home. It is no success here, but may be on another agent.
     trouble: str = ""
 
@@ -56,6 +58,7 @@ class Mirror:
         self.link = SupervisorLink(home, software, sharing)
         self.round = 0  # a retry may bring new versions of files, which an older mirror would not show
         self.is_damaged = False
+        self.is_shared = config.is_shared
         self._spec = spec
         self._config = config
         self._sharing = sharing
@@ -91,9 +94,10 @@ class Mirror:
         if self._config.user_home and not any(setting.startswith(b"HOME=") for setting in self._spec.env):
             self.variables[b"HOME"] = self.root + self._config.user_home
 
-    def begin(self, tasks: Sequence[Task], words: Sequence[bytes] = ()) -> None:
+    def begin(self, tasks: Sequence[Task], words: Sequence[bytes] = (), views: Mapping[int, TaskView] = {}) -> None:
         """Call it before the tasks start. They replace any that have not ended."""
         self.link.tasks, self.link.task = {task.number: task for task in tasks}, tasks[-1]
+        self.link.views = dict(views)
         briefs = map(self._brief, tasks, itertools.chain(words, itertools.repeat(b"")))
         self.link.send(messages.BEGIN, [tuple(brief) for brief in briefs])
 
@@ -136,17 +140,25 @@ class Mirror:
 
     def _brief(self, task: Task, words: bytes) -> TaskBrief:
         files: list[tuple[bytes, Plain | None, bytes, bytes | None]] = []
+        view = self.link.views.get(task.number)
         for file in (*self._spec.command.inputs, *task.inputs):
             if file.implied:
-                is_current = self.round == 0 and file.kind == File.KIND_REGULAR
-                content = file.inline if is_current and file.HasField("inline") else None
                 path = os.path.join(self._config.directory, file.path)
+                is_current = self.round == 0 and file.kind == File.KIND_REGULAR and not (view and view.covers(path))
+                content = file.inline if is_current and file.HasField("inline") else None
                 files.append((path, to_entry(file) if is_current else None, file.digest, content))
         words = b"\0".join([words, *task.values, *self._spec.env])
         lacked, had = self._sharing.split(task)
         for directories, sources in ((lacked, self._software.lacked_sources), (had, self._software.shared_sources)):
             directories += (path for path in sources if not is_within(path, self._config.directory))
-        return TaskBrief(task.number, words, lacked, had, files)
+        if view:
+            lacked += filter(view.is_pending, had)
+            had = [path for path in had if not view.is_pending(path)]
+        own = view.own_changes() if view else _NO_CHANGES
+        inherited = {path: to_entry(file) if file else None for path, file in own.entries.items()}
+        return TaskBrief(
+            task.number, words, lacked, had, files, inherited, [*own.directories], [*own.pending], own.is_untraced
+        )
 
     def _ending(self, report: TaskReport, changes: list[messages.Change]) -> TaskFiles:
         try:
@@ -154,7 +166,8 @@ class Mirror:
                 return TaskFiles(trouble=trouble)
             directory = self._config.directory
             footprint = to_footprint(report, directory) if self._config.notes_reads else None
-            return TaskFiles([to_change(change, directory, self._blobs) for change in changes], footprint)
+            converted = [to_change(change, directory, self._blobs) for change in changes]
+            return TaskFiles(converted, footprint, report.is_isolated)
         except OSError as error:
             return TaskFiles(trouble=f"cannot keep its files in {self._blobs.root}: {error.strerror}")
         finally:

@@ -64,9 +64,8 @@ class Mirrors:
         bag.round = max(bag.round, round)
         for stale in [each for each in bag.idle if each.round < bag.round or each.link.is_closed]:
             self._dismiss(bag, stale)
-        if bag.idle:
-            mirror, timer = bag.idle.popitem()
-            timer.cancel()
+        if mirror := next((each for each in reversed(bag.idle) if each.is_shared == is_shared), None):
+            bag.idle.pop(mirror).cancel()
         else:
             round = bag.round
             mirror = await self.take(spec, is_shared, software)

@@ -86,6 +86,8 @@ class MirrorSession:
             self._listings.hear_listing(fields[0], PlainListing(*fields[1:]))
         elif kind == messages.CONTENT:
             self._listings.hear_content(*fields)
+        elif kind == messages.ENTRY:
+            self._listings.hear_entry(*fields)
         elif kind == messages.SOFTWARE:
             self._listings.hear_software(*fields)
         else:
@@ -122,7 +124,13 @@ class MirrorSession:
             return
         brief = self._briefs[0]
         self._traps.words = brief.words
-        self._listings.begin(brief)
+        inherited = self._listings.begin(brief)
+        self._ownership.unshare(brief.unshared)
+        if inherited or brief.is_untraced:
+            try:
+                self._tree.renew(inherited, is_all_stale=brief.is_untraced)
+            except OSError as error:
+                self._note_damage(error)
         for path in self._ownership.learn(brief):
             self._tree.reconsider(path)
         self._traps.follow_tree()
@@ -142,7 +150,7 @@ class MirrorSession:
         reads = touches.reads.report() if touches.reads else {}
         shared = {path: tuple(entry_of(path, status_of(path))) for path in touches.shared_writes if touches.reads}
         found = [tuple(changes.found[path]) for path in sorted(changes.found)]
-        report = TaskReport(found, reads, shared, touches.trouble or self._damage)
+        report = TaskReport(found, reads, shared, not touches.shared_writes, touches.trouble or self._damage)
         try:
             if self._tree.is_live:
                 reset.carry_on(self._folder, self._tree, touches, changes, self._turn, worker)

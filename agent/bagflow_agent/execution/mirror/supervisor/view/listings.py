@@ -1,11 +1,15 @@
 """What the home has said so far. What it has not is asked for, and the call that needs it is tried again later."""
 
+import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from bagflow_agent.execution.mirror.messages import (
     CONTENT,
+    DIRECTORY,
+    ENTRY,
     LISTING,
+    MISSING,
     NOTHING,
     SOFTWARE,
     Entry,
@@ -14,6 +18,7 @@ from bagflow_agent.execution.mirror.messages import (
     Question,
     TaskBrief,
 )
+from bagflow_common.files.paths import shown
 
 
 class Pending(Exception):
@@ -46,14 +51,19 @@ class Listings:
         self._ask = ask
         self._absent_paths = set(absent_paths)
         self._listings: dict[bytes, PlainListing] = {}
+        self._plain_directory = Entry(DIRECTORY, 0o755, 0, time.time_ns())
         self.task = 0
         # Of the current task
         self._asked: set[Question] = set()
         self._refusals: dict[Question, tuple[int, str]] = {}
         self._given: dict[bytes, Entry] = {}
         self._contents: dict[bytes, FetchedFile] = {}
+        self._inherited: dict[bytes, Entry | None] = {}  # these prevail over the listings; None is yet to be asked for
+        self._implied: set[bytes] = set()  # directories that are there even if no listing has them
+        self._inherited_names: dict[bytes, list[bytes]] = {}  # of both, by directory
 
-    def begin(self, brief: TaskBrief) -> None:
+    def begin(self, brief: TaskBrief) -> list[bytes]:
+        """Returns the paths at which this task or the last inherits anything, parents first."""
         self.task = brief.number
         for each in (self._asked, self._refusals, self._given, self._contents):
             each.clear()
@@ -67,14 +77,40 @@ class Listings:
             directory, _, name = path.rpartition(b"/")
             if (listing := self._listings.get(directory)) and name not in listing.entries:
                 self.forget(directory)
+        if brief.is_untraced:
+            self._listings.clear()
+        return self._inherit(brief) if brief.inherited or self._inherited else []
+
+    def _inherit(self, brief: TaskBrief) -> list[bytes]:
+        earlier = [*self._inherited, *self._implied]
+        self._inherited = {path: Entry(*entry) if entry else None for path, entry in brief.inherited.items()}
+        self._implied = {path for path in brief.implied if path and path not in self._inherited}
+        self._inherited_names = {}
+        for path in (*self._inherited, *self._implied):
+            directory, _, name = path.rpartition(b"/")
+            self._inherited_names.setdefault(directory, []).append(name)
+        return sorted({*earlier, *self._inherited, *self._implied})
+
+    def inherits_directory(self, path: bytes) -> bool:
+        return path in self._implied or (self._inherited.get(path) or NOTHING).kind == DIRECTORY
 
     def forget(self, directory: bytes) -> None:
         self._listings.pop(directory, None)
 
     def entry(self, directory: bytes, name: bytes) -> Entry:
-        if given := self._given.get(directory + b"/" + name):
+        path = directory + b"/" + name
+        if given := self._given.get(path) or self._inherited.get(path):
             return given
-        return Entry(*self._listing(directory, name).entries.get(name, NOTHING))
+        if path in self._inherited:
+            raise self._unanswered((ENTRY, path, None))
+        entry = Entry(*self._listing(directory, name).entries.get(name, NOTHING))
+        if entry.kind == DIRECTORY or path not in self._implied:
+            return entry
+        if entry.kind != MISSING:
+            raise WrongView(
+                f"an earlier step wrote into {shown(path)}, which is no directory on the submitter's machine"
+            )
+        return self._plain_directory
 
     def as_of(self, directory: bytes, name: bytes) -> int:
         """The last task for which the entry that was just given holds."""
@@ -82,7 +118,13 @@ class Listings:
         return self.task if listing is None or directory + b"/" + name in self._given else listing.as_of
 
     def names(self, directory: bytes) -> list[bytes]:
-        return [name for name, entry in self._listing(directory, None).entries.items() if entry != NOTHING]
+        names = [name for name, entry in self._listing(directory, None).entries.items() if entry != NOTHING]
+        if not (inherited := self._inherited_names.get(directory)):
+            return names
+        is_there = dict.fromkeys(names, True) | {
+            name: self.entry(directory, name).kind != MISSING for name in inherited
+        }
+        return [name for name in is_there if is_there[name]]
 
     def version(self, directory: bytes) -> object:
         """An object whose identity changes when the directory is listed anew."""
@@ -121,11 +163,20 @@ class Listings:
                 return
         self._listings[directory] = listing
 
+    def hear_entry(self, question: Question, entry: Plain) -> None:
+        if question in self._asked:
+            self._asked.discard(question)
+            self._inherited[question[1]] = Entry(*entry)
+
     def hear_content(self, question: Question, entry: Plain, digest: bytes, data: bytes | str) -> None:
+        if question not in self._asked:  # an earlier task asked, which may have inherited another version
+            return
         self._asked.discard(question)
         self._contents[question[1]] = FetchedFile(Entry(*entry), digest, data)
         directory, _, name = question[1].rpartition(b"/")
-        if listing := self._listings.get(directory):
+        if question[1] in self._inherited:
+            self._inherited[question[1]] = Entry(*entry)
+        elif listing := self._listings.get(directory):
             listing.entries[name] = entry  # it may have changed since it was listed
 
     def hear_refusal(self, question: Question, error_number: int, message: str) -> None:

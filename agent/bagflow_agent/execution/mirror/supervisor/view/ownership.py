@@ -44,6 +44,7 @@ class Ownership:
         self._mention = re.compile(rb"""(?:~|\$\{?HOME\}?"?|%b)(/\.[^\s\0'"`$*?\[{;&|<>():,]+)""" % homes)
         self.shared = {self.directory} if config.is_shared else set()
         self.directory_ways = _lineages([self.directory]) - self.shared
+        self.unshared: set[bytes] = set()  # the agent may see these, but without what an earlier step changed
         self.named_ways: set[bytes] = set()
         self._named: set[bytes] = set()
         # In these the agent's own entries come first, and the home's fill the gaps. A call has no words to name
@@ -59,13 +60,18 @@ class Ownership:
         """Take note of what a task names. Returns the paths that may belong to the home only from now on."""
         files = [path for path, *_ in brief.files if not (self.is_inside(path) or belongs_to_machine(path))]
         directories = [path.rstrip(b"/") for path in brief.directories if not belongs_to_machine(path)]
-        self.shared.update(brief.shared_directories)
+        self.shared.update(path for path in brief.shared_directories if path not in self.unshared)
         self.agent_ways |= _lineages(brief.shared_directories)
         files = [path for path in files if self.shared.isdisjoint(lineage(parent_of(path)))]
         changed = self._name([*files, *directories], [*directories, *map(parent_of, files)])
         for mention in self._mention.findall(brief.words) if b"/." in brief.words else ():
             changed += self.learn_cached(os.path.normpath(self._user_home + mention))
         return changed
+
+    def unshare(self, paths: list[bytes]) -> None:
+        outside = [path for path in paths if not self.is_inside(path)]
+        self.unshared.update(outside)
+        self.shared.difference_update(outside)
 
     def learn_cached(self, path: bytes) -> list[bytes]:
         """Like `learn`, for a path that a word or a link leads to. Users often keep data sets in a cache."""

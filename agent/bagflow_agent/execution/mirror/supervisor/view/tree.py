@@ -38,6 +38,7 @@ class PathNode:
         self.digest = b""
         self.children: dict[bytes, PathNode] = {}
         self.populated_from: object = None  # the listing of which all is there
+        self.changed_names: set[bytes] = set()  # the exceptions to that, since tasks inherit different files
         self.is_fixed = False  # a directory that is there whatever the home says
         self.as_of = -1  # the last task for which it is known to be right, with the way to it
         self.made_by = 0  # the turn of the call whose change this is, until the home has it
@@ -95,7 +96,7 @@ class MirrorTree:
             return self._graft(parent, path, Owner.AGENT) if path in ownership.software_ways else None
         if entry.kind in (MISSING, SPECIAL):
             return self._borrow(parent, path)
-        if entry.kind == DIRECTORY and os.path.isdir(path) and not os.path.islink(path):
+        if entry.kind == DIRECTORY and os.path.isdir(path) and not (os.path.islink(path) or path in ownership.unshared):
             try:
                 if self._listings.is_shared(path):
                     return self._graft(parent, path, Owner.BOTH)
@@ -118,6 +119,26 @@ class MirrorTree:
                 self.remove(node)
                 self.generation += 1
 
+    def renew(self, paths: list[bytes], *, is_all_stale: bool) -> None:
+        """Between tasks, remove what the next may find different. The cost follows the paths, not the listings."""
+        for each in self.nodes.values() if is_all_stale else ():
+            each.as_of = -1
+        for path in paths:
+            node, parent = self.nodes.get(path), self.nodes.get(parent_of(path))
+            listing = parent.populated_from if parent else None
+            if node is None or node.owner is Owner.HOME:
+                is_directory = node is not None and node.entry.kind == DIRECTORY
+                if node and not (node.is_fixed or (is_directory and self._listings.inherits_directory(path))):
+                    self.remove(node)
+                elif node:
+                    node.as_of = -1
+            elif path in self._ownership.unshared and not self._ownership.is_agents(path):
+                self.remove(node)
+                self.generation += 1
+            if parent and listing is not None:
+                parent.populated_from = listing
+                parent.changed_names.add(path.rpartition(b"/")[2])
+
     def _names(self, directory: PathNode) -> list[bytes]:
         """All that belongs in a directory."""
         is_at_home = self.is_at_home(directory)
@@ -135,6 +156,12 @@ class MirrorTree:
                 if directory.path + b"/" + name not in touched:
                     self.child(directory, name)
             directory.populated_from = listing
+        elif directory.changed_names:
+            for name in directory.changed_names:
+                if directory.path + b"/" + name not in touched:
+                    self.child(directory, name)
+            directory.populated_from = listing
+        directory.changed_names.clear()
 
     def home_names(self, directory: PathNode) -> list[bytes]:
         return self._listings.names(directory.path)

@@ -1,0 +1,68 @@
+"""Gathers what the tasks of one bag inherit."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from bagflow_agent.daemon.files.inherited.contents import Composer
+from bagflow_agent.daemon.files.inherited.rows import AncestorRows
+from bagflow_agent.daemon.files.inherited.view import InheritedView
+from bagflow_agent.daemon.files.view import HomeView
+from bagflow_agent.storage.blobs import BlobStore
+from bagflow_common.background import SingleFlight, cancel_all
+from bagflow_common.files.inherited.overlay import Overlay
+from bagflow_common.tasksets import unpack
+from bagflow_proto.v1.bag_pb2 import BagSpec, Task
+from bagflow_proto.v1.inheritance_pb2 import Ancestor
+
+
+class _Ancestors:
+    """A bag's ancestors as one submission or retry found them, and the changes that all of its tasks inherit."""
+
+    def __init__(self, ancestors: Sequence[Ancestor]) -> None:
+        self.all = ancestors
+        # Those that the home lacks anything of, each with the tasks that it has.
+        self.lacked = {at: unpack(each.at_home) for at, each in enumerate(ancestors) if not each.is_all_at_home}
+        self.common = Overlay(ancestors)
+
+
+class Ancestry:
+    """Makes the views of one bag's tasks. Whole bags are read once, and a task's own chain as it starts."""
+
+    def __init__(self, spec: BagSpec, home: HomeView, blobs: BlobStore) -> None:
+        self._home = home
+        self._spec = spec
+        self._rows = AncestorRows(home.client, {each.bag: each.label for each in spec.inheritance.ancestors})
+        self._composer = Composer(home.client, self._rows, blobs)
+        self._ancestors: _Ancestors | None = None
+        self._round = 0
+        self._flights = SingleFlight()
+
+    async def view_of(self, task: Task) -> InheritedView:
+        """Raises Withheld."""
+        while self._ancestors is None or self._round < task.round:
+            await self._flights.join(None, lambda: self._load(task))
+        ancestors, number = self._ancestors, task.number
+        own = [at for at, at_home in ancestors.lacked.items() if ancestors.all[at].each and number not in at_home]
+        readings = [asyncio.ensure_future(self._rows.one(ancestors.all[at].bag, number)) for at in own]
+        overlay = Overlay(ancestors.all, ancestors.common)
+        try:
+            for at, reading in zip(own, readings, strict=True):
+                overlay.add(at, await reading)
+        finally:
+            await cancel_all(readings)
+        home = self._home
+        if overlay.is_untraced or ancestors.common.is_untraced:
+            home = home.fresh(for_one_task=overlay.is_untraced)
+        return InheritedView(self._spec, task, home, overlay, self._composer)
+
+    async def _load(self, task: Task) -> None:
+        inheritance = await self._home.renewed_inheritance(task) or self._spec.inheritance
+        ancestors = _Ancestors(inheritance.ancestors)
+        places = {ancestors.all[at].bag: at for at in ancestors.lacked if not ancestors.all[at].each}
+        async with contextlib.aclosing(self._rows.pages(list(places))) as pages:
+            async for bag, rows in pages:
+                for row in rows:
+                    if row.result.task not in ancestors.lacked[places[bag]]:
+                        ancestors.common.add(places[bag], row)
+        self._ancestors, self._round = ancestors, task.round

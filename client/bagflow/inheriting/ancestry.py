@@ -1,0 +1,173 @@
+"""Finds a bag's ancestors, and which of their changes have reached this machine."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Sequence
+
+from pyroaring import BitMap
+
+from bagflow.errors import NotFoundError
+from bagflow.results import journal
+from bagflow.transport.remote import RemoteBag
+from bagflow.transport.session import Session
+from bagflow_common.background import cancel_all
+from bagflow_common.files.directories import directory_fingerprint, directory_of
+from bagflow_common.files.disk import describe
+from bagflow_common.files.inherited.entries import MISSING, NOTHING, Version, run_of
+from bagflow_common.files.inherited.journals import Unsettled, query
+from bagflow_common.files.inherited.overlay import absolute
+from bagflow_common.tasksets import pack, unpack
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, Directory, File, Result
+from bagflow_proto.v1.client_pb2 import BagStatus, Row, Watch
+from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance
+
+_ASKED_AT_ONCE = 32
+
+
+def version_here(path: bytes) -> Version:
+    try:
+        file = describe(File(), os.lstat(path))
+        if file.kind == File.KIND_LINK:
+            file.inline = os.readlink(path)
+    except (OSError, ValueError):
+        return NOTHING
+    return Version.of(file)
+
+
+async def find_inheritance(session: Session, spec: BagSpec) -> Inheritance:
+    """What a bag's agents must know of the steps before it, as they are now."""
+    ancestry = await Ancestry.find(session, spec)
+    async for _ in ancestry.successes():
+        pass
+    return ancestry.inheritance
+
+
+class Ancestry:
+    """The steps before one bag. `find` makes an instance, and `successes` completes its `inheritance`."""
+
+    def __init__(self, session: Session, inheritance: Inheritance, parents: Sequence[BagSpec]) -> None:
+        self.inheritance = inheritance
+        self.parents = parents
+        self.have_succeeded: list[bool] = []  # for each ancestor, whether all of its tasks have
+        self._session = session
+        self._lacked: list[BitMap] = []  # for each ancestor, its successes that the home may lack
+
+    @classmethod
+    async def find(cls, session: Session, spec: BagSpec) -> "Ancestry":
+        """A bag that has been submitted keeps the ancestors that it has."""
+        found = await asyncio.gather(*(_spec_of(session, it.bag) for it in spec.after if not it.is_elsewhere))
+        inheritance, parents = Inheritance(), [each for each in found if each is not None]
+        inheritance.CopyFrom(spec.inheritance)
+        if not inheritance.ancestors:
+            inheritance.ancestors.extend(_ancestors(spec, {each.id: each for each in parents}))
+        with contextlib.suppress(OSError):
+            inheritance.journals = os.fsencode(journal.made_folder())
+            inheritance.journals_fingerprint = directory_fingerprint(inheritance.journals)
+        for ancestor in inheritance.ancestors:
+            ancestor.journal = os.fsencode(journal.path_for(ancestor.label, os.path.realpath(ancestor.directory)))
+        return cls(session, inheritance, parents)
+
+    async def successes(self) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
+        """Pages of each ancestor's successes so far, with its place in the list. The flag says that one is at home."""
+        ancestors, turns = self.inheritance.ancestors, asyncio.Semaphore(_ASKED_AT_ONCE)
+        asking = [asyncio.create_task(self._status(ancestor, turns)) for ancestor in ancestors]
+        try:
+            for index, ancestor in enumerate(ancestors):
+                status, at_home, lacked = await asking[index], BitMap(), BitMap()
+                if status and status.succeeded:
+                    applied = await asyncio.to_thread(_AppliedResults, ancestor)
+                    with contextlib.suppress(NotFoundError):
+                        async for page in self._remote(ancestor).pages(with_output=False):
+                            rows = [row for row in page if row.result.state == TASK_STATE_SUCCEEDED]
+                            flags = await asyncio.to_thread(self._are_at_home, ancestor, applied, rows)
+                            for row, is_at_home in zip(rows, flags, strict=True):
+                                (at_home if is_at_home else lacked).add(row.result.task)
+                            yield index, list(zip(rows, flags, strict=True))
+                # The mesh has nothing more of a bag that it no longer knows, so the home has all that there is.
+                is_done = status is None or (status.HasField("seal") and len(at_home | lacked) == status.total)
+                ancestor.is_all_at_home = is_done and not lacked
+                ancestor.at_home = b"" if ancestor.is_all_at_home else pack(at_home)
+                self.have_succeeded.append(is_done)
+                self._lacked.append(lacked)
+        finally:
+            await cancel_all(asking)
+
+    def _remote(self, ancestor: Ancestor) -> RemoteBag:
+        return RemoteBag(self._session, BagSpec(id=ancestor.bag))
+
+    async def _status(self, ancestor: Ancestor, turns: asyncio.Semaphore) -> BagStatus | None:
+        if not ancestor.directory:
+            return None
+        async with turns:
+            try:
+                return (await self._remote(ancestor).ask(watch=Watch())).news.status
+            except NotFoundError:
+                return None
+
+    def _are_at_home(self, ancestor: Ancestor, applied: "_AppliedResults", rows: Sequence[Row]) -> list[bool]:
+        # A reused result's changes lie on top of those of its own ancestors, which may be waiting to be put back.
+        is_on_top = any(self._lacked[index] for index in unpack(ancestor.follows))
+        return [applied.has(row.result, trusts_earlier_bags=not is_on_top) for row in rows]
+
+
+class _AppliedResults:
+    """What a journal says of one ancestor."""
+
+    def __init__(self, ancestor: Ancestor) -> None:
+        self._directory = ancestor.directory
+        self._runs: set[bytes] = set()  # also of the earlier bags of its name
+        self._tasks, self._set_aside = BitMap(), BitMap()
+        with contextlib.suppress(Unsettled):
+            for bag, task, run in query(ancestor.journal, "SELECT bag, task, run FROM applied WHERE succeeded"):
+                self._runs.add(run)
+                if bag == ancestor.bag:
+                    self._tasks.add(task)
+            # A private task's file that was set aside only gave way to an older one.
+            statement = "SELECT task FROM problems WHERE bag = ? AND NOT is_conflict"
+            self._set_aside.update([task for (task,) in query(ancestor.journal, statement, ancestor.bag)])
+
+    def has(self, result: Result, *, trusts_earlier_bags: bool) -> bool:
+        if result.task in self._tasks:
+            return not (result.files and result.task in self._set_aside)
+        if not result.reused:
+            return not (result.changes or result.files)
+        changes = [*result.changes, *(Change(after=file) for file in result.files)]
+        is_known = trusts_earlier_bags and (not changes or run_of(result) in self._runs)
+        return is_known and not any(map(self._is_undone, changes))
+
+    def _is_undone(self, change: Change) -> bool:
+        """Whether `wait` would put it back."""
+        here, after = version_here(absolute(self._directory, change.after.path)), Version.of(change.after)
+        is_as_before = change.HasField("before") and here.is_same(Version.of(change.before))
+        return not here.is_same(after) and (here.kind == MISSING or is_as_before)
+
+
+async def _spec_of(session: Session, bag: str) -> BagSpec | None:
+    try:
+        return (await RemoteBag(session, BagSpec(id=bag)).status()).spec
+    except NotFoundError:
+        return None
+
+
+def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
+    """A parent that this mesh lacks has no directory. It ran with no mesh, so its files are at home."""
+    found: dict[str, Ancestor] = {}
+    follows: dict[str, set[str]] = {}
+    for link in spec.after:
+        parent = parents.get(link.bag, BagSpec(id=link.bag, name=link.name))
+        earlier, directory = parent.inheritance.ancestors, directory_of(parent)
+        itself = Ancestor(bag=parent.id, label=parent.name or parent.id, each=True, directory=directory.path)
+        itself.is_private = directory.kind == Directory.KIND_PRIVATE
+        itself.follows = pack(BitMap(range(len(earlier))))
+        for each in (*earlier, itself):
+            if each.bag not in found:
+                found[each.bag] = Ancestor(
+                    bag=each.bag, label=each.label, directory=each.directory, each=True, is_private=each.is_private
+                )
+                follows[each.bag] = {earlier[index].bag for index in unpack(each.follows)}
+            found[each.bag].each &= each.each and link.each
+    places = {bag: index for index, bag in enumerate(found)}
+    for bag, ancestor in found.items():
+        ancestor.follows = pack(BitMap(places[each] for each in follows[bag]))
+    return list(found.values())

@@ -1,0 +1,1 @@
+"""The files that the tasks of earlier steps leave to a later task."""
