@@ -29,8 +29,9 @@ def blobs_of(
             owners += result.files
         if result.changes:
             owners += (change.after for change in result.changes)
-        if result.HasField("footprint") and result.footprint.HasField("common"):
-            bare.append(result.footprint.common)
+        if result.HasField("footprint"):
+            owners += (change.after for change in result.footprint.written)
+            bare += [result.footprint.common] * result.footprint.HasField("common")
         if result.ranks:
             bare += blobs_of(results=result.ranks)
     if spec is not None:
