@@ -11,6 +11,7 @@ from bagflow.api.finder import BagFinder
 from bagflow.api.following import Follower
 from bagflow.api.forgetting import forget_handles
 from bagflow.api.progress import ProgressReporter
+from bagflow.api.steps.waiting import news_to_the_end, showing_earlier_steps
 from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
 from bagflow.inspecting.records import (
     Explanation,
@@ -27,7 +28,6 @@ from bagflow.planning.options import Duration, Size, seconds, size_bytes
 from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.restarts import Restarts
-from bagflow.submit.retrying import retry_bag
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.calls.log_records import with_records_as_text
@@ -45,6 +45,7 @@ class AsyncBag:
         self._finder = finder
         self._remote = remote
         self._earlier = earlier
+        self._was_retried = False
 
     def __repr__(self) -> str:
         return f"<bag {self.id}{f' {self.name!r}' if self.name else ''}>"
@@ -68,6 +69,11 @@ class AsyncBag:
             if (now := await self.status()).state == "running":
                 raise WaitTimeoutError(f"bag {self.id} still has {now.pending:,} unfinished tasks") from None
             ending = await self._await_end(on_progress)
+        if self._was_retried and not self._finder.is_on_mesh:
+            from bagflow.api.steps.reviving import continue_elsewhere
+
+            self._was_retried = False
+            await continue_elsewhere(self._finder, self._remote, lambda step: AsyncBag(self._finder, step).wait())
         return status_of(ending, self._remote.spec)
 
     async def results(self) -> AsyncGenerator[Result, None]:
@@ -186,13 +192,19 @@ class AsyncBag:
         return status_of(status, self._remote.spec)
 
     async def retry(self, *, timeout: Duration | None = None, memory: Size | None = None) -> Status:
-        """Run again whatever finished without success, with new limits if they are given."""
+        """Run again whatever finished without success, with new limits if they are given.
+
+        What was skipped because of it runs too, in all later steps. With no mesh, `wait` runs those.
+        """
+        from bagflow.api.steps.reviving import retry_step
+
         if self._remote.spec.HasField("calls"):
             raise InputError(f"bag {self.id} holds an Executor's calls, whose futures take one result each")
         retry = Retry(timeout_s=seconds("--timeout", timeout), memory_bytes=size_bytes("--memory", memory))
         await self._finder.session_to_run(self._remote.spec.name)
         journal.keep(self._remote.spec)
-        return status_of(await retry_bag(self._remote, retry, self._finder.tell), self._remote.spec)
+        self._was_retried = True
+        return status_of(await retry_step(self._finder, self._remote, retry), self._remote.spec)
 
     async def forget(self) -> None:
         """Stop the bag and delete it. If it was looked up by name, the earlier bags of that name go too."""
@@ -221,9 +233,9 @@ class AsyncBag:
         remote, restarts, has_files_elsewhere = self._remote, Restarts(), False
         serve_home(remote.session, remote.spec)
         with contextlib.closing(Applier(remote, b".")) as applier:
-            async with ProgressReporter(remote, on_progress) as reporter:
+            async with showing_earlier_steps(remote, on_progress) as show, ProgressReporter(remote, show) as reporter:
                 # An Executor applies the changes of its own calls.
-                async for news in remote.news(with_results=remote.spec.HasField("command")):
+                async for news in news_to_the_end(remote, remote.spec.HasField("command"), self._finder.tell):
                     restarts.add(news.results)
                     if applier.is_home:
                         await applier.apply(news.results)

@@ -74,9 +74,9 @@ class AsyncClient:
         `command` is a program and its arguments, or one line for the shell, or None if each value is such a line.
         A value is text, bytes, a path or a number; a tuple of them fills {1} and {2}, and a dict fills {name}.
         Without values the bag has one task, as with `once=True`.
-        The options are those of `bagflow submit`.
+        The options are those of `bagflow submit`. `after` and `after_each` also take bags, one or several.
         """
-        plan = await _plan(command, values, options)
+        plan = await self._plan(command, values, options)
         from bagflow.api.bag import AsyncBag
         from bagflow.submit.submission import Submission
 
@@ -113,7 +113,7 @@ class AsyncClient:
         """
         if options.get("name") is None:
             self._target.start()
-        plan = await _plan(command, values, options)
+        plan = await self._plan(command, values, options)
         from bagflow.api.output import OutputWriter
         from bagflow.api.running import BagRun
 
@@ -130,7 +130,7 @@ class AsyncClient:
         self, command: CommandLine, values: Iterable[object] | None = None, **options: Unpack[Options]
     ) -> AsyncGenerator[bytes, None]:
         """The shell lines that `run` would run. With a name, the tasks that would be reused are left out."""
-        plan = await _plan(command, values, options)
+        plan = await self._plan(command, values, options, is_dry_run=True)
         from bagflow.api.preview import preview
 
         async with contextlib.aclosing(preview(self._finder, plan)) as lines:
@@ -187,6 +187,21 @@ class AsyncClient:
         """The bags, agents and links together, for a dashboard."""
         return await self._overview(with_bags=True)
 
+    async def _plan(
+        self, command: CommandLine, values: Iterable[object] | None, options: Options, *, is_dry_run: bool = False
+    ) -> BagPlan:
+        """Parents come first, since with no mesh their files must be there before the inputs are read."""
+        if options.get("after") in (None, ()) and options.get("after_each") in (None, ()):
+            return await _plan_on_thread(command, values, options)
+        from bagflow.api.bag import AsyncBag
+        from bagflow.api.steps.parents import find_parents
+
+        await_end = None if is_dry_run else lambda bag: AsyncBag(self._finder, bag).wait()
+        parents = await find_parents(self._finder, options, await_end)
+        plan = await _plan_on_thread(command, values, options)
+        plan.follow(parents)
+        return plan
+
     async def _overview(self, *, with_bags: bool) -> Overview:
         session = await self._target.open()
         from bagflow.api.overview import Overview
@@ -201,7 +216,7 @@ def _tell(note: str) -> None:
     logging.getLogger("bagflow").log(logging.INFO if text == note else logging.WARNING, text)
 
 
-async def _plan(command: CommandLine, values: Iterable[object] | None, options: Options) -> BagPlan:
+async def _plan_on_thread(command: CommandLine, values: Iterable[object] | None, options: Options) -> BagPlan:
     """Hashing the inputs can take minutes. A daemon thread does it, which Ctrl-C need not wait for."""
     import asyncio
     import concurrent.futures

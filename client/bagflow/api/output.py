@@ -8,6 +8,7 @@ from bagflow.planning.disk_map import DiskMap
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.bag_pb2 import Data, Result
+from bagflow_proto.v1.client_pb2 import News
 
 _Write = Callable[[bytes], object]
 
@@ -20,7 +21,7 @@ class _ReorderBuffer:
         self._held = BitMap()
         self._results = DiskMap()
 
-    def admit(self, results: Iterable[Result], cancelled: BitMap) -> Iterator[Result]:
+    def admit(self, results: Iterable[Result], without_result: BitMap) -> Iterator[Result]:
         for result in sorted(results, key=lambda result: result.task):
             if result.task > self._next:
                 self._held.add(result.task)
@@ -28,15 +29,15 @@ class _ReorderBuffer:
             else:
                 self._next = max(self._next, result.task + 1)
                 yield result
-                yield from self._pass_on(cancelled)
-        yield from self._pass_on(cancelled)
+                yield from self._pass_on(without_result)
+        yield from self._pass_on(without_result)
 
     def rest(self) -> Iterator[Result]:
         for task in list(self._held):
             yield self._take(task)
 
-    def _pass_on(self, cancelled: BitMap) -> Iterator[Result]:
-        while self._held and (self._next in self._held or self._next in cancelled):
+    def _pass_on(self, without_result: BitMap) -> Iterator[Result]:
+        while self._held and (self._next in self._held or self._next in without_result):
             if self._next in self._held:
                 yield self._take(self._next)
             self._next += 1
@@ -61,8 +62,10 @@ class OutputWriter:
         self._order = _ReorderBuffer() if keep_order else None
         self._tag_of = tag_of
 
-    async def add(self, bag: RemoteBag, results: Iterable[Result], cancelled: bytes) -> None:
-        await self._write_all(bag, self._order.admit(results, unpack(cancelled)) if self._order else results)
+    async def add(self, bag: RemoteBag, results: Iterable[Result], news: News) -> None:
+        if self._order:
+            results = self._order.admit(results, unpack(news.cancelled) | unpack(news.skipped))
+        await self._write_all(bag, results)
 
     async def finish(self, bag: RemoteBag) -> None:
         await self._write_all(bag, self._order.rest() if self._order else ())

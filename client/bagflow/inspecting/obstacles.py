@@ -22,11 +22,14 @@ def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagSta
     if not is_running(status):
         return []
     found = [*_of_keeping(status, peers), *_of_home(status), *_of_software(status)]
-    if waiting := max(0, status.total - finished_count(status) - sum(share.running for share in status.shares)):
+    under_way = sum(share.running for share in status.shares)
+    if waiting := max(0, status.total - finished_count(status) - status.blocked - under_way):
         found += _of_agents(status, peers, bags, waiting)
         if not found:
             message = f"{counted(waiting, 'task')} on the way to a free slot, or just ended"
             found.append(Obstacle("moving", message, "look again in a few seconds"))
+    elif status.blocked and peers and not under_way:
+        found += (each for each in _of_agents(status, peers, bags, status.blocked) if each.kind == "unfit")
     if not status.HasField("seal"):
         client = "its Executor is still open" if status.spec.HasField("calls") else "its client is still sending tasks"
         advice = "let the client finish; if it has died, the bag ends within 30 s"

@@ -107,7 +107,7 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class FailureGroup:
-    """The tasks that failed, or were lost, for one cause."""
+    """The tasks that failed, were lost or were skipped for one cause."""
 
     state: str
     cause: str
@@ -147,7 +147,7 @@ class TaskExplanation:
     """Where a task ran or waits, and how it came there."""
 
     task: int
-    state: str  # that of a Result, or running, queued, or waiting if no agent has it yet
+    state: str  # that of a Result, or running, queued, blocked, or waiting if no agent has it yet
     command: str | None
     agent: str | None
     attempt: int | None
@@ -180,6 +180,7 @@ class Progress:
     status: Status
     reused: int  # finished tasks whose results came from an earlier bag, and so say nothing about the rate
     obstacles: list[Obstacle]  # only those that waiting will not clear
+    earlier: Status | None = None  # the first of the steps before it that still runs
 
 
 @dataclass(frozen=True, slots=True)

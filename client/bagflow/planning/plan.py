@@ -10,6 +10,7 @@ from bagflow.errors import InputError, as_input_error
 from bagflow.planning.disk_map import DiskMap
 from bagflow.planning.inputs import InputFiles, inner_path, mark_directory, own_outputs, walk
 from bagflow.planning.options import CommandLine, Options, PathName, check_text, new_spec, path_templates, paths
+from bagflow.planning.parents import FoundParent
 from bagflow.planning.values import Values, from_iterable, no_values
 from bagflow.transport.uploads import Upload
 from bagflow_common.errors import BadInput
@@ -59,6 +60,7 @@ class BagPlan:
             self.spec.software.CopyFrom(software)
         self.uploads: list[Upload] = []  # the files that the spec names
         self.program: File | None = None  # a program with a relative path, if the bag is named or private
+        self.parents: Sequence[FoundParent] = ()
         self._inputs = InputFiles()
         self._is_checked = False
         self._remembered: DiskMap | None = None
@@ -95,6 +97,18 @@ class BagPlan:
                 f"the command, its --env and the names of its {len(files):,} shared inputs are over the limit of "
                 f"{MAX_SPEC_BYTES:,} bytes; {_TOO_MANY_FILES}"
             )
+
+    def follow(self, parents: Sequence[FoundParent]) -> None:
+        """Make the bag come after these."""
+        self.parents = parents
+        self.spec.after.extend(found.parent for found in parents)
+        if self.values.count is not None:
+            self.check_size(self.values.count, is_all=True)
+
+    def check_size(self, count: int, *, is_all: bool) -> None:
+        """Whether a bag with so many tasks, so far or in all, can wait for its parents task by task."""
+        for found in self.parents:
+            found.check_size(count, is_all=is_all)
 
     def checked_rows(self) -> Iterator[tuple[int, tuple[bytes, ...], list[bytes]]]:
         """Each task's number, values and own inputs. It may block, and may raise InputError midway."""

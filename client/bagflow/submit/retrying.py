@@ -35,6 +35,8 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
             empty = [Upload.of_bytes(b"")]
             choices = [await ahead.put_snapshot() or empty, empty]
             return await ahead.ask_with_snapshot({"retry": retry}, retry.snapshot, choices)
+    if retry.only_snapshot and not retry.snapshot:
+        return await bag.status()
     return (await bag.ask(uploads, retry=retry)).status
 
 
@@ -57,7 +59,7 @@ async def _repairs(bag: RemoteBag, status: BagStatus) -> list[Upload]:
 
 async def _visit_tasks(bag: RemoteBag, status: BagStatus, visit: Callable[[Task], None]) -> None:
     """Call `visit`, on a thread, for each task that a retry runs again."""
-    async for page in bag.pages(with_output=False, only_failures=not status.cancelled):
+    async for page in bag.pages(with_output=False, only_failures=not (status.cancelled or status.skipped)):
         tasks = [row.task for row in page if row.result.state != TASK_STATE_SUCCEEDED]
         await asyncio.to_thread(list, map(visit, tasks))
 

@@ -59,7 +59,7 @@ class BagSender:
         status = await self._ahead.ask_with({"append": append}, (), uploads, (task.inputs for task in append.tasks))
         if sealing is None:
             return status
-        snapshot = await self._snapshot_unless_finished(self._ahead) if finished_count(status) < append.total else []
+        snapshot = await self._snapshot_unless_finished(self._ahead) if _spent(status) < append.total else []
         return await self._ahead.ask_with_snapshot({"append": sealing}, sealing.seal.snapshot, [snapshot, []])
 
     async def _snapshot_unless_finished(self, ahead: AheadUploader) -> list[Upload]:
@@ -76,5 +76,10 @@ class BagSender:
     async def _finish(self) -> None:
         async with contextlib.aclosing(self._bag.news(with_results=False)) as all_news:
             async for news in all_news:
-                if finished_count(news.status) >= news.status.total:
+                if _spent(news.status) >= news.status.total:
                     return
+
+
+def _spent(status: BagStatus) -> int:
+    """The tasks that need no snapshot. A parent's retry may revive the skipped ones."""
+    return finished_count(status) - status.skipped

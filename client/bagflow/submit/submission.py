@@ -10,6 +10,7 @@ from bagflow.reuse.attach_check import AttachCheck
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.submit.head_start import head_start
+from bagflow.submit.same_parents import has_same_parents
 from bagflow.submit.sender import BagSender
 from bagflow.submit.serving import serve_home
 from bagflow.submit.task_reader import TaskBatch, TaskReader
@@ -46,6 +47,11 @@ class Submission:
         self._reader: TaskReader | None = None
         self._batch: TaskBatch | None = None
         self._may_exist = False
+        self._is_refused = False
+
+    @property
+    def is_attached(self) -> bool:
+        return self.bag.id != self._plan.spec.id
 
     async def open(self) -> None:
         """Create the bag once there is a first task, or attach to the identical one that is running."""
@@ -60,17 +66,22 @@ class Submission:
         self._batch = await self._reader.take()
         if self._batch.error:
             raise self._batch.error
+        self._plan.check_size(len(self._batch.tasks), is_all=self._batch.is_last)
         if not running:
             self._may_exist = True
             await self._sender.create()
             running = await self._yield_to_rival()
         if running:
             await self._attach(running)
+            return
+        for news in (found.news for found in self._plan.parents if found.news):
+            await self.bag.ask(parent_news=news)
 
     async def send(self) -> None:
         """Returns once every task is durable and the bag is sealed."""
         reused = 0
         while batch := await self._next_batch():
+            self._check_size(self.total + len(batch.tasks), is_all=batch.is_last and not batch.error)
             self.total += len(batch.tasks)
             reused += len(batch.reused)
             append = Append(tasks=batch.tasks, reused=batch.reused, total=self.total)
@@ -92,16 +103,24 @@ class Submission:
             self._tell(f"a task of the running bag read {path} before it changed; the same command will run it again")
 
     async def abort(self) -> None:
-        """Stop reading, and cancel the bag if the mesh can be reached."""
+        """Stop reading, and cancel the bag if the mesh can be reached. One of the wrong size is deleted."""
         if self._reader:
             self._reader.close()
         if self._may_exist:
             try:
-                await asyncio.wait_for(self.bag.cancel(), _CANCEL_PATIENCE_S)
+                ending = self.bag.ask(forget={}) if self._is_refused else self.bag.cancel()
+                await asyncio.wait_for(ending, _CANCEL_PATIENCE_S)
             except (UnreachableError, TimeoutError):
                 self._tell(f"the mesh does not answer, so bag {self.bag.id} may still be running")
             except Error:
                 pass  # it was never created, or has been forgotten
+
+    def _check_size(self, count: int, *, is_all: bool) -> None:
+        try:
+            self._plan.check_size(count, is_all=is_all)
+        except InputError:
+            self._is_refused = True
+            raise
 
     def _items(self) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
         for task, uploads in self._plan.tasks():
@@ -157,6 +176,8 @@ class Submission:
                 raise batch.error
         if count != running.total or self._identities.fingerprint() != running.seal.fingerprint:
             raise self._name_in_use("is still running, with other tasks")
+        if not await has_same_parents(self._session, self._plan, running.spec):
+            raise self._name_in_use("is still running, and comes after other bags or after earlier runs of them")
         if self._attachment and (path := await self._attachment.changed_path()):
             raise self._name_in_use(f"is still running, and began before {path} changed")
         self.bag, self.total, self._successes = RemoteBag(self._session, running.spec), count, None

@@ -599,20 +599,22 @@ class Seal(_message.Message):
     def __init__(self, fingerprint: _Optional[bytes] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class Retry(_message.Message):
-    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "only_snapshot")
+    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "only_snapshot", "is_revival")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     ONLY_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    IS_REVIVAL_FIELD_NUMBER: _ClassVar[int]
     round: int
     tasks: bytes
     timeout_s: float
     memory_bytes: int
     snapshot: _containers.RepeatedCompositeFieldContainer[Blob]
     only_snapshot: bool
-    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., only_snapshot: bool = ...) -> None: ...
+    is_revival: bool
+    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., only_snapshot: bool = ..., is_revival: bool = ...) -> None: ...
 
 class Grantor(_message.Message):
     __slots__ = ("generation", "ledger", "name")

@@ -113,13 +113,15 @@ class Child(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., each: bool = ..., edition: _Optional[int] = ..., is_forgotten: bool = ...) -> None: ...
 
 class ParentStatus(_message.Message):
-    __slots__ = ("parent", "news", "blocked", "skipped")
+    __slots__ = ("parent", "news", "blocked", "skipped", "first_skipped")
     PARENT_FIELD_NUMBER: _ClassVar[int]
     NEWS_FIELD_NUMBER: _ClassVar[int]
     BLOCKED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SKIPPED_FIELD_NUMBER: _ClassVar[int]
     parent: Parent
     news: ParentNews
     blocked: int
     skipped: int
-    def __init__(self, parent: _Optional[_Union[Parent, _Mapping]] = ..., news: _Optional[_Union[ParentNews, _Mapping]] = ..., blocked: _Optional[int] = ..., skipped: _Optional[int] = ...) -> None: ...
+    first_skipped: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, parent: _Optional[_Union[Parent, _Mapping]] = ..., news: _Optional[_Union[ParentNews, _Mapping]] = ..., blocked: _Optional[int] = ..., skipped: _Optional[int] = ..., first_skipped: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -6,6 +6,7 @@ import shlex
 import psutil
 
 from bagflow_agent.execution.allowance import detect_allowance
+from support.announcement import first_message
 from support.deploy_commands import agents, peers, up
 from support.deploy_servers import shell
 from support.isolation import isolated
@@ -85,5 +86,5 @@ def test_local_agents_divide_the_gpus_and_the_memory(mesh):
     up(mesh, "local", 2, "--slots", 1)
     assert sorted(mesh.run("run", *line).stdout.split()) == ["0", "1"]
     too_much = mesh.spawn("run", "--once", "--memory", detect_allowance().memory_bytes * 3 // 4, "true")
-    assert "memory" in too_much.stderr.readline()
+    assert "memory" in first_message(too_much)
     mesh.run("down")

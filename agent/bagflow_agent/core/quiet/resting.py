@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bagflow_agent.core.log.news import needs_keeper
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.shared.context import Context
@@ -28,7 +29,9 @@ LACKS, SAME, DIFFERS = range(3)
 
 
 def is_quiet(state: BagState) -> bool:
-    """Whether no agent can hold any of the bag's tasks, and no client must be watched."""
+    """Whether no agent can hold any of the bag's tasks, and no client or other step must be attended to."""
+    if needs_keeper(state):
+        return False
     return not state.active or (state.closed and not state.horizon and not state.spec.dies_with_client)
 
 

@@ -43,7 +43,8 @@ def _bag_lines(explanation: bagflow.Explanation) -> Iterator[str]:
     yield f"bag {status.bag}{f' ({status.name})' if status.name else ''} is {status.state}: {tally(status)}"
     if status.pending:
         eta = "" if status.eta_s is None else f"; about {duration(status.eta_s)} to go"
-        yield f"{status.running:,} running, {status.pending - status.running:,} waiting{eta}"
+        waiting, blocked = max(0, status.pending - status.running - status.blocked), f", {status.blocked:,} blocked"
+        yield f"{status.running:,} running, {waiting:,} waiting{blocked * bool(status.blocked)}{eta}"
     yield from _obstacle_lines(explanation.obstacles)
     for group in explanation.failures:
         yield from ("", *paragraph(group, with_agents=True))
@@ -78,11 +79,13 @@ def _situation(task: bagflow.TaskExplanation) -> str:
     match task.state:
         case "waiting":
             return "is in no agent's queue: the keeper has not released it yet, or it is on its way"
+        case "blocked":
+            return "is blocked"
         case "queued":
             return f"is queued{where}, behind {counted(task.queued_ahead or 0, 'task')} of this bag{attempt}"
         case "running":
             return f"has been running{where} for {time}{attempt}"
-    verb = f"was {task.state}" if task.state in ("cancelled", "lost") else task.state
+    verb = f"was {task.state}" if task.state in ("cancelled", "lost", "skipped") else task.state
     return f"{verb}{where}{time and f' after {time}'}{attempt}{', in an earlier bag of this name' * task.reused}"
 
 

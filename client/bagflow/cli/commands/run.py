@@ -165,7 +165,8 @@ async def _run(
         report_failures(summary, console.say)
     if isinstance(summary.error, bagflow.StorageError):
         raise summary.error
-    if not has_succeeded(status) and client.address and not status.name:
+    is_all_skipped = 0 < status.skipped == status.total
+    if not (has_succeeded(status) or is_all_skipped or status.name) and client.address:
         console.say(f"see `bagflow explain {status.bag}`; `bagflow retry {status.bag}` runs those tasks again")
     if summary.error:  # bad input, which was reported when it was read
         return EXIT_BAD_INPUT
@@ -179,6 +180,7 @@ async def _run(
     epilog=examples(
         "bagflow submit --connect lab1:7420 --csv sweep.csv ./model --rate {rate} --seed {seed}",
         "bag=$(bagflow submit --range 1-100000 ./trial {}) && bagflow wait $bag",
+        "bagflow submit --name merge --after sort --once 'samtools merge all.bam *.bam'",
     ),
 )
 @mesh_options

@@ -8,9 +8,10 @@ import sys
 import time
 
 import bagflow
-from bagflow_common.text import harmless
+from bagflow_common.text import excerpt, harmless
 
 _REDRAW_S = 0.1
+_NAME_CHARACTERS = 20
 _CLEAR_LINE = b"\r\x1b[K"
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<%s, {rate_fmt}{postfix}]"
 
@@ -41,7 +42,8 @@ class ProgressConsole:
         self._is_mid_line = False
         self._started_at = time.monotonic()
         self._drawn_at = 0.0
-        self._done_before: int | None = None
+        self._shown = ""  # the bag of the bar
+        self._done_before = 0
 
     def write(self, data: bytes, *, stderr: bool = False) -> None:
         if not data:
@@ -69,12 +71,16 @@ class ProgressConsole:
                 advice = f"; {obstacle.advice}" * (obstacle.kind in ("grantor", "home"))
                 self.say(f"warning: {obstacle.message}{advice}")
         status = progress.status
-        if self._done_before is None:
+        if progress.earlier and status.blocked == status.pending and not status.succeeded:
+            status = progress.earlier
+        if self._shown != status.bag:
+            self._shown, self._started_at = status.bag, time.monotonic() if self._shown else self._started_at
             self._done_before = status.total - status.pending
-        self._done_before = max(self._done_before, progress.reused)
+        if status is progress.status:
+            self._done_before = max(self._done_before, progress.reused)
         is_due = not self._is_drawn or time.monotonic() - self._drawn_at >= _REDRAW_S
         if self._has_bar and is_due and not self._is_mid_line:
-            self._draw(status)
+            self._draw(status, is_step=bool(progress.status.after))
 
     def erase_bar(self) -> None:
         if self._is_drawn:
@@ -82,11 +88,12 @@ class ProgressConsole:
             sys.stderr.buffer.flush()
             self._is_drawn = False
 
-    def _draw(self, status: bagflow.Status) -> None:
+    def _draw(self, status: bagflow.Status, *, is_step: bool) -> None:
         from tqdm import tqdm
 
         self._drawn_at = time.monotonic()
         unsuccessful = status.total - status.pending - status.succeeded
+        counts = {"did not succeed": unsuccessful, "blocked": status.blocked}
         bar = tqdm.format_meter(
             status.total - status.pending,
             status.total,
@@ -95,8 +102,9 @@ class ProgressConsole:
             ascii=sys.stderr.encoding != "utf-8",
             unit="task",
             bar_format=None if status.eta_s is None else _BAR % tqdm.format_interval(status.eta_s),
-            postfix=f"{unsuccessful:,} did not succeed" if unsuccessful else None,
-            initial=self._done_before or 0,
+            prefix=excerpt(status.name or status.bag, _NAME_CHARACTERS) if is_step else "",
+            postfix=", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or None,
+            initial=self._done_before,
         )
         sys.stderr.buffer.write(_CLEAR_LINE + bar.encode())
         sys.stderr.buffer.flush()

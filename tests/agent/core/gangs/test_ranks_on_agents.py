@@ -8,6 +8,7 @@ import pytest
 
 import bagflow
 from bagflow.planning.options import new_spec
+from support.announcement import first_message
 from support.harness import is_running, wait_until
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
@@ -108,7 +109,7 @@ def test_a_program_that_no_agent_has_fails_the_tasks(client):
 def test_a_mesh_that_is_too_small_says_so_until_an_agent_joins(mesh):
     mesh.start()
     run = mesh.spawn("run", "--ranks", 2, "echo {} $BAGFLOW_RANK", ":::", "a")
-    assert "a task has 2 ranks; all the agents together have room for 1" in run.stderr.readline()
+    assert "a task has 2 ranks; all the agents together have room for 1" in first_message(run)
     mesh.start()
     assert run.stdout.read() == "a 0\na 1\n"
 

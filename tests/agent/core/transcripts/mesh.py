@@ -17,6 +17,8 @@ TIMER_S = 0.005
 class ScriptedMesh:
     """Runs the agents until nothing more happens. Every step is checked, and what matters is noted in `events`."""
 
+    agent_type = ScriptedAgent
+
     def __init__(self):
         self.now = 0.0
         self.agents = {}  # the living, by name
@@ -38,7 +40,7 @@ class ScriptedMesh:
         if earlier is not None:
             options = {"slots": earlier.slots, "shares": earlier.shares} | options
         ledger = earlier.ledger if earlier and keeps_disk else MemoryLedger(number)
-        self.agents[name] = self._everyone[name] = ScriptedAgent(self, name, number, ledger, **options)
+        self.agents[name] = self._everyone[name] = self.agent_type(self, name, number, ledger, **options)
 
     def remove(self, agent, closes_links):
         """Frames that it has sent still arrive."""

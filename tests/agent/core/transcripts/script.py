@@ -186,10 +186,10 @@ class Commands:
         return [(*pair, lane) for pair, lane in itertools.product(pairs, [lane] if lane else LANES)]
 
 
-def play(script):
+def play(script, mesh_type=ScriptedMesh, commands_type=Commands):
     """Yields the script's lines, with what really happens in place of what was expected."""
-    mesh = ScriptedMesh()
-    commands = Commands(mesh)
+    mesh = mesh_type()
+    commands = commands_type(mesh)
     for line in script.splitlines():
         if not line.startswith(INDENT):
             yield line

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agent.core.transcripts.script import play
+from agent.core.transcripts.steps import StepsCommands, StepsMesh
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -17,7 +18,7 @@ SCRIPTS = Path(__file__).with_name("scripts")
 def test_transcript(name):
     expected, actual = (SCRIPTS / name).read_text(), []
     try:
-        for line in play(expected):
+        for line in play(expected, StepsMesh, StepsCommands) if name.startswith("steps/") else play(expected):
             actual.append(line)
     finally:
         print("\n".join(actual))

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.announcement import first_message
 from support.harness import wait_until
 
 
@@ -51,7 +52,7 @@ def test_an_agent_that_is_paused_is_named(mesh):
     mesh.start(name="lacking")
     mesh.start(env={"PATH": f"{mesh.root}/bin:{os.environ['PATH']}"})
     run = mesh.spawn("run", "--range", "1-4", "rare", "{}")
-    assert "paused for this bag: lacking (" in run.stderr.readline()
+    assert "paused for this bag: lacking (" in first_message(run)
     (mesh.cwd / "go").touch()
     assert run.wait() == 0
 

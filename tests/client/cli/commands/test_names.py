@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.announcement import after_announcement
 from support.harness import wait_until
 
 
@@ -13,7 +14,7 @@ def named(shared, request):
     def run(*arguments, **keywords):
         earlier = len(log.read_text()) if log.exists() else 0
         ran = shared.run("run", "--name", request.node.name, "--env", f"LOG={log}", *arguments, **keywords)
-        return ran.stderr, sorted(log.read_text()[earlier:].split())
+        return after_announcement(ran.stderr), sorted(log.read_text()[earlier:].split())
 
     return run
 

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from support.announcement import after_announcement, first_message
 from support.harness import is_running, wait_until
 
 NASTY = ["$(touch x)", "a'b\"c", "`touch x`; touch x"]
@@ -72,7 +73,7 @@ def test_a_script_that_cannot_start_gets_one_suggestion(shared):
 
 def test_lines_are_commands_when_there_is_no_command(shared):
     ran = shared.run("run", "-k", input="echo one | tr a-z A-Z\necho two >&2\n")
-    assert (ran.stdout, ran.stderr) == ("ONE\n", "two\n")
+    assert (ran.stdout, after_announcement(ran.stderr)) == ("ONE\n", "two\n")
 
 
 def test_no_values_is_no_failure(shared):
@@ -88,7 +89,7 @@ def test_large_outputs_are_whole_and_tagged_line_by_line(shared):
     ran = shared.run("run", "-k", "--tag", "seq {2}; printf end; echo {1} >&2", ":::", "a", "b", ":::", "300000")
     lines = [*range(1, 300_001), "end"]
     assert ran.stdout.splitlines() == [f"{tag} 300000\t{line}" for tag in "ab" for line in lines]
-    assert ran.stderr == "a 300000\ta\nb 300000\tb\n"
+    assert after_announcement(ran.stderr) == "a 300000\ta\nb 300000\tb\n"
 
 
 def test_results_come_while_input_is_still_open(shared):
@@ -96,7 +97,8 @@ def test_results_come_while_input_is_still_open(shared):
     for value in "ab":
         print(value, file=run.stdin, flush=True)
         assert run.stdout.readline() == f"got {value}\n"
-    assert run.communicate() == ("", "")
+    stdout, stderr = run.communicate()
+    assert (stdout, after_announcement(stderr)) == ("", "")
     assert run.returncode == 0
 
 
@@ -105,7 +107,7 @@ def test_bad_input_in_mid_stream_loses_no_earlier_task(shared):
     print("a", file=run.stdin, flush=True)
     wait_until((shared.cwd / "started").exists)
     print("b\0c", file=run.stdin, flush=True)
-    assert "line 2" in run.stderr.readline()
+    assert "line 2" in first_message(run)
     (shared.cwd / "go").touch()
     assert run.stdout.read() == "a\n"
     assert run.wait() == 2
@@ -116,7 +118,7 @@ def test_equal_failures_are_one_paragraph(shared):
     assert "198 tasks (2, 3, 4, 5, 6 and 193 more) failed: exit status 1" in stderr
     assert "task 7 failed: killed by signal SIGKILL" in stderr
     assert "1 of 200 tasks succeeded, 199 failed" in stderr
-    assert len(stderr.splitlines()) <= 8
+    assert len(after_announcement(stderr).splitlines()) <= 8
 
 
 def test_attempts_environment_and_workdir(shared):
@@ -167,7 +169,7 @@ def test_a_run_that_someone_cancels_ends_though_its_input_has_not(shared):
 
 def test_a_bag_that_fits_nowhere_warns_with_both_numbers(shared):
     run = shared.spawn("run", "--cores", 64, "echo", ":::", "wide")
-    assert re.search(r"warning: .*\b64\b.*\b2\b", run.stderr.readline())
+    assert re.search(r"warning: .*\b64\b.*\b2\b", first_message(run))
     assert shared.run("run", "echo", ":::", "narrow").stdout == "narrow\n"
     run.send_signal(signal.SIGINT)
     assert run.wait() == 130
@@ -175,7 +177,7 @@ def test_a_bag_that_fits_nowhere_warns_with_both_numbers(shared):
 
 def test_a_label_that_no_agent_has_is_named(shared):
     run = shared.spawn("run", "--require", "site=moon", "echo", ":::", "1")
-    assert re.search("warning: no agent can run.*site=moon", run.stderr.readline())
+    assert re.search("warning: no agent can run.*site=moon", first_message(run))
     run.send_signal(signal.SIGINT)
     assert run.wait() == 130
 
@@ -191,13 +193,13 @@ def test_a_terminal_gets_a_bar_that_spares_the_output(shared):
             shown += chunk
     assert run.wait() == 0
     assert re.search(rb"\| [12]/2 \[", shown)
-    assert [line.rpartition(b"\r\x1b[K")[2] for line in shown.split(b"\r\n")] == [b"task 1", b"task 5", b""]
+    assert [line.rpartition(b"\r\x1b[K")[2] for line in shown.split(b"\r\n")[1:]] == [b"task 1", b"task 5", b""]
 
 
 def test_a_full_disk_under_standard_output_is_reported(shared):
     with open("/dev/full", "w") as full:
         stderr = shared.run("run", "echo", ":::", "1", stdout=full, status=1).stderr
-    assert stderr == "bagflow: No space left on device\n"
+    assert after_announcement(stderr) == "bagflow: No space left on device\n"
 
 
 @pytest.mark.parametrize("words", [["wc -l", "{}"], ["RATE=1", "printenv"], ["cd", "{}"], ["summarize", "{}"]])
