@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from bagflow_agent.core.effects import MARKER_TOKEN
 from bagflow_agent.core.gangs.checks import check_gang_message, check_query, check_ranks
 from bagflow_agent.core.log.state import ROUND_MARKS
+from bagflow_agent.core.pipelines.checks import check_after, check_news, check_roll_call
 from bagflow_agent.core.prediction.predictor import check_forecast
 from bagflow_common.errors import require
 from bagflow_common.needs import check_needs
@@ -37,6 +38,8 @@ def check_frame(frame: Frame, my_id: int, peer: int) -> None:
             _check_activity(activity)
     for query in frame.room_queries:
         check_query(query, peer)
+    for call in frame.roll_calls:
+        check_roll_call(call, peer)
     for letter in frame.letters:
         _check_letter(letter, my_id, peer)
 
@@ -50,6 +53,7 @@ def check_spec(spec: BagSpec) -> None:
     require(not (spec.at_most_once and spec.attempts > 1), "an at-most-once bag allows only one attempt")
     require(not (spec.at_most_once and spec.speculate), "an at-most-once bag allows no races")
     check_needs(spec)
+    check_after(spec)
     if spec.HasField("ranks"):
         check_ranks(spec)
 
@@ -96,6 +100,8 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
         check_gang_message(letter.gang_message, path[0], my_id)
         if letter.gang_message.HasField("delegation"):
             _check_tasks([letter.gang_message.delegation.task])
+    if letter.HasField("step_mail"):
+        check_news(each.news for each in letter.step_mail.news)
     _check_activity(letter.activity)
     for token in (letter.swap_request.old, letter.swap_request.new, letter.swap_reply.token):
         require(not token or MARKER_TOKEN.fullmatch(token) is not None, "a marker's token is malformed")
@@ -119,6 +125,7 @@ def _check_entry(entry: Entry, bag: str) -> None:
         unpack(packed)
     for kind in ROUND_MARKS:
         unpack(getattr(head, kind))
+    check_news(head.parent_news)
     try:
         Body.FromString(entry.body)
     except DecodeError:

@@ -15,6 +15,7 @@ from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.log.replica import Replica
+from bagflow_agent.core.pipelines.pipelines import Pipelines
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
@@ -70,6 +71,7 @@ class Node:
         self._routes = Routes(self._context, forgotten)
         self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone, crashed)
         self._workload = Workload(self._context, self._routes, self._stored_bags.keepers, self._adverts)
+        self._pipelines = Pipelines(self._context, self._routes, self._stored_bags)
         self._departure: Departure | None = None
         self._revision = self.overlay.revision
 
@@ -84,6 +86,7 @@ class Node:
             self._revision = self.overlay.revision
             stored_bags.links_changed()
             self._adverts.links_changed()
+            self._pipelines.links_changed()
         if self._adverts.wake_at <= now:
             self._adverts.step(now)
         if workload.holdings:
@@ -92,6 +95,8 @@ class Node:
             for beacon in stored_bags.step():
                 self._announce(beacon)
         self.changed_bags = stored_bags.take_changed()
+        if context.related or self._pipelines.wake_at <= now:
+            self._pipelines.step()
         self._routes.flood()
         for letter in self._outbox.take_own_letters():
             self._read(letter)
@@ -103,7 +108,7 @@ class Node:
         if self._departure is not None:
             self._departure.step()
             self.wake_at = min(self.wake_at, self._departure.wake_at)
-        self.wake_at = max(self.wake_at, now)
+        self.wake_at = max(min(self.wake_at, self._pipelines.wake_at), now)
         return [*closes, *self._outbox.drain()] if closes else self._outbox.drain()
 
     def link_up(self, peer: AgentInfo, dial: Dial | None, rtt_s: float, now: float) -> None:
@@ -170,6 +175,8 @@ class Node:
             else:
                 self.rouse(seek.bag)
                 self._routes.receive_seek(peer, seek)
+        for call in frame.roll_calls:
+            self._pipelines.receive_roll_call(call)
         for query in frame.room_queries:
             workload.wake_gangs().receive_query(query)
         for letter in frame.letters:
@@ -348,6 +355,7 @@ class Node:
             self._routes.check_invariants()
             self._stored_bags.check_invariants()
             self._workload.check_invariants()
+            self._pipelines.check_invariants()
         except InvariantError as error:
             stories = self._context.stories
             error.locate(self.me.name, stories.tell(error.bag, error.task) if stories else [])
@@ -373,6 +381,7 @@ class Node:
             self._context.reach.stalled(late_s, now)
             self._stored_bags.stalled(may_be_replaced=late_s > FROZEN_S)
             self._workload.stalled()
+            self._pipelines.stalled()
 
     def _step_overlay(self, now: float) -> list[Effect]:
         """Returns the last words and the closing of links that end now."""
@@ -402,12 +411,14 @@ class Node:
     def _announce(self, beacon: Beacon) -> None:
         self._routes.announce(beacon)
         self._workload.heard(self._routes.catalogue[beacon.bag])
+        self._pipelines.heard(self._routes.catalogue[beacon.bag])
 
     def _spread_news(self, bag: str) -> None:
         route = self._routes.catalogue[bag]
         if (holding := self._workload.holdings.get(bag)) is not None:
             holding.view.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
         self._stored_bags.heard(route)
+        self._pipelines.heard(route)
         if bag not in self._stored_bags.keepers:
             self._workload.heard(route)
 
@@ -415,6 +426,8 @@ class Node:
         path_back = list(letter.path)[::-1]
         if letter.HasField("sync"):
             self._stored_bags.receive_sync(letter.bag, path_back, letter.sync)
+        elif letter.HasField("step_mail"):
+            self._pipelines.receive(path_back, letter.step_mail)
         elif letter.HasField("activity"):
             self._stored_bags.receive_activity(letter.bag, letter.activity)
         elif letter.HasField("swap_request"):

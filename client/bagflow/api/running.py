@@ -8,8 +8,10 @@ from pyroaring import BitMap
 
 from bagflow.api.output import OutputWriter
 from bagflow.api.progress import ProgressReporter
+from bagflow.api.steps.waiting import showing_earlier_steps
 from bagflow.errors import InputError, UnreachableError
 from bagflow.inspecting.failures import Failures
+from bagflow.inspecting.hindrances import skipped_groups
 from bagflow.inspecting.records import Progress, RunSummary, status_of
 from bagflow.planning.plan import BagPlan
 from bagflow.results import journal
@@ -59,6 +61,8 @@ class BagRun:
         submission = self._submission
         try:
             await submission.open()
+            if self._is_on_mesh and not submission.is_attached:
+                self._tell(f"running as bag {submission.bag.id}")
             # Nobody can come back to an unnamed bag on temporary agents.
             is_lasting = self._is_on_mesh or bool(self._name)
             with contextlib.closing(Applier(submission.bag, b".", durable=is_lasting)) as applier:
@@ -79,6 +83,7 @@ class BagRun:
         if self._input_error:
             await submission.abort()
         groups, others = await self._failures.largest_groups(bag)
+        groups += await skipped_groups(bag, status)
         file_error = applier.summary.error()
         if self._is_on_mesh and not self._name and not file_error:
             with contextlib.suppress(UnreachableError):
@@ -88,7 +93,8 @@ class BagRun:
         return RunSummary(status_of(status, bag.spec), groups, others, is_stale, file_error or self._input_error)
 
     async def _exchange(self, applier: Applier) -> BagStatus:
-        async with ProgressReporter(self._submission.bag, self._on_progress) as reporter:
+        bag = self._submission.bag
+        async with showing_earlier_steps(bag, self._on_progress) as show, ProgressReporter(bag, show) as reporter:
             sending = asyncio.create_task(self._send())
             receiving = asyncio.create_task(self._receive(applier, reporter))
             try:
@@ -121,7 +127,7 @@ class BagRun:
             await self._halted_input.review(submission.bag, status)
             await submission.check(results)
             await applier.apply(results)
-            await self._writer.add(submission.bag, results, news.cancelled)
+            await self._writer.add(submission.bag, results, news)
             reporter.update(news, self._reused)
             if self._input_error and not news.more and finished_count(status) >= submission.total:
                 break

@@ -12,6 +12,7 @@ from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.requests import ClientRequests
 from bagflow_agent.core.keeping.succession import Succession
+from bagflow_agent.core.keeping.tasks.gate import Gate
 from bagflow_agent.core.keeping.tasks.permits import Permits
 from bagflow_agent.core.keeping.tasks.recovery import Recovery
 from bagflow_agent.core.keeping.tasks.results import PendingResults
@@ -32,6 +33,7 @@ from bagflow_proto.limits import MAX_TASKS_PER_BAG
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Retry, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
 from bagflow_proto.v1.peer_pb2 import Beacon, Letter, PermitRequest, Report, Sync
+from bagflow_proto.v1.steps_pb2 import ParentNews
 
 if TYPE_CHECKING:
     from bagflow_agent.core.keeping.graph.graph import TaskGraph
@@ -75,6 +77,7 @@ class Keeper:
         self.copies = copies = Copies(context, replica, term)
         self.journal = journal = Journal(context, replica, self.keepership)
         self.window = window = Window(context, replica, running, inherited.unreleased, silent_since)
+        self._gate = Gate(context, replica, journal, window) if spec.after else None
         self.authority = Authority(context, copies, marker, spec, silent_since, inherited.rival)
         self._requests = ClientRequests(context, replica, journal, window, running, inherited.has_client)
         self._results = PendingResults(context, replica, journal)
@@ -112,6 +115,8 @@ class Keeper:
         status.copies.extend(copy.name for copy in self.copies.with_role(Sync.ROLE_COPY) if copy.exchange.theirs)
         if self._state.awaits_grantor(self._context.me) and self._state.active:
             status.awaited_grantor = self._state.grantor.name
+        if self._graph is not None:
+            status.blocked = len(self.window.blocked)
         if (eta_s := self.eta_s) is not None:
             status.eta_s = eta_s
         return status
@@ -124,6 +129,7 @@ class Keeper:
     def append(self, append: Append, now: float) -> Version:
         self._wake(now)
         self._requests.append(append, self._succession.is_resigning)
+        self._review_gate()
         if (graph := self._graph_if_needed()) is not None:
             graph.append(append.tasks)
         return self.mark()
@@ -139,6 +145,13 @@ class Keeper:
         self._context.reach.accept_losses()
         self.marker.forget_rival()
         self._requests.retry(retry)
+        self._review_gate()
+        return self.mark()
+
+    def record_news(self, all_news: Sequence[ParentNews], now: float) -> Version:
+        self._wake(now)
+        if self._gate is not None:
+            self._gate.record(all_news)
         return self.mark()
 
     def deliver(self, now: float) -> Version:
@@ -222,6 +235,10 @@ class Keeper:
         return self._requests.has_client
 
     @property
+    def has_relatives(self) -> bool:
+        return self._gate is not None or bool(self._state.relatives.children)
+
+    @property
     def has_resigned(self) -> bool:
         return self._succession.has_resigned
 
@@ -282,8 +299,10 @@ class Keeper:
         """Entries of an earlier keeper have arrived. Other agents may still hold the tasks that they add or reopen."""
         self.journal.await_safety(heads)
         self.marker.note_merge()
+        if self._gate is not None:
+            self._gate.block_new()
         added = self.window.follow_log(self.window.beyond_horizon())
-        if self.authority.needs_leases:
+        if self.authority.needs_leases or self._gate is not None:
             added |= self.window.inherit_upto(max(head.horizon for head in heads))
         # Only newly unfinished tasks get a lease, or a trickle of entries would put off every reissue.
         if any(head.round for head in heads):
@@ -312,6 +331,7 @@ class Keeper:
             self.stalled(may_be_replaced=True)
         self.authority.review_rival(self._state.version)
         self._requests.step()
+        self._review_gate()
         self._record_results()
         if self.window.blocked or self._voiding.is_busy:
             may_void = self.authority.may_permit_reissued and not self._succession.is_resigning
@@ -321,6 +341,10 @@ class Keeper:
         self.authority.step_marker(self._is_under_way)
         for head, size_bytes in self.journal.advance(self.copies.safe):
             self._beacons.became_safe(head, size_bytes)
+        if self._gate is not None:
+            self._gate.unblock_safe()
+        if self.has_relatives:
+            self._context.related[self.replica.bag] = None
         self._permits.answer(self.copies.safe)
         self._succession.step(successor, owes_permits=not self._permits.all_answered)
         beacon = self._recover_and_announce()
@@ -341,6 +365,8 @@ class Keeper:
             part.check_invariants()
         if self._graph is not None:
             self._graph.check_invariants()
+        if self._gate is not None:
+            self._gate.check_invariants()
 
     @property
     def _is_under_way(self) -> bool:
@@ -361,6 +387,11 @@ class Keeper:
             self._graph = TaskGraph(self._context, self.replica, self.journal, self.window, self._voiding)
             self.await_results()
         return self._graph
+
+    def _review_gate(self) -> None:
+        if self._gate is not None:
+            self._gate.block_new()
+            self._gate.skip_and_revive()
 
     def _reconsider_results(self) -> None:
         self._results.reconsider()

@@ -101,6 +101,9 @@ class ClientRequests:
     def retry(self, retry: Retry) -> None:
         """A retry also makes this agent the grantor, if the bag was waiting for another."""
         state, me, window = self._state, self._context.me, self._window
+        if retry.only_snapshot:
+            self._write(Head(retry=Retry(round=state.round + 1, snapshot=retry.snapshot), blobs=retry.snapshot))
+            return
         tasks, grantor = state.finished - state.succeeded, None
         if state.awaits_grantor(me):
             tasks |= window.unclaimed() & state.marks["permitted"]

@@ -9,6 +9,7 @@ from bagflow_agent.core.keeping.keeper import Inheritance, Keeper
 from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.standby import Standby
 from bagflow_agent.core.lifecycle.invariants import ensure
+from bagflow_agent.core.log.news import is_blocked
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.prediction.history import History
 from bagflow_agent.core.quiet.admission import Admission
@@ -381,7 +382,7 @@ class StoredBags:
         self._pins.set("", sorted(self.resting.holders))
 
     def _line_up(self, replica: Replica) -> None:
-        if replica.state.active:
+        if replica.state.active and not is_blocked(replica.state):
             self.admission.enqueue(replica.bag, replica.state)
 
     def _can_wait(self, replica: Replica) -> bool:

@@ -6,6 +6,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
 from bagflow_agent.core.log.issues import Issues, issue_at, needs_leases
+from bagflow_agent.core.log.relatives import Conditions, Relatives
 from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_common.tasksets import pack, span, unpack
 from bagflow_proto.v1 import bag_pb2, client_pb2
@@ -40,12 +41,14 @@ class BagState:
         self.delivered_age_s = 0
         self.grantor = Grantor()
         self.dependent = BitMap()  # the tasks that have parents
+        self.relatives = Relatives()
         self.succeeded = BitMap()
         self.finished = BitMap()
         self.marks = {kind: BitMap() for kind in ROUND_MARKS}
         self.issues = Issues()  # of tasks that have not succeeded
         self._marks_by_round: dict[tuple[int, str], BitMap] = {}
         self._reopened: dict[int, BitMap] = {}
+        self._revived: dict[int, BitMap] = {}
         self._stopped_round = -1
         self._abandoned_in: set[Keepership] = set()
         self._new_timeout_s = (0, 0.0)
@@ -85,6 +88,8 @@ class BagState:
             self.seal.CopyFrom(head.seal)
         if head.HasField("grantor"):
             self.grantor = max(self.grantor, head.grantor, key=lambda grantor: (grantor.generation, grantor.ledger))
+        if head.parent_news or head.children:
+            self.relatives.apply(head)
         if head.stopped:
             self._stopped_round = max(self._stopped_round, head.round)
         if head.abandoned:
@@ -131,7 +136,11 @@ class BagState:
     @property
     def may_expire(self) -> bool:
         """Whether nobody can still want the results. A retry makes results that the delivery did not include."""
-        return self.delivered and not (self.spec.name or self.round or self.active)
+        return self.delivered and not (self.spec.name or self.round or self.active or self.relatives.children)
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.spec.after, self.relatives.parents, self.total, self.seal is not None, self.closed)
 
     @property
     def knowledge(self) -> int:
@@ -186,6 +195,11 @@ class BagState:
             cancelled=len(self.cancelled),
             seal=None if self.seal is None else Seal(fingerprint=self.seal.fingerprint, snapshot=self.snapshot),
             created_unix_s=self.created_unix_s,
+            round=self.round,
+            skipped=len(self.skipped) if self.marks["skipped"] else 0,
+            blocked=len(self.unfinished - self.conditions.ready()) if self.spec.after else 0,
+            parents=self.conditions.describe(self.unfinished, self.skipped) if self.spec.after else None,
+            children=len(self.relatives.children),
             ended_unix_s=self.ended_unix_s,
         )
 
@@ -207,7 +221,7 @@ class BagState:
         return client_pb2.BAG_STATE_INCOMPLETE if self.seal is None else client_pb2.BAG_STATE_FINISHED
 
     def _count(self, marked_round: int, kind: str, tasks: BitMap) -> None:
-        for number, reopened in self._reopened.items():
+        for number, reopened in (*self._reopened.items(), *(self._revived.items() if kind == "skipped" else ())):
             if number > marked_round:
                 tasks = tasks - reopened
         self.marks[kind] |= tasks
@@ -223,7 +237,8 @@ class BagState:
 
     def _reopen(self, retry: Retry) -> None:
         self.round = max(self.round, retry.round)
-        self._reopened.setdefault(retry.round, BitMap()).update(unpack(retry.tasks))
+        reopened = self._reopened.setdefault(retry.round, BitMap())
+        (self._revived.setdefault(retry.round, BitMap()) if retry.is_revival else reopened).update(unpack(retry.tasks))
         self.finished = self.succeeded.copy()
         self.marks = {kind: BitMap() for kind in ROUND_MARKS}
         for (marked_round, kind), tasks in self._marks_by_round.items():

@@ -31,6 +31,8 @@ class Context:
     storage_trouble: str = ""
     # The stored bags that the next step must look at, in order. Finished ones cost nothing.
     awake: dict[str, None] = field(default_factory=dict)
+    # The kept bags that have parents or children, and that have been stepped since their mail was last seen to.
+    related: dict[str, None] = field(default_factory=dict)
     reach: Reach = field(default_factory=Reach)
     illegal_transitions: list[InvariantError] = field(default_factory=list)
 

@@ -53,6 +53,10 @@ class Tuning:
     # A keeper forgets a bag without a name this long after its results were delivered, and counts that age in steps.
     expiry_s: int = 7 * 24 * 3600
     ageing_step_s: int = 3600
+    # A parent is missing once roll calls have gone unanswered for this long, and then its child's questions too.
+    parent_patience_s: float = 50.0
+    # A parent can be lost with all its copies while no link of its children's agents changes.
+    roll_call_gap_s: float = 300.0
     # The catalogue of beacons has room for every bag and for as many tombstones.
     catalogue_size: int = 2 * MAX_BAGS
     # Beyond this many, a keeper forgets its oldest answers to requests for permits, once their tasks have finished.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -10,15 +11,17 @@ from dataclasses import dataclass
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.node import Node
+from bagflow_agent.core.pipelines.checks import check_news
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, decode_version, encode_version, keepership_of
 from bagflow_agent.daemon.api.eviction import bags_to_evict
+from bagflow_agent.daemon.api.hindrances import find_hindrance, give_reasons
 from bagflow_agent.daemon.net.failures import Failed, unavailable, unknown_request
 from bagflow_agent.daemon.steps import Steps
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.ledger_thread import LedgerThread
 from bagflow_agent.daemon.store.transfers import Transfers
-from bagflow_common.errors import OutOfOrder
+from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry
@@ -36,6 +39,7 @@ from bagflow_proto.v1.client_pb2 import (
     Watch,
 )
 from bagflow_proto.v1.relay_pb2 import Finding, Question
+from bagflow_proto.v1.steps_pb2 import ParentNews
 
 OPEN_LEASE_S = 30.0
 _LONG_POLL_S = 2.0
@@ -74,6 +78,11 @@ class KeeperRequests:
                 return Reply(status=await self._change(bag, lambda keeper: keeper.cancel(request.cancel, now())))
             case "retry":
                 return Reply(status=await self._retry(bag, request.retry, back))
+            case "parent_news":
+                return Reply(status=await self._record_news(bag, request.parent_news))
+            case "find_hindrance":
+                state, read = self._keeper(bag).safe_state, functools.partial(self._ledger.tasks, bag)
+                return Reply(hindrance=await find_hindrance(state, request.find_hindrance, read))
             case "delivered":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.deliver(now())))
             case "forget":
@@ -154,6 +163,17 @@ class KeeperRequests:
             await self._bring(bag, retry.snapshot, back)
             return await self._change(bag, lambda keeper: keeper.retry(retry, time.monotonic()))
 
+    async def _record_news(self, bag: str, news: ParentNews) -> BagStatus:
+        try:
+            check_news([news])
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        if not any(
+            each.bag == news.parent and each.is_elsewhere for each in self._keeper(bag).replica.state.spec.after
+        ):
+            raise Refused(f"bag {bag} takes no news of bag {news.parent} from a client")
+        return await self._change(bag, lambda keeper: keeper.record_news([news], time.monotonic()))
+
     async def _change(self, bag: str, change: Callable[[Keeper], Version]) -> BagStatus:
         keeper = self._keeper(bag)
         mark = change(keeper)
@@ -206,19 +226,25 @@ class KeeperRequests:
         news.more = not covers(seen, keeper.safe_state.version)
         if news.status.cancelled:
             news.cancelled = pack(keeper.safe_state.cancelled)
+        if news.status.skipped:
+            news.skipped = pack(keeper.safe_state.skipped)
         news.storage_trouble = self._node.storage_trouble
         return news
 
     async def _read_rows(self, bag: str, read: ReadRows) -> Rows:
         keeper = self._keeper(bag)
         state = keeper.safe_state
-        wanted = state.finished - state.succeeded - state.cancelled if read.only_failures else state.finished
+        wanted = state.finished
+        if read.only_failures:
+            wanted = wanted - state.succeeded - state.cancelled - state.skipped
         finished = itertools.islice(wanted.iter_equal_or_larger(read.first), _ROWS_PER_PAGE + 1)
         numbers = [number for number in finished if not read.last or number <= read.last]
         states = {number: state.state_of(number) for number in numbers[:_ROWS_PER_PAGE]}
         page = await self._ledger.rows(bag, states, dict(state.version), read.with_output)
         if self._keeper(bag) is not keeper:  # the bag may have been erased under the reader
             raise unavailable(f"bag {bag} has changed keepers")
+        if state.marks["skipped"]:
+            give_reasons(state, page.rows)
         if not page.next and len(numbers) > _ROWS_PER_PAGE:
             page.next = numbers[-1]
         return page
