@@ -39,7 +39,7 @@ def perform(steps, state_dir, fatal_change):
             elif step[0] == "+":
                 ledger.write([(step[1], entry_of(step[1]))])
             else:
-                ledger.erase(step[1], True)
+                ledger.erase([(step[1], True)])
             os.write(write_end, b".")
         os._exit(0)
     os.close(write_end)

@@ -60,8 +60,8 @@ def test_a_reopened_ledger_has_its_id_its_heads_in_stamp_order_and_its_tombstone
         write(first, entries[1])  # a repeat
         write(first, entries[0], bag="forgotten")
         write(first, entries[0], bag="released")
-        first.erase("forgotten", True)
-        first.erase("released", False)
+        first.erase([("forgotten", True)])
+        first.erase([("released", False)])
         assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
     with contextlib.closing(Ledger(tmp_path)) as second:
         assert second.ledger_id == first.ledger_id != 0
@@ -132,7 +132,7 @@ def test_erasing_frees_the_space_and_names_the_blobs(ledger, tmp_path):
     write(ledger, entry(FIRST, 1, [task], blobs=[given]), bag="other")
     write(ledger, *(entry(FIRST, n, tasks(n, n, MIB)) for n in range(2, 12)))
     assert ledger.unreferenced([given.digest, made.digest]) == []
-    assert sorted(ledger.erase("b", True)) == [given.digest, made.digest]
+    assert sorted(ledger.erase([("b", True)])) == [given.digest, made.digest]
     assert ledger.unreferenced([given.digest, made.digest]) == [made.digest]
     assert disk_bytes(tmp_path) < RESERVE_BYTES + 100 * KIB
 
@@ -210,7 +210,7 @@ def test_the_log_of_a_ruined_ledger_is_not_destroyed(tmp_path, left):
 
 def test_damage_after_opening_is_found_by_the_read(ledger):
     write(ledger, *(entry(FIRST, n, [Task(number=n, values=[b"x" * MIB])]) for n in range(1, 9)))
-    ledger.erase("nothing", False)  # which empties the write-ahead log
+    ledger.erase([("nothing", False)])  # which empties the write-ahead log
     zero(ledger.path, MIB // 2)
     with pytest.raises(Damaged):
         for number in range(8, 0, -1):
@@ -243,8 +243,8 @@ def test_a_full_disk_fails_a_write_cleanly_and_erasing_makes_room(tmp_path, is_c
                     )
                 written += 20
                 if is_checkpointed:
-                    ledger.erase("nothing", False)
-        ledger.erase("old", True)
+                    ledger.erase([("nothing", False)])
+        ledger.erase([("old", True)])
         write(ledger, entry(SECOND, 1, tasks(written + 1, written + 1, MIB)), bag="new")
     with contextlib.closing(Ledger(tmp_path / "disk")) as reopened:
         assert reopened.ledger_id == ledger.ledger_id
@@ -259,5 +259,5 @@ def test_an_erased_bag_leaves_no_trace_in_the_files(ledger, tmp_path, count):
             value = f"<{bag}>".encode() * rng.choice([1, 30, 3000])
             write(ledger, entry(FIRST, number, [Task(number=number, values=[value])]), bag=bag)
     for bag in "abc":
-        ledger.erase(bag, True)
+        ledger.erase([(bag, True)])
         assert not any(f"<{bag}>".encode() in path.read_bytes() for path in tmp_path.iterdir())

@@ -335,7 +335,7 @@ async def test_the_output_of_a_held_result_stays_though_another_task_printed_the
     station = network[1]
     held, other = station.blobs.put(b"1"), station.blobs.put(b"2")
     station.in_transit = [held]
-    await station.collector.discard("b", [held.digest, other.digest])
+    await station.collector.discard({"b"}, [held.digest, other.digest])
     await until(lambda: not station.blobs.has(other.digest))
     assert station.blobs.has(held.digest)
 
@@ -354,7 +354,7 @@ async def test_an_output_goes_once_it_is_unneeded_but_not_before_it_is_reported(
     await until(lambda: not station.blobs.has(delivered.digest))
     assert all(station.blobs.has(blob.digest) for blob in (cached, unreported, stored))
     station.in_ledger.clear()
-    await station.collector.discard("b", [stored.digest])
+    await station.collector.discard({"b"}, [stored.digest])
     assert not station.blobs.has(stored.digest)
 
 
