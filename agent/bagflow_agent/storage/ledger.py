@@ -55,7 +55,7 @@ class Ledger:
             self._fill_reserve()
             half_erased = "SELECT bag FROM tombstones WHERE bag IN (SELECT bag FROM entries)"
             for (bag,) in self._db.execute(half_erased).fetchall():
-                self.erase(bag, True)
+                self.erase([(bag, True)])
         except OSError as error:
             raise BadInput(f"cannot open the ledger {self.path}: {error}") from error
 
@@ -151,35 +151,38 @@ class Ledger:
         self._last_entry += len(entries)
         self._update_witness()
 
-    def erase(self, bag: str, forgotten: bool) -> list[bytes]:
-        """Returns the digests of the bag's blobs. It works on a full disk too."""
+    def erase(self, erasures: Sequence[tuple[str, bool]]) -> list[bytes]:
+        """Takes each bag and whether it is forgotten, and returns their blobs' digests. It works on a full disk too."""
         with database.translated_errors():
-            digests = self._db.execute("SELECT DISTINCT digest FROM blobs WHERE bag = ?", (bag,)).fetchall()
+            query = "SELECT DISTINCT digest FROM blobs WHERE bag = ?"
+            digests = {digest: None for bag, _ in erasures for (digest,) in self._db.execute(query, (bag,))}
         self._known_blobs.clear()
         try:
-            self._erase(bag, forgotten, _ALL)
+            self._erase(erasures, _ALL)
         except OSError:
             self._reserve.unlink(missing_ok=True)
-            self._erase(bag, forgotten, _ENTRIES_ERASED_WITHIN_RESERVE)
+            for erasure in erasures:
+                self._erase([erasure], _ENTRIES_ERASED_WITHIN_RESERVE)
         self._fill_reserve()
-        return [digest for (digest,) in digests]
+        return list(digests)
 
-    def _erase(self, bag: str, forgotten: bool, entries_per_commit: int) -> None:
+    def _erase(self, erasures: Sequence[tuple[str, bool]], entries_per_commit: int) -> None:
         """Newest first, so that what a crash leaves is still a valid copy."""
+        newest = "SELECT id FROM entries WHERE bag = ? ORDER BY term DESC, keeper DESC, number DESC LIMIT ?"
         is_done = False
         while not is_done:
             with self._transaction():
                 self._db.execute("UPDATE ledger SET last_entry = ?", (self._last_entry,))
-                if forgotten:
-                    database.insert(self._db, "tombstones", [(bag,)])
+                if tombstones := [(bag,) for bag, is_forgotten in erasures if is_forgotten]:
+                    database.insert(self._db, "tombstones", tombstones)
                     self._db.execute(
                         "DELETE FROM tombstones WHERE rowid <= (SELECT max(rowid) FROM tombstones) - ?", (MAX_BAGS,)
                     )
-                newest = "SELECT id FROM entries WHERE bag = ? ORDER BY term DESC, keeper DESC, number DESC LIMIT ?"
-                erased = self._db.execute(f"DELETE FROM entries WHERE id IN ({newest})", (bag, entries_per_commit))
-                if is_done := erased.rowcount != entries_per_commit:
-                    self._db.execute("DELETE FROM spans WHERE bag = ?", (bag,))
-                    self._db.execute("DELETE FROM blobs WHERE bag = ?", (bag,))
+                for bag, _ in erasures:
+                    erased = self._db.execute(f"DELETE FROM entries WHERE id IN ({newest})", (bag, entries_per_commit))
+                    if is_done := erased.rowcount != entries_per_commit:
+                        self._db.execute("DELETE FROM spans WHERE bag = ?", (bag,))
+                        self._db.execute("DELETE FROM blobs WHERE bag = ?", (bag,))
             with contextlib.suppress(OSError), database.translated_errors():  # later writes reuse the room anyway
                 database.shrink(self._db)
 

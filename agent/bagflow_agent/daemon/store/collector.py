@@ -12,7 +12,7 @@ import logging
 import shutil
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Sequence
 
 from bagflow_agent.core.locality.stock import WORTH_PLACING_BYTES
 from bagflow_agent.core.node import Node
@@ -124,9 +124,9 @@ class BlobCollector:
         if self._candidates.get(digest):  # a slow link may need more than one hold to fetch it
             self.arrived(digest)
 
-    async def discard(self, bag: str, digests: Iterable[bytes]) -> None:
-        """Delete the blobs of an erased bag, unless something else needs them."""
-        self._let_go(bag, digests)
+    async def discard(self, bags: Container[str], digests: Iterable[bytes]) -> None:
+        """Delete the blobs of erased bags, unless something else needs them."""
+        self._let_go(bags, digests)
         await self._sweep()
 
     def make_room(self) -> None:
@@ -204,8 +204,8 @@ class BlobCollector:
         held = (blob.digest for blob in self._in_transit())
         return needed.union(held, self._pins, self._unreported, (digest for _, digest in self._holds))
 
-    def _let_go(self, bag: str, digests: Iterable[bytes]) -> None:
-        self._holds = {key: until for key, until in self._holds.items() if key[0] != bag}
+    def _let_go(self, bags: Container[str], digests: Iterable[bytes]) -> None:
+        self._holds = {key: until for key, until in self._holds.items() if key[0] not in bags}
         if freed := dict.fromkeys(digests, 0.0):
             self._candidates |= freed
             # What stays now counts as cache, which may put that over its limit.
@@ -214,7 +214,7 @@ class BlobCollector:
 
     async def _sweep(self) -> None:
         for bag in [bag for bag in self._cached_files if self._node.is_forgotten(bag)]:
-            self._let_go(bag, self._cached_files.pop(bag))
+            self._let_go({bag}, self._cached_files.pop(bag))
         self._note_produced()
         now, since_unix_s = time.monotonic(), time.time()
         due = {digest for digest, not_before in self._candidates.items() if not_before <= now}

@@ -48,9 +48,9 @@ class LedgerThread:
             # A copy, since a message keeps alive the whole frame in which it came.
             self._recent[bag, keepership_of(stamp), stamp.number] = Entry(head=entry.head, body=entry.body)
 
-    async def erase(self, bag: str, forgotten: bool) -> list[bytes]:
-        """Returns the digests of the bag's blobs."""
-        digests = await self._call(lambda: self._ledger.erase(bag, forgotten))
+    async def erase(self, erasures: Sequence[tuple[str, bool]]) -> list[bytes]:
+        """Returns the digests of the bags' blobs."""
+        digests = await self._call(lambda: self._ledger.erase(erasures))
         self._recent.clear()
         return digests
 
