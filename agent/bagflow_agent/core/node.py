@@ -172,6 +172,7 @@ class Node:
         for seek in frame.seeks:
             if (keeper := self.keeper(seek.bag)) is not None:
                 keeper.beacon_soon()
+                self._routes.publish(seek.bag)
             else:
                 self.rouse(seek.bag)
                 self._routes.receive_seek(peer, seek)
@@ -264,7 +265,14 @@ class Node:
             check_spec(spec)
         except ValueError as error:
             raise Refused(str(error)) from None
-        return self._stored_bags.create(spec)
+        keeper = self._stored_bags.create(spec)
+        self._routes.withhold(spec.id)
+        self._workload.local_bags.created(spec.id)
+        return keeper
+
+    def awaited(self, bag: str) -> bool:
+        """A client waits for the bag's results. Returns whether that calls for a step."""
+        return self._workload.local_bags.awaited(bag)
 
     def forget(self, bag: str, now: float) -> None:
         self._advance(now)

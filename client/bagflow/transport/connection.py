@@ -13,13 +13,14 @@ from bagflow.transport.uploads import Upload
 from bagflow_common.security import tls
 from bagflow_proto import PROTOCOL_VERSION
 from bagflow_proto.limits import MIB
-from bagflow_proto.v1.client_pb2 import Failure, Greeting, PutBlob, Reply, Request
+from bagflow_proto.v1.client_pb2 import Failure, Greeting, Nothing, PutBlob, Reply, Request
 
 _Call: TypeAlias = "grpc.aio.StreamStreamCall[bytes, Reply]"
 
 _GREETING_TIMEOUT_S = 10.0
 _CHUNK_BYTES = 2 * MIB
 _CHUNKS_IN_FLIGHT = 3
+_OFFER_DELAY_S = 0.05
 
 
 class Broken(Exception):
@@ -51,6 +52,7 @@ class Connection:
         call: _Call = channel.stream_stream("/bagflow.v1.Mesh/Session", response_deserializer=Reply.FromString)()
         self._ids = itertools.count(1)
         self._awaited: dict[int, asyncio.Future[Reply]] = {}
+        self._homes: list[str] = []  # offers that wait for the next request
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._uploading: dict[bytes, asyncio.Task[None]] = {}
         self._pumps = [asyncio.create_task(self._write(call)), asyncio.create_task(self._read(call))]
@@ -83,9 +85,16 @@ class Connection:
         if self.trouble:
             raise Broken
         request.id = next(self._ids)
+        request.homes[:], self._homes = self._homes, []
         future = self._awaited[request.id] = asyncio.get_running_loop().create_future()
         self._outbox.put_nowait(request.SerializeToString())
         return future
+
+    def offer_home(self, bag: str) -> None:
+        """This client answers for the bag's home. That is said with the next request, which mostly follows at once."""
+        if not self._homes:
+            asyncio.get_running_loop().call_later(_OFFER_DELAY_S, self._send_offers, self._homes)
+        self._homes.append(bag)
 
     async def upload(self, upload: Upload) -> None:
         """Send what the agent lacks of a blob. Callers that want the same blob share one transfer."""
@@ -104,6 +113,10 @@ class Connection:
         await asyncio.gather(*pumps, return_exceptions=True)
         if channel:
             await channel.close()
+
+    def _send_offers(self, homes: list[str]) -> None:
+        if homes is self._homes and not self.trouble:
+            self.send(Request(offer_home=Nothing())).cancel()
 
     async def _transfer(self, upload: Upload) -> None:
         blob = upload.blob

@@ -12,7 +12,7 @@ from typing import Any
 from bagflow.errors import Error, StorageError, UnreachableError
 from bagflow.transport.connection import Broken, Connection, Unavailable
 from bagflow.transport.uploads import Upload
-from bagflow_common.background import cancel_all
+from bagflow_common.background import SingleFlight, cancel_all
 from bagflow_common.calls.values import is_value
 from bagflow_proto.limits import BATCH_BYTES
 from bagflow_proto.v1.bag_pb2 import Data
@@ -30,6 +30,8 @@ _MAX_FALLBACKS = 16
 _MAX_BREAKS = 30  # during one request, which is then their likely cause
 _UPLOADS_AT_ONCE = 32
 _DOWNLOADS_IN_FLIGHT = 4
+# An agent that starts within this time might as well have joined just after the submission.
+_RECALL_S = 0.5
 
 
 class Session:
@@ -49,6 +51,8 @@ class Session:
         self._closed = False
         self._companions: list[asyncio.Task[None]] = []
         self._reconnected = asyncio.Event()
+        self._asking = SingleFlight()
+        self._recalled: dict[bytes, tuple[float, Reply]] = {}  # each with the time of its question
 
     async def ask(self, request: Request, uploads: Sequence[Upload] = ()) -> Reply:
         """Send the blobs that the request names, then the request, and repeat both if the agent dies.
@@ -79,6 +83,14 @@ class Session:
                     raise UnreachableError(str(error)) from None
                 await asyncio.sleep(min(0.05 + waited_s / 4, 1.0))
             request.first_try = False
+
+    async def ask_or_recall(self, request: Request) -> Reply:
+        """For a question about the agents, whose answer is as good for the bags that follow at once."""
+        key, now = request.SerializeToString(deterministic=True), time.monotonic()
+        self._recalled = {key: it for key, it in self._recalled.items() if now < it[0] + _RECALL_S}
+        if key not in self._recalled:
+            self._recalled[key] = now, await self._asking.join(key, lambda: self.ask(request))
+        return self._recalled[key][1]
 
     async def chunks(self, bag: str, data: Data) -> AsyncGenerator[bytes, None]:
         """The bytes, piece by piece. Raises StorageError at the end if they are not what their digest says."""

@@ -107,7 +107,9 @@ class Copies:
                 self.wake_at = min(self.wake_at, partner.exchange.wake_at)
             elif self._is_spare(partner):
                 partner.role = Sync.ROLE_SPARE
-            if partner.exchange.has_news(reports_progress=False) or partner.told != (partner.role, rank):
+            # A new bag's first entry is on its way, and the copies learn their roles with it.
+            is_untold = partner.told != (partner.role, rank) and not (self._is_new and partner.exchange.is_reading)
+            if partner.exchange.has_news(reports_progress=False) or is_untold:
                 self.tell(partner, Sync(role=partner.role, rank=rank))
             rank += partner.role == Sync.ROLE_COPY
             if not partner.is_chosen:
@@ -128,6 +130,10 @@ class Copies:
         ensure(all(peer in self._context.outbox.links for peer in chosen), "a copy has no link to its keeper", bag)
         for copy in self.with_role(Sync.ROLE_COPY):
             ensure(covers(copy.exchange.theirs, self.safe), f"the copy on {copy.name} lacks safe entries", bag)
+
+    @property
+    def _is_new(self) -> bool:
+        return not self.safe
 
     def _meet(self, path: Sequence[int]) -> Partner:
         partner = Partner(Exchange(self._context, self._replica, path), Sync.ROLE_VISITOR, self._context.now)

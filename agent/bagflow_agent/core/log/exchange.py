@@ -28,6 +28,10 @@ class Exchange:
         # Even an empty version is news at first: the other agent may remember entries that were since erased here.
         self._told: Version | None = None
 
+    @property
+    def is_reading(self) -> bool:
+        return self._reading
+
     def reroute(self, path: Sequence[int]) -> None:
         self._path = path
 
@@ -61,7 +65,8 @@ class Exchange:
         """Whether to send now. A reply waits for the disk, since it says what is stored."""
         if self._batch or (self._owes_reply and not self._replica.is_writing):
             return True
-        return reports_progress and self._told != self._replica.stored
+        is_first_write = self._replica.is_writing and not self._replica.stored
+        return reports_progress and self._told != self._replica.stored and not is_first_write
 
     def send(self, sync: Sync) -> None:
         """Complete the message with what is stored here and any batch that is ready, and post it."""

@@ -55,6 +55,7 @@ class Routes:
 
     def __init__(self, context: Context, forgotten: Iterable[str]) -> None:
         self.catalogue: OrderedDict[str, Route] = OrderedDict()  # the route that changed longest ago is first
+        self.unannounced: set[str] = set()  # new bags of this agent, whose beacons are not flooded for now
         self._context = context
         self._running: dict[str, None] = {}  # the bags whose beacons tell of progress
         self._parts: list[dict[str, int]] = [{} for _ in range(CATALOGUE_PARTS)]  # the others, with their digests
@@ -83,11 +84,25 @@ class Routes:
 
     def announce(self, beacon: Beacon) -> None:
         self._file(beacon)
-        self._informed[beacon.bag] = set()
+        if beacon.bag not in self.unannounced:
+            self._informed[beacon.bag] = set()
+
+    def withhold(self, bag: str) -> None:
+        """The bag is new, so no other agent waits for news of it."""
+        if bag not in self.catalogue:
+            self.unannounced.add(bag)
+
+    def publish(self, bag: str) -> None:
+        if bag in self.unannounced:
+            self.unannounced.remove(bag)
+            if bag in self.catalogue:
+                self._informed[bag] = set()
 
     def receive(self, peer: int, beacon: Beacon, one_way_s: float) -> bool:
         """Returns whether the beacon is news."""
         known = self.catalogue.get(beacon.bag)
+        if known and _recency(beacon)[:3] != _recency(known.beacon)[:3]:
+            self.publish(beacon.bag)
         mine = _recency(known.beacon) if known else None
         theirs = _recency(beacon)
         if mine is not None and theirs < mine:
@@ -144,7 +159,8 @@ class Routes:
     def link_up(self, peer: int) -> None:
         """The peer answers the digests with its own, unless it has sent those or all its beacons anyway."""
         for bag in self._running:
-            self._send_if_fresh(peer, self.catalogue[bag])
+            if bag not in self.unannounced:
+                self._send_if_fresh(peer, self.catalogue[bag])
         if len(self.catalogue) > self._context.tuning.few_bags:
             self._owed_parts.add(peer)
             self._answered.add(peer)
@@ -206,6 +222,8 @@ class Routes:
     def _file(self, beacon: Beacon, next_hop_home_s: float = 0.0) -> None:
         self.catalogue[beacon.bag] = Route(beacon, self._context.now, next_hop_home_s)
         self.catalogue.move_to_end(beacon.bag)
+        if (beacon.term, beacon.keeper) != (1, self._context.me.id):
+            self.unannounced.discard(beacon.bag)
         if not beacon.HasField("progress"):
             self._specs_told.pop(beacon.bag, None)
             self._unlist(beacon.bag)
@@ -219,6 +237,7 @@ class Routes:
             oldest, _ = self.catalogue.popitem(last=False)
             self._informed.pop(oldest, None)
             self._specs_told.pop(oldest, None)
+            self.unannounced.discard(oldest)
             self._unlist(oldest)
 
     def _unlist(self, bag: str) -> None:

@@ -18,6 +18,7 @@ from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
+from bagflow_agent.core.workload.local_bags import LocalBags
 from bagflow_agent.core.workload.outgrown import pass_on_outgrown
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Blob, Task
@@ -55,6 +56,7 @@ class Workload:
         self._routes = routes
         self._adverts = adverts
         self._link = KeeperLink(context, routes, keepers)
+        self.local_bags = LocalBags(context, routes, keepers)
         self._revision = context.overlay.revision
         self._task_counts: list[tuple[int, int]] = []
         self._checked: dict[Holding, object] = {}
@@ -118,9 +120,11 @@ class Workload:
             return
         if (holding := self.holdings.get(bag)) is None:
             holding = self.holdings[bag] = Holding(self._context, route, self._link, self._adverts)
+            self.local_bags.heard(bag)
         holding.follow(route)
         self.runs.review(holding)
         if holding.has_ranks:
+            self._routes.publish(bag)
             self.wake_gangs().heard(holding, route.beacon.progress)
         if holding.claimant.is_claim_due:
             self.handovers.give_up_on_unlinked()
@@ -158,12 +162,12 @@ class Workload:
 
     def report(self) -> None:
         for holding in self.holdings.values():
-            if holding.report_at <= self._context.now:
+            if self._report_at(holding) <= self._context.now:
                 holding.uplink.flush()
 
     def announce_starts(self) -> None:
         for holding in self.holdings.values():
-            if holding.claimant.is_announcement_due:
+            if holding.claimant.is_announcement_due and not self.local_bags.is_brief(holding.bag):
                 holding.claimant.announce(self._oldest_s(holding))
                 holding.uplink.flush()
 
@@ -185,9 +189,11 @@ class Workload:
             self._revision = self._context.overlay.revision
             self.reconsider()
         self.wake_at = self.runs.wake_at if gangs is None else min(self.runs.wake_at, gangs.wake_at)
+        if local := self.local_bags.bags:
+            self.wake_at = min(self.wake_at, self.local_bags.step(self.holdings))
         for holding in holdings:
             if not holding.view.is_stale:
-                if not holding.has_ranks and holding.balancer.decide_at <= now:
+                if not holding.has_ranks and holding.balancer.decide_at <= now and holding.bag not in local:
                     self._balance(holding)
                 self.wake_at = min(self.wake_at, self._next_wake(holding))
 
@@ -276,14 +282,17 @@ class Workload:
             if holding.view.heard_at + ORPHANED_S <= self._context.now:
                 self._drop(holding)
 
+    def _report_at(self, holding: Holding) -> float:
+        return self.local_bags.report_at(holding) if holding.bag in self.local_bags.bags else holding.report_at
+
     def _next_wake(self, holding: Holding) -> float:
         keeper = self._link.local.get(holding.bag)
         if keeper is not None and keeper.can_release(len(holding.queue.tasks)):
             return self._context.now
-        report_at = holding.report_at
+        report_at = self._report_at(holding)
         if report_at != NEVER and not self._link.reaches(holding.bag):
             report_at = NEVER
-        decide_at = NEVER if holding.has_ranks else holding.balancer.decide_at
+        decide_at = NEVER if holding.has_ranks or holding.bag in self.local_bags.bags else holding.balancer.decide_at
         return min(decide_at, holding.view.heard_at + LEASE_S, report_at)
 
     def _balance(self, holding: Holding) -> None:
@@ -330,6 +339,7 @@ class Workload:
 
     def _drop(self, holding: Holding) -> None:
         del self.holdings[holding.bag]
+        self.local_bags.ended(holding)
         for run in self.runs.of(holding):
             self.runs.stop(run)
         self._context.outbox.ask(FreeResources(holding.bag))

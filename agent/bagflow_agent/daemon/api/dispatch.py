@@ -111,6 +111,7 @@ class Dispatcher:
             raise Refused("a bag needs a command or calls")
         if (size_bytes := spec.ByteSize()) > MAX_SPEC_BYTES:
             raise Refused(f"a bag's command and options take {size_bytes:,} bytes; the limit is {MAX_SPEC_BYTES:,}")
+        _check_sizes(request.first_append)
         request.bag = spec.id
         if await self._locator.exists(spec, request.first_try):
             return await self._ask_keeper(request)

@@ -24,7 +24,7 @@ from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, Body, Entry, Head, Result, Retry
+from bagflow_proto.v1.bag_pb2 import Blob, Body, Entry, Head, Result, Retry
 from bagflow_proto.v1.client_pb2 import (
     Append,
     BagStatus,
@@ -71,7 +71,7 @@ class KeeperRequests:
             case "append":
                 return Reply(status=await self._append(bag, request.append, back))
             case "create":
-                return Reply(status=await self._create(request.create, back))
+                return Reply(status=await self._create(request, back))
             case "read_rows":
                 return Reply(rows=await self._read_rows(bag, request.read_rows))
             case "cancel":
@@ -133,13 +133,17 @@ class KeeperRequests:
             raise Failed(Failure.KIND_NOT_FOUND, str(error)) from error
         self._collector.hold(bag, blobs)
 
-    async def _create(self, spec: BagSpec, back: Sequence[int]) -> BagStatus:
+    async def _create(self, request: Request, back: Sequence[int]) -> BagStatus:
+        spec, append = request.create, request.first_append
         self._check_storage(spec.id)
-        await self._bring(spec.id, blobs_of(spec=spec), back)
+        if blobs := blobs_of(append.tasks, append.reused, spec):
+            await self._bring(spec.id, blobs, back)
         if spec.id not in self._node.replicas:
             for bag in bags_to_evict(self._node) or ():
                 self._node.forget(bag, time.monotonic())
         self._node.create(spec, time.monotonic()).touch(OPEN_LEASE_S, time.monotonic())
+        if request.HasField("first_append"):
+            return await self._append(spec.id, append, back)
         return await self._change(spec.id, Keeper.mark)
 
     async def _append(self, bag: str, append: Append, back: Sequence[int]) -> BagStatus:
@@ -196,6 +200,8 @@ class KeeperRequests:
     async def _watch(self, bag: str, watch: Watch) -> News:
         seen = decode_version(watch.seen)
         news, keeper = News(), self._keeper(bag)
+        if self._node.awaited(bag):
+            self._steps.request()
         is_waiting = keeper.safe_state.active and not keeper.window.is_admitted and not self._node.storage_trouble
         deadline = time.monotonic() + (_QUIET_POLL_S if is_waiting else _LONG_POLL_S)
 

@@ -126,7 +126,7 @@ class _ClientSession:
             case "await_questions":
                 return Reply(client_questions=await self._home.poll())
             case "offer_home":
-                self._home.offer(request.bag)
+                pass
             case "client_answer":
                 self._home.finish(request.client_answer)
             case _:
@@ -135,9 +135,13 @@ class _ClientSession:
 
     def _note_request(self, request: Request) -> None:
         kind = request.WhichOneof("question")
+        for bag in request.homes:
+            self._home.offer(bag)
         if kind == "put_blob" and (digest := request.put_blob.blob.digest) not in self._uploads:
             self._uploads.add(digest)
             self._collector.pin([digest])
+        elif kind == "create" and request.first_append.HasField("seal") and not request.create.dies_with_client:
+            return
         elif kind in ("create", "append") or (kind == "watch" and request.watch.keeps_open):
             bag = request.bag or request.create.id
             if bag not in self.open_bags:
@@ -146,7 +150,8 @@ class _ClientSession:
 
     def _unpin_named_uploads(self, request: Request) -> None:
         if self._uploads:
-            append, answer = request.append, request.client_answer.answer
+            append = request.first_append if request.HasField("create") else request.append
+            answer = request.client_answer.answer
             others = (*append.seal.snapshot, *request.retry.snapshot, answer.file.blob, answer.listing.blob)
             for blob in (*blobs_of(append.tasks, append.reused, request.create), *others):
                 if blob.digest in self._uploads:
