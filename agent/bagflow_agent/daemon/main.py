@@ -23,6 +23,9 @@ from bagflow_common.settings import EXIT_BAD_INPUT, EXIT_REFUSED, AgentSettings
 
 log = logging.getLogger(__name__)
 
+# Stored bags are many objects that last, and Python's default of 700 would have them visited again and again.
+_OBJECTS_PER_COLLECTION = 5000
+
 
 def run_agent(settings: AgentSettings, *, client_identity: Identity | None = None) -> int:
     """Returns the exit status. A temporary agent logs only trouble, and ends when its standard input does."""
@@ -31,6 +34,7 @@ def run_agent(settings: AgentSettings, *, client_identity: Identity | None = Non
     else:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     gc.freeze()  # the imports' objects stay for good, so collections need not visit them
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
     try:
         return uvloop.run(_run(settings, client_identity))

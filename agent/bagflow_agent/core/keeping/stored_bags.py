@@ -328,9 +328,11 @@ class StoredBags:
         role = self.keepers.get(bag) or self._standbys.get(bag)
         if role is None or (role.wake_at == NEVER and bag not in self.keepers):
             self._context.rest(bag)
-        elif bag in self.keepers and bag not in self.admission.admitted:
+        elif bag in self.keepers and (bag not in self.admission.admitted or bag in self._routes.unannounced):
             self._context.rest(bag)
             self._agenda.set_timer(bag, role.wake_at)
+            if self._context.leaving and self.keepers[bag].copies.with_role(Sync.ROLE_COPY):
+                self._agenda.defer(bag)  # a copy that has just caught up becomes the successor only in a further step
         else:
             self._context.wake(bag)
             self.wake_at = min(self.wake_at, role.wake_at)

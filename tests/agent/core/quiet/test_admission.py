@@ -1,0 +1,96 @@
+"""Bags that wait for their turn cost nothing, and hold up no bag that could run."""
+
+import pytest
+from support.crowd import Crowd
+
+from bagflow_proto.v1.bag_pb2 import Needs
+
+HOUR_S = 3600
+
+
+def behind_busy_slots(count, **spec):
+    crowd = Crowd()
+    crowd.submit(1, [HOUR_S] * 3)
+    crowd.run_for(2)
+    bags = crowd.submit(count, **spec)
+    crowd.run_for(5)
+    return crowd, bags
+
+
+@pytest.mark.parametrize("spec", [{}, {"durations_s": [1, 1]}, {"needs": Needs(gpus=1)}], ids=["one", "two", "unmet"])
+def test_a_longer_line_costs_no_more(spec):
+    short, long = (behind_busy_slots(count, **spec)[0] for count in (20, 100))
+    assert long.cost_of(6)[0] < 1.3 * short.cost_of(6)[0]
+    assert all(len(machine.node.shares()) < 12 for machine in long.mesh.living())
+
+
+def test_a_series_of_brief_bags_takes_a_few_frames_each():
+    crowd, bags = Crowd(), []
+    frames = crowd.mesh.network.messages
+    for _ in range(100):
+        bags += crowd.submit()
+        crowd.run_for(0.02)
+    crowd.run_for(0.2)
+    assert crowd.have_succeeded(bags)
+    assert crowd.mesh.network.messages - frames < 8 * len(bags)
+
+
+@pytest.mark.parametrize("task_s", [0.1, 2])
+def test_one_task_bags_fill_every_slot(task_s):
+    crowd = Crowd(agents=3, slots=3)
+    bags = crowd.submit(45, [task_s])
+    crowd.run_for(1.2 * 5 * task_s + 0.5)
+    assert crowd.have_succeeded(bags)
+    assert set(crowd.starts().values()) == {1}
+
+
+@pytest.mark.parametrize(
+    "spec", [{"needs": Needs(gpus=1)}, {"needs": Needs(memory_bytes=2**60)}], ids=["gpu", "memory"]
+)
+def test_bags_that_fit_nowhere_hold_up_no_others(spec):
+    crowd = Crowd()
+    crowd.submit(50, **spec)
+    crowd.run_for(1)
+    bags = crowd.submit(5)
+    crowd.run_for(1)
+    assert crowd.have_succeeded(bags)
+
+
+def test_bags_start_once_an_agent_meets_their_needs():
+    crowd = Crowd()
+    bags = crowd.submit(50, needs=Needs(gpus=1))
+    crowd.run_for(5)
+    crowd.start("gpu", gpus=1)
+    crowd.run_for(10)
+    assert crowd.have_succeeded(bags)
+
+
+@pytest.mark.parametrize("spec", [{"priority": 1, "durations_s": [1, 1]}, {}], ids=["urgent", "one task"])
+def test_some_bags_pass_a_line_of_large_ones(spec):
+    crowd = Crowd()
+    crowd.submit(40, [1] * 50)
+    crowd.run_for(2)
+    bags = crowd.submit(**spec)
+    crowd.run_for(8)
+    assert crowd.have_succeeded(bags)
+
+
+@pytest.mark.parametrize("at_most_once", [False, True])
+@pytest.mark.parametrize("fault", ["death", "restart", "departure", "freeze"])
+def test_the_line_outlives_its_keeper_with_no_client(fault, at_most_once):
+    crowd = Crowd()
+    bags = crowd.submit(30, [0.5], at_most_once=at_most_once)
+    crowd.run_for(0.7)
+    if fault == "restart" or (fault == "death" and at_most_once):
+        crowd.restart("a0", *["a1", "a2"] * (fault == "restart"))
+    elif fault == "death":
+        crowd["a0"].crash(resets_links=True)
+    elif fault == "departure":
+        crowd["a0"].leave(30)
+    else:
+        crowd["a0"].freeze()
+        crowd.clock.call_at(crowd.clock.now + 12, crowd["a0"].thaw)
+    crowd.clock.run(crowd.clock.now + 90, lambda: len(crowd.starts()) == len(bags))
+    crowd.run_for(15)
+    assert crowd.have_succeeded(bags[20:] if at_most_once else bags)
+    assert all(crowd.starts()[bag, 1] == 1 for bag in bags[20:])
