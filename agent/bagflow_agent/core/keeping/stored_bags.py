@@ -119,6 +119,7 @@ class StoredBags:
                 could_improve[chosen] = keeper.copies.could_improve()
             if could_improve[chosen]:
                 self._agenda.defer(bag)
+        self._reschedule()
 
     def fitness_changed(self) -> None:
         """This agent has begun to leave, or its storage trouble has begun or ended."""
@@ -288,6 +289,7 @@ class StoredBags:
         has_one_role = len(self.keepers) + len(self._standbys) + len(self.resting.bags) == len(self.replicas)
         has_one_role &= roles.keys() | self.resting.bags.keys() == self.replicas.keys()
         ensure(has_one_role, "a stored bag is not either kept, on standby or at rest")
+        ensure(self.wake_at <= max(self._quiet_due_at, self._context.now), "the quiet bags would be overlooked")
         for bag, resting in self.resting.bags.items():
             ensure(is_quiet(resting.replica.state) and not resting.replica.is_writing, "a busy bag rests", bag)
         ensure(self._markers.keys() <= roles.keys(), "a marker outlives its bag")

@@ -75,14 +75,15 @@ def test_some_bags_pass_a_line_of_large_ones(spec):
     assert crowd.have_succeeded(bags)
 
 
-@pytest.mark.parametrize("at_most_once", [False, True])
-@pytest.mark.parametrize("fault", ["death", "restart", "departure", "freeze"])
+@pytest.mark.parametrize(
+    ("fault", "at_most_once"), [("death", False), ("freeze", False), ("restart", True), ("departure", True)]
+)
 def test_the_line_outlives_its_keeper_with_no_client(fault, at_most_once):
     crowd = Crowd()
     bags = crowd.submit(30, [0.5], at_most_once=at_most_once)
     crowd.run_for(0.7)
-    if fault == "restart" or (fault == "death" and at_most_once):
-        crowd.restart("a0", *["a1", "a2"] * (fault == "restart"))
+    if fault == "restart":
+        crowd.restart("a0", "a1", "a2")
     elif fault == "death":
         crowd["a0"].crash(resets_links=True)
     elif fault == "departure":

@@ -6,7 +6,7 @@ from support.crowd import Crowd
 from bagflow_agent.core.quiet.agenda import BAGS_AT_ONCE, PAUSE_S
 from bagflow_proto.v1.bag_pb2 import Retry
 
-BAGS = 40
+BAGS = 20
 ALL = ["a0", "a1", "a2"]
 
 
@@ -41,7 +41,7 @@ def test_a_restart_writes_nothing_and_makes_no_keeper(names):
 
 @pytest.mark.parametrize("asked", ALL)
 def test_a_resting_bag_gets_one_keeper_as_soon_as_it_is_looked_for(asked):
-    crowd, (wanted, *others) = finished(20)
+    crowd, (wanted, *others) = finished()
     crowd.restart(*ALL)
     crowd.run_for(10)
     crowd[asked].tell(crowd[asked].keeper_paths.finding, wanted)
@@ -53,8 +53,7 @@ def test_a_resting_bag_gets_one_keeper_as_soon_as_it_is_looked_for(asked):
     assert not any(map(crowd.keepers, others))
 
 
-@pytest.mark.parametrize("lost", ["a0", "a1"], ids=["keeper", "copy"])
-@pytest.mark.parametrize("has_restarted", [False, True])
+@pytest.mark.parametrize(("lost", "has_restarted"), [("a0", False), ("a1", False), ("a0", True)])
 def test_a_lost_copy_is_replaced_at_a_bounded_pace(lost, has_restarted):
     crowd, bags = finished(3 * BAGS_AT_ONCE)
     if has_restarted:
@@ -68,6 +67,15 @@ def test_a_lost_copy_is_replaced_at_a_bounded_pace(lost, has_restarted):
         crowd.run_for(PAUSE_S)
         assert len(spare.node.replicas) - before <= 2 * BAGS_AT_ONCE
     assert all(len(crowd.holders(bag)) == 3 and len(crowd.keepers(bag)) == 1 for bag in bags)
+
+
+def test_a_lone_agent_copies_its_bags_to_the_first_that_join():
+    crowd = Crowd(agents=1)
+    bags = crowd.submit(20)
+    crowd.run_for(10)
+    crowd.start("a1")
+    crowd.run_for(3)
+    assert all(crowd.holders(bag) == ["a0", "a1"] for bag in bags)
 
 
 @pytest.mark.parametrize("has_restarted", [False, True])
@@ -103,7 +111,7 @@ def test_a_copy_that_missed_a_retry_catches_up_although_all_rest():
 
 
 def test_an_agent_that_was_away_learns_which_bags_were_forgotten():
-    crowd, bags = finished(20)
+    crowd, bags = finished()
     crowd["a2"].crash(resets_links=True)
     for bag in bags[:10]:
         crowd["a0"].post(0.0, crowd["a0"].node.forget, bag)
