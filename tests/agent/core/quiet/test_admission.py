@@ -1,9 +1,9 @@
 """Bags that wait for their turn cost nothing, and hold up no bag that could run."""
 
 import pytest
-from support.crowd import Crowd
 
 from bagflow_proto.v1.bag_pb2 import Needs
+from support.crowd import Crowd
 
 HOUR_S = 3600
 

@@ -1,10 +1,10 @@
 """Finished bags cost nothing, and still keep their copies and find a keeper."""
 
 import pytest
-from support.crowd import Crowd
 
 from bagflow_agent.core.quiet.agenda import BAGS_AT_ONCE, PAUSE_S
 from bagflow_proto.v1.bag_pb2 import Retry
+from support.crowd import Crowd
 
 BAGS = 20
 ALL = ["a0", "a1", "a2"]
