@@ -223,4 +223,4 @@ class AheadUploader:
 
 
 async def _sharers(bag: RemoteBag, directory: Directory) -> Sharers:
-    return (await bag.session.ask(Request(find_sharers=directory))).sharers
+    return (await bag.session.ask_or_recall(Request(find_sharers=directory))).sharers

@@ -38,6 +38,11 @@ class BagSender:
         if self._ahead and self._ahead.is_mirrored:
             self._common = await asyncio.to_thread(self._ahead.implied.attach_common)
 
+    @property
+    def goes_ahead(self) -> bool:
+        """Whether some agent lacks files or packages that the bag may need."""
+        return bool(self._common) or (self._ahead is not None and self._ahead.lacks_anything)
+
     def attach(self, task: Task) -> list[Upload]:
         """Add to a task the files that it names. May block, so call this off the loop."""
         return self._ahead.implied.attach(task) if self._ahead and self._ahead.is_mirrored else []
@@ -49,6 +54,11 @@ class BagSender:
             await self._ahead.ask_with(question, self._plan.uploads, self._common, [spec.command.inputs])
         else:
             await self._bag.ask(self._plan.uploads, **question)
+
+    async def create_whole(self, append: Append, uploads: Sequence[Upload]) -> BagStatus:
+        """Only if nothing `goes_ahead`."""
+        question: dict[str, Any] = {"create": self._plan.spec, "first_try": True, "first_append": append}
+        return (await self._bag.ask([*self._plan.uploads, *uploads], **question)).status
 
     async def append(self, append: Append, uploads: Sequence[Upload]) -> BagStatus:
         """A seal waits for the snapshot, while the tasks that came with it already run."""

@@ -120,7 +120,7 @@ class _HomeServer:
 
     def add(self, bag: str, home: _Home) -> None:
         if self.homes.setdefault(bag, home) is home and self._connection:
-            self._requests.start(_send(self._connection, Request(bag=bag, offer_home=Nothing())))
+            self._connection.offer_home(bag)
 
     async def serve(self, session: Session) -> None:
         while True:
@@ -143,7 +143,7 @@ class _HomeServer:
     async def _serve_on(self, connection: Connection) -> None:
         self._connection = connection
         for bag in self.homes:
-            self._requests.start(_send(connection, Request(bag=bag, offer_home=Nothing())))
+            connection.offer_home(bag)
         while True:
             asked = (await connection.send(Request(await_questions=Nothing()))).client_questions
             for key, question in asked.questions.items():

@@ -69,6 +69,9 @@ class Submission:
         self._plan.check_size(len(self._batch.tasks), is_all=self._batch.is_last)
         if not running:
             self._may_exist = True
+            if self._batch.is_last and not (self._plan.spec.name or self._sender.goes_ahead):
+                await self._create_whole(self._batch)
+                return
             await self._sender.create()
             running = await self._yield_to_rival()
         if running:
@@ -121,6 +124,11 @@ class Submission:
         except InputError:
             self._is_refused = True
             raise
+
+    async def _create_whole(self, batch: TaskBatch) -> None:
+        self._batch, self._reader, self.total = None, None, len(batch.tasks)
+        append = Append(tasks=batch.tasks, total=self.total, seal=Seal())
+        self.acknowledged = await self._sender.create_whole(append, list(batch.uploads.values()))
 
     def _items(self) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
         for task, uploads in self._plan.tasks():

@@ -167,6 +167,10 @@ class Keeper:
     def waiting_count(self) -> int:
         return len(self.window.waiting)
 
+    def is_small(self, slots: int) -> bool:
+        """Whether so many slots can run the whole bag at once."""
+        return self._state.closed and self._state.total <= slots
+
     def can_release(self, queued: int) -> bool:
         is_resigning = self._succession.is_resigning
         return not is_resigning and self.window.can_release(queued, self._releasable_upto) and self._is_under_way

@@ -8,7 +8,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.log.state import SET_OF_ENDING
+from bagflow_agent.core.log.state import SET_OF_ENDING, BagState
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.versions import Keepership, Version, keepership_of
 from bagflow_common.tasksets import pack
@@ -23,7 +23,7 @@ class Journal:
     """Writes a keeper's entries, and applies each to `safe_state` once the copies have it."""
 
     def __init__(self, context: Context, replica: Replica, keepership: Keepership) -> None:
-        self.safe_state = copy.deepcopy(replica.state)
+        self.safe_state = copy.deepcopy(replica.state) if replica.state.version else BagState()
         self.keepership = keepership
         self._horizon = replica.state.horizon
         self._context = context

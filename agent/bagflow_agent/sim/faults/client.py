@@ -55,8 +55,8 @@ class SimulatedSession:
         self._mesh = mesh
         self._spec = bag.spec
 
-    def create(self) -> Script[BagStatus]:
-        is_first_try = True
+    def create(self, first_append: Change | None = None) -> Script[BagStatus]:
+        is_first_try, change = True, first_append or self._touch
 
         def attempt(agent: FaultyMachine) -> Script[BagStatus]:
             nonlocal is_first_try
@@ -66,10 +66,10 @@ class SimulatedSession:
             if plan is Creation.REFUSE:
                 raise Refused("the mesh did not confirm this at-most-once bag")
             if plan is Creation.ASK_KEEPER:
-                return (yield from self._at_keeper(agent, self._touch, may_repeat=True))
+                return (yield from self._at_keeper(agent, change, may_repeat=True))
             paths: list[list[int]] = [[], *([peer] for peer in agent.node.overlay.neighbours)]
             willing = (path for path in paths if (route := self._route(agent, path)) and _takes_bags(route[-1]))
-            return (yield from self._along(agent, next(willing, []), self._touch, creates=True))
+            return (yield from self._along(agent, next(willing, []), change, creates=True))
 
         return self._insist(attempt, may_repeat=True)
 
@@ -233,7 +233,8 @@ class SimulatedClient:
     def _run(self) -> Script[None]:
         bag, session = self._bag, self._session
         try:
-            yield from session.create()
+            is_whole = bag.append_tasks >= len(bag.tasks) and not bag.spec.name
+            yield from session.create(self._append(1, len(bag.tasks)) if is_whole else None)
             bag.record.is_created = True
             play(self._mesh.clock, self._keep_open())
             for first in range(1, len(bag.tasks) + 1, bag.append_tasks):
