@@ -71,8 +71,8 @@ class Submission:
             self._may_exist = True
             if self._batch.is_last and not (self._plan.spec.name or self._sender.goes_ahead):
                 await self._create_whole(self._batch)
-                return
-            await self._sender.create()
+            else:
+                await self._sender.create()
             running = await self._yield_to_rival()
         if running:
             await self._attach(running)
