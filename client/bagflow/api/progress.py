@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Self
 
 from bagflow.errors import Error
+from bagflow.inspecting.health import health_obstacles
 from bagflow.inspecting.obstacles import is_stalled, obstacles_of
 from bagflow.inspecting.records import Obstacle, Progress, status_of
 from bagflow.submit.serving import hide_told_pauses
@@ -19,6 +20,8 @@ from bagflow_proto.v1.client_pb2 import News
 # Looking for obstacles asks every agent, so the looks become rare.
 _LOOK_AT_S = (1, 2, 4, 8, 16)
 _LOOK_EVERY_S = 30
+# A task that is overdue sooner than this has cost too little to be mentioned unasked.
+_OVERDUE_FROM_S = 4.0
 _LASTING_OBSTACLES = ("grantor", "unfit", "paused", "home")
 
 
@@ -57,7 +60,8 @@ class ProgressReporter:
         if not (self._on_progress and self._news):
             return
         status, obstacles = status_of(self._news.status, self._bag.spec), self._obstacles[:]
-        if status.eta_s:
+        obstacles += health_obstacles(self._news.status, _OVERDUE_FROM_S)
+        if status.eta_s and not self._news.status.health.overdue:
             status = dataclasses.replace(status, eta_s=max(0.0, status.eta_s - (time.monotonic() - self._heard_at)))
         if trouble := self._news.storage_trouble:
             obstacles.append(Obstacle("storage", f"no results are recorded for now: {trouble}", "free some space"))

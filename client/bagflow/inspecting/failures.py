@@ -27,6 +27,7 @@ _TAIL_BYTES = 1024
 _COMPARED_CHARACTERS = 200
 # Errors that differ only in a quotation, a file's name or a number have one cause.
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|(?<!\S)(\S*[\d/]\S*|\S+\.\S+)")
+_MISSING_MODULE = "install the module in your active environment or, with none, on the agent"
 # The first pattern that is found in a cause applies. A shell reports a signal as 128 plus its number.
 _ADVICE = {
     r"; try: ": "do as the error says, on the agent that it names",
@@ -39,13 +40,21 @@ _ADVICE = {
     r"SIG(SEGV|BUS|ABRT|FPE)|status 13[4569]$": "the program crashed; run the example under a debugger",
     r"SIGILL|status 132$": "the program may be built for another processor; choose agents with --require",
     r"status 126$|Permission denied": "check the modes of the program and its files on that agent",
-    r"^(ModuleNotFound|Import)Error": "install the module in your active environment or, with none, on the agent",
+    r"^(ModuleNotFound|Import)Error": _MISSING_MODULE,
     r"did not write its output": "check that the task writes the path given to --output",
     r"it needs a shell": "quote the whole command as one word",
     r"status 127$|not found|: no such file$|interpreter is missing": "install it there, or send it with --input",
     r"truncated|No space left|cannot keep its": "print less, or free space in the agent's state directory",
 }
-_USUAL_ADVICE = "run the example by hand; if it fails only now and then, use --attempts"
+# An exit status says little, so the last line of standard error is looked at first.
+_ADVICE_ON_LAST_WORDS = {
+    r"^(ModuleNotFound|Import)Error": _MISSING_MODULE,
+    r"error while loading shared libraries": "install that library on the agent, or load it with --setup",
+    r": command not found$": "check the program's name; if it is right, install it there or load it with --setup",
+    r"^MemoryError|std::bad_alloc|Cannot allocate memory": "memory ran out; reserve it with --memory",
+    r"No space left on device|Disk quota exceeded": "free space where the task writes",
+    r"Connection (reset|refused|timed out)|Temporary failure in name": "if that comes and goes, use --attempts",
+}
 
 
 def cause_of(result: Result) -> str:
@@ -57,8 +66,11 @@ def cause_of(result: Result) -> str:
     return f"exit status {result.exit_code}" if result.HasField("exit_code") else TASK_STATES[result.state]
 
 
-def advice_for(cause: str) -> str:
-    return next((advice for pattern, advice in _ADVICE.items() if re.search(pattern, cause)), _USUAL_ADVICE)
+def advice_for(cause: str, last_words: str | None) -> str:
+    """Empty if nothing is known to fit."""
+    words = last_words or "" if cause.startswith("exit status") else ""
+    tables = (words, _ADVICE_ON_LAST_WORDS), (cause, _ADVICE)
+    return next((advice for text, table in tables for pattern, advice in table.items() if re.search(pattern, text)), "")
 
 
 def command_of(spec: BagSpec, task: int, values: Sequence[bytes]) -> str | None:
@@ -166,5 +178,5 @@ class Failures:
             first_tasks=list(itertools.islice(tasks, _TASKS_NAMED)),
             agents={agent: count for agent, count in group.agents.most_common() if agent},
             examples=examples,
-            advice=advice_for(cause),
+            advice=advice_for(cause, examples[0].last_words),
         )

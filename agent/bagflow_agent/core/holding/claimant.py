@@ -6,6 +6,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.holding.leases import HeldLeases
 from bagflow_agent.core.holding.uplink import Uplink
+from bagflow_agent.core.holding.withheld import Withheld
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.prediction.run_times import RunTimes
@@ -19,7 +20,13 @@ class Claimant:
     """Tells one bag's keeper which tasks this agent holds, and announces which of them run."""
 
     def __init__(
-        self, context: Context, states: TaskStates, leases: HeldLeases, run_times: RunTimes, uplink: Uplink
+        self,
+        context: Context,
+        states: TaskStates,
+        leases: HeldLeases,
+        run_times: RunTimes,
+        uplink: Uplink,
+        withheld: Withheld,
     ) -> None:
         self.is_announcement_due = False
         self._context = context
@@ -27,6 +34,8 @@ class Claimant:
         self._leases = leases
         self._run_times = run_times
         self._uplink = uplink
+        self._withheld = withheld
+        self._overdue, self._is_slow = BitMap(), False
         self._since = context.now
         self._claimed_at = -NEVER
         self._claims_made = 0
@@ -41,6 +50,9 @@ class Claimant:
 
     def announce_soon(self) -> None:
         self.is_announcement_due = True
+
+    def note_health(self, overdue: BitMap, is_slow: bool) -> None:
+        self._overdue, self._is_slow = overdue, is_slow
 
     def claim(self, oldest_s: float) -> None:
         """`oldest_s` is the age of the oldest task under way."""
@@ -69,5 +81,8 @@ class Claimant:
         me, running = self._context.me, self._states.tasks_in(*UNDER_WAY)
         activity = Activity(agent=me.id, ledger=me.ledger, running=pack(running), oldest_s=oldest_s)
         activity.typical_s = self._run_times.mean_s() or 0.0
+        activity.name, activity.own_failures, activity.is_slow = me.name, self._withheld.own_failures, self._is_slow
+        if self._overdue:
+            activity.overdue = pack(self._overdue & running)
         self._uplink.claim(BitMap(), BitMap(), [activity])
         self._owes_activity = bool(running)

@@ -18,7 +18,7 @@ STARTS_FOR_ROOM = 3
 
 
 class Fitness:
-    """An agent offers a bag no slots while it lacks what the tasks need, is paused, or declines them."""
+    """An agent offers a bag no slots while it lacks what the tasks need, is paused, declines them or stands aside."""
 
     def __init__(self, context: Context, spec: BagSpec, changed: Callable[[], None]) -> None:
         self.paused = ""  # why a start failed for a reason of this agent's own
@@ -32,13 +32,15 @@ class Fitness:
         self._changed = changed
         self._lack = ""
         self.memory = MemoryUse(context.me, spec, changed)
+        self._asides: set[str] = set()
         self._was_disk_full = False
         self._paused_until = NEVER
 
     @property
     def slots(self) -> int:
         """How many of the bag's tasks may run here at once."""
-        return 0 if self.paused or self.declined or self._context.leaving or self._lack else self.memory.at_once
+        is_out = self.paused or self.declined or self._asides or self._context.leaving or self._lack
+        return 0 if is_out else self.memory.at_once
 
     @property
     def why_unfit(self) -> str:
@@ -62,6 +64,17 @@ class Fitness:
         if news.unfit and (is_full or crowded_out or not news.lacked_room):
             self._pause(news)
         return crowded_out
+
+    def pause(self, why: str) -> None:
+        """The keeper has found that tasks fail here through no fault of their own. They wait for other agents."""
+        self._pause(Ran(0, unfit=why, may_wait=True))
+        self._changed()
+
+    def stand_aside(self, reason: str, is_standing_aside: bool) -> None:
+        """For as long as any reason holds, the queue moves on to other agents."""
+        if is_standing_aside != (reason in self._asides):
+            self._asides ^= {reason}
+            self._changed()
 
     def try_as_last_resort(self) -> None:
         if self.paused:

@@ -1,5 +1,7 @@
 """Which of a bag's queued tasks start next, have their inputs fetched, or go to a neighbour."""
 
+from enum import Enum, auto
+
 from pyroaring import BitMap
 
 from bagflow_agent.core.balancing.measurements import HERE, Fetching
@@ -7,7 +9,8 @@ from bagflow_agent.core.effects import RUN_BUDGET_S, Prefetch
 from bagflow_agent.core.holding.fitness import Fitness
 from bagflow_agent.core.holding.queue import TaskQueue
 from bagflow_agent.core.holding.view import BagView
-from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE
+from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE, State
+from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.resources.backfill import ends_within
@@ -24,6 +27,14 @@ MIN_LEASE_S = 0.25
 PERMIT_AHEAD_S = 0.5
 
 
+class Order(Enum):
+    """Which task starts next, once the preferred ones have."""
+
+    USUAL = auto()
+    RANDOM = auto()
+    PREFERRED_ONLY = auto()
+
+
 class Picker:
     """Picks tasks from one queue by their leases, their expected run times and where their inputs are."""
 
@@ -35,14 +46,23 @@ class Picker:
         fitness: Fitness,
         run_times: RunTimes,
         affinity: Affinity,
+        states: TaskStates,
     ) -> None:
+        self.has_misplaced = False  # the task that would start next should first be offered to another agent
         self._context = context
         self._queue = queue
         self._view = view
         self._fitness = fitness
         self._run_times = run_times
         self._affinity = affinity
+        self._states = states
         self._prefetched = BitMap()
+        self._preferred, self._order = BitMap(), Order.USUAL
+        self._is_steered = False
+
+    def steer(self, preferred: BitMap, order: Order) -> None:
+        self._preferred, self._order = preferred, order
+        self._is_steered = bool(preferred) or order is not Order.USUAL
 
     def next_start(self, has_lone_suspect: bool) -> int | None:
         """The position of the task that may start now. Declines the bag if its tasks would end too late here."""
@@ -64,10 +84,21 @@ class Picker:
             tried = enumerate(tasks[position : position + MAX_TRIED], position)
             ready = (at for at, task in tried if self._has_lease(task) and not self._affinity.is_far(task))
             position = next(ready, position)
-        if has_lone_suspect:
+        if self._is_steered:
+            position = self._steered(position)
+        if has_lone_suspect and position >= 0:
             others = (at for at, task in enumerate(tasks) if task.suspicion < SUSPECT_ALONE)
             position = next((at for at in others if ends_within(run_times.guess(tasks[at]), life_s)), -1)
-        return position if position >= 0 and self._has_lease(tasks[position]) else None
+        if position < 0 or not self._has_lease(task := tasks[position]):
+            return None
+        if task.detours and self._is_misplaced(task):
+            self.has_misplaced = True
+            return None
+        return position
+
+    def find_misplaced(self) -> list[int]:
+        self.has_misplaced = False
+        return [at for at, task in enumerate(self._queue.tasks) if task.detours and self._is_misplaced(task)]
 
     def next_start_within(self, deadline_s: float, position: int) -> int:
         """The first task that would end in time, if that may start in place of the one at `position`."""
@@ -88,12 +119,14 @@ class Picker:
         if task_s and task_s < tuning.tiny_task_s and first.suspicion < SUSPECT_ALONE and not view.spec.at_most_once:
             # A batch takes half of a run's budget, and never so many tasks that other slots go without.
             most = min(most, tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s, len(tasks) / (2 * self._fitness.slots))
-            size_bytes, leases_differ = first.ByteSize(), view.leases.may_differ
+            size_bytes, leases_differ, has_attempts = first.ByteSize(), view.leases.may_differ, view.spec.attempts > 1
             for task in tasks[position + 1 : position + int(most)]:
                 size_bytes += task.ByteSize()
                 if task.suspicion != first.suspicion or size_bytes > tuning.batch_bytes:
                     break
                 if leases_differ and (task.permitted != first.permitted or not self._has_lease(task)):
+                    break
+                if has_attempts and self._is_misplaced(task):
                     break
                 count += 1
         return self._queue.take(position, position + count)
@@ -110,9 +143,20 @@ class Picker:
     def take_for_move(self, count: int, peer: int) -> list[Task]:
         """The end of the queue, unless other tasks suit the peer better."""
         queued = len(self._queue.tasks)
+        if self._view.spec.attempts > 1 and self._fitness.slots:
+            # A further attempt waits here rather than go back to where the task has failed.
+            tasks = self._queue.tasks
+            if any(peer in task.avoid for task in tasks[max(0, queued - count) :]):
+                return self._queue.take_at({*[at for at, task in enumerate(tasks) if peer not in task.avoid][-count:]})
         if 0 < count < queued and (positions := self._suited_to(peer, count)) is not None:
             return self._queue.take_at(positions)
         return self._queue.take(max(0, queued - count), queued)
+
+    def take_scattered(self, count: int, free_slots: int) -> list[Task]:
+        """Some tasks from anywhere in the queue, but none that is about to start or to be tried again."""
+        tasks = self._queue.tasks
+        drawn = self._context.rng.sample(range(len(tasks)), max(0, min(count, len(tasks) - free_slots)))
+        return self._queue.take_at({at for at in drawn if not (tasks[at].avoid or tasks[at].is_rival)})
 
     def fetching(self) -> dict[int, Fetching]:
         return self._affinity.fetching(self._queue.tasks, self._context.overlay.neighbours, self._context.now)
@@ -127,6 +171,21 @@ class Picker:
         self._prefetched |= numbers_of(tasks)
         if blobs := [blob for task in tasks for blob in self._affinity.to_fetch(task.inputs, HERE)]:
             self._context.outbox.ask(Prefetch(self._view.spec.id, blobs))
+
+    def _steered(self, usual: int) -> int:
+        """-1 if no task may start."""
+        tasks, position = self._queue.tasks, usual
+        if self._states.count(State.QUEUED, self._preferred):
+            position = next(at for at, task in enumerate(tasks) if task.number in self._preferred)
+        elif self._order is Order.PREFERRED_ONLY:
+            return -1
+        elif self._order is Order.RANDOM:
+            position = self._context.rng.randrange(len(tasks))
+        is_in_time = ends_within(self._run_times.guess(tasks[position]), self._context.life_s)
+        return position if is_in_time and self._has_lease(tasks[position]) else usual
+
+    def _is_misplaced(self, task: Task) -> bool:
+        return task.detours > 0 and self._context.me.id in task.avoid
 
     def _suited_to(self, peer: int, count: int) -> set[int] | None:
         """Positions of the tasks whose inputs the peer has, or of an even spread of long and short ones."""

@@ -41,6 +41,7 @@ class Forecaster:
     """Trains the bag's predictor on samples from its results, and estimates when the bag will end."""
 
     def __init__(self, context: Context, state: BagState, predictor: Predictor) -> None:
+        self.longest_by_agent_s: dict[str, float] = {}
         self._context = context
         self._state = state
         self._predictor = predictor
@@ -52,10 +53,18 @@ class Forecaster:
         self._speed = 0.0
         self._counts: deque[tuple[float, int]] = deque(maxlen=RATE_BEACONS)
         self._unfinished = -1
+        self._last_task_s = 0.0  # the least that is likely to be left while any task runs
         self._ends_at = NEVER
 
     @property
     def eta_s(self) -> float | None:
+        """The last tasks may outlast the estimate, and are then expected to be as late again."""
+        if (left_s := self._planned_s) is None:
+            return None
+        return max(left_s, self._context.now - self._ends_at, self._last_task_s)
+
+    @property
+    def _planned_s(self) -> float | None:
         return None if self._ends_at == NEVER else min(MAX_ETA_S, max(0.0, self._ends_at - self._context.now))
 
     def released(self, tasks: Sequence[Task]) -> None:
@@ -83,6 +92,8 @@ class Forecaster:
                 self._predictor.learn(Traits(tuple(sample.keys), tuple(sample.numbers)), result.seconds, speed)
                 self._paces[result.agent] = _AgentPace(max(1, sample.running), speed, self._context.now)
                 self._longest_s = max(self._longest_s, result.seconds)
+                if result.seconds > self.longest_by_agent_s.get(result.agent, 0.0):
+                    self.longest_by_agent_s[result.agent] = result.seconds
                 self._samples += 1
             result.ClearField("sample")
         predictor, told = self._predictor, self._predictor.forecast.samples
@@ -100,9 +111,10 @@ class Forecaster:
         if len(unfinished) != self._unfinished or self._ends_at == NEVER:
             self._unfinished = len(unfinished)
             self._ends_at = now + self._left_s(unfinished) if unfinished else NEVER
+            self._last_task_s = min(self._longest_s, self._ends_at - now) / 4
         if self._predictor.forecast.samples:
             progress.forecast.CopyFrom(self._predictor.forecast)
-            progress.eta_s, progress.speed = self.eta_s or 0.0, self._speed
+            progress.eta_s, progress.speed = self._planned_s or 0.0, self._speed
 
     def _is_worth_fitting(self) -> bool:
         """Whether enough work is left to repay a fit. Short tasks finish first, so the longest is the best guide."""

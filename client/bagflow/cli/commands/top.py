@@ -18,7 +18,7 @@ from bagflow.cli.common import examples, json_option, mesh_client, mesh_options,
 from bagflow.cli.display.tables import print_json
 
 _REFRESH_S = 2.0
-_OVERDUE_S = 5.0
+_OUT_OF_DATE_S = 5.0
 # Each refresh asks every agent, and all the answers pass through one, so a large mesh is asked less often.
 _REFRESH_S_PER_AGENT = 0.01
 
@@ -65,7 +65,7 @@ async def _watch(client: bagflow.AsyncClient) -> None:
     def draw() -> None:
         live.update(dashboard.render(console.width, console.height, console.encoding), refresh=True)
 
-    def mark_overdue() -> None:
+    def mark_late() -> None:
         dashboard.mark_out_of_date()
         draw()
 
@@ -73,13 +73,13 @@ async def _watch(client: bagflow.AsyncClient) -> None:
         while True:
             draw()
             await asyncio.sleep(max(_REFRESH_S, _REFRESH_S_PER_AGENT * dashboard.agent_count))
-            overdue = loop.call_later(_OVERDUE_S, mark_overdue)
+            late = loop.call_later(_OUT_OF_DATE_S, mark_late)
             try:
                 dashboard.update(await client.overview(), time.monotonic())
             except bagflow.UnreachableError as error:
                 dashboard.mark_out_of_date(str(error))
             finally:
-                overdue.cancel()
+                late.cancel()
 
     watching = asyncio.create_task(keep_fresh())
     with _on_quit_key(watching.cancel), Live(console=console, screen=True, auto_refresh=False) as live:

@@ -14,10 +14,18 @@ from bagflow_common.text import counted, duration, excerpt
 _RATE_REFRESHES = 6  # a rate is taken over so many
 _ENDED_BAGS_SHOWN = 3
 _NEAREST_SITES = 4
+_WARNINGS_SHOWN = 3
 _NARROWEST_NAME = 8
 _GAP = "  "
 _NO_SITE = "-"
-_OBSTACLE_NOTES = {"keeper": "no keeper", "grantor": "no grantor", "unfit": "fits nowhere", "paused": "paused"}
+_HEALTH_KINDS = ("failing", "withheld", "overdue")
+_OBSTACLE_NOTES = {
+    "failing": "paused",
+    "keeper": "no keeper",
+    "grantor": "no grantor",
+    "unfit": "fits nowhere",
+    "paused": "paused",
+}
 
 
 class _Section(NamedTuple):
@@ -60,7 +68,7 @@ class Dashboard:
     def render(self, width: int, height: int | None, encoding: str) -> Text:
         """With no height, every row. Only `Text` reaches the terminal, so nothing in a name is taken for markup."""
         sections = [section for section in self._sections() if section.items]
-        lines = [(line, "bold") for line in self._summary()]
+        lines = [(line, "bold") for line in self._summary()] + [(line, "") for line in self._warnings()]
         wanted = [len(section.items) for section in sections]
         shares = wanted if height is None else _share_out(height - len(lines) - 2 * len(sections), wanted)
         for section, share in zip(sections, shares, strict=True):
@@ -87,6 +95,17 @@ class Dashboard:
             low, middle, high = (duration(pick(rtts_s)) for pick in (min, statistics.median, max))
             links += f", round trips {low} to {high}, median {middle}"
         return [work, links]
+
+    def _warnings(self) -> list[str]:
+        overview = self._overview
+        warnings = [
+            f"{bag.name or bag.bag}: {obstacle.message}"
+            for bag in overview.bags
+            if bag.state == "running"
+            for obstacle in overview.obstacles(bag.bag)
+            if obstacle.kind in _HEALTH_KINDS
+        ]
+        return warnings[:_WARNINGS_SHOWN]
 
     def _sections(self) -> list[_Section]:
         bags, priorities, troubles = self._overview.bags, self._overview.priorities, self._overview.storage_troubles

@@ -37,7 +37,8 @@ def paragraph(group: bagflow.FailureGroup, *, with_agents: bool = False) -> Iter
             yield f"    its last words: {excerpt(example.last_words)}"
     if with_agents and group.count > 1 and group.agents:
         yield "  by agent: " + listing([f"{excerpt(agent)} ({count:,})" for agent, count in group.agents.items()])
-    yield f"  try: {group.advice}"
+    if group.advice:
+        yield f"  try: {group.advice}"
 
 
 def tally(status: bagflow.Status) -> str:

@@ -17,6 +17,15 @@ from bagflow_proto.v1.peer_pb2 import PermitReply, PermitRequest
 
 INTERRUPTED = "its agent had to stop it, and --at-most-once forbids a second start"
 
+# A task remembers this many of the agents that it should avoid, and may be passed on so often to avoid them.
+MAX_AVOIDED, MAX_DETOURS = 16, 3
+
+
+def avoid(task: Task, agents: Iterable[int]) -> None:
+    """Has the task's next start prefer other agents than these."""
+    task.avoid[:] = list(dict.fromkeys([*task.avoid, *agents]))[-MAX_AVOIDED:]
+    task.detours = MAX_DETOURS
+
 
 class Batch:
     """Tasks that start together and share a state: one task, with or without ranks, or many tiny ones."""
@@ -80,11 +89,18 @@ class Batch:
         self._apply(Event.STOP)
 
     def finish(self, results: Sequence[Result]) -> None:
-        """Reports what the tasks came to, or queues those again that have failed and have attempts left."""
+        """Takes in what the tasks came to. Failures that may be this agent's fault are withheld."""
         holding = self.holding
-        name, attempts = self._context.me.name, holding.spec.attempts
         if holding.queue.has_parents:
             holding.queue.pass_values_on(results, self.tasks)
+        for number in holding.withheld.screen(results, self.tasks, self.state, self.since):
+            del self.tasks[number]
+        self.conclude(results)
+
+    def conclude(self, results: Sequence[Result]) -> None:
+        """Reports the results, or queues those tasks again that have failed and have attempts left."""
+        holding = self.holding
+        name, attempts = self._context.me.name, holding.spec.attempts
         final, again, seconds = [], [], 0.0
         sampled_from_s = 0.0 if (holding.balancer.task_s() or 0.0) >= WORTH_PREDICTING_S else WORTH_PREDICTING_S
         for result in results:
@@ -93,6 +109,8 @@ class Batch:
             seconds += result.seconds
             if result.state == TASK_STATE_FAILED and task.failures + 1 < attempts:
                 task.failures += 1
+                if holding.withheld.is_screening:
+                    avoid(task, [self._context.me.id])
                 again.append(task)
                 continue
             result.agent, result.attempt, result.round = name, task.failures + 1, task.round

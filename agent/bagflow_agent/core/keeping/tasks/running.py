@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.shared.timing import LEASE_S, LONG_TASK_S, MAX_PATIENCE_S, patience_s
+from bagflow_agent.core.shared.timing import LEASE_S, LONG_TASK_S, MAX_PATIENCE_S, NEVER, patience_s
 from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.v1.bag_pb2 import Result
 from bagflow_proto.v1.peer_pb2 import Activity
@@ -32,6 +32,7 @@ class RunningTasks:
         self._agent_of_ledger: dict[int, int] = {}
         self._longest_s = 0.0  # of the tasks that have ended
         self._starts: dict[int, int] = {}  # of the tasks that were given up while they ran
+        self._most_patience_s = NEVER  # in a task's age
 
     def heard(self, activity: Activity, at: float) -> None:
         # A new agent on a known state directory is a restart, so the earlier agent is dead.
@@ -44,6 +45,14 @@ class RunningTasks:
         """The last keeper has told what it was running itself, so no suspect needs to be blamed on a guess."""
         self.heard(activity, at)
         self._unobserved = BitMap()
+
+    def latest(self) -> list[tuple[Activity, float]]:
+        """What each agent last said, and when."""
+        return [(last.activity, last.at) for last in self._activities.values()]
+
+    def wait_at_most(self, age_s: float) -> None:
+        """A silent agent's task is given up once it is this old, as soon as its lease allows."""
+        self._most_patience_s = age_s
 
     def gone(self, agents: Iterable[int], now: float) -> None:
         """These agents seem dead. An agent that has only lost a link corrects that with its next report."""
@@ -67,7 +76,9 @@ class RunningTasks:
         interrupted = BitMap()
         for agent, last in list(self._activities.items()):
             running, typical_s = unpack(last.activity.running), max(self._longest_s, last.activity.typical_s)
-            if agent not in self._gone_at and now < last.at + patience_s(last.activity.oldest_s, typical_s):
+            oldest_s = last.activity.oldest_s
+            wait_s = min(patience_s(oldest_s, typical_s), self._most_patience_s - oldest_s)
+            if agent not in self._gone_at and now < last.at + wait_s:
                 unclaimed = unclaimed - running
             elif running.intersect(unclaimed) or now > last.at + MAX_PATIENCE_S:
                 del self._activities[agent]
