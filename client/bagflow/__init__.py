@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bagflow.inspecting.records import Peer as Peer
     from bagflow.inspecting.records import Progress as Progress
     from bagflow.inspecting.records import Result as Result
+    from bagflow.inspecting.records import RunningTask as RunningTask
     from bagflow.inspecting.records import RunSummary as RunSummary
     from bagflow.inspecting.records import Status as Status
     from bagflow.inspecting.records import TaskExplanation as TaskExplanation
@@ -49,7 +50,7 @@ else:
         "planning.plan": "shell_lines",
         "planning.values": "Values parse_arguments",
         "inspecting.records": "Example Explanation FailureGroup Link Move Obstacle Peer Progress Result "
-        "RunSummary Status TaskExplanation Timing",
+        "RunningTask RunSummary Status TaskExplanation Timing",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_MODULES)

@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from bagflow_agent.core.effects import MARKER_TOKEN
 from bagflow_agent.core.gangs.checks import check_gang_message, check_query, check_ranks
+from bagflow_agent.core.health.checks import check_health, check_norms
 from bagflow_agent.core.log.state import ROUND_MARKS
 from bagflow_agent.core.pipelines.checks import check_after, check_news, check_roll_call
 from bagflow_agent.core.prediction.predictor import check_forecast
@@ -60,7 +61,10 @@ def check_spec(spec: BagSpec) -> None:
 
 def _check_tasks(tasks: Iterable[Task]) -> None:
     for task in tasks:
-        if not 0 < task.number <= MAX_TASKS_PER_BAG or max(task.failures, task.suspicion, task.starts) >= MAX_COUNTER:
+        if (
+            not 0 < task.number <= MAX_TASKS_PER_BAG
+            or max(task.failures, task.suspicion, task.starts, task.races) >= MAX_COUNTER
+        ):
             raise ValueError("a task's numbers are out of range")
         if task.after:
             check_parents(task)
@@ -69,6 +73,7 @@ def _check_tasks(tasks: Iterable[Task]) -> None:
 
 def _check_activity(activity: Activity) -> None:
     unpack(activity.running)
+    unpack(activity.overdue)
     require(all(0 <= it < math.inf for it in (activity.oldest_s, activity.typical_s)), "a task's age is out of range")
 
 
@@ -83,6 +88,7 @@ def _check_beacon(beacon: Beacon, peer: int) -> None:
         require(is_its_own and not beacon.forgotten, "a beacon describes another bag")
         check_spec(progress.spec)
         check_forecast(progress.forecast)
+        check_norms(progress.norms)
         for packed in (progress.settled, *(retry.tasks for retry in progress.retries)):
             unpack(packed)
         for packed in (progress.assurance.doubted, *(issue.tasks for issue in progress.issues)):
@@ -103,6 +109,9 @@ def _check_letter(letter: Letter, my_id: int, peer: int) -> None:
     if letter.HasField("step_mail"):
         check_news(each.news for each in letter.step_mail.news)
     _check_activity(letter.activity)
+    check_health(letter)
+    if letter.health.HasField("race_offer"):
+        _check_tasks([letter.health.race_offer.task])
     for token in (letter.swap_request.old, letter.swap_request.new, letter.swap_reply.token):
         require(not token or MARKER_TOKEN.fullmatch(token) is not None, "a marker's token is malformed")
     for packed in (letter.permit_request.tasks, letter.permit_reply.tasks, letter.sync.unreleased):

@@ -446,6 +446,11 @@ class Node:
             self._stored_bags.admission.lacks_slot(letter.bag)
         elif letter.HasField("gang_message"):
             self._workload.wake_gangs().receive(letter)
+        elif letter.HasField("health"):
+            self._workload.health.receive(letter)
+        elif letter.HasField("streak"):
+            if (keeper := self.keeper(letter.bag)) is not None:
+                keeper.health.rulings.receive(path_back, letter.streak)
         elif letter.HasField("permit_reply"):
             self._workload.permitted(letter.permit_reply)
         elif (keeper := self.keeper(letter.bag)) is not None:

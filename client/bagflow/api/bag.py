@@ -13,10 +13,12 @@ from bagflow.api.forgetting import forget_handles
 from bagflow.api.progress import ProgressReporter
 from bagflow.api.steps.waiting import news_to_the_end, showing_earlier_steps
 from bagflow.errors import InputError, NotFoundError, WaitTimeoutError
+from bagflow.inspecting.health import running_tasks
 from bagflow.inspecting.records import (
     Explanation,
     Progress,
     Result,
+    RunningTask,
     Status,
     TaskExplanation,
     Timing,
@@ -81,6 +83,10 @@ class AsyncBag:
         async for page in self._result_pages():
             for result in page:
                 yield result
+
+    async def running(self) -> list[RunningTask]:
+        """The tasks that are running now, in task order."""
+        return await running_tasks(self._remote)
 
     async def trace(self) -> AsyncGenerator[Timing, None]:
         """When each finished task ran, in task order. Tasks that never started or were reused are left out."""

@@ -75,6 +75,7 @@ class Bag(_Blocking):
 
     status = _blocking(AsyncBag.status)
     wait = _blocking(AsyncBag.wait)
+    running = _blocking(AsyncBag.running)
     output = _blocking(AsyncBag.output)
     stream_output = _iterating(AsyncBag.stream_output)
     output_by_task = _iterating(AsyncBag.output_by_task)

@@ -200,6 +200,8 @@ class CallBag:
         async for news in self._remote.news(with_results=True, keeps_open=True):
             if news.storage_trouble:
                 self._warn(f"results cannot be recorded for now: {news.storage_trouble}")
+            for name, why in news.status.paused_agents.items():
+                self._warn(f"agent {name} was paused for these calls, as {why}")
             yield news
         state = BagState.Name(news.status.state).removeprefix("BAG_STATE_").lower()
         raise Error(f"bag {self._spec.id} has ended on the mesh as {state}")

@@ -160,13 +160,14 @@ async def _explain_alone(bag: RemoteBag, task: int) -> TaskExplanation:
 
 async def _obstacles(bag: RemoteBag, status: BagStatus) -> list[Obstacle]:
     if not is_running(status):
-        return []
+        return obstacles_of(status, ())
     return obstacles_of(status, *await asyncio.gather(list_peers(bag.session), list_bags(bag.session)))
 
 
 async def _finished(bag: RemoteBag, row: Row) -> TaskExplanation:
     result = row.result
     cause = cause_of(result) if result.state in (TASK_STATE_FAILED, TASK_STATE_LOST) else None
+    words = await last_words(bag, result) if cause else None
     return TaskExplanation(
         task=result.task,
         state=TASK_STATES[result.state],
@@ -179,8 +180,8 @@ async def _finished(bag: RemoteBag, row: Row) -> TaskExplanation:
         route=[*result.route, result.agent] if result.agent else [],
         last_move=_last_move(result, result.agent),
         cause=cause or (result.error if result.state == TASK_STATE_SKIPPED else None),
-        last_words=await last_words(bag, result) if cause else None,
-        advice=cause and advice_for(cause),
+        last_words=words,
+        advice=(cause and advice_for(cause, words)) or None,
         obstacles=[],
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from bagflow.inspecting.health import health_obstacles
 from bagflow.inspecting.records import Obstacle
 from bagflow.transport.remote import finished_count, is_running
 from bagflow_common.files.paths import shown
@@ -20,8 +21,8 @@ def is_stalled(status: BagStatus) -> bool:
 def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatus] = ()) -> list[Obstacle]:
     """A bag's obstacles, gravest first. Without `peers` and the other `bags`, only those that its status shows."""
     if not is_running(status):
-        return []
-    found = [*_of_keeping(status, peers), *_of_home(status), *_of_software(status)]
+        return list(health_obstacles(status))
+    found = [*_of_keeping(status, peers), *health_obstacles(status), *_of_home(status), *_of_software(status)]
     under_way = sum(share.running for share in status.shares)
     if waiting := max(0, status.total - finished_count(status) - status.blocked - under_way):
         found += _of_agents(status, peers, bags, waiting)
@@ -92,10 +93,10 @@ def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatu
         message = f"no agent can run this bag{outlook}: {cause}"
         yield Obstacle("unfit", message, _remedy(spec, workers))
         return
-    if paused:
+    if paused := {name: why for name, why in paused.items() if name not in status.paused_agents}:
         advice = "mend that on those agents, which try again by themselves"
         yield Obstacle("paused", f"paused for this bag: {_by_reason(paused.items())}", advice)
-    if others := [(name, reason) for name, reason in unfit.items() if name not in paused]:
+    if others := [(name, reason) for name, reason in unfit.items() if name not in shares or not shares[name].paused]:
         message = f"{len(others):,} of {counted(len(workers), 'agent')} cannot run this bag: {_by_reason(others)}"
         yield Obstacle("partly_unfit", message, _remedy(spec, workers))
     running = sum(share.running for share in status.shares)

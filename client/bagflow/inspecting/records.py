@@ -59,6 +59,17 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
+class RunningTask:
+    """A task that has started and not ended."""
+
+    task: int
+    values: dict[str, str]
+    agent: str
+    seconds: float  # so far
+    overdue: bool  # it has run for far longer than the bag's other tasks
+
+
+@dataclass(frozen=True, slots=True)
 class Peer:
     """An agent. One that only dials out has no address."""
 

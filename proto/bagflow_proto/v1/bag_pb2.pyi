@@ -357,7 +357,7 @@ class Surroundings(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[bytes]] = ..., has_locale: bool = ..., time_zone: _Optional[str] = ..., time_zone_rule: _Optional[str] = ..., active_prefix: _Optional[bytes] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts", "memory_kills")
+    __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts", "avoid", "detours", "races", "is_rival", "origin", "memory_kills")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -375,6 +375,11 @@ class Task(_message.Message):
     ISSUE_FIELD_NUMBER: _ClassVar[int]
     REISSUED_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
+    AVOID_FIELD_NUMBER: _ClassVar[int]
+    DETOURS_FIELD_NUMBER: _ClassVar[int]
+    RACES_FIELD_NUMBER: _ClassVar[int]
+    IS_RIVAL_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     MEMORY_KILLS_FIELD_NUMBER: _ClassVar[int]
     number: int
     values: _containers.RepeatedScalarFieldContainer[bytes]
@@ -393,8 +398,13 @@ class Task(_message.Message):
     issue: int
     reissued: bool
     starts: int
+    avoid: _containers.RepeatedScalarFieldContainer[int]
+    detours: int
+    races: int
+    is_rival: bool
+    origin: int
     memory_kills: int
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., after: _Optional[_Iterable[int]] = ..., input_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., parent_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ..., memory_kills: _Optional[int] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., after: _Optional[_Iterable[int]] = ..., input_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., parent_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ..., avoid: _Optional[_Iterable[int]] = ..., detours: _Optional[int] = ..., races: _Optional[int] = ..., is_rival: bool = ..., origin: _Optional[int] = ..., memory_kills: _Optional[int] = ...) -> None: ...
 
 class JoinedTasks(_message.Message):
     __slots__ = ("inputs",)
@@ -537,7 +547,14 @@ class EncodedBody(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[bytes]] = ..., results: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Head(_message.Message):
-    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "skipped", "dependent", "voided", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "parent_news", "children", "delivered", "delivered_age_s")
+    __slots__ = ("stamp", "round", "recorded_unix_s", "spec", "total", "horizon", "succeeded", "failed", "lost", "cancelled", "permitted", "permitted_alone", "skipped", "dependent", "voided", "blobs", "seal", "abandoned", "stopped", "retry", "grantor", "parent_news", "children", "delivered", "delivered_age_s", "paused_agents")
+    class PausedAgentsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     STAMP_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     RECORDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
@@ -563,6 +580,7 @@ class Head(_message.Message):
     CHILDREN_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_AGE_S_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_AGENTS_FIELD_NUMBER: _ClassVar[int]
     stamp: Stamp
     round: int
     recorded_unix_s: float
@@ -588,7 +606,8 @@ class Head(_message.Message):
     children: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Child]
     delivered: bool
     delivered_age_s: int
-    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., dependent: _Optional[bytes] = ..., voided: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., parent_news: _Optional[_Iterable[_Union[_steps_pb2.ParentNews, _Mapping]]] = ..., children: _Optional[_Iterable[_Union[_steps_pb2.Child, _Mapping]]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ...) -> None: ...
+    paused_agents: _containers.ScalarMap[str, str]
+    def __init__(self, stamp: _Optional[_Union[Stamp, _Mapping]] = ..., round: _Optional[int] = ..., recorded_unix_s: _Optional[float] = ..., spec: _Optional[_Union[BagSpec, _Mapping]] = ..., total: _Optional[int] = ..., horizon: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., failed: _Optional[bytes] = ..., lost: _Optional[bytes] = ..., cancelled: _Optional[bytes] = ..., permitted: _Optional[bytes] = ..., permitted_alone: _Optional[bytes] = ..., skipped: _Optional[bytes] = ..., dependent: _Optional[bytes] = ..., voided: _Optional[bytes] = ..., blobs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., abandoned: bool = ..., stopped: bool = ..., retry: _Optional[_Union[Retry, _Mapping]] = ..., grantor: _Optional[_Union[Grantor, _Mapping]] = ..., parent_news: _Optional[_Iterable[_Union[_steps_pb2.ParentNews, _Mapping]]] = ..., children: _Optional[_Iterable[_Union[_steps_pb2.Child, _Mapping]]] = ..., delivered: bool = ..., delivered_age_s: _Optional[int] = ..., paused_agents: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Seal(_message.Message):
     __slots__ = ("fingerprint", "snapshot")

@@ -1,5 +1,6 @@
 from bagflow_proto.v1 import agent_pb2 as _agent_pb2
 from bagflow_proto.v1 import bag_pb2 as _bag_pb2
+from bagflow_proto.v1 import health_pb2 as _health_pb2
 from bagflow_proto.v1 import home_pb2 as _home_pb2
 from bagflow_proto.v1 import probe_pb2 as _probe_pb2
 from bagflow_proto.v1 import software_pb2 as _software_pb2
@@ -324,14 +325,16 @@ class ClientAnswer(_message.Message):
     def __init__(self, key: _Optional[int] = ..., answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ...) -> None: ...
 
 class ListBags(_message.Message):
-    __slots__ = ("id_or_name", "id_start", "last_of")
+    __slots__ = ("with_running", "id_or_name", "id_start", "last_of")
+    WITH_RUNNING_FIELD_NUMBER: _ClassVar[int]
     ID_OR_NAME_FIELD_NUMBER: _ClassVar[int]
     ID_START_FIELD_NUMBER: _ClassVar[int]
     LAST_OF_FIELD_NUMBER: _ClassVar[int]
+    with_running: bool
     id_or_name: str
     id_start: str
     last_of: str
-    def __init__(self, id_or_name: _Optional[str] = ..., id_start: _Optional[str] = ..., last_of: _Optional[str] = ...) -> None: ...
+    def __init__(self, with_running: bool = ..., id_or_name: _Optional[str] = ..., id_start: _Optional[str] = ..., last_of: _Optional[str] = ...) -> None: ...
 
 class Bags(_message.Message):
     __slots__ = ("bags",)
@@ -340,7 +343,14 @@ class Bags(_message.Message):
     def __init__(self, bags: _Optional[_Iterable[_Union[BagStatus, _Mapping]]] = ...) -> None: ...
 
 class BagStatus(_message.Message):
-    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "skipped", "blocked", "parents", "children", "round", "seal", "awaited_grantor", "created_unix_s", "eta_s", "ended_unix_s", "spec", "shares")
+    __slots__ = ("bag", "state", "term", "keeper", "copies", "total", "succeeded", "failed", "cancelled", "lost", "skipped", "blocked", "parents", "children", "round", "seal", "awaited_grantor", "created_unix_s", "eta_s", "ended_unix_s", "paused_agents", "health", "spec", "shares")
+    class PausedAgentsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     BAG_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -361,6 +371,8 @@ class BagStatus(_message.Message):
     CREATED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     ETA_S_FIELD_NUMBER: _ClassVar[int]
     ENDED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_AGENTS_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
     bag: str
@@ -383,18 +395,21 @@ class BagStatus(_message.Message):
     created_unix_s: float
     eta_s: float
     ended_unix_s: float
+    paused_agents: _containers.ScalarMap[str, str]
+    health: _health_pb2.BagHealth
     spec: _bag_pb2.BagSpec
     shares: _containers.RepeatedCompositeFieldContainer[Share]
-    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., skipped: _Optional[int] = ..., blocked: _Optional[int] = ..., parents: _Optional[_Iterable[_Union[_steps_pb2.ParentStatus, _Mapping]]] = ..., children: _Optional[int] = ..., round: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., ended_unix_s: _Optional[float] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., skipped: _Optional[int] = ..., blocked: _Optional[int] = ..., parents: _Optional[_Iterable[_Union[_steps_pb2.ParentStatus, _Mapping]]] = ..., children: _Optional[int] = ..., round: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., ended_unix_s: _Optional[float] = ..., paused_agents: _Optional[_Mapping[str, str]] = ..., health: _Optional[_Union[_health_pb2.BagHealth, _Mapping]] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
 
 class Share(_message.Message):
-    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "awaited_paths", "preparing")
+    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "running_details", "awaited_paths", "preparing")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
     UNFIT_FIELD_NUMBER: _ClassVar[int]
     PAUSED_FIELD_NUMBER: _ClassVar[int]
     RUNNING_TASKS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_DETAILS_FIELD_NUMBER: _ClassVar[int]
     AWAITED_PATHS_FIELD_NUMBER: _ClassVar[int]
     PREPARING_FIELD_NUMBER: _ClassVar[int]
     agent: str
@@ -403,9 +418,10 @@ class Share(_message.Message):
     unfit: str
     paused: bool
     running_tasks: bytes
+    running_details: _containers.RepeatedCompositeFieldContainer[_health_pb2.RunningTask]
     awaited_paths: _containers.RepeatedScalarFieldContainer[bytes]
     preparing: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ..., awaited_paths: _Optional[_Iterable[bytes]] = ..., preparing: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ..., running_details: _Optional[_Iterable[_Union[_health_pb2.RunningTask, _Mapping]]] = ..., awaited_paths: _Optional[_Iterable[bytes]] = ..., preparing: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Peers(_message.Message):
     __slots__ = ("peers",)

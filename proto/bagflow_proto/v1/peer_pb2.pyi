@@ -1,5 +1,6 @@
 from bagflow_proto.v1 import bag_pb2 as _bag_pb2
 from bagflow_proto.v1 import gang_pb2 as _gang_pb2
+from bagflow_proto.v1 import health_pb2 as _health_pb2
 from bagflow_proto.v1 import overlay_pb2 as _overlay_pb2
 from bagflow_proto.v1 import scheduling_pb2 as _scheduling_pb2
 from bagflow_proto.v1 import steps_pb2 as _steps_pb2
@@ -95,7 +96,7 @@ class Beacon(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., term: _Optional[int] = ..., keeper: _Optional[int] = ..., sequence: _Optional[int] = ..., path: _Optional[_Iterable[int]] = ..., home_s: _Optional[float] = ..., forgotten: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., knowledge: _Optional[int] = ..., is_waiting: bool = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "results_are_awaited", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded", "has_line_behind", "fails_left")
+    __slots__ = ("spec", "settled", "retries", "unreleased", "awaits_grantor", "results_are_awaited", "forecast", "eta_s", "speed", "assurance", "issues", "is_cut_off", "gone", "tenure", "era", "barred", "is_unguarded", "has_line_behind", "fails_left", "norms")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     RETRIES_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +116,7 @@ class Progress(_message.Message):
     IS_UNGUARDED_FIELD_NUMBER: _ClassVar[int]
     HAS_LINE_BEHIND_FIELD_NUMBER: _ClassVar[int]
     FAILS_LEFT_FIELD_NUMBER: _ClassVar[int]
+    NORMS_FIELD_NUMBER: _ClassVar[int]
     spec: _bag_pb2.BagSpec
     settled: bytes
     retries: _containers.RepeatedCompositeFieldContainer[_bag_pb2.Retry]
@@ -134,7 +136,8 @@ class Progress(_message.Message):
     is_unguarded: bool
     has_line_behind: bool
     fails_left: int
-    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., results_are_awaited: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ..., has_line_behind: bool = ..., fails_left: _Optional[int] = ...) -> None: ...
+    norms: _health_pb2.Norms
+    def __init__(self, spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., settled: _Optional[bytes] = ..., retries: _Optional[_Iterable[_Union[_bag_pb2.Retry, _Mapping]]] = ..., unreleased: _Optional[int] = ..., awaits_grantor: bool = ..., results_are_awaited: bool = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., eta_s: _Optional[float] = ..., speed: _Optional[float] = ..., assurance: _Optional[_Union[Assurance, _Mapping]] = ..., issues: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ..., is_cut_off: bool = ..., gone: _Optional[_Iterable[int]] = ..., tenure: _Optional[int] = ..., era: _Optional[int] = ..., barred: _Optional[str] = ..., is_unguarded: bool = ..., has_line_behind: bool = ..., fails_left: _Optional[int] = ..., norms: _Optional[_Union[_health_pb2.Norms, _Mapping]] = ...) -> None: ...
 
 class Assurance(_message.Message):
     __slots__ = ("sent_s", "doubted", "issue")
@@ -155,18 +158,26 @@ class Issue(_message.Message):
     def __init__(self, issue: _Optional[int] = ..., tasks: _Optional[bytes] = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("agent", "ledger", "running", "oldest_s", "typical_s")
+    __slots__ = ("agent", "ledger", "running", "oldest_s", "typical_s", "name", "overdue", "is_slow", "own_failures")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     LEDGER_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     OLDEST_S_FIELD_NUMBER: _ClassVar[int]
     TYPICAL_S_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OVERDUE_FIELD_NUMBER: _ClassVar[int]
+    IS_SLOW_FIELD_NUMBER: _ClassVar[int]
+    OWN_FAILURES_FIELD_NUMBER: _ClassVar[int]
     agent: int
     ledger: int
     running: bytes
     oldest_s: float
     typical_s: float
-    def __init__(self, agent: _Optional[int] = ..., ledger: _Optional[int] = ..., running: _Optional[bytes] = ..., oldest_s: _Optional[float] = ..., typical_s: _Optional[float] = ...) -> None: ...
+    name: str
+    overdue: bytes
+    is_slow: bool
+    own_failures: int
+    def __init__(self, agent: _Optional[int] = ..., ledger: _Optional[int] = ..., running: _Optional[bytes] = ..., oldest_s: _Optional[float] = ..., typical_s: _Optional[float] = ..., name: _Optional[str] = ..., overdue: _Optional[bytes] = ..., is_slow: bool = ..., own_failures: _Optional[int] = ...) -> None: ...
 
 class Forecast(_message.Message):
     __slots__ = ("samples", "base", "margin", "terms")
@@ -247,7 +258,7 @@ class Report(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_bag_pb2.Result, _Mapping]]] = ..., claimed: _Optional[bytes] = ..., reissued: _Optional[bytes] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., gone: _Optional[_Iterable[int]] = ..., returned: _Optional[_Iterable[_Union[Issue, _Mapping]]] = ...) -> None: ...
 
 class Letter(_message.Message):
-    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "swap_request", "swap_reply", "lacks_slot")
+    __slots__ = ("bag", "path", "sync", "permit_request", "permit_reply", "gang_message", "activity", "step_mail", "streak", "health", "swap_request", "swap_reply", "lacks_slot")
     BAG_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
@@ -256,6 +267,8 @@ class Letter(_message.Message):
     GANG_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     STEP_MAIL_FIELD_NUMBER: _ClassVar[int]
+    STREAK_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
     SWAP_REQUEST_FIELD_NUMBER: _ClassVar[int]
     SWAP_REPLY_FIELD_NUMBER: _ClassVar[int]
     LACKS_SLOT_FIELD_NUMBER: _ClassVar[int]
@@ -267,10 +280,12 @@ class Letter(_message.Message):
     gang_message: _gang_pb2.GangMessage
     activity: Activity
     step_mail: _steps_pb2.StepMail
+    streak: _health_pb2.Streak
+    health: _health_pb2.HealthMessage
     swap_request: MarkerSwap
     swap_reply: MarkerSwap
     lacks_slot: bool
-    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., step_mail: _Optional[_Union[_steps_pb2.StepMail, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ..., lacks_slot: bool = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., path: _Optional[_Iterable[int]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., permit_request: _Optional[_Union[PermitRequest, _Mapping]] = ..., permit_reply: _Optional[_Union[PermitReply, _Mapping]] = ..., gang_message: _Optional[_Union[_gang_pb2.GangMessage, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., step_mail: _Optional[_Union[_steps_pb2.StepMail, _Mapping]] = ..., streak: _Optional[_Union[_health_pb2.Streak, _Mapping]] = ..., health: _Optional[_Union[_health_pb2.HealthMessage, _Mapping]] = ..., swap_request: _Optional[_Union[MarkerSwap, _Mapping]] = ..., swap_reply: _Optional[_Union[MarkerSwap, _Mapping]] = ..., lacks_slot: bool = ...) -> None: ...
 
 class MarkerSwap(_message.Message):
     __slots__ = ("directory", "old", "new", "token", "trouble", "is_unusable")

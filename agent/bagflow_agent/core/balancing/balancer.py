@@ -86,6 +86,11 @@ class Balancer:
         self._stranded_at: float | None = None
         self._coasting: _Coasting | None = None
 
+    @property
+    def offers(self) -> list[Offer]:
+        """Those of the other agents in sight, as of the last decision."""
+        return self._neighbourhood.offers
+
     def task_s(self) -> float | None:
         """The expected run time of one task here."""
         estimates = self._estimates

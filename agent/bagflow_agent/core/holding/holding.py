@@ -12,6 +12,7 @@ from bagflow_agent.core.holding.picker import Picker
 from bagflow_agent.core.holding.queue import TaskQueue
 from bagflow_agent.core.holding.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
+from bagflow_agent.core.holding.withheld import Withheld
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.adverts import Adverts
@@ -46,9 +47,10 @@ class Holding:
         self.fitness = Fitness(context, spec, balancer.reconsider)
         self.failures = FailureAllowance()
         self.uplink = Uplink(context, bag, self.states, link, self.failures)
-        self.claimant = Claimant(context, self.states, self.view.leases, self.run_times, self.uplink)
+        self.withheld = Withheld(context, self.states, self.has_ranks)
+        self.claimant = Claimant(context, self.states, self.view.leases, self.run_times, self.uplink, self.withheld)
         self.queue = TaskQueue(self.states, self.view, self.run_times, balancer.reconsider)
-        self.picker = Picker(context, self.queue, self.view, self.fitness, self.run_times, self.affinity)
+        self.picker = Picker(context, self.queue, self.view, self.fitness, self.run_times, self.affinity, self.states)
         self.gatherer = Gatherer(context, self.queue, self.view, self.run_times, self.uplink, link)
         self._context = context
         self._keepership = route.keepership

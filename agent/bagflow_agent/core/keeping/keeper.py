@@ -9,6 +9,7 @@ from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.beacons import CLAIMS_GAP_S, Beacons
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
+from bagflow_agent.core.keeping.health.watch import HealthWatch
 from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.requests import ClientRequests
 from bagflow_agent.core.keeping.succession import Succession
@@ -87,6 +88,7 @@ class Keeper:
         self._graph: TaskGraph | None = None  # until a task has parents
         self._succession = Succession(context, replica, journal, copies, window)
         self._forecaster = Forecaster(context, state, predictor)
+        self.health = HealthWatch(context, state, journal, window, running, self._forecaster)
         self._beacons = Beacons(context, replica, journal, window, self.authority, marker, self._forecaster)
         is_new_grantor = spec.at_most_once and not state.version
         grantor = state.next_grantor(context.me.ledger, context.me.name) if is_new_grantor else None
@@ -119,6 +121,7 @@ class Keeper:
             status.blocked = len(self.window.blocked)
         if (eta_s := self.eta_s) is not None:
             status.eta_s = eta_s
+        self.health.describe(status)
         return status
 
     def touch(self, lease_s: float, now: float) -> None:
@@ -219,6 +222,7 @@ class Keeper:
         self.running.gone(report.gone, context.now)
         self.running.learn(report.results)
         self._requests.note_results(report.results)
+        self.health.rulings.learn(report)
         if self._forecaster.learn(report.results):
             self._beacons.hurry()
         # Holders send results again until they are settled, so dropping some only delays them.
@@ -340,6 +344,8 @@ class Keeper:
         if self.window.blocked or self._voiding.is_busy:
             may_void = self.authority.may_permit_reissued and not self._succession.is_resigning
             self._voiding.step(may_void, self.copies.safe)
+        if self.health.rulings.step(may_write=not self._succession.is_resigning):
+            self._beacons.hurry()
         successor = self._succession.successor()
         self.copies.step(successor)
         self.authority.step_marker(self._is_under_way)
@@ -356,7 +362,7 @@ class Keeper:
             self._graph.review_expired()
         marker_at = self.marker.wake_at if self._is_under_way else NEVER
         self.wake_at = min(self._beacons.wake_at, self.copies.wake_at, self._requests.wake_at, marker_at)
-        self.wake_at = min(self.wake_at, self._recovery.wake_at, self._results.wake_at)
+        self.wake_at = min(self.wake_at, self._recovery.wake_at, self._results.wake_at, self.health.rulings.wake_at)
         return beacon
 
     def check_invariants(self) -> None:
@@ -425,6 +431,8 @@ class Keeper:
         if not is_due:
             return None
         beacon = self._beacons.compose(is_active)
+        if is_active:
+            self.health.tell(beacon.progress.norms)
         if is_active and state.spec.HasField("ranks"):
             beacon.progress.gone.extend(self.running.lately_gone(now))
         return beacon

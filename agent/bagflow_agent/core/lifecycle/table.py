@@ -19,6 +19,7 @@ class State(StrEnum):
     SHARING_PERMIT = auto()  # another task's request names it too, and it has no slot yet
     RUNNING = auto()
     STOPPING = auto()
+    WITHHELD = auto()  # it has failed, perhaps through this agent's fault
     FINISHED = auto()  # its result waits to be sent
     REPORTED = auto()  # its result is retained until the keeper has made it safe
     IN_TRANSIT = auto()  # the receiver has not acknowledged it
@@ -44,6 +45,7 @@ class Event(StrEnum):
     PERMIT = auto()
     START = auto()
     STOP = auto()
+    WITHHOLD = auto()
     REQUEUE = auto()
     FINISH = auto()
     REPORT = auto()
@@ -84,8 +86,9 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.AWAITING_PERMIT: {_E.PERMIT: _S.STARTING, **_GIVE_UP},
     _S.AWAITING_PERMIT_ALONE: {_E.PERMIT: _S.STARTING, **_GIVE_UP},
     _S.SHARING_PERMIT: _GIVE_UP,
-    _S.RUNNING: {_E.FINISH: _S.FINISHED, _E.STOP: _S.STOPPING, **_GIVE_UP},
-    _S.STOPPING: {_E.FINISH: _S.FINISHED, **_GIVE_UP},
+    _S.RUNNING: {_E.FINISH: _S.FINISHED, _E.WITHHOLD: _S.WITHHELD, _E.STOP: _S.STOPPING, **_GIVE_UP},
+    _S.STOPPING: {_E.FINISH: _S.FINISHED, _E.WITHHOLD: _S.WITHHELD, **_GIVE_UP},
+    _S.WITHHELD: {_E.FINISH: _S.FINISHED, **_GIVE_UP},
     _S.FINISHED: {_E.REPORT: _S.REPORTED, _E.DROP: _S.ABSENT},
     _S.REPORTED: {_E.SETTLE: _S.ABSENT, _E.DROP: _S.ABSENT},
     # A giver never takes a task back. If the task is lost on the way, the keeper reissues it.
@@ -119,7 +122,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
 # A holder announces these tasks to the keeper. A lone suspect counts early, since it may kill the agent as it starts.
 UNDER_WAY = (_S.AWAITING_PERMIT_ALONE, _S.RUNNING)
 # A holder claims its tasks in both groups. In the second, a reissued task gets no lease until it has had its permit.
-BEGUN = (*UNDER_WAY, _S.FINISHED, _S.REPORTED)
+BEGUN = (*UNDER_WAY, _S.WITHHELD, _S.FINISHED, _S.REPORTED)
 HELD = (
     _S.QUEUED,
     _S.FOLLOWING,

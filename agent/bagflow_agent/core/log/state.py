@@ -46,6 +46,7 @@ class BagState:
         self.finished = BitMap()
         self.marks = {kind: BitMap() for kind in ROUND_MARKS}
         self.issues = Issues()  # of tasks that have not succeeded
+        self._paused_by_round: dict[int, dict[str, str]] = {}
         self._marks_by_round: dict[tuple[int, str], BitMap] = {}
         self._reopened: dict[int, BitMap] = {}
         self._revived: dict[int, BitMap] = {}
@@ -90,6 +91,9 @@ class BagState:
             self.grantor = max(self.grantor, head.grantor, key=lambda grantor: (grantor.generation, grantor.ledger))
         if head.parent_news or head.children:
             self.relatives.apply(head)
+        for name, why in head.paused_agents.items():
+            paused = self._paused_by_round.setdefault(head.round, {})
+            paused[name] = max(why, paused.get(name, ""))
         if head.stopped:
             self._stopped_round = max(self._stopped_round, head.round)
         if head.abandoned:
@@ -119,6 +123,11 @@ class BagState:
     @property
     def unfinished(self) -> BitMap:
         return span(1, self.total) - self.finished
+
+    @property
+    def paused_agents(self) -> dict[str, str]:
+        """Why a keeper has paused each since the last retry."""
+        return self._paused_by_round.get(self.round, {})
 
     @property
     def stopped(self) -> bool:
@@ -200,6 +209,7 @@ class BagState:
             blocked=len(self.unfinished - self.conditions.ready()) if self.spec.after else 0,
             parents=self.conditions.describe(self.unfinished, self.skipped) if self.spec.after else None,
             children=len(self.relatives.children),
+            paused_agents=self.paused_agents,
             ended_unix_s=self.ended_unix_s,
         )
 

@@ -7,6 +7,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.balancing.balancer import Situation
 from bagflow_agent.core.effects import FreeResources, Notice, Ran
+from bagflow_agent.core.health.monitor import HealthMonitor
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.keeper_link import KeeperLink, LocalKeeper
@@ -50,6 +51,7 @@ class Workload:
         self.holdings: dict[str, Holding] = {}
         self.handovers = Handovers(context, routes)
         self.runs = Runs(context)
+        self.health = HealthMonitor(context, routes, self.runs, self.handovers, self._batches)
         self.gangs: Gangs | None = None  # until the first sign of a bag with ranks
         self.wake_at = NEVER
         self._context = context
@@ -122,6 +124,7 @@ class Workload:
             holding = self.holdings[bag] = Holding(self._context, route, self._link, self._adverts)
             self.local_bags.heard(bag)
         holding.follow(route)
+        self.health.heard(holding, route.beacon.progress.norms)
         self.runs.review(holding)
         if holding.has_ranks:
             self._routes.publish(bag)
@@ -161,6 +164,7 @@ class Workload:
             self.wake_gangs().interrupt()
 
     def report(self) -> None:
+        self.health.review_failures()
         for holding in self.holdings.values():
             if self._report_at(holding) <= self._context.now:
                 holding.uplink.flush()
@@ -177,11 +181,13 @@ class Workload:
         for holding in holdings:
             if (keeper := self._link.local.get(holding.bag)) is not None:
                 holding.queue.add(keeper.release(len(holding.queue.tasks)))
+        self.health.prepare()
         gangs = self.gangs if self.gangs is not None and self.gangs.is_awake else None
         if gangs is None:
             self.runs.start_what_fits(holdings)
         else:
             gangs.step()
+        self.health.step()
         # One bag's queue is part of every other's situation.
         counts = [(h.usage.running, len(h.queue.tasks)) for h in holdings] if len(holdings) > 1 else []
         changed, self._task_counts = counts != self._task_counts, counts
@@ -191,6 +197,7 @@ class Workload:
         self.wake_at = self.runs.wake_at if gangs is None else min(self.runs.wake_at, gangs.wake_at)
         if local := self.local_bags.bags:
             self.wake_at = min(self.wake_at, self.local_bags.step(self.holdings))
+        self.wake_at = min(self.wake_at, self.health.wake_at)
         for holding in holdings:
             if not holding.view.is_stale:
                 if not holding.has_ranks and holding.balancer.decide_at <= now and holding.bag not in local:
@@ -234,6 +241,7 @@ class Workload:
         blobs = blobs_of(task for run in self.runs.unfinished.values() for task in run.batch.tasks.values())
         for holding in self.holdings.values():
             blobs += blobs_of(holding.queue.tasks, holding.uplink.results(), holding.spec)
+            blobs += holding.withheld.blobs()
         return blobs + (self.gangs.blobs() if self.gangs is not None else [])
 
     def check_invariants(self) -> None:
@@ -256,7 +264,8 @@ class Workload:
         self._checked = sizes
 
     def _check_holding(self, holding: Holding) -> None:
-        found = holding.uplink.contents()
+        self.health.check_invariants(holding)
+        found = [*holding.uplink.contents(), (State.WITHHELD, holding.withheld.numbers())]
         found += ((State.IN_TRANSIT, tasks) for tasks in self.handovers.in_transit(holding))
         if self.gangs is not None:
             found.append((State.IN_TRANSIT, self.gangs.in_transit(holding)))
@@ -340,6 +349,7 @@ class Workload:
     def _drop(self, holding: Holding) -> None:
         del self.holdings[holding.bag]
         self.local_bags.ended(holding)
+        self.health.forget(holding.bag)
         for run in self.runs.of(holding):
             self.runs.stop(run)
         self._context.outbox.ask(FreeResources(holding.bag))

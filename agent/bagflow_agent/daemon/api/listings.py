@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
+from bagflow_agent.daemon.api.running_tasks import running_details
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
@@ -94,6 +95,8 @@ class MeshListings:
         holdings = Holdings(shares=node.shares(), forgotten=lately_forgotten)
         for bag, share in holdings.shares.items():
             self._describe_waits(bag, share)
+            if wanted.with_running and bag == wanted.id_or_name:
+                share.running_details.extend(running_details(node, bag, share))
         bags = node.bags_called(wanted.id_or_name) if wanted.id_or_name else node.replicas
         for spec in _chosen((node.replicas[bag].state.spec for bag in bags), wanted):
             keeper = node.keeper(spec.id)

@@ -15,6 +15,7 @@ from bagflow.cli.common import examples, json_option, mesh_options, on_bag, one_
 from bagflow.cli.display import tables
 from bagflow.cli.display.bag_list import print_bags
 from bagflow.cli.display.console import say
+from bagflow.cli.display.running import print_running
 from bagflow_common.text import counted
 
 
@@ -51,13 +52,20 @@ def status(connect: str | None, key_file: str | None, as_json: bool, is_whole: b
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
 @click.option("--trace", is_flag=True, help="Print CSV of when each task ran, in seconds since submission.")
+@click.option("--running", is_flag=True, help="Show the tasks that are running, and which are overdue.")
 @click.argument("bag")
-def results(connect: str | None, key_file: str | None, as_json: bool, as_csv: bool, trace: bool, bag: str) -> None:
+def results(
+    connect: str | None, key_file: str | None, as_json: bool, as_csv: bool, trace: bool, running: bool, bag: str
+) -> None:
     """Show a row for each finished task of a bag, in task order."""
     one_format(json=as_json, csv=as_csv, trace=trace)
+    one_format(running=running, trace=trace)
 
     async def show(client: bagflow.AsyncClient) -> None:
         found, table = await client.bag(bag, only_looks=True), tables.TextTable(tables.RESULT_HEADER)
+        if running:
+            print_running(await found.running(), found.columns, as_json=as_json, as_csv=as_csv)
+            return
         if trace or as_csv:
             await (_print_trace if trace else _print_csv)(found)
             return

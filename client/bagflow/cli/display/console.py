@@ -66,8 +66,11 @@ class ProgressConsole:
         """Flush what has been written, warn of each kind of obstacle once, and redraw the bar."""
         sys.stdout.buffer.flush()
         for obstacle in progress.obstacles:
-            if obstacle.kind not in self._warned_of:
-                self._warned_of.add(obstacle.kind)
+            # Each failing agent is named, and overdue tasks once more whenever the time so far has doubled.
+            age = int(time.monotonic() - self._started_at + 64).bit_length()
+            key = {"failing": obstacle.message, "overdue": f"overdue {age}"}.get(obstacle.kind, obstacle.kind)
+            if key not in self._warned_of:
+                self._warned_of.add(key)
                 advice = f"; {obstacle.advice}" * (obstacle.kind in ("grantor", "home"))
                 self.say(f"warning: {obstacle.message}{advice}")
         status = progress.status

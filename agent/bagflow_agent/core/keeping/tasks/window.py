@@ -44,6 +44,7 @@ class Window:
         self._states = TaskStates(context, replica.bag)
         self.expired = BitMap()  # the tasks in the state UNCLAIMED
         self._total = 0
+        self._further = 0
         self._last_released = replica.state.horizon
         self._loaded: list[Task] = []  # the bodies of the tasks that are next
         self._is_reading = False
@@ -188,6 +189,10 @@ class Window:
         self.claims.hold(tasks, self._context.now)
         self._move_from_any(_UNSETTLED, Event.PERMIT, tasks)
 
+    def allow_further(self, count: int) -> None:
+        """So many of the tasks that are out do not run, and do not count toward `max_running`."""
+        self._further = count
+
     def restart_leases(self) -> None:
         self.claims.postpone(self.out, self._context.now)
 
@@ -296,7 +301,7 @@ class Window:
     def _room(self, queued: int) -> int:
         room = self._size - queued if queued <= self._size // 2 else 0
         if max_running := self._replica.state.spec.max_running:
-            room = min(room, max_running - self._states.count(State.OUT))
+            room = min(room, max_running + self._further - self._states.count(State.OUT))
         return max(room, 0)
 
     def _let_out(self, tasks: list[Task], numbers: BitMap, source: State = State.UNRELEASED) -> None:
