@@ -1,9 +1,8 @@
 """Deletes bags: those that the user names, or all that have ended and that nothing needs."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from bagflow.api.finder import BagFinder
 from bagflow.api.naming import exactly, label, own
@@ -13,13 +12,11 @@ from bagflow.results.applier import forget as forget_files
 from bagflow.reuse.saved_calls import calls_folder, forget_calls
 from bagflow.transport.remote import RemoteBag, is_running, list_bags
 from bagflow.transport.session import Session
-from bagflow_common.background import cancel_all
 from bagflow_common.text import counted, listing
-from bagflow_proto.v1.client_pb2 import BagStatus
+from bagflow_proto.limits import MAX_FORGOTTEN_AT_ONCE
+from bagflow_proto.v1.client_pb2 import BagIds, BagStatus, Request
 
 Forgotten = list[tuple[str | None, str | None]]
-
-_AT_ONCE = 128  # requests that share the agents' commits
 
 
 async def forget_named(finder: BagFinder, texts: Sequence[str]) -> Forgotten:
@@ -53,7 +50,7 @@ async def forget_handles(finder: BagFinder, bags: Sequence[RemoteBag]) -> None:
     chosen = {it.bag: it for bag in bags for it in exactly(bag.id, await list_bags(session, bag.id))}
     if any(bag.children for bag in chosen.values()):
         _check_later_steps(finder, chosen, await list_bags(session))
-    await _delete_each(session, iter(chosen.values()))
+    await _ask_to_forget(session, list(chosen))
     for bag in bags:
         await forget_files(bag.spec)
 
@@ -118,18 +115,12 @@ async def _delete(finder: BagFinder, bags: Iterable[BagStatus]) -> Forgotten:
     for bag in bags:
         groups.setdefault("" if finder.is_on_mesh else bag.spec.name, []).append(bag)
     for group in groups.values():
-        session, left = await finder.session_of(group[0]), iter(group)
-        workers = [asyncio.create_task(_delete_each(session, left)) for _ in group[:_AT_ONCE]]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            await cancel_all(workers)
+        await _ask_to_forget(await finder.session_of(group[0]), [bag.bag for bag in group])
         for bag in group:
             await forget_files(bag.spec)
     return [(bag.bag, bag.spec.name or None) for group in groups.values() for bag in group]
 
 
-async def _delete_each(session: Session, bags: Iterator[BagStatus]) -> None:
-    for bag in bags:
-        with contextlib.suppress(NotFoundError):
-            await RemoteBag(session, bag.spec).ask(forget={})
+async def _ask_to_forget(session: Session, ids: Sequence[str]) -> None:
+    for first in range(0, len(ids), MAX_FORGOTTEN_AT_ONCE):
+        await session.ask(Request(forget_bags=BagIds(ids=ids[first : first + MAX_FORGOTTEN_AT_ONCE])))

@@ -113,3 +113,14 @@ def test_status_says_where_a_bag_came_from(client, one_agent, capfd, monkeypatch
     stdout, stderr = capfd.readouterr()
     assert len(stdout.splitlines()) == 21 and max(map(len, stdout.splitlines())) == 130
     assert "4,980 earlier bags" in stderr
+
+
+def test_what_an_unfinished_step_needs_is_not_forgotten(client):
+    first = finished(client)
+    second = finished(client, after="last")
+    third, unrelated = stuck(client, after=second[:6]), finished(client)
+    assert client.forget(finished=True) == [(unrelated, None)]
+    for forget in (lambda: client.forget(first), client.bag(second).forget):
+        with pytest.raises(bagflow.InputError, match=f"unfinished steps need .*: {third}"):
+            forget()
+    assert len(client.forget(first, second, third)) == 3
