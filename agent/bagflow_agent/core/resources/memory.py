@@ -32,6 +32,11 @@ class MemoryUse:
         self.at_once = 0
         self.follow(spec)
 
+    @property
+    def fit_in_memory(self) -> int:
+        """How many run at once, or 0 if what was seen does not limit that."""
+        return self.at_once if self.at_once < self._fits else 0
+
     def follow(self, spec: BagSpec) -> None:
         """A retry may declare more."""
         self._spec, self._declared = spec, demand_of(spec.needs, self._agent)
@@ -84,7 +89,7 @@ class MemoryUse:
         """What was only seen never makes an agent unfit: one task may always try."""
         has_bytes, before = self._agent.memory_bytes, self.at_once
         self.demand = self._declared.with_guess(min(has_bytes, max(self._seen_bytes, self._after_kill_bytes)))
-        fit_in_memory = has_bytes // self.demand.memory_bytes if self.demand.guessed_bytes else self._fits
-        self.at_once = min(self._fits, fit_in_memory)
+        most = has_bytes // self.demand.memory_bytes if self.demand.guessed_bytes else self._fits
+        self.at_once = min(self._fits, most)
         if self.at_once != before:
             self._changed()

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from agent.core.holder import PEER, Holder
+from agent.core.holder import BAG, PEER, Holder
 from bagflow_agent.core.effects import Ran
 from bagflow_agent.core.resources.room import Demand
 from bagflow_agent.core.resources.slots import Slots
@@ -37,7 +37,7 @@ def test_later_tasks_reserve_what_was_seen_until_they_are_small_again():
     assert len(machine.running) == 8
     for _ in range(10):
         machine.end(4 * GIB)
-    assert len(machine.running) == 3
+    assert len(machine.running) == machine.holder.workload.shares()[BAG].fit_in_memory == 3
     for _ in range(40):
         machine.end()
     assert len(machine.running) == 8
