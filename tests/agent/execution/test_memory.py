@@ -58,6 +58,11 @@ def test_one_that_never_fits_fails_with_the_cause(small):
     assert (result.state, result.starts) == ("failed", 2) and "ran out of memory" in result.error
 
 
+def test_so_does_one_with_ranks(small):
+    result, _ = only_result(small, f"[ $BAGFLOW_RANK = 0 ] || {{ {COUNT_A_KILL}; kill -9 $$; }}", ranks=2)
+    assert (result.state, result.starts) == ("failed", 3) and "ran out of memory" in result.error
+
+
 def test_one_that_a_user_killed_does_not_run_again(small):
     result, _ = only_result(small, "kill -9 $$")
     assert (result.state, result.signal, result.starts, result.error) == ("failed", 9, 1, None)

@@ -94,7 +94,8 @@ class GangMember:
         assert booking.task is not None
         # A rank that was crowded out gives no result, so it counts as interrupted and its task starts again.
         is_crowded_out = booking.holding.fitness.judge(news, {booking.task.number: booking.task})
-        for result in () if is_crowded_out else news.results:
+        lacked_memory = news.out_of_memory and booking.holding.fitness.memory.rank_killed(booking.task)
+        for result in () if is_crowded_out or lacked_memory else news.results:
             result.rank, result.agent = rank, self._context.me.name
             booking.results[rank] = result
         if news.ended:

@@ -20,6 +20,8 @@ def merge(task: int, ranks: Sequence[Result], has_outputs: bool) -> Result:
         result.rank, result.error = decisive.rank, f"rank {decisive.rank} on {decisive.agent}: {_cause(decisive)}"
     result.seconds = max(rank.seconds for rank in ranks)
     result.max_rss_bytes = max(rank.max_rss_bytes for rank in ranks)
+    result.memory_bytes = max(rank.memory_bytes for rank in ranks)
+    result.is_out_of_memory = decisive.is_out_of_memory
     result.private_directory = any(rank.private_directory for rank in ranks)
     # A failed task's outputs may be half written, and must not appear under their final names.
     if not (failed and has_outputs):

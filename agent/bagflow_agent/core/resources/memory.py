@@ -79,6 +79,12 @@ class MemoryUse:
             task.memory_kills = max(task.memory_kills + 1, KILLS_BEFORE_ALONE if is_alone else 0)
         return [task.number for task in again]
 
+    def rank_killed(self, task: Task) -> bool:
+        """Whether its task gets another start. Room stays for all of one task's ranks, or none could ever be placed."""
+        self._after_kill_bytes = self._agent.memory_bytes // self._spec.ranks.count
+        self._update()
+        return task.starts < KILLS_BEFORE_ALONE and not self._spec.at_most_once
+
     def larger_among(self, peers: Iterable[AgentInfo]) -> int:
         """The id of the fit agent with the most memory, if that is much more than here, or else 0."""
         least_bytes = MUCH_MORE * self._agent.memory_bytes
