@@ -29,6 +29,7 @@ from bagflow.inspecting.records import (
 from bagflow.planning.options import Duration, Size, seconds, size_bytes
 from bagflow.results import journal
 from bagflow.results.applier import Applier
+from bagflow.results.oversized import OversizedTasks
 from bagflow.results.restarts import Restarts
 from bagflow.submit.serving import serve_home
 from bagflow.transport.remote import RemoteBag
@@ -237,12 +238,14 @@ class AsyncBag:
 
     async def _await_end(self, on_progress: Callable[[Progress], object] | None) -> BagStatus:
         remote, restarts, has_files_elsewhere = self._remote, Restarts(), False
+        oversized = OversizedTasks(remote.spec, self._finder.tell)
         serve_home(remote.session, remote.spec)
         with contextlib.closing(Applier(remote, b".")) as applier:
             async with showing_earlier_steps(remote, on_progress) as show, ProgressReporter(remote, show) as reporter:
                 # An Executor applies the changes of its own calls.
                 async for news in news_to_the_end(remote, remote.spec.HasField("command"), self._finder.tell):
                     restarts.add(news.results)
+                    oversized.add(news.results)
                     if applier.is_home:
                         await applier.apply(news.results)
                     elif not has_files_elsewhere:

@@ -104,6 +104,9 @@ def _of_agents(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagStatu
     if 0 < spec.max_running < running + waiting and spec.max_running <= room:
         message = f"--max-running allows {counted(spec.max_running, 'task')} at once; the agents have room for {room:,}"
         yield Obstacle("max_running", message, "cancel the bag and submit it with a higher limit")
+    if tight := [(it.agent, f"{it.fit_in_memory:,} at once") for it in status.shares if it.fit_in_memory]:
+        message = f"the memory that its tasks were seen to use leaves slots idle: {_by_reason(tight)}"
+        yield Obstacle("memory", message, "add agents with more memory, or make the tasks smaller")
     yield from _of_rivals(status, bags, {agent.name for agent in fit})
     if room and running >= room:
         message = f"the agents are busy: they have room for {room:,} of its tasks at once, with {waiting:,} more to go"

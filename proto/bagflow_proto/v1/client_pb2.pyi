@@ -28,7 +28,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "values", "find_hindrance", "probe", "gate_calls", "first_try", "first_append", "homes")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "forget_bags", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "values", "find_hindrance", "probe", "gate_calls", "first_try", "first_append", "homes")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class Request(_message.Message):
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     FORGET_FIELD_NUMBER: _ClassVar[int]
+    FORGET_BAGS_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
     WATCH_FIELD_NUMBER: _ClassVar[int]
     READ_ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +67,7 @@ class Request(_message.Message):
     cancel: Cancel
     retry: _bag_pb2.Retry
     forget: Nothing
+    forget_bags: BagIds
     delivered: Nothing
     watch: Watch
     read_rows: ReadRows
@@ -87,7 +89,7 @@ class Request(_message.Message):
     first_try: bool
     first_append: Append
     homes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueOrder, _Mapping]] = ..., find_hindrance: _Optional[int] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ..., first_append: _Optional[_Union[Append, _Mapping]] = ..., homes: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., forget_bags: _Optional[_Union[BagIds, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueOrder, _Mapping]] = ..., find_hindrance: _Optional[int] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ..., first_append: _Optional[_Union[Append, _Mapping]] = ..., homes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "values", "hindrance", "readings", "started_calls")
@@ -324,6 +326,12 @@ class ClientAnswer(_message.Message):
     answer: _home_pb2.HomeAnswer
     def __init__(self, key: _Optional[int] = ..., answer: _Optional[_Union[_home_pb2.HomeAnswer, _Mapping]] = ...) -> None: ...
 
+class BagIds(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class ListBags(_message.Message):
     __slots__ = ("with_running", "id_or_name", "id_start", "last_of")
     WITH_RUNNING_FIELD_NUMBER: _ClassVar[int]
@@ -402,7 +410,7 @@ class BagStatus(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., state: _Optional[_Union[BagState, str]] = ..., term: _Optional[int] = ..., keeper: _Optional[str] = ..., copies: _Optional[_Iterable[str]] = ..., total: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., cancelled: _Optional[int] = ..., lost: _Optional[int] = ..., skipped: _Optional[int] = ..., blocked: _Optional[int] = ..., parents: _Optional[_Iterable[_Union[_steps_pb2.ParentStatus, _Mapping]]] = ..., children: _Optional[int] = ..., round: _Optional[int] = ..., seal: _Optional[_Union[_bag_pb2.Seal, _Mapping]] = ..., awaited_grantor: _Optional[str] = ..., created_unix_s: _Optional[float] = ..., eta_s: _Optional[float] = ..., ended_unix_s: _Optional[float] = ..., paused_agents: _Optional[_Mapping[str, str]] = ..., health: _Optional[_Union[_health_pb2.BagHealth, _Mapping]] = ..., spec: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ...) -> None: ...
 
 class Share(_message.Message):
-    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "running_details", "awaited_paths", "preparing")
+    __slots__ = ("agent", "running", "queued", "unfit", "paused", "running_tasks", "running_details", "fit_in_memory", "awaited_paths", "preparing")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
@@ -410,6 +418,7 @@ class Share(_message.Message):
     PAUSED_FIELD_NUMBER: _ClassVar[int]
     RUNNING_TASKS_FIELD_NUMBER: _ClassVar[int]
     RUNNING_DETAILS_FIELD_NUMBER: _ClassVar[int]
+    FIT_IN_MEMORY_FIELD_NUMBER: _ClassVar[int]
     AWAITED_PATHS_FIELD_NUMBER: _ClassVar[int]
     PREPARING_FIELD_NUMBER: _ClassVar[int]
     agent: str
@@ -419,9 +428,10 @@ class Share(_message.Message):
     paused: bool
     running_tasks: bytes
     running_details: _containers.RepeatedCompositeFieldContainer[_health_pb2.RunningTask]
+    fit_in_memory: int
     awaited_paths: _containers.RepeatedScalarFieldContainer[bytes]
     preparing: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ..., running_details: _Optional[_Iterable[_Union[_health_pb2.RunningTask, _Mapping]]] = ..., awaited_paths: _Optional[_Iterable[bytes]] = ..., preparing: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, agent: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., unfit: _Optional[str] = ..., paused: bool = ..., running_tasks: _Optional[bytes] = ..., running_details: _Optional[_Iterable[_Union[_health_pb2.RunningTask, _Mapping]]] = ..., fit_in_memory: _Optional[int] = ..., awaited_paths: _Optional[_Iterable[bytes]] = ..., preparing: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Peers(_message.Message):
     __slots__ = ("peers",)

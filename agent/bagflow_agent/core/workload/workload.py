@@ -213,6 +213,7 @@ class Workload:
                 running=holding.usage.running,
                 queued=len(holding.queue.tasks),
                 unfit=holding.fitness.why_unfit or holding.view.obstacle or (gangs.shortfall(bag) if gangs else ""),
+                fit_in_memory=holding.fitness.memory.fit_in_memory,
                 paused=bool(holding.fitness.paused),
                 running_tasks=pack(holding.states.tasks_in(State.RUNNING, State.STOPPING)),
             )

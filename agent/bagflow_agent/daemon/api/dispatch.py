@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.api.eviction import bags_to_evict
+from bagflow_agent.daemon.api.forgetting import forget_all
 from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
 from bagflow_agent.daemon.api.listings import MeshListings
 from bagflow_agent.daemon.api.probes import send_probes
@@ -52,6 +53,8 @@ class Dispatcher:
                 return Reply(greeting=self._greet(request.greeting))
             case "list_bags":
                 return Reply(bags=await self._listings.bags(request.list_bags))
+            case "forget_bags":
+                return await forget_all(request.forget_bags.ids, self.answer)
             case "list_peers":
                 return Reply(peers=await self._listings.peers())
             case "find_sharers":

@@ -17,8 +17,6 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Blob, Body, Entry
 log = logging.getLogger(__name__)
 
 _RETRY_S = 0.5
-# Erasing shrinks the file, which costs as much for one bag as for a hundred, so a stream of erasures is let gather.
-_ERASURES_GAP_S = 0.03
 
 
 class LedgerWorker:
@@ -97,8 +95,6 @@ class LedgerWorker:
             while erasures := [(erasure.bag, erasure.forgotten) for erasure in self._erasures]:
                 await self._collector.discard({bag for bag, _ in erasures}, await self._ledger.erase(erasures))
                 del self._erasures[: len(erasures)]
-                if self._erasures and not (self._stores or self._reads):
-                    await asyncio.sleep(_ERASURES_GAP_S)
             if stores := self._stores[:]:
                 await self._ledger.write([(store.bag, entry) for store in stores for entry in store.entries])
                 self._announce(stores)
