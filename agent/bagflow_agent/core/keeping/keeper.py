@@ -1,7 +1,7 @@
 """The agent that answers for a bag. It records tasks and results, and leaves their placement to the holders."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pyroaring import BitMap
 
@@ -11,6 +11,7 @@ from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.health.watch import HealthWatch
 from bagflow_agent.core.keeping.marker import Marker
+from bagflow_agent.core.keeping.recorder import Recorder
 from bagflow_agent.core.keeping.requests import ClientRequests
 from bagflow_agent.core.keeping.succession import Succession
 from bagflow_agent.core.keeping.tasks.gate import Gate
@@ -35,9 +36,6 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Retry, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
 from bagflow_proto.v1.peer_pb2 import Beacon, Letter, PermitRequest, Report, Sync
 from bagflow_proto.v1.steps_pb2 import ParentNews
-
-if TYPE_CHECKING:
-    from bagflow_agent.core.keeping.graph.graph import TaskGraph
 
 
 class Inheritance(NamedTuple):
@@ -85,11 +83,11 @@ class Keeper:
         self._permits = Permits(context, replica, journal, window)
         self._recovery = Recovery(context, replica, journal, window, running)
         self._voiding = Voiding(context, replica, journal, window, running)
-        self._graph: TaskGraph | None = None  # until a task has parents
         self._succession = Succession(context, replica, journal, copies, window)
         self._forecaster = Forecaster(context, state, predictor)
         self.health = HealthWatch(context, state, journal, window, running, self._forecaster)
         self._beacons = Beacons(context, replica, journal, window, self.authority, marker, self._forecaster)
+        self._recorder = Recorder(context, replica, journal, window, self._results, self._voiding, self._beacons)
         is_new_grantor = spec.at_most_once and not state.version
         grantor = state.next_grantor(context.me.ledger, context.me.name) if is_new_grantor else None
         abandoned = state.abandoned and not inherited.has_client
@@ -117,7 +115,7 @@ class Keeper:
         status.copies.extend(copy.name for copy in self.copies.with_role(Sync.ROLE_COPY) if copy.exchange.theirs)
         if self._state.awaits_grantor(self._context.me) and self._state.active:
             status.awaited_grantor = self._state.grantor.name
-        if self._graph is not None:
+        if self._state.dependent:
             status.blocked = len(self.window.blocked)
         if (eta_s := self.eta_s) is not None:
             status.eta_s = eta_s
@@ -133,8 +131,7 @@ class Keeper:
         self._wake(now)
         self._requests.append(append, self._succession.is_resigning)
         self._review_gate()
-        if (graph := self._graph_if_needed()) is not None:
-            graph.append(append.tasks)
+        self._recorder.appended(append.tasks)
         return self.mark()
 
     def cancel(self, cancel: Cancel, now: float) -> Version:
@@ -190,13 +187,13 @@ class Keeper:
 
     @property
     def has_blocked_children(self) -> bool:
-        return self._graph is not None and bool(self.window.blocked)
+        return self._recorder.graph is not None and bool(self.window.blocked)
 
     def release_followers(self, tasks: Sequence[Task], most: int, most_bytes: int) -> list[Task]:
         """Blocked tasks that wait only for these and for each other, parents first."""
-        if self._graph is None or self._succession.is_resigning or not self._state.active:
+        if (graph := self._recorder.graph) is None or self._succession.is_resigning or not self._state.active:
             return []
-        if followers := self._graph.release_followers(tasks, most, most_bytes, self._releasable_upto):
+        if followers := graph.release_followers(tasks, most, most_bytes, self._releasable_upto):
             self._forecaster.released(followers)
             if self.window.has_reached_horizon:
                 self._write(Head())
@@ -263,16 +260,10 @@ class Keeper:
         self._results.fetched(ticket, ok)
 
     def tasks_read(self, tasks: Sequence[Task]) -> None:
-        if (graph := self._graph_if_needed()) is None:
-            self.window.tasks_read(tasks)
-        else:
-            graph.tasks_read(tasks)
-            self._reconsider_results()
+        self._recorder.tasks_read(tasks)
 
     def values_read(self, results: Sequence[Result]) -> None:
-        if self._graph is not None:
-            self._graph.values_read(results)
-            self._reconsider_results()
+        self._recorder.values_read(results)
 
     def await_results(self) -> None:
         """Other tasks wait for this bag's results, so from now on none waits for company or for a later commit."""
@@ -317,9 +308,7 @@ class Keeper:
             self.window.restart_leases()
         else:
             self.window.claims.postpone(added, self._context.now)
-        if self._graph is not None:
-            self._graph.merged(heads)
-            self._reconsider_results()
+        self._recorder.merged(heads)
         self._beacons.hurry()
 
     def stalled(self, may_be_replaced: bool) -> None:
@@ -340,7 +329,9 @@ class Keeper:
         self.authority.review_rival(self._state.version)
         self._requests.step()
         self._review_gate()
-        self._record_results()
+        has_committed = self._recorder.step(may_commit=not self.authority.may_be_replaced)
+        if has_committed and self.copies.partners and not self._beacons.results_are_awaited:
+            self._results.delay_next_commit(self.eta_s or 0.0)
         if self.window.blocked or self._voiding.is_busy:
             may_void = self.authority.may_permit_reissued and not self._succession.is_resigning
             self._voiding.step(may_void, self.copies.safe)
@@ -358,8 +349,8 @@ class Keeper:
         self._permits.answer(self.copies.safe)
         self._succession.step(successor, owes_permits=not self._permits.all_answered)
         beacon = self._recover_and_announce()
-        if self._graph is not None:
-            self._graph.review_expired()
+        if self._recorder.graph is not None:
+            self._recorder.graph.review_expired()
         marker_at = self.marker.wake_at if self._is_under_way else NEVER
         self.wake_at = min(self._beacons.wake_at, self.copies.wake_at, self._requests.wake_at, marker_at)
         self.wake_at = min(self.wake_at, self._recovery.wake_at, self._results.wake_at, self.health.rulings.wake_at)
@@ -371,10 +362,8 @@ class Keeper:
         ensure(covers(safe, self.safe_state.version), "the keeper shows entries that its copies lack", bag)
         is_stored = safe.get(self.keepership, 0) <= self.replica.stored.get(self.keepership, 0)
         ensure(is_stored, "an entry counts as safe before it is on the keeper's disk", bag)
-        for part in (self.journal, self.copies, self.window, self._permits, self._results, self.marker):
+        for part in (self.journal, self.copies, self.window, self._permits, self._recorder, self.marker):
             part.check_invariants()
-        if self._graph is not None:
-            self._graph.check_invariants()
         if self._gate is not None:
             self._gate.check_invariants()
 
@@ -389,33 +378,10 @@ class Keeper:
             return 0
         return self.safe_state.horizon if self.copies.chosen() else MAX_TASKS_PER_BAG
 
-    def _graph_if_needed(self) -> "TaskGraph | None":
-        if self._graph is None and self._state.dependent:
-            # Most agents never see a graph, and start sooner without its code.
-            from bagflow_agent.core.keeping.graph.graph import TaskGraph
-
-            self._graph = TaskGraph(self._context, self.replica, self.journal, self.window, self._voiding)
-            self.await_results()
-        return self._graph
-
     def _review_gate(self) -> None:
         if self._gate is not None:
             self._gate.block_new()
             self._gate.skip_and_revive()
-
-    def _reconsider_results(self) -> None:
-        self._results.reconsider()
-        self._context.wake(self.replica.bag)
-
-    def _record_results(self) -> None:
-        if (graph := self._graph_if_needed()) is not None:
-            graph.step()
-        if not self.authority.may_be_replaced and self._results.commit(graph.admit if graph else None):
-            self.window.settle()
-            if graph is not None:
-                graph.step()
-            if self.copies.partners and not self._beacons.results_are_awaited:
-                self._results.delay_next_commit(self.eta_s or 0.0)
 
     def _recover_and_announce(self) -> Beacon | None:
         """Unclaimed tasks are reissued before every beacon, and in between as the claims on doubted tasks run out."""

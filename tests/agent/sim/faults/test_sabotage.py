@@ -126,5 +126,5 @@ def test_recording_whatever_a_task_saw(monkeypatch):
         monkeypatch.setattr(machine.node._workload, "announce_starts", lambda: None)
         trial.mesh.clock.call_at(trial.mesh.clock.now + 2, crash, trial, machine)
 
-    monkeypatch.setattr(TaskGraph, "admit", lambda graph, results: (list(results.values()), {}))
+    monkeypatch.setattr(TaskGraph, "sort_results", lambda graph, results: (list(results.values()), {}))
     assert is_caught("that is not recorded", lambda bag: len(bag.parents) > 10, lose_reports_and_crash)

@@ -84,10 +84,10 @@ class TaskGraph:
             self._voiding.void(self._descendants_out(expired - self._expired))
             self._expired = expired
 
-    def admit(self, results: dict[int, Result]) -> tuple[list[Result], dict[int, Result]]:
+    def sort_results(self, results: dict[int, Result]) -> tuple[list[Result], dict[int, Result]]:
         """Returns the results that must be written now, parents first, and those that cannot be judged yet."""
         state, cache, unmet = self._state, self._cache, self._dependencies.unmet
-        admitted, early, refused, unread = list[Result](), dict[int, Result](), BitMap(), BitMap()
+        final, early, refused, unread = list[Result](), dict[int, Result](), BitMap(), BitMap()
         for number in sorted(results):
             result = results[number]
             has_succeeded = result.state == TASK_STATE_SUCCEEDED
@@ -97,20 +97,20 @@ class TaskGraph:
                     continue
                 if fingerprint(values) != result.parents_fingerprint:
                     if state.spec.at_most_once:
-                        admitted.append(Result(task=number, state=TASK_STATE_LOST, error=SAW_ANOTHER_VALUE))
+                        final.append(Result(task=number, state=TASK_STATE_LOST, error=SAW_ANOTHER_VALUE))
                     elif result.issue >= state.issues.of(number):
                         refused.add(number)
                     continue
-            admitted.append(result)
+            final.append(result)
             if has_succeeded:
                 cache.add_value(result)
                 self._succeed(number)
         if refused:
             self._voiding.void(refused | self._descendants_out(refused))
         cache.read_values(unread)
-        if admitted and not unread:
+        if final and not unread:
             cache.trim_values()
-        return admitted, early
+        return final, early
 
     def release_followers(self, tasks: Sequence[Task], most: int, most_bytes: int, upto: int) -> list[Task]:
         """There are none where starts need permits or are counted, nor after a retry: a return names no round."""

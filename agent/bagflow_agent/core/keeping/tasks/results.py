@@ -14,7 +14,7 @@ from bagflow_agent.core.shared.timing import NEVER
 from bagflow_proto.v1.bag_pb2 import Head, Result
 
 # Sorts results, by task, into those to write and those to ask about again. It drops the others.
-Admit = Callable[[dict[int, Result]], tuple[list[Result], dict[int, Result]]]
+SortResults = Callable[[dict[int, Result]], tuple[list[Result], dict[int, Result]]]
 
 
 class PendingResults:
@@ -63,15 +63,15 @@ class PendingResults:
         """More is known of the parents of the results that came early."""
         self._accepted, self._early = self._early | self._accepted, {}
 
-    def commit(self, admit: Admit | None) -> bool:
+    def commit(self, sort_results: SortResults | None) -> bool:
         """Returns whether it did. Results gather while the disk is busy, so quick tasks make large commits."""
         if not self._accepted or self._replica.is_writing or self._context.now < self._commit_at:
             return False
         results = list(filter(self._replica.state.counts, self._accepted.values()))
         self._accepted.clear()
-        if admit is not None:
+        if sort_results is not None:
             early = {task: result for task, result in self._early.items() if self._replica.state.counts(result)}
-            results, self._early = admit(early | {result.task: result for result in results})
+            results, self._early = sort_results(early | {result.task: result for result in results})
         if self._replica.state.issues.tasks:
             for result in results:
                 result.ClearField("issue")
