@@ -173,6 +173,12 @@ def test_no_task_goes_out_early_where_starts_are_counted(spec):
     assert sorted(agent.starts) == [[number] for number in range(1, 16)]
 
 
+def test_no_task_follows_a_parent_that_may_be_raced():
+    agent = Solitary(speculate=True)
+    agent.run(chain(5))
+    assert agent.starts == [[number] for number in range(1, 6)]
+
+
 def test_a_task_whose_parents_values_would_not_fit_in_a_message_fails():
     count = MAX_PARENT_VALUE_BYTES // MAX_INLINE_BYTES + 1
     agent = Solitary(replace(DEFAULT_TUNING, retained_batches=64), value_bytes=MAX_INLINE_BYTES)

@@ -113,9 +113,13 @@ class TaskGraph:
         return final, early
 
     def release_followers(self, tasks: Sequence[Task], most: int, most_bytes: int, upto: int) -> list[Task]:
-        """There are none where starts need permits or are counted, nor after a retry: a return names no round."""
+        """There are none where starts need permits, are counted or may race, nor after a retry.
+
+        A follower of a raced parent could start on the loser's value, and a returned one names no round.
+        """
         state, followers, unread = self._state, list[Task](), BitMap()
-        if state.round or state.spec.at_most_once or state.spec.max_running or not self._dependencies.unmet:
+        spec = state.spec
+        if state.round or spec.at_most_once or spec.max_running or spec.speculate or not self._dependencies.unmet:
             return followers
         allowed, lacking = self._window.may_follow(upto), BitMap()
 
