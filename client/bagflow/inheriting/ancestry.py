@@ -12,7 +12,7 @@ from bagflow.results import journal
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
 from bagflow_common.background import cancel_all
-from bagflow_common.files.directories import directory_fingerprint, directory_of
+from bagflow_common.files.directories import directory_fingerprint, directory_of, is_shared
 from bagflow_common.files.disk import describe
 from bagflow_common.files.inherited.entries import MISSING, NOTHING, Version, run_of
 from bagflow_common.files.inherited.journals import Unsettled, query
@@ -33,6 +33,13 @@ def version_here(path: bytes) -> Version:
     except (OSError, ValueError):
         return NOTHING
     return Version.of(file)
+
+
+def has_journals(spec: BagSpec) -> bool:
+    """Whether this client has the records from which the bag's inheritance was found."""
+    return bool(spec.inheritance.journals) and is_shared(
+        spec.inheritance.journals, spec.inheritance.journals_fingerprint
+    )
 
 
 async def find_inheritance(session: Session, spec: BagSpec) -> Inheritance:

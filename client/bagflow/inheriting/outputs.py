@@ -25,7 +25,7 @@ class EarlierOutputs:
     """The files that earlier steps have left at home, where the bag's tasks will look for them."""
 
     inheritance: Inheritance
-    paths: dict[bytes, None] = field(default_factory=dict)
+    paths: dict[bytes, Version | None] = field(default_factory=dict)  # each with the version that the mesh has seen
     stored: dict[bytes, File] = field(default_factory=dict)  # the large ones that the mesh still has
 
     @classmethod
@@ -40,8 +40,8 @@ class EarlierOutputs:
             for row, is_at_home in rows:
                 for change in changes_at_home(row.result) if is_at_home and len(outputs.paths) < _MAX_OUTPUTS else ():
                     path = absolute(directory, change.real_path or change.after.path)
-                    if Version.of(change.after).kind == REGULAR:
-                        outputs.paths[path] = None
+                    if (version := Version.of(change.after)).kind == REGULAR:
+                        outputs.paths[path] = version if change.after.HasField("inline") else None
                     if not change.appended:
                         outputs._note_stored(path, change.after)
         return outputs

@@ -1,17 +1,19 @@
 """Adds to a bag and its tasks the files that their words name. Everything here blocks."""
 
 import os
-from collections.abc import Callable, Iterable, MutableSequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from cachetools import LRUCache
 
+from bagflow.inheriting.ancestry import version_here
 from bagflow.submit.named_paths import NamedPath, PathFinder
 from bagflow.submit.snapshot import SnapshotNeeds
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.disk import HomeDisk
+from bagflow_common.files.inherited.entries import Version
 from bagflow_common.files.paths import is_within, shown
 from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, File, Task
@@ -86,11 +88,15 @@ class ImpliedInputs:
                 if named.status is not None:
                     self.needs.send(named.path)
 
-    def include_outputs(self, paths: Iterable[bytes], stored: dict[bytes, File]) -> None:
-        """Have the snapshot carry these files of earlier steps. The mesh has those in `stored`."""
+    def include_outputs(self, paths: Mapping[bytes, Version | None], stored: dict[bytes, File]) -> None:
+        """Have the snapshot carry these files of earlier steps. The mesh has those in `stored`.
+
+        A hidden or ignored one goes only if it is the version in `paths`, which came from the mesh.
+        """
         self.needs.stored |= stored
-        for path in paths:
-            if (named := self.paths.look_at(path)) and named.status:
+        for path, version in paths.items():
+            is_known = version is not None and version.is_same(version_here(path))
+            if named := self.paths.look_at(path, may_be_excluded=not is_known):
                 self.include([named])
 
     def withdraw(self, inputs: MutableSequence[File]) -> int:

@@ -56,8 +56,8 @@ class PathFinder:
         own = (mention for mention in self._words.with_environment(number, values) if mention not in self._constant)
         return list(filter(None, map(self._look, own)))
 
-    def look_at(self, path: bytes) -> NamedPath | None:
-        return self._look(Mention(path, False, False))
+    def look_at(self, path: bytes, *, may_be_excluded: bool) -> NamedPath | None:
+        return self._look(Mention(path, False, may_be_excluded))
 
     def stays_inside(self, number: int, values: Sequence[bytes]) -> bool:
         """A quick way to tell, for a large bag, that `of_task` would name nothing outside the directory."""

@@ -6,18 +6,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Inheritance(_message.Message):
-    __slots__ = ("ancestors", "journals", "journals_fingerprint", "inputs", "program")
+    __slots__ = ("ancestors", "journals", "journals_fingerprint", "inputs", "program", "renewed")
     ANCESTORS_FIELD_NUMBER: _ClassVar[int]
     JOURNALS_FIELD_NUMBER: _ClassVar[int]
     JOURNALS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    RENEWED_FIELD_NUMBER: _ClassVar[int]
     ancestors: _containers.RepeatedCompositeFieldContainer[Ancestor]
     journals: bytes
     journals_fingerprint: bytes
     inputs: _containers.RepeatedScalarFieldContainer[bytes]
     program: bytes
-    def __init__(self, ancestors: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ...) -> None: ...
+    renewed: bytes
+    def __init__(self, ancestors: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ..., renewed: _Optional[bytes] = ...) -> None: ...
 
 class Ancestor(_message.Message):
     __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "journal")

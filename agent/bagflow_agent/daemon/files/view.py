@@ -11,6 +11,7 @@ from typing import TypeAlias, cast
 from cachetools import LRUCache
 
 from bagflow_agent.daemon.files.client import HomeClient, SnapshotTest
+from bagflow_agent.daemon.files.snapshots import Renewals
 from bagflow_agent.execution.mirror.home import Content, Listing, Withheld
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.background import SingleFlight
@@ -23,7 +24,6 @@ from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import KIB, MIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 from bagflow_proto.v1.home_pb2 import AgentNotice, Appends, DirectoryListing, HomeAnswer, HomeQuestion
-from bagflow_proto.v1.inheritance_pb2 import Inheritance
 
 _CACHE_BYTES = 128 * MIB
 _ANSWER_OVERHEAD_BYTES = KIB
@@ -157,16 +157,13 @@ class HomeView:
             raise Withheld(answer.refusal.message, answer.refusal.errno)
         return answer.appends
 
-    async def renewed_inheritance(self, task: Task) -> Inheritance | None:
+    async def renewals(self, task: Task) -> Renewals:
         self._follow_round(task)
-        return (await self.client.renewals()).inheritance if self._round else None
+        return await self.client.renewals() if self._round else Renewals({})
 
     async def repaired(self, task: Task, files: Sequence[File]) -> Sequence[File]:
         """A task's declared inputs, with the new versions that a retry has sent."""
-        self._follow_round(task)
-        if not (self._round and files):
-            return files
-        repaired = (await self.client.renewals()).inputs
+        repaired = (await self.renewals(task)).inputs
         return [repaired.get(file.path, file) for file in files]
 
     async def ask(self, question: bytes) -> bytes:

@@ -6,20 +6,23 @@ import os
 import shutil
 from collections.abc import Iterable
 
+from cachetools.func import ttl_cache
+
 from bagflow_agent.execution.commands.shepherding import FileObserver
 from bagflow_agent.execution.launcher import ShepherdLink
 from bagflow_agent.execution.launching.messages import JobOutcome
 from bagflow_agent.execution.services import Services
 from bagflow_agent.execution.workspace import INLINE_BYTES_PER_RESULT
 from bagflow_agent.storage.blobs import DIGEST_BYTES, BlobStore
-from bagflow_common.files.access import may_be_closed
-from bagflow_common.files.paths import is_within
+from bagflow_common.files.ignoring import HiddenOrIgnored
+from bagflow_common.files.paths import is_system, is_within
 from bagflow_proto.limits import INLINE_FILE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, File, Result, Task
 
 # Of one task. A later step gets whatever is more from the directory itself.
 _MAX_BYTES = 1024 * MIB
 _SHARE_OF_FREE_ROOM = 0.1
+_RULES_KEPT_S = 5.0
 
 
 class CopyingObserver:
@@ -43,14 +46,20 @@ class CopyingObserver:
             await asyncio.to_thread(_add_contents, written, self._spec.command.directory.path, self._services.blobs)
 
 
+@ttl_cache(maxsize=8, ttl=_RULES_KEPT_S)
+def _unsent_in(directory: bytes) -> HiddenOrIgnored:
+    """Reading the rules starts git, which is too slow for every task."""
+    return HiddenOrIgnored(directory)
+
+
 def _add_contents(written: Iterable[Change], directory: bytes, blobs: BlobStore) -> None:
     room_bytes = min(_MAX_BYTES, int(shutil.disk_usage(blobs.root).free * _SHARE_OF_FREE_ROOM))
-    inline_bytes = INLINE_BYTES_PER_RESULT
+    inline_bytes, unsent = INLINE_BYTES_PER_RESULT, _unsent_in(directory)
     for change in sorted(written, key=lambda change: change.after.size_bytes):
         file, path = change.after, change.real_path or os.path.join(directory, change.after.path)
         if (room_bytes := room_bytes - file.size_bytes) < 0:
             return
-        if is_within(path, directory) or not may_be_closed(path):
+        if path not in unsent and (is_within(path, directory) or not is_system(path)):
             is_inline = file.size_bytes <= min(INLINE_FILE_BYTES, inline_bytes)
             inline_bytes -= file.size_bytes * is_inline
             with contextlib.suppress(OSError):

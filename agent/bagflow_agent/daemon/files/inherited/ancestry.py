@@ -2,25 +2,27 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
 
 from bagflow_agent.daemon.files.inherited.contents import Composer
+from bagflow_agent.daemon.files.inherited.inputs import RenewedInputs
 from bagflow_agent.daemon.files.inherited.rows import AncestorRows
 from bagflow_agent.daemon.files.inherited.view import InheritedView
+from bagflow_agent.daemon.files.snapshots import Renewals
 from bagflow_agent.daemon.files.view import HomeView
 from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.background import SingleFlight, cancel_all
 from bagflow_common.files.inherited.overlay import Overlay
 from bagflow_common.tasksets import unpack
-from bagflow_proto.v1.bag_pb2 import BagSpec, Task
-from bagflow_proto.v1.inheritance_pb2 import Ancestor
+from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, Task
 
 
 class _Ancestors:
     """A bag's ancestors as one submission or retry found them, and the changes that all of its tasks inherit."""
 
-    def __init__(self, ancestors: Sequence[Ancestor]) -> None:
-        self.all = ancestors
+    def __init__(self, spec: BagSpec, renewals: Renewals) -> None:
+        inheritance = renewals.inheritance or spec.inheritance
+        self.all = ancestors = inheritance.ancestors
+        self.renewed = RenewedInputs(unpack(inheritance.renewed), renewals.inputs) if renewals.inheritance else None
         # Those that the home lacks anything of, each with the tasks that it has.
         self.lacked = {at: unpack(each.at_home) for at, each in enumerate(ancestors) if not each.is_all_at_home}
         self.common = Overlay(ancestors)
@@ -51,14 +53,17 @@ class Ancestry:
                 overlay.add(at, await reading)
         finally:
             await cancel_all(readings)
-        home = self._home
-        if overlay.is_untraced or ancestors.common.is_untraced:
+        home, renewed = self._home, ancestors.renewed
+        # A retry has looked at the home anew, but not for the inputs of this task, which was not due then.
+        is_outdated = (
+            self._spec.command.directory.kind == Directory.KIND_PRIVATE and renewed and number not in renewed.tasks
+        )
+        if overlay.is_untraced or ancestors.common.is_untraced or is_outdated:
             home = home.fresh(for_one_task=overlay.is_untraced)
-        return InheritedView(self._spec, task, home, overlay, self._composer)
+        return InheritedView(self._spec, task, home, overlay, self._composer, renewed)
 
     async def _load(self, task: Task) -> None:
-        inheritance = await self._home.renewed_inheritance(task) or self._spec.inheritance
-        ancestors = _Ancestors(inheritance.ancestors)
+        ancestors = _Ancestors(self._spec, await self._home.renewals(task))
         places = {ancestors.all[at].bag: at for at in ancestors.lacked if not ancestors.all[at].each}
         async with contextlib.aclosing(self._rows.pages(list(places))) as pages:
             async for bag, rows in pages:

@@ -1,8 +1,9 @@
 """The declared inputs of a task that has ancestors: those that were submitted, as its ancestors left them."""
 
+import bisect
 import errno
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Container, Sequence
 
 from bagflow_agent.daemon.files.inherited.contents import Composer, HomeFiles
 from bagflow_agent.daemon.files.view import HomeView
@@ -11,8 +12,27 @@ from bagflow_common.files.inherited.declared import fits, inherited_matches, inp
 from bagflow_common.files.inherited.entries import DIRECTORY, LINK, MISSING, NOTHING, REGULAR, HomeFile, Version
 from bagflow_common.files.inherited.overlay import Overlay, absolute
 from bagflow_common.files.paths import MAX_LINKS, shown
-from bagflow_common.templates.patterns import has_wildcard, literal
+from bagflow_common.templates.patterns import WILDCARD, has_wildcard, literal
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File, Task
+
+
+class RenewedInputs:
+    """What the `--input` options of some tasks matched when they were retried."""
+
+    def __init__(self, tasks: Container[int], files: dict[bytes, File]) -> None:
+        self.tasks = tasks
+        self._files = files
+        self._paths = sorted(files)
+
+    def of(self, spec: BagSpec, task: Task) -> list[File]:
+        paths = [spec.inheritance.program] * (spec.inheritance.program in self._files)
+        for pattern in input_patterns(spec, task):
+            start = b"" if pattern == b"." else WILDCARD.split(pattern)[0].rstrip(b"/")
+            for place in range(bisect.bisect_left(self._paths, start), len(self._paths)):
+                if not (path := self._paths[place]).startswith(start):
+                    break
+                paths += [path] * _is_match(path.split(b"/"), pattern.split(b"/"))
+        return [self._files[path] for path in paths]
 
 
 class _SubmittedFiles:

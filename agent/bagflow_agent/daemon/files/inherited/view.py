@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from bagflow_agent.daemon.files.inherited.contents import Composer
-from bagflow_agent.daemon.files.inherited.inputs import DeclaredInputs
+from bagflow_agent.daemon.files.inherited.inputs import DeclaredInputs, RenewedInputs
 from bagflow_agent.daemon.files.view import HomeView
 from bagflow_agent.execution.mirror.home import Content, Listing, OwnChanges, Withheld
 from bagflow_common.files.inherited.entries import DIRECTORY, MISSING, NOTHING, HomeFile, Version
@@ -60,20 +60,30 @@ class InheritedView:
     A listing holds only what all of the bag's tasks inherit, so that a mirror can keep it from task to task.
     """
 
-    def __init__(self, spec: BagSpec, task: Task, view: HomeView, overlay: Overlay, composer: Composer) -> None:
+    def __init__(
+        self,
+        spec: BagSpec,
+        task: Task,
+        view: HomeView,
+        overlay: Overlay,
+        composer: Composer,
+        renewed: RenewedInputs | None,
+    ) -> None:
+        """`renewed` is set once a retry has looked at the home anew."""
         assert overlay.below is not None
         self._spec = spec
         self._task = task
         self._view = view
         self._overlay, self._common = overlay, overlay.below
         self._composer = composer
+        self._renewed = renewed
         self._home = TaskHome(task, view, overlay)
 
     def is_pending(self, directory: bytes = b"") -> bool:
         return self._overlay.is_pending(directory)
 
     def covers(self, path: bytes) -> bool:
-        return self._view.is_fresh or self._overlay.covers(path)
+        return self._view.is_fresh or self._renewed is not None or self._overlay.covers(path)
 
     def own_changes(self) -> OwnChanges:
         own = self._overlay
@@ -110,7 +120,7 @@ class InheritedView:
 
     async def inputs(self, submitted: Sequence[File]) -> Sequence[File]:
         finder = DeclaredInputs(self._spec, self._task, self._overlay, self._view, self._home, self._composer)
-        return await finder.find(submitted)
+        return await finder.find(self._renewed.of(self._spec, self._task) if self._renewed else submitted)
 
     def _needs_fingerprint(self, directory: bytes) -> bool:
         """A mirror shows the agent's own directory outside the bag's, if that is the home's and lacks nothing."""
