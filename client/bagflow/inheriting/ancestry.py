@@ -53,11 +53,12 @@ async def find_inheritance(session: Session, spec: BagSpec) -> Inheritance:
 class Ancestry:
     """The steps before one bag. `find` makes an instance, and `successes` completes its `inheritance`."""
 
-    def __init__(self, session: Session, inheritance: Inheritance, parents: Sequence[BagSpec]) -> None:
+    def __init__(self, session: Session, inheritance: Inheritance, parents: Sequence[BagSpec], is_new: bool) -> None:
         self.inheritance = inheritance
         self.parents = parents
         self.have_succeeded: list[bool] = []  # for each ancestor, whether all of its tasks have
         self._session = session
+        self._is_new = is_new
         self._lacked: list[BitMap] = []  # for each ancestor, its successes that the home may lack
 
     @classmethod
@@ -73,7 +74,7 @@ class Ancestry:
             inheritance.journals_fingerprint = directory_fingerprint(inheritance.journals)
         for ancestor in inheritance.ancestors:
             ancestor.journal = os.fsencode(journal.path_for(ancestor.label, os.path.realpath(ancestor.directory)))
-        return cls(session, inheritance, parents)
+        return cls(session, inheritance, parents, is_new=not spec.inheritance.ancestors)
 
     async def successes(self) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
         """Pages of each ancestor's successes so far, with its place in the list. The flag says that one is at home."""
@@ -91,10 +92,11 @@ class Ancestry:
                             for row, is_at_home in zip(rows, flags, strict=True):
                                 (at_home if is_at_home else lacked).add(row.result.task)
                             yield index, list(zip(rows, flags, strict=True))
-                # The mesh has nothing more of a bag that it no longer knows, so the home has all that there is.
                 is_done = status is None or (status.HasField("seal") and len(at_home | lacked) == status.total)
-                ancestor.is_all_at_home = is_done and not lacked
-                ancestor.at_home = b"" if ancestor.is_all_at_home else pack(at_home)
+                # A new bag starts from the home if an ancestor was forgotten. An older one may still have needed it.
+                if status or self._is_new:
+                    ancestor.is_all_at_home = is_done and not lacked
+                    ancestor.at_home = b"" if ancestor.is_all_at_home else pack(at_home)
                 self.have_succeeded.append(is_done)
                 self._lacked.append(lacked)
         finally:
@@ -109,7 +111,9 @@ class Ancestry:
         async with turns:
             try:
                 return (await self._remote(ancestor).ask(watch=Watch())).news.status
-            except NotFoundError:
+            except NotFoundError as error:
+                if self._is_new and not (ancestor.is_all_at_home or str(error).endswith("was forgotten")):
+                    raise NotFoundError(f"this bag would need the files of {ancestor.label}, but {error}") from None
                 return None
 
     def _are_at_home(self, ancestor: Ancestor, applied: "_AppliedResults", rows: Sequence[Row]) -> list[bool]:
@@ -174,6 +178,7 @@ def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
                 )
                 follows[each.bag] = {earlier[index].bag for index in unpack(each.follows)}
             found[each.bag].each &= each.each and link.each
+            found[each.bag].is_all_at_home |= each.is_all_at_home
     places = {bag: index for index, bag in enumerate(found)}
     for bag, ancestor in found.items():
         ancestor.follows = pack(BitMap(places[each] for each in follows[bag]))

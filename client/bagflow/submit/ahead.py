@@ -103,7 +103,7 @@ class AheadUploader:
         if self.is_mirrored and self._supply is not None:
             await asyncio.to_thread(self._include_sources)
         has_files = self.is_mirrored and (self._supply is None or any(self._lacked.values()))
-        earlier = await EarlierOutputs.read(self._bag) if self._bag.spec.after else None
+        earlier = await EarlierOutputs.read(self._bag) if self._bag.spec.after and self.is_mirrored else None
         if earlier and has_files:  # tasks seldom name all that they read of an earlier step's
             await asyncio.to_thread(self.implied.include_outputs, earlier.paths, earlier.stored)
         snapshot = await self.with_software(await self._put_files() if has_files else [])

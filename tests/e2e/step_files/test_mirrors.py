@@ -36,11 +36,9 @@ def test_a_diamond_sees_every_kind_of_change_and_wait_brings_them_home(away, cap
         assert f"`bagflow fetch {last}` brings its files and those of the steps before it" in caplog.text
         assert not away.files()
     away.wait(last)
-    expected = {
-        **{"1.big": "1" * 100000, "2.big": "2" * 100000, "1.out": "old\n1\n", "2.out": "old\n2\n", "kept": "k\n"},
-        **{"a/b/c": "deeper\n", "alias": "old\n", "newer": "old\n", "side": "side\n", "wood/leaf": "leaf\n"},
-        "log": "0\n1\nleft\nleft\n",
-    }
+    expected = {"1.big": "1" * 100000, "2.big": "2" * 100000, "1.out": "old\n1\n", "2.out": "old\n2\n", "kept": "k\n"}
+    expected |= {"a/b/c": "deeper\n", "alias": "old\n", "newer": "old\n", "side": "side\n", "wood/leaf": "leaf\n"}
+    expected |= {"log": "0\n1\nleft\nleft\n"}
     assert away.files() == expected
     Path("side").unlink()
     with away.bag(last) as bag:

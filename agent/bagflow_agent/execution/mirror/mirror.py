@@ -82,8 +82,9 @@ class Mirror:
             remedy = "declare files with --input and --output, or use --workdir private"
             if self._config.is_live:
                 remedy = 'pass workdir="private" if the calls need no files'
+            lack = "lacks some of the files of" if self._spec.after else "does not share"
             raise Unfit(
-                f"it does not share {shown(self.directory)}, and cannot see which files a task opens ({answer}); "
+                f"it {lack} {shown(self.directory)}, and cannot see which files a task opens ({answer}); "
                 f"for such an agent, {remedy}"
             )
         if not answer:

@@ -3,7 +3,9 @@
 import bisect
 import errno
 import os
-from collections.abc import AsyncIterator, Container, Sequence
+from collections.abc import AsyncIterator, Sequence
+
+from pyroaring import BitMap
 
 from bagflow_agent.daemon.files.inherited.contents import Composer, HomeFiles
 from bagflow_agent.daemon.files.view import HomeView
@@ -19,7 +21,7 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File, Task
 class RenewedInputs:
     """What the `--input` options of some tasks matched when they were retried."""
 
-    def __init__(self, tasks: Container[int], files: dict[bytes, File]) -> None:
+    def __init__(self, tasks: BitMap, files: dict[bytes, File]) -> None:
         self.tasks = tasks
         self._files = files
         self._paths = sorted(files)
