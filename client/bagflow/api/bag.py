@@ -28,10 +28,10 @@ from bagflow.inspecting.records import (
 )
 from bagflow.planning.options import Duration, Size, seconds, size_bytes
 from bagflow.results import journal
-from bagflow.results.applier import Applier
 from bagflow.results.oversized import OversizedTasks
+from bagflow.results.pipeline import PipelineApplier
 from bagflow.results.restarts import Restarts
-from bagflow.submit.serving import serve_home
+from bagflow.submit.serving import serve_earlier_steps, serve_home
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.calls.log_records import with_records_as_text
 from bagflow_proto.v1.bag_pb2 import Retry
@@ -171,14 +171,10 @@ class AsyncBag:
     async def fetch_by_task(self, directory: str | os.PathLike[str] = ".") -> AsyncGenerator[tuple[int, str], None]:
         """The same as `fetch`, giving each file's task and its path within the directory as the file arrives."""
         serve_home(self._remote.session, self._remote.spec)
-        with contextlib.closing(Applier(self._remote, os.fsencode(directory))) as applier:
-            async for page in self._remote.pages(with_output=False):
-                # In the order in which they finished, since a task may have changed what an earlier one wrote.
-                rows = sorted(page, key=lambda row: row.recorded_unix_s)
-                outcomes = await applier.apply((row.result for row in rows), restore=True)
-                for outcome in sorted(outcomes, key=lambda outcome: outcome.task):
-                    for path in outcome.paths:
-                        yield outcome.task, os.fsdecode(path)
+        earlier = await serve_earlier_steps(self._remote)
+        with contextlib.closing(PipelineApplier(self._remote, earlier, os.fsencode(directory))) as applier:
+            async for task, path in applier.fetch():
+                yield task, os.fsdecode(path)
         self._conclude(applier)
 
     async def report(self, path: str | os.PathLike[str]) -> None:
@@ -237,30 +233,26 @@ class AsyncBag:
             raise InputError(f"this bag's ranks are 0 to {count - 1}" if count else "this bag's tasks have no ranks")
 
     async def _await_end(self, on_progress: Callable[[Progress], object] | None) -> BagStatus:
-        remote, restarts, has_files_elsewhere = self._remote, Restarts(), False
+        remote, restarts = self._remote, Restarts()
         oversized = OversizedTasks(remote.spec, self._finder.tell)
         serve_home(remote.session, remote.spec)
-        with contextlib.closing(Applier(remote, b".")) as applier:
+        earlier = await serve_earlier_steps(remote)
+        with contextlib.closing(PipelineApplier(remote, earlier, b".", only_at_home=True)) as applier:
             async with showing_earlier_steps(remote, on_progress) as show, ProgressReporter(remote, show) as reporter:
                 # An Executor applies the changes of its own calls.
                 async for news in news_to_the_end(remote, remote.spec.HasField("command"), self._finder.tell):
                     restarts.add(news.results)
                     oversized.add(news.results)
-                    if applier.is_home:
-                        await applier.apply(news.results)
-                    elif not has_files_elsewhere:
-                        has_files_elsewhere = any(result.changes or result.files for result in news.results)
+                    await applier.apply(news.results)
                     reporter.update(news)
-        notes = restarts.notes()
-        if has_files_elsewhere:
-            notes.append(f"this is not the bag's own directory; `bagflow fetch {self.id}` brings its files here")
-        self._conclude(applier, notes)
+            await applier.finish()
+        self._conclude(applier, restarts.notes())
         return news.status
 
-    def _conclude(self, applier: Applier, notes: Sequence[str] = ()) -> None:
-        for note in (*notes, *applier.summary.notes()):
+    def _conclude(self, applier: PipelineApplier, notes: Sequence[str] = ()) -> None:
+        for note in (*notes, *applier.notes()):
             self._finder.tell(note)
-        if trouble := applier.summary.error():
+        if trouble := applier.error():
             raise trouble
 
     async def _check_number(self, task: int) -> None:

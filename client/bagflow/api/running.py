@@ -15,10 +15,11 @@ from bagflow.inspecting.hindrances import skipped_groups
 from bagflow.inspecting.records import Progress, RunSummary, status_of
 from bagflow.planning.plan import BagPlan
 from bagflow.results import journal
-from bagflow.results.applier import Applier
 from bagflow.results.oversized import OversizedTasks
+from bagflow.results.pipeline import PipelineApplier
 from bagflow.results.restarts import Restarts
 from bagflow.submit.halting import HaltedInput
+from bagflow.submit.serving import serve_earlier_steps
 from bagflow.submit.submission import Submission
 from bagflow.transport.remote import finished_count, is_running
 from bagflow.transport.session import Session
@@ -65,8 +66,10 @@ class BagRun:
                 self._tell(f"running as bag {submission.bag.id}")
             # Nobody can come back to an unnamed bag on temporary agents.
             is_lasting = self._is_on_mesh or bool(self._name)
-            with contextlib.closing(Applier(submission.bag, b".", durable=is_lasting)) as applier:
+            earlier = await serve_earlier_steps(submission.bag)
+            with contextlib.closing(PipelineApplier(submission.bag, earlier, b".", durable=is_lasting)) as applier:
                 status = await self._exchange(applier)
+                await applier.finish()
         except UnreachableError as error:
             if submission.total and self._is_on_mesh:
                 raise UnreachableError(f"{error}\nBag {submission.bag.id} may go on; see `bagflow status`") from None
@@ -78,13 +81,13 @@ class BagRun:
             await submission.abort()
             raise
         bag = submission.bag
-        for note in (*self._restarts.notes(), *applier.summary.notes()):
+        for note in (*self._restarts.notes(), *applier.notes()):
             self._tell(note)
         if self._input_error:
             await submission.abort()
         groups, others = await self._failures.largest_groups(bag)
         groups += await skipped_groups(bag, status)
-        file_error = applier.summary.error()
+        file_error = applier.error()
         if self._is_on_mesh and not self._name and not file_error:
             with contextlib.suppress(UnreachableError):
                 await bag.ask(delivered={})
@@ -92,7 +95,7 @@ class BagRun:
         is_stale = submission.has_stale_results
         return RunSummary(status_of(status, bag.spec), groups, others, is_stale, file_error or self._input_error)
 
-    async def _exchange(self, applier: Applier) -> BagStatus:
+    async def _exchange(self, applier: PipelineApplier) -> BagStatus:
         bag = self._submission.bag
         async with showing_earlier_steps(bag, self._on_progress) as show, ProgressReporter(bag, show) as reporter:
             sending = asyncio.create_task(self._send())
@@ -117,7 +120,7 @@ class BagRun:
             elif not self._halted_input.has_cancelled and is_running(await submission.bag.status()):
                 raise  # otherwise it was cancelled, which the results will show
 
-    async def _receive(self, applier: Applier, reporter: ProgressReporter) -> BagStatus:
+    async def _receive(self, applier: PipelineApplier, reporter: ProgressReporter) -> BagStatus:
         submission = self._submission
         async for news in submission.bag.news(with_results=True, keeps_open=True):
             status = news.status

@@ -58,10 +58,12 @@ def mark_directory(output: bytes) -> bytes:
     return output + b"/" if not output.endswith(b"/") and os.path.isdir(output) else output
 
 
-def walk(pattern: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+def walk(pattern: bytes, may_lack: bool = False) -> Iterator[tuple[bytes, os.stat_result]]:
     """The readable files and empty directories at or below the matches, through links. Raises InputError."""
     paths = matches(pattern)
-    if not paths:
+    if may_lack:
+        paths = list(filter(os.path.exists, paths))
+    elif not paths:
         raise _unreadable(literal(pattern), "no file matches it")
     for path in paths:
         yield from _walk(path)
@@ -88,14 +90,17 @@ def _walk(path: bytes, ancestors: frozenset[tuple[int, int]] = frozenset()) -> I
 class InputFiles:
     """Describes files by their content, and reads each only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_lack: bool = False) -> None:
+        self.may_lack = may_lack  # an earlier step may make what is not there yet
         self._hashed = functools.lru_cache(_HASHES_REMEMBERED)(_hash)
         self._inlined: LRUCache[bytes, None] = LRUCache(_HASHES_REMEMBERED)
 
     def collect(self, patterns: Iterable[bytes], *, of_one_task: bool = False) -> tuple[list[File], list[Upload]]:
         """One task's small files go inline, unless another task had them: an agent fetches a blob only once."""
         files, uploads, room_bytes = [], [], INLINE_BYTES_PER_TASK if of_one_task else -1
-        for path, status in sorted({path: status for top in patterns for path, status in walk(top)}.items()):
+        for path, status in sorted(
+            {path: status for top in patterns for path, status in walk(top, self.may_lack)}.items()
+        ):
             files.append(file := File(path=path, mode=status.st_mode & 0o777, mtime_ns=status.st_mtime_ns))
             if not stat.S_ISREG(status.st_mode):
                 continue

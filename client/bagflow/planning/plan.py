@@ -61,7 +61,7 @@ class BagPlan:
         self.uploads: list[Upload] = []  # the files that the spec names
         self.program: File | None = None  # a program with a relative path, if the bag is named or private
         self.parents: Sequence[FoundParent] = ()
-        self._inputs = InputFiles()
+        self._inputs = InputFiles(may_lack=bool(options.get("after") or options.get("after_each")))
         self._is_checked = False
         self._remembered: DiskMap | None = None
         inputs, outputs = paths(options.get("input")), paths(options.get("output"))
@@ -83,13 +83,22 @@ class BagPlan:
         if values.count is not None and (self._own_inputs or outputs or self._may_do_arithmetic()):
             for _, _, own_inputs in self.checked_rows():
                 for path in own_inputs:
-                    all(walk(path))
+                    all(walk(path, self._inputs.may_lack))
             self._is_checked = True
-        files, self.uploads = self._inputs.collect(
+        self._shared_inputs = [
             inner_path("--input", path)
             for template, path in zip(inputs, shared, strict=True)
             if template not in self._own_inputs
-        )
+        ]
+        if self._inputs.may_lack:
+            self.spec.inheritance.inputs.extend(inputs)
+        self.read_shared_files()
+
+    def read_shared_files(self) -> None:
+        """Describe the inputs of all tasks, and the program, as they are now. It blocks, and raises InputError."""
+        files, self.uploads = self._inputs.collect(self._shared_inputs)
+        self.command.ClearField("inputs")
+        self.command.ClearField("program")
         self.command.inputs.extend(files)
         self._add_program()
         if self.spec.ByteSize() > MAX_SPEC_BYTES:
@@ -162,6 +171,8 @@ class BagPlan:
         is_private = directory.kind == Directory.KIND_PRIVATE
         if not (is_private or self.spec.name):
             return
+        if is_private and self._inputs.may_lack:
+            self.spec.inheritance.program = os.path.normpath(program)
         is_fixed = directory.kind == Directory.KIND_FIXED
         path = os.path.join(directory.path, program) if is_fixed else os.path.normpath(program)
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):

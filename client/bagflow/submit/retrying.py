@@ -5,11 +5,15 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 
+from bagflow.inheriting.ancestry import has_journals
+from bagflow.inheriting.outputs import EarlierOutputs
+from bagflow.inheriting.renewing import PresentInputs
 from bagflow.submit.ahead import AheadUploader
 from bagflow.submit.serving import is_at_home, serve_home
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.disk import HomeDisk
+from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Directory, File, Retry, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 from bagflow_proto.v1.home_pb2 import SnapshotIndex
@@ -23,18 +27,24 @@ async def retry_bag(bag: RemoteBag, retry: Retry, tell: Callable[[str], None] = 
         supply.rescan()
     uploads: Sequence[Upload] = ()
     kind = bag.spec.command.directory.kind
-    has_news = supply is not None if kind == Directory.KIND_FIXED else is_at_home(bag.spec)
+    has_news = is_at_home(bag.spec) or (kind == Directory.KIND_FIXED and (supply is not None or has_journals(bag.spec)))
     if has_news and (status := await bag.status()).succeeded < status.total:
         if kind in (Directory.KIND_PRIVATE, Directory.KIND_FIXED):
-            uploads = await _repairs(bag, status) if kind == Directory.KIND_PRIVATE else ()
+            if bag.spec.after:
+                uploads = await _renewals(bag, status)
+            elif kind == Directory.KIND_PRIVATE:
+                uploads = await _repairs(bag, status)
             if ahead := await AheadUploader.begin(bag, supply, tell):
                 uploads = await ahead.with_software(uploads)
             retry.snapshot.extend(upload.blob for upload in uploads)
         elif (ahead := await AheadUploader.begin(bag, supply, tell)) and await _needs_snapshot(bag, status, ahead):
             # Even an empty snapshot keeps tasks from reading the old one.
-            empty = [Upload.of_bytes(b"")]
+            empty = await _renewals(bag, status) if bag.spec.after else [Upload.of_bytes(b"")]
             choices = [await ahead.put_snapshot() or empty, empty]
             return await ahead.ask_with_snapshot({"retry": retry}, retry.snapshot, choices)
+        elif bag.spec.after:
+            uploads = await _renewals(bag, status)
+            retry.snapshot.extend(upload.blob for upload in uploads)
     if retry.only_snapshot and not retry.snapshot:
         return await bag.status()
     return (await bag.ask(uploads, retry=retry)).status
@@ -55,6 +65,16 @@ async def _repairs(bag: RemoteBag, status: BagStatus) -> list[Upload]:
         return []
     index = SnapshotIndex(repaired=repairs.files.values())
     return [Upload.of_bytes(index.SerializeToString()), *repairs.uploads]
+
+
+async def _renewals(bag: RemoteBag, status: BagStatus) -> list[Upload]:
+    """A snapshot that says which of the earlier steps' changes are at home now, with the declared inputs there."""
+    inputs, earlier = PresentInputs(bag.spec), await EarlierOutputs.read(bag)
+    if bag.spec.command.directory.kind == Directory.KIND_PRIVATE:
+        await _visit_tasks(bag, status, inputs.add)
+    earlier.inheritance.renewed = pack(inputs.tasks)
+    index = SnapshotIndex(repaired=inputs.files.values(), inheritance=earlier.inheritance)
+    return [Upload.of_bytes(index.SerializeToString()), *inputs.uploads.values()]
 
 
 async def _visit_tasks(bag: RemoteBag, status: BagStatus, visit: Callable[[Task], None]) -> None:

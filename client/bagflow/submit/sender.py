@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from bagflow.inheriting.ancestry import find_inheritance
 from bagflow.planning.plan import BagPlan
 from bagflow.submit.ahead import AheadUploader
 from bagflow.submit.serving import serve_home
@@ -33,6 +34,9 @@ class BagSender:
         self._common: list[Upload] = []
 
     async def prepare(self) -> None:
+        if (spec := self._plan.spec).after:
+            spec.inheritance.CopyFrom(await find_inheritance(self._bag.session, spec))
+            await asyncio.to_thread(self._plan.read_shared_files)  # an earlier step may just have changed some
         supply = serve_home(self._bag.session, self._bag.spec, tell=self._tell)
         self._ahead = await AheadUploader.begin(self._bag, supply, self._tell)
         if self._ahead and self._ahead.is_mirrored:

@@ -141,6 +141,7 @@ def _reduce_to_outline(status: BagStatus) -> None:
     spec.ClearField("surroundings")
     spec.ClearField("software")
     spec.ClearField("setup")
+    spec.ClearField("inheritance")
     if status.HasField("seal"):
         status.seal.ClearField("snapshot")
     if spec.HasField("calls"):
