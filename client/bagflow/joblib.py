@@ -148,7 +148,8 @@ class MeshBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             else:
                 executor = Executor(**self._options)
                 if threads := self.inner_max_num_threads:
-                    executor._manager.bag.generations.override(dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(threads)))
+                    generations = executor._manager.surroundings.generations
+                    generations.override(dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(threads)))
                 self._pool = _Pool(executor, self._initializer_in(executor))
         return self._pool.executor
 

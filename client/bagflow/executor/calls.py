@@ -3,11 +3,22 @@
 import _thread
 import concurrent.futures
 import contextvars
+import pickle
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from bagflow.pickling.packer import SharedBlob
+
+
+class Cancelled(concurrent.futures.CancelledError):
+    """Stands for a call's cancellation, as distinct from a CancelledError that its function raised."""
+
+
+class Deferred(NamedTuple):
+    """The result of a future that is done, while its value is still on the mesh or may yet be computed again."""
+
+    get: Callable[[float | None], object]  # with a time-out
 
 
 class Call(Protocol):
@@ -19,19 +30,36 @@ class Call(Protocol):
     generation: int  # of the client's modules
     has_callbacks: bool
     ticket: Any  # with which a named Executor saves the result
-    context: contextvars.Context  # the submitter's, by which a notebook knows whose cell a print belongs to
+    digest: bytes  # of the value that it has saved
+    # The submitter's, by which a notebook knows whose cell a print belongs to. Without one, nothing is shown.
+    context: Any
+    origin: Any
+    node: Any  # in the Executor's graph, if it has joined that
+    # For children that come later: its error, its value as agents have it, or a function that loads a saved value.
+    outcome: Any
 
     def claim(self) -> bool:
         """Returns whether the call is still wanted. If so, it counts as sent from now on."""
 
     def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None: ...
 
+    def defer(self, value: Deferred) -> bool:
+        """Settle without the value. Returns False if somebody is sure to want that."""
+
+    def fail(self, error: BaseException) -> None:
+        """For a claimed call that will have no result."""
+
     def abandon(self) -> None:
         """Mark a claimed call as cancelled."""
 
 
-class Canceller(Protocol):
-    """Finds out, on the mesh, about a call that has been sent."""
+class Origin(Protocol):
+    """The bag of a call. It finds out, on the mesh, about a call that has been sent."""
+
+    graph: Any
+
+    def note_end(self, call: Call) -> None:
+        """The call has a node, and has failed without a result or been cancelled."""
 
     def cancel(self, call: Call) -> None:
         """Abandon the call, if it has not started and never will."""
@@ -62,6 +90,9 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
             sleeper.release()
 
 
+_result_of = concurrent.futures.Future.result
+
+
 class CallFuture(concurrent.futures.Future[Any]):
     """The future of one call. Its base class counts it as pending until it is done, so that it can be cancelled."""
 
@@ -71,26 +102,41 @@ class CallFuture(concurrent.futures.Future[Any]):
     generation = 0
     has_callbacks = False
     ticket: Any = None
+    digest = b""
+    node: Any = None
+    outcome: Any = None
 
-    def __init__(self, canceller: Canceller) -> None:
+    def __init__(self, origin: Origin) -> None:
         # In place of the base class's constructor.
         self._condition = condition = _Condition()  # type: ignore[assignment]
         condition.sleepers = ()
         self._state, self._result, self._exception, self._waiters = "PENDING", None, None, []
         self._done_callbacks: list[object] = []
-        self._canceller = canceller
+        self.origin = origin
         self.context = contextvars.copy_context()
         self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
+
+    def __reduce__(self) -> NoReturn:
+        raise pickle.PicklingError(
+            "a future stands for its result only among a call's arguments, and not in a global, a closure or `initargs`"
+        )
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            value = _result_of(self, timeout)
+            return value.get(timeout) if type(value) is Deferred else value
+        finally:
+            del self  # or an exception's traceback would keep this future, which keeps the exception
 
     def cancel(self) -> bool:
         if self.claim():
             self.abandon()
         elif not self.done():
-            self._canceller.cancel(self)
+            self.origin.cancel(self)
         return self.cancelled()
 
     def running(self) -> bool:
-        return self._unclaimed.locked() and not self.done() and self._canceller.has_started(self) and not self.done()
+        return self._unclaimed.locked() and not self.done() and self.origin.has_started(self) and not self.done()
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[Any]], object]) -> None:
         self.has_callbacks = True
@@ -105,6 +151,23 @@ class CallFuture(concurrent.futures.Future[Any]):
         else:
             self.set_exception(error)
 
+    def defer(self, value: Deferred) -> bool:
+        with self._condition:  # a callback that is added meanwhile then runs on its own thread, where it may wait
+            if not self.has_callbacks:
+                self.set_result(value)
+                return True
+        return False
+
+    def fail(self, error: BaseException) -> None:
+        self._note_end(error)
+        self.set_exception(error)
+
     def abandon(self) -> None:
+        self._note_end(Cancelled())
         super().cancel()
         self.set_running_or_notify_cancel()  # which is what `wait` and `as_completed` hear
+
+    def _note_end(self, error: BaseException) -> None:
+        self.outcome, self.payload, self.blobs = error, b"", ()
+        if self.node is not None:
+            self.origin.note_end(self)

@@ -8,9 +8,15 @@ import os
 import pickle
 from typing import NamedTuple
 
+from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_ID
+
 from bagflow.pickling.modules import ImportedModules, ModuleVersions
+from bagflow.pickling.packer import Packer
 from bagflow_common.calls import surroundings
 from bagflow_common.calls.client_link import WorkerConfig
+from bagflow_common.calls.encryption import NoCipher
+from bagflow_common.calls.loading import parents
+from bagflow_common.calls.shipped import CLASS_PREFIX, ModuleSource
 from bagflow_proto.limits import MIB
 
 _ANSWER_BYTES = MIB
@@ -35,6 +41,7 @@ class Generations:
         self._generations: list[_Generation] = []
         self._is_outdated = True
         self._variables: dict[str, str] = {}
+        self._classes: dict[str, ModuleSource] = {}
 
     @property
     def script_directory(self) -> bytes:
@@ -77,5 +84,13 @@ class Generations:
     def read(self, number: int, name: str, offset: int) -> tuple[int, bytes]:
         """The size of a generation's config or module, and its bytes from the offset on. Raises LookupError."""
         generation = self._generations[number]
-        reply = marshal.dumps(generation.modules.find(name), 2) if name else generation.config
+        find = self._find_class if name.startswith(CLASS_PREFIX) else generation.modules.find
+        reply = marshal.dumps(find(name), 2) if name else generation.config
         return len(reply), reply[offset : offset + _ANSWER_BYTES]
+
+    def _find_class(self, name: str) -> ModuleSource:
+        """One of the script's, for a worker that meets it in a parent's value."""
+        if name not in self._classes:
+            cls = _DYNAMIC_CLASS_TRACKER_BY_ID[name.removeprefix(CLASS_PREFIX)]
+            self._classes[name] = "", Packer(NoCipher(), uses_blobs=False).pack(parents.same, (cls,), {})[0]
+        return self._classes[name]

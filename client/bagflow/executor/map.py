@@ -10,9 +10,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
+from bagflow.executor.bags.sender import BagSender
+from bagflow.executor.calls import Cancelled, Deferred
 from bagflow.executor.inputs import MapInput
 from bagflow.executor.manager import CallManager
-from bagflow.pickling.packer import MapDefinitions, SharedBlob
+from bagflow.pickling.packer import MapDefinitions, Parents, SharedBlob
 from bagflow_proto.limits import MIB
 
 # How far the calls may run ahead of a reader who has begun.
@@ -25,7 +27,21 @@ _log = logging.getLogger("bagflow")
 class _MappedCall:
     """A call of a `map`. It is a tenth of the size of a Future, and much quicker to make."""
 
-    __slots__ = ("_index", "blobs", "context", "generation", "mapper", "number", "payload", "ticket")
+    __slots__ = (
+        "__weakref__",
+        "_index",
+        "blobs",
+        "context",
+        "digest",
+        "generation",
+        "mapper",
+        "node",
+        "number",
+        "origin",
+        "outcome",
+        "payload",
+        "ticket",
+    )
     has_callbacks = False
 
     def __init__(self, mapper: "Mapper", index: int) -> None:
@@ -37,28 +53,51 @@ class _MappedCall:
         self.payload = b""
         self.blobs: Sequence[SharedBlob] = ()
         self.ticket: Any = None
+        self.digest = b""
+        self.origin = mapper.sender
+        self.node: Any = None
+        self.outcome: Any = None
 
     def claim(self) -> bool:
         return True
 
     def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None:
         mapper = self.mapper
+        mapper.settled += 1
         if mapper.has_reader:
             mapper.received_bytes += size_bytes
             mapper.outcomes[self._index] = (value, error, size_bytes)
 
+    def defer(self, value: Deferred) -> bool:
+        return False
+
+    def fail(self, error: BaseException) -> None:
+        self._end(error, error)
+
     def abandon(self) -> None:
-        self.settle(None, CancelledError(), 0)
+        self._end(Cancelled(), CancelledError())
+
+    def _end(self, outcome: BaseException, error: BaseException) -> None:
+        self.outcome = outcome
+        if self.node is not None:
+            self.origin.note_end(self)
+        self.settle(None, error, 0)
 
 
 class Mapper:
     """One call of `Executor.map`."""
 
     def __init__(
-        self, manager: CallManager, fn: Callable[..., Any], iterables: Sequence[Iterable[Any]], ahead: int | None
+        self,
+        manager: CallManager,
+        sender: BagSender,
+        fn: Callable[..., Any],
+        iterables: Sequence[Iterable[Any]],
+        ahead: int | None,
     ) -> None:
         self._manager = manager
-        self._backlog = manager.backlog
+        self.sender = sender
+        self._backlog = sender.backlog
         self._function = fn
         self._input = MapInput(iterables, is_lazy=ahead is not None)
         self._definitions = MapDefinitions()
@@ -66,6 +105,8 @@ class Mapper:
         self._max_ahead = ahead
         self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
         self.received_bytes = 0
+        self.settled = 0
+        self._has_parents = False
         self.generation = 0
         self.has_reader = True
         self.is_stopped = False
@@ -88,13 +129,13 @@ class Mapper:
             packer = self._manager.packer
             self._definitions.function = packer.define(self._function, for_many_calls=True)
             if first_args:  # the arguments' classes are read now too, before the script can change them
-                packer.pack(self._function, first_args, {}, self._definitions)
+                packer.pack(self._function, first_args, {}, self._definitions, {})
         if resumer := self._manager.resumer:
             with self._backlog.changed:
-                generation = self._manager.admit()
+                generation = self._manager.admit(self.sender)
             self._callee = resumer.callee(self._function, generation, first_args or ())
         with self._backlog.changed:
-            self.generation = self._manager.admit()
+            self.generation = self._manager.admit(self.sender)
             self._backlog.add_feeder(self)
         weakref.finalize(results, self._lose_reader)
         self._input.read_ahead()
@@ -109,9 +150,10 @@ class Mapper:
     def _feed(self) -> None:
         backlog, pack = self._backlog, self._manager.packer.pack
         inputs, resumer = self._input.arguments(), self._manager.resumer
+        graph, lock = self._manager.graph, self._manager.lock
         try:
             while not self.is_stopped:
-                if backlog.is_full or self._is_ahead(1.0):
+                if backlog.is_full or self._is_ahead(1.0) or (self._has_parents and self._waits_for_parents()):
                     self._input.note_pause()
                     self._pause()
                     continue
@@ -124,23 +166,34 @@ class Mapper:
                     self._fed += 1
                     backlog.announce()
                     continue
+                parents: Parents = {}
                 try:
-                    call.payload, call.blobs = pack(self._function, args, {}, self._definitions)
+                    call.payload, call.blobs = pack(self._function, args, {}, self._definitions, parents)
                 except Exception as error:
-                    self.outcomes[self._fed] = (None, error, 0)
+                    call.settle(None, error, 0)
                     self._fed += 1
                     backlog.announce()
                     continue
-                with backlog.lock:
-                    if not self.is_stopped:
+                linked = graph.link(parents) if parents else None
+                with lock:
+                    if self.is_stopped:
+                        break
+                    if linked:
+                        self._has_parents = True
+                        graph.add(call, self.sender, linked)
+                    else:
                         backlog.add(call)
-                        self._fed += 1
+                    self._fed += 1
         except BaseException as error:
             self._input_error = error
             self._is_fed = True
             self._log_unheard_error()
         finally:
             backlog.remove_feeder(self)
+
+    def _waits_for_parents(self) -> bool:
+        """The backlog does not count such calls."""
+        return self._fed - self.settled >= self._backlog.window
 
     def _is_ahead(self, share: float) -> bool:
         if not self.has_reader or self._backlog.is_closing:
@@ -159,7 +212,7 @@ class Mapper:
                 return
             if not self._is_ahead(1.0):
                 self._awaits_reader = False
-                if not self._backlog.is_full:
+                if not (self._backlog.is_full or (self._has_parents and self._waits_for_parents())):
                     return
             self._backlog.changed.wait()
 

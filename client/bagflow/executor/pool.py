@@ -10,27 +10,41 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, cast
 
 from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError
 
 if TYPE_CHECKING:
+    from bagflow.executor.bags.sender import BagSender
     from bagflow.executor.manager import CallManager
-    from bagflow.planning.options import Duration, Pairs, Size
+    from bagflow.planning.options import Duration, Options, Pairs, Size
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _open_managers: "set[CallManager]" = set()
 
 
+class CallOptions(TypedDict, total=False):
+    """The keywords of an Executor that may differ from call to call."""
+
+    cores: int
+    gpus: float
+    memory: "Size | None"
+    resources: "Pairs | None"
+    require: "Pairs | None"
+    attempts: int
+    timeout: "Duration | None"
+    priority: int
+    speculate: bool
+
+
 class Executor(concurrent.futures.Executor):
     """Runs Python calls on the mesh at `connect`, or on `local` temporary agents of `slots` slots each.
 
-    `cores`, `gpus`, `memory` and `require` say what each call needs, `attempts` how often a failing
-    call is tried in all, and `timeout` how long one attempt may take. The arguments of
-    ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
+    `cores`, `gpus`, `memory`, `resources` and `require` say what each call needs, `attempts` how often a failing
+    call is tried in all, and `timeout` how long one attempt may take. `options` gives some calls others.
+    The arguments of ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
 
     With a `name`, each success is saved on this machine, and a later Executor of that name reuses it
     if the call's code, arguments and files are the same.
@@ -50,11 +64,14 @@ class Executor(concurrent.futures.Executor):
         slots: int | None = None,
         key_file: str | os.PathLike[str] | None = None,
         cores: int = 1,
-        gpus: int = 0,
+        gpus: float = 0,
         memory: "Size | None" = None,
+        resources: "Pairs | None" = None,
         require: "Pairs | None" = None,
         attempts: int = 1,
         timeout: "Duration | None" = None,
+        priority: int = 0,
+        speculate: bool = False,
         workdir: Literal["private"] | None = None,
         setup: str | None = None,
     ) -> None:
@@ -70,28 +87,33 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("initializer must be a callable")
         is_on_a_mesh = connect or (local is None and os.environ.get("BAGFLOW_CONNECT"))
         max_running = self._worker_limit or None
+        self._pool_slots = 0  # if `max_workers` has sized the temporary agent
         if max_running and not is_on_a_mesh and slots is None and local in (None, 1):
             slots, max_running = max_running * (max(cores, 1) if isinstance(cores, int) else 1), None
+            self._pool_slots = slots
         with _naming_keywords():
             target = MeshTarget(connect, local=local, slots=slots, key_file=key_file)
         target.start()
         try:
             # The agents load gRPC meanwhile.
-            from bagflow.executor.bag import WorkerOptions
+            from bagflow.executor.bags.surroundings import WorkerOptions
             from bagflow.executor.manager import CallManager
             from bagflow.pickling.packer import Inherited
             from bagflow.planning.options import Options, new_spec
 
-            needs = Options(name=name, cores=cores, gpus=gpus, memory=memory, require=require, setup=setup)
+            self._options = Options(cores=cores, gpus=gpus, memory=memory, resources=resources, require=require)
+            self._options |= {"attempts": attempts, "timeout": timeout, "priority": priority, "speculate": speculate}
             with _naming_keywords():
-                spec = new_spec(needs | {"attempts": attempts, "timeout": timeout, "max_running": max_running})
+                spec = new_spec(self._options | {"name": name, "setup": setup, "max_running": max_running})
             if workdir:
                 spec.calls.directory.kind = spec.calls.directory.KIND_PRIVATE
-            self._manager = CallManager(target, spec, WorkerOptions(initializer, Inherited(initargs), calls_per_worker))
+            workers = WorkerOptions(initializer, Inherited(initargs), calls_per_worker)
+            self._manager = CallManager(target, spec, workers, self._worker_limit)
         except BaseException:
             target.stop()
             raise
         manager = self._manager
+        self._senders: dict[str, BagSender] = {}  # by the text of their options, as a loop may ask for each call
         _open_managers.add(manager)
         manager.finished.add_done_callback(lambda _: _open_managers.discard(manager))
         weakref.finalize(self, manager.close).atexit = False
@@ -101,9 +123,12 @@ class Executor(concurrent.futures.Executor):
         """Dask reads it, to know how many calls to keep under way."""
         return self._worker_limit or max(1, self._manager.count_slots())
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
-        """Schedule `fn(*args, **kwargs)`. The call sees its arguments as they are now."""
-        return self._manager.submit(fn, args, kwargs)
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[T]:
+        """Schedule `fn(*args, **kwargs)`. The call sees its arguments as they are now.
+
+        A future among them stands for its result, also inside a list, tuple or dict.
+        """
+        return self._manager.submit(self._manager.first, fn, args, kwargs)
 
     def map(
         self,
@@ -118,13 +143,12 @@ class Executor(concurrent.futures.Executor):
         With `buffersize`, a thread reads the input lazily, and at most that many calls are ahead of the results
         that have been read. An iterator's items after the first 10,000 are read lazily too.
         """
-        from bagflow.executor.map import Mapper
+        view = ExecutorView(self, self._manager.first, self._options)
+        return view.map(fn, *iterables, timeout=timeout, chunksize=chunksize, buffersize=buffersize)
 
-        if chunksize < 1:
-            raise ValueError("chunksize must be >= 1.")
-        if buffersize is not None and buffersize < 1:
-            raise ValueError("buffersize must be None or > 0")
-        return Mapper(self._manager, fn, iterables, buffersize).start(timeout)
+    def options(self, **options: "Unpack[CallOptions]") -> "ExecutorView":
+        """A view whose calls have these options in place of the Executor's."""
+        return self._view(self._options, options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. `cancel_futures` cancels every call that has not started, sent or not."""
@@ -137,6 +161,56 @@ class Executor(concurrent.futures.Executor):
         if isinstance(error, KeyboardInterrupt):
             self._manager.abort()
         self.shutdown()
+
+    def _view(self, base: "Options", changes: CallOptions) -> "ExecutorView":
+        from bagflow.planning.options import new_spec
+
+        if unknown := changes.keys() - CallOptions.__annotations__.keys():
+            raise TypeError(f"options() takes {', '.join(CallOptions.__annotations__)}, and not {min(unknown)!r}")
+        options = cast("Options", {**base, **changes})
+        if (sender := self._senders.get(key := repr(options))) is None:
+            with _naming_keywords():
+                spec = new_spec(options)
+            if self._pool_slots:  # a call that wants more cores than the pool has takes the whole pool
+                spec.needs.cores = min(spec.needs.cores, self._pool_slots)
+            if not self._pool_slots or self._pool_slots // (spec.needs.cores or 1) > self._worker_limit:
+                spec.max_running = self._worker_limit
+            sender = self._manager.sender_for(spec)
+            if " at 0x" not in key:  # an iterator's text does not tell what it holds
+                self._senders[key] = sender
+        return ExecutorView(self, sender, options)
+
+
+class ExecutorView:
+    """What `Executor.options` returns. Its calls are the Executor's, and its futures mix with the others."""
+
+    def __init__(self, executor: Executor, sender: "BagSender", options: "Options") -> None:
+        self._executor, self._sender, self._options = executor, sender, options
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[T]:
+        """As `Executor.submit`."""
+        return self._executor._manager.submit(self._sender, fn, args, kwargs)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """As `Executor.map`."""
+        from bagflow.executor.map import Mapper
+
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        return Mapper(self._executor._manager, self._sender, fn, iterables, buffersize).start(timeout)
+
+    def options(self, **options: "Unpack[CallOptions]") -> "ExecutorView":
+        """A view whose calls have these options in place of this view's."""
+        return self._executor._view(self._options, options)
 
 
 def _count(keyword: str, number: Any) -> int:
@@ -163,7 +237,12 @@ def _naming_keywords() -> Iterator[None]:
 def _finish_at_exit() -> None:
     managers = list(_open_managers)
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    is_alone = all(
+        thread.daemon or thread.name.startswith(("Main", "bagflow", "asyncio")) for thread in threading.enumerate()
+    )
     for manager in managers:
+        if is_alone:
+            manager.graph.values.note_exit()
         if was_interrupted:
             manager.abort()
         manager.shutdown(wait=True, cancel_futures=False)

@@ -4,11 +4,15 @@ import contextlib
 import linecache
 import pickle
 import re
+from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 
 from bagflow.errors import Error
 from bagflow_common.calls.loading.unpacking import CannotUnpickle
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result
+
+# What a call returned, and what it raised.
+Outcome = tuple[object, BaseException | None]
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
 
@@ -25,14 +29,19 @@ class BrokenCall(CallError, BrokenProcessPool):
     """A call failed in a way that breaks a standard pool. Here the other calls go on."""
 
 
-def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object, BaseException | None]:
+def load_value(pickled: memoryview, agent: str, buffers: Sequence[memoryview]) -> Outcome:
+    try:
+        return pickle.loads(pickled, buffers=buffers), None
+    except BaseException as error:
+        return None, _cannot_unpickle(agent, error)
+
+
+def load_outcome(result: Result, value: bytes, timeout_s: float) -> Outcome:
     if result.state == TASK_STATE_SUCCEEDED:
         try:
             return pickle.loads(value), None
         except BaseException as error:
-            broken = _broken(f"cannot unpickle what the call returned on agent {result.agent}: {error!r}", type(error))
-            broken.__cause__ = error
-            return None, broken
+            return None, _cannot_unpickle(result.agent, error)
     if not value:
         kind = CallTimeoutError if timeout_s and result.error.startswith("timed out after ") else BrokenCall
         return None, kind(f"the call failed on agent {result.agent}: {result.error}" if result.agent else result.error)
@@ -49,6 +58,12 @@ def load_outcome(result: Result, value: bytes, timeout_s: float) -> tuple[object
     cause = _RemoteTraceback(f'on agent {result.agent}\n"""\n{traceback}"""')  # type: ignore[arg-type]
     BaseException.__setattr__(raised, "__cause__", cause)  # a frozen dataclass refuses assignment
     return None, raised
+
+
+def _cannot_unpickle(agent: str, error: BaseException) -> BaseException:
+    broken = _broken(f"cannot unpickle what the call returned on agent {agent}: {error!r}", type(error))
+    broken.__cause__ = error
+    return broken
 
 
 def _broken(message: str, kind: type[BaseException]) -> BaseException:

@@ -14,6 +14,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 
@@ -23,6 +24,7 @@ from bagflow.pickling.bindings import Bindings, is_definition, share_state
 from bagflow.pickling.checksums import checksum, combine, tag
 from bagflow.pickling.paths import paths_in
 from bagflow.pickling.pickler import SHARE_ARGUMENTS_FROM_BYTES, SPAWNED_MAIN, CallPickler, Reduced
+from bagflow.pickling.pickler import Parents as Parents
 from bagflow.pickling.state.code import UserCode
 from bagflow.pickling.state.libraries import library_use
 from bagflow.pickling.state.snapshot import GlobalIndex, ModuleState
@@ -85,7 +87,8 @@ class Inherited(tuple[object, ...]):
 class Packer:
     """Packs the calls of one bag, from any thread."""
 
-    def __init__(self, cipher: Cipher | None = None) -> None:
+    def __init__(self, cipher: Cipher | None = None, *, uses_blobs: bool = True) -> None:
+        self._uses_blobs = uses_blobs
         self.cipher = cipher or Cipher()
         self._lock = threading.Lock()
         self._blobs: OrderedDict[bytes, SharedBlob | None] = OrderedDict()  # None: seen once, and sent inline
@@ -103,7 +106,9 @@ class Packer:
         args: Sequence[object],
         kwargs: Mapping[str, object],
         mapped: MapDefinitions | None = None,
+        parents: Parents | None = None,
     ) -> Packed:
+        """Given `parents`, which is empty, the futures among the arguments go there and stand for their results."""
         ready = mapped and mapped.function
         plain = SCALARS.issuperset(map(type, args)) and (not kwargs or SCALARS.issuperset(map(type, kwargs.values())))
         if plain and (ready or is_definition(function)):
@@ -111,10 +116,29 @@ class Packer:
             payload = pickle.dumps((definition.reference, args, kwargs))
             if len(payload) < SHARE_ARGUMENTS_FROM_BYTES:
                 return payload, definition.blobs
-        return self._pack_objects([function, *args, *kwargs.values()], tuple(kwargs), mapped, type(args) is Inherited)
+        elif parents is not None and (ready or is_definition(function)):
+            if (blanked := _without_futures((*args, *kwargs.values()) if kwargs else args, parents)) is not None:
+                definition = ready or self.define(function)
+                keywords = kwargs and dict(zip(kwargs, blanked[len(args) :], strict=True))
+                payload = pickle.dumps((definition.reference, blanked[: len(args)], keywords))
+                if len(payload) < SHARE_ARGUMENTS_FROM_BYTES:
+                    return payload, definition.blobs
+            parents.clear()
+        values = [function, *args, *kwargs.values()]
+        return self._pack_objects(values, tuple(kwargs), mapped, type(args) is Inherited, parents)
+
+    def share(self, data: bytes, blobs: list[SharedBlob]) -> str:
+        """Adds a blob of the data to `blobs`, and returns its digest in hexadecimal."""
+        self._place_in_blobs([data], [], 0, blobs, share_at_once=True)
+        return blobs[-1].digest.hex()
 
     def _pack_objects(
-        self, values: list[object], keywords: tuple[str, ...], mapped: MapDefinitions | None, inherits: bool
+        self,
+        values: list[object],
+        keywords: tuple[str, ...],
+        mapped: MapDefinitions | None,
+        inherits: bool,
+        parents: Parents | None,
     ) -> Packed:
         function = values[0]
         ready = mapped.function if mapped and is_definition(function) else None
@@ -125,7 +149,7 @@ class Packer:
                 used[member] = self._define_once(member, mapped)
             return load_definition, used[member].reference
 
-        positions, pickles, buffers = self._pickle_values(values, refer, inherits)
+        positions, pickles, buffers = self._pickle_values(values, refer, inherits, parents)
         if len(used) > 1 and share_state(definition.bindings for definition in used.values()):
             # Apart, each would have its own copy of the globals, and miss what the others did to them.
             members = tuple(used)
@@ -138,6 +162,7 @@ class Packer:
                     values,
                     lambda each: (load_member, (*joint.reference, indexes[each])) if each in indexes else refer(each),
                     inherits,
+                    parents,
                 )
                 used = {member: each for member, each in used.items() if member not in indexes} | {members: joint}
         blobs = [blob for definition in used.values() for blob in definition.blobs]
@@ -145,7 +170,11 @@ class Packer:
         return pickle.dumps((None, parts, (positions, keywords))), blobs
 
     def _pickle_values(
-        self, values: list[object], refer: Callable[[object], tuple[object, ...]], inherits: bool
+        self,
+        values: list[object],
+        refer: Callable[[object], tuple[object, ...]],
+        inherits: bool,
+        parents: Parents | None,
     ) -> tuple[list[int], list[bytes], list[memoryview]]:
         if is_definition(values[0]):
             values = [Reduced(refer(values[0])), *values[1:]]
@@ -156,7 +185,7 @@ class Packer:
         large = [position for position in self._large_positions if position < len(values)]
         for _ in range(2):
             positions = list(dict.fromkeys([*large, *range(len(values))]))
-            pickler = CallPickler(self._user_code.owns, refer=refer, inherits=inherits)
+            pickler = CallPickler(self._user_code.owns, refer=refer, inherits=inherits, parents=parents)
             pickles = [pickler.next_pickle(values[position]) for position in positions]
             sizes = zip(positions, map(len, pickles), strict=True)
             large = sorted(position for position, size in sizes if size >= SHARE_ARGUMENTS_FROM_BYTES)
@@ -263,7 +292,7 @@ class Packer:
         def place(data: BytesOrFile | memoryview) -> BytesOrFile:
             if isinstance(data, str):
                 return data
-            blob = self._share(data, share_at_once) if len(data) >= share_from_bytes else None
+            blob = self._share(data, share_at_once) if len(data) >= share_from_bytes and self._uses_blobs else None
             if blob is None:
                 return bytes(data)
             blobs.append(blob)
@@ -299,6 +328,20 @@ class Packer:
         stream.writelines(self.cipher.encrypt_chunks(chunks()))
         encrypted = stream.getvalue()
         return SharedBlob(combine(tags), hashlib.sha256(encrypted).digest(), len(encrypted), encrypted)
+
+
+def _without_futures(values: Sequence[object], parents: Parents) -> list[object] | None:
+    """An ellipsis takes the place of each future. None unless those are distinct, and the rest are scalars."""
+    blanked: list[object] = []
+    for value in values:
+        if type(value) in SCALARS:
+            blanked.append(value)
+        elif issubclass(type(value), Future) and value not in parents:
+            parents[value] = len(parents)
+            blanked.append(...)
+        else:
+            return None
+    return blanked
 
 
 def _awaits_sharing(content: BytesOrFile) -> bool:

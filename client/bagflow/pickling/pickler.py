@@ -8,6 +8,7 @@ import operator
 import pickle
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from pathlib import PosixPath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ from bagflow.pickling.syntax import REDUCERS, with_annotations_as_text
 from bagflow_common.calls.loading.classes import set_class_state
 from bagflow_common.calls.loading.functions import set_function_state
 from bagflow_common.calls.loading.module_state import find_variable
+from bagflow_common.calls.loading.parents import parent_value
 from bagflow_common.calls.loading.references import find_in_module
 from bagflow_common.calls.loading.unpacking import cache_again
 from bagflow_proto.limits import KIB
@@ -31,6 +33,8 @@ _MAX_REFERRING_ITEMS = 32
 # The script's name in a child that multiprocessing starts by spawn or forkserver. No worker can import it.
 SPAWNED_MAIN = "__mp_main__"
 _SHARING = "bagflow_common.calls.loading.sharing"
+
+Parents = dict[Any, int]  # each future's position
 
 
 class Reduced:
@@ -54,13 +58,16 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         find_global: Callable[[object], tuple[str, str] | None] | None = None,
         inherits: bool = True,
         library_objects: Mapping[int, tuple[str, str]] = MappingProxyType({}),
+        parents: Parents | None = None,
     ) -> None:
         """Arguments have `refer`, which reduces the user's functions, classes and modules to definitions.
 
         Definitions have `find_global`, which names the global of the user's modules that an object is.
         `library_objects` has, by id, the module and the name of each object that must not be copied.
+        `parents` collects the futures among a call's arguments.
         """
         self._library_objects = library_objects
+        self._parents = parents
         self._is_users_module = is_users_module
         self._find_global = find_global
         self._inherits = inherits
@@ -109,6 +116,8 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduce(obj)
         if type(obj) is PosixPath:
             return PosixPath, (str(obj),)  # whole, for `paths_in`
+        if self._parents is not None and issubclass(type(obj), Future):
+            return parent_value, (self._parents.setdefault(obj, len(self._parents)),)
         if type(obj) is Reduced:
             return NotImplemented
         if id(obj) in self._library_objects and (found := self._find_in_library(obj)):

@@ -36,6 +36,7 @@ class ClientLink:
 
     def __init__(self, ask: Callable[[bytes], Awaitable[bytes]]) -> None:
         self.cipher: Cipher  # once there is a config
+        self.has_config = False
         self.gated_upto = 0  # calls up to this number start only with the client's consent
         self._ask = ask
         self._replies: dict[tuple[int, str], asyncio.Task[bytes]] = {}
@@ -43,6 +44,7 @@ class ClientLink:
     async def config(self, generation: int) -> WorkerConfig:
         config = WorkerConfig(*marshal.loads(await self._reply(generation, "")))
         self.cipher = Cipher(config.key) if config.key else NoCipher()
+        self.has_config = True
         return config
 
     async def module(self, generation: int, name: str) -> bytes:

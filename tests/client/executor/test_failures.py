@@ -161,7 +161,7 @@ def test_a_call_survives_the_death_of_its_agent_and_keeper(mesh, gate):
             ((_, _, pid),) = wait_until(gate.started)
             second = mesh.start()
             wait_until(lambda: [row["copies"] for row in mesh.json("status")] == [[second.name]])
-            wait_until(lambda: second.address in pool._manager.bag._session._fallbacks)
+            wait_until(lambda: second.address in pool._manager._session._fallbacks)
             first.kill()
             wait_until(lambda: not is_running(int(pid)), "the worker to die with its agent")
         finally:

@@ -27,7 +27,7 @@ def test_a_long_call_is_seen_as_it_runs_in_order_and_once(standing_mesh, scripts
             logging.info("last")
 
         with bagflow.Executor() as pool:
-            print(pool._manager.bag._spec.id, flush=True)
+            print(pool._manager.first.bag.spec.id, flush=True)
             pool.submit(talk, sys.argv[1]).result()
             print("done")
         """

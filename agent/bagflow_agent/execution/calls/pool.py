@@ -1,4 +1,4 @@
-"""Keeps warm worker processes, each for one bag, and gives them batches of calls."""
+"""Keeps warm worker processes, each for one Executor, and gives them batches of calls."""
 
 import asyncio
 import functools
@@ -43,6 +43,8 @@ class _ServedBag:
 
     client: ClientLink
     blobs: DecryptedBlobs
+    # Bags can share a worker if they agree in this: their Executor, and the cores that set its thread counts.
+    kin: tuple[str, int]
     started: BitMap = field(default_factory=BitMap)  # by batches that have ended
     batches: int = 0
     is_freed: bool = False
@@ -78,7 +80,10 @@ class WorkerPool:
         services = self._services
         if (bag := self._bags.get(effect.spec.id)) is None:
             client = ClientLink(services.homes.of(effect.spec).ask)
-            bag = self._bags[effect.spec.id] = _ServedBag(client, DecryptedBlobs(services.blobs, services.work_dir))
+            kin = effect.spec.calls.first_bag or effect.spec.id, effect.spec.needs.cores or 1
+            bag = self._bags[effect.spec.id] = _ServedBag(
+                client, DecryptedBlobs(services.blobs, services.work_dir), kin
+            )
         bag.batches += 1
         self._spawn(self._perform(batch, bag))
         if self._watching is None:
@@ -157,7 +162,7 @@ class WorkerPool:
         blobs = [file.blob for file in inputs_of(batch.tasks)] + batch.parents.blobs
         try:
             with bag.blobs.held(blobs):
-                if worker is None or bag.blobs.unopened(blobs):
+                if worker is None or bag.blobs.unopened(blobs) or not bag.client.has_config:
                     await self._unless_stopped(batch, self._fetch(batch, bag, blobs))
                 if batch.parents and batch.parents.missing():
                     await self._unless_stopped(batch, self._fetch_values(batch))
@@ -216,9 +221,11 @@ class WorkerPool:
             fetching.result()
 
     def _take_idle(self, batch: CallBatch, bag: _ServedBag) -> WorkerProcess | None:
-        wanted = (bag, batch.generation, tuple(batch.start.gpus))
+        wanted = (bag.kin, batch.generation, tuple(batch.start.gpus))
         for worker, idle in reversed(self._idle.items()):
-            if idle[:3] == wanted and worker.is_connected and (worker.mirror or not batch.lacks_named_directory):
+            # A mirror shows one bag's view of the files.
+            suits = idle.bag is bag if worker.mirror else not batch.lacks_named_directory
+            if suits and (idle.bag.kin, *idle[1:3]) == wanted and worker.is_connected:
                 del self._idle[worker]
                 return worker
         return None
@@ -227,7 +234,7 @@ class WorkerPool:
         start, services = batch.start, self._services
         for worker, idle in list(self._idle.items()):
             is_surplus = len(self._idle) + len(self._batches) > WORKERS_PER_SLOT * self._slots_seen
-            is_outdated = idle.bag is bag and idle.generation < batch.generation
+            is_outdated = idle.bag.kin == bag.kin and idle.generation < batch.generation
             # An idle worker keeps its GPU's memory.
             if is_surplus or is_outdated or not set(idle.gpus).isdisjoint(start.gpus):
                 self._retire(worker)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from bagflow_agent.execution.mirror.end_of_task import end_task
 from bagflow_common.calls import frames, lending, settings, surroundings, values
 from bagflow_common.calls.frames import BytesOrFile
-from bagflow_common.calls.loading import initializer, parents, unpacking
+from bagflow_common.calls.loading import functions, initializer, parents, unpacking
 from bagflow_common.calls.loading.imports import after_import
 from bagflow_common.calls.loading.references import WrongMachine
 from bagflow_proto.limits import MAX_INLINE_BYTES
@@ -187,9 +187,18 @@ class Worker:
     def _pack(self, value: object) -> tuple[int, BytesOrFile]:
         if self._observer:  # a named Executor saves every value, so none stays here
             return frames.SUCCEEDED, self._content(_dump_value(value) + self._observer.end(has_succeeded=True))
-        pickled = _dump_value(value)
-        self._returned = pickled if len(pickled) <= values.MAX_SENT_BYTES else None
-        return frames.SUCCEEDED, self._content(pickled)
+        if type(value) in unpacking.SCALARS:
+            pickled, buffers = pickle.dumps(value), []
+        else:
+            from bagflow_agent.execution.calls.outcomes import dump_parts
+
+            pickled, *buffers = dump_parts(value)
+        if not buffers and len(pickled) <= values.MAX_SENT_BYTES:
+            self._returned = pickled
+            return frames.SUCCEEDED, pickled
+        if functions.mirror_root and os.fsencode(functions.mirror_root) in pickled:  # the agent must see that
+            return frames.SUCCEEDED, self._content(pickled)
+        return frames.KEPT, self._write_file(values.encode([pickled, *buffers], self._cipher()))
 
     def _prepare(self) -> None:
         """Until it succeeds, each call tries again and meets the same error."""

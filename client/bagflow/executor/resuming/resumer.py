@@ -2,27 +2,28 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cachetools
 
 from bagflow.errors import StorageError
-from bagflow.executor.bag import WorkerOptions
+from bagflow.executor.bags.surroundings import WorkerOptions
 from bagflow.executor.calls import Call
 from bagflow.executor.generations import Generations
 from bagflow.executor.output import CallOutput
 from bagflow.executor.resuming import pickles
 from bagflow.executor.resuming.footprints import CallFilesCheck
-from bagflow.executor.resuming.identity.calls import VALUE_OF, CallIdentities, Code, Definitions, label_of
+from bagflow.executor.resuming.identity.calls import DIGEST_BYTES, VALUE_OF, CallIdentities, Code, Definitions, label_of
 from bagflow.executor.resuming.identity.modules import ReachedCode, UserModules
 from bagflow.executor.resuming.identity.packages import Packages
 from bagflow.executor.resuming.identity.surroundings import hash_surroundings
-from bagflow.executor.resuming.identity.values import Mentions, Unidentifiable
+from bagflow.executor.resuming.identity.values import Mentions, Unidentifiable, ValueHasher
 from bagflow.executor.resuming.lasting import LastingUses
 from bagflow.executor.resuming.occurrences import Occurrences
 from bagflow.executor.resuming.report import ResumeReport
@@ -39,12 +40,14 @@ _UNSTABLE = (
 )
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     """The result of a call that need not run."""
 
     value: object
     size_bytes: int
     details: Result | None
+    digest: bytes
+    reload: Callable[[], object]  # gives a copy that the script cannot have changed
 
 
 class _Generation(NamedTuple):
@@ -63,6 +66,15 @@ class Callee:
     code: Code | str  # or why it has no identity
     definitions: Definitions | None
     was_saved: bool = False  # by an earlier run
+
+
+class _Waiting(NamedTuple):
+    """Stands for the ticket of a call until its parents are done."""
+
+    identity: bytes
+    callee: Callee
+    mentions: Mentions
+    reach: ReachedCode
 
 
 class Resumer:
@@ -121,17 +133,39 @@ class Resumer:
                 call.ticket = Ticket(lasting, callee.label, _why_unidentified(error))
                 return False
             lasting.note_reach(reach)
-            found = self._find(callee, key, mentions, reach) if callee.was_saved and not self._is_closed else None
-            if found is None:
-                call.ticket = Ticket(lasting, callee.label, "", key, code, mentions.classes, time.time())
+            if mentions.futures:
+                call.ticket = _Waiting(key, callee, mentions, reach)
                 return False
-            self._report.reused += 1
-        self.saver.note_reuse(key)
-        if found.details and (found.details.stdout.inline or found.details.stderr.inline):
-            CallOutput(call.context.copy()).show_whole(found.details.stdout.inline, found.details.stderr.inline)
+            if (found := self._look_up(call, callee, key, key, mentions, reach)) is None:
+                return False
+        self.reuse(call, found)
         call.claim()
+        call.outcome, call.digest = found.reload, found.digest
         call.settle(found.value, None, found.size_bytes)
         return True
+
+    def find_with_parents(self, call: Call, digests: Mapping[object, bytes]) -> Found | None:
+        """For a call whose parents are done, with the digest of each one's value. It gets its ticket too."""
+        if not isinstance(waiting := call.ticket, _Waiting):
+            return None
+        callee, of_values = waiting.callee, [digests.get(future, b"") for future in waiting.mentions.futures]
+        if not all(of_values) or len(of_values) != len(digests):
+            call.ticket = Ticket(callee.generation.lasting, callee.label, "they take a result that is not saved")
+            return None
+        key = hashlib.blake2b(b"".join([waiting.identity, *of_values]), digest_size=DIGEST_BYTES).digest()
+        with self._lock:
+            return self._look_up(call, callee, key, waiting.identity, waiting.mentions, waiting.reach)
+
+    def reuse(self, call: Call, found: Found) -> None:
+        with self._lock:
+            self._report.reused += 1
+        self.saver.note_reuse(call.ticket.key)
+        if found.details and (found.details.stdout.inline or found.details.stderr.inline):
+            CallOutput(call.context.copy()).show_whole(found.details.stdout.inline, found.details.stderr.inline)
+
+    def digest(self, value: object) -> bytes:
+        """Of the value of a future that is not this Executor's. Raises whatever `ValueHasher.digest` does."""
+        return ValueHasher().digest(value)
 
     def close(self) -> None:
         with self._lock:  # a stopped `map` may still be looking a call up
@@ -145,7 +179,20 @@ class Resumer:
         with contextlib.suppress(StorageError):  # all that is lost is the dropping of old calls
             self._store.close()
 
-    def _find(self, callee: Callee, key: bytes, mentions: Mentions, reach: ReachedCode) -> _Found | None:
+    def _look_up(
+        self, call: Call, callee: Callee, key: bytes, identity: bytes, mentions: Mentions, reach: ReachedCode
+    ) -> Found | None:
+        assert isinstance(callee.code, Code)
+        lasting = callee.generation.lasting
+        call.ticket = Ticket(lasting, callee.label, "", key, callee.code, mentions.classes, time.time(), identity)
+        return self._find(callee, key, mentions, reach) if callee.was_saved and not self._is_closed else None
+
+    def _reload(self, key: bytes, small: bytes, digest: bytes, classes: Collection[type]) -> object:
+        if (stored := small or self._store.read_value(key, digest)) is None:
+            raise StorageError("the file of a saved value is damaged or gone; run the script again")
+        return pickles.load(stored, classes)
+
+    def _find(self, callee: Callee, key: bytes, mentions: Mentions, reach: ReachedCode) -> Found | None:
         try:
             if (call := self._store.find(key)) is None:
                 if isinstance(callee.code, Code) and mentions.objects - callee.code.mentions.objects:
@@ -156,7 +203,9 @@ class Resumer:
             if not (reason := callee.generation.lasting.change(call, reach) or self._changed_file(call, details)):
                 value = call.value or self._store.read_value(key, details.value.blob.digest if details else b"")
                 if value is not None:
-                    return _Found(pickles.load(value, mentions.classes), len(value), details)
+                    digest = details.value.blob.digest if details and not call.value else hashlib.sha256(value).digest()
+                    reload = functools.partial(self._reload, key, call.value, digest, mentions.classes)
+                    return Found(pickles.load(value, mentions.classes), len(value), details, digest, reload)
                 reason = "the file of a saved value is damaged or gone"
         except Exception as error:
             reason = f"a saved result cannot be loaded: {error}"

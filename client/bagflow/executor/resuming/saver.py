@@ -1,5 +1,6 @@
 """Writes the successes of a named Executor to its store, before their futures resolve."""
 
+import hashlib
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection
@@ -36,6 +37,7 @@ class Ticket(NamedTuple):
     code: Code | None = None
     classes: Collection[type] = ()
     submitted_unix_s: float = 0.0
+    identity: bytes = b""  # the key, but for the values of its parents
 
 
 class Saver:
@@ -69,18 +71,20 @@ class Saver:
                         break
                 data.CopyFrom(Data(inline=bytes(whole)))
 
-    def add(self, ticket: Ticket, result: Result, pickled: bytes, value: object, is_delivered: bool) -> None:
+    def add(self, ticket: Ticket, result: Result, pickled: bytes, value: object, is_delivered: bool) -> bytes:
         """For every success, since later calls of its worker may depend on what it read.
 
         `value` is `pickled` as it was loaded. Unless the call `is_delivered`, its future raises.
+        Returns the digest of what was saved, if anything.
         """
         try:
             with self._lock:
-                why_unsaved = self._add(ticket, result, pickled, value, is_delivered)
+                digest, why_unsaved = self._add(ticket, result, pickled, value, is_delivered)
         except Exception as error:
-            why_unsaved = str(error) or repr(error)
+            digest, why_unsaved = b"", str(error) or repr(error)
         if why_unsaved:
             self._report.is_not_saved(ticket.label, why_unsaved)
+        return digest
 
     def note_reuse(self, key: bytes) -> None:
         with self._lock:
@@ -102,21 +106,24 @@ class Saver:
             for rows in (self._calls, self._lasting, self._native_reads, self._new_codes, self._writers, self._reused):
                 rows.clear()
 
-    def _add(self, ticket: Ticket, result: Result, pickled: bytes, value: object, is_delivered: bool) -> str:
+    def _add(
+        self, ticket: Ticket, result: Result, pickled: bytes, value: object, is_delivered: bool
+    ) -> tuple[bytes, str]:
         trailer, code = decode_trailer(pickled), ticket.code
         has_files = trailer.usage or trailer.mirror_footprint or result.changes
         footprint = self._take_files(ticket, result, trailer) if has_files else None
         if not is_delivered or code is None:
-            return ticket.why_unsaved
+            return b"", ticket.why_unsaved
         if trailer.usage and not trailer.usage.is_own_complete:
-            return NOT_RECORDED
+            return b"", NOT_RECORDED
         stored = pickles.portable(memoryview(pickled)[: trailer.pickle_bytes], value, ticket.classes)
         is_large, details = len(stored) > MAX_INLINE_VALUE_BYTES, b""
+        digest = self._store.write_value(ticket.key, stored) if is_large else hashlib.sha256(stored).digest()
         if footprint or is_large or result.HasField("stdout") or result.HasField("stderr"):
             kept = Result(started_unix_s=result.started_unix_s, footprint=footprint)
             kept.stdout.inline, kept.stderr.inline = result.stdout.inline, result.stderr.inline
             if is_large:
-                kept.value.blob.digest, stored = self._store.write_value(ticket.key, stored), b""
+                kept.value.blob.digest, stored = digest, b""
             details = kept.SerializeToString()
         if code is not self._last_code:
             self._last_code = code
@@ -128,7 +135,7 @@ class Saver:
             self._longest_s = max(self._longest_s, result.seconds)
         row = ticket.key, code.digest, self._store.run, trailer.worker, trailer.position, bytes(stored), details
         self._calls.append(row)
-        return ""
+        return digest, ""
 
     def _take_files(self, ticket: Ticket, result: Result, trailer: Trailer) -> Footprint | None:
         """Notes the worker's lasting use, if this is one, and returns the call's own footprint."""

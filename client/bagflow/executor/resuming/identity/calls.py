@@ -87,7 +87,7 @@ class CallIdentities:
         else:
             hasher = ValueHasher(functools.partial(self._definition, fixed))
             content = hasher.digest_part("the arguments", (tuple(args), tuple(kwargs.items())))
-            if hasher.mentions.names or hasher.mentions.parts or hasher.mentions.classes:
+            if hasher.mentions.names or hasher.mentions.parts or hasher.mentions.classes or hasher.mentions.futures:
                 mentions = hasher.mentions
                 mentions.update(code.mentions)
                 reach = self._reach(mentions)

@@ -16,6 +16,7 @@ import threading
 import types
 import typing
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +64,7 @@ class Mentions:
     classes: dict[type, None] = field(default_factory=dict)  # the script's, in the order in which they were met
     # Digests of what the script has set in libraries, by package and name. They count for code that uses the package.
     library_settings: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    futures: dict[object, None] = field(default_factory=dict)  # in the order in which they were met
 
     def update(self, other: "Mentions") -> None:
         self.library_settings |= other.library_settings
@@ -71,6 +73,7 @@ class Mentions:
         self.parts |= other.parts
         self.objects |= other.objects
         self.classes |= other.classes
+        self.futures |= other.futures
 
 
 # Gives the digest and the mentions of one of the user's functions, classes or modules, and None for a library's.
@@ -169,6 +172,8 @@ class ValueHasher:
             self._add_all("values", value.values())
         elif kind is set:
             self._add_set("set", value)
+        elif issubclass(kind, Future):
+            self._add_future(value)
         elif kind is bytearray or kind is pickle.PickleBuffer:
             self._add_buffer("buffer", value if kind is bytearray else value.raw())
         elif reference := references.reduce(value) or references.reduce_inherited(value):
@@ -180,6 +185,13 @@ class ValueHasher:
             self._add_set("set", value)
         else:
             self._add_reduced(value, kind)
+
+    def _add_future(self, future: object) -> None:
+        """A call of a named Executor counts by its identity. The value of any future is added once it is known."""
+        if self._set_depth:
+            raise Unidentifiable("they hold a future in a set")
+        self._mark("future", getattr(getattr(future, "ticket", None), "identity", b""))
+        self.mentions.futures[future] = None
 
     def _add_reference(self, kind: type, make: Any, arguments: tuple[Any, ...]) -> None:
         if make is find_in_module:

@@ -26,7 +26,7 @@ class OutsideDirectories:
         # The rules are those for a command's values.
         self._naming = PathFinder(BagSpec(command=Command(words=[b"true", b"{}"], columns=["1"], directory=directory)))
         self._of_path = functools.lru_cache(_REMEMBERED)(self._look)
-        self._common = self._of_paths(common_paths)
+        self._common = self.of_paths(common_paths)
 
     def of_call(self, payload: bytes, blobs: Iterable[SharedBlob]) -> list[Directory]:
         paths = paths_in(payload)
@@ -35,9 +35,9 @@ class OutsideDirectories:
                 paths = [*paths, *blob.paths]
         if not paths:
             return self._common
-        return [*self._common, *(each for each in self._of_paths(paths) if each not in self._common)]
+        return [*self._common, *(each for each in self.of_paths(paths) if each not in self._common)]
 
-    def _of_paths(self, paths: Iterable[bytes]) -> list[Directory]:
+    def of_paths(self, paths: Iterable[bytes]) -> list[Directory]:
         found = {each.path: each for path in paths for each in self._of_path(path)}
         return list(found.values())[:_MAX_DIRECTORIES]
 

@@ -1,15 +1,14 @@
-"""An Executor's unfinished calls, which the user's threads and the loop's thread share."""
+"""One bag's unfinished calls, which the user's threads and the loop's thread share."""
 
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol
 
-from bagflow.errors import Error
 from bagflow.executor.calls import Call
+from bagflow.executor.jobs import BrokenExecutor
 from bagflow_proto.limits import BATCH_BYTES, MIB
 
 # The window holds a few calls for every slot, and about as many more as finished in the last
@@ -20,10 +19,6 @@ _RECENT_S = 0.5
 _MAX_RECENT = 8192
 _MAX_BATCH_CALLS = 2048
 _MAX_UNSTORED_BYTES = 64 * MIB  # past this `map` waits; `submit` never does
-
-
-class BrokenExecutor(Error, BrokenProcessPool):
-    """The mesh is out of reach or has ended the bag, or the initializer has failed."""
 
 
 class CallSource(Protocol):
@@ -37,12 +32,12 @@ class CallSource(Protocol):
 class Backlog:
     """The calls that are unsent, and those that await results. `wake` asks the sender to look at them soon."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
-        self.lock = threading.RLock()  # that of `changed`, and quicker to enter
-        self.changed = threading.Condition(self.lock)  # also announces results and room
+    def __init__(self, changed: threading.Condition, wake: Callable[[], None]) -> None:
+        self.changed = changed  # of all the Executor's bags; it also announces results and room
         self.is_closing = False
+        self.was_cut_short = False
         self.failure: BrokenExecutor | None = None
-        self.sender_will_look = False
+        self._sender_will_look = False
         self.feeder_threads: list[threading.Thread] = []
         self._wake = wake
         self._unsent: deque[tuple[Call, int]] = deque()
@@ -50,17 +45,25 @@ class Backlog:
         self._feeders: list[CallSource] = []
         # Only the sender changes these.
         self.sent: dict[int, Call] = {}
+        self.followers = 0  # the sent calls that wait on the mesh for their parents, and so are outside the window
         self.window = _BASE_WINDOW
         self.finished_at = -math.inf
         self._recent = 0.0
 
     @property
     def is_full(self) -> bool:
-        return len(self._unsent) + len(self.sent) >= self.window or self._unstored_bytes >= _MAX_UNSTORED_BYTES
+        return (
+            len(self._unsent) + len(self.sent) - self.followers >= self.window
+            or self._unstored_bytes >= _MAX_UNSTORED_BYTES
+        )
 
     @property
-    def can_send(self) -> bool:
-        return bool(self._unsent) and len(self.sent) < self.window
+    def room(self) -> int:
+        return max(0, self.window - len(self.sent) + self.followers)
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
 
     @property
     def is_over(self) -> bool:
@@ -79,9 +82,16 @@ class Backlog:
             size_bytes += blob.size_bytes if blob.data else 0
         self._unsent.append((call, size_bytes))
         self._unstored_bytes += size_bytes
-        if not self.sender_will_look and len(self.sent) < self.window:
-            self.sender_will_look = True
+        if not self._sender_will_look and len(self.sent) - self.followers < self.window:
+            self._sender_will_look = True
             self._wake()
+
+    def note_look(self) -> None:
+        """The sender has sent what it could. If calls are left, it looks again when an append or a call ends."""
+        self._sender_will_look = bool(self._unsent) and self.room > 0
+
+    def count_followers(self, change: int) -> None:
+        self.followers += change
 
     def add_feeder(self, feeder: CallSource) -> None:
         with self.changed:
@@ -100,6 +110,9 @@ class Backlog:
         with self.changed:
             self.changed.notify_all()
 
+    def refuse_calls(self) -> None:
+        self.is_closing = True
+
     def close(self) -> None:
         """Refuse further calls, except those that feeders have yet to add."""
         self.is_closing = True
@@ -115,6 +128,13 @@ class Backlog:
             spared = self._unsent[0][0] if spare_first and self._unsent else None
             return self.take_unsent(lambda call: call is not spared)
 
+    def end(self, failure: BrokenExecutor | None) -> list[Call]:
+        """Returns the unfinished calls, claimed."""
+        self.failure, self.was_cut_short = failure, bool(self.sent)
+        unfinished = [*self.close_and_empty(), *self.sent.values()]
+        self.sent.clear()
+        return unfinished
+
     def take_unsent(self, is_unwanted: Callable[[Call], bool]) -> list[Call]:
         with self.changed:
             taken = [(call, size_bytes) for call, size_bytes in self._unsent if is_unwanted(call)]
@@ -122,9 +142,9 @@ class Backlog:
             self._unstored_bytes -= sum(size_bytes for _, size_bytes in taken)
         return [call for call, _ in taken if call.claim()]
 
-    def take_batch(self) -> tuple[list[Call], int]:
+    def take_batch(self, most: int) -> tuple[list[Call], int]:
         """The caller holds `changed`, and later passes the returned size to `stored`."""
-        room = min(self.window - len(self.sent), _MAX_BATCH_CALLS)
+        room = min(most, _MAX_BATCH_CALLS)
         calls: list[Call] = []
         batch_bytes = 0
         while self._unsent and len(calls) < room and batch_bytes < BATCH_BYTES:

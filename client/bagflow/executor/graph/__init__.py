@@ -1,0 +1,1 @@
+"""Calls that take futures as arguments, and the large values that stay on the mesh."""
