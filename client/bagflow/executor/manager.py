@@ -109,7 +109,7 @@ class CallManager:
     def catch_up(self) -> bool:
         """Returns whether later calls will run as those of a new Executor would."""
         with self.lock:
-            return not self.first.backlog.is_closing and self.surroundings.catch_up()
+            return not (self.first.backlog.is_closing or self._jobs.failure) and self.surroundings.catch_up()
 
     def count_slots(self) -> int:
         return self.first.bag.slots or self._jobs.background.run(self.first.bag.count_slots())
@@ -199,7 +199,7 @@ class CallManager:
             await jobs.done.wait()
             with self.lock:
                 senders = list(self._senders.values())
-                unfinished = [call for sender in senders for call in sender.backlog.end(jobs.failure)]
+                unfinished = [call for sender in senders for call in sender.backlog.end()]
             await jobs.stop()
             unfinished += self.graph.stop()
             if self.resumer:

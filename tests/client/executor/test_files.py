@@ -283,3 +283,19 @@ def test_without_namespaces_a_script_may_lie_outside_a_shared_directory(run, scr
         """,
         "bare",
     )
+
+
+def test_a_child_sees_the_files_that_its_ancestors_wrote(run):
+    run(
+        """
+        def step(n, previous):
+            text = Path(f"{n - 1}.txt").read_text() if n else ""
+            Path(f"{n}.txt").write_text(text + str(n))
+            return bytes(100_000 * (n % 2))
+
+        last = None
+        for n in range(6):
+            last = pool.options(require={"machine": ["far", "bare"][n // 3]}).submit(step, n, pool.submit(len, [last]))
+        assert pool.submit(lambda _: Path("5.txt").read_text(), last).result() == "012345"
+        """
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from bagflow.executor.calls import Call
-from bagflow.executor.jobs import BrokenExecutor
+from bagflow.executor.jobs import BrokenExecutor, Jobs
 from bagflow_proto.limits import BATCH_BYTES, MIB
 
 # The window holds a few calls for every slot, and about as many more as finished in the last
@@ -30,16 +30,15 @@ class CallSource(Protocol):
 
 
 class Backlog:
-    """The calls that are unsent, and those that await results. `wake` asks the sender to look at them soon."""
+    """The calls that are unsent, and those that await results."""
 
-    def __init__(self, changed: threading.Condition, wake: Callable[[], None]) -> None:
+    def __init__(self, changed: threading.Condition, jobs: Jobs) -> None:
         self.changed = changed  # of all the Executor's bags; it also announces results and room
         self.is_closing = False
         self.was_cut_short = False
-        self.failure: BrokenExecutor | None = None
         self._sender_will_look = False
         self.feeder_threads: list[threading.Thread] = []
-        self._wake = wake
+        self._jobs, self._wake = jobs, jobs.wake
         self._unsent: deque[tuple[Call, int]] = deque()
         self._unstored_bytes = 0
         self._feeders: list[CallSource] = []
@@ -49,6 +48,10 @@ class Backlog:
         self.window = _BASE_WINDOW
         self.finished_at = -math.inf
         self._recent = 0.0
+
+    @property
+    def failure(self) -> BrokenExecutor | None:
+        return self._jobs.failure
 
     @property
     def is_full(self) -> bool:
@@ -70,8 +73,8 @@ class Backlog:
         return self.is_closing and not (self._unsent or self.sent or self._feeders)
 
     def check_open(self) -> None:
-        if self.failure:
-            raise BrokenExecutor(*self.failure.args)
+        if failure := self._jobs.failure:
+            raise BrokenExecutor(*failure.args)
         if self.is_closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
@@ -128,9 +131,9 @@ class Backlog:
             spared = self._unsent[0][0] if spare_first and self._unsent else None
             return self.take_unsent(lambda call: call is not spared)
 
-    def end(self, failure: BrokenExecutor | None) -> list[Call]:
+    def end(self) -> list[Call]:
         """Returns the unfinished calls, claimed."""
-        self.failure, self.was_cut_short = failure, bool(self.sent)
+        self.was_cut_short = bool(self.sent)
         unfinished = [*self.close_and_empty(), *self.sent.values()]
         self.sent.clear()
         return unfinished

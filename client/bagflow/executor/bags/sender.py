@@ -54,7 +54,7 @@ class BagSender:
         saver: Saving | None,
     ) -> None:
         self.graph = graph
-        self.backlog = Backlog(changed, jobs.wake)
+        self.backlog = Backlog(changed, jobs)
         self.bag = CallBag(spec, session, surroundings, self._answer)
         self.receiver = BagReceiver(self.bag, self.backlog, jobs, surroundings.packer.cipher, graph, saver)
         self._appends: set[asyncio.Task[None]] = set()
