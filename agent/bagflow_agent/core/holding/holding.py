@@ -13,7 +13,7 @@ from bagflow_agent.core.holding.queue import TaskQueue
 from bagflow_agent.core.holding.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.holding.withheld import Withheld
-from bagflow_agent.core.lifecycle.table import State
+from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.locality.affinity import Affinity
@@ -84,7 +84,9 @@ class Holding:
         self.failures.follow(route.beacon.progress, self.uplink.results)
         if self.failures.is_halted:
             unstarted = self.queue.take_at({at for at, it in enumerate(self.queue.tasks) if it.round <= view.round})
-            self.uplink.add(cancellations(unstarted), State.QUEUED)
+            # The run that a rival would have raced is left to finish.
+            self.states.apply(State.QUEUED, Event.DROP, [task.number for task in unstarted if task.is_rival])
+            self.uplink.add(cancellations([task for task in unstarted if not task.is_rival]), State.QUEUED)
         if self.run_times.follow(route.beacon.progress, self._context.now):
             self.queue.sort()
         if self.fitness.declined:

@@ -50,9 +50,9 @@ class Outcomes(NamedTuple):
         return Outcomes(self.succeeded | self.pending, self.failed, BitMap(), successes, self.failures)
 
 
-def streak_limit(outcomes: Outcomes, total: int) -> int:
-    """0 if no streak would be unusual."""
-    limit = max(LEAST_LIMIT, min(USUAL_LIMIT, total // 4))
+def streak_limit(outcomes: Outcomes, total: int, max_fails: int = 0) -> int:
+    """0 if no streak would be unusual. Withheld failures do not count for `max_fails`, so that shortens it."""
+    limit = max(LEAST_LIMIT, min(USUAL_LIMIT, total // 4, max_fails or USUAL_LIMIT))
     if outcomes.failures > 1:
         seen = outcomes.failures + outcomes.successes
         rate = outcomes.failures / (seen + 1 + min(UNSEEN_SUCCESSES, len(outcomes.pending)))

@@ -95,7 +95,8 @@ class Rulings:
 
     def tell(self, norms: Norms) -> None:
         self._follow_round()
-        norms.streak_limit, norms.controls = streak_limit(self._outcomes(), self._state.total), pack(self._controls)
+        norms.streak_limit = streak_limit(self._outcomes(), self._state.total, self._state.spec.max_fails)
+        norms.controls = pack(self._controls)
         self._told = Norms(streak_limit=norms.streak_limit, controls=norms.controls)
 
     def long_withheld(self, for_s: float) -> dict[str, int]:
@@ -114,7 +115,7 @@ class Rulings:
             outcomes, held = self._outcomes(), [unpack(case.streak.held) for case in self._cases.values()]
             has_witness = bool((self._window.claims.fresh(now) & state.unfinished).difference(*held))
             self._no_witness_since = NEVER if has_witness else min(self._no_witness_since, now)
-            limit = streak_limit(outcomes, state.total)
+            limit = streak_limit(outcomes, state.total, state.spec.max_fails)
             for agent, case in list(self._cases.items()):
                 is_stale = not (case.rechecked or case.streak.was_paused) and 0 < case.streak.limit < (
                     limit or math.inf
