@@ -179,9 +179,10 @@ class AsyncBag:
 
     async def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page about the bag, which works offline."""
+        from bagflow.api.steps.parents import all_before
         from bagflow.inspecting.report.from_mesh import write_report
 
-        await write_report(self._remote, path)
+        await write_report(self._remote, await all_before(self._finder, self._remote), path)
 
     async def cancel(self, task: int | None = None) -> Status:
         """Stop the bag, or one of its tasks. What has finished is kept."""

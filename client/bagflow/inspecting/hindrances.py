@@ -85,6 +85,8 @@ def misfit_of(status: BagStatus, link: ParentStatus) -> str:
 
 
 def _advice(link: ParentStatus) -> str:
+    if link.parent.is_elsewhere:
+        return f"see `bagflow explain {link.parent.bag}`; a retry of the first cause also runs what was skipped"
     match link.news.verdict:
         case ParentNews.VERDICT_MISSING:
             return "restart the agents that had it, and this bag continues; or submit the steps again"

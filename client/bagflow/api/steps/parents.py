@@ -8,6 +8,7 @@ from bagflow.api.finder import BagFinder
 from bagflow.errors import InputError, NotFoundError
 from bagflow.planning.options import Options
 from bagflow.planning.parents import FoundParent, ids_or_names
+from bagflow.transport.relatives import steps_before
 from bagflow.transport.remote import RemoteBag, finished_count, is_running
 from bagflow_common.steps import title_of
 from bagflow_common.tasksets import pack, span
@@ -43,11 +44,18 @@ async def find_parents(
             await await_end(bag)
             status = await current_status(bag)
         if has_setback(status):
-            advice = f"`bagflow retry {bag.id}` would revive what is skipped because of it"
-            finder.tell(f"warning: {title_of(parent)} has not succeeded in full; {advice}")
+            finder.tell(f"warning: {title_of(parent)} did not succeed in full; see `bagflow explain {bag.id}`")
         news = await news_of(bag, status, parent.each) if parent.is_elsewhere else None
         found.append(FoundParent(parent, status.total if bag.id in paired else None, status.HasField("seal"), news))
     return found
+
+
+async def all_before(finder: BagFinder, bag: RemoteBag) -> list[RemoteBag]:
+    """The steps before the bag that still exist, each after its own parents. With no mesh they have other agents."""
+    if finder.is_on_mesh or not bag.spec.after:
+        return [RemoteBag(bag.session, status.spec) for status in await steps_before(bag)]
+    found = await steps_before(bag, everything=await finder.bags())
+    return [RemoteBag(await finder.session_of(status), status.spec) for status in found]
 
 
 async def current_status(bag: RemoteBag) -> BagStatus:

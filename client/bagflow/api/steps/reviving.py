@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from bagflow.api.finder import BagFinder
-from bagflow.api.steps.parents import current_status, news_of
+from bagflow.api.steps.parents import current_status, has_setback, news_of
 from bagflow.api.steps.waiting import LAG_PATIENCE_S, LAG_PAUSE_S
 from bagflow.errors import NotFoundError
 from bagflow.inspecting.hindrances import skipped_groups
@@ -45,8 +45,11 @@ async def continue_elsewhere(
     for status in _revivable(bag, await finder.bags()):
         step = (await finder.find(status.bag))[-1]
         if revived := status.skipped - (await _bring_news(finder, step) or status).skipped:
-            finder.tell(f"revived {counted(revived, 'skipped task')} of {excerpt(status.spec.name or status.bag)}")
+            name = excerpt(status.spec.name or status.bag)
+            finder.tell(f"revived {counted(revived, 'skipped task')} of {name}")
             await await_end(step)
+            if has_setback(await current_status(step)):
+                finder.tell(f"warning: {name} did not succeed in full; see `bagflow explain {step.id}`")
 
 
 def _revivable(bag: RemoteBag, everything: Sequence[BagStatus]) -> list[BagStatus]:

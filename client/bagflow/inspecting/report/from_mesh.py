@@ -3,26 +3,38 @@
 import asyncio
 import os
 import time
+from collections.abc import Sequence
 
 from bagflow.inspecting.failures import Failures
+from bagflow.inspecting.hindrances import skipped_groups
 from bagflow.inspecting.records import links_of, status_of
 from bagflow.inspecting.report.drawing import clipped
 from bagflow.inspecting.report.history import AgentFacts, BagHistory, TaskSpan
 from bagflow.inspecting.report.page import write_page
+from bagflow.inspecting.report.steps_from_mesh import GraphReader
 from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
 
 _COMMAND_CHARACTERS = 160
+_STATES = ("succeeded", "failed", "lost", "cancelled", "skipped", "pending")
 
 
-async def write_report(bag: RemoteBag, path: str | os.PathLike[str]) -> None:
-    await asyncio.to_thread(write_page, await _history_of(bag), path)
+async def write_report(bag: RemoteBag, earlier: Sequence[RemoteBag], path: str | os.PathLike[str]) -> None:
+    """`earlier` are the steps before the bag, each after its own parents."""
+    await asyncio.to_thread(write_page, await _history_of(bag, earlier), path)
 
 
-async def _history_of(bag: RemoteBag) -> BagHistory:
+async def _history_of(bag: RemoteBag, earlier: Sequence[RemoteBag]) -> BagHistory:
     history, submitted_unix_s = await _outline(bag)
-    reused = 0
+    reused, reader = 0, GraphReader(submitted_unix_s)
+    for step in earlier:
+        reader.begin(step, is_step=True)
+        async for page in step.pages(with_output=False):
+            reader.add(page)
+    reader.begin(bag, is_step=bool(earlier))
+    history.graph = reader.graph
     async for page in bag.pages(with_output=False):
+        reader.add(page)
         for row in page:
             result = row.result
             if result.reused:
@@ -35,6 +47,8 @@ async def _history_of(bag: RemoteBag) -> BagHistory:
     if history.counts["failed"] or history.counts["lost"]:
         await (failures := Failures()).read(bag)
         history.failures, history.other_failures = await failures.largest_groups(bag)
+    if history.counts["skipped"]:
+        history.failures += await skipped_groups(bag, await bag.status())
     if reused:
         history.notes.append(f"Results reused from an earlier bag of this name, {reused:,} in all, are in no chart.")
     return history
@@ -55,7 +69,7 @@ async def _outline(bag: RemoteBag) -> tuple[BagHistory, float]:
         subtitle=" · ".join(filter(None, facts)),
         agents={peer.agent.name: AgentFacts(peer.agent.slots, peer.agent.labels.get("site")) for peer in peers},
         links=links_of(peers),
-        counts={state: getattr(status, state) for state in ("succeeded", "failed", "lost", "cancelled", "pending")},
+        counts={state: getattr(status, state) for state in _STATES},
         columns=list(bag.spec.command.columns),
         cores=bag.spec.needs.cores or 1,
     )

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bagflow.inspecting.records import FailureGroup, Link
+from bagflow.inspecting.report.graph import TaskGraph
 
 Floats = NDArray[np.float64]
 SLOWEST_SHOWN = 8
@@ -100,6 +101,7 @@ class BagHistory:
     notes: list[str] = field(default_factory=list)
     failures: list[FailureGroup] = field(default_factory=list)
     other_failures: int = 0  # in none of those groups
+    graph: TaskGraph = field(default_factory=TaskGraph)  # with the steps before the bag
     tasks: Spans = field(default_factory=Spans)
     ran: Counter[str] = field(default_factory=Counter)  # tasks, by the agent that their result names
     spans: dict[str, Spans] = field(default_factory=dict)  # by agent, with a span for each rank

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from bagflow.errors import InputError
 from bagflow.inspecting.report.charts import Charts
 from bagflow.inspecting.report.drawing import house_style, rounded_time
+from bagflow.inspecting.report.graph_views import GraphViews
 from bagflow.inspecting.report.history import BagHistory
 from bagflow.inspecting.report.templating import TEMPLATES
 
@@ -33,6 +34,7 @@ def render(history: BagHistory) -> str:
             charts=charts,
             figures=_figures(charts),
             slowest=slowest,
+            graph=GraphViews(history.graph) if len(history.graph.steps) > 1 else None,
             failures=list(_failure_rows(history)),
         )
 
