@@ -1,6 +1,6 @@
 """The bags that come before a bag and after it, on its own mesh."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 
 from bagflow.transport.remote import RemoteBag, list_bags
@@ -14,10 +14,10 @@ _SINGLE_LOOKUPS = 12
 class Statuses:
     """Looks bags up by id, each once. A spec may be only the outline that a listing of all bags has."""
 
-    def __init__(self, session: Session, known: Iterable[BagStatus] = ()) -> None:
+    def __init__(self, session: Session, everything: Sequence[BagStatus] = ()) -> None:
         self._session = session
-        self._known: dict[str, BagStatus | None] = {status.bag: status for status in known}
-        self._has_all = False
+        self._known: dict[str, BagStatus | None] = {status.bag: status for status in everything}
+        self._has_all = bool(everything)
 
     async def of(self, bag: str) -> BagStatus | None:
         if bag not in self._known and not self._has_all:
@@ -27,13 +27,17 @@ class Statuses:
         return self._known.get(bag)
 
 
-async def steps_before(bag: RemoteBag) -> list[BagStatus]:
-    """Those that can be found, each after its own parents."""
-    statuses, found = Statuses(bag.session), dict[str, BagStatus]()
+async def steps_before(bag: RemoteBag, everything: Sequence[BagStatus] = ()) -> list[BagStatus]:
+    """Those that are on its mesh, or else among `everything`, each after its own parents."""
+    statuses, found = Statuses(bag.session, everything), dict[str, BagStatus]()
     unvisited = list(bag.spec.after)
     while unvisited:
         parent = unvisited.pop()
-        if parent.bag not in found and not parent.is_elsewhere and (status := await statuses.of(parent.bag)):
+        if (
+            parent.bag not in found
+            and (everything or not parent.is_elsewhere)
+            and (status := await statuses.of(parent.bag))
+        ):
             found[parent.bag] = status
             unvisited += status.spec.after
     return _in_order(found)

@@ -86,6 +86,8 @@ class Gate:
             if revived:
                 # While one keeper skipped a task, another with better news may have released it.
                 may_be_out = revived & state.conditions.ready() & span(1, state.horizon)
+                if all(parent.is_elsewhere for parent in state.spec.after):  # only the one client brings news
+                    may_be_out.clear()
                 self._window.reopen(revived - may_be_out)
                 self._window.claims.postpone(may_be_out, self._context.now)
             self._window.settle()
