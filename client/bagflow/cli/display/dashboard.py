@@ -149,7 +149,7 @@ class Dashboard:
             *(f"{count:,}" for count in (bag.total - bag.pending, bag.total, bag.running, bag.failed + bag.lost)),
             "-" if rate is None else _figure(rate),
             "-" if bag.eta_s is None else duration(max(1, round(bag.eta_s))),
-            next(notes, bag.state),
+            _state_of(bag, next(notes, None)),
         ]
 
     def _agent_row(self, peer: Peer) -> list[str]:
@@ -224,3 +224,10 @@ def _abridged(name: str, width: int) -> str:
 
 def _cut(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, max(0, width - 2)) + ".."
+
+
+def _state_of(bag: Status, note: str | None) -> str:
+    is_blocked = 0 < bag.blocked == bag.pending
+    counts = {"blocked": 0 if is_blocked else bag.blocked, "skipped": bag.skipped}
+    state = note or ("blocked" if is_blocked else bag.state)
+    return ", ".join([state, *(f"{count:,} {what}" for what, count in counts.items() if count)])
