@@ -78,7 +78,7 @@ class Beacons:
     def compose(self, is_active: bool) -> Beacon:
         now, state, safe_state = self._context.now, self._replica.state, self._journal.safe_state
         self._sequence += 1
-        self.wake_at = now + BEACON_S if is_active else NEVER
+        self.wake_at = self._next_regular_at() if is_active else NEVER
         self._sent_at, self._told_active, self._settled_bytes = now, is_active, 0
         beacon = Beacon(bag=self._replica.bag, sequence=self._sequence, knowledge=state.knowledge)
         beacon.term, beacon.keeper = self._journal.keepership
@@ -102,6 +102,11 @@ class Beacons:
                 self._tell_leases(progress)
             beacon.progress.CopyFrom(progress)
         return beacon
+
+    def _next_regular_at(self) -> float:
+        """The beacons of several bags go out together, so that they and the claims that answer them share frames."""
+        now = self._context.now
+        return (now // BEACON_S + 1) * BEACON_S if len(self._context.awake) > 2 else now + BEACON_S
 
     def _tell_leases(self, progress: Progress) -> None:
         state, keepership = self._replica.state, self._journal.keepership
