@@ -84,7 +84,7 @@ class Node:
         closes = self._step_overlay(now)
         if self._revision != self.overlay.revision:
             self._revision = self.overlay.revision
-            stored_bags.links_changed()
+            stored_bags.quiet.links_changed()
             self._adverts.links_changed()
             self._pipelines.links_changed()
         if self._adverts.wake_at <= now:
@@ -94,7 +94,7 @@ class Node:
         if context.awake or stored_bags.wake_at <= now:
             for beacon in stored_bags.step():
                 self._announce(beacon)
-        self.changed_bags = stored_bags.take_changed()
+        self.changed_bags = stored_bags.roles.take_changed()
         if context.related or self._pipelines.wake_at <= now:
             self._pipelines.step()
         self._routes.flood()
@@ -158,7 +158,7 @@ class Node:
             for message in frame.overlay:
                 self.overlay.receive(peer, message, now)
             if frame.resting or frame.inventories or frame.inventory_replies:
-                self._stored_bags.receive_about_resting(peer, frame)
+                self._stored_bags.quiet.receive(peer, frame)
             if frame.catalogue_digests:
                 self._routes.receive_digests(peer, frame.catalogue_digests)
         except ValueError as error:
@@ -190,7 +190,7 @@ class Node:
         """Why the ledger cannot be written; empty once it can."""
         if trouble != self._context.storage_trouble:
             self._context.storage_trouble = trouble
-            self._stored_bags.fitness_changed()
+            self._stored_bags.quiet.fitness_changed()
 
     def set_unix_offset(self, offset_s: float) -> None:
         """How far Unix time is ahead of `now`."""
@@ -283,7 +283,7 @@ class Node:
         if self._departure is None:
             self._context.leaving = True
             self._departure = Departure(self._context, self._stored_bags, self._workload, grace_s)
-            self._stored_bags.fitness_changed()
+            self._stored_bags.quiet.fitness_changed()
             self._workload.reconsider()
         else:
             self._departure.hurry(grace_s)
@@ -326,19 +326,19 @@ class Node:
         self._stored_bags.rouse(bag)
 
     def is_resting(self, bag: str) -> bool:
-        return bag in self._stored_bags.resting.bags
+        return bag in self._stored_bags.roles.resting.bags
 
     def answers_for(self, bag: str) -> bool:
         """Whether this agent keeps the bag, or would as soon as it is needed."""
-        return self._stored_bags.answers_for(bag)
+        return self._stored_bags.roles.answers_for(bag)
 
     def status(self, bag: str) -> BagStatus:
         """Of a stored bag, as far as this agent knows."""
-        return self._stored_bags.status(bag)
+        return self._stored_bags.roles.status(bag)
 
     def bags_called(self, id_or_name: str) -> list[str]:
         """Of the stored bags."""
-        named = [bag for bag in self._stored_bags.names.get(id_or_name, ()) if bag != id_or_name]
+        named = [bag for bag in self._stored_bags.roles.names.get(id_or_name, ()) if bag != id_or_name]
         return [id_or_name, *named] if id_or_name in self.replicas else named
 
     def path_to_keeper(self, bag: str) -> list[int] | None:
@@ -413,7 +413,7 @@ class Node:
         if self._outbox.unlink(peer):
             self._adverts.link_down(peer)
             self._routes.link_down(peer)
-            self._stored_bags.link_down(peer)
+            self._stored_bags.quiet.link_down(peer)
             self._workload.link_down(peer)
 
     def _announce(self, beacon: Beacon) -> None:
@@ -443,7 +443,7 @@ class Node:
         elif letter.HasField("swap_reply"):
             self._stored_bags.proxy_replied(letter.bag, path_back, letter.swap_reply)
         elif letter.HasField("lacks_slot"):
-            self._stored_bags.admission.lacks_slot(letter.bag)
+            self._stored_bags.roles.admission.lacks_slot(letter.bag)
         elif letter.HasField("gang_message"):
             self._workload.wake_gangs().receive(letter)
         elif letter.HasField("health"):

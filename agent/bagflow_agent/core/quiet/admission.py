@@ -64,8 +64,9 @@ class Admission:
         """Whether so few bags are under way that a new one need not wait even for its tasks."""
         return not self.lines and len(self.admitted) < self._context.tuning.few_bags
 
-    def is_waiting(self, bag: str) -> bool:
-        return bag in self._kinds
+    def has_started(self, bag: str) -> bool:
+        admitted = self.admitted[bag]
+        return admitted.has_started or bool(admitted.state.finished)
 
     def enqueue(self, bag: str, state: BagState) -> None:
         if bag not in self._kinds and bag not in self.admitted:
@@ -113,10 +114,10 @@ class Admission:
     def _count(self) -> tuple[Counter[_Kind], Counter[_Kind], Counter[_Kind]]:
         """By kind: the bags that have started nothing, those of them in front, and the others in front."""
         unstarted, in_front, sharing = Counter[_Kind](), Counter[_Kind](), Counter[_Kind]()
-        for it in self.admitted.values():
+        for bag, it in self.admitted.items():
             state, is_in_front = it.state, self._context.now < it.in_front_until
             kind = it.demand, _is_single(state)
-            if it.has_started or state.finished:
+            if self.has_started(bag):
                 sharing[kind] += is_in_front and not kind[1]
             elif state.total:
                 unstarted[kind] += 1

@@ -22,7 +22,7 @@ from bagflow_proto.v1.peer_pb2 import Inventory, InventoryReply
 
 # After a change of links, the other holders have this long to notice it too, or to come back.
 SETTLE_S = TAKEOVER_S
-# A restarted agent looks for neighbours for as long as a standby without a rank waits for its keeper.
+# An agent without neighbours looks for some for as long as a standby without a rank waits for its keeper.
 JOINING_S = TAKEOVER_S * (1 + COPIES)
 
 LACKS, SAME, DIFFERS = range(3)
@@ -125,6 +125,7 @@ class RestingBags:
 
     def link_down(self, peer: int) -> None:
         self._notices.pop(peer, None)
+        self._joined_by = self._context.now + JOINING_S
         if self._round is not None:
             self._round.awaited.discard(peer)
             self._round.replies.pop(peer, None)

@@ -36,14 +36,14 @@ class Departure:
         keepers = self._stored_bags.keepers
         holdings = [holding for holding in workload.holdings.values() if not holding.view.is_stale]
         under_way = (
-            self._stored_bags.is_passing_on
+            self._stored_bags.quiet.is_passing_on
             or any(replica.is_writing for replica in self._stored_bags.replicas.values())
             or any(keeper.copies.chosen() or keeper.unwritten_results() for keeper in keepers.values())
             or any(holding.uplink.due_at(0, 0) <= context.now for holding in holdings if holding.bag in keepers)
             or (bool(context.outbox.links) and self._is_handing_on())
         )
         unplaced = bool(keepers) or any(holding.queue.tasks or not holding.uplink.is_empty for holding in holdings)
-        unplaced |= bool(self._stored_bags.resting.bags) and not self._stored_bags.resting.holders
+        unplaced |= bool(self._stored_bags.roles.resting.bags) and not self._stored_bags.roles.resting.holders
         somebody_may_come = bool(context.outbox.links or context.overlay.known_addresses())
         if workload.is_running:
             self.is_done = False

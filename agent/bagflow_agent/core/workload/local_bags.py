@@ -76,6 +76,8 @@ class LocalBags:
         local, now, due_at = self.bags[holding.bag], self._context.now, holding.report_at
         if now >= self._series_until or local.is_awaited or holding.uplink.is_empty or due_at == NEVER:
             return due_at
+        if (keeper := self._keepers.get(holding.bag)) is None or keeper.has_relatives:
+            return due_at
         if local.lingers_until is None:
             local.lingers_until = now + RESULT_LINGER_S
         return max(due_at, local.lingers_until)
