@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import geometric_mean, mean
 from typing import NamedTuple
 
-from bagflow_agent.sim.scenario import read_scenario
+from bagflow_agent.sim.reading import read_scenario
 from bagflow_agent.sim.simulation import Simulation
 from bagflow_common.units import parse_policy
 from bagflow_proto.v1 import agent_pb2
@@ -67,7 +67,7 @@ def play(yardstick_path: Path, case: Case) -> Run:
         folder = Path(name)
         yardstick["make"](yardstick["SCENARIOS"][case.scenario], folder, case.seed)
         began_s = time.process_time()
-        scenario = read_scenario(folder / "rtt.csv", folder / "agents.csv", folder / "bag.csv")
+        scenario = read_scenario(folder / "rtt.csv", folder / "agents.csv", folder / "bag.csv", start_s=0)
         simulation = Simulation(scenario, case.seed, getattr(agent_pb2, f"OVERLAY_KIND_{case.overlay.upper()}"))
         simulation.form_mesh()
         before = simulation.network.messages

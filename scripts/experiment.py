@@ -30,7 +30,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bagflow_agent.sim.scenario import Scenario, read_scenario
+from bagflow_agent.sim.reading import read_scenario
+from bagflow_agent.sim.scenario import Scenario
 from bagflow_agent.sim.simulation import simulate
 from bagflow_common.errors import BadInput
 from bagflow_common.security.keys import write_new_key

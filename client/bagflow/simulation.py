@@ -1,16 +1,18 @@
 """The public way to run a bag on a simulated mesh."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bagflow.errors import Error, InputError, as_input_error
 from bagflow.inspecting.records import links_of
-from bagflow_agent.sim.scenario import Scenario, example, read_scenario
+from bagflow_agent.sim.reading import MAX_START_MS, read_scenario
+from bagflow_agent.sim.scenario import PROCESS_START_S, Scenario, example
 from bagflow_agent.sim.simulation import Outcome, Simulation, Stalled
 from bagflow_common.settings import OVERLAYS
 from bagflow_common.units import parse_policy
 from bagflow_proto.v1 import agent_pb2
+from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import Peer, PeerLink
 
 
@@ -23,6 +25,11 @@ class SimulationSummary:
     makespan_s: float
     utilization: float
     messages: int
+    unsuccessful: int  # tasks that failed, or were skipped for a parent that did
+    handovers: int  # counted for each task that goes from one queue to another
+    hops: int  # counted for each task and each link that it crosses
+    work_s: float  # for how long tasks held slots
+    wasted_s: float  # the part of that in runs that failed, were killed or lost a race
 
 
 @as_input_error()
@@ -35,6 +42,8 @@ def simulate(
     policy: str | None = None,
     flows: Sequence[str] = (),
     overlay: str = OVERLAYS[0],
+    start_ms: float = 1000 * PROCESS_START_S,
+    speculate: bool = False,
     trace: str | Path | None = None,
     report: str | Path | None = None,
 ) -> SimulationSummary:
@@ -42,15 +51,18 @@ def simulate(
     rule = parse_policy(policy, flows)
     if overlay not in OVERLAYS:
         raise InputError(f"--overlay is one of {', '.join(OVERLAYS)}, not {overlay!r}")
+    if not 0 <= start_ms <= MAX_START_MS:
+        raise InputError(f"--start-ms must be from 0 to {MAX_START_MS:,}, not {start_ms:g}")
     rtt, agents, bag, trace, report = (Path(path) if path else None for path in (rtt, agents, bag, trace, report))
     files = {"--rtt": rtt, "--agents": agents, "--bag": bag}
     if rtt and agents and bag:
-        scenario = read_scenario(rtt, agents, bag)
+        scenario = read_scenario(rtt, agents, bag, start_ms / 1000)
     elif any(files.values()):
         missing = " and ".join(option for option, path in files.items() if not path)
         raise InputError(f"a scenario needs {missing} too; with no files, the built-in example runs")
     else:
-        scenario = example()
+        scenario = example(start_ms / 1000)
+    scenario = replace(scenario, options=BagSpec(speculate=speculate))
     _check_outputs({"--trace": trace, "--report": report}, files)
     simulation = Simulation(scenario, seed, getattr(agent_pb2, f"OVERLAY_KIND_{overlay.upper()}"))
     simulation.form_mesh()
@@ -64,8 +76,18 @@ def simulate(
     if report:
         choices = [str(bag or "built-in example"), f"{policy or 'adaptive'} policy", *flows, f"{overlay} overlay"]
         _write_report(scenario, simulation, outcome, " · ".join([*choices, f"seed {seed}"]), report)
-    figures = round(outcome.makespan_s, 7), round(outcome.utilization, 4), outcome.messages
-    return SimulationSummary(len(scenario.tasks), len(scenario.agents), *figures)
+    return SimulationSummary(
+        tasks=len(scenario.tasks),
+        agents=len(scenario.agents),
+        makespan_s=round(outcome.makespan_s, 7),
+        utilization=round(outcome.utilization, 4),
+        messages=outcome.messages,
+        unsuccessful=len(scenario.tasks) - len(outcome.trace),
+        handovers=outcome.handovers,
+        hops=outcome.hops,
+        work_s=round(outcome.work_s, 4),
+        wasted_s=round(outcome.wasted_s, 4),
+    )
 
 
 def _check_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | None]) -> None:

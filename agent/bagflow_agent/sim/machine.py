@@ -28,6 +28,7 @@ from bagflow_agent.core.effects import (
     SwapMarker,
 )
 from bagflow_agent.core.lifecycle.stories import Stories
+from bagflow_agent.core.locality.values import stored_values
 from bagflow_agent.core.node import Node
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.sim.clock import Clock
@@ -38,7 +39,7 @@ from bagflow_agent.sim.runner import Execution, SimulatedRunner
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_overlay.actions import Close, Dial, RttProbe
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Blob
 from bagflow_proto.v1.peer_pb2 import Frame
 
 # The standard deviation of the speed benchmark's logarithm. A guess.
@@ -67,7 +68,7 @@ class World:
     notices: list[str] = field(default_factory=list)
     markers: dict[str, str] = field(default_factory=dict)  # each bag's token, in the shared directory
     outsiders: set[str] = field(default_factory=set)  # the agents that do not share that directory
-    files: FileTransfers | None = None  # None if no task has inputs
+    files: FileTransfers | None = None  # None if no task has inputs or outputs
 
 
 class Machine:
@@ -143,6 +144,10 @@ class Machine:
         self.node.receive(peer, frame, now)
 
     def _ran(self, news: Ran) -> None:
+        if files := self._world.files:
+            for result in news.results:
+                if result.state == TASK_STATE_SUCCEEDED:
+                    files.add_value(self, result)
         self.post(0.0, self.node.ran, news)
 
     def _ring(self, at: float) -> None:
@@ -179,7 +184,7 @@ class Machine:
                 if end := self.links.get(effect.peer):
                     network.send(end, effect.frame, effect.bulk, self._spend_message())
             case Start():
-                self.runner.start(effect, self._fetch(blobs_of(effect.tasks, spec=effect.spec) if files else ()))
+                self.runner.start(effect, self._fetch(_needed_by(effect) if files else ()))
             case Prefetch():
                 self._fetch(effect.blobs)
             case Renew():
@@ -246,3 +251,7 @@ class Machine:
                 self.tell(node.values_read, effect.bag, ledger.read_values(effect.bag, effect.numbers))
             case ReadEntries():
                 self.tell(node.entries_read, effect.bag, effect.peer, ledger.read_entries(effect.bag, effect.after))
+
+
+def _needed_by(start: Start) -> list[Blob]:
+    return [*blobs_of(start.tasks, spec=start.spec), *(blob for task in start.tasks for blob in stored_values(task))]

@@ -18,6 +18,8 @@ JITTER = 0.05
 MESSAGE_S = 0.00015
 # Measured likewise: the first reply on a new mutual-TLS stream comes after about four round trips.
 HANDSHAKE_TRIPS = 4
+# The headers of gRPC, HTTP/2, TLS, TCP and IP.
+FRAMING_BYTES = 90
 # A guess at the mean of what two operating systems add to one measured round trip.
 PROBE_NOISE_S = 0.0002
 UNREACHABLE_AFTER_S = 1.0
@@ -48,10 +50,10 @@ class LinkEnd:
 
 
 class Network:
-    """Delays each frame by half the round trip between two sites, and loses none."""
+    """Delays each frame by half the round trip between two sites and by its size, and loses none."""
 
     def __init__(self, matrix: RttMatrix, clock: Clock, rng: random.Random) -> None:
-        self.messages = self.handovers = self.far_handovers = 0
+        self.messages = self.hops = self.handovers = self.far_hops = 0
         self.listeners: dict[str, Endpoint] = {}
         self._rtt_ms = matrix.rtt_ms
         self._clock = clock
@@ -59,11 +61,13 @@ class Network:
 
     def send(self, end: LinkEnd, frame: Frame, bulk: bool, at: float) -> None:
         self.messages += 1
-        end.clear_at[bulk] = arrives_at = max(end.clear_at[bulk], at + self._jittered(end.one_way_s))
         other = end.other
+        wire_s = (frame.ByteSize() + FRAMING_BYTES) / end.machine.plan.bytes_per_s(other.machine.plan)
+        end.clear_at[bulk] = arrives_at = max(end.clear_at[bulk], at + self._jittered(end.one_way_s)) + wire_s
         for handover in frame.handovers:
-            self.handovers += len(handover.tasks)
-            self.far_handovers += len(handover.tasks) * (end.machine.plan.site != other.machine.plan.site)
+            self.hops += len(handover.tasks)
+            self.handovers += len(handover.tasks) * (not handover.move.is_relayed)
+            self.far_hops += len(handover.tasks) * (end.machine.plan.site != other.machine.plan.site)
         self._clock.call_at(arrives_at, other.machine.post, MESSAGE_S, _deliver, other, frame)
 
     def close(self, end: LinkEnd, at: float) -> None:

@@ -9,6 +9,9 @@ from bagflow_agent.sim.clock import Clock
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
 
+# An agent's first start of a bag also checks the directory and prepares the launcher. Measured, in starts of a process.
+FIRST_START = 8
+
 
 @dataclass(slots=True)
 class Execution:
@@ -56,6 +59,7 @@ class SimulatedRunner:
         self._report = report
         self._runs: dict[int, SimulatedRun] = {}
         self._submitted_at = 0.0
+        self._prepared_at: dict[str, float] = {}  # by bag
 
     @property
     def busy(self) -> bool:
@@ -78,6 +82,7 @@ class SimulatedRunner:
         if not self._plan.has_program:
             self._clock.call_at(at, self._report, Ran(effect.run, unstarted=numbers, unfit="the program is missing"))
             return
+        at = max(at, self._prepared_at.setdefault(effect.spec.id, at + FIRST_START * self._plan.start_s))
         self._runs[effect.run] = SimulatedRun(effect, numbers[::-1], effect.lease_until)
         self._start_next(effect.run, at)
         if len(numbers) > 1:
@@ -136,11 +141,12 @@ class SimulatedRunner:
         run.execution.has_failed = result.state == TASK_STATE_FAILED
         result.seconds = now - run.execution.started_at
         run.results.append(result)
-        if run.waiting:
+        # The tasks after one that has failed may be its children.
+        if run.waiting and not (run.is_doomed and any(task.after for task in run.start.tasks)):
             self._start_next(number, now)
         else:
             del self._runs[number]
-            self._report(Ran(number, run.results))
+            self._report(Ran(number, run.results, run.waiting[::-1]))
 
     def _give_back(self, number: int) -> None:
         if run := self._runs.get(number):

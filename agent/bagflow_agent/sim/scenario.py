@@ -1,23 +1,19 @@
-"""What is simulated: sites, agents and a bag, from three CSV files or built in."""
+"""What is simulated: sites, agents and a bag."""
 
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.sim.trouble import Trouble
-from bagflow_common.errors import BadInput
-from bagflow_common.tables import CsvRow, CsvTable, RttMatrix, read_rtt_matrix
-from bagflow_common.units import shorten
+from bagflow_common.tables import RttMatrix
 from bagflow_proto.v1.bag_pb2 import BagSpec, Needs
 
-# Everything is held in memory, and every heartbeat of a simulated second is played.
-MAX_AGENTS = 10_000
-MAX_SLOTS = 10_000
-MAX_TASKS = 2_000_000
-MAX_TASK_S = 7 * 86400
-MIN_SPEED, MAX_SPEED = 0.001, 1000
+# Measured with `sleep` on real agents: from one task's end on a slot to the next one's, less the time slept.
+PROCESS_START_S = 0.005
+WAN_BYTES_PER_S = 12.5e6
+# Measured with grpc.aio under TLS. Inside a site, each agent receives at this rate.
+LAN_BYTES_PER_S = 150e6
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +45,11 @@ class AgentPlan:
     lifetime_s: float | None = None
     tuning: Tuning = DEFAULT_TUNING
     start_s: float = 0.0  # what starting a process adds to each task
+    wan_bytes_per_s: float = WAN_BYTES_PER_S  # each way, to any other site
     trouble: Trouble | None = None
+
+    def bytes_per_s(self, other: "AgentPlan") -> float:
+        return LAN_BYTES_PER_S if other.site == self.site else min(self.wan_bytes_per_s, other.wan_bytes_per_s)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +60,8 @@ class TaskPlan:
     seconds: float  # at speed 1; no node ever sees it
     values: tuple[bytes, ...] = ()
     inputs: Sequence[FilePlan] = ()
+    after: Sequence[int] = ()  # the numbers of its parents, ascending; the first task is 1
+    output_bytes: int = 0  # the size of its value
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,75 +74,16 @@ class Scenario:
     columns: Sequence[str] = ()
     needs: Needs | None = None
     inputs: Sequence[FilePlan] = ()  # those that every task reads
-    wan_bytes_per_s: float = 12.5e6  # each way, between any two sites
     options: BagSpec | None = None  # merged into the bag's description
 
 
-def read_scenario(rtt_path: Path, agents_path: Path, bag_path: Path) -> Scenario:
-    matrix = read_rtt_matrix(rtt_path)
-    agents = _read_agents(agents_path, matrix, rtt_path)
-    tasks, columns = _read_bag(bag_path)
-    return Scenario(matrix, agents, tasks, columns)
-
-
-def _read_agents(path: Path, matrix: RttMatrix, rtt_path: Path) -> list[AgentPlan]:
-    table = CsvTable(path, required=("name", "site", "slots", "speed"))
-    agents: dict[str, AgentPlan] = {}
-    for row in table:
-        name, site = table.text(row, "name"), table.text(row, "site")
-        slots, speed = table.number(row, "slots"), table.number(row, "speed")
-        _check_name(table, row, "agent", name, name in agents)
-        if site not in matrix.rtt_ms:
-            site = next((known for known in matrix.sites if known.lower() == site.lower()), site)
-        if site not in matrix.rtt_ms:
-            raise table.error(row.line, f"{rtt_path} has no site {shorten(site)}")
-        if not slots.is_integer() or slots > MAX_SLOTS:
-            raise table.error(row.line, f"slots must be a whole number up to {MAX_SLOTS:,}, not {slots:g}")
-        if not MIN_SPEED <= speed <= MAX_SPEED:
-            raise table.error(row.line, f"speed must be from {MIN_SPEED} to {MAX_SPEED}, not {speed:g}")
-        if len(agents) == MAX_AGENTS:
-            raise table.error(row.line, f"the simulator takes at most {MAX_AGENTS:,} agents")
-        agents[name] = AgentPlan(name, site, int(slots), speed)
-    if not any(agent.slots for agent in agents.values()):
-        raise BadInput(f"{path} lists no agent with a slot")
-    return list(agents.values())
-
-
-def _read_bag(path: Path) -> tuple[list[TaskPlan], list[str]]:
-    required = ("task", "seconds")
-    table = CsvTable(path, required=required)
-    further = [position for position, name in enumerate(table.columns) if name.lower() not in required]
-    tasks: dict[str, TaskPlan] = {}
-    for row in table:
-        name, seconds = table.text(row, "task"), table.number(row, "seconds")
-        _check_name(table, row, "task", name, name in tasks)
-        if seconds > MAX_TASK_S:
-            raise table.error(row.line, f"a simulated task takes at most {MAX_TASK_S:,} seconds, not {seconds:g}")
-        if len(tasks) == MAX_TASKS:
-            raise table.error(row.line, f"the simulator takes at most {MAX_TASKS:,} tasks")
-        values = tuple(row.cells[position].encode(errors="surrogateescape") for position in further)
-        tasks[name] = TaskPlan(name, seconds, values)
-    if not tasks:
-        raise BadInput(f"{path} lists no task")
-    return list(tasks.values()), [table.columns[position] for position in further]
-
-
-def _check_name(table: CsvTable, row: CsvRow, kind: str, name: str, taken: bool) -> None:
-    if taken:
-        raise table.error(row.line, f"{kind} {shorten(name)} is listed twice")
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        raise table.error(row.line, f"the {kind}'s name is not UTF-8; save the file as CSV UTF-8") from None
-
-
-def example() -> Scenario:
+def example(start_s: float = 0.0) -> Scenario:
     """A lab, a campus cluster and a distant cloud share 2,000 tasks of about 50 ms."""
     sites = ["lab", "campus", "cloud"]
     rows = [[0.5, 6.0, 70.0], [6.0, 0.5, 74.0], [70.0, 74.0, 0.5]]
     matrix = RttMatrix(sites, {site: dict(zip(sites, row, strict=True)) for site, row in zip(sites, rows, strict=True)})
     agents = [
-        AgentPlan(f"{site}{number}", site, 4, speed)
+        AgentPlan(f"{site}{number}", site, 4, speed, start_s=start_s)
         for site, speed in zip(sites, (1.0, 0.5, 2.0), strict=True)
         for number in range(1, 5)
     ]

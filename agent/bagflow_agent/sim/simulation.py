@@ -58,8 +58,9 @@ class Outcome:
     utilization: float  # of all slots, over the makespan
     messages: int  # since the submission
     starts: int
-    handovers: int  # counted for each task that moves
-    far_handovers: int  # those between sites
+    handovers: int  # counted for each task that goes from one queue to another
+    hops: int  # counted for each task and each link that it crosses
+    far_hops: int  # those between sites
     work_s: float  # for how long tasks held slots, in all
     wasted_s: float  # the part of that which led to no success that counts
 
@@ -77,7 +78,7 @@ class Simulation:
         self._rng = random.Random(seed)
         self.clock = Clock()
         self.network = Network(scenario.matrix, self.clock, random.Random(self._rng.getrandbits(64)))
-        has_inputs = scenario.inputs or any(task.inputs for task in scenario.tasks)
+        has_inputs = scenario.inputs or any(task.inputs or task.output_bytes for task in scenario.tasks)
         is_small = len(scenario.tasks) <= MAX_CHECKED_TASKS and len(scenario.agents) <= MAX_CHECKED_AGENTS
         self.world = World(
             self.clock,
@@ -133,9 +134,11 @@ class Simulation:
 
     def _run_to_the_end(self) -> None:
         clock, total, recorded_at = self.clock, len(self._scenario.tasks), self._recorded_at
+        files = self.world.files
         longest_s, progress_at = max(task.seconds for task in self._scenario.tasks), clock.now
         while len(recorded_at) < total:
-            before = len(self.world.executions), any(machine.runner.progresses for machine in self.machines)
+            is_fetching = files is not None and files.arrives_until > clock.now
+            before = len(self.world.executions), is_fetching or any(it.runner.progresses for it in self.machines)
             clock.run(clock.now + STALL_S, lambda: len(recorded_at) == total)
             left = total - len(recorded_at)
             if not left or before != (len(self.world.executions), False):
@@ -159,7 +162,8 @@ class Simulation:
         for start in range(0, len(plans), APPEND_TASKS):
             batch = enumerate(plans[start : start + APPEND_TASKS], start + 1)
             tasks = [
-                Task(number=number, values=plan.values, inputs=map(file_of, plan.inputs)) for number, plan in batch
+                Task(number=number, values=plan.values, inputs=map(file_of, plan.inputs), after=plan.after)
+                for number, plan in batch
             ]
             total = start + len(tasks)
             keeper.append(Append(tasks=tasks, total=total, seal=Seal() if total == len(plans) else None), now)
@@ -168,7 +172,7 @@ class Simulation:
         if machine.plan is self._scenario.agents[0]:
             self._entries += store.entries
             for entry in store.entries:
-                for number in unpack(entry.head.succeeded) | unpack(entry.head.failed):
+                for number in unpack(entry.head.succeeded) | unpack(entry.head.failed) | unpack(entry.head.skipped):
                     self._recorded_at.setdefault(number, now)
 
     def _outcome(self, zero: float, messages: int) -> Outcome:
@@ -192,7 +196,8 @@ class Simulation:
             messages=messages,
             starts=len(self.world.executions),
             handovers=self.network.handovers,
-            far_handovers=self.network.far_handovers,
+            hops=self.network.hops,
+            far_hops=self.network.far_hops,
             work_s=work_s,
             wasted_s=work_s - useful_s,
         )

@@ -20,8 +20,19 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     )
 )
 @click.option("--rtt", type=_FILE, help="Round trips in milliseconds, with site names in the first row and column.")
-@click.option("--agents", type=_FILE, help="Columns name, site, slots and speed. The first agent gets the bag.")
-@click.option("--bag", type=_FILE, help="Columns task and seconds. Further columns are the task's values.")
+@click.option(
+    "--agents",
+    type=_FILE,
+    help="Columns name, site, slots and speed, and if need be start_ms, mbit_s, slows_at, slowdown, hangs_at, "
+    "fails_at and recovers_at. The first agent gets the bag.",
+)
+@click.option(
+    "--bag",
+    type=_FILE,
+    help="Columns task and seconds, and if need be after and output_bytes. Further columns are the task's values.",
+)
+@click.option("--start-ms", type=float, default=5, show_default=True, help="The time that starting a process takes.")
+@click.option("--speculate", is_flag=True, help="Also start an overdue task on an idle agent.")
 @click.option("--seed", type=int, default=1, show_default=True, help="The same seed gives the same trace.")
 @click.option("--trace", type=_FILE, help="Write where and when each task ran to this CSV file.")
 @click.option("--report", type=_FILE, help="Write charts of the run to this HTML file.")
@@ -51,3 +62,8 @@ def sim(as_json: bool, **options: Any) -> None:
         print(f"makespan     {summary.makespan_s:,.3f} s")
         print(f"utilization  {summary.utilization:.1%}")
         print(f"messages     {summary.messages:,}")
+        print(f"hand-overs   {summary.handovers:,}, over {summary.hops:,} hops")
+        if summary.wasted_s:
+            print(f"wasted       {summary.wasted_s:,.3f} s of {summary.work_s:,.3f} s of work")
+        if summary.unsuccessful:
+            print(f"no success   {summary.unsuccessful:,} tasks")

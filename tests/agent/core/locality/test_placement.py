@@ -38,7 +38,9 @@ def ran_away(outcome):
 def second_pass(seed):
     left = random.Random(seed).sample(IMAGES, 100)
     tasks = [TaskPlan(image.name, 0.2, inputs=[image]) for image in IMAGES]
-    return run(Scenario(MATRIX, agents(files=[left[n::4] for n in range(4)]), tasks, wan_bytes_per_s=2 * MB), seed)
+    return run(
+        Scenario(MATRIX, agents(files=[left[n::4] for n in range(4)], wan_bytes_per_s=[2 * MB] * 4), tasks), seed
+    )
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -61,7 +63,7 @@ def test_a_shared_input_crosses_once_and_only_if_the_bag_outlasts_the_fetch(task
 def test_fetching_overlaps_with_running():
     plans = [AgentPlan("keeper", "home", 0, 1), AgentPlan("near1", "home", 0, 1), AgentPlan("near2", "home", 0, 1)]
     tasks = [TaskPlan(image.name, 1, inputs=[image]) for image in IMAGES[:20]]
-    outcome, _ = run(Scenario(MATRIX, [*plans, AgentPlan("worker", "away", 1, 1)], tasks, wan_bytes_per_s=1.5 * MB))
+    outcome, _ = run(Scenario(MATRIX, [*plans, AgentPlan("worker", "away", 1, 1, wan_bytes_per_s=1.5 * MB)], tasks))
     assert outcome.makespan_s < 23  # one after the other, they take 35 s
 
 
