@@ -53,7 +53,7 @@ class Holder:
         self.spec = BagSpec(id=BAG, command=Command(words=[b"x"], directory=Directory(kind=kind)), **options)
         if ranks:
             self.spec.ranks.CopyFrom(Ranks(count=ranks, pattern="none"))
-        overlay = SimpleNamespace(neighbours={}, revision=0)
+        overlay = SimpleNamespace(known_count=0, neighbours={}, revision=0)
         self.context = Context(me, overlay, Outbox(ME, DEFAULT_TUNING), random.Random(1), 0.0, stories=Stories())
         self.context.outbox.links[PEER] = AgentInfo(id=PEER, name="b")
         self.keeper = ScriptedKeeper()

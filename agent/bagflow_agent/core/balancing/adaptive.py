@@ -1,9 +1,9 @@
 """The `adaptive` policy: the last queued tasks go to whoever would get their results home first."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from bagflow_agent.core.balancing.measurements import Outlook
+from bagflow_agent.core.balancing.measurements import HERE, Outlook
 from bagflow_agent.core.balancing.phases import Phase
 
 # A move must save this share of the wait here, so that units are large and estimates may be a little off.
@@ -21,7 +21,7 @@ MOVE_COST_S = 0.0006
 def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Phase) -> list[int]:
     """How many of the queued tasks go to each of the others. With no outlook of its own, all go."""
     if own is None:
-        return _level(others, queued)
+        return level(others, queued)
     wait_s = -own.free * own.gap_s
     worthwhile_s = (
         own.finish_s(0) - (ENDGAME_GAIN if phase is Phase.ENDGAME else MIN_GAIN) * max(wait_s, 0.0) - MOVE_COST_S
@@ -37,11 +37,20 @@ def place(own: Outlook | None, others: Sequence[Outlook], queued: int, phase: Ph
         reach_s = NEAR_RATIO * min(others[index].offer.away_s for index in takers) + NEAR_S
         takers = [index for index in takers if others[index].offer.away_s <= reach_s]
         emptied = Outlook(own.offer, own.fixed_s - MOVE_COST_S, own.gap_s, own.free + queued)
-        _, *shares = _level([emptied, *(others[index] for index in takers)], queued)
+        _, *shares = level([emptied, *(others[index] for index in takers)], queued)
         for index, share in zip(takers, shares, strict=True):
             if share >= MIN_UNIT * queued or others[index].free >= 1:
                 counts[index] = share
     return counts
+
+
+def toward_inputs(outlooks: Mapping[int, Outlook], prices_s: Mapping[int, Mapping[int, float]]) -> dict[int, list[int]]:
+    """The tasks for each agent, HERE too. One leaves only for an agent that gets its inputs much sooner."""
+    chosen: dict[int, list[int]] = {agent: [] for agent in outlooks}
+    for task, fetch_s in prices_s.items():
+        nearer = [it for it in outlooks if it == HERE or fetch_s[it] < (1 - MIN_GAIN) * fetch_s[HERE]]
+        chosen[min(nearer, key=lambda it: outlooks[it].finish_s(len(chosen[it]) + 1) + fetch_s[it])].append(task)
+    return chosen
 
 
 def _hopeful(other: Outlook, fastest_s: float) -> Outlook:
@@ -52,7 +61,7 @@ def _hopeful(other: Outlook, fastest_s: float) -> Outlook:
     return Outlook(other.offer, other.fixed_s - slower_s, other.gap_s, other.free)
 
 
-def _level(outlooks: Sequence[Outlook], tasks: int) -> list[int]:
+def level(outlooks: Sequence[Outlook], tasks: int) -> list[int]:
     """Share the tasks so that the last result comes as early as it can."""
     counts = [0] * len(outlooks)
     early_s, late_s = 0.0, min(outlook.finish_s(tasks) for outlook in outlooks)

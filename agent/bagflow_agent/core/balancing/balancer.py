@@ -2,15 +2,17 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bagflow_agent.core.balancing import adaptive, vector
+from bagflow_agent.core.balancing.dealing import Dealer
 from bagflow_agent.core.balancing.estimates import OVERDUE, Estimates
-from bagflow_agent.core.balancing.measurements import HERE, Fetching, Offer, Outlook, check_load, outlook
+from bagflow_agent.core.balancing.measurements import HERE, MAX_COUNT, Offer, Outlook, check_load, outlook
 from bagflow_agent.core.balancing.neighbourhood import Neighbourhood, usable_speed
 from bagflow_agent.core.balancing.phases import Phase, phase_of
+from bagflow_agent.core.balancing.situation import Situation
 from bagflow_overlay.links import Neighbour
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Policy
@@ -29,25 +31,6 @@ REST_TASKS = 0.2
 REST_BACKLOG = 0.05
 MIN_REST_S = 0.01  # a burst of short tasks has no time to spare
 MAX_REST_S = 0.25
-MAX_COUNT = 2**32 - 1
-
-
-@dataclass(slots=True)
-class Situation:
-    """This agent, now, for this bag."""
-
-    queued: int  # unstarted tasks here; moves take from the end of the queue
-    running: int  # slots that the bag occupies here
-    oldest_running_s: float
-    slots: int  # how many of the bag's tasks can run here at once; 0 if unfit, paused, leaving or a pure relay
-    blame: str  # set if this agent tried and cannot run the bag
-    other_work_s: float  # how long other bags of equal or higher priority would keep its slots busy
-    speed: float
-    load: float
-    home_s: float  # one way to the keeper
-    unreleased: int  # tasks that the keeper still holds back
-    leaving: bool  # give everything away to anyone who can take it
-    fetching: Callable[[], Mapping[int, Fetching]] | None = None  # by neighbour; None without large inputs
 
 
 @dataclass(slots=True)
@@ -79,6 +62,7 @@ class Balancer:
         self._adaptive = spec.policy.kind != Policy.KIND_VECTOR
         self._estimates = Estimates(spec.estimate_s, usable_speed(me.speed))
         self._neighbourhood = Neighbourhood(spec, me, self._estimates)
+        self._dealer = Dealer(self._neighbourhood, self._estimates)
         self._progressed = True
         self._progress_at = 0.0
         self._rests_until = -math.inf
@@ -106,6 +90,14 @@ class Balancer:
         self._neighbourhood.contact(peer).took(count, now)
         self._coasting, self.decide_at = None, -math.inf
 
+    def relays(self, move: Move, count: int, neighbours: Container[int], now: float) -> int | None:
+        """The neighbour for which the tasks just received are meant, if they are to go straight on."""
+        offer = self._neighbourhood.offer_behind(move.onward) if move.onward else None
+        if offer is None or offer.path[0] not in neighbours:
+            return None
+        self._neighbourhood.contact(offer.path[0]).gave(offer, count, now)
+        return offer.path[0]
+
     def forget(self, peer: int) -> None:
         self._estimates.forget(peer)
         self._neighbourhood.forget(peer)
@@ -125,8 +117,37 @@ class Balancer:
         self.decide_at = decision.wake_at
         return decision
 
+    def toward_inputs(
+        self,
+        here: Situation,
+        prices_s: Mapping[int, Mapping[int, float]],
+        neighbours: Mapping[int, Neighbour],
+        now: float,
+    ) -> list[tuple[int, list[int], Move]]:
+        """Which of the priced tasks, which are queued here, go to which neighbour for the sake of their inputs."""
+        if not (self._adaptive and here.slots) or here.leaving or here.blame:
+            return []
+        estimates, neighbourhood = self._estimates, self._neighbourhood
+        self._refresh(here, neighbours, now)
+        others = [offer for offer in neighbourhood.offers if offer.slots and len(offer.path) == 1]
+        own = self._own_offer(replace(here, queued=here.queued - len(prices_s)), now)
+        own.blocked_s = here.other_work_s
+        outlooks = {HERE: outlook(own, estimates, now)} | {it.path[0]: outlook(it, estimates, now) for it in others}
+        moves = []
+        for peer, tasks in adaptive.toward_inputs(outlooks, prices_s).items():
+            if tasks and peer != HERE:
+                phase = phase_of(estimates.known, here.queued + here.unreleased, own.slots)
+                moves.append((peer, tasks, _explain(phase, here.queued, outlooks[HERE], outlooks[peer], len(tasks))))
+                neighbourhood.contact(peer).gave(outlooks[peer].offer, len(tasks), now)
+        return moves
+
+    def _refresh(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> None:
+        self._estimates.update(usable_speed(here.speed), here.load, here.oldest_running_s)
+        if neighbours or not here.slots:
+            self._neighbourhood.refresh(neighbours, here, now)
+
     def _decide(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> Decision:
-        if now < self._rests_until and here.slots:
+        if now < self._rests_until and here.slots and not self._is_urgent(here, neighbours, now):
             return Decision([], [], self._rests_until)
         if coasting := self._coasting:
             fewest, most, slots, peers, until = coasting
@@ -134,13 +155,13 @@ class Balancer:
                 return Decision([], [], until)
             self._coasting = None
         estimates, neighbourhood = self._estimates, self._neighbourhood
-        estimates.update(usable_speed(here.speed), here.load, here.oldest_running_s)
+        self._refresh(here, neighbours, now)
         if not neighbours and here.slots:
             return Decision([], [], math.inf)
-        neighbourhood.refresh(neighbours, here.home_s, now)
         own = self._own_offer(here, now)
-        moves = self._move(here, own, now) if here.queued else []
+        moves = self._move(here, own, now)
         loads, wake_at = neighbourhood.reports(own if own.slots or own.blame else None, here.leaving, now)
+        wake_at = min(wake_at, max(self._dealer.again_at, now + MIN_WAKE_S))
         if not own.slots:
             # No task's end will wake this agent when a silent neighbour's time to answer is up.
             wake_at = min(wake_at, neighbourhood.next_taken_for_idle_at)
@@ -165,6 +186,15 @@ class Balancer:
         self._judge_hope(here, neighbours, decision, now)
         return decision
 
+    def _is_urgent(self, here: Situation, neighbours: Mapping[int, Neighbour], now: float) -> bool:
+        """In a graph, tasks become ready and slots fall idle at any time, and whatever waits holds up its children."""
+        if here.followers is None:
+            return False
+        if not here.queued:
+            return here.running < here.slots
+        self._refresh(here, neighbours, now)
+        return any(offer.held <= offer.slots - 1 for offer in self._neighbourhood.offers)
+
     def _rest_s(self, own: Offer) -> float:
         shortest_queue = min(offer.held / offer.slots for offer in (own, *self._neighbourhood.offers) if offer.slots)
         rest_s = self._estimates.task_s * max(REST_TASKS, REST_BACKLOG * shortest_queue)
@@ -187,8 +217,9 @@ class Balancer:
         return offer
 
     def _move(self, here: Situation, own: Offer, now: float) -> list[tuple[int, int, Move]]:
-        offers = [offer for offer in self._neighbourhood.offers if offer.slots]
+        offers = [offer for offer in self._neighbourhood.offers if offer.slots] if here.queued else []
         if not offers:
+            self._dealer.skip(here)
             return []
         fetching = here.fetching() if here.fetching and self._adaptive else {}
         others = [outlook(offer, self._estimates, now, fetching.get(offer.path[0])) for offer in offers]
@@ -197,25 +228,35 @@ class Balancer:
             # A neighbour's wait for other bags grows between its reports. Taken at its word, each of two
             # busy agents would seem the better to the other, and waiting tasks would never rest.
             mine.fixed_s -= here.other_work_s / 2
+        if here.followers:
+            # A task takes its followers along, and they share the cost of its trips to an idle slot.
+            theirs = here.followers / (here.followers + own.held)
+            for other in others:
+                other.fixed_s -= (other.offer.away_s + other.offer.home_s) * theirs * (other.free >= 1)
         phase = phase_of(self._estimates.known, here.queued + here.unreleased, own.slots)
         if self._adaptive:
-            counts = adaptive.place(mine, others, here.queued, phase)
+            counts = self._dealer.place(mine, others, here, phase, now)
         else:
             counts = vector.place(mine, others, here.queued, phase, vector.flow_of(self._policy, phase))
-        moves: dict[int, tuple[int, int, Move]] = {}
+        moves: dict[tuple[int, ...], tuple[int, int, Move]] = {}
+        is_dealing = self._neighbourhood.line.has_reserve and here.is_keeper
         for other, count in zip(others, counts, strict=True):
-            if count and mine is None and here.unreleased and not here.leaving:
+            if count and mine is None and here.unreleased and not here.leaving and not is_dealing:
                 # The keeper refills whatever leaves, so without a bound the whole bag would pile up there.
                 count = min(count, int(here.queued + other.free)) if -other.free < here.queued / 2 else 0
             peer = other.offer.path[0]
-            earlier = moves[peer][1] if peer in moves else 0
+            way = other.offer.path if self._neighbourhood.contact(peer).is_supplied_here else (peer,)
+            earlier = moves[way][1] if way in moves else 0
             if fetching and mine is not None:
                 # The same tasks may be at hand for several, and a queue that waits for a link does best to stay here.
                 count = min(count, fetching[peer].tasks - sum(given for _, given, _ in moves.values()))
                 if other.starved_s and fetching[peer].is_far:
                     count = min(count, int(other.free + other.offer.slots))
             if count > 0:
-                moves[peer] = (peer, earlier + count, _explain(phase, here.queued, mine, other, count))
+                move = _explain(phase, here.queued, mine, other, count)
+                move.onward.extend(way[1:])
+                move.leaves_inputs = bool(fetching)
+                moves[way] = (peer, earlier + count, move)
                 self._neighbourhood.contact(peer).gave(other.offer, count, now)
                 own.held -= count
         return list(moves.values())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bagflow_agent.core.balancing.estimates import Estimates
 from bagflow_agent.core.balancing.measurements import Offer, read_offer
-from bagflow_proto.v1.scheduling_pb2 import Load
+from bagflow_proto.v1.scheduling_pb2 import Load, Supply
 
 # A report is due when the neighbour's picture is off by this share.
 TOLERANCE = 0.25
@@ -45,6 +45,10 @@ class Contact:
         self.one_way_s = 0.0
         self.unread: tuple[Load, float] | None = None
         self.told: list[Offer] | None = None  # None until the first decision
+        self.has_reported = False
+        self.supply: Supply | None = None  # its place in the tree of supply
+        self.told_supply: Supply | None = None
+        self.covered: Sequence[int] = ()
         self.owes_report = self.wants_report = False
         self.taken_for_idle_at = math.inf  # unless it has reported by then
         self._received = 0
@@ -67,6 +71,8 @@ class Contact:
     def heard(self, load: Load, now: float) -> None:
         self.unread = load, now
         self.owes_report |= load.wants_report
+        if load.HasField("supply"):
+            self.covered = load.supply.covered[:] or self.covered
 
     def read(self, me: int, rtt_s: float) -> None:
         """Take in the latest report, and add the hand-overs that it crossed."""
@@ -78,6 +84,11 @@ class Contact:
             for offer in load.offers
             if me not in offer.path
         ]
+        self.has_reported, self.supply = True, None
+        if load.HasField("supply"):
+            # It is copied, since a part of a frame would keep the whole frame in memory.
+            self.supply = Supply()
+            self.supply.CopyFrom(load.supply)
         transit = self._transit
         while transit and (transit[0].sent <= load.received or transit[0].at < now - TRANSIT_S):
             transit.popleft()
@@ -131,6 +142,14 @@ class Contact:
         return not estimates.known or max(1.0, error / slots) * task_s > news_s
 
     @property
+    def has_reserve(self) -> bool:
+        return self.supply is not None and self.supply.has_reserve
+
+    @property
+    def is_supplied_here(self) -> bool:
+        return self.supply is not None and self.supply.is_yours
+
+    @property
     def has_idle_slot(self) -> bool:
         return bool(self.offers) and len(self.offers[0].path) == 1 and self.offers[0].held <= self.offers[0].slots - 1
 
@@ -140,8 +159,9 @@ class Contact:
             gap_s = max(gap_s, min(BUSY_GAP * self._estimates.task_s, MAX_BUSY_GAP_S))
         return max(self._told_at + gap_s, self._budget_at - REPORT_BURST * REPORT_EVERY_S)
 
-    def report(self, offers: Sequence[Offer], now: float) -> Load:
-        load = Load(received=self._received, wants_report=self.wants_report)
+    def report(self, offers: Sequence[Offer], supply: Supply | None, now: float) -> Load:
+        load = Load(received=self._received, wants_report=self.wants_report, supply=supply)
+        self.told_supply = supply
         for offer in offers:
             offer.write(load.offers.add(), now, self._estimates)
         self._estimates.tell(load)

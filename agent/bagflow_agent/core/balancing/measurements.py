@@ -10,10 +10,12 @@ from bagflow_proto.v1 import scheduling_pb2
 
 # Bounds on what a peer may claim. They are far beyond real use, and keep the arithmetic finite.
 MAX_FIGURE = 1e12
+MAX_COUNT = 2**32 - 1
 MIN_SPEED = 1e-9
 MAX_BLAME_CHARS = 2000
 # Whoever is given tasks with distant inputs shares an uplink with others who are given some too. A guess.
 UPLINK_SHARERS = 4
+OTHER_SITE_RTT_S = 0.005
 
 
 @dataclass(slots=True)
@@ -91,7 +93,7 @@ def read_offer(message: scheduling_pb2.Offer, peer: int, one_way_s: float, now: 
 
 
 def check_load(load: scheduling_pb2.Load) -> None:
-    figures = [load.unit_s, load.samples, load.spread, load.overdue_s]
+    figures = [load.unit_s, load.samples, load.spread, load.overdue_s, load.supply.distance_s]
     for offer in load.offers:
         figures += (offer.held, offer.speed - MIN_SPEED, offer.load, offer.blocked_s, offer.away_s, offer.home_s)
         figures += (offer.measured_s, offer.certainty)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bagflow_agent.core.balancing.neighbourhood import OTHER_SITE_RTT_S
+from bagflow_agent.core.balancing.measurements import OTHER_SITE_RTT_S
 from bagflow_overlay.links import Neighbour
 from bagflow_proto.limits import KIB, MIB
 

@@ -10,7 +10,7 @@ from bagflow_proto.limits import KIB, MIB
 # Fetching a smaller file costs a round trip more than it costs bandwidth, and prefetching hides that.
 WORTH_PLACING_BYTES: float = 32 * KIB
 # The guess is for a short transfer. A long one has time to get more bytes in flight.
-LONG_TRANSFER_BYTES = 16 * MIB
+LONG_TRANSFER_BYTES = 2 * MIB
 LONG_TRANSFER_GAIN = 4
 
 

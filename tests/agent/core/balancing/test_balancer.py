@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bagflow_agent.core.balancing.balancer import Balancer, Situation
+from bagflow_agent.core.balancing.balancer import Balancer
+from bagflow_agent.core.balancing.situation import Situation
 from bagflow_agent.sim.clock import Clock
 from bagflow_common.units import parse_policy
 from bagflow_proto.v1.agent_pb2 import AgentInfo
