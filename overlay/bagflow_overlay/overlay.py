@@ -79,6 +79,11 @@ class Overlay:
     def revision(self) -> int:
         return self._links.revision
 
+    @property
+    def known_count(self) -> int:
+        """How many other agents it knows of: nearly all of a small mesh, and a sample of a large one."""
+        return max(len(self.neighbours), len(self._local.view.peers))
+
     def known_addresses(self) -> list[str]:
         """Where other agents listen: one address of each before a second of any."""
         peers = {peer: link.peer for peer, link in self.neighbours.items()} | self._local.view.peers

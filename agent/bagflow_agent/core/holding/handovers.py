@@ -70,14 +70,21 @@ class Handovers:
         taken[handover.number] = None
         if holding is not None:
             tasks, giver, move = list(handover.tasks), self._context.outbox.links[peer].name, handover.move
-            for task in tasks:
+            now, neighbours = self._context.now, self._context.overlay.neighbours
+            holding.balancer.received(peer, len(tasks), now)
+            taker = None if handover.followers else holding.balancer.relays(move, len(tasks), neighbours, now)
+            move.ClearField("onward")
+            for task in () if move.is_relayed else tasks:
                 task.last_move.CopyFrom(move)
                 route = task.route
                 if len(route) >= MAX_ROUTE:
                     del route[1]
                 route.append(giver)
-            holding.balancer.received(peer, len(tasks), self._context.now)
-            holding.queue.add([*tasks, *handover.followers])
+            if taker is None:
+                holding.queue.add([*tasks, *handover.followers])
+            else:
+                holding.queue.pass_through(tasks)
+                self.give(taker, holding, tasks, Move(is_relayed=True))
 
     def end_transits(self, peer: int, numbers: Sequence[int]) -> None:
         """The peer has acknowledged these hand-overs, or never will."""

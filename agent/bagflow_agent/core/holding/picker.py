@@ -167,9 +167,9 @@ class Picker:
         upcoming = self._queue.tasks[: slots + MAX_TRIED]
         if self._queue.has_large_inputs:
             upcoming.sort(key=self._affinity.is_far)
-        tasks = [task for task in upcoming[:slots] if task.inputs and task.number not in self._prefetched]
+        tasks = [task for task in upcoming[:slots] if task.number not in self._prefetched]
         self._prefetched |= numbers_of(tasks)
-        if blobs := [blob for task in tasks for blob in self._affinity.to_fetch(task.inputs, HERE)]:
+        if blobs := [blob for task in tasks for blob in self._affinity.needed(task, HERE)]:
             self._context.outbox.ask(Prefetch(self._view.spec.id, blobs))
 
     def _steered(self, usual: int) -> int:

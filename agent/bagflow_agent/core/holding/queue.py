@@ -12,6 +12,7 @@ from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.affinity import weighs_on_placement
+from bagflow_agent.core.locality.values import are_large, stored_values
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_proto.v1.bag_pb2 import Result, Task
@@ -32,6 +33,7 @@ class TaskQueue:
         self.has_inputs = False  # whether any task has had inputs beside the bag's
         self.has_large_inputs = weighs_on_placement(blobs_of(spec=view.spec))
         self.has_parents = False  # whether any task has had parents
+        self.unplaced: list[Task] = []  # just added, with large values that may be elsewhere
         self.followers = Followers(states)
         self._states = states
         self._view = view
@@ -55,12 +57,23 @@ class TaskQueue:
             if any(task.inputs for task in tasks):
                 self.has_inputs = True
                 self.has_large_inputs = self.has_large_inputs or weighs_on_placement(blobs_of(tasks))
+            for task in tasks if self.has_parents or any(task.input_values for task in tasks) else ():
+                if values := stored_values(task):
+                    self.has_inputs = True
+                    if are_large(values):
+                        self.has_large_inputs = True
+                        self.unplaced.append(task)
             self._insert(tasks)
 
     def add_followers(self, tasks: list[Task]) -> None:
         """For followers that leave at once with their parents, for a run or for another agent."""
         self.has_parents = True
         self._states.apply(State.ABSENT, Event.ARRIVE, [task.number for task in tasks])
+
+    def pass_through(self, tasks: list[Task]) -> None:
+        """For tasks that are meant for another agent, and leave at once."""
+        self._states.apply(State.ABSENT, Event.ARRIVE, [task.number for task in tasks])
+        self._view.leases.note_arrival(tasks)
 
     def pass_values_on(self, results: Sequence[Result], batch: Mapping[int, Task]) -> None:
         self.add(self.followers.finish(results, batch), State.FOLLOWING)
@@ -77,6 +90,11 @@ class TaskQueue:
         front = list(enumerate(self.tasks[: max(positions, default=-1) + 1]))
         self.tasks[: len(front)] = [task for at, task in front if at not in positions]
         return [task for at, task in front if at in positions]
+
+    def take_unplaced(self) -> list[Task]:
+        """They stay queued."""
+        unplaced, self.unplaced = self.unplaced, []
+        return unplaced
 
     def clear(self) -> None:
         self.tasks.clear()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.balancing.balancer import Situation
+from bagflow_agent.core.balancing.situation import Situation
 from bagflow_agent.core.effects import FreeResources, Notice, Ran
 from bagflow_agent.core.health.monitor import HealthMonitor
 from bagflow_agent.core.holding.handovers import Handovers
@@ -21,6 +21,7 @@ from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_agent.core.workload.local_bags import LocalBags
 from bagflow_agent.core.workload.outgrown import pass_on_outgrown
+from bagflow_agent.core.workload.toward_values import send_to_values
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import Blob, Task
 from bagflow_proto.v1.client_pb2 import Share
@@ -181,6 +182,8 @@ class Workload:
         for holding in holdings:
             if (keeper := self._link.local.get(holding.bag)) is not None:
                 holding.queue.add(keeper.release(len(holding.queue.tasks)))
+            if holding.queue.unplaced and holding.bag not in self.local_bags.bags:
+                send_to_values(holding, self._situation(holding), self.handovers, self._context)
         self.health.prepare()
         gangs = self.gangs if self.gangs is not None and self.gangs.is_awake else None
         if gangs is None:
@@ -305,11 +308,11 @@ class Workload:
         decide_at = NEVER if holding.has_ranks or holding.bag in self.local_bags.bags else holding.balancer.decide_at
         return min(decide_at, holding.view.heard_at + LEASE_S, report_at)
 
-    def _balance(self, holding: Holding) -> None:
-        context, queue, is_shared = self._context, holding.queue, holding.directory.is_shared
+    def _situation(self, holding: Holding) -> Situation:
+        context, queue = self._context, holding.queue
         route, keeper = self._routes.catalogue.get(holding.bag), self._link.local.get(holding.bag)
         oldest = next((run for run in self.runs.seated.values() if run.holding is holding), None)
-        here = Situation(
+        return Situation(
             queued=len(queue.tasks),
             running=holding.usage.running,
             oldest_running_s=oldest.task_age_s(context.now) if oldest else 0.0,
@@ -322,8 +325,14 @@ class Workload:
             unreleased=keeper.waiting_count * (not holding.spec.max_running) if keeper else holding.view.unreleased,
             leaving=context.leaving,
             fetching=holding.picker.fetching if queue.has_large_inputs else None,
+            is_keeper=keeper is not None,
+            known_agents=context.overlay.known_count,
+            followers=len(queue.followers.tasks) if queue.has_parents else None,
         )
-        decision = holding.balancer.decide(here, context.overlay.neighbours, context.now)
+
+    def _balance(self, holding: Holding) -> None:
+        context, queue, is_shared = self._context, holding.queue, holding.directory.is_shared
+        decision = holding.balancer.decide(self._situation(holding), context.overlay.neighbours, context.now)
         for peer, count, move in decision.moves:
             self.handovers.give(peer, holding, holding.picker.take_for_move(count, peer), move)
         for peer, load in decision.loads:
