@@ -1,7 +1,6 @@
 """Which of a bag's runs on this agent are overdue, and whether the agent itself has become slow."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 
 from bagflow_agent.core.holding.holding import Holding
@@ -13,16 +12,19 @@ from bagflow_proto.v1.health_pb2 import Norms
 
 # No task is overdue before this many times its high guess.
 OVERDUE_FACTOR = 2.0
-# An agent is slow if its latest tasks have taken this many times their typical time, in the geometric mean,
-SLOW_FACTOR = 2.0
-# and that is so many standard errors from the usual.
-SLOW_ERRORS = 3.0
-REMEMBERED_RUNS = 8
+# Each run weighs for or against the agent's being this many times slower, as the logarithm of a likelihood ratio.
+SLOWDOWN = 6.0
+# The agent is slow once its latest runs weigh this much together.
+SLOW_WEIGHT = 7.0
+# Real tails are heavier than the log-normal one, so no run may weigh more than this, or less.
+# One that has outlasted every finished task by this factor weighs more, but still cannot decide alone.
+MOST_WEIGHT, LEAST_WEIGHT = 1.8, -2.5
+UNPRECEDENTED_FACTOR, UNPRECEDENTED_WEIGHT = 1.25, 4.0
 # The high guess is the 90th percentile, which lies this many standard deviations above the median.
 HIGH_DEVIATIONS = 1.28
 MIN_DEVIATION = 0.15
-# Any start may be delayed by this much on a busy machine.
-JITTER_S = 0.25
+# What a start may cost, and by how much a busy machine may delay it.
+START_S, JITTER_S = 0.05, 0.25
 
 
 class Lateness:
@@ -38,7 +40,7 @@ class Lateness:
         self._holding = holding
         self._norms = Norms()
         self._guesses: dict[Batch, Guess | None] = {}  # of the runs that were last seen
-        self._ended: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_RUNS)  # as from `_excess`, latest first
+        self._ended_weight = 0.0  # of the latest runs, from where their sum is greatest
 
     def heard(self, norms: Norms) -> None:
         self._norms = norms
@@ -49,12 +51,12 @@ class Lateness:
         guesses = {batch: self._guess(batch) for batch in batches}
         for batch, guess in self._guesses.items():
             if guess and batch not in guesses:
-                self._ended.appendleft(self._excess(batch, guess))
+                self._ended_weight = min(max(0.0, self._ended_weight + self._weight(batch, guess)), 1.5 * SLOW_WEIGHT)
         self._guesses = guesses
-        late = [excess for batch, guess in guesses.items() if guess and (excess := self._excess(batch, guess))[0] > 0]
-        self.is_slow = not self._norms.has_many_long_tasks and any(
-            _is_slow([*late, *list(self._ended)[:count]]) for count in range(len(self._ended) + 1)
-        )
+        # Long tasks gather in the slots as short ones come and go, so only the middle two of those count.
+        under_way = sorted(max(0.0, self._weight(batch, guess)) for batch, guess in guesses.items() if guess)
+        weight = self._ended_weight + sum(under_way[: len(under_way) // 2 + 1][-2:])
+        self.is_slow = weight >= SLOW_WEIGHT and not self._norms.has_many_long_tasks
 
     def overdue_at(self, batch: Batch) -> float:
         if not self._norms.overdue_s or self._holding.usage.awaits_home or (guess := self._guess(batch)) is None:
@@ -67,16 +69,9 @@ class Lateness:
         task = next(iter(batch.tasks.values()), None)
         return self._guesses.get(batch) or (None if task is None else self._holding.run_times.guess(task))
 
-    def _excess(self, batch: Batch, guess: Guess) -> tuple[float, float]:
-        """The logarithm of the run's age over its typical time, and the standard deviation of that for any run."""
-        typical_s = guess.typical_s + JITTER_S
-        deviation = math.log((guess.high_s + JITTER_S) / typical_s) / HIGH_DEVIATIONS
-        return math.log(max(self._context.now - batch.since, JITTER_S) / typical_s), max(deviation, MIN_DEVIATION)
-
-
-def _is_slow(excesses: Sequence[tuple[float, float]]) -> bool:
-    total = sum(excess for excess, _ in excesses)
-    error = math.sqrt(sum(deviation**2 for _, deviation in excesses))
-    # The longest run is left out, so that one long task cannot speak for the others.
-    others = sorted(excess for excess, _ in excesses)[:-1]
-    return bool(others) and total > SLOW_ERRORS * error and sum(others) > len(others) * math.log(SLOW_FACTOR)
+    def _weight(self, batch: Batch, guess: Guess) -> float:
+        age_s, typical_s, shift = self._context.now - batch.since, guess.typical_s + START_S, math.log(SLOWDOWN)
+        deviation = max(MIN_DEVIATION, math.log((guess.high_s + START_S) / typical_s) / HIGH_DEVIATIONS)
+        weight = (math.log(max(age_s, START_S) / typical_s) - shift / 2) * shift / deviation**2
+        is_unprecedented = age_s > UNPRECEDENTED_FACTOR * self._norms.longest_s + JITTER_S
+        return min(max(weight, LEAST_WEIGHT), UNPRECEDENTED_WEIGHT if is_unprecedented else MOST_WEIGHT)

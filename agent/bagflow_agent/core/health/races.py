@@ -206,7 +206,7 @@ class Races:
         is_late = self._lateness.is_slow or any(
             self._lateness.overdue_at(it.batch) <= now for it in self._runs.of(holding)
         )
-        is_idle = taken < holding.fitness.slots and self._runs.slots.vacant.holds(holding.room)
+        is_idle = holding.may_start and taken < holding.fitness.slots and self._runs.slots.vacant.holds(holding.room)
         if is_late or not is_idle or task.number in self._ways_back or holding.view.is_unwanted(task):
             self._tell(path_back, task.number, RaceNews.KIND_REFUSED)
         elif offer.may_overlap and self._is_isolated(task):

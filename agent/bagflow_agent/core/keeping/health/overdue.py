@@ -35,12 +35,12 @@ class Overdue:
         longest_s = max([state.spec.estimate_s, *(seen_s or longest_by_agent_s.values())])
         if not longest_s and not any(activity.typical_s for activity, _ in latest):
             return
-        old = [activity for activity, at in latest if activity.oldest_s + now - at > longest_s + MARGIN_S / 2]
+        old = [activity for activity, at in latest if activity.oldest_s + now - at > 0.9 * longest_s]
         counts = [count for activity in old if (count := len(unpack(activity.running) - state.finished))]
         are_few_tasks = sum(counts) <= max(FEW_TASKS, FEW_TASKS_SHARE * (len(state.finished) + sum(counts)))
         norms.has_many_long_tasks = not are_few_tasks and len(counts) > max(1, FEW_AGENTS_SHARE * len(latest))
         self._after_s = (FACTOR * longest_s + MARGIN_S) * (LONG_TASKS_FACTOR if norms.has_many_long_tasks else 1)
-        norms.overdue_s = self._after_s
+        norms.overdue_s, norms.longest_s = self._after_s, longest_s
         if state.spec.speculate:
             self._running.wait_at_most(self._after_s)
 

@@ -1,0 +1,50 @@
+"""Agents that hang or slow down, in simulated meshes."""
+
+import pytest
+
+from agent.core.health.bags import HANGS, play
+from bagflow_agent.sim.trouble import Trouble
+from bagflow_proto.v1.bag_pb2 import Command
+
+SHARED = Command(directory={"path": b"/shared"})
+
+
+@pytest.mark.parametrize(
+    ("slots", "troubles", "options"),
+    [
+        (3, [None, None, None, HANGS], {}),
+        (2, [HANGS, None, None, None], {"command": SHARED}),
+        (4, [None, None, Trouble(hangs_at_s=2), None], {"command": SHARED}),
+    ],
+)
+def test_a_hung_agent_costs_little(slots, troubles, options):
+    played = play([1.0] * 90, troubles, slots, speculate=True, **options)
+    assert not played.failed
+    assert played.makespan_s < 1.25 * 90 / (3 * slots)
+    assert sorted(played.starts.values())[-slots - 1 :] == [1] + [2] * slots
+    assert {task: result.starts or 1 for task, result in played.results.items()} == played.starts
+
+
+def test_a_slow_agents_tasks_are_raced_before_they_outlast_all_others():
+    troubles = [None, None, None, Trouble(slows_at_s=6, slowdown=10)]
+    assert play([4.0] * 28, troubles, 4, speculate=True).makespan_s < 20
+
+
+def test_tasks_behind_a_hung_one_move_without_speculation():
+    played = play([0.5] * 40, [None, Trouble(hangs_at_s=0, recovers_at_s=30)])
+    assert sum(run.agent == "a2" for run in played.executions) == 1
+    assert len(played.executions) == 40
+
+
+def test_a_bag_with_many_long_tasks_has_no_races():
+    played = play([0.5, 0.5, 8.0] * 6, [None] * 6, 4, speculate=True)
+    assert len(played.executions) == 18
+
+
+@pytest.mark.parametrize("options", [{}, {"command": SHARED}])
+def test_a_losers_failure_spoils_nothing(options):
+    troubles = [Trouble(hangs_at_s=0, recovers_at_s=8), None, None]
+    played = play([0.5] * 9, troubles, fails=lambda task, agent: task == 1 and agent != "a1", speculate=True, **options)
+    assert not played.failed
+    assert (played.results[1].agent, played.results[1].attempt) == ("a1", 1)
+    assert played.results[1].starts == played.starts[1] > 1
