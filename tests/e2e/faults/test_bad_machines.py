@@ -50,6 +50,7 @@ def test_tasks_that_all_fail_run_once_and_get_advice_that_fits_or_none(standing_
 def test_hung_tasks_are_named_as_overdue(standing_mesh, tmp_path):
     mesh = standing_mesh
     run = mesh.spawn("run", "--range", "1-20", "[ {} -gt 2 ] || sleep 600; sleep 0.1", cwd=tmp_path)
+    first_line = run.stderr.readline()
     try:
         assert any("warning: overdue: task" in line for line in run.stderr)
 
@@ -64,8 +65,9 @@ def test_hung_tasks_are_named_as_overdue(standing_mesh, tmp_path):
         assert all(f" on {row['agent']} " in message for row in rows)
         assert explanation["status"]["eta_s"] > 3
         assert "overdue: task" in mesh.run("top").stdout
+        mesh.run("run", "--range", "1-6", "true", cwd=tmp_path)  # another bag does not wait behind them
     finally:
-        run.terminate()
+        mesh.run("cancel", first_line.split()[-1])
         run.communicate()
 
 
@@ -78,7 +80,5 @@ def test_one_run_of_a_raced_task_leaves_its_files(standing_mesh, tmp_path):
         mesh.run("wait", bags[name], cwd=tmp_path / name)
         rows = mesh.json("results", bags[name])
         assert all((tmp_path / name / f"out{row['task']}").read_text().strip() == row["agent"] for row in rows)
-            f"{r['agent']}\n" for r in rows
-        ]
         assert max(row["starts"] for row in rows) > 1
         wait_until(lambda: not any(peer["running"] for peer in mesh.json("peers")), "the losers to be stopped")

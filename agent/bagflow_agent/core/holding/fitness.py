@@ -43,6 +43,11 @@ class Fitness:
         return 0 if is_out else self.memory.at_once
 
     @property
+    def is_able(self) -> bool:
+        """Whether the bag's tasks can run here, even if the agent takes no more for now."""
+        return bool(self.slots or self.declined or self._asides)
+
+    @property
     def why_unfit(self) -> str:
         return self.paused or self._lack or self.declined
 
