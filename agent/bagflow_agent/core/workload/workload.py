@@ -349,7 +349,7 @@ class Workload:
         for other in self.holdings.values():
             is_ahead = other.spec.priority > priority
             is_in_the_way = (other.usage.running or is_ahead) and other is not holding and not other.has_ranks
-            if is_in_the_way and not other.usage.awaits_home and (other.fitness.slots or other.fitness.declined):
+            if is_in_the_way and not other.usage.awaits_home and other.fitness.is_able:
                 ages_s = [self._context.now - run.batch.since for run in self.runs.of(other) if not run.lends_cores]
                 task_s = max(other.balancer.task_s() or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue.tasks) if is_ahead else 0
