@@ -10,7 +10,7 @@ from bagflow_common.text import counted
 from bagflow_common.units import shorten
 from bagflow_proto.v1.steps_pb2 import Parent, ParentNews
 
-MAX_PARENT_BAGS = 10_000
+MAX_PARENT_BAGS = 1000
 
 
 @runtime_checkable

@@ -92,13 +92,18 @@ class Conditions:
     def ready(self) -> BitMap:
         ready = span(1, self.total)
         for parent in self.parents:
-            ready &= self.ready_by(parent)
+            if parent.each or not self._has_succeeded(parent):
+                ready &= self.ready_by(parent)
+                if not ready:
+                    break
         return ready
 
     def doomed(self) -> BitMap:
         doomed = BitMap()
         for parent in self.parents:
-            doomed |= self.doomed_by(parent)
+            known = self.known.get(parent.bag)
+            if parent.each or (known is not None and known.news.verdict > ParentNews.VERDICT_SUCCEEDED):
+                doomed |= self.doomed_by(parent)
         return doomed
 
     def ready_by(self, parent: Parent) -> BitMap:
@@ -133,6 +138,9 @@ class Conditions:
                 if known.total is not None:
                     status.news.total = known.total
             yield status
+
+    def _has_succeeded(self, parent: Parent) -> bool:
+        return (known := self.known.get(parent.bag)) is not None and known.has_succeeded
 
     def _passed(self, known: KnownParent) -> BitMap:
         awaits_seal = self.is_sealed and known.total is None

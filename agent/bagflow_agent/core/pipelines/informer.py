@@ -28,7 +28,8 @@ class Informer:
         self._relatives = keeper.replica.state.relatives
         self._acknowledged = {bag: child.edition for bag, child in self._relatives.children.items()}
         self._editions = {False: 0, True: 0}  # of the safe news, for either kind of child
-        self._revision = -1
+        self._has_each = False
+        self._registering: dict[str, None] = {}  # in the log, but not yet safe
         self._owed: dict[str, Backoff] = {}
         self._unsent: dict[str, None] = {}
         self._unlogged: dict[str, Child] = {}
@@ -46,6 +47,7 @@ class Informer:
         was_owed = self._owed.pop(bag, None) is not None
         if bag not in self._relatives.children:
             self._unlogged[bag], self._log_at = Child(bag=bag, each=receipt.each), now
+            self._registering[bag] = None
         elif self._acknowledged[bag] == self._editions[receipt.each]:
             if receipt.edition != self._relatives.children[bag].edition:
                 self._unlogged[bag] = Child(bag=bag, each=receipt.each, edition=receipt.edition)
@@ -63,7 +65,7 @@ class Informer:
     def doubt(self) -> None:
         """Another keeper may have told the children something else."""
         self._acknowledged.clear()
-        self._revision = -1
+        self._editions = {False: 0, True: 0}
 
     def drop_forgotten(self, is_forgotten: Callable[[str], bool]) -> None:
         for bag in filter(is_forgotten, self._relatives.children):
@@ -107,15 +109,19 @@ class Informer:
         """A child gets news only once its registration is safe, since it stops asking then."""
         state = self._keeper.safe_state
         before, self._editions = self._editions, {each: edition_of(state, each) for each in (False, True)}
-        if before == self._editions and self._revision == state.relatives.revision:
-            return
-        self._revision = state.relatives.revision
-        for bag, child in state.relatives.children.items():
-            edition = self._editions[child.each]
-            if child.each:
+        children = state.relatives.children
+        registered = [bag for bag in self._registering if bag in children or bag not in self._relatives.children]
+        for bag in registered:
+            if bag not in self._unlogged:
+                del self._registering[bag]
+        has_changed = before[False] != self._editions[False] or (self._has_each and before != self._editions)
+        for bag in children if has_changed else filter(children.__contains__, registered):
+            each = children[bag].each
+            if each:
+                self._has_each = True
                 self._keeper.await_results()
-            is_due = before[child.each] != edition or bag not in self._owed
-            if is_due and self._acknowledged.get(bag) != edition and bag in self._relatives.children:
+            is_due = before[each] != self._editions[each] or bag not in self._owed
+            if is_due and self._acknowledged.get(bag) != self._editions[each] and bag in self._relatives.children:
                 self._owe(bag)
 
     def _owe(self, bag: str) -> None:
