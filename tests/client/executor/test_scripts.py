@@ -299,6 +299,11 @@ def test_the_sweep_example(mesh, scripts):
     assert lines[-1].startswith("best: ")
 
 
+def test_the_regression_example(mesh, scripts):
+    stdout = scripts.run(mesh, (EXAMPLES / "regression.py").read_text())
+    assert stdout == "y = 2.0 + 3.0x, and no point is off by more than 0.5\n"
+
+
 def test_the_grid_search_example_gives_the_scores_of_a_serial_run_on_several_agents(standing_mesh, scripts):
     scripts.write("grid_search.py", (EXAMPLES / "grid_search.py").read_text())
     stdout = scripts.run(

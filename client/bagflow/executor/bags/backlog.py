@@ -44,6 +44,7 @@ class Backlog:
         self._feeders: list[CallSource] = []
         # Only the sender changes these.
         self.sent: dict[int, Call] = {}
+        self.taken = 0  # from the unsent calls, for whatever reason
         self.followers = 0  # the sent calls that wait on the mesh for their parents, and so are outside the window
         self.window = _BASE_WINDOW
         self.finished_at = -math.inf
@@ -63,6 +64,10 @@ class Backlog:
     @property
     def room(self) -> int:
         return max(0, self.window - len(self.sent) + self.followers)
+
+    @property
+    def added(self) -> int:
+        return self.taken + len(self._unsent)
 
     @property
     def has_unsent(self) -> bool:
@@ -142,6 +147,7 @@ class Backlog:
         with self.changed:
             taken = [(call, size_bytes) for call, size_bytes in self._unsent if is_unwanted(call)]
             self._unsent = deque(entry for entry in self._unsent if not is_unwanted(entry[0]))
+            self.taken += len(taken)
             self._unstored_bytes -= sum(size_bytes for _, size_bytes in taken)
         return [call for call, _ in taken if call.claim()]
 
@@ -149,12 +155,13 @@ class Backlog:
         """The caller holds `changed`, and later passes the returned size to `stored`."""
         room = min(most, _MAX_BATCH_CALLS)
         calls: list[Call] = []
-        batch_bytes = 0
+        batch_bytes, added = 0, self.added
         while self._unsent and len(calls) < room and batch_bytes < BATCH_BYTES:
             call, size_bytes = self._unsent.popleft()
             batch_bytes += size_bytes
             if call.claim():
                 calls.append(call)
+        self.taken = added - len(self._unsent)
         return calls, batch_bytes
 
     def stored(self, size_bytes: int) -> None:

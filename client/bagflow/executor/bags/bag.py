@@ -43,6 +43,10 @@ class Batch:
         self.request = Request(bag=bag)
         self.calls: list[Call] = []
         self.unsent_blobs: dict[bytes, SharedBlob] = {}
+        self.graph_bytes = 0  # of the calls that came from the graph
+
+    def count_bytes(self, size_bytes: int) -> None:
+        self.graph_bytes += size_bytes
 
 
 class CallBag:

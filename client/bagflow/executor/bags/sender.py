@@ -36,8 +36,8 @@ class GraphCalls(GraphResults, Protocol):
 
     def add_ready(self, sender: "BagSender", batch: Batch, most: int) -> None: ...
 
-    def add_followers(self, sender: "BagSender", batch: Batch, others: Sequence[Call], may_follow: bool) -> None:
-        """`others` were added to the batch by the sender itself."""
+    def add_with_followers(self, sender: "BagSender", batch: Batch, calls: Sequence[Call], may_follow: bool) -> None:
+        """Add calls from the backlog, and among them those that can follow their parents to the mesh."""
 
 
 class BagSender:
@@ -82,8 +82,7 @@ class BagSender:
             room = backlog.room if most is None else min(backlog.room, most)
             self.graph.add_ready(self, batch, room)
             calls, size_bytes = backlog.take_batch(room - len(batch.calls))
-            self.bag.add(batch, calls)
-            self.graph.add_followers(self, batch, calls, may_follow=most is None)
+            self.graph.add_with_followers(self, batch, calls, may_follow=most is None)
             if batch.calls:
                 most = most and most - len(batch.calls)
                 self._send(batch, size_bytes)

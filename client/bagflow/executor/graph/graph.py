@@ -1,6 +1,7 @@
 """Drives an Executor's `Lineage`: holds calls until their parents allow them to go, and judges their results."""
 
 import functools
+import itertools
 import threading
 import weakref
 from collections import defaultdict, deque
@@ -49,10 +50,11 @@ class CallGraph:
         self.values = MeshValues(self._lineage, jobs, Downloads(session, packer.cipher, surroundings.is_temporary))
         self._outbox = GraphOutbox(self._lineage, surroundings, jobs.wake, may_follow=resumer is None)
         self.has_ready, self.add_ready = self._outbox.has_ready, self._outbox.add_ready
-        self.has_followers, self.add_followers = self._outbox.has_followers, self._outbox.add_followers
+        self.has_followers, self.add_with_followers = self._outbox.has_followers, self._outbox.add_with_followers
         self._foreign = ForeignFutures(packer, self._post, self._end_foreign, resumer.digest if resumer else None)
         self._posted: deque[tuple[Any, ...]] = deque()  # each is a method and its arguments
         self._will_look = False
+        self._positions = itertools.count(1)
         self._unfinished: dict[CallNode, None] = {}  # those that have a call
         self._settlements: list[Settlement] = []
         self._is_used = False
@@ -66,7 +68,8 @@ class CallGraph:
         }
 
     def add(self, call: Call, sender: BagSender, parents: Linked) -> None:
-        self._post(self._add, call, sender, parents)
+        """The caller holds the backlogs' lock."""
+        self._post(self._add, call, sender, parents, sender.backlog.added)
 
     def note_end(self, call: Call) -> None:
         self._post(self._end, call.node, call)
@@ -173,8 +176,9 @@ class CallGraph:
     def close(self) -> None:
         self.values.close()
 
-    def _add(self, call: Call, sender: BagSender, parents: Linked) -> None:
+    def _add(self, call: Call, sender: BagSender, parents: Linked, backlog_before: int) -> None:
         node = CallNode(sender, [node or future.node or self._adopt(future) for future, node in parents.items()])
+        node.position, node.backlog_before = next(self._positions), backlog_before
         self._attach(node, call)
         if self._resumer:
             node.futures = list(parents)

@@ -28,6 +28,8 @@ class CallNode(Node):
 
     call: Call | None = None  # that stands for it until it is settled, or while it runs again
     is_claimed = False  # that call can no longer be cancelled without the mesh
+    # Its place among the calls with parents, and how many without had been added to its bag's backlog.
+    position = backlog_before = 0
     is_in_bag = is_follower = False
     is_showing = False  # its call is settled once the value has been shown
     # With which to send it again.

@@ -1,7 +1,10 @@
 """Puts the calls of a graph into their bags' batches, and takes out those that no longer count."""
 
-from collections import defaultdict, deque
+import itertools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
 
 from bagflow.errors import InputError
 from bagflow.executor.bags.bag import Batch
@@ -20,6 +23,9 @@ _MAX_FOLLOWERS = 8192
 _MAX_BATCH_CALLS = 2048
 _MAX_PATHS = 64
 
+# A heap with the earliest submitted call first. The second number only tells apart two entries for one call.
+_Waiting = list[tuple[int, int, CallNode]]
+
 
 class GraphOutbox:
     """A call goes out when it is ready, or earlier as a follower of parents that are on the mesh."""
@@ -29,12 +35,13 @@ class GraphOutbox:
     ) -> None:
         self._lineage, self._surroundings, self._wake = lineage, surroundings, wake
         self._may_follow = may_follow
-        self._ready: defaultdict[object, deque[CallNode]] = defaultdict(deque)  # by sender, here and below
-        self._followers: defaultdict[object, deque[CallNode]] = defaultdict(deque)
+        self._ready: defaultdict[object, _Waiting] = defaultdict(list)  # by sender, here and below
+        self._followers: defaultdict[object, _Waiting] = defaultdict(list)
+        self._entries = itertools.count()
 
     def queue(self, ready: Iterable[CallNode]) -> None:
         for node in ready:
-            self._ready[node.bag].append(node)
+            heappush(self._ready[node.bag], (node.position, next(self._entries), node))
 
     def stop_followers(self) -> None:
         """From now on a call is sent only when its parents are done, and their files are at the client."""
@@ -51,16 +58,27 @@ class GraphOutbox:
         if waiting := self._ready.get(sender):
             self._add(sender, batch, waiting, self._lineage.is_ready, most)
 
-    def add_followers(self, sender: BagSender, batch: Batch, others: Sequence[Call], may_follow: bool) -> None:
-        for call in others:
+    def add_with_followers(self, sender: BagSender, batch: Batch, calls: Sequence[Call], may_follow: bool) -> None:
+        """Agents start tasks in the order of their numbers, so that is kept to the order of submission.
+
+        Otherwise all first steps would run before any second, and all of their values would be stored at once.
+        """
+        self._sort_followers()
+        waiting, added, taken_before = self._followers[sender], 0, sender.backlog.taken - len(calls)
+        may_follow = may_follow and self._may_follow
+        for count, call in enumerate(calls, 1):
             if call.node is not None:
                 self.note_sent(call.node)
-        if self._lineage.followers or self._followers:
-            self._sort_followers()
-            if not (may_follow and self._may_follow):
-                self._followers.pop(sender, None)  # they will come again when they are ready
-            elif waiting := self._followers.get(sender):
-                self._add(sender, batch, waiting, self._lineage.can_follow, _MAX_FOLLOWERS - sender.backlog.followers)
+                self._sort_followers()
+                if may_follow and waiting and waiting[0][2].backlog_before <= taken_before + count:
+                    sender.bag.add(batch, calls[added:count])
+                    added = count
+                    self._add_followers(sender, batch, taken_before + count)
+        sender.bag.add(batch, calls[added:])
+        if not may_follow:
+            waiting.clear()  # they will come again when they are ready
+        elif waiting:
+            self._add_followers(sender, batch, math.inf)
 
     def note_sent(self, node: CallNode) -> None:
         """Of a call without parents, which its backlog has sent."""
@@ -84,17 +102,30 @@ class GraphOutbox:
     def _sort_followers(self) -> None:
         followers = self._lineage.followers
         for node in followers if self._may_follow else ():
-            self._followers[node.bag].append(node)
+            heappush(self._followers[node.bag], (node.position, next(self._entries), node))
         followers.clear()
 
+    def _add_followers(self, sender: BagSender, batch: Batch, backlog_before: float) -> None:
+        most = _MAX_FOLLOWERS - sender.backlog.followers
+        self._add(sender, batch, self._followers[sender], self._lineage.can_follow, most, backlog_before)
+
     def _add(
-        self, sender: BagSender, batch: Batch, waiting: deque[CallNode], may_go: Callable[[CallNode], bool], most: int
+        self,
+        sender: BagSender,
+        batch: Batch,
+        waiting: _Waiting,
+        may_go: Callable[[CallNode], bool],
+        most: int,
+        backlog_before: float = math.inf,
     ) -> None:
         calls: list[Call] = []
         links = []
-        size_bytes, most = 0, min(most, _MAX_BATCH_CALLS)
-        while waiting and len(calls) < most and size_bytes < BATCH_BYTES:
-            node = waiting.popleft()
+        most = min(most, _MAX_BATCH_CALLS - len(batch.calls))
+        size_bytes, room_bytes = 0, BATCH_BYTES - batch.graph_bytes
+        while waiting and len(calls) < most and size_bytes < room_bytes:
+            if waiting[0][2].backlog_before > backlog_before:
+                break
+            node = heappop(waiting)[2]
             if (call := node.call) is None or node.is_in_bag or not may_go(node):
                 continue
             if not (node.is_claimed or call.claim()):
@@ -116,6 +147,7 @@ class GraphOutbox:
             self._lineage.sent(node, after)
             self._sort_followers()
         first = len(batch.calls)
+        batch.count_bytes(size_bytes)
         sender.bag.add(batch, calls)
         sender.backlog.count_followers(sum(bool(after) for after, _, _ in links))
         for task, (numbers, remote, paths) in zip(batch.request.append.tasks[first:], links, strict=True):
