@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
-from bagflow_agent.execution.calls.parents import BatchParents, with_sources, would_miss_files
+from bagflow_agent.execution.calls.parents import BatchParents, with_parent_values, would_miss_files
 from bagflow_agent.execution.calls.process import WorkerProcess, describe_death
 from bagflow_agent.execution.calls.watching import forward_output, read_printed
 from bagflow_agent.execution.launching.messages import PartialOutput
@@ -138,7 +138,7 @@ class CallBatch:
             return True
         if worker.mirror:
             worker.mirror.link.on_trouble = self._interrupt
-            worker.mirror.begin(_with_words(self.tasks, with_sources(payloads, delivered), blobs))
+            worker.mirror.begin(_with_words(self.tasks, with_parent_values(payloads, delivered), blobs))
         begun = worker.begin(payloads, blobs, delivered, self.start.spec.id, bool(timeout_s), self.start.last_resort)
         self._give_back(len(self.tasks) - begun)
         self._worker, began_at, self._began_unix_s = worker, time.monotonic(), time.time()

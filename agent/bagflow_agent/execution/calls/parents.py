@@ -69,7 +69,7 @@ def would_miss_files(task: Task, is_in_mirror: bool) -> bool:
     )
 
 
-def with_sources(payloads: list[bytes], delivered: Sequence[Sequence[parents.Source]]) -> list[bytes]:
+def with_parent_values(payloads: list[bytes], delivered: Sequence[Sequence[parents.Source]]) -> list[bytes]:
     """Each payload with its parents' values, since a call may get a path from those."""
     texts = payloads[:]
     for position, sources in enumerate(delivered):

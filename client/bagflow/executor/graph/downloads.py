@@ -18,7 +18,7 @@ from bagflow_proto.v1.client_pb2 import Request
 from bagflow_proto.v1.values_pb2 import ValueOrder, ValueReport
 
 _MAX_VALUES_PER_ORDER = 20_000
-_MAX_DOWNLOADS_AT_ONCE = 8
+_MAX_DOWNLOADS_AT_ONCE = 12
 _LOCAL_CHUNK_BYTES = 8 * MIB
 
 

@@ -15,7 +15,7 @@ from bagflow.executor.graph.downloads import Downloads
 from bagflow.executor.graph.foreign import ForeignFutures
 from bagflow.executor.graph.nodes import CallNode, Repeat
 from bagflow.executor.graph.outbox import GraphOutbox
-from bagflow.executor.graph.values import MeshValues
+from bagflow.executor.graph.values import LargeValues
 from bagflow.executor.jobs import Jobs, Settlement
 from bagflow.pickling.outcomes import Outcome
 from bagflow.pickling.packer import Parents
@@ -47,7 +47,7 @@ class CallGraph:
         self._jobs, self._changed, self._resumer = jobs, changed, resumer
         self._lineage = Lineage[CallNode]()
         packer = surroundings.packer
-        self.values = MeshValues(self._lineage, jobs, Downloads(session, packer.cipher, surroundings.is_temporary))
+        self.values = LargeValues(self._lineage, jobs, Downloads(session, packer.cipher, surroundings.is_temporary))
         self._outbox = GraphOutbox(self._lineage, surroundings, jobs.wake, may_follow=resumer is None)
         self.has_ready, self.add_ready = self._outbox.has_ready, self._outbox.add_ready
         self.has_followers, self.add_with_followers = self._outbox.has_followers, self._outbox.add_with_followers
@@ -296,7 +296,10 @@ class CallGraph:
             if type(call) is Repeat:
                 node.loaded = (returned,)
             self._detach(node)
-            self._settlements.append((call, functools.partial(call.settle, returned, None, size_bytes)))
+            if call.has_callbacks or self._resumer:
+                self._settlements.append((call, functools.partial(call.settle, returned, None, size_bytes)))
+            else:
+                call.settle(returned, None, size_bytes)
         else:
             if node.is_held and not node.is_large:
                 node.loaded = (returned,)

@@ -27,11 +27,13 @@ TICK_S = 5.0
 MISSING_PATIENCE_S = 30.0
 _FAREWELL_S = 3.0
 # A script that reads one result after another would pay round trips for each, so a few small ones come ahead.
-_READ_AHEAD_VALUES = 16
+_READ_AHEAD_VALUES = 64
 _READ_AHEAD_UPTO_BYTES = 2 * MIB
+# For the same reason, once one result needs copies to be made, all values get theirs if they are this small in all.
+_COPY_ALL_UPTO_BYTES = 64 * MIB
 
 
-class MeshValues:
+class LargeValues:
     """The client's side of large values. `result` is for the user's threads, and the rest is for the loop's."""
 
     def __init__(self, lineage: Lineage[CallNode], jobs: Jobs, downloads: Downloads) -> None:
@@ -75,7 +77,7 @@ class MeshValues:
         if not self._is_ticking:
             self._is_ticking = True
             self._jobs.watch(self._tick)
-        if not node.children and _blob(node).size_bytes <= _READ_AHEAD_UPTO_BYTES:
+        if node.is_held and not node.children and _blob(node).size_bytes <= _READ_AHEAD_UPTO_BYTES:
             self._unread[node] = None
 
     def free(self, value: Data) -> None:
@@ -101,11 +103,11 @@ class MeshValues:
         self._unread.pop(node, None)
         while node.state is not FAILED:
             if node.state is DONE and node.is_large and not node.is_at_client:
+                self._pin_down(node.parents)
                 await self._bring(node)
                 continue
             if node.state is DONE and not node.is_final:
-                self._lineage.ask(node)
-                self._jobs.wake()
+                self._pin_down([node])
             if node.is_final:
                 return
             await node.wait()
@@ -140,6 +142,18 @@ class MeshValues:
 
     def close(self) -> None:
         self._closed.set_result(None)
+
+    def _pin_down(self, nodes: Sequence[CallNode]) -> None:
+        lineage, wanted_copies = self._lineage, self._lineage.wants_copies
+        for node in nodes:
+            lineage.ask(node)
+        if lineage.wants_copies and not wanted_copies:
+            sizes_bytes = itertools.accumulate(_blob(node).size_bytes for node in lineage.stored.values())
+            if all(size_bytes <= _COPY_ALL_UPTO_BYTES for size_bytes in sizes_bytes):
+                for node in list(lineage.stored.values()):
+                    lineage.ask(node)
+        if nodes:
+            self._jobs.wake()
 
     def _content(self, node: CallNode) -> values.Memory:
         if node.content is not None:
