@@ -3,7 +3,7 @@
 A small value comes to the client with its result. A large one is only *stored* on agents, and may be lost with them.
 It is then computed again, and may come out differently, so all that was computed from it is computed again too.
 Until that is ruled out a value is *provisional*, and the user is not shown it. To become *final*, a value takes its
-ancestors along, and each large one that is still needed gets a second copy first. A final call forgets its parents.
+ancestors along, and each large one that is still needed is copied first. A final call forgets its parents.
 
 This module does no I/O, and no method recurses.
 """
@@ -222,7 +222,7 @@ class Lineage(Generic[N]):
         return bool(self._asked_for)
 
     def begin_copying(self) -> list[N]:
-        """The values that need a second copy. One round of copies is under way at a time."""
+        """The values that must be copied. One round of copies is under way at a time."""
         asked_for, self._asked_for = self._asked_for, {}
         self._copying = self._closure(node for node in asked_for if node.state is DONE) or {}
         return [node for node in self._copying if node.is_stored and not node.is_at_client]

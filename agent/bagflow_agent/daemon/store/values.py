@@ -5,7 +5,7 @@ import contextlib
 import math
 import os
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from bagflow_agent.core.node import Node
@@ -15,6 +15,7 @@ from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_common.background import Background
 from bagflow_common.calls.values import bag_of, is_value
 from bagflow_overlay.latency import SAME_SITE_S
+from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Blob
 from bagflow_proto.v1.home_pb2 import HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Finding, Question
@@ -23,7 +24,9 @@ from bagflow_proto.v1.values_pb2 import ValueOrder, ValueReport
 _LOOK_FOR_CLIENTS_S = 15.0
 # A bag's values go once its client has been out of reach for this long.
 _ABANDONED_S = 60.0
-_NEIGHBOURS_TRIED = 3
+_NEIGHBOURS_TRIED = 4
+# A bag's log outlives two agents that die at once. So does a value, where that costs little.
+_THIRD_COPY_UPTO_BYTES = 16 * MIB
 
 
 class MeshValues:
@@ -54,7 +57,7 @@ class MeshValues:
             case ValueOrder.KIND_FETCH:
                 return None if self._node.leaving else Finding(values=await self._fetch(order.values, question.back))
             case ValueOrder.KIND_COPY:
-                await self._give_to_neighbour(order.values)
+                await self._give_to_neighbours(order.values)
                 return Finding(values=ValueReport(found=[b.digest for b in order.values if self._blobs.has(b.digest)]))
             case ValueOrder.KIND_FREE:
                 await self._delete([blob.digest for blob in order.values if blob.digest in self._blobs.values])
@@ -68,7 +71,7 @@ class MeshValues:
             if not self._blobs.values:
                 return False
             held = [Blob(digest=name, size_bytes=size_bytes) for name, size_bytes in self._blobs.values.copy().items()]
-            self._handing_over = self._jobs.start(self._give_to_neighbour(held))
+            self._handing_over = self._jobs.start(self._give_to_neighbours(held))
         return not self._handing_over.done()
 
     async def close(self) -> None:
@@ -87,25 +90,32 @@ class MeshValues:
         for finding in (await self._relay.survey(Question(values=ValueOrder(values=values)))).findings:
             for digest in finding.values.found:
                 holders[digest].append(tuple(finding.path))
-        alone: defaultdict[tuple[int, ...], list[Blob]] = defaultdict(list)
+        wanting: defaultdict[tuple[int, ...], list[Blob]] = defaultdict(list)
+        enough = _holders_wanted if self._node.overlay.neighbours else lambda _: 1
         for blob in values:
-            if len(paths := holders[blob.digest]) == 1:
-                alone[paths[0]].append(blob)
-        copied = await asyncio.gather(*(self._ask(path, ValueOrder.KIND_COPY, blobs) for path, blobs in alone.items()))
-        return ValueReport(found={digest for digest, paths in holders.items() if len(paths) > 1}.union(*copied))
+            if 0 < len(paths := holders[blob.digest]) < enough(blob):
+                wanting[paths[0]].append(blob)
+        asking = (self._ask(path, ValueOrder.KIND_COPY, blobs) for path, blobs in wanting.items())
+        found = {blob.digest for blob in values if len(holders[blob.digest]) >= min(2, enough(blob))}
+        return ValueReport(found=found.union(*await asyncio.gather(*asking)))
 
-    async def _give_to_neighbour(self, values: Sequence[Blob]) -> None:
-        """The best neighbour will stay, does not share this agent's machine, and is near."""
+    async def _give_to_neighbours(self, values: Sequence[Blob]) -> None:
+        """The best neighbours will stay, do not share this agent's machine, and are near."""
         me, neighbours = self._node.me, self._node.overlay.neighbours
 
         def drawbacks(peer: int) -> tuple[bool, bool, float, bool]:
             info, rtt_s = neighbours[peer].info, neighbours[peer].rtt.floor_s
             return info.short_lived, info.host == me.host, max(rtt_s, SAME_SITE_S), not info.slots
 
-        for peer in sorted(neighbours, key=drawbacks)[:_NEIGHBOURS_TRIED]:
-            taken = await self._ask([peer], ValueOrder.KIND_FETCH, values)
-            if not (values := [blob for blob in values if blob.digest not in taken and self._blobs.has(blob.digest)]):
-                return
+        untried = deque(sorted(neighbours, key=drawbacks)[:_NEIGHBOURS_TRIED])
+
+        async def give(blobs: Sequence[Blob]) -> None:
+            while blobs and untried:
+                taken = await self._ask([untried.popleft()], ValueOrder.KIND_FETCH, blobs)
+                blobs = [blob for blob in blobs if blob.digest not in taken and self._blobs.has(blob.digest)]
+
+        small = [blob for blob in values if _holders_wanted(blob) > 2 and not self._node.leaving]
+        await asyncio.gather(give(values), give(small))
 
     async def _ask(self, path: Sequence[int], kind: ValueOrder.Kind, values: Iterable[Blob]) -> set[bytes]:
         try:
@@ -130,3 +140,7 @@ class MeshValues:
                 elif now - seen_at[bag] >= _ABANDONED_S:
                     with contextlib.suppress(OSError):
                         await self._delete([name for name in self._blobs.values.copy() if bag_of(name) == bag])
+
+
+def _holders_wanted(value: Blob) -> int:
+    return 3 if value.size_bytes <= _THIRD_COPY_UPTO_BYTES else 2

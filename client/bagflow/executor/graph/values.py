@@ -24,7 +24,7 @@ from bagflow_proto.v1.values_pb2 import ValueOrder
 
 TICK_S = 5.0
 # A value that cannot be computed again is given up after this long, in which its agents may come back.
-MISSING_PATIENCE_S = 30.0
+MISSING_PATIENCE_S = 20.0
 _FAREWELL_S = 3.0
 # A script that reads one result after another would pay round trips for each, so a few small ones come ahead.
 _READ_AHEAD_VALUES = 64
