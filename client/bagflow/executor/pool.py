@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, cast
 
@@ -103,6 +103,7 @@ class Executor(concurrent.futures.Executor):
 
             self._options = Options(cores=cores, gpus=gpus, memory=memory, resources=resources, require=require)
             self._options |= {"attempts": attempts, "timeout": timeout, "priority": priority, "speculate": speculate}
+            self._options = _copied(self._options)
             with _naming_keywords():
                 spec = new_spec(self._options | {"name": name, "setup": setup, "max_running": max_running})
             if workdir:
@@ -167,7 +168,7 @@ class Executor(concurrent.futures.Executor):
 
         if unknown := changes.keys() - CallOptions.__annotations__.keys():
             raise TypeError(f"options() takes {', '.join(CallOptions.__annotations__)}, and not {min(unknown)!r}")
-        options = cast("Options", {**base, **changes})
+        options = _copied({**base, **changes})
         if (sender := self._senders.get(key := repr(options))) is None:
             with _naming_keywords():
                 spec = new_spec(options)
@@ -175,9 +176,7 @@ class Executor(concurrent.futures.Executor):
                 spec.needs.cores = min(spec.needs.cores, self._pool_slots)
             if not self._pool_slots or self._pool_slots // (spec.needs.cores or 1) > self._worker_limit:
                 spec.max_running = self._worker_limit
-            sender = self._manager.sender_for(spec)
-            if " at 0x" not in key:  # an iterator's text does not tell what it holds
-                self._senders[key] = sender
+            sender = self._senders[key] = self._manager.sender_for(spec)
         return ExecutorView(self, sender, options)
 
 
@@ -211,6 +210,15 @@ class ExecutorView:
     def options(self, **options: "Unpack[CallOptions]") -> "ExecutorView":
         """A view whose calls have these options in place of this view's."""
         return self._executor._view(self._options, options)
+
+
+def _copied(options: Mapping[str, Any]) -> "Options":
+    """Views read them again, by when an iterator would be used up and a dict may have changed."""
+    copied = dict(options)
+    for name in ("resources", "require"):
+        if isinstance(pairs := copied[name], Iterable) and not isinstance(pairs, str):
+            copied[name] = dict(pairs) if isinstance(pairs, Mapping) else list(pairs)
+    return cast("Options", copied)
 
 
 def _count(keyword: str, number: Any) -> int:

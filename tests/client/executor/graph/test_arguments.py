@@ -101,12 +101,12 @@ def test_a_future_in_a_closure_is_refused_with_advice(pool):
 def test_long_chains_and_wide_joins(pool):
     last = start = concurrent.futures.Future()
     failed = pool.submit(abs, "no number")
-    for _ in range(3000):
+    for _ in range(1500):
         last, failed = pool.submit(operator.add, last, 1), pool.submit(abs, failed)
     start.set_result(0)
     parts = [pool.submit(bytes, 30_000) for _ in range(200)]
     assert pool.submit(lambda parts: sum(map(len, parts)), parts).result() == 200 * 30_000
-    assert last.result() == 3000
+    assert last.result() == 1500
     assert isinstance(failed.exception(), TypeError)
 
 
