@@ -38,7 +38,7 @@ class LocalBags:
         self._routes = routes
         self._keepers = keepers
         self._newest = ""
-        self._task_s = NEVER  # of late, in the bags that stayed here
+        self._task_s = NEVER  # in the bags that have ended lately
         self._created_at = self._ended_at = -NEVER
         self._series_until = -NEVER
 
@@ -47,7 +47,8 @@ class LocalBags:
         return bag in self.bags and self._task_s < BRIEF_S and self._context.now < self._ended_at + SERIES_GAP_S
 
     def ended(self, holding: Holding) -> None:
-        if self.bags.pop(holding.bag, None) and (task_s := holding.balancer.task_s()):
+        self.bags.pop(holding.bag, None)
+        if task_s := min(holding.balancer.task_s() or 0.0, LOCAL_S):
             self._task_s = task_s if self._task_s == NEVER else (3 * self._task_s + task_s) / 4
             self._ended_at = self._context.now
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from bagflow_agent.core.effects import Ran
-from bagflow_agent.core.keeping.keeper import Keeper
+from bagflow_agent.core.log import state as log_state
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.store.transfers import Transfers
 from bagflow_proto.v1.agent_pb2 import AgentInfo
-from bagflow_proto.v1.client_pb2 import BagState
+from bagflow_proto.v1.client_pb2 import BagState, BagStatus
 
 # Running bags come first, then the newest.
 MAX_BAGS_SHOWN = 50
@@ -80,20 +80,19 @@ class AgentObserver:
         return asyncio.run_coroutine_threadsafe(self.reading(), self._loop).result(_PATIENCE_S)
 
     def has_forgotten(self, bag: str) -> bool:
-        """Any thread may call this and `keeps`, since each is one look into a dict."""
+        """Any thread may call this and `keeps`, since they only look into dicts."""
         return bag in self._forgotten
 
     def keeps(self, bag: str) -> bool:
-        return self._node.keeper(bag) is not None
+        return self._node.answers_for(bag)
 
     async def reading(self) -> AgentReading:
         node = self._node
         shares = node.shares().values()
         # Until its first entry is safe, nobody has been told that a bag exists.
-        keepers = [keeper for keeper in map(node.keeper, node.replicas) if keeper and keeper.safe_state.version]
-        shown = heapq.nlargest(
-            MAX_BAGS_SHOWN, keepers, key=lambda keeper: (keeper.safe_state.active, keeper.safe_state.created_unix_s)
-        )
+        states = (_shown_state(node, bag) for bag in filter(node.answers_for, node.replicas))
+        kept = [state for state in states if state.version]
+        shown = heapq.nlargest(MAX_BAGS_SHOWN, kept, key=lambda state: (state.active, state.created_unix_s))
         neighbours = sorted(node.overlay.neighbours.values(), key=lambda neighbour: neighbour.rtt_s)
         return AgentReading(
             me=node.me,
@@ -106,16 +105,21 @@ class AgentObserver:
             rtts_s=[(neighbour.info.name, neighbour.rtt_s) for neighbour in neighbours],
             attempts=self._attempts.copy(),
             task_seconds=self._task_seconds,
-            bags_kept=len(keepers),
-            bags=[_progress(keeper) for keeper in shown],
+            bags_kept=len(kept),
+            bags=[_progress(node.status(state.spec.id), state.spec.name) for state in shown],
         )
 
 
-def _progress(keeper: Keeper) -> BagProgress:
-    status, eta_s = keeper.status(), keeper.eta_s
+def _shown_state(node: Node, bag: str) -> log_state.BagState:
+    keeper = node.keeper(bag)
+    return keeper.safe_state if keeper else node.replicas[bag].state
+
+
+def _progress(status: BagStatus, name: str) -> BagProgress:
+    eta_s = status.eta_s if status.HasField("eta_s") else None
     return BagProgress(
         bag=status.bag,
-        name=keeper.safe_state.spec.name or None,
+        name=name or None,
         state=BagState.Name(status.state).removeprefix("BAG_STATE_").lower(),
         keeper=status.keeper,
         total=status.total,
