@@ -14,15 +14,17 @@ from bagflow.transport.session import Session
 from bagflow_common.background import cancel_all
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_shared
 from bagflow_common.files.disk import describe
-from bagflow_common.files.inherited.entries import MISSING, NOTHING, Version, run_of
-from bagflow_common.files.inherited.journals import Unsettled, query
+from bagflow_common.files.inherited.entries import MISSING, NOTHING, Version
+from bagflow_common.files.inherited.journals import Unsettled, query, run_of
 from bagflow_common.files.inherited.overlay import absolute
 from bagflow_common.tasksets import pack, unpack
+from bagflow_common.templates.patterns import fixed_directory
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, Directory, File, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row, Watch
-from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance
+from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance, Link
 
 _ASKED_AT_ONCE = 32
+_MAX_LINKS = 256  # a task that looks below a further one fails, and says why
 
 
 def version_here(path: bytes) -> Version:
@@ -161,6 +163,16 @@ async def _spec_of(session: Session, bag: str) -> BagSpec | None:
         return None
 
 
+def _output_links(spec: BagSpec) -> list[Link]:
+    """The folders of its outputs, and those at the top, that lead through links. The longest come first."""
+    directory = spec.command.directory.path
+    folders = {os.path.normpath(fixed_directory(output.partition(b"{")[0])) for output in spec.command.outputs}
+    with contextlib.suppress(OSError), os.scandir(directory) as entries:
+        folders.update(entry.name for entry in entries if entry.is_symlink() and entry.is_dir())
+    links = (Link(path=each, real_path=os.path.realpath(absolute(directory, each))) for each in sorted(folders))
+    return [link for link in links if link.real_path != absolute(directory, link.path)][::-1][:_MAX_LINKS]
+
+
 def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
     """A parent that this mesh lacks has no directory. It ran with no mesh, so its files are at home."""
     found: dict[str, Ancestor] = {}
@@ -170,12 +182,14 @@ def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
         earlier, directory = parent.inheritance.ancestors, directory_of(parent)
         itself = Ancestor(bag=parent.id, label=parent.name or parent.id, each=True, directory=directory.path)
         itself.is_private = directory.kind == Directory.KIND_PRIVATE
+        itself.links.extend(_output_links(parent) if itself.is_private else ())
         itself.follows = pack(BitMap(range(len(earlier))))
         for each in (*earlier, itself):
             if each.bag not in found:
                 found[each.bag] = Ancestor(
                     bag=each.bag, label=each.label, directory=each.directory, each=True, is_private=each.is_private
                 )
+                found[each.bag].links.extend(each.links)
                 follows[each.bag] = {earlier[index].bag for index in unpack(each.follows)}
             found[each.bag].each &= each.each and link.each
             found[each.bag].is_all_at_home |= each.is_all_at_home

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from bagflow.inheriting.ancestry import Ancestry
+from bagflow.inheriting.ancestry import Ancestry, version_here
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.inherited.entries import REGULAR, Version
@@ -25,7 +25,7 @@ class EarlierOutputs:
     """The files that earlier steps have left at home, where the bag's tasks will look for them."""
 
     inheritance: Inheritance
-    paths: dict[bytes, Version | None] = field(default_factory=dict)  # each with the version that the mesh has seen
+    paths: dict[bytes, bool] = field(default_factory=dict)  # each with whether the mesh has seen its content
     stored: dict[bytes, File] = field(default_factory=dict)  # the large ones that the mesh still has
 
     @classmethod
@@ -41,7 +41,7 @@ class EarlierOutputs:
                 for change in changes_at_home(row.result) if is_at_home and len(outputs.paths) < _MAX_OUTPUTS else ():
                     path = absolute(directory, change.real_path or change.after.path)
                     if (version := Version.of(change.after)).kind == REGULAR:
-                        outputs.paths[path] = version if change.after.HasField("inline") else None
+                        outputs.paths[path] = change.after.HasField("inline") and version.is_same(version_here(path))
                     if not change.appended:
                         outputs._note_stored(path, change.after)
         return outputs

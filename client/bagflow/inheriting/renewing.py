@@ -7,7 +7,7 @@ from pyroaring import BitMap
 
 from bagflow.planning.inputs import InputFiles
 from bagflow.transport.uploads import Upload
-from bagflow_common.files.inherited.declared import input_patterns
+from bagflow_common.files.inherited.declared import input_patterns, is_link
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 
 
@@ -32,5 +32,5 @@ class PresentInputs:
         files, uploads = self._finder.collect(glob.escape(self._prefix) + pattern for pattern in patterns)
         for file in files:
             file.path = os.path.relpath(file.path, self._prefix)
-            self.files[file.path] = file
+            self.files[file.path + b"/" * is_link(file)] = file
         self.uploads.update((upload.blob.digest, upload) for upload in uploads)

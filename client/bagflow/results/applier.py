@@ -25,7 +25,7 @@ from bagflow.results.tree import SafeTree, write_all
 from bagflow.transport.remote import RemoteBag
 from bagflow_common.background import cancel_all
 from bagflow_common.files.directories import directory_of
-from bagflow_common.files.inherited.entries import run_of
+from bagflow_common.files.inherited.journals import run_of
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Data, Result
 
 T = TypeVar("T")

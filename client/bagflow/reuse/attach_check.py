@@ -5,11 +5,11 @@ import functools
 import os
 import time
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.earlier_bags import EarlierBags, footprints_of
 from bagflow.reuse.file_view import FileView, changed_unix_s, content_digest
-from bagflow.reuse.inherited import EarlierSteps
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import is_script, named_files
@@ -18,6 +18,9 @@ from bagflow.transport.session import Session
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
+
+if TYPE_CHECKING:
+    from bagflow.reuse.inherited import EarlierSteps
 
 
 class AttachCheck:
@@ -53,6 +56,8 @@ class AttachCheck:
         if setting := self._earlier.bags[0].changed_setting if self._earlier.bags else b"":
             return f"${os.fsdecode(setting)}"
         if self._spec.after:
+            from bagflow.reuse.inherited import EarlierSteps
+
             self._steps = await EarlierSteps.read(self._bag.session, self._bag.spec)
         if scripts := sorted(path for path in self._changed_scripts if not self._is_made(path)):
             return os.fsdecode(scripts[0])

@@ -11,7 +11,13 @@ from bagflow.planning.disk_map import DiskMap
 from bagflow.results import journal
 from bagflow.reuse.file_view import FileView, content_digest
 from bagflow.transport.session import Session
-from bagflow_common.files.inherited.declared import inherited_matches, input_patterns, inputs_digest
+from bagflow_common.files.inherited.declared import (
+    inherited_matches,
+    input_patterns,
+    inputs_digest,
+    is_link,
+    through_links,
+)
 from bagflow_common.files.inherited.entries import (
     DIRECTORY,
     LINK,
@@ -20,9 +26,8 @@ from bagflow_common.files.inherited.entries import (
     Entry,
     HomeFile,
     Version,
-    run_of,
 )
-from bagflow_common.files.inherited.journals import Unsettled, appended_runs, query
+from bagflow_common.files.inherited.journals import Unsettled, appended_runs, query, run_of
 from bagflow_common.files.inherited.overlay import Overlay, absolute
 from bagflow_common.files.paths import MAX_LINKS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Result, Task
@@ -152,7 +157,9 @@ class EarlierSteps:
     def inputs_digest(self, task: Task, overlay: Overlay) -> bytes | None:
         """As the task's agent would find it. None if that takes more than the results say."""
         command, directory = self._spec.command, self._spec.command.directory.path
-        submitted = [file for file in (*command.inputs, *task.inputs, command.program) if content_digest(file)]
+        files = [*command.inputs, *task.inputs, command.program]
+        overlay = through_links(overlay, directory, files)
+        submitted = [file for file in files if content_digest(file) and not is_link(file)]
         digests = {it.path: content_digest(it) for it in submitted if not overlay.covers(absolute(directory, it.path))}
         paths = [
             path for each in input_patterns(self._spec, task) for path in inherited_matches(overlay, directory, each)

@@ -4,13 +4,13 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.earlier_bags import EarlierBag, EarlierBags, footprints_of
 from bagflow.reuse.file_view import FileView, content_digest
-from bagflow.reuse.inherited import EarlierSteps
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
@@ -21,6 +21,9 @@ from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 
+if TYPE_CHECKING:
+    from bagflow.reuse.inherited import EarlierSteps
+
 _CHANGES_NAMED = 5
 _CHECKS_REMEMBERED = 64
 
@@ -28,7 +31,7 @@ _CHECKS_REMEMBERED = 64
 class Successes:
     """Finds the earlier success that stands for each task of a named bag. `read` creates an instance."""
 
-    def __init__(self, plan: BagPlan, earlier: EarlierBags, views: FileViews, steps: EarlierSteps | None) -> None:
+    def __init__(self, plan: BagPlan, earlier: EarlierBags, views: FileViews, steps: "EarlierSteps | None") -> None:
         command = plan.command
         self._command = command
         self._earlier = earlier
@@ -49,7 +52,11 @@ class Successes:
         views = FileViews(session, plan.command.directory, min((bag.created_unix_s for bag in bags), default=0.0))
         for bag in bags:
             await earlier.read(RemoteBag(session, bag.spec), bag, views)
-        return cls(plan, earlier, views, await EarlierSteps.read(session, plan.spec) if plan.spec.after else None)
+        if not plan.spec.after:
+            return cls(plan, earlier, views, None)
+        from bagflow.reuse.inherited import EarlierSteps
+
+        return cls(plan, earlier, views, await EarlierSteps.read(session, plan.spec))
 
     def find(self, task: Task) -> Result | None:
         """The success that stands for the task. Tasks must come in order. May block."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, MutableSequence, Seque
 from typing import Any, Self
 
 from bagflow.errors import Error, InputError, StorageError
-from bagflow.inheriting.outputs import EarlierOutputs
 from bagflow.software.choosing import beginning_of, choose
 from bagflow.software.sources import bytecode_files, source_files
 from bagflow.software.supply import SoftwareSupply, as_file
@@ -103,7 +102,11 @@ class AheadUploader:
         if self.is_mirrored and self._supply is not None:
             await asyncio.to_thread(self._include_sources)
         has_files = self.is_mirrored and (self._supply is None or any(self._lacked.values()))
-        earlier = await EarlierOutputs.read(self._bag) if self._bag.spec.after and self.is_mirrored else None
+        earlier = None
+        if self._bag.spec.after and self.is_mirrored:
+            from bagflow.inheriting.outputs import EarlierOutputs
+
+            earlier = await EarlierOutputs.read(self._bag)
         if earlier and has_files:  # tasks seldom name all that they read of an earlier step's
             await asyncio.to_thread(self.implied.include_outputs, earlier.paths, earlier.stored)
         snapshot = await self.with_software(await self._put_files() if has_files else [])

@@ -7,13 +7,11 @@ from typing import Protocol
 
 from cachetools import LRUCache
 
-from bagflow.inheriting.ancestry import version_here
 from bagflow.submit.named_paths import NamedPath, PathFinder
 from bagflow.submit.snapshot import SnapshotNeeds
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.disk import HomeDisk
-from bagflow_common.files.inherited.entries import Version
 from bagflow_common.files.paths import is_within, shown
 from bagflow_proto.limits import KIB, MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory, File, Task
@@ -88,14 +86,13 @@ class ImpliedInputs:
                 if named.status is not None:
                     self.needs.send(named.path)
 
-    def include_outputs(self, paths: Mapping[bytes, Version | None], stored: dict[bytes, File]) -> None:
+    def include_outputs(self, paths: Mapping[bytes, bool], stored: dict[bytes, File]) -> None:
         """Have the snapshot carry these files of earlier steps. The mesh has those in `stored`.
 
-        A hidden or ignored one goes only if it is the version in `paths`, which came from the mesh.
+        A hidden or ignored one goes only if `paths` says that its content came from the mesh.
         """
         self.needs.stored |= stored
-        for path, version in paths.items():
-            is_known = version is not None and version.is_same(version_here(path))
+        for path, is_known in paths.items():
             if named := self.paths.look_at(path, may_be_excluded=not is_known):
                 self.include([named])
 

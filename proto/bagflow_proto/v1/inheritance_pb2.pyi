@@ -22,7 +22,7 @@ class Inheritance(_message.Message):
     def __init__(self, ancestors: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ..., renewed: _Optional[bytes] = ...) -> None: ...
 
 class Ancestor(_message.Message):
-    __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "journal")
+    __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "journal", "links")
     BAG_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Ancestor(_message.Message):
     AT_HOME_FIELD_NUMBER: _ClassVar[int]
     IS_ALL_AT_HOME_FIELD_NUMBER: _ClassVar[int]
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
     bag: str
     label: str
     directory: bytes
@@ -41,4 +42,13 @@ class Ancestor(_message.Message):
     at_home: bytes
     is_all_at_home: bool
     journal: bytes
-    def __init__(self, bag: _Optional[str] = ..., label: _Optional[str] = ..., directory: _Optional[bytes] = ..., each: bool = ..., is_private: bool = ..., follows: _Optional[bytes] = ..., at_home: _Optional[bytes] = ..., is_all_at_home: bool = ..., journal: _Optional[bytes] = ...) -> None: ...
+    links: _containers.RepeatedCompositeFieldContainer[Link]
+    def __init__(self, bag: _Optional[str] = ..., label: _Optional[str] = ..., directory: _Optional[bytes] = ..., each: bool = ..., is_private: bool = ..., follows: _Optional[bytes] = ..., at_home: _Optional[bytes] = ..., is_all_at_home: bool = ..., journal: _Optional[bytes] = ..., links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("path", "real_path")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    REAL_PATH_FIELD_NUMBER: _ClassVar[int]
+    path: bytes
+    real_path: bytes
+    def __init__(self, path: _Optional[bytes] = ..., real_path: _Optional[bytes] = ...) -> None: ...

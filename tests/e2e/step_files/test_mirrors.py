@@ -91,7 +91,7 @@ def test_large_outputs_that_came_home_need_no_client(away):
 
 def test_a_file_that_two_parents_wrote_differently_fails_only_its_readers(away):
     parents = away.submit("echo {} > differs; echo same > same", [1, 2])
-    child = away.submit("cat {}", ["same", "differs"], after=parents, at_most_once=True)
+    child = away.submit("cat {}", ["same", "differs"], after=parents)
     same, differs = away.ended(child)
     assert same.state == "succeeded"
     assert "differs differently, and neither comes after the other" in differs.error
@@ -126,26 +126,39 @@ def test_declared_inputs_that_a_parent_will_make(away):
     assert away.reused(away.submit("cat {}.txt {}.txt > out/{}.txt", [1, 2], after_each=other, **each)) == [True, False]
 
 
-@pytest.mark.parametrize("comes_home", [False, True])
-def test_a_resubmission_reruns_what_a_changed_file_reaches(away, comes_home):
+def test_declared_files_behind_links(away):
+    away.write({"data/made": "stale\n", "data/out": "stale\n"})
+    Path("link").symlink_to("data")
+    first = away.submit("echo made > data/made")
+    second = away.submit("cp link/made link/out", input=["link/m*", "flag"], output="link/out", after=first)
+    third = away.submit("cat data/out link/out", after=second)
+    assert away.wait(third).skipped == 1
+    away.write({"flag": ""})
+    with away.bag(second) as bag:
+        bag.retry()
+    assert away.output(third) == "made\nmade\n"
+
+
+def test_a_resubmission_reruns_what_a_changed_file_reaches(away):
     def submit_all():
         one = away.submit("tr a-z A-Z < {}.in > {}.up", [1, 2], name="one")
+        first = away.reused(one)
         two = away.submit("rev {}.up > {}.rev; echo {} >> log", [1, 2], name="two", after_each=one)
+        second = away.reused(two)
         three = away.submit("cat *.rev > all", name="three", after=two)
-        reused = [away.reused(bag) for bag in (one, two, three)]
-        if comes_home:
-            away.wait(three)
-        return reused, three
+        return [first, second, away.reused(three)], three
 
     away.write({"1.in": "ab\n", "2.in": "cd\n"})
     submit_all()
-    assert submit_all()[0] == [[True, True], [True, True], [True]]
+    reused, last = submit_all()
+    assert reused == [[True, True], [True, True], [True]]
+    away.wait(last)
     away.write({"2.in": "efg\n"})
     reused, last = submit_all()
     assert reused == [[True, False], [True, False], [False]]
     away.wait(last)
     assert Path("all").read_text() == "BA\nGFE\n"
-    assert sorted(Path("log").read_text().split()) == ["1", "2", "2"][: 2 + comes_home]
+    assert sorted(Path("log").read_text().split()) == ["1", "2", "2"]
 
 
 def test_a_retry_sees_a_repair_of_a_parents_output(away):

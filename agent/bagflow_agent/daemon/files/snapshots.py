@@ -24,7 +24,7 @@ _PACKS_REMEMBERED = 16
 class Renewals(NamedTuple):
     """What a retry has replaced of a bag's description."""
 
-    inputs: dict[bytes, File]  # the declared ones, by path
+    inputs: dict[bytes, File]  # the declared ones by path, and the links that lead to them by path and a slash
     inheritance: Inheritance | None = None
 
 
@@ -112,8 +112,12 @@ class SnapshotReader:
             self._packs = {path: pack.blob for pack in index.packs for path in pack.paths}
             self._appends = {each.version.path: each for each in index.appends}
             inheritance = index.inheritance if index.HasField("inheritance") else None
-            self._renewals = Renewals({file.path: file for file in index.repaired}, inheritance)
+            self._renewals = Renewals({_key(file): file for file in index.repaired}, inheritance)
             self._is_loaded = True
+
+
+def _key(file: File) -> bytes:
+    return file.path + b"/" * (file.kind == File.KIND_LINK)
 
 
 def _unpack(pack: Path) -> dict[bytes, File]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
@@ -17,7 +17,6 @@ from bagflow_agent.storage.blobs import BlobStore
 from bagflow_common.background import SingleFlight
 from bagflow_common.files.access import may_be_closed
 from bagflow_common.files.directories import directory_of
-from bagflow_common.files.inherited.entries import Version
 from bagflow_common.files.paths import is_within
 from bagflow_common.tasksets import unpack
 from bagflow_common.templates.words import PathWords
@@ -137,13 +136,13 @@ class HomeView:
             except LookupError:
                 self._cache.pop(key, None)
 
-    async def read_version(self, task: Task, path: bytes, version: Version) -> Content:
-        """That version if it was sent ahead, and otherwise what the home has now."""
-        if (sent := self._sent(task).get(path)) and Version.of(sent).is_same(version):
+    async def read_version(self, task: Task, path: bytes, is_wanted: Callable[[File], bool]) -> Content:
+        """The wanted version if it was sent ahead, and otherwise what the home has now."""
+        if (sent := self._sent(task).get(path)) and is_wanted(sent):
             with contextlib.suppress(LookupError):
                 return Content(sent, sent.inline if sent.HasField("inline") else await self.client.bring(sent.blob))
         question = self._question(task, self._closed_paths(task, path), HomeQuestion(file=path))
-        answer = await self.client.ask(question, lambda answer: Version.of(answer.file).is_same(version))
+        answer = await self.client.ask(question, lambda answer: is_wanted(answer.file))
         content = (await self._decode(answer, 0)).value
         if isinstance(content, Withheld):
             raise content
@@ -195,7 +194,11 @@ class HomeView:
             self.client.begin_round(task.round)
 
     def _by_path(self, inputs: Iterable[File]) -> dict[bytes, File]:
-        return {os.path.join(self.directory, file.path): file for file in inputs if file.implied}
+        return {
+            os.path.join(self.directory, file.path): file
+            for file in inputs
+            if file.implied and file.kind != File.KIND_LINK
+        }
 
     def _sent(self, task: Task) -> dict[bytes, File]:
         return self._common | self._by_path(task.inputs) if task.inputs else self._common

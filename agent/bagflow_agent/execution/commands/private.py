@@ -15,7 +15,6 @@ from bagflow_agent.execution.services import Services, fetch_patiently
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit
-from bagflow_common.files.inherited.declared import inputs_digest
 from bagflow_common.templates.patterns import render_pattern
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, File, Result, Task
 
@@ -60,7 +59,7 @@ class PrivateRunner:
             await self._job_runner.execute(tracer, plan, deque([task]), [job], workspace.path, results)
         for result in results:
             if view and self._start.spec.name:
-                result.inputs_digest = inputs_digest(_digests(inputs))
+                result.inputs_digest = _digest_of(inputs)
             # A failed task's outputs may be half written, and must not appear under their final names.
             if result.state == TASK_STATE_SUCCEEDED or not outputs:
                 try:
@@ -79,7 +78,7 @@ class PrivateRunner:
         program = command.program if command.HasField("program") else None
         inputs = [*command.inputs, *task.inputs]
         try:
-            if task.round:
+            if task.round and not view:
                 files = await self._services.homes.of(self._start.spec).repaired(task, [*inputs, command.program])
                 inputs, program = list(files[:-1]), program and files[-1]
             inputs += [program] if program else []
@@ -109,6 +108,8 @@ class PrivateRunner:
         return inputs
 
 
-def _digests(files: Sequence[File]) -> dict[bytes, bytes]:
+def _digest_of(files: Sequence[File]) -> bytes:
+    from bagflow_common.files.inherited.declared import inputs_digest
+
     regular = (file for file in files if file.HasField("blob") or file.HasField("inline"))
-    return {file.path: file.blob.digest or hashlib.sha256(file.inline).digest() for file in regular}
+    return inputs_digest({file.path: file.blob.digest or hashlib.sha256(file.inline).digest() for file in regular})

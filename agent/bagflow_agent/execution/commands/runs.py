@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
-from bagflow_agent.execution.commands.copying import CopyingObserver
 from bagflow_agent.execution.commands.fixed import check_fixed_directory
 from bagflow_agent.execution.commands.mirrored import MirrorObserver
 from bagflow_agent.execution.commands.plans import CommandPlan
 from bagflow_agent.execution.commands.private import PrivateRunner
-from bagflow_agent.execution.commands.shepherding import JobRunner
+from bagflow_agent.execution.commands.shepherding import FileObserver, JobRunner
 from bagflow_agent.execution.environment import gpu_environment
 from bagflow_agent.execution.launching.messages import Job, PartialOutput
 from bagflow_agent.execution.mirror.end_of_task import END_OF_TASK
@@ -119,7 +118,11 @@ class CommandRun:
     async def _run_in_shared(self, plan: CommandPlan, directory: bytes) -> None:
         spec, (tasks, jobs) = self._start.spec, self._take_jobs(plan, self._variables)
         async with self._services.tracers.borrow(spec, jobs, directory, plan.setup.environment) as tracer:
-            observer = CopyingObserver(tracer, spec, self._services) if tracer and spec.command.is_lacked else tracer
+            observer: FileObserver | None = tracer
+            if tracer and spec.command.is_lacked:
+                from bagflow_agent.execution.commands.copying import CopyingObserver
+
+                observer = CopyingObserver(tracer, spec, self._services)
             await self._job_runner.execute(observer, plan, tasks, jobs, directory, self._results)
 
     async def _run_in_mirror(self, plan: CommandPlan, *, is_shared: bool) -> None:

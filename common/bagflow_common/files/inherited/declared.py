@@ -3,17 +3,26 @@
 import fnmatch
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bagflow_common.files.inherited.entries import DIRECTORY, MISSING
-from bagflow_common.files.inherited.overlay import Overlay
+from bagflow_common.files.inherited.overlay import Overlay, absolute
 from bagflow_common.templates.patterns import has_wildcard, literal, render_pattern
-from bagflow_proto.v1.bag_pb2 import BagSpec, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 
 
 def input_patterns(spec: BagSpec, task: Task) -> list[bytes]:
     columns, templates = spec.command.columns, spec.inheritance.inputs
     return [os.path.normpath(render_pattern(each, columns, task.values, task.number)) for each in templates]
+
+
+def through_links(overlay: Overlay, directory: bytes, submitted: Iterable[File]) -> Overlay:
+    """An ancestor may have written an input by another path. The client sends a link for each that has one."""
+    return overlay.with_aliases({absolute(directory, it.path): it.inline for it in submitted if is_link(it)})
+
+
+def is_link(file: File) -> bool:
+    return file.kind == File.KIND_LINK
 
 
 def fits(name: bytes, pattern: bytes) -> bool:

@@ -1,18 +1,12 @@
 """What earlier tasks left at one path, and how to put its content together."""
 
-import hashlib
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bagflow_proto.v1.bag_pb2 import File, Result
+from bagflow_proto.v1.bag_pb2 import File
 
 REGULAR, DIRECTORY, LINK, MISSING = File.KIND_REGULAR, File.KIND_DIRECTORY, File.KIND_LINK, File.KIND_MISSING
-
-
-def run_of(result: Result) -> bytes:
-    """Tells this run of a task from any other, also once a later bag has reused it."""
-    return hashlib.sha256(f"{result.agent} {result.started_unix_s!r} {result.seconds!r}".encode()).digest()[:12]
 
 
 class Version(NamedTuple):

@@ -1,19 +1,25 @@
 """Reads from a client's journals which appends a file at home has. Everything here blocks."""
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 import urllib.parse
 from typing import Any
 
 from bagflow_common.files.disk import HomeDisk, describe
-from bagflow_proto.v1.bag_pb2 import File
+from bagflow_proto.v1.bag_pb2 import File, Result
 from bagflow_proto.v1.home_pb2 import Appends, DirectoryListing, HomeAnswer, HomeQuestion
 from bagflow_proto.v1.inheritance_pb2 import Inheritance
 
 
 class Unsettled(Exception):
     """A client is changing the files, or was killed while it did."""
+
+
+def run_of(result: Result) -> bytes:
+    """Tells this run of a task from any other, also once a later bag has reused it."""
+    return hashlib.sha256(f"{result.agent} {result.started_unix_s!r} {result.seconds!r}".encode()).digest()[:12]
 
 
 def query(journal: bytes, statement: str, *parameters: bytes | str, between_batches: bool = False) -> list[Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bagflow_common.files.inherited.entries import (
     DIRECTORY,
@@ -15,8 +15,8 @@ from bagflow_common.files.inherited.entries import (
     Piece,
     Place,
     Version,
-    run_of,
 )
+from bagflow_common.files.inherited.journals import run_of
 from bagflow_common.files.paths import lineage, parent_of, shown
 from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MIB
@@ -64,7 +64,7 @@ class Overlay:
         return self.entries.get(path) or (self.below.get(path) if self.below else None)
 
     def layers(self) -> list["Overlay"]:
-        return [self, self.below] if self.below else [self]
+        return [self, *self.below.layers()] if self.below else [self]
 
     def is_implied(self, path: bytes) -> bool:
         return any(path in layer.implied for layer in self.layers())
@@ -91,7 +91,7 @@ class Overlay:
                 for change in part.footprint.written:
                     self._add_in_place(absolute(directory, change.real_path or change.after.path), change, writer)
         # The sources of renames are as they were before the task, so nothing is put until all are found.
-        found = [(absolute(directory, file.path), self._written(file, writer)) for file in result.files]
+        found = [(_output_path(ancestor, file.path), self._written(file, writer)) for file in result.files]
         appends = []
         for change in result.changes:
             path = absolute(directory, change.after.path)
@@ -105,6 +105,17 @@ class Overlay:
             self._replace(path, entry)
         for path, change in appends:
             self._append(path, change, writer, run_of(result))
+
+    def with_aliases(self, real_paths: Mapping[bytes, bytes]) -> "Overlay":
+        """An overlay that shows at each path what this one has at and below the path to which it leads."""
+        aliased = Overlay(self._ancestors, self)
+        waiting = list(real_paths.items())
+        while waiting:
+            path, real_path = waiting.pop()
+            if entry := self.get(real_path):
+                aliased._put(path, entry)
+            waiting += ((path + b"/" + name, real_path + b"/" + name) for name in self.names_in(real_path))
+        return aliased
 
     def _piece(self, file: File, writer: tuple[int, int], run: bytes = b"") -> Piece:
         bag, task = self._ancestors[writer[0]].bag, writer[1]
@@ -219,6 +230,13 @@ class Overlay:
     def _clash(self, path: bytes, *writers: tuple[int, int]) -> str:
         one, other = (f"task {task} of {self._ancestors[index].label}" for index, task in writers)
         return f"{one} and {other} wrote {shown(path)} differently, and neither comes after the other"
+
+
+def _output_path(ancestor: Ancestor, path: bytes) -> bytes:
+    for link in ancestor.links:
+        if path.startswith(link.path + b"/"):
+            return absolute(link.real_path, path[len(link.path) + 1 :])
+    return absolute(ancestor.directory, path)
 
 
 def _has_content_of(entry: Entry, version: Version) -> bool:

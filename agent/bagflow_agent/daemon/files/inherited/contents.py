@@ -63,7 +63,7 @@ class Composer:
         if entry.clash:
             raise Withheld(entry.clash)
         if entry.is_in_place and len(entry.places) == 1 and not entry.appends:
-            return await home.read(path, entry.version if entry.is_exact else Version())
+            return await home.read(entry.places[0].path, entry.version if entry.is_exact else Version())
         for tries in range(READ_TRIES):
             version, start, pieces = await self._compose(home, path, entry, entry.is_in_place or tries > 0)
             parts: list[bytes | Path] = []

@@ -10,10 +10,10 @@ from pyroaring import BitMap
 from bagflow_agent.daemon.files.inherited.contents import Composer, HomeFiles
 from bagflow_agent.daemon.files.view import HomeView
 from bagflow_agent.execution.mirror.home import Content, Withheld
-from bagflow_common.files.inherited.declared import fits, inherited_matches, input_patterns
+from bagflow_common.files.inherited.declared import fits, inherited_matches, input_patterns, is_link, through_links
 from bagflow_common.files.inherited.entries import DIRECTORY, LINK, MISSING, NOTHING, REGULAR, HomeFile, Version
 from bagflow_common.files.inherited.overlay import Overlay, absolute
-from bagflow_common.files.paths import MAX_LINKS, shown
+from bagflow_common.files.paths import MAX_LINKS, lineage, shown
 from bagflow_common.templates.patterns import WILDCARD, has_wildcard, literal
 from bagflow_proto.v1.bag_pb2 import BagSpec, Blob, File, Task
 
@@ -29,6 +29,7 @@ class RenewedInputs:
     def of(self, spec: BagSpec, task: Task) -> list[File]:
         paths = [spec.inheritance.program] * (spec.inheritance.program in self._files)
         for pattern in input_patterns(spec, task):
+            paths += [way + b"/" for way in lineage(literal(pattern)) if way + b"/" in self._files]
             start = b"" if pattern == b"." else WILDCARD.split(pattern)[0].rstrip(b"/")
             for place in range(bisect.bisect_left(self._paths, start), len(self._paths)):
                 if not (path := self._paths[place]).startswith(start):
@@ -71,7 +72,9 @@ class DeclaredInputs:
         self._program = spec.inheritance.program
 
     async def find(self, submitted: Sequence[File]) -> list[File]:
-        directory, overlay = self._directory, self._overlay
+        directory = self._directory
+        self._overlay = overlay = through_links(self._overlay, directory, submitted)
+        submitted = [file for file in submitted if not is_link(file)]
         given = {} if self._view.is_fresh else {absolute(directory, file.path): file for file in submitted}
         files = {path: file for path, file in given.items() if not overlay.covers(path)}
         matches = {pattern: list(inherited_matches(overlay, directory, pattern)) for pattern in self._patterns}

@@ -51,7 +51,7 @@ class TaskHome:
         return HomeFile(Version.of(appends.version), frozenset(appends.runs))
 
     async def read(self, path: bytes, version: Version) -> Content:
-        return await self._view.read_version(self._task, path, version)
+        return await self._view.read_version(self._task, path, lambda file: Version.of(file).is_same(version))
 
 
 class InheritedView:
