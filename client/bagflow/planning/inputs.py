@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from bagflow.errors import InputError
 from bagflow.transport.uploads import Upload
 from bagflow_common.templates.command import render_path
-from bagflow_common.templates.patterns import has_wildcard, literal, matches, render_pattern
+from bagflow_common.templates.patterns import fixed_directory, has_wildcard, literal, matches, render_pattern
 from bagflow_proto.limits import INLINE_BYTES_PER_TASK, INLINE_FILE_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, File
 
@@ -97,6 +97,7 @@ class InputFiles:
 
     def collect(self, patterns: Iterable[bytes], *, of_one_task: bool = False) -> tuple[list[File], list[Upload]]:
         """One task's small files go inline, unless another task had them: an agent fetches a blob only once."""
+        patterns = list(patterns)
         files, uploads, room_bytes = [], [], INLINE_BYTES_PER_TASK if of_one_task else -1
         for path, status in sorted(
             {path: status for top in patterns for path, status in walk(top, self.may_lack)}.items()
@@ -112,12 +113,28 @@ class InputFiles:
             else:
                 uploads.append(self._hashed(path, status.st_ino, status.st_size, status.st_mtime_ns))
                 file.blob.CopyFrom(uploads[-1].blob)
+        if self.may_lack:
+            files += _links([*map(_fixed_part, patterns), *(file.path for file in files)])
         return files, uploads
 
     def _is_first_use(self, path: bytes) -> bool:
         is_first = path not in self._inlined
         self._inlined[path] = None
         return is_first
+
+
+def _fixed_part(pattern: bytes) -> bytes:
+    return fixed_directory(pattern) if has_wildcard(pattern) else literal(pattern)
+
+
+def _links(paths: Iterable[bytes]) -> list[File]:
+    """Where those paths really are that lead through links, since an earlier step may write there."""
+    real_paths = {path: os.path.realpath(path) for path in sorted(set(paths)) if path}
+    return [
+        File(path=path, kind=File.KIND_LINK, inline=real_path, implied=True)
+        for path, real_path in real_paths.items()
+        if real_path != os.path.abspath(path)
+    ]
 
 
 def _read(path: bytes, size_bytes: int) -> bytes | None:

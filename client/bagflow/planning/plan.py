@@ -177,7 +177,7 @@ class BagPlan:
         path = os.path.join(directory.path, program) if is_fixed else os.path.normpath(program)
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             return
-        (self.program,), uploads = self._inputs.collect([path])
+        (self.program, *_), uploads = self._inputs.collect([path])
         if is_private:
             self.command.program.CopyFrom(self.program)
             self.uploads += uploads

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bagflow.inheriting.ancestry import find_inheritance
 from bagflow.planning.plan import BagPlan
 from bagflow.submit.ahead import AheadUploader
 from bagflow.submit.serving import serve_home
@@ -35,6 +34,8 @@ class BagSender:
 
     async def prepare(self) -> None:
         if (spec := self._plan.spec).after:
+            from bagflow.inheriting.ancestry import find_inheritance
+
             spec.inheritance.CopyFrom(await find_inheritance(self._bag.session, spec))
             await asyncio.to_thread(self._plan.read_shared_files)  # an earlier step may just have changed some
         supply = serve_home(self._bag.session, self._bag.spec, tell=self._tell)
