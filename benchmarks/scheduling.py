@@ -28,7 +28,13 @@ BURSTS = ("burst-100", "burst-500", "burst-2000")
 REAL_BAGS = ("blast", "bwa", "cycles", "montage", "seismology", "soykb")
 LARGE = ("planetlab-490", "world-1000")
 BUILDERS = ("decentralized", "centralized")
-SEEDS = {"steady-64": 3, **dict.fromkeys(LARGE, 1)}
+# One agent at each site: the matrix, the sites, agents at each, their slots, and the tasks' count and mean seconds.
+SCATTERED = {
+    "scattered-32": ("aws-32", 32, 1, 4, (3000, 0.05)),
+    "scattered-60": ("wondernetwork-222", 60, 1, 2, (3000, 0.2)),
+    "scattered-100": ("planetlab-490", 100, 1, 2, (5000, 0.2)),
+}
+SEEDS = {"steady-64": 3, **dict.fromkeys(SCATTERED, 3), **dict.fromkeys(LARGE, 1)}
 RULES = {
     "adaptive": parse_policy("adaptive"),
     "vector": parse_policy("vector"),
@@ -49,6 +55,8 @@ class Run(NamedTuple):
     makespan_s: float
     utilization: float
     messages_per_task: float
+    handovers_per_task: float
+    hops_per_task: float
     idle_messages_per_agent_s: float
     cpu_s: float
     peak_gb: float
@@ -65,7 +73,8 @@ def play(yardstick_path: Path, case: Case) -> Run:
     yardstick = runpy.run_path(str(yardstick_path))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        yardstick["make"](yardstick["SCENARIOS"][case.scenario], folder, case.seed)
+        plans = yardstick["SCENARIOS"] | {key: yardstick["Scenario"](*plan) for key, plan in SCATTERED.items()}
+        yardstick["make"](plans[case.scenario], folder, case.seed)
         began_s = time.process_time()
         scenario = read_scenario(folder / "rtt.csv", folder / "agents.csv", folder / "bag.csv", start_s=0)
         simulation = Simulation(scenario, case.seed, getattr(agent_pb2, f"OVERLAY_KIND_{case.overlay.upper()}"))
@@ -81,8 +90,8 @@ def play(yardstick_path: Path, case: Case) -> Run:
         efficiency = yardstick["score"](folder, folder / "trace.csv")["efficiency"]
     if outcome.starts != len(scenario.tasks):
         raise AssertionError(f"{case}: {outcome.starts} starts of {len(scenario.tasks)} tasks, without any fault")
-    messages = outcome.messages / len(scenario.tasks)
-    return Run(efficiency, outcome.makespan_s, outcome.utilization, messages, idle_rate, cpu_s, peak_gb)
+    per_task = [count / len(scenario.tasks) for count in (outcome.messages, outcome.handovers, outcome.hops)]
+    return Run(efficiency, outcome.makespan_s, outcome.utilization, *per_task, idle_rate, cpu_s, peak_gb)
 
 
 class Bench:
@@ -115,9 +124,15 @@ class Bench:
 
 def efficiencies(scenarios: Sequence[str], bench: Bench) -> Iterator[Figure]:
     for scenario in scenarios:
-        target = 1.0 if scenario == "burst-100" else 0.85 if scenario in REAL_BAGS else 0.95
         for overlay in BUILDERS:
-            yield Figure(f"{scenario}, {overlay}: efficiency", bench.mean("efficiency", scenario, overlay), target)
+            yield Figure(f"{scenario}, {overlay}: efficiency", bench.mean("efficiency", scenario, overlay), 1.0)
+
+
+def steady(bench: Bench) -> Iterator[Figure]:
+    yield from efficiencies(["steady-64"], bench)
+    for overlay in BUILDERS:
+        handovers, hops = (bench.mean(f"{it}_per_task", "steady-64", overlay) for it in ("handovers", "hops"))
+        yield Figure(f"steady-64, {overlay}: hand-overs a task, over {hops:.2f} hops", handovers, at_most=2)
 
 
 def real_bags(bench: Bench) -> Iterator[Figure]:
@@ -164,7 +179,8 @@ def plot_bursts(done: dict[Case, Run], path: Path) -> None:
 GROUPS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "bursts": functools.partial(efficiencies, BURSTS),
     "latency": latency_gains,
-    "steady": functools.partial(efficiencies, ["steady-64"]),
+    "steady": steady,
+    "scattered": functools.partial(efficiencies, list(SCATTERED)),
     "real": real_bags,
     "large": large_meshes,
 }

@@ -177,6 +177,8 @@ def _linked(table: _Table, tasks: Mapping[str, TaskPlan], dependent: Mapping[str
 def _read_parents(table: _Table, row: CsvRow, tasks: Mapping[str, TaskPlan]) -> set[str]:
     cell = table.text(row, "after")
     names = [cell] if cell in tasks else [name for name in re.split(r"[\s,;]+", cell) if name]
+    # A spreadsheet may write a whole number as 3 in one column, and as 3.0 in another.
+    names = [next((it for it in (name, name.removesuffix(".0"), f"{name}.0") if it in tasks), name) for name in names]
     if unknown := [name for name in names if name not in tasks]:
         cause = f"after names {shorten(unknown[0])}, but no task has that name; put spaces between several"
         raise table.rows.error(row.line, cause)

@@ -94,7 +94,8 @@ class Dealer:
         if not (given and self._estimates.known):
             return any(share - branch.free > branch.offer.slots for branch, share in given)
         trip_s = max(branch.offer.away_s + branch.offer.home_s for branch in branches)
-        task_s = sum(branch.offer.slots for branch in branches) / sum(1 / branch.gap_s for branch in branches)
+        # It is the slowest agents that must be rid of their queues in time.
+        task_s = max(self._estimates.task_s, *(branch.task_s for branch in branches))
         last_s = LAST_TRIPS * trip_s + LAST_ROUNDS * task_s * self._estimates.tail
         return any(branch.finish_s(share) > last_s for branch, share in given)
 
