@@ -37,7 +37,7 @@ def test_a_pipelines_longest_path_keeps_to_one_task_where_steps_are_paired():
     assert path_of(graph) == [("<b>index", 2), ("align", 2), ("sort", 2), ("merge", 1)]
     assert [(step.succeeded, step.skipped) for step in graph.steps] == [(2, 0), (3, 0), (2, 1), (1, 0)]
     page = render(BagHistory("merge", "", {}, [], {"succeeded": 1}, [], graph=graph))
-    assert "4 tasks had to run one after another, for 10 s" in page and "<b>" not in page
+    assert "It has 4 tasks, which ran for 10 s" in page and "<b>" not in page
 
 
 def test_a_graph_of_calls_has_a_step_for_each_depth():

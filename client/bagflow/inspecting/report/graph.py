@@ -52,6 +52,7 @@ class TaskGraph:
     """Gathers finished tasks, each after its parents, in a few dozen bytes apiece. `add` returns a task's place."""
 
     steps: list[Step] = field(default_factory=list)
+    task_names: Sequence[str] = ()  # by number from 1, if tasks have names
     _path_s: "array[float]" = field(default_factory=lambda: array("d"))  # the longest that ends with each task
     _times_s: "array[float]" = field(default_factory=lambda: array("d"))  # two for each
     _facts: "array[int]" = field(default_factory=lambda: array("i"))  # four for each

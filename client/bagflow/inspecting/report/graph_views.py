@@ -45,7 +45,8 @@ class GraphViews:
             step, task, run = self.path[index]
             before = self.path[index - 1].run
             waited = rounded_time(max(0.0, run.started_s - before.started_s - before.seconds)) if index else ""
-            yield [self._graph.steps[step].name, str(task), run.agent, waited, rounded_time(run.seconds)]
+            name = self._graph.task_names[task - 1] if self._graph.task_names else str(task)
+            yield [self._graph.steps[step].name, name, run.agent, waited, rounded_time(run.seconds)]
 
     def chart(self) -> Figure:
         figure, axes = new_chart(WIDE_INCHES, 0.9 + 0.28 * max(4, len(self._rows)))

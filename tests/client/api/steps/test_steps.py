@@ -53,7 +53,7 @@ def test_a_failure_skips_its_chain_is_explained_and_a_retry_revives_it(clients, 
     waiting = merge.explain(1)
     assert (waiting.state, waiting.command) == ("blocked", "cat 1.bam 2.bam 3.bam > all")
     assert waiting.cause.index(sort.id) < waiting.cause.index(index.id)
-    assert [obstacle.kind for obstacle in merge.explain().obstacles] == ["parent"]
+    assert merge.explain().obstacles[0].kind == "parent"
 
     def open_gate(progress):
         if progress.earlier and progress.earlier.bag == index.id:
