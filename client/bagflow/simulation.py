@@ -108,6 +108,7 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | Non
 
 
 def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, subtitle: str, path: Path) -> None:
+    from bagflow.inspecting.report.graph import Run, TaskGraph
     from bagflow.inspecting.report.history import AgentFacts, BagHistory, TaskSpan
     from bagflow.inspecting.report.page import write_page
 
@@ -125,8 +126,12 @@ def _write_report(scenario: Scenario, simulation: Simulation, outcome: Outcome, 
         counts={"succeeded": len(outcome.trace), "failed": len(scenario.tasks) - len(outcome.trace), "lost": 0},
         columns=scenario.columns,
         ended_s=outcome.makespan_s,
+        graph=TaskGraph(task_names=[plan.name for plan in scenario.tasks]),
     )
     rows = {row.task: row for row in outcome.trace}
+    for number, plan in enumerate(scenario.tasks, 1):
+        run = Run(row.started, row.finished - row.started, row.agent) if (row := rows.get(plan.name)) else None
+        history.graph.add(None, number, [parent - 1 for parent in plan.after], "succeeded" if run else "failed", run)
     for result in simulation.results():
         plan = scenario.tasks[result.task - 1]
         if row := rows.pop(plan.name, None):
