@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from pyroaring import BitMap
 
-from bagflow.errors import NotFoundError
+from bagflow.errors import InputError, NotFoundError
 from bagflow.results import journal
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
@@ -15,7 +15,7 @@ from bagflow_common.background import cancel_all
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_shared
 from bagflow_common.files.disk import describe
 from bagflow_common.files.inherited.entries import MISSING, NOTHING, Version
-from bagflow_common.files.inherited.journals import Unsettled, query, run_of
+from bagflow_common.files.inherited.journals import Unsettled, journal_of, query, run_of
 from bagflow_common.files.inherited.overlay import absolute
 from bagflow_common.tasksets import pack, unpack
 from bagflow_common.templates.patterns import fixed_directory
@@ -23,6 +23,8 @@ from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, Dire
 from bagflow_proto.v1.client_pb2 import BagStatus, Row, Watch
 from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance, Link
 
+# Each step lists all that come before it, so a chain takes room by the square of its length.
+MAX_ANCESTORS = 2000
 _ASKED_AT_ONCE = 32
 _MAX_LINKS = 256  # a task that looks below a further one fails, and says why
 
@@ -47,7 +49,7 @@ def has_journals(spec: BagSpec) -> bool:
 async def find_inheritance(session: Session, spec: BagSpec) -> Inheritance:
     """What a bag's agents must know of the steps before it, as they are now."""
     ancestry = await Ancestry.find(session, spec)
-    async for _ in ancestry.successes():
+    async for _ in ancestry.successes(only_news=True):
         pass
     return ancestry.inheritance
 
@@ -74,19 +76,35 @@ class Ancestry:
         with contextlib.suppress(OSError):
             inheritance.journals = os.fsencode(journal.made_folder())
             inheritance.journals_fingerprint = directory_fingerprint(inheritance.journals)
-        for ancestor in inheritance.ancestors:
-            ancestor.journal = os.fsencode(journal.path_for(ancestor.label, os.path.realpath(ancestor.directory)))
         return cls(session, inheritance, parents, is_new=not spec.inheritance.ancestors)
 
-    async def successes(self) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
-        """Pages of each ancestor's successes so far, with its place in the list. The flag says that one is at home."""
-        ancestors, turns = self.inheritance.ancestors, asyncio.Semaphore(_ASKED_AT_ONCE)
-        asking = [asyncio.create_task(self._status(ancestor, turns)) for ancestor in ancestors]
+    async def successes(self, *, only_news: bool = False) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
+        """Pages of each ancestor's successes so far, with its place in the list. The flag says that one is at home.
+
+        With `only_news`, the ancestors are left out that were wholly at home for an earlier step.
+        """
+        ancestors, unstarted = self.inheritance.ancestors, BitMap()
+        asking: dict[int, asyncio.Task[BagStatus | None]] = {}
+
+        def is_known(index: int) -> bool:
+            is_blocked = unpack(ancestors[index].follows).intersect(unstarted)
+            return is_blocked or (only_news and ancestors[index].is_all_at_home)
+
         try:
             for index, ancestor in enumerate(ancestors):
-                status, at_home, lacked = await asking[index], BitMap(), BitMap()
+                self._lacked.append(lacked := BitMap())
+                if is_known(index):
+                    self.have_succeeded.append(ancestor.is_all_at_home)
+                    continue
+                # More are asked ahead the more have started, since nothing after an unstarted one need be.
+                for ahead in range(index, min(len(ancestors), index + 1 + min(len(asking), _ASKED_AT_ONCE))):
+                    if ahead not in asking and not is_known(ahead):
+                        asking[ahead] = asyncio.create_task(self._status(ancestors[ahead]))
+                status, at_home = await asking[index], BitMap()
+                if status and status.total and not status.succeeded:
+                    unstarted.add(index)
                 if status and status.succeeded:
-                    applied = await asyncio.to_thread(_AppliedResults, ancestor)
+                    applied = await asyncio.to_thread(_AppliedResults, self.inheritance, ancestor)
                     with contextlib.suppress(NotFoundError):
                         async for page in self._remote(ancestor).pages(with_output=False):
                             rows = [row for row in page if row.result.state == TASK_STATE_SUCCEEDED]
@@ -100,23 +118,19 @@ class Ancestry:
                     ancestor.is_all_at_home = is_done and not lacked
                     ancestor.at_home = b"" if ancestor.is_all_at_home else pack(at_home)
                 self.have_succeeded.append(is_done)
-                self._lacked.append(lacked)
         finally:
-            await cancel_all(asking)
+            await cancel_all(asking.values())
 
     def _remote(self, ancestor: Ancestor) -> RemoteBag:
         return RemoteBag(self._session, BagSpec(id=ancestor.bag))
 
-    async def _status(self, ancestor: Ancestor, turns: asyncio.Semaphore) -> BagStatus | None:
-        if not ancestor.directory:
+    async def _status(self, ancestor: Ancestor) -> BagStatus | None:
+        try:
+            return (await self._remote(ancestor).ask(watch=Watch())).news.status if ancestor.directory else None
+        except NotFoundError as error:
+            if self._is_new and not (ancestor.is_all_at_home or str(error).endswith("was forgotten")):
+                raise NotFoundError(f"this bag would need the files of {ancestor.label}, but {error}") from None
             return None
-        async with turns:
-            try:
-                return (await self._remote(ancestor).ask(watch=Watch())).news.status
-            except NotFoundError as error:
-                if self._is_new and not (ancestor.is_all_at_home or str(error).endswith("was forgotten")):
-                    raise NotFoundError(f"this bag would need the files of {ancestor.label}, but {error}") from None
-                return None
 
     def _are_at_home(self, ancestor: Ancestor, applied: "_AppliedResults", rows: Sequence[Row]) -> list[bool]:
         # A reused result's changes lie on top of those of its own ancestors, which may be waiting to be put back.
@@ -127,18 +141,19 @@ class Ancestry:
 class _AppliedResults:
     """What a journal says of one ancestor."""
 
-    def __init__(self, ancestor: Ancestor) -> None:
+    def __init__(self, inheritance: Inheritance, ancestor: Ancestor) -> None:
+        path = journal_of(inheritance, ancestor)
         self._directory = ancestor.directory
         self._runs: set[bytes] = set()  # also of the earlier bags of its name
         self._tasks, self._set_aside = BitMap(), BitMap()
         with contextlib.suppress(Unsettled):
-            for bag, task, run in query(ancestor.journal, "SELECT bag, task, run FROM applied WHERE succeeded"):
+            for bag, task, run in query(path, "SELECT bag, task, run FROM applied WHERE succeeded"):
                 self._runs.add(run)
                 if bag == ancestor.bag:
                     self._tasks.add(task)
             # A private task's file that was set aside only gave way to an older one.
             statement = "SELECT task FROM problems WHERE bag = ? AND NOT is_conflict"
-            self._set_aside.update([task for (task,) in query(ancestor.journal, statement, ancestor.bag)])
+            self._set_aside.update([task for (task,) in query(path, statement, ancestor.bag)])
 
     def has(self, result: Result, *, trusts_earlier_bags: bool) -> bool:
         if result.task in self._tasks:
@@ -176,7 +191,7 @@ def _output_links(spec: BagSpec) -> list[Link]:
 def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
     """A parent that this mesh lacks has no directory. It ran with no mesh, so its files are at home."""
     found: dict[str, Ancestor] = {}
-    follows: dict[str, set[str]] = {}
+    place_of: dict[str, int] = {}
     for link in spec.after:
         parent = parents.get(link.bag, BagSpec(id=link.bag, name=link.name))
         earlier, directory = parent.inheritance.ancestors, directory_of(parent)
@@ -184,16 +199,22 @@ def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
         itself.is_private = directory.kind == Directory.KIND_PRIVATE
         itself.links.extend(_output_links(parent) if itself.is_private else ())
         itself.follows = pack(BitMap(range(len(earlier))))
+        places: list[int] = []  # in the new list, of those in the parent's
+        is_first = not found
         for each in (*earlier, itself):
             if each.bag not in found:
                 found[each.bag] = Ancestor(
                     bag=each.bag, label=each.label, directory=each.directory, each=True, is_private=each.is_private
                 )
                 found[each.bag].links.extend(each.links)
-                follows[each.bag] = {earlier[index].bag for index in unpack(each.follows)}
+                moved = each.follows if is_first else pack(BitMap(places[index] for index in unpack(each.follows)))
+                found[each.bag].follows, place_of[each.bag] = moved, len(place_of)
+            places.append(place_of[each.bag])
             found[each.bag].each &= each.each and link.each
             found[each.bag].is_all_at_home |= each.is_all_at_home
-    places = {bag: index for index, bag in enumerate(found)}
-    for bag, ancestor in found.items():
-        ancestor.follows = pack(BitMap(places[each] for each in follows[bag]))
+    if len(found) > MAX_ANCESTORS:
+        raise InputError(
+            f"a bag may come after {MAX_ANCESTORS:,} others, directly or not, and this one would come after "
+            f"{len(found):,}; make fewer and larger steps, or `bagflow wait` for those and submit it without --after"
+        )
     return list(found.values())

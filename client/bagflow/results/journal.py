@@ -6,7 +6,6 @@ Bags of one name share a journal, since a later one reuses the results of those 
 
 import contextlib
 import fcntl
-import hashlib
 import itertools
 import os
 import shutil
@@ -19,7 +18,7 @@ from typing import NamedTuple
 import platformdirs
 
 from bagflow.results.steps import MISSING, FileVersion, Problem, ResultSteps, pack, unpack
-from bagflow_common.files.inherited.journals import Unsettled, query
+from bagflow_common.files.inherited.journals import Unsettled, hashed, query
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
 _DAY_S = 86_400
@@ -61,10 +60,6 @@ def _journals() -> Path:
     return platformdirs.user_state_path("bagflow") / "applied"
 
 
-def _hashed(name: bytes) -> str:
-    return hashlib.sha256(name).hexdigest()[:32]
-
-
 def made_folder() -> Path:
     """The folder of all journals. Raises OSError."""
     _journals().mkdir(parents=True, exist_ok=True)
@@ -73,15 +68,11 @@ def made_folder() -> Path:
 
 def folder_of(spec: BagSpec) -> Path:
     """The folder that holds a journal for each directory that the bag's files went to."""
-    return _journals() / _hashed((spec.name or spec.id).encode())
+    return _journals() / hashed((spec.name or spec.id).encode())
 
 
 def path_of(spec: BagSpec, root: bytes) -> Path:
-    return path_for(spec.name or spec.id, root)
-
-
-def path_for(name_or_id: str, root: bytes) -> Path:
-    return _journals() / _hashed(name_or_id.encode()) / f"{_hashed(root)}.sqlite"
+    return folder_of(spec) / f"{hashed(root)}.sqlite"
 
 
 def expire(spec: BagSpec) -> None:

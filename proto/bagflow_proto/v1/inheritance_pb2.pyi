@@ -22,7 +22,7 @@ class Inheritance(_message.Message):
     def __init__(self, ancestors: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ..., renewed: _Optional[bytes] = ...) -> None: ...
 
 class Ancestor(_message.Message):
-    __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "journal", "links")
+    __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "links")
     BAG_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
@@ -31,7 +31,6 @@ class Ancestor(_message.Message):
     FOLLOWS_FIELD_NUMBER: _ClassVar[int]
     AT_HOME_FIELD_NUMBER: _ClassVar[int]
     IS_ALL_AT_HOME_FIELD_NUMBER: _ClassVar[int]
-    JOURNAL_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
     bag: str
     label: str
@@ -41,9 +40,8 @@ class Ancestor(_message.Message):
     follows: bytes
     at_home: bytes
     is_all_at_home: bool
-    journal: bytes
     links: _containers.RepeatedCompositeFieldContainer[Link]
-    def __init__(self, bag: _Optional[str] = ..., label: _Optional[str] = ..., directory: _Optional[bytes] = ..., each: bool = ..., is_private: bool = ..., follows: _Optional[bytes] = ..., at_home: _Optional[bytes] = ..., is_all_at_home: bool = ..., journal: _Optional[bytes] = ..., links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ...) -> None: ...
+    def __init__(self, bag: _Optional[str] = ..., label: _Optional[str] = ..., directory: _Optional[bytes] = ..., each: bool = ..., is_private: bool = ..., follows: _Optional[bytes] = ..., at_home: _Optional[bytes] = ..., is_all_at_home: bool = ..., links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("path", "real_path")

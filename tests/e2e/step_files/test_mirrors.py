@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import bagflow
+from bagflow.inheriting import ancestry
+
 BIG = "head -c 100000 /dev/zero | tr '\\0' {}"
 
 
@@ -185,3 +188,10 @@ def test_a_fixed_directory_that_lacks_a_parents_files_fails_the_task(away):
     first = away.submit("echo 1 > out")
     second = away.submit(f"cat {away.directory}/out", workdir=shared, after=first)
     assert "still in the mesh" in away.ended(second)[0].error
+
+
+def test_too_long_a_chain_is_refused(away, monkeypatch):
+    monkeypatch.setattr(ancestry, "MAX_ANCESTORS", 1)
+    second = away.submit("true", after=away.submit("true"))
+    with pytest.raises(bagflow.InputError, match="would come after 2"):
+        away.submit("true", after=second)

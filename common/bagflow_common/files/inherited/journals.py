@@ -10,7 +10,7 @@ from typing import Any
 from bagflow_common.files.disk import HomeDisk, describe
 from bagflow_proto.v1.bag_pb2 import File, Result
 from bagflow_proto.v1.home_pb2 import Appends, DirectoryListing, HomeAnswer, HomeQuestion
-from bagflow_proto.v1.inheritance_pb2 import Inheritance
+from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance
 
 
 class Unsettled(Exception):
@@ -20,6 +20,16 @@ class Unsettled(Exception):
 def run_of(result: Result) -> bytes:
     """Tells this run of a task from any other, also once a later bag has reused it."""
     return hashlib.sha256(f"{result.agent} {result.started_unix_s!r} {result.seconds!r}".encode()).digest()[:12]
+
+
+def hashed(name: bytes) -> str:
+    """A journal's folder is named so after its bag's name or id, and its file after the directory."""
+    return hashlib.sha256(name).hexdigest()[:32]
+
+
+def journal_of(inheritance: Inheritance, ancestor: Ancestor) -> bytes:
+    name = f"{hashed(ancestor.label.encode())}/{hashed(os.path.realpath(ancestor.directory))}.sqlite"
+    return os.path.join(inheritance.journals, name.encode())
 
 
 def query(journal: bytes, statement: str, *parameters: bytes | str, between_batches: bool = False) -> list[Any]:
@@ -77,7 +87,7 @@ def appended_runs(inheritance: Inheritance, path: bytes) -> set[bytes]:
 def _appended(inheritance: Inheritance, path: bytes = b"") -> dict[bytes, set[bytes]]:
     statement = "SELECT path, run FROM appended" + " WHERE path = ?" * bool(path)
     runs: dict[bytes, set[bytes]] = {}
-    for journal in {ancestor.journal for ancestor in inheritance.ancestors}:
+    for journal in {journal_of(inheritance, ancestor) for ancestor in inheritance.ancestors}:
         for each, run in query(journal, statement, *[path] * bool(path), between_batches=True):
             runs.setdefault(each, set()).add(run)
     return runs

@@ -5,7 +5,7 @@ import contextlib
 
 from bagflow_agent.daemon.files.inherited.contents import Composer
 from bagflow_agent.daemon.files.inherited.inputs import RenewedInputs
-from bagflow_agent.daemon.files.inherited.rows import AncestorRows
+from bagflow_agent.daemon.files.inherited.rows import AncestorRows, RowCache
 from bagflow_agent.daemon.files.inherited.view import InheritedView
 from bagflow_agent.daemon.files.snapshots import Renewals
 from bagflow_agent.daemon.files.view import HomeView
@@ -31,10 +31,14 @@ class _Ancestors:
 class Ancestry:
     """Makes the views of one bag's tasks. Whole bags are read once, and a task's own chain as it starts."""
 
-    def __init__(self, spec: BagSpec, home: HomeView, blobs: BlobStore) -> None:
+    def __init__(self, spec: BagSpec, home: HomeView, blobs: BlobStore, other: "Ancestry | None") -> None:
+        """`other` is that of any other bag here. The steps of a chain have most of their ancestors in common."""
+        self._cache: RowCache = other._cache if other else RowCache()
         self._home = home
         self._spec = spec
-        self._rows = AncestorRows(home.client, {each.bag: each.label for each in spec.inheritance.ancestors})
+        self._rows = AncestorRows(
+            home.client, {each.bag: each.label for each in spec.inheritance.ancestors}, self._cache
+        )
         self._composer = Composer(home.client, self._rows, blobs)
         self._ancestors: _Ancestors | None = None
         self._round = 0

@@ -14,22 +14,30 @@ from bagflow_agent.execution.mirror.home import Withheld
 from bagflow_common.background import SingleFlight, cancel_all
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
-from bagflow_proto.v1.client_pb2 import Failure, ReadRows, Reply, Request, Row, Watch
+from bagflow_proto.v1.client_pb2 import Failure, ReadRows, Reply, Request, Row, Rows, Watch
 
 _ROWS_AT_ONCE = 32
 _BAGS_AT_ONCE = 32
 _CACHE_BYTES = 32 * MIB
+_ENTRY_BYTES = 256
 # A bag that no agent has may be beyond a partition, and it may be gone with all of its copies.
 _ABSENCE_S = 600.0
+
+
+class RowCache(LRUCache[tuple[str, int], bytes]):
+    """Encoded rows by bag and task, for all the steps on an agent. Task 0 stands for all `Rows` of a small bag."""
+
+    def __init__(self) -> None:
+        super().__init__(_CACHE_BYTES, lambda packed: min(len(packed) + _ENTRY_BYTES, _CACHE_BYTES))
 
 
 class AncestorRows:
     """Gives successes only, and waits for any that a keeper lacks after a partition. Raises Withheld."""
 
-    def __init__(self, client: HomeClient, labels: dict[str, str]) -> None:
+    def __init__(self, client: HomeClient, labels: dict[str, str], cache: RowCache) -> None:
         self._client = client
         self._labels = labels
-        self._rows: LRUCache[tuple[str, int], bytes] = LRUCache(_CACHE_BYTES, lambda row: min(len(row), _CACHE_BYTES))
+        self._rows = cache
         self._flights = SingleFlight()
 
     async def one(self, bag: str, task: int) -> Row:
@@ -52,11 +60,17 @@ class AncestorRows:
             finally:
                 await cancel_all(beginnings.values())
 
-    async def _begin(self, bag: str) -> tuple[int, list[Row]]:
+    async def _begin(self, bag: str) -> tuple[int, Sequence[Row]]:
+        """The bag's size, and its first rows."""
+        if (packed := self._rows.get((bag, 0))) is not None:
+            return len(known := Rows.FromString(packed).rows), known
         pauses_s = growing_pauses_s()
         while not (status := (await self._ask(Request(bag=bag, watch=Watch()))).news.status).HasField("seal"):
             await asyncio.sleep(next(pauses_s))
-        return status.total, await self._successes_from(bag, 1, 0) if status.total else []
+        rows = await self._successes_from(bag, 1, 0) if status.total else []
+        if len(rows) == status.total:
+            self._rows[bag, 0] = Rows(rows=rows).SerializeToString()
+        return status.total, rows
 
     async def check(self, bag: str) -> None:
         """Raises Withheld if the bag is gone."""
