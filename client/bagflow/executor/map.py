@@ -69,6 +69,7 @@ class _MappedCall:
             mapper.outcomes[self._index] = (value, error, size_bytes)
 
     def defer(self, value: Deferred) -> bool:
+        self.mapper.note_graph()
         return False
 
     def fail(self, error: BaseException) -> None:
@@ -106,7 +107,7 @@ class Mapper:
         self.outcomes: dict[int, tuple[object, BaseException | None, int]] = {}
         self.received_bytes = 0
         self.settled = 0
-        self._has_parents = False
+        self._uses_graph = False
         self.generation = 0
         self.has_reader = True
         self.is_stopped = False
@@ -141,6 +142,9 @@ class Mapper:
         self._input.read_ahead()
         return results
 
+    def note_graph(self) -> None:
+        self._uses_graph = True
+
     def stop(self) -> None:
         """Feed no more."""
         with self._backlog.changed:
@@ -153,7 +157,7 @@ class Mapper:
         graph, lock = self._manager.graph, self._manager.lock
         try:
             while not self.is_stopped:
-                if backlog.is_full or self._is_ahead(1.0) or (self._has_parents and self._waits_for_parents()):
+                if backlog.is_full or self._is_ahead(1.0) or (self._uses_graph and self._fills_graph()):
                     self._input.note_pause()
                     self._pause()
                     continue
@@ -179,7 +183,7 @@ class Mapper:
                     if self.is_stopped:
                         break
                     if linked:
-                        self._has_parents = True
+                        self.note_graph()
                         graph.add(call, self.sender, linked)
                     else:
                         backlog.add(call)
@@ -191,8 +195,8 @@ class Mapper:
         finally:
             backlog.remove_feeder(self)
 
-    def _waits_for_parents(self) -> bool:
-        """The backlog does not count such calls."""
+    def _fills_graph(self) -> bool:
+        """The backlog counts neither the calls that wait for parents, nor those whose values are on their way."""
         return self._fed - self.settled >= self._backlog.window
 
     def _is_ahead(self, share: float) -> bool:
@@ -212,7 +216,7 @@ class Mapper:
                 return
             if not self._is_ahead(1.0):
                 self._awaits_reader = False
-                if not (self._backlog.is_full or (self._has_parents and self._waits_for_parents())):
+                if not (self._backlog.is_full or (self._uses_graph and self._fills_graph())):
                     return
             self._backlog.changed.wait()
 

@@ -245,9 +245,8 @@ def _naming_keywords() -> Iterator[None]:
 def _finish_at_exit() -> None:
     managers = list(_open_managers)
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    is_alone = all(
-        thread.daemon or thread.name.startswith(("Main", "bagflow", "asyncio")) for thread in threading.enumerate()
-    )
+    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
+    is_alone = all(thread.daemon or thread.name.startswith(("bagflow", "asyncio")) for thread in others)
     for manager in managers:
         if is_alone:
             manager.graph.values.note_exit()

@@ -30,6 +30,9 @@ class GraphCalls(GraphResults, Protocol):
     def note_end(self, call: Call) -> None:
         """From any thread: a call of the graph was cancelled, or failed without a result."""
 
+    async def give_up_recalled(self, call: Call) -> bool:
+        """Whether the call was waiting to be sent again. If so it never will be, and the caller must settle it."""
+
     def has_ready(self, sender: "BagSender") -> bool: ...
 
     def has_followers(self, sender: "BagSender") -> bool: ...
@@ -59,7 +62,7 @@ class BagSender:
         self.receiver = BagReceiver(self.bag, self.backlog, jobs, surroundings.packer.cipher, graph, saver)
         self._appends: set[asyncio.Task[None]] = set()
         self.cancellations = Cancellations(self.backlog, self.bag, jobs, self._appends, self._abandon)
-        self.cancel, self.has_started = self.cancellations.cancel, self.cancellations.has_started
+        self.has_started = self.cancellations.has_started
         self.note_end = graph.note_end
         self._generations, self._jobs = surroundings.generations, jobs
         self._is_uploading = False
@@ -67,6 +70,13 @@ class BagSender:
     @property
     def has_waiting(self) -> bool:
         return self.backlog.has_unsent or self.graph.has_ready(self)
+
+    def cancel(self, call: Call) -> None:
+        is_recalled = call.node is not None and not call.number and not self._jobs.background.is_current
+        if is_recalled and self._jobs.run(self.graph.give_up_recalled(call)):
+            call.abandon()
+        else:
+            self.cancellations.cancel(call)
 
     def advance(self, most: int | None) -> None:
         """Send what there is room for, but no more than `most` calls. The caller holds `backlog.changed`.

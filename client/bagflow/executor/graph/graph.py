@@ -153,6 +153,13 @@ class CallGraph:
             if node.state is UNSENT and node.call is not None and not node.is_root and is_unwanted(node.call):
                 self._lineage.fail(node, Cancelled())
 
+    async def give_up_recalled(self, call: Call) -> bool:
+        node: CallNode = call.node
+        if not (node.call is call and node.state is UNSENT and node.is_claimed):
+            return False
+        node.is_claimed = False
+        return True
+
     def wind_down(self) -> bool:
         """Call it when the bags have nothing more to do. Returns whether the Executor may end."""
         if self._unfinished or self._posted:

@@ -50,7 +50,7 @@ class LargeValues:
 
     def result(self, node: CallNode, timeout_s: float | None) -> object:
         """The time-out applies only while the value is being computed again, since its future is done."""
-        if not self._closed.done():
+        if not (self._closed.done() or (node.is_final and node.loaded)):
             self._jobs.run(self._show_in_time(node, timeout_s), self._closed)
         if node.state not in (DONE, FAILED):
             raise BrokenExecutor("its value was lost, and the Executor ended before it was computed again")

@@ -42,6 +42,11 @@ def test_a_value_stays_encrypted_on_one_agent_until_nothing_needs_it(connect, st
     assert [future.result(timeout=0) for future in kept[3:]] == [bytes(LARGE + 3), bytes(LARGE + 4)]
 
 
+def test_a_map_of_large_values_goes_past_its_window(pool):
+    sizes = range(70_000, 70_200)
+    assert list(map(len, pool.map(bytes, sizes))) == list(sizes)
+
+
 def test_results_that_were_done_survive_an_interrupt(connect, gate):
     def interrupted():
         with connect() as pool:
