@@ -17,12 +17,13 @@ from bagflow_common.calls.values import bag_of, is_value
 from bagflow_overlay.latency import SAME_SITE_S
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.client_pb2 import BAG_STATE_RUNNING, ListBags
 from bagflow_proto.v1.home_pb2 import HomeQuestion
 from bagflow_proto.v1.relay_pb2 import Finding, Question
 from bagflow_proto.v1.values_pb2 import ValueOrder, ValueReport
 
 _LOOK_FOR_CLIENTS_S = 15.0
-# A bag's values go once its client has been out of reach for this long.
+# A bag's values go once its client has been gone for this long.
 _ABANDONED_S = 60.0
 _NEIGHBOURS_TRIED = 4
 # A bag's log outlives two agents that die at once. So does a value, where that costs little.
@@ -128,6 +129,13 @@ class MeshValues:
         if names:
             await asyncio.to_thread(self._blobs.delete, names, math.inf)
 
+    async def _has_client(self, bag: str) -> bool:
+        """A client that is suspended answers nothing, yet keeps its bag open."""
+        if (await self._relay.survey(Question(find_home=HomeQuestion(bag=bag)))).findings:
+            return True
+        answer = await self._relay.survey(Question(list_bags=ListBags(id_or_name=bag)))
+        return any(each.state == BAG_STATE_RUNNING for finding in answer.findings for each in finding.holdings.bags)
+
     async def _drop_abandoned(self) -> None:
         seen_at: dict[str, float] = {}
         while True:
@@ -135,7 +143,7 @@ class MeshValues:
             now = time.monotonic()
             seen_at = {bag: seen_at.get(bag, now) for bag in set(map(bag_of, self._blobs.values.copy()))}
             for bag in seen_at:
-                if (await self._relay.survey(Question(find_home=HomeQuestion(bag=bag)))).findings:
+                if await self._has_client(bag):
                     seen_at[bag] = now
                 elif now - seen_at[bag] >= _ABANDONED_S:
                     with contextlib.suppress(OSError):
