@@ -12,6 +12,9 @@ from bagflow_proto.v1.bag_pb2 import BagSpec, Result, Task
 REMEMBERED_TASKS = 32
 # A guess at what the agent, the system and a slightly larger task need beside that.
 HEADROOM = 1.1
+# One task of more than so many times the size of all others is taken for an exception, once that many have ended.
+OUTLIER_RATIO = 2
+LEAST_FOR_OUTLIER = 3
 # After so many kills a task gets a whole agent. If that is too little it moves to a larger one, or fails.
 KILLS_BEFORE_ALONE = 2
 MAX_KILLS = 4
@@ -28,6 +31,7 @@ class MemoryUse:
         self._seen_bytes = 0
         self._after_kill_bytes = 0  # reserved at least, for `_tasks_until_retrial` more tasks
         self._tasks_until_retrial = 0
+        self._crowded_out: set[int] = set()  # the tasks for whose sake that is
         self._patience_tasks = max(REMEMBERED_TASKS, 4 * agent.slots)
         self.at_once = 0
         self.follow(spec)
@@ -50,11 +54,16 @@ class MemoryUse:
 
     def learn(self, results: Sequence[Result]) -> None:
         """Several come together only if they are tiny, and then the last stands for all."""
+        if results[-1].is_out_of_memory:
+            return  # a runaway grows to whatever there is, at each of its starts
         size_bytes = results[-1].memory_bytes
-        if not (size_bytes or self._seen_bytes or self._after_kill_bytes):
+        if not (size_bytes or self._after_kill_bytes or any(self._sizes_bytes)):
+            self._sizes_bytes.clear()  # small tasks so far say nothing of the large ones that may follow
             return
-        sizes_bytes = self._sizes_bytes
-        sizes_bytes.append(size_bytes)
+        self._sizes_bytes.append(size_bytes)
+        sizes_bytes = sorted(self._sizes_bytes)
+        if len(sizes_bytes) >= LEAST_FOR_OUTLIER and sizes_bytes[-1] > OUTLIER_RATIO * sizes_bytes[-2]:
+            sizes_bytes.pop()
         # Room is kept for one task of the largest size, beside others of the mean size.
         mean_bytes, largest_bytes = HEADROOM * sum(sizes_bytes) / len(sizes_bytes), HEADROOM * max(sizes_bytes)
         others = max(0.0, self._agent.memory_bytes - largest_bytes) // max(1.0, mean_bytes)
@@ -62,18 +71,23 @@ class MemoryUse:
         self._tasks_until_retrial -= 1
         if self._tasks_until_retrial <= 0:
             self._after_kill_bytes = 0
+            self._crowded_out.clear()
         self._update()
 
     def killed(self, tasks: Sequence[Task], running: int, is_alone: bool, peers: Iterable[AgentInfo]) -> list[int]:
         """The kernel has killed these, while `running` of the bag's ran here. Returns those that get another start."""
-        if not self._after_kill_bytes:
-            self._patience_tasks *= 2  # each trial of more at once may cost a task's work
-        self._tasks_until_retrial = self._patience_tasks
-        if running > 1:
-            fewer = max(1, 2 * running // 3)
-            self._after_kill_bytes = max(self._after_kill_bytes, self._agent.memory_bytes // fewer)
+        numbers = {task.number for task in tasks}
+        if is_alone and numbers & self._crowded_out:
+            # Company was not what killed it, so the others need not make room for its sake.
+            self._crowded_out -= numbers
+            if not self._crowded_out:
+                self._after_kill_bytes = 0
+        elif running > 1 and any(not task.memory_kills for task in tasks):
+            self._run_fewer_than(running)
+            self._crowded_out |= numbers
         self._update()
-        most_kills = MAX_KILLS if self.larger_among(peers) else KILLS_BEFORE_ALONE
+        # In a batch or in a gap, a task may have had company although it was due the whole agent.
+        most_kills = KILLS_BEFORE_ALONE if is_alone and not self.larger_among(peers) else MAX_KILLS
         again = [task for task in tasks if task.memory_kills < most_kills and not self._spec.at_most_once]
         for task in again:
             task.memory_kills = max(task.memory_kills + 1, KILLS_BEFORE_ALONE if is_alone else 0)
@@ -90,6 +104,12 @@ class MemoryUse:
         least_bytes = MUCH_MORE * self._agent.memory_bytes
         larger = [peer for peer in peers if peer.memory_bytes > least_bytes and not why_unfit(self._spec, peer)]
         return max(larger, key=lambda peer: peer.memory_bytes).id if larger else 0
+
+    def _run_fewer_than(self, running: int) -> None:
+        if not self._after_kill_bytes:
+            self._patience_tasks *= 2  # each trial of more at once may cost a task's work
+        self._tasks_until_retrial = self._patience_tasks
+        self._after_kill_bytes = max(self._after_kill_bytes, self._agent.memory_bytes // max(1, 2 * running // 3))
 
     def _update(self) -> None:
         """What was only seen never makes an agent unfit: one task may always try."""

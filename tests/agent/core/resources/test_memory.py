@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from agent.core.holder import BAG, PEER, Holder
 from bagflow_agent.core.effects import Ran
 from bagflow_agent.core.resources.room import Demand
@@ -23,7 +25,7 @@ class Machine:
         start = next(start for start in self.running if task in (None, start.tasks[0].number))
         self.running.remove(start)
         number, state = start.tasks[0].number, TASK_STATE_FAILED if is_killed else TASK_STATE_SUCCEEDED
-        result = Result(task=number, state=state, seconds=1, memory_bytes=size_bytes)
+        result = Result(task=number, state=state, seconds=1, memory_bytes=size_bytes, is_out_of_memory=is_killed)
         self.holder.workload.ran(Ran(start.run, [result], out_of_memory=[number] * is_killed))
         self.holder.step()
         self.running += self.holder.take()
@@ -43,9 +45,11 @@ def test_later_tasks_reserve_what_was_seen_until_they_are_small_again():
     assert len(machine.running) == 8
 
 
-def test_one_giant_does_not_make_a_bag_serial_nor_an_agent_unfit():
+@pytest.mark.parametrize("small_bytes", [0, GIB])
+@pytest.mark.parametrize("earlier", [0, 31])
+def test_one_giant_does_not_make_a_bag_serial_nor_an_agent_unfit(earlier, small_bytes):
     machine = Machine(200)
-    for size_bytes in [GIB // 8] * 31 + [10 * GIB] + [GIB // 8] * 8:
+    for size_bytes in [small_bytes] * earlier + [15 * GIB] + [small_bytes] * 2:
         machine.end(size_bytes)
     assert len(machine.running) == 8
     for _ in range(12):
@@ -59,11 +63,11 @@ def test_a_killed_task_runs_again_beside_fewer_then_alone_and_then_fails():
         while all(start.tasks[0].number != 1 for start in machine.running):
             machine.end()
         company.append(len(machine.running))
-        machine.end(is_killed=True, task=1)
+        machine.end(16 * GIB, is_killed=True, task=1)
     assert company == [8, 5, 1]
     result = machine.result_of(1)
     assert (result.state, result.attempt, result.starts) == (TASK_STATE_FAILED, 1, 3)
-    assert len(machine.running) == 3
+    assert len(machine.running) == 8
 
 
 def test_a_task_that_outgrows_its_agent_moves_to_a_larger_one():
