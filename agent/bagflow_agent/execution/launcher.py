@@ -7,10 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import bagflow_agent
 import bagflow_common
 import bagflow_proto
 from bagflow_agent.execution.allowance import ORIGINAL_FILE_LIMIT
-from bagflow_agent.execution.launching import memory, trees
+from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.messages import (
     LEASE,
     OUTPUT,
@@ -35,13 +34,13 @@ from bagflow_agent.execution.launching.messages import (
     ShepherdSetup,
     encode,
 )
+from bagflow_agent.execution.worker_memory import WorkerMemory
 from bagflow_proto import limits
 
 IDLE_S = 10.0  # a shepherd takes a millisecond or two to fork, and about 2 MB to keep
 LINGER_S = 5.0
 PATIENCE_S = 600.0  # for a background process that neither ends nor computes, which must not hang its bag
 _CLOSE_S = 5.0
-_MEMORY_LOOK_S = 0.1
 _SWEEP_S = 0.02
 # The packages share one folder in an installation, and have one each in a checkout.
 _PACKAGE_ROOTS = ":".join(str(Path(it.__path__[0]).parent) for it in (bagflow_agent, bagflow_common, bagflow_proto))
@@ -155,16 +154,11 @@ class Child:
     socket: socket.socket
     ended: asyncio.Future[JobOutcome]  # done once its whole tree is gone
     _shepherd: ShepherdLink
-    _pid: int = 0
-    _peak_bytes: int = 0
-    _looked_at: float = -math.inf
+    memory: WorkerMemory = field(init=False)
 
-    def recent_peak_bytes(self) -> int:
-        """The most memory that it has held lately, or 0 if that is little. Asking often costs no more."""
-        if (now := time.monotonic()) > self._looked_at + _MEMORY_LOOK_S:
-            self._pid = self._pid or memory.first_process(self._shepherd.pid)
-            self._looked_at, self._peak_bytes = now, memory.take_peak(self._pid)
-        return self._peak_bytes
+    def __post_init__(self) -> None:
+        self.memory = WorkerMemory(self._shepherd.pid)
+        self.ended.add_done_callback(lambda _: self.memory.stop_looking())
 
     def stop(self) -> None:
         self._shepherd.stop()

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Callable
 
 _KIB = 1024
 # Smaller tasks are not worth a word, and cannot be told from the process that started them.
@@ -14,6 +15,10 @@ _MAX_SCORE = 1000
 _FIRST_LOOK_S = 0.1
 _RAREST_LOOK_S = 5.0
 _LOOKING_SHARE = 0.002  # of a core
+# A guess at the most that a program and its libraries map. More than that is data.
+_LIBRARIES_BYTES = 100 * _KIB * _KIB
+# After a peak that the looks missed, which may have been a mapped file, the next task gets so many times more looks.
+_HASTE_IN_DOUBT = 10
 
 
 class OomScore:
@@ -46,36 +51,44 @@ class OomScore:
 
 
 class MemoryGauge:
-    """Estimates the most that one task's processes held together.
+    """Estimates the most that a task's processes held together, for one task after another.
 
-    `ru_maxrss` alone would mislead. It is the peak of the largest single process, it is at least the parent's, and it
-    counts mapped files, which tasks share and the kernel can drop. So a task that lasts is also looked at now and then.
+    The kernel's peak alone would mislead. It is that of the largest single process, and it counts mapped files, which
+    tasks share and the kernel can drop. So a task that lasts is also looked at now and then.
     """
 
     def __init__(self) -> None:
         self.look_at = math.inf
         self._began_at = 0.0
         self._held_bytes = self._mapped_bytes = 0
+        self._haste = 1
 
     def begin(self, now: float) -> None:
-        self._began_at, self.look_at = now, now + _FIRST_LOOK_S
+        self._began_at, self.look_at = now, now + _FIRST_LOOK_S / self._haste
         self._held_bytes = self._mapped_bytes = 0
 
-    def look(self, now: float) -> None:
+    def look(self, now: float, find_processes: Callable[[], list[int]]) -> None:
         began_s = time.thread_time()
-        held_bytes, mapped_bytes = _measure(session_members(os.getpid()))
+        held_bytes, mapped_bytes = _measure(find_processes())
         self._held_bytes, self._mapped_bytes = max(self._held_bytes, held_bytes), max(self._mapped_bytes, mapped_bytes)
         cost_s = time.thread_time() - began_s
-        self.look_at = now + max(min((now - self._began_at) / 2, _RAREST_LOOK_S), cost_s / _LOOKING_SHARE)
+        gap_s = max(min((now - self._began_at) / 2, _RAREST_LOOK_S), _FIRST_LOOK_S, cost_s / _LOOKING_SHARE)
+        self.look_at = now + gap_s / self._haste
 
-    def end(self, max_rss_bytes: int) -> int:
-        """0 for a small task."""
+    def end(self, peak_bytes: int) -> int:
+        """Takes the kernel's peak, and returns the estimate, or 0 for a small task."""
         self.look_at = math.inf
-        if max(max_rss_bytes, self._held_bytes) < LEAST_BYTES:
-            return 0
-        is_inherited = max_rss_bytes <= _sizes(os.getpid(), "status").get(b"VmHWM", 0) + _KIB * _KIB
-        size_bytes = max(self._held_bytes, 0 if is_inherited else max_rss_bytes - self._mapped_bytes)
+        self._haste = _HASTE_IN_DOUBT if peak_bytes - self._held_bytes > _LIBRARIES_BYTES else 1
+        # A task that maps data may have mapped any amount between two looks, so its peak says nothing.
+        maps_data = self._mapped_bytes > _LIBRARIES_BYTES
+        size_bytes = max(self._held_bytes, 0 if maps_data else peak_bytes - self._mapped_bytes)
         return size_bytes if size_bytes >= LEAST_BYTES else 0
+
+
+def peak_of_child(max_rss_bytes: int) -> int:
+    """0 where `ru_maxrss` is small, or may be this process's own peak, which its children inherit."""
+    is_own = max_rss_bytes < LEAST_BYTES or max_rss_bytes <= _sizes(os.getpid(), "status").get(b"VmHWM", 0) + _KIB**2
+    return 0 if is_own else max_rss_bytes
 
 
 def session_members(leader: int) -> list[int]:
@@ -101,12 +114,11 @@ def first_process(shepherd: int) -> int:
 
 
 def take_peak(pid: int) -> int:
-    """The most that a long-lived process has held since the last call, without mapped files. 0 if that is little."""
-    sizes = _sizes(pid, "status")
+    """The kernel's peak for a long-lived process since the last call."""
+    peak_bytes = _sizes(pid, "status").get(b"VmHWM", 0)
     with contextlib.suppress(OSError), open(f"/proc/{pid}/clear_refs", "wb", buffering=0) as file:
         file.write(b"5")
-    size_bytes = sizes.get(b"VmHWM", 0) - _mapped_bytes(sizes)
-    return size_bytes if size_bytes >= LEAST_BYTES else 0
+    return peak_bytes
 
 
 def _measure(pids: list[int]) -> tuple[int, int]:

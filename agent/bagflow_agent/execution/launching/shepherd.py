@@ -16,7 +16,7 @@ from typing import Any
 
 from bagflow_agent.execution.launching import trees
 from bagflow_agent.execution.launching.leftovers import Leftovers, fatal_signal
-from bagflow_agent.execution.launching.memory import MemoryGauge, OomScore
+from bagflow_agent.execution.launching.memory import MemoryGauge, OomScore, peak_of_child, session_members
 from bagflow_agent.execution.launching.messages import (
     LEASE,
     OUTPUT,
@@ -215,7 +215,7 @@ class Shepherd:
             stopped=stopped,
             signalled=self._signalled_at >= started_at or broken_status - 128 in _OUTSIDE_SIGNALS,
             forfeit=self._lease.is_forfeit,
-            memory_bytes=self._gauge.end(max_rss * _RSS_UNIT_BYTES),
+            memory_bytes=self._gauge.end(peak_of_child(max_rss * _RSS_UNIT_BYTES)),
         )
 
     def _breakage(self) -> tuple[int, str]:
@@ -317,7 +317,7 @@ class Shepherd:
         if now >= self._report_at:
             self._report(ended=False)
         if now >= self._gauge.look_at:
-            self._gauge.look(now)
+            self._gauge.look(now, lambda: session_members(os.getpid()))
         wait_s = min(
             deadline - self._task_clock(), min(self._report_at, self._gauge.look_at) - now, lease_s, _LONGEST_WAIT_S
         )
