@@ -6,9 +6,9 @@ from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import BagStatus
 
 
-def failure_limit(spec: BagSpec, total: int, is_sealed: bool) -> int | None:
-    """The number of failed tasks that halts the bag. A percentage means nothing until all tasks are known."""
-    if spec.max_fails_percent and is_sealed:
+def failure_limit(spec: BagSpec, total: int, is_whole: bool) -> int | None:
+    """The number of failed tasks that halts the bag. A percentage needs the whole `total`."""
+    if spec.max_fails_percent and is_whole:
         return max(1, math.ceil(round(spec.max_fails_percent * total / 100, 6)))
     return spec.max_fails or None
 

@@ -47,7 +47,7 @@ def from_another_machine():
         yield
 
 
-def test_last_is_the_users_own_unless_a_bag_has_that_name(client, one_agent):
+def test_last_is_the_users_own_unless_a_bag_has_that_name(client):
     with from_another_machine():
         theirs = stuck(client)
     with pytest.raises(bagflow.NotFoundError, match="the newest bag that"):
@@ -55,7 +55,7 @@ def test_last_is_the_users_own_unless_a_bag_has_that_name(client, one_agent):
     first, second = stuck(client), stuck(client)
     with from_another_machine():
         stuck(client)
-    assert one_agent.json("cancel", "last")[0]["bag"] == second
+    assert client.bag("last").cancel().bag == second
     assert client.forget("last") == [(second, None)]
     assert client.bag("last").id == first
     named, _ = stuck(client, name="last"), stuck(client)
@@ -70,7 +70,8 @@ def test_the_start_of_an_id_must_leave_no_doubt(client, one_agent, monkeypatch):
             patch.setattr(os, "urandom", lambda size, bag=bag: bytes.fromhex(bag) if size == 6 else real(size))
             stuck(client)
     assert client.bag("abcd01").id == ids[0]
-    assert "abcd02000000, abcd01000000" in one_agent.run("status", "abcd", status=2).stderr
+    with pytest.raises(bagflow.NotFoundError, match="abcd02000000, abcd01000000"):
+        client.bag("abcd", only_looks=True)
     assert client.bag("e", only_looks=True).id == ids[2]
     with pytest.raises(bagflow.NotFoundError, match="at least 4 characters"):
         client.forget("e")
