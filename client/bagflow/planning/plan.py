@@ -14,6 +14,7 @@ from bagflow.planning.parents import FoundParent
 from bagflow.planning.values import Values, from_iterable, no_values
 from bagflow.transport.uploads import Upload
 from bagflow_common.errors import BadInput
+from bagflow_common.failure_limit import failure_limit
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.software.description import active_software
 from bagflow_common.templates.command import Template, has_placeholder, render_path
@@ -56,6 +57,8 @@ class BagPlan:
     def __init__(self, words: Sequence[bytes], values: Values, options: Options) -> None:
         self.values = values
         self.spec = new_spec(options)
+        # A percentage then applies from the start, and not only once the last task has been sent.
+        self.spec.max_fails = failure_limit(self.spec, values.count or 0, values.count is not None) or 0
         if software := active_software():
             self.spec.software.CopyFrom(software)
         self.uploads: list[Upload] = []  # the files that the spec names

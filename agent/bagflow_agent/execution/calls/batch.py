@@ -157,8 +157,9 @@ class CallBatch:
                     alarm.cancel()
                 if await self._take_replies(worker):
                     self._give_back(worker.withdraw_tickets() if self.tasks else 0)
+                    size_bytes = worker.memory.end()
                     if self._results:
-                        self._results[-1].memory_bytes = worker.recent_peak_bytes()
+                        self._results[-1].memory_bytes = size_bytes
                     return not self._is_spoiled
                 if self._is_overdue:
                     self._report_so_far()

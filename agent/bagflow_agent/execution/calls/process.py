@@ -40,7 +40,7 @@ class WorkerProcess(asyncio.Protocol):
         self.is_in_shared_directory = False
         self.mirror: Mirror | None = None
         self.ended = child.ended
-        self.recent_peak_bytes = child.recent_peak_bytes
+        self.memory = child.memory
         self.is_connected = True
         self.is_waiting = False  # for calls that it has submitted to a mesh
         self._child = child
@@ -98,6 +98,7 @@ class WorkerProcess(asyncio.Protocol):
     def begin(self, payloads: list[bytes], *details: object) -> int:
         """Returns how many of the calls it may start: a pipe holds only so many tickets."""
         tickets = os.write(self._tickets_in, bytes(len(payloads) - 1)) if len(payloads) > 1 else 0
+        self.memory.begin()
         self._send(payloads[: 1 + tickets], *details)
         return 1 + tickets
 
