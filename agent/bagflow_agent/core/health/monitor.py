@@ -36,7 +36,7 @@ class _BagMonitor:
         self._context = context
         self._routes = routes
         self._blocking: list[Batch] = []  # overdue runs that take all the slots
-        self._step_again_at = NEVER
+        self._steps_owed = 0  # that must follow at once
 
     @property
     def is_quiet(self) -> bool:
@@ -88,10 +88,11 @@ class _BagMonitor:
         """Returns when to step again."""
         if self.holding.picker.has_misplaced:
             self.dispatcher.make_detours()
-            self._step_again_at = self._context.now
+            self._steps_owed = max(self._steps_owed, 1)
         if self.races:
             self.races.step()
-        again_at, self._step_again_at = self._step_again_at, NEVER
+        again_at = self._context.now if self._steps_owed else NEVER
+        self._steps_owed = max(0, self._steps_owed - 1)
         return min(again_at, self.streak.wake_at, self.races.wake_at if self.races else NEVER)
 
     def _tell_keeper(self, streak: Streak) -> None:
@@ -101,7 +102,7 @@ class _BagMonitor:
         if (path := [] if is_kept_here else self._routes.path(bag)) is not None:
             context.outbox.post(Letter(bag=bag, path=[context.me.id, *path], streak=streak))
         if is_kept_here:
-            self._step_again_at = context.now
+            self._steps_owed = 2  # one reads the letter, and in the next the keeper rules
 
 
 class HealthMonitor:

@@ -217,6 +217,8 @@ class Rulings:
         self._paused.add(agent)
         if name not in state.paused_agents:
             self._journal.write(Head(paused_agents={name: why}))
+        if name not in self._journal.safe_state.paused_agents:
+            return  # clients must learn why an agent is paused no later than they see that it is
         if state.spec.at_most_once:
             self._blamed |= case.failed
             self._send(case, Ruling(count=pack(case.unjudged), pause=why))
