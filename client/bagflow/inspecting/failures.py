@@ -66,7 +66,7 @@ def cause_of(result: Result) -> str:
     return f"exit status {result.exit_code}" if result.HasField("exit_code") else TASK_STATES[result.state]
 
 
-def advice_for(cause: str, last_words: str | None) -> str:
+def advice_for(cause: str, last_words: str | None = None) -> str:
     """Empty if nothing is known to fit."""
     words = last_words or "" if cause.startswith("exit status") else ""
     tables = (words, _ADVICE_ON_LAST_WORDS), (cause, _ADVICE)

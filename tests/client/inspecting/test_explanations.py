@@ -55,13 +55,18 @@ def test_a_thousand_unfit_agents_are_one_line():
         (KILLED_ITS_AGENTS, "--memory"),
         ("killed by signal SIGKILL", "--memory"),
         ("exit status 139", "debugger"),
-        ("exit status 1", "--attempts"),
         ("it did not write its output a.txt", "--output"),
         ("ModuleNotFoundError: No module named 'x'", "install the module"),
     ],
 )
 def test_advice(cause, words):
     assert words in advice_for(cause)
+
+
+def test_an_exit_status_gets_advice_only_from_the_last_words():
+    assert advice_for("exit status 1", "KeyError: 'not found'") == ""
+    assert "install the module" in advice_for("exit status 1", "ModuleNotFoundError: No module named 'foo'")
+    assert "library" in advice_for("exit status 127", "./a: error while loading shared libraries: libfoo.so")
 
 
 async def test_ten_thousand_failures_that_differ_in_particulars_are_one_group():
