@@ -97,6 +97,7 @@ class Machine:
             slots=plan.slots,
             memory_bytes=plan.memory_bytes,
             gpus=plan.gpus,
+            resources=plan.resources,
             labels=plan.labels,
             python=plan.python,
             short_lived=plan.lifetime_s is not None,

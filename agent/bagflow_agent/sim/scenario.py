@@ -47,6 +47,7 @@ class AgentPlan:
     start_s: float = 0.0  # what starting a process adds to each task
     wan_bytes_per_s: float = WAN_BYTES_PER_S  # each way, to any other site
     trouble: Trouble | None = None
+    resources: Mapping[str, int] = field(default_factory=dict)
 
     def bytes_per_s(self, other: "AgentPlan") -> float:
         return LAN_BYTES_PER_S if other.site == self.site else min(self.wan_bytes_per_s, other.wan_bytes_per_s)

@@ -9,7 +9,7 @@ from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.files import file_of
 from bagflow_agent.sim.scenario import AgentPlan, FilePlan, TaskPlan
-from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
+from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE, WHOLE_GPU
 from bagflow_common.tables import RttMatrix
 from bagflow_common.units import parse_policy
 from bagflow_proto.limits import GIB, KIB, MIB
@@ -93,7 +93,8 @@ def tasks_at_once(spec: BagSpec, agent: AgentPlan) -> int:
     needs = spec.needs
     if not needs.labels.items() <= agent.labels.items() or (spec.calls.python or agent.python) != agent.python:
         return 0
-    wants = (agent.slots, needs.cores or 1), (agent.memory_bytes, needs.memory_bytes), (agent.gpus, needs.gpus)
+    shares = agent.gpus * (WHOLE_GPU // (needs.gpu_millionths or WHOLE_GPU))
+    wants = (agent.slots, needs.cores or 1), (agent.memory_bytes, needs.memory_bytes), (shares, needs.gpus)
     return min(has // need for has, need in wants if need)
 
 

@@ -16,6 +16,7 @@ from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
 from bagflow_agent.sim.faults.graphs import check_graph
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, SimulatedDisk
+from bagflow_agent.sim.faults.needs import check_needs_fit, may_have_halted
 from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_agent.sim.faults.runner import CANNOT_RUN
 from bagflow_agent.sim.machine import DiskEffect
@@ -33,10 +34,9 @@ def check_start(machine: FaultyMachine, start: Start, lenders: set[tuple[int, st
     plan, starts, about = machine.plan, [*machine.runner.starts, start], (start.spec.id, start.tasks[0].number)
     cores = sum(each.spec.needs.cores or 1 for each in starts if (machine.id, each.spec.id) not in lenders)
     memory_bytes = sum(each.spec.needs.memory_bytes for each in starts)
-    gpus = [gpu for each in starts for gpu in each.gpus]
     expect(tasks_at_once(start.spec, plan), f"{plan.name} started a task whose needs it does not meet", *about)
     expect(cores <= plan.slots and memory_bytes <= plan.memory_bytes, f"{plan.name} ran more than fits", *about)
-    expect(len(set(gpus)) == len(gpus) and len(start.gpus) == start.spec.needs.gpus, "a task lacks its GPUs", *about)
+    check_needs_fit(plan, starts)
     expect(len({each.slot for each in starts}) == len(starts), "two tasks have one slot's number", *about)
 
 
@@ -190,7 +190,7 @@ class BagPromises:
                 self._expect(task in record.successes or task in bag.reused, "no run of a success succeeded", task)
             case bag_pb2.TASK_STATE_CANCELLED:
                 is_asked = task in record.cancelled or (bag.spec.dies_with_client and record.client_is_gone)
-                self._expect(is_asked, "a task was cancelled unasked", task)
+                self._expect(is_asked or may_have_halted(bag, faults), "a task was cancelled unasked", task)
             case bag_pb2.TASK_STATE_FAILED:
                 is_unlucky = KILLS_ITS_AGENT in errors and faults >= 3
                 is_unfit = CANNOT_RUN in errors and (faults or not self._could_run())

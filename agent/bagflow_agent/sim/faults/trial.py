@@ -11,6 +11,7 @@ from bagflow_agent.sim.faults.client import SimulatedClient, cancel, play, retry
 from bagflow_agent.sim.faults.drawing import FORMING_S, draw_agents, draw_bag, draw_matrix
 from bagflow_agent.sim.faults.graphs import draw_parents
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, MeshObserver
+from bagflow_agent.sim.faults.needs import draw_needs
 from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
 from bagflow_agent.sim.faults.promises import BagPromises, check_explanations, check_start
 from bagflow_agent.sim.faults.storm import Storm
@@ -48,6 +49,7 @@ class Trial(MeshObserver):
         for bag in bags:
             if not bag.spec.ranks.count and (shaping := random.Random(f"{seed} {bag.spec.id}")).random() < graph_share:
                 bag.parents = draw_parents(shaping, bag)
+        self._agents = draw_needs(random.Random(f"{seed} needs"), self._agents, bags)
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED] * 3 + [OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_RANDOM])
         mesh = self.mesh = FaultyMesh(draw_matrix(rng), overlay, bags, rng.getrandbits(64), self)
         mesh.world.is_solitary = len(self._agents) == 1
