@@ -69,7 +69,7 @@ async def forget_ended(finder: BagFinder, older_than: Duration | None, all_users
     if needed := _ancestors((bag for bag in everything if bag.bag not in chosen), everything) & chosen.keys():
         shown = listing([label(chosen.pop(bag)) for bag in sorted(needed)])
         finder.tell(f"leaving {counted(len(needed), 'bag')} that later steps need: {shown}")
-    return await _delete(finder, chosen.values())
+    return await _delete(finder, chosen.values(), only_if_ended=True)
 
 
 def _ancestors(bags: Iterable[BagStatus], everything: Sequence[BagStatus]) -> set[str]:
@@ -109,18 +109,26 @@ def _check_later_steps(finder: BagFinder, chosen: dict[str, BagStatus], everythi
     finder.tell(f"warning: steps that come after what is forgotten will be skipped: {steps}")
 
 
-async def _delete(finder: BagFinder, bags: Iterable[BagStatus]) -> Forgotten:
+async def _delete(finder: BagFinder, bags: Iterable[BagStatus], only_if_ended: bool = False) -> Forgotten:
     # With no mesh each name has agents of its own, and they run for one name at a time.
     groups: dict[str, list[BagStatus]] = {}
     for bag in bags:
         groups.setdefault("" if finder.is_on_mesh else bag.spec.name, []).append(bag)
+    forgotten: Forgotten = []
     for group in groups.values():
-        await _ask_to_forget(await finder.session_of(group[0]), [bag.bag for bag in group])
+        kept = await _ask_to_forget(await finder.session_of(group[0]), [bag.bag for bag in group], only_if_ended)
         for bag in group:
-            await forget_files(bag.spec)
-    return [(bag.bag, bag.spec.name or None) for group in groups.values() for bag in group]
+            if bag.bag not in kept:
+                await forget_files(bag.spec)
+                forgotten.append((bag.bag, bag.spec.name or None))
+    return forgotten
 
 
-async def _ask_to_forget(session: Session, ids: Sequence[str]) -> None:
+async def _ask_to_forget(session: Session, ids: Sequence[str], only_if_ended: bool = False) -> set[str]:
+    """Returns the bags that stay, because somebody has retried them since they were listed."""
+    kept = set[str]()
     for first in range(0, len(ids), MAX_FORGOTTEN_AT_ONCE):
-        await session.ask(Request(forget_bags=BagIds(ids=ids[first : first + MAX_FORGOTTEN_AT_ONCE])))
+        some = BagIds(ids=ids[first : first + MAX_FORGOTTEN_AT_ONCE])
+        reply = await session.ask(Request(forget_bags=some, only_if_ended=only_if_ended))
+        kept.update(bag.bag for bag in reply.bags.bags)
+    return kept

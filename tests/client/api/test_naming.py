@@ -10,7 +10,9 @@ import time
 import pytest
 
 import bagflow
+from bagflow.api.finder import BagFinder
 from bagflow.cli.display.bag_list import print_bags
+from bagflow_proto.v1.client_pb2 import Request
 from support.harness import Mesh
 
 
@@ -97,6 +99,22 @@ def test_only_own_bags_that_have_ended_are_forgotten_in_bulk(client, one_agent):
     assert client.forget(finished=True, all_users=True) == [(theirs, None)]
     with pytest.raises(bagflow.InputError, match="either name"):
         client.forget(running, finished=True)
+
+
+def test_a_bag_that_is_retried_after_it_was_listed_as_ended_stays(client, monkeypatch):
+    retried, ended = stuck(client), finished(client)
+    client.bag(retried).cancel()
+    list_bags = BagFinder.bags
+
+    async def list_then_retry(finder):
+        listed = await list_bags(finder)
+        await (await finder.session_of(listed[0])).ask(Request(bag=retried, retry={}))
+        return listed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BagFinder, "bags", list_then_retry)
+        assert client.forget(finished=True) == [(ended, None)]
+    assert client.bag(retried).status().state == "running"
 
 
 def test_status_says_where_a_bag_came_from(client, one_agent, capfd, monkeypatch):
