@@ -54,7 +54,7 @@ class Dispatcher:
             case "list_bags":
                 return Reply(bags=await self._listings.bags(request.list_bags))
             case "forget_bags":
-                return await forget_all(request.forget_bags.ids, self.answer)
+                return await forget_all(request, self.answer)
             case "list_peers":
                 return Reply(peers=await self._listings.peers())
             case "find_sharers":

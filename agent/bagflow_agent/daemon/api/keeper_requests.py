@@ -86,6 +86,8 @@ class KeeperRequests:
             case "delivered":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.deliver(now())))
             case "forget":
+                if request.only_if_ended and self._keeper(bag).replica.state.active:
+                    return Reply(status=self._keeper(bag).status())
                 await self._forget(bag)
                 return Reply(done=Nothing())
             case "get_blob":
