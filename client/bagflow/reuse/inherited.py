@@ -94,7 +94,7 @@ class InheritedFileView(FileView):
         if entry.clash or not entry.places:
             return _UNKNOWN if entry.clash else entry.version
         try:
-            runs = {place.path: appended_runs(self._inheritance, place.path) for place in entry.places if entry.appends}
+            runs = {place.path: appended_runs(self._inheritance, place.path) for place in entry.places}
         except Unsettled:
             return _UNKNOWN
         home = {place.path: HomeFile(version_here(place.path), runs.get(place.path, ())) for place in entry.places}

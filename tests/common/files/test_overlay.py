@@ -81,3 +81,13 @@ def test_a_tasks_own_changes_leave_the_common_ones_as_they_are():
     own = Overlay(ANCESTORS, common)
     own.add(1, row(1, write(b"log", b"1\n", 20, version(2, 10), appended=True)))
     assert [each.get(b"/home/log").version for each in (common, own)] == [version(2, 10), version(4, 20)]
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_a_swap_of_files_that_look_alike_is_told_by_the_journal(is_applied):
+    overlay, alike = Overlay(ANCESTORS), version(5, 10)
+    swap = row(1, rename(b"a", b"b", alike)[0], rename(b"b", b"a", alike)[0])
+    overlay.add(0, swap)
+    found = HomeFile(alike, {run_of(swap.result)} if is_applied else ())
+    composition = overlay.get(b"/home/b").compose({b"/home/a": found, b"/home/b": found})
+    assert composition.start.path == (b"/home/b" if is_applied else b"/home/a")

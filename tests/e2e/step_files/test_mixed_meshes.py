@@ -1,5 +1,6 @@
 """Steps of which some run in the user's directory, and some in mirrors."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -59,3 +60,14 @@ def test_steps_go_on_when_the_laptop_has_left_or_name_the_file_that_they_wait_fo
     wait_until(lambda: "work/late" in mesh.run("explain", waiting).stdout, "the task to wait")
     user.wait(waiting)
     assert user.output(waiting) == "late\n"
+
+
+def test_a_swap_that_comes_home_before_the_task_starts_is_not_made_again(mixed):
+    for name in "ab":
+        mixed.write({name: name})
+        os.utime(name, (1, 1))
+    swap = mixed.submit("mv a t; mv b a; mv t b", name="swap")
+    reader = mixed.submit(mixed.gated + "cat ?", after=swap)
+    mixed.wait(swap)
+    mixed.open_gate()
+    assert mixed.output(reader) == "ba"

@@ -60,6 +60,10 @@ class Place(NamedTuple):
     appends: int = 0  # how many of the entry's appends that version includes
 
 
+# By a path, a size and a time: the runs that renamed such a file to there, each with the file's first path.
+Arrivals = dict[tuple[bytes, int, int], dict[bytes, bytes]]
+
+
 class Composition(NamedTuple):
     """A file's content: that of a file of the home's, if any, followed by some pieces."""
 
@@ -72,11 +76,11 @@ class HomeFile(NamedTuple):
     """What the home has at a place."""
 
     version: Version
-    runs: Container[bytes] | None = None  # those whose appends it includes, if the journals were asked
+    runs: Container[bytes] | None = None  # those that wrote it or appended to it, if the journals were asked
 
 
 class JournalsNeeded(Exception):
-    """Only the client's journals can tell which appends the home has."""
+    """Only the client's journals can tell which changes the home has."""
 
 
 @dataclass(slots=True)
@@ -90,6 +94,7 @@ class Entry:
     digest: bytes = b""  # if it is known
     piece: Piece | None = None
     places: tuple[Place, ...] = ()  # the first is the oldest
+    arrivals: Arrivals | None = None  # of all renames, if this file was renamed
     appends: list[Piece] | None = None
     is_pending: bool = True  # the home may lack it
     is_in_place: bool = False  # a task changed it at home, so what was cached or sent ahead may be older
@@ -108,10 +113,22 @@ class Entry:
             return Composition(self.version, None, [self.piece, *appends] if self.piece else appends)
         for place in self.places:
             found = home[place.path]
+            if self._has_given_way(place, found):
+                continue
             if (lacked := self._lacked(place, found, appends[place.appends :])) is not None:
                 start = Place(place.path, found.version) if found.version.kind == REGULAR else None
                 return Composition(self._composed(found.version, lacked), start, lacked)
         return None
+
+    def _has_given_way(self, place: Place, found: HomeFile) -> bool:
+        """Whether a rename has put there another file of the same size and time, as a swap may."""
+        key = place.path, found.version.size_bytes, found.version.mtime_ns
+        origins = self.arrivals.get(key, {}) if self.arrivals and place is not self.places[-1] else {}
+        if not (rivals := [run for run, origin in origins.items() if origin != self.places[0].path]):
+            return False
+        if found.runs is None:
+            raise JournalsNeeded
+        return any(run in found.runs for run in rivals)
 
     def _lacked(self, place: Place, found: HomeFile, appends: list[Piece]) -> list[Piece] | None:
         """The appends that the home's file lacks, or None if it is not this file."""

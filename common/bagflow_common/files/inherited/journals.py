@@ -85,7 +85,11 @@ def appended_runs(inheritance: Inheritance, path: bytes) -> set[bytes]:
 
 
 def _appended(inheritance: Inheritance, path: bytes = b"") -> dict[bytes, set[bytes]]:
-    statement = "SELECT path, run FROM appended" + " WHERE path = ?" * bool(path)
+    """For one path, the run that last wrote all of it counts too."""
+    statement = "SELECT path, run FROM appended"
+    if path:
+        writers = "SELECT path, run FROM written JOIN applied USING (bag, task) WHERE is_whole AND path = ?1"
+        statement += f" WHERE path = ?1 UNION {writers}"
     runs: dict[bytes, set[bytes]] = {}
     for journal in {journal_of(inheritance, ancestor) for ancestor in inheritance.ancestors}:
         for each, run in query(journal, statement, *[path] * bool(path), between_batches=True):

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from bagflow_common.files.inherited.entries import (
     DIRECTORY,
@@ -11,6 +11,7 @@ from bagflow_common.files.inherited.entries import (
     MISSING,
     NOTHING,
     REGULAR,
+    Arrivals,
     Entry,
     Piece,
     Place,
@@ -59,6 +60,7 @@ class Overlay:
         self._ancestors = ancestors
         self._follows: dict[int, frozenset[int]] = {}
         self._room_bytes = _INLINE_BYTES
+        self._arrivals: Arrivals = below._arrivals if below else {}
 
     def get(self, path: bytes) -> Entry | None:
         return self.entries.get(path) or (self.below.get(path) if self.below else None)
@@ -98,7 +100,7 @@ class Overlay:
             if change.appended:
                 appends.append((path, change))
             elif change.moved_from:
-                found.append((path, self._moved(path, change, writer, row.task.inputs)))
+                found.append((path, self._moved(path, change, writer, row)))
             else:
                 found.append((path, self._written(change.after, writer, Version.of(change.before))))
         for path, entry in found:
@@ -134,8 +136,8 @@ class Overlay:
             entry.digest = entry.piece.digest
         return entry
 
-    def _moved(self, path: bytes, change: Change, writer: tuple[int, int], inputs: Iterable[File]) -> Entry:
-        directory = self._ancestors[writer[0]].directory
+    def _moved(self, path: bytes, change: Change, writer: tuple[int, int], row: Row) -> Entry:
+        directory, inputs = self._ancestors[writer[0]].directory, row.task.inputs
         origin, source = absolute(directory, change.moved_from), Version.of(change.source)
         entry = Entry(Version.of(change.after), writer, Version.of(change.before), source=source)
         old = self.get(origin)
@@ -151,6 +153,9 @@ class Overlay:
             entry.places = (Place(origin, source),)
         if entry.places:
             entry.places += (Place(path, entry.version, len(entry.appends or ())),)
+            entry.arrivals = self._arrivals
+        key = path, entry.version.size_bytes, entry.version.mtime_ns
+        self._arrivals.setdefault(key, {})[run_of(row.result)] = entry.places[0].path if entry.places else origin
         return entry
 
     def _append(self, path: bytes, change: Change, writer: tuple[int, int], run: bytes) -> None:
