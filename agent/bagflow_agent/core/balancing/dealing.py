@@ -32,6 +32,9 @@ LAST_TRIPS = 2.0
 LAST_ROUNDS = 2.0
 # A keeper starts a reserve only with this many times the backlog of any neighbour.
 MIN_LEAD = 8
+# Where it sees under half of the mesh, it also needs this many tasks for each slot. A smaller bag may be over
+# before distant branches have been heard of, and only levelling finds them in time.
+MIN_UNSEEN_ROUNDS = 16
 
 
 class Dealer:
@@ -128,7 +131,13 @@ class Dealer:
 
 
 def _leads(own: Outlook | None, others: Sequence[Outlook], here: Situation) -> bool:
-    rounds = (here.queued + here.unreleased) / (own.offer.slots if own else 1)
+    """Whether the keeper has so many tasks that it should start a reserve."""
+    tasks = here.queued + here.unreleased
+    if here.known_agents > 2 * len(others):
+        slots = min(it.offer.slots for it in (own, *others) if it)
+        if tasks < MIN_UNSEEN_ROUNDS * slots * here.known_agents:
+            return False
+    rounds = tasks / (own.offer.slots if own else 1)
     return rounds > LAST_ROUNDS and all(-MIN_LEAD * other.free / other.offer.slots < rounds for other in others)
 
 
