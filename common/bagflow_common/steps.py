@@ -8,7 +8,6 @@ _FATES = {
     ParentNews.VERDICT_CANCELLED: "was cancelled",
     ParentNews.VERDICT_INCOMPLETE: "is incomplete, as its client went before it had sent every task",
     ParentNews.VERDICT_FORGOTTEN: "was forgotten",
-    ParentNews.VERDICT_MISSING: "is missing: no agent that has it can be reached",
 }
 
 

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from bagflow.inspecting.records import Link, Peer, Progress, RunSummary, Status
     from bagflow.planning.options import CommandLine, Duration, Options
     from bagflow.planning.plan import BagPlan
+    from bagflow.transport.remote import RemoteBag
+    from bagflow_proto.v1.bag_pb2 import Retry
+    from bagflow_proto.v1.client_pb2 import BagStatus
 
 
 class AsyncClient:
@@ -80,7 +83,7 @@ class AsyncClient:
         from bagflow.api.bag import AsyncBag
         from bagflow.submit.submission import Submission
 
-        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, _tell)
+        submission = Submission(await self._finder.session_to_run(plan.spec.name), plan, _tell, self._retry_step)
         try:
             await submission.open()
             await submission.send()
@@ -121,7 +124,8 @@ class AsyncClient:
             plan.remember_values()
         writer = OutputWriter(on_stdout, on_stderr, keep_order, tag and (lambda task: tag(plan.values_of(task))))
         session = await self._finder.session_to_run(plan.spec.name)
-        summary = await BagRun(session, plan, writer, on_progress, _tell, is_on_mesh=bool(self.address)).execute()
+        run = BagRun(session, plan, writer, on_progress, _tell, self._retry_step, is_on_mesh=bool(self.address))
+        summary = await run.execute()
         if summary.error and raise_errors:
             raise summary.error
         return summary
@@ -186,6 +190,11 @@ class AsyncClient:
     async def overview(self) -> Overview:
         """The bags, agents and links together, for a dashboard."""
         return await self._overview(with_bags=True)
+
+    async def _retry_step(self, bag: RemoteBag, retry: Retry) -> BagStatus:
+        from bagflow.api.steps.reviving import retry_step
+
+        return await retry_step(self._finder, bag, retry)
 
     async def _plan(
         self, command: CommandLine, values: Iterable[object] | None, options: Options, *, is_dry_run: bool = False

@@ -12,7 +12,7 @@ from bagflow.inspecting.hindrances import (
     skipped_group,
     skipped_groups,
 )
-from bagflow.inspecting.obstacles import obstacles_of
+from bagflow.inspecting.obstacles import IF_MISSING, obstacles_of
 from bagflow.inspecting.records import TASK_STATES, Explanation, Move, Obstacle, TaskExplanation, status_of
 from bagflow.transport.relatives import Statuses
 from bagflow.transport.remote import RemoteBag, is_running, list_bags, list_peers
@@ -138,8 +138,7 @@ async def _awaited_parent(
     further, root = await awaited_step(statuses, parent)
     message = f"{who} for {chain([*titles, *further], 'waits for')}"
     if root is None:
-        advice = "restart the agents that had it; if they are gone for good, submit the steps again"
-        return [Obstacle("parent", f"{message}, which no agent in reach has", advice)]
+        return [Obstacle("parent", f"{message}, which no agent in reach has", IF_MISSING)]
     running = sum(share.running for share in root.shares)
     message += f": {root.succeeded:,} of its {counted(root.total, 'task')} succeeded, {running:,} running"
     theirs = [

@@ -15,7 +15,6 @@ from bagflow_proto.v1.steps_pb2 import Parent, ParentNews, ParentStatus
 PARENTS_EXPLAINED = 5
 _TASKS_NAMED = 5
 _LINKS_NAMED = 4
-_GONE = (ParentNews.VERDICT_FORGOTTEN, ParentNews.VERDICT_MISSING)
 
 
 def chain(titles: Sequence[str], link: str, unnamed: int = 0) -> str:
@@ -61,7 +60,8 @@ async def skipped_group(
     while not (trouble := misfit_of(status, link)):
         titles.append(title_of(link.parent))
         intro, verdict = f"it comes after {chain(titles, 'comes after')}", link.news.verdict
-        found = None if link.parent.is_elsewhere or verdict in _GONE else await statuses.of(link.parent.bag)
+        is_absent = link.parent.is_elsewhere or verdict == ParentNews.VERDICT_FORGOTTEN
+        found = None if is_absent else await statuses.of(link.parent.bag)
         if found is None:
             return group(f"{intro}, which {fate_of(verdict)}", _advice(link))
         earlier = next((each for each in found.parents if each.skipped), None)
@@ -87,11 +87,8 @@ def misfit_of(status: BagStatus, link: ParentStatus) -> str:
 def _advice(link: ParentStatus) -> str:
     if link.parent.is_elsewhere:
         return f"see `bagflow explain {link.parent.bag}`; a retry of the first cause also runs what was skipped"
-    match link.news.verdict:
-        case ParentNews.VERDICT_MISSING:
-            return "restart the agents that had it, and this bag continues; or submit the steps again"
-        case ParentNews.VERDICT_FORGOTTEN | ParentNews.VERDICT_INCOMPLETE:
-            return "submit the steps again"
+    if link.news.verdict in (ParentNews.VERDICT_FORGOTTEN, ParentNews.VERDICT_INCOMPLETE):
+        return "submit the steps again"
     return f"`bagflow retry {link.parent.bag}` runs that again, and then what was skipped because of it"
 
 

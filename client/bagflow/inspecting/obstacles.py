@@ -12,6 +12,8 @@ from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
+IF_MISSING = "restart the agents that had it, and this bag goes on; if they are gone for good, submit the steps again"
+
 
 def is_stalled(status: BagStatus) -> bool:
     """Whether no task runs. Only then is it worth comparing the bag's needs with every agent."""
@@ -36,6 +38,11 @@ def obstacles_of(status: BagStatus, peers: Sequence[Peer], bags: Sequence[BagSta
         advice = "let the client finish; if it has died, the bag ends within 30 s"
         found.append(Obstacle("unsealed", f"the bag cannot end yet: {client} ({status.total:,} so far)", advice))
     return found
+
+
+def missing_ancestors(status: BagStatus) -> Iterator[Obstacle]:
+    for bag in sorted({parent.missing for parent in status.parents if parent.missing}):
+        yield Obstacle("parent", f"this bag waits for bag {bag}, which no agent in reach has", IF_MISSING)
 
 
 def _of_keeping(status: BagStatus, peers: Sequence[Peer]) -> Iterator[Obstacle]:

@@ -2,27 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from bagflow.errors import Error, InputError, UnreachableError
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.attach_check import AttachCheck
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
+from bagflow.submit import earlier_step
 from bagflow.submit.head_start import head_start
-from bagflow.submit.same_parents import has_same_parents
 from bagflow.submit.sender import BagSender
 from bagflow.submit.serving import serve_home
 from bagflow.submit.task_reader import TaskBatch, TaskReader
 from bagflow.transport.remote import RemoteBag, is_running, list_bags
 from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
-from bagflow_proto.v1.bag_pb2 import Result, Seal, Task
+from bagflow_common.text import counted
+from bagflow_proto.v1.bag_pb2 import Result, Retry, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus
 
 # Longer than a keeper waits for a client that has vanished.
 _SEAL_PATIENCE_S = 45.0
 _CANCEL_PATIENCE_S = 10.0
+
+RetryStep = Callable[[RemoteBag, Retry], Awaitable[BagStatus]]
 
 
 class Submission:
@@ -31,7 +35,7 @@ class Submission:
     Call `open`, and then `send`; `abort` if either fails. `tell` gets what the user should know.
     """
 
-    def __init__(self, session: Session, plan: BagPlan, tell: Callable[[str], None]) -> None:
+    def __init__(self, session: Session, plan: BagPlan, tell: Callable[[str], None], retry_step: RetryStep) -> None:
         self.bag = RemoteBag(session, plan.spec)
         self.total = 0  # tasks sent so far
         self.input_failed = False  # reading further tasks failed
@@ -40,12 +44,13 @@ class Submission:
         self._session = session
         self._plan = plan
         self._tell = tell
+        self._retry_step = retry_step
         self._sender = BagSender(session, plan, tell)
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
         self._attachment: AttachCheck | None = None
         self._reader: TaskReader | None = None
-        self._batch: TaskBatch | None = None
+        self._read_ahead: deque[TaskBatch] = deque()
         self._may_exist = False
         self._is_refused = False
 
@@ -56,27 +61,35 @@ class Submission:
     async def open(self) -> None:
         """Create the bag once there is a first task, or attach to the identical one that is running."""
         earlier = await self._earlier_bags()
-        running = next(filter(is_running, reversed(earlier)), None)
+        running, spec = next(filter(is_running, reversed(earlier)), None), self._plan.spec
+        if running and spec.after and await earlier_step.is_outdated(self._session, spec, running):
+            await RemoteBag(self._session, running.spec).cancel()
+            self._tell(f"cancelled bag {running.bag}, which was waiting to follow an earlier run of its parents")
+            earlier, running = await self._bags_of_name(), None
         if running:
             self._attachment = AttachCheck(self._session, self._plan, running)
         elif any(bag.succeeded for bag in earlier):
             self._successes = await Successes.read(self._session, self._plan, earlier)
         await self._sender.prepare()
         self._reader = TaskReader(self._items())
-        self._batch = await self._reader.take()
-        if self._batch.error:
-            raise self._batch.error
-        self._plan.check_size(len(self._batch.tasks), is_all=self._batch.is_last)
+        self._read_ahead.append(first := await self._reader.take())
+        if first.error:
+            raise first.error
+        self._plan.check_size(len(first.tasks), is_all=first.is_last)
+        if earlier and not running and await self._continues(earlier[-1], self._reader):
+            await self._join(earlier[-1], "which has the same tasks, and later steps that are still running")
+            return
         if not running:
             self._may_exist = True
-            if self._batch.is_last and not (self._plan.spec.name or self._sender.goes_ahead):
-                await self._create_whole(self._batch)
+            if first.is_last and not (spec.name or self._sender.goes_ahead):
+                await self._create_whole(first)
             else:
                 await self._sender.create()
             running = await self._yield_to_rival()
         if running:
             await self._attach(running)
             return
+        await earlier_step.stop_replaced(self._session, spec, earlier)
         for news in (found.news for found in self._plan.parents if found.news):
             await self.bag.ask(parent_news=news)
 
@@ -126,7 +139,7 @@ class Submission:
             raise
 
     async def _create_whole(self, batch: TaskBatch) -> None:
-        self._batch, self._reader, self.total = None, None, len(batch.tasks)
+        self._read_ahead, self._reader, self.total = deque(), None, len(batch.tasks)
         append = Append(tasks=batch.tasks, total=self.total, seal=Seal())
         self.acknowledged = await self._sender.create_whole(append, list(batch.uploads.values()))
 
@@ -142,7 +155,7 @@ class Submission:
             yield task, uploads, reused
 
     async def _next_batch(self) -> TaskBatch | None:
-        batch, self._batch = self._batch, None
+        batch = self._read_ahead.popleft() if self._read_ahead else None
         if batch is None and self._reader:
             batch = await self._reader.take()
         if batch and batch.is_last:
@@ -175,6 +188,20 @@ class Submission:
         self._may_exist = False
         return next((bag for bag in await self._earlier_bags() if bag.bag == first.bag), first)
 
+    async def _continues(self, ended: BagStatus, reader: TaskReader) -> bool:
+        """Whether that bag has these same tasks, whose successes all hold, and later steps that still need it."""
+        assert self._identities
+        if not await earlier_step.may_continue(self._session, self._plan.spec, ended):
+            return False
+        batches, count = self._read_ahead, len(self._read_ahead[0].tasks)
+        while count <= ended.total and not batches[-1].is_last:
+            batches.append(await reader.take())
+            count += len(batches[-1].tasks)
+        if count != ended.total or batches[-1].error or self._identities.fingerprint() != ended.seal.fingerprint:
+            return False
+        reused = {result.task for batch in batches for result in batch.reused}
+        return reused.issuperset(await earlier_step.successes_of(RemoteBag(self._session, ended.spec)))
+
     async def _attach(self, running: BagStatus) -> None:
         assert self._identities
         count = 0
@@ -184,14 +211,21 @@ class Submission:
                 raise batch.error
         if count != running.total or self._identities.fingerprint() != running.seal.fingerprint:
             raise self._name_in_use("is still running, with other tasks")
-        if not await has_same_parents(self._session, self._plan, running.spec):
+        if not await earlier_step.has_same_parents(self._session, self._plan.spec, running.spec):
             raise self._name_in_use("is still running, and comes after other bags or after earlier runs of them")
         if self._attachment and (path := await self._attachment.changed_path()):
             raise self._name_in_use(f"is still running, and began before {path} changed")
-        self.bag, self.total, self._successes = RemoteBag(self._session, running.spec), count, None
-        self._may_exist, self.acknowledged = True, running
-        serve_home(self._session, running.spec)
-        self._tell(f"attached to bag {running.bag}, which is already running the same tasks")
+        await self._join(running, "which is already running the same tasks")
+
+    async def _join(self, status: BagStatus, which: str) -> None:
+        self.bag, self.total, self._successes = RemoteBag(self._session, status.spec), status.total, None
+        self._read_ahead, self._reader, self.acknowledged = deque(), None, status
+        serve_home(self._session, status.spec)
+        self._tell(f"attached to bag {status.bag}, {which}")
+        if retry := earlier_step.implied_retry(self._plan.spec, status):
+            self._tell(f"retrying its {counted(status.failed + status.lost + status.cancelled, 'unsuccessful task')}")
+            self.acknowledged = await self._retry_step(self.bag, retry)
+        self._may_exist = True
 
     def _name_in_use(self, how: str) -> InputError:
         return InputError(f"a bag named {self._plan.spec.name!r} {how}; wait for it, cancel it, or use another name")

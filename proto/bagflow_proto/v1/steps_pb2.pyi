@@ -19,7 +19,7 @@ class Parent(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., each: bool = ..., name: _Optional[str] = ..., is_elsewhere: bool = ...) -> None: ...
 
 class ParentNews(_message.Message):
-    __slots__ = ("parent", "edition", "verdict", "round", "total", "succeeded", "unsuccessful")
+    __slots__ = ("parent", "edition", "verdict", "round", "missing", "total", "succeeded", "unsuccessful")
     class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VERDICT_OPEN: _ClassVar[ParentNews.Verdict]
@@ -40,6 +40,7 @@ class ParentNews(_message.Message):
     EDITION_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
     UNSUCCESSFUL_FIELD_NUMBER: _ClassVar[int]
@@ -47,10 +48,11 @@ class ParentNews(_message.Message):
     edition: int
     verdict: ParentNews.Verdict
     round: int
+    missing: str
     total: int
     succeeded: bytes
     unsuccessful: bytes
-    def __init__(self, parent: _Optional[str] = ..., edition: _Optional[int] = ..., verdict: _Optional[_Union[ParentNews.Verdict, str]] = ..., round: _Optional[int] = ..., total: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., unsuccessful: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, parent: _Optional[str] = ..., edition: _Optional[int] = ..., verdict: _Optional[_Union[ParentNews.Verdict, str]] = ..., round: _Optional[int] = ..., missing: _Optional[str] = ..., total: _Optional[int] = ..., succeeded: _Optional[bytes] = ..., unsuccessful: _Optional[bytes] = ...) -> None: ...
 
 class NewsForChild(_message.Message):
     __slots__ = ("child", "news", "term", "number")
@@ -113,15 +115,17 @@ class Child(_message.Message):
     def __init__(self, bag: _Optional[str] = ..., each: bool = ..., edition: _Optional[int] = ..., is_forgotten: bool = ...) -> None: ...
 
 class ParentStatus(_message.Message):
-    __slots__ = ("parent", "news", "blocked", "skipped", "first_skipped")
+    __slots__ = ("parent", "news", "blocked", "skipped", "first_skipped", "missing")
     PARENT_FIELD_NUMBER: _ClassVar[int]
     NEWS_FIELD_NUMBER: _ClassVar[int]
     BLOCKED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     FIRST_SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
     parent: Parent
     news: ParentNews
     blocked: int
     skipped: int
     first_skipped: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, parent: _Optional[_Union[Parent, _Mapping]] = ..., news: _Optional[_Union[ParentNews, _Mapping]] = ..., blocked: _Optional[int] = ..., skipped: _Optional[int] = ..., first_skipped: _Optional[_Iterable[int]] = ...) -> None: ...
+    missing: str
+    def __init__(self, parent: _Optional[_Union[Parent, _Mapping]] = ..., news: _Optional[_Union[ParentNews, _Mapping]] = ..., blocked: _Optional[int] = ..., skipped: _Optional[int] = ..., first_skipped: _Optional[_Iterable[int]] = ..., missing: _Optional[str] = ...) -> None: ...

@@ -12,6 +12,7 @@ from bagflow_proto.v1.steps_pb2 import Parent, ParentNews, Receipt
 
 def news_of(state: BagState, each: bool) -> ParentNews:
     news = ParentNews(parent=state.spec.id, edition=edition_of(state, each), verdict=_verdict(state), round=state.round)
+    news.missing = _missing(state)
     if each:
         news.succeeded, news.unsuccessful = pack(state.succeeded), pack(state.finished - state.succeeded)
         if state.seal is not None:
@@ -22,13 +23,14 @@ def news_of(state: BagState, each: bool) -> ParentNews:
 def edition_of(state: BagState, each: bool) -> int:
     """Changes when the news does, and is the same for all keepers of one log. Never 0."""
     counts = (state.seal is not None, len(state.succeeded), len(state.finished)) if each else (0, 0, 0)
-    digest = hashlib.blake2b(b"%d %d %d %d %d" % (_verdict(state), state.round, *counts), digest_size=8).digest()
-    return int.from_bytes(digest) | 1
+    said = b"%d %d %d %d %d" % (_verdict(state), state.round, *counts) + _missing(state).encode()
+    return int.from_bytes(hashlib.blake2b(said, digest_size=8).digest()) | 1
 
 
 def receipt_of(state: BagState, parent: Parent) -> Receipt:
     known = state.relatives.parents.get(parent.bag)
-    return Receipt(parent=parent.bag, child=state.spec.id, each=parent.each, edition=known.news.edition if known else 0)
+    edition = known.news.edition if known and not known.is_missing else 0
+    return Receipt(parent=parent.bag, child=state.spec.id, each=parent.each, edition=edition)
 
 
 def is_current(receipt: Receipt, parent: BagState) -> bool:
@@ -69,6 +71,10 @@ def needs_keeper(state: BagState) -> bool:
         return True
     doomed = state.conditions.doomed()
     return bool(doomed - state.finished or revivable(state, doomed))
+
+
+def _missing(state: BagState) -> str:
+    return min(state.relatives.missing.values()) if state.relatives.missing and state.active else ""
 
 
 def _verdict(state: BagState) -> ParentNews.Verdict:

@@ -1,7 +1,7 @@
 """What a bag's log says of its parents and children, and which of its tasks the parents let run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyroaring import BitMap
 
@@ -10,12 +10,7 @@ from bagflow_proto.v1.bag_pb2 import Head
 from bagflow_proto.v1.steps_pb2 import Child, Parent, ParentNews, ParentStatus
 
 # After these, none of the parent's tasks will succeed unless somebody steps in.
-_ENDED = (
-    ParentNews.VERDICT_CANCELLED,
-    ParentNews.VERDICT_INCOMPLETE,
-    ParentNews.VERDICT_FORGOTTEN,
-    ParentNews.VERDICT_MISSING,
-)
+_ENDED = (ParentNews.VERDICT_CANCELLED, ParentNews.VERDICT_INCOMPLETE, ParentNews.VERDICT_FORGOTTEN)
 _TASKS_NAMED = 5
 _Order = tuple[int, int, int]
 
@@ -30,15 +25,25 @@ class KnownParent:
     unsuccessful: BitMap = field(default_factory=BitMap)
     total: int | None = None
     has_succeeded: bool = False
+    missed_order: _Order = (0, 0, 0)  # of the latest entry which says that no agent answers for it
+
+    @property
+    def is_missing(self) -> bool:
+        """A partition looks the same as a loss, so this skips nothing."""
+        return self.missed_order > self.order and not self.is_final
 
     @property
     def is_final(self) -> bool:
         return self.has_succeeded or self.news.verdict == ParentNews.VERDICT_FORGOTTEN
 
     def updated(self, news: ParentNews, order: _Order) -> "KnownParent":
+        if news.verdict == ParentNews.VERDICT_MISSING:
+            return replace(self, missed_order=max(order, self.missed_order))
         is_later = order > self.order
         total = max(news.total, self.total or 0) if news.HasField("total") else self.total
-        summary = ParentNews(parent=news.parent, edition=news.edition, verdict=news.verdict, round=news.round)
+        summary = ParentNews(
+            parent=news.parent, edition=news.edition, verdict=news.verdict, round=news.round, missing=news.missing
+        )
         return KnownParent(
             summary if is_later else self.news,
             max(order, self.order),
@@ -46,17 +51,23 @@ class KnownParent:
             unpack(news.unsuccessful) if is_later else self.unsuccessful,
             total,
             self.has_succeeded or news.verdict == ParentNews.VERDICT_SUCCEEDED,
+            self.missed_order,
         )
+
+    def missing(self, bag: str) -> str:
+        """The id of the missing bag, if that is this parent, whose id is `bag`, or one that it waits for."""
+        return bag if self.is_missing else "" if self.is_final else self.news.missing
 
 
 class Relatives:
     """The part of a bag's state that concerns other bags. Like the rest, it is the same for any order of entries."""
 
-    __slots__ = ("_forgotten", "_orders", "children", "parents", "revision")
+    __slots__ = ("_forgotten", "_orders", "children", "missing", "parents", "revision")
 
     def __init__(self) -> None:
         self.parents: dict[str, KnownParent] = {}  # those of which there is news
         self.children: dict[str, Child] = {}
+        self.missing: dict[str, str] = {}  # by parent, where there is one: the missing bag that holds it up
         self.revision = 0  # counts the entries that were applied
         self._orders: dict[str, _Order] = {}
         self._forgotten: set[str] = set()
@@ -65,7 +76,11 @@ class Relatives:
         self.revision += 1
         order = head.stamp.term, head.stamp.keeper, head.stamp.number
         for news in head.parent_news:
-            self.parents[news.parent] = self.parents.get(news.parent, KnownParent()).updated(news, order)
+            self.parents[news.parent] = known = self.parents.get(news.parent, KnownParent()).updated(news, order)
+            if missing := known.missing(news.parent):
+                self.missing[news.parent] = missing
+            else:
+                self.missing.pop(news.parent, None)
         for child in head.children:
             if child.is_forgotten or child.bag in self._forgotten:
                 self._forgotten.add(child.bag)
@@ -135,6 +150,7 @@ class Conditions:
             status.first_skipped.extend((skipped & doomed)[:_TASKS_NAMED])
             if (known := self.known.get(parent.bag)) is not None:
                 status.news.CopyFrom(known.news)
+                status.missing = known.missing(parent.bag) if status.blocked else ""
                 if known.total is not None:
                     status.news.total = known.total
             yield status

@@ -66,7 +66,7 @@ class Listener:
 
     def step(self) -> None:
         if self._asking:
-            self._ask_or_give_up()
+            self._ask_or_note_missing()
         if self._unlogged and not self._context.storage_trouble:
             self._log()
         while self._receipts and self._keeper.is_safe(self._receipts[0][0]):
@@ -82,16 +82,14 @@ class Listener:
         self._asking.pop(news.parent, None)
         self._unlogged[news.parent] = news
 
-    def _ask_or_give_up(self) -> None:
+    def _ask_or_note_missing(self) -> None:
         context, now, state = self._context, self._context.now, self._state
-        # The rest of the mesh may then be running the tasks, and skipping them here would stop that after the healing.
-        if context.reach.is_cut_off(context.overlay.neighbours) or state.awaits_grantor(context.me):
-            self.stalled()
         for bag, backoff in list(self._asking.items()):
             is_due = backoff.due_at <= now
             if is_due and backoff.since + context.tuning.parent_patience_s <= now:
                 del self._asking[bag]
-                if state.active or bag not in state.relatives.parents:
+                is_awaited = state.unfinished - state.conditions.ready_by(self._parents[bag])
+                if is_awaited or bag not in state.relatives.parents:
                     self._learn(ParentNews(parent=bag, verdict=ParentNews.VERDICT_MISSING))
             elif is_due or bag in self._found:
                 receipt = receipt_of(self._keeper.safe_state, self._parents[bag])

@@ -11,7 +11,7 @@ from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
 from bagflow_agent.core.versions import Keepership
-from bagflow_proto.v1.steps_pb2 import ParentNews, Receipt, RollCall, StepMail
+from bagflow_proto.v1.steps_pb2 import Receipt, RollCall, StepMail
 
 # Links come and go in bursts, so a roll call waits a little, and two keep apart.
 _DELAY_S, _GAP_S = 1.0, 5.0
@@ -53,9 +53,8 @@ class RollCalls:
     def watch(self, state: BagState) -> None:
         """A new keeper of one of the bag's parents may lack its registration."""
         for parent in open_parents(state):
-            route, known = self._routes.catalogue.get(parent.bag), state.relatives.parents.get(parent.bag)
-            is_missing = known is not None and known.news.verdict == ParentNews.VERDICT_MISSING
-            self._keepers[parent.bag] = route.keepership if route and not is_missing else None
+            route = self._routes.catalogue.get(parent.bag)
+            self._keepers[parent.bag] = route.keepership if route and not _is_missing(state, parent.bag) else None
 
     def heard(self, route: Route) -> None:
         if self._keepers.get(bag := route.beacon.bag, route.keepership) != route.keepership:
@@ -118,7 +117,7 @@ class RollCalls:
                     self._doubted[parent.bag, bag] = None
                 elif parent.bag not in stored_bags.keepers:
                     receipts.append(receipt)
-                    if stored is None and state.active:
+                    if stored is None and state.active and not _is_missing(state, parent.bag):
                         self._unanswered[parent.bag, bag] = earlier.get((parent.bag, bag), now)
         self._flood(receipts)
         self._repeat = Backoff(now, _LONGEST_GAP_S) if self._unanswered else None
@@ -150,3 +149,7 @@ class RollCalls:
         self._seen[call.nonce] = None
         call.path.append(self._context.me.id)
         self._to_flood.append(call)
+
+
+def _is_missing(child: BagState, parent: str) -> bool:
+    return child.relatives.missing.get(parent) == parent

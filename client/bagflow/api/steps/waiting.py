@@ -8,9 +8,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from bagflow.api.progress import ProgressReporter
 from bagflow.errors import Error, NotFoundError
+from bagflow.inspecting.obstacles import IF_MISSING
 from bagflow.inspecting.records import Progress
 from bagflow.transport.relatives import lags, steps_before
-from bagflow.transport.remote import RemoteBag, is_running
+from bagflow.transport.remote import RemoteBag, is_running, list_bags
 from bagflow_common.background import cancel_all
 from bagflow_proto.v1.client_pb2 import BAG_STATE_CANCELLED, BagStatus, News, Watch
 
@@ -29,9 +30,17 @@ async def news_to_the_end(
     while True:
         news = (await bag.ask(watch=watch)).news
         yield news
+        await _refuse_missing(bag, news.status)
         if not (is_running(news.status) or news.more or await _is_revived(bag, news.status, tell)):
             return
         watch.seen.CopyFrom(news.seen)
+
+
+async def _refuse_missing(bag: RemoteBag, status: BagStatus) -> None:
+    """The keeper's word may date from a partition that has healed since."""
+    missing = next((parent.missing for parent in status.parents if parent.missing), None)
+    if missing and not await list_bags(bag.session, missing):
+        raise NotFoundError(f"bag {bag.id} waits for bag {missing}, which no agent in reach has; {IF_MISSING}")
 
 
 async def _is_revived(bag: RemoteBag, ended: BagStatus, tell: Callable[[str], None]) -> bool:

@@ -47,6 +47,19 @@ def test_successes_add_up_and_otherwise_the_latest_entry_prevails():
         assert {bag: child.edition for bag, child in state.relatives.children.items()} == {"child": 2}
 
 
+def test_a_missing_parent_keeps_its_news_until_later_news_comes():
+    heads = [
+        head(1, 2, parent_news=news(ParentNews.VERDICT_FAILED, succeeded=tasks(1), unsuccessful=tasks(2))),
+        head(2, 1, parent_news=[ParentNews(parent="parent", verdict=ParentNews.VERDICT_MISSING)]),
+        head(2, 2, parent_news=news(ParentNews.VERDICT_FAILED, unsuccessful=tasks(2))),
+    ]
+    for count, missing in ((2, {"parent": "parent"}), (3, {})):
+        for order in itertools.permutations(heads[:count]):
+            state = state_of(order)
+            assert (list(state.conditions.ready()), list(state.conditions.doomed())) == ([1], [2])
+            assert state.relatives.missing == missing
+
+
 def test_a_revival_undoes_no_permit_and_no_failure_of_another_keeper():
     heads = [
         head(1, 2, permitted=tasks(1), failed=tasks(2)),

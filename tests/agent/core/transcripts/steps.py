@@ -90,7 +90,8 @@ class StepsCommands(Commands):
 
     def status(self, name, bag):
         status = self._agents[name].node.replicas[bag].status()
-        self._mesh.say(f"{status.succeeded} succeeded, {status.blocked} blocked, {status.skipped} skipped")
+        missing = "".join(f", {parent.missing} is missing" for parent in status.parents if parent.missing)
+        self._mesh.say(f"{status.succeeded} succeeded, {status.blocked} blocked, {status.skipped} skipped{missing}")
 
     def stored(self, name):
         self._mesh.say(" ".join(self._agents[name].node.replicas) or "nothing")

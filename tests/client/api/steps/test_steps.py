@@ -10,6 +10,7 @@ import bagflow
 from support.harness import wait_until
 
 GATE = "until [ -e go ]; do sleep 0.05; done"
+LINES = ("cp in{} {}.sam", "cp {}.sam {}.bam", "cat 1.bam 2.bam > all{}")
 
 
 @pytest.fixture
@@ -92,6 +93,51 @@ def test_named_steps_attach_while_they_run_and_continue_after_a_repair(clients):
     *_, align, sort, merge = submit_steps(clients, "again")
     assert merge.wait().succeeded == 1
     assert [[timing.task for timing in bag.trace()] for bag in (align, sort)] == [[2], [2]]
+
+
+@pytest.mark.parametrize("held", ["align", "sort"])
+def test_the_same_lines_continue_a_repaired_chain_while_other_samples_still_run(clients, held):
+    def submit():
+        bag = None
+        for client, step, line in zip(clients, ("align", "sort", "merge"), LINES, strict=True):
+            line = f"echo {step}{{}} >> starts; [ {step}{{}} != {held}1 ] || {GATE}; {line}"
+            parent = {"after" if step == "merge" else "after_each": bag}
+            yield (bag := client.submit(line, [1, 2], name=f"{held}-held-{step}", **parent))
+
+    write_inputs(1)
+    align, sort, merge = submit()
+    wait_until(lambda: merge.status().skipped and align.status().pending == (held == "align"))
+    write_inputs(2)
+    assert [bag.id for bag in submit()] == [align.id, sort.id, merge.id]
+    Path("go").touch()
+    assert merge.wait().succeeded == 2
+    assert " ".join(sorted(Path("starts").read_text().split())) == "align1 align2 align2 merge1 merge2 sort1 sort2"
+
+
+def test_a_waiting_step_is_replaced_once_a_parent_has_run_again(clients):
+    client = clients[0]
+    slow = client.submit(GATE)
+    write_inputs(1)
+    client.submit("cp in1 mid", name="quick").wait()
+    old = client.submit("cat mid >> out", name="both", after=[slow, "quick"])
+    Path("in1").write_text("repaired\n")
+    for _ in range(2):  # the second only reuses the first
+        client.submit("cp in1 mid", name="quick").wait()
+    new = client.submit("cat mid >> out", name="both", after=[slow, "quick"])
+    Path("go").touch()
+    assert (old.wait().state, new.wait().succeeded, Path("out").read_text()) == ("cancelled", 1, "repaired\n")
+
+
+def test_a_retry_revives_neither_a_cancelled_step_nor_one_that_was_submitted_again(clients):
+    client = clients[0]
+    parent = client.submit("cat in1")
+    cancelled, old = (client.submit("echo old >> out", after=parent, name=name) for name in (None, "replaced"))
+    assert (cancelled.wait().skipped, old.wait().skipped, cancelled.cancel().state) == (1, 1, "cancelled")
+    new = client.submit("echo new >> out", after=parent, name="replaced")
+    write_inputs(1)
+    parent.retry()
+    assert [bag.wait().succeeded for bag in (new, old, cancelled)] == [1, 0, 0]
+    assert Path("out").read_text() == "new\n"
 
 
 def test_bags_of_different_sizes_leave_nothing_behind(clients):

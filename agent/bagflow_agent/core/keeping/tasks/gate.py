@@ -50,7 +50,7 @@ class Gate:
         for news in all_news:
             known = parents.get(news.parent, KnownParent())
             parents[news.parent] = updated = known.updated(news, _LATEST)
-            if updated != dataclasses.replace(known, order=_LATEST):
+            if updated.is_missing != known.is_missing or _content(updated) != _content(known):
                 head.parent_news.append(news)
                 head.parent_news[-1].succeeded = pack(unpack(news.succeeded) - known.succeeded)
         if head.parent_news:
@@ -92,6 +92,10 @@ class Gate:
                 self._window.claims.postpone(may_be_out, self._context.now)
             self._window.settle()
         self._skipped_for = _outline(state)
+
+
+def _content(known: KnownParent) -> KnownParent:
+    return dataclasses.replace(known, order=_LATEST, missed_order=_LATEST)
 
 
 def _outline(state: BagState) -> tuple[int, ...]:
