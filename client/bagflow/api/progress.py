@@ -10,7 +10,7 @@ from typing import Self
 
 from bagflow.errors import Error
 from bagflow.inspecting.health import health_obstacles
-from bagflow.inspecting.obstacles import is_stalled, obstacles_of
+from bagflow.inspecting.obstacles import is_stalled, missing_ancestors, obstacles_of
 from bagflow.inspecting.records import Obstacle, Progress, status_of
 from bagflow.submit.serving import hide_told_pauses
 from bagflow.transport.remote import RemoteBag, finished_count, is_running, list_peers
@@ -81,4 +81,5 @@ class ProgressReporter:
             return []
         hide_told_pauses(self._bag.session, status)
         obstacles = obstacles_of(status, await list_peers(self._bag.session) if is_stalled(status) else [])
-        return [obstacle for obstacle in obstacles if obstacle.kind in _LASTING_OBSTACLES]
+        lasting = [obstacle for obstacle in obstacles if obstacle.kind in _LASTING_OBSTACLES]
+        return [*lasting, *missing_ancestors(status)]

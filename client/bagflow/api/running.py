@@ -20,7 +20,7 @@ from bagflow.results.pipeline import PipelineApplier
 from bagflow.results.restarts import Restarts
 from bagflow.submit.halting import HaltedInput
 from bagflow.submit.serving import serve_earlier_steps
-from bagflow.submit.submission import Submission
+from bagflow.submit.submission import RetryStep, Submission
 from bagflow.transport.remote import finished_count, is_running
 from bagflow.transport.session import Session
 from bagflow_common.background import cancel_all
@@ -38,10 +38,11 @@ class BagRun:
         writer: OutputWriter,
         on_progress: Callable[[Progress], object] | None,
         tell: Callable[[str], None],
+        retry_step: RetryStep,
         *,
         is_on_mesh: bool,
     ) -> None:
-        self._submission = Submission(session, plan, tell)
+        self._submission = Submission(session, plan, tell, retry_step)
         self._tell = tell
         self._name = plan.spec.name
         self._writer = writer

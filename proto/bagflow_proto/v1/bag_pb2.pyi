@@ -618,7 +618,7 @@ class Seal(_message.Message):
     def __init__(self, fingerprint: _Optional[bytes] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class Retry(_message.Message):
-    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "only_snapshot", "is_revival")
+    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "only_snapshot", "is_revival", "is_implied")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
@@ -626,6 +626,7 @@ class Retry(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     ONLY_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     IS_REVIVAL_FIELD_NUMBER: _ClassVar[int]
+    IS_IMPLIED_FIELD_NUMBER: _ClassVar[int]
     round: int
     tasks: bytes
     timeout_s: float
@@ -633,7 +634,8 @@ class Retry(_message.Message):
     snapshot: _containers.RepeatedCompositeFieldContainer[Blob]
     only_snapshot: bool
     is_revival: bool
-    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., only_snapshot: bool = ..., is_revival: bool = ...) -> None: ...
+    is_implied: bool
+    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., only_snapshot: bool = ..., is_revival: bool = ..., is_implied: bool = ...) -> None: ...
 
 class Grantor(_message.Message):
     __slots__ = ("generation", "ledger", "name")

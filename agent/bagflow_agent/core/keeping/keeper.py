@@ -142,8 +142,9 @@ class Keeper:
     def retry(self, retry: Retry, now: float) -> Version:
         """A retry is also the user's word that the agents which are out of reach are gone for good."""
         self._wake(now)
-        self._context.reach.accept_losses()
-        self.marker.forget_rival()
+        if not retry.is_implied:
+            self._context.reach.accept_losses()
+            self.marker.forget_rival()
         self._requests.retry(retry)
         self._review_gate()
         return self.mark()

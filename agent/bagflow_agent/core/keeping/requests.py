@@ -95,7 +95,8 @@ class ClientRequests:
             tasks = unpack(cancel.tasks) & state.unfinished if cancel.tasks else state.unfinished
         except ValueError:
             raise Refused("the tasks to cancel are not a valid set") from None
-        if state.active:
+        # A parent's retry would revive the skipped tasks of a bag that has ended.
+        if state.active or (state.spec.after and state.skipped and not (cancel.tasks or state.stopped)):
             self._write(Head(cancelled=pack(tasks), stopped=not cancel.tasks))
 
     def retry(self, retry: Retry) -> None:

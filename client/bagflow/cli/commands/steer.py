@@ -66,7 +66,9 @@ def cancel(connect: str | None, key_file: str | None, as_json: bool, bag: str, t
     if as_json:
         print_json([status])
     else:
-        say(f"bag {status.bag} is {status.state}, with {status.cancelled:,} of {status.total:,} tasks cancelled")
+        skipped = f" and {status.skipped:,} skipped" if status.skipped else ""
+        cancelled = f"{status.cancelled:,} of {status.total:,} tasks cancelled"
+        say(f"bag {status.bag} is {status.state}, with {cancelled}{skipped}")
 
 
 @click.command(epilog=examples("bagflow retry sweep", "bagflow retry --timeout 2h --memory 16G sweep"))
