@@ -7,6 +7,7 @@ import time
 from bagflow_agent.execution.launching.memory import MemoryGauge, first_process, take_peak
 
 _LEAST_GAP_S = 0.1  # between two estimates, so that tiny calls cost no more than long ones
+_LEAST_LOOK_GAP_S = 0.025  # one event loop looks at all workers
 
 
 class WorkerMemory:
@@ -42,7 +43,8 @@ class WorkerMemory:
         self._timer, self._is_busy = None, False
 
     def _look_later(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._gauge.look_at - time.monotonic(), self._look)
+        wait_s = max(_LEAST_LOOK_GAP_S, self._gauge.look_at - time.monotonic())
+        self._timer = asyncio.get_running_loop().call_later(wait_s, self._look)
 
     def _look(self) -> None:
         self._timer = None

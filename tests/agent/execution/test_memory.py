@@ -179,3 +179,14 @@ def test_a_peak_that_was_not_seen_counts_and_brings_the_next_look_forward():
     assert gauge.end(500 * MIB) == 500 * MIB
     gauge.begin(0)
     assert gauge.look_at < usual_s
+
+
+def test_large_libraries_that_stay_mapped_bring_no_more_looks(monkeypatch):
+    monkeypatch.setattr("bagflow_agent.execution.launching.memory._measure", lambda _: (50 * MIB, 400 * MIB))
+    gauge = MemoryGauge()
+    gauge.begin(0)
+    usual_s = gauge.look_at
+    gauge.look(usual_s, list)
+    assert gauge.end(450 * MIB) == 50 * MIB
+    gauge.begin(0)
+    assert gauge.look_at == usual_s

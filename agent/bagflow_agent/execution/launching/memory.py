@@ -61,16 +61,19 @@ class MemoryGauge:
         self.look_at = math.inf
         self._began_at = 0.0
         self._held_bytes = self._mapped_bytes = 0
+        self._always_mapped_bytes: int | None = None
         self._haste = 1
 
     def begin(self, now: float) -> None:
         self._began_at, self.look_at = now, now + _FIRST_LOOK_S / self._haste
         self._held_bytes = self._mapped_bytes = 0
+        self._always_mapped_bytes = None
 
     def look(self, now: float, find_processes: Callable[[], list[int]]) -> None:
         began_s = time.thread_time()
         held_bytes, mapped_bytes = _measure(find_processes())
         self._held_bytes, self._mapped_bytes = max(self._held_bytes, held_bytes), max(self._mapped_bytes, mapped_bytes)
+        self._always_mapped_bytes = min(mapped_bytes, self._always_mapped_bytes or mapped_bytes)
         cost_s = time.thread_time() - began_s
         gap_s = max(min((now - self._began_at) / 2, _RAREST_LOOK_S), _FIRST_LOOK_S, cost_s / _LOOKING_SHARE)
         self.look_at = now + gap_s / self._haste
@@ -78,7 +81,8 @@ class MemoryGauge:
     def end(self, peak_bytes: int) -> int:
         """Takes the kernel's peak, and returns the estimate, or 0 for a small task."""
         self.look_at = math.inf
-        self._haste = _HASTE_IN_DOUBT if peak_bytes - self._held_bytes > _LIBRARIES_BYTES else 1
+        passing_bytes = peak_bytes - self._held_bytes - (self._always_mapped_bytes or 0)
+        self._haste = _HASTE_IN_DOUBT if passing_bytes > _LIBRARIES_BYTES else 1
         # A task that maps data may have mapped any amount between two looks, so its peak says nothing.
         maps_data = self._mapped_bytes > _LIBRARIES_BYTES
         size_bytes = max(self._held_bytes, 0 if maps_data else peak_bytes - self._mapped_bytes)
