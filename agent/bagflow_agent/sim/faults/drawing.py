@@ -1,12 +1,14 @@
 """Draws a trial's mesh and bags from its seed. Both are small, and the limits are drawn so that they still bind."""
 
+import enum
 import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
-from bagflow_agent.sim.faults.plans import SimulatedBag
+from bagflow_agent.sim.faults.graphs import draw_parents
+from bagflow_agent.sim.faults.plans import CallPlan, SimulatedBag
 from bagflow_agent.sim.files import file_of
 from bagflow_agent.sim.scenario import AgentPlan, FilePlan, TaskPlan
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE, WHOLE_GPU
@@ -20,6 +22,24 @@ PYTHON = "cpython-3.11"
 # The mesh has this long to form before the first bag comes.
 FORMING_S = 1.5
 ALWAYS = 1_000_000
+# The bags of one trial keep its agents busy for about this long together.
+WORK_S = 6.0
+# This share of the bags that may be graphs are.
+GRAPH_SHARE = 0.35
+MAX_CALLS = 60
+
+
+class Kind(enum.Enum):
+    """What a trial's bags have to do with each other."""
+
+    BAGS = enum.auto()  # nothing
+    PIPELINE = enum.auto()  # each comes after earlier ones
+    EXECUTOR = enum.auto()  # the first is a graph of calls whose large values stay on the agents
+    CROWD = enum.auto()  # there are so many that some wait in line or rest, and half the time some are steps
+
+
+def draw_kind(rng: random.Random) -> Kind:
+    return rng.choices(list(Kind), weights=[50, 23, 20, 7])[0]
 
 
 def draw_matrix(rng: random.Random) -> RttMatrix:
@@ -46,12 +66,14 @@ def draw_tuning(rng: random.Random) -> Tuning:
         "far_from_end_tasks": [0, 4],
         "remembered_permits": [1, 4],
         "few_bags": [0, 0, 1],
+        "parent_patience_s": [10.0],
     }
     share = rng.choice([0.0, 0.5, 0.5, 0.9])
     drawn = {name: rng.choice(values) for name, values in small.items() if rng.random() < share}
     if rng.random() < 0.1:
         drawn |= {"expiry_s": 4, "ageing_step_s": 2}
-    return replace(DEFAULT_TUNING, **drawn)  # type: ignore[arg-type]
+    # A parent that was lost unnoticed must be missed within the time that a trial allows for healing.
+    return replace(DEFAULT_TUNING, roll_call_gap_s=rng.choice([20.0, 100.0]), **drawn)  # type: ignore[arg-type]
 
 
 def draw_agents(rng: random.Random, has_ranks: bool) -> list[AgentPlan]:
@@ -98,11 +120,55 @@ def tasks_at_once(spec: BagSpec, agent: AgentPlan) -> int:
     return min(has // need for has, need in wants if need)
 
 
-def draw_bag(
-    rng: random.Random, name: str, agents: Sequence[AgentPlan], has_ranks: bool, work_s: float
+def draw_bags(rng: random.Random, kind: Kind, agents: Sequence[AgentPlan], has_ranks: bool) -> list[SimulatedBag]:
+    # Each step costs more with every agent and every bag, so a large mesh gets few bags.
+    count = min(rng.choice([1, 1, 1, 1, 1, 2, 2, 2, 3, 4]), 12 // len(agents))
+    count = rng.randint(9, 12) if kind is Kind.CROWD else count + (kind is Kind.PIPELINE) * rng.randint(1, 2)
+    has_steps = kind is Kind.PIPELINE or (kind is Kind.CROWD and rng.random() < 0.5)
+    followed_share = rng.choice([0.0, 0.5, 1.0]) if has_steps or kind is Kind.CROWD else 0.9
+    bags: list[SimulatedBag] = []
+    for number in range(count):
+        is_executor = kind is Kind.EXECUTOR and number == 0
+        with_ranks = has_ranks and not is_executor and (number == 0 or rng.random() < 0.5)
+        has_calls = is_executor or (not (with_ranks or has_steps) and rng.random() < 0.25)
+        spec, size = _draw_spec(rng, f"bag{number}", agents[0], has_calls), 0
+        if has_steps and bags and (kind is Kind.PIPELINE or rng.random() < 0.5):
+            size = _draw_earlier_steps(rng, spec, bags, 10 if with_ranks else 36)
+        spec.at_most_once &= not is_executor
+        spec.speculate = not (with_ranks or spec.at_most_once) and rng.random() < 0.2
+        bag = _draw_bag(rng, spec, agents, with_ranks, WORK_S * (1 + is_executor) / count, size)
+        bag.is_followed = has_calls or rng.random() < (0.9 if bag.retries_failures else followed_share)
+        if is_executor:
+            bag = _as_executor(rng, bag)
+        elif not (with_ranks or spec.after) and rng.random() < GRAPH_SHARE:
+            bag.parents = draw_parents(rng, bag)
+        bags.append(bag)
+    return bags
+
+
+def _draw_earlier_steps(rng: random.Random, spec: BagSpec, earlier: Sequence[SimulatedBag], most_tasks: int) -> int:
+    """Gives the bag parents, and returns the size that they demand of it, or 0."""
+    size = 0
+    for parent in rng.sample(earlier[-3:], min(len(earlier), rng.choice([1, 1, 2]))):
+        each = rng.random() < 0.6 and len(parent.tasks) <= most_tasks and size in (0, len(parent.tasks))
+        spec.after.add(bag=parent.spec.id, each=each)
+        size = len(parent.tasks) if each else size
+    return size + (size > 0 and rng.random() < 0.05)
+
+
+def _as_executor(rng: random.Random, bag: SimulatedBag) -> SimulatedBag:
+    parents, large_share = draw_parents(rng, bag), rng.choice([0.3, 0.7, 1.0])
+    calls = [
+        CallPlan(replace(task, inputs=()), parents.get(n, ()), bag.failing.get(n, 0), rng.random() < large_share)
+        for n, task in enumerate(bag.tasks[:MAX_CALLS], 1)
+    ]
+    return replace(bag, tasks=[], calls=calls, failing={}, output_bytes={}, deadly=(), oversized=())
+
+
+def _draw_bag(
+    rng: random.Random, spec: BagSpec, agents: Sequence[AgentPlan], has_ranks: bool, work_s: float, size: int
 ) -> SimulatedBag:
     """The bag keeps the agents busy for up to about `work_s`, or for as long as its longest task takes."""
-    spec = _draw_spec(rng, name, agents[0], has_ranks)
     bag = SimulatedBag(spec, [])
     if rng.random() < 0.1:
         bag.unfit_agents = [agent.name for agent in agents if rng.random() < 0.5]
@@ -114,6 +180,8 @@ def draw_bag(
     longest_s = 20.0 if rng.random() < 0.03 else longest_s
     most = 10 if has_ranks else 200 if longest_s < 0.01 and not (spec.at_most_once or spec.max_running) else 36
     count = rng.randint(1, max(2, min(most, math.ceil(2 * work_s * at_once / longest_s))))
+    if size:
+        count, longest_s = size, min(longest_s, 4 * work_s * max(1, at_once) / size)
     bag.tasks = _draw_tasks(rng, spec, count, longest_s)
     spec.timeout_s = rng.choice([0.9, 10]) * longest_s if rng.random() < 0.15 else 0.0
     spec.estimate_s = rng.choice([0.1, 0.5, 3]) * longest_s if rng.random() < 0.2 else 0.0
@@ -143,11 +211,11 @@ def draw_bag(
     return bag
 
 
-def _draw_spec(rng: random.Random, name: str, first: AgentPlan, has_ranks: bool) -> BagSpec:
+def _draw_spec(rng: random.Random, name: str, first: AgentPlan, has_calls: bool) -> BagSpec:
     """The first agent always meets the bag's needs."""
     spec = BagSpec(id=name, priority=rng.choice([0, 0, 0, 1, -1]), max_running=rng.choice([0] * 8 + [1, 4]))
     directory = Directory(kind=rng.choice([Directory.KIND_SUBMITTERS] * 3 + [Directory.KIND_PRIVATE]), path=b"/work")
-    if not has_ranks and rng.random() < 0.25:
+    if has_calls:
         spec.dies_with_client, spec.calls.python = True, PYTHON
         spec.calls.directory.CopyFrom(directory)
         if rng.random() < 0.5:

@@ -12,7 +12,7 @@ from pyroaring import BitMap
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_common.tasksets import unpack
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Body, Entry, Task
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Body, Data, Entry, Task
 
 # A chain runs one task at a time, and must not outlast the time that a trial allows for healing.
 LONGEST_PATH_S = 25.0
@@ -35,18 +35,22 @@ def draw_parents(rng: random.Random, bag: SimulatedBag) -> dict[int, list[int]]:
     return parents
 
 
-def values_seen(task: Task, made_in_run: Mapping[int, bytes]) -> list[bytes] | None:
-    """None if the task waits for an earlier task of its run, which has not succeeded."""
+def content_of(value: Data) -> bytes:
+    return value.inline or value.remote.blob.digest
+
+
+def values_seen(task: Task, made_in_run: Mapping[int, Data]) -> list[Data] | None:
+    """Its parents' and then the others. None if it waits for an earlier task of its run, which has not succeeded."""
     pairs = list(zip(task.after, task.parent_values, strict=False))
     if any(value.pending and parent not in made_in_run for parent, value in pairs):
         return None
-    return [made_in_run[parent] if value.pending else value.inline for parent, value in pairs]
+    return [made_in_run[parent] if value.pending else value for parent, value in pairs] + task.input_values[:]
 
 
-def check_parents_succeeded(bag: SimulatedBag, task: int, seen: Sequence[bytes]) -> None:
+def check_parents_succeeded(bag: SimulatedBag, task: int, seen: Sequence[Data]) -> None:
     parents = bag.parents.get(task, [])
-    expect(len(seen) == len(parents), "a task started without its parents' values", bag.spec.id, task)
-    for parent, value in zip(parents, seen, strict=True):
+    expect(len(seen) >= len(parents), "a task started without its parents' values", bag.spec.id, task)
+    for parent, value in zip(parents, map(content_of, seen), strict=False):
         is_made = bag.record.made_by.get(value) == parent or (parent in bag.reused and not value)
         expect(is_made, f"a task started before its parent {parent} had succeeded", bag.spec.id, task)
 
@@ -59,16 +63,16 @@ def check_graph(bag: SimulatedBag, state: BagState, entries: Sequence[Entry], fa
         unsuccessful.update(*map(unpack, (head.failed, head.lost, head.cancelled, head.skipped)))
         for result in Body.FromString(entry.body).results:
             if result.state == TASK_STATE_SUCCEEDED:
-                recorded[result.task].add(result.value.inline)
+                recorded[result.task].add(content_of(result.value))
     for task, parents in bag.parents.items():
         for value in recorded[task] if task not in bag.reused else ():
-            for parent, seen in zip(parents, bag.record.seen[value], strict=True):
+            for parent, seen in zip(parents, bag.record.seen[value], strict=False):
                 expect(
                     seen in recorded[parent],
                     f"a success saw a value of {parent} that is not recorded",
                     state.spec.id,
                     task,
                 )
-    for task in state.skipped:
+    for task in () if bag.spec.after else state.skipped:
         causes = BitMap(bag.parents.get(task, ())) & unsuccessful
         expect(causes if faults else causes - state.succeeded, "a task was skipped for no reason", state.spec.id, task)

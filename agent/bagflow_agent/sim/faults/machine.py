@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from bagflow_agent.sim.scenario import AgentPlan
 from bagflow_common.errors import BadMessage
 from bagflow_common.tables import RttMatrix
 from bagflow_proto.v1.agent_pb2 import OverlayKind
-from bagflow_proto.v1.bag_pb2 import Blob
+from bagflow_proto.v1.bag_pb2 import Blob, Data
 from bagflow_proto.v1.peer_pb2 import Frame
 
 FETCH_S = 0.2
@@ -40,6 +40,7 @@ class SimulatedDisk:
 
     ledger: MemoryLedger
     blobs: dict[bytes, float] = field(default_factory=dict)  # each digest, and until when it is kept in any case
+    values: set[bytes] = field(default_factory=set)  # the digests of calls' large values, which no ledger names
     is_lost: bool = False
 
 
@@ -78,6 +79,11 @@ class FaultyMesh:
 
     def living(self) -> list["FaultyMachine"]:
         return [machine for machine in self.machines.values() if machine.is_alive]
+
+    def in_reach_of(self, machine: "FaultyMachine") -> list["FaultyMachine"]:
+        """The machine itself comes first."""
+        others = (other for other in self.living() if other is not machine and self.network.connects(machine, other))
+        return [machine, *others]
 
     def start(self, plan: AgentPlan, disk: SimulatedDisk | None = None) -> "FaultyMachine":
         """Start an agent, in place of any that has its name. It joins through the first two agents."""
@@ -191,6 +197,21 @@ class FaultyMachine(Machine):
             self.put_blobs([blob], hold_s=2 * RESULT_HOLD_S)
         return blob
 
+    def keep_value(self, value: Data) -> None:
+        value.remote.holders.append(self.id)
+        self._add_value(value.remote.blob)
+
+    def fetch_value(self, blob: Blob) -> bool:
+        """Returns whether some agent in reach had it."""
+        if is_found := any(blob.digest in source.disk.values for source in self._mesh.in_reach_of(self)):
+            self._add_value(blob)
+        return is_found
+
+    def drop_values(self, digests: Iterable[bytes]) -> None:
+        if dropped := sorted(self.disk.values.intersection(digests)):
+            self.disk.values.difference_update(dropped)
+            self.tell(self.node.stocked, [(digest, None) for digest in dropped])
+
     def fetch(self, blobs: Sequence[Blob], then: Callable[[bool], None]) -> None:
         self._clock.call_at(self._clock.now + FETCH_S, self.tell, self._end_fetch, blobs, then)
 
@@ -209,6 +230,11 @@ class FaultyMachine(Machine):
             except BadMessage as error:
                 self._mesh.observer.refused(error)
         return None
+
+    def _add_value(self, blob: Blob) -> None:
+        if blob.digest not in self.disk.values:
+            self.disk.values.add(blob.digest)
+            self.tell(self.node.stocked, [(blob.digest, blob.size_bytes)])
 
     def _turn(self) -> None:
         if self.is_alive and not self.is_frozen:
@@ -239,7 +265,7 @@ class FaultyMachine(Machine):
                 super()._perform(effect)
 
     def _end_fetch(self, blobs: Sequence[Blob], then: Callable[[bool], None]) -> None:
-        sources = [self, *(other for other in self._mesh.living() if self._mesh.network.connects(self, other))]
+        sources = self._mesh.in_reach_of(self)
         for blob in blobs:
             with contextlib.suppress(StopIteration):
                 source = next(source for source in sources if blob.digest in source.disk.blobs)

@@ -29,9 +29,13 @@ class BagRecord:
 
     successes: BitMap = field(default_factory=BitMap)  # some run of each did succeed
     failures: Counter[int] = field(default_factory=Counter)  # how often each task failed through its own fault
+    failed_by_agents: BitMap = field(default_factory=BitMap)  # some run of each failed through its agent's fault
+    lacked_values: BitMap = field(default_factory=BitMap)  # some run of each could not get a large value
     deaths: Counter[int] = field(default_factory=Counter)  # how many agents each task killed
     made_by: dict[bytes, int] = field(default_factory=dict)  # in a graph, the task of each value
     seen: dict[bytes, list[bytes]] = field(default_factory=dict)  # the parents' values from which each was made
+    shown_successes: BitMap = field(default_factory=BitMap)  # some keeper has let clients see each
+    was_shown_sealed: bool = False
     acknowledged: int = 0  # the client was told that so many tasks are safe
     cancelled: BitMap = field(default_factory=BitMap)  # a user asked for that
     retries: int = 0
@@ -41,13 +45,25 @@ class BagRecord:
     client_is_gone: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class CallPlan:
+    """One call of an Executor. It becomes a new task each time that it is sent."""
+
+    task: TaskPlan
+    parents: Sequence[int]  # calls, counted from 1
+    failing: int  # so many of each task's first runs fail
+    is_large: bool  # its value stays on its agent
+
+
 @dataclass(slots=True)
 class SimulatedBag:
     """A bag, the ways in which its tasks misbehave, and what its client does. Tasks are named by number."""
 
     spec: BagSpec
-    tasks: Sequence[TaskPlan]
+    tasks: list[TaskPlan]
     parents: dict[int, list[int]] = field(default_factory=dict)
+    calls: Sequence[CallPlan] = ()  # if there are any, the client adds tasks for them as it goes
+    large: set[int] = field(default_factory=set)  # their values stay on their agents
     failing: dict[int, int] = field(default_factory=dict)  # so many of the task's first runs fail
     output_bytes: dict[int, int] = field(default_factory=dict)
     deadly: Sequence[int] = ()  # they kill their agents
@@ -59,6 +75,11 @@ class SimulatedBag:
     submit_at_s: float = 0.0
     append_tasks: int = 2000
     append_gap_s: float = 0.0
+    is_followed: bool = True  # otherwise its client leaves once the bag is sealed
     retries_failures: bool = False
     is_forgotten_at_end: bool = False
     record: BagRecord = field(default_factory=BagRecord)
+
+    @property
+    def is_graph(self) -> bool:
+        return bool(self.parents or self.calls)

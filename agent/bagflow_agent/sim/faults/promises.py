@@ -61,7 +61,6 @@ class BagPromises:
         self._mesh = mesh
         self._bag, self._id = bag, bag.spec.id
         self._shown: Version = {}  # every entry that any keeper has let a client see
-        self._shown_successes = BitMap()
         self._shown_by: dict[int, tuple[Keeper, Version]] = {}
         self._on_disk: dict[int, Version] = {}  # by ledger
         self._is_forgotten = False
@@ -108,7 +107,8 @@ class BagPromises:
             self._expect(copies >= needed, "an entry was acknowledged before a copy had it")
         for log, number in version.items():
             self._shown[log] = max(number, self._shown.get(log, 0))
-        self._shown_successes |= keeper.safe_state.succeeded
+        self._bag.record.shown_successes |= keeper.safe_state.succeeded
+        self._bag.record.was_shown_sealed |= keeper.safe_state.seal is not None
 
     def check_settled(self) -> FaultyMachine | None:
         """What must hold some time after the last fault. Returns the keeper, unless no agent has the bag."""
@@ -145,7 +145,7 @@ class BagPromises:
         if (machine := self.check_settled()) is None or self._is_forgotten:
             return
         state = machine.node.replicas[self._id].state
-        self._expect(self._shown_successes <= state.succeeded, "a reported success was lost")
+        self._expect(record.shown_successes <= state.succeeded, "a reported success was lost")
         self._expect(state.total >= record.acknowledged, "an acknowledged task was lost")
         may_be_short = record.client_is_gone or state.stopped or record.cancelled
         self._expect(state.total == len(bag.tasks) or may_be_short, "the bag ended without all its tasks")
@@ -196,17 +196,20 @@ class BagPromises:
                 is_unfit = CANNOT_RUN in errors and (faults or not self._could_run())
                 is_crowded_out = bag.spec.at_most_once and faults and task in bag.output_bytes
                 has_failed = record.failures[task] >= max(1, bag.spec.attempts) or record.deaths[task]
+                has_failed = has_failed or task in record.failed_by_agents
                 self._expect(
                     has_failed or is_unlucky or is_unfit or is_crowded_out, "a task failed for no reason", task
                 )
             case bag_pb2.TASK_STATE_SKIPPED:
-                self._expect(task in bag.parents, "a task without parents was skipped", task)
+                self._expect(task in bag.parents or bag.spec.after, "a task without parents was skipped", task)
             case _:
-                self._expect(bag.spec.at_most_once and faults, "a task was lost", task)
+                self._expect(
+                    faults and (bag.spec.at_most_once or task in record.lacked_values), "a task was lost", task
+                )
 
     def _check_undisturbed(self, starts: Counter[int]) -> None:
         bag, runs = self._bag, self._executions()
-        for task in range(1, len(bag.tasks) + 1):
+        for task in () if bag.spec.speculate else range(1, len(bag.tasks) + 1):
             expected = bag.record.failures[task] + (task in bag.record.successes)
             self._expect(starts[task] == expected, "without faults, a task started for no attempt", task)
             most = max(1, bag.spec.attempts) * (1 + bag.record.retries) + 2 * (task in bag.oversized)

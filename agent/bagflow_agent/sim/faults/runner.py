@@ -10,16 +10,18 @@ from typing import Protocol
 
 from bagflow_agent.core.effects import Ran, Renew, Start
 from bagflow_agent.core.shared.entries import blobs_of
-from bagflow_agent.sim.faults.graphs import check_parents_succeeded, values_seen
+from bagflow_agent.sim.faults.graphs import check_parents_succeeded, content_of, values_seen
 from bagflow_agent.sim.faults.plans import SimulatedBag, expect
 from bagflow_agent.sim.machine import World
 from bagflow_agent.sim.runner import SimulatedRun, SimulatedRunner
 from bagflow_agent.sim.scenario import AgentPlan
-from bagflow_proto.limits import MAX_INLINE_BYTES
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Blob, Result
+from bagflow_proto.limits import MAX_INLINE_BYTES, MIB
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_LOST, TASK_STATE_SUCCEEDED, Blob, Data, Result
 
 NO_ROOM = "has too little room"
 CANNOT_RUN = "lacks what the task runs"
+# A task takes this long on an agent that fails them all.
+FAILING_S = 0.01
 
 
 class TaskEnvironment(Protocol):
@@ -32,6 +34,8 @@ class TaskEnvironment(Protocol):
     def has_blobs(self, blobs: Sequence[Blob]) -> bool: ...
     def fetch(self, blobs: Sequence[Blob], then: Callable[[bool], None]) -> None: ...
     def new_output(self, size_bytes: int) -> Blob: ...
+    def keep_value(self, value: Data) -> None: ...
+    def fetch_value(self, blob: Blob) -> bool: ...
     def die_of(self, bag: SimulatedBag, task: int) -> None: ...
 
 
@@ -61,12 +65,14 @@ class FaultyRunner(SimulatedRunner):
     ) -> None:
         super().__init__(plan, world.tasks, world.clock, world.executions, self._blame_the_disk)
         self._bags = bags
+        self._fails_until = self._hangs_until = -math.inf
+        self._lacking: dict[int, list[bytes]] = {}  # by run, the large values that its current task could not get
         self._barriers = barriers
         self._machine = machine
         self._rng = rng
         self._pass_on = report
         self._fetching: dict[int, Start] = {}
-        self._made: defaultdict[int, dict[int, bytes]] = defaultdict(dict)  # the values of each run of a graph
+        self._made: defaultdict[int, dict[int, Data]] = defaultdict(dict)  # the values of each run of a graph
 
     @property
     def runs(self) -> Mapping[int, SimulatedRun]:
@@ -110,6 +116,12 @@ class FaultyRunner(SimulatedRunner):
         if number in self._runs:
             self._pass_on(Ran(number, ended=False, lends_cores=is_lending))
 
+    def fail_tasks(self, seconds: float) -> None:
+        self._fails_until = self._clock.now + seconds
+
+    def hang_tasks(self, seconds: float) -> None:
+        self._hangs_until = self._clock.now + seconds
+
     def kill_all(self) -> None:
         for number in [*self._fetching, *self._runs]:
             self.stop(number)
@@ -125,16 +137,18 @@ class FaultyRunner(SimulatedRunner):
 
     def _start_next(self, number: int, at: float) -> None:
         run = self._runs[number]
-        if (bag := self._bags[run.start.spec.id]).parents:
+        if (bag := self._bags[run.start.spec.id]).is_graph:
             if (seen := self._values_seen(run, run.waiting[-1])) is None:
                 del self._runs[number]
                 self._clock.call_at(at, self._report, Ran(number, run.results, run.waiting[::-1]))
                 return
             if not self._machine.gets_spoiled_frames:
                 check_parents_succeeded(bag, run.waiting[-1], seen)
+            large = [value.remote.blob for value in seen if value.HasField("remote")]
+            self._lacking[number] = [blob.digest for blob in large if not self._machine.fetch_value(blob)]
         super()._start_next(number, at)
 
-    def _values_seen(self, run: SimulatedRun, number: int) -> list[bytes] | None:
+    def _values_seen(self, run: SimulatedRun, number: int) -> list[Data] | None:
         return values_seen(next(task for task in run.start.tasks if task.number == number), self._made[run.start.run])
 
     def _begin(self, run: SimulatedRun) -> float:
@@ -148,10 +162,12 @@ class FaultyRunner(SimulatedRunner):
                 expect(rank.number not in barrier.wakers, "a rank started twice", bag.spec.id, task)
                 expect(rank.hosts[rank.number] == self._plan.name, "a rank is not on its host", bag.spec.id, task)
             barrier.wakers[rank.number], is_culprit = partial(self._wake, run), rank.number == barrier.culprit
-        if self._cannot_run(bag, task):
+        if self._cannot_run(bag, task) or self._lacking.get(run.start.run):
             return 0.0
         if task in bag.deadly and is_culprit:
             self._clock.call_at(run.execution.started_at, self._machine.die_of, bag, task)
+        if self._clock.now < self._fails_until:
+            return FAILING_S
         return min(super()._begin(run), run.start.spec.timeout_s or math.inf)
 
     def _result(self, run: SimulatedRun) -> Result | None:
@@ -159,11 +175,21 @@ class FaultyRunner(SimulatedRunner):
         barrier = None if rank is None else self._barriers[rank.secret]
         result = Result(task=task, state=TASK_STATE_FAILED, started_unix_s=run.execution.started_at)
         is_culprit = rank is None or barrier is None or rank.number == barrier.culprit
+        if self._clock.now < self._hangs_until:
+            run.ends_at = self._hangs_until
+            self._clock.call_at(run.ends_at, self._finish, run.start.run, run.ends_at)
+            return None
+        if lacking := self._lacking.pop(run.start.run, None):
+            bag.record.lacked_values.add(task)
+            return Result(task=task, state=TASK_STATE_LOST, lost_values=lacking)
         if barrier is not None and barrier.is_broken:
             result.exit_code = 1
             return None if barrier.hangs else result
         if task in bag.output_bytes and self._machine.is_disk_full:
             result.error = NO_ROOM
+        elif run.execution.started_at < self._fails_until:
+            result.exit_code = 1
+            bag.record.failed_by_agents.add(task)
         elif self._fails(run, result, is_culprit):
             bag.record.failures[task] += 1
         elif barrier is not None and not self._all_have_arrived(run, barrier):
@@ -175,10 +201,20 @@ class FaultyRunner(SimulatedRunner):
             self._break_barrier(run)
         if task in bag.output_bytes and not result.error:
             self._add_output(result, bag)
-        if bag.parents and result.state == TASK_STATE_SUCCEEDED:
-            result.value.inline = self._made[run.start.run][task] = value = self._rng.randbytes(8)
-            bag.record.made_by[value], bag.record.seen[value] = task, self._values_seen(run, task) or []
+        if bag.is_graph and result.state == TASK_STATE_SUCCEEDED:
+            self._add_value(run, result, bag)
         return result
+
+    def _add_value(self, run: SimulatedRun, result: Result, bag: SimulatedBag) -> None:
+        task, content = result.task, self._rng.randbytes(8)
+        if task in bag.large:
+            result.value.remote.blob.CopyFrom(Blob(digest=content, size_bytes=self._rng.choice([MIB // 8, 4 * MIB])))
+            self._machine.keep_value(result.value)
+        else:
+            result.value.inline = content
+        self._made[run.start.run][task] = Data.FromString(result.value.SerializeToString())
+        bag.record.made_by[content] = task
+        bag.record.seen[content] = list(map(content_of, self._values_seen(run, task) or ()))
 
     def _fails(self, run: SimulatedRun, result: Result, is_culprit: bool) -> bool:
         bag, task, rank = self._bags[run.start.spec.id], result.task, run.start.rank

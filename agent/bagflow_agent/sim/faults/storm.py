@@ -8,8 +8,9 @@ from itertools import product
 
 from pyroaring import BitMap
 
-from bagflow_agent.sim.faults.client import SimulatedClient, ask_wrongly, cancel, forget, play, retry
+from bagflow_agent.sim.faults.client import SimulatedClient, ask_wrongly, cancel, forget, retry
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
+from bagflow_agent.sim.faults.session import play
 from bagflow_agent.sim.scenario import AgentPlan
 
 LONGEST_FAULT_S = 15.0
@@ -52,6 +53,9 @@ class Storm:
             self._stall_directory: 1,
             self._lose_outputs: 2,
             self._kill_run: 1,
+            self._fail_tasks: 3,
+            self._hang_tasks: 15 if any(bag.spec.speculate for bag in mesh.bags.values()) else 2,
+            self._lose_values: 15 * any(bag.calls for bag in mesh.bags.values()),
             self._await_home: 2,
             self._step_wall_clock: 0.3,
             self._ask_wrongly: 0.7,
@@ -198,6 +202,18 @@ class Storm:
             machine.runner.stop(self._rng.choice(runs))
             self.note(f"a run on {machine.plan.name} vanishes")
 
+    def _fail_tasks(self, machine: FaultyMachine, lasts_s: float) -> None:
+        machine.runner.fail_tasks(lasts_s)
+        self.note(f"{machine.plan.name} fails its tasks", lasts_s)
+
+    def _hang_tasks(self, machine: FaultyMachine, lasts_s: float) -> None:
+        machine.runner.hang_tasks(2 * lasts_s)
+        self.note(f"the tasks of {machine.plan.name} hang", 2 * lasts_s)
+
+    def _lose_values(self, machine: FaultyMachine, lasts_s: float) -> None:
+        machine.drop_values(machine.disk.values)
+        self.note(f"{machine.plan.name} loses its large values")
+
     def _await_home(self, machine: FaultyMachine, lasts_s: float) -> None:
         """Either all of a bag's tasks wait for their submitter's files, or one run waits for other calls."""
         if starts := [run.start for run in machine.runner.runs.values() if run.start.rank is None]:
@@ -233,7 +249,7 @@ class Storm:
             play(self._clock, forget(mesh, bag))
             self.note(f"a user forgets {bag.spec.id}")
             return
-        tasks = BitMap(rng.choices(range(1, len(bag.tasks) + 1), k=3) if choice < 0.8 else [])
+        tasks = BitMap(rng.choices(range(1, len(bag.calls or bag.tasks) + 1), k=3) if choice < 0.8 else [])
         play(self._clock, cancel(mesh, bag, tasks))
         what = f"a user cancels {list(tasks) or 'all'} of {bag.spec.id}"
         if rng.random() < 0.7:

@@ -7,48 +7,40 @@ from pyroaring import BitMap
 from bagflow_agent.core.effects import Start
 from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.shared.timing import patience_s
-from bagflow_agent.sim.faults.client import SimulatedClient, cancel, play, retry
-from bagflow_agent.sim.faults.drawing import FORMING_S, draw_agents, draw_bag, draw_matrix
-from bagflow_agent.sim.faults.graphs import draw_parents
+from bagflow_agent.sim.faults.client import SimulatedClient, cancel, retry
+from bagflow_agent.sim.faults.drawing import FORMING_S, Kind, draw_agents, draw_bags, draw_kind, draw_matrix
+from bagflow_agent.sim.faults.executor import SimulatedExecutor
 from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.needs import draw_needs
+from bagflow_agent.sim.faults.pipelines import check_may_start, check_skips
 from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
 from bagflow_agent.sim.faults.promises import BagPromises, check_explanations, check_start
+from bagflow_agent.sim.faults.session import play
 from bagflow_agent.sim.faults.storm import Storm
 from bagflow_agent.sim.machine import DiskEffect
 from bagflow_common.errors import BadMessage
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_DECENTRALIZED, OVERLAY_KIND_RANDOM
 
-# The bags of one trial keep its agents busy for about this long together.
-WORK_S = 6.0
 # Several leases, and the longest wait before a redial or a repeated result.
 HEALING_S = 300.0
 # A dead coordinator's last order may be held up by a slow link, and running ranks wait for one that may be frozen.
 FORSAKEN_S = patience_s(age_s=60.0, ended_s=0.0) + 5.0
 AUDIT_EVERY_S = 5
-# This share of the bags without ranks are graphs.
-GRAPH_SHARE = 0.35
 
 
 class Trial(MeshObserver):
     """Everything follows from the seed. `run` raises if a promise or an invariant breaks, and `report` says more."""
 
-    def __init__(self, seed: int, faults: int | None = None, graph_share: float = GRAPH_SHARE) -> None:
+    def __init__(self, seed: int, faults: int | None = None, kind: Kind | None = None) -> None:
         rng = self._rng = random.Random(seed)
         self.steps = 0
         self.refusals: set[str] = set()  # of spoiled frames
-        has_ranks = rng.random() < 0.25
-        self._agents = draw_agents(rng, has_ranks)
-        # Each step costs more with every agent and every bag, so a large mesh gets few bags.
-        count = min(rng.choice([1, 1, 1, 1, 1, 2, 2, 2, 3, 4]), 12 // len(self._agents))
-        bags = [
-            draw_bag(rng, f"bag{n}", self._agents, has_ranks and (n == 0 or rng.random() < 0.5), WORK_S / count)
-            for n in range(count)
-        ]
-        for bag in bags:
-            if not bag.spec.ranks.count and (shaping := random.Random(f"{seed} {bag.spec.id}")).random() < graph_share:
-                bag.parents = draw_parents(shaping, bag)
+        drawn_kind = draw_kind(rng)
+        kind = kind or drawn_kind
+        has_ranks = rng.random() < 0.25 and kind is not Kind.CROWD
+        self._agents = draw_agents(rng, has_ranks)[: 4 if kind is Kind.CROWD else None]
+        bags = draw_bags(rng, kind, self._agents, has_ranks)
         self._agents = draw_needs(random.Random(f"{seed} needs"), self._agents, bags)
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED] * 3 + [OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_RANDOM])
         mesh = self.mesh = FaultyMesh(draw_matrix(rng), overlay, bags, rng.getrandbits(64), self)
@@ -57,7 +49,7 @@ class Trial(MeshObserver):
             mesh.world.outsiders = {plan.name for plan in self._agents if rng.random() < 0.5}
         mesh.holds_results = rng.random() < 0.05
         self._promises = {bag.spec.id: BagPromises(mesh, bag) for bag in bags}
-        self._clients = [SimulatedClient(mesh, bag) for bag in bags]
+        self._clients = [(SimulatedExecutor if bag.calls else SimulatedClient)(mesh, bag) for bag in bags]
         self.storm = Storm(mesh, self._clients, rng, self._may_lose_disk)
         self._strikes: list[int] = []  # the steps after which faults come, last first
         self._faults = rng.choice([0, 1, 1, 1, 2, 2, 3, 5]) if faults is None else faults
@@ -70,7 +62,9 @@ class Trial(MeshObserver):
         # Faults are timed by steps, so that they come where much happens, and hit the shortest bags too.
         step = self.steps
         for _ in range(self._faults):
-            step += 1 + int(self._rng.choice([30, 300, 300]) * self._rng.random() ** 1.5)
+            step += 1 + int(
+                self._rng.choice([30, 300, 300, 100 * (2 + len(self.mesh.bags))]) * self._rng.random() ** 1.5
+            )
             self._strikes.insert(0, step)
         seconds = 0
         while clock.now <= storm.calm_at or not (self.mesh.spoils_frames or self._has_settled()):
@@ -110,6 +104,7 @@ class Trial(MeshObserver):
     def started(self, machine: FaultyMachine, start: Start) -> None:
         if not self.mesh.spoils_frames:
             check_start(machine, start, self.storm.lenders)
+            check_may_start(start, self.mesh.bags)
 
     def killed_by_task(self, machine: FaultyMachine) -> None:
         self.storm.restart(machine, "is killed by its task", 1.0)
@@ -154,7 +149,10 @@ class Trial(MeshObserver):
     def _has_settled(self) -> bool:
         try:
             # Agents wait a day for the keeper of a bag that was lost before it was acknowledged.
-            lost = {bag for bag, promises in self._promises.items() if promises.check_settled() is None}
+            keepers = {bag: promises.check_settled() for bag, promises in self._promises.items()}
+            states = {bag: machine.node.replicas[bag].state for bag, machine in keepers.items() if machine}
+            lost = keepers.keys() - states.keys()
+            check_skips(states)
             for machine in self.mesh.living():
                 awaited = {bag for bag in lost if not machine.node.is_forgotten(bag)}
                 is_idle = not (machine.node.shares().keys() - awaited or machine.runner.busy)
