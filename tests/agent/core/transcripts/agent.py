@@ -82,6 +82,12 @@ class ScriptedAgent:
         self.node.ran(effects.Ran(run, [result]), self.mesh.now)
         self.has_news = True
 
+    def refuse(self):
+        """The only run turns out to lack its program."""
+        run, start = self.runs.popitem()
+        self.node.ran(effects.Ran(run, unstarted=[start.tasks[0].number], unfit="lacks the program"), self.mesh.now)
+        self.has_news = True
+
     def end_fetch(self, ok):
         fetch = self._pending["fetches"].pop()
         self.node.fetched(fetch.bag, fetch.ticket, ok)

@@ -112,6 +112,9 @@ class Commands:
         state = bag_pb2.TASK_STATE_FAILED if failed else bag_pb2.TASK_STATE_SUCCEEDED
         self._agents[name].finish(int(task), state, seconds, blob)
 
+    def refuse(self, name):
+        self._agents[name].refuse()
+
     def submit(self, name, tasks, unsealed=False, private=False, ranks=0, **spec):
         """Create the bag. Its tasks run in a directory that all agents but outsiders share, unless it is private."""
         directory = Directory(kind=Directory.KIND_PRIVATE) if private else Directory(path=b"/shared")

@@ -82,7 +82,8 @@ class Batch:
         self._apply(Event.START)
         self.since = self._context.now
         # The keeper must know of a long task at once. A short one has little to lose before the next claim.
-        if (self.holding.balancer.task_s() or NEVER) > BEACON_S:
+        # A lone suspect may have brought its permit from another agent, and may kill this one.
+        if self.is_alone or (self.holding.balancer.task_s() or NEVER) > BEACON_S:
             self.holding.claimant.announce_soon()
 
     def stop(self) -> None:
