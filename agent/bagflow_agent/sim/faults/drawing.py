@@ -39,7 +39,7 @@ class Kind(enum.Enum):
 
 
 def draw_kind(rng: random.Random) -> Kind:
-    return rng.choices(list(Kind), weights=[50, 23, 20, 7])[0]
+    return rng.choices(list(Kind), weights=[53, 22, 20, 5])[0]
 
 
 def draw_matrix(rng: random.Random) -> RttMatrix:
@@ -123,7 +123,7 @@ def tasks_at_once(spec: BagSpec, agent: AgentPlan) -> int:
 def draw_bags(rng: random.Random, kind: Kind, agents: Sequence[AgentPlan], has_ranks: bool) -> list[SimulatedBag]:
     # Each step costs more with every agent and every bag, so a large mesh gets few bags.
     count = min(rng.choice([1, 1, 1, 1, 1, 2, 2, 2, 3, 4]), 12 // len(agents))
-    count = rng.randint(9, 12) if kind is Kind.CROWD else count + (kind is Kind.PIPELINE) * rng.randint(1, 2)
+    count = rng.randint(9, 11) if kind is Kind.CROWD else count + (kind is Kind.PIPELINE) * rng.randint(1, 2)
     has_steps = kind is Kind.PIPELINE or (kind is Kind.CROWD and rng.random() < 0.5)
     followed_share = rng.choice([0.0, 0.5, 1.0]) if has_steps or kind is Kind.CROWD else 0.9
     bags: list[SimulatedBag] = []
@@ -134,6 +134,7 @@ def draw_bags(rng: random.Random, kind: Kind, agents: Sequence[AgentPlan], has_r
         spec, size = _draw_spec(rng, f"bag{number}", agents[0], has_calls), 0
         if has_steps and bags and (kind is Kind.PIPELINE or rng.random() < 0.5):
             size = _draw_earlier_steps(rng, spec, bags, 10 if with_ranks else 36)
+        size = size or (kind is Kind.CROWD) * rng.choice([1, 1, 1, 2, 4])
         spec.at_most_once &= not is_executor
         spec.speculate = not (with_ranks or spec.at_most_once) and rng.random() < 0.2
         bag = _draw_bag(rng, spec, agents, with_ranks, WORK_S * (1 + is_executor) / count, size)

@@ -208,12 +208,14 @@ class BagPromises:
                 )
 
     def _check_undisturbed(self, starts: Counter[int]) -> None:
-        bag, runs = self._bag, self._executions()
+        bag, runs, rechecks = self._bag, self._executions(), 0
         for task in () if bag.spec.speculate else range(1, len(bag.tasks) + 1):
             expected = bag.record.failures[task] + (task in bag.record.successes)
             self._expect(starts[task] == expected, "without faults, a task started for no attempt", task)
             most = max(1, bag.spec.attempts) * (1 + bag.record.retries) + 2 * (task in bag.oversized)
-            self._expect(starts[task] <= most * (task not in bag.reused), "a task had too many attempts", task)
+            rechecks += max(0, starts[task] - most)
+            is_within = rechecks <= (len(bag.record.failures) > 1) * (1 + bag.record.retries)
+            self._expect(is_within and not (starts[task] and task in bag.reused), "a task had too many attempts", task)
         first_rank_at: dict[int, float] = {}
         for run in runs:
             running = (

@@ -39,7 +39,7 @@ class Trial(MeshObserver):
         drawn_kind = draw_kind(rng)
         kind = kind or drawn_kind
         has_ranks = rng.random() < 0.25 and kind is not Kind.CROWD
-        self._agents = draw_agents(rng, has_ranks)[: 4 if kind is Kind.CROWD else None]
+        self._agents = draw_agents(rng, has_ranks)[: rng.choice([2, 3, 3, 4]) if kind is Kind.CROWD else None]
         bags = draw_bags(rng, kind, self._agents, has_ranks)
         self._agents = draw_needs(random.Random(f"{seed} needs"), self._agents, bags)
         overlay = rng.choice([OVERLAY_KIND_DECENTRALIZED] * 3 + [OVERLAY_KIND_CENTRALIZED, OVERLAY_KIND_RANDOM])
