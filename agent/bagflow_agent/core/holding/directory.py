@@ -17,7 +17,8 @@ class DirectoryAccess:
         self._may_clash = True
         self._can_swap_marker = True  # until a swap shows otherwise
         self._is_offering = False
-        directory = spec.command.directory
+        # Calls name no files that could steer their placement, so only a race needs to know where they run.
+        directory = directory_of(spec) if spec.speculate else spec.command.directory
         if directory.path and directory.kind == Directory.KIND_SUBMITTERS:
             self.is_shared = None
             context.outbox.ask(CheckDirectory(bag, directory))

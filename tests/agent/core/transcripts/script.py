@@ -17,7 +17,7 @@ from bagflow_agent.core.shared.tuning import DEFAULT_TUNING
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1 import bag_pb2
-from bagflow_proto.v1.bag_pb2 import BagSpec, Command, Directory, Ranks, Retry, Seal, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Calls, Command, Directory, Ranks, Retry, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, Cancel
 
 INDENT = "    "
@@ -115,11 +115,11 @@ class Commands:
     def refuse(self, name):
         self._agents[name].refuse()
 
-    def submit(self, name, tasks, unsealed=False, private=False, ranks=0, **spec):
+    def submit(self, name, tasks, unsealed=False, private=False, ranks=0, calls=False, **spec):
         """Create the bag. Its tasks run in a directory that all agents but outsiders share, unless it is private."""
         directory = Directory(kind=Directory.KIND_PRIVATE) if private else Directory(path=b"/shared")
-        command = Command(words=[b"task"], directory=directory)
-        spec = BagSpec(id=BAG, command=command, ranks=Ranks(count=ranks) if ranks else None, **spec)
+        spec |= {"calls": Calls(directory=directory)} if calls else {"command": Command(words=[b"task"], directory=directory)}
+        spec = BagSpec(id=BAG, ranks=Ranks(count=ranks) if ranks else None, **spec)
         self._touch(name).node.create(spec, self._mesh.now)
         self.append(name, tasks, unsealed)
 
