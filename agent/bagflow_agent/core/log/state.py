@@ -41,11 +41,13 @@ class BagState:
         self.delivered_age_s = 0
         self.grantor = Grantor()
         self.dependent = BitMap()  # the tasks that have parents
+        self.voided_twice = BitMap()
         self.relatives = Relatives()
         self.succeeded = BitMap()
         self.finished = BitMap()
         self.marks = {kind: BitMap() for kind in ROUND_MARKS}
         self.issues = Issues()  # of tasks that have not succeeded
+        self._voided = BitMap()
         self._paused_by_round: dict[int, dict[str, str]] = {}
         self._marks_by_round: dict[tuple[int, str], BitMap] = {}
         self._reopened: dict[int, BitMap] = {}
@@ -74,7 +76,10 @@ class BagState:
         if head.permitted:
             self.issues.add(issue_at(head.stamp), unpack(head.permitted) - self.succeeded)
         if head.voided:
-            self.issues.add(issue_at(head.stamp), unpack(head.voided) - self.succeeded)
+            voided = unpack(head.voided)
+            self.issues.add(issue_at(head.stamp), voided - self.succeeded)
+            self.voided_twice |= self._voided & voided
+            self._voided |= voided
         for kind in ROUND_MARKS:
             if packed := getattr(head, kind):
                 tasks = unpack(packed)

@@ -143,6 +143,8 @@ def draw_bags(rng: random.Random, kind: Kind, agents: Sequence[AgentPlan], has_r
             bag = _as_executor(rng, bag)
         elif not (with_ranks or spec.after) and rng.random() < GRAPH_SHARE:
             bag.parents = draw_parents(rng, bag)
+            if bag.parents and not bag.retries_failures and rng.random() < 0.08:
+                bag.deadly = [rng.choice(list(bag.parents))]
         bags.append(bag)
     return bags
 

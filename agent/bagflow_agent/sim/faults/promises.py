@@ -160,10 +160,10 @@ class BagPromises:
             self.check_last_writer(state.succeeded - BitMap(bag.reused))
 
     def check_deaths(self, faults: int) -> None:
-        """Three deaths end a task. Any other fault may hide a death from the keeper."""
+        """Three deaths end a task, or four one that has parents. Any other fault may hide a death from the keeper."""
         record = self._bag.record
         for task, deaths in record.deaths.items():
-            most = 3 + 3 * min(faults - deaths, 5) + 3 * record.retries
+            most = 3 + (task in self._bag.parents) + 3 * min(faults - deaths, 5) + 3 * record.retries
             self._expect(deaths <= most, f"a task killed {deaths} agents", task)
 
     def starts(self) -> Counter[int]:

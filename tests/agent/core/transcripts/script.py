@@ -118,7 +118,11 @@ class Commands:
     def submit(self, name, tasks, unsealed=False, private=False, ranks=0, calls=False, **spec):
         """Create the bag. Its tasks run in a directory that all agents but outsiders share, unless it is private."""
         directory = Directory(kind=Directory.KIND_PRIVATE) if private else Directory(path=b"/shared")
-        spec |= {"calls": Calls(directory=directory)} if calls else {"command": Command(words=[b"task"], directory=directory)}
+        spec |= (
+            {"calls": Calls(directory=directory)}
+            if calls
+            else {"command": Command(words=[b"task"], directory=directory)}
+        )
         spec = BagSpec(id=BAG, ranks=Ranks(count=ranks) if ranks else None, **spec)
         self._touch(name).node.create(spec, self._mesh.now)
         self.append(name, tasks, unsealed)

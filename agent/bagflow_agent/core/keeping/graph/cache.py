@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from pyroaring import BitMap
 
 from bagflow_agent.core.effects import ReadTasks, ReadValues
+from bagflow_agent.core.log.reads import LedgerReads
+from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.shared.context import Context
 from bagflow_proto.v1.bag_pb2 import Data, Result, Task
 
@@ -18,16 +20,16 @@ _WINDOWS = 4
 class GraphCache:
     """Holds encodings, since a message keeps alive the whole frame in which it came. What it lacks is in the ledger."""
 
-    def __init__(self, context: Context, bag: str) -> None:
+    def __init__(self, context: Context, replica: Replica) -> None:
         self.with_body = BitMap()
         self._context = context
-        self._bag = bag
+        self._bag = replica.bag
         self._most_bytes = _WINDOWS * context.tuning.window_bytes
         self._bodies: dict[int, bytes] = {}
         self._values: OrderedDict[int, bytes] = OrderedDict()  # oldest first
         self._bodies_bytes = self._values_bytes = 0
         self._needed_bodies = BitMap()  # these are kept even if there is no room
-        self._is_reading_tasks = self._is_reading_values = False
+        self._task_reads, self._value_reads = LedgerReads(replica.state), LedgerReads(replica.state)
 
     @property
     def has_room_for_bodies(self) -> bool:
@@ -69,23 +71,22 @@ class GraphCache:
 
     def read_tasks(self, tasks: BitMap, needed: BitMap) -> None:
         """Does nothing during another such read, so whoever still lacks something after it asks again."""
-        if tasks and not self._is_reading_tasks:
-            self._is_reading_tasks, self._needed_bodies = True, needed
-            self._context.outbox.ask(ReadTasks(self._bag, list(tasks[: self._context.tuning.window_tasks])))
+        if numbers := self._task_reads.begin(tasks, self._context.tuning.window_tasks):
+            self._needed_bodies = needed
+            self._context.outbox.ask(ReadTasks(self._bag, numbers))
 
     def read_values(self, tasks: BitMap) -> None:
-        if tasks and not self._is_reading_values:
-            self._is_reading_values = True
-            self._context.outbox.ask(ReadValues(self._bag, list(tasks[: self._context.tuning.window_tasks])))
+        if numbers := self._value_reads.begin(tasks, self._context.tuning.window_tasks):
+            self._context.outbox.ask(ReadValues(self._bag, numbers))
 
     @property
     def is_reading(self) -> bool:
-        return self._is_reading_tasks or self._is_reading_values
+        return self._task_reads.is_busy or self._value_reads.is_busy
 
-    def tasks_read(self) -> None:
-        self._is_reading_tasks = False
+    def tasks_read(self, tasks: Sequence[Task]) -> None:
+        self._task_reads.end(bool(tasks))
 
     def values_read(self, results: Sequence[Result]) -> None:
-        self._is_reading_values = False
+        self._value_reads.end(bool(results))
         for result in results:
             self.add_value(result)

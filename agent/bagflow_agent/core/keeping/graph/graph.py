@@ -33,7 +33,7 @@ class TaskGraph:
         self._journal = journal
         self._window = window
         self._voiding = voiding
-        self._cache = GraphCache(context, replica.bag)
+        self._cache = GraphCache(context, replica)
         self._dependencies = Dependencies()
         self._parents: dict[int, tuple[int, ...]] = {}  # of the unfinished tasks that have been read
         self._known = BitMap()  # the same tasks
@@ -62,7 +62,7 @@ class TaskGraph:
         self._version = {}
 
     def tasks_read(self, tasks: Sequence[Task]) -> None:
-        self._cache.tasks_read()
+        self._cache.tasks_read(tasks)
         self.append(tasks)
 
     def values_read(self, results: Sequence[Result]) -> None:

@@ -19,7 +19,7 @@ class Voiding:
     """Like a permit, a void makes every holder drop the task and its result. Unlike one, it lets nobody start it.
 
     Any blocked task below the horizon may have gone out as a follower. One entry voids all of those that nobody claims,
-    so they need not come back as suspects, each with a permit of its own.
+    so they need not come back as suspects, each with a permit of its own, unless it happens to them again.
     """
 
     def __init__(

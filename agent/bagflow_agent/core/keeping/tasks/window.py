@@ -11,6 +11,7 @@ from bagflow_agent.core.lifecycle.invariants import ensure, ensure_none
 from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE, Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.log.issues import needs_leases
+from bagflow_agent.core.log.reads import LedgerReads
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.shared.context import Context
 from bagflow_common.tasksets import span
@@ -47,7 +48,7 @@ class Window:
         self._further = 0
         self._last_released = replica.state.horizon
         self._loaded: list[Task] = []  # the bodies of the tasks that are next
-        self._is_reading = False
+        self._reads = LedgerReads(replica.state)
         self._size = context.tuning.window_tasks
         self.follow_log(unreleased | self.beyond_horizon())
         cancelled = replica.state.marks["cancelled"] & span(1, replica.state.horizon)
@@ -142,7 +143,7 @@ class Window:
 
     def may_follow(self, upto: int) -> BitMap:
         """The tasks that may go out before their parents have succeeded."""
-        tasks = self._states.tasks_in(State.BLOCKED) - self._held_back
+        tasks = self._states.tasks_in(State.BLOCKED) - self._held_back - self._replica.state.voided_twice
         tasks.remove_range(upto + 1, 2**32)
         return tasks
 
@@ -162,7 +163,7 @@ class Window:
 
     def append(self, tasks: Sequence[Task]) -> None:
         """New tasks stay in memory if they are next and there is room, which saves reading them back."""
-        is_next = self.is_admitted and not self._is_reading and len(self._loaded) == len(self.waiting)
+        is_next = self.is_admitted and not self._reads.is_busy and len(self._loaded) == len(self.waiting)
         self._total = tasks[-1].number
         self._move(State.ABSENT, Event.SUBMIT, added := span(tasks[0].number, self._total))
         # A result may come with its task, or have come earlier in another keeper's log.
@@ -209,7 +210,7 @@ class Window:
         self._move(State.OUT, Event.EXPIRE, tasks)
 
     def tasks_read(self, tasks: Sequence[Task]) -> None:
-        self._is_reading = False
+        self._reads.end(bool(tasks))
         self._load(tasks)
 
     def can_release(self, queued: int, upto: int) -> bool:
@@ -288,9 +289,8 @@ class Window:
         if self._find_bodies is not None:
             if (room := self._room(queued)) and (tasks := self._find_bodies(self.waiting, room)):
                 self._load(tasks)
-        elif not self._is_reading and not self._replica.state.dependent:
-            self._is_reading = True
-            self._context.outbox.ask(ReadTasks(self._replica.bag, list(self.waiting[: self._size])))
+        elif not self._replica.state.dependent and (numbers := self._reads.begin(self.waiting, self._size)):
+            self._context.outbox.ask(ReadTasks(self._replica.bag, numbers))
 
     def _load(self, tasks: Sequence[Task]) -> None:
         tuning, sample = self._context.tuning, tasks[:: len(tasks) // 8 + 1]
@@ -305,19 +305,23 @@ class Window:
         return max(room, 0)
 
     def _let_out(self, tasks: list[Task], numbers: BitMap, source: State = State.UNRELEASED) -> None:
-        """An unclaimed task may still run somewhere, or may have killed its agent, so it goes out as a suspect."""
+        """An unclaimed task may still run somewhere, or may have killed its agent, so it goes out as a suspect.
+
+        So does one that was voided twice, since a follower can kill its agent before its parents' results are safe.
+        """
         state, expired, now = self._replica.state, self.expired & numbers, self._context.now
+        suspects = expired | (state.voided_twice & numbers)
         awaits_permit = needs_leases(state.spec) and not state.spec.at_most_once
         if state.round or expired or state.spec.at_most_once or state.issues.tasks:
             for task in tasks:
                 task.round, task.issue = state.round, state.issues.of(task.number)
                 if state.spec.at_most_once:
                     task.suspicion = SUSPECT
-                elif task.number in expired:
+                elif task.number in suspects:
                     task.suspicion = SUSPECT_ALONE if task.number in state.marks["permitted"] else SUSPECT
                     task.reissued, task.starts = awaits_permit, self._running.starts_of(task.number)
         self._move(source, Event.RELEASE, numbers - expired)
         self._move(State.UNCLAIMED, Event.RELEASE, expired)
-        self.claims.hold(numbers - expired if awaits_permit else numbers, now)
+        self.claims.hold(numbers - suspects if awaits_permit else numbers, now)
         self.claims.postpone(numbers, now)
         self._last_released = max(self._last_released, numbers.max())
