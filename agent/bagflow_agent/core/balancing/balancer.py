@@ -168,7 +168,7 @@ class Balancer:
         decision = Decision(moves, loads, wake_at)
         if (moves or loads) and own.slots:
             self._rests_until = now + self._rest_s(own)
-        is_stuck = own.held and own.slots and not here.running and not here.other_work_s
+        is_stuck = own.held and (own.slots or not moves) and not here.running and not here.other_work_s
         self._stuck_at = min(self._stuck_at, now) if is_stuck else math.inf
         if own.held and (own.slots or any(offer.slots for offer in neighbourhood.offers)):
             # Running tasks age and the neighbours' queues drain without any event.

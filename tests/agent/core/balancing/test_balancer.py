@@ -166,6 +166,16 @@ def test_a_slow_agent_gives_up_its_queue_while_a_long_task_runs_nearby(overdue_s
     assert sum(count for _, count, _ in decision.moves) == given
 
 
+def test_an_agent_without_slots_looks_less_often_while_nobody_takes_its_tasks():
+    graph = Graph([0, 1], chain(2), 1000)
+    keeper, worker = graph.agents.values()
+    keeper.unreleased, worker.is_held_back = 1_000_000, True
+    for _ in range(10):
+        keeper.queued = 1000
+        graph.run(0.3)
+    assert keeper.queued and keeper.wake_at > graph.clock.now + 0.01
+
+
 def test_a_keeper_without_slots_does_not_flood_its_neighbour():
     graph = Graph([0, 1], chain(2), 0)
     keeper = graph.agents[1]
