@@ -6,7 +6,7 @@ Each round is 120 tasks of `sleep 0.25`. Run it on a quiet machine. Exits 1 if a
 """
 
 import argparse
-import csv
+import asyncio
 import sys
 import time
 from pathlib import Path
@@ -31,13 +31,18 @@ def real_rounds(scenario, rtt_path, rounds):
         for plan in scenario.agents:
             mesh.start("--label", f"site={plan.site}", "--emulate-rtt", rtt_path, name=plan.name, slots=plan.slots)
         time.sleep(SETTLE_S)
-        with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
-            for _ in range(1 + rounds):
-                mesh.run("run", "sleep", "{}", input=f"{TASK_S}\n" * TASKS)
-                bag = client.bag("last")
-                trace = csv.DictReader(mesh.run("results", "--trace", bag.id).stdout.splitlines())
-                handovers = sum(len(bag.explain(task).route) - 1 for task in range(1, TASKS + 1))
-                yield max(float(row["recorded"]) for row in trace), handovers / TASKS
+        for _ in range(1 + rounds):
+            mesh.run("run", "sleep", "{}", input=f"{TASK_S}\n" * TASKS)
+            yield asyncio.run(figures_of_last_bag(mesh.address, mesh.key_file))
+
+
+async def figures_of_last_bag(address, key_file):
+    async with bagflow.AsyncClient(address, key_file=key_file) as client:
+        bag = await client.bag("last")
+        makespan_s = max([timing.recorded async for timing in bag.trace()])
+        # `explain` gives routes too, but asks the whole mesh about each task.
+        routes = [row.result.route async for page in bag._remote.pages(with_output=False) for row in page]
+        return makespan_s, sum(map(len, routes)) / TASKS
 
 
 def main():
