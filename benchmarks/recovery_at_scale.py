@@ -12,9 +12,9 @@ import random
 import sys
 
 from bagflow_agent.core.shared.timing import LEASE_S
-from bagflow_agent.sim.faults.client import SimulatedClient
-from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
+from bagflow_agent.sim.faults.machines.machine import FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.plans import SimulatedBag
+from bagflow_agent.sim.faults.users.client import SimulatedClient
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan, example
 from bagflow_agent.sim.simulation import BAG
 from bagflow_proto.v1.agent_pb2 import OVERLAY_KIND_DECENTRALIZED

@@ -2,17 +2,17 @@
 
 from bagflow_agent.core.balancing.balancer import Balancer
 from bagflow_agent.core.balancing.measurements import HERE
-from bagflow_agent.core.holding.claimant import Claimant
 from bagflow_agent.core.holding.directory import DirectoryAccess
 from bagflow_agent.core.holding.fitness import Fitness
-from bagflow_agent.core.holding.gatherer import Gatherer
-from bagflow_agent.core.holding.halting import FailureAllowance, cancellations
-from bagflow_agent.core.holding.keeper_link import KeeperLink
-from bagflow_agent.core.holding.picker import Picker
-from bagflow_agent.core.holding.queue import TaskQueue
-from bagflow_agent.core.holding.uplink import Uplink
+from bagflow_agent.core.holding.queueing.gatherer import Gatherer
+from bagflow_agent.core.holding.queueing.picker import Picker
+from bagflow_agent.core.holding.queueing.queue import TaskQueue
+from bagflow_agent.core.holding.reporting.claimant import Claimant
+from bagflow_agent.core.holding.reporting.halting import FailureAllowance, cancellations
+from bagflow_agent.core.holding.reporting.keeper_link import KeeperLink
+from bagflow_agent.core.holding.reporting.uplink import Uplink
+from bagflow_agent.core.holding.reporting.withheld import Withheld
 from bagflow_agent.core.holding.view import BagView
-from bagflow_agent.core.holding.withheld import Withheld
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.locality.adverts import Adverts
@@ -32,10 +32,8 @@ class Holding:
     def __init__(self, context: Context, route: Route, link: KeeperLink, adverts: Adverts) -> None:
         bag, spec = route.beacon.bag, route.beacon.progress.spec
         self.bag = bag
-        self.spec, self.room = (
-            spec,
-            demand_of(spec.needs, context.me),
-        )  # a retry may change both, and each task the room
+        self.spec = spec  # a retry may change it
+        self.demand = demand_of(spec.needs, context.me)  # of the task that starts next
         self.has_ranks = spec.HasField("ranks")
         self.states = TaskStates(context, bag)
         self.view = BagView(context, route)
@@ -71,7 +69,7 @@ class Holding:
         view, last_round = self.view, self.view.round
         view.follow(route, self.directory.follow(route.beacon))
         self.fitness.follow(view.spec, is_retried=view.round > last_round)
-        self.spec, self.room = view.spec, self.fitness.memory.demand
+        self.spec, self.demand = view.spec, self.fitness.memory.demand
         self.uplink.settle(view.maybe_over, view.is_over if view.round or view.leases.issues.tasks else None)
         if route.keepership != self._keepership:
             self._keepership = route.keepership
@@ -96,7 +94,7 @@ class Holding:
         """The position in the queue of the task that may start now."""
         if self.queue.tasks and self.usage.running < self.fitness.slots and self.may_start:
             if (position := self.picker.next_start(has_lone_suspect)) is not None:
-                self.room = self.fitness.memory.demand_of(self.queue.tasks[position])
+                self.demand = self.fitness.memory.demand_of(self.queue.tasks[position])
             return position
         return None
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 from pyroaring import BitMap
 
 from bagflow_agent.core.keeping.authority import Authority
-from bagflow_agent.core.keeping.beacons import CLAIMS_GAP_S, Beacons
+from bagflow_agent.core.keeping.beacons import Beacons
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.health.watch import HealthWatch
 from bagflow_agent.core.keeping.marker import Marker
+from bagflow_agent.core.keeping.merging import Merger
 from bagflow_agent.core.keeping.recorder import Recorder
+from bagflow_agent.core.keeping.reports import ReportReader
 from bagflow_agent.core.keeping.requests import ClientRequests
 from bagflow_agent.core.keeping.succession import Succession
 from bagflow_agent.core.keeping.tasks.gate import Gate
@@ -30,11 +32,10 @@ from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import NEVER
 from bagflow_agent.core.versions import Keepership, Version, covers
-from bagflow_common.tasksets import unpack
 from bagflow_proto.limits import MAX_TASKS_PER_BAG
-from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Retry, Task
+from bagflow_proto.v1.bag_pb2 import BagSpec, Head, Result, Retry, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus, Cancel
-from bagflow_proto.v1.peer_pb2 import Beacon, Letter, PermitRequest, Report, Sync
+from bagflow_proto.v1.peer_pb2 import Beacon, PermitRequest, Report, Sync
 from bagflow_proto.v1.steps_pb2 import ParentNews
 
 
@@ -65,7 +66,6 @@ class Keeper:
     ) -> None:
         silent_since = context.now - inherited.silent_s
         self.keepership = Keepership(term, context.me.id)
-        self.has_seen_a_start = False
         self.wake_at = context.now
         self.replica = replica
         self.marker = marker
@@ -88,6 +88,21 @@ class Keeper:
         self.health = HealthWatch(context, state, journal, window, running, self._forecaster)
         self._beacons = Beacons(context, replica, journal, window, self.authority, marker, self._forecaster)
         self._recorder = Recorder(context, replica, journal, window, self._results, self._voiding, self._beacons)
+        self.merger = Merger(
+            context, state, journal, window, self.authority, marker, self._gate, self._recorder, self._beacons
+        )
+        self._reports = ReportReader(
+            context,
+            replica.bag,
+            window,
+            running,
+            copies,
+            self._requests,
+            self.health,
+            self._forecaster,
+            self._beacons,
+            self._results,
+        )
         is_new_grantor = spec.at_most_once and not state.version
         grantor = state.next_grantor(context.me.ledger, context.me.name) if is_new_grantor else None
         abandoned = state.abandoned and not inherited.has_client
@@ -201,31 +216,7 @@ class Keeper:
         return followers
 
     def receive_report(self, report: Report) -> None:
-        window, context = self.window, self._context
-        context.wake(self.replica.bag)
-        if report.claimed:
-            window.claim(claimed := unpack(report.claimed), may_run=True)
-            if claimed.intersect(window.doubted):
-                self._beacons.hurry(CLAIMS_GAP_S)
-        if report.reissued:
-            window.claim(unpack(report.reissued), may_run=False)
-        for returned in report.returned:
-            window.followers_returned(unpack(returned.tasks), returned.issue)
-        for activity in report.activities:
-            self.running.heard(activity, context.now)
-            self.has_seen_a_start |= bool(activity.running)
-            # A copy that takes over must know which tasks were running on this agent.
-            for peer in self.copies.chosen() if activity.agent == context.me.id else ():
-                context.outbox.post(Letter(bag=self.replica.bag, path=[context.me.id, peer], activity=activity))
-        self.running.gone(report.gone, context.now)
-        self.running.learn(report.results)
-        self._requests.note_results(report.results)
-        self.health.rulings.learn(report)
-        if self._forecaster.learn(report.results):
-            self._beacons.hurry()
-        # Holders send results again until they are settled, so dropping some only delays them.
-        if not self._succession.is_resigning and not context.storage_trouble:
-            self._results.accept(report.results)
+        self._reports.read(report, self._succession.is_resigning)
 
     def receive_permit_request(self, path_back: Sequence[int], request: PermitRequest) -> None:
         """A request that cannot be decided now gets no answer, and its holder repeats it."""
@@ -235,6 +226,10 @@ class Keeper:
             self._permits.request(path_back, request)
 
     # For the node
+
+    @property
+    def has_seen_a_start(self) -> bool:
+        return self._reports.has_seen_a_start
 
     @property
     def has_client(self) -> bool:
@@ -276,41 +271,6 @@ class Keeper:
 
     def age(self, seconds: int) -> None:
         self._write(Head(delivered_age_s=self._state.delivered_age_s + seconds))
-
-    def mergeable(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Leaves out another ledger's entries with a success of a task that is running again.
-
-        Merging that success would stop the second run, and leave its files half written.
-        """
-        now, state, claims, mergeable = self._context.now, self._state, self.window.claims, []
-        if not entries or not self.authority.needs_leases or self.marker.is_barred:
-            return entries
-        running = claims.fresh(now) & state.unfinished
-        if not self.marker.era:
-            running &= state.issues.tasks
-        for entry in entries:
-            succeeded = unpack(entry.head.succeeded)
-            claims.note_successes(succeeded, now)
-            if not succeeded.intersect(running):
-                mergeable.append(entry)
-        return mergeable
-
-    def merged(self, heads: Sequence[Head]) -> None:
-        """Entries of an earlier keeper have arrived. Other agents may still hold the tasks that they add or reopen."""
-        self.journal.await_safety(heads)
-        self.marker.note_merge()
-        if self._gate is not None:
-            self._gate.block_new()
-        added = self.window.follow_log(self.window.beyond_horizon())
-        if self.authority.needs_leases or self._gate is not None:
-            added |= self.window.inherit_upto(max(head.horizon for head in heads))
-        # Only newly unfinished tasks get a lease, or a trickle of entries would put off every reissue.
-        if any(head.round for head in heads):
-            self.window.restart_leases()
-        else:
-            self.window.claims.postpone(added, self._context.now)
-        self._recorder.merged(heads)
-        self._beacons.hurry()
 
     def stalled(self, may_be_replaced: bool) -> None:
         """This agent has heard nobody for a while, through no fault of the others."""

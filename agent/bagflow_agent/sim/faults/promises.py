@@ -15,10 +15,10 @@ from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, keepership_of
 from bagflow_agent.sim.faults.drawing import tasks_at_once
 from bagflow_agent.sim.faults.graphs import check_graph
-from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, SimulatedDisk
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine, FaultyMesh, SimulatedDisk
+from bagflow_agent.sim.faults.machines.runner import CANNOT_RUN
 from bagflow_agent.sim.faults.needs import check_needs_fit, may_have_halted
 from bagflow_agent.sim.faults.plans import SimulatedBag, expect
-from bagflow_agent.sim.faults.runner import CANNOT_RUN
 from bagflow_agent.sim.machine import DiskEffect
 from bagflow_agent.sim.runner import Execution
 from bagflow_proto.v1 import bag_pb2

@@ -8,9 +8,9 @@ from itertools import product
 
 from pyroaring import BitMap
 
-from bagflow_agent.sim.faults.client import SimulatedClient, ask_wrongly, cancel, forget, retry
-from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
-from bagflow_agent.sim.faults.session import play
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine, FaultyMesh
+from bagflow_agent.sim.faults.users.client import SimulatedClient, ask_wrongly, cancel, forget, retry
+from bagflow_agent.sim.faults.users.session import play
 from bagflow_agent.sim.scenario import AgentPlan
 
 LONGEST_FAULT_S = 15.0

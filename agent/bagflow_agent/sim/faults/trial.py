@@ -7,16 +7,16 @@ from pyroaring import BitMap
 from bagflow_agent.core.effects import Start
 from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.shared.timing import patience_s
-from bagflow_agent.sim.faults.client import SimulatedClient, cancel, retry
 from bagflow_agent.sim.faults.drawing import FORMING_S, Kind, draw_agents, draw_bags, draw_kind, draw_matrix
-from bagflow_agent.sim.faults.executor import SimulatedExecutor
-from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh, MeshObserver
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine, FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.needs import draw_needs
 from bagflow_agent.sim.faults.pipelines import check_may_start, check_skips
 from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
 from bagflow_agent.sim.faults.promises import BagPromises, check_explanations, check_start
-from bagflow_agent.sim.faults.session import play
 from bagflow_agent.sim.faults.storm import Storm
+from bagflow_agent.sim.faults.users.client import SimulatedClient, cancel, retry
+from bagflow_agent.sim.faults.users.executor import SimulatedExecutor
+from bagflow_agent.sim.faults.users.session import play
 from bagflow_agent.sim.machine import DiskEffect
 from bagflow_common.errors import BadMessage
 from bagflow_proto.limits import MIB

@@ -95,7 +95,7 @@ def test_a_task_is_settled_if_its_result_came_first():
     keeper = node.create(spec, 0)
     # This earlier keeper had task 1 from a third log, which has not arrived.
     head = Head(stamp=Stamp(term=0, keeper=2, number=1), spec=spec, succeeded=pack(BitMap([1])))
-    keeper.merged(keeper.replica.add([Entry(head=head)]))
+    keeper.merger.merged(keeper.replica.add([Entry(head=head)]))
     keeper.append(Append(tasks=[Task(number=1), Task(number=2)], total=2), 0)
     assert [effect.tasks[0].number for effect in node.step(0) if isinstance(effect, Start)] == [2]
     node.check_invariants()

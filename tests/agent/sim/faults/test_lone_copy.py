@@ -2,7 +2,7 @@
 
 import pytest
 
-from bagflow_agent.sim.faults.client import play, retry
+from bagflow_agent.sim.faults.users.client import play, retry
 from bagflow_agent.sim.simulation import BAG
 from support.lan import Lan
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from bagflow_agent.sim.faults.machine import FaultyMachine
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine
 from support.lan import Lan
 
 TASKS = 40

@@ -91,7 +91,7 @@ class Runs:
                 self.blocked = None
                 break
             first, position = ready[0]
-            if self.slots.admits(first.room):
+            if self.slots.admits(first.demand):
                 self.blocked = None
                 self._seat(first, position)
                 continue
@@ -182,12 +182,12 @@ class Runs:
     def _backfill(self, ready: list[Ready], ranks: RankReservations | None) -> bool:
         """Starts one task that does not delay the first in turn, if there is such a task."""
         now, vacant = self._context.now, self.slots.vacant
-        if not any(vacant.holds(holding.room) for holding, _ in ready):
+        if not any(vacant.holds(holding.demand) for holding, _ in ready):
             return False
         running = [*(run.as_running(now) for run in self.seated.values()), *(ranks.running() if ranks else ())]
-        gap_s = reserve(ready[0][0].room, vacant, running).in_s
+        gap_s = reserve(ready[0][0].demand, vacant, running).in_s
         offered = [(holding, holding.picker.next_start_within(gap_s, position)) for holding, position in ready]
-        waiting = [Waiting(h.room, h.run_times.guess(h.queue.tasks[at]), h.spec.priority) for h, at in offered]
+        waiting = [Waiting(h.demand, h.run_times.guess(h.queue.tasks[at]), h.spec.priority) for h, at in offered]
         chosen = next_start(waiting, vacant, running, now - self._blocked_at)
         if chosen is not None:
             self._seat(*offered[chosen])
@@ -200,7 +200,7 @@ class Runs:
             are_runs_brief = all(context.now < run.batch.since + RUN_BUDGET_S for run in self.of(holding))
             tasks = holding.gatherer.for_run(tasks, are_runs_brief)
         batch = Batch(context, holding, tasks, State.QUEUED)
-        run = Run(number, holding, batch, self.slots.take(holding.room))
+        run = Run(number, holding, batch, self.slots.take(holding.demand))
         self.seated[number] = self.unfinished[number] = run
         self.has_lone_suspect |= batch.is_alone
         holding.usage.began(context.now)

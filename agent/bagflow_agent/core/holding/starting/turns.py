@@ -29,6 +29,6 @@ def in_turn(ready: list[Ready], holdings: Collection[Holding]) -> list[Ready]:
     def turn(pair: Ready) -> tuple[int, bool, int, float]:
         spec, usage = pair[0].spec, pair[0].usage
         stands_back = usage.lead_core_s > 0 and pair[0].fitness.slots < rivals[spec.priority]
-        return -spec.priority, stands_back, usage.running * pair[0].room.cores, usage.started_at
+        return -spec.priority, stands_back, usage.running * pair[0].demand.cores, usage.started_at
 
     return sorted(ready, key=turn)

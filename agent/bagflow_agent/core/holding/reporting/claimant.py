@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pyroaring import BitMap
 
 from bagflow_agent.core.holding.leases import HeldLeases
-from bagflow_agent.core.holding.uplink import Uplink
-from bagflow_agent.core.holding.withheld import Withheld
+from bagflow_agent.core.holding.reporting.uplink import Uplink
+from bagflow_agent.core.holding.reporting.withheld import Withheld
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, Event, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates
 from bagflow_agent.core.prediction.run_times import RunTimes

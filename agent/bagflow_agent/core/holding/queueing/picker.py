@@ -7,7 +7,7 @@ from pyroaring import BitMap
 from bagflow_agent.core.balancing.measurements import HERE, Fetching
 from bagflow_agent.core.effects import RUN_BUDGET_S, Prefetch
 from bagflow_agent.core.holding.fitness import Fitness
-from bagflow_agent.core.holding.queue import TaskQueue
+from bagflow_agent.core.holding.queueing.queue import TaskQueue
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.lifecycle.table import SUSPECT, SUSPECT_ALONE, State
 from bagflow_agent.core.lifecycle.task_states import TaskStates

@@ -13,10 +13,10 @@ from bagflow_agent.core.effects import Effect, Fetch, MarkerNews, Prefetch, Ran,
 from bagflow_agent.core.locality.bandwidth import BEYOND
 from bagflow_agent.core.routing.locating import KeeperPaths
 from bagflow_agent.sim.clock import Clock
-from bagflow_agent.sim.faults.frames import spoiled
-from bagflow_agent.sim.faults.network import FaultyNetwork
+from bagflow_agent.sim.faults.machines.frames import spoiled
+from bagflow_agent.sim.faults.machines.network import FaultyNetwork
+from bagflow_agent.sim.faults.machines.runner import Barrier, FaultyRunner
 from bagflow_agent.sim.faults.plans import SimulatedBag
-from bagflow_agent.sim.faults.runner import Barrier, FaultyRunner
 from bagflow_agent.sim.ledger import MemoryLedger
 from bagflow_agent.sim.machine import DiskEffect, Machine, World
 from bagflow_agent.sim.scenario import AgentPlan

@@ -6,11 +6,11 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.versions import Version, keepership_of
-from bagflow_agent.sim.faults.client import SimulatedClient
 from bagflow_agent.sim.faults.graphs import content_of
-from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine, FaultyMesh
 from bagflow_agent.sim.faults.plans import CallPlan, SimulatedBag, expect
-from bagflow_agent.sim.faults.session import Script
+from bagflow_agent.sim.faults.users.client import SimulatedClient
+from bagflow_agent.sim.faults.users.session import Script
 from bagflow_common.lineage import DONE, FAILED, SENT, Lineage, Node
 from bagflow_common.tasksets import pack
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_LOST, TASK_STATE_SUCCEEDED, Body, Data, Result, Seal, Task

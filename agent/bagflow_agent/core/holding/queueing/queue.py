@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.holding.followers import Followers
+from bagflow_agent.core.holding.queueing.followers import Followers
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State

@@ -14,7 +14,7 @@ from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import CLIENT_LEASE_S
 from bagflow_agent.core.versions import Version
 from bagflow_agent.sim.clock import Clock
-from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine, FaultyMesh
 from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_proto.v1.client_pb2 import BagStatus

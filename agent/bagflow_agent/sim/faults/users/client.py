@@ -10,9 +10,9 @@ from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.shared.timing import CLIENT_LEASE_S
 from bagflow_agent.core.versions import Version
-from bagflow_agent.sim.faults.machine import FaultyMachine, FaultyMesh
+from bagflow_agent.sim.faults.machines.machine import FaultyMachine, FaultyMesh
 from bagflow_agent.sim.faults.plans import SimulatedBag, Violation, expect
-from bagflow_agent.sim.faults.session import Change, Script, SimulatedSession, play
+from bagflow_agent.sim.faults.users.session import Change, Script, SimulatedSession, play
 from bagflow_agent.sim.files import file_of
 from bagflow_common.errors import OutOfOrder, Refused
 from bagflow_common.tasksets import pack, span

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.holding.halting import FailureAllowance
-from bagflow_agent.core.holding.keeper_link import KeeperLink
+from bagflow_agent.core.holding.reporting.halting import FailureAllowance
+from bagflow_agent.core.holding.reporting.keeper_link import KeeperLink
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.lifecycle.task_states import Numbers, TaskStates

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from bagflow_agent.core.effects import RUN_BUDGET_S
-from bagflow_agent.core.holding.keeper_link import KeeperLink
-from bagflow_agent.core.holding.queue import TaskQueue
-from bagflow_agent.core.holding.uplink import Uplink
+from bagflow_agent.core.holding.queueing.queue import TaskQueue
+from bagflow_agent.core.holding.reporting.keeper_link import KeeperLink
+from bagflow_agent.core.holding.reporting.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.shared.context import Context

@@ -1,0 +1,1 @@
+"""Simulated users, who submit, follow and steer the bags."""
