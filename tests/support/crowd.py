@@ -3,7 +3,7 @@
 from collections import Counter
 
 from bagflow_agent.core.effects import Store
-from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
+from bagflow_agent.sim.faults.machines.machine import FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_common.tables import RttMatrix

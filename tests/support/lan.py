@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from bagflow_agent.sim.faults.client import SimulatedClient
-from bagflow_agent.sim.faults.machine import FaultyMesh, MeshObserver
+from bagflow_agent.sim.faults.machines.machine import FaultyMesh, MeshObserver
 from bagflow_agent.sim.faults.plans import SimulatedBag
 from bagflow_agent.sim.faults.promises import BagPromises
+from bagflow_agent.sim.faults.users.client import SimulatedClient
 from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
 from bagflow_agent.sim.simulation import BAG
 from bagflow_common.tables import RttMatrix

@@ -47,7 +47,7 @@ class Booking:
     told: tuple[int, bool, bool] | None = None  # None if the coordinator is owed an answer
 
     def __post_init__(self) -> None:
-        self.rank_demand = self.holding.room
+        self.rank_demand = self.holding.demand
         self.demand = self.rank_demand.times(len(self.order.ranks))
 
     @property
@@ -137,7 +137,7 @@ class Bookings:
                 continue
             gap_s = min(booking.start_at for booking in ahead) - self._context.now
             for at in (position, holding.picker.next_start_within(gap_s, position)):
-                if self._spare(ahead, holding.run_times.guess(holding.queue.tasks[at])).holds(holding.room):
+                if self._spare(ahead, holding.run_times.guess(holding.queue.tasks[at])).holds(holding.demand):
                     passing.append((holding, at))
                     break
         return passing
@@ -177,7 +177,7 @@ class Bookings:
         own = [booking.place for booking in waiting if (booking.holding, booking.coordinator) == (holding, coordinator)]
         place = min(own, default=(-holding.spec.priority, NEVER, 0))
         spare = self._spare((booking for booking in waiting if booking.place < place), holding.run_times.guess(Task()))
-        return spare.count(holding.room)
+        return spare.count(holding.demand)
 
     def _ahead_of(self, booking: Booking) -> list[Booking]:
         return [other for other in self.waiting() if other.place < booking.place]

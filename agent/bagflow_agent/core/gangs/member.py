@@ -9,7 +9,7 @@ from bagflow_agent.core.gangs.bookings import Booking, Bookings
 from bagflow_agent.core.gangs.messenger import REMEMBERED_IDS, Messenger
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.leases import MARGIN_S
-from bagflow_agent.core.holding.picker import MIN_LEASE_S
+from bagflow_agent.core.holding.queueing.picker import MIN_LEASE_S
 from bagflow_agent.core.holding.starting.batch import RunLease
 from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.invariants import ensure

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from bagflow_agent.core.balancing.measurements import Offer
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
+from bagflow_agent.core.holding.reporting.withheld import Failure
 from bagflow_agent.core.holding.starting.batch import Batch, avoid
-from bagflow_agent.core.holding.withheld import Failure
 from bagflow_agent.core.lifecycle.table import State
 from bagflow_agent.core.shared.context import Context
 from bagflow_proto.v1.bag_pb2 import Task

@@ -12,9 +12,9 @@ from pyroaring import BitMap
 from bagflow_agent.core.health.dispatcher import Dispatcher
 from bagflow_agent.core.health.lateness import Lateness
 from bagflow_agent.core.holding.holding import Holding
+from bagflow_agent.core.holding.reporting.withheld import Failure
 from bagflow_agent.core.holding.starting.batch import avoid
 from bagflow_agent.core.holding.starting.runs import Run, Runs
-from bagflow_agent.core.holding.withheld import Failure
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.lifecycle.table import Event, State
 from bagflow_agent.core.log.issues import directory_of
@@ -206,7 +206,7 @@ class Races:
         is_late = self._lateness.is_slow or any(
             self._lateness.overdue_at(it.batch) <= now for it in self._runs.of(holding)
         )
-        is_idle = holding.may_start and taken < holding.fitness.slots and self._runs.slots.vacant.holds(holding.room)
+        is_idle = holding.may_start and taken < holding.fitness.slots and self._runs.slots.vacant.holds(holding.demand)
         if is_late or not is_idle or task.number in self._ways_back or holding.view.is_unwanted(task):
             self._tell(path_back, task.number, RaceNews.KIND_REFUSED)
         elif offer.may_overlap and self._is_isolated(task):

@@ -11,9 +11,9 @@ from pyroaring import BitMap
 from bagflow_agent.core.health.canaries import Canaries
 from bagflow_agent.core.health.dispatcher import Dispatcher
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.holding.picker import Order
+from bagflow_agent.core.holding.queueing.picker import Order
+from bagflow_agent.core.holding.reporting.withheld import Failure
 from bagflow_agent.core.holding.starting.runs import Runs
-from bagflow_agent.core.holding.withheld import Failure
 from bagflow_agent.core.lifecycle.invariants import ensure_none
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, State
 from bagflow_agent.core.shared.context import Context

@@ -155,7 +155,7 @@ class StoredBags:
             if keeper is None:
                 self.roles.standbys[bag].fetched(ok)
             elif heads:
-                keeper.merged(heads)
+                keeper.merger.merged(heads)
         elif keeper is not None:
             keeper.fetched(ticket, ok)
 
@@ -250,7 +250,7 @@ class StoredBags:
 
     def _merge(self, bag: str, entries: Sequence[Entry]) -> None:
         replica, keeper = self.replicas[bag], self.keepers.get(bag)
-        heads = replica.offer(keeper.mergeable(entries) if keeper else entries)
+        heads = replica.offer(keeper.merger.mergeable(entries) if keeper else entries)
         if heads and keeper:
-            keeper.merged(heads)
+            keeper.merger.merged(heads)
         self._context.wake(bag)

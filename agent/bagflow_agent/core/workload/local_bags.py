@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.holding.keeper_link import LocalKeeper
+from bagflow_agent.core.holding.reporting.keeper_link import LocalKeeper
 from bagflow_agent.core.routing.routes import Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER

@@ -10,7 +10,7 @@ from bagflow_agent.core.effects import FreeResources, Notice, Ran
 from bagflow_agent.core.health.monitor import HealthMonitor
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
-from bagflow_agent.core.holding.keeper_link import KeeperLink, LocalKeeper
+from bagflow_agent.core.holding.reporting.keeper_link import KeeperLink, LocalKeeper
 from bagflow_agent.core.holding.starting.batch import Batch
 from bagflow_agent.core.holding.starting.runs import Runs
 from bagflow_agent.core.lifecycle.table import BEGUN, HELD, UNDER_WAY, State
@@ -353,7 +353,7 @@ class Workload:
                 ages_s = [self._context.now - run.batch.since for run in self.runs.of(other) if not run.lends_cores]
                 task_s = max(other.balancer.task_s() or 0.0, *ages_s, 0.0)
                 ahead = len(other.queue.tasks) if is_ahead else 0
-                core_s += (len(ages_s) + ahead) * task_s * other.room.cores_denied(holding.room, self._context.me)
+                core_s += (len(ages_s) + ahead) * task_s * other.demand.cores_denied(holding.demand, self._context.me)
         return core_s / max(1, self._context.me.slots)
 
     def _drop(self, holding: Holding) -> None:
