@@ -14,6 +14,7 @@ from bagflow.transport.session import Session
 from bagflow_common.background import cancel_all
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_shared
 from bagflow_common.files.disk import describe
+from bagflow_common.files.inherited.ancestors import ancestors_of, pack_ancestors
 from bagflow_common.files.inherited.entries import MISSING, NOTHING, Version
 from bagflow_common.files.inherited.journals import Unsettled, journal_of, query, run_of
 from bagflow_common.files.inherited.overlay import absolute
@@ -21,10 +22,11 @@ from bagflow_common.tasksets import pack, unpack
 from bagflow_common.templates.patterns import fixed_directory
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, Directory, File, Result
 from bagflow_proto.v1.client_pb2 import BagStatus, Row, Watch
-from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance, Link
+from bagflow_proto.v1.inheritance_pb2 import Ancestor, Ancestors, Inheritance, Link
+from bagflow_proto.v1.steps_pb2 import Parent
 
-# Each step lists all that come before it, so a chain takes room by the square of its length.
-MAX_ANCESTORS = 2000
+# Each step lists all that come before it, in about 15 bytes each.
+MAX_ANCESTORS = 5000
 _ASKED_AT_ONCE = 32
 _MAX_LINKS = 256  # a task that looks below a further one fails, and says why
 
@@ -57,13 +59,15 @@ async def find_inheritance(session: Session, spec: BagSpec) -> Inheritance:
 class Ancestry:
     """The steps before one bag. `find` makes an instance, and `successes` completes its `inheritance`."""
 
-    def __init__(self, session: Session, inheritance: Inheritance, parents: Sequence[BagSpec], is_new: bool) -> None:
+    def __init__(self, session: Session, spec: BagSpec, inheritance: Inheritance, parents: Sequence[BagSpec]) -> None:
+        self._is_new = not inheritance.ancestors
+        self._ancestors = _ancestors(spec, {it.id: it for it in parents}) if self._is_new else ancestors_of(inheritance)
+        self.ancestors = self._ancestors.list
         self.inheritance = inheritance
         self.parents = parents
         self.have_succeeded: list[bool] = []  # for each ancestor, whether all of its tasks have
         self._session = session
-        self._is_new = is_new
-        self._lacked: list[BitMap] = []  # for each ancestor, its successes that the home may lack
+        self._lacking = BitMap()  # the places of the ancestors with successes that the home may lack
 
     @classmethod
     async def find(cls, session: Session, spec: BagSpec) -> "Ancestry":
@@ -71,36 +75,32 @@ class Ancestry:
         found = await asyncio.gather(*(_spec_of(session, it.bag) for it in spec.after if not it.is_elsewhere))
         inheritance, parents = Inheritance(), [each for each in found if each is not None]
         inheritance.CopyFrom(spec.inheritance)
-        if not inheritance.ancestors:
-            inheritance.ancestors.extend(_ancestors(spec, {each.id: each for each in parents}))
         with contextlib.suppress(OSError):
             inheritance.journals = os.fsencode(journal.made_folder())
             inheritance.journals_fingerprint = directory_fingerprint(inheritance.journals)
-        return cls(session, inheritance, parents, is_new=not spec.inheritance.ancestors)
+        return cls(session, spec, inheritance, parents)
 
     async def successes(self, *, only_news: bool = False) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
         """Pages of each ancestor's successes so far, with its place in the list. The flag says that one is at home.
 
         With `only_news`, the ancestors are left out that were wholly at home for an earlier step.
         """
-        ancestors, unstarted = self.inheritance.ancestors, BitMap()
+        ancestors, unstarted = self.ancestors, BitMap()
         asking: dict[int, asyncio.Task[BagStatus | None]] = {}
 
-        def is_known(index: int) -> bool:
-            is_blocked = unpack(ancestors[index].follows).intersect(unstarted)
-            return is_blocked or (only_news and ancestors[index].is_all_at_home)
+        def is_known(ancestor: Ancestor) -> bool:
+            return (only_news and ancestor.is_all_at_home) or unpack(ancestor.follows).intersect(unstarted)
 
         try:
             for index, ancestor in enumerate(ancestors):
-                self._lacked.append(lacked := BitMap())
-                if is_known(index):
+                if is_known(ancestor):
                     self.have_succeeded.append(ancestor.is_all_at_home)
                     continue
                 # More are asked ahead the more have started, since nothing after an unstarted one need be.
                 for ahead in range(index, min(len(ancestors), index + 1 + min(len(asking), _ASKED_AT_ONCE))):
-                    if ahead not in asking and not is_known(ahead):
+                    if ahead not in asking and not is_known(ancestors[ahead]):
                         asking[ahead] = asyncio.create_task(self._status(ancestors[ahead]))
-                status, at_home = await asking[index], BitMap()
+                status, at_home, lacked = await asking[index], BitMap(), BitMap()
                 if status and status.total and not status.succeeded:
                     unstarted.add(index)
                 if status and status.succeeded:
@@ -112,12 +112,15 @@ class Ancestry:
                             for row, is_at_home in zip(rows, flags, strict=True):
                                 (at_home if is_at_home else lacked).add(row.result.task)
                             yield index, list(zip(rows, flags, strict=True))
+                if lacked:
+                    self._lacking.add(index)
                 is_done = status is None or (status.HasField("seal") and len(at_home | lacked) == status.total)
                 # A new bag starts from the home if an ancestor was forgotten. An older one may still have needed it.
                 if status or self._is_new:
                     ancestor.is_all_at_home = is_done and not lacked
                     ancestor.at_home = b"" if ancestor.is_all_at_home else pack(at_home)
                 self.have_succeeded.append(is_done)
+            self.inheritance.ancestors = pack_ancestors(self._ancestors)
         finally:
             await cancel_all(asking.values())
 
@@ -134,7 +137,7 @@ class Ancestry:
 
     def _are_at_home(self, ancestor: Ancestor, applied: "_AppliedResults", rows: Sequence[Row]) -> list[bool]:
         # A reused result's changes lie on top of those of its own ancestors, which may be waiting to be put back.
-        is_on_top = any(self._lacked[index] for index in unpack(ancestor.follows))
+        is_on_top = unpack(ancestor.follows).intersect(self._lacking)
         return [applied.has(row.result, trusts_earlier_bags=not is_on_top) for row in rows]
 
 
@@ -188,33 +191,36 @@ def _output_links(spec: BagSpec) -> list[Link]:
     return [link for link in links if link.real_path != absolute(directory, link.path)][::-1][:_MAX_LINKS]
 
 
-def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> list[Ancestor]:
+def _ancestors(spec: BagSpec, parents: dict[str, BagSpec]) -> Ancestors:
     """A parent that this mesh lacks has no directory. It ran with no mesh, so its files are at home."""
-    found: dict[str, Ancestor] = {}
-    place_of: dict[str, int] = {}
-    for link in spec.after:
-        parent = parents.get(link.bag, BagSpec(id=link.bag, name=link.name))
-        earlier, directory = parent.inheritance.ancestors, directory_of(parent)
-        itself = Ancestor(bag=parent.id, label=parent.name or parent.id, each=True, directory=directory.path)
-        itself.is_private = directory.kind == Directory.KIND_PRIVATE
-        itself.links.extend(_output_links(parent) if itself.is_private else ())
-        itself.follows = pack(BitMap(range(len(earlier))))
+    first, *others = (_through(it, parents.get(it.bag, BagSpec(id=it.bag, name=it.name))) for it in spec.after)
+    found = first.list
+    place_of = {each.bag: place for place, each in enumerate(found)} if others else {}
+    for other in others:
         places: list[int] = []  # in the new list, of those in the parent's
-        is_first = not found
-        for each in (*earlier, itself):
-            if each.bag not in found:
-                found[each.bag] = Ancestor(
-                    bag=each.bag, label=each.label, directory=each.directory, each=True, is_private=each.is_private
-                )
-                found[each.bag].links.extend(each.links)
-                moved = each.follows if is_first else pack(BitMap(places[index] for index in unpack(each.follows)))
-                found[each.bag].follows, place_of[each.bag] = moved, len(place_of)
-            places.append(place_of[each.bag])
-            found[each.bag].each &= each.each and link.each
-            found[each.bag].is_all_at_home |= each.is_all_at_home
+        for each in other.list:
+            if each.bag not in place_of:
+                each.follows = pack(BitMap(places[index] for index in unpack(each.follows)))
+                place_of[each.bag] = len(found)
+                found.append(each)
+            places.append(place := place_of[each.bag])
+            found[place].each &= each.each
+            found[place].is_all_at_home |= each.is_all_at_home
     if len(found) > MAX_ANCESTORS:
         raise InputError(
             f"a bag may come after {MAX_ANCESTORS:,} others, directly or not, and this one would come after "
             f"{len(found):,}; make fewer and larger steps, or `bagflow wait` for those and submit it without --after"
         )
-    return list(found.values())
+    return first
+
+
+def _through(link: Parent, parent: BagSpec) -> Ancestors:
+    """The parent's ancestors and then itself, as those of its child."""
+    ancestors, directory = ancestors_of(parent.inheritance), directory_of(parent)
+    for ancestor in ancestors.list if not link.each and any(it.each for it in parent.after) else ():
+        ancestor.each = False
+    follows = pack(BitMap(range(len(ancestors.list))))
+    itself = ancestors.list.add(bag=parent.id, label=parent.name or parent.id, each=link.each, follows=follows)
+    itself.directory, itself.is_private = directory.path, directory.kind == Directory.KIND_PRIVATE
+    itself.links.extend(_output_links(parent) if itself.is_private else ())
+    return ancestors

@@ -36,7 +36,7 @@ class EarlierOutputs:
             for file in parent.command.inputs:
                 outputs._note_stored(absolute(parent.command.directory.path, file.path), file)
         async for index, rows in ancestry.successes():
-            directory = ancestry.inheritance.ancestors[index].directory
+            directory = ancestry.ancestors[index].directory
             for row, is_at_home in rows:
                 for change in changes_at_home(row.result) if is_at_home and len(outputs.paths) < _MAX_OUTPUTS else ():
                     path = absolute(directory, change.real_path or change.after.path)

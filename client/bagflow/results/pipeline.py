@@ -13,6 +13,7 @@ from bagflow.results.journal import OtherSteps
 from bagflow.results.outcomes import Applied
 from bagflow.transport.remote import RemoteBag, is_running
 from bagflow_common.files.directories import directory_of
+from bagflow_common.files.inherited.ancestors import ancestors_of
 from bagflow_common.files.paths import shown
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Result, Version
 from bagflow_proto.v1.client_pb2 import News, Watch
@@ -136,8 +137,8 @@ class PipelineApplier:
         return outcomes
 
     async def _apply_ancestors(self, step: _Step, results: Sequence[Result]) -> None:
-        for ancestor in step.bag.spec.inheritance.ancestors:
-            if (earlier := self._steps.get(ancestor.bag)) is None or earlier.applier is None:
+        for ancestor in ancestors_of(step.bag.spec.inheritance).list:
+            if (earlier := self._steps.get(ancestor.bag)) is None or earlier.applier is None or earlier.is_whole:
                 continue
             tasks = BitMap([result.task for result in results])
             try:

@@ -108,7 +108,7 @@ class EarlierSteps:
     def __init__(self, spec: BagSpec, ancestry: Ancestry) -> None:
         self._spec = spec
         self._ancestry = ancestry
-        self._ancestors = ancestry.inheritance.ancestors
+        self._ancestors = ancestry.ancestors
         self._common = Overlay(self._ancestors)
         self._common_end_unix_s = 0.0
         self._rows = DiskMap()  # of the ancestors that tasks follow one by one

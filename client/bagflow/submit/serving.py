@@ -16,6 +16,7 @@ from bagflow.transport.uploads import Upload
 from bagflow_common.background import Background
 from bagflow_common.files.directories import directory_fingerprint, directory_of, is_same_directory
 from bagflow_common.files.disk import READ_TRIES, HomeDisk, refusal
+from bagflow_common.files.inherited.ancestors import ancestors_of
 from bagflow_common.files.inherited.homes import serves_files
 from bagflow_common.files.inherited.journals import answer_appends
 from bagflow_common.software.addresses import is_software_address
@@ -85,7 +86,8 @@ async def serve_earlier_steps(bag: RemoteBag) -> list[tuple[RemoteBag, bool]]:
         async with turns:
             return [status for status in await list_bags(bag.session, bag_id) if status.bag == bag_id]
 
-    found = await asyncio.gather(*(find(each.bag) for each in bag.spec.inheritance.ancestors if each.directory))
+    ancestors = ancestors_of(bag.spec.inheritance).list
+    found = await asyncio.gather(*(find(each.bag) for each in ancestors if each.directory))
     steps = [RemoteBag(bag.session, status.spec) for statuses in found for status in statuses]
     for step in steps:
         serve_home(bag.session, step.spec)

@@ -13,13 +13,19 @@ class Inheritance(_message.Message):
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     RENEWED_FIELD_NUMBER: _ClassVar[int]
-    ancestors: _containers.RepeatedCompositeFieldContainer[Ancestor]
+    ancestors: bytes
     journals: bytes
     journals_fingerprint: bytes
     inputs: _containers.RepeatedScalarFieldContainer[bytes]
     program: bytes
     renewed: bytes
-    def __init__(self, ancestors: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ..., renewed: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, ancestors: _Optional[bytes] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ..., renewed: _Optional[bytes] = ...) -> None: ...
+
+class Ancestors(_message.Message):
+    __slots__ = ("list",)
+    LIST_FIELD_NUMBER: _ClassVar[int]
+    list: _containers.RepeatedCompositeFieldContainer[Ancestor]
+    def __init__(self, list: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ...) -> None: ...
 
 class Ancestor(_message.Message):
     __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "links")

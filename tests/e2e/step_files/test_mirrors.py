@@ -190,6 +190,14 @@ def test_a_fixed_directory_that_lacks_a_parents_files_fails_the_task(away):
     assert "still in the mesh" in away.ended(second)[0].error
 
 
+def test_a_step_sees_nothing_of_a_sibling_that_ran_on_the_same_agent(away):
+    first = away.submit("echo 1 > one")
+    second = away.submit("echo 2 > two", after=first)
+    longer = away.submit("cat one two > three", after=second)
+    assert away.output(away.submit("cat three", after=longer)) == "1\n2\n"
+    assert away.output(away.submit("echo *", after=second)) == "one two\n"
+
+
 def test_too_long_a_chain_is_refused(away, monkeypatch):
     monkeypatch.setattr(ancestry, "MAX_ANCESTORS", 1)
     second = away.submit("true", after=away.submit("true"))

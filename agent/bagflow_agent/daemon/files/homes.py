@@ -41,7 +41,7 @@ class MeshHomes:
         if spec.id not in self._ancestries:
             from bagflow_agent.daemon.files.inherited.ancestry import Ancestry
 
-            self._ancestries[spec.id] = Ancestry(spec, home, self._blobs, next(iter(self._ancestries.values()), None))
+            self._ancestries[spec.id] = Ancestry(spec, home, self._blobs, self._ancestries)
         return await self._ancestries[spec.id].view_of(task)
 
     async def has_later_steps(self, spec: BagSpec) -> bool:

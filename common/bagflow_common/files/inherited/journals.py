@@ -8,6 +8,7 @@ import urllib.parse
 from typing import Any
 
 from bagflow_common.files.disk import HomeDisk, describe
+from bagflow_common.files.inherited.ancestors import ancestors_of
 from bagflow_proto.v1.bag_pb2 import File, Result
 from bagflow_proto.v1.home_pb2 import Appends, DirectoryListing, HomeAnswer, HomeQuestion
 from bagflow_proto.v1.inheritance_pb2 import Ancestor, Inheritance
@@ -91,7 +92,7 @@ def _appended(inheritance: Inheritance, path: bytes = b"") -> dict[bytes, set[by
         writers = "SELECT path, run FROM written JOIN applied USING (bag, task) WHERE is_whole AND path = ?1"
         statement += f" WHERE path = ?1 UNION {writers}"
     runs: dict[bytes, set[bytes]] = {}
-    for journal in {journal_of(inheritance, ancestor) for ancestor in inheritance.ancestors}:
+    for journal in {journal_of(inheritance, ancestor) for ancestor in ancestors_of(inheritance).list}:
         for each, run in query(journal, statement, *[path] * bool(path), between_batches=True):
             runs.setdefault(each, set()).add(run)
     return runs

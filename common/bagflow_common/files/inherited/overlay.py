@@ -5,6 +5,8 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
+from pyroaring import BitMap
+
 from bagflow_common.files.inherited.entries import (
     DIRECTORY,
     LINK,
@@ -58,9 +60,13 @@ class Overlay:
         self.pending: set[bytes] = set()  # the paths that the home may lack a change at or below
         self.is_untraced = False  # some task changed the home in ways that nobody recorded
         self._ancestors = ancestors
-        self._follows: dict[int, frozenset[int]] = {}
+        self._follows: dict[int, BitMap] = {}
         self._room_bytes = _INLINE_BYTES
         self._arrivals: Arrivals = below._arrivals if below else {}
+
+    def extend_to(self, ancestors: Sequence[Ancestor]) -> None:
+        """Become the overlay of a later step, whose list starts with the present one."""
+        self._ancestors = ancestors
 
     def get(self, path: bytes) -> Entry | None:
         return self.entries.get(path) or (self.below.get(path) if self.below else None)
@@ -229,7 +235,7 @@ class Overlay:
 
     def _comes_after(self, writer: tuple[int, int], earlier: tuple[int, int]) -> bool:
         if writer[0] not in self._follows:
-            self._follows[writer[0]] = frozenset(unpack(self._ancestors[writer[0]].follows))
+            self._follows[writer[0]] = unpack(self._ancestors[writer[0]].follows)
         return earlier[0] in self._follows[writer[0]]
 
     def _clash(self, path: bytes, *writers: tuple[int, int]) -> str:
