@@ -112,7 +112,7 @@ def test_commands_and_options_complete(mesh):
         return mesh.run(env=env).stdout.replace("plain,", "").split()
 
     assert complete("bagflow", "re") == ["results", "retry", "report"]
-    assert complete("bagflow", "run", "--max") == ["--max-running"]
+    assert complete("bagflow", "run", "--max") == ["--max-fails", "--max-running"]
     assert complete("bagflow", "run", "gzip", ":::", "lo") == ["file,lo"]
     assert complete("bagflow", "agent", "--config", "ag") == ["file,ag"]
 
