@@ -62,7 +62,7 @@ class Balancer:
         self._adaptive = spec.policy.kind != Policy.KIND_VECTOR
         self._estimates = Estimates(spec.estimate_s, usable_speed(me.speed))
         self._neighbourhood = Neighbourhood(spec, me, self._estimates)
-        self._dealer = Dealer(self._neighbourhood, self._estimates)
+        self._dealer = Dealer(self._neighbourhood, self._estimates, spec.priority > 0)
         self._progressed = True
         self._progress_at = 0.0
         self._rests_until = -math.inf

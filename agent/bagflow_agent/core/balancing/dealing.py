@@ -30,7 +30,8 @@ REFILL = 0.6
 # The reserve ends this many round trips and tasks before the bag does, which leaves time to level the rest.
 LAST_TRIPS = 2.0
 LAST_ROUNDS = 2.0
-# A keeper starts a reserve only with this many times the backlog of any neighbour.
+# A keeper starts a reserve only with this many tasks for each of its slots, and this many times any neighbour's.
+MIN_ROUNDS = 16
 MIN_LEAD = 8
 # Where it sees under half of the mesh, it also needs this many tasks for each slot. A smaller bag may be over
 # before distant branches have been heard of, and only levelling finds them in time.
@@ -40,11 +41,12 @@ MIN_UNSEEN_ROUNDS = 16
 class Dealer:
     """Shares one agent's queue among the branches that it supplies, and then among its other neighbours."""
 
-    def __init__(self, neighbourhood: Neighbourhood, estimates: Estimates) -> None:
+    def __init__(self, neighbourhood: Neighbourhood, estimates: Estimates, has_priority: bool) -> None:
         self.again_at = math.inf  # a branch will need more by then
         self._neighbourhood = neighbourhood
         self._line = neighbourhood.line
         self._estimates = estimates
+        self._has_priority = has_priority
         self._reserve_since = math.inf
 
     def skip(self, here: Situation) -> None:
@@ -59,7 +61,8 @@ class Dealer:
         """How many of the queued tasks go to each of the others."""
         line, had_reserve = self._line, self._line.has_reserve
         # With large inputs, which task goes where matters more than how often tasks move.
-        may_keep = not (here.leaving or here.fetching)
+        # With a priority, a task that is held back could lose its turn to another bag's.
+        may_keep = not (here.leaving or here.fetching or self._has_priority)
         is_opening = here.is_keeper and not had_reserve and may_keep and _leads(own, others, here)
         inside = [at for at, it in enumerate(others) if self._neighbourhood.is_branch(it.offer, is_opening)]
         branches = [others[at] for at in inside]
@@ -138,7 +141,7 @@ def _leads(own: Outlook | None, others: Sequence[Outlook], here: Situation) -> b
         if tasks < MIN_UNSEEN_ROUNDS * slots * here.known_agents:
             return False
     rounds = tasks / (own.offer.slots if own else 1)
-    return rounds > LAST_ROUNDS and all(-MIN_LEAD * other.free / other.offer.slots < rounds for other in others)
+    return rounds > MIN_ROUNDS and all(-MIN_LEAD * other.free / other.offer.slots < rounds for other in others)
 
 
 def _shares(own: Outlook | None, branches: Sequence[Outlook], here: Situation) -> list[int]:
