@@ -160,14 +160,19 @@ def test_releasing_a_task_before_its_parents_have_succeeded(monkeypatch):
     assert is_caught("before its parent", lambda bag: bag.parents)
 
 
-def test_recording_whatever_a_task_saw(monkeypatch):
-    def lose_reports_and_crash(trial, machine):
-        monkeypatch.setattr(machine.node._workload, "report", lambda: None)
-        monkeypatch.setattr(machine.node._workload, "announce_starts", lambda: None)
-        trial.mesh.clock.call_at(trial.mesh.clock.now + 2, crash, trial, machine)
+def test_recording_another_value_than_the_children_saw(monkeypatch):
+    sort_results = TaskGraph.sort_results
 
-    monkeypatch.setattr(TaskGraph, "sort_results", lambda graph, results: (list(results.values()), {}))
-    assert is_caught("that is not recorded", lambda bag: len(bag.parents) > 10, lose_reports_and_crash)
+    def swap_roots(graph, results):
+        final, early = sort_results(graph, results)
+        for result in final:
+            if result.task not in graph._state.dependent:
+                result.value.inline = b"of another run"
+        return final, early
+
+    monkeypatch.setattr(TaskGraph, "sort_results", swap_roots)
+    monkeypatch.setattr("bagflow_agent.sim.faults.machines.runner.check_parents_succeeded", lambda *_: None)
+    assert is_caught("that is not recorded", lambda bag: bag.parents)
 
 
 def test_starting_a_step_before_its_parent_has_succeeded(monkeypatch):
@@ -202,7 +207,7 @@ def test_keeping_what_was_computed_from_a_lost_value(monkeypatch):
 def test_showing_a_value_before_those_beside_it_have_copies(monkeypatch):
     begin_copying = Lineage.begin_copying
     monkeypatch.setattr(Lineage, "begin_copying", lambda lineage: begin_copying(lineage)[:0])
-    assert is_caught_in(Kind.EXECUTOR, "final with no copy", is_a_tangle, lose_values)
+    assert is_caught_in(Kind.EXECUTOR, "final with no copy", is_a_tangle)
 
 
 def test_racing_in_a_shared_directory(monkeypatch):

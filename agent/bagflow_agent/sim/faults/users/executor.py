@@ -55,6 +55,9 @@ class _LargeValues:
             self._copying = None
         elif lineage.wants_copies:
             self._copying = [call.value for call in lineage.begin_copying() if call.value is not None]
+        for digest, call in lineage.stored.items():
+            is_covered = call.is_at_client or digest in self._copied or not call.is_final
+            expect(is_covered, f"the value of call {call.number} became final with no copy", self._bag)
         if self._tick_at <= self._mesh.clock.now:
             self._tick_at = self._mesh.clock.now + TICK_S
             lineage.tick()
@@ -82,8 +85,6 @@ class _LargeValues:
         for call in missing:
             if call.is_stored and call.value is not None:
                 digest = content_of(call.value)
-                is_covered = call.is_at_client or digest in self._copied
-                expect(is_covered, f"the value of call {call.number} became final with no copy", self._bag)
                 if call.is_at_client or now >= self._missing_since.setdefault(digest, now) + MISSING_PATIENCE_S:
                     self._lineage.give_up(call, LookupError("every copy is gone"))
 
