@@ -11,7 +11,9 @@ from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
 from bagflow_common.files.inherited.entries import REGULAR, Version
 from bagflow_common.files.inherited.journals import Unsettled, all_appends
+from bagflow_common.files.inherited.named import NamedOutputs
 from bagflow_common.files.inherited.overlay import absolute
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import Change, File, Result
 from bagflow_proto.v1.home_pb2 import Appends, SnapshotIndex
 from bagflow_proto.v1.inheritance_pb2 import Inheritance
@@ -25,7 +27,7 @@ class EarlierOutputs:
     """The files that earlier steps have left at home, where the bag's tasks will look for them."""
 
     inheritance: Inheritance
-    paths: dict[bytes, bool] = field(default_factory=dict)  # each with whether the mesh has seen its content
+    paths: dict[bytes, bool] = field(default_factory=dict)  # each with whether it may go if it is hidden or ignored
     stored: dict[bytes, File] = field(default_factory=dict)  # the large ones that the mesh still has
 
     @classmethod
@@ -35,13 +37,17 @@ class EarlierOutputs:
         for parent in ancestry.parents:  # its tasks may rename a file that it was sent with
             for file in parent.command.inputs:
                 outputs._note_stored(absolute(parent.command.directory.path, file.path), file)
+        words_of = {parent.id: PathWords(parent) for parent in ancestry.parents if parent.HasField("command")}
         async for index, rows in ancestry.successes():
-            directory = ancestry.ancestors[index].directory
+            ancestor = ancestry.ancestors[index]
+            directory, words = ancestor.directory, words_of.get(ancestor.bag)
             for row, is_at_home in rows:
+                named = NamedOutputs(words, directory, row.task) if words and row.result.footprint.written else ()
                 for change in changes_at_home(row.result) if is_at_home and len(outputs.paths) < _MAX_OUTPUTS else ():
                     path = absolute(directory, change.real_path or change.after.path)
                     if (version := Version.of(change.after)).kind == REGULAR:
-                        outputs.paths[path] = change.after.HasField("inline") and version.is_same(version_here(path))
+                        may_go = change.after.HasField("inline") or absolute(directory, change.after.path) in named
+                        outputs.paths[path] = may_go and version.is_same(version_here(path))
                     if not change.appended:
                         outputs._note_stored(path, change.after)
         return outputs

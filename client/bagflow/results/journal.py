@@ -106,7 +106,7 @@ class OtherSteps(NamedTuple):
 
     def has_left(self, path: bytes, version: FileVersion) -> bool:
         """Whether this version is an earlier step's work, and not the user's."""
-        return any(version.is_same(left) for left in _versions_left(self.earlier, path))
+        return any(version.is_same(left) for left in _versions_left(reversed(self.earlier), path))
 
     def has_removed(self, path: bytes) -> bool:
         """Whether a later step deleted or renamed the file."""

@@ -89,11 +89,11 @@ class ImpliedInputs:
     def include_outputs(self, paths: Mapping[bytes, bool], stored: dict[bytes, File]) -> None:
         """Have the snapshot carry these files of earlier steps. The mesh has those in `stored`.
 
-        A hidden or ignored one goes only if `paths` says that its content came from the mesh.
+        A hidden or ignored one goes only if `paths` says that it may.
         """
         self.needs.stored |= stored
-        for path, is_known in paths.items():
-            if named := self.paths.look_at(path, may_be_excluded=not is_known):
+        for path, may_go in paths.items():
+            if named := self.paths.look_at(path, may_be_excluded=not may_go):
                 self.include([named])
 
     def withdraw(self, inputs: MutableSequence[File]) -> int:

@@ -1,6 +1,7 @@
 """A laptop's agent that shares the user's directory, and two workstations that do not."""
 
 import contextlib
+import fcntl
 import os
 from pathlib import Path
 
@@ -8,23 +9,25 @@ import pytest
 
 import bagflow
 from support.harness import PATIENCE_S, Mesh, wait_until
+from support.isolation import with_hidden
 from support.machines import start_away
 
 
 class User:
     """Each call opens a client of its own, so that no client serves files in between."""
 
-    def __init__(self, mesh, name):
+    def __init__(self, mesh, directory):
         self.mesh = mesh
-        self.directory = mesh.cwd / name
-        self._gate = mesh.root / "gates" / name
-        self.directory.mkdir()
-        self._gate.parent.mkdir(exist_ok=True)
+        self.directory = directory
+        directory.mkdir()
+        (mesh.root / "gates").mkdir(exist_ok=True)
+        self._gate = (mesh.root / "gates" / directory.name).open("w")
+        fcntl.flock(self._gate, fcntl.LOCK_EX)
         # A task that starts with this waits for `open_gate`.
-        self.gated = f"until test -e {self._gate}; do sleep 0.02; done; "
+        self.gated = f"flock -s 9 9< {self._gate.name}; "
 
     def open_gate(self):
-        self._gate.touch()
+        self._gate.close()
 
     def write(self, files):
         for path, text in files.items():
@@ -69,45 +72,34 @@ class User:
 
 
 @contextlib.contextmanager
-def _user_of(mesh, name):
+def _user_in(mesh, folder, test):
     with pytest.MonkeyPatch.context() as patch:
         for variable in ("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"):
             patch.setitem(os.environ, variable, mesh.env[variable])
-        user = User(mesh, name)
+        user = User(mesh, folder / test.name.replace("[", "-").rstrip("]")[:100])
         patch.chdir(user.directory)
         yield user
+        user.open_gate()
 
 
 @pytest.fixture(scope="session")
-def workstations(tmp_path_factory):
-    with contextlib.closing(Mesh(tmp_path_factory.mktemp("workstations"))) as mesh:
+def machines(tmp_path_factory):
+    with contextlib.closing(Mesh(tmp_path_factory.mktemp("machines"))) as mesh:
+        (mesh.cwd / "away").mkdir()
         start_away(mesh, 2, "--label", "place=away", slots=2)
-        yield mesh
-
-
-@pytest.fixture(scope="session")
-def mixed_mesh(tmp_path_factory):
-    with contextlib.closing(Mesh(tmp_path_factory.mktemp("mixed"))) as mesh:
-        start_away(mesh, 1, "--label", "place=away", slots=2)
-        mesh.start("--label", "place=laptop", name="laptop", slots=2)
+        mesh.start("--label", "place=laptop", name="laptop", slots=2, prefix=with_hidden(mesh.cwd / "away", []))
         yield mesh
 
 
 @pytest.fixture
-def away(workstations, request):
+def away(machines, request):
     """A user whose directory no agent sees."""
-    with _user_of(workstations, request.node.name.replace("[", "-").rstrip("]")[:100]) as user:
+    with _user_in(machines, machines.cwd / "away", request.node) as user:
         yield user
 
 
 @pytest.fixture
-def mixed(mixed_mesh, request):
-    with _user_of(mixed_mesh, request.node.name.replace("[", "-").rstrip("]")[:100]) as user:
-        yield user
-
-
-@pytest.fixture
-def user(mesh):
-    """The user of a mesh that the test starts itself."""
-    with _user_of(mesh, "work") as user:
+def mixed(machines, request):
+    """A user whose directory the laptop's agent sees."""
+    with _user_in(machines, machines.cwd, request.node) as user:
         yield user

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from support.harness import wait_until
-from support.machines import start_away
 
 
 @pytest.mark.parametrize("name", [None, "traced"])
@@ -46,20 +45,30 @@ def test_a_change_outside_shows_on_an_agent_that_shares_that_directory(mixed):
     assert mixed.output(second) == "1\n2\n"
 
 
-def test_steps_go_on_when_the_laptop_has_left_or_name_the_file_that_they_wait_for(mesh, user):
-    start_away(mesh, 1, "--label", "place=keeper")
-    laptop = mesh.start("--label", "place=laptop", slots=2)
-    traced = user.submit(user.gated + "seq 20000 > large; echo small > small", on="laptop", name="traced")
-    untraced = user.submit(user.gated + "echo late > late", on="laptop")
-    served, waiting = user.submit("tail -qn1 large small", after=traced), user.submit("cat late", after=untraced)
-    user.open_gate()
-    user.ended(traced), user.ended(untraced)
-    laptop.kill()
-    start_away(mesh, 1, "--label", "place=away", slots=2)
-    assert user.output(served) == "20000\nsmall\n"
-    wait_until(lambda: "work/late" in mesh.run("explain", waiting).stdout, "the task to wait")
-    user.wait(waiting)
-    assert user.output(waiting) == "late\n"
+def test_steps_go_on_when_the_laptop_has_left_or_name_the_file_that_they_wait_for(mixed):
+    mixed.write({".gitignore": "data/\n", "data/ref": "", "index.sh": "seq 20000 > $1.index; echo late > .hidden"})
+    early = mixed.submit("sh index.sh data/ref", on="laptop")
+    mixed.ended(early)
+    work = mixed.gated + "seq 30000 > data/{}; echo {} > {}.small"
+    named = mixed.submit(work, ["a"], on="laptop", name="named")
+    unnamed = mixed.submit(work, ["b"], on="laptop")
+    hold = mixed.submit("test -e left")
+    served = mixed.submit("tail -qn1 data/*.index data/? *.small", after=[early, named, unnamed, hold])
+    waiting = mixed.submit("cat .h*", after=[early, hold])
+    mixed.open_gate()
+    mixed.ended(named), mixed.ended(unnamed), mixed.ended(hold)
+    laptop = mixed.mesh.agent("laptop")
+    laptop.stop()
+    try:
+        Path("left").touch()
+        with mixed.bag(hold) as bag:
+            bag.retry()
+        wait_until(lambda: "/.hidden" in mixed.mesh.run("explain", waiting).stdout, "the task to wait")
+        assert mixed.output(served) == "20000\n30000\n30000\na\nb\n"
+        mixed.wait(waiting)
+        assert mixed.output(waiting) == "late\n"
+    finally:
+        laptop.restart()
 
 
 def test_a_swap_that_comes_home_before_the_task_starts_is_not_made_again(mixed):

@@ -39,9 +39,12 @@ _ABSENCE_S = 10.0
 _WORTH_TELLING_S = 0.5
 # Time for a mirror to open a blob that it was given.
 _COPYING_S = 20.0
-# A task's result waits for this question, so tiny tasks must ask it seldom.
-_CHILDLESS_S = 1.0
+# Tasks wait for the question whether their bag has children, so it may take only this share of their time.
+_CHILDREN_ASKING_SHARE = 0.05
+_CHILDLESS_S = 1.0  # at most
 _CHILDREN_PATIENCE_S = 1.0
+# A script submits the next step when this one's first tasks have already started.
+_NEXT_STEP_S = 10.0
 
 SnapshotTest = Callable[[HomeAnswer], bool]
 
@@ -77,6 +80,7 @@ class HomeClient:
         self._counting = asyncio.Lock()
         self._total = 0
         self._has_children, self._childless_until = False, -math.inf
+        self._made_at = time.monotonic()
         self._unpinning = Background()
 
     def begin_round(self, number: int) -> None:
@@ -161,14 +165,19 @@ class HomeClient:
 
     async def has_children(self) -> bool:
         """The keeper is asked now and then, until the bag has one."""
-        is_due = not self._has_children and time.monotonic() > self._childless_until
+        asked_at = time.monotonic()
+        is_due = not self._has_children and asked_at > self._childless_until
         if is_due and (path := self._node.path_to_keeper(self._bag)) is not None:
             with contextlib.suppress(Failed, TimeoutError):
                 async with asyncio.timeout(_CHILDREN_PATIENCE_S):
                     finding = await self._relay.ask(path, Question(request=Request(bag=self._bag, watch=Watch())))
                 self._has_children = bool(finding.reply.news.status.children)
-            self._childless_until = time.monotonic() + _CHILDLESS_S
+            now = time.monotonic()
+            self._childless_until = now + min(_CHILDLESS_S, (now - asked_at) / _CHILDREN_ASKING_SHARE)
         return self._has_children
+
+    async def expects_children(self) -> bool:
+        return time.monotonic() < self._made_at + _NEXT_STEP_S or await self.has_children()
 
     async def renewals(self) -> Renewals:
         pauses_s = growing_pauses_s()

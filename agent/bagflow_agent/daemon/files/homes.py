@@ -47,6 +47,9 @@ class MeshHomes:
     async def has_later_steps(self, spec: BagSpec) -> bool:
         return await self.of(spec).client.has_children()
 
+    async def expects_later_steps(self, spec: BagSpec) -> bool:
+        return await self.of(spec).client.expects_children()
+
     def free(self, bag: str) -> None:
         if bag not in self._ancestries:
             self._drop(bag)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from cachetools.func import ttl_cache
 
@@ -15,7 +15,9 @@ from bagflow_agent.execution.services import Services
 from bagflow_agent.execution.workspace import INLINE_BYTES_PER_RESULT
 from bagflow_agent.storage.blobs import DIGEST_BYTES, BlobStore
 from bagflow_common.files.ignoring import HiddenOrIgnored
+from bagflow_common.files.inherited.named import NamedOutputs
 from bagflow_common.files.paths import is_system, is_within
+from bagflow_common.templates.words import PathWords
 from bagflow_proto.limits import INLINE_FILE_BYTES, MIB
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, BagSpec, Change, File, Result, Task
 
@@ -32,18 +34,22 @@ class CopyingObserver:
         self._tracer = tracer
         self._spec = spec
         self._services = services
+        self._task = Task()
 
     def shepherd(self) -> contextlib.AbstractAsyncContextManager[ShepherdLink]:
         return self._tracer.shepherd()
 
     async def take(self, task: Task, outcome: JobOutcome) -> JobOutcome | None:
+        self._task = task
         return await self._tracer.take(task, outcome)
 
     async def complete(self, result: Result) -> None:
         await self._tracer.complete(result)
         written = [it for it in result.footprint.written if it.after.kind == File.KIND_REGULAR and not it.appended]
         if written and result.state == TASK_STATE_SUCCEEDED and await self._services.homes.has_later_steps(self._spec):
-            await asyncio.to_thread(_add_contents, written, self._spec.command.directory.path, self._services.blobs)
+            directory = self._spec.command.directory.path
+            named = NamedOutputs(PathWords(self._spec), directory, self._task)
+            await asyncio.to_thread(_add_contents, written, named, directory, self._services.blobs)
 
 
 @ttl_cache(maxsize=8, ttl=_RULES_KEPT_S)
@@ -52,14 +58,16 @@ def _unsent_in(directory: bytes) -> HiddenOrIgnored:
     return HiddenOrIgnored(directory)
 
 
-def _add_contents(written: Iterable[Change], directory: bytes, blobs: BlobStore) -> None:
+def _add_contents(written: Iterable[Change], named: Container[bytes], directory: bytes, blobs: BlobStore) -> None:
     room_bytes = min(_MAX_BYTES, int(shutil.disk_usage(blobs.root).free * _SHARE_OF_FREE_ROOM))
     inline_bytes, unsent = INLINE_BYTES_PER_RESULT, _unsent_in(directory)
     for change in sorted(written, key=lambda change: change.after.size_bytes):
         file, path = change.after, change.real_path or os.path.join(directory, change.after.path)
-        if (room_bytes := room_bytes - file.size_bytes) < 0:
+        if file.size_bytes > room_bytes:
             return
-        if path not in unsent and (is_within(path, directory) or not is_system(path)):
+        is_wanted = os.path.join(directory, file.path) in named or path not in unsent
+        if is_wanted and (is_within(path, directory) or not is_system(path)):
+            room_bytes -= file.size_bytes
             is_inline = file.size_bytes <= min(INLINE_FILE_BYTES, inline_bytes)
             inline_bytes -= file.size_bytes * is_inline
             with contextlib.suppress(OSError):

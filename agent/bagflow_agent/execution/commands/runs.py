@@ -116,13 +116,17 @@ class CommandRun:
         return not preparing.cancelled()
 
     async def _run_in_shared(self, plan: CommandPlan, directory: bytes) -> None:
-        spec, (tasks, jobs) = self._start.spec, self._take_jobs(plan, self._variables)
-        async with self._services.tracers.borrow(spec, jobs, directory, plan.setup.environment) as tracer:
+        spec, services = self._start.spec, self._services
+        # Later steps can go on without this machine only if it is known what the tasks wrote here.
+        may_pass_files = spec.command.is_lacked and not (spec.name or spec.dies_with_client)
+        passes_files = may_pass_files and await services.homes.expects_later_steps(spec)
+        tasks, jobs = self._take_jobs(plan, self._variables)
+        async with services.tracers.borrow(spec, jobs, directory, plan.setup.environment, passes_files) as tracer:
             observer: FileObserver | None = tracer
             if tracer and spec.command.is_lacked:
                 from bagflow_agent.execution.commands.copying import CopyingObserver
 
-                observer = CopyingObserver(tracer, spec, self._services)
+                observer = CopyingObserver(tracer, spec, services)
             await self._job_runner.execute(observer, plan, tasks, jobs, directory, self._results)
 
     async def _run_in_mirror(self, plan: CommandPlan, *, is_shared: bool) -> None:

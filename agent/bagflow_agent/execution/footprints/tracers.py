@@ -1,4 +1,4 @@
-"""The agent's end of tracing. Only tasks of a named bag are traced, and a mirror does that for its own."""
+"""The agent's end of tracing. Named bags are traced, and those that pass files on. A mirror does that for its own."""
 
 import asyncio
 import contextlib
@@ -110,17 +110,20 @@ class Tracer:
             result.error = ""
             fail(
                 result,
-                f"it was ended at {shown(self._trace.privileged)}, which gains no privileges while the files of a "
-                "named bag are traced; run it again, and this agent will not trace it",
+                f"it was ended at {shown(self._trace.privileged)}, which gains no privileges while its files "
+                "are traced; run it again, and this agent will not trace it",
             )
         elif self._trace.footprint is not None:
             result.footprint.CopyFrom(Footprint(**self._trace.footprint))
+            if not self._bag.spec.name:  # nothing will be reused
+                result.footprint.ClearField("read")
+                return
             with contextlib.suppress(OSError):  # the footprint then stays whole
                 await self._bag.compactor.compact(result)
 
 
 class Tracers:
-    """An agent's pool of supervisor processes, which batches of named bags borrow."""
+    """An agent's pool of supervisor processes, which batches of traced tasks borrow."""
 
     def __init__(self, work_dir: Path, blobs: BlobStore) -> None:
         self._work_dir = work_dir
@@ -133,10 +136,15 @@ class Tracers:
 
     @contextlib.asynccontextmanager
     async def borrow(
-        self, spec: BagSpec, jobs: Sequence[Job], directory: bytes, environment: dict[bytes, bytes]
+        self,
+        spec: BagSpec,
+        jobs: Sequence[Job],
+        directory: bytes,
+        environment: dict[bytes, bytes],
+        passes_files: bool = False,
     ) -> AsyncIterator[Tracer | None]:
         """None if the tasks are to run untraced."""
-        is_wanted = spec.name and self._is_possible and environment.get(_SWITCH) != b"0"
+        is_wanted = (spec.name or passes_files) and self._is_possible and environment.get(_SWITCH) != b"0"
         bag = self._bag(spec) if is_wanted else None
         if bag and would_lose_privileges() and await asyncio.to_thread(_may_need_privileges, bag, jobs, directory):
             bag = None

@@ -126,5 +126,8 @@ class Homes(Protocol):
     async def has_later_steps(self, spec: bag_pb2.BagSpec) -> bool:
         """Whether some bag comes after this one, as far as can be told at once."""
 
+    async def expects_later_steps(self, spec: bag_pb2.BagSpec) -> bool:
+        """The same, or the bag is so new here that the next one may be on its way."""
+
     def free(self, bag: str) -> None:
         """The bag has no more work on this agent."""
