@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from pyroaring import BitMap
 
 from bagflow.errors import InputError, NotFoundError
+from bagflow.inheriting.forgotten import note_at_home, noted_at_home
 from bagflow.results import journal
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
@@ -28,6 +29,7 @@ from bagflow_proto.v1.steps_pb2 import Parent
 # Each step lists all that come before it, in about 15 bytes each.
 MAX_ANCESTORS = 5000
 _ASKED_AT_ONCE = 32
+_ALWAYS_ASKED = 8  # the nearest; the loss of a further one fails the tasks, and not the submission
 _MAX_LINKS = 256  # a task that looks below a further one fails, and says why
 
 
@@ -56,6 +58,16 @@ async def find_inheritance(session: Session, spec: BagSpec) -> Inheritance:
     return ancestry.inheritance
 
 
+async def note_files_at_home(session: Session, bags: Sequence[BagStatus], later: Sequence[BagSpec]) -> None:
+    """Before `bags` are forgotten, note for the steps that stay which of them no task will need."""
+    successes = {bag.bag: bag.succeeded for bag in bags}
+    for bag in successes.keys() & {parent.bag for spec in later for parent in spec.after}:
+        with contextlib.suppress(NotFoundError, InputError):
+            found = ancestors_of(await find_inheritance(session, BagSpec(after=[Parent(bag=bag)]))).list
+            at_home = (it for it in found if it.is_all_at_home or len(unpack(it.at_home)) == successes.get(it.bag))
+            note_at_home(later, (ancestor.bag for ancestor in at_home))
+
+
 class Ancestry:
     """The steps before one bag. `find` makes an instance, and `successes` completes its `inheritance`."""
 
@@ -67,6 +79,7 @@ class Ancestry:
         self.parents = parents
         self.have_succeeded: list[bool] = []  # for each ancestor, whether all of its tasks have
         self._session = session
+        self._forgotten_at_home = noted_at_home([spec, *parents])
         self._lacking = BitMap()  # the places of the ancestors with successes that the home may lack
 
     @classmethod
@@ -80,25 +93,35 @@ class Ancestry:
             inheritance.journals_fingerprint = directory_fingerprint(inheritance.journals)
         return cls(session, spec, inheritance, parents)
 
-    async def successes(self, *, only_news: bool = False) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
+    async def successes(
+        self, *, only_news: bool = False, only_at_home: bool = False
+    ) -> AsyncIterator[tuple[int, list[tuple[Row, bool]]]]:
         """Pages of each ancestor's successes so far, with its place in the list. The flag says that one is at home.
 
         With `only_news`, the ancestors are left out that were wholly at home for an earlier step.
+        With that or `only_at_home`, so may distant ones be, of which nothing more can have come home.
         """
         ancestors, unstarted = self.ancestors, BitMap()
         asking: dict[int, asyncio.Task[BagStatus | None]] = {}
 
-        def is_known(ancestor: Ancestor) -> bool:
+        unfetched = await asyncio.to_thread(self._unfetched, only_news) if only_news or only_at_home else BitMap()
+        succeeded = unpack(self._ancestors.succeeded)
+        self._lacking |= unfetched
+
+        def is_known(index: int) -> bool:
+            if index in unfetched:
+                return True
+            ancestor = ancestors[index]
             return (only_news and ancestor.is_all_at_home) or unpack(ancestor.follows).intersect(unstarted)
 
         try:
             for index, ancestor in enumerate(ancestors):
-                if is_known(ancestor):
-                    self.have_succeeded.append(ancestor.is_all_at_home)
+                if is_known(index):
+                    self.have_succeeded.append(ancestor.is_all_at_home or index in unfetched)
                     continue
                 # More are asked ahead the more have started, since nothing after an unstarted one need be.
                 for ahead in range(index, min(len(ancestors), index + 1 + min(len(asking), _ASKED_AT_ONCE))):
-                    if ahead not in asking and not is_known(ancestors[ahead]):
+                    if ahead not in asking and not is_known(ahead):
                         asking[ahead] = asyncio.create_task(self._status(ancestors[ahead]))
                 status, at_home, lacked = await asking[index], BitMap(), BitMap()
                 if status and status.total and not status.succeeded:
@@ -115,14 +138,28 @@ class Ancestry:
                 if lacked:
                     self._lacking.add(index)
                 is_done = status is None or (status.HasField("seal") and len(at_home | lacked) == status.total)
-                # A new bag starts from the home if an ancestor was forgotten. An older one may still have needed it.
-                if status or self._is_new:
+                if status or not ancestor.directory:
                     ancestor.is_all_at_home = is_done and not lacked
                     ancestor.at_home = b"" if ancestor.is_all_at_home else pack(at_home)
                 self.have_succeeded.append(is_done)
+                if status and is_done:
+                    succeeded.add(index)
+            self._ancestors.succeeded = pack(succeeded)
             self.inheritance.ancestors = pack_ancestors(self._ancestors)
         finally:
             await cancel_all(asking.values())
+
+    def _unfetched(self, may_be_partly_at_home: bool) -> BitMap:
+        """The distant ancestors that had succeeded for an earlier step, and that no client here has applied."""
+        places = unpack(self._ancestors.succeeded) & BitMap(range(len(self.ancestors) - _ALWAYS_ASKED))
+        return BitMap(
+            place
+            for place in places
+            if not (ancestor := self.ancestors[place]).is_all_at_home
+            and (may_be_partly_at_home or not ancestor.at_home)
+            and ancestor.bag not in self._forgotten_at_home
+            and not os.path.exists(journal_of(self.inheritance, ancestor))
+        )
 
     def _remote(self, ancestor: Ancestor) -> RemoteBag:
         return RemoteBag(self._session, BagSpec(id=ancestor.bag))
@@ -131,8 +168,12 @@ class Ancestry:
         try:
             return (await self._remote(ancestor).ask(watch=Watch())).news.status if ancestor.directory else None
         except NotFoundError as error:
-            if self._is_new and not (ancestor.is_all_at_home or str(error).endswith("was forgotten")):
-                raise NotFoundError(f"this bag would need the files of {ancestor.label}, but {error}") from None
+            ancestor.is_all_at_home |= ancestor.bag in self._forgotten_at_home
+            if self._is_new and not ancestor.is_all_at_home:
+                raise NotFoundError(
+                    f"this bag would need the files of {ancestor.label}, which have not all come here, but {error}; "
+                    "submit the steps again from that one"
+                ) from None
             return None
 
     def _are_at_home(self, ancestor: Ancestor, applied: "_AppliedResults", rows: Sequence[Row]) -> list[bool]:

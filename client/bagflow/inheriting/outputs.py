@@ -6,13 +6,17 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from pyroaring import BitMap
+
 from bagflow.inheriting.ancestry import Ancestry, version_here
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.uploads import Upload
+from bagflow_common.files.inherited.ancestors import ancestors_of
 from bagflow_common.files.inherited.entries import REGULAR, Version
-from bagflow_common.files.inherited.journals import Unsettled, all_appends
+from bagflow_common.files.inherited.journals import Unsettled, all_appends, journal_of, query
 from bagflow_common.files.inherited.named import NamedOutputs
 from bagflow_common.files.inherited.overlay import absolute
+from bagflow_common.tasksets import unpack
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import Change, File, Result
 from bagflow_proto.v1.home_pb2 import Appends, SnapshotIndex
@@ -27,18 +31,19 @@ class EarlierOutputs:
     """The files that earlier steps have left at home, where the bag's tasks will look for them."""
 
     inheritance: Inheritance
+    submitted: Inheritance  # what the bag's spec says had come home
     paths: dict[bytes, bool] = field(default_factory=dict)  # each with whether it may go if it is hidden or ignored
     stored: dict[bytes, File] = field(default_factory=dict)  # the large ones that the mesh still has
 
     @classmethod
     async def read(cls, bag: RemoteBag) -> "EarlierOutputs":
         ancestry = await Ancestry.find(bag.session, bag.spec)
-        outputs = cls(ancestry.inheritance)
+        outputs = cls(ancestry.inheritance, bag.spec.inheritance)
         for parent in ancestry.parents:  # its tasks may rename a file that it was sent with
             for file in parent.command.inputs:
                 outputs._note_stored(absolute(parent.command.directory.path, file.path), file)
         words_of = {parent.id: PathWords(parent) for parent in ancestry.parents if parent.HasField("command")}
-        async for index, rows in ancestry.successes():
+        async for index, rows in ancestry.successes(only_at_home=True):
             ancestor = ancestry.ancestors[index]
             directory, words = ancestor.directory, words_of.get(ancestor.bag)
             for row, is_at_home in rows:
@@ -68,9 +73,19 @@ class EarlierOutputs:
     def _appends(self) -> list[Appends]:
         for pause_s in _SETTLING_PAUSES_S:
             with contextlib.suppress(Unsettled):
-                return all_appends(self.inheritance)
+                return all_appends(self.inheritance) + [Appends(is_unsettled=True)] * self._has_more_come_home()
             time.sleep(pause_s)
         return [Appends(is_unsettled=True)]
+
+    def _has_more_come_home(self) -> bool:
+        """Then sizes and times may not tell which version the snapshot has, as after a swap. Raises Unsettled."""
+        statement = "SELECT task FROM applied WHERE bag = ? AND succeeded"
+        for ancestor in ancestors_of(self.submitted).list:
+            if not ancestor.is_all_at_home:
+                rows = query(journal_of(self.inheritance, ancestor), statement, ancestor.bag, between_batches=True)
+                if BitMap(task for (task,) in rows) - unpack(ancestor.at_home):
+                    return True
+        return False
 
 
 def changes_at_home(result: Result) -> Iterator[Change]:

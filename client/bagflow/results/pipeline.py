@@ -11,6 +11,7 @@ from bagflow.results import journal
 from bagflow.results.applier import Applier
 from bagflow.results.journal import OtherSteps
 from bagflow.results.outcomes import Applied
+from bagflow.results.replaced import ReplacedParents
 from bagflow.transport.remote import RemoteBag, is_running
 from bagflow_common.files.directories import directory_of
 from bagflow_common.files.inherited.ancestors import ancestors_of
@@ -67,6 +68,7 @@ class PipelineApplier:
             applier = Applier(each, roots[each.id], durable=is_durable, others=others) if each.id in roots else None
             self._steps[each.id] = _Step(each, applier)
         self._last = self._steps[bag.id]
+        self._replaced = ReplacedParents()
 
     def close(self) -> None:
         for step in self._steps.values():
@@ -120,6 +122,11 @@ class PipelineApplier:
     def error(self) -> StorageError | None:
         errors = [(step, step.applier.summary.error()) for step in self._steps.values() if step.applier]
         paragraphs = [text for step, error in errors if error for text in self._titled(step, [str(error)])]
+        paragraphs += (
+            f"task {task} of {self._steps[bag].label} was shown files of {self._steps[parent].label} that another "
+            "run's have replaced since, as after a partition; submit that step and the later ones again"
+            for bag, task, parent in self._replaced.find()
+        )
         return StorageError("\n".join(paragraphs)) if paragraphs else None
 
     def _titled(self, step: _Step, texts: Iterable[str]) -> list[str]:
@@ -127,6 +134,8 @@ class PipelineApplier:
 
     async def _apply(self, step: _Step, results: Sequence[Result], *, restore: bool = False) -> list[Applied]:
         outcomes = []
+        if len(self._steps) > 1:
+            self._replaced.add(step.bag.id, results, is_parent=step is not self._last)
         if with_files := [result for result in results if result.changes or result.files]:
             if step.applier:
                 await self._apply_ancestors(step, with_files)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bagflow_proto/v1/inheritance.proto\x12\nbagflow.v1\"\x82\x01\n\x0bInheritance\x12\x11\n\tancestors\x18\x01 \x01(\x0c\x12\x10\n\x08journals\x18\x02 \x01(\x0c\x12\x1c\n\x14journals_fingerprint\x18\x03 \x01(\x0c\x12\x0e\n\x06inputs\x18\x04 \x03(\x0c\x12\x0f\n\x07program\x18\x05 \x01(\x0c\x12\x0f\n\x07renewed\x18\x06 \x01(\x0c\"/\n\tAncestors\x12\"\n\x04list\x18\x01 \x03(\x0b\x32\x14.bagflow.v1.Ancestor\"\xb6\x01\n\x08\x41ncestor\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x11\n\tdirectory\x18\x03 \x01(\x0c\x12\x0c\n\x04\x65\x61\x63h\x18\x04 \x01(\x08\x12\x12\n\nis_private\x18\x05 \x01(\x08\x12\x0f\n\x07\x66ollows\x18\x06 \x01(\x0c\x12\x0f\n\x07\x61t_home\x18\x07 \x01(\x0c\x12\x16\n\x0eis_all_at_home\x18\x08 \x01(\x08\x12\x1f\n\x05links\x18\t \x03(\x0b\x32\x10.bagflow.v1.Link\"\'\n\x04Link\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x11\n\treal_path\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bagflow_proto/v1/inheritance.proto\x12\nbagflow.v1\"\x82\x01\n\x0bInheritance\x12\x11\n\tancestors\x18\x01 \x01(\x0c\x12\x10\n\x08journals\x18\x02 \x01(\x0c\x12\x1c\n\x14journals_fingerprint\x18\x03 \x01(\x0c\x12\x0e\n\x06inputs\x18\x04 \x03(\x0c\x12\x0f\n\x07program\x18\x05 \x01(\x0c\x12\x0f\n\x07renewed\x18\x06 \x01(\x0c\"B\n\tAncestors\x12\"\n\x04list\x18\x01 \x03(\x0b\x32\x14.bagflow.v1.Ancestor\x12\x11\n\tsucceeded\x18\x02 \x01(\x0c\"\xb6\x01\n\x08\x41ncestor\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x11\n\tdirectory\x18\x03 \x01(\x0c\x12\x0c\n\x04\x65\x61\x63h\x18\x04 \x01(\x08\x12\x12\n\nis_private\x18\x05 \x01(\x08\x12\x0f\n\x07\x66ollows\x18\x06 \x01(\x0c\x12\x0f\n\x07\x61t_home\x18\x07 \x01(\x0c\x12\x16\n\x0eis_all_at_home\x18\x08 \x01(\x08\x12\x1f\n\x05links\x18\t \x03(\x0b\x32\x10.bagflow.v1.Link\"\'\n\x04Link\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x11\n\treal_path\x18\x02 \x01(\x0c\"C\n\x10InheritedResults\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x0c\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,9 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INHERITANCE']._serialized_start=51
   _globals['_INHERITANCE']._serialized_end=181
   _globals['_ANCESTORS']._serialized_start=183
-  _globals['_ANCESTORS']._serialized_end=230
-  _globals['_ANCESTOR']._serialized_start=233
-  _globals['_ANCESTOR']._serialized_end=415
-  _globals['_LINK']._serialized_start=417
-  _globals['_LINK']._serialized_end=456
+  _globals['_ANCESTORS']._serialized_end=249
+  _globals['_ANCESTOR']._serialized_start=252
+  _globals['_ANCESTOR']._serialized_end=434
+  _globals['_LINK']._serialized_start=436
+  _globals['_LINK']._serialized_end=475
+  _globals['_INHERITEDRESULTS']._serialized_start=477
+  _globals['_INHERITEDRESULTS']._serialized_end=544
 # @@protoc_insertion_point(module_scope)

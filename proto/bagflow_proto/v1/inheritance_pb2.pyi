@@ -22,10 +22,12 @@ class Inheritance(_message.Message):
     def __init__(self, ancestors: _Optional[bytes] = ..., journals: _Optional[bytes] = ..., journals_fingerprint: _Optional[bytes] = ..., inputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[bytes] = ..., renewed: _Optional[bytes] = ...) -> None: ...
 
 class Ancestors(_message.Message):
-    __slots__ = ("list",)
+    __slots__ = ("list", "succeeded")
     LIST_FIELD_NUMBER: _ClassVar[int]
+    SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
     list: _containers.RepeatedCompositeFieldContainer[Ancestor]
-    def __init__(self, list: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ...) -> None: ...
+    succeeded: bytes
+    def __init__(self, list: _Optional[_Iterable[_Union[Ancestor, _Mapping]]] = ..., succeeded: _Optional[bytes] = ...) -> None: ...
 
 class Ancestor(_message.Message):
     __slots__ = ("bag", "label", "directory", "each", "is_private", "follows", "at_home", "is_all_at_home", "links")
@@ -56,3 +58,13 @@ class Link(_message.Message):
     path: bytes
     real_path: bytes
     def __init__(self, path: _Optional[bytes] = ..., real_path: _Optional[bytes] = ...) -> None: ...
+
+class InheritedResults(_message.Message):
+    __slots__ = ("bag", "tasks", "fingerprint")
+    BAG_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    bag: str
+    tasks: bytes
+    fingerprint: int
+    def __init__(self, bag: _Optional[str] = ..., tasks: _Optional[bytes] = ..., fingerprint: _Optional[int] = ...) -> None: ...

@@ -203,3 +203,17 @@ def test_too_long_a_chain_is_refused(away, monkeypatch):
     second = away.submit("true", after=away.submit("true"))
     with pytest.raises(bagflow.InputError, match="would come after 2"):
         away.submit("true", after=second)
+
+
+def test_distant_steps_that_have_ended_are_not_asked_again(away, monkeypatch):
+    first = away.submit("echo 1 >> log")
+    away.ended(first)
+    second = away.submit("echo 2 >> log", after=first)
+    asked, ask = [], ancestry.Ancestry._status
+    monkeypatch.setattr(ancestry, "_ALWAYS_ASKED", 1)
+    monkeypatch.setattr(ancestry.Ancestry, "_status", lambda self, it: asked.append(it.bag) or ask(self, it))
+    assert away.output(away.submit("cat log", after=second)) == "1\n2\n"
+    assert set(asked) == {second}
+    away.wait(second)
+    away.write({"log": "edited\n"})
+    assert away.output(away.submit("cat log", after=second)) == "edited\n"

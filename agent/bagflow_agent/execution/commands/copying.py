@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from cachetools.func import ttl_cache
 
@@ -58,7 +58,7 @@ def _unsent_in(directory: bytes) -> HiddenOrIgnored:
     return HiddenOrIgnored(directory)
 
 
-def _add_contents(written: Iterable[Change], named: Container[bytes], directory: bytes, blobs: BlobStore) -> None:
+def _add_contents(written: Iterable[Change], named: NamedOutputs, directory: bytes, blobs: BlobStore) -> None:
     room_bytes = min(_MAX_BYTES, int(shutil.disk_usage(blobs.root).free * _SHARE_OF_FREE_ROOM))
     inline_bytes, unsent = INLINE_BYTES_PER_RESULT, _unsent_in(directory)
     for change in sorted(written, key=lambda change: change.after.size_bytes):

@@ -174,6 +174,9 @@ class CommandRun:
     def _report(self, ended: bool, unfit: Unfit | None = None) -> None:
         """Report the tasks that have finished, and give back those that still wait."""
         unstarted = self._job_runner.take_unstarted() + [task.number for task in self._waiting]
+        for result in self._results if self._views else ():
+            if view := self._views.get(result.task):
+                result.inherited.extend(view.parents_results())
         news = Ran(self._start.run, self._results[:], unstarted, ended)
         if unfit:
             news.unfit, news.may_wait, news.only_some = str(unfit), unfit.may_wait, unfit.only_some

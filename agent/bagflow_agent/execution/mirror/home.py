@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from bagflow_proto.v1 import bag_pb2
+from bagflow_proto.v1 import bag_pb2, inheritance_pb2
 from bagflow_proto.v1.home_pb2 import AgentNotice
 
 
@@ -83,6 +83,9 @@ class TaskView(Protocol):
 
     def covers(self, path: bytes) -> bool:
         """Whether the file that was sent ahead for a path may be outdated."""
+
+    def parents_results(self) -> Sequence[inheritance_pb2.InheritedResults]:
+        """Those whose changes it shows, so that a client can tell if one is replaced later."""
 
     def own_changes(self) -> OwnChanges: ...
 

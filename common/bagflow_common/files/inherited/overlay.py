@@ -19,13 +19,14 @@ from bagflow_common.files.inherited.entries import (
     Place,
     Version,
 )
+from bagflow_common.files.inherited.fingerprints import changes_fingerprint
 from bagflow_common.files.inherited.journals import run_of
 from bagflow_common.files.paths import lineage, parent_of, shown
-from bagflow_common.tasksets import unpack
+from bagflow_common.tasksets import pack, unpack
 from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Change, File, Result
 from bagflow_proto.v1.client_pb2 import Row
-from bagflow_proto.v1.inheritance_pb2 import Ancestor
+from bagflow_proto.v1.inheritance_pb2 import Ancestor, InheritedResults
 
 _INLINE_BYTES = 32 * MIB  # past this, a small file's row is read again when a task opens the file
 
@@ -61,6 +62,7 @@ class Overlay:
         self.is_untraced = False  # some task changed the home in ways that nobody recorded
         self._ancestors = ancestors
         self._follows: dict[int, BitMap] = {}
+        self._added: dict[str, tuple[BitMap, int]] = {}  # by bag: its tasks, and their changes' fingerprint
         self._room_bytes = _INLINE_BYTES
         self._arrivals: Arrivals = below._arrivals if below else {}
 
@@ -89,10 +91,19 @@ class Overlay:
         entries = (self.get(each) for each in lineage(parent_of(path)))
         return self.get(path) is not None or any(entry and entry.version.kind != DIRECTORY for entry in entries)
 
+    def results_of(self, bag: str) -> list[InheritedResults]:
+        """Those that have been added, here and below."""
+        added = (layer._added[bag] for layer in self.layers() if bag in layer._added)
+        return [InheritedResults(bag=bag, tasks=pack(tasks), fingerprint=fingerprint) for tasks, fingerprint in added]
+
     def add(self, index: int, row: Row) -> None:
         """Add a success of the ancestor at that place in the list."""
         ancestor, result = self._ancestors[index], row.result
         writer, directory = (index, result.task), ancestor.directory
+        tasks, fingerprint = self._added.get(ancestor.bag) or (BitMap(), 0)
+        if result.task not in tasks:
+            tasks.add(result.task)
+            self._added[ancestor.bag] = tasks, fingerprint ^ changes_fingerprint(result)
         if wrote_in_place(ancestor, result):
             for part in result.ranks or [result]:
                 self.is_untraced |= not (part.is_isolated or part.HasField("footprint"))

@@ -113,7 +113,9 @@ class Composer:
                     return await self._client.bring(
                         Blob(digest=piece.digest, size_bytes=piece.size_bytes), bag=piece.bag
                     )
-                await self._rows.check(piece.bag)
+                stored = stored_files(await self._rows.anew(piece.bag, piece.task))
+                if not any(file.blob.digest == piece.digest for file in stored):
+                    break
                 stack.enter_context(self._client.awaiting(path))
                 await asyncio.sleep(next(pauses_s))
         for file in stored_files(await self._rows.one(piece.bag, piece.task)):

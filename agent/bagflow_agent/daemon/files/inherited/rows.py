@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator, Sequence
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from bagflow_agent.daemon.files.client import HomeClient, growing_pauses_s
 from bagflow_agent.daemon.net.failures import Failed
@@ -20,15 +20,18 @@ _ROWS_AT_ONCE = 32
 _BAGS_AT_ONCE = 32
 _CACHE_BYTES = 32 * MIB
 _ENTRY_BYTES = 256
+_CACHED_S = 10.0  # when a partition heals, another run's success may replace one
 # A bag that no agent has may be beyond a partition, and it may be gone with all of its copies.
 _ABSENCE_S = 600.0
 
 
-class RowCache(LRUCache[tuple[str, int], bytes]):
+class RowCache(TTLCache[tuple[str, int], bytes]):
     """Encoded rows by bag and task, for all the steps on an agent. Task 0 stands for all `Rows` of a small bag."""
 
     def __init__(self) -> None:
-        super().__init__(_CACHE_BYTES, lambda packed: min(len(packed) + _ENTRY_BYTES, _CACHE_BYTES))
+        super().__init__(
+            _CACHE_BYTES, _CACHED_S, getsizeof=lambda packed: min(len(packed) + _ENTRY_BYTES, _CACHE_BYTES)
+        )
 
 
 class AncestorRows:
@@ -72,9 +75,8 @@ class AncestorRows:
             self._rows[bag, 0] = Rows(rows=rows).SerializeToString()
         return status.total, rows
 
-    async def check(self, bag: str) -> None:
-        """Raises Withheld if the bag is gone."""
-        await self._ask(Request(bag=bag, watch=Watch()))
+    async def anew(self, bag: str, task: int) -> Row:
+        return (await self._successes_from(bag, task, task))[0]
 
     async def _read_from(self, bag: str, task: int) -> Row:
         rows = await self._successes_from(bag, task, task + _ROWS_AT_ONCE - 1)

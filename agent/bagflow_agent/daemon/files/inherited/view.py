@@ -12,6 +12,7 @@ from bagflow_common.files.inherited.entries import DIRECTORY, MISSING, NOTHING, 
 from bagflow_common.files.inherited.overlay import Overlay
 from bagflow_common.files.paths import is_within, shown
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
+from bagflow_proto.v1.inheritance_pb2 import InheritedResults
 
 PLAIN_DIRECTORY = Version(DIRECTORY, 0o755)
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
@@ -84,6 +85,9 @@ class InheritedView:
 
     def covers(self, path: bytes) -> bool:
         return self._view.is_fresh or self._renewed is not None or self._overlay.covers(path)
+
+    def parents_results(self) -> Sequence[InheritedResults]:
+        return [each for parent in self._spec.after for each in self._overlay.results_of(parent.bag)]
 
     def own_changes(self) -> OwnChanges:
         own = self._overlay
