@@ -39,7 +39,7 @@ async def forget_named(finder: BagFinder, texts: Sequence[str]) -> Forgotten:
             if text not in (meant[0].bag, meant[0].spec.name):
                 finder.tell(f"forgetting bag {label(meant[0])}")
     if any(bag.children for bag in chosen.values()):
-        _check_later_steps(finder, chosen, everything or await finder.bags())
+        await _provide_for_later_steps(finder, chosen, everything or await finder.bags())
     names = [name for name in with_calls if await asyncio.to_thread(forget_calls, name)]
     return [*await _delete(finder, chosen.values()), *((None, name) for name in names)]
 
@@ -49,7 +49,7 @@ async def forget_handles(finder: BagFinder, bags: Sequence[RemoteBag]) -> None:
     session = bags[0].session
     chosen = {it.bag: it for bag in bags for it in exactly(bag.id, await list_bags(session, bag.id))}
     if any(bag.children for bag in chosen.values()):
-        _check_later_steps(finder, chosen, await list_bags(session))
+        await _provide_for_later_steps(finder, chosen, await list_bags(session))
     await _ask_to_forget(session, list(chosen))
     for bag in bags:
         await forget_files(bag.spec)
@@ -92,6 +92,17 @@ def _reach(starts: Iterable[str], edges: dict[str, list[str]]) -> set[str]:
         found |= new
         unvisited += new
     return found
+
+
+async def _provide_for_later_steps(
+    finder: BagFinder, chosen: dict[str, BagStatus], everything: Sequence[BagStatus]
+) -> None:
+    from bagflow.inheriting.ancestry import note_files_at_home
+
+    _check_later_steps(finder, chosen, everything)
+    staying = _reach(chosen, _children(everything)) - chosen.keys()
+    if finder.is_on_mesh and (later := [bag for bag in everything if bag.bag in staying]):
+        await note_files_at_home(await finder.session_of(later[0]), [*chosen.values()], [bag.spec for bag in later])
 
 
 def _check_later_steps(finder: BagFinder, chosen: dict[str, BagStatus], everything: Sequence[BagStatus]) -> None:

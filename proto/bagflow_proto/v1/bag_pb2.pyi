@@ -413,7 +413,7 @@ class JoinedTasks(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "is_isolated", "inputs_digest", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "is_isolated", "inputs_digest", "inherited", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -441,6 +441,7 @@ class Result(_message.Message):
     FOOTPRINT_FIELD_NUMBER: _ClassVar[int]
     IS_ISOLATED_FIELD_NUMBER: _ClassVar[int]
     INPUTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    INHERITED_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
     PARENTS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     LOST_VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -474,13 +475,14 @@ class Result(_message.Message):
     footprint: Footprint
     is_isolated: bool
     inputs_digest: bytes
+    inherited: _containers.RepeatedCompositeFieldContainer[_inheritance_pb2.InheritedResults]
     starts: int
     parents_fingerprint: int
     lost_values: _containers.RepeatedScalarFieldContainer[bytes]
     software: bytes
     issue: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., is_isolated: bool = ..., inputs_digest: _Optional[bytes] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., is_isolated: bool = ..., inputs_digest: _Optional[bytes] = ..., inherited: _Optional[_Iterable[_Union[_inheritance_pb2.InheritedResults, _Mapping]]] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Footprint(_message.Message):
     __slots__ = ("read", "written", "common", "host")
