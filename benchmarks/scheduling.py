@@ -56,7 +56,6 @@ class Run(NamedTuple):
     utilization: float
     messages_per_task: float
     handovers_per_task: float
-    hops_per_task: float
     idle_messages_per_agent_s: float
     cpu_s: float
     peak_gb: float
@@ -90,7 +89,7 @@ def play(yardstick_path: Path, case: Case) -> Run:
         efficiency = yardstick["score"](folder, folder / "trace.csv")["efficiency"]
     if outcome.starts != len(scenario.tasks):
         raise AssertionError(f"{case}: {outcome.starts} starts of {len(scenario.tasks)} tasks, without any fault")
-    per_task = [count / len(scenario.tasks) for count in (outcome.messages, outcome.handovers, outcome.hops)]
+    per_task = [count / len(scenario.tasks) for count in (outcome.messages, outcome.handovers)]
     return Run(efficiency, outcome.makespan_s, outcome.utilization, *per_task, idle_rate, cpu_s, peak_gb)
 
 
@@ -131,8 +130,8 @@ def efficiencies(scenarios: Sequence[str], bench: Bench) -> Iterator[Figure]:
 def steady(bench: Bench) -> Iterator[Figure]:
     yield from efficiencies(["steady-64"], bench)
     for overlay in BUILDERS:
-        handovers, hops = (bench.mean(f"{it}_per_task", "steady-64", overlay) for it in ("handovers", "hops"))
-        yield Figure(f"steady-64, {overlay}: hand-overs a task, over {hops:.2f} hops", handovers, at_most=2)
+        handovers = bench.mean("handovers_per_task", "steady-64", overlay)
+        yield Figure(f"steady-64, {overlay}: hand-overs a task", handovers, at_most=2)
 
 
 def real_bags(bench: Bench) -> Iterator[Figure]:

@@ -26,8 +26,8 @@ class SimulationSummary:
     utilization: float
     messages: int
     unsuccessful: int  # tasks that failed, or were skipped for a parent that did
-    handovers: int  # counted for each task that goes from one queue to another
-    hops: int  # counted for each task and each link that it crosses
+    handovers: int  # counted for each task and each link that it crosses
+    far_handovers: int  # those between sites
     work_s: float  # for how long tasks held slots
     wasted_s: float  # the part of that in runs that failed, were killed or lost a race
 
@@ -84,7 +84,7 @@ def simulate(
         messages=outcome.messages,
         unsuccessful=len(scenario.tasks) - len(outcome.trace),
         handovers=outcome.handovers,
-        hops=outcome.hops,
+        far_handovers=outcome.far_handovers,
         work_s=round(outcome.work_s, 4),
         wasted_s=round(outcome.wasted_s, 4),
     )

@@ -53,7 +53,7 @@ class Network:
     """Delays each frame by half the round trip between two sites and by its size, and loses none."""
 
     def __init__(self, matrix: RttMatrix, clock: Clock, rng: random.Random) -> None:
-        self.messages = self.hops = self.handovers = self.far_hops = 0
+        self.messages = self.handovers = self.far_handovers = 0
         self.listeners: dict[str, Endpoint] = {}
         self._rtt_ms = matrix.rtt_ms
         self._clock = clock
@@ -65,9 +65,8 @@ class Network:
         wire_s = (frame.ByteSize() + FRAMING_BYTES) / end.machine.plan.bytes_per_s(other.machine.plan)
         end.clear_at[bulk] = arrives_at = max(end.clear_at[bulk], at + self._jittered(end.one_way_s)) + wire_s
         for handover in frame.handovers:
-            self.hops += len(handover.tasks)
-            self.handovers += len(handover.tasks) * (not handover.move.is_relayed)
-            self.far_hops += len(handover.tasks) * (end.machine.plan.site != other.machine.plan.site)
+            self.handovers += len(handover.tasks)
+            self.far_handovers += len(handover.tasks) * (end.machine.plan.site != other.machine.plan.site)
         self._clock.call_at(arrives_at, other.machine.post, MESSAGE_S, _deliver, other, frame)
 
     def close(self, end: LinkEnd, at: float) -> None:

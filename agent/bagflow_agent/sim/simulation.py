@@ -58,9 +58,8 @@ class Outcome:
     utilization: float  # of all slots, over the makespan
     messages: int  # since the submission
     starts: int
-    handovers: int  # counted for each task that goes from one queue to another
-    hops: int  # counted for each task and each link that it crosses
-    far_hops: int  # those between sites
+    handovers: int  # counted for each task and each link that it crosses
+    far_handovers: int  # those between sites
     work_s: float  # for how long tasks held slots, in all
     wasted_s: float  # the part of that which led to no success that counts
 
@@ -196,8 +195,7 @@ class Simulation:
             messages=messages,
             starts=len(self.world.executions),
             handovers=self.network.handovers,
-            hops=self.network.hops,
-            far_hops=self.network.far_hops,
+            far_handovers=self.network.far_handovers,
             work_s=work_s,
             wasted_s=work_s - useful_s,
         )

@@ -62,7 +62,7 @@ def sim(as_json: bool, **options: Any) -> None:
         print(f"makespan     {summary.makespan_s:,.3f} s")
         print(f"utilization  {summary.utilization:.1%}")
         print(f"messages     {summary.messages:,}")
-        print(f"hand-overs   {summary.handovers:,}, over {summary.hops:,} hops")
+        print(f"hand-overs   {summary.handovers:,}, of which {summary.far_handovers:,} between sites")
         if summary.wasted_s:
             print(f"wasted       {summary.wasted_s:,.3f} s of {summary.work_s:,.3f} s of work")
         if summary.unsuccessful:

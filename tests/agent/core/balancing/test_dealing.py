@@ -21,7 +21,7 @@ def tasks(count, seconds):
 def test_nine_agents_hand_a_task_over_less_than_twice(seed):
     agents = [AgentPlan(f"{site}{number}", site, 2, 1) for site in "abc" for number in range(3)]
     outcome = simulate(Scenario(SITES, agents, tasks(120, 0.25)), seed)
-    assert outcome.hops < 2 * 120
+    assert outcome.handovers < 2 * 120
     assert outcome.makespan_s < 2.05
 
 
@@ -29,9 +29,12 @@ def test_tasks_pass_through_a_neighbour_to_the_agents_behind_it():
     simulation = Simulation(example(), seed=1)
     simulation.form_mesh()
     outcome = simulation.run_bag()
-    assert outcome.handovers < outcome.hops < 2 * len(outcome.trace)
+    assert outcome.handovers < 2 * len(outcome.trace)
     assert outcome.utilization > 0.93
     assert sum(len(result.route) for result in simulation.results()) == outcome.handovers
+    relayed = [result for result in simulation.results() if result.last_move.is_relayed]
+    assert relayed
+    assert all(len(result.route) >= 2 and result.last_move.queued_here for result in relayed)
 
 
 def contact(distance_s):
