@@ -212,7 +212,8 @@ def _last_move(moved: Result | Task, taker: str) -> Move | None:
         return None
     move = moved.last_move
     return Move(
-        giver=moved.route[-1],
+        # An agent that only passed the task through measured nothing.
+        giver=moved.route[-2 if move.is_relayed else -1],
         taker=taker,
         phase=move.phase or None,
         giver_queued=move.queued_here,

@@ -74,7 +74,7 @@ class Handovers:
             holding.balancer.received(peer, len(tasks), now)
             taker = None if handover.followers else holding.balancer.relays(move, len(tasks), neighbours, now)
             move.ClearField("onward")
-            for task in () if move.is_relayed else tasks:
+            for task in tasks:
                 task.last_move.CopyFrom(move)
                 route = task.route
                 if len(route) >= MAX_ROUTE:
@@ -84,7 +84,8 @@ class Handovers:
                 holding.queue.add([*tasks, *handover.followers])
             else:
                 holding.queue.pass_through(tasks)
-                self.give(taker, holding, tasks, Move(is_relayed=True))
+                move.is_relayed = True
+                self.give(taker, holding, tasks, move)
 
     def end_transits(self, peer: int, numbers: Sequence[int]) -> None:
         """The peer has acknowledged these hand-overs, or never will."""
