@@ -29,7 +29,7 @@ class GraphCache:
         self._values: OrderedDict[int, bytes] = OrderedDict()  # oldest first
         self._bodies_bytes = self._values_bytes = 0
         self._needed_bodies = BitMap()  # these are kept even if there is no room
-        self._task_reads, self._value_reads = LedgerReads(replica.state), LedgerReads(replica.state)
+        self._task_reads, self._value_reads = LedgerReads(replica), LedgerReads(replica)
 
     @property
     def has_room_for_bodies(self) -> bool:

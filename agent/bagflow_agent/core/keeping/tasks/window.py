@@ -48,7 +48,7 @@ class Window:
         self._further = 0
         self._last_released = replica.state.horizon
         self._loaded: list[Task] = []  # the bodies of the tasks that are next
-        self._reads = LedgerReads(replica.state)
+        self._reads = LedgerReads(replica)
         self._size = context.tuning.window_tasks
         self.follow_log(unreleased | self.beyond_horizon())
         cancelled = replica.state.marks["cancelled"] & span(1, replica.state.horizon)
