@@ -1,5 +1,6 @@
 """Simulated agents on one network with many small bags, for stories that count what those cost."""
 
+import itertools
 from collections import Counter
 
 from bagflow_agent.core.effects import Store
@@ -38,6 +39,13 @@ class Crowd(MeshObserver):
             self[name].crash(resets_links=True)
         for name in names:
             self.mesh.start(self[name].plan, self[name].disk)
+
+    def split(self, *side):
+        """Returns the function that heals the network."""
+        paths = [(a, b) for a, b in itertools.permutations(self.mesh.machines, 2) if (a in side) != (b in side)]
+        for path in paths:
+            self.mesh.network.block(*path)
+        return lambda: [self.mesh.network.unblock(*path) for path in paths]
 
     def run_for(self, seconds):
         self.clock.run(self.clock.now + seconds)

@@ -84,11 +84,11 @@ class Authority:
         if self._has_marker:
             self._marker.contest()
 
-    def step_marker(self, is_active: bool) -> None:
+    def step_marker(self, is_under_way: bool) -> None:
         if self._copies.take_loss():
             self.contest_marker()
-        if not is_active:
-            self._marker.remove()
+        if not is_under_way:
+            self._marker.step_idle()
         elif self._marker.is_owned or self._may_contend:
             self._marker.step(self._may_have_missed_all)
 

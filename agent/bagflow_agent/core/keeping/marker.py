@@ -3,6 +3,9 @@
 The marker holds one token, which can only be swapped by naming it. A keeper that has taken over, or has lost touch with
 another ledger, gives no leases until it has swapped in a token with a new tenure. Of a keeper and its copies, which
 all know the old tenure, only one succeeds. A keeper that does not share the directory has a holder swap as its proxy.
+
+A bag that waits in line may have its turn long after the other side has run it and removed the marker. So both sides
+put down a placeholder, a token that any keeper may swap. A keeper that finds its placeholder gone has lost the bag.
 """
 
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from collections.abc import Sequence
 from bagflow_agent.core.effects import MarkerNews, SwapMarker
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.issues import directory_of
+from bagflow_agent.core.log.news import is_blocked
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
@@ -23,6 +27,7 @@ OWNED_S = 3.0
 ABANDONED_S = OWNED_S + LEASE_S
 # A proxy that takes longer over a swap is given up, and another agent may offer to be the proxy.
 PROXY_S = 4.0
+_PLACEHOLDER = "0."  # how such a token begins
 BARRED = (
     "has lost touch with agents that have taken over the bag's directory, and waits for them; "
     "if they have finished and are gone for good, `bagflow retry` runs the rest again"
@@ -52,12 +57,12 @@ class Marker:
         self._context = context
         self._replica = replica
         self._was_usable = self._has_seen_rival = False
-        self._contests = self._contests_won = 0
+        self._contests = self._contests_won = self._contests_in_line = 0
         self._token = ""  # as last seen
         self._seen_since = self._asked_at = self._owned_until = self._merged_at = -NEVER
         self._asked: tuple[SwapMarker, int, int] | None = None  # with the era and the contest that success would win
         self._renewals = 0
-        self._is_adopting = False
+        self._is_adopting = self._is_placing = False
 
     @property
     def is_owned(self) -> bool:
@@ -96,11 +101,26 @@ class Marker:
 
     def forget_rival(self) -> None:
         self._has_seen_rival = False
+        self._forget_placeholder()
 
     def note_merge(self) -> None:
         """Another keeper's entries have arrived, so this agent knows what a rival that has ended the bag ran."""
         if self._has_seen_rival:
             self._merged_at = self._context.now
+        self._forget_placeholder()
+
+    def step_idle(self) -> None:
+        """The bag has ended, or has not had its turn."""
+        state = self._replica.state
+        if not state.active:
+            self.remove()
+        elif self._contests != self._contests_in_line and self._asked is None and not is_blocked(state):
+            self._contests_in_line = self._contests
+            if not self._token and not self._has_seen_rival:
+                # With no partition in sight it only looks, since a cancelled bag's placeholder must be removed.
+                is_needed = self._context.reach.last_silence_at > -NEVER
+                self._is_placing = True
+                self._ask("", f"{_PLACEHOLDER}{self._context.new_ticket()}" if is_needed else "", self.era)
 
     def step(self, may_have_missed_all: bool) -> None:
         """`may_have_missed_all` says that another keeper had time to come, end the bag and remove its marker."""
@@ -119,7 +139,7 @@ class Marker:
                 or (self.tenure and self._owned_until <= now)
             ):
                 era = self._context.new_ticket()
-        elif not (may_swap := _tenure_of(self._token) == self.tenure):
+        elif not (may_swap := self._is_own(self._token)):
             may_swap, era = self._seen_since + ABANDONED_S <= now, self._context.new_ticket()
         # A contest is won only with a new tenure, which shuts out the others who know the old one.
         is_renewal = self._contests == self._contests_won and not self.is_barred and self.tenure
@@ -130,7 +150,7 @@ class Marker:
     def remove(self) -> None:
         """The bag has ended. If it is retried, the keeper must win the marker again."""
         if self._asked is None:
-            if _tenure_of(self._token) == self.tenure:
+            if self._is_own(self._token):
                 self._ask(self._token, "", self.era)
             self.inherit(0, self.era)
             self._token, self._asked_at = "", -NEVER
@@ -156,6 +176,11 @@ class Marker:
                 self._token, self.tenure = news.token, _tenure_of(news.token)
                 self.contest()
             return
+        if self._is_placing:
+            self._is_placing, self._asked_at = False, -NEVER
+            self._token, self._seen_since = news.token, self._context.now
+            self._has_seen_rival = bool(news.token) and not self._is_own(news.token)
+            return
         if swap.old and not swap.new:  # a removal
             return
         self.is_unguarded = news.is_unusable and not self._was_usable
@@ -172,7 +197,8 @@ class Marker:
             self.is_barred = self._has_seen_rival = False
             if contest != self._contests:
                 self._asked_at = -NEVER
-        elif news.token and _tenure_of(news.token) != self.tenure:  # a rival has the marker
+        elif not self._is_own(news.token) and (news.token or swap.old.startswith(_PLACEHOLDER)):
+            # A rival has the marker, or has had it and ended the bag.
             self.tenure, self._owned_until = 0, -NEVER
             self.is_barred = self._has_seen_rival = True
         elif news.token != swap.old:  # the token was out of date, so try again at once
@@ -181,6 +207,14 @@ class Marker:
     def check_invariants(self) -> None:
         if self.is_owned:
             ensure(self.tenure and not self.is_barred, "the marker is owned without a right to it", self._replica.bag)
+
+    def _is_own(self, token: str) -> bool:
+        return _tenure_of(token) == self.tenure or token.startswith(_PLACEHOLDER)
+
+    def _forget_placeholder(self) -> None:
+        """Its absence would tell nothing any more."""
+        if self._token.startswith(_PLACEHOLDER):
+            self._token, self._contests_in_line = "", 0
 
     def _ask(self, old: str, new: str, era: int) -> None:
         swap = SwapMarker(self._replica.bag, directory_of(self._replica.state.spec), old, new)

@@ -3,12 +3,13 @@
 from bagflow_agent.core.keeping.keeper import Keeper
 from bagflow_agent.core.keeping.roles import Roles
 from bagflow_agent.core.keeping.standby import Standby
+from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.news import is_blocked
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.quiet.agenda import Agenda
 from bagflow_agent.core.quiet.resting import is_quiet
 from bagflow_agent.core.shared.context import Context
-from bagflow_agent.core.shared.timing import NEVER
+from bagflow_agent.core.shared.timing import LEASE_S, NEVER
 from bagflow_proto.v1.peer_pb2 import Frame
 
 
@@ -162,6 +163,10 @@ class QuietBags:
             else:
                 self._roles.admission.remove(bag)
         self._roles.pins.set("", sorted(self._resting.holders))
+        if self._context.now < self._context.reach.last_silence_at + 2 * LEASE_S:
+            # Only a keeper puts down a placeholder, which must be there before the other side comes to the bag.
+            waiting = filter(self._resting.bags.__contains__, self._roles.admission.in_order())
+            self.agenda.put_first([bag for bag in waiting if needs_leases(self._replicas[bag].state.spec)])
 
     def _line_up(self, replica: Replica) -> None:
         if replica.state.active and not is_blocked(replica.state):

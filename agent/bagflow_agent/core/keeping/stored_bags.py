@@ -12,7 +12,7 @@ from bagflow_agent.core.keeping.roles import Roles
 from bagflow_agent.core.keeping.standby import Standby
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.replica import Replica
-from bagflow_agent.core.quiet.resting import is_quiet
+from bagflow_agent.core.quiet.resting import JOINING_S, is_quiet
 from bagflow_agent.core.routing.routes import Route, Routes
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
@@ -21,6 +21,10 @@ from bagflow_common.errors import Refused
 from bagflow_proto.limits import MAX_BAGS
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head
 from bagflow_proto.v1.peer_pb2 import Activity, Beacon, MarkerSwap, Sync
+
+# After a neighbour has fallen silent, the lines stand still until it too can have put down its first placeholders.
+PLACING_S = JOINING_S + 0.5
+MOST_BARRED = 32
 
 
 class StoredBags:
@@ -170,8 +174,8 @@ class StoredBags:
         self._wake_at = NEVER
         for bag in list(context.awake):
             self._step_bag(bag, beacons)
-        if admission.lines and not context.leaving and not self._has_lost_to_others():
-            for bag in admission.step():
+        if admission.lines and not context.leaving:
+            for bag in () if self._is_line_held() else admission.step():
                 if bag in self.roles.resting.bags:
                     self.roles.end_rest(bag)
                 self._step_bag(bag, beacons)
@@ -228,11 +232,13 @@ class StoredBags:
         is_under_way = bag in admission.admitted and bag not in self._routes.unannounced
         return is_under_way and (not admission.lines or admission.has_started(bag))
 
-    def _has_lost_to_others(self) -> bool:
-        """The other side of a partition works through the same line, and leaves no marker where it has finished."""
-        if not self._context.reach.is_cut_off(self._context.overlay.neighbours):
+    def _is_line_held(self) -> bool:
+        """The other side of a partition has the same line, and the bags that it has taken only cost time here."""
+        silent_at = self._context.reach.last_silence_at
+        if silent_at == -NEVER:
             return False
-        return any(self.keepers[bag].marker.is_barred for bag in self.roles.admission.admitted if bag in self.keepers)
+        barred = sum(self.roles.marker(bag).is_barred for bag in self.roles.admission.admitted if bag in self.keepers)
+        return self._context.now < silent_at + PLACING_S or barred >= MOST_BARRED
 
     def _step_standby(self, standby: Standby) -> None:
         standby.step()

@@ -1,5 +1,6 @@
 """Lets an agent's bags start a few at a time, so that those further back need no beacons and no holdings."""
 
+import itertools
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 
@@ -67,6 +68,11 @@ class Admission:
     def has_started(self, bag: str) -> bool:
         admitted = self.admitted[bag]
         return admitted.has_started or bool(admitted.state.finished)
+
+    def in_order(self) -> list[str]:
+        """The bags that wait: the first of each line, then the second, and so on."""
+        rows = itertools.zip_longest(*(line.bags for line in self.lines.values()))
+        return [bag for row in rows for bag in row if bag is not None]
 
     def enqueue(self, bag: str, state: BagState) -> None:
         if bag not in self._kinds and bag not in self.admitted:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import NEVER
@@ -38,6 +39,11 @@ class Agenda:
 
     def defer(self, bag: str) -> None:
         self.backlog[bag] = None
+
+    def put_first(self, bags: Sequence[str]) -> None:
+        for bag in reversed(bags):
+            self.backlog[bag] = None
+            self.backlog.move_to_end(bag, last=False)
 
     def drop(self, bag: str) -> None:
         self.backlog.pop(bag, None)

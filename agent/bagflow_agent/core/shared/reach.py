@@ -57,6 +57,11 @@ class Reach:
             half = (len(self._silent_at) + len(neighbours) + 1) // 2
             self._neighbours_needed = max(self._neighbours_needed, min(half, MOST_NEIGHBOURS_NEEDED))
 
+    @property
+    def last_silence_at(self) -> float:
+        """When the last neighbour was lost that has stayed silent since. It may be working on beyond a partition."""
+        return max(self._silent_at.values(), default=-NEVER)
+
     def is_cut_off(self, neighbours: Collection[int]) -> bool:
         """Whether most neighbours fell silent together. They are then likely to be working on without this agent."""
         if len(neighbours) >= self._neighbours_needed:

@@ -61,6 +61,7 @@ class Workload:
         self._link = KeeperLink(context, routes, keepers)
         self.local_bags = LocalBags(context, routes, keepers)
         self._revision = context.overlay.revision
+        self._was_full = False  # after the last step, no further task had room
         self._task_counts: list[tuple[int, int]] = []
         self._checked: dict[Holding, object] = {}
 
@@ -133,7 +134,7 @@ class Workload:
         if holding.claimant.is_claim_due:
             self.handovers.give_up_on_unlinked()
             holding.claimant.claim(self._oldest_s(holding))
-        if route.beacon.progress.has_line_behind and _lacks_only_a_slot(holding):
+        if route.beacon.progress.has_line_behind and self._lacks_only_a_slot(holding):
             self._context.outbox.post(Letter(bag=bag, path=[self._context.me.id, *route.beacon.path], lacks_slot=True))
 
     def receive_report(self, report: Report) -> None:
@@ -190,6 +191,7 @@ class Workload:
             self.runs.start_what_fits(holdings)
         else:
             gangs.step()
+        self._was_full = self.runs.slots.vacant.cores <= 0 or self.runs.blocked is not None
         self.health.step()
         # One bag's queue is part of every other's situation.
         counts = [(h.usage.running, len(h.queue.tasks)) for h in holdings] if len(holdings) > 1 else []
@@ -364,7 +366,7 @@ class Workload:
             self.runs.stop(run)
         self._context.outbox.ask(FreeResources(holding.bag))
 
-
-def _lacks_only_a_slot(holding: Holding) -> bool:
-    is_able = holding.has_ranks or (holding.fitness.slots > 0 and holding.may_start)
-    return bool(holding.queue.tasks) and is_able and not holding.view.obstacle
+    def _lacks_only_a_slot(self, holding: Holding) -> bool:
+        """Tasks that stay queued beside free cores wait for something else, perhaps for a bag that is behind them."""
+        is_able = holding.has_ranks or (self._was_full and holding.fitness.slots > 0 and holding.may_start)
+        return bool(holding.queue.tasks) and is_able and not holding.view.obstacle

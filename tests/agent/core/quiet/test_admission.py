@@ -95,3 +95,29 @@ def test_the_line_outlives_its_keeper_with_no_client(fault, at_most_once):
     crowd.run_for(15)
     assert crowd.have_succeeded(bags[20:] if at_most_once else bags)
     assert all(crowd.starts()[bag, 1] == 1 for bag in bags[20:])
+
+
+def test_bags_that_wait_for_their_home_hold_up_no_others():
+    crowd = Crowd(agents=1)
+    for _ in range(40):
+        (bag,) = crowd.submit(1, [HOUR_S] * 3)
+        while (bag, 1) not in crowd.starts():
+            assert crowd.clock.now < 25
+            crowd.run_for(0.05)
+        crowd["a0"].tell(crowd["a0"].node.awaits_home, bag, True)
+
+
+@pytest.mark.parametrize(("agents", "side"), [(2, "a0"), (3, "a1")], ids=["even", "uneven"])
+def test_no_bag_in_line_runs_on_both_sides_of_a_partition(agents, side):
+    crowd = Crowd(agents)
+    crowd.submit(1, [9] * agents)
+    crowd.run_for(1)
+    bags = crowd.submit(24, [0.1])
+    crowd.run_for(1)
+    heal = crowd.split(side)
+    crowd.run_for(28)
+    heal()
+    crowd.clock.run(crowd.clock.now + 30, lambda: not any(crowd.mesh.world.markers.values()))
+    assert crowd.have_succeeded(bags[16:])
+    assert [bag for bag in bags[16:] if crowd.starts()[bag, 1] > 1] == []
+    assert not any(map(crowd.mesh.world.markers.get, bags))
