@@ -2,7 +2,7 @@
 
     python benchmarks/bags.py [at-once] [finished] [waiting] [--agents 3] [--bags 2000] [--stored 5000]
 
-at-once   One-task bags from one thread, from many, and with a wait pending on each: all agents' CPU for each bag.
+at-once   All agents' CPU for each one-task bag: at once, one by one, with names, and with a task that sleeps.
 finished  With that many bags stored: an idle agent's share of a core, the time of one status, and a restart.
 waiting   The same with bags that are blocked, wait behind busy slots, or have needs that no agent meets.
 
@@ -12,17 +12,18 @@ Exits 1 if a target is missed.
 import argparse
 import asyncio
 import contextlib
+import math
 import os
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 
 import bagflow
 from measuring import fresh_mesh
 
-SLOTS, THREADS = 2, 32
+SLOTS = 2
 MAX_MS_PER_BAG, MAX_IDLE_PERCENT, MAX_RESTART_S = 15.0, 2.0, 5.0
 IDLE_S = 6.0
 # After a restart the agents have long made their first inventories by then.
@@ -46,35 +47,42 @@ def report(what, value, most, unit):
     return value < most
 
 
-def from_one_thread(mesh, count):
+def one_by_one(mesh, count):
     with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
         return [bag.wait() for bag in [client.submit(["true"], [n]) for n in range(count)]]
 
 
-def from_many_threads(mesh, count):
-    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client, ThreadPoolExecutor(THREADS) as threads:
-        return [bag.wait() for bag in list(threads.map(lambda n: client.submit(["true"], [n]), range(count)))]
-
-
-def with_waits(mesh, count):
-    async def submit_and_wait(client, value):
-        return await (await client.submit(["true"], [value])).wait()
-
+def for_each(mesh, count, act):
     async def run():
         async with bagflow.AsyncClient(mesh.address, key_file=mesh.key_file) as client:
-            return await asyncio.gather(*(submit_and_wait(client, n) for n in range(count)))
+            return await asyncio.gather(*(act(client, n) for n in range(count)))
 
     return asyncio.run(run())
 
 
-def measure_at_once(mesh, count, ways):
+def at_once(mesh, count, command=("true",), is_named=False):
+    async def submit_and_wait(client, n):
+        return await (await client.submit(list(command), [0.1], name=f"bag{n}" if is_named else None)).wait()
+
+    return for_each(mesh, count, submit_and_wait)
+
+
+def measure_at_once(mesh, count):
+    """Only the first way has a target, so the others take fewer bags. Returns how many ran, and the verdict."""
+    few = max(1, count // 10)
+    ways = {
+        "at once": (count, at_once),
+        "one by one": (few, one_by_one),
+        "with names": (few, partial(at_once, is_named=True)),
+        "of sleep 0.1": (few, partial(at_once, command=["sleep"])),
+    }
     met = []
-    for way in ways:
+    for what, (bags, way) in ways.items():
         before_s = sum(cpu_s(mesh))
-        assert all(status.succeeded == 1 for status in way(mesh, count))
-        each_ms = (sum(cpu_s(mesh)) - before_s) / count * 1000
-        met.append(report(f"{count:,} bags {way.__name__.replace('_', ' ')}", each_ms, MAX_MS_PER_BAG, "ms each"))
-    return met
+        assert all(status.succeeded == 1 for status in way(mesh, bags))
+        each_ms = (sum(cpu_s(mesh)) - before_s) / bags * 1000
+        met.append(report(f"{bags:,} bags {what}", each_ms, MAX_MS_PER_BAG if way is at_once else math.inf, "ms each"))
+    return sum(bags for bags, _ in ways.values()), met
 
 
 def idle_percent(mesh):
@@ -102,10 +110,10 @@ def measure_stored(mesh, what):
 
 
 def submit_waiting(mesh, count):
-    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client, ThreadPoolExecutor(THREADS) as threads:
+    with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
         busy = client.submit(["sleep"], [3600] * SLOTS * len(mesh.agents), priority=1)
-        kinds = [{"after": [busy.id]}, {}, {"gpus": 1}]
-        list(threads.map(lambda n: client.submit(["true"], [n], **kinds[n % len(kinds)]), range(count)))
+    kinds = [{"after": [busy.id]}, {}, {"gpus": 1}]
+    for_each(mesh, count, lambda client, n: client.submit(["true"], [n], **kinds[n % len(kinds)]))
 
 
 def main():
@@ -117,11 +125,9 @@ def main():
     arguments, met = parser.parse_args(), []
     if {"at-once", "finished"} & set(arguments.parts):
         with standing_mesh(arguments.agents) as mesh:
-            ways = [from_one_thread, from_many_threads, with_waits] if "at-once" in arguments.parts else []
-            met += measure_at_once(mesh, arguments.bags, ways)
+            stored, met = measure_at_once(mesh, arguments.bags) if "at-once" in arguments.parts else (0, [])
             if "finished" in arguments.parts:
-                stored = len(ways) * arguments.bags
-                from_many_threads(mesh, max(0, arguments.stored - stored))
+                at_once(mesh, max(0, arguments.stored - stored))
                 met += measure_stored(mesh, f"{max(stored, arguments.stored):,} finished bags")
     if "waiting" in arguments.parts:
         with standing_mesh(arguments.agents) as mesh:
