@@ -6,10 +6,11 @@ Events are cheap and send nothing. A driver calls `step` after each batch of the
 import random
 from collections.abc import Iterable, Mapping, Sequence
 
-from bagflow_agent.core.checks import check_frame, check_spec
+from bagflow_agent.core.checks import check_spec
 from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
+from bagflow_agent.core.inbox import Inbox
 from bagflow_agent.core.keeping.keeper import Keeper
-from bagflow_agent.core.keeping.marker import reply_as_proxy, swap_as_proxy
+from bagflow_agent.core.keeping.marker import reply_as_proxy
 from bagflow_agent.core.keeping.stored_bags import StoredBags
 from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
@@ -25,14 +26,14 @@ from bagflow_agent.core.shared.tuning import DEFAULT_TUNING, Tuning
 from bagflow_agent.core.versions import Version
 from bagflow_agent.core.workload.departure import Departure
 from bagflow_agent.core.workload.workload import TaskPosition, Workload
-from bagflow_common.errors import BadMessage, Refused
+from bagflow_common.errors import Refused
 from bagflow_common.needs import RANKS_FEATURE
 from bagflow_overlay.actions import Close, Dial, RttProbe, Say
 from bagflow_overlay.overlay import Overlay
 from bagflow_proto.v1.agent_pb2 import AgentInfo, OverlayKind
 from bagflow_proto.v1.bag_pb2 import BagSpec, Entry, Head, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus, Share
-from bagflow_proto.v1.peer_pb2 import Beacon, Frame, Letter
+from bagflow_proto.v1.peer_pb2 import Beacon, Frame
 
 
 class Node:
@@ -72,6 +73,9 @@ class Node:
         self._stored_bags = StoredBags(self._context, self._routes, stored or {}, alone, crashed)
         self._workload = Workload(self._context, self._routes, self._stored_bags.keepers, self._adverts)
         self._pipelines = Pipelines(self._context, self._routes, self._stored_bags)
+        self._inbox = Inbox(
+            self._context, self._routes, self._adverts, self._stored_bags, self._workload, self._pipelines
+        )
         self._departure: Departure | None = None
         self._revision = self.overlay.revision
 
@@ -99,7 +103,7 @@ class Node:
             self._pipelines.step()
         self._routes.flood()
         for letter in self._outbox.take_own_letters():
-            self._read(letter)
+            self._inbox.read(letter)
         workload.step()
         if workload.holdings:
             workload.announce_starts()
@@ -141,50 +145,7 @@ class Node:
         if peer not in self._outbox.links:
             return
         self.overlay.heard(peer, now)
-        workload = self._workload
-        try:
-            check_frame(frame, self.me.id, peer)
-            for beacon in frame.beacons:
-                if self._routes.receive(peer, beacon, (self.overlay.estimate_rtt_s(peer) or 0.0) / 2):
-                    self._spread_news(beacon.bag)
-            for news in frame.stock:
-                self._adverts.receive(peer, news)
-            for handover in frame.handovers:
-                workload.handovers.receive(peer, workload.holdings.get(handover.bag), handover)
-            for bag_load in frame.loads:
-                if (holding := workload.holdings.get(bag_load.bag)) is not None:
-                    holding.balancer.heard(peer, bag_load.load, now)
-                    holding.affinity.set_sharing(peer, bag_load.shares_directory)
-            for message in frame.overlay:
-                self.overlay.receive(peer, message, now)
-            if frame.resting or frame.inventories or frame.inventory_replies:
-                self._stored_bags.quiet.receive(peer, frame)
-            if frame.catalogue_digests:
-                self._routes.receive_digests(peer, frame.catalogue_digests)
-        except ValueError as error:
-            raise BadMessage(str(error)) from error
-        if frame.handovers_taken:
-            workload.handovers.end_transits(peer, frame.handovers_taken)
-        for report in frame.reports:
-            workload.receive_report(report)
-        for bag in frame.specs_wanted:
-            self._routes.resend_spec(peer, bag)
-        for seek in frame.seeks:
-            if (keeper := self.keeper(seek.bag)) is not None:
-                keeper.beacon_soon()
-                self._routes.publish(seek.bag)
-            else:
-                self.rouse(seek.bag)
-                self._routes.receive_seek(peer, seek)
-        for call in frame.roll_calls:
-            self._pipelines.receive_roll_call(call)
-        for query in frame.room_queries:
-            workload.wake_gangs().receive_query(query)
-        for letter in frame.letters:
-            if letter.path[-1] == self.me.id:
-                self._read(letter)
-            else:
-                self._outbox.post(letter)
+        self._inbox.receive(peer, frame)
 
     def set_storage_trouble(self, trouble: str) -> None:
         """Why the ledger cannot be written; empty once it can."""
@@ -420,38 +381,3 @@ class Node:
         self._routes.announce(beacon)
         self._workload.heard(self._routes.catalogue[beacon.bag])
         self._pipelines.heard(self._routes.catalogue[beacon.bag])
-
-    def _spread_news(self, bag: str) -> None:
-        route = self._routes.catalogue[bag]
-        if (holding := self._workload.holdings.get(bag)) is not None:
-            holding.view.learn_issues(route.beacon.progress)  # even from a rival keeper that is about to be outbid
-        self._stored_bags.heard(route)
-        self._pipelines.heard(route)
-        if bag not in self._stored_bags.keepers:
-            self._workload.heard(route)
-
-    def _read(self, letter: Letter) -> None:
-        path_back = list(letter.path)[::-1]
-        if letter.HasField("sync"):
-            self._stored_bags.receive_sync(letter.bag, path_back, letter.sync)
-        elif letter.HasField("step_mail"):
-            self._pipelines.receive(path_back, letter.step_mail)
-        elif letter.HasField("activity"):
-            self._stored_bags.receive_activity(letter.bag, letter.activity)
-        elif letter.HasField("swap_request"):
-            swap_as_proxy(self._context, letter.bag, path_back, letter.swap_request)
-        elif letter.HasField("swap_reply"):
-            self._stored_bags.proxy_replied(letter.bag, path_back, letter.swap_reply)
-        elif letter.HasField("lacks_slot"):
-            self._stored_bags.roles.admission.lacks_slot(letter.bag)
-        elif letter.HasField("gang_message"):
-            self._workload.wake_gangs().receive(letter)
-        elif letter.HasField("health"):
-            self._workload.health.receive(letter)
-        elif letter.HasField("streak"):
-            if (keeper := self.keeper(letter.bag)) is not None:
-                keeper.health.rulings.receive(path_back, letter.streak)
-        elif letter.HasField("permit_reply"):
-            self._workload.permitted(letter.permit_reply)
-        elif (keeper := self.keeper(letter.bag)) is not None:
-            keeper.receive_permit_request(path_back, letter.permit_request)

@@ -153,9 +153,7 @@ class Roles:
         if not state.active:
             admission.remove(bag)
         elif keeper.window.is_admitted:
-            admission.admit(bag, state)
-            if keeper.has_seen_a_start:
-                admission.started(bag)
+            admission.admit(bag, state, keeper.has_seen_a_start)
         elif keeper.window.waiting:
             admission.enqueue(bag, state)
 

@@ -208,7 +208,8 @@ class StoredBags:
         if bag in self.roles.standbys:
             self._step_standby(self.roles.standbys[bag])
         if (keeper := self.keepers.get(bag)) is not None:
-            self.roles.follow_turn(keeper)
+            if not keeper.window.is_admitted:
+                self.roles.follow_turn(keeper)
             if (beacon := keeper.step()) is not None:
                 beacons.append(beacon)
             self.roles.stepped(keeper)

@@ -79,10 +79,11 @@ class Admission:
             kind = self._kinds[bag] = self._demand_of(state.spec), _is_single(state)
             self.lines.setdefault(kind, _Line(self._context.now)).bags[bag] = state
 
-    def admit(self, bag: str, state: BagState) -> None:
+    def admit(self, bag: str, state: BagState, has_started: bool = False) -> None:
         if bag not in self.admitted:
             self.remove(bag)
             self.admitted[bag] = _Admitted(state, self._demand_of(state.spec), self._context.now + PLACE_S)
+        self.admitted[bag].has_started |= has_started
 
     def remove(self, bag: str) -> None:
         self.admitted.pop(bag, None)
@@ -94,10 +95,6 @@ class Admission:
     def lacks_slot(self, bag: str) -> None:
         if (admitted := self.admitted.get(bag)) is not None:
             admitted.in_front_until = self._context.now + PLACE_S
-
-    def started(self, bag: str) -> None:
-        if (admitted := self.admitted.get(bag)) is not None:
-            admitted.has_started = True
 
     def step(self) -> list[str]:
         """Returns the bags that it has admitted."""

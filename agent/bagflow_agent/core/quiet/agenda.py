@@ -25,7 +25,8 @@ class Agenda:
 
     @property
     def wake_at(self) -> float:
-        return min(self._heap[0][0] if self._heap else NEVER, self._resume_at if self.backlog else NEVER)
+        timer_at = self._heap[0][0] if self._heap else NEVER
+        return min(timer_at, self._resume_at) if self.backlog else timer_at
 
     def timer_of(self, bag: str) -> float:
         return self._timers.get(bag, NEVER)

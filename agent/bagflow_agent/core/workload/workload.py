@@ -181,7 +181,7 @@ class Workload:
         now, holdings = self._context.now, self.holdings.values()
         self._drop_stale_queues()
         for holding in holdings:
-            if (keeper := self._link.local.get(holding.bag)) is not None:
+            if (keeper := self._link.local.get(holding.bag)) is not None and keeper.waiting_count:
                 holding.queue.add(keeper.release(len(holding.queue.tasks)))
             if holding.queue.unplaced and holding.bag not in self.local_bags.bags:
                 send_to_values(holding, self._situation(holding), self.handovers, self._context)
@@ -302,7 +302,7 @@ class Workload:
 
     def _next_wake(self, holding: Holding) -> float:
         keeper = self._link.local.get(holding.bag)
-        if keeper is not None and keeper.can_release(len(holding.queue.tasks)):
+        if keeper is not None and keeper.waiting_count and keeper.can_release(len(holding.queue.tasks)):
             return self._context.now
         report_at = self._report_at(holding)
         if report_at != NEVER and not self._link.reaches(holding.bag):
