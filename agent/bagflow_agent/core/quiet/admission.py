@@ -9,6 +9,7 @@ from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import BEACON_S, NEVER
 from bagflow_common.needs import tasks_at_once, why_unfit
+from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
 # A bag keeps its place in front for this long, unless a holder says again that it only lacks a slot.
@@ -55,6 +56,8 @@ class Admission:
         self.lines: dict[_Kind, _Line] = {}
         self._context = context
         self._kinds: dict[str, _Kind] = {}  # of the bags that wait
+        self._sizes_bytes: set[int] = set()  # the memory of the agents in sight
+        self._sorted_at_revision = -1
 
     @property
     def wake_at(self) -> float:
@@ -75,9 +78,9 @@ class Admission:
         return [bag for row in rows for bag in row if bag is not None]
 
     def enqueue(self, bag: str, state: BagState) -> None:
-        if bag not in self._kinds and bag not in self.admitted:
-            kind = self._kinds[bag] = self._demand_of(state.spec), _is_single(state)
-            self.lines.setdefault(kind, _Line(self._context.now)).bags[bag] = state
+        """A bag that waits already changes lines if a retry has changed its needs."""
+        if bag not in self.admitted and (bag not in self._kinds or state.round):
+            self._line_up(bag, state)
 
     def admit(self, bag: str, state: BagState, has_started: bool = False) -> None:
         if bag not in self.admitted:
@@ -98,6 +101,8 @@ class Admission:
 
     def step(self) -> list[str]:
         """Returns the bags that it has admitted."""
+        if self._sorted_at_revision != self._context.overlay.revision:
+            self._sort_by_memory()
         now, (unstarted, in_front, sharing), chosen = self._context.now, self._count(), []
         for kind, line in list(self.lines.items()):
             slots = self._slots_in_sight(line)
@@ -113,6 +118,26 @@ class Admission:
                 self.admit(bag, state)
                 chosen.append(bag)
         return chosen
+
+    def _line_up(self, bag: str, state: BagState) -> None:
+        if (kind := (self._demand_of(state.spec), _is_single(state))) != self._kinds.get(bag):
+            self.remove(bag)
+            self._kinds[bag] = kind
+            self.lines.setdefault(kind, _Line(self._context.now)).bags[bag] = state
+
+    def _sort_by_memory(self) -> None:
+        """An agent of a new size may fit only some bags of a line, and those must not wait behind the others."""
+        self._sorted_at_revision = self._context.overlay.revision
+        if (sizes_bytes := {agent.memory_bytes for agent in self._agents_in_sight()}) != self._sizes_bytes:
+            self._sizes_bytes = sizes_bytes
+            for admitted in self.admitted.values():
+                admitted.demand = self._demand_of(admitted.state.spec)
+            for bag, state in [each for line in self.lines.values() for each in line.bags.items()]:
+                if state.spec.needs.memory_bytes:
+                    self._line_up(bag, state)
+
+    def _agents_in_sight(self) -> list[AgentInfo]:
+        return [self._context.me, *(neighbour.info for neighbour in self._context.overlay.neighbours.values())]
 
     def _count(self) -> tuple[Counter[_Kind], Counter[_Kind], Counter[_Kind]]:
         """By kind: the bags that have started nothing, those of them in front, and the others in front."""
@@ -130,8 +155,7 @@ class Admission:
     def _slots_in_sight(self, line: _Line) -> int:
         overlay = self._context.overlay
         if line.counted_at_revision != overlay.revision:
-            spec = next(iter(line.bags.values())).spec
-            agents = [self._context.me, *(neighbour.info for neighbour in overlay.neighbours.values())]
+            spec, agents = next(iter(line.bags.values())).spec, self._agents_in_sight()
             line.slots_in_sight = sum(tasks_at_once(spec.needs, it) for it in agents if not why_unfit(spec, it))
             line.counted_at_revision = overlay.revision
         return line.slots_in_sight
@@ -140,8 +164,7 @@ class Admission:
         """Memory counts by its order of magnitude, and by which of the agents in sight have enough."""
         alike = BagSpec(needs=spec.needs, priority=spec.priority, features=spec.features)
         if memory_bytes := spec.needs.memory_bytes:
-            agents = [self._context.me, *(neighbour.info for neighbour in self._context.overlay.neighbours.values())]
-            enough = [agent.memory_bytes for agent in agents if agent.memory_bytes >= memory_bytes]
+            enough = [agent.memory_bytes for agent in self._agents_in_sight() if agent.memory_bytes >= memory_bytes]
             alike.needs.memory_bytes = min([1 << memory_bytes.bit_length(), 2**63, *enough])
         if spec.HasField("ranks"):
             alike.ranks.count = spec.ranks.count

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bagflow_proto.limits import GIB
 from bagflow_proto.v1.bag_pb2 import Needs
 from support.crowd import Crowd
 
@@ -62,6 +63,16 @@ def test_bags_start_once_an_agent_meets_their_needs():
     crowd.run_for(5)
     crowd.start("gpu", gpus=1)
     crowd.run_for(10)
+    assert crowd.have_succeeded(bags)
+
+
+def test_an_agent_that_joins_runs_the_bags_that_fit_from_behind_slightly_larger_ones():
+    crowd = Crowd(agents=1, memory_bytes=GIB)
+    crowd.submit(20, needs=Needs(memory_bytes=15 * GIB))
+    bags = crowd.submit(2, needs=Needs(memory_bytes=9 * GIB))
+    crowd.run_for(1)
+    crowd.start("large", memory_bytes=12 * GIB)
+    crowd.run_for(5)
     assert crowd.have_succeeded(bags)
 
 
