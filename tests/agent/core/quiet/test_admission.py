@@ -4,6 +4,7 @@ import pytest
 
 from bagflow_proto.limits import GIB
 from bagflow_proto.v1.bag_pb2 import Needs
+from bagflow_proto.v1.client_pb2 import Cancel
 from support.crowd import Crowd
 
 HOUR_S = 3600
@@ -118,17 +119,27 @@ def test_bags_that_wait_for_their_home_hold_up_no_others():
         crowd["a0"].tell(crowd["a0"].node.awaits_home, bag, True)
 
 
-@pytest.mark.parametrize(("agents", "side"), [(2, "a0"), (3, "a1")], ids=["even", "uneven"])
-def test_no_bag_in_line_runs_on_both_sides_of_a_partition(agents, side):
-    crowd = Crowd(agents)
-    crowd.submit(1, [9] * agents)
+def test_no_bag_in_line_runs_on_both_sides_of_a_partition():
+    crowd = Crowd()
+    crowd.submit(1, [9] * 3)
     crowd.run_for(1)
     bags = crowd.submit(24, [0.1])
     crowd.run_for(1)
-    heal = crowd.split(side)
-    crowd.run_for(28)
+    heal = crowd.split("a0")
+    crowd.run_for(20)
     heal()
     crowd.clock.run(crowd.clock.now + 30, lambda: not any(crowd.mesh.world.markers.values()))
-    assert crowd.have_succeeded(bags[16:])
-    assert [bag for bag in bags[16:] if crowd.starts()[bag, 1] > 1] == []
+    assert crowd.have_succeeded(bags)
+    assert {crowd.starts()[bag, 1] for bag in bags} == {1}
     assert not any(map(crowd.mesh.world.markers.get, bags))
+
+
+def test_a_bag_that_is_cancelled_in_line_leaves_no_placeholder():
+    crowd, bags = behind_busy_slots(14)
+    crowd["a2"].crash(resets_links=False)
+    crowd.run_for(10)
+    assert crowd.mesh.world.markers[bags[-1]]
+    (machine,) = (it for it in crowd.mesh.living() if it.node.keeper(bags[-1]))
+    machine.post(0.0, machine.node.keeper(bags[-1]).cancel, Cancel())
+    crowd.run_for(1)
+    assert not crowd.mesh.world.markers[bags[-1]]
