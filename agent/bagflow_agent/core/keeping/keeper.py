@@ -10,11 +10,11 @@ from bagflow_agent.core.keeping.beacons import Beacons
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.health.watch import HealthWatch
+from bagflow_agent.core.keeping.intake.merging import Merger
+from bagflow_agent.core.keeping.intake.recorder import Recorder
+from bagflow_agent.core.keeping.intake.reports import ReportReader
+from bagflow_agent.core.keeping.intake.requests import ClientRequests
 from bagflow_agent.core.keeping.marker import Marker
-from bagflow_agent.core.keeping.merging import Merger
-from bagflow_agent.core.keeping.recorder import Recorder
-from bagflow_agent.core.keeping.reports import ReportReader
-from bagflow_agent.core.keeping.requests import ClientRequests
 from bagflow_agent.core.keeping.succession import Succession
 from bagflow_agent.core.keeping.tasks.gate import Gate
 from bagflow_agent.core.keeping.tasks.permits import Permits

@@ -6,7 +6,7 @@ from bagflow_agent.core.keeping.beacons import CLAIMS_GAP_S, Beacons
 from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.health.watch import HealthWatch
-from bagflow_agent.core.keeping.requests import ClientRequests
+from bagflow_agent.core.keeping.intake.requests import ClientRequests
 from bagflow_agent.core.keeping.tasks.results import PendingResults
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
 from bagflow_agent.core.keeping.tasks.window import Window
