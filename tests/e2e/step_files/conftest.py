@@ -1,4 +1,4 @@
-"""A laptop's agent that shares the user's directory, and two workstations that do not."""
+"""Two workstations that share nothing with the user, and a laptop's agent that sees some of the directories."""
 
 import contextlib
 import fcntl

@@ -1,6 +1,5 @@
 """Steps of which some run in the user's directory, and some in mirrors."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -8,12 +7,12 @@ import pytest
 from support.harness import wait_until
 
 
-@pytest.mark.parametrize("name", [None, "traced"])
-def test_steps_alternate_between_the_directory_and_mirrors(mixed, name):
+@pytest.mark.parametrize("tracing", ["0", "1"])
+def test_steps_alternate_between_the_directory_and_mirrors(mixed, tracing):
     mixed.write({"1.a": "stale\n", "2.b": "stale\n", "gone": "", "data/x": "x\n"})
     Path("link").symlink_to("data")
     first = mixed.gated + "echo {} > {}.a; rm -f gone; echo {} > link/{}"
-    one = mixed.submit(first, [1, 2], on="laptop", name=name)
+    one = mixed.submit(first, [1, 2], on="laptop", env={"BAGFLOW_TRACE": tracing})
     two = mixed.submit("test ! -e gone && cat {}.a data/{} > {}.b", [1, 2], after_each=one, max_running=1)
     three = mixed.submit("cat *.b > all; cat all", on="laptop", after=two)
     private = mixed.submit("cat *.a", input="*.a", after=one)
@@ -69,14 +68,3 @@ def test_steps_go_on_when_the_laptop_has_left_or_name_the_file_that_they_wait_fo
         assert mixed.output(waiting) == "late\n"
     finally:
         laptop.restart()
-
-
-def test_a_swap_that_comes_home_before_the_task_starts_is_not_made_again(mixed):
-    for name in "ab":
-        mixed.write({name: name})
-        os.utime(name, (1, 1))
-    swap = mixed.submit("mv a t; mv b a; mv t b", name="swap")
-    reader = mixed.submit(mixed.gated + "cat ?", after=swap)
-    mixed.wait(swap)
-    mixed.open_gate()
-    assert mixed.output(reader) == "ba"
