@@ -72,7 +72,7 @@ class Submission:
             self._successes = await Successes.read(self._session, self._plan, earlier)
         await self._sender.prepare()
         self._reader = TaskReader(self._items())
-        self._read_ahead.append(first := await self._reader.take())
+        self._read_ahead.append(first := await self._reader.take_first())
         if first.error:
             raise first.error
         self._plan.check_size(len(first.tasks), is_all=first.is_last)

@@ -14,6 +14,7 @@ from bagflow_proto.v1.bag_pb2 import Result, Task
 _BATCH_TASKS = 4000
 # Tasks start only once their whole batch's files have been sent.
 _BATCH_UPLOAD_BYTES = 64 * BATCH_BYTES
+_END_PATIENCE_S = 0.005
 
 
 @dataclass(slots=True)
@@ -50,6 +51,16 @@ class TaskReader:
         self._batch = TaskBatch()
         self._closed = False
         threading.Thread(target=self._read, args=[items], name="bagflow-values", daemon=True).start()
+
+    async def take_first(self) -> TaskBatch:
+        """Gives the input a moment to end, since a bag that is sent whole costs the mesh far less."""
+        await self._has_news.wait()
+        self._has_news.clear()
+        if not self._batch.is_last:
+            timer = self._loop.call_later(_END_PATIENCE_S, self._has_news.set)
+            await self._has_news.wait()
+            timer.cancel()
+        return await self.take()
 
     async def take(self) -> TaskBatch:
         while True:
