@@ -22,7 +22,7 @@ class Norms(_message.Message):
     def __init__(self, streak_limit: _Optional[int] = ..., controls: _Optional[bytes] = ..., overdue_s: _Optional[float] = ..., has_many_long_tasks: bool = ..., longest_s: _Optional[float] = ...) -> None: ...
 
 class Streak(_message.Message):
-    __slots__ = ("name", "failed", "unjudged", "held", "has_worked", "is_waiting", "limit", "was_paused", "cause", "own_failures", "round")
+    __slots__ = ("name", "failed", "unjudged", "held", "has_worked", "is_waiting", "limit", "was_paused", "cause", "own_failures", "round", "has_failed_earlier_step")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     UNJUDGED_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,7 @@ class Streak(_message.Message):
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     OWN_FAILURES_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    HAS_FAILED_EARLIER_STEP_FIELD_NUMBER: _ClassVar[int]
     name: str
     failed: bytes
     unjudged: bytes
@@ -45,7 +46,8 @@ class Streak(_message.Message):
     cause: str
     own_failures: int
     round: int
-    def __init__(self, name: _Optional[str] = ..., failed: _Optional[bytes] = ..., unjudged: _Optional[bytes] = ..., held: _Optional[bytes] = ..., has_worked: bool = ..., is_waiting: bool = ..., limit: _Optional[int] = ..., was_paused: bool = ..., cause: _Optional[str] = ..., own_failures: _Optional[int] = ..., round: _Optional[int] = ...) -> None: ...
+    has_failed_earlier_step: bool
+    def __init__(self, name: _Optional[str] = ..., failed: _Optional[bytes] = ..., unjudged: _Optional[bytes] = ..., held: _Optional[bytes] = ..., has_worked: bool = ..., is_waiting: bool = ..., limit: _Optional[int] = ..., was_paused: bool = ..., cause: _Optional[str] = ..., own_failures: _Optional[int] = ..., round: _Optional[int] = ..., has_failed_earlier_step: bool = ...) -> None: ...
 
 class Ruling(_message.Message):
     __slots__ = ("count", "is_usual", "rerun", "avoid", "pause")

@@ -31,6 +31,11 @@ def test_a_failing_keeper_is_paused_and_named(standing_mesh, tmp_path):
     assert {(row["state"], row["attempt"]) for row in rows} == {("succeeded", 1)}
     assert 60 < sum(row["starts"] for row in rows) == len((tmp_path / "runs").read_text().split()) <= 75
 
+    # The only task of a later step starts on the keeper.
+    step = mesh.submit("--after", bag, "--range", "1-1", FAILS_ON_A1, cwd=tmp_path)
+    mesh.run("wait", step, cwd=tmp_path)
+    assert [row["attempt"] for row in mesh.json("results", step)] == [1]
+
 
 def test_an_executor_names_the_failing_agent(standing_mesh, tmp_path):
     env = standing_mesh.env | {"BAGFLOW_CONNECT": standing_mesh.address}

@@ -1,6 +1,8 @@
 """The workload's entrance to this folder."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pyroaring import BitMap
 
@@ -8,6 +10,7 @@ from bagflow_agent.core.health.dispatcher import Dispatcher
 from bagflow_agent.core.health.lateness import Lateness
 from bagflow_agent.core.health.races import Races
 from bagflow_agent.core.health.streaks import FailureStreak
+from bagflow_agent.core.health.trial import Trial
 from bagflow_agent.core.holding.handovers import Handovers
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.starting.batch import Batch
@@ -20,28 +23,38 @@ from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.health_pb2 import HealthMessage, Norms, Streak
 from bagflow_proto.v1.peer_pb2 import Letter
 
+REMEMBERED_BAGS = 64
 _ASIDE = "overdue"
 
 
 class _BagMonitor:
     """The parts that watch one bag's failures and run times on this agent."""
 
-    def __init__(self, context: Context, holding: Holding, runs: Runs, handovers: Handovers, routes: Routes) -> None:
+    def __init__(
+        self,
+        context: Context,
+        holding: Holding,
+        runs: Runs,
+        handovers: Handovers,
+        routes: Routes,
+        has_failed_earlier_step: Callable[[], bool],
+    ) -> None:
         self.holding = holding
+        self._context = context
+        self._routes = routes
+        self._trial = trial = Trial(context, holding, self._is_kept_here)
         self.dispatcher = dispatcher = Dispatcher(context, holding, handovers)
-        self.streak = FailureStreak(context, holding, runs, dispatcher, self._tell_keeper)
+        self.streak = FailureStreak(context, holding, runs, dispatcher, self._tell_keeper, trial, has_failed_earlier_step)
         self.lateness = Lateness(context, holding)
         may_race = holding.spec.speculate and not holding.has_ranks
         self.races = Races(context, holding, runs, dispatcher, self.lateness) if may_race else None
-        self._context = context
-        self._routes = routes
         self._blocking: list[Batch] = []  # overdue runs that take all the slots
         self._steps_owed = 0  # that must follow at once
 
     @property
     def is_quiet(self) -> bool:
         holding = self.holding
-        is_watching = self.races or self._blocking or self.streak.wake_at != NEVER
+        is_watching = self.races or self._blocking or self._trial.is_due or self.streak.wake_at != NEVER
         return not (is_watching or holding.withheld.has_news or holding.picker.has_misplaced)
 
     def heard(self, norms: Norms, batches: Sequence[Batch], lenders: Sequence[Batch]) -> None:
@@ -95,10 +108,13 @@ class _BagMonitor:
         self._steps_owed = max(0, self._steps_owed - 1)
         return min(again_at, self.streak.wake_at, self.races.wake_at if self.races else NEVER)
 
+    @property
+    def _is_kept_here(self) -> bool:
+        route = self._routes.catalogue.get(self.holding.bag)
+        return route is not None and route.beacon.keeper == self._context.me.id
+
     def _tell_keeper(self, streak: Streak) -> None:
-        context, bag = self._context, self.holding.bag
-        route = self._routes.catalogue.get(bag)
-        is_kept_here = route is not None and route.beacon.keeper == context.me.id
+        context, bag, is_kept_here = self._context, self.holding.bag, self._is_kept_here
         if (path := [] if is_kept_here else self._routes.path(bag)) is not None:
             context.outbox.post(Letter(bag=bag, path=[context.me.id, *path], streak=streak))
         if is_kept_here:
@@ -123,16 +139,20 @@ class HealthMonitor:
         self._handovers = handovers
         self._batches_of = batches_of
         self._bags: dict[str, _BagMonitor] = {}
+        self._failed_bags = deque[str](maxlen=REMEMBERED_BAGS)  # this agent was paused for them, or for their parents
 
     def heard(self, holding: Holding, norms: Norms) -> None:
         if (monitor := self._bags.get(holding.bag)) is None:
-            monitor = _BagMonitor(self._context, holding, self._runs, self._handovers, self._routes)
+            has_failed = partial(self._has_failed_earlier_step, holding)
+            monitor = _BagMonitor(self._context, holding, self._runs, self._handovers, self._routes, has_failed)
             self._bags[holding.bag] = monitor
         lenders = [run.batch for run in self._runs.of(holding) if run.lends_cores]
         monitor.heard(norms, self._batches_of(holding), lenders)
 
     def forget(self, bag: str) -> None:
-        self._bags.pop(bag, None)
+        monitor = self._bags.pop(bag, None)
+        if monitor and (monitor.streak.was_paused or monitor.streak.is_distrusted):
+            self._failed_bags.append(bag)
 
     def receive(self, letter: Letter) -> None:
         if (monitor := self._bags.get(letter.bag)) is not None and not monitor.holding.has_ranks:
@@ -166,3 +186,8 @@ class HealthMonitor:
         monitor.streak.check_invariants(monitor.races.tasks if monitor.races else BitMap())
         if monitor.races:
             monitor.races.check_invariants()
+
+    def _has_failed_earlier_step(self, holding: Holding) -> bool:
+        parents = [parent.bag for parent in holding.spec.after]
+        running = (self._bags[bag].streak for bag in parents if bag in self._bags)
+        return any(bag in self._failed_bags for bag in parents) or any(it.was_paused for it in running)

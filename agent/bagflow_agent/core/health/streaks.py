@@ -10,6 +10,7 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.health.canaries import Canaries
 from bagflow_agent.core.health.dispatcher import Dispatcher
+from bagflow_agent.core.health.trial import Trial
 from bagflow_agent.core.holding.holding import Holding
 from bagflow_agent.core.holding.queueing.picker import Order
 from bagflow_agent.core.holding.reporting.withheld import Failure
@@ -27,8 +28,12 @@ from bagflow_proto.v1.health_pb2 import Norms, Ruling, Streak
 OUTLIVING_FACTOR, OUTLIVING_S = 3, 2.0
 # A single failure says little, so it waits no longer than this for the next task to end.
 LONE_FAILURE_S = 15.0
+# Where no task has gone well, the next also gets twice as long as the first took to fail, up to this.
+SLOW_FAILURE_S = 300.0
 # Offers that have crossed a relay may be missing for a moment.
 NO_TAKERS_S = 0.2
+# The first offers must wait for the bag's beacon to reach distant or busy agents.
+FIRST_TAKERS_S = 2 * BEACON_S
 # Once all agents have failed alike, their failures count until the keeper's beacons allow for that.
 TOLERANCE_S = 2 * BEACON_S
 # The limit doubles with each streak that proves to be the tasks' own, up to this factor.
@@ -45,15 +50,25 @@ class FailureStreak:
     """Decides when one bag's withheld failures on this agent count, and asks the keeper where it cannot."""
 
     def __init__(
-        self, context: Context, holding: Holding, runs: Runs, dispatcher: Dispatcher, send: Callable[[Streak], None]
+        self,
+        context: Context,
+        holding: Holding,
+        runs: Runs,
+        dispatcher: Dispatcher,
+        send: Callable[[Streak], None],
+        trial: Trial,
+        has_failed_earlier_step: Callable[[], bool],
     ) -> None:
         self.canaries = Canaries(context, holding, dispatcher)
         self.wake_at = NEVER
+        self.was_paused = False  # and no task has gone well since
         self._context = context
         self._holding = holding
         self._runs = runs
         self._dispatcher = dispatcher
         self._send = send
+        self._trial = trial
+        self._has_failed_earlier_step = has_failed_earlier_step
         self._failed_at: dict[int, float] = {}  # by task, oldest first
         self._unjudged = BitMap()
         self._longest_s = 0.0
@@ -62,8 +77,9 @@ class FailureStreak:
         self._controls = BitMap()
         self._lenience = 1
         self._asked_at_length = 0  # how many failures were unjudged at the last request for canaries
-        self._is_rechecked = self._was_paused = self._has_seen_takers = False
+        self._is_rechecked = self._has_seen_takers = False
         self._no_takers_since = NEVER
+        self._first_offers_due_at = context.now + FIRST_TAKERS_S
         self._tolerant_until = -NEVER
         self._changed_at = context.now
         self._told, self._told_at = Streak(), -NEVER
@@ -72,7 +88,7 @@ class FailureStreak:
     def heard(self, norms: Norms) -> None:
         self._usual_limit = norms.streak_limit
         if self._round != self._holding.view.round:
-            self._round, self._was_paused = self._holding.view.round, False
+            self._round, self.was_paused = self._holding.view.round, False
             self._end(BitMap(self._failed_at))
         if norms.controls or self._controls or self.wake_at != NEVER:
             self._controls, self.wake_at = unpack(norms.controls), self._context.now
@@ -103,7 +119,7 @@ class FailureStreak:
             self._unjudged -= rerun if ruling.pause else BitMap()
             self._dispatcher.rerun(lambda it: it.task.number in rerun, [*ruling.avoid, self._context.me.id])
         if ruling.pause and (counted or rerun):
-            self._was_paused = True
+            self.was_paused = True
             self._holding.fitness.pause(ruling.pause)
 
     def step(self) -> None:
@@ -121,12 +137,15 @@ class FailureStreak:
             for number in list(self._failed_at)[:-REMEMBERED_FAILURES]:
                 del self._failed_at[number]
         holding.fitness.stand_aside(_ASIDE, is_at_limit)
-        holding.picker.steer(self._controls | self.canaries.tasks, order)
-        self.wake_at = NEVER
+        self._trial.step(is_failing=bool(self._unjudged))
+        order = Order.PREFERRED_ONLY if self._trial.tasks else order
+        holding.picker.steer(self._controls | self.canaries.tasks | self._trial.tasks, order)
+        self.wake_at = self._trial.ends_at
         if self._unjudged or self._told.unjudged:
             self._tell_keeper(is_at_limit, is_waiting)
             # Queues, offers and the ages of runs change without an event of their own.
-            self.wake_at = now + min(max(LETTER_GAP_S, (now - self._changed_at) / 4), BEACON_S / 2)
+            look_s = min(max(LETTER_GAP_S, (now - self._changed_at) / 4), BEACON_S / 2)
+            self.wake_at = min(self.wake_at, now + look_s)
 
     def check_invariants(self, raced: BitMap) -> None:
         withheld, bag = self._holding.states.tasks_in(State.WITHHELD), self._holding.bag
@@ -137,7 +156,13 @@ class FailureStreak:
 
     @property
     def _limit(self) -> int:
-        return 1 if self._was_paused else self._usual_limit * self._lenience
+        return 1 if self.was_paused else self._usual_limit * self._lenience
+
+    @property
+    def is_distrusted(self) -> bool:
+        """One failure is then enough for a recheck, since a step may have only one task."""
+        withheld = self._holding.withheld
+        return withheld.healthy_at == -NEVER and not withheld.own_failures and self._has_failed_earlier_step()
 
     def _note_what_went_well(self) -> None:
         withheld, now = self._holding.withheld, self._context.now
@@ -145,7 +170,7 @@ class FailureStreak:
             if run.lease and now - run.batch.since > OUTLIVING_FACTOR * self._longest_s + OUTLIVING_S:
                 withheld.went_well(run.batch.since)
         if next(iter(self._failed_at.values())) <= withheld.healthy_at:
-            self._was_paused = False
+            self.was_paused = False
             self._end(BitMap([number for number, at in self._failed_at.items() if at <= withheld.healthy_at]))
 
     def _is_pointless(self) -> bool:
@@ -158,10 +183,12 @@ class FailureStreak:
             return False
         if not (self._has_seen_takers or any(it.info.slots for it in self._context.overlay.neighbours.values())):
             return True
+        if not self._has_seen_takers and now < self._first_offers_due_at:
+            return False
         self._no_takers_since = min(self._no_takers_since, now)
         if now < self._no_takers_since + NO_TAKERS_S:
             return False
-        self._tolerant_until, self._no_takers_since, self._was_paused = now + TOLERANCE_S, NEVER, False
+        self._tolerant_until, self._no_takers_since, self.was_paused = now + TOLERANCE_S, NEVER, False
         self._lenience = min(2 * self._lenience, MAX_LENIENCE)
         return True
 
@@ -169,7 +196,7 @@ class FailureStreak:
         """Returns how tasks start now, whether the agent has stopped, and whether only a ruling can change things."""
         holding, canaries, length, limit = self._holding, self.canaries, len(self._unjudged), self._limit
         is_at_rest = all(run.batch.since <= holding.withheld.healthy_at for run in self._runs.of(holding))
-        if self._was_paused or self._is_rechecked:
+        if self.was_paused or self._is_rechecked or self.is_distrusted:
             return Order.USUAL, True, True
         is_starved = is_at_rest and not holding.queue.tasks
         is_halfway = length >= max(2, limit // 2) > self._asked_at_length
@@ -181,8 +208,10 @@ class FailureStreak:
             return Order.USUAL, True, is_at_rest
         is_waiting = is_starved and not canaries.are_awaited
         if len(self._failed_at) == 1:
+            has_worked = holding.withheld.healthy_at > -NEVER
+            wait_s = LONE_FAILURE_S + (0.0 if has_worked else min(2 * self._longest_s, SLOW_FAILURE_S))
             may_get_more = holding.spec.max_running or holding.view.unreleased
-            if (is_waiting and not may_get_more) or self._changed_at + LONE_FAILURE_S <= self._context.now:
+            if (is_waiting and not may_get_more) or self._changed_at + wait_s <= self._context.now:
                 self._count(self._unjudged)
                 self._unjudged = BitMap()
         return Order.PREFERRED_ONLY if canaries.are_awaited else Order.RANDOM, False, is_waiting
@@ -212,7 +241,8 @@ class FailureStreak:
             streak.held = pack(holding.states.tasks_in(*_HERE))
             streak.has_worked, streak.is_waiting = holding.withheld.healthy_at > -NEVER, is_waiting
             streak.limit = self._usual_limit if is_at_limit else 0
-            streak.was_paused, streak.cause = self._was_paused, self._cause
+            streak.was_paused, streak.cause = self.was_paused, self._cause
+            streak.has_failed_earlier_step = self.is_distrusted
         if streak != self._told or self._told_at + BEACON_S / 2 <= now:
             self._told, self._told_at = streak, now
             self._send(streak)

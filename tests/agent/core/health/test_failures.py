@@ -25,6 +25,8 @@ def with_own_failures(count, is_failing, troubles=HEALTHY, **options):
         (60, 1, [None, FAILS, None], {"attempts": 3}),
         (10, 1, [FAILS, None, None], {}),
         (10, 4, [None, None, FAILS], {}),
+        (6, [8, 1, 1], [FAILS, None, None], {}),
+        (10, 16, [FAILS, None, None], {}),
         (10, 1, [FAILS, FAILS, None], {}),
         (10, 4, [FAILS, FAILS, None], {}),
         (60, 2, [None, Trouble(fails_at_s=1), None], {}),
@@ -42,6 +44,11 @@ def test_a_bad_agent_is_paused_and_its_failures_use_no_attempt(count, slots, tro
         assert sum(it.started_at <= run.started_at < it.finished_at for it in played.executions) <= 2
 
 
+def test_an_agent_that_is_slow_to_fail_loses_no_task():
+    played = play([20.0] * 12, HEALTHY, fails=lambda task, agent: agent == "a2")
+    assert (played.paused, played.failed) == (["a2"], set())
+
+
 def test_a_bad_agent_is_found_among_tasks_that_fail_anywhere():
     assert with_own_failures(60, lambda task: task % 5 == 0, [None, FAILS, None]).paused == ["a2"]
 
@@ -57,6 +64,12 @@ def test_a_bad_agent_is_found_among_tasks_that_fail_anywhere():
         (60, 1, lambda task: DRAWS[task] < 0.5),
         (10, 1, lambda task: task <= 4),
         (10, 2, lambda task: task > 6),
+        (10, 4, lambda task: task <= 5),
+        (10, 4, lambda task: task > 5),
+        (10, 16, lambda task: True),
+        (10, 16, lambda task: task <= 5),
+        (10, 16, lambda task: task % 2),
+        (2, 4, lambda task: True),
     ],
 )
 def test_tasks_that_fail_for_their_own_reasons_run_once_and_without_delay(count, slots, is_failing):

@@ -13,7 +13,7 @@ from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import BEACON_S, LEASE_S, NEVER
 from bagflow_common.tasksets import pack, unpack
-from bagflow_proto.v1.bag_pb2 import Head
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, Head
 from bagflow_proto.v1.health_pb2 import HealthMessage, Norms, Ruling, Streak
 from bagflow_proto.v1.peer_pb2 import Letter, Report
 
@@ -75,6 +75,11 @@ class Rulings:
 
     def learn(self, report: Report) -> None:
         self._results += len(report.results)
+        if self._cases:
+            # A success may come before the letter that tells of it.
+            working = {result.agent for result in report.results if result.state == TASK_STATE_SUCCEEDED}
+            for case in self._cases.values():
+                case.streak.has_worked |= case.streak.name in working
         for activity in report.activities:
             if activity.own_failures:
                 self._own_failures[activity.agent] = activity.own_failures
@@ -90,6 +95,7 @@ class Rulings:
             self._cases[agent] = _Case(now, successes, path_back, streak, unpack(streak.failed), unjudged, now, now)
         else:
             case.changed_at = case.changed_at if streak.failed == case.streak.failed else now
+            streak.has_worked |= case.streak.has_worked
             case.path, case.streak, case.heard_at = path_back, streak, now
             case.failed, case.unjudged, case.is_answered = unpack(streak.failed), unjudged, False
 
@@ -156,6 +162,8 @@ class Rulings:
             self._rerun(case, BitMap([case.rechecked]))
         elif case.is_proven or streak.was_paused:
             self._pause(agent, case)
+        elif streak.has_failed_earlier_step and not (streak.has_worked or self._failed_rechecks):
+            self._recheck(agent, case)
         elif not streak.is_waiting:
             if lacks_witness:
                 self._count(agent, case, is_usual=True)
