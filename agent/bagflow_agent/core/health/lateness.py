@@ -65,6 +65,13 @@ class Lateness:
             return batch.since + guess.typical_s + JITTER_S
         return batch.since + max(self._norms.overdue_s, OVERDUE_FACTOR * guess.high_s)
 
+    def is_late(self, batch: Batch) -> bool:
+        """Whether the run casts doubt on this agent, though it may not be overdue yet."""
+        return self.overdue_at(batch) <= self._context.now or self._is_unprecedented(batch)
+
+    def _is_unprecedented(self, batch: Batch) -> bool:
+        return self._context.now - batch.since > UNPRECEDENTED_FACTOR * self._norms.longest_s + JITTER_S
+
     def _guess(self, batch: Batch) -> Guess | None:
         task = next(iter(batch.tasks.values()), None)
         return self._guesses.get(batch) or (None if task is None else self._holding.run_times.guess(task))
@@ -73,5 +80,4 @@ class Lateness:
         age_s, typical_s, shift = self._context.now - batch.since, guess.typical_s + START_S, math.log(SLOWDOWN)
         deviation = max(MIN_DEVIATION, math.log((guess.high_s + START_S) / typical_s) / HIGH_DEVIATIONS)
         weight = (math.log(max(age_s, START_S) / typical_s) - shift / 2) * shift / deviation**2
-        is_unprecedented = age_s > UNPRECEDENTED_FACTOR * self._norms.longest_s + JITTER_S
-        return min(max(weight, LEAST_WEIGHT), UNPRECEDENTED_WEIGHT if is_unprecedented else MOST_WEIGHT)
+        return min(max(weight, LEAST_WEIGHT), UNPRECEDENTED_WEIGHT if self._is_unprecedented(batch) else MOST_WEIGHT)

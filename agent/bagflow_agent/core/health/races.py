@@ -24,7 +24,7 @@ from bagflow_proto.v1.bag_pb2 import Directory, Task
 from bagflow_proto.v1.health_pb2 import HealthMessage, RaceNews, RaceOffer
 
 MAX_RACES = 3
-# A task that is overdue again is probably just long, so each further race waits this many times as long.
+# A rival may hang too, but the task is probably just long. So each further race waits this many times as long.
 BACKOFF = 4
 # An agent has this long to answer an offer, and is left alone for as long after a refusal.
 ANSWER_S = 1.0
@@ -88,7 +88,9 @@ class Races:
         is_answer = race.asked == agent
         if is_answer:
             race.asked = 0
-            self._refused_at[agent] = now if news.kind == RaceNews.KIND_REFUSED else -NEVER
+            # A task with a rival cannot move into a shared directory, where the rival's files may yet arrive.
+            is_useless = news.kind == RaceNews.KIND_REFUSED or (news.kind == RaceNews.KIND_VACANT and race.rivals)
+            self._refused_at[agent] = now if is_useless else -NEVER
         if news.kind == RaceNews.KIND_RUNNING:
             if agent not in race.rivals:
                 race.task.starts += 1
@@ -180,7 +182,7 @@ class Races:
 
     def _offer(self, race: _Race) -> None:
         now, task = self._context.now, race.task
-        if race.next_hop or race.rivals or (race.asked and now < race.asked_at + ANSWER_S):
+        if race.next_hop or (race.asked and now < race.asked_at + ANSWER_S):
             return
         if race.asked:
             self._refused_at[race.asked], race.asked = now + LEASE_S, 0
@@ -189,7 +191,7 @@ class Races:
             offer
             for offer in self._dispatcher.takers()
             if offer.held + asked.count(agent := offer.path[-1]) <= offer.slots - 1
-            and not (offer.blocked_s or agent in race.losers or agent in task.avoid)
+            and not (offer.blocked_s or agent in race.losers or agent in race.rivals or agent in task.avoid)
             and self._refused_at.get(agent, -NEVER) + ANSWER_S <= now
         ]
         if idle:
@@ -203,9 +205,7 @@ class Races:
     def _consider(self, path_back: Sequence[int], offer: RaceOffer) -> None:
         holding, task, now = self._holding, offer.task, self._context.now
         taken = holding.usage.running + len(holding.queue.tasks) + len(self._promised_until)
-        is_late = self._lateness.is_slow or any(
-            self._lateness.overdue_at(it.batch) <= now for it in self._runs.of(holding)
-        )
+        is_late = self._lateness.is_slow or any(self._lateness.is_late(it.batch) for it in self._runs.of(holding))
         is_idle = holding.may_start and taken < holding.fitness.slots and self._runs.slots.vacant.holds(holding.demand)
         if is_late or not is_idle or task.number in self._ways_back or holding.view.is_unwanted(task):
             self._tell(path_back, task.number, RaceNews.KIND_REFUSED)

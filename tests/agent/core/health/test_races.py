@@ -25,6 +25,14 @@ def test_a_hung_agent_costs_little(slots, troubles, options):
     assert {task: result.starts or 1 for task, result in played.results.items()} == played.starts
 
 
+def test_a_task_whose_rival_hangs_too_is_raced_again():
+    # The only good agent is far away, and so is asked last.
+    troubles, sites = [HANGS, Trouble(hangs_at_s=1), None], ["lab", "lab", "cloud"]
+    played = play([0.5] * 3, troubles, sites=sites, speculate=True)
+    assert [run.agent for run in played.executions if run.task == 1] == ["a1", "a2", "a3"]
+    assert (played.results[1].agent, played.results[1].starts) == ("a3", 3)
+
+
 def test_a_slow_agents_tasks_are_raced_before_they_outlast_all_others():
     troubles = [None, None, None, Trouble(slows_at_s=6, slowdown=10)]
     assert play([4.0] * 28, troubles, 4, speculate=True).makespan_s < 20
@@ -36,9 +44,9 @@ def test_tasks_behind_a_hung_one_move_without_speculation():
     assert len(played.executions) == 40
 
 
-def test_a_bag_with_many_long_tasks_has_no_races():
-    played = play([0.5, 0.5, 8.0] * 6, [None] * 6, 4, speculate=True)
-    assert len(played.executions) == 18
+@pytest.mark.parametrize("seconds", [[0.5, 0.5, 8.0] * 6, ([5.0] + [0.5] * 9) * 6])
+def test_a_bag_with_long_tasks_on_many_agents_has_no_races(seconds):
+    assert len(play(seconds, [None] * 6, 4, speculate=True).executions) == len(seconds)
 
 
 @pytest.mark.parametrize("options", [{}, {"command": SHARED}])

@@ -14,6 +14,8 @@ FACTOR, MARGIN_S = 2.0, 1.0
 # The short tasks finish first. If more than so many tasks and this share of all have outlasted those, on more than this
 # share of the agents, the bag has long tasks too, and they are given this many times as long.
 FEW_TASKS, FEW_TASKS_SHARE, FEW_AGENTS_SHARE, LONG_TASKS_FACTOR = 3, 0.15, 0.25, 10
+# A smaller share of the tasks on as many agents is more likely long than stuck, and is given this many times as long.
+WIDESPREAD_FACTOR = 3
 SILENT_S = 2 * BEACON_S + 1
 
 
@@ -37,9 +39,11 @@ class Overdue:
             return
         old = [activity for activity, at in latest if activity.oldest_s + now - at > 0.9 * longest_s]
         counts = [count for activity in old if (count := len(unpack(activity.running) - state.finished))]
-        are_few_tasks = sum(counts) <= max(FEW_TASKS, FEW_TASKS_SHARE * (len(state.finished) + sum(counts)))
-        norms.has_many_long_tasks = not are_few_tasks and len(counts) > max(1, FEW_AGENTS_SHARE * len(latest))
-        self._after_s = (FACTOR * longest_s + MARGIN_S) * (LONG_TASKS_FACTOR if norms.has_many_long_tasks else 1)
+        are_widespread = sum(counts) > FEW_TASKS and len(counts) > max(1, FEW_AGENTS_SHARE * len(latest))
+        are_many = sum(counts) > FEW_TASKS_SHARE * (len(state.finished) + sum(counts))
+        norms.has_many_long_tasks = are_widespread and are_many
+        leniency = 1 if not are_widespread else LONG_TASKS_FACTOR if are_many else WIDESPREAD_FACTOR
+        self._after_s = (FACTOR * longest_s + MARGIN_S) * leniency
         norms.overdue_s, norms.longest_s = self._after_s, longest_s
         if state.spec.speculate:
             self._running.wait_at_most(self._after_s)
