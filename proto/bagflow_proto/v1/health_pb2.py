@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from bagflow_proto.v1 import bag_pb2 as bagflow__proto_dot_v1_dot_bag__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61gflow_proto/v1/health.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\"r\n\x05Norms\x12\x14\n\x0cstreak_limit\x18\x01 \x01(\r\x12\x10\n\x08\x63ontrols\x18\x02 \x01(\x0c\x12\x11\n\toverdue_s\x18\x03 \x01(\x02\x12\x1b\n\x13has_many_long_tasks\x18\x04 \x01(\x08\x12\x11\n\tlongest_s\x18\x05 \x01(\x02\"\xe6\x01\n\x06Streak\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x02 \x01(\x0c\x12\x10\n\x08unjudged\x18\x03 \x01(\x0c\x12\x0c\n\x04held\x18\x04 \x01(\x0c\x12\x12\n\nhas_worked\x18\x05 \x01(\x08\x12\x12\n\nis_waiting\x18\x06 \x01(\x08\x12\r\n\x05limit\x18\x07 \x01(\r\x12\x12\n\nwas_paused\x18\x08 \x01(\x08\x12\r\n\x05\x63\x61use\x18\t \x01(\t\x12\x14\n\x0cown_failures\x18\n \x01(\r\x12\r\n\x05round\x18\x0b \x01(\r\x12\x1f\n\x17has_failed_earlier_step\x18\x0c \x01(\x08\"V\n\x06Ruling\x12\r\n\x05\x63ount\x18\x01 \x01(\x0c\x12\x10\n\x08is_usual\x18\x02 \x01(\x08\x12\r\n\x05rerun\x18\x03 \x01(\x0c\x12\r\n\x05\x61void\x18\x04 \x03(\x06\x12\r\n\x05pause\x18\x05 \x01(\t\"@\n\tRaceOffer\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\x13\n\x0bmay_overlap\x18\x02 \x01(\x08\"\xa2\x01\n\x08RaceNews\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\'\n\x04kind\x18\x02 \x01(\x0e\x32\x19.bagflow.v1.RaceNews.Kind\"_\n\x04Kind\x12\x10\n\x0cKIND_REFUSED\x10\x00\x12\x0f\n\x0bKIND_VACANT\x10\x01\x12\x10\n\x0cKIND_RUNNING\x10\x02\x12\x0f\n\x0bKIND_FAILED\x10\x03\x12\x11\n\rKIND_RETURNED\x10\x04\"\xc7\x01\n\rHealthMessage\x12\x19\n\x0f\x63\x61naries_wanted\x18\x01 \x01(\rH\x00\x12\x12\n\x08\x63\x61naries\x18\x02 \x01(\x0cH\x00\x12$\n\x06ruling\x18\x03 \x01(\x0b\x32\x12.bagflow.v1.RulingH\x00\x12+\n\nrace_offer\x18\x04 \x01(\x0b\x32\x15.bagflow.v1.RaceOfferH\x00\x12)\n\trace_news\x18\x05 \x01(\x0b\x32\x14.bagflow.v1.RaceNewsH\x00\x42\t\n\x07\x63ontent\"Q\n\x0cOverdueTasks\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x0c\x12\x10\n\x08oldest_s\x18\x03 \x01(\x02\x12\x11\n\tis_silent\x18\x04 \x01(\x08\"\x9e\x01\n\tBagHealth\x12)\n\x07overdue\x18\x01 \x03(\x0b\x32\x18.bagflow.v1.OverdueTasks\x12\x35\n\x08withheld\x18\x02 \x03(\x0b\x32#.bagflow.v1.BagHealth.WithheldEntry\x1a/\n\rWithheldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"<\n\x0bRunningTask\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\x0e\n\x06values\x18\x02 \x03(\x0c\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61gflow_proto/v1/health.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\"\x88\x01\n\x05Norms\x12\x14\n\x0cstreak_limit\x18\x01 \x01(\r\x12\x10\n\x08\x63ontrols\x18\x02 \x01(\x0c\x12\x11\n\toverdue_s\x18\x03 \x01(\x02\x12\x1b\n\x13has_many_long_tasks\x18\x04 \x01(\x08\x12\x11\n\tlongest_s\x18\x05 \x01(\x02\x12\x14\n\x0c\x61waits_tasks\x18\x06 \x01(\x08\"\xe6\x01\n\x06Streak\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x02 \x01(\x0c\x12\x10\n\x08unjudged\x18\x03 \x01(\x0c\x12\x0c\n\x04held\x18\x04 \x01(\x0c\x12\x12\n\nhas_worked\x18\x05 \x01(\x08\x12\x12\n\nis_waiting\x18\x06 \x01(\x08\x12\r\n\x05limit\x18\x07 \x01(\r\x12\x12\n\nwas_paused\x18\x08 \x01(\x08\x12\r\n\x05\x63\x61use\x18\t \x01(\t\x12\x14\n\x0cown_failures\x18\n \x01(\r\x12\r\n\x05round\x18\x0b \x01(\r\x12\x1f\n\x17has_failed_earlier_step\x18\x0c \x01(\x08\"V\n\x06Ruling\x12\r\n\x05\x63ount\x18\x01 \x01(\x0c\x12\x10\n\x08is_usual\x18\x02 \x01(\x08\x12\r\n\x05rerun\x18\x03 \x01(\x0c\x12\r\n\x05\x61void\x18\x04 \x03(\x06\x12\r\n\x05pause\x18\x05 \x01(\t\"@\n\tRaceOffer\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\x13\n\x0bmay_overlap\x18\x02 \x01(\x08\"\xa2\x01\n\x08RaceNews\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\'\n\x04kind\x18\x02 \x01(\x0e\x32\x19.bagflow.v1.RaceNews.Kind\"_\n\x04Kind\x12\x10\n\x0cKIND_REFUSED\x10\x00\x12\x0f\n\x0bKIND_VACANT\x10\x01\x12\x10\n\x0cKIND_RUNNING\x10\x02\x12\x0f\n\x0bKIND_FAILED\x10\x03\x12\x11\n\rKIND_RETURNED\x10\x04\"\xc7\x01\n\rHealthMessage\x12\x19\n\x0f\x63\x61naries_wanted\x18\x01 \x01(\rH\x00\x12\x12\n\x08\x63\x61naries\x18\x02 \x01(\x0cH\x00\x12$\n\x06ruling\x18\x03 \x01(\x0b\x32\x12.bagflow.v1.RulingH\x00\x12+\n\nrace_offer\x18\x04 \x01(\x0b\x32\x15.bagflow.v1.RaceOfferH\x00\x12)\n\trace_news\x18\x05 \x01(\x0b\x32\x14.bagflow.v1.RaceNewsH\x00\x42\t\n\x07\x63ontent\"Q\n\x0cOverdueTasks\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x0c\x12\x10\n\x08oldest_s\x18\x03 \x01(\x02\x12\x11\n\tis_silent\x18\x04 \x01(\x08\"\x9e\x01\n\tBagHealth\x12)\n\x07overdue\x18\x01 \x03(\x0b\x32\x18.bagflow.v1.OverdueTasks\x12\x35\n\x08withheld\x18\x02 \x03(\x0b\x32#.bagflow.v1.BagHealth.WithheldEntry\x1a/\n\rWithheldEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"<\n\x0bRunningTask\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\x0e\n\x06values\x18\x02 \x03(\x0c\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,26 +34,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_BAGHEALTH_WITHHELDENTRY']._loaded_options = None
   _globals['_BAGHEALTH_WITHHELDENTRY']._serialized_options = b'8\001'
-  _globals['_NORMS']._serialized_start=73
-  _globals['_NORMS']._serialized_end=187
-  _globals['_STREAK']._serialized_start=190
-  _globals['_STREAK']._serialized_end=420
-  _globals['_RULING']._serialized_start=422
-  _globals['_RULING']._serialized_end=508
-  _globals['_RACEOFFER']._serialized_start=510
-  _globals['_RACEOFFER']._serialized_end=574
-  _globals['_RACENEWS']._serialized_start=577
-  _globals['_RACENEWS']._serialized_end=739
-  _globals['_RACENEWS_KIND']._serialized_start=644
-  _globals['_RACENEWS_KIND']._serialized_end=739
-  _globals['_HEALTHMESSAGE']._serialized_start=742
-  _globals['_HEALTHMESSAGE']._serialized_end=941
-  _globals['_OVERDUETASKS']._serialized_start=943
-  _globals['_OVERDUETASKS']._serialized_end=1024
-  _globals['_BAGHEALTH']._serialized_start=1027
-  _globals['_BAGHEALTH']._serialized_end=1185
-  _globals['_BAGHEALTH_WITHHELDENTRY']._serialized_start=1138
-  _globals['_BAGHEALTH_WITHHELDENTRY']._serialized_end=1185
-  _globals['_RUNNINGTASK']._serialized_start=1187
-  _globals['_RUNNINGTASK']._serialized_end=1247
+  _globals['_NORMS']._serialized_start=74
+  _globals['_NORMS']._serialized_end=210
+  _globals['_STREAK']._serialized_start=213
+  _globals['_STREAK']._serialized_end=443
+  _globals['_RULING']._serialized_start=445
+  _globals['_RULING']._serialized_end=531
+  _globals['_RACEOFFER']._serialized_start=533
+  _globals['_RACEOFFER']._serialized_end=597
+  _globals['_RACENEWS']._serialized_start=600
+  _globals['_RACENEWS']._serialized_end=762
+  _globals['_RACENEWS_KIND']._serialized_start=667
+  _globals['_RACENEWS_KIND']._serialized_end=762
+  _globals['_HEALTHMESSAGE']._serialized_start=765
+  _globals['_HEALTHMESSAGE']._serialized_end=964
+  _globals['_OVERDUETASKS']._serialized_start=966
+  _globals['_OVERDUETASKS']._serialized_end=1047
+  _globals['_BAGHEALTH']._serialized_start=1050
+  _globals['_BAGHEALTH']._serialized_end=1208
+  _globals['_BAGHEALTH_WITHHELDENTRY']._serialized_start=1161
+  _globals['_BAGHEALTH_WITHHELDENTRY']._serialized_end=1208
+  _globals['_RUNNINGTASK']._serialized_start=1210
+  _globals['_RUNNINGTASK']._serialized_end=1270
 # @@protoc_insertion_point(module_scope)

@@ -8,18 +8,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Norms(_message.Message):
-    __slots__ = ("streak_limit", "controls", "overdue_s", "has_many_long_tasks", "longest_s")
+    __slots__ = ("streak_limit", "controls", "overdue_s", "has_many_long_tasks", "longest_s", "awaits_tasks")
     STREAK_LIMIT_FIELD_NUMBER: _ClassVar[int]
     CONTROLS_FIELD_NUMBER: _ClassVar[int]
     OVERDUE_S_FIELD_NUMBER: _ClassVar[int]
     HAS_MANY_LONG_TASKS_FIELD_NUMBER: _ClassVar[int]
     LONGEST_S_FIELD_NUMBER: _ClassVar[int]
+    AWAITS_TASKS_FIELD_NUMBER: _ClassVar[int]
     streak_limit: int
     controls: bytes
     overdue_s: float
     has_many_long_tasks: bool
     longest_s: float
-    def __init__(self, streak_limit: _Optional[int] = ..., controls: _Optional[bytes] = ..., overdue_s: _Optional[float] = ..., has_many_long_tasks: bool = ..., longest_s: _Optional[float] = ...) -> None: ...
+    awaits_tasks: bool
+    def __init__(self, streak_limit: _Optional[int] = ..., controls: _Optional[bytes] = ..., overdue_s: _Optional[float] = ..., has_many_long_tasks: bool = ..., longest_s: _Optional[float] = ..., awaits_tasks: bool = ...) -> None: ...
 
 class Streak(_message.Message):
     __slots__ = ("name", "failed", "unjudged", "held", "has_worked", "is_waiting", "limit", "was_paused", "cause", "own_failures", "round", "has_failed_earlier_step")

@@ -37,6 +37,14 @@ def test_a_failing_keeper_is_paused_and_named(standing_mesh, tmp_path):
     assert [row["attempt"] for row in mesh.json("results", step)] == [1]
 
 
+def test_a_first_failure_waits_for_the_tasks_that_are_still_to_come(standing_mesh, tmp_path):
+    run = standing_mesh.spawn("run", FAILS_ON_A1, "::::", "-", stdin=subprocess.PIPE, cwd=tmp_path)
+    print(1, file=run.stdin, flush=True)
+    wait_until((tmp_path / "runs").exists)
+    told = run.communicate("".join(f"{number}\n" for number in range(2, 31)))[1]
+    assert run.returncode == 0, told
+
+
 def test_an_executor_names_the_failing_agent(standing_mesh, tmp_path):
     env = standing_mesh.env | {"BAGFLOW_CONNECT": standing_mesh.address}
     ended = subprocess.run([sys.executable, "-c", CALLS], env=env, cwd=tmp_path, capture_output=True, text=True)

@@ -74,6 +74,7 @@ class FailureStreak:
         self._longest_s = 0.0
         self._cause = ""
         self._usual_limit = 0
+        self._awaits_tasks = False
         self._controls = BitMap()
         self._lenience = 1
         self._asked_at_length = 0  # how many failures were unjudged at the last request for canaries
@@ -86,7 +87,7 @@ class FailureStreak:
         self._round = holding.view.round
 
     def heard(self, norms: Norms) -> None:
-        self._usual_limit = norms.streak_limit
+        self._usual_limit, self._awaits_tasks = norms.streak_limit, norms.awaits_tasks
         if self._round != self._holding.view.round:
             self._round, self.was_paused = self._holding.view.round, False
             self._end(BitMap(self._failed_at))
@@ -137,7 +138,7 @@ class FailureStreak:
             for number in list(self._failed_at)[:-REMEMBERED_FAILURES]:
                 del self._failed_at[number]
         holding.fitness.stand_aside(_ASIDE, is_at_limit)
-        self._trial.step(is_failing=bool(self._unjudged))
+        self._trial.step(is_failing=bool(self._unjudged), awaits_tasks=self._awaits_tasks)
         order = Order.PREFERRED_ONLY if self._trial.tasks else order
         holding.picker.steer(self._controls | self.canaries.tasks | self._trial.tasks, order)
         self.wake_at = self._trial.ends_at
@@ -210,7 +211,7 @@ class FailureStreak:
         if len(self._failed_at) == 1:
             has_worked = holding.withheld.healthy_at > -NEVER
             wait_s = LONE_FAILURE_S + (0.0 if has_worked else min(2 * self._longest_s, SLOW_FAILURE_S))
-            may_get_more = holding.spec.max_running or holding.view.unreleased
+            may_get_more = holding.spec.max_running or holding.view.unreleased or self._awaits_tasks
             if (is_waiting and not may_get_more) or self._changed_at + wait_s <= self._context.now:
                 self._count(self._unjudged)
                 self._unjudged = BitMap()

@@ -25,23 +25,24 @@ class Trial:
         self._holding = holding
         self._began_at = context.now
 
-    def step(self, is_failing: bool) -> None:
+    def step(self, is_failing: bool, awaits_tasks: bool) -> None:
         """Call this before tasks start."""
         holding, now = self._holding, self._context.now
-        if self.is_due and holding.queue.tasks:
-            self.is_due = False
-            self._begin()
+        has_ended = holding.withheld.healthy_at > -NEVER or holding.withheld.own_failures > 0
+        if self.is_due and (has_ended or holding.queue.tasks):
+            count = len(holding.queue.tasks) + holding.usage.running + len(holding.withheld.failures)
+            self.is_due = awaits_tasks and count < LEAST_TASKS and not has_ended
+            if LEAST_TASKS <= count <= holding.fitness.slots + 1:
+                self._begin(count - len(holding.queue.tasks))
         if self.tasks:
             self.ends_at = self._began_at + (FAILING_TRIAL_S if is_failing else TRIAL_S)
-            if self.ends_at <= now or holding.withheld.healthy_at > -NEVER or holding.withheld.own_failures:
+            if self.ends_at <= now or has_ended:
                 self.tasks, self.ends_at = BitMap(), NEVER
 
-    def _begin(self) -> None:
-        holding, context = self._holding, self._context
-        queued = holding.queue.tasks
-        is_small = LEAST_TASKS <= len(queued) <= holding.fitness.slots + 1
-        if is_small and any(neighbour.info.slots for neighbour in context.overlay.neighbours.values()):
+    def _begin(self, started: int) -> None:
+        context, queued = self._context, enumerate(self._holding.queue.tasks, started)
+        if any(neighbour.info.slots for neighbour in context.overlay.neighbours.values()):
             # Tasks that fail on their own account lie in stretches or at even steps. This half, 1, 4, 6, 7, 10 and so
             # on, follows neither pattern.
-            self.tasks = BitMap([task.number for at, task in enumerate(queued) if at.bit_count() % 2 == 0])
+            self.tasks = BitMap([task.number for at, task in queued if at.bit_count() % 2 == 0])
             self._began_at = context.now

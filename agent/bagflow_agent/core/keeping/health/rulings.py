@@ -25,6 +25,8 @@ CAUTION, GREATEST_CAUTION = 30, 8
 UNLUCKY_CHANCE, MAX_RECHECKS = 0.05, 4
 # An agent that lacks tasks may get some in this time, if the keeper has more to release.
 REFILL_S = 1.0
+# A client sends its first task at once, and the others within this time.
+SUBMISSION_S = 3.0
 # Failures count once no agent without a streak has held a task for this long.
 NO_WITNESS_S = 2 * BEACON_S
 MAX_CONTROLS = 64
@@ -102,7 +104,7 @@ class Rulings:
     def tell(self, norms: Norms) -> None:
         self._follow_round()
         norms.streak_limit = streak_limit(self._outcomes(), self._state.total, self._state.spec.max_fails)
-        norms.controls = pack(self._controls)
+        norms.controls, norms.awaits_tasks = pack(self._controls), self._awaits_tasks
         self._told = Norms(streak_limit=norms.streak_limit, controls=norms.controls)
 
     def long_withheld(self, for_s: float) -> dict[str, int]:
@@ -136,6 +138,17 @@ class Rulings:
         self.wake_at = now + LOOK_S if self._cases else NEVER
         return is_limit_stale or not self._controls <= unpack(self._told.controls)
 
+    @property
+    def _awaits_tasks(self) -> bool:
+        """An Executor's bag is always open, and its client may be waiting for the very call that has failed."""
+        return not self._state.closed and self._state.spec.HasField("command")
+
+    def _may_get_tasks(self, case: _Case) -> bool:
+        quiet_s = self._context.now - case.changed_at
+        if self._awaits_tasks and not case.streak.has_worked:
+            return quiet_s < SUBMISSION_S
+        return bool(self._window.waiting) and quiet_s < REFILL_S
+
     def _follow_round(self) -> None:
         if self._round != self._state.round:
             self._round, self._results, self._failed_rechecks = self._state.round, 0, 0
@@ -167,7 +180,7 @@ class Rulings:
         elif not streak.is_waiting:
             if lacks_witness:
                 self._count(agent, case, is_usual=True)
-        elif streak.limit or not self._window.waiting or case.changed_at + REFILL_S <= now:
+        elif streak.limit or not self._may_get_tasks(case):
             is_final = lacks_witness and all(it.streak.is_waiting for it in self._cases.values())
             self._weigh(agent, case, outcomes._replace(pending=BitMap()) if is_final else outcomes)
 
