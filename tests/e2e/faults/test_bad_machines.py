@@ -84,6 +84,19 @@ def test_hung_tasks_are_named_as_overdue(standing_mesh, tmp_path):
         run.communicate()
 
 
+def test_tasks_wait_behind_overdue_ones_where_no_other_agent_can_run_them(standing_mesh, tmp_path):
+    line = "case {} in 3 | 4) until [ -e go ]; do sleep 0.1; done;; esac; sleep 0.1"
+    setup = '[ "$BAGFLOW_AGENT" = a1 ]'
+    bag = standing_mesh.submit("--setup", setup, "--range", "1-8", line, cwd=tmp_path)
+
+    def have_long_been_overdue():
+        return [row["overdue"] and row["seconds"] > 4 for row in standing_mesh.json("results", "--running", bag)]
+
+    wait_until(lambda: have_long_been_overdue() == [True, True])
+    (tmp_path / "go").touch()
+    standing_mesh.run("wait", bag, cwd=tmp_path)
+
+
 def test_one_run_of_a_raced_task_leaves_its_files(standing_mesh, tmp_path):
     mesh, bags = standing_mesh, {}
     line = 'echo "$BAGFLOW_AGENT" > out{}; [ "$BAGFLOW_AGENT" != a1 ] || sleep 600; sleep 0.1'

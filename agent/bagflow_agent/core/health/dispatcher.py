@@ -29,6 +29,13 @@ class Dispatcher:
         neighbours = self._context.overlay.neighbours
         return [offer for offer in self._holding.balancer.offers if offer.slots and offer.path[0] in neighbours]
 
+    def lacks_offers(self) -> bool:
+        """Whether a neighbour with slots has yet to answer the bag, and none has found the bag itself at fault."""
+        offers, neighbours = self._holding.balancer.offers, self._context.overlay.neighbours
+        heard = {offer.path[-1] for offer in offers}
+        is_one_missing = any(it.info.slots and peer not in heard for peer, it in neighbours.items())
+        return is_one_missing and not any(offer.blame for offer in offers)
+
     def write(self, path: Sequence[int], message: HealthMessage) -> None:
         """`path` starts with the next hop."""
         self._context.outbox.post(Letter(bag=self._holding.bag, path=[self._context.me.id, *path], health=message))

@@ -63,7 +63,12 @@ class Lateness:
             return NEVER
         if self.is_slow:
             return batch.since + guess.typical_s + JITTER_S
-        return batch.since + max(self._norms.overdue_s, OVERDUE_FACTOR * guess.high_s)
+        return batch.since + self.limit_s(batch)
+
+    def limit_s(self, batch: Batch) -> float:
+        """For how long the task may run on an agent that is not known to be slow."""
+        guess = self._guess(batch)
+        return max(self._norms.overdue_s, OVERDUE_FACTOR * guess.high_s if guess else 0.0)
 
     def is_late(self, batch: Batch) -> bool:
         """Whether the run casts doubt on this agent, though it may not be overdue yet."""

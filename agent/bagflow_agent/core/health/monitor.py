@@ -44,7 +44,9 @@ class _BagMonitor:
         self._routes = routes
         self._trial = trial = Trial(context, holding, self._is_kept_here)
         self.dispatcher = dispatcher = Dispatcher(context, holding, handovers)
-        self.streak = FailureStreak(context, holding, runs, dispatcher, self._tell_keeper, trial, has_failed_earlier_step)
+        self.streak = FailureStreak(
+            context, holding, runs, dispatcher, self._tell_keeper, trial, has_failed_earlier_step
+        )
         self.lateness = Lateness(context, holding)
         may_race = holding.spec.speculate and not holding.has_ranks
         self.races = Races(context, holding, runs, dispatcher, self.lateness) if may_race else None
@@ -92,9 +94,9 @@ class _BagMonitor:
         self.streak.add(failures)
         self.streak.step()
         if self._blocking:
-            # An agent that offers no slots passes its whole queue on.
+            # An agent that offers no slots passes its whole queue on, or fails it if no other agent can run the bag.
             is_blocked = all(batch.tasks for batch in self._blocking)
-            holding.fitness.stand_aside(_ASIDE, is_blocked)
+            holding.fitness.stand_aside(_ASIDE, is_blocked and bool(self.dispatcher.takers()))
             self._blocking = self._blocking if is_blocked else []
 
     def step(self) -> float:

@@ -42,6 +42,7 @@ class _Race:
     asked: int = 0
     asked_at: float = -NEVER
     rivals: dict[int, float] = field(default_factory=dict)  # when each agent last said that it runs the task
+    latest_rival_at: float = -NEVER
     losers: set[int] = field(default_factory=set)
     next_hop: int = 0  # toward the agent to which the task moves once its run has ended
 
@@ -95,6 +96,7 @@ class Races:
             if agent not in race.rivals:
                 race.task.starts += 1
                 race.task.races += 1
+                race.latest_rival_at = now
                 self._stand_aside(news.task)
             race.rivals[agent] = now
         elif news.kind == RaceNews.KIND_FAILED:
@@ -156,6 +158,8 @@ class Races:
             if task.is_rival or task.races >= MAX_RACES or run.batch.is_alone or run.lends_cores:
                 continue
             race_at = since + (self._lateness.overdue_at(run.batch) - since) * BACKOFF**task.races
+            if (race := self._races.get(task.number)) and race.rivals:
+                race_at = max(race_at, race.latest_rival_at + BACKOFF * self._lateness.limit_s(run.batch))
             if race_at <= now and len(run.batch.tasks) == 1:
                 self._offer(self._races.setdefault(task.number, _Race(task)))
             # Its age may show the agent to be slow, and another agent may fall idle.

@@ -184,7 +184,7 @@ class FailureStreak:
             return False
         if not (self._has_seen_takers or any(it.info.slots for it in self._context.overlay.neighbours.values())):
             return True
-        if not self._has_seen_takers and now < self._first_offers_due_at:
+        if not self._has_seen_takers and now < self._first_offers_due_at and self._dispatcher.lacks_offers():
             return False
         self._no_takers_since = min(self._no_takers_since, now)
         if now < self._no_takers_since + NO_TAKERS_S:

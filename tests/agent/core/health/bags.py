@@ -29,12 +29,11 @@ class Played(NamedTuple):
         return Counter(run.task for run in self.executions)
 
 
-def play(seconds, troubles, slots=1, fails=lambda task, agent: False, seed=1, sites=None, **options):
+def play(seconds, troubles, slots=1, fails=lambda task, agent: False, seed=1, **options):
     """There is an agent for each trouble, named a1, a2 and so on, and a1 is the keeper. `slots` may be a list."""
     slots = slots if isinstance(slots, list) else [slots] * len(troubles)
-    sites = sites or ["lab"] * len(troubles)
     agents = [
-        AgentPlan(f"a{at + 1}", sites[at], slots[at], 1, start_s=START_S, trouble=trouble or Trouble())
+        AgentPlan(f"a{at + 1}", "lab", slots[at], 1, start_s=START_S, trouble=trouble or Trouble())
         for at, trouble in enumerate(troubles)
     ]
     tasks = [TaskPlan(str(number), each) for number, each in enumerate(seconds, 1)]

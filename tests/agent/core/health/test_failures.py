@@ -79,6 +79,11 @@ def test_tasks_that_fail_for_their_own_reasons_run_once_and_without_delay(count,
     assert played.makespan_s < (count - len(played.failed)) * TASK_S / (3 * slots) + 3 * TASK_S
 
 
+def test_one_success_does_not_put_the_other_agents_in_doubt():
+    played = with_own_failures(10, lambda task: task < 10, slots=[4, 5, 1])
+    assert len(played.executions) == 10
+
+
 def test_a_lone_agent_runs_failing_tasks_in_order_and_at_once():
     played = with_own_failures(20, lambda task: True, [None])
     assert [run.task for run in played.executions] == list(range(1, 21))

@@ -26,11 +26,10 @@ def test_a_hung_agent_costs_little(slots, troubles, options):
 
 
 def test_a_task_whose_rival_hangs_too_is_raced_again():
-    # The only good agent is far away, and so is asked last.
-    troubles, sites = [HANGS, Trouble(hangs_at_s=1), None], ["lab", "lab", "cloud"]
-    played = play([0.5] * 3, troubles, sites=sites, speculate=True)
-    assert [run.agent for run in played.executions if run.task == 1] == ["a1", "a2", "a3"]
-    assert (played.results[1].agent, played.results[1].starts) == ("a3", 3)
+    later = Trouble(hangs_at_s=1.5)
+    both = [play([0.5] * 3, [HANGS, *others], speculate=True) for others in ([later, None], [None, later])]
+    assert sorted(played.results[1].starts for played in both) == [2, 3]
+    assert not any(played.failed for played in both)
 
 
 def test_a_slow_agents_tasks_are_raced_before_they_outlast_all_others():

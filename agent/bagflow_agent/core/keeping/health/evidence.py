@@ -88,6 +88,7 @@ def doubt(length: int, never_worked: int, controls: list[tuple[int, int]], outco
     if isolated > explained and not any(it in outcomes.pending for pair in controls for it in pair):
         if length >= 3 and isolated >= 2:
             ratios.append(outcomes.chance_of(isolated) / PAIRED_CHANCE)
-        if length >= 2 and never_worked:
+        # One success does not speak against several agents, since it may be the only task that works.
+        if length >= 2 and never_worked and (never_worked == length or outcomes.successes > 1):
             ratios.append(outcomes.chance_of(never_worked) / NEVER_WORKED_CHANCE)
     return min(ratios)
