@@ -20,6 +20,8 @@ SLOW_WEIGHT = 7.0
 # One that has outlasted every finished task by this factor weighs more, but still cannot decide alone.
 MOST_WEIGHT, LEAST_WEIGHT = 1.8, -2.5
 UNPRECEDENTED_FACTOR, UNPRECEDENTED_WEIGHT = 1.25, 4.0
+# An idle agent cannot show that it has recovered, so its runs are forgotten after this many times the overdue age.
+MEMORY_FACTOR = 2
 # The high guess is the 90th percentile, which lies this many standard deviations above the median.
 HIGH_DEVIATIONS = 1.28
 MIN_DEVIATION = 0.15
@@ -40,6 +42,7 @@ class Lateness:
         self._holding = holding
         self._norms = Norms()
         self._guesses: dict[Batch, Guess | None] = {}  # of the runs that were last seen
+        self._busy_at = context.now
         self._ended_weight = 0.0  # of the latest runs, from where their sum is greatest
 
     def heard(self, norms: Norms) -> None:
@@ -52,6 +55,10 @@ class Lateness:
         for batch, guess in self._guesses.items():
             if guess and batch not in guesses:
                 self._ended_weight = min(max(0.0, self._ended_weight + self._weight(batch, guess)), 1.5 * SLOW_WEIGHT)
+        if guesses or self._guesses:
+            self._busy_at = self._context.now
+        elif self._context.now - self._busy_at > MEMORY_FACTOR * self._norms.overdue_s:
+            self._ended_weight = 0.0
         self._guesses = guesses
         # Long tasks gather in the slots as short ones come and go, so only the middle two of those count.
         under_way = sorted(max(0.0, self._weight(batch, guess)) for batch, guess in guesses.items() if guess)
