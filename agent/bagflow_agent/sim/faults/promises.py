@@ -195,7 +195,7 @@ class BagPromises:
                 is_unlucky = KILLS_ITS_AGENT in errors and faults >= 3
                 is_unfit = CANNOT_RUN in errors and (faults or not self._could_run())
                 is_crowded_out = bag.spec.at_most_once and faults and task in bag.output_bytes
-                has_failed = record.failures[task] >= max(1, bag.spec.attempts) or record.deaths[task]
+                has_failed = record.failures[task] >= max(1, bag.spec.attempts) or task in record.deaths
                 has_failed = has_failed or task in record.failed_by_agents
                 self._expect(
                     has_failed or is_unlucky or is_unfit or is_crowded_out, "a task failed for no reason", task

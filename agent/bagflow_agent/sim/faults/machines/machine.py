@@ -133,7 +133,7 @@ class FaultyMachine(Machine):
     def die_of(self, bag: SimulatedBag, task: int) -> None:
         if self.is_alive:
             # An agent can forget an unacknowledged task with each death, and the client then submits it anew.
-            bag.record.deaths[task] = bag.record.deaths[task] + 1 if task <= bag.record.acknowledged else 1
+            bag.record.deaths[task] += task <= bag.record.acknowledged
             self.crash(resets_links=True)
             self._mesh.observer.killed_by_task(self)
 
