@@ -74,6 +74,11 @@ class Standby:
         elif self._exchange is not None and not self._chosen_on_link:
             self._exchange.reroute(path)
 
+    def rouse(self) -> None:
+        """A spare agent that keeps its ledger watches no keeper, but may by now be the bag's last holder."""
+        self.is_spare = False
+        self._heard_at = self._visit_at = self._context.now
+
     def heard_activity(self, activity: Activity) -> None:
         self.keepers_activity = activity, self._context.now
 

@@ -54,6 +54,9 @@ class StoredBags:
 
     def rouse(self, bag: str) -> None:
         self.quiet.rouse(bag)
+        if (standby := self.roles.standbys.get(bag)) is not None and standby.is_spare:
+            standby.rouse()
+            self._context.wake(bag)
 
     def create(self, spec: BagSpec) -> Keeper:
         if spec.id in self.keepers:
