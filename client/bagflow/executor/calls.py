@@ -6,6 +6,7 @@ import contextvars
 import pickle
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures._base import FINISHED, PENDING
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from bagflow.pickling.packer import SharedBlob
@@ -105,16 +106,24 @@ class CallFuture(concurrent.futures.Future[Any]):
     digest = b""
     node: Any = None
     outcome: Any = None
+    _done_callbacks: Sequence[object] = ()
+    _waiter_list: list[Any] | None = None
 
     def __init__(self, origin: Origin) -> None:
-        # In place of the base class's constructor.
+        # In place of the base class's constructor. Lists come only when needed, as the garbage collector visits each.
         self._condition = condition = _Condition()  # type: ignore[assignment]
         condition.sleepers = ()
-        self._state, self._result, self._exception, self._waiters = "PENDING", None, None, []
-        self._done_callbacks: list[object] = []
+        self._state, self._result, self._exception = PENDING, None, None
         self.origin = origin
         self.context = contextvars.copy_context()
-        self._unclaimed = threading.Lock()  # taken once, by the sender or by `cancel`
+        self._is_unclaimed = True  # deleted once, by the sender or by `cancel`
+
+    @property
+    def _waiters(self) -> list[Any]:  # type: ignore[override]
+        """The base class, `wait` and `as_completed` use it, and hold the condition meanwhile."""
+        if self._waiter_list is None:
+            self._waiter_list = []
+        return self._waiter_list
 
     def __reduce__(self) -> NoReturn:
         raise pickle.PicklingError(
@@ -136,20 +145,32 @@ class CallFuture(concurrent.futures.Future[Any]):
         return self.cancelled()
 
     def running(self) -> bool:
-        return self._unclaimed.locked() and not self.done() and self.origin.has_started(self) and not self.done()
+        is_sent = not (hasattr(self, "_is_unclaimed") or self.done())
+        return is_sent and self.origin.has_started(self) and not self.done()
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[Any]], object]) -> None:
-        self.has_callbacks = True
+        with self._condition:
+            if not self.has_callbacks:
+                self.has_callbacks, self._done_callbacks = True, []
         super().add_done_callback(fn)
 
     def claim(self) -> bool:
-        return self._unclaimed.acquire(blocking=False)
+        try:
+            del self._is_unclaimed
+        except AttributeError:
+            return False
+        return True
 
     def settle(self, value: object, error: BaseException | None, size_bytes: int) -> None:
-        if error is None:
-            self.set_result(value)
-        else:
+        if error is not None:
             self.set_exception(error)
+            return
+        with (condition := self._condition):
+            if self._state is PENDING and not (self.has_callbacks or self._waiter_list):
+                self._result, self._state = value, FINISHED
+                condition.notify_all()
+                return
+        self.set_result(value)
 
     def defer(self, value: Deferred) -> bool:
         with self._condition:  # a callback that is added meanwhile then runs on its own thread, where it may wait
