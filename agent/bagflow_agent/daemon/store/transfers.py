@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
+from cachetools import TTLCache
+
 from bagflow_agent.core.locality.bandwidth import BEYOND
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.net.failures import Failed
@@ -32,6 +34,8 @@ _SMALL_AT_ONCE, _LARGE_AT_ONCE = 16, 4
 # The pauses before searches in a row that bring no byte. They give a broken overlay a few seconds to mend.
 _PAUSES_S = (0.0, 0.2, 1.0, 2.0)
 _MAX_IDLE_INBOUND = 256
+# Growing takes a round trip for each step, so a fetch begins where a recent one over the same path left off.
+_REMEMBERED_PATHS, _REMEMBERED_S = 256, 60.0
 
 
 @dataclass(slots=True)
@@ -53,6 +57,7 @@ class Transfers:
         self._fetching: dict[bytes, asyncio.Task[Exception | None]] = {}
         self._inbound: dict[bytes, _Inbound] = {}
         self._arrived_at: dict[int, float] = {}  # of the last chunk over each link
+        self._chunk_bytes = TTLCache[tuple[int, ...], int](_REMEMBERED_PATHS, _REMEMBERED_S)  # by path
         self._progress = asyncio.Condition()
         self._small_turns = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
@@ -147,7 +152,7 @@ class Transfers:
 
     async def _pull(self, blob: Blob, path: Sequence[int]) -> None:
         have = asked = await self._write(blob, 0, b"")
-        chunk_bytes = _FIRST_CHUNK_BYTES
+        chunk_bytes = self._chunk_bytes.get(tuple(path), _FIRST_CHUNK_BYTES)
         link = path[0] if len(path) == 1 and self._sources.is_leading(blob.digest) else BEYOND
         in_flight: deque[tuple[GetBlob, float, asyncio.Task[Finding]]] = deque()
         try:
@@ -166,6 +171,7 @@ class Transfers:
                     chunk_bytes = min(_MAX_CHUNK_BYTES, max(chunk_bytes, 2 * get.size_bytes))
                 elif took_s > _SLOW_S:
                     chunk_bytes = max(_MIN_CHUNK_BYTES, min(chunk_bytes, get.size_bytes // 2))
+                self._chunk_bytes[tuple(path)] = chunk_bytes
                 have = await self._write(blob, get.offset, data)
                 if have < get.offset + get.size_bytes:
                     raise WrongContent("a part of it went missing on the way")
