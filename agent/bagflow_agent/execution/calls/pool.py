@@ -1,6 +1,7 @@
 """Keeps warm worker processes, each for one Executor, and gives them batches of calls."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import os
@@ -160,17 +161,19 @@ class WorkerPool:
         worker = self._take_idle(batch, bag)
         is_fit = True
         blobs = [file.blob for file in inputs_of(batch.tasks)] + batch.parents.blobs
+        # A worker starts while its first values come.
+        coming = asyncio.create_task(self._prefetch_values(batch)) if worker is None and batch.parents else None
         try:
             with bag.blobs.held(blobs):
                 if worker is None or bag.blobs.unopened(blobs) or not bag.client.has_config:
                     await self._unless_stopped(batch, self._fetch(batch, bag, blobs))
-                if batch.parents and batch.parents.missing():
-                    await self._unless_stopped(batch, self._fetch_values(batch))
                 if worker is None and batch.tasks and not batch.is_stopped:
                     software = self._services.software.of(start.spec, start.tasks)
                     await self._unless_stopped(batch, self._prepare(batch, software))
                     if not batch.is_stopped:
                         worker = await self._start_worker(batch, bag, software)
+                if batch.parents and batch.parents.missing():
+                    await self._unless_stopped(batch, self._fetch_values(batch))
                 if bag.client.gated_upto and any(task.number <= bag.client.gated_upto for task in batch.tasks):
                     await self._unless_stopped(batch, batch.await_consent(bag.client))
                 if worker is not None and batch.tasks and not (batch.is_stopped or leases.has_lapsed(start.run)):
@@ -178,6 +181,8 @@ class WorkerPool:
                     with leases.enforced(start.run, worker, worker.is_in_shared_directory or bool(naming)):
                         is_fit = await batch.run_on(worker, bag.client.cipher, bag.blobs.contents(blobs))
         finally:
+            if coming is not None:
+                coming.cancel()
             if worker is not None and is_fit and worker.calls_left > 0:
                 self._idle[worker] = _Idle(bag, batch.generation, tuple(start.gpus), asyncio.get_running_loop().time())
                 if self._trimming is None:
@@ -194,6 +199,10 @@ class WorkerPool:
             await fetch_patiently(self._services.fetch, batch.start.spec.id, missing)
         for blob in unopened:
             await bag.blobs.open(blob, bag.client.cipher)
+
+    async def _prefetch_values(self, batch: CallBatch) -> None:
+        with contextlib.suppress(LookupError, OSError):  # `_fetch_values` will meet that again
+            await self._services.fetch(batch.start.spec.id, batch.parents.missing())
 
     async def _fetch_values(self, batch: CallBatch) -> None:
         try:
