@@ -57,7 +57,7 @@ class Transfers:
         self._fetching: dict[bytes, asyncio.Task[Exception | None]] = {}
         self._inbound: dict[bytes, _Inbound] = {}
         self._arrived_at: dict[int, float] = {}  # of the last chunk over each link
-        self._chunk_bytes = TTLCache[tuple[int, ...], int](_REMEMBERED_PATHS, _REMEMBERED_S)  # by path
+        self._chunk_bytes: TTLCache[tuple[int, ...], int] = TTLCache(_REMEMBERED_PATHS, _REMEMBERED_S)  # by path
         self._progress = asyncio.Condition()
         self._small_turns = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
