@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from operator import attrgetter
 
+from bagflow_agent.core.balancing.estimates import SHORTEST_S
 from bagflow_agent.core.balancing.neighbourhood import usable_speed
 from bagflow_agent.core.prediction.predictor import Guess, Model, Traits, traits_of
 from bagflow_agent.core.shared.entries import input_bytes
@@ -22,6 +23,8 @@ SLOWER = 1.3
 # A slow agent plans to be done within this share of the bag's ETA, since both are guesses.
 PLANNED_SHARE = 0.7
 REMEMBERED_SORT_KEYS = 32768
+# The latest tasks are this many, or fewer that took this long together.
+LATEST_TASKS, LATEST_S = 32, 0.2
 
 _number = attrgetter("number")
 
@@ -45,10 +48,23 @@ class RunTimes:
         self._bag_ends_at = math.inf
         self._mesh_speed = self._speed
         self._sort_keys: dict[int, tuple[float, int]] = {}
+        self._latest_mean_s = math.inf
+        self._uncounted_tasks, self._uncounted_s = 0, 0.0
 
     @property
     def tells_tasks_apart(self) -> bool:
         return bool(self._model.forecast.terms)
+
+    def batched_s(self) -> float | None:
+        """The run time by which batches are sized. The mean would take a thousand tiny tasks to forget long ones."""
+        mean_s = self.mean_s()
+        return mean_s and min(mean_s, self._latest_mean_s)
+
+    def finished(self, seconds: float, count: int) -> None:
+        count, seconds = self._uncounted_tasks + count, self._uncounted_s + seconds
+        if count >= LATEST_TASKS or (count and seconds >= LATEST_S):
+            self._latest_mean_s, count, seconds = max(seconds / count, SHORTEST_S), 0, 0.0
+        self._uncounted_tasks, self._uncounted_s = count, seconds
 
     def follow(self, progress: Progress, now: float) -> bool:
         """Returns whether the order of tasks has changed."""

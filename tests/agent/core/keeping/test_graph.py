@@ -42,6 +42,7 @@ class Solitary:
         self.node, self.ledger, self.now = Node(me, now=0.0, **options), MemoryLedger(1, tuning.batch_bytes), 0.0
         self.value_bytes, self.failing, self.checks = value_bytes, failing, checks
         self.starts, self.reads, self.running = [], 0, deque()
+        self.slow_upto = 0
         calls = {"directory": {"kind": Directory.KIND_PRIVATE}}
         self.keeper = self.node.create(BagSpec(id=BAG, calls=calls, **spec), self.now)
 
@@ -100,7 +101,8 @@ class Solitary:
             else:
                 made[task.number] = (1 + sum(seen)) % MODULUS
                 value = {"inline": made[task.number].to_bytes(self.value_bytes)}
-                news.results.append(Result(task=task.number, state=TASK_STATE_SUCCEEDED, seconds=5e-6, value=value))
+                seconds = 1 if task.number <= self.slow_upto else 5e-6
+                news.results.append(Result(task=task.number, state=TASK_STATE_SUCCEEDED, seconds=seconds, value=value))
         return news
 
 
@@ -140,6 +142,16 @@ def test_tiny_dependent_tasks_share_runs(parents, most_runs):
     assert agent.values() == expected(parents)
     assert len(agent.starts) <= most_runs
     assert not agent.reads
+
+
+def test_tiny_tasks_share_runs_again_after_a_long_one_with_a_large_value():
+    agent, large = Solitary(), {"remote": {"blob": {"digest": bytes(32), "size_bytes": 2**30}, "holders": [1]}}
+    agent.slow_upto = 1
+    agent.keeper.append(Append(tasks=[Task(number=1, input_values=[large])], total=1), agent.now)
+    parents = [[parent + 1 for parent in after] for after in stencil(8, 250)]
+    agent.run(parents)
+    assert agent.values() == expected([[], *parents])
+    assert len(agent.starts) <= 100
 
 
 def test_a_graph_that_does_not_fit_in_memory_is_read_from_the_ledger():

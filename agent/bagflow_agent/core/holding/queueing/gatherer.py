@@ -7,8 +7,11 @@ from bagflow_agent.core.holding.queueing.queue import TaskQueue
 from bagflow_agent.core.holding.reporting.keeper_link import KeeperLink
 from bagflow_agent.core.holding.reporting.uplink import Uplink
 from bagflow_agent.core.holding.view import BagView
+from bagflow_agent.core.locality.affinity import weighs_on_placement
+from bagflow_agent.core.locality.values import are_large, stored_values
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.shared.context import Context
+from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_proto.v1.bag_pb2 import Task
 
 # A run costs about this much, so a queue with less work is not worth sharing between slots.
@@ -44,7 +47,7 @@ class Gatherer:
 
     def for_run(self, tasks: list[Task], are_runs_brief: bool) -> list[Task]:
         """Returns the whole batch. Only tiny tasks share one; the followers of others start when those end."""
-        tuning, queue, task_s = self._context.tuning, self._queue, self._run_times.mean_s()
+        tuning, queue, task_s = self._context.tuning, self._queue, self._run_times.batched_s()
         if tasks[0].suspicion:
             return tasks
         if not task_s or task_s >= tuning.tiny_task_s:
@@ -54,7 +57,7 @@ class Gatherer:
         most = int(min(tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s))
         # With all of a narrow graph's ready tasks in one batch, the rest of the graph can follow them.
         is_narrow = len(queue.tasks) * task_s < RUN_COST_S and len(tasks) + len(queue.tasks) <= most / 2
-        if is_narrow and are_runs_brief and not queue.has_large_inputs and self._may_all_join(queue.tasks):
+        if is_narrow and are_runs_brief and self._may_all_join(queue.tasks):
             tasks = tasks + queue.take(0, len(queue.tasks))
         tasks = tasks + queue.followers.take_after(tasks, most - len(tasks), tuning.batch_bytes, self._may_join)
         followers = self._from_keeper(tasks, most - len(tasks))
@@ -82,6 +85,10 @@ class Gatherer:
         return keeper.release_followers(tasks, most, self._context.tuning.batch_bytes)
 
     def _may_all_join(self, tasks: list[Task]) -> bool:
+        if self._queue.has_large_inputs and (
+            weighs_on_placement(blobs_of(tasks)) or any(are_large(stored_values(task)) for task in tasks)
+        ):
+            return False
         return all(map(self._may_join, tasks)) and sum(map(Task.ByteSize, tasks)) < self._context.tuning.batch_bytes
 
     def _may_join(self, task: Task) -> bool:

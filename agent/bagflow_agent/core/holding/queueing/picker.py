@@ -115,7 +115,7 @@ class Picker:
 
     def take_for_run(self, position: int, most: float) -> list[Task]:
         tasks, tuning, view = self._queue.tasks, self._context.tuning, self._view
-        first, task_s, count = tasks[position], self._run_times.mean_s(), 1
+        first, task_s, count = tasks[position], self._run_times.batched_s(), 1
         if task_s and task_s < tuning.tiny_task_s and first.suspicion < SUSPECT_ALONE and not view.spec.at_most_once:
             # A batch takes half of a run's budget, and never so many tasks that other slots go without.
             most = min(most, tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s, len(tasks) / (2 * self._fitness.slots))

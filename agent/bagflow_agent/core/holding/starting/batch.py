@@ -124,6 +124,7 @@ class Batch:
                 holding.run_times.add_sample(result, task, holding.usage.running)
             final.append(result)
         holding.balancer.finished(seconds, len(final) + len(again))
+        holding.run_times.finished(seconds, len(final) + len(again))
         holding.uplink.add(final, self.state)
         if again:
             holding.queue.add(again, self.state)
