@@ -39,8 +39,11 @@ class _Table:
 
     def __init__(self, path: Path, required: Sequence[str], optional: Sequence[str]) -> None:
         self.rows = CsvTable(path, required=required)
-        self._positions = {name.lower(): position for position, name in enumerate(self.rows.columns)}
-        self.further = [at for name, at in self._positions.items() if name not in (*required, *optional)]
+        names, known = [name.lower() for name in self.rows.columns], (*required, *optional)
+        if repeated := [name for name in known if names.count(name) > 1]:
+            raise self.rows.error(self.rows.header_line, f"two columns are named {repeated[0]}; delete one")
+        self._positions = {name: position for position, name in enumerate(names)}
+        self.further = [at for at, name in enumerate(names) if name not in known]
         absent = [name for name in optional if name not in self._positions]
         for name in (self.rows.columns[position] for position in self.further):
             # Other columns are allowed, so a misspelt one would silently have no effect.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Renew, Start
 from bagflow_agent.sim.clock import Clock
-from bagflow_agent.sim.scenario import AgentPlan, TaskPlan
+from bagflow_agent.sim.scenario import PROCESS_START_S, AgentPlan, TaskPlan
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED, Result
 
-# An agent's first start of a bag also checks the directory and prepares the launcher. Measured, in starts of a process.
-FIRST_START = 8
+# An agent's first start of a bag also checks the directory and prepares the launcher. As measured.
+PREPARATION_S = 0.04
 
 
 @dataclass(slots=True)
@@ -82,7 +82,8 @@ class SimulatedRunner:
         if not self._plan.has_program:
             self._clock.call_at(at, self._report, Ran(effect.run, unstarted=numbers, unfit="the program is missing"))
             return
-        at = max(at, self._prepared_at.setdefault(effect.spec.id, at + FIRST_START * self._plan.start_s))
+        preparation_s = PREPARATION_S * min(1.0, self._plan.start_s / PROCESS_START_S)
+        at = max(at, self._prepared_at.setdefault(effect.spec.id, at + preparation_s))
         self._runs[effect.run] = SimulatedRun(effect, numbers[::-1], effect.lease_until)
         self._start_next(effect.run, at)
         if len(numbers) > 1:

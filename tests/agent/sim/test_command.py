@@ -120,6 +120,7 @@ def test_files_as_a_spreadsheet_saves_them_give_the_same_result(folder):
         ("agents", FILES["agents"], AGENT + ",slowdown\na,lab,1,1,5\n", "slowdown needs slows_at"),
         ("agents", FILES["agents"], AGENT + ",fails_at,recovers_at\na,lab,1,1,5,4\n", "recovers_at must be later"),
         ("agents", FILES["agents"], AGENT + ",mbit_s\na,lab,1,1,0\n", "mbit_s must be from 0.1 to"),
+        ("bag", FILES["bag"], "task,seconds,after,After\n1,1,,\n2,1,1,\n", "two columns are named after"),
         ("agents", FILES["agents"], AGENT + ",start_ms\na,lab,1,1,-1\n", "start_ms must be a number, 0 or more"),
         ("bag", FILES["bag"], GRAPH + "a,1,,\nb,1,a c,\n", "line 3: after names 'c', but no task has that name"),
         ("bag", FILES["bag"], GRAPH + "a,1,a,\n", "line 2: a cycle of tasks could never start: 'a' is after 'a'"),

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from bagflow_agent.sim.runner import FIRST_START
+from bagflow_agent.sim.runner import PREPARATION_S
 from bagflow_agent.sim.scenario import AgentPlan, Scenario, TaskPlan, example
 from bagflow_agent.sim.simulation import Stalled, simulate
 from bagflow_agent.sim.trouble import Trouble
@@ -31,8 +31,9 @@ def test_when_a_task_of_four_seconds_ends_that_starts_after_one(trouble, end_s):
     assert trouble.end_s(1, 4) == end_s
 
 
-def test_each_task_pays_for_the_start_of_its_process():
-    assert alone(4, start_s=0.25).makespan_s == pytest.approx(5 + FIRST_START * 0.25, abs=0.02)
+@pytest.mark.parametrize("start_s", [0.25, 20])
+def test_each_task_pays_for_the_start_of_its_process(start_s):
+    assert alone(4, start_s=start_s).makespan_s == pytest.approx(4 * (1 + start_s) + PREPARATION_S, abs=0.02)
 
 
 def test_a_running_task_slows_down():
