@@ -26,11 +26,14 @@ def tasks(*numbers):
 
 
 class ScriptedKeeper:
-    waiting_count = 0
     has_blocked_children = False
 
     def __init__(self):
         self.to_release, self.reports, self.requests = [], [], []
+
+    @property
+    def waiting_count(self):
+        return len(self.to_release)
 
     def release(self, queued):
         released, self.to_release = self.to_release, []
