@@ -104,6 +104,7 @@ def test_measured_speed_overrules_the_benchmark(slow, fast):
     last_starts = {row.agent: row.started for row in sorted(outcome.trace, key=lambda row: row.started)}
     # The slow agent is idle at the end, and still is not given what the fast one would finish sooner.
     assert last_starts[slow] + 1 <= last_starts[fast] + 0.2
+    assert outcome.utilization > 0.95
 
 
 def test_an_agent_that_joins_in_mid_run_gets_work():

@@ -213,7 +213,7 @@ class Balancer:
             blocked_s = blocked_s or estimates.task_s
         held = here.queued + here.running
         offer = Offer((), slots, held, estimates.speed, here.load, blocked_s, 0.0, here.home_s, now, here.blame)
-        offer.measured_s, offer.certainty = estimates.measured_s, estimates.certainty
+        offer.measured_s, offer.certainty = estimates.measurement(here.oldest_running_s)
         return offer
 
     def _move(self, here: Situation, own: Offer, now: float) -> list[tuple[int, int, Move]]:

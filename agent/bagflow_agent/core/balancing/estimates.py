@@ -19,6 +19,8 @@ FIRST_SPREAD = 0.5
 TAIL = 2.0
 # A task is overdue after this many times the mean, and is then expected to stay so for as long again.
 OVERDUE = 1.5
+# An agent's first task tells of its speed before it ends, once it has taken this many times the mean.
+FAR_OVERDUE = 4.0
 
 
 class Estimates:
@@ -85,6 +87,12 @@ class Estimates:
             overdue_s = max([self._overdue_s, *self._overdue_there_s.values()])
             self.tail = max(1 + TAIL * self._spread, 2 * overdue_s / self.unit_s)
 
+    def measurement(self, oldest_running_s: float) -> tuple[float, float]:
+        """The mean run time here, and its certainty. A first task that is far overdue counts as if it ended now."""
+        if not self._count and self._heard and oldest_running_s > FAR_OVERDUE * self.task_s:
+            return oldest_running_s, self._certainty_of(1)
+        return self.measured_s, self.certainty
+
     def tell(self, load: Load) -> None:
         load.unit_s = self.unit_s
         load.samples = max(self._count, HEARSAY) if self.known else 0
@@ -105,6 +113,9 @@ class Estimates:
             scatter += samples * spread
         self.unit_s = max(work_s / weight, SHORTEST_S)
         self._spread = scatter / freedom
-        self.certainty = count / (count + self._spread / BENCHMARK_VARIANCE + HEARSAY)
+        self.certainty = self._certainty_of(count)
         self.known = True
         self._stale = False
+
+    def _certainty_of(self, count: float) -> float:
+        return count / (count + self._spread / BENCHMARK_VARIANCE + HEARSAY)
