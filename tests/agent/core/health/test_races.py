@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.core.health.bags import HANGS, START_S, play
+from agent.core.health.bags import HANGS, play
 from bagflow_agent.sim.trouble import Trouble
 from bagflow_proto.v1.bag_pb2 import Command
 
@@ -33,7 +33,7 @@ def test_a_task_whose_rival_hangs_too_is_raced_again():
 
 
 def test_an_agent_whose_workers_were_slow_to_start_races_later_on(monkeypatch):
-    monkeypatch.setattr("bagflow_agent.sim.runner.FIRST_START", 4 / START_S)
+    monkeypatch.setattr("bagflow_agent.sim.runner.PREPARATION_S", 4)
     troubles = [None, Trouble(hangs_at_s=0, recovers_at_s=40)]
     played = play([0.3, 0.35, 0.4, 0.45, 0.5, 0.55], troubles, [5, 1], speculate=True)
     assert not played.failed
