@@ -197,6 +197,8 @@ class SimulatedExecutor(SimulatedClient):
             return {}
 
         yield from self._session.ask(watch)
+        if self._mesh.spoils_frames:  # no promise about values survives a peer that lies
+            return
         self._seen, results, cancelled, skipped = news[-1]
         for result in results:
             self._take(result)
