@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from bagflow_agent.core.checks import check_frame
-from bagflow_agent.core.keeping.marker import swap_as_proxy
-from bagflow_agent.core.keeping.stored_bags import StoredBags
+from bagflow_agent.core.keeping.stored.stored_bags import StoredBags
+from bagflow_agent.core.keeping.term.marker import swap_as_proxy
 from bagflow_agent.core.locality.adverts import Adverts
 from bagflow_agent.core.pipelines.pipelines import Pipelines
 from bagflow_agent.core.routing.routes import Routes

@@ -10,8 +10,8 @@ from bagflow_agent.core.checks import check_spec
 from bagflow_agent.core.effects import Effect, MarkerNews, Ran, Send, SwapMarker
 from bagflow_agent.core.inbox import Inbox
 from bagflow_agent.core.keeping.keeper import Keeper
-from bagflow_agent.core.keeping.marker import reply_as_proxy
-from bagflow_agent.core.keeping.stored_bags import StoredBags
+from bagflow_agent.core.keeping.stored.stored_bags import StoredBags
+from bagflow_agent.core.keeping.term.marker import reply_as_proxy
 from bagflow_agent.core.lifecycle.invariants import InvariantError
 from bagflow_agent.core.lifecycle.stories import Stories
 from bagflow_agent.core.locality.adverts import Adverts

@@ -1,10 +1,10 @@
 """When a keeper sends a beacon, and what the beacon says."""
 
-from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.forecaster import Forecaster
-from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.tasks.halting import fails_left
 from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.keeping.term.authority import Authority
+from bagflow_agent.core.keeping.term.marker import Marker
 from bagflow_agent.core.log.issues import issue_at
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica

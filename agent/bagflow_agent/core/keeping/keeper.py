@@ -5,17 +5,13 @@ from typing import NamedTuple
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.beacons import Beacons
-from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.health.watch import HealthWatch
 from bagflow_agent.core.keeping.intake.merging import Merger
 from bagflow_agent.core.keeping.intake.recorder import Recorder
 from bagflow_agent.core.keeping.intake.reports import ReportReader
 from bagflow_agent.core.keeping.intake.requests import ClientRequests
-from bagflow_agent.core.keeping.marker import Marker
-from bagflow_agent.core.keeping.succession import Succession
 from bagflow_agent.core.keeping.tasks.gate import Gate
 from bagflow_agent.core.keeping.tasks.permits import Permits
 from bagflow_agent.core.keeping.tasks.recovery import Recovery
@@ -23,6 +19,10 @@ from bagflow_agent.core.keeping.tasks.results import PendingResults
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
 from bagflow_agent.core.keeping.tasks.voiding import Voiding
 from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.keeping.term.authority import Authority
+from bagflow_agent.core.keeping.term.copies import Copies
+from bagflow_agent.core.keeping.term.marker import Marker
+from bagflow_agent.core.keeping.term.succession import Succession
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
-from bagflow_agent.core.keeping.stored_bags import StoredBags
+from bagflow_agent.core.keeping.stored.stored_bags import StoredBags
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.news import open_parents
 from bagflow_agent.core.pipelines.correspondence import Correspondence

@@ -2,7 +2,7 @@
 
 from cachetools import FIFOCache
 
-from bagflow_agent.core.keeping.stored_bags import StoredBags
+from bagflow_agent.core.keeping.stored.stored_bags import StoredBags
 from bagflow_agent.core.log.news import is_current, open_parents, receipt_of
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.pipelines.backoff import Backoff

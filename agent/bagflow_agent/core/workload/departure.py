@@ -1,6 +1,6 @@
 """Decides when an agent that was asked to leave has nothing left to wait for."""
 
-from bagflow_agent.core.keeping.stored_bags import StoredBags
+from bagflow_agent.core.keeping.stored.stored_bags import StoredBags
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import LEASE_S
 from bagflow_agent.core.workload.workload import Workload

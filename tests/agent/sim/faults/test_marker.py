@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from bagflow_agent.core.keeping.marker import BARRED, Marker
+from bagflow_agent.core.keeping.term.marker import BARRED, Marker
 from bagflow_agent.sim.faults.plans import Violation
 from bagflow_agent.sim.simulation import BAG
 from support.lan import Lan, how, who

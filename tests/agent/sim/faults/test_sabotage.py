@@ -8,11 +8,11 @@ from pyroaring import BitMap
 from bagflow_agent.core.gangs.leader import Leader
 from bagflow_agent.core.gangs.member import GangMember
 from bagflow_agent.core.health.races import Races
-from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.graph.graph import TaskGraph
 from bagflow_agent.core.keeping.tasks.claims import Claims
 from bagflow_agent.core.keeping.tasks.permits import Permits
 from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.keeping.term.copies import Copies
 from bagflow_agent.core.log.relatives import Conditions
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.node import Node

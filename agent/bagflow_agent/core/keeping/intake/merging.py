@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bagflow_agent.core.keeping.authority import Authority
 from bagflow_agent.core.keeping.beacons import Beacons
 from bagflow_agent.core.keeping.intake.recorder import Recorder
-from bagflow_agent.core.keeping.marker import Marker
 from bagflow_agent.core.keeping.tasks.gate import Gate
 from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.keeping.term.authority import Authority
+from bagflow_agent.core.keeping.term.marker import Marker
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.state import BagState
 from bagflow_agent.core.shared.context import Context

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from bagflow_agent.core.keeping.beacons import CLAIMS_GAP_S, Beacons
-from bagflow_agent.core.keeping.copies import Copies
 from bagflow_agent.core.keeping.forecaster import Forecaster
 from bagflow_agent.core.keeping.health.watch import HealthWatch
 from bagflow_agent.core.keeping.intake.requests import ClientRequests
 from bagflow_agent.core.keeping.tasks.results import PendingResults
 from bagflow_agent.core.keeping.tasks.running import RunningTasks
 from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.keeping.term.copies import Copies
 from bagflow_agent.core.shared.context import Context
 from bagflow_common.tasksets import unpack
 from bagflow_proto.v1.peer_pb2 import Letter, Report

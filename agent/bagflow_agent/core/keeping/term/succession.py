@@ -1,7 +1,7 @@
 """How a keeper passes its bag on to another agent."""
 
-from bagflow_agent.core.keeping.copies import Copies, Partner
 from bagflow_agent.core.keeping.tasks.window import Window
+from bagflow_agent.core.keeping.term.copies import Copies, Partner
 from bagflow_agent.core.log.journal import Journal
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.shared.context import Context

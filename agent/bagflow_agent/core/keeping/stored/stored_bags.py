@@ -7,9 +7,9 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.effects import MarkerNews, Notice
 from bagflow_agent.core.keeping.keeper import Inheritance, Keeper
-from bagflow_agent.core.keeping.quiet_bags import QuietBags
-from bagflow_agent.core.keeping.roles import Roles
-from bagflow_agent.core.keeping.standby import Standby
+from bagflow_agent.core.keeping.stored.quiet_bags import QuietBags
+from bagflow_agent.core.keeping.stored.roles import Roles
+from bagflow_agent.core.keeping.stored.standby import Standby
 from bagflow_agent.core.lifecycle.invariants import ensure
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.quiet.resting import JOINING_S, is_quiet

@@ -6,8 +6,8 @@ from pyroaring import BitMap
 
 from bagflow_agent.core.effects import Erase
 from bagflow_agent.core.keeping.keeper import Inheritance, Keeper
-from bagflow_agent.core.keeping.marker import Marker
-from bagflow_agent.core.keeping.standby import Standby
+from bagflow_agent.core.keeping.stored.standby import Standby
+from bagflow_agent.core.keeping.term.marker import Marker
 from bagflow_agent.core.log.replica import Replica
 from bagflow_agent.core.prediction.history import History
 from bagflow_agent.core.quiet.admission import Admission

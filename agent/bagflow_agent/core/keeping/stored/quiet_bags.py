@@ -1,8 +1,8 @@
 """Looks after the bags that are finished, blocked or in line, without stepping them."""
 
 from bagflow_agent.core.keeping.keeper import Keeper
-from bagflow_agent.core.keeping.roles import Roles
-from bagflow_agent.core.keeping.standby import Standby
+from bagflow_agent.core.keeping.stored.roles import Roles
+from bagflow_agent.core.keeping.stored.standby import Standby
 from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.log.news import is_blocked
 from bagflow_agent.core.log.replica import Replica

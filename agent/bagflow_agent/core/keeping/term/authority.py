@@ -1,7 +1,7 @@
 """Whether a keeper can be sure that no other keeper has taken its place."""
 
-from bagflow_agent.core.keeping.copies import Copies
-from bagflow_agent.core.keeping.marker import Marker
+from bagflow_agent.core.keeping.term.copies import Copies
+from bagflow_agent.core.keeping.term.marker import Marker
 from bagflow_agent.core.log.issues import needs_leases
 from bagflow_agent.core.shared.context import Context
 from bagflow_agent.core.shared.timing import LEASE_S, NEVER
