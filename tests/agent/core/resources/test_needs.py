@@ -85,13 +85,22 @@ def test_memory_is_reserved(shared):
     assert most_at_once(shared, "--require", "site=x", "--memory", detect_allowance().memory_bytes * 2 // 5) == 2
 
 
-def behind_a_gate(mesh, *bags):
-    """Queues the bags on `big` while it is full, lets them run, and returns the log that their tasks write."""
+def queued_on_big(mesh):
+    return next(row["queued"] for row in mesh.json("peers") if row["name"] == "big")
+
+
+def behind_a_gate(mesh, *bags, least_queued=1):
+    """Queues the bags on `big` while it is full, lets them run, and returns the log that their tasks write.
+
+    The keeper holds a part of a large bag in reserve, so not all of its tasks get there at once.
+    """
     gate = mesh.submit("--cores", 4, AT_GATE, ":::", "1")
     wait_until((mesh.cwd / "started").exists)
-    ids = [mesh.submit("--require", "site=x", *options) for options in bags]
-    total = sum(row["total"] for row in mesh.json("status") if row["bag"] in ids)
-    wait_until(lambda: any((row["name"], row["queued"]) == ("big", total) for row in mesh.json("peers")))
+    ids = []
+    for options in bags:
+        wanted = queued_on_big(mesh) + least_queued
+        ids.append(mesh.submit("--require", "site=x", *options))
+        wait_until(lambda wanted=wanted: queued_on_big(mesh) >= wanted)
     (mesh.cwd / "gate").touch()
     for bag in (gate, *ids):
         mesh.run("wait", bag)
@@ -103,7 +112,8 @@ def logging(word, count, *options):
 
 
 def test_higher_priority_goes_first(shared):
-    log = behind_a_gate(shared, logging("low", 4, "--cores", 4), logging("high", 4, "--cores", 4, "--priority", 1))
+    low, high = logging("low", 4, "--cores", 4), logging("high", 4, "--cores", 4, "--priority", 1)
+    log = behind_a_gate(shared, low, high, least_queued=4)
     assert log == ["high"] * 4 + ["low"] * 4
 
 
