@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.announcement import first_message
+from support.announcement import after_announcement, first_message
 from support.harness import wait_until
 
 
@@ -41,7 +41,8 @@ def test_a_run_moves_to_another_agent_in_mid_submission(mesh, fault):
     assert run.stdout.readline() == "before\n"
     wait_until(lambda: len(mesh.json("status", "n")[0]["copies"]) == 2)
     getattr(gateway, fault)()
-    assert run.communicate("after\n") == ("after\n", "")
+    stdout, stderr = run.communicate("after\n")
+    assert (stdout, after_announcement(stderr)) == ("after\n", "")
     assert run.returncode == 0
 
 

@@ -89,8 +89,13 @@ class Authority:
             self.contest_marker()
         if not is_under_way:
             self._marker.step_idle()
-        elif self._marker.is_owned or self._may_contend:
+        elif self._can_run_tasks and (self._marker.is_owned or self._may_contend):
             self._marker.step(self._may_have_missed_all)
+
+    @property
+    def _can_run_tasks(self) -> bool:
+        """A lone agent without slots must leave the marker to the other side, which would otherwise wait for ever."""
+        return bool(self._context.me.slots or self._context.overlay.neighbours)
 
     @property
     def _may_have_missed_all(self) -> bool:
