@@ -159,7 +159,7 @@ FILES = """
     def read(n): return Path(f"in/{n}" + CONFIG["suffix"]).read_text(), stamp()
     def cat(): return subprocess.check_output(["cat", "cat.txt"], text=True), stamp()
     def lists(): return sorted(glob.glob("many/*")), stamp()
-    def looks(): return os.path.exists("optional"), stamp()
+    def looks(): return os.path.exists("in/optional"), stamp()
     def write(n):
         os.makedirs("out", exist_ok=True)
         Path(f"out/{n}").write_text("x" * 100_000 * n)
@@ -187,7 +187,7 @@ def test_edits_of_files(any_study):
     assert study.run() == set(), study.stderr
     assert (study.directory / "log").read_text() == "0\n1\n2\n3\n"
 
-    for path in ("in/0.txt", "cat.txt", "many/b", "optional", "out/2"):
+    for path in ("in/0.txt", "cat.txt", "many/b", "in/optional", "out/2"):
         study.write(path, "new")
     (study.directory / "out/1").unlink()
     assert study.run() == {"read 0", "write 1", "write 2", "cat", "lists", "looks"}, study.stderr
