@@ -1,10 +1,11 @@
 """What many bags cost real agents, in CPU time.
 
-    python benchmarks/bags.py [at-once] [finished] [waiting] [--agents 3] [--bags 2000] [--stored 5000]
+    python benchmarks/bags.py [at-once] [finished] [blocked] [waiting] [--agents 3] [--bags 2000] [--stored 5000]
 
 at-once   All agents' CPU for each one-task bag: at once, one by one, with names, and with a task that sleeps.
 finished  With that many bags stored: an idle agent's share of a core, the time of one status, and a restart.
-waiting   The same with bags that are blocked, wait behind busy slots, or have needs that no agent meets.
+blocked   The same with bags that come after a running one.
+waiting   The same with a mix of bags that are blocked, wait behind busy slots, or have needs that no agent meets.
 
 Exits 1 if a target is missed.
 """
@@ -109,16 +110,16 @@ def measure_stored(mesh, what):
     return met
 
 
-def submit_waiting(mesh, count):
+def submit_waiting(mesh, count, are_all_blocked):
     with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
         busy = client.submit(["sleep"], [3600] * SLOTS * len(mesh.agents), priority=1)
-    kinds = [{"after": [busy.id]}, {}, {"gpus": 1}]
+    kinds = [{"after": [busy.id]}] + ([] if are_all_blocked else [{}, {"gpus": 1}])
     for_each(mesh, count, lambda client, n: client.submit(["true"], [n], **kinds[n % len(kinds)]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["at-once", "finished", "waiting"])
+    parser.add_argument("parts", nargs="*", default=["at-once", "finished", "blocked", "waiting"])
     parser.add_argument("--agents", type=int, default=3)
     parser.add_argument("--bags", type=int, default=2000)
     parser.add_argument("--stored", type=int, default=5000)
@@ -129,10 +130,10 @@ def main():
             if "finished" in arguments.parts:
                 at_once(mesh, max(0, arguments.stored - stored))
                 met += measure_stored(mesh, f"{max(stored, arguments.stored):,} finished bags")
-    if "waiting" in arguments.parts:
+    for part in sorted({"blocked", "waiting"} & set(arguments.parts)):
         with standing_mesh(arguments.agents) as mesh:
-            submit_waiting(mesh, arguments.stored)
-            met += measure_stored(mesh, f"{arguments.stored:,} waiting bags")
+            submit_waiting(mesh, arguments.stored, are_all_blocked=part == "blocked")
+            met += measure_stored(mesh, f"{arguments.stored:,} {part} bags")
     return not all(met)
 
 

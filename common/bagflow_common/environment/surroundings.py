@@ -23,6 +23,8 @@ _BUILT_IN_LOCALES = (b"", b"C", b"POSIX")
 _ZONE_FOLDER = b"/usr/share/zoneinfo"
 _MAX_ZONE_BYTES = 1 << 16
 _UTC_RULE = "UTC0"
+# Asking takes a process, which every bag would pay for. A missing locale is asked for again, as it may get installed.
+_working_locale_settings: set[tuple[tuple[bytes, bytes], ...]] = set()
 
 
 def describe_surroundings(settings: Iterable[bytes]) -> Surroundings:
@@ -78,10 +80,14 @@ def _locale_names(environment: Mapping[bytes, bytes]) -> list[bytes]:
 def _has_locale(environment: Mapping[bytes, bytes]) -> bool:
     if not _locale_names(environment):
         return True
-    # `locale` complains on standard error, and exits with 0 all the same.
-    program = shutil.which("locale", path=os.defpath)
     settings = {name: environment[name] for name in (*_LOCALE_VARIABLES, b"LOCPATH") if name in environment}
-    return bool(program and not subprocess.run([program], env=settings, capture_output=True).stderr)
+    if (key := tuple(settings.items())) not in _working_locale_settings:
+        # `locale` complains on standard error, and exits with 0 all the same.
+        program = shutil.which("locale", path=os.defpath)
+        if not program or subprocess.run([program], env=settings, capture_output=True).stderr:
+            return False
+        _working_locale_settings.add(key)
+    return True
 
 
 def _time_zone(environment: Mapping[bytes, bytes]) -> tuple[str, str]:
