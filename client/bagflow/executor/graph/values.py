@@ -31,6 +31,9 @@ _READ_AHEAD_VALUES = 64
 _READ_AHEAD_UPTO_BYTES = 2 * MIB
 # For the same reason, once one result needs copies to be made, all values get theirs if they are this small in all.
 _COPY_ALL_UPTO_BYTES = 64 * MIB
+# A held value is copied before a descendant's result has to wait for that, if it took long to make for its size.
+_COPY_AHEAD_FROM_S = 1.0
+_COPY_AHEAD_BYTES_PER_S = 4 * MIB
 
 
 class LargeValues:
@@ -79,6 +82,9 @@ class LargeValues:
             self._jobs.watch(self._tick)
         if node.is_held and not node.children and _blob(node).size_bytes <= _READ_AHEAD_UPTO_BYTES:
             self._unread[node] = None
+        is_dear = node.redo_s >= max(_COPY_AHEAD_FROM_S, _blob(node).size_bytes / _COPY_AHEAD_BYTES_PER_S)
+        if node.is_held and is_dear:
+            self._lineage.ask(node)
 
     def free(self, value: Data) -> None:
         self._unfreed.append(value.remote.blob)
