@@ -2,7 +2,7 @@
 
     python benchmarks/placement.py PATH/TO/KTH-SP2-1996-2.1-cln.swf [--only sites changing torus star]
 
-Everything is simulated, and docs/placement.md states the model. Exits 1 if a target is missed.
+Everything is simulated, and docs/design/placement.md states the model. Exits 1 if a target is missed.
 """
 
 import argparse

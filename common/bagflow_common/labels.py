@@ -1,4 +1,4 @@
-"""The labels by which an agent describes its place in the network. See docs/placement.md."""
+"""The labels by which an agent describes its place in the network. See docs/design/placement.md."""
 
 from collections.abc import Mapping
 from functools import lru_cache

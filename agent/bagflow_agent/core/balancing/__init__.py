@@ -1,1 +1,1 @@
-"""Which queued tasks go to which neighbour. See docs/scheduling.md."""
+"""Which queued tasks go to which neighbour. See docs/design/scheduling.md."""

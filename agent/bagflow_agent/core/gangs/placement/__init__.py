@@ -1,4 +1,4 @@
-"""Which agents take the ranks of a task. See docs/placement.md."""
+"""Which agents take the ranks of a task. See docs/design/placement.md."""
 
 from bagflow_agent.core.gangs.placement.placer import plan
 from bagflow_agent.core.gangs.placement.terms import Candidate, Choice, Never, Pattern, Placement, Request, Wait
