@@ -14,6 +14,7 @@ from bagflow_proto.v1.gang_pb2 import MemberStatus, Order
 from bagflow_proto.v1.peer_pb2 import PermitReply
 
 KILLED_ITS_AGENTS = "stopped after an agent of its ranks died in each of three starts; it seems to kill its agent"
+OUTPUT_WAS_LOST = "its ranks ended, but their output was lost; it is given up after three starts that left no result"
 AGENT_WAS_LOST = "the agent of one of its ranks was lost, and --at-most-once forbids a second start"
 
 
@@ -56,7 +57,7 @@ class Leader:
             if ok:
                 self.batch.finish([self.result])
             else:
-                self._lose()
+                self._lose(OUTPUT_WAS_LOST)
             self._close_if_ended()
 
     def interrupt(self) -> None:
@@ -125,7 +126,7 @@ class Leader:
         # A rank may have failed only because another's agent died, so every member must be heard or given up.
         elif all(gang.is_lost(it) or (it.status and it.status.state == MemberStatus.STATE_ENDED) for it in members):
             if self._has_lost_member:
-                self._lose()
+                self._lose(KILLED_ITS_AGENTS)
             elif self._is_interrupted or not any(result.state == bag_pb2.TASK_STATE_FAILED for result in ranks):
                 self.batch.interrupted(self.batch.tasks)
             else:
@@ -139,12 +140,12 @@ class Leader:
         else:
             self.batch.finish([self.result])
 
-    def _lose(self) -> None:
+    def _lose(self, why_given_up: str) -> None:
         """As the keeper would, suspect the task more with each loss."""
         task, batch = self.task, self.batch
         self._context.outbox.ask(Notice(f"bag {self.holding.bag}: lost an agent of task {task.number}'s ranks"))
         if batch.is_alone:
-            batch.condemn(batch.tasks, bag_pb2.TASK_STATE_FAILED, KILLED_ITS_AGENTS)
+            batch.condemn(batch.tasks, bag_pb2.TASK_STATE_FAILED, why_given_up)
         else:
             task.suspicion, task.permitted = task.suspicion + 1, False
             batch.interrupted(batch.tasks, AGENT_WAS_LOST)

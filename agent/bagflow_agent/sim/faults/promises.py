@@ -25,6 +25,7 @@ from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.bag_pb2 import Body, Directory
 
 KILLS_ITS_AGENT = "seems to kill its agent"
+LOST_ITS_OUTPUT = "their output was lost"
 # A few round trips between the farthest sites, and the time to fetch inputs.
 TOGETHER_S = 2.0
 
@@ -192,7 +193,8 @@ class BagPromises:
                 is_asked = task in record.cancelled or (bag.spec.dies_with_client and record.client_is_gone)
                 self._expect(is_asked or may_have_halted(bag, faults), "a task was cancelled unasked", task)
             case bag_pb2.TASK_STATE_FAILED:
-                is_unlucky = KILLS_ITS_AGENT in errors and faults >= 3
+                # One spell of losing outputs can outlast three short starts.
+                is_unlucky = (KILLS_ITS_AGENT in errors and faults >= 3) or (LOST_ITS_OUTPUT in errors and faults)
                 is_unfit = CANNOT_RUN in errors and (faults or not self._could_run())
                 is_crowded_out = bag.spec.at_most_once and faults and task in bag.output_bytes
                 has_failed = record.failures[task] >= max(1, bag.spec.attempts) or task in record.deaths
