@@ -1,4 +1,26 @@
-"""The database of one name's saved calls. `docs/resuming.md` describes the format, which later releases must open."""
+"""The database of one name's saved calls. Later releases must open this format, and a newer one is refused.
+
+A name's folder is `~/.local/state/bagflow/calls/KEY`, where KEY is the first 32 hexadecimal digits of the name's
+SHA-256. It holds `calls.sqlite`, whose `user_version` is the format's, and in `values/` each value over 256 KiB.
+
+A row of each table holds:
+
+- `runs`: one Executor, with its bag, when it was active, and whether it shut down.
+- `codes`: one version of a function, with its digest, its name, and JSON with a digest of each part.
+- `calls`: one success. `key` is the call's 16-byte digest and its count among equal calls in decimal, and `run` is
+  the last run that used it. `value` is a pickle, or is empty if the pickle is in `values/` under the key in
+  hexadecimal. `details` is empty, or a `Result` of `bag.proto` with the footprint, the output and that file's SHA-256.
+- `new_calls`: the same, for the latest run. The next run moves these rows to `calls`.
+- `lasting`: what a worker took in at some `position`, and may have kept for later calls. `names` is JSON with digests
+  of modules, the variables read and, at position 1, digests of all variables. `details` is a `Result` with a footprint.
+  A call depends on its worker's rows up to its own `position`.
+- `native_reads`: the files that one call's compiled code read, and their `count`.
+- `outputs`: a path that a function's calls wrote.
+- `versions`: a size and time with which a run left such a path.
+
+A stored pickle names no module of bagflow. A class of the script is a persistent id: its qualified name, and its place
+among the call's classes of that name.
+"""
 
 import contextlib
 import ctypes
