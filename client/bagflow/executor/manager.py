@@ -17,6 +17,7 @@ from bagflow.executor.calls import Call, CallFuture
 from bagflow.executor.graph.graph import CallGraph
 from bagflow.executor.jobs import Jobs
 from bagflow.pickling.packer import Packer, Parents
+from bagflow.transport.remote import list_peers
 from bagflow.transport.session import Session
 from bagflow_common.calls import lending
 from bagflow_common.calls.encryption import Cipher, NoCipher
@@ -24,6 +25,7 @@ from bagflow_proto.v1.bag_pb2 import BagSpec
 
 if TYPE_CHECKING:
     from bagflow.executor.resuming.resumer import Resumer
+    from bagflow.inspecting.records import Peer
 
 MAX_BAGS = 1000
 _FIRST_START_S = 5.0  # far more than a temporary agent takes to start its first call
@@ -113,6 +115,13 @@ class CallManager:
 
     def count_slots(self) -> int:
         return self.first.bag.slots or self._jobs.background.run(self.first.bag.count_slots())
+
+    def peers(self) -> "list[Peer]":
+        from bagflow.inspecting.records import peers_of
+
+        with self.lock:
+            self.first.backlog.check_open()
+        return peers_of(self._jobs.background.run(list_peers(self._session)))
 
     def close(self) -> None:
         """Take no more calls, and end once the others are settled."""
@@ -266,4 +275,5 @@ class CallManager:
 def _options_of(spec: BagSpec) -> bytes:
     options = BagSpec(needs=spec.needs, attempts=spec.attempts or 1, timeout_s=spec.timeout_s, priority=spec.priority)
     options.speculate, options.needs.cores = spec.speculate, spec.needs.cores or 1
+    options.estimate_s = spec.estimate_s
     return options.SerializeToString(deterministic=True)

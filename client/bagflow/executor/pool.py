@@ -18,6 +18,7 @@ from bagflow.errors import InputError
 if TYPE_CHECKING:
     from bagflow.executor.bags.sender import BagSender
     from bagflow.executor.manager import CallManager
+    from bagflow.inspecting.records import Peer
     from bagflow.planning.options import Duration, Options, Pairs, Size
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class CallOptions(TypedDict, total=False):
     require: "Pairs | None"
     attempts: int
     timeout: "Duration | None"
+    estimate: "Duration | None"
     priority: int
     speculate: bool
 
@@ -43,7 +45,8 @@ class Executor(concurrent.futures.Executor):
     """Runs Python calls on the mesh at `connect`, or on `local` temporary agents of `slots` slots each.
 
     `cores`, `gpus`, `memory`, `resources` and `require` say what each call needs, `attempts` how often a failing
-    call is tried in all, and `timeout` how long one attempt may take. `options` gives some calls others.
+    call is tried in all, and `timeout` how long one attempt may take. `estimate` is a first guess at a call's
+    run time. `options` gives some calls others.
     The arguments of ProcessPoolExecutor mean what they do there, so a first argument that is a number is `max_workers`.
 
     With a `name`, each success is saved on this machine, and a later Executor of that name reuses it
@@ -70,6 +73,7 @@ class Executor(concurrent.futures.Executor):
         require: "Pairs | None" = None,
         attempts: int = 1,
         timeout: "Duration | None" = None,
+        estimate: "Duration | None" = None,
         priority: int = 0,
         speculate: bool = False,
         workdir: Literal["private"] | None = None,
@@ -103,7 +107,7 @@ class Executor(concurrent.futures.Executor):
 
             self._options = Options(cores=cores, gpus=gpus, memory=memory, resources=resources, require=require)
             self._options |= {"attempts": attempts, "timeout": timeout, "priority": priority, "speculate": speculate}
-            self._options = _copied(self._options)
+            self._options = _copied(self._options | {"estimate": estimate})
             with _naming_keywords():
                 spec = new_spec(self._options | {"name": name, "setup": setup, "max_running": max_running})
             if workdir:
@@ -150,6 +154,10 @@ class Executor(concurrent.futures.Executor):
     def options(self, **options: "Unpack[CallOptions]") -> "ExecutorView":
         """A view whose calls have these options in place of the Executor's."""
         return self._view(self._options, options)
+
+    def peers(self) -> "list[Peer]":
+        """Every agent, by name, temporary ones included."""
+        return self._manager.peers()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. `cancel_futures` cancels every call that has not started, sent or not."""

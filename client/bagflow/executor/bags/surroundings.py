@@ -15,6 +15,8 @@ from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.software.description import running_software
 from bagflow_proto.v1.bag_pb2 import BagSpec
 
+_OPTION_FIELDS = ("attempts", "timeout_s", "estimate_s", "priority", "speculate", "max_running")
+
 
 class WorkerOptions(NamedTuple):
     """The Executor's arguments that concern each worker."""
@@ -73,7 +75,7 @@ class Surroundings:
             spec.CopyFrom(self._spec)
             spec.calls.first_bag = self._spec.id
             spec.needs.CopyFrom(options.needs)
-            for field in ("id", "submitted_unix_s", "attempts", "timeout_s", "priority", "speculate", "max_running"):
+            for field in ("id", "submitted_unix_s", *_OPTION_FIELDS):
                 setattr(spec, field, getattr(options, field))
 
     def catch_up(self) -> bool:
