@@ -23,7 +23,7 @@ from support.isolation import require
 NATIVE_TAG = str(next(iter(sys_tags())))
 EXTENSION_SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 _PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
-_ONLY_FOR_REPORTS = {"matplotlib", "numpy"}
+_ONLY_FOR_REPORTS = ("matplotlib", "numpy")
 _EXTENSION = """
 #include <Python.h>
 int answer(void);
@@ -108,10 +108,15 @@ class VirtualEnvironment:
         for name in map(bytes.decode, BAGFLOW_PACKAGES):
             (self.site / name).symlink_to(Path(importlib.util.find_spec(name).origin).parent)
         self.install("bagflow", importlib.metadata.version("bagflow"), {})
-        for path in _dependency_paths():
+        (self.prefix / "bin" / "uv").symlink_to(uv.find_uv_bin())
+        dependencies = tomllib.loads(_PYPROJECT.read_text())["project"]["dependencies"]
+        return self.with_packages(*dependencies, without=_ONLY_FOR_REPORTS)
+
+    def with_packages(self, *requirements, without=()):
+        """Links to these packages and to what they need, from the environment that runs the tests."""
+        for path in _dependency_paths(requirements, without):
             if not (self.site / path.name).exists():
                 (self.site / path.name).symlink_to(path)
-        (self.prefix / "bin" / "uv").symlink_to(uv.find_uv_bin())
         return self
 
     def activated(self, environment):
@@ -123,9 +128,9 @@ class VirtualEnvironment:
 
 
 @functools.cache
-def _dependency_paths():
-    pending = list(map(Requirement, tomllib.loads(_PYPROJECT.read_text())["project"]["dependencies"]))
-    seen, paths = set(_ONLY_FOR_REPORTS), set()
+def _dependency_paths(requirements, without):
+    pending = list(map(Requirement, requirements))
+    seen, paths = set(without), set()
     while pending:
         requirement = pending.pop()
         if requirement.name not in seen and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):

@@ -11,10 +11,9 @@ from typing import Any
 
 from bagflow_common.calls.shipped import ModuleSource
 from bagflow_common.calls.surroundings import is_installed, search_path
+from bagflow_common.software.editable import BAGFLOW_PACKAGES
 
-ON_EVERY_AGENT = frozenset(
-    {"bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto", "__main__", "__mp_main__"}
-)
+ON_EVERY_AGENT = frozenset({*map(bytes.decode, BAGFLOW_PACKAGES), "__main__", "__mp_main__"})
 
 
 class ImportedModules:

@@ -8,7 +8,14 @@ from collections.abc import Iterator
 from bagflow_common.files.paths import belongs_to_machine
 
 # An agent's workers speak its own protocol, so they always run the agent's copy of these.
-BAGFLOW_PACKAGES = (b"bagflow", b"bagflow_agent", b"bagflow_common", b"bagflow_overlay", b"bagflow_proto")
+BAGFLOW_PACKAGES = (
+    b"bagflow",
+    b"bagflow_agent",
+    b"bagflow_common",
+    b"bagflow_overlay",
+    b"bagflow_proto",
+    b"snakemake_executor_plugin_bagflow",
+)
 PATH_LITERAL = re.compile(rb"""(?<![\w'"])(['"])(/[^'"\\\n]+)\1""")
 
 

@@ -13,7 +13,8 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-_PACKAGES = ("bagflow", "bagflow_agent", "bagflow_common", "bagflow_overlay", "bagflow_proto")
+from bagflow_common.software.editable import BAGFLOW_PACKAGES
+
 _NOT_FOR_AGENTS = "matplotlib"  # it only draws reports, and is most of the download
 
 
@@ -74,7 +75,7 @@ def machine_source() -> str:
 
 
 def _own_files() -> Iterator[tuple[str, bytes]]:
-    for name in _PACKAGES:
+    for name in map(bytes.decode, BAGFLOW_PACKAGES):
         spec = importlib.util.find_spec(name)
         assert spec and spec.origin
         root = Path(spec.origin).parent

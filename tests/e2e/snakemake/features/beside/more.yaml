@@ -1,0 +1,1 @@
+second: from the command line

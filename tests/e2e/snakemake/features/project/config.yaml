@@ -1,0 +1,2 @@
+first: from the Snakefile
+second: from the Snakefile
