@@ -4,6 +4,7 @@ import _thread
 import concurrent.futures
 import contextvars
 import pickle
+import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures._base import FINISHED, PENDING
@@ -91,6 +92,15 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
             sleeper.release()
 
 
+class _Announcer:
+    """A waiter, like those through which `wait` and `as_completed` hear that a future is done."""
+
+    __slots__ = ("add_cancelled", "add_exception", "add_result")
+
+    def __init__(self, ended: "queue.SimpleQueue[CallFuture]") -> None:
+        self.add_result = self.add_exception = self.add_cancelled = ended.put
+
+
 _result_of = concurrent.futures.Future.result
 
 
@@ -102,6 +112,7 @@ class CallFuture(concurrent.futures.Future[Any]):
     blobs: Sequence[SharedBlob] = ()
     generation = 0
     has_callbacks = False
+    was_refused = False  # by `submit`, which could not pickle it
     ticket: Any = None
     digest = b""
     node: Any = None
@@ -124,6 +135,19 @@ class CallFuture(concurrent.futures.Future[Any]):
         if self._waiter_list is None:
             self._waiter_list = []
         return self._waiter_list
+
+    @property
+    def is_large(self) -> bool:
+        """Of one that is done: whether its value has stayed on the mesh."""
+        return self.node is not None and self.node.is_large
+
+    def announce_to(self, ended: "queue.SimpleQueue[CallFuture]") -> None:
+        """Puts it there once it is done. Unlike a callback, that does not bring a large value to the client."""
+        with self._condition:
+            if self.done():
+                ended.put(self)
+            else:
+                self._waiters.append(_Announcer(ended))
 
     def __reduce__(self) -> NoReturn:
         raise pickle.PicklingError(

@@ -101,12 +101,17 @@ class CallManager:
             elif error is None:
                 sender.backlog.add(future)
         if error is not None and future.claim():
+            future.was_refused = True
             future.fail(error)
         return future
 
     def withdraw(self, is_unwanted: Callable[[Call], bool]) -> None:
         """Cancel such calls, unless they have started."""
         self._jobs.soon(lambda: self._withdraw(is_unwanted))
+
+    def interrupt(self, calls: Collection[Call]) -> None:
+        """Cancel these calls, started or not."""
+        self._jobs.soon(functools.partial(self._interrupt, set(calls).__contains__))
 
     def catch_up(self) -> bool:
         """Returns whether later calls will run as those of a new Executor would."""
@@ -242,6 +247,13 @@ class CallManager:
             self.graph.withdraw(is_withdrawn)
             for sender in self._senders.values():
                 sender.cancellations.withdraw(is_withdrawn)
+            self._advance()
+
+    def _interrupt(self, is_unwanted: Callable[[Call], bool]) -> None:
+        if not self._jobs.done.is_set():
+            self.graph.withdraw(is_unwanted)
+            for sender in self._senders.values():
+                sender.cancellations.interrupt(is_unwanted)
             self._advance()
 
     def _advance(self) -> None:

@@ -83,7 +83,7 @@ def describe() -> Settings:
         "recursion_limit": sys.getrecursionlimit(),
         "int_max_str_digits": sys.get_int_max_str_digits(),
         "locale": _changed_locale(),
-        "warnings": [(*each[:2], _full_name(each[2]), *each[3:]) for each in warnings.filters],
+        "warnings": describe_warnings(),
         "logging": log_records.describe(),
     }
     if decimal := sys.modules.get("decimal"):
@@ -96,6 +96,10 @@ def describe() -> Settings:
             with contextlib.suppress(AttributeError, KeyError):  # it is being imported, or is the user's namesake
                 options[position] = cloudpickle.dumps(get(module))
     return described
+
+
+def describe_warnings() -> list[tuple[Any, ...]]:
+    return [(*each[:2], _full_name(each[2]), *each[3:]) for each in warnings.filters]
 
 
 def adopt(described: Settings, spools: tuple[int, int]) -> None:

@@ -59,6 +59,12 @@ class Cancellations:
         if calls:
             self._jobs.spawn(cancel)
 
+    def interrupt(self, is_unwanted: Callable[[Call], bool]) -> None:
+        """As `withdraw`, but also those that have started."""
+        self._abandon(self._backlog.take_unsent(is_unwanted))
+        self._abandon([call for call in list(self._backlog.sent.values()) if is_unwanted(call) and self.drop(call)])
+        self._backlog.announce()
+
     def drop(self, call: Call) -> bool:
         """Cancel the call's task, started or not. Returns False if the call is already out of the backlog."""
         if self._backlog.sent.get(call.number) is not call:

@@ -52,6 +52,7 @@ class CallGraph:
         self.has_ready, self.add_ready = self._outbox.has_ready, self._outbox.add_ready
         self.has_followers, self.add_with_followers = self._outbox.has_followers, self._outbox.add_with_followers
         self._foreign = ForeignFutures(packer, self._post, self._end_foreign, resumer.digest if resumer else None)
+        self.constant = self._foreign.constant
         self._posted: deque[tuple[Any, ...]] = deque()  # each is a method and its arguments
         self._will_look = False
         self._positions = itertools.count(1)
