@@ -17,6 +17,7 @@ from bagflow.errors import InputError
 
 if TYPE_CHECKING:
     from bagflow.executor.bags.sender import BagSender
+    from bagflow.executor.dask.scheduler import Scheduler
     from bagflow.executor.manager import CallManager
     from bagflow.inspecting.records import Peer
     from bagflow.planning.options import Duration, Options, Pairs, Size
@@ -159,6 +160,19 @@ class Executor(concurrent.futures.Executor):
         """Every agent, by name, temporary ones included."""
         return self._manager.peers()
 
+    def get(self, graph: Any, keys: Any, **options: Any) -> Any:
+        """A scheduler for Dask, as in `compute(scheduler=pool.get)` or `dask.config.set(scheduler=pool.get)`."""
+        return self._dask_scheduler().get(graph, keys, **options)
+
+    def persist(self, collections: Any, **options: Any) -> Any:
+        """Computes a Dask collection, or a list of them, and leaves the large chunks on the mesh.
+
+        Dask's own `persist` calls this when its scheduler is `get`.
+        """
+        if isinstance(collections, list | tuple):
+            return list(self._dask_scheduler().persist(collections, **options))
+        return self._dask_scheduler().persist([collections], **options)[0]
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. `cancel_futures` cancels every call that has not started, sent or not."""
         self._manager.shutdown(wait, cancel_futures)
@@ -170,6 +184,12 @@ class Executor(concurrent.futures.Executor):
         if isinstance(error, KeyboardInterrupt):
             self._manager.abort()
         self.shutdown()
+
+    def _dask_scheduler(self) -> "Scheduler":
+        from bagflow.executor.dask.scheduler import Scheduler
+
+        self._manager.first.backlog.check_open()
+        return Scheduler(self._manager, self.options, self._max_workers)
 
     def _view(self, base: "Options", changes: CallOptions) -> "ExecutorView":
         from bagflow.planning.options import new_spec
