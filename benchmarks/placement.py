@@ -3,6 +3,14 @@
     python benchmarks/placement.py PATH/TO/KTH-SP2-1996-2.1-cln.swf [--only sites changing torus star]
 
 Everything is simulated, and docs/design/placement.md states the model. Exits 1 if a target is missed.
+
+The settings are these:
+
+sites     Four sites of 25 cores, and the jobs that fit one. The baselines share our queue and backfilling.
+changing  The same, but the load alternates every 1,000 jobs, and the traffic every 2,000.
+torus     16 jobs always wait. Fragmentation is the share of core time that is idle while some waiting job
+          needs no more cores than are free.
+star      Each user is a tenant with one pattern. Jobs without room wait, as in an agent, or are turned away.
 """
 
 import argparse

@@ -1,5 +1,10 @@
 #!/usr/bin/env python3
-"""Play many seeds of the fault simulator, and tell the story of each that breaks a promise or an invariant."""
+"""Play many seeds of the fault simulator, and tell the story of each that breaks a promise or an invariant.
+
+A seed plays the same way each time on one version of the code. --coverage counts the two ways out of each `if`, loop
+and `case` in the core, with none excluded. Conditional expressions, `and` and `or` are not counted. It is several times
+slower before Python 3.14, so a run can be continued with a later --first.
+"""
 
 import argparse
 import signal

@@ -6,6 +6,9 @@ Until that is ruled out a value is *provisional*, and the user is not shown it. 
 ancestors along, and each large one that is still needed is copied first. A final call forgets its parents.
 
 This module does no I/O, and no method recurses.
+
+A lost value is computed again as a new task, and no success is undone, so logs still merge in any order. `status`
+counts the old tasks as lost or skipped.
 """
 
 import enum

@@ -2,6 +2,8 @@
 
 The key is only in the memory of the client, and of the agents that run the calls while the bag lasts.
 A message is its nonce, its AES-GCM ciphertext and its tag.
+
+The key is never stored, which is why a named Executor's results are saved by its client and not in the mesh.
 """
 
 import itertools

@@ -1,4 +1,8 @@
-"""Moves unstarted tasks to a neighbour so that they arrive at most once."""
+"""Moves unstarted tasks to a neighbour so that they arrive at most once.
+
+A hand-over carries the tasks' values and not just their numbers, so the taker needs nothing from the keeper to start.
+It is never taken back.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Floods beacons, which tell every agent which bags exist and the fastest way to their keepers."""
+"""Floods beacons, which tell every agent which bags exist and the fastest way to their keepers.
+
+Every agent hears every running bag, so one that has just joined can take work after one message. That costs traffic on
+every link, which is why a keeper admits only a few more bags than can run.
+"""
 
 import hashlib
 import zlib

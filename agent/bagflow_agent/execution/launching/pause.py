@@ -1,4 +1,8 @@
-"""A shepherd's side of a lease. It needs nothing from the agent, which may be frozen."""
+"""A shepherd's side of a lease. It needs nothing from the agent, which may be frozen.
+
+A task whose lease has lapsed is paused, not killed. The lease can then be short, while the keeper waits much longer
+before it gives up the task's work.
+"""
 
 import math
 import select

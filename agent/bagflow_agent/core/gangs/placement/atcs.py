@@ -1,6 +1,8 @@
 """ATCS, the adaptive threshold control system, reconstructed after Qin and Bauer.
 
 Fuzzy rules set MBAS's thresholds from the load on the links and from how long tasks wait.
+
+The rules and their constants are ours. Between the rules, the thresholds blend linearly.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""MBAS, the maximum bandwidth adjacent cluster set, reconstructed after Qin and Bauer."""
+"""MBAS, the maximum bandwidth adjacent cluster set, reconstructed after Qin and Bauer.
+
+Every site counts as adjacent to every other. Counting a task's own traffic against the link threshold is our addition.
+"""
 
 import math
 from collections.abc import Sequence

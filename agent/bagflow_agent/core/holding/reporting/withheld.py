@@ -1,4 +1,8 @@
-"""Keeps failures on the agent where they happened, until it is clear that they are the tasks' own."""
+"""Keeps failures on the agent where they happened, until it is clear that they are the tasks' own.
+
+A failure that a client has seen is final, so a doubtful one must not be reported yet. The holder still owns the task,
+so it can run again without a permit, and a new keeper needs no history.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
