@@ -86,12 +86,12 @@ def common_directories(command: Command) -> list[bytes]:
     return [
         literal(output)
         for output in command.outputs
-        if output.endswith(b"/") and not has_wildcard(output) and not has_placeholder(output, command.columns)
+        if output.endswith(b"/") and not has_wildcard(output) and not has_placeholder(output, command)
     ]
 
 
 class Workspace:
-    """One task's private directory. Outputs are patterns, as `render_pattern` gives them."""
+    """One task's private directory. Outputs are patterns, as `render_patterns` gives them."""
 
     def __init__(self, work_dir: Path, blobs: BlobStore) -> None:
         self._work_dir = work_dir

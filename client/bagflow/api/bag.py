@@ -216,7 +216,7 @@ class AsyncBag:
 
     async def _result_pages(self) -> AsyncGenerator[list[Result], None]:
         async for page in self._remote.pages(with_output=False):
-            yield [result_of(row, self.columns) for row in page]
+            yield [result_of(row, self._remote.spec.command) for row in page]
 
     async def _output_pages(self, task: int | None) -> AsyncGenerator[Sequence[Row], None]:
         if task is None:

@@ -111,7 +111,7 @@ class Client(_Blocking):
         connect: str | None = None,
         *,
         local: int | None = None,
-        slots: int | None = None,
+        slots: int | str | None = None,
         overlay: str | None = None,
         key_file: str | os.PathLike[str] | None = None,
     ) -> None:

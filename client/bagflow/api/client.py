@@ -40,7 +40,7 @@ class AsyncClient:
         connect: str | None = None,
         *,
         local: int | None = None,
-        slots: int | None = None,
+        slots: int | str | None = None,
         overlay: str | None = None,
         key_file: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -200,14 +200,17 @@ class AsyncClient:
         self, command: CommandLine, values: Iterable[object] | None, options: Options, *, is_dry_run: bool = False
     ) -> BagPlan:
         """Parents come first, since with no mesh their files must be there before the inputs are read."""
+        slots = self._target.shape.slots
+        if self.address and options.get("jobs") is not None:
+            slots = sum(peer.slots for peer in await self.peers())
         if options.get("after") in (None, ()) and options.get("after_each") in (None, ()):
-            return await _plan_on_thread(command, values, options)
+            return await _plan_on_thread(command, values, options, slots)
         from bagflow.api.bag import AsyncBag
         from bagflow.api.steps.parents import find_parents
 
         await_end = None if is_dry_run else lambda bag: AsyncBag(self._finder, bag).wait()
         parents = await find_parents(self._finder, options, await_end)
-        plan = await _plan_on_thread(command, values, options)
+        plan = await _plan_on_thread(command, values, options, slots)
         plan.follow(parents)
         return plan
 
@@ -225,7 +228,9 @@ def _tell(note: str) -> None:
     logging.getLogger("bagflow").log(logging.INFO if text == note else logging.WARNING, text)
 
 
-async def _plan_on_thread(command: CommandLine, values: Iterable[object] | None, options: Options) -> BagPlan:
+async def _plan_on_thread(
+    command: CommandLine, values: Iterable[object] | None, options: Options, slots: int | None
+) -> BagPlan:
     """Hashing the inputs can take minutes. A daemon thread does it, which Ctrl-C need not wait for."""
     import asyncio
     import concurrent.futures
@@ -237,7 +242,7 @@ async def _plan_on_thread(command: CommandLine, values: Iterable[object] | None,
 
     def work() -> None:
         try:
-            future.set_result(plan_bag(command, values, options))
+            future.set_result(plan_bag(command, values, options, slots))
         except BaseException as error:
             future.set_exception(error)
 

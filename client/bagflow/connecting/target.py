@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bagflow.connecting.jobs import count_jobs
 from bagflow.connecting.local_mesh import LocalMesh, MeshShape
 from bagflow.errors import InputError, UnreachableError, as_input_error
 from bagflow_common.errors import BadInput
@@ -22,7 +23,7 @@ class MeshTarget:
         connect: str | None = None,
         *,
         local: int | None = None,
-        slots: int | None = None,
+        slots: int | str | None = None,
         overlay: str | None = None,
         key_file: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -30,15 +31,16 @@ class MeshTarget:
             raise InputError("--connect uses a standing mesh and --local starts a temporary one; give only one")
         if local is not None and not 1 <= local <= MAX_LOCAL_AGENTS:
             raise InputError(f"--local takes a number of agents from 1 to {MAX_LOCAL_AGENTS}, not {local}")
+        slots = count_jobs(slots) if isinstance(slots, str) else slots
         if slots is not None and slots < 1:
-            raise InputError(f"-j/--slots must be at least 1, not {slots}")
+            raise InputError(f"--slots must be at least 1, not {slots}")
         if overlay is not None and overlay not in OVERLAYS:
             raise InputError(f"--overlay is one of {', '.join(OVERLAYS)}, not {overlay!r}")
         origin = "--connect" if connect else "BAGFLOW_CONNECT"
         connect = connect or (os.environ.get("BAGFLOW_CONNECT") if local is None else None)
         if connect and slots is not None:
             raise InputError(
-                f"-j/--slots sizes temporary agents, but {origin} names a mesh whose agents have their own slots. "
+                f"--slots sizes temporary agents, but {origin} names a mesh whose agents have their own slots. "
                 "Use --max-running N to limit how many tasks run at once, or --local 1 to run here"
             )
         if connect and overlay is not None:

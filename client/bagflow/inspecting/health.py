@@ -1,6 +1,5 @@
 """The agents that fail a bag's tasks or hold them up, and the tasks that are running."""
 
-import os
 from collections.abc import Iterator
 
 from pyroaring import BitMap
@@ -9,6 +8,7 @@ from bagflow.errors import NotFoundError
 from bagflow.inspecting.records import Obstacle, RunningTask
 from bagflow.transport.remote import RemoteBag, is_running
 from bagflow_common.tasksets import unpack
+from bagflow_common.templates.command import named_values
 from bagflow_common.text import counted, duration, listing
 from bagflow_proto.v1.client_pb2 import BagStatus, ListBags, Request
 from bagflow_proto.v1.health_pb2 import OverdueTasks
@@ -46,11 +46,11 @@ async def running_tasks(bag: RemoteBag) -> list[RunningTask]:
     reply = await bag.session.ask(Request(list_bags=ListBags(id_or_name=bag.id, with_running=True)))
     if (status := next((each for each in reply.bags.bags if each.bag == bag.id), None)) is None:
         raise NotFoundError(f"bag {bag.id} has been forgotten")
-    columns, overdue = bag.spec.command.columns, {each.agent: unpack(each.tasks) for each in status.health.overdue}
+    overdue = {each.agent: unpack(each.tasks) for each in status.health.overdue}
     rows = [
         RunningTask(
             task=it.task,
-            values=dict(zip(columns, map(os.fsdecode, it.values), strict=False)),
+            values=named_values(bag.spec.command, it.values),
             agent=share.agent,
             seconds=it.seconds,
             overdue=it.task in overdue.get(share.agent, BitMap()),

@@ -1,12 +1,12 @@
 """The public records, whose attributes are the fields of `--json`, and how they are made from messages."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bagflow.errors import Error
 from bagflow.inspecting.origin import command_of, directory_of
 from bagflow_common.failure_limit import is_halted
+from bagflow_common.templates.command import named_values
 from bagflow_proto.v1 import bag_pb2, client_pb2
 
 _BAG_STATES = {number: name.removeprefix("BAG_STATE_").lower() for name, number in client_pb2.BagState.items()}
@@ -238,11 +238,11 @@ def streams_of(result: bag_pb2.Result, stderr: bool, rank: int | None = None) ->
     return [printer.stderr if stderr else printer.stdout for printer in printers]
 
 
-def result_of(row: client_pb2.Row, columns: Sequence[str]) -> Result:
+def result_of(row: client_pb2.Row, command: bag_pb2.Command) -> Result:
     result = row.result
     return Result(
         task=result.task,
-        values=dict(zip(columns, map(os.fsdecode, row.task.values), strict=False)),
+        values=named_values(command, row.task.values),
         state=TASK_STATES[result.state],
         exit_code=result.exit_code if result.HasField("exit_code") else None,
         signal=result.signal if result.HasField("signal") else None,

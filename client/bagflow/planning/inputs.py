@@ -10,8 +10,8 @@ from cachetools import LRUCache
 
 from bagflow.errors import InputError
 from bagflow.transport.uploads import Upload
-from bagflow_common.templates.command import render_path
-from bagflow_common.templates.patterns import fixed_directory, has_wildcard, literal, matches, render_pattern
+from bagflow_common.templates.command import render_paths
+from bagflow_common.templates.patterns import fixed_directory, has_wildcard, literal, matches, render_patterns
 from bagflow_proto.limits import INLINE_BYTES_PER_TASK, INLINE_FILE_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, File
 
@@ -32,7 +32,7 @@ def inner_path(option: str, path: bytes) -> bytes:
 
 def output_paths(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
     """What one task's `--output` options name."""
-    return _checked_outputs(render_path(path, command.columns, values, number) for path in command.outputs)
+    return _checked_outputs(path for each in command.outputs for path in render_paths(each, command, values, number))
 
 
 def _checked_outputs(outputs: Iterable[bytes]) -> list[bytes]:
@@ -44,7 +44,7 @@ def _checked_outputs(outputs: Iterable[bytes]) -> list[bytes]:
 
 def own_outputs(command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
     """The outputs that no other task may name. Tasks may share a directory or a pattern."""
-    patterns = [render_pattern(output, command.columns, values, number) for output in command.outputs]
+    patterns = render_patterns(command.outputs, command, values, number)
     paths = _checked_outputs(map(literal, patterns))
     return [
         path

@@ -11,8 +11,10 @@ from datetime import timedelta
 from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
+from bagflow.planning.combining import SourceOptions
 from bagflow.planning.needs import parse_gpus, resources_wanted
 from bagflow.planning.parents import BagReference
+from bagflow.planning.shell_words import function_variable
 from bagflow.software.setup_line import plan_setup
 from bagflow_common.environment.surroundings import describe_surroundings
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
@@ -39,6 +41,22 @@ class Options(TypedDict, total=False):
 
     name: str | None
     once: bool
+    range: str | Iterable[str] | None
+    csv: PathName | Iterable[PathName] | None
+    arg_file: PathName | Iterable[PathName] | None  # -a
+    null: bool
+    colsep: str | None
+    header: str | None
+    link: bool
+    max_args: int | None  # -n
+    max_replace_args: int | None  # -N
+    context_replace: bool  # -X
+    multiple: bool  # -m
+    xargs: bool
+    plus: bool
+    replace: str | None  # -I
+    quote: bool
+    jobs: int | str | None
     after: BagReference | Iterable[BagReference] | None
     after_each: BagReference | Iterable[BagReference] | None
     strict: bool
@@ -84,7 +102,7 @@ def new_spec(options: Options) -> BagSpec:
         name=_name(options.get("name")),
         env=_environment(options.get("env")),
         needs=Needs(
-            cores=_whole("--cores", options.get("cores"), least=1),
+            cores=whole_number("--cores", options.get("cores"), least=1),
             memory_bytes=size_bytes("--memory", options.get("memory")),
             gpus=gpus,
             gpu_millionths=gpu_millionths,
@@ -92,11 +110,11 @@ def new_spec(options: Options) -> BagSpec:
             labels=_labels(options.get("require")),
         ),
         policy=policy,
-        attempts=_whole("--attempts", options.get("attempts"), least=1),
+        attempts=whole_number("--attempts", options.get("attempts"), least=1),
         timeout_s=seconds("--timeout", options.get("timeout")),
         estimate_s=seconds("--estimate", options.get("estimate")),
-        max_running=_whole("--max-running", options.get("max_running"), least=1),
-        priority=_whole("--priority", options.get("priority"), least=-_MAX_NUMBER),
+        max_running=whole_number("--max-running", options.get("max_running"), least=1),
+        priority=whole_number("--priority", options.get("priority"), least=-_MAX_NUMBER),
         at_most_once=bool(options.get("at_most_once")),
         speculate=bool(options.get("speculate")),
         submitted_unix_s=time.time(),
@@ -127,6 +145,8 @@ def seconds(option: str, duration: Duration | None) -> float:
         return 0.0
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()
+    if isinstance(duration, str) and duration.endswith("%"):
+        raise InputError(f"{option} takes a duration such as 90s, not a share of the usual run time; see --speculate")
     with as_input_error(f"{option}: "):
         value = parse_duration(duration) if isinstance(duration, str) else duration
     if not isinstance(value, int | float) or not 0 < value < math.inf:
@@ -147,6 +167,21 @@ def paths(given: PathName | Iterable[PathName] | None) -> list[bytes]:
 
 def path_templates(options: Options) -> list[bytes]:
     return [*paths(options.get("input")), *paths(options.get("output"))]
+
+
+def source_options(options: Options) -> SourceOptions:
+    def files(given: PathName | Iterable[PathName] | None) -> tuple[str, ...]:
+        return tuple(map(os.fsdecode, [given] if isinstance(given, str | bytes | os.PathLike) else given or ()))
+
+    return SourceOptions(
+        ranges=tuple(map(str, _listed(options.get("range")))),
+        csv_files=files(options.get("csv")),
+        arg_files=files(options.get("arg_file")),
+        null=bool(options.get("null")),
+        colsep=options.get("colsep"),
+        header=options.get("header"),
+        link=bool(options.get("link")),
+    )
 
 
 def submitter() -> str:
@@ -212,7 +247,7 @@ def _ranks(options: Options) -> Ranks | None:
     traffic_bytes_per_s = size_bytes("--traffic", options.get("traffic"))
     communicates = pattern not in (None, RANK_PATTERNS[0]) or traffic_bytes_per_s > 0
     return Ranks(
-        count=_whole("--ranks", options.get("ranks"), least=1, most=MAX_RANKS),
+        count=whole_number("--ranks", options.get("ranks"), least=1, most=MAX_RANKS),
         pattern=pattern or RANK_PATTERNS[0],
         traffic_bytes_per_s=traffic_bytes_per_s,
         link_threshold=_threshold("--link-threshold", options.get("link_threshold"), _LINK_THRESHOLD),
@@ -233,7 +268,7 @@ def _threshold(option: str, given: float | str | None, default: float) -> float 
     raise InputError(f"{option} must be a fraction from 0 to 1, such as 0.8, or auto, not {shorten(str(given))}")
 
 
-def _whole(option: str, number: int | None, *, least: int, most: int = _MAX_NUMBER) -> int:
+def whole_number(option: str, number: int | None, *, least: int, most: int = _MAX_NUMBER) -> int:
     if number is None:
         return 0
     if not hasattr(number, "__index__") or not least <= number <= most:
@@ -264,6 +299,12 @@ def _environment(given: Pairs | None) -> list[bytes]:
         key, equals, value = text.partition("=")
         if not key or "\0" in text:
             raise InputError(f"--env: {shorten(text)} is not of the form KEY=VALUE or KEY")
+        if text == "_" or (not equals and "," in key):
+            raise InputError(f"--env {key}: name each variable in an --env of its own")
+        if not equals and function_variable(key) in os.environ:
+            variables[function_variable(key)] = os.environ[function_variable(key)]
+            if key not in os.environ:
+                continue
         if not equals and key not in os.environ:
             raise InputError(f"--env {key}: that variable is not set here; set it, or write --env {key}=VALUE")
         variables[key] = value if equals else os.environ[key]

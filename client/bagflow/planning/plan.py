@@ -3,43 +3,82 @@
 import logging
 import marshal
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
+from bagflow.connecting.jobs import count_jobs
 from bagflow.errors import InputError, as_input_error
+from bagflow.planning.batching import arrange
 from bagflow.planning.disk_map import DiskMap
 from bagflow.planning.inputs import InputFiles, inner_path, mark_directory, own_outputs, walk
-from bagflow.planning.options import CommandLine, Options, PathName, check_text, new_spec, path_templates, paths
+from bagflow.planning.options import (
+    CommandLine,
+    Options,
+    PathName,
+    check_text,
+    new_spec,
+    path_templates,
+    paths,
+    source_options,
+    whole_number,
+)
 from bagflow.planning.parents import FoundParent
-from bagflow.planning.values import Values, from_iterable, no_values
+from bagflow.planning.shell_words import as_arguments, stray_operator
+from bagflow.planning.values import Values, from_keywords
 from bagflow.transport.uploads import Upload
 from bagflow_common.errors import BadInput
 from bagflow_common.failure_limit import failure_limit
 from bagflow_common.files.directories import directory_fingerprint
 from bagflow_common.software.description import active_software
-from bagflow_common.templates.command import Template, has_placeholder, render_path
+from bagflow_common.templates.command import Template, has_placeholder, render_paths
 from bagflow_common.templates.fields import refuse_foreign_placeholders
-from bagflow_common.templates.patterns import render_pattern
+from bagflow_common.templates.patterns import render_patterns
 from bagflow_proto.limits import MAX_SPEC_BYTES, MAX_TASK_BYTES
 from bagflow_proto.v1.bag_pb2 import Command, Directory, File, Task
 
 _TOO_MANY_FILES = "pack many small inputs into one archive"
+_GNU_WORKDIR = re.compile(rb"\A\.\.\.\Z|\{[-0-9/.#%]*\}")
+
+_log = logging.getLogger("bagflow")
 
 
-def plan_bag(command: CommandLine, values: Iterable[object] | None, options: Options) -> "BagPlan":
-    """Check the arguments of `Client.submit`. It reads files, and so may block. Raises InputError."""
+def plan_bag(
+    command: CommandLine, values: Iterable[object] | None, options: Options, slots: int | None = None
+) -> "BagPlan":
+    """Check the arguments of `Client.submit`. It reads files, and so may block. Raises InputError.
+
+    `slots` are those of a temporary agent, if they were chosen.
+    """
     given = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
     words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in given]
-    if not words and values is None:
+    sources = source_options(options)
+    if not words and values is None and not sources.names_sources:
         raise InputError("there is nothing to run; give a command, or shell lines as the values")
+    if (jobs := options.get("jobs")) is not None:
+        if options.get("max_running") is not None:
+            raise InputError("-j and --max-running both limit how many tasks run at once; give only one")
+        options = {**options, "max_running": count_jobs(jobs, slots)}
+    if options.get("quote"):
+        words = as_arguments(words)
+    elif operator := stray_operator(words):
+        _log.warning(
+            f"`{operator.decode()}` is passed to the program as an argument, since several words run without a "
+            "shell; to use a shell, give the whole command as one string"
+        )
+    templates = [*words, *path_templates(options)]
     with as_input_error():
-        rows = values if isinstance(values, Values) else no_values() if values is None else from_iterable(values)
-        refuse_foreign_placeholders([*words, *path_templates(options)], rows.columns)
-    if options.get("once") and rows.columns:
-        raise InputError("once=True makes one task with no values, so it cannot go with values")
-    plan = BagPlan(words, rows, options)
+        rows = from_keywords(templates, values, sources)
+        if options.get("once") and rows.columns:
+            raise InputError("once=True makes one task with no values, so it cannot go with values")
+        for column in rows.columns:
+            check_text("the column", column)
+        at_once = whole_number("--max-running", options.get("max_running"), least=1) or slots or count_jobs("100%")
+        parsed, rows = arrange(words, rows, options, at_once)
+        refuse_foreign_placeholders(templates, parsed)
+    plan = BagPlan(parsed, rows, options)
     for warning in plan.template.warnings:
-        logging.getLogger("bagflow").warning(warning)
+        _log.warning(warning)
     return plan
 
 
@@ -54,7 +93,7 @@ def shell_lines(
 class BagPlan:
     """A bag's spec and tasks, ready to send. Whatever can be known to be wrong raises InputError at once."""
 
-    def __init__(self, words: Sequence[bytes], values: Values, options: Options) -> None:
+    def __init__(self, command: Command, values: Values, options: Options) -> None:
         self.values = values
         self.spec = new_spec(options)
         # A percentage then applies from the start, and not only once the last task has been sent.
@@ -68,31 +107,27 @@ class BagPlan:
         self._is_checked = False
         self._remembered: DiskMap | None = None
         inputs, outputs = paths(options.get("input")), paths(options.get("output"))
-        if any(b"\0" in text for text in (*words, *inputs, *outputs)):
+        if any(b"\0" in text for text in (*command.words, *inputs, *outputs)):
             raise InputError("the command or a path has a NUL byte, which no argument can hold")
         self.command = self.spec.command
+        self.command.MergeFrom(command)
         self.command.MergeFrom(
             Command(
-                words=words,
-                columns=[check_text("the column", column) for column in values.columns],
                 directory=_directory(options.get("workdir"), has_files=bool(inputs or outputs)),
                 outputs=map(mark_directory, outputs),
             )
         )
         with as_input_error():
             self.template = Template(self.command)
-            self._own_inputs = [path for path in inputs if has_placeholder(path, values.columns)]
-            shared = [render_path(path, values.columns, [b""] * len(values.columns), 1) for path in inputs]
+            self._own_inputs = [path for path in inputs if has_placeholder(path, command)]
+            shared = [path for path in inputs if path not in self._own_inputs]
+            shared = [render_paths(path, command, [b""] * len(values.columns), 1)[0] for path in shared]
         if values.count is not None and (self._own_inputs or outputs or self._may_do_arithmetic()):
             for _, _, own_inputs in self.checked_rows():
                 for path in own_inputs:
                     all(walk(path, self._inputs.may_lack))
             self._is_checked = True
-        self._shared_inputs = [
-            inner_path("--input", path)
-            for template, path in zip(inputs, shared, strict=True)
-            if template not in self._own_inputs
-        ]
+        self._shared_inputs = [inner_path("--input", path) for path in shared]
         if self._inputs.may_lack:
             self.spec.inheritance.inputs.extend(inputs)
         self.read_shared_files()
@@ -125,12 +160,11 @@ class BagPlan:
     def checked_rows(self) -> Iterator[tuple[int, tuple[bytes, ...], list[bytes]]]:
         """Each task's number, values and own inputs. It may block, and may raise InputError midway."""
         reserved = DiskMap() if self.command.outputs and not self._is_checked else None
-        columns = self.values.columns
         with as_input_error():
             for number, row in enumerate(self.values, 1):
                 try:
                     self.template.check(row)
-                    patterns = [render_pattern(path, columns, row, number) for path in self._own_inputs]
+                    patterns = render_patterns(self._own_inputs, self.command, row, number)
                     own = [inner_path("--input", pattern) for pattern in patterns]
                     outputs = own_outputs(self.command, row, number) if reserved else ()
                 except (BadInput, InputError) as error:
@@ -192,6 +226,11 @@ def _directory(workdir: PathName | None, *, has_files: bool) -> Directory:
         raise InputError("with --input or --output each task has a private directory, so --workdir cannot name one")
     if workdir is not None and not os.fspath(workdir):
         raise InputError("--workdir needs a path, or the word `private`")
+    if workdir is not None and _GNU_WORKDIR.search(os.fsencode(workdir)) and not os.path.isdir(workdir):
+        raise InputError(
+            "--workdir takes one directory for all tasks, or `private` in place of GNU parallel's `...`; "
+            "for a directory that depends on the value, start the command with 'cd {//} && '"
+        )
     try:
         if workdir is not None and not is_private:
             return Directory(kind=Directory.KIND_FIXED, path=os.path.abspath(os.fsencode(workdir)))

@@ -22,7 +22,7 @@ Row = tuple[bytes, ...]
 Warn = Callable[[str], None]
 
 _CHUNK_BYTES = 64 * KIB
-_RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*-\s*(-?[0-9]{1,30})\s*")
+_RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*-\s*(-?[0-9]{1,30})\s*(?::\s*([0-9]{1,30})\s*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +56,16 @@ def from_arguments(arguments: Sequence[str]) -> Source:
 def from_range(text: str) -> Source:
     match = _RANGE.fullmatch(text)
     if not match:
-        raise BadInput(f"--range {shorten(text)} is not of the form A-B, such as 1-100")
-    first, last = int(match[1]), int(match[2])
+        raise BadInput(f"--range {shorten(text)} is not of the form A-B or A-B:STEP, such as 1-100 or 0-100:5")
+    first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
+    if not step:
+        raise BadInput(f"--range {text}: the step must be 1 or more")
     if first > last:
         raise BadInput(f"--range {text} runs backwards; write {last}-{first}")
     # 001-100 keeps its zeros, as {001..100} does in bash.
     width = len(match[1]) if match[1].startswith("0") else 0
-    return Source([None], last - first + 1, lambda: ((b"%0*d" % (width, n),) for n in range(first, last + 1)))
+    numbers = range(first, last + 1, step)
+    return Source([None], (last - first) // step + 1, lambda: ((b"%0*d" % (width, n),) for n in numbers))
 
 
 def name_of(path: str) -> str:

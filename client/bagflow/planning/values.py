@@ -5,15 +5,17 @@ import logging
 import math
 import operator
 import os
+import re
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
+from itertools import chain
 from numbers import Number
 
 from bagflow.errors import as_input_error
 from bagflow.planning import sources
-from bagflow.planning.sheets import ColumnSplitter, from_csv
+from bagflow.planning.combining import Listed, SourceOptions, open_sources
+from bagflow.planning.shell_words import as_command
 from bagflow.planning.sources import Row, Source, Warn
 from bagflow_common.errors import BadInput
 from bagflow_common.templates.fields import FieldUse
@@ -21,7 +23,6 @@ from bagflow_common.units import shorten
 from bagflow_proto.limits import MAX_TASK_BYTES, MAX_TASKS_PER_BAG
 
 _MARKERS = (":::", ":::+", "::::", "::::+")
-_MAX_SOURCES = 100
 
 _log = logging.getLogger("bagflow")
 
@@ -32,8 +33,9 @@ class Values:
     If `count` is known, every source has been checked. Otherwise reading may block, and may raise BadInput.
     """
 
-    def __init__(self, factors: Sequence[Source]) -> None:
-        """Only the first factor may be a stream."""
+    def __init__(self, factors: Sequence[Source], *, is_batched: bool = False) -> None:
+        """Only the first factor may be a stream. The rows of a batched one may hold several values for each column."""
+        self._is_batched = is_batched
         self._factors = factors
         names = (name for factor in factors for name in factor.names)
         self.columns = [name or str(number) for number, name in enumerate(names, 1)]
@@ -46,7 +48,7 @@ class Values:
     def __iter__(self) -> Iterator[Row]:
         if any(factor.count == 0 for factor in self._factors):
             return
-        combined = len(self.columns) > 1
+        combined = self._is_batched or len(self.columns) > 1
         for number, row in enumerate(_product(self._factors), 1):
             if number > MAX_TASKS_PER_BAG:
                 sources.check_count(number)
@@ -73,73 +75,70 @@ def parse_arguments(
     *,
     ranges: Sequence[str] = (),
     csv_files: Sequence[str] = (),
+    arg_files: Sequence[str] = (),
     null: bool = False,
     once: bool = False,
     colsep: str | None = None,
     header: str | None = None,
+    link: bool = False,
+    quote: bool = False,
     path_templates: Sequence[str | bytes] = (),
     warn: Warn = _log.warning,
 ) -> tuple[list[bytes], Values]:
     """Read a command and its values as `bagflow run` does, for `Client.run`, `submit` or `dry_run`.
 
-    Sources are numbered in this order: CSV columns, ranges, then those after the command.
+    Sources are numbered in this order: CSV columns, ranges, `arg_files`, then those after the command.
     With no source, the values are the lines of standard input. For a pipe, `warn` may be called as it is read.
     `path_templates` are those of `input` and `output`, whose placeholders help to find a CSV file's header.
+    With `quote`, words that look like the shell's are the program's arguments all the same.
     """
-    if any(isinstance(given, str | bytes) for given in (arguments, ranges, csv_files, path_templates)):
-        raise BadInput("arguments, ranges, csv_files and path_templates are lists, even of one item")
+    if any(isinstance(given, str | bytes) for given in (arguments, ranges, csv_files, arg_files, path_templates)):
+        raise BadInput("arguments, ranges, csv_files, arg_files and path_templates are lists, even of one item")
+    options = SourceOptions(ranges, csv_files, arg_files, null, colsep, header, link)
     starts = [index for index, argument in enumerate(arguments) if argument in _MARKERS]
     words = [os.fsencode(word) for word in arguments[: starts[0] if starts else None]]
-    splits = colsep is not None or header is not None
+    words = words if quote else as_command(words)
     if once:
-        if starts or ranges or csv_files or splits:
-            raise BadInput("--once makes one task with no values, so it cannot go with :::, ::::, --range or --csv")
+        if starts or options.names_sources or options.splits:
+            raise BadInput("--once makes one task with no values, so it cannot go with :::, ::::, -a, --range or --csv")
         if not words:
             raise BadInput("--once needs a command")
         return words, no_values()
-    if csv_files and not words:
-        raise BadInput("--csv needs a command, such as: ./model --rate {rate}")
-    wanted = _sources_after_command(arguments, starts)
-    if not (wanted or ranges or csv_files):
+    listed = _sources_after_command(arguments, starts)
+    if not (listed or options.names_sources):
         _require_standard_input(has_command=bool(words))
-        wanted.append(("::::", ["-"]))
-    if splits and not wanted:
-        raise BadInput("--colsep and --header split the lines of :::: FILE; --csv finds its separator by itself")
-    if len(wanted) + len(ranges) + len(csv_files) > _MAX_SOURCES:
-        raise BadInput(f"there are more than {_MAX_SOURCES} sources of values; :::: takes files that list values")
-    if [*csv_files, *(items[0] for marker, items in wanted if marker.startswith("::::"))].count("-") > 1:
-        raise BadInput("standard input can be the source of values only once")
-
+        listed.append(("::::", ["-"]))
     field_use = FieldUse.of([*words, *map(os.fsencode, path_templates)])
-    splitter = ColumnSplitter(colsep, header, field_use) if splits else None
-    groups = [[from_csv(path, field_use, warn)] for path in csv_files]
-    groups += [[sources.from_range(text)] for text in ranges]
-    for marker, items in wanted:
-        if marker.startswith("::::"):
-            place = f"{sources.name_of(items[0])}, line"
-            source = sources.from_lines(items[0], null=null, warn=warn if words and not splits else lambda _: None)
-        else:
-            place, source = f"after {marker}, value", sources.from_arguments(items)
-            if not null:
-                _warn_of_line_breaks(items, warn)
-        source = splitter.split(source, place, warn) if splitter else source
-        if not marker.endswith("+"):
-            groups.append([source])
-        elif groups:
-            groups[-1].append(source)
-        else:
-            raise BadInput(f"{marker} pairs its values with those of the source before it, and there is none")
-    # All sources but the first are read many times.
-    first, *others = (_paired(group, warn) for group in groups)
-    factors = [first, *map(sources.snapshot, others)]
-    if empty := [number for number, factor in enumerate(factors, 1) if others and factor.count == 0]:
-        warn(f"source {empty[0]} is empty, so there are no tasks; GNU parallel would use one empty value for it")
-    return words, Values(factors)
+    values = Values(open_sources(listed, options, field_use, warn, has_command=bool(words)))
+    if words and values.count and not quote and re.match(rb"\s*\{1?\}(?:\s|\Z)", words[0]):
+        _refuse_command_as_program(next(iter(values))[0])
+    return words, values
 
 
-def _sources_after_command(arguments: Sequence[str], starts: list[int]) -> list[tuple[str, Sequence[str]]]:
+def from_keywords(templates: Sequence[bytes], items: Iterable[object] | None, options: SourceOptions) -> Values:
+    """The values of `Client.submit`: the sources that its keywords name, and then the items."""
+    if options == SourceOptions():
+        return items if isinstance(items, Values) else no_values() if items is None else from_iterable(items)
+    if isinstance(items, Values):
+        raise BadInput("parse_arguments has read these values already; give it the options that concern their sources")
+    listed: list[Listed] = [] if items is None else [(":::", _source_of(items))]
+    if not (listed or options.names_sources):
+        raise BadInput("colsep, header, link and null need values, arg_file, range or csv")
+    return Values(open_sources(listed, options, FieldUse.of(templates), _log.warning, has_command=bool(templates)))
+
+
+def _refuse_command_as_program(value: bytes) -> None:
+    """GNU parallel does not quote the values of a command that starts with one."""
+    if b" " in value and not os.path.lexists(value):
+        raise BadInput(
+            f"{shorten(value)} would be the name of a program, since a value stays text; to run values as shell "
+            "commands, give no command, or start it with `eval {}`"
+        )
+
+
+def _sources_after_command(arguments: Sequence[str], starts: list[int]) -> list[Listed]:
     """Each source's marker, with its values or its one file."""
-    wanted: list[tuple[str, Sequence[str]]] = []
+    wanted: list[Listed] = []
     for start, end in zip(starts, [*starts[1:], len(arguments)], strict=False):
         marker, items = arguments[start], arguments[start + 1 : end]
         if not marker.startswith("::::"):
@@ -164,37 +163,12 @@ def _require_standard_input(*, has_command: bool) -> None:
     )
 
 
-def _warn_of_line_breaks(items: Sequence[str], warn: Warn) -> None:
-    """Only a warning, since splitting at the line breaks would tear apart a file's name or a deliberate text."""
-    if item := next((item for item in items if "\n" in item and not os.path.lexists(item)), None):
-        warn(
-            f"{shorten(item)} has several lines but is one value, where GNU parallel makes a task of each line; "
-            'for that, write :::: <(COMMAND) in place of ::: "$(COMMAND)". If it is meant, add -0'
-        )
-
-
-def _paired(group: list[Source], warn: Warn) -> Source:
-    if len(group) == 1:
-        return group[0]
-    counts = [source.count for source in group if source.count is not None]
-    is_counted = len(counts) == len(group)
-    if is_counted and len(set(counts)) > 1:
-        listed = " and ".join(map(str, sorted(set(counts))))
-        warn(f"paired sources have {listed} values; only the first {min(counts)} of each are used")
-
-    def rows() -> Iterator[Row]:
-        for count, parts in enumerate(zip_longest(*(source.rows() for source in group))):
-            if None in parts:
-                if not is_counted:
-                    warn(f"paired sources differ in length; only the first {count} values of each are used")
-                return
-            yield sum(parts, ())
-
-    return Source([name for source in group for name in source.names], min(counts) if is_counted else None, rows)
-
-
 def from_iterable(items: Iterable[object]) -> Values:
     """Values from Python: each item is text, bytes, a path or a number, or a tuple, list or dict of those."""
+    return Values([_source_of(items)])
+
+
+def _source_of(items: Iterable[object]) -> Source:
     if isinstance(items, str | bytes | os.PathLike | Mapping) or not isinstance(items, Iterable):
         raise BadInput(f"values must be a list or another iterable with an item for each task, not {_kind(items)}")
     if hasattr(items, "columns"):
@@ -204,12 +178,12 @@ def from_iterable(items: Iterable[object]) -> Values:
     except OverflowError:
         sources.check_count(MAX_TASKS_PER_BAG + 1)
     if isinstance(items, range):
-        return Values([Source([None], len(items), lambda: ((b"%d" % number,) for number in items))])
+        return Source([None], len(items), lambda: ((b"%d" % number,) for number in items))
     iterator = iter(items)
     try:
         first = next(iterator)
     except StopIteration:
-        return Values([Source([None], 0, lambda: iter(()))])
+        return Source([None], 0, lambda: iter(()))
     keys = list(first) if isinstance(first, Mapping) else None
     width = len(_row(first, keys, 1))
 
@@ -220,7 +194,7 @@ def from_iterable(items: Iterable[object]) -> Values:
             yield row
 
     source = Source([None] * width if keys is None else [str(key) for key in keys], None, rows)
-    return Values([source if isinstance(items, Iterator) else sources.snapshot(source)])
+    return source if isinstance(items, Iterator) else sources.snapshot(source)
 
 
 def _row(item: object, keys: list[object] | None, number: int) -> Row:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from bagflow_common.files.access import links_and_target
 from bagflow_common.files.paths import is_system, is_within
-from bagflow_common.templates.patterns import WILDCARD, literal, render_pattern
+from bagflow_common.templates.patterns import WILDCARD, literal, render_patterns
 from bagflow_common.templates.words import PathWords
 from bagflow_proto.v1.bag_pb2 import BagSpec, Directory
 
@@ -31,8 +31,7 @@ class CommandPaths:
     def of_task(self, number: int, values: Sequence[bytes]) -> Iterator[bytes]:
         command = self._command
         if command.directory.kind == Directory.KIND_PRIVATE:
-            for output in command.outputs:
-                pattern = render_pattern(output, command.columns, values, number)
+            for pattern in render_patterns(command.outputs, command, values, number):
                 yield from (pattern, literal(pattern))
             return
         words = [mention.text for mention in self._words.of_task(number, values)]

@@ -47,6 +47,7 @@ class Identities:
             plan.spec.inheritance.inputs if self._is_step else _contents(command.inputs),
             _contents([plan.program] if plan.program and not self._is_step else []),
             *([[b"%d ranks" % plan.spec.ranks.count]] if plan.spec.HasField("ranks") else []),
+            *([[b"placeholders", placeholders]] if (placeholders := command.placeholders.SerializeToString()) else []),
             *([[b"strict"]] if command.strict else []),
             *([[b"setup", plan.spec.setup.SerializeToString()]] if plan.spec.HasField("setup") else []),
         )

@@ -44,7 +44,9 @@ class PathFinder:
         count = len(spec.command.columns)
         one, other = (self._words.with_environment(int(mark), [mark] * count) for mark in (b"71003", b"82004"))
         self._constant = dict.fromkeys(filter(set(other).__contains__, one))
-        self._has_plain_words = not any(_LEADS_AWAY.search(it.text) for it in one if it not in self._constant)
+        own_words = (it.text for it in one if it not in self._constant)
+        # Two sample tasks do not show what a larger batch, or an edit of --plus, may name.
+        self._has_plain_words = not (spec.command.HasField("placeholders") or any(map(_LEADS_AWAY.search, own_words)))
 
     @functools.cached_property
     def of_every_task(self) -> list[NamedPath]:

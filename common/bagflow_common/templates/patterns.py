@@ -3,16 +3,17 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from bagflow_common.templates.command import render_path
+from bagflow_common.templates.command import render_paths
+from bagflow_proto.v1.bag_pb2 import Command
 
 _ESCAPED = re.compile(rb"\[([*?[])\]")
 WILDCARD = re.compile(rb"[*?[]")
 
 
-def render_pattern(template: bytes, columns: Sequence[str], values: Sequence[bytes], number: int) -> bytes:
-    return render_path(template, columns, [glob.escape(value) for value in values], number)
+def render_patterns(templates: Iterable[bytes], command: Command, values: Sequence[bytes], number: int) -> list[bytes]:
+    return [path for template in templates for path in render_paths(template, command, values, number, glob.escape)]
 
 
 def literal(pattern: bytes) -> bytes:

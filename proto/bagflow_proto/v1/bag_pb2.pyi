@@ -117,7 +117,7 @@ class Change(_message.Message):
     def __init__(self, after: _Optional[_Union[File, _Mapping]] = ..., before: _Optional[_Union[File, _Mapping]] = ..., appended: bool = ..., was_read: bool = ..., moved_from: _Optional[bytes] = ..., source: _Optional[_Union[File, _Mapping]] = ..., real_path: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "is_lacked", "strict")
+    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "is_lacked", "strict", "placeholders")
     WORDS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +126,7 @@ class Command(_message.Message):
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     IS_LACKED_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
+    PLACEHOLDERS_FIELD_NUMBER: _ClassVar[int]
     words: _containers.RepeatedScalarFieldContainer[bytes]
     columns: _containers.RepeatedScalarFieldContainer[str]
     directory: Directory
@@ -134,7 +135,24 @@ class Command(_message.Message):
     program: File
     is_lacked: bool
     strict: bool
-    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., is_lacked: bool = ..., strict: bool = ...) -> None: ...
+    placeholders: Placeholders
+    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., is_lacked: bool = ..., strict: bool = ..., placeholders: _Optional[_Union[Placeholders, _Mapping]] = ...) -> None: ...
+
+class Placeholders(_message.Message):
+    __slots__ = ("replace", "plus", "task_count", "most_values", "repeats_words", "keeps_missing")
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    PLUS_FIELD_NUMBER: _ClassVar[int]
+    TASK_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MOST_VALUES_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_WORDS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_MISSING_FIELD_NUMBER: _ClassVar[int]
+    replace: bytes
+    plus: bool
+    task_count: int
+    most_values: int
+    repeats_words: bool
+    keeps_missing: bool
+    def __init__(self, replace: _Optional[bytes] = ..., plus: bool = ..., task_count: _Optional[int] = ..., most_values: _Optional[int] = ..., repeats_words: bool = ..., keeps_missing: bool = ...) -> None: ...
 
 class Directory(_message.Message):
     __slots__ = ("kind", "path", "fingerprint", "user_home")

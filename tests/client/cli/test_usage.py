@@ -46,17 +46,18 @@ def test_each_command_has_examples(invoke, command):
     ("arguments", "cause"),
     [
         ("run --keep echo ::: 1", "--keep"),
-        ("run --jobs 2 echo ::: 1", "use -j N"),
-        ("run -n1 echo ::: 1", "one value of each source"),
+        ("run --load 80% echo ::: 1", "use -j"),
+        ("run -kL1 echo ::: 1", "use -N"),
         ("submit --retries=3 echo ::: 1", "use --attempts"),
-        ("run -j 2 --connect localhost:1 echo ::: 1", "--max-running"),
+        ("run --slots 2 --connect localhost:1 echo ::: 1", "--max-running"),
         ("run --local 2 --connect localhost:1 echo ::: 1", "only one"),
         ("run --overlay random --connect localhost:1 echo ::: 1", "--overlay"),
         ("run --connect nowhere echo ::: 1", "HOST:PORT"),
         ("run --local 0 echo ::: 1", "--local"),
-        ("run -j 0 echo ::: 1", "--slots"),
+        ("run --slots 0 echo ::: 1", "--slots"),
+        ("run -j many echo ::: 1", "50%"),
         ("submit echo ::: 1", "no mesh"),
-        ("submit -j 2 --connect localhost:1 echo ::: 1", "--max-running"),
+        ("submit --slots 2 --connect localhost:1 echo ::: 1", "--max-running"),
         ("peers", "no mesh"),
         ("overlay --dot --json", "cannot be combined"),
         ("results --csv --trace x", "cannot be combined"),
@@ -112,13 +113,9 @@ def test_commands_and_options_complete(mesh):
         return mesh.run(env=env).stdout.replace("plain,", "").split()
 
     assert complete("bagflow", "re") == ["results", "retry", "report"]
-    assert complete("bagflow", "run", "--max") == ["--max-fails", "--max-running"]
+    assert complete("bagflow", "run", "--max") == ["--max-args", "--max-replace-args", "--max-fails", "--max-running"]
     assert complete("bagflow", "run", "gzip", ":::", "lo") == ["file,lo"]
     assert complete("bagflow", "agent", "--config", "ag") == ["file,ag"]
-
-
-def test_a_bare_pipe_gets_a_warning(invoke):
-    assert "quote the whole command" in invoke("run", "--dry-run", "echo", "{}", "|", "wc", ":::", "1").stderr
 
 
 def test_an_unreachable_mesh_exits_3(mesh):

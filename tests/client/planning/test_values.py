@@ -33,7 +33,7 @@ def read(content, **options):
 
 
 def test_the_command_ends_at_the_first_source():
-    words, values = parse_arguments(["gzip", "-k", "{}", ":::", "a b", "", os.fsdecode(b"\xff\n")])
+    words, values = parse_arguments(["gzip", "-k", "{}", ":::", "a b", "", os.fsdecode(b"\xff\n")], null=True)
     assert words == [b"gzip", b"-k", b"{}"]
     assert (values.columns, list(values)) == (["1"], [(b"a b",), (b"",), (b"\xff\n",)])
     assert parse_arguments([":::", "echo a"])[0] == []
@@ -47,7 +47,7 @@ def test_the_command_ends_at_the_first_source():
         ("p ::: a b :::+ x y", ["a x", "b y"]),
         ("p ::: 1 2 ::::+ ab xy", ["1 a x", "2 b y"]),
         ("p ::: 1 2 :::: ab :::+ x y ::: z", ["1 a x z", "1 b y z", "2 a x z", "2 b y z"]),
-        ("p ::: a b :::", []),
+        ("p ::: :::", []),
     ],
 )
 def test_sources_multiply_and_pair(line, expected):
@@ -74,15 +74,21 @@ def test_so_does_a_pair_with_a_pipe(content, count):
     assert ["differ in length" in said for said in warnings("p", "::::", "ab", "::::+", "pipe")] == [True] * count
 
 
-def test_an_empty_source_among_others_is_named():
-    for arguments in ([":::"], ["::::", "/dev/null"]):
-        (said,) = warnings("p", ":::", "a", *arguments)
-        assert said.startswith("source 2 is empty, so there are no tasks; GNU parallel")
+@pytest.mark.parametrize("link", [False, True])
+@pytest.mark.parametrize("line", ["p ::: a :::", "p ::: a :::+", "p ::: a :::: /dev/null", "p :::: /dev/null ::: a"])
+def test_an_empty_source_among_others_is_refused(line, link):
+    with pytest.raises(ValueError, match=r"is empty.*write ::: ''"):
+        tasks(line, link=link)
 
 
-def test_several_lines_in_one_argument_are_questioned():
-    (said,) = warnings("p", ":::", "ab\nxy")
-    assert "one value, where GNU parallel" in said
+def test_a_csv_file_with_no_rows_makes_no_tasks():
+    Path("none.csv").write_text("rate\n")
+    assert warnings("p", "{rate}", ":::", "a", csv_files=["none.csv"]) == ["a source is empty, so there are no tasks"]
+
+
+def test_several_lines_in_one_argument_are_refused_unless_they_are_meant():
+    with pytest.raises(ValueError, match=r"several lines.*:::: <\(COMMAND\).*-0"):
+        warnings("p", ":::", "ab\nxy")
     assert not warnings("p", ":::", "ab\nxy", null=True)
     Path("ab\nxy").touch()
     assert not warnings("p", ":::", "ab\nxy")
@@ -91,6 +97,10 @@ def test_several_lines_in_one_argument_are_questioned():
 def test_ranges():
     assert tasks("p", ranges=["9-11"]) == ["9", "10", "11"]
     assert tasks("p", ranges=["-1-0", "08-10"]) == ["-1 08", "-1 09", "-1 10", "0 08", "0 09", "0 10"]
+    assert tasks("p", ranges=["1-11:5"]) == ["1", "6", "11"]
+    assert tasks("p", ranges=["005-104:50"]) == ["005", "055"]
+    with pytest.raises(ValueError, match="step must be 1 or more"):
+        tasks("p", ranges=["1-9:0"])
 
 
 def test_csv_columns_come_first():

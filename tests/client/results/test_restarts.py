@@ -2,7 +2,7 @@
 
 from bagflow.inspecting.records import result_of
 from bagflow.results.restarts import Restarts
-from bagflow_proto.v1.bag_pb2 import Result
+from bagflow_proto.v1.bag_pb2 import Command, Result
 from bagflow_proto.v1.client_pb2 import Row
 
 
@@ -18,4 +18,4 @@ def test_restarted_tasks_are_named_once_unless_they_were_reused():
 
 def test_a_result_counts_its_starts():
     results = [Result(), Result(started_unix_s=1), Result(started_unix_s=1, starts=2)]
-    assert [result_of(Row(result=result), []).starts for result in results] == [None, 1, 2]
+    assert [result_of(Row(result=result), Command()).starts for result in results] == [None, 1, 2]

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from bagflow_common.errors import BadInput
-from bagflow_common.templates.command import Template, has_placeholder, render_path
+from bagflow_common.templates.command import Template, has_placeholder, render_paths
 from bagflow_proto.v1.bag_pb2 import Command
 from support.isolation import require
 
@@ -139,8 +139,6 @@ def test_names_are_plain_text_without_named_columns():
 @pytest.mark.parametrize(
     ("words", "warning"),
     [
-        (["cat", "{}", "|", "wc"], "`|` is passed to the program"),
-        (["cat", "{}", ">", "{}.out"], "`>` is passed to the program"),
         (["sh", "-c", "echo {}"], "runs values as code"),
         (["env", "A=1", "/bin/bash", "-e", "-lc", "echo {}"], "runs values as code"),
         (["bash -c 'echo {}'"], "runs values as code"),
@@ -191,9 +189,10 @@ def test_a_task_with_the_wrong_number_of_values_is_refused():
 
 
 def test_paths():
-    assert render_path(b"out/{name/.}-{#}.txt", ["name"], [b"a/b c.d"], 5) == b"out/b c-5.txt"
-    assert render_path(b"data", ["1"], [b"a"], 5) == b"data"
-    assert has_placeholder(b"{#}", ["1"])
-    assert not has_placeholder(b"{{}}", ["1"])
+    named, plain = Command(columns=["name"]), Command(columns=["1"])
+    assert render_paths(b"out/{name/.}-{#}.txt", named, [b"a/b c.d"], 5) == [b"out/b c-5.txt"]
+    assert render_paths(b"data", plain, [b"a"], 5) == [b"data"]
+    assert has_placeholder(b"{#}", plain)
+    assert not has_placeholder(b"{{}}", plain)
     with pytest.raises(BadInput, match="slot"):
-        has_placeholder(b"out{%}", ["1"])
+        has_placeholder(b"out{%}", plain)

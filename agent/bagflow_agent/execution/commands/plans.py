@@ -74,6 +74,8 @@ class CommandPlan:
             task = Task(number=task.number, failures=task.failures, values=map(self._led, task.values))
         argv = self._shell + self._template.render(task.values, task.number, slot)
         variables = {b"BAGFLOW_TASK": b"%d" % task.number, b"BAGFLOW_ATTEMPT": b"%d" % (task.failures + 1), **extras}
+        # Scripts that were written for GNU parallel read these.
+        variables[b"PARALLEL_SEQ"], variables[b"PARALLEL_JOBSLOT"] = variables[b"BAGFLOW_TASK"], b"%d" % slot
         line = tuple(self._line(task, slot, argv[-1])) if self._has_bash else None
         if self._is_strict:
             argv[-1] = _STRICT + argv[-1]

@@ -15,7 +15,7 @@ from bagflow_agent.execution.services import Services, fetch_patiently
 from bagflow_agent.execution.workspace import NO_ROOM, Workspace, common_directories, missing_blobs
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit
-from bagflow_common.templates.patterns import render_pattern
+from bagflow_common.templates.patterns import render_patterns
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED, File, Result, Task
 
 
@@ -45,7 +45,7 @@ class PrivateRunner:
     async def _run_in(self, workspace: Workspace, plan: CommandPlan, task: Task, view: TaskView | None) -> list[Result]:
         command = self._start.spec.command
         job = plan.job(task, self._start.slot, self._variables)
-        outputs = [render_pattern(output, command.columns, task.values, task.number) for output in command.outputs]
+        outputs = render_patterns(command.outputs, command, task.values, task.number)
         try:
             inputs = await self._fill(workspace, task, outputs, view)
         except Unfit:

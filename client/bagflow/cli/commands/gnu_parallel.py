@@ -1,24 +1,101 @@
-"""Answers an option of GNU parallel with its counterpart. The nearest spelling misleads: --cores for --jobs."""
+"""Answers an option of GNU parallel with its counterpart. The nearest spelling misleads: --cores for --load."""
+
+import os
+from collections.abc import Callable
 
 import click
 
-_ADVICE = {
-    "--jobs -P --max-procs": "use -j N, or --max-running N on a mesh",
-    "-a --arg-file": "put :::: FILE after the command",
-    "--retries": "use --attempts N",
-    "--joblog --resume --resume-failed --retry-failed": "use --name NAME, and `bagflow results NAME` for the log",
-    "--results": "use --name NAME, and then `bagflow output NAME TASK`",
-    "--bar --eta --progress": "leave it out, as progress is always shown on a terminal",
-    "--will-cite --no-notice --gnu": "leave it out",
-    "-q --quote": "leave it out, as several words are never given to a shell",
-    "-I --replace": "write {} where the value belongs",
-    "-S --sshlogin --sshloginfile --slf": "start agents with `bagflow up ssh`, and use --connect",
-    "--transfer --transferfile --basefile --return --trc": "leave it out, as files travel by themselves",
-    "--wd": "use --workdir PATH",
-    "--pipe --pipepart --halt --halt-on-error --delay --load --memfree --shuf --plus": "bagflow has nothing like it",
-    "-n -N -X -m --max-args": "bagflow gives each task one value of each source",
-    "-u --ungroup --line-buffer --lb": "bagflow prints a task's output when it ends; see `bagflow output --follow`",
+# GNU parallel's other names for options that bagflow has.
+_SPELLINGS = {
+    "argfile": "arg-file",
+    "col-sep": "colsep",
+    "dryrun": "dry-run",
+    "dr": "dry-run",
+    "keeporder": "keep-order",
+    "maxargs": "max-args",
+    "max-procs": "jobs",
+    "maxprocs": "jobs",
+    "maxreplaceargs": "max-replace-args",
+    "wd": "workdir",
+    "work-dir": "workdir",
+    "xapply": "link",
 }
+_MESH = "start agents with `bagflow up ssh HOST...`, and use --connect"
+# Long names stand here without their inner hyphens, which GNU parallel lets one leave out.
+_ADVICE = {
+    "--retries": "use --attempts N",
+    "--joblog --jl --resume --resumefailed --retryfailed": "use --name NAME, and `bagflow results NAME` for the log",
+    "--results --result --res": "use --name NAME, and then `bagflow output NAME TASK` or `bagflow results --csv NAME`",
+    "--sql --sqlmaster --sqlworker --sqlandworker": "use --name NAME, and load `bagflow results --csv NAME`",
+    "--files --outputasfiles": "redirect in the command, as in 'sort {} > {#}.out; echo {#}.out'",
+    "--bar --eta --progress --totaljobs --total": "leave it out, as progress is always shown on a terminal",
+    "--willcite --nonotice --nn --gnu --plain --silent --group --nokeeporder --nok -x --exit": "leave it out",
+    "--compress --compressprogram --usecompressprogram --decompressprogram --usedecompressprogram": "leave it out",
+    "--tmpdir --tempdir": "set TMPDIR",
+    "-v -t --verbose": "see the commands with --dry-run, or start a shell line with 'set -x;'",
+    "-p --interactive": "check the commands with --dry-run first, as tasks have no terminal",
+    "--tty --opentty -o": "use a shell loop or `xargs -o`, as tasks have no terminal",
+    "--tmux --tmuxpane --latestline --ll": "use --line-buffer, or watch with `bagflow top`",
+    "-u --ungroup": "use --line-buffer",
+    "--tagstring --ctagstring": "use --tag, or label the lines in the command: '... | sed s/^/{#}:/'",
+    "--ctag --color --colour --colorfailed --colourfailed --colorfail --colourfail --cf": "use --tag, with no colours",
+    "-i": "write {} where the value belongs, or use -I TEXT",
+    "--extensionreplace --er --basenamereplace --bnr --dirnamereplace --dnr --basenameextensionreplace --bner "
+    "--seqreplace --slotreplace": "write {.}, {/}, {//}, {/.}, {#} or {%}, and double the braces to keep them as text",
+    "--rpl --parens": "use a placeholder of --plus, or the shell: 'f={}; echo \"${f/a/b}\"'",
+    "--argsep --argfilesep": "write ::: and ::::, and put a value that looks like them in a file",
+    "-d --delimiter": "turn the delimiter into NUL, as with tr , '\\0', and use -0",
+    "-E -e --eof": "end the input before it, as with sed '/^END$/Q'",
+    "-r --norunifempty": "drop the empty lines first, as with `grep .`",
+    "--trim": "trim the lines first, as with awk '{$1=$1; print}'; --colsep always trims its values",
+    "--skipfirstline": "use --header :, or drop the line with `tail -n +2`",
+    "--filter": "filter the values first, or start the command with a test: '[ {1} -lt {2} ] || exit 0; ...'",
+    "--shuf": "shuffle the values first, with `shuf`",
+    "-L -l --maxlines": "use -N, which counts lines",
+    "-s --maxchars --showlimits --maxlinelengthallowed": "-X fills a command up to 100,000 bytes; for less, add -n N",
+    "--template --tmpl": "write the file in the command, with sed or a here-document",
+    "--shellquote --shell_quote": "use bash's printf %q",
+    "--processslotvar": "use {%} or $PARALLEL_JOBSLOT",
+    "-S --sshlogin --sshloginfile --slf --ssh --sshdelay -M --controlmaster --filterhosts --filterhost": _MESH,
+    "--hostgroups --hostgroup --hgrp": "give agents a --label, and use --require",
+    "--onall --nonall": "run ssh for each host: bagflow run --tag ssh {} COMMAND ::: HOST...",
+    "--transfer --transferfile --transferfiles --tf --basefile --bf --return --trc --cleanup --rsyncopts": (
+        f"leave it out, as files travel by themselves; {_MESH}"
+    ),
+    "--recordenv": "name each variable with --env",
+    "--load --noswap --limit": "use -j to run fewer tasks at once",
+    "--memfree --memsuspend": "use --memory SIZE, which reserves that much for each task",
+    "--nice": "start the command with `nice -n N`",
+    "--termseq": "leave it out; a task gets SIGTERM, and SIGKILL if it stays",
+    "--numberofcpus --numberofcores --numberofthreads --numberofsockets": "use `nproc`, or `bagflow peers` for a mesh",
+    "--usecpusinsteadofcores --usecoresinsteadofthreads --usesocketsinsteadofthreads": "give the number with -j",
+    "--semaphore --semaphorename --id --semaphoretimeout --st --fg --bg --wait": (
+        "give all the commands to one `bagflow run -j N`, or use `flock` for a mutex"
+    ),
+    "--shebang --hashbang --shebangwrap --embed": 'write a shell script that calls: bagflow run COMMAND ::: "$@"',
+    "-J --profile": "write the options out, or keep them in a shell alias",
+    "-V --version --minversion": "use `bagflow --version`",
+    "--shellcompletion": 'use eval "$(_BAGFLOW_COMPLETE=bash_source bagflow)"',
+    "-D --debug": "use `bagflow explain BAG`",
+    "--pipepart": "use --pipe, with the file as standard input",
+    "--roundrobin --round --blocktimeout --bt": "use --pipe without it, which starts a task for each block",
+    "--regexp --regex": "give --recstart and --recend as plain text",
+    "--removerecsep --rrs": "remove the separator in the command, as with sed",
+    "--cat --fifo": "use --pipe, and give the command /dev/stdin as its file",
+    "--tee": "save the input in a file, and let each task read it",
+    "--shard --bin --groupby": "split the input into files first, as with awk '{print > $1}', and give those as values",
+}
+
+
+def spelling(name: str) -> str:
+    return _SPELLINGS.get(name, name)
+
+
+def warn_of_defaults(warn: Callable[[str], None]) -> None:
+    """GNU parallel reads options from $PARALLEL. Other programs use that name for a number."""
+    given = [word for word in os.environ.get("PARALLEL", "").split() if word not in ("--will-cite", "--no-notice")]
+    if given and given[0].startswith("-"):
+        warn("bagflow does not read the options in $PARALLEL; give them on the command line, or unset it")
 
 
 class BagCommand(click.Command):
@@ -28,7 +105,8 @@ class BagCommand(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
+            name = error.option_name[:2] + error.option_name[2:].replace("-", "")
             for options, advice in _ADVICE.items():
-                if error.option_name in options.split():
+                if name in options.split():
                     raise click.UsageError(f"{error.option_name} is GNU parallel's option; {advice}.", ctx) from None
             raise

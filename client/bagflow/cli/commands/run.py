@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import click
 
 import bagflow
-from bagflow.cli.commands.gnu_parallel import BagCommand
+from bagflow.cli.commands.gnu_parallel import BagCommand, spelling, warn_of_defaults
 from bagflow.cli.common import (
     EXIT_BAD_INPUT,
     EXIT_FAILED,
@@ -33,7 +33,7 @@ from bagflow.cli.display.tables import print_json
 from bagflow_common.settings import OVERLAYS
 from bagflow_common.text import harmless
 
-_OPTIONS_FIRST = {"allow_interspersed_args": False}
+_OPTIONS_FIRST = {"allow_interspersed_args": False, "token_normalize_func": spelling}
 _LANGUAGE = """
 
 Options come before the command. Several words are a program and its arguments; one word is a line for the shell.
@@ -57,11 +57,21 @@ def _option(*names: str, metavar: str, help: str, many: bool = False) -> Decorat
 
 
 _bag_options = together(
-    _option("--range", "ranges", metavar="A-B", many=True, help="The numbers from A to B as values."),
+    _option("--range", "ranges", metavar="A-B[:STEP]", many=True, help="The numbers from A to B as values."),
+    _option("-a", "--arg-file", "arg_files", metavar="FILE", many=True, help="The lines of a file as values."),
     _option("--csv", "csv_files", metavar="FILE", many=True, help="A task for each row. The header names columns."),
     click.option("-C", "--colsep", metavar="REGEXP", help="Split each line of values into {1}, {2} and so on."),
     _option("--header", metavar=":", help="The first line of each source names its columns."),
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
+    click.option("--link", is_flag=True, help="Pair all sources, and repeat the values of the shorter ones."),
+    _option("-n", "--max-args", metavar="N", help="Give each task so many values."),
+    _option("-N", "--max-replace-args", metavar="N", help="The same, and repeat a word such as in/{} for each."),
+    click.option("-m", "multiple", is_flag=True, help="Give each task as many values as fit, but use every slot."),
+    click.option("-X", "context_replace", is_flag=True, help="The same, and repeat a word such as in/{} for each."),
+    click.option("--xargs", is_flag=True, help="Give each task as many values as fit."),
+    click.option("--plus", is_flag=True, help="Add placeholders, such as {..}, {+/}, {%.gz}, {/old/new} and {##}."),
+    _option("-I", "--replace", metavar="TEXT", help="This text stands for the value, in place of {}."),
+    click.option("-q", "--quote", is_flag=True, help="Pass every word to the program as it stands, even `>` or `|`."),
     click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
     _option("--after", metavar="BAG", many=True, help="Start when every task of that bag has succeeded."),
     _option("--after-each", metavar="BAG", many=True, help="Start task n when that bag's task n has succeeded."),
@@ -82,7 +92,8 @@ _bag_options = together(
     _option("--estimate", metavar="DURATION", help="A first guess at how long a task runs."),
     _option("--priority", metavar="N", help="Bags with a higher one go first. The default is 0."),
     _option("--max-running", metavar="N", help="Run at most so many tasks at once, in the whole mesh."),
-    _option("--env", metavar="K[=V]", many=True, help="Set a variable, or pass on its value here."),
+    _option("-j", "-P", "--jobs", metavar="N|P%|+N|-N", help="Tasks at once; 50% or -1 of the cores, or 0 for many."),
+    _option("--env", metavar="K[=V]", many=True, help="Set a variable, or pass on a variable or function from here."),
     _option("--workdir", metavar="PATH|private", help="Run in this directory, or each task in one of its own."),
     _option("--input", metavar="PATH", many=True, help="Give tasks only these files. Takes globs and placeholders."),
     _option("--output", metavar="PATH", many=True, help="Bring back only these files. Takes globs and placeholders."),
@@ -111,7 +122,7 @@ _bag_options = together(
 )
 @mesh_options
 @_option("--local", metavar="N", help="Run on so many temporary agents, even if BAGFLOW_CONNECT is set.")
-@_option("-j", "--slots", metavar="N", help="Slots of each temporary agent. By default they share the cores.")
+@_option("--slots", metavar="N", help="Slots of each temporary agent. By default they share the cores.")
 @click.option("--overlay", type=click.Choice(OVERLAYS), help="How the temporary agents link up.")
 @click.option("-k", "--keep-order", is_flag=True, help="Print in task order, not as tasks finish.")
 @click.option("--tag", is_flag=True, help="Start each line of output with the task's values and a tab.")
@@ -127,7 +138,14 @@ def run(
     dry_run: bool,
     **description: Any,
 ) -> None:
-    client = bagflow.AsyncClient(connect, local=local, slots=slots, overlay=overlay, key_file=key_file)
+    new_client = functools.partial(bagflow.AsyncClient, connect, local=local, overlay=overlay, key_file=key_file)
+    client = new_client(slots=slots)
+    if not client.address and (slots is None) != (description["jobs"] is None):
+        # Temporary agents get as many slots as there are jobs, and then need no limit besides.
+        jobs = description["jobs"] if slots is None else slots
+        client = new_client(slots=jobs)
+        is_planned_without_client = dry_run and description["name"] is None and description["max_running"] is None
+        description["jobs"] = jobs if is_planned_without_client else None
     if dry_run:
         _print_commands(client, _parse(**description))
         return
@@ -141,7 +159,7 @@ async def _run(
     client: bagflow.AsyncClient, bag: _BagArguments, console: ProgressConsole, keep_order: bool, tag: bool
 ) -> int:
     def tag_of(values: Sequence[bytes]) -> bytes:
-        text = b" ".join(values)
+        text = b"" if 0 in (bag.options["max_args"], bag.options["max_replace_args"]) else b" ".join(values)
         return (os.fsencode(harmless(os.fsdecode(text))) if console.stdout_is_terminal else text) + b"\t"
 
     try:
@@ -185,14 +203,14 @@ async def _run(
 )
 @mesh_options
 @json_option
-@click.option("--local", "-j", "--slots", "temporary", hidden=True)
+@click.option("--local", "--slots", "temporary", hidden=True)
 @_bag_options
 def submit(
     connect: str | None, key_file: str | None, as_json: bool, temporary: str | None, dry_run: bool, **description: Any
 ) -> None:
     if temporary is not None:
         raise click.UsageError(
-            "--local and -j are for the temporary agents of `bagflow run`. To limit how many tasks a mesh runs at "
+            "--local and --slots are for the temporary agents of `bagflow run`. To limit how many tasks a mesh runs at "
             "once, use --max-running N."
         )
     client = bagflow.AsyncClient(connect, key_file=key_file)
@@ -224,10 +242,12 @@ class _BagArguments(NamedTuple):
 
 def _parse(arguments: list[str], **options: Any) -> _BagArguments:
     _warn_of_stray_options(arguments)
-    sources = {name: options.pop(name) for name in ("ranges", "csv_files", "null", "colsep", "header")}
+    warn_of_defaults(_warn)
+    names = ("ranges", "csv_files", "arg_files", "null", "colsep", "header", "link")
+    sources = {name: options.pop(name) for name in names}
     paths = [*options["input"], *options["output"]]
     words, values = bagflow.parse_arguments(
-        arguments, **sources, once=options["once"], path_templates=paths, warn=_warn
+        arguments, **sources, once=options["once"], quote=options["quote"], path_templates=paths, warn=_warn
     )
     return _BagArguments(words, values, options)
 

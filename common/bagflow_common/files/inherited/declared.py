@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bagflow_common.files.inherited.entries import DIRECTORY, MISSING
 from bagflow_common.files.inherited.overlay import Overlay, absolute
-from bagflow_common.templates.patterns import has_wildcard, literal, render_pattern
+from bagflow_common.templates.patterns import has_wildcard, literal, render_patterns
 from bagflow_proto.v1.bag_pb2 import BagSpec, File, Task
 
 
 def input_patterns(spec: BagSpec, task: Task) -> list[bytes]:
-    columns, templates = spec.command.columns, spec.inheritance.inputs
-    return [os.path.normpath(render_pattern(each, columns, task.values, task.number)) for each in templates]
+    patterns = render_patterns(spec.inheritance.inputs, spec.command, task.values, task.number)
+    return [os.path.normpath(pattern) for pattern in patterns]
 
 
 def through_links(overlay: Overlay, directory: bytes, submitted: Iterable[File]) -> Overlay:

@@ -202,8 +202,7 @@ def test_a_full_disk_under_standard_output_is_reported(shared):
     assert after_announcement(stderr) == "bagflow: No space left on device\n"
 
 
-@pytest.mark.parametrize("words", [["wc -l", "{}"], ["RATE=1", "printenv"], ["cd", "{}"], ["summarize", "{}"]])
-def test_several_words_that_need_a_shell_are_told_so(shared, words):
+def test_several_words_that_need_a_shell_are_told_so(shared):
     exported = "BASH_FUNC_summarize%%=() { true; }"
-    failed = shared.run("run", "--env", exported, *words, ":::", "a", status=1)
+    failed = shared.run("run", "--env", exported, "summarize", "{}", ":::", "a", status=1)
     assert "try: quote the whole command as one word" in failed.stderr
