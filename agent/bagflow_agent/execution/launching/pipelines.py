@@ -8,6 +8,7 @@ to the shepherd, since that needs no descriptor or file, and works from any subs
 import os
 import signal
 
+from bagflow_agent.execution.launching.memory_file import open_memory_file
 from bagflow_agent.execution.launching.messages import PipelineWatch
 from bagflow_agent.execution.launching.programs import NOT_EXECUTABLE, NOT_FOUND, Programs
 
@@ -52,7 +53,7 @@ class PipelineWatcher:
     """Starts bash with the trap, and receives its reports."""
 
     def __init__(self) -> None:
-        self._file = os.memfd_create("watch")
+        self._file = open_memory_file(b"watch")
         self._watch: PipelineWatch | None = None  # that the file is for
         self.broken_status = 0  # of the first stage that broke in the current task
         for report in _STATUS_BY_REPORT:

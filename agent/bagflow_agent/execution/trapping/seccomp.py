@@ -11,8 +11,8 @@ import sys
 from collections.abc import Container
 from typing import NamedTuple
 
+from bagflow_agent.execution.libc import call, libc
 from bagflow_agent.execution.trapping import restarts, syscalls, tracee
-from bagflow_agent.execution.trapping.libc import call, libc
 from bagflow_agent.execution.trapping.syscalls import Arguments, Syscall
 
 # For each machine: its AUDIT_ARCH, and the number of the seccomp call.

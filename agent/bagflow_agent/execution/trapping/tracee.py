@@ -11,7 +11,7 @@ import socket
 import sys
 from collections.abc import Callable
 
-from bagflow_agent.execution.trapping.libc import last_error, libc
+from bagflow_agent.execution.libc import last_error, libc
 from bagflow_agent.execution.trapping.syscalls import AT_FDCWD
 
 _PATH_MAX = 4096

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 
-from bagflow_agent.execution.trapping.libc import call, libc
+from bagflow_agent.execution.libc import call, libc
 from bagflow_agent.execution.trapping.syscalls import AT_FDCWD
 
 _BLOCK_BYTES, _SECTOR_BYTES = 4096, 512

@@ -2,7 +2,7 @@
 
 import os
 
-from bagflow_agent.execution.trapping.libc import call, libc
+from bagflow_agent.execution.libc import call, libc
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000  # linux/sched.h
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000  # linux/mount.h
