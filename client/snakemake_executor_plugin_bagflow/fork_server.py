@@ -18,6 +18,8 @@ from snakemake.logging import logger
 
 from snakemake_executor_plugin_bagflow.invocation import Invocation
 
+_ABOUT_THE_WORKFLOW = ("Exiting because a job execution failed", "WorkflowError:\nAt least one job did not complete")
+
 
 def serve(connection: Connection) -> None:
     """Answers each request with the job's exit status, until the worker has gone."""
@@ -61,12 +63,17 @@ def _run(invocation: Invocation, state: Path, source_cache: Path) -> bool:
         arguments.conda_prefix = arguments.conda_prefix or state / "conda"
         arguments.apptainer_prefix = arguments.apptainer_prefix or state / "singularity"
         arguments.shadow_prefix = arguments.shadow_prefix or state
-        if not arguments.verbose:  # the main process tells of the progress
-            logger.addFilter(lambda record: record.levelno >= logging.ERROR)
+        if not arguments.verbose:
+            logger.addFilter(_is_about_the_job)
         return bool(cli.args_to_api(arguments, parser))
     except Exception as error:
         print_exception(error)
         return False
+
+
+def _is_about_the_job(record: logging.LogRecord) -> bool:
+    """The main process tells of the progress, and of whether the workflow goes on after a failure."""
+    return record.levelno >= logging.ERROR and not record.getMessage().startswith(_ABOUT_THE_WORKFLOW)
 
 
 if __name__ == "__main__":

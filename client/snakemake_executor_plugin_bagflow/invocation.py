@@ -47,6 +47,7 @@ def describe_job(workflow: Any, job: Any, common_settings: Any, cores: int) -> I
         "configfile": list(map(Path, configfiles)),
         "replace_workflow_config": config.replace_workflow_config,
         "wait_for_files": inputs,
+        "latency_wait": workflow.execution_settings.latency_wait,
         # A single job leaves its temporary files to the main process, which first checks that they were made.
         "unneeded_temp_files": set(map(str, workflow.dag.get_unneeded_temp_files(job) if job.is_group() else ())),
         "notemp": storage.notemp,

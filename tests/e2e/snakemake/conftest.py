@@ -16,7 +16,7 @@ class User:
     def __init__(self, mesh):
         self.mesh = mesh
         self.top = mesh.root / "user"
-        self.environment = VirtualEnvironment(self.top / "venv").with_bagflow().with_packages("snakemake")
+        self.environment = VirtualEnvironment(self.top / "venv").with_bagflow().with_packages("snakemake", "pytest")
         self._bare = VirtualEnvironment(mesh.root / "bare").with_bagflow()
         self._numbers = itertools.count()
         self._processes = []

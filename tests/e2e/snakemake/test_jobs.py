@@ -1,0 +1,93 @@
+"""What a job gets on an agent that has neither Snakemake nor the user's files, and what happens if it ends badly."""
+
+import csv
+import re
+import signal
+
+from support.harness import PATIENCE_S, free_port, is_running, wait_until
+
+
+def test_a_job_gets_its_needs_and_its_benchmark_file_comes_back(user):
+    folder = user.new_folder("""
+        rule measured:
+            output: "got.txt"
+            benchmark: "measured.tsv"
+            threads: 16
+            resources: mem="30MB", gpu=1, runtime="2m"
+            shell: "echo $BAGFLOW_AGENT {threads} $CUDA_VISIBLE_DEVICES > {output}; sleep 0.2"
+    """)
+    user.run(folder, *user.on("far"))
+    agent, threads, gpu = (folder / "got.txt").read_text().split()
+    assert (agent, threads, gpu) == ("far", "2", "7")
+    (row,) = csv.DictReader((folder / "measured.tsv").read_text().splitlines(), delimiter="\t")
+    assert float(row["s"]) >= 0.2
+
+
+def test_failed_jobs_leave_their_logs_and_messages_but_no_outputs(user):
+    folder = user.new_folder("""
+        rule all:
+            input: "shell.txt", "run.txt", "forgotten.txt", "killed.txt", "grouped.txt", "good.txt"
+        rule in_shell:
+            output: "shell.txt"
+            log: "shell.log"
+            shell: "echo half > {output}; echo no such genome > {log}; echo also $((6 * 7)) >&2; exit 3"
+        rule in_python:
+            output: "run.txt"
+            run: raise ValueError("a bad " + "sample")
+        rule forgets:
+            output: "forgotten.txt"
+            shell: "true"
+        rule killed:
+            output: "killed.txt"
+            shell: "echo half > {output}; kill -KILL $PPID"
+        rule grouped:
+            output: "grouped.txt"
+            log: "grouped.log"
+            group: "alone"
+            shell: "echo half > {output}; echo from the group > {log}; false"
+        rule good:
+            output: touch("good.txt")
+    """)
+    (folder / "shell.log").write_text("from an earlier run\n")
+    done = user.run(folder, *user.on("far"), "--keep-going", "--show-failed-logs", "--latency-wait", "0", status=1)
+    assert (folder / "shell.log").read_text() == "no such genome\n"
+    assert (folder / "grouped.log").read_text() == "from the group\n"
+    assert [path.name for path in folder.glob("*.txt")] == ["good.txt"]
+    for text in ("also 42", "a bad sample", "MissingOutputException", "status 1 on agent far", "signal (Killed)"):
+        assert text in done.stderr
+    assert done.stderr.count("Exiting because") == done.stderr.count("At least one job") == 1
+    assert not list(folder.glob("bagflow-*"))
+
+
+WAITING = """
+    rule waits:
+        output: "done.txt"
+        shell: "echo $BAGFLOW_AGENT > {output}; echo pid=$$ >&2; test $BAGFLOW_AGENT = {config[quick]} || sleep 600"
+"""
+
+
+def started_pid(user, folder):
+    return int(wait_until(lambda: re.search(r"pid=(\d+)\n", user.stderr(folder)), "the job's start")[1])
+
+
+def test_ctrl_c_stops_the_jobs_and_leaves_the_directory_ready_for_another_run(user):
+    folder = user.new_folder(WAITING)
+    process = user.spawn(folder, *user.on("far"), "--config", "quick=none")
+    pid = started_pid(user, folder)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE_S) != 0
+    wait_until(lambda: not is_running(pid), "the job's end")
+    assert "Traceback" not in user.stderr(folder)
+    assert not (folder / "done.txt").exists()
+
+    user.run(folder, *user.on("far"), "--config", "quick=far")
+    assert (folder / "done.txt").read_text() == "far\n"
+
+
+def test_a_mesh_that_does_not_answer_is_named(user):
+    folder = user.new_folder(WAITING)
+    address = f"127.0.0.1:{free_port()}"
+    done = user.run(folder, "--executor", "bagflow", "--jobs", "1", "--bagflow-connect", address, status=1)
+    assert address in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(folder.glob(".snakemake/incomplete/*"))
