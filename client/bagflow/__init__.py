@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from bagflow.planning.plan import shell_lines as shell_lines
     from bagflow.planning.values import Values as Values
     from bagflow.planning.values import parse_arguments as parse_arguments
+    from bagflow.web.server import serving_page as serving_page
 else:
     _NAMES = {
         "api.bag": "AsyncBag",
@@ -49,6 +50,7 @@ else:
         "planning.options": "Options",
         "planning.plan": "shell_lines",
         "planning.values": "Values parse_arguments",
+        "web.server": "serving_page",
         "inspecting.records": "Example Explanation FailureGroup Link Move Obstacle Peer Progress Result "
         "RunningTask RunSummary Status TaskExplanation Timing",
     }

@@ -11,6 +11,8 @@ MAX_TASKS_PER_BAG = 100_000_000
 MAX_RANKS = 4096
 MAX_BAGS = 10_000
 MAX_FORGOTTEN_AT_ONCE = 256
+MAX_FOUND_TASKS = 1024  # on one page of a search
+MAX_SEARCH_BYTES = 1 * KIB
 LISTED_COMMAND_BYTES = 1 * KIB  # of each bag's, so that a list of them all stays small
 MAX_OUTPUT_BYTES = 64 * GIB
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.core.shared.entries import blobs_of
+from bagflow_agent.daemon.api.browsing import TaskSearch
 from bagflow_agent.daemon.api.dispatch import Dispatcher
 from bagflow_agent.daemon.api.keeper_requests import KeeperRequests
 from bagflow_agent.daemon.api.listings import MeshListings
@@ -123,9 +124,11 @@ async def running_parts(
     )
     driver = Driver(node, steps, links, linker, relay, blobs, ledger_worker, fetcher, runner, run_events)
 
-    keeper_requests = KeeperRequests(node, steps, ledger_thread, ledger_worker.is_erasing, transfers, collector)
+    keeper_requests = KeeperRequests(
+        node, steps, ledger_thread, ledger_worker.is_erasing, transfers, collector, TaskSearch(ledger_thread)
+    )
     listings = MeshListings(
-        node, relay, transfers, collector, ledger_worker.forgotten, homes.describe_waits, runner.lacking_packages
+        node, relay, links, transfers, collector, ledger_worker.forgotten, homes.describe_waits, runner.lacking_packages
     )
     task_finder = TaskFinder(node, relay, runner)
     dispatcher = Dispatcher(node, relay, locator, transfers, collector, keeper_requests, listings, task_finder, values)

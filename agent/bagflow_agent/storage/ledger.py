@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyroaring import BitMap
 
-from bagflow_agent.core.versions import Version
+from bagflow_agent.core.versions import Keepership, Version
 from bagflow_agent.storage import database
 from bagflow_agent.storage.database import Damaged
 from bagflow_common.errors import BadInput
@@ -233,6 +233,13 @@ class Ledger:
                     (bag, kind, block, first, last),
                 )
         return found
+
+    def entry_id(self, bag: str, keepership: Keepership, number: int) -> int | None:
+        query = "SELECT max(id) FROM entries WHERE bag = ? AND term = ? AND keeper = ? AND number = ?"
+        with database.translated_errors():
+            stamp = (keepership.term, keepership.keeper - _KEEPER_BIAS, number)
+            entry_id: int | None = self._db.execute(query, (bag, *stamp)).fetchone()[0]
+        return entry_id
 
     def head(self, entry_id: int) -> Head:
         return Head.FromString(self._column(entry_id, "head"))

@@ -33,6 +33,7 @@ COMMANDS = {
     "peers": ("mesh", "List the agents of a mesh."),
     "overlay": ("mesh", "List the links between the agents."),
     "top": ("top", "Watch bags, sites and agents live."),
+    "web": ("web", "Show the mesh, its bags and their tasks live in a browser."),
     "agent": ("agent", "Make this machine part of a mesh."),
     "key": ("agent", "Make the secret key of a mesh."),
     "up": ("deploy", "Start agents here, over SSH, in Slurm or on Ray."),

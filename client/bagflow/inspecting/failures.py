@@ -1,5 +1,6 @@
 """A bag's failures, grouped by cause, with examples and what to try."""
 
+import asyncio
 import itertools
 import os
 import re
@@ -124,6 +125,11 @@ class Failures:
         self._groups: dict[tuple[int, int, int, str], _Group] = {}
         self._unsuccessful = BitMap()
 
+    @property
+    def tasks(self) -> BitMap:
+        """Those whose failures have been added."""
+        return self._unsuccessful
+
     def add(self, result: Result) -> None:
         """A task's success withdraws its earlier failure."""
         if result.state == TASK_STATE_SUCCEEDED:
@@ -151,7 +157,8 @@ class Failures:
         groups = sorted(
             self._groups.values(), key=lambda group: -group.tasks.intersection_cardinality(self._unsuccessful)
         )
-        largest = [described for group in groups[:_GROUPS_DESCRIBED] if (described := await self._describe(bag, group))]
+        described = await asyncio.gather(*(self._describe(bag, group) for group in groups[:_GROUPS_DESCRIBED]))
+        largest = [group for group in described if group]
         return largest, len(self._unsuccessful) - sum(group.count for group in largest)
 
     async def _describe(self, bag: RemoteBag, group: _Group) -> FailureGroup | None:

@@ -58,6 +58,16 @@ def steps_after(bag: str, everything: Sequence[BagStatus]) -> list[BagStatus]:
     return _in_order(found)
 
 
+def steps_around(bag: str, everything: Mapping[str, BagStatus]) -> list[BagStatus]:
+    """The bag with the steps before and after it, each after its own parents."""
+    found, unvisited = {step.bag: step for step in steps_after(bag, [*everything.values()])}, [bag]
+    while unvisited:
+        if (each := unvisited.pop()) in everything and each not in found:
+            found[each] = everything[each]
+            unvisited += (parent.bag for parent in found[each].spec.after)
+    return _in_order(found)
+
+
 def lags(status: BagStatus, rounds: Mapping[str, int]) -> bool:
     """Whether the bag has yet to hear of a parent's retry, which may revive its skipped tasks."""
     return any(each.skipped and each.news.round < rounds.get(each.parent.bag, 0) for each in status.parents)

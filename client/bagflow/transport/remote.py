@@ -27,10 +27,12 @@ from bagflow_proto.v1.client_pb2 import (
 _JOIN_PATIENCE_S = 30.0
 
 
-async def list_bags(session: Session, id_or_name: str = "") -> Sequence[BagStatus]:
+async def list_bags(session: Session, id_or_name: str = "", *, with_running: bool = False) -> Sequence[BagStatus]:
     """Every bag, or those with that id or name, oldest first."""
     try:
-        return (await session.ask(Request(list_bags=ListBags(id_or_name=id_or_name)))).bags.bags
+        return (
+            await session.ask(Request(list_bags=ListBags(id_or_name=id_or_name, with_running=with_running)))
+        ).bags.bags
     except NotFoundError:
         return []
 
@@ -67,9 +69,9 @@ class RemoteBag:
     async def ask(self, uploads: Sequence[Upload] = (), **question: Any) -> Reply:
         return await self.session.ask(Request(bag=self.id, **question), uploads)
 
-    async def status(self) -> BagStatus:
+    async def status(self, *, with_running: bool = False) -> BagStatus:
         """The status with each agent's share of the tasks, for which every agent is asked."""
-        for status in await list_bags(self.session, self.id):
+        for status in await list_bags(self.session, self.id, with_running=with_running):
             if status.bag == self.id:
                 return status
         raise NotFoundError(f"bag {self.id} has been forgotten")

@@ -24,6 +24,7 @@ _sym_db = _symbol_database.Default()
 
 from bagflow_proto.v1 import agent_pb2 as bagflow__proto_dot_v1_dot_agent__pb2
 from bagflow_proto.v1 import bag_pb2 as bagflow__proto_dot_v1_dot_bag__pb2
+from bagflow_proto.v1 import browsing_pb2 as bagflow__proto_dot_v1_dot_browsing__pb2
 from bagflow_proto.v1 import health_pb2 as bagflow__proto_dot_v1_dot_health__pb2
 from bagflow_proto.v1 import home_pb2 as bagflow__proto_dot_v1_dot_home__pb2
 from bagflow_proto.v1 import probe_pb2 as bagflow__proto_dot_v1_dot_probe__pb2
@@ -32,7 +33,7 @@ from bagflow_proto.v1 import steps_pb2 as bagflow__proto_dot_v1_dot_steps__pb2
 from bagflow_proto.v1 import values_pb2 as bagflow__proto_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61gflow_proto/v1/client.proto\x12\nbagflow.v1\x1a\x1c\x62\x61gflow_proto/v1/agent.proto\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\x1d\x62\x61gflow_proto/v1/health.proto\x1a\x1b\x62\x61gflow_proto/v1/home.proto\x1a\x1c\x62\x61gflow_proto/v1/probe.proto\x1a\x1f\x62\x61gflow_proto/v1/software.proto\x1a\x1c\x62\x61gflow_proto/v1/steps.proto\x1a\x1d\x62\x61gflow_proto/v1/values.proto\"\x8b\t\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03\x62\x61g\x18\x02 \x01(\t\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12%\n\x06\x63reate\x18\x04 \x01(\x0b\x32\x13.bagflow.v1.BagSpecH\x00\x12$\n\x06\x61ppend\x18\x05 \x01(\x0b\x32\x12.bagflow.v1.AppendH\x00\x12$\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x12.bagflow.v1.CancelH\x00\x12\"\n\x05retry\x18\x07 \x01(\x0b\x32\x11.bagflow.v1.RetryH\x00\x12%\n\x06\x66orget\x18\x08 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12)\n\x0b\x66orget_bags\x18\x46 \x01(\x0b\x32\x12.bagflow.v1.BagIdsH\x00\x12(\n\tdelivered\x18\t \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\"\n\x05watch\x18\n \x01(\x0b\x32\x11.bagflow.v1.WatchH\x00\x12)\n\tread_rows\x18\x0b \x01(\x0b\x32\x14.bagflow.v1.ReadRowsH\x00\x12)\n\tlist_bags\x18\x0c \x01(\x0b\x32\x14.bagflow.v1.ListBagsH\x00\x12)\n\nlist_peers\x18\r \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\'\n\x08put_blob\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.PutBlobH\x00\x12\'\n\x08get_blob\x18\x0f \x01(\x0b\x32\x13.bagflow.v1.GetBlobH\x00\x12)\n\tfind_task\x18\x14 \x01(\x0b\x32\x14.bagflow.v1.FindTaskH\x00\x12)\n\noffer_home\x18\x15 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12.\n\x0f\x61wait_questions\x18\x16 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\x31\n\rclient_answer\x18\x17 \x01(\x0b\x32\x18.bagflow.v1.ClientAnswerH\x00\x12-\n\x0c\x66ind_sharers\x18\x18 \x01(\x0b\x32\x15.bagflow.v1.DirectoryH\x00\x12.\n\x0b\x66ind_lacked\x18( \x01(\x0b\x32\x17.bagflow.v1.PackageKeysH\x00\x12-\n\x0bparent_news\x18\x37 \x01(\x0b\x32\x16.bagflow.v1.ParentNewsH\x00\x12(\n\x06values\x18\x32 \x01(\x0b\x32\x16.bagflow.v1.ValueOrderH\x00\x12\x18\n\x0e\x66ind_hindrance\x18\x38 \x01(\rH\x00\x12#\n\x05probe\x18\x1e \x01(\x0b\x32\x12.bagflow.v1.ProbesH\x00\x12\x14\n\ngate_calls\x18# \x01(\rH\x00\x12\x11\n\tfirst_try\x18\x10 \x01(\x08\x12(\n\x0c\x66irst_append\x18\x41 \x01(\x0b\x32\x12.bagflow.v1.Append\x12\x15\n\ronly_if_ended\x18G \x01(\x08\x12\r\n\x05homes\x18\x42 \x03(\tB\n\n\x08question\"\xe2\x05\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.FailureH\x00\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12\'\n\x06status\x18\x04 \x01(\x0b\x32\x15.bagflow.v1.BagStatusH\x00\x12 \n\x04news\x18\x05 \x01(\x0b\x32\x10.bagflow.v1.NewsH\x00\x12 \n\x04rows\x18\x06 \x01(\x0b\x32\x10.bagflow.v1.RowsH\x00\x12 \n\x04\x62\x61gs\x18\x07 \x01(\x0b\x32\x10.bagflow.v1.BagsH\x00\x12\"\n\x05peers\x18\x08 \x01(\x0b\x32\x11.bagflow.v1.PeersH\x00\x12+\n\nblob_chunk\x18\t \x01(\x0b\x32\x15.bagflow.v1.BlobChunkH\x00\x12#\n\x04\x64one\x18\n \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12,\n\x08sighting\x18\x14 \x01(\x0b\x32\x18.bagflow.v1.TaskSightingH\x00\x12\x37\n\x10\x63lient_questions\x18\x15 \x01(\x0b\x32\x1b.bagflow.v1.ClientQuestionsH\x00\x12&\n\x07sharers\x18\x16 \x01(\x0b\x32\x13.bagflow.v1.SharersH\x00\x12)\n\x06lacked\x18( \x01(\x0b\x32\x17.bagflow.v1.PackageKeysH\x00\x12)\n\x06values\x18\x32 \x01(\x0b\x32\x17.bagflow.v1.ValueReportH\x00\x12*\n\thindrance\x18\x37 \x01(\x0b\x32\x15.bagflow.v1.HindranceH\x00\x12(\n\x08readings\x18\x1e \x01(\x0b\x32\x14.bagflow.v1.ReadingsH\x00\x12\x31\n\rstarted_calls\x18# \x01(\x0b\x32\x18.bagflow.v1.StartedCallsH\x00\x42\x08\n\x06\x61nswer\"\t\n\x07Nothing\"\xab\x01\n\x07\x46\x61ilure\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.bagflow.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"g\n\x04Kind\x12\x11\n\rKIND_INTERNAL\x10\x00\x12\x10\n\x0cKIND_REFUSED\x10\x01\x12\x12\n\x0eKIND_NOT_FOUND\x10\x02\x12\x14\n\x10KIND_UNAVAILABLE\x10\x03\x12\x10\n\x0cKIND_STORAGE\x10\x04\"U\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12$\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x11\n\tfallbacks\x18\x03 \x03(\t\"|\n\x06\x41ppend\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06reused\x18\x02 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x1e\n\x04seal\x18\x03 \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\r\n\x05total\x18\x04 \x01(\r\"\x17\n\x06\x43\x61ncel\x12\r\n\x05tasks\x18\x01 \x01(\x0c\"T\n\x05Watch\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12\x14\n\x0cwith_results\x18\x02 \x01(\x08\x12\x12\n\nkeeps_open\x18\x03 \x01(\x08\"\xc0\x01\n\x04News\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12%\n\x06status\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.BagStatus\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x11\n\tcancelled\x18\x04 \x01(\x0c\x12\x0f\n\x07skipped\x18\x37 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x17\n\x0fstorage_trouble\x18\x06 \x01(\t\"S\n\x08ReadRows\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\x12\x13\n\x0bwith_output\x18\x03 \x01(\x08\x12\x15\n\ronly_failures\x18\x04 \x01(\x08\"b\n\x03Row\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06result\x18\x02 \x01(\x0b\x32\x12.bagflow.v1.Result\x12\x17\n\x0frecorded_unix_s\x18\x03 \x01(\x01\"3\n\x04Rows\x12\x1d\n\x04rows\x18\x01 \x03(\x0b\x32\x0f.bagflow.v1.Row\x12\x0c\n\x04next\x18\x02 \x01(\r\"\x96\x01\n\x08\x46indTask\x12\x0c\n\x04task\x18\x01 \x01(\r\x12+\n\x06stream\x18\x02 \x01(\x0e\x32\x1b.bagflow.v1.FindTask.Stream\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"?\n\x06Stream\x12\x0f\n\x0bSTREAM_NONE\x10\x00\x12\x11\n\rSTREAM_STDOUT\x10\x01\x12\x11\n\rSTREAM_STDERR\x10\x02\"\xb7\x01\n\x0cTaskSighting\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\x16\n\trunning_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cqueued_ahead\x18\x04 \x01(\r\x12\x1b\n\x0estarted_unix_s\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x42\x0c\n\n_running_sB\x11\n\x0f_started_unix_s\"W\n\tHindrance\x12\x0e\n\x06values\x18\x01 \x03(\x0c\x12\x0c\n\x04\x62\x61gs\x18\x02 \x03(\t\x12\x0f\n\x07parents\x18\x03 \x03(\r\x12\x0c\n\x04root\x18\x04 \x01(\r\x12\r\n\x05\x64\x65pth\x18\x05 \x01(\r\"1\n\x0cStartedCalls\x12\r\n\x05tasks\x18\x01 \x01(\x0c\x12\x12\n\nis_partial\x18\x02 \x01(\x08\".\n\x07Sharers\x12\x0f\n\x07\x61re_all\x18\x01 \x01(\x08\x12\x12\n\nroom_bytes\x18\x02 \x01(\x04\"\x9c\x01\n\x0f\x43lientQuestions\x12=\n\tquestions\x18\x01 \x03(\x0b\x32*.bagflow.v1.ClientQuestions.QuestionsEntry\x1aJ\n\x0eQuestionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestion:\x02\x38\x01\"C\n\x0c\x43lientAnswer\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12&\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x16.bagflow.v1.HomeAnswer\"\x15\n\x06\x42\x61gIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"W\n\x08ListBags\x12\x14\n\x0cwith_running\x18K \x01(\x08\x12\x12\n\nid_or_name\x18\x01 \x01(\t\x12\x10\n\x08id_start\x18\x46 \x01(\t\x12\x0f\n\x07last_of\x18G \x01(\t\"+\n\x04\x42\x61gs\x12#\n\x04\x62\x61gs\x18\x01 \x03(\x0b\x32\x15.bagflow.v1.BagStatus\"\x93\x05\n\tBagStatus\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.bagflow.v1.BagState\x12\x0c\n\x04term\x18\x03 \x01(\r\x12\x0e\n\x06keeper\x18\x04 \x01(\t\x12\x0e\n\x06\x63opies\x18\x05 \x03(\t\x12\r\n\x05total\x18\x06 \x01(\r\x12\x11\n\tsucceeded\x18\x07 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\r\x12\x11\n\tcancelled\x18\t \x01(\r\x12\x0c\n\x04lost\x18\n \x01(\r\x12\x0f\n\x07skipped\x18\x37 \x01(\r\x12\x0f\n\x07\x62locked\x18\x38 \x01(\r\x12)\n\x07parents\x18\x39 \x03(\x0b\x32\x18.bagflow.v1.ParentStatus\x12\x10\n\x08\x63hildren\x18: \x01(\r\x12\r\n\x05round\x18; \x01(\r\x12\x1e\n\x04seal\x18\x0b \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\x17\n\x0f\x61waited_grantor\x18\x0c \x01(\t\x12\x16\n\x0e\x63reated_unix_s\x18\r \x01(\x01\x12\x12\n\x05\x65ta_s\x18\x10 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x65nded_unix_s\x18\x46 \x01(\x01\x12>\n\rpaused_agents\x18K \x03(\x0b\x32\'.bagflow.v1.BagStatus.PausedAgentsEntry\x12%\n\x06health\x18L \x01(\x0b\x32\x15.bagflow.v1.BagHealth\x12!\n\x04spec\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.BagSpec\x12!\n\x06shares\x18\x0f \x03(\x0b\x32\x11.bagflow.v1.Share\x1a\x33\n\x11PausedAgentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_eta_s\"\xe0\x01\n\x05Share\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\r\n\x05unfit\x18\x04 \x01(\t\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x15\n\rrunning_tasks\x18\x06 \x01(\x0c\x12\x30\n\x0frunning_details\x18K \x03(\x0b\x32\x17.bagflow.v1.RunningTask\x12\x15\n\rfit_in_memory\x18\x46 \x01(\r\x12\x15\n\rawaited_paths\x18\x14 \x03(\x0c\x12\x11\n\tpreparing\x18( \x03(\t\"(\n\x05Peers\x12\x1f\n\x05peers\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Peer\"\xb0\x01\n\x04Peer\x12$\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\x0c\n\x04load\x18\x04 \x01(\x01\x12\x15\n\rfetched_bytes\x18\x05 \x01(\x04\x12#\n\x05links\x18\x06 \x03(\x0b\x32\x14.bagflow.v1.PeerLink\x12\x17\n\x0fstorage_trouble\x18\x07 \x01(\t\"\'\n\x08PeerLink\x12\x0c\n\x04peer\x18\x01 \x01(\x06\x12\r\n\x05rtt_s\x18\x02 \x01(\x01\"G\n\x07PutBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"M\n\x07GetBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\r\")\n\tBlobChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c*\x87\x01\n\x08\x42\x61gState\x12\x19\n\x15\x42\x41G_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42\x41G_STATE_RUNNING\x10\x01\x12\x16\n\x12\x42\x41G_STATE_FINISHED\x10\x02\x12\x17\n\x13\x42\x41G_STATE_CANCELLED\x10\x03\x12\x18\n\x14\x42\x41G_STATE_INCOMPLETE\x10\x04\x32=\n\x04Mesh\x12\x35\n\x07Session\x12\x13.bagflow.v1.Request\x1a\x11.bagflow.v1.Reply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61gflow_proto/v1/client.proto\x12\nbagflow.v1\x1a\x1c\x62\x61gflow_proto/v1/agent.proto\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\x1f\x62\x61gflow_proto/v1/browsing.proto\x1a\x1d\x62\x61gflow_proto/v1/health.proto\x1a\x1b\x62\x61gflow_proto/v1/home.proto\x1a\x1c\x62\x61gflow_proto/v1/probe.proto\x1a\x1f\x62\x61gflow_proto/v1/software.proto\x1a\x1c\x62\x61gflow_proto/v1/steps.proto\x1a\x1d\x62\x61gflow_proto/v1/values.proto\"\xeb\t\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03\x62\x61g\x18\x02 \x01(\t\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12%\n\x06\x63reate\x18\x04 \x01(\x0b\x32\x13.bagflow.v1.BagSpecH\x00\x12$\n\x06\x61ppend\x18\x05 \x01(\x0b\x32\x12.bagflow.v1.AppendH\x00\x12$\n\x06\x63\x61ncel\x18\x06 \x01(\x0b\x32\x12.bagflow.v1.CancelH\x00\x12\"\n\x05retry\x18\x07 \x01(\x0b\x32\x11.bagflow.v1.RetryH\x00\x12%\n\x06\x66orget\x18\x08 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12)\n\x0b\x66orget_bags\x18\x46 \x01(\x0b\x32\x12.bagflow.v1.BagIdsH\x00\x12(\n\tdelivered\x18\t \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\"\n\x05watch\x18\n \x01(\x0b\x32\x11.bagflow.v1.WatchH\x00\x12)\n\tread_rows\x18\x0b \x01(\x0b\x32\x14.bagflow.v1.ReadRowsH\x00\x12/\n\x0csearch_tasks\x18P \x01(\x0b\x32\x17.bagflow.v1.SearchTasksH\x00\x12-\n\x0bsample_runs\x18Q \x01(\x0b\x32\x16.bagflow.v1.SampleRunsH\x00\x12)\n\tlist_bags\x18\x0c \x01(\x0b\x32\x14.bagflow.v1.ListBagsH\x00\x12)\n\nlist_peers\x18\r \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\'\n\x08put_blob\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.PutBlobH\x00\x12\'\n\x08get_blob\x18\x0f \x01(\x0b\x32\x13.bagflow.v1.GetBlobH\x00\x12)\n\tfind_task\x18\x14 \x01(\x0b\x32\x14.bagflow.v1.FindTaskH\x00\x12)\n\noffer_home\x18\x15 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12.\n\x0f\x61wait_questions\x18\x16 \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12\x31\n\rclient_answer\x18\x17 \x01(\x0b\x32\x18.bagflow.v1.ClientAnswerH\x00\x12-\n\x0c\x66ind_sharers\x18\x18 \x01(\x0b\x32\x15.bagflow.v1.DirectoryH\x00\x12.\n\x0b\x66ind_lacked\x18( \x01(\x0b\x32\x17.bagflow.v1.PackageKeysH\x00\x12-\n\x0bparent_news\x18\x37 \x01(\x0b\x32\x16.bagflow.v1.ParentNewsH\x00\x12(\n\x06values\x18\x32 \x01(\x0b\x32\x16.bagflow.v1.ValueOrderH\x00\x12\x18\n\x0e\x66ind_hindrance\x18\x38 \x01(\rH\x00\x12#\n\x05probe\x18\x1e \x01(\x0b\x32\x12.bagflow.v1.ProbesH\x00\x12\x14\n\ngate_calls\x18# \x01(\rH\x00\x12\x11\n\tfirst_try\x18\x10 \x01(\x08\x12(\n\x0c\x66irst_append\x18\x41 \x01(\x0b\x32\x12.bagflow.v1.Append\x12\x15\n\ronly_if_ended\x18G \x01(\x08\x12\r\n\x05homes\x18\x42 \x03(\tB\n\n\x08question\"\xbe\x06\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.bagflow.v1.FailureH\x00\x12(\n\x08greeting\x18\x03 \x01(\x0b\x32\x14.bagflow.v1.GreetingH\x00\x12\'\n\x06status\x18\x04 \x01(\x0b\x32\x15.bagflow.v1.BagStatusH\x00\x12 \n\x04news\x18\x05 \x01(\x0b\x32\x10.bagflow.v1.NewsH\x00\x12 \n\x04rows\x18\x06 \x01(\x0b\x32\x10.bagflow.v1.RowsH\x00\x12-\n\x0b\x66ound_tasks\x18P \x01(\x0b\x32\x16.bagflow.v1.FoundTasksH\x00\x12+\n\nrun_sample\x18Q \x01(\x0b\x32\x15.bagflow.v1.RunSampleH\x00\x12 \n\x04\x62\x61gs\x18\x07 \x01(\x0b\x32\x10.bagflow.v1.BagsH\x00\x12\"\n\x05peers\x18\x08 \x01(\x0b\x32\x11.bagflow.v1.PeersH\x00\x12+\n\nblob_chunk\x18\t \x01(\x0b\x32\x15.bagflow.v1.BlobChunkH\x00\x12#\n\x04\x64one\x18\n \x01(\x0b\x32\x13.bagflow.v1.NothingH\x00\x12,\n\x08sighting\x18\x14 \x01(\x0b\x32\x18.bagflow.v1.TaskSightingH\x00\x12\x37\n\x10\x63lient_questions\x18\x15 \x01(\x0b\x32\x1b.bagflow.v1.ClientQuestionsH\x00\x12&\n\x07sharers\x18\x16 \x01(\x0b\x32\x13.bagflow.v1.SharersH\x00\x12)\n\x06lacked\x18( \x01(\x0b\x32\x17.bagflow.v1.PackageKeysH\x00\x12)\n\x06values\x18\x32 \x01(\x0b\x32\x17.bagflow.v1.ValueReportH\x00\x12*\n\thindrance\x18\x37 \x01(\x0b\x32\x15.bagflow.v1.HindranceH\x00\x12(\n\x08readings\x18\x1e \x01(\x0b\x32\x14.bagflow.v1.ReadingsH\x00\x12\x31\n\rstarted_calls\x18# \x01(\x0b\x32\x18.bagflow.v1.StartedCallsH\x00\x42\x08\n\x06\x61nswer\"\t\n\x07Nothing\"\xab\x01\n\x07\x46\x61ilure\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.bagflow.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"g\n\x04Kind\x12\x11\n\rKIND_INTERNAL\x10\x00\x12\x10\n\x0cKIND_REFUSED\x10\x01\x12\x12\n\x0eKIND_NOT_FOUND\x10\x02\x12\x14\n\x10KIND_UNAVAILABLE\x10\x03\x12\x10\n\x0cKIND_STORAGE\x10\x04\"U\n\x08Greeting\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12$\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x11\n\tfallbacks\x18\x03 \x03(\t\"|\n\x06\x41ppend\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06reused\x18\x02 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x1e\n\x04seal\x18\x03 \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\r\n\x05total\x18\x04 \x01(\r\"\x17\n\x06\x43\x61ncel\x12\r\n\x05tasks\x18\x01 \x01(\x0c\"T\n\x05Watch\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12\x14\n\x0cwith_results\x18\x02 \x01(\x08\x12\x12\n\nkeeps_open\x18\x03 \x01(\x08\"\xc0\x01\n\x04News\x12!\n\x04seen\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.Version\x12%\n\x06status\x18\x02 \x01(\x0b\x32\x15.bagflow.v1.BagStatus\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.bagflow.v1.Result\x12\x11\n\tcancelled\x18\x04 \x01(\x0c\x12\x0f\n\x07skipped\x18\x37 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x17\n\x0fstorage_trouble\x18\x06 \x01(\t\"S\n\x08ReadRows\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\x12\x13\n\x0bwith_output\x18\x03 \x01(\x08\x12\x15\n\ronly_failures\x18\x04 \x01(\x08\"b\n\x03Row\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\"\n\x06result\x18\x02 \x01(\x0b\x32\x12.bagflow.v1.Result\x12\x17\n\x0frecorded_unix_s\x18\x03 \x01(\x01\"3\n\x04Rows\x12\x1d\n\x04rows\x18\x01 \x03(\x0b\x32\x0f.bagflow.v1.Row\x12\x0c\n\x04next\x18\x02 \x01(\r\"\x96\x01\n\x08\x46indTask\x12\x0c\n\x04task\x18\x01 \x01(\r\x12+\n\x06stream\x18\x02 \x01(\x0e\x32\x1b.bagflow.v1.FindTask.Stream\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"?\n\x06Stream\x12\x0f\n\x0bSTREAM_NONE\x10\x00\x12\x11\n\rSTREAM_STDOUT\x10\x01\x12\x11\n\rSTREAM_STDERR\x10\x02\"\xb7\x01\n\x0cTaskSighting\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.Task\x12\x16\n\trunning_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cqueued_ahead\x18\x04 \x01(\r\x12\x1b\n\x0estarted_unix_s\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x42\x0c\n\n_running_sB\x11\n\x0f_started_unix_s\"W\n\tHindrance\x12\x0e\n\x06values\x18\x01 \x03(\x0c\x12\x0c\n\x04\x62\x61gs\x18\x02 \x03(\t\x12\x0f\n\x07parents\x18\x03 \x03(\r\x12\x0c\n\x04root\x18\x04 \x01(\r\x12\r\n\x05\x64\x65pth\x18\x05 \x01(\r\"1\n\x0cStartedCalls\x12\r\n\x05tasks\x18\x01 \x01(\x0c\x12\x12\n\nis_partial\x18\x02 \x01(\x08\".\n\x07Sharers\x12\x0f\n\x07\x61re_all\x18\x01 \x01(\x08\x12\x12\n\nroom_bytes\x18\x02 \x01(\x04\"\x9c\x01\n\x0f\x43lientQuestions\x12=\n\tquestions\x18\x01 \x03(\x0b\x32*.bagflow.v1.ClientQuestions.QuestionsEntry\x1aJ\n\x0eQuestionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.bagflow.v1.HomeQuestion:\x02\x38\x01\"C\n\x0c\x43lientAnswer\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12&\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x16.bagflow.v1.HomeAnswer\"\x15\n\x06\x42\x61gIds\x12\x0b\n\x03ids\x18\x01 \x03(\t\"W\n\x08ListBags\x12\x14\n\x0cwith_running\x18K \x01(\x08\x12\x12\n\nid_or_name\x18\x01 \x01(\t\x12\x10\n\x08id_start\x18\x46 \x01(\t\x12\x0f\n\x07last_of\x18G \x01(\t\"+\n\x04\x42\x61gs\x12#\n\x04\x62\x61gs\x18\x01 \x03(\x0b\x32\x15.bagflow.v1.BagStatus\"\x93\x05\n\tBagStatus\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.bagflow.v1.BagState\x12\x0c\n\x04term\x18\x03 \x01(\r\x12\x0e\n\x06keeper\x18\x04 \x01(\t\x12\x0e\n\x06\x63opies\x18\x05 \x03(\t\x12\r\n\x05total\x18\x06 \x01(\r\x12\x11\n\tsucceeded\x18\x07 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\r\x12\x11\n\tcancelled\x18\t \x01(\r\x12\x0c\n\x04lost\x18\n \x01(\r\x12\x0f\n\x07skipped\x18\x37 \x01(\r\x12\x0f\n\x07\x62locked\x18\x38 \x01(\r\x12)\n\x07parents\x18\x39 \x03(\x0b\x32\x18.bagflow.v1.ParentStatus\x12\x10\n\x08\x63hildren\x18: \x01(\r\x12\r\n\x05round\x18; \x01(\r\x12\x1e\n\x04seal\x18\x0b \x01(\x0b\x32\x10.bagflow.v1.Seal\x12\x17\n\x0f\x61waited_grantor\x18\x0c \x01(\t\x12\x16\n\x0e\x63reated_unix_s\x18\r \x01(\x01\x12\x12\n\x05\x65ta_s\x18\x10 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x65nded_unix_s\x18\x46 \x01(\x01\x12>\n\rpaused_agents\x18K \x03(\x0b\x32\'.bagflow.v1.BagStatus.PausedAgentsEntry\x12%\n\x06health\x18L \x01(\x0b\x32\x15.bagflow.v1.BagHealth\x12!\n\x04spec\x18\x0e \x01(\x0b\x32\x13.bagflow.v1.BagSpec\x12!\n\x06shares\x18\x0f \x03(\x0b\x32\x11.bagflow.v1.Share\x1a\x33\n\x11PausedAgentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_eta_s\"\xe0\x01\n\x05Share\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\r\n\x05unfit\x18\x04 \x01(\t\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x15\n\rrunning_tasks\x18\x06 \x01(\x0c\x12\x30\n\x0frunning_details\x18K \x03(\x0b\x32\x17.bagflow.v1.RunningTask\x12\x15\n\rfit_in_memory\x18\x46 \x01(\r\x12\x15\n\rawaited_paths\x18\x14 \x03(\x0c\x12\x11\n\tpreparing\x18( \x03(\t\"(\n\x05Peers\x12\x1f\n\x05peers\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Peer\"\xc4\x01\n\x04Peer\x12$\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x15.bagflow.v1.AgentInfo\x12\x0f\n\x07running\x18\x02 \x01(\r\x12\x0e\n\x06queued\x18\x03 \x01(\r\x12\x0c\n\x04load\x18\x04 \x01(\x01\x12\x15\n\rfetched_bytes\x18\x05 \x01(\x04\x12#\n\x05links\x18\x06 \x03(\x0b\x32\x14.bagflow.v1.PeerLink\x12\x17\n\x0fstorage_trouble\x18\x07 \x01(\t\x12\x12\n\nis_leaving\x18\x08 \x01(\x08\"S\n\x08PeerLink\x12\x0c\n\x04peer\x18\x01 \x01(\x06\x12\r\n\x05rtt_s\x18\x02 \x01(\x01\x12\x13\n\x0btasks_per_s\x18\x03 \x01(\x02\x12\x15\n\rresults_per_s\x18\x04 \x01(\x02\"G\n\x07PutBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"M\n\x07GetBlob\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\r\")\n\tBlobChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c*\x87\x01\n\x08\x42\x61gState\x12\x19\n\x15\x42\x41G_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42\x41G_STATE_RUNNING\x10\x01\x12\x16\n\x12\x42\x41G_STATE_FINISHED\x10\x02\x12\x17\n\x13\x42\x41G_STATE_CANCELLED\x10\x03\x12\x18\n\x14\x42\x41G_STATE_INCOMPLETE\x10\x04\x32=\n\x04Mesh\x12\x35\n\x07Session\x12\x13.bagflow.v1.Request\x1a\x11.bagflow.v1.Reply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,76 +44,76 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLIENTQUESTIONS_QUESTIONSENTRY']._serialized_options = b'8\001'
   _globals['_BAGSTATUS_PAUSEDAGENTSENTRY']._loaded_options = None
   _globals['_BAGSTATUS_PAUSEDAGENTSENTRY']._serialized_options = b'8\001'
-  _globals['_BAGSTATE']._serialized_start=5395
-  _globals['_BAGSTATE']._serialized_end=5530
-  _globals['_REQUEST']._serialized_start=288
-  _globals['_REQUEST']._serialized_end=1451
-  _globals['_REPLY']._serialized_start=1454
-  _globals['_REPLY']._serialized_end=2192
-  _globals['_NOTHING']._serialized_start=2194
-  _globals['_NOTHING']._serialized_end=2203
-  _globals['_FAILURE']._serialized_start=2206
-  _globals['_FAILURE']._serialized_end=2377
-  _globals['_FAILURE_KIND']._serialized_start=2274
-  _globals['_FAILURE_KIND']._serialized_end=2377
-  _globals['_GREETING']._serialized_start=2379
-  _globals['_GREETING']._serialized_end=2464
-  _globals['_APPEND']._serialized_start=2466
-  _globals['_APPEND']._serialized_end=2590
-  _globals['_CANCEL']._serialized_start=2592
-  _globals['_CANCEL']._serialized_end=2615
-  _globals['_WATCH']._serialized_start=2617
-  _globals['_WATCH']._serialized_end=2701
-  _globals['_NEWS']._serialized_start=2704
-  _globals['_NEWS']._serialized_end=2896
-  _globals['_READROWS']._serialized_start=2898
-  _globals['_READROWS']._serialized_end=2981
-  _globals['_ROW']._serialized_start=2983
-  _globals['_ROW']._serialized_end=3081
-  _globals['_ROWS']._serialized_start=3083
-  _globals['_ROWS']._serialized_end=3134
-  _globals['_FINDTASK']._serialized_start=3137
-  _globals['_FINDTASK']._serialized_end=3287
-  _globals['_FINDTASK_STREAM']._serialized_start=3224
-  _globals['_FINDTASK_STREAM']._serialized_end=3287
-  _globals['_TASKSIGHTING']._serialized_start=3290
-  _globals['_TASKSIGHTING']._serialized_end=3473
-  _globals['_HINDRANCE']._serialized_start=3475
-  _globals['_HINDRANCE']._serialized_end=3562
-  _globals['_STARTEDCALLS']._serialized_start=3564
-  _globals['_STARTEDCALLS']._serialized_end=3613
-  _globals['_SHARERS']._serialized_start=3615
-  _globals['_SHARERS']._serialized_end=3661
-  _globals['_CLIENTQUESTIONS']._serialized_start=3664
-  _globals['_CLIENTQUESTIONS']._serialized_end=3820
-  _globals['_CLIENTQUESTIONS_QUESTIONSENTRY']._serialized_start=3746
-  _globals['_CLIENTQUESTIONS_QUESTIONSENTRY']._serialized_end=3820
-  _globals['_CLIENTANSWER']._serialized_start=3822
-  _globals['_CLIENTANSWER']._serialized_end=3889
-  _globals['_BAGIDS']._serialized_start=3891
-  _globals['_BAGIDS']._serialized_end=3912
-  _globals['_LISTBAGS']._serialized_start=3914
-  _globals['_LISTBAGS']._serialized_end=4001
-  _globals['_BAGS']._serialized_start=4003
-  _globals['_BAGS']._serialized_end=4046
-  _globals['_BAGSTATUS']._serialized_start=4049
-  _globals['_BAGSTATUS']._serialized_end=4708
-  _globals['_BAGSTATUS_PAUSEDAGENTSENTRY']._serialized_start=4647
-  _globals['_BAGSTATUS_PAUSEDAGENTSENTRY']._serialized_end=4698
-  _globals['_SHARE']._serialized_start=4711
-  _globals['_SHARE']._serialized_end=4935
-  _globals['_PEERS']._serialized_start=4937
-  _globals['_PEERS']._serialized_end=4977
-  _globals['_PEER']._serialized_start=4980
-  _globals['_PEER']._serialized_end=5156
-  _globals['_PEERLINK']._serialized_start=5158
-  _globals['_PEERLINK']._serialized_end=5197
-  _globals['_PUTBLOB']._serialized_start=5199
-  _globals['_PUTBLOB']._serialized_end=5270
-  _globals['_GETBLOB']._serialized_start=5272
-  _globals['_GETBLOB']._serialized_end=5349
-  _globals['_BLOBCHUNK']._serialized_start=5351
-  _globals['_BLOBCHUNK']._serialized_end=5392
-  _globals['_MESH']._serialized_start=5532
-  _globals['_MESH']._serialized_end=5593
+  _globals['_BAGSTATE']._serialized_start=5680
+  _globals['_BAGSTATE']._serialized_end=5815
+  _globals['_REQUEST']._serialized_start=321
+  _globals['_REQUEST']._serialized_end=1580
+  _globals['_REPLY']._serialized_start=1583
+  _globals['_REPLY']._serialized_end=2413
+  _globals['_NOTHING']._serialized_start=2415
+  _globals['_NOTHING']._serialized_end=2424
+  _globals['_FAILURE']._serialized_start=2427
+  _globals['_FAILURE']._serialized_end=2598
+  _globals['_FAILURE_KIND']._serialized_start=2495
+  _globals['_FAILURE_KIND']._serialized_end=2598
+  _globals['_GREETING']._serialized_start=2600
+  _globals['_GREETING']._serialized_end=2685
+  _globals['_APPEND']._serialized_start=2687
+  _globals['_APPEND']._serialized_end=2811
+  _globals['_CANCEL']._serialized_start=2813
+  _globals['_CANCEL']._serialized_end=2836
+  _globals['_WATCH']._serialized_start=2838
+  _globals['_WATCH']._serialized_end=2922
+  _globals['_NEWS']._serialized_start=2925
+  _globals['_NEWS']._serialized_end=3117
+  _globals['_READROWS']._serialized_start=3119
+  _globals['_READROWS']._serialized_end=3202
+  _globals['_ROW']._serialized_start=3204
+  _globals['_ROW']._serialized_end=3302
+  _globals['_ROWS']._serialized_start=3304
+  _globals['_ROWS']._serialized_end=3355
+  _globals['_FINDTASK']._serialized_start=3358
+  _globals['_FINDTASK']._serialized_end=3508
+  _globals['_FINDTASK_STREAM']._serialized_start=3445
+  _globals['_FINDTASK_STREAM']._serialized_end=3508
+  _globals['_TASKSIGHTING']._serialized_start=3511
+  _globals['_TASKSIGHTING']._serialized_end=3694
+  _globals['_HINDRANCE']._serialized_start=3696
+  _globals['_HINDRANCE']._serialized_end=3783
+  _globals['_STARTEDCALLS']._serialized_start=3785
+  _globals['_STARTEDCALLS']._serialized_end=3834
+  _globals['_SHARERS']._serialized_start=3836
+  _globals['_SHARERS']._serialized_end=3882
+  _globals['_CLIENTQUESTIONS']._serialized_start=3885
+  _globals['_CLIENTQUESTIONS']._serialized_end=4041
+  _globals['_CLIENTQUESTIONS_QUESTIONSENTRY']._serialized_start=3967
+  _globals['_CLIENTQUESTIONS_QUESTIONSENTRY']._serialized_end=4041
+  _globals['_CLIENTANSWER']._serialized_start=4043
+  _globals['_CLIENTANSWER']._serialized_end=4110
+  _globals['_BAGIDS']._serialized_start=4112
+  _globals['_BAGIDS']._serialized_end=4133
+  _globals['_LISTBAGS']._serialized_start=4135
+  _globals['_LISTBAGS']._serialized_end=4222
+  _globals['_BAGS']._serialized_start=4224
+  _globals['_BAGS']._serialized_end=4267
+  _globals['_BAGSTATUS']._serialized_start=4270
+  _globals['_BAGSTATUS']._serialized_end=4929
+  _globals['_BAGSTATUS_PAUSEDAGENTSENTRY']._serialized_start=4868
+  _globals['_BAGSTATUS_PAUSEDAGENTSENTRY']._serialized_end=4919
+  _globals['_SHARE']._serialized_start=4932
+  _globals['_SHARE']._serialized_end=5156
+  _globals['_PEERS']._serialized_start=5158
+  _globals['_PEERS']._serialized_end=5198
+  _globals['_PEER']._serialized_start=5201
+  _globals['_PEER']._serialized_end=5397
+  _globals['_PEERLINK']._serialized_start=5399
+  _globals['_PEERLINK']._serialized_end=5482
+  _globals['_PUTBLOB']._serialized_start=5484
+  _globals['_PUTBLOB']._serialized_end=5555
+  _globals['_GETBLOB']._serialized_start=5557
+  _globals['_GETBLOB']._serialized_end=5634
+  _globals['_BLOBCHUNK']._serialized_start=5636
+  _globals['_BLOBCHUNK']._serialized_end=5677
+  _globals['_MESH']._serialized_start=5817
+  _globals['_MESH']._serialized_end=5878
 # @@protoc_insertion_point(module_scope)

@@ -1,5 +1,6 @@
 from bagflow_proto.v1 import agent_pb2 as _agent_pb2
 from bagflow_proto.v1 import bag_pb2 as _bag_pb2
+from bagflow_proto.v1 import browsing_pb2 as _browsing_pb2
 from bagflow_proto.v1 import health_pb2 as _health_pb2
 from bagflow_proto.v1 import home_pb2 as _home_pb2
 from bagflow_proto.v1 import probe_pb2 as _probe_pb2
@@ -28,7 +29,7 @@ BAG_STATE_CANCELLED: BagState
 BAG_STATE_INCOMPLETE: BagState
 
 class Request(_message.Message):
-    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "forget_bags", "delivered", "watch", "read_rows", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "values", "find_hindrance", "probe", "gate_calls", "first_try", "first_append", "only_if_ended", "homes")
+    __slots__ = ("id", "bag", "greeting", "create", "append", "cancel", "retry", "forget", "forget_bags", "delivered", "watch", "read_rows", "search_tasks", "sample_runs", "list_bags", "list_peers", "put_blob", "get_blob", "find_task", "offer_home", "await_questions", "client_answer", "find_sharers", "find_lacked", "parent_news", "values", "find_hindrance", "probe", "gate_calls", "first_try", "first_append", "only_if_ended", "homes")
     ID_FIELD_NUMBER: _ClassVar[int]
     BAG_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,8 @@ class Request(_message.Message):
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
     WATCH_FIELD_NUMBER: _ClassVar[int]
     READ_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_TASKS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RUNS_FIELD_NUMBER: _ClassVar[int]
     LIST_BAGS_FIELD_NUMBER: _ClassVar[int]
     LIST_PEERS_FIELD_NUMBER: _ClassVar[int]
     PUT_BLOB_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +75,8 @@ class Request(_message.Message):
     delivered: Nothing
     watch: Watch
     read_rows: ReadRows
+    search_tasks: _browsing_pb2.SearchTasks
+    sample_runs: _browsing_pb2.SampleRuns
     list_bags: ListBags
     list_peers: Nothing
     put_blob: PutBlob
@@ -91,16 +96,18 @@ class Request(_message.Message):
     first_append: Append
     only_if_ended: bool
     homes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., forget_bags: _Optional[_Union[BagIds, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueOrder, _Mapping]] = ..., find_hindrance: _Optional[int] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ..., first_append: _Optional[_Union[Append, _Mapping]] = ..., only_if_ended: bool = ..., homes: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., bag: _Optional[str] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., create: _Optional[_Union[_bag_pb2.BagSpec, _Mapping]] = ..., append: _Optional[_Union[Append, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., retry: _Optional[_Union[_bag_pb2.Retry, _Mapping]] = ..., forget: _Optional[_Union[Nothing, _Mapping]] = ..., forget_bags: _Optional[_Union[BagIds, _Mapping]] = ..., delivered: _Optional[_Union[Nothing, _Mapping]] = ..., watch: _Optional[_Union[Watch, _Mapping]] = ..., read_rows: _Optional[_Union[ReadRows, _Mapping]] = ..., search_tasks: _Optional[_Union[_browsing_pb2.SearchTasks, _Mapping]] = ..., sample_runs: _Optional[_Union[_browsing_pb2.SampleRuns, _Mapping]] = ..., list_bags: _Optional[_Union[ListBags, _Mapping]] = ..., list_peers: _Optional[_Union[Nothing, _Mapping]] = ..., put_blob: _Optional[_Union[PutBlob, _Mapping]] = ..., get_blob: _Optional[_Union[GetBlob, _Mapping]] = ..., find_task: _Optional[_Union[FindTask, _Mapping]] = ..., offer_home: _Optional[_Union[Nothing, _Mapping]] = ..., await_questions: _Optional[_Union[Nothing, _Mapping]] = ..., client_answer: _Optional[_Union[ClientAnswer, _Mapping]] = ..., find_sharers: _Optional[_Union[_bag_pb2.Directory, _Mapping]] = ..., find_lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., parent_news: _Optional[_Union[_steps_pb2.ParentNews, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueOrder, _Mapping]] = ..., find_hindrance: _Optional[int] = ..., probe: _Optional[_Union[_probe_pb2.Probes, _Mapping]] = ..., gate_calls: _Optional[int] = ..., first_try: bool = ..., first_append: _Optional[_Union[Append, _Mapping]] = ..., only_if_ended: bool = ..., homes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "values", "hindrance", "readings", "started_calls")
+    __slots__ = ("id", "failure", "greeting", "status", "news", "rows", "found_tasks", "run_sample", "bags", "peers", "blob_chunk", "done", "sighting", "client_questions", "sharers", "lacked", "values", "hindrance", "readings", "started_calls")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GREETING_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     NEWS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    FOUND_TASKS_FIELD_NUMBER: _ClassVar[int]
+    RUN_SAMPLE_FIELD_NUMBER: _ClassVar[int]
     BAGS_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
     BLOB_CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +126,8 @@ class Reply(_message.Message):
     status: BagStatus
     news: News
     rows: Rows
+    found_tasks: _browsing_pb2.FoundTasks
+    run_sample: _browsing_pb2.RunSample
     bags: Bags
     peers: Peers
     blob_chunk: BlobChunk
@@ -131,7 +140,7 @@ class Reply(_message.Message):
     hindrance: Hindrance
     readings: _probe_pb2.Readings
     started_calls: StartedCalls
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueReport, _Mapping]] = ..., hindrance: _Optional[_Union[Hindrance, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., greeting: _Optional[_Union[Greeting, _Mapping]] = ..., status: _Optional[_Union[BagStatus, _Mapping]] = ..., news: _Optional[_Union[News, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., found_tasks: _Optional[_Union[_browsing_pb2.FoundTasks, _Mapping]] = ..., run_sample: _Optional[_Union[_browsing_pb2.RunSample, _Mapping]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., peers: _Optional[_Union[Peers, _Mapping]] = ..., blob_chunk: _Optional[_Union[BlobChunk, _Mapping]] = ..., done: _Optional[_Union[Nothing, _Mapping]] = ..., sighting: _Optional[_Union[TaskSighting, _Mapping]] = ..., client_questions: _Optional[_Union[ClientQuestions, _Mapping]] = ..., sharers: _Optional[_Union[Sharers, _Mapping]] = ..., lacked: _Optional[_Union[_software_pb2.PackageKeys, _Mapping]] = ..., values: _Optional[_Union[_values_pb2.ValueReport, _Mapping]] = ..., hindrance: _Optional[_Union[Hindrance, _Mapping]] = ..., readings: _Optional[_Union[_probe_pb2.Readings, _Mapping]] = ..., started_calls: _Optional[_Union[StartedCalls, _Mapping]] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()
@@ -442,7 +451,7 @@ class Peers(_message.Message):
     def __init__(self, peers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ...) -> None: ...
 
 class Peer(_message.Message):
-    __slots__ = ("agent", "running", "queued", "load", "fetched_bytes", "links", "storage_trouble")
+    __slots__ = ("agent", "running", "queued", "load", "fetched_bytes", "links", "storage_trouble", "is_leaving")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
@@ -450,6 +459,7 @@ class Peer(_message.Message):
     FETCHED_BYTES_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
     STORAGE_TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    IS_LEAVING_FIELD_NUMBER: _ClassVar[int]
     agent: _agent_pb2.AgentInfo
     running: int
     queued: int
@@ -457,15 +467,20 @@ class Peer(_message.Message):
     fetched_bytes: int
     links: _containers.RepeatedCompositeFieldContainer[PeerLink]
     storage_trouble: str
-    def __init__(self, agent: _Optional[_Union[_agent_pb2.AgentInfo, _Mapping]] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., load: _Optional[float] = ..., fetched_bytes: _Optional[int] = ..., links: _Optional[_Iterable[_Union[PeerLink, _Mapping]]] = ..., storage_trouble: _Optional[str] = ...) -> None: ...
+    is_leaving: bool
+    def __init__(self, agent: _Optional[_Union[_agent_pb2.AgentInfo, _Mapping]] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., load: _Optional[float] = ..., fetched_bytes: _Optional[int] = ..., links: _Optional[_Iterable[_Union[PeerLink, _Mapping]]] = ..., storage_trouble: _Optional[str] = ..., is_leaving: bool = ...) -> None: ...
 
 class PeerLink(_message.Message):
-    __slots__ = ("peer", "rtt_s")
+    __slots__ = ("peer", "rtt_s", "tasks_per_s", "results_per_s")
     PEER_FIELD_NUMBER: _ClassVar[int]
     RTT_S_FIELD_NUMBER: _ClassVar[int]
+    TASKS_PER_S_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_PER_S_FIELD_NUMBER: _ClassVar[int]
     peer: int
     rtt_s: float
-    def __init__(self, peer: _Optional[int] = ..., rtt_s: _Optional[float] = ...) -> None: ...
+    tasks_per_s: float
+    results_per_s: float
+    def __init__(self, peer: _Optional[int] = ..., rtt_s: _Optional[float] = ..., tasks_per_s: _Optional[float] = ..., results_per_s: _Optional[float] = ...) -> None: ...
 
 class PutBlob(_message.Message):
     __slots__ = ("blob", "offset", "data")

@@ -1,11 +1,9 @@
 import os
 import random
 import re
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 import bagflow
 from bagflow.inspecting.report import from_mesh
@@ -13,7 +11,7 @@ from bagflow.inspecting.report.geography import GONE, find_sites, lay_out
 from bagflow.inspecting.report.history import AgentFacts, BagHistory, Spans, TaskSpan
 from bagflow.inspecting.report.page import write_page
 from support.harness import wait_until
-from support.isolation import require
+from support.pages import chromium
 
 CHARTS = ["overlay", "flow", "timeline", "utilization", "run-times"]
 MARKUP = "<script>x=1</script>"
@@ -22,9 +20,8 @@ FORMULA = r"_$\bad{$ 名</svg>"
 
 @pytest.fixture(scope="module")
 def browser():
-    require(shutil.which("chromium"), "chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

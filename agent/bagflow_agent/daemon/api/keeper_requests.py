@@ -14,6 +14,7 @@ from bagflow_agent.core.node import Node
 from bagflow_agent.core.pipelines.checks import check_news
 from bagflow_agent.core.shared.entries import blobs_of
 from bagflow_agent.core.versions import Version, covers, decode_version, encode_version, keepership_of
+from bagflow_agent.daemon.api.browsing import TaskSearch, sample_runs
 from bagflow_agent.daemon.api.eviction import bags_to_evict
 from bagflow_agent.daemon.api.hindrances import find_hindrance, give_reasons
 from bagflow_agent.daemon.net.failures import Failed, unavailable, unknown_request
@@ -61,6 +62,7 @@ class KeeperRequests:
     _is_erasing: Callable[[str], bool]
     _transfers: Transfers
     _collector: BlobCollector
+    _search: TaskSearch
 
     async def serve(self, request: Request, back: Sequence[int] = ()) -> Reply:
         """`back` leads to the client's agent, which has the request's blobs."""
@@ -74,6 +76,16 @@ class KeeperRequests:
                 return Reply(status=await self._create(request, back))
             case "read_rows":
                 return Reply(rows=await self._read_rows(bag, request.read_rows))
+            case "search_tasks":
+                keeper = self._keeper(bag)
+                found = await self._search.find(keeper.safe_state, request.search_tasks)
+                self._check_kept(bag, keeper)
+                return Reply(found_tasks=found)
+            case "sample_runs":
+                keeper = self._keeper(bag)
+                sample = await sample_runs(self._ledger, keeper.safe_state, request.sample_runs)
+                self._check_kept(bag, keeper)
+                return Reply(run_sample=sample)
             case "cancel":
                 return Reply(status=await self._change(bag, lambda keeper: keeper.cancel(request.cancel, now())))
             case "retry":
@@ -117,6 +129,11 @@ class KeeperRequests:
         if (keeper := self._node.keeper(bag)) is None:
             raise unavailable(f"bag {bag} is between keepers")
         return keeper
+
+    def _check_kept(self, bag: str, keeper: Keeper) -> None:
+        """During a wait or a read, the bag may have been handed over or erased."""
+        if self._keeper(bag) is not keeper:
+            raise unavailable(f"bag {bag} has changed keepers")
 
     def _is_troubled(self, keeper: Keeper) -> bool:
         return self._node.keeper(keeper.replica.bag) is not keeper or bool(self._node.storage_trouble)
@@ -187,8 +204,7 @@ class KeeperRequests:
         while not keeper.is_safe(mark):
             await self._steps.wait_for(bag, lambda: keeper.is_safe(mark) or self._is_troubled(keeper), _LONG_POLL_S)
             if not keeper.is_safe(mark):
-                if self._keeper(bag) is not keeper:
-                    raise unavailable(f"bag {bag} has changed keepers")
+                self._check_kept(bag, keeper)
                 self._check_storage(bag)
         return keeper.status()
 
@@ -249,8 +265,7 @@ class KeeperRequests:
         numbers = [number for number in finished if not read.last or number <= read.last]
         states = {number: state.state_of(number) for number in numbers[:_ROWS_PER_PAGE]}
         page = await self._ledger.rows(bag, states, dict(state.version), read.with_output)
-        if self._keeper(bag) is not keeper:  # the bag may have been erased under the reader
-            raise unavailable(f"bag {bag} has changed keepers")
+        self._check_kept(bag, keeper)
         if state.marks["skipped"]:
             give_reasons(state, page.rows)
         if not page.next and len(numbers) > _ROWS_PER_PAGE:

@@ -3,11 +3,13 @@
 import asyncio
 import heapq
 import itertools
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from bagflow_agent.core.node import Node
 from bagflow_agent.daemon.api.running_tasks import running_details
+from bagflow_agent.daemon.net.lanes import OpenLinks
 from bagflow_agent.daemon.net.relay import Relay
 from bagflow_agent.daemon.store.collector import BlobCollector
 from bagflow_agent.daemon.store.transfers import Transfers
@@ -31,6 +33,7 @@ class MeshListings:
 
     _node: Node
     _relay: Relay
+    _links: OpenLinks
     _transfers: Transfers
     _collector: BlobCollector
     _forgotten: dict[str, None]  # oldest first
@@ -119,10 +122,17 @@ class MeshListings:
                 queued=sum(share.queued for share in shares),
                 load=node.load,
                 fetched_bytes=self._transfers.fetched_bytes,
-                links=[PeerLink(peer=peer, rtt_s=link.rtt_s) for peer, link in node.overlay.neighbours.items()],
+                links=[self._describe_link(peer, link.rtt_s) for peer, link in node.overlay.neighbours.items()],
                 storage_trouble=node.storage_trouble,
+                is_leaving=node.leaving,
             )
         )
+
+    def _describe_link(self, peer: int, rtt_s: float) -> PeerLink:
+        described, now = PeerLink(peer=peer, rtt_s=rtt_s), time.monotonic()
+        if link := self._links.get(peer):
+            described.tasks_per_s, described.results_per_s = link.tasks_sent.per_s(now), link.results_sent.per_s(now)
+        return described
 
 
 def _chosen(specs: Iterable[BagSpec], wanted: ListBags) -> list[BagSpec]:

@@ -10,6 +10,7 @@ import grpc.aio
 from google.protobuf.message import DecodeError
 
 from bagflow_common.errors import BadMessage
+from bagflow_common.rates import EventRate
 from bagflow_proto.limits import BATCH_BYTES, KIB, MAX_MESSAGE_BYTES, MIB
 from bagflow_proto.v1.agent_pb2 import AgentInfo
 from bagflow_proto.v1.link_pb2 import Packet
@@ -153,6 +154,7 @@ class OpenLink:
         self.bulk = Lane(BATCH_BYTES, delay_s)
         self.is_open = True
         self.has_ended = asyncio.Event()
+        self.tasks_sent, self.results_sent = EventRate(), EventRate()
         self._has_bulk = False
         self._deliver, self._lost = deliver, lost
         self._drain_s = DRAIN_S + 2 * delay_s
@@ -260,6 +262,10 @@ class OpenLinks(dict[int, OpenLink]):
     def send(self, peer_id: int, frame: Frame, *, bulk: bool = False) -> None:
         if link := self.get(peer_id):
             link.send_frame(frame.SerializeToString(), bulk=bulk)
+            for handover in frame.handovers:
+                link.tasks_sent.add(len(handover.tasks) + len(handover.followers), time.monotonic())
+            for report in frame.reports:
+                link.results_sent.add(len(report.results), time.monotonic())
 
     async def send_relayed(self, peer_id: int, message: Relayed) -> None:
         """Waits while the bulk lane is backed up. Raises ConnectionError if the link is gone."""

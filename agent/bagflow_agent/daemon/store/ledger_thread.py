@@ -1,6 +1,7 @@
 """The ledger, as the event loop uses it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -73,6 +74,15 @@ class LedgerThread:
 
     async def rows(self, bag: str, states: dict[int, TaskState], safe: Version, with_output: bool) -> Rows:
         return await self._call(lambda: lookup.read_rows(self._ledger, bag, states, safe, with_output))
+
+    async def timed(self, read: Callable[[Ledger], _Value]) -> tuple[_Value, float]:
+        """What `read` returns, and the seconds of CPU that it took."""
+
+        def call() -> tuple[_Value, float]:
+            began_s = time.thread_time()
+            return read(self._ledger), time.thread_time() - began_s
+
+        return await self._call(call)
 
     async def unreferenced(self, digests: Sequence[bytes]) -> list[bytes]:
         return await self._call(lambda: self._ledger.unreferenced(digests))

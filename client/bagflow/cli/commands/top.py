@@ -17,10 +17,7 @@ import bagflow
 from bagflow.cli.common import examples, json_option, mesh_client, mesh_options, with_client
 from bagflow.cli.display.tables import print_json
 
-_REFRESH_S = 2.0
 _OUT_OF_DATE_S = 5.0
-# Each refresh asks every agent, and all the answers pass through one, so a large mesh is asked less often.
-_REFRESH_S_PER_AGENT = 0.01
 
 
 @click.command(epilog=examples("bagflow top --connect lab1:7420", "bagflow top > snapshot.txt"))
@@ -72,7 +69,7 @@ async def _watch(client: bagflow.AsyncClient) -> None:
     async def keep_fresh() -> None:
         while True:
             draw()
-            await asyncio.sleep(max(_REFRESH_S, _REFRESH_S_PER_AGENT * dashboard.agent_count))
+            await asyncio.sleep(dashboard.refresh_s)
             late = loop.call_later(_OUT_OF_DATE_S, mark_late)
             try:
                 dashboard.update(await client.overview(), time.monotonic())

@@ -1,7 +1,7 @@
 """What `top` shows. However large the mesh, it fits the screen: the rows that matter most come first."""
 
 import statistics
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +9,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from bagflow import Overview, Peer, Status
+from bagflow_common.rates import TotalRates, rate_figure
 from bagflow_common.text import counted, duration, excerpt
 
-_RATE_REFRESHES = 6  # a rate is taken over so many
 _ENDED_BAGS_SHOWN = 3
 _NEAREST_SITES = 4
 _WARNINGS_SHOWN = 3
@@ -19,13 +19,6 @@ _NARROWEST_NAME = 8
 _GAP = "  "
 _NO_SITE = "-"
 _HEALTH_KINDS = ("failing", "withheld", "overdue")
-_OBSTACLE_NOTES = {
-    "failing": "paused",
-    "keeper": "no keeper",
-    "grantor": "no grantor",
-    "unfit": "fits nowhere",
-    "paused": "paused",
-}
 
 
 class _Section(NamedTuple):
@@ -41,16 +34,16 @@ class Dashboard:
     """Lays out the latest overview of a mesh, with rates taken from the overviews before it."""
 
     def __init__(self, overview: Overview, now: float) -> None:
-        self._counts: deque[tuple[float, dict[str, int]]] = deque(maxlen=_RATE_REFRESHES)
+        self._rates = TotalRates()
         self.update(overview, now)
 
     @property
-    def agent_count(self) -> int:
-        return len(self._overview.peers)
+    def refresh_s(self) -> float:
+        return self._overview.refresh_s
 
     def update(self, overview: Overview, now: float) -> None:
         self._overview, self._trouble = overview, ""
-        self._counts.append((now, {bag.bag: bag.total - bag.pending for bag in overview.bags}))
+        self._rates.add({bag.bag: bag.total - bag.pending for bag in overview.bags}, now)
         self._sites: dict[str, list[Peer]] = defaultdict(list)
         self._site_rtts_s: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._agent_rtts_s: dict[str, list[float]] = defaultdict(list)
@@ -86,7 +79,7 @@ class Dashboard:
         running, queued = sum(peer.running for peer in peers), sum(peer.queued for peer in peers)
         size = f"{counted(len(peers), 'agent')}, {counted(sum(peer.slots for peer in peers), 'slot')}"
         rates = [rate for bag in self._overview.bags if (rate := self._rate(bag)) is not None]
-        work = f"{size}: {running:,} running, {queued:,} queued" + f", {_figure(sum(rates))} tasks/s" * bool(rates)
+        work = f"{size}: {running:,} running, {queued:,} queued" + f", {rate_figure(sum(rates))} tasks/s" * bool(rates)
         if self._trouble:
             return [work, f"OUT OF DATE: {self._trouble}"]
         rtts_s = [link.rtt_ms / 1000 for link in self._overview.links]
@@ -108,16 +101,14 @@ class Dashboard:
         return warnings[:_WARNINGS_SHOWN]
 
     def _sections(self) -> list[_Section]:
-        bags, priorities, troubles = self._overview.bags, self._overview.priorities, self._overview.storage_troubles
-        running = sorted((bag for bag in bags if bag.state == "running"), key=lambda bag: -priorities[bag.bag])
-        ended = [bag for bag in reversed(bags) if bag.state != "running"][:_ENDED_BAGS_SHOWN]
+        (running, ended), troubles = self._overview.ranked_bags(), self._overview.storage_troubles
         sites = sorted(self._sites, key=lambda site: (-sum(peer.slots for peer in self._sites[site]), site))
         agents = sorted(self._overview.peers, key=lambda peer: (peer.name not in troubles, -peer.running, peer.name))
         return [
             _Section(
                 "bag",
                 ("BAG", "DONE", "TOTAL", "RUN", "FAIL", "TASKS/S", "ETA", "STATE"),
-                running + ended,
+                running + ended[:_ENDED_BAGS_SHOWN],
                 self._bag_row,
             ),
             _Section(
@@ -135,21 +126,16 @@ class Dashboard:
         ]
 
     def _rate(self, bag: Status) -> float | None:
-        seen = [(at, counts[bag.bag]) for at, counts in self._counts if bag.bag in counts]
-        if len(seen) < 2 or bag.state != "running":
-            return None
-        (then, before), (now, after) = seen[0], seen[-1]
-        return max(0, after - before) / (now - then)  # `retry` takes results back
+        return self._rates.per_s(bag.bag) if bag.state == "running" else None
 
     def _bag_row(self, bag: Status) -> list[str]:
-        rate, obstacles = self._rate(bag), self._overview.obstacles(bag.bag)
-        notes = (_OBSTACLE_NOTES[obstacle.kind] for obstacle in obstacles if obstacle.kind in _OBSTACLE_NOTES)
+        rate = self._rate(bag)
         return [
             bag.name or bag.bag,
             *(f"{count:,}" for count in (bag.total - bag.pending, bag.total, bag.running, bag.failed + bag.lost)),
-            "-" if rate is None else _figure(rate),
+            "-" if rate is None else rate_figure(rate),
             "-" if bag.eta_s is None else duration(max(1, round(bag.eta_s))),
-            _state_of(bag, next(notes, None)),
+            _state_of(bag, self._overview.condition(bag)),
         ]
 
     def _agent_row(self, peer: Peer) -> list[str]:
@@ -182,10 +168,6 @@ class Dashboard:
 
 def _site(peer: Peer) -> str:
     return peer.labels.get("site") or _NO_SITE
-
-
-def _figure(rate: float) -> str:
-    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2f}"
 
 
 def _share_out(room: int, wanted: Sequence[int]) -> list[int]:
@@ -226,8 +208,7 @@ def _cut(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, max(0, width - 2)) + ".."
 
 
-def _state_of(bag: Status, note: str | None) -> str:
+def _state_of(bag: Status, condition: str) -> str:
     is_blocked = 0 < bag.blocked == bag.pending
     counts = {"blocked": 0 if is_blocked else bag.blocked, "skipped": bag.skipped}
-    state = note or ("blocked" if is_blocked else bag.state)
-    return ", ".join([state, *(f"{count:,} {what}" for what, count in counts.items() if count)])
+    return ", ".join([condition, *(f"{count:,} {what}" for what, count in counts.items() if count)])

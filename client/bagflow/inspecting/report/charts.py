@@ -20,13 +20,11 @@ from bagflow.inspecting.report.drawing import (
     MUTED,
     RED,
     WIDE_INCHES,
-    clipped,
     new_chart,
-    rounded_time,
-    time_unit,
 )
 from bagflow.inspecting.report.geography import find_sites, lay_out
 from bagflow.inspecting.report.history import BagHistory, Floats, Spans
+from bagflow.inspecting.report.wording import clipped, rounded_time, time_unit
 
 # Past these, a bar for each task would be thinner than a pixel.
 _MAX_BARS = 5_000

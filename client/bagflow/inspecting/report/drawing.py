@@ -9,14 +9,11 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bagflow_common.text import harmless
-
 INK, MUTED, RULE, RED = "#1d2733", "#667085", "#e3e7ed", "#d92d20"
 # No colour is near RED, which marks failures. The last is also for the groups that are merged.
 COLOURS = ("#2f6fd0", "#12a594", "#e9a23b", "#8a63d2", "#56b4e9", "#7a9a2e", "#c77dab", "#98a2b3")
 WIDE_INCHES, HALF_INCHES = 11.0, 5.3
 _RASTER_DPI = 150
-_LABEL_CHARACTERS = 24
 _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # the browser sets the text, in whatever script it is
@@ -56,23 +53,3 @@ def as_svg(figure: Figure) -> str:
         document, format="svg", dpi=_RASTER_DPI, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
     return "<svg" + document.getvalue().partition("<svg")[2]
-
-
-def clipped(text: str, characters: int = _LABEL_CHARACTERS) -> str:
-    """Names often differ only at the end, so the middle goes."""
-    text, half = harmless(text), characters // 2
-    return text if len(text) <= characters else f"{text[: half - 1]}…{text[-half:]}"
-
-
-def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit in which that time reads best, and its length in seconds."""
-    for name, unit_s in (("days", 86400.0), ("h", 3600.0), ("min", 60.0)):
-        if seconds >= 3 * unit_s:
-            return name, unit_s
-    return ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
-
-
-def rounded_time(seconds: float) -> str:
-    """To three digits, so that neighbouring ticks differ."""
-    name, unit_s = time_unit(seconds)
-    return f"{float(f'{seconds / unit_s:.3g}'):g} {name}"

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from bagflow.inspecting.failures import Failures
 from bagflow.inspecting.hindrances import skipped_groups
 from bagflow.inspecting.records import links_of, status_of
-from bagflow.inspecting.report.drawing import clipped
 from bagflow.inspecting.report.history import AgentFacts, BagHistory, TaskSpan
 from bagflow.inspecting.report.page import write_page
 from bagflow.inspecting.report.steps_from_mesh import GraphReader
+from bagflow.inspecting.report.wording import clipped
 from bagflow.transport.remote import RemoteBag, list_peers
 from bagflow_proto.v1.bag_pb2 import TASK_STATE_SUCCEEDED
 

@@ -1,7 +1,7 @@
 """Which site each agent is at, and where to draw it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,20 +21,26 @@ def natural_order(name: str) -> list[tuple[str, int]]:
 
 def find_sites(history: BagHistory) -> dict[str, str]:
     """Every agent's site, in the order in which charts list the agents."""
-    near: dict[str, list[str]] = {name: [] for name in history.agents}
-    for link in history.links:
+    sites = sites_of({name: member.site for name, member in history.agents.items()}, history.links)
+    gone = {*history.spans, *(giver for giver, _ in history.moves)} - sites.keys()
+    return sites | dict.fromkeys(sorted(gone, key=natural_order), GONE)
+
+
+def sites_of(labels: Mapping[str, str | None], links: Sequence[Link]) -> dict[str, str]:
+    """Each agent's label or else the name of the group near it, in the order of sites and then of agents."""
+    near: dict[str, list[str]] = {name: [] for name in labels}
+    for link in links:
         if link.rtt_ms < SITE_RTT_MS:
             near[link.a].append(link.b)
             near[link.b].append(link.a)
-    sites = {name: member.site for name, member in history.agents.items() if member.site}
+    sites = {name: site for name, site in labels.items() if site}
     for first in sorted(near.keys() - sites.keys(), key=natural_order):
         waiting = [first]
         while waiting:
             if (name := waiting.pop()) not in sites:
                 sites[name] = f"near {first}"
                 waiting += near[name]
-    sites = dict.fromkeys([*history.spans, *(giver for giver, _ in history.moves)], GONE) | sites
-    return dict(sorted(sites.items(), key=lambda pair: (pair[1] == GONE, *map(natural_order, pair[::-1]))))
+    return dict(sorted(sites.items(), key=lambda pair: [*map(natural_order, pair[::-1])]))
 
 
 def lay_out(names: Sequence[str], links: Sequence[Link]) -> Floats:

@@ -9,12 +9,10 @@ from bagflow.inspecting.report.drawing import (
     COLOURS,
     INK,
     WIDE_INCHES,
-    clipped,
     new_chart,
-    rounded_time,
-    time_unit,
 )
 from bagflow.inspecting.report.graph import TaskGraph
+from bagflow.inspecting.report.wording import clipped, rounded_time, time_unit
 
 _LINKS_SHOWN = 20
 _MAX_BARS = 2000

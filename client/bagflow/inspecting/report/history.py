@@ -74,15 +74,21 @@ class Spans:
         return int((np.arange(1, len(self) + 1) - ended).max(initial=1))
 
     def mean_running(self, edges_s: Floats) -> Floats:
-        """The exact mean number of running tasks between each two edges."""
-        return np.diff(_time_since(self.starts_s, edges_s) - _time_since(self.ends_s, edges_s)) / np.diff(edges_s)
+        return mean_running(self.starts_s, self.ends_s, np.ones(len(self)), edges_s)
 
 
-def _time_since(events_s: Floats, moments_s: Floats) -> Floats:
-    """At each moment, the summed age of the events before it."""
-    events_s = np.sort(events_s)
-    before = np.searchsorted(events_s, moments_s)
-    ages_s: Floats = before * moments_s - np.concatenate(([0.0], np.cumsum(events_s)))[before]
+def mean_running(starts_s: Floats, ends_s: Floats, weights: Floats, edges_s: Floats) -> Floats:
+    """The exact mean number of running tasks between each two edges, where a span stands for `weights` tasks."""
+    busy_s = _time_since(starts_s, weights, edges_s) - _time_since(ends_s, weights, edges_s)
+    return np.diff(busy_s) / np.diff(edges_s)
+
+
+def _time_since(events_s: Floats, weights: Floats, moments_s: Floats) -> Floats:
+    """At each moment, the weighted sum of the ages of the events before it."""
+    order = np.argsort(events_s)
+    before = np.searchsorted(events_s[order], moments_s)
+    counts, sums_s = (np.concatenate(([0.0], np.cumsum(it[order])))[before] for it in (weights, weights * events_s))
+    ages_s: Floats = counts * moments_s - sums_s
     return ages_s
 
 

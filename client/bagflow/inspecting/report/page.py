@@ -1,14 +1,20 @@
 """Puts the page together. It has no script, and its policy forbids the browser to fetch anything."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+
+from markupsafe import Markup
 
 from bagflow.errors import InputError
 from bagflow.inspecting.report.charts import Charts
-from bagflow.inspecting.report.drawing import house_style, rounded_time
+from bagflow.inspecting.report.drawing import as_svg, house_style
 from bagflow.inspecting.report.graph_views import GraphViews
 from bagflow.inspecting.report.history import BagHistory
-from bagflow.inspecting.report.templating import TEMPLATES
+from bagflow.inspecting.report.templating import environment
+from bagflow.inspecting.report.wording import rounded_time, values_line
+
+_TEMPLATES = environment("bagflow.inspecting.report")
+_TEMPLATES.filters["svg"] = lambda figure: Markup(as_svg(figure))  # matplotlib escapes the words in a chart
 
 
 def write_page(history: BagHistory, path: str | os.PathLike[str]) -> None:
@@ -23,11 +29,11 @@ def write_page(history: BagHistory, path: str | os.PathLike[str]) -> None:
 def render(history: BagHistory) -> str:
     charts = Charts(history)
     slowest = [
-        [span.task, rounded_time(span.seconds), span.agent, _values(history.columns, span.values)]
+        [span.task, rounded_time(span.seconds), span.agent, values_line(history.columns, span.values)]
         for span in sorted(history.slowest, key=lambda span: -span.seconds)
     ]
     with house_style():
-        return TEMPLATES.get_template("report.html").render(
+        return _TEMPLATES.get_template("report.html").render(
             title=history.title,
             subtitle=history.subtitle,
             history=history,
@@ -59,8 +65,3 @@ def _failure_rows(history: BagHistory) -> Iterator[list[str]]:
             which = f"task {example.task}" + (f" on {example.agent}" if example.agent else "")
             yield [*heading, which, example.command or "", example.last_words or ""]
             heading = [""] * len(heading)
-
-
-def _values(columns: Sequence[str], values: Sequence[bytes]) -> str:
-    pairs = zip(columns, map(os.fsdecode, values), strict=False)
-    return " ".join(value if column.isdigit() else f"{column}={value}" for column, value in pairs)
