@@ -1,6 +1,8 @@
 """Each view of `bagflow web` in a real browser, on real agents."""
 
+import os
 import re
+import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -19,6 +21,13 @@ def pipeline(two_sites):
     sort = two_sites.submit("--name", "sort", "--after-each", "align", "true", ":::", *samples)
     two_sites.run("wait", sort, status=1)
     return align
+
+
+@pytest.fixture
+def live_bag(two_sites):
+    line = "trap 'echo signalled' USR1; seq 50000; echo pid $$; while :; do sleep 0.2; done # {}"
+    yield (bag := two_sites.submit("--name", "live", "--range", "1-40", line))
+    two_sites.run("cancel", bag, status=None)
 
 
 def figure(page, name):
@@ -88,10 +97,8 @@ def test_every_view_fits_and_asks_no_other_server(page, server, pipeline, width,
     assert all(url.startswith(server.origin + "/") for url in urls)
 
 
-def test_running_work_is_live_and_can_be_cancelled_retried_and_forgotten(page, server, two_sites):
-    gate = two_sites.root / "gate"
-    line = f"seq 50000; until [ -e {gate} ]; do sleep 0.1; done; echo opened {{}}; sleep 600"
-    bag = two_sites.submit("--name", "live", "--range", "1-40", line)
+def test_running_work_is_live_and_can_be_cancelled_retried_and_forgotten(page, server, two_sites, live_bag):
+    bag = live_bag
 
     def status():
         return two_sites.json("status", bag)[0]
@@ -105,9 +112,9 @@ def test_running_work_is_live_and_can_be_cancelled_retried_and_forgotten(page, s
     page.goto(server.url(f"/bags/{bag}", state="running"))
     expect(task_numbers(page)).to_have_count(2)
     task_numbers(page).first.get_by_role("link").click()
-    expect(page.locator("#stdout samp")).to_contain_text("49999\n50000")
-    gate.touch()
-    expect(page.locator("#stdout samp")).to_contain_text("50000\nopened")
+    expect(page.locator("#stdout samp")).to_contain_text("49999\n50000\npid")
+    os.kill(int(page.inner_text("#stdout samp").split()[-1]), signal.SIGUSR1)
+    expect(page.locator("#stdout samp")).to_contain_text("signalled")
     page.locator("#open-cancel").click()
     page.get_by_role("button", name="Cancel the task").click()
     expect(page.locator("h1 .pill")).to_have_text("cancelled")

@@ -1,7 +1,7 @@
 """Puts the page together. It has no script, and its policy forbids the browser to fetch anything."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
@@ -29,7 +29,7 @@ def write_page(history: BagHistory, path: str | os.PathLike[str]) -> None:
 def render(history: BagHistory) -> str:
     charts = Charts(history)
     slowest = [
-        [span.task, rounded_time(span.seconds), span.agent, values_line(history.columns, span.values)]
+        [span.task, rounded_time(span.seconds), span.agent, _values(history.columns, span.values)]
         for span in sorted(history.slowest, key=lambda span: -span.seconds)
     ]
     with house_style():
@@ -65,3 +65,7 @@ def _failure_rows(history: BagHistory) -> Iterator[list[str]]:
             which = f"task {example.task}" + (f" on {example.agent}" if example.agent else "")
             yield [*heading, which, example.command or "", example.last_words or ""]
             heading = [""] * len(heading)
+
+
+def _values(columns: Sequence[str], values: Sequence[bytes]) -> str:
+    return values_line(dict(zip(columns, map(os.fsdecode, values), strict=False)))

@@ -1,7 +1,6 @@
 """Names, values and times, made short enough for a label."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from bagflow_common.text import harmless
 
@@ -14,9 +13,8 @@ def clipped(text: str, characters: int = _LABEL_CHARACTERS) -> str:
     return text if len(text) <= characters else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def values_line(columns: Sequence[str], values: Sequence[bytes]) -> str:
-    pairs = zip(columns, map(os.fsdecode, values), strict=False)
-    return " ".join(value if column.isdigit() else f"{column}={value}" for column, value in pairs)
+def values_line(values: Mapping[str, str]) -> str:
+    return " ".join(value if column.isdigit() else f"{column}={value}" for column, value in values.items())
 
 
 def time_unit(seconds: float) -> tuple[str, float]:

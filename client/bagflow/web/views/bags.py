@@ -16,6 +16,7 @@ from bagflow.web.views.visit import Visit
 from bagflow.web.watching.bag import STATES, Query
 from bagflow.web.watching.mesh import Snapshot
 from bagflow_common.tasksets import unpack
+from bagflow_common.templates.command import named_values
 from bagflow_proto.v1 import bag_pb2
 from bagflow_proto.v1.browsing_pb2 import FoundTasks
 from bagflow_proto.v1.client_pb2 import BagStatus
@@ -91,7 +92,7 @@ def _task_rows(found: FoundTasks, status: BagStatus) -> Iterator[TaskRow]:
     running = [(share.agent, unpack(share.running_tasks)) for share in status.shares]
     running_s = {each.task: each.seconds for share in status.shares for each in share.running_details}
     for task in found.tasks:
-        result, values = task.result, values_line(status.spec.command.columns, task.values)
+        result, values = task.result, values_line(named_values(status.spec.command, task.values))
         if result.state == bag_pb2.TASK_STATE_UNSPECIFIED:
             agent = next((agent for agent, tasks in running if result.task in tasks), "")
             yield TaskRow(result.task, "running" if agent else "waiting", values, agent, running_s.get(result.task), "")

@@ -13,6 +13,7 @@ from bagflow.transport.remote import RemoteBag
 from bagflow.web.watching.reading import PAUSE_S
 from bagflow_common.calls.log_records import with_records_as_text
 from bagflow_common.tasksets import pack, span
+from bagflow_common.templates.command import named_values
 from bagflow_proto.limits import KIB
 from bagflow_proto.v1.bag_pb2 import BagSpec, Data, File
 from bagflow_proto.v1.browsing_pb2 import SearchTasks
@@ -33,6 +34,11 @@ class Tail(NamedTuple):
     @property
     def is_cut(self) -> bool:
         return self.size_bytes > TAIL_BYTES
+
+    @property
+    def whole_lines(self) -> bytes:
+        """Without the rest of a line that was cut, unless that is all there is."""
+        return (self.is_cut and self.data.partition(b"\n")[2]) or self.data
 
 
 class TaskFile(NamedTuple):
@@ -67,7 +73,7 @@ class TaskWatch:
         bag, number = await self._remote(), self._number
         explanation = await explain_task(bag, number)
         if row := await bag.row(number):
-            result = result_of(row, bag.spec.command.columns)
+            result = result_of(row, bag.spec.command)
             if result.state != explanation.state:  # it has just ended
                 explanation = await explain_task(bag, number)
             tails = await asyncio.gather(*(_stored_tail(bag, streams_of(row.result, it)) for it in (False, True)))
@@ -83,7 +89,7 @@ class TaskWatch:
         if bag.spec.HasField("calls"):
             stderr = stderr._replace(data=b"".join([it async for it in with_records_as_text(_once(stderr.data))]))
         command = explanation.command or command_of(bag.spec, number, values)
-        named = dict(zip(bag.spec.command.columns, map(os.fsdecode, values), strict=False))
+        named = named_values(bag.spec.command, values)
         facts = TaskFacts(explanation, command, named, result, files, stdout, stderr)
         return facts, _ENDED_PAUSE_S if result else PAUSE_S
 
