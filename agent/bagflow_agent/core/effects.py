@@ -97,6 +97,8 @@ class Ran:
     unfit: str = ""
     # If no agent is fit, the tasks wait for one instead of failing.
     may_wait: bool = False
+    # In a bag with a delay: its task's process is being started.
+    launched: bool = False
     # Its processes are gone, so its slot is free, though results are still to come.
     vacated: bool = False
     # Only some of the bag's tasks meet the obstacle. If no agent is fit, the tasks are started as a last resort.

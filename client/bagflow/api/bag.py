@@ -122,7 +122,7 @@ class AsyncBag:
         self._check_rank(rank)
         async for page in self._output_pages(task):
             streams = [data for row in page for data in streams_of(row.result, stderr, rank)]
-            if not any(data.blob.size_bytes for data in streams):
+            if not any(data.blob.size_bytes or data.HasField("with_client") for data in streams):
                 yield b"".join(data.inline for data in streams)
                 continue
             for data in streams:

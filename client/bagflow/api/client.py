@@ -104,6 +104,7 @@ class AsyncClient:
         on_stderr: Callable[[bytes], object] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
         keep_order: bool = False,
+        line_buffer: bool = False,
         tag: Callable[[Sequence[bytes]], bytes] | None = None,
         raise_errors: bool = True,
         **options: Unpack[Options],
@@ -111,7 +112,8 @@ class AsyncClient:
         """Do what `bagflow run` does: send tasks while their output and files come back, until the bag has ended.
 
         Each task's output goes to `on_stdout` and `on_stderr` as the task finishes, or in task order with
-        `keep_order`. `tag` makes a prefix for its lines from its values. An interruption cancels the bag.
+        `keep_order`. With `line_buffer`, whole lines go there while it runs. `tag` makes a prefix for its lines from
+        its values. An interruption cancels the bag.
         A failed task is no error. The summary's `error` is raised, unless `raise_errors` is false.
         """
         if options.get("name") is None:
@@ -122,7 +124,9 @@ class AsyncClient:
 
         if tag:
             plan.remember_values()
-        writer = OutputWriter(on_stdout, on_stderr, keep_order, tag and (lambda task: tag(plan.values_of(task))))
+        writer = OutputWriter(
+            on_stdout, on_stderr, keep_order, tag and (lambda task: tag(plan.values_of(task))), line_buffer
+        )
         session = await self._finder.session_to_run(plan.spec.name)
         run = BagRun(session, plan, writer, on_progress, _tell, self._retry_step, is_on_mesh=bool(self.address))
         summary = await run.execute()

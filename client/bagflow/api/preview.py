@@ -8,6 +8,7 @@ from bagflow.errors import NotFoundError
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
+from bagflow.submit.piping.feed import stored_tasks
 from bagflow.submit.task_reader import TaskReader
 from bagflow.transport.remote import list_bags
 from bagflow.transport.uploads import Upload
@@ -51,6 +52,7 @@ def _items(plan: BagPlan, successes: Successes | None) -> Iterator[tuple[Task, S
         return
 
     identities = Identities(plan)
-    for task, _ in plan.tasks():
+    for task, _ in stored_tasks(plan):
         identities.assign(task)
+        task.ClearField("stdin")
         yield task, (), successes.find(task)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from pyroaring import BitMap
 
+from bagflow.api.exit_status import HaltStatus
 from bagflow.api.output import OutputWriter
 from bagflow.api.progress import ProgressReporter
 from bagflow.api.steps.waiting import showing_earlier_steps
@@ -13,12 +14,14 @@ from bagflow.errors import InputError, UnreachableError
 from bagflow.inspecting.failures import Failures
 from bagflow.inspecting.hindrances import skipped_groups
 from bagflow.inspecting.records import Progress, RunSummary, status_of
+from bagflow.planning.piping.blocks import Blocks
 from bagflow.planning.plan import BagPlan
 from bagflow.results import journal
 from bagflow.results.oversized import OversizedTasks
 from bagflow.results.pipeline import PipelineApplier
 from bagflow.results.restarts import Restarts
 from bagflow.submit.halting import HaltedInput
+from bagflow.submit.piping.feed import BlockFeed
 from bagflow.submit.serving import serve_earlier_steps
 from bagflow.submit.submission import RetryStep, Submission
 from bagflow.transport.remote import finished_count, is_running
@@ -42,7 +45,10 @@ class BagRun:
         *,
         is_on_mesh: bool,
     ) -> None:
-        self._submission = Submission(session, plan, tell, retry_step)
+        self._feed = BlockFeed(plan, plan.values, is_on_mesh=is_on_mesh) if isinstance(plan.values, Blocks) else None
+        self._submission = Submission(session, plan, tell, retry_step, self._feed)
+        self._live_lines = writer.prepare(self._feed, tell)
+        self._halt_status = HaltStatus(plan.spec)
         self._tell = tell
         self._name = plan.spec.name
         self._writer = writer
@@ -51,7 +57,7 @@ class BagRun:
         self._failures = Failures()
         self._restarts = Restarts()
         self._oversized = OversizedTasks(plan.spec, tell)
-        self._halted_input = HaltedInput(is_stream=plan.values.count is None)
+        self._halted_input = HaltedInput(is_stream=plan.values.count is None, is_piped=self._feed is not None)
         self._reported = BitMap()
         self._succeeded = BitMap()
         self._reused = 0
@@ -60,6 +66,13 @@ class BagRun:
 
     async def execute(self) -> RunSummary:
         """However the run is interrupted, the bag is cancelled, unless the mesh was lost."""
+        try:
+            return await self._execute()
+        finally:
+            if self._feed:
+                self._feed.close()
+
+    async def _execute(self) -> RunSummary:
         submission = self._submission
         try:
             await submission.open()
@@ -94,21 +107,30 @@ class BagRun:
                 await bag.ask(delivered={})
                 journal.expire(bag.spec)
         is_stale = submission.has_stale_results
-        return RunSummary(status_of(status, bag.spec), groups, others, is_stale, file_error or self._input_error)
+        trouble = file_error or self._input_error
+        return RunSummary(status_of(status, bag.spec), groups, others, is_stale, trouble, self._halt_status.final())
 
     async def _exchange(self, applier: PipelineApplier) -> BagStatus:
         bag = self._submission.bag
         async with showing_earlier_steps(bag, self._on_progress) as show, ProgressReporter(bag, show) as reporter:
             sending = asyncio.create_task(self._send())
             receiving = asyncio.create_task(self._receive(applier, reporter))
+            watchers = [asyncio.create_task(self._live_lines.follow(bag))] if self._live_lines else []
+            if self._feed:
+                self._feed.throttle.engage()
+                watchers.append(asyncio.create_task(self._feed.throttle.follow_slots(bag.session)))
             try:
-                await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
+                running: set[asyncio.Task[object]] = {sending, receiving, *watchers}
+                while not receiving.done():
+                    ended, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    for each in ended:
+                        each.result()
                 # The last result can overtake the reply to the last append. Other input may never end.
-                if sending.done() or receiving.result().HasField("seal"):
+                if receiving.result().HasField("seal"):
                     await sending
-                return await receiving
+                return receiving.result()
             finally:
-                await cancel_all([sending, receiving])
+                await cancel_all([sending, receiving, *watchers])
 
     async def _send(self) -> None:
         submission = self._submission
@@ -128,14 +150,18 @@ class BagRun:
             results = [result for result in news.results if self._note(result)]
             self._restarts.add(results)
             self._oversized.add(results)
-            await self._halted_input.review(submission.bag, status)
+            self._halt_status.add(results, status)
+            if self._feed:
+                self._feed.note(results, news)
+            if not (self._feed and self._feed.throttle.has_input_ended):
+                await self._halted_input.review(submission.bag, status)
             await submission.check(results)
             await applier.apply(results)
             await self._writer.add(submission.bag, results, news)
             reporter.update(news, self._reused)
             if self._input_error and not news.more and finished_count(status) >= submission.total:
                 break
-        await self._writer.finish(submission.bag)
+        await self._writer.finish(submission.bag, has_halted=self._halt_status.has_halted)
         return status
 
     def _note(self, result: Result) -> bool:

@@ -203,6 +203,7 @@ class RunSummary:
     other_failures: int
     is_stale: bool  # the run attached to a bag that had read a file before the file changed
     error: Error | None  # bad input after the first tasks, or a file that could not be brought back
+    halt_status: int | None = None  # with `halt`, the exit status that GNU parallel would give
 
 
 def status_of(status: client_pb2.BagStatus, spec: bag_pb2.BagSpec) -> Status:

@@ -12,6 +12,7 @@ from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
 from bagflow.planning.combining import SourceOptions
+from bagflow.planning.halting import set_halt
 from bagflow.planning.needs import parse_gpus, resources_wanted
 from bagflow.planning.parents import BagReference
 from bagflow.planning.shell_words import function_variable
@@ -56,7 +57,14 @@ class Options(TypedDict, total=False):
     plus: bool
     replace: str | None  # -I
     quote: bool
+    pipe: bool | os.PathLike[str] | bytes | Iterable[bytes] | None  # True is standard input; a binary file is iterable
+    block: Size | None
+    recstart: str | bytes | None
+    recend: str | bytes | None
+    max_lines: int | None  # -L
     jobs: int | str | None
+    halt: str | int | None
+    delay: Duration | None
     after: BagReference | Iterable[BagReference] | None
     after_each: BagReference | Iterable[BagReference] | None
     strict: bool
@@ -123,6 +131,8 @@ def new_spec(options: Options) -> BagSpec:
         submitter=submitter(),
     )
     spec.max_fails, spec.max_fails_percent = _max_fails(options.get("max_fails"))
+    set_halt(spec, options.get("halt"))
+    spec.delay_s = _delay_s(options.get("delay"))
     spec.surroundings.CopyFrom(describe_surroundings(spec.env))
     if (setup := options.get("setup")) is not None:
         spec.setup.CopyFrom(plan_setup(setup))
@@ -136,6 +146,8 @@ def new_spec(options: Options) -> BagSpec:
         raise InputError("--at-most-once never starts a task twice, so it cannot go with --speculate")
     if spec.speculate and spec.HasField("ranks"):
         raise InputError("--speculate races single tasks on idle agents, so it cannot go with --ranks")
+    if spec.delay_s and (spec.speculate or spec.HasField("ranks")):
+        raise InputError("--delay starts one process at a time, so it cannot go with --speculate or --ranks")
     return spec
 
 
@@ -231,6 +243,13 @@ def _max_fails(given: int | str | None) -> tuple[int, float]:
     raise InputError(
         f"--max-fails must be a whole number from 1, or a percentage above 0 and up to 100%, not {shorten(text)}"
     )
+
+
+def _delay_s(given: Duration | None) -> float:
+    if isinstance(given, str) and given.endswith("auto"):
+        raise InputError("--delay does not adapt itself; leave out `auto`, and use --attempts for tasks that fail")
+    is_zero = not given or (isinstance(given, str) and re.fullmatch(r"[0.]+[smhd]?", given))
+    return 0.0 if is_zero else seconds("--delay", given)
 
 
 def _ranks(options: Options) -> Ranks | None:

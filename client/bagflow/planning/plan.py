@@ -24,6 +24,7 @@ from bagflow.planning.options import (
     whole_number,
 )
 from bagflow.planning.parents import FoundParent
+from bagflow.planning.piping.blocks import blocks_for
 from bagflow.planning.shell_words import as_arguments, stray_operator
 from bagflow.planning.values import Values, from_keywords
 from bagflow.transport.uploads import Upload
@@ -68,13 +69,14 @@ def plan_bag(
         )
     templates = [*words, *path_templates(options)]
     with as_input_error():
-        rows = from_keywords(templates, values, sources)
+        blocks = blocks_for(words, values, options)
+        rows = blocks or from_keywords(templates, values, sources)
         if options.get("once") and rows.columns:
             raise InputError("once=True makes one task with no values, so it cannot go with values")
         for column in rows.columns:
             check_text("the column", column)
         at_once = whole_number("--max-running", options.get("max_running"), least=1) or slots or count_jobs("100%")
-        parsed, rows = arrange(words, rows, options, at_once)
+        parsed, rows = (blocks.command, rows) if blocks else arrange(words, rows, options, at_once)
         refuse_foreign_placeholders(templates, parsed)
     plan = BagPlan(parsed, rows, options)
     for warning in plan.template.warnings:

@@ -36,6 +36,7 @@ class Identities:
     def __init__(self, plan: BagPlan) -> None:
         self._command = command = plan.command
         self._uses_number = plan.template.uses_number
+        self._is_piped = command.is_piped
         # An earlier step may yet make or change the inputs, so results record them instead.
         self._is_step = bool(plan.spec.after)
         self._shared = _digest(
@@ -60,6 +61,7 @@ class Identities:
             task.values,
             () if self._is_step else _contents(task.inputs),
             output_paths(self._command, task.values, task.number),
+            *([[task.stdin.blob.digest or hashlib.sha256(task.stdin.inline).digest()]] if self._is_piped else []),
         )
         occurrence = b"%d" % (int(self._occurrences.get(likeness) or 0) + 1)
         self._occurrences.put(likeness, occurrence)

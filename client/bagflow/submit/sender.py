@@ -32,13 +32,14 @@ class BagSender:
         self._ahead: AheadUploader | None = None
         self._common: list[Upload] = []
 
-    async def prepare(self) -> None:
+    async def prepare(self, answer: Callable[[bytes], bytes] | None = None) -> None:
+        """`answer` takes the questions about a streamed bag."""
         if (spec := self._plan.spec).after:
             from bagflow.inheriting.ancestry import find_inheritance
 
             spec.inheritance.CopyFrom(await find_inheritance(self._bag.session, spec))
             await asyncio.to_thread(self._plan.read_shared_files)  # an earlier step may just have changed some
-        supply = serve_home(self._bag.session, self._bag.spec, tell=self._tell)
+        supply = serve_home(self._bag.session, self._bag.spec, answer=answer, tell=self._tell)
         self._ahead = await AheadUploader.begin(self._bag, supply, self._tell)
         if self._ahead and self._ahead.is_mirrored:
             self._common = await asyncio.to_thread(self._ahead.implied.attach_common)

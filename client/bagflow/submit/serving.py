@@ -60,13 +60,13 @@ def serve_home(
     The bag need not exist yet. `tell` gets what agents have to say to the user.
     The other keywords are for an Executor. Tasks may read `roots` as freely as the bag's directory,
     `submitted` counts the calls so far, `applied` packs the set of calls whose changes are on the disk,
-    and `answer` takes opaque questions and may raise LookupError.
+    and `answer`, which a streamed bag has too, takes opaque questions and may raise LookupError.
     """
     is_mirrored = spec.HasField("command") and spec.command.directory.kind == Directory.KIND_SUBMITTERS
-    has_files = answer is not None or (serves_files(spec) and is_at_home(spec))
+    has_files = (answer is not None and spec.HasField("calls")) or (serves_files(spec) and is_at_home(spec))
     has_software = _is_here(spec.software.prefix) or (spec.HasField("setup") and not spec.HasField("software"))
     # A client that offered a mirrored bag's home without its files would hide the snapshot that has them.
-    if not (has_files or (has_software and spec.HasField("command") and not is_mirrored)):
+    if not (answer or has_files or (has_software and spec.HasField("command") and not is_mirrored)):
         return None
     if (server := _servers.get(session)) is None:
         server = _servers[session] = _HomeServer()

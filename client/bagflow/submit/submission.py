@@ -12,6 +12,7 @@ from bagflow.reuse.identities import Identities
 from bagflow.reuse.successes import Successes
 from bagflow.submit import earlier_step
 from bagflow.submit.head_start import head_start
+from bagflow.submit.piping.feed import BlockFeed, stored_tasks
 from bagflow.submit.sender import BagSender
 from bagflow.submit.serving import serve_home
 from bagflow.submit.task_reader import TaskBatch, TaskReader
@@ -19,12 +20,15 @@ from bagflow.transport.remote import RemoteBag, is_running, list_bags
 from bagflow.transport.session import Session
 from bagflow.transport.uploads import Upload
 from bagflow_common.text import counted
+from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Result, Retry, Seal, Task
 from bagflow_proto.v1.client_pb2 import Append, BagStatus
 
 # Longer than a keeper waits for a client that has vanished.
 _SEAL_PATIENCE_S = 45.0
 _CANCEL_PATIENCE_S = 10.0
+# Blocks that are read ahead to compare two bags wait in memory.
+_READ_AHEAD_BYTES = 256 * MIB
 
 RetryStep = Callable[[RemoteBag, Retry], Awaitable[BagStatus]]
 
@@ -35,7 +39,14 @@ class Submission:
     Call `open`, and then `send`; `abort` if either fails. `tell` gets what the user should know.
     """
 
-    def __init__(self, session: Session, plan: BagPlan, tell: Callable[[str], None], retry_step: RetryStep) -> None:
+    def __init__(
+        self,
+        session: Session,
+        plan: BagPlan,
+        tell: Callable[[str], None],
+        retry_step: RetryStep,
+        feed: BlockFeed | None = None,
+    ) -> None:
         self.bag = RemoteBag(session, plan.spec)
         self.total = 0  # tasks sent so far
         self.input_failed = False  # reading further tasks failed
@@ -45,6 +56,7 @@ class Submission:
         self._plan = plan
         self._tell = tell
         self._retry_step = retry_step
+        self._feed = feed
         self._sender = BagSender(session, plan, tell)
         self._identities = Identities(plan) if plan.spec.name else None
         self._successes: Successes | None = None
@@ -70,7 +82,7 @@ class Submission:
             self._attachment = AttachCheck(self._session, self._plan, running)
         elif any(bag.succeeded for bag in earlier):
             self._successes = await Successes.read(self._session, self._plan, earlier)
-        await self._sender.prepare()
+        await self._sender.prepare(self._feed.stream.answer if self._feed and self._feed.stream else None)
         self._reader = TaskReader(self._items())
         self._read_ahead.append(first := await self._reader.take_first())
         if first.error:
@@ -144,10 +156,13 @@ class Submission:
         self.acknowledged = await self._sender.create_whole(append, list(batch.uploads.values()))
 
     def _items(self) -> Iterator[tuple[Task, Sequence[Upload], Result | None]]:
-        for task, uploads in self._plan.tasks():
+        for task, uploads in self._feed.tasks() if self._feed else stored_tasks(self._plan):
             if self._identities:
                 self._identities.assign(task)
             reused = self._successes.find(task) if self._successes else None
+            if reused and task.HasField("stdin"):  # a success never runs again
+                uploads = [upload for upload in uploads if upload.blob != task.stdin.blob]
+                task.ClearField("stdin")
             if self._attachment:
                 self._attachment.note_scripts(task)
             elif not reused:
@@ -195,6 +210,11 @@ class Submission:
             return False
         batches, count = self._read_ahead, len(self._read_ahead[0].tasks)
         while count <= ended.total and not batches[-1].is_last:
+            if (
+                self._plan.command.is_piped
+                and sum(it.upload_bytes + it.size_bytes for it in batches) > _READ_AHEAD_BYTES
+            ):
+                return False
             batches.append(await reader.take())
             count += len(batches[-1].tasks)
         if count != ended.total or batches[-1].error or self._identities.fingerprint() != ended.seal.fingerprint:

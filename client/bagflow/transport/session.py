@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
-from bagflow.errors import Error, StorageError, UnreachableError
+from bagflow.errors import Error, NotFoundError, StorageError, UnreachableError
 from bagflow.transport.connection import Broken, Connection, Unavailable
 from bagflow.transport.uploads import Upload
 from bagflow_common.background import SingleFlight, cancel_all
@@ -94,6 +94,8 @@ class Session:
 
     async def chunks(self, bag: str, data: Data) -> AsyncGenerator[bytes, None]:
         """The bytes, piece by piece. Raises StorageError at the end if they are not what their digest says."""
+        if data.HasField("with_client"):
+            raise NotFoundError(f"the output of bag {bag} went straight to its `run --pipe`; use --name to keep it")
         if data.inline:
             yield data.inline
         blob = data.blob
@@ -119,7 +121,7 @@ class Session:
 
     async def read(self, bag: str, data: Data) -> bytes:
         """All of the bytes at once."""
-        if not data.blob.size_bytes:
+        if not (data.blob.size_bytes or data.HasField("with_client")):
             return data.inline
         return b"".join([chunk async for chunk in self.chunks(bag, data)])
 

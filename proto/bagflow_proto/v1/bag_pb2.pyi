@@ -33,7 +33,7 @@ class Blob(_message.Message):
     def __init__(self, digest: _Optional[bytes] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Data(_message.Message):
-    __slots__ = ("inline", "blob", "remote", "pending", "files")
+    __slots__ = ("inline", "blob", "remote", "pending", "files", "with_client")
     class Files(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FILES_UNWATCHED: _ClassVar[Data.Files]
@@ -47,12 +47,14 @@ class Data(_message.Message):
     REMOTE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    WITH_CLIENT_FIELD_NUMBER: _ClassVar[int]
     inline: bytes
     blob: Blob
     remote: RemoteBlob
     pending: bool
     files: Data.Files
-    def __init__(self, inline: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., remote: _Optional[_Union[RemoteBlob, _Mapping]] = ..., pending: bool = ..., files: _Optional[_Union[Data.Files, str]] = ...) -> None: ...
+    with_client: Blob
+    def __init__(self, inline: _Optional[bytes] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., remote: _Optional[_Union[RemoteBlob, _Mapping]] = ..., pending: bool = ..., files: _Optional[_Union[Data.Files, str]] = ..., with_client: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class RemoteBlob(_message.Message):
     __slots__ = ("blob", "holders")
@@ -117,7 +119,7 @@ class Change(_message.Message):
     def __init__(self, after: _Optional[_Union[File, _Mapping]] = ..., before: _Optional[_Union[File, _Mapping]] = ..., appended: bool = ..., was_read: bool = ..., moved_from: _Optional[bytes] = ..., source: _Optional[_Union[File, _Mapping]] = ..., real_path: _Optional[bytes] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "is_lacked", "strict", "placeholders")
+    __slots__ = ("words", "columns", "directory", "inputs", "outputs", "program", "is_lacked", "is_piped", "is_streamed", "strict", "placeholders")
     WORDS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     DIRECTORY_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +127,8 @@ class Command(_message.Message):
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     IS_LACKED_FIELD_NUMBER: _ClassVar[int]
+    IS_PIPED_FIELD_NUMBER: _ClassVar[int]
+    IS_STREAMED_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
     PLACEHOLDERS_FIELD_NUMBER: _ClassVar[int]
     words: _containers.RepeatedScalarFieldContainer[bytes]
@@ -134,9 +138,11 @@ class Command(_message.Message):
     outputs: _containers.RepeatedScalarFieldContainer[bytes]
     program: File
     is_lacked: bool
+    is_piped: bool
+    is_streamed: bool
     strict: bool
     placeholders: Placeholders
-    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., is_lacked: bool = ..., strict: bool = ..., placeholders: _Optional[_Union[Placeholders, _Mapping]] = ...) -> None: ...
+    def __init__(self, words: _Optional[_Iterable[bytes]] = ..., columns: _Optional[_Iterable[str]] = ..., directory: _Optional[_Union[Directory, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., outputs: _Optional[_Iterable[bytes]] = ..., program: _Optional[_Union[File, _Mapping]] = ..., is_lacked: bool = ..., is_piped: bool = ..., is_streamed: bool = ..., strict: bool = ..., placeholders: _Optional[_Union[Placeholders, _Mapping]] = ...) -> None: ...
 
 class Placeholders(_message.Message):
     __slots__ = ("replace", "plus", "task_count", "most_values", "repeats_words", "keeps_missing")
@@ -260,8 +266,24 @@ class Ranks(_message.Message):
     split_threshold: float
     def __init__(self, count: _Optional[int] = ..., pattern: _Optional[str] = ..., traffic_bytes_per_s: _Optional[int] = ..., link_threshold: _Optional[float] = ..., split_threshold: _Optional[float] = ...) -> None: ...
 
+class Halt(_message.Message):
+    __slots__ = ("counted", "stops_running")
+    class Counted(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        COUNTED_FAILURES: _ClassVar[Halt.Counted]
+        COUNTED_SUCCESSES: _ClassVar[Halt.Counted]
+        COUNTED_BOTH: _ClassVar[Halt.Counted]
+    COUNTED_FAILURES: Halt.Counted
+    COUNTED_SUCCESSES: Halt.Counted
+    COUNTED_BOTH: Halt.Counted
+    COUNTED_FIELD_NUMBER: _ClassVar[int]
+    STOPS_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    counted: Halt.Counted
+    stops_running: bool
+    def __init__(self, counted: _Optional[_Union[Halt.Counted, str]] = ..., stops_running: bool = ...) -> None: ...
+
 class BagSpec(_message.Message):
-    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "after", "software", "setup", "inheritance", "max_fails", "max_fails_percent", "submitter", "script")
+    __slots__ = ("id", "name", "command", "calls", "env", "needs", "policy", "attempts", "timeout_s", "estimate_s", "max_running", "priority", "at_most_once", "speculate", "dies_with_client", "submitted_unix_s", "features", "ranks", "umask", "surroundings", "after", "software", "setup", "inheritance", "max_fails", "max_fails_percent", "halt", "delay_s", "submitter", "script")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
@@ -288,6 +310,8 @@ class BagSpec(_message.Message):
     INHERITANCE_FIELD_NUMBER: _ClassVar[int]
     MAX_FAILS_FIELD_NUMBER: _ClassVar[int]
     MAX_FAILS_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    HALT_FIELD_NUMBER: _ClassVar[int]
+    DELAY_S_FIELD_NUMBER: _ClassVar[int]
     SUBMITTER_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     id: str
@@ -316,9 +340,11 @@ class BagSpec(_message.Message):
     inheritance: _inheritance_pb2.Inheritance
     max_fails: int
     max_fails_percent: float
+    halt: Halt
+    delay_s: float
     submitter: str
     script: bytes
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., after: _Optional[_Iterable[_Union[_steps_pb2.Parent, _Mapping]]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., inheritance: _Optional[_Union[_inheritance_pb2.Inheritance, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., env: _Optional[_Iterable[bytes]] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., attempts: _Optional[int] = ..., timeout_s: _Optional[float] = ..., estimate_s: _Optional[float] = ..., max_running: _Optional[int] = ..., priority: _Optional[int] = ..., at_most_once: bool = ..., speculate: bool = ..., dies_with_client: bool = ..., submitted_unix_s: _Optional[float] = ..., features: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Union[Ranks, _Mapping]] = ..., umask: _Optional[int] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., after: _Optional[_Iterable[_Union[_steps_pb2.Parent, _Mapping]]] = ..., software: _Optional[_Union[Software, _Mapping]] = ..., setup: _Optional[_Union[SetupLine, _Mapping]] = ..., inheritance: _Optional[_Union[_inheritance_pb2.Inheritance, _Mapping]] = ..., max_fails: _Optional[int] = ..., max_fails_percent: _Optional[float] = ..., halt: _Optional[_Union[Halt, _Mapping]] = ..., delay_s: _Optional[float] = ..., submitter: _Optional[str] = ..., script: _Optional[bytes] = ...) -> None: ...
 
 class Software(_message.Message):
     __slots__ = ("kind", "prefix", "python", "executable", "base_executable", "machine", "sites", "libraries", "sources", "variables")
@@ -375,7 +401,7 @@ class Surroundings(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[bytes]] = ..., has_locale: bool = ..., time_zone: _Optional[str] = ..., time_zone_rule: _Optional[str] = ..., active_prefix: _Optional[bytes] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts", "avoid", "detours", "races", "is_rival", "origin", "memory_kills")
+    __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "stdin", "keeps_stdin", "lacks_client", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts", "avoid", "detours", "races", "is_rival", "origin", "memory_kills")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -383,6 +409,9 @@ class Task(_message.Message):
     OUTSIDE_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     INPUT_VALUES_FIELD_NUMBER: _ClassVar[int]
+    STDIN_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_STDIN_FIELD_NUMBER: _ClassVar[int]
+    LACKS_CLIENT_FIELD_NUMBER: _ClassVar[int]
     PARENT_VALUES_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
@@ -406,6 +435,9 @@ class Task(_message.Message):
     outside: _containers.RepeatedCompositeFieldContainer[Directory]
     after: _containers.RepeatedScalarFieldContainer[int]
     input_values: _containers.RepeatedCompositeFieldContainer[Data]
+    stdin: Data
+    keeps_stdin: bool
+    lacks_client: bool
     parent_values: _containers.RepeatedCompositeFieldContainer[Data]
     round: int
     failures: int
@@ -422,16 +454,18 @@ class Task(_message.Message):
     is_rival: bool
     origin: int
     memory_kills: int
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., after: _Optional[_Iterable[int]] = ..., input_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., parent_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ..., avoid: _Optional[_Iterable[int]] = ..., detours: _Optional[int] = ..., races: _Optional[int] = ..., is_rival: bool = ..., origin: _Optional[int] = ..., memory_kills: _Optional[int] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., identity: _Optional[bytes] = ..., outside: _Optional[_Iterable[_Union[Directory, _Mapping]]] = ..., after: _Optional[_Iterable[int]] = ..., input_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., stdin: _Optional[_Union[Data, _Mapping]] = ..., keeps_stdin: bool = ..., lacks_client: bool = ..., parent_values: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., round: _Optional[int] = ..., failures: _Optional[int] = ..., suspicion: _Optional[int] = ..., permitted: bool = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., issue: _Optional[int] = ..., reissued: bool = ..., starts: _Optional[int] = ..., avoid: _Optional[_Iterable[int]] = ..., detours: _Optional[int] = ..., races: _Optional[int] = ..., is_rival: bool = ..., origin: _Optional[int] = ..., memory_kills: _Optional[int] = ...) -> None: ...
 
 class JoinedTasks(_message.Message):
-    __slots__ = ("inputs",)
+    __slots__ = ("inputs", "stdins")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    STDINS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, inputs: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    stdins: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, inputs: _Optional[_Iterable[bytes]] = ..., stdins: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "is_isolated", "inputs_digest", "inherited", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
+    __slots__ = ("task", "state", "exit_code", "signal", "error", "agent", "attempt", "started_unix_s", "seconds", "max_rss_bytes", "stdout", "stderr", "stdin", "value", "files", "private_directory", "reused", "round", "route", "last_move", "ranks", "rank", "memory_bytes", "is_out_of_memory", "changes", "footprint", "is_isolated", "inputs_digest", "inherited", "starts", "parents_fingerprint", "lost_values", "software", "issue", "sample")
     TASK_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
@@ -444,6 +478,7 @@ class Result(_message.Message):
     MAX_RSS_BYTES_FIELD_NUMBER: _ClassVar[int]
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
+    STDIN_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PRIVATE_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
@@ -478,6 +513,7 @@ class Result(_message.Message):
     max_rss_bytes: int
     stdout: Data
     stderr: Data
+    stdin: Blob
     value: Data
     files: _containers.RepeatedCompositeFieldContainer[File]
     private_directory: bool
@@ -500,7 +536,7 @@ class Result(_message.Message):
     software: bytes
     issue: int
     sample: Sample
-    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., is_isolated: bool = ..., inputs_digest: _Optional[bytes] = ..., inherited: _Optional[_Iterable[_Union[_inheritance_pb2.InheritedResults, _Mapping]]] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    def __init__(self, task: _Optional[int] = ..., state: _Optional[_Union[TaskState, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., error: _Optional[str] = ..., agent: _Optional[str] = ..., attempt: _Optional[int] = ..., started_unix_s: _Optional[float] = ..., seconds: _Optional[float] = ..., max_rss_bytes: _Optional[int] = ..., stdout: _Optional[_Union[Data, _Mapping]] = ..., stderr: _Optional[_Union[Data, _Mapping]] = ..., stdin: _Optional[_Union[Blob, _Mapping]] = ..., value: _Optional[_Union[Data, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., private_directory: bool = ..., reused: bool = ..., round: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., last_move: _Optional[_Union[_scheduling_pb2.Move, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., rank: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_out_of_memory: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., footprint: _Optional[_Union[Footprint, _Mapping]] = ..., is_isolated: bool = ..., inputs_digest: _Optional[bytes] = ..., inherited: _Optional[_Iterable[_Union[_inheritance_pb2.InheritedResults, _Mapping]]] = ..., starts: _Optional[int] = ..., parents_fingerprint: _Optional[int] = ..., lost_values: _Optional[_Iterable[bytes]] = ..., software: _Optional[bytes] = ..., issue: _Optional[int] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class Footprint(_message.Message):
     __slots__ = ("read", "written", "common", "host")
@@ -638,12 +674,13 @@ class Seal(_message.Message):
     def __init__(self, fingerprint: _Optional[bytes] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class Retry(_message.Message):
-    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "only_snapshot", "is_revival", "is_implied")
+    __slots__ = ("round", "tasks", "timeout_s", "memory_bytes", "snapshot", "succeeded_before", "only_snapshot", "is_revival", "is_implied")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    SUCCEEDED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     ONLY_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     IS_REVIVAL_FIELD_NUMBER: _ClassVar[int]
     IS_IMPLIED_FIELD_NUMBER: _ClassVar[int]
@@ -652,10 +689,11 @@ class Retry(_message.Message):
     timeout_s: float
     memory_bytes: int
     snapshot: _containers.RepeatedCompositeFieldContainer[Blob]
+    succeeded_before: int
     only_snapshot: bool
     is_revival: bool
     is_implied: bool
-    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., only_snapshot: bool = ..., is_revival: bool = ..., is_implied: bool = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., tasks: _Optional[bytes] = ..., timeout_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., snapshot: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., succeeded_before: _Optional[int] = ..., only_snapshot: bool = ..., is_revival: bool = ..., is_implied: bool = ...) -> None: ...
 
 class Grantor(_message.Message):
     __slots__ = ("generation", "ledger", "name")

@@ -26,7 +26,7 @@ from bagflow_proto.v1 import bag_pb2 as bagflow__proto_dot_v1_dot_bag__pb2
 from bagflow_proto.v1 import inheritance_pb2 as bagflow__proto_dot_v1_dot_inheritance__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x61gflow_proto/v1/home.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\"bagflow_proto/v1/inheritance.proto\"\xeb\x01\n\x0cHomeQuestion\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\x13\n\tdirectory\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x04\x66ile\x18\x03 \x01(\x0cH\x00\x12\x10\n\x06opaque\x18\x04 \x01(\x0cH\x00\x12)\n\x06notice\x18\x08 \x01(\x0b\x32\x17.bagflow.v1.AgentNoticeH\x00\x12\x11\n\x04name\x18\x05 \x01(\x0cH\x01\x88\x01\x01\x12\x11\n\tonly_name\x18\x06 \x01(\x08\x12\x14\n\x0conly_appends\x18\t \x01(\x08\x12\x1e\n\x04task\x18\x07 \x01(\x0b\x32\x10.bagflow.v1.TaskB\x07\n\x05topicB\x07\n\x05_name\"?\n\x0b\x41gentNotice\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x11\n\tis_paused\x18\x03 \x01(\x08\"\xe0\x01\n\nHomeAnswer\x12&\n\x07refusal\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.RefusalH\x00\x12#\n\x07listing\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.DataH\x00\x12 \n\x04\x66ile\x18\x03 \x01(\x0b\x32\x10.bagflow.v1.FileH\x00\x12\x10\n\x06opaque\x18\x04 \x01(\x0cH\x00\x12&\n\x07\x61ppends\x18\x07 \x01(\x0b\x32\x13.bagflow.v1.AppendsH\x00\x12\r\n\x05\x61s_of\x18\x05 \x01(\r\x12\x0f\n\x07\x61pplied\x18\x06 \x01(\x0c\x42\t\n\x07\x63ontent\"P\n\x07\x41ppends\x12!\n\x07version\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.File\x12\x0c\n\x04runs\x18\x02 \x03(\x0c\x12\x14\n\x0cis_unsettled\x18\x03 \x01(\x08\"=\n\x07Refusal\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05\x65rrno\x18\x02 \x01(\r\x12\x12\n\nlacks_room\x18\x03 \x01(\x08\"\\\n\x10\x44irectoryListing\x12!\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.File\x12\x10\n\x08is_whole\x18\x02 \x01(\x08\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\x0c\"\xf4\x02\n\rSnapshotIndex\x12\x38\n\x0b\x64irectories\x18\x01 \x03(\x0b\x32#.bagflow.v1.SnapshotIndex.Directory\x12-\n\x05packs\x18\x02 \x03(\x0b\x32\x1e.bagflow.v1.SnapshotIndex.Pack\x12\x1f\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x10.bagflow.v1.File\x12\"\n\x08repaired\x18\x04 \x03(\x0b\x32\x10.bagflow.v1.File\x12$\n\x07\x61ppends\x18\x05 \x03(\x0b\x32\x13.bagflow.v1.Appends\x12,\n\x0binheritance\x18\x06 \x01(\x0b\x32\x17.bagflow.v1.Inheritance\x1a*\n\tDirectory\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0f\n\x07listing\x18\x02 \x01(\x0c\x1a\x35\n\x04Pack\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\r\n\x05paths\x18\x02 \x03(\x0c\"/\n\x0cSnapshotPack\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Fileb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x61gflow_proto/v1/home.proto\x12\nbagflow.v1\x1a\x1a\x62\x61gflow_proto/v1/bag.proto\x1a\"bagflow_proto/v1/inheritance.proto\"\xeb\x01\n\x0cHomeQuestion\x12\x0b\n\x03\x62\x61g\x18\x01 \x01(\t\x12\x13\n\tdirectory\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x04\x66ile\x18\x03 \x01(\x0cH\x00\x12\x10\n\x06opaque\x18\x04 \x01(\x0cH\x00\x12)\n\x06notice\x18\x08 \x01(\x0b\x32\x17.bagflow.v1.AgentNoticeH\x00\x12\x11\n\x04name\x18\x05 \x01(\x0cH\x01\x88\x01\x01\x12\x11\n\tonly_name\x18\x06 \x01(\x08\x12\x14\n\x0conly_appends\x18\t \x01(\x08\x12\x1e\n\x04task\x18\x07 \x01(\x0b\x32\x10.bagflow.v1.TaskB\x07\n\x05topicB\x07\n\x05_name\"\\\n\x0eStreamQuestion\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\r\n\x05piece\x18\x02 \x01(\r\x12\x0e\n\x06output\x18\x03 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\"?\n\x0b\x41gentNotice\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x11\n\tis_paused\x18\x03 \x01(\x08\"\xe0\x01\n\nHomeAnswer\x12&\n\x07refusal\x18\x01 \x01(\x0b\x32\x13.bagflow.v1.RefusalH\x00\x12#\n\x07listing\x18\x02 \x01(\x0b\x32\x10.bagflow.v1.DataH\x00\x12 \n\x04\x66ile\x18\x03 \x01(\x0b\x32\x10.bagflow.v1.FileH\x00\x12\x10\n\x06opaque\x18\x04 \x01(\x0cH\x00\x12&\n\x07\x61ppends\x18\x07 \x01(\x0b\x32\x13.bagflow.v1.AppendsH\x00\x12\r\n\x05\x61s_of\x18\x05 \x01(\r\x12\x0f\n\x07\x61pplied\x18\x06 \x01(\x0c\x42\t\n\x07\x63ontent\"P\n\x07\x41ppends\x12!\n\x07version\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.File\x12\x0c\n\x04runs\x18\x02 \x03(\x0c\x12\x14\n\x0cis_unsettled\x18\x03 \x01(\x08\"=\n\x07Refusal\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05\x65rrno\x18\x02 \x01(\r\x12\x12\n\nlacks_room\x18\x03 \x01(\x08\"\\\n\x10\x44irectoryListing\x12!\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.File\x12\x10\n\x08is_whole\x18\x02 \x01(\x08\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\x0c\"\xf4\x02\n\rSnapshotIndex\x12\x38\n\x0b\x64irectories\x18\x01 \x03(\x0b\x32#.bagflow.v1.SnapshotIndex.Directory\x12-\n\x05packs\x18\x02 \x03(\x0b\x32\x1e.bagflow.v1.SnapshotIndex.Pack\x12\x1f\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x10.bagflow.v1.File\x12\"\n\x08repaired\x18\x04 \x03(\x0b\x32\x10.bagflow.v1.File\x12$\n\x07\x61ppends\x18\x05 \x03(\x0b\x32\x13.bagflow.v1.Appends\x12,\n\x0binheritance\x18\x06 \x01(\x0b\x32\x17.bagflow.v1.Inheritance\x1a*\n\tDirectory\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0f\n\x07listing\x18\x02 \x01(\x0c\x1a\x35\n\x04Pack\x12\x1e\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x10.bagflow.v1.Blob\x12\r\n\x05paths\x18\x02 \x03(\x0c\"/\n\x0cSnapshotPack\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.bagflow.v1.Fileb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,22 +35,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HOMEQUESTION']._serialized_start=108
   _globals['_HOMEQUESTION']._serialized_end=343
-  _globals['_AGENTNOTICE']._serialized_start=345
-  _globals['_AGENTNOTICE']._serialized_end=408
-  _globals['_HOMEANSWER']._serialized_start=411
-  _globals['_HOMEANSWER']._serialized_end=635
-  _globals['_APPENDS']._serialized_start=637
-  _globals['_APPENDS']._serialized_end=717
-  _globals['_REFUSAL']._serialized_start=719
-  _globals['_REFUSAL']._serialized_end=780
-  _globals['_DIRECTORYLISTING']._serialized_start=782
-  _globals['_DIRECTORYLISTING']._serialized_end=874
-  _globals['_SNAPSHOTINDEX']._serialized_start=877
-  _globals['_SNAPSHOTINDEX']._serialized_end=1249
-  _globals['_SNAPSHOTINDEX_DIRECTORY']._serialized_start=1152
-  _globals['_SNAPSHOTINDEX_DIRECTORY']._serialized_end=1194
-  _globals['_SNAPSHOTINDEX_PACK']._serialized_start=1196
-  _globals['_SNAPSHOTINDEX_PACK']._serialized_end=1249
-  _globals['_SNAPSHOTPACK']._serialized_start=1251
-  _globals['_SNAPSHOTPACK']._serialized_end=1298
+  _globals['_STREAMQUESTION']._serialized_start=345
+  _globals['_STREAMQUESTION']._serialized_end=437
+  _globals['_AGENTNOTICE']._serialized_start=439
+  _globals['_AGENTNOTICE']._serialized_end=502
+  _globals['_HOMEANSWER']._serialized_start=505
+  _globals['_HOMEANSWER']._serialized_end=729
+  _globals['_APPENDS']._serialized_start=731
+  _globals['_APPENDS']._serialized_end=811
+  _globals['_REFUSAL']._serialized_start=813
+  _globals['_REFUSAL']._serialized_end=874
+  _globals['_DIRECTORYLISTING']._serialized_start=876
+  _globals['_DIRECTORYLISTING']._serialized_end=968
+  _globals['_SNAPSHOTINDEX']._serialized_start=971
+  _globals['_SNAPSHOTINDEX']._serialized_end=1343
+  _globals['_SNAPSHOTINDEX_DIRECTORY']._serialized_start=1246
+  _globals['_SNAPSHOTINDEX_DIRECTORY']._serialized_end=1288
+  _globals['_SNAPSHOTINDEX_PACK']._serialized_start=1290
+  _globals['_SNAPSHOTINDEX_PACK']._serialized_end=1343
+  _globals['_SNAPSHOTPACK']._serialized_start=1345
+  _globals['_SNAPSHOTPACK']._serialized_end=1392
 # @@protoc_insertion_point(module_scope)

@@ -29,6 +29,20 @@ class HomeQuestion(_message.Message):
     task: _bag_pb2.Task
     def __init__(self, bag: _Optional[str] = ..., directory: _Optional[bytes] = ..., file: _Optional[bytes] = ..., opaque: _Optional[bytes] = ..., notice: _Optional[_Union[AgentNotice, _Mapping]] = ..., name: _Optional[bytes] = ..., only_name: bool = ..., only_appends: bool = ..., task: _Optional[_Union[_bag_pb2.Task, _Mapping]] = ...) -> None: ...
 
+class StreamQuestion(_message.Message):
+    __slots__ = ("task", "piece", "output", "attempt", "data")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    task: int
+    piece: int
+    output: bytes
+    attempt: int
+    data: bytes
+    def __init__(self, task: _Optional[int] = ..., piece: _Optional[int] = ..., output: _Optional[bytes] = ..., attempt: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class AgentNotice(_message.Message):
     __slots__ = ("agent", "reason", "is_paused")
     AGENT_FIELD_NUMBER: _ClassVar[int]

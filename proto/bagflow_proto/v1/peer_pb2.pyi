@@ -158,7 +158,7 @@ class Issue(_message.Message):
     def __init__(self, issue: _Optional[int] = ..., tasks: _Optional[bytes] = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("agent", "ledger", "running", "oldest_s", "typical_s", "name", "overdue", "is_slow", "own_failures")
+    __slots__ = ("agent", "ledger", "running", "oldest_s", "typical_s", "name", "overdue", "is_slow", "own_failures", "launched")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     LEDGER_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +168,7 @@ class Activity(_message.Message):
     OVERDUE_FIELD_NUMBER: _ClassVar[int]
     IS_SLOW_FIELD_NUMBER: _ClassVar[int]
     OWN_FAILURES_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHED_FIELD_NUMBER: _ClassVar[int]
     agent: int
     ledger: int
     running: bytes
@@ -177,7 +178,8 @@ class Activity(_message.Message):
     overdue: bytes
     is_slow: bool
     own_failures: int
-    def __init__(self, agent: _Optional[int] = ..., ledger: _Optional[int] = ..., running: _Optional[bytes] = ..., oldest_s: _Optional[float] = ..., typical_s: _Optional[float] = ..., name: _Optional[str] = ..., overdue: _Optional[bytes] = ..., is_slow: bool = ..., own_failures: _Optional[int] = ...) -> None: ...
+    launched: bytes
+    def __init__(self, agent: _Optional[int] = ..., ledger: _Optional[int] = ..., running: _Optional[bytes] = ..., oldest_s: _Optional[float] = ..., typical_s: _Optional[float] = ..., name: _Optional[str] = ..., overdue: _Optional[bytes] = ..., is_slow: bool = ..., own_failures: _Optional[int] = ..., launched: _Optional[bytes] = ...) -> None: ...
 
 class Forecast(_message.Message):
     __slots__ = ("samples", "base", "margin", "terms")

@@ -113,7 +113,7 @@ def test_commands_and_options_complete(mesh):
         return mesh.run(env=env).stdout.replace("plain,", "").split()
 
     assert complete("bagflow", "re") == ["results", "retry", "report"]
-    assert complete("bagflow", "run", "--max") == ["--max-args", "--max-replace-args", "--max-fails", "--max-running"]
+    assert complete("bagflow", "run", "--max-r") == ["--max-replace-args", "--max-running"]
     assert complete("bagflow", "run", "gzip", ":::", "lo") == ["file,lo"]
     assert complete("bagflow", "agent", "--config", "ag") == ["file,ag"]
 

@@ -13,6 +13,8 @@ from bagflow_agent.core.keeping.intake.recorder import Recorder
 from bagflow_agent.core.keeping.intake.reports import ReportReader
 from bagflow_agent.core.keeping.intake.requests import ClientRequests
 from bagflow_agent.core.keeping.tasks.gate import Gate
+from bagflow_agent.core.keeping.tasks.halting import awaits_total
+from bagflow_agent.core.keeping.tasks.pacing import Pacer
 from bagflow_agent.core.keeping.tasks.permits import Permits
 from bagflow_agent.core.keeping.tasks.recovery import Recovery
 from bagflow_agent.core.keeping.tasks.results import PendingResults
@@ -77,6 +79,7 @@ class Keeper:
         self.journal = journal = Journal(context, replica, self.keepership)
         self.window = window = Window(context, replica, running, inherited.unreleased, silent_since)
         self._gate = Gate(context, replica, journal, window) if spec.after else None
+        self._pacer = Pacer(context, window, spec.delay_s) if spec.delay_s else None
         self.authority = Authority(context, copies, marker, spec, silent_since, inherited.rival)
         self._requests = ClientRequests(context, replica, journal, window, running, inherited.has_client)
         self._results = PendingResults(context, replica, journal)
@@ -199,6 +202,8 @@ class Keeper:
             self._write(Head())
         if tasks:
             self._forecaster.released(tasks)
+            if self._pacer is not None:
+                self._pacer.released(tasks[-1].number)
         return tasks
 
     @property
@@ -217,6 +222,8 @@ class Keeper:
 
     def receive_report(self, report: Report) -> None:
         self._reports.read(report, self._succession.is_resigning)
+        if self._pacer is not None:
+            self._pacer.read(report)
 
     def receive_permit_request(self, path_back: Sequence[int], request: PermitRequest) -> None:
         """A request that cannot be decided now gets no answer, and its holder repeats it."""
@@ -315,6 +322,9 @@ class Keeper:
         marker_at = self.marker.wake_at if self._is_under_way else NEVER
         self.wake_at = min(self._beacons.wake_at, self.copies.wake_at, self._requests.wake_at, marker_at)
         self.wake_at = min(self.wake_at, self._recovery.wake_at, self._results.wake_at, self.health.rulings.wake_at)
+        if self._pacer is not None:
+            self._pacer.step()
+            self.wake_at = min(self.wake_at, self._pacer.wake_at)
         return beacon
 
     def check_invariants(self) -> None:
@@ -335,7 +345,7 @@ class Keeper:
     @property
     def _releasable_upto(self) -> int:
         """The copies must know that a task may be out, or a copy that took over would start it a second time."""
-        if not self.authority.may_release:
+        if not self.authority.may_release or awaits_total(self._state) or (self._pacer and not self._pacer.is_due):
             return 0
         return self.safe_state.horizon if self.copies.chosen() else MAX_TASKS_PER_BAG
 

@@ -36,6 +36,7 @@ class BagState:
         self.total = 0
         self.horizon = 0  # no keeper has released a task with a higher number
         self.round = 0  # counts the retries
+        self.succeeded_before_retry = 0
         self.seal: Seal | None = None
         self.delivered = False
         self.delivered_age_s = 0
@@ -252,6 +253,7 @@ class BagState:
 
     def _reopen(self, retry: Retry) -> None:
         self.round = max(self.round, retry.round)
+        self.succeeded_before_retry = max(self.succeeded_before_retry, retry.succeeded_before)
         reopened = self._reopened.setdefault(retry.round, BitMap())
         (self._revived.setdefault(retry.round, BitMap()) if retry.is_revival else reopened).update(unpack(retry.tasks))
         self.finished = self.succeeded.copy()

@@ -17,7 +17,8 @@ def blobs_of(
     snapshot: Iterable[Blob] = (),
 ) -> list[Blob]:
     """The distinct blobs that these things name."""
-    owners: list[Data | File] = [*inputs_of(tasks)]
+    joined = _joined(tasks)
+    owners: list[Data | File] = [*_inputs_in(joined), *map(Data.FromString, joined.stdins)]
     bare = list(snapshot)
     # Reading a field that is empty costs far more than asking whether it is.
     for result in results if _may_name_blobs(results := list(results)) else ():
@@ -25,6 +26,8 @@ def blobs_of(
             owners += (result.stdout, result.stderr)
         if result.HasField("value"):
             owners.append(result.value)
+        if result.HasField("stdin"):
+            bare.append(result.stdin)
         if result.files:
             owners += result.files
         if result.changes:
@@ -42,8 +45,16 @@ def blobs_of(
 
 
 def inputs_of(tasks: Iterable[Task]) -> list[File]:
-    """The distinct inputs. Parsing all the tasks as one message is several times quicker than visiting each."""
-    joined = JoinedTasks.FromString(b"".join(map(Task.SerializeToString, tasks)))
+    """The distinct inputs."""
+    return _inputs_in(_joined(tasks))
+
+
+def _joined(tasks: Iterable[Task]) -> JoinedTasks:
+    """Parsing all the tasks as one message is several times quicker than visiting each."""
+    return JoinedTasks.FromString(b"".join(map(Task.SerializeToString, tasks)))
+
+
+def _inputs_in(joined: JoinedTasks) -> list[File]:
     return [File.FromString(file) for file in dict.fromkeys(joined.inputs[:])]
 
 
@@ -53,11 +64,16 @@ def _may_name_blobs(results: Sequence[Result]) -> bool:
         return True
     joined = Result.FromString(b"".join(map(Result.SerializeToString, results)))
     has_parts = bool(joined.files or joined.changes or joined.ranks) or joined.HasField("footprint")
+    has_parts = has_parts or joined.HasField("stdin")
     return has_parts or any(data.HasField("blob") for data in (joined.stdout, joined.stderr, joined.value))
 
 
 def input_bytes(task: Task) -> int:
     return sum(file.blob.size_bytes or len(file.inline) or file.size_bytes for file in task.inputs)
+
+
+def stdin_bytes(task: Task) -> int:
+    return task.stdin.blob.size_bytes or task.stdin.with_client.size_bytes or len(task.stdin.inline)
 
 
 def numbers_of(tasks: Iterable[Task]) -> BitMap:

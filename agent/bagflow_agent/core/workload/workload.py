@@ -314,6 +314,7 @@ class Workload:
         context, queue = self._context, holding.queue
         route, keeper = self._routes.catalogue.get(holding.bag), self._link.local.get(holding.bag)
         oldest = next((run for run in self.runs.seated.values() if run.holding is holding), None)
+        is_rationed = holding.spec.max_running or holding.spec.delay_s
         return Situation(
             queued=len(queue.tasks),
             running=holding.usage.running,
@@ -324,7 +325,7 @@ class Workload:
             speed=context.me.speed,
             load=context.load,
             home_s=route.beacon.home_s if route else 0.0,
-            unreleased=keeper.waiting_count * (not holding.spec.max_running) if keeper else holding.view.unreleased,
+            unreleased=keeper.waiting_count * (not is_rationed) if keeper else holding.view.unreleased,
             leaving=context.leaving,
             fetching=holding.picker.fetching if queue.has_large_inputs else None,
             is_keeper=keeper is not None,

@@ -70,6 +70,9 @@ class HomeClient:
         self.awaited_software: Counter[str] = Counter()
         self._bag = spec.id
         self._has_snapshots = spec.HasField("command")
+        self._opaque_topic = (
+            b"its --pipe input and output" if spec.command.is_streamed else b"its environment and modules"
+        )
         self._node, self._steps, self._relay, self._locator = node, steps, relay, locator
         self._transfers, self._collector = transfers, collector
         self._finder = HomeFinder(node, relay, spec.id)
@@ -108,7 +111,7 @@ class HomeClient:
         Tasks may have changed the home since the snapshot was made. Then its answer must pass `is_current`.
         """
         question.bag = self._bag
-        path = question.file or question.directory or b"its environment and modules"
+        path = question.file or question.directory or self._opaque_topic
         path = b"its packages" if is_software_address(path) else path
         if is_current and question.name not in (b"", b"."):
             path = os.path.join(path, question.name)

@@ -36,6 +36,7 @@ class CommandPlan:
     def __init__(self, spec: BagSpec, software: BagSoftware) -> None:
         """May block. Raises Unfit."""
         self.software = software
+        self.next_start_at = 0.0  # in a bag with a delay
         is_moved = software.prefix != spec.software.prefix.path and _PLAIN_PATH.fullmatch(software.prefix)
         self._programs = program_paths(spec) if is_moved else None
         command = self._led_command(spec.command)

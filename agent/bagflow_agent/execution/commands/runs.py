@@ -57,6 +57,8 @@ class CommandRun:
             if self._software.is_ready or await self._unless_stopped(self._software.prepare()):
                 plan = await get_plan(self._start.spec, self._software)
                 with contextlib.ExitStack() as stack:
+                    if piped := self._job_runner.piped:
+                        stack.callback(piped.close)
                     if rank := self._start.rank:
                         self._variables |= stack.enter_context(rank_environment(rank, self._services.work_dir))
                     await self._run(plan)
@@ -68,6 +70,8 @@ class CommandRun:
     async def _run(self, plan: CommandPlan) -> None:
         spec = self._start.spec
         if spec.inheritance.ancestors and not (await self._unless_stopped(self._inherit()) and self._waiting):
+            return
+        if spec.command.is_piped and not (await self._unless_stopped(self._fetch_blocks()) and self._waiting):
             return
         is_declared = any(not file.implied for task in self._waiting for file in task.inputs)
         if is_declared or (plan.directory is None and not plan.needs_mirror):
@@ -97,6 +101,14 @@ class CommandRun:
             except Withheld as refusal:
                 self._waiting.remove(task)
                 self._results.append(failure(task.number, str(refusal)))
+
+    async def _fetch_blocks(self) -> None:
+        assert self._job_runner.piped is not None
+        failures: list[Result] = []
+        await self._job_runner.piped.fetch(list(self._waiting), failures)
+        failed = {result.task for result in failures}
+        self._waiting = deque(task for task in self._waiting if task.number not in failed)
+        self._results += failures
 
     async def _complete_software(self) -> bool:
         """False if the run was stopped meanwhile."""

@@ -1,13 +1,17 @@
 """Has a shepherd run some of a `Start`'s tasks, and turns its outcomes into results."""
 
+import asyncio
+import contextlib
 import itertools
 import signal
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from bagflow_agent.core.effects import RUN_BUDGET_S, Start
+from bagflow_agent.core.effects import RUN_BUDGET_S, Ran, Start
+from bagflow_agent.execution.commands.piping import PipedTasks
 from bagflow_agent.execution.commands.plans import CommandPlan
 from bagflow_agent.execution.launcher import ShepherdLink, ShepherdLost
 from bagflow_agent.execution.launching.messages import Job, JobBatch, JobOutcome, PartialOutput, Peek
@@ -36,6 +40,8 @@ class JobRunner:
         self._unstarted: list[int] = []
         self.signalled: set[int] = set()
         self.is_stopped = False
+        self.piped = PipedTasks(start.spec, services) if start.spec.command.is_piped else None
+        self._stopping = asyncio.Event()
         self._start = start
         self._services = services
         self._on_progress = on_progress
@@ -44,6 +50,9 @@ class JobRunner:
 
     def stop(self) -> None:
         self.is_stopped = True
+        self._stopping.set()
+        if self.piped is not None:
+            self.piped.stop()
         self.interrupt()
 
     def give_back(self, task: Task) -> None:
@@ -77,6 +86,8 @@ class JobRunner:
         """The shepherd keeps to the budget, and says which jobs it will not start. Raises Unfit."""
         try:
             async with (observer or self._services.launcher).shepherd() as shepherd:
+                if self._start.spec.delay_s:
+                    await self._keep_delay(plan)
                 if self.is_stopped:
                     self._unstarted += [task.number for task in tasks]
                     return
@@ -84,9 +95,9 @@ class JobRunner:
                 # A mirror writes through to those of a task's other directories that the agent shares.
                 is_shared = directory == plan.directory or any(task.outside for task in tasks)
                 with self._services.leases.enforced(self._start.run, shepherd, is_shared):
-                    shepherd.begin(
-                        plan.setup, JobBatch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark)
-                    )
+                    stdins = [self.piped.stdins[task.number] for task in tasks] if self.piped else ()
+                    batch = JobBatch(jobs, directory, self._start.spec.timeout_s, RUN_BUDGET_S, end_mark, stdins)
+                    shepherd.begin(plan.setup, batch)
                     unfit = await self._follow(shepherd, observer, plan, tasks, results, bool(end_mark))
         except ShepherdLost as error:
             if self._shepherd is None:
@@ -104,6 +115,21 @@ class JobRunner:
             self._shepherd = None
         if unfit:
             raise unfit
+
+    async def _keep_delay(self, plan: CommandPlan) -> None:
+        """The keeper spaces the tasks that it releases, but a further attempt starts without it."""
+        while not self.is_stopped and (wait_s := plan.next_start_at - time.monotonic()) > 0:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), wait_s)
+        if not self.is_stopped:
+            plan.next_start_at = time.monotonic() + self._start.spec.delay_s
+            self._services.blame.report(Ran(self._start.run, ended=False, launched=True))
+
+    async def _result_of(self, task: Task, outcome: JobOutcome) -> Result | None:
+        if self.piped is not None:
+            return await self.piped.result_of(task, outcome)
+        rank = self._start.rank
+        return await to_result(task.number, outcome, self._services.blobs, len(rank.hosts) if rank else 1)
 
     async def _follow(
         self,
@@ -131,12 +157,10 @@ class JobRunner:
                     self._unstarted.insert(0, number)
                     is_fixed = self._start.spec.command.directory.kind == Directory.KIND_FIXED
                     unfit = Unfit(outcome.error, may_wait=outcome.bad_directory and is_fixed)
-                else:
+                elif (result := await self._result_of(task, outcome)) is not None:
                     if outcome.signalled:
                         self.signalled.add(number)
-                    results.append(
-                        await to_result(number, outcome, self._services.blobs, len(rank.hosts) if rank else 1)
-                    )
+                    results.append(result)
                     if observer:
                         await observer.complete(results[-1])
                     if self._start.spec.name:

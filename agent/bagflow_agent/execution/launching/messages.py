@@ -59,6 +59,7 @@ class JobBatch(NamedTuple):
     timeout_s: float = 0.0  # for each job; 0 means none
     budget_s: float = 0.0  # start no further job after this long
     end_mark: bytes = b""  # a path to look up after each job, for a mirror to see; if that fails, start no more
+    stdins: Sequence[bytes | str] = ()  # none, or for each job the bytes or the path of a file
 
 
 class JobOutcome(NamedTuple):

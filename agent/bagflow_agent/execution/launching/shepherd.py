@@ -15,6 +15,7 @@ import time
 from typing import Any
 
 from bagflow_agent.execution.launching import trees
+from bagflow_agent.execution.launching.feeder import Feeder
 from bagflow_agent.execution.launching.leftovers import Leftovers, fatal_signal
 from bagflow_agent.execution.launching.memory import MemoryGauge, OomScore, peak_of_child, session_members
 from bagflow_agent.execution.launching.messages import (
@@ -73,6 +74,7 @@ class Shepherd:
         self._poll = select.poll()
         for descriptor in (agent.fileno(), self._signals, *self._spools):
             self._poll.register(descriptor, select.POLLIN)
+        self._feeder = Feeder(self._poll)
         self._lease = LeaseEnforcer(agent, self._hear_agent, lambda: self._stopping)
         self._tether = trees.KillOnExit()
         self._watcher = PipelineWatcher()
@@ -122,6 +124,7 @@ class Shepherd:
             if self._started == len(batch.jobs) == 1:
                 self._report_at = math.inf  # there is nothing to report early
             outcome = self._run_job(job, batch)
+            self._feeder.close()
             self._outcomes.append(tuple(outcome))
             if batch.end_mark and not os.access(batch.end_mark, os.F_OK):
                 break
@@ -149,7 +152,7 @@ class Shepherd:
         started_unix_s, started_at = time.time(), self._task_clock()
         try:
             with self._oom_score:
-                self._pid = self._start(job, batch.directory)
+                self._pid = (self._start_piped if batch.stdins else self._start)(job, batch)
         except CannotStart as error:
             return JobOutcome(error.exit_code, error=str(error), bad_program=error.exit_code is not None)
         finally:
@@ -162,9 +165,16 @@ class Shepherd:
         self._leftovers, self._leftover_signal = None, 0
         return self._see_through(started_unix_s, started_at, batch.timeout_s)
 
-    def _start(self, job: Job, directory: bytes) -> int:
+    def _start_piped(self, job: Job, batch: JobBatch) -> int:
+        try:
+            with self._feeder.as_standard_input(batch.stdins[self._started - 1]):
+                return self._start(job, batch)
+        except OSError as error:
+            raise CannotStart(f"cannot read its block of input: {error.strerror}") from error
+
+    def _start(self, job: Job, batch: JobBatch) -> int:
         argv, variables, known = job
-        variables = {b"PWD": directory, **variables}
+        variables = {b"PWD": batch.directory, **variables}
         plain, watch, redirections = ParsedLine(*known) if known else ParsedLine([], None)
         if plain and (pid := self._programs.try_to_start(plain, variables, redirections)):
             return pid
@@ -331,6 +341,11 @@ class Shepherd:
                     self._spools[descriptor].pump()
                 except SpoolError as error:
                     self._trouble = self._trouble or str(error)
+            elif descriptor == self._feeder.write_end:
+                try:
+                    self._feeder.pump()
+                except OSError as error:
+                    self._trouble = self._trouble or f"cannot read its block of input: {error.strerror}"
             else:
                 self._hear_agent()
 

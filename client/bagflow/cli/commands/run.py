@@ -61,7 +61,7 @@ _bag_options = together(
     _option("-a", "--arg-file", "arg_files", metavar="FILE", many=True, help="The lines of a file as values."),
     _option("--csv", "csv_files", metavar="FILE", many=True, help="A task for each row. The header names columns."),
     click.option("-C", "--colsep", metavar="REGEXP", help="Split each line of values into {1}, {2} and so on."),
-    _option("--header", metavar=":", help="The first line of each source names its columns."),
+    _option("--header", metavar=":", help="The first line of each source names its columns, or starts each block."),
     click.option("-0", "--null", is_flag=True, help="Values in files and standard input end with NUL."),
     click.option("--link", is_flag=True, help="Pair all sources, and repeat the values of the shorter ones."),
     _option("-n", "--max-args", metavar="N", help="Give each task so many values."),
@@ -72,6 +72,11 @@ _bag_options = together(
     click.option("--plus", is_flag=True, help="Add placeholders, such as {..}, {+/}, {%.gz}, {/old/new} and {##}."),
     _option("-I", "--replace", metavar="TEXT", help="This text stands for the value, in place of {}."),
     click.option("-q", "--quote", is_flag=True, help="Pass every word to the program as it stands, even `>` or `|`."),
+    click.option("--pipe", is_flag=True, help="Cut standard input into blocks, and give one to each task as its own."),
+    _option("--block", metavar="SIZE", help="For --pipe, the size of a block; 1M by default. -N counts records."),
+    _option("--recstart", metavar="TEXT", help="For --pipe, what a record starts with."),
+    _option("--recend", metavar="TEXT", help="For --pipe, what a record ends with; a newline by default."),
+    _option("-L", "--max-lines", metavar="N", help="For --pipe, the lines of a record."),
     click.option("--once", is_flag=True, help="Run the command as one task, with no values."),
     _option("--after", metavar="BAG", many=True, help="Start when every task of that bag has succeeded."),
     _option("--after-each", metavar="BAG", many=True, help="Start task n when that bag's task n has succeeded."),
@@ -81,6 +86,8 @@ _bag_options = together(
     click.option("--dry-run", is_flag=True, help="Print the commands that would run, and run nothing."),
     _option("--attempts", metavar="N", help="Tries for a failing task, in total. Losing a machine uses none."),
     _option("--max-fails", metavar="N|P%", help="Start nothing more after so many tasks have failed."),
+    _option("--halt", metavar="now|soon,WHY", help="Stop early, as at fail=1, success=3 or done=10%."),
+    _option("--delay", metavar="DURATION", help="The least time from one task's start to the next one's."),
     _option("--timeout", metavar="DURATION", help="Fail a task that runs longer, such as 90s or 2h."),
     click.option("--at-most-once", is_flag=True, help="Never start a task twice, even if its machine dies."),
     click.option("--speculate", is_flag=True, help="Also start an overdue task on an idle agent."),
@@ -118,6 +125,7 @@ _bag_options = together(
         "bagflow run --connect lab1:7420 --name sweep --csv sweep.csv ./model --rate {rate}",
         "bagflow run --once bwa index ref.fa",
         "bagflow run < commands.txt",
+        "bagflow run --pipe -k --block 10M gzip < reads.fastq > reads.fastq.gz",
     ),
 )
 @mesh_options
@@ -125,6 +133,7 @@ _bag_options = together(
 @_option("--slots", metavar="N", help="Slots of each temporary agent. By default they share the cores.")
 @click.option("--overlay", type=click.Choice(OVERLAYS), help="How the temporary agents link up.")
 @click.option("-k", "--keep-order", is_flag=True, help="Print in task order, not as tasks finish.")
+@click.option("--line-buffer", is_flag=True, help="Print whole lines while tasks run.")
 @click.option("--tag", is_flag=True, help="Start each line of output with the task's values and a tab.")
 @_bag_options
 def run(
@@ -134,6 +143,7 @@ def run(
     slots: int | None,
     overlay: str | None,
     keep_order: bool,
+    line_buffer: bool,
     tag: bool,
     dry_run: bool,
     **description: Any,
@@ -151,12 +161,19 @@ def run(
         return
     with bagflow.warm_agents(local) if local and description["name"] is None else contextlib.nullcontext():
         console = ProgressConsole()
-        action = functools.partial(_run, bag=_parse(**description), console=console, keep_order=keep_order, tag=tag)
+        action = functools.partial(
+            _run, bag=_parse(**description), console=console, keep_order=keep_order, line_buffer=line_buffer, tag=tag
+        )
         sys.exit(with_client(client, action, console.say))
 
 
 async def _run(
-    client: bagflow.AsyncClient, bag: _BagArguments, console: ProgressConsole, keep_order: bool, tag: bool
+    client: bagflow.AsyncClient,
+    bag: _BagArguments,
+    console: ProgressConsole,
+    keep_order: bool,
+    line_buffer: bool,
+    tag: bool,
 ) -> int:
     def tag_of(values: Sequence[bytes]) -> bytes:
         text = b"" if 0 in (bag.options["max_args"], bag.options["max_replace_args"]) else b" ".join(values)
@@ -166,10 +183,11 @@ async def _run(
         summary = await client.run(
             bag.words,
             bag.values,
-            on_stdout=console.write,
+            on_stdout=functools.partial(console.write, flush=line_buffer),
             on_stderr=functools.partial(console.write, stderr=True),
             on_progress=console.progress,
             keep_order=keep_order,
+            line_buffer=line_buffer,
             tag=tag_of if tag else None,
             raise_errors=False,
             **bag.options,
@@ -177,17 +195,20 @@ async def _run(
     finally:
         console.erase_bar()
     status = summary.status
-    if not status.total and not summary.error:
+    if not (status.total or summary.error or bag.options["pipe"]):
         console.say("there were no values, so nothing ran; to run a command as one task, use --once")
-    if not has_succeeded(status):
+    is_as_wished = summary.halt_status == 0 and not summary.is_stale
+    if not (has_succeeded(status) or is_as_wished):
         report_failures(summary, console.say)
     if isinstance(summary.error, bagflow.StorageError):
         raise summary.error
     is_all_skipped = 0 < status.skipped == status.total
-    if not (has_succeeded(status) or is_all_skipped or status.name) and client.address:
+    if not (has_succeeded(status) or is_as_wished or is_all_skipped or status.name) and client.address:
         console.say(f"see `bagflow explain {status.bag}`; `bagflow retry {status.bag}` runs those tasks again")
     if summary.error:  # bad input, which was reported when it was read
         return EXIT_BAD_INPUT
+    if summary.halt_status is not None and not summary.is_stale:
+        return summary.halt_status
     return 0 if has_succeeded(status) and not summary.is_stale else EXIT_FAILED
 
 
@@ -222,7 +243,7 @@ def submit(
 
     async def send(client: bagflow.AsyncClient) -> None:
         bag = await client.submit(words, values, **options)
-        if not values.count and not (await bag.status()).total:
+        if values is not None and not values.count and not (await bag.status()).total:
             say("there were no values, so the bag has no tasks; to run a command as one task, use --once")
         if as_json:
             print_json([await bag.status()])
@@ -236,13 +257,15 @@ class _BagArguments(NamedTuple):
     """A command line's bag, as the library takes it."""
 
     words: list[bytes]
-    values: bagflow.Values
+    values: bagflow.Values | None  # None with --pipe
     options: dict[str, Any]
 
 
 def _parse(arguments: list[str], **options: Any) -> _BagArguments:
     _warn_of_stray_options(arguments)
     warn_of_defaults(_warn)
+    if options["pipe"]:
+        return _parse_piped(arguments, options)
     names = ("ranges", "csv_files", "arg_files", "null", "colsep", "header", "link")
     sources = {name: options.pop(name) for name in names}
     paths = [*options["input"], *options["output"]]
@@ -250,6 +273,16 @@ def _parse(arguments: list[str], **options: Any) -> _BagArguments:
         arguments, **sources, once=options["once"], quote=options["quote"], path_templates=paths, warn=_warn
     )
     return _BagArguments(words, values, options)
+
+
+def _parse_piped(arguments: list[str], options: dict[str, Any]) -> _BagArguments:
+    """The library refuses the sources of values, under the names that it has for them."""
+    for ours, theirs in (("ranges", "range"), ("csv_files", "csv"), ("arg_files", "arg_file")):
+        options[theirs] = options.pop(ours)
+    if not arguments or any(re.fullmatch(r":{3,4}\+?", argument) for argument in arguments):
+        raise click.UsageError("--pipe takes a command and no values; give it a file with < FILE.")
+    words, _ = bagflow.parse_arguments(arguments, once=True, quote=options["quote"])
+    return _BagArguments(words, None, options)
 
 
 def _warn(warning: str) -> None:
@@ -268,7 +301,7 @@ def _warn_of_stray_options(arguments: list[str]) -> None:
 def _print_commands(client: bagflow.AsyncClient, bag: _BagArguments) -> None:
     def show(line: bytes) -> None:
         sys.stdout.buffer.write(line + b"\n")
-        if bag.values.count is None:
+        if bag.values is None or bag.values.count is None:
             sys.stdout.buffer.flush()
 
     async def show_unfinished(client: bagflow.AsyncClient) -> None:

@@ -45,7 +45,7 @@ class ProgressConsole:
         self._shown = ""  # the bag of the bar
         self._done_before = 0
 
-    def write(self, data: bytes, *, stderr: bool = False) -> None:
+    def write(self, data: bytes, *, stderr: bool = False, flush: bool = False) -> None:
         if not data:
             return
         if stderr or self.stdout_is_terminal:
@@ -57,6 +57,8 @@ class ProgressConsole:
             sys.stderr.buffer.flush()
         else:
             sys.stdout.buffer.write(data)
+            if flush:
+                sys.stdout.buffer.flush()
 
     def say(self, text: str) -> None:
         line = "\n" * self._is_mid_line + _message(text) + "\n"

@@ -21,7 +21,10 @@ def report_failures(ending: bagflow.Explanation | bagflow.RunSummary, say: Calla
     if others := ending.other_failures + sum(group.count for group in ending.failures[_CAUSES_SHOWN:]):
         say(f"{others:,} more had other causes")
     if ending.status.halted:
-        say("--max-fails was reached, so no more tasks were started; `bagflow retry`, or the same --name, continues")
+        say(
+            "--halt or --max-fails was reached, so no more tasks were started; "
+            "`bagflow retry`, or the same --name, continues"
+        )
     say(tally(ending.status))
 
 

@@ -15,8 +15,9 @@ from bagflow_agent.core.locality.affinity import Affinity
 from bagflow_agent.core.prediction.run_times import RunTimes
 from bagflow_agent.core.resources.backfill import ends_within
 from bagflow_agent.core.shared.context import Context
-from bagflow_agent.core.shared.entries import numbers_of
+from bagflow_agent.core.shared.entries import numbers_of, stdin_bytes
 from bagflow_agent.core.shared.timing import BEACON_S, NEVER
+from bagflow_proto.limits import MIB
 from bagflow_proto.v1.bag_pb2 import Task
 
 # The search for a task that fits before a deadline looks at this many tasks, spread over the queue.
@@ -25,6 +26,8 @@ MAX_TRIED = 32
 MIN_LEASE_S = 0.25
 # One permit covers the reissued tasks that a slot will run in this time, since it costs a commit and a round trip.
 PERMIT_AHEAD_S = 0.5
+# A batch starts only once the blocks of all its tasks have come.
+BATCH_STDIN_BYTES = 4 * MIB
 
 
 class Order(Enum):
@@ -116,9 +119,12 @@ class Picker:
     def take_for_run(self, position: int, most: float) -> list[Task]:
         tasks, tuning, view = self._queue.tasks, self._context.tuning, self._view
         first, task_s, count = tasks[position], self._run_times.batched_s(), 1
-        if task_s and task_s < tuning.tiny_task_s and first.suspicion < SUSPECT_ALONE and not view.spec.at_most_once:
+        is_alone = first.suspicion >= SUSPECT_ALONE or view.spec.at_most_once or view.spec.delay_s
+        if task_s and task_s < tuning.tiny_task_s and not is_alone:
             # A batch takes half of a run's budget, and never so many tasks that other slots go without.
             most = min(most, tuning.max_batch_tasks, RUN_BUDGET_S / 2 / task_s, len(tasks) / (2 * self._fitness.slots))
+            if view.spec.command.is_piped:
+                most = min(most, BATCH_STDIN_BYTES / max(1, stdin_bytes(first)))
             size_bytes, leases_differ, has_attempts = first.ByteSize(), view.leases.may_differ, view.spec.attempts > 1
             for task in tasks[position + 1 : position + int(most)]:
                 size_bytes += task.ByteSize()

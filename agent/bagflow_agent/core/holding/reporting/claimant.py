@@ -1,6 +1,6 @@
 """A holder's claims, which follow from its tasks' states."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pyroaring import BitMap
 
@@ -36,6 +36,7 @@ class Claimant:
         self._uplink = uplink
         self._withheld = withheld
         self._overdue, self._is_slow = BitMap(), False
+        self._launched = BitMap()
         self._since = context.now
         self._claimed_at = -NEVER
         self._claims_made = 0
@@ -50,6 +51,11 @@ class Claimant:
 
     def announce_soon(self) -> None:
         self.is_announcement_due = True
+
+    def note_launch(self, tasks: Iterable[int]) -> None:
+        """The keeper of a bag with a delay waits to hear of this."""
+        self._launched.update(tasks)
+        self.announce_soon()
 
     def note_health(self, overdue: BitMap, is_slow: bool) -> None:
         self._overdue, self._is_slow = overdue, is_slow
@@ -84,5 +90,8 @@ class Claimant:
         activity.name, activity.own_failures, activity.is_slow = me.name, self._withheld.own_failures, self._is_slow
         if self._overdue:
             activity.overdue = pack(self._overdue & running)
+        if self._launched:
+            self._launched &= self._states.tasks_in(*BEGUN)
+            activity.launched = pack(self._launched)
         self._uplink.claim(BitMap(), BitMap(), [activity])
         self._owes_activity = bool(running)

@@ -115,6 +115,8 @@ class Runs:
     def ran(self, news: Ran) -> None:
         run = self.unfinished[news.run]
         holding, batch = run.holding, run.batch
+        if news.launched:
+            holding.claimant.note_launch(batch.tasks)
         if news.lends_cores is not None:
             run.lends_cores, self._may_lend = news.lends_cores, True
         if (news.unfit or news.lacked_room) and (crowded_out := holding.fitness.judge(news, batch.tasks)):

@@ -62,13 +62,16 @@ class ClientRequests:
 
     def step(self) -> None:
         if self.wake_at <= self._context.now:
-            self._write(Head(abandoned=True))
+            # The blocks of a streamed bag have gone with its client.
+            stranded = self._state.unfinished if self._state.spec.command.is_streamed else BitMap()
+            self._write(Head(abandoned=True, cancelled=pack(stranded)))
         # Merged entries may have added tasks to a bag that was cancelled.
         if self._state.stopped and self._state.active:
             self._write(Head(cancelled=pack(self._state.unfinished)))
-        is_halted = fails_left(self._state, self._journal.safe_state) == 0
-        if is_halted and (unheld := self._state.unfinished - self._window.out):
-            self._write(Head(cancelled=pack(unheld)))
+        if fails_left(self._state, self._journal.safe_state) == 0:
+            spared = BitMap() if self._state.spec.halt.stops_running else self._window.out
+            if unwanted := self._state.unfinished - spared:
+                self._write(Head(cancelled=pack(unwanted)))
 
     def append(self, append: Append, is_resigning: bool) -> None:
         """Tasks that the bag has already are skipped, since a client repeats what goes unanswered."""
@@ -112,6 +115,8 @@ class ClientRequests:
         if tasks or state.active:
             head = Head(retry=retry, grantor=grantor, blobs=blobs_of(snapshot=retry.snapshot))
             head.retry.round, head.retry.tasks = state.round + 1, pack(tasks)
+            if state.spec.HasField("halt"):
+                head.retry.succeeded_before = len(state.succeeded)
             leased = BitMap()
             if needs_leases(state.spec):
                 # A cancelled task may be running without the keeper's knowledge, so it waits for its lease to end.

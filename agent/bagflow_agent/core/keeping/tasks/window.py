@@ -302,7 +302,7 @@ class Window:
         room = self._size - queued if queued <= self._size // 2 else 0
         if max_running := self._replica.state.spec.max_running:
             room = min(room, max_running + self._further - self._states.count(State.OUT))
-        return max(room, 0)
+        return max(min(room, 1) if self._replica.state.spec.delay_s else room, 0)
 
     def _let_out(self, tasks: list[Task], numbers: BitMap, source: State = State.UNRELEASED) -> None:
         """An unclaimed task may still run somewhere, or may have killed its agent, so it goes out as a suspect.
@@ -315,6 +315,7 @@ class Window:
         if state.round or expired or state.spec.at_most_once or state.issues.tasks:
             for task in tasks:
                 task.round, task.issue = state.round, state.issues.of(task.number)
+                task.lacks_client = state.spec.command.is_streamed and state.closed
                 if state.spec.at_most_once:
                     task.suspicion = SUSPECT
                 elif task.number in suspects:

@@ -1,0 +1,1 @@
+"""Takes the blocks of `--pipe` to their tasks."""
