@@ -12,7 +12,7 @@ from dask.local import nested_get
 from dask.task_spec import Task
 
 from bagflow.executor.calls import CallFuture
-from bagflow.executor.dask.annotations import apply_annotations
+from bagflow.executor.dask.annotations import apply_annotations, keeping_annotations
 from bagflow.executor.dask.callbacks import Callbacks
 from bagflow.executor.dask.computation import Computation
 from bagflow.executor.dask.groups import groups_of
@@ -47,9 +47,10 @@ class Scheduler:
 
     def _compute(self, source: Any, keys: Any, callbacks: Iterable[Sequence[Any]] | None) -> dict[Key, object]:
         """`source` is a graph or an expression."""
+        wanted_keys = list(flatten(keys)) if isinstance(keys, list) else [keys]
+        source = keeping_annotations(source, wanted_keys)
         is_graph = isinstance(source, Mapping)
         graph = convert_legacy_graph(source if is_graph else source.__dask_graph__())
-        wanted_keys = list(flatten(keys)) if isinstance(keys, list) else [keys]
         with local_callbacks(callbacks) as active, (watchers := Callbacks(active, graph)).started():
             if active:
                 graph.update(convert_legacy_graph(graph))

@@ -17,6 +17,7 @@ import pytest
 from dask.callbacks import Callback
 from dask.diagnostics import ProgressBar
 
+import bagflow
 from bagflow.executor.graph.downloads import Downloads
 from support.harness import is_running, wait_until
 
@@ -167,6 +168,23 @@ def test_annotations_become_options(tmp_path):
     with dask.annotate(retries=2, resources={"CPU": 2, "memory": 1e6}):
         threads = dask.delayed(flaky)()
     assert dask.delayed(lambda first: (first, os.environ["OMP_NUM_THREADS"]))(threads).compute() == ("2", "1")
+
+
+def test_annotations_of_arrays_and_bags_outlast_dask_s_fusion():
+    def threads():
+        return int(os.environ["OMP_NUM_THREADS"])
+
+    ones, numbers = da.ones(4, chunks=2), db.range(4, npartitions=2)
+    with dask.annotate(resources={"CPU": 2, "GPU": 0}):
+        ones = ones.map_blocks(lambda block: block * threads(), meta=ones)
+        numbers = numbers.map(lambda _: threads())
+    assert dask.compute((ones + 1).sum(), numbers.sum()) == (12, 8)
+    assert ones[1:].persist().compute(scheduler="sync").tolist() == [2, 2, 2]
+
+
+def test_a_resource_that_is_no_number_is_named():
+    with dask.annotate(resources={"GPU": "one"}), pytest.raises(bagflow.InputError, match="'GPU' must be a number"):
+        dask.delayed(abs)(1).compute()
 
 
 def test_a_progress_bar_moves_while_tasks_run(gate):
