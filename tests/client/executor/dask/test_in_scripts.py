@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from support.environments import VirtualEnvironment
 from support.harness import PATIENCE_S, is_running, wait_until
 from support.isolation import require_namespaces, with_hidden
 
@@ -35,6 +36,51 @@ def test_files_and_shuffles_on_agents_that_share_no_disk(mesh, scripts):
     )
     assert stdout == "603\n"
     pd.testing.assert_frame_equal(pd.read_csv(scripts.directory / "all.csv")[["key", "x"]], table)
+
+
+def test_an_agent_needs_no_dask(mesh, scripts):
+    require_namespaces()
+    user = VirtualEnvironment(scripts.directory / ".venv").with_bagflow().with_packages("dask")
+    bare = VirtualEnvironment(mesh.root / "bare").with_bagflow()
+    mesh.start(prefix=with_hidden(scripts.directory, bare.as_python()))
+    source = """
+        import dask.bag as db, bagflow
+        with bagflow.Executor() as pool:
+            groups = db.range(9, npartitions=3).groupby(lambda number: number % 2)
+            print(sorted(groups.starmap(lambda key, numbers: sum(numbers)).compute(scheduler=pool.get)))
+    """
+    assert scripts.run(mesh, source, python=user.python) == "[16, 20]\n"
+
+
+def test_values_are_dropped_during_a_computation_and_after_it(mesh, scripts):
+    agent = mesh.start()
+    source = """
+        import os, sys, time, dask, bagflow
+
+        def stored():
+            sizes_bytes = []
+            for entry in os.scandir(sys.argv[1]):
+                try:
+                    sizes_bytes.append(entry.stat().st_size)
+                except FileNotFoundError:
+                    pass
+            return sum(1_000_000 <= size_bytes < 1_100_000 for size_bytes in sizes_bytes)
+
+        def wait_for_none(_=None):
+            while stored():
+                time.sleep(0.02)
+            return "none"
+
+        parts = [dask.delayed(os.urandom)(1_000_000) for _ in range(6)]
+        with bagflow.Executor() as pool, dask.config.set(scheduler=pool.get):
+            seen = dask.delayed(lambda _: stored())(parts)
+            print(*dask.compute(seen, dask.delayed(wait_for_none)(seen)))
+            kept = dask.persist(*parts)
+            print(stored())
+            del kept
+            print(wait_for_none())
+    """
+    assert scripts.run(mesh, source, str(agent.state_dir / "blobs")) == "6 none\n6\nnone\n"
 
 
 def test_a_computation_survives_the_agent_that_keeps_it_and_half_of_its_chunks(mesh, scripts):
