@@ -36,23 +36,40 @@ markers =
     slow
     network
     gpu
+    flaky
+    normal_and_array_expr
+    skip_with_pyarrow_strings
+    xfail_with_pyarrow_strings
 """
 
-KNOWN_DIFFERENCES = {}
+_COPY = "it expects the script's own object as a result, and gets a copy"
+_SIDE_EFFECT = "it expects a task to change an object of the script"
+KNOWN_DIFFERENCES = {
+    "test_traverse_false": _COPY,
+    "test_bag_with_single_callable": _COPY,
+    "test_repartition_partition_size_complex_dtypes": _COPY,
+    "test_to_delayed_optimize_graph": _SIDE_EFFECT,
+}
 
 _outcomes = {}
 _computing = set()
 
 
 def pytest_collection_modifyitems(items):
-    most = float(os.environ["CONFORMANCE_SAMPLE"]) * 2**32
-    if only := set(json.loads(Path("only.json").read_text())):
-        items[:] = [item for item in items if item.nodeid in only]
+    """The tests are shuffled, so that a run that is interrupted is a fair sample too."""
+
+    def place(item):
+        return zlib.crc32(item.name.encode()) / 2**32
+
+    only, sample = set(json.loads(Path("only.json").read_text())), float(os.environ["CONFORMANCE_SAMPLE"])
     items[:] = [
         item
-        for item in items
-        if zlib.crc32(item.name.encode()) < most and not any(map(item.get_closest_marker, ("slow", "network", "gpu")))
+        for item in sorted(items, key=place)
+        if place(item) < sample
+        and (not only or item.nodeid in only)
+        and not any(map(item.get_closest_marker, ("slow", "network", "gpu")))
     ]
+    print(f"{len(items)} tests to run")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -80,6 +97,13 @@ def pytest_runtest_logreport(report):
     if not report.passed or report.when == "call":
         message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "").partition("\n")[0]
         _outcomes[report.nodeid] = report.outcome, message[:150], report.nodeid in _computing
+        if report.failed:
+            print(f"\n{report.nodeid}: {message[:150]}", flush=True)
+
+
+def pytest_collectreport(report):
+    if report.failed:
+        print(f"{report.nodeid} cannot be imported: {report.longreprtext.splitlines()[-1]}", flush=True)
 
 
 def pytest_sessionfinish():
@@ -101,11 +125,15 @@ def run(suite, scheduler, sample, pytest_arguments, only=()):
         environment |= {"CONFORMANCE_OUTCOMES": str(outcomes), "PYTHONPATH": str(site)}
         options = ["-q", "--tb=no", "-rN", "--disable-warnings", "-c", "pytest.ini", f"--rootdir={package}"]
         options += ["-p", "dask_conformance", "-p", "no:cacheprovider", "-p", "no:asyncio", "--timeout=300"]
-        command = [sys.executable, "-m", "pytest", *options, str(package / SUITES[suite]), *pytest_arguments]
+        options += ["--continue-on-collection-errors", *pytest_arguments]
+        paths = sorted({name.partition("::")[0] for name in only}) or [SUITES[suite]]
+        command = [sys.executable, "-m", "pytest", *options, *(str(package / path) for path in paths)]
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
         cut_off = ["unshare", *user, "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
         ran = subprocess.run([*cut_off, *command], cwd=work, env=environment, stdout=sys.stderr)
-        if ran.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or not outcomes.exists():
+        if ran.returncode == pytest.ExitCode.INTERRUPTED:
+            print(f"{suite} was interrupted, so the counts are of a sample")
+        elif ran.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or not outcomes.exists():
             raise SystemExit(f"pytest could not run the tests of {suite}")
         return json.loads(outcomes.read_text())
 
