@@ -5,6 +5,8 @@
 It needs `pip install 'dask[complete]'` beside bagflow, so that both use the same Dask, NumPy and pandas. `distributed`
 runs as two processes of one thread, and as one process of two; the better figure counts. Each system first starts its
 workers and runs the workload at a small size. Memory is the peak of the proportional set sizes of all its processes.
+
+By default it runs the workloads that have a target. `two_passes` and `shuffle` move every chunk between tasks.
 """
 
 import argparse
@@ -26,7 +28,7 @@ from python_calls import SLOTS, run_isolated
 CHUNK_BYTES = 64e6
 SAMPLE_EVERY_S = 0.2
 # How many times as fast as `distributed` each is to be. The first two are also to take no more memory.
-TARGETS = {"groupby": 1, "reduction": 1, "tiny": 4, "two_passes": None, "shuffle": None}
+TARGETS = {"groupby": 1, "reduction": 1, "tiny": 4}
 
 
 def rows(seed, count):
@@ -133,7 +135,7 @@ def measure(system, name, size_bytes, tasks):
     import numpy as np
 
     with SYSTEMS[system]() as get:
-        for _ in range(3):
+        for _ in range(2):
             WORKLOADS[name](1e7, 200).compute(scheduler=get)
         collection = WORKLOADS[name](float(size_bytes), int(tasks))
         samples, is_over = [], threading.Event()
@@ -167,7 +169,7 @@ def compare(name, options):
         ours, *theirs = (statistics.median(each[figure] for each in rounds) for rounds in samples.values())
         ratios[figure] = min(theirs) / ours
     print(
-        f"| `{name}` | the better peer's over ours (target: {TARGETS[name] or 'none'}) |",
+        f"| `{name}` | the better peer's over ours (target: {TARGETS.get(name, 'none')}) |",
         f"{ratios['seconds']:.2f} | | {ratios['megabytes']:.2f} |",
         flush=True,
     )
@@ -185,7 +187,7 @@ def main():
     if not importlib.util.find_spec("distributed"):
         parser.error("it needs distributed: pip install 'dask[complete]'")
     print("| Workload | System | Seconds | CPU seconds | Peak memory, MB |\n| --- | --- | --- | --- | --- |")
-    for name in options.workloads or WORKLOADS:
+    for name in options.workloads or TARGETS:
         compare(name, options)
 
 
