@@ -25,6 +25,10 @@ class UnreachableError(Error, ConnectionError):
 class StorageError(Error):
     """A file could not be stored or read back whole, here or on an agent."""
 
+    # From a call that returned, if all that went wrong is that its versions of these files were set aside.
+    conflicts: tuple[str, ...] = ()
+    result: object = None  # what that call returned, unless it is large and stayed on the agent
+
 
 class WaitTimeoutError(Error, TimeoutError):
     """The bag was still running when the time to wait for it had passed."""

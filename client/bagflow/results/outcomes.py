@@ -24,7 +24,9 @@ class Applied:
     def error(self) -> StorageError | None:
         summary = Summary()
         summary.add([self])
-        return summary.error()
+        if (error := summary.error()) and not self.failure and all(problem.aside for problem in self.problems):
+            error.conflicts = tuple(os.fsdecode(problem.path) for problem in self.problems)
+        return error
 
 
 class _Lines:

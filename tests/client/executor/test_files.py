@@ -151,11 +151,13 @@ def test_a_conflict_raises_from_the_future_and_loses_neither_version(run, script
                 with socket.create_connection(address) as script:
                     script.recv(1)
                 Path("notes.txt").write_text(text.upper())
+                return len(text)
 
             future = pool.submit(edit, server.getsockname())
             with server.accept()[0]:
                 Path("notes.txt").write_text("the user's")
         assert isinstance(future.exception(), bagflow.StorageError) and "notes.txt" in str(future.exception())
+        assert (future.exception().conflicts, future.exception().result) == (("notes.txt",), 5)
         assert Path("notes.txt").read_text() == "the user's"
         assert "FIRST" in [path.read_text() for path in Path().rglob("notes*")]
         """

@@ -51,4 +51,4 @@ def _error_of(outcome: Applied) -> StorageError | None:
     """What a failed call would have replaced is set aside, and the user must hear where."""
     summary = Summary()
     summary.add([outcome])
-    return summary.error() or (StorageError("\n".join(notes)) if (notes := summary.notes()) else None)
+    return outcome.error() or (StorageError("\n".join(notes)) if (notes := summary.notes()) else None)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from bagflow.errors import Error
+from bagflow.errors import Error, StorageError
 from bagflow.executor.bags.backlog import Backlog
 from bagflow.executor.bags.bag import CallBag
 from bagflow.executor.calls import Call
@@ -54,7 +54,7 @@ class BagReceiver:
         self._graph, self._saver = graph, saver
         self._sent = backlog.sent
         self._unapplied: dict[int, Result] = {}  # results with files to bring back, in the order of their arrival
-        self._file_errors: dict[int, Error] = {}
+        self._file_errors: dict[int, StorageError] = {}
         self._downloads = asyncio.Semaphore(_MAX_DOWNLOADS_AT_ONCE)
         self._outputs: dict[int, CallOutput] = {}  # of the calls that have shown some
 
@@ -178,6 +178,7 @@ class BagReceiver:
             return None, self._jobs.failure or raised
         if self._file_errors and (file_error := self._file_errors.pop(result.task, None)):
             if raised is None:
+                file_error.result = returned
                 return None, file_error
             # Not by `add_note`, which a frozen dataclass refuses.
             vars(raised)["__notes__"] = [*getattr(raised, "__notes__", ()), str(file_error)]
