@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import logging
+import os
 import sys
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
@@ -41,7 +42,8 @@ class Executor(RealExecutor):
             future = pool.options(**needs).submit(run_job, invocation)
         except bagflow.Error as error:
             raise WorkflowError(f"bagflow: {_with_our_options(error)}") from None
-        future.add_done_callback(functools.partial(self._report, job_info))
+        products = [os.path.realpath(path) for path in job.products()]
+        future.add_done_callback(functools.partial(self._report, job_info, products))
 
     def shutdown(self) -> None:
         self._opened.close()
@@ -96,11 +98,11 @@ class Executor(RealExecutor):
         notes.addHandler(handler)
         self._opened.callback(notes.removeHandler, handler)
 
-    def _report(self, job_info: SubmittedJobInfo, future: Future[str | None]) -> None:
+    def _report(self, job_info: SubmittedJobInfo, products: list[str], future: Future[str | None]) -> None:
         if self._is_cancelled:
             return
         try:
-            failure = future.result()
+            failure = self._failure_of(future, products)
         except BaseException as error:
             failure = f"bagflow: {error or type(error).__name__}"
         if failure is None:
@@ -109,6 +111,17 @@ class Executor(RealExecutor):
             if job_info.job.is_group():  # Snakemake drops the message of a group's error
                 self.logger.error(failure)
             self.report_job_error(job_info, msg=failure)
+
+    def _failure_of(self, future: Future[str | None], products: list[str]) -> str | None:
+        """Jobs may all write a file that no rule declares, such as R's Rplots.pdf. A local run allows that too."""
+        try:
+            return future.result()
+        except bagflow.StorageError as error:
+            conflicts = [Path(path).resolve() for path in error.conflicts]
+            if not conflicts or any(path.is_relative_to(product) for path in conflicts for product in products):
+                raise
+            self.logger.warning(f"bagflow: {error}")
+            return cast(str | None, error.result)
 
 
 class _PassingOn(logging.Handler):

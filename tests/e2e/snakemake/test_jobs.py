@@ -59,6 +59,29 @@ def test_failed_jobs_leave_their_logs_and_messages_but_no_outputs(user):
     assert not list(folder.glob("bagflow-*"))
 
 
+def test_only_a_conflict_over_a_declared_file_fails_a_job(user):
+    folder = user.new_folder("""
+        rule all:
+            input: "undeclared.txt", "declared.txt"
+        rule writes:
+            output: "{kind}.txt"
+            shell:
+                "echo job | tee {output} > {wildcards.kind}.plot; echo started {wildcards.kind} >&2;"
+                "until test -e {config[gate]}; do sleep 0.05; done"
+    """)
+    gate = user.mesh.root / "tmpdir" / "gate"
+    process = user.spawn(folder, *user.on("far"), "--keep-going", "--config", f"gate={gate}")
+    wait_until(lambda: len(re.findall(r"^started ", user.stderr(folder), re.M)) == 2, "the jobs' starts")
+    for name in ("undeclared.plot", "declared.txt"):
+        (folder / name).write_text("meanwhile\n")
+    gate.touch()
+    assert process.wait(PATIENCE_S) == 1
+    assert [path.name for path in folder.glob("*.txt")] == ["undeclared.txt"]
+    kept = sorted(path.name for path in folder.glob("bagflow-*/*"))
+    assert kept == ["declared.txt", "undeclared.plot"]
+    assert "undeclared.plot of task" in user.stderr(folder)
+
+
 WAITING = """
     rule waits:
         output: "done.txt"
@@ -82,6 +105,18 @@ def test_ctrl_c_stops_the_jobs_and_leaves_the_directory_ready_for_another_run(us
 
     user.run(folder, *user.on("far"), "--config", "quick=far")
     assert (folder / "done.txt").read_text() == "far\n"
+
+
+def test_a_job_runs_again_elsewhere_when_its_agent_dies(user):
+    doomed = user.start_agent("doomed", "--label", "name=pair")
+    folder = user.new_folder(WAITING)
+    process = user.spawn(folder, *user.on("pair"), "--config", "quick=heir")
+    started_pid(user, folder)
+    heir = user.start_agent("heir", "--label", "name=pair")
+    doomed.kill()
+    assert process.wait(PATIENCE_S) == 0
+    assert (folder / "done.txt").read_text() == "heir\n"
+    heir.stop()
 
 
 def test_a_mesh_that_does_not_answer_is_named(user):
