@@ -204,9 +204,9 @@ class AsyncClient:
         self, command: CommandLine, values: Iterable[object] | None, options: Options, *, is_dry_run: bool = False
     ) -> BagPlan:
         """Parents come first, since with no mesh their files must be there before the inputs are read."""
-        slots = self._target.shape.slots
-        if self.address and options.get("jobs") is not None:
-            slots = sum(peer.slots for peer in await self.peers())
+        if self.address and str(options.get("jobs")) == "0":
+            options = {**options, "jobs": None}  # a mesh has its own slots, and may grow
+        slots = await self._slots_to_count_from(options)
         if options.get("after") in (None, ()) and options.get("after_each") in (None, ()):
             return await _plan_on_thread(command, values, options, slots)
         from bagflow.api.bag import AsyncBag
@@ -217,6 +217,19 @@ class AsyncClient:
         plan = await _plan_on_thread(command, values, options, slots)
         plan.follow(parents)
         return plan
+
+    async def _slots_to_count_from(self, options: Options) -> int | None:
+        """All agents' slots, for -j 50% and for sharing out batches. None stands for this machine's cores."""
+        if not self.address:
+            shape = self._target.shape
+            return shape.slots and shape.slots * shape.agents
+        is_relative = options.get("jobs") is not None and not str(options["jobs"]).isdigit()
+        if not (is_relative or options.get("context_replace") or options.get("multiple")):
+            return None
+        slots = sum(peer.slots for peer in await self.peers())
+        if is_relative and not slots:
+            raise InputError(f"-j {options['jobs']} counts from the mesh's slots, and it has none yet; give a number")
+        return slots or None
 
     async def _overview(self, *, with_bags: bool) -> Overview:
         session = await self._target.open()

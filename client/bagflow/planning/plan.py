@@ -49,7 +49,7 @@ def plan_bag(
 ) -> "BagPlan":
     """Check the arguments of `Client.submit`. It reads files, and so may block. Raises InputError.
 
-    `slots` are those of a temporary agent, if they were chosen.
+    `slots` are those of all agents, if they are known.
     """
     given = [command] if isinstance(command, str | bytes | os.PathLike) else command or ()
     words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in given]

@@ -44,6 +44,13 @@ def test_jobs_limit_a_mesh_and_share_out_the_values(shared):
     )
 
 
+def test_batches_and_shares_count_from_the_slots_of_the_mesh(mesh):
+    env = {"BAGFLOW_CONNECT": mesh.start(slots=0).address}
+    assert "has none yet" in mesh.run("submit", "-j", "50%", "echo", ":::", "a", env=env, status=2).stderr
+    env = {"BAGFLOW_CONNECT": mesh.start(slots=7).address}
+    assert mesh.run("run", "-X", "-j0", "--range", "1-70", "echo", env=env).stdout.count("\n") == 7
+
+
 def test_a_named_bag_is_not_reused_when_its_placeholders_mean_something_else(shared):
     for option, expected in (("-n2", "xa b\n"), ("-N2", "xa xb\n")):
         assert shared.run("run", "--name", "batched", option, "echo", "x{}", ":::", "a", "b").stdout == expected
