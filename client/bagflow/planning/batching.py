@@ -1,6 +1,7 @@
 """Applies the options of GNU parallel that decide which values a task gets: -n, -N, -X, -m, --xargs and --plus."""
 
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
@@ -13,8 +14,10 @@ from bagflow_common.templates.command import Template
 from bagflow_common.templates.fields import Columns
 from bagflow_proto.v1.bag_pb2 import Command, Placeholders
 
+# GNU parallel fills about this much on Linux, less the size of its environment.
+_COMMAND_BYTES = 64_000
 # Linux takes 128 KiB in one shell line. The rest is for the names of its variables, which grow with the batch.
-_COMMAND_BYTES = 100_000
+_RENDERED_BYTES = 100_000
 _MAX_VALUES = 1_000_000
 _FILTERS: dict[str, Callable[[Row], bool]] = {
     "choose_k": lambda row: all(one < other for one, other in pairwise(row)),
@@ -90,19 +93,21 @@ def _batches(rows: Iterable[Row], size: int) -> Iterator[Row]:
 
 
 def _filled(rows: Iterable[Row], template: Template, most_rows: int, jobs: int) -> Iterator[Row]:
-    """Batches that fill a command. As in GNU parallel, the last one is shared out, so that no job stays idle."""
+    """Batches that reach one of a command's two limits. As in GNU parallel, the last is shared among the jobs."""
 
-    def size_bytes(values: Row) -> int:
-        return sum(len(argument) + 1 for argument in template.render(values, 1, 1))
+    def fullness(values: Row) -> tuple[float, float]:
+        rendered_bytes = sum(len(argument) + 1 for argument in template.render(values, 1, 1))
+        return len(template.display(values, 1, 1)) / _COMMAND_BYTES, rendered_bytes / _RENDERED_BYTES
 
     batch: list[Row] = []
-    used_bytes = 0
+    used = [0.0, 0.0]
     for row in rows:
-        alone_bytes = size_bytes(row)
-        added_bytes = max(1, size_bytes(row + row) - alone_bytes)
-        if batch and (len(batch) == most_rows or used_bytes + added_bytes > _COMMAND_BYTES):
+        alone = fullness(row)
+        added = [max(two - one, 1 / _COMMAND_BYTES) for two, one in zip(fullness(row + row), alone, strict=True)]
+        grown = list(map(operator.add, used, added))
+        if batch and (len(batch) == most_rows or max(grown) > 1):
             yield tuple(chain(*batch))
             batch = []
-        used_bytes = used_bytes + added_bytes if batch else alone_bytes
+        used = grown if batch else list(alone)
         batch.append(row)
     yield from _batches(batch, math.ceil(len(batch) / jobs))

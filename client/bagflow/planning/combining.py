@@ -62,12 +62,10 @@ def open_sources(
         if splitter and len(source.names) != 1:
             raise BadInput("colsep and header split lines, so each of the values must be one text")
         source = splitter.split(source, place, warn) if splitter else source
-        if not marker.endswith("+"):
-            groups.append([source])
-        elif groups:
+        if marker.endswith("+") and groups:
             groups[-1].append(source)
         else:
-            raise BadInput(f"{marker} pairs its values with those of the source before it, and there is none")
+            groups.append([source])
     if sum(map(len, groups)) == 1:
         return groups[0]
     if options.link:

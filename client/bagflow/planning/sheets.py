@@ -118,6 +118,7 @@ class ColumnSplitter:
                 f"--colsep {shorten(pattern)} is a regular expression that matches everywhere; "
                 r"put a backslash before a special character, as in '\|'"
             )
+        self._pattern = pattern
         self._has_header = header is not None
         self._field_use = field_use
 
@@ -131,6 +132,12 @@ class ColumnSplitter:
         first_number, first_cells = first[0], self._cells(first[1])
         width = len(first_cells)
 
+        if width == 1 and (other := re.search(rb"[\t,;|]", first[1])):
+            spelling = _SPELLINGS.get(other[0].decode(), other[0].decode())
+            warn(
+                f"{place} {first_number}: it has no '{self._pattern}', so it is one column; "
+                f"if '{spelling}' separates the columns, use --colsep '{spelling}'"
+            )
         if any(len(cell) > 1 and cell.startswith(b'"') and cell.endswith(b'"') for cell in first_cells):
             warn(f"{place} {first_number}: with --colsep, quotes are part of a value; --csv would remove them")
 

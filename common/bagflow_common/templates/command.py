@@ -10,7 +10,7 @@ from bagflow_common.errors import BadInput
 from bagflow_common.templates import batches
 from bagflow_common.templates.edits import Edit
 from bagflow_common.templates.fields import Columns, Field, Word
-from bagflow_common.templates.shell import ShellLine, quote
+from bagflow_common.templates.shell import BatchLine, ShellLine, quote
 from bagflow_proto.v1.bag_pb2 import Command, Placeholders
 
 _SIZES_REMEMBERED = 4  # of batches
@@ -96,7 +96,7 @@ def _batch_words(words: list[Word], repeats: bool, count: int) -> list[Word]:
 
 
 def _batch_line(words: list[Word], repeats: bool, count: int) -> ShellLine:
-    return ShellLine(batches.repeated_line(words[0], count) if repeats else words[0], count)
+    return BatchLine(batches.repeated_line(words[0], count) if repeats else words[0], count)
 
 
 def _used_values(command: Command, values: Sequence[bytes]) -> Sequence[bytes]:

@@ -15,6 +15,7 @@ from bagflow_common.units import shorten
 
 _INTEGER = re.compile(rb"[-+]?[0-9]+")
 _PLAIN = re.compile(rb"[\w@%+=:,./\x80-\xff-]+")
+_PLAIN_WORDS = re.compile(rb"[\w@%+=:,./\x80-\xff -]*")
 _OPEN_NAME = re.compile(rb"(\$\w+|~\w*)\Z")
 _REFERENCES = {
     Quoting.BARE: b'"${%s}"',
@@ -86,6 +87,19 @@ class ShellLine:
         pieces = [self._word.literals[0]]
         for field, hole, literal in zip(self._word.fields, self._holes, self._word.literals[1:], strict=True):
             pieces += b" ".join(_in_place(item, hole) for item in field.items(values, number, slot)), literal
+        return b"".join(pieces)
+
+
+class BatchLine(ShellLine):
+    """A line for many values. Variables would crowd them out, so among plain words they stand in single quotes."""
+
+    def render(self, values: Sequence[bytes], number: int, slot: int) -> bytes:
+        literals = self._word.literals
+        if self._numeric or not all(map(_PLAIN_WORDS.fullmatch, literals)):
+            return super().render(values, number, slot)
+        pieces = [literals[0]]
+        for field, literal in zip(self._word.fields, literals[1:], strict=True):
+            pieces += b" ".join(b"'%s'" % _in_single_quotes(it) for it in field.items(values, number, slot)), literal
         return b"".join(pieces)
 
 

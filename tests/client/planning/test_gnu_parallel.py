@@ -205,6 +205,17 @@ def test_a_full_batch_still_starts(command):
     assert sorted(re.findall("<(.*?)>", printed(plan))) == sorted(values + [it[:-4] for it in values])
 
 
+@pytest.mark.parametrize("options", ["--xargs", "-j3 -m", "-j2 -X"])
+def test_a_long_list_makes_as_many_commands_as_in_gnu_parallel(options):
+    Path("many").write_text("".join(f"file{number}\n" for number in range(10_000)))
+    line = f"{options} echo :::: many"
+    assert dry_run(line).stdout.count("\n") == gnu(line).count("\n") > 1
+
+
+def test_a_table_with_another_separator_is_told_so():
+    assert r"line 1: it has no ',', so it is one column; if '\t' sep" in dry_run("-C , show :::: sites.tsv").stderr
+
+
 def test_a_batch_of_a_stream_does_not_wait_for_more():
     def values():
         yield from "ab"

@@ -45,6 +45,7 @@ def test_the_command_ends_at_the_first_source():
         ("p ::: a b ::: x y", ["a x", "a y", "b x", "b y"]),
         ("p :::: ab xy", ["a x", "a y", "b x", "b y"]),
         ("p ::: a b :::+ x y", ["a x", "b y"]),
+        ("p ::::+ ab xy", ["a x", "b y"]),
         ("p ::: 1 2 ::::+ ab xy", ["1 a x", "2 b y"]),
         ("p ::: 1 2 :::: ab :::+ x y ::: z", ["1 a x z", "1 b y z", "2 a x z", "2 b y z"]),
         ("p ::: :::", []),
@@ -166,7 +167,6 @@ def test_a_fault_far_down_is_found_before_the_first_task(ending, options, cause)
 @pytest.mark.parametrize(
     ("line", "options", "cause"),
     [
-        ("p :::+ a", {}, "there is none"),
         ("p ::::", {}, "needs the name of a file"),
         ("p :::: absent", {}, "cannot read absent: No such file"),
         ("p :::: .", {}, "Is a directory"),

@@ -62,13 +62,13 @@ _ADVICE = {
     "--filter": "filter the values first, or start the command with a test: '[ {1} -lt {2} ] || exit 0; ...'",
     "--shuf": "shuffle the values first, with `shuf`",
     "-l": "use -N, which counts lines, or -L with --pipe",
-    "-s --maxchars --showlimits --maxlinelengthallowed": "-X fills a command up to 100,000 bytes; for less, add -n N",
+    "-s --maxchars --showlimits --maxlinelengthallowed": "-X fills a command up to 64,000 bytes; for less, add -n N",
     "--template --tmpl": "write the file in the command, with sed or a here-document",
     "--shellquote --shell_quote": "use bash's printf %q",
     "--processslotvar": "use {%} or $PARALLEL_JOBSLOT",
     "-S --sshlogin --sshloginfile --slf --ssh --sshdelay -M --controlmaster --filterhosts --filterhost": _MESH,
     "--hostgroups --hostgroup --hgrp": "give agents a --label, and use --require",
-    "--onall --nonall": "run ssh for each host: bagflow run --tag ssh {} COMMAND ::: HOST...",
+    "--onall --nonall": "run ssh for each host, as in `bagflow run --tag ssh {} COMMAND ::: HOST...`",
     "--transfer --transferfile --transferfiles --tf --basefile --bf --return --trc --cleanup --rsyncopts": (
         f"leave it out, as files travel by themselves; {_MESH}"
     ),
