@@ -75,7 +75,7 @@ def site_colours(sites: Mapping[str, Sequence[str]]) -> dict[str, int]:
 
 
 class MeshMap:
-    """Sites with a short round trip between them are neighbours, and their links run in one bundle."""
+    """Sites stand in the order of their names, so none moves as round trips waver. Their links run in bundles."""
 
     def __init__(self, snapshot: Snapshot, canvas: Canvas) -> None:
         self.canvas, self._snapshot = canvas, snapshot
@@ -89,7 +89,7 @@ class MeshMap:
         self.nodes: dict[str, Node] = {}
         centres, most = _site_centres(len(groups), canvas)
         largest = max(map(len, groups.values()), default=1)
-        for site, centre in zip(self._tour(list(groups)), centres, strict=True):
+        for site, centre in zip(groups, centres, strict=True):
             self._place(site, groups[site], centre, most * (0.66 + 0.34 * math.sqrt(len(groups[site]) / largest)))
 
     @property
@@ -129,18 +129,6 @@ class MeshMap:
                     labels.append(Label(point, rtt_ms))
                     break
         return labels
-
-    def _tour(self, sites: list[str]) -> list[str]:
-        """From each site to the nearest that is left. Round trips count only roughly, so that noise moves no site."""
-
-        def distance(a: str, b: str) -> float:
-            rtt_ms = self._rtts_ms.get(tuple(sorted((a, b))))
-            return math.inf if rtt_ms is None else sum(rtt_ms >= step for step in _LATENCY_STEPS_MS[1:])
-
-        tour = sites[:1]
-        while rest := [site for site in sites if site not in tour]:
-            tour.append(min(rest, key=functools.partial(distance, tour[-1])) if len(sites) > 3 else rest[0])
-        return tour
 
     def _place(self, site: str, names: Sequence[str], centre: complex, radius: float) -> None:
         peers = [self._snapshot.peers[name] for name in names]

@@ -32,6 +32,10 @@ def output(data: bytes) -> Markup:
     return lines("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")))
 
 
+def round_trip(rtt_ms: float) -> str:
+    return f"{rtt_ms / 1000:.1f} s" if rtt_ms >= 999.5 else f"{rtt_ms:.{1 if rtt_ms < 9.95 else 0}f} ms"
+
+
 def ago(unix_s: float) -> str:
     age_s = time.time() - unix_s
     for unit, unit_s in (("d", 86400), ("h", 3600), ("min", 60)):
@@ -60,7 +64,7 @@ TEMPLATES.filters.update(
     bar_parts=bar_parts,
     clipped=clipped,
     duration=duration,
-    rtt=lambda rtt_ms: f"{rtt_ms:,.{1 if rtt_ms < 9.95 else 0}f} ms",
+    rtt=round_trip,
     rate=rate_figure,
     figure="{:,}".format,
     size=lambda size_bytes: re.sub("([KMGTP]?)$", r" \1B", binary_size(size_bytes), count=1),
