@@ -30,10 +30,11 @@ class Tail(NamedTuple):
 
     data: bytes = b""
     size_bytes: int = 0  # of the whole stream
+    is_stored: bool = True
 
     @property
     def is_cut(self) -> bool:
-        return self.size_bytes > TAIL_BYTES
+        return self.size_bytes > TAIL_BYTES or not self.is_stored
 
     @property
     def whole_lines(self) -> bytes:
@@ -125,6 +126,8 @@ async def _near_end(read: Callable[[int], Awaitable[tuple[float, bytes]]], known
 
 
 async def _stored_tail(bag: RemoteBag, parts: Sequence[Data]) -> Tail:
+    if streamed := next((part for part in parts if part.HasField("with_client")), None):
+        return Tail(streamed.inline, streamed.with_client.size_bytes, is_stored=False)
     data = b""
     for part in reversed(parts):
         if (wanted := TAIL_BYTES - len(data)) <= 0:
