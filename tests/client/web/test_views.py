@@ -170,6 +170,12 @@ def test_names_values_and_output_stay_text(page, server, two_sites):
     assert re.fullmatch(r"attachment; filename\*=UTF-8''[\w%.]+", file.getheader("Content-Disposition"))
 
 
+def test_streamed_output_is_said_not_to_be_stored(page, server, two_sites):
+    two_sites.run("run", "--pipe", "cat", input="line\n" * 1000)
+    page.goto(server.url(f"/bags/{two_sites.json('status', 'last')[0]['bag']}/tasks/1"))
+    expect(page.locator("#stdout")).to_contain_text("It is not stored")
+
+
 def test_python_calls_show_their_exceptions_and_large_bags_show_sites(page, server, two_sites):
     with bagflow.Executor(two_sites.address, key_file=two_sites.key_file) as pool:
         futures = [pool.submit(divmod, 1, number) for number in range(1500)]

@@ -87,6 +87,15 @@ def test_endless_input_waits_for_the_tasks_and_ends_with_its_reader(away, gate):
     assert away.json("status", "last")[0]["state"] == "cancelled"
 
 
+def test_ctrl_c_cancels_while_the_input_is_silent(away):
+    run = away.spawn("run", "--pipe", "-N1", "--line-buffer", "cat; sleep 1000", stdin=subprocess.PIPE)
+    print("first", file=run.stdin, flush=True)
+    assert run.stdout.readline() == "first\n"
+    run.send_signal(signal.SIGINT)
+    assert run.wait(PATIENCE_S) == 128 + signal.SIGINT
+    assert away.json("status", "last")[0]["state"] == "cancelled"
+
+
 def test_a_name_reruns_only_the_changed_block(away):
     arguments = ["--name", "sums", "-k", "--block", "200k", "cksum"]
     data = LINES[:900_000]
