@@ -132,7 +132,7 @@ class _PassingOn(logging.Handler):
         self._logger = logger
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._logger.warning(f"bagflow: {record.getMessage()}")
+        self._logger.warning(f"bagflow: {record.getMessage().removeprefix('bagflow: ')}")
 
 
 def _with_our_options(error: Exception) -> str:

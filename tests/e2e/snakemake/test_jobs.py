@@ -85,7 +85,7 @@ def test_only_a_conflict_over_a_declared_file_fails_a_job(user):
 WAITING = """
     rule waits:
         output: "done.txt"
-        shell: "echo $BAGFLOW_AGENT > {output}; echo pid=$$ >&2; test $BAGFLOW_AGENT = {config[quick]} || sleep 600"
+        shell: "echo $BAGFLOW_AGENT > {output}; echo pid=$$ >&2; sleep 600"
 """
 
 
@@ -93,30 +93,36 @@ def started_pid(user, folder):
     return int(wait_until(lambda: re.search(r"pid=(\d+)\n", user.stderr(folder)), "the job's start")[1])
 
 
-def test_ctrl_c_stops_the_jobs_and_leaves_the_directory_ready_for_another_run(user):
+def test_ctrl_c_stops_the_jobs_and_leaves_no_output_or_lock(user):
     folder = user.new_folder(WAITING)
-    process = user.spawn(folder, *user.on("far"), "--config", "quick=none")
+    process = user.spawn(folder, *user.on("far"))
     pid = started_pid(user, folder)
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE_S) != 0
     wait_until(lambda: not is_running(pid), "the job's end")
     assert "Traceback" not in user.stderr(folder)
     assert not (folder / "done.txt").exists()
-
-    user.run(folder, *user.on("far"), "--config", "quick=far")
-    assert (folder / "done.txt").read_text() == "far\n"
+    assert not list(folder.glob(".snakemake/locks/*"))
 
 
 def test_a_job_runs_again_elsewhere_when_its_agent_dies(user):
-    doomed = user.start_agent("doomed", "--label", "name=pair")
-    folder = user.new_folder(WAITING)
-    process = user.spawn(folder, *user.on("pair"), "--config", "quick=heir")
-    started_pid(user, folder)
-    heir = user.start_agent("heir", "--label", "name=pair")
+    doomed = user.start_agent("doomed", "--label", "name=far")
+    folder = user.new_folder("""
+        rule all:
+            input: expand("{number}.txt", number=range(3))
+        rule waits:
+            output: "{number}.txt"
+            shell:
+                "echo $BAGFLOW_AGENT > {output}; echo started on $BAGFLOW_AGENT >&2;"
+                "until test -e {config[gate]}; do sleep 0.05; done"
+    """)
+    gate = user.mesh.root / "tmpdir" / "killed"
+    process = user.spawn(folder, *user.on("far"), "--config", f"gate={gate}")
+    wait_until(lambda: "started on doomed" in user.stderr(folder), "the third job's start")
     doomed.kill()
+    gate.touch()
     assert process.wait(PATIENCE_S) == 0
-    assert (folder / "done.txt").read_text() == "heir\n"
-    heir.stop()
+    assert [path.read_text() for path in folder.glob("*.txt")] == ["far\n"] * 3
 
 
 def test_a_mesh_that_does_not_answer_is_named(user):
@@ -126,3 +132,12 @@ def test_a_mesh_that_does_not_answer_is_named(user):
     assert address in done.stderr
     assert "Traceback" not in done.stderr
     assert not list(folder.glob(".snakemake/incomplete/*"))
+
+
+def test_a_job_that_needs_more_memory_than_any_agent_has_waits_with_a_warning(user):
+    folder = user.new_folder(WAITING)
+    process = user.spawn(folder, *user.on("far"), "--set-resources", "waits:mem_mb=50000000")
+    wait_until(lambda: "\nbagflow: the calls are waiting" in user.stderr(folder), "the warning")
+    assert "a task needs 47683715 MiB" in user.stderr(folder)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE_S) != 0
