@@ -188,10 +188,10 @@ def test_python_calls_show_their_exceptions_and_large_bags_show_sites(page, serv
 
 def test_it_names_a_paused_agent_outlives_its_own_and_says_when_the_mesh_is_lost(page, mesh):
     first = mesh.start(name="first")
-    second = mesh.start("--label", f"site={MARKUP}", name="<b>second")
+    second = mesh.start("--label", f"site={MARKUP}", name="<b>second", slots=2)
     server = WebServer(mesh, via=first)
-    line = '[ "$BAGFLOW_AGENT" != first ] || { echo no libfoo >&2; exit 3; }; sleep 0.05 # {}'
-    mesh.submit("--range", "1-5000", line)
+    line = '[ "$BAGFLOW_AGENT" != first ] || { echo no libfoo >&2; exit 3; }; sleep 0.05'
+    mesh.submit("--range", "1-60", line + "; [ {} != 60 ] || sleep 600")
     page.goto(server.url("/"))
     expect(page.locator("#troubles")).to_contain_text(re.compile("first.*paused.*no libfoo", re.DOTALL))
     expect(page.locator("#agents")).to_contain_text(MARKUP)

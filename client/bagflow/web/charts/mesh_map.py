@@ -13,7 +13,7 @@ from bagflow.web.watching.mesh import Snapshot
 
 COLOUR_COUNT = 8  # in the style sheet
 _MAX_SITES = 10
-_MAX_LINKS, _MAX_STREAMS = 700, 90
+_MAX_LINKS, _MAX_STREAMS, _MAX_LABELS = 700, 90, 10
 _LATENCY_STEPS_MS = (3, 30, 120)
 _RATE_STEPS_PER_S = (0.05, 1, 8, 100)
 _MAX_ON_ONE_RING = 9
@@ -117,7 +117,7 @@ class MeshMap:
 
     @property
     def labels(self) -> list[Label]:
-        """Each is as near the middle of its bundle as there is room, and is left out where there is none."""
+        """Each is as near the middle of its bundle as there is room, or is left out. Of many, only some are kept."""
         labels: list[Label] = []
         sites = self.sites.values()
         for (a, b), rtt_ms in sorted(self._rtts_ms.items()):
@@ -128,7 +128,7 @@ class MeshMap:
                 if is_free and all(abs(point - site.centre) > site.radius + 12 for site in sites):
                     labels.append(Label(point, rtt_ms))
                     break
-        return labels
+        return labels[:: 1 + (len(labels) - 1) // _MAX_LABELS] if labels else []
 
     def _place(self, site: str, names: Sequence[str], centre: complex, radius: float) -> None:
         peers = [self._snapshot.peers[name] for name in names]

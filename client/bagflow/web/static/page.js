@@ -1,7 +1,7 @@
 // Keeps the page up to date, and handles searches and actions. The server renders every view.
 "use strict";
 
-const UPDATE_MS = 2000, LOADING_MS = 300, TIMEOUT_MS = 8000, TYPING_MS = 200, TOAST_MS = 8000, FRAME_MS = 66;
+const UPDATE_MS = 2000, LOADING_MS = 300, TIMEOUT_MS = 8000, TYPING_MS = 200, TOAST_MS = 8000, FRAME_MS = 125;
 const main = document.getElementById("main"), lost = document.getElementById("lost");
 let timer, request, toastTimer;
 
@@ -92,7 +92,7 @@ async function act(form) {
   }
 }
 
-// The dots advance some 15 times a second. At the screen's own rate they would take CPU from tasks on this machine.
+// The dots advance eight times a second. At the screen's own rate they would take CPU from tasks on this machine.
 function moveStreams() {
   if (document.hidden || lost.childElementCount || matchMedia("(prefers-reduced-motion: reduce)").matches) return;
   for (const layer of document.querySelectorAll(".streams:has(path)")) {

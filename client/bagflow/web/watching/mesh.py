@@ -18,7 +18,7 @@ from bagflow.web.watching.bag import BagWatch
 from bagflow.web.watching.reading import Reading
 from bagflow_common.background import Background
 from bagflow_common.rates import TotalRates
-from bagflow_common.text import duration, listing
+from bagflow_common.text import counted, duration, listing
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
 _WATCHED_BAGS = 16
@@ -83,6 +83,9 @@ def _notes(peers: Sequence[Peer], bags: Sequence[BagStatus]) -> Iterator[tuple[s
     for bag in filter(is_running, bags):
         for name, why in bag.paused_agents.items():
             yield name, Note("paused", why, True, bag)
+        for name, count in bag.health.withheld.items():
+            why = f"{counted(count, 'task')} failed there, and other agents' results must show whose fault that is"
+            yield name, Note("on hold", why, True, bag)
         for share in bag.shares:
             if share.unfit and share.agent not in bag.paused_agents:
                 yield share.agent, Note("paused" if share.paused else "unfit", share.unfit, share.paused, bag)
