@@ -93,4 +93,6 @@ def _application(site: Site) -> web.Application:
 
 
 async def _static(content: bytes, content_type: str, request: web.Request) -> web.Response:
-    return web.Response(body=content, content_type=content_type, charset="utf-8")
+    """A browser may keep it, since the token in its address changes with each start."""
+    headers = {"Cache-Control": "private, max-age=86400"}
+    return web.Response(body=content, content_type=content_type, charset="utf-8", headers=headers)
