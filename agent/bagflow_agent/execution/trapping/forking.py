@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -49,7 +50,8 @@ def _become_launcher(supervisor: socket.socket, prepare: Callable[[], None]) -> 
         except OSError as error:
             supervisor.sendall(f"seccomp: {error.strerror}".encode())
         else:
-            socket.send_fds(supervisor, [b"+"], [listener])
+            # Nobody can answer a trapped call yet, and `socket.send_fds` makes some: newer Pythons import in it.
+            supervisor.sendmsg([b"+"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))])
             os.close(listener)
             os.access(_PROBE, os.F_OK)
             launching.main()
