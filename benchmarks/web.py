@@ -11,8 +11,6 @@ import argparse
 import collections
 import time
 
-import psutil
-
 import bagflow
 from measuring import fresh_mesh, summary, wait_until
 
@@ -22,6 +20,7 @@ from support.pages import WebServer, chromium  # measuring has put the tests on 
 SITES = 8
 AGENTS_STARTED_AT_ONCE = 8
 FAILING_SHARE = 1000  # one task in so many fails
+SETTLE_S = 1.0
 LAPTOP = {"width": 1440, "height": 900}
 # By the browser's own clock, which starts with the navigation.
 TIMES_MS = """async () => {
@@ -107,34 +106,31 @@ def agents(browser, options):
         time_views(browser, mesh, options.rounds, bag, tasks)
 
 
-def cpu_s(processes):
-    return sum(sum(process.cpu_times()[:2]) for process in processes if process.is_running())
-
-
 def slowdown(browser, options):
-    """A bag of `true` on two agents, with no page and with one view open. The kinds of run take turns."""
-    views = {"no page": None, "mesh": "/", "bag": "/bags/last"}
-    seconds, server_shares = {view: [] for view in views}, {view: [] for view in views}
+    """The rate of a bag of a million `true` on two agents, with no page and with one view open, in turns."""
     with fresh_mesh() as mesh, browser.new_page(viewport=LAPTOP) as page:
         mesh.start_many(2)
-        mesh.run("run", "--range", "1-200", "true", "{}")  # warms the caches
-        server = WebServer(mesh)
-        serving = [psutil.Process(server.process.pid)]
-        for number in range(options.rounds + 2):
-            turn = number % len(views)
-            for view in [*views][turn:] + [*views][:turn]:
-                page.goto(server.url(views[view]) if views[view] else "about:blank")
-                began, before_s = time.perf_counter(), cpu_s(serving)
-                mesh.run("wait", bag := mesh.submit("--range", f"1-{options.timed_tasks}", "true", "{}"))
-                seconds[view].append(time.perf_counter() - began)
-                server_shares[view].append((cpu_s(serving) - before_s) / seconds[view][-1])
-                if views[view]:  # the page must really have followed the bag
-                    page.get_by_text(bag).first.wait_for()
-                mesh.run("forget", bag)
-    print(f"  no page: {summary(seconds['no page'])} s for {options.timed_tasks:,} tasks")
+        server, bag = WebServer(mesh), mesh.submit("--range", f"1-{options.tasks}", "true", "{}")
+        views = {"no page": "about:blank", "mesh": server.url("/"), "bag": server.url(f"/bags/{bag}")}
+        rates, updates = {view: [] for view in views}, []
+        page.on("response", lambda response: response.ok and updates.append(response.url))
+        with bagflow.Client(mesh.address, key_file=mesh.key_file) as client:
+            status = client.bag(bag).status
+            for number in range(options.rounds + 2):
+                turn = number % len(views)
+                for view in [*views][turn:] + [*views][:turn]:
+                    page.goto(views[view])
+                    page.wait_for_timeout(1000 * SETTLE_S)
+                    updates.clear()
+                    before, began = status().succeeded, time.perf_counter()
+                    page.wait_for_timeout(1000 * options.turn_s)
+                    rates[view].append((status().succeeded - before) / (time.perf_counter() - began))
+                    assert view == "no page" or views[view] in updates, "the page has not followed the bag"
+            assert status().pending, "the bag ended too soon"
+    print(f"  no page: {summary(rates['no page'], ',.0f')} tasks a second, of {options.tasks:,}")
     for view in [*views][1:]:
-        slower = [on / off - 1 for off, on in zip(seconds["no page"], seconds[view], strict=True)]
-        print(f"  {view}: slower by {summary(slower, '+.1%')}; server {summary(server_shares[view], '.1%')} of a core")
+        slower = [off / on - 1 for off, on in zip(rates["no page"], rates[view], strict=True)]
+        print(f"  {view}: slower by {summary(slower, '+.1%')}")
 
 
 PARTS = {part.__name__: part for part in (calls, commands, agents, slowdown)}
@@ -147,7 +143,7 @@ def main():
     parser.add_argument("--tasks", type=int, default=1_000_000)
     parser.add_argument("--agents", type=int, default=200)
     parser.add_argument("--overlay", default="centralized")
-    parser.add_argument("--timed-tasks", type=int, default=15_000)
+    parser.add_argument("--turn-s", type=float, default=6.0)
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"{min(unknown)} is none of {', '.join(PARTS)}")
