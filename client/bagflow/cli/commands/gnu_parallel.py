@@ -1,5 +1,6 @@
 """Answers an option of GNU parallel with its counterpart. The nearest spelling misleads: --cores for --load."""
 
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -30,6 +31,8 @@ _SPELLINGS = {
     "work-dir": "workdir",
     "xapply": "link",
 }
+_HARMLESS = ("--willcite", "--nonotice", "--nn", "--gnu", "--bar", "--eta", "--progress")
+_CONFIGURATION_CHARACTERS = 65_536
 _MESH = "start agents with `bagflow up ssh HOST...`, and use --connect"
 # Long names stand here without their inner hyphens, which GNU parallel lets one leave out.
 _ADVICE = {
@@ -102,10 +105,33 @@ def spelling(name: str) -> str:
 
 
 def warn_of_defaults(warn: Callable[[str], None]) -> None:
-    """GNU parallel reads options from $PARALLEL. Other programs use that name for a number."""
-    given = [word for word in os.environ.get("PARALLEL", "").split() if word not in ("--will-cite", "--no-notice")]
-    if given and given[0].startswith("-"):
+    """GNU parallel reads options from $PARALLEL and from its configuration files."""
+    if _has_options(os.environ.get("PARALLEL", "")):
         warn("bagflow does not read the options in $PARALLEL; give them on the command line, or unset it")
+    for path in _configuration_files():
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path):
+                with open(path, errors="replace") as file:
+                    if _has_options(file.read(_CONFIGURATION_CHARACTERS)):
+                        warn(f"bagflow does not read GNU parallel's options in {path}; give them on the command line")
+
+
+def _configuration_files() -> list[str]:
+    """The user's own. Those of the system are not the user's to change, and so would warn forever."""
+    home, own, xdg = os.path.expanduser("~"), os.environ.get("PARALLEL_HOME"), os.environ.get("XDG_CONFIG_HOME")
+    directories = dict.fromkeys([own, xdg and os.path.join(xdg, "parallel"), os.path.join(home, ".parallel")])
+    return [*(os.path.join(each, "config") for each in directories if each), os.path.join(home, ".parallelrc")]
+
+
+def _has_options(text: str) -> bool:
+    """Whether it has any that change what a run does. Other programs use $PARALLEL for a number."""
+    words = (word for line in text.splitlines() if not line.lstrip().startswith("#") for word in line.split())
+    given = [word for word in words if _unhyphenated(word) not in _HARMLESS]
+    return bool(given) and given[0].startswith("-")
+
+
+def _unhyphenated(option: str) -> str:
+    return option[:2] + option[2:].replace("-", "")
 
 
 class BagCommand(click.Command):
@@ -115,7 +141,7 @@ class BagCommand(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            name = error.option_name[:2] + error.option_name[2:].replace("-", "")
+            name = _unhyphenated(error.option_name)
             for options, advice in _ADVICE.items():
                 if name in options.split():
                     raise click.UsageError(f"{error.option_name} is GNU parallel's option; {advice}.", ctx) from None
