@@ -12,10 +12,10 @@ from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
 from bagflow.planning.combining import SourceOptions
+from bagflow.planning.functions import function_variable
 from bagflow.planning.halting import set_halt
 from bagflow.planning.needs import parse_gpus, resources_wanted
 from bagflow.planning.parents import BagReference
-from bagflow.planning.shell_words import function_variable
 from bagflow.software.setup_line import plan_setup
 from bagflow_common.environment.surroundings import describe_surroundings
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE

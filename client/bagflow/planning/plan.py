@@ -11,6 +11,7 @@ from bagflow.connecting.jobs import count_jobs
 from bagflow.errors import InputError, as_input_error
 from bagflow.planning.batching import arrange
 from bagflow.planning.disk_map import DiskMap
+from bagflow.planning.functions import describe_functions
 from bagflow.planning.inputs import InputFiles, inner_path, mark_directory, own_outputs, walk
 from bagflow.planning.options import (
     CommandLine,
@@ -100,6 +101,8 @@ class BagPlan:
         self.spec = new_spec(options)
         # A percentage then applies from the start, and not only once the last task has been sent.
         self.spec.max_fails = failure_limit(self.spec, values.count or 0, values.count is not None) or 0
+        if self.spec.name:
+            self.spec.surroundings.functions.extend(describe_functions())
         if software := active_software():
             self.spec.software.CopyFrom(software)
         self.uploads: list[Upload] = []  # the files that the spec names

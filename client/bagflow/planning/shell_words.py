@@ -10,6 +10,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 
+from bagflow.planning.functions import function_variable
 from bagflow_common.errors import BadInput
 from bagflow_common.templates.shell import quote
 from bagflow_common.units import shorten
@@ -22,6 +23,7 @@ _BUILTINS = frozenset(
     """.split()
 )
 _ASSIGNMENT = re.compile(rb"[A-Za-z_]\w*\+?=")
+_PLAIN_PATH = re.compile(rb"[\w.+-]*/[\w./+-]+")
 _SPECIAL = re.compile(rb"""[;&|<>()$`'"\\]|\A~""")
 _PERL = re.compile(rb"(?<![${])\{-?\d*=[^\0]{1,500}?=\}")
 _OPERATOR = re.compile(rb"\|[|&]?|&&?|;|[12&]?>[>|]?|<|<<<|[12]?>&[12]")
@@ -63,6 +65,8 @@ def as_command(words: Sequence[bytes]) -> list[bytes]:
 
 def as_arguments(words: Sequence[bytes]) -> list[bytes]:
     """Words that stay one argument each, as under -q, even if the first is a function or the only one."""
+    if len(words) == 1 and _PLAIN_PATH.fullmatch(words[0]):
+        return list(words)  # it means the same as a line, and a task in a private directory must get that program
     if words and (len(words) == 1 or words[0] in _BUILTINS or _is_function(words[0])):
         return [b"bash", b"-c", b'"$@"', b"bash", *words]
     return list(words)
@@ -71,11 +75,6 @@ def as_arguments(words: Sequence[bytes]) -> list[bytes]:
 def stray_operator(words: Sequence[bytes]) -> bytes | None:
     """A word such as `|` that is probably not meant for the program."""
     return next(filter(_OPERATOR.fullmatch, _words_for_the_shell(words)), None) if len(words) > 1 else None
-
-
-def function_variable(name: str) -> str:
-    """Where bash keeps a function after `export -f`."""
-    return f"BASH_FUNC_{name}%%"
 
 
 def _is_function(word: bytes) -> bool:

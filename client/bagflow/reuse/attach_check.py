@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from bagflow.planning.functions import edited_functions
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.earlier_bags import EarlierBags, footprints_of
 from bagflow.reuse.file_view import FileView, changed_unix_s, content_digest
+from bagflow.reuse.mentions import Mentions, described
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import is_script, named_files
@@ -36,6 +38,9 @@ class AttachCheck:
         self._fresh_views = functools.partial(FileViews, session, spec.command.directory, spec.submitted_unix_s)
         self._attached_unix_s = time.time()
         self._changed_scripts: set[bytes] = set()
+        self._edited_functions = edited_functions(spec.surroundings, plan.spec.surroundings)
+        self._mentions = Mentions(plan.spec, self._earlier, self._view, self._words)
+        self._used_functions: set[bytes] = set()  # among the edited ones
         self._spec = plan.spec
         self._steps: EarlierSteps | None = None
 
@@ -44,6 +49,8 @@ class AttachCheck:
         for path, status in named_files(self._view, self._words, task.number, task.values):
             if is_script(path, status) and status.mtime_ns / 1e9 > self._bag.spec.submitted_unix_s:
                 self._changed_scripts.add(path)
+        if self._edited_functions:
+            self._used_functions |= self._edited_functions & self._mentions.of_task(task)
         if self._spec.after:  # then the contents of declared inputs are no part of the tasks' identities
             shared = self._spec.command.inputs if task.number == 1 else ()
             for file in (*shared, *task.inputs):
@@ -55,6 +62,8 @@ class AttachCheck:
         await self._earlier.read(self._bag, self._status, self._fresh_views())
         if setting := self._earlier.bags[0].changed_setting if self._earlier.bags else b"":
             return f"${os.fsdecode(setting)}"
+        if self._used_functions:
+            return os.fsdecode(described(self._used_functions))
         if self._spec.after:
             from bagflow.reuse.inherited import EarlierSteps
 

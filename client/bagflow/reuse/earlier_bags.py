@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bagflow.planning.disk_map import DiskMap
+from bagflow.planning.functions import edited_functions
 from bagflow.reuse.file_view import changed_unix_s, content_digest, size_of
 from bagflow.reuse.identities import working_directory
 from bagflow.reuse.remote_view import FileViews
@@ -36,6 +37,7 @@ class EarlierBag:
 
     index: int
     changed_setting: bytes  # a variable such as LANG that differs from the new bag's
+    edited_functions: frozenset[bytes]
     began_unix_s: float
     ended_unix_s: float  # none of its tasks wrote anything later
     was_interrupted: bool  # so some tasks may have written files and left no result
@@ -65,7 +67,8 @@ class EarlierBags:
             return
         was_interrupted = status.succeeded + status.failed < status.total
         setting = _changed_setting(remote.spec, self._spec)
-        bag = EarlierBag(len(self.bags), setting, status.created_unix_s, status.created_unix_s, was_interrupted)
+        edited = edited_functions(remote.spec.surroundings, self._spec.surroundings)
+        bag = EarlierBag(len(self.bags), setting, edited, status.created_unix_s, status.created_unix_s, was_interrupted)
         self.bags.append(bag)
         for file in (*command.inputs, command.program):
             self._input_digests.put(file.path, content_digest(file))

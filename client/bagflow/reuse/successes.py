@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from bagflow.planning.plan import BagPlan
 from bagflow.reuse.earlier_bags import EarlierBag, EarlierBags, footprints_of
 from bagflow.reuse.file_view import FileView, content_digest
+from bagflow.reuse.mentions import NUMBER_VARIABLES, Mentions, described
 from bagflow.reuse.remote_view import FileViews
 from bagflow.reuse.traced import TracedCheck
 from bagflow.reuse.untraced import UntracedCheck
@@ -18,6 +19,7 @@ from bagflow.software.supply import SoftwareSupply
 from bagflow.transport.remote import RemoteBag
 from bagflow.transport.session import Session
 from bagflow_common.templates.words import PathWords
+from bagflow_common.text import counted
 from bagflow_proto.v1.bag_pb2 import Directory, Result, Task
 from bagflow_proto.v1.client_pb2 import BagStatus
 
@@ -39,7 +41,9 @@ class Successes:
         self._checks: LRUCache[FileView, TracedCheck] = LRUCache(_CHECKS_REMEMBERED)
         self._remade: defaultdict[FileView, dict[bytes, bool]] = defaultdict(dict)
         self._views = views
-        self._untraced = UntracedCheck(earlier, views.of(""), PathWords(plan.spec, os.path.expanduser(b"~")))
+        words = PathWords(plan.spec, os.path.expanduser(b"~"))
+        self._untraced = UntracedCheck(earlier, views.of(""), words)
+        self._mentions = Mentions(plan.spec, earlier, views.of(""), words)
         self._shared_inputs = [*command.inputs, *([command.program] if command.HasField("program") else [])]
         self._software = plan.spec.software
         self._software_digests = functools.cache(SoftwareSupply(self._software).digests)
@@ -79,7 +83,8 @@ class Successes:
     def report(self, reused: int, total: int, *, is_dry_run: bool = False) -> list[str]:
         """What the user should know, once all tasks have been looked for."""
         verb = "would reuse" if is_dry_run else "reused"
-        lines = [f"{verb} {reused:,} earlier result{'s' * (reused != 1)}; {total - reused:,} to run"]
+        found = f"{verb} {counted(reused, 'earlier result')}" if reused else "found no earlier result to reuse"
+        lines = [f"{found}; {total - reused:,} to run"]
         if names := sorted(map(os.fsdecode, self._changed)):
             shown = ", ".join(names[:_CHANGES_NAMED]) + " and others" * (len(names) > _CHANGES_NAMED)
             lines.append(f"changed since the earlier run, so their tasks run again: {shown}")
@@ -96,6 +101,9 @@ class Successes:
         """Empty if the success cannot be reused, and no one path is the cause."""
         if bag.changed_setting:
             return b"$" + bag.changed_setting
+        differing = bag.edited_functions | (NUMBER_VARIABLES if result.task != task.number else frozenset())
+        if differing and (used := differing & self._mentions.of_task(task, result)):
+            return described(used)
         if any(each.software and each.software not in self._software_digests() for each in (result, *result.ranks)):
             return self._software.prefix.path
         footprints, is_private = footprints_of(result), self._command.directory.kind == Directory.KIND_PRIVATE

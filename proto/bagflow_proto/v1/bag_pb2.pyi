@@ -387,18 +387,20 @@ class SetupLine(_message.Message):
     def __init__(self, line: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
 
 class Surroundings(_message.Message):
-    __slots__ = ("variables", "has_locale", "time_zone", "time_zone_rule", "active_prefix")
+    __slots__ = ("variables", "has_locale", "time_zone", "time_zone_rule", "active_prefix", "functions")
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     HAS_LOCALE_FIELD_NUMBER: _ClassVar[int]
     TIME_ZONE_FIELD_NUMBER: _ClassVar[int]
     TIME_ZONE_RULE_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_PREFIX_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     variables: _containers.RepeatedScalarFieldContainer[bytes]
     has_locale: bool
     time_zone: str
     time_zone_rule: str
     active_prefix: bytes
-    def __init__(self, variables: _Optional[_Iterable[bytes]] = ..., has_locale: bool = ..., time_zone: _Optional[str] = ..., time_zone_rule: _Optional[str] = ..., active_prefix: _Optional[bytes] = ...) -> None: ...
+    functions: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, variables: _Optional[_Iterable[bytes]] = ..., has_locale: bool = ..., time_zone: _Optional[str] = ..., time_zone_rule: _Optional[str] = ..., active_prefix: _Optional[bytes] = ..., functions: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Task(_message.Message):
     __slots__ = ("number", "values", "inputs", "identity", "outside", "after", "input_values", "stdin", "keeps_stdin", "lacks_client", "parent_values", "round", "failures", "suspicion", "permitted", "route", "last_move", "issue", "reissued", "starts", "avoid", "detours", "races", "is_rival", "origin", "memory_kills")

@@ -24,7 +24,7 @@ AWKWARD = ["a b", "it's", '"', "$(touch ran)", "; touch ran", "`touch ran`", "*"
 def directory(tmp_path, monkeypatch):
     """It has a program `show`, and the exported function `shown`, which print their arguments."""
     monkeypatch.chdir(tmp_path)
-    for name in ("BAGFLOW_CONNECT", "PARALLEL"):
+    for name in ("BAGFLOW_CONNECT", "PARALLEL", "PARALLEL_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -183,6 +183,22 @@ def test_the_options_in_gnu_parallels_variable_get_a_warning(monkeypatch):
     for text, is_warned in (("-k -j4", True), ("--will-cite", False), ("4", False)):
         monkeypatch.setenv("PARALLEL", text)
         assert ("$PARALLEL" in dry_run("show ::: a").stderr) == is_warned
+
+
+@pytest.mark.parametrize("name", [".parallel/config", ".parallelrc", "own/config", "xdg/parallel/config"])
+def test_the_options_in_gnu_parallels_files_get_a_warning(name, monkeypatch):
+    monkeypatch.setenv("PARALLEL_HOME", os.path.abspath("own"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", os.path.abspath("xdg"))
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    for text, is_warned in ((b"# caf\xe9\n--gnu\n--keep-order\n", True), (b"--will-cite\n  # -k\n--bar\n", False)):
+        Path(name).write_bytes(text)
+        result = dry_run("show ::: a")
+        assert (result.stdout, name in result.stderr) == ("show a\n", is_warned)
+
+
+def test_a_lone_program_under_quote_travels_to_a_private_directory():
+    plan = plan_bag(["./show"], ["a b"], {"quote": True, "workdir": "private"})
+    assert (plan.command.program.path, printed(plan)) == (b"show", "<a b>\n")
 
 
 def printed(plan):

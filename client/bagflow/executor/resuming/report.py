@@ -2,6 +2,8 @@
 
 import logging
 
+from bagflow_common.text import counted
+
 _MAX_REASONS = 5
 
 _log = logging.getLogger("bagflow")
@@ -24,8 +26,10 @@ class ResumeReport:
         self._tell("unsaved", f"calls{label and f' of {label}'} are not saved, since {reason}")
 
     def summarize(self) -> None:
-        results = f"{self.reused:,} earlier result{'s' * (self.reused != 1)}"
-        self.warn(f"reused {results}, and sent {self.submitted - self.reused:,} to run")
+        found = (
+            f"reused {counted(self.reused, 'earlier result')}" if self.reused else "found no earlier result to reuse"
+        )
+        self.warn(f"{found}, and sent {self.submitted - self.reused:,} to run")
 
     def warn(self, text: str) -> None:
         # Python shows nothing below a warning unless the script has set up logging.

@@ -1,0 +1,32 @@
+"""The functions that the user's shell has exported with `export -f`."""
+
+import hashlib
+import os
+import re
+
+from bagflow_proto.v1.bag_pb2 import Surroundings
+
+_VARIABLE = re.compile(rb"BASH_FUNC_(.+)%%")
+
+
+def function_variable(name: str) -> str:
+    """Where bash keeps a function after `export -f`."""
+    return f"BASH_FUNC_{name}%%"
+
+
+def exported_functions() -> dict[bytes, bytes]:
+    """Their bodies, by name."""
+    return {match[1]: body for variable, body in os.environb.items() if (match := _VARIABLE.fullmatch(variable))}
+
+
+def describe_functions() -> list[bytes]:
+    """For `Surroundings.functions`."""
+    return sorted(
+        name + b"=" + hashlib.sha256(body).hexdigest().encode() for name, body in exported_functions().items()
+    )
+
+
+def edited_functions(earlier: Surroundings, new: Surroundings) -> frozenset[bytes]:
+    """The names of those that both have, with different bodies."""
+    before = {entry.partition(b"=")[0]: entry for entry in earlier.functions}
+    return frozenset(name for entry in new.functions if before.get(name := entry.partition(b"=")[0], entry) != entry)
