@@ -51,7 +51,10 @@ _ADVICE = {
 _ADVICE_ON_LAST_WORDS = {
     r"^(ModuleNotFound|Import)Error": _MISSING_MODULE,
     r"error while loading shared libraries": "install that library on the agent, or load it with --setup",
-    r": command not found$": "check the program's name; if it is right, install it there or load it with --setup",
+    r": command not found$": (
+        "check the program's name; if it is right, install it there or load it with --setup. "
+        "On a mesh, pass an exported function with --env NAME"
+    ),
     r"^MemoryError|std::bad_alloc|Cannot allocate memory": "memory ran out; reserve it with --memory",
     r"No space left on device|Disk quota exceeded": "free space where the task writes",
     r"Connection (reset|refused|timed out)|Temporary failure in name": "if that comes and goes, use --attempts",

@@ -67,7 +67,7 @@ def cancel(connect: str | None, key_file: str | None, as_json: bool, bag: str, t
         print_json([status])
     else:
         skipped = f" and {status.skipped:,} skipped" if status.skipped else ""
-        cancelled = f"{status.cancelled:,} of {status.total:,} tasks cancelled"
+        cancelled = f"{status.cancelled:,} of {counted(status.total, 'task')} cancelled"
         say(f"bag {status.bag} is {status.state}, with {cancelled}{skipped}")
 
 
@@ -93,7 +93,7 @@ def retry(
         if as_json:
             print_json([status])
         else:
-            say(f"bag {status.bag} has {status.pending:,} of {status.total:,} tasks to run")
+            say(f"bag {status.bag} has {status.pending:,} of {counted(status.total, 'task')} to run")
         return 0
 
     sys.exit(with_client(bagflow.AsyncClient(connect, key_file=key_file), rerun, console.say))

@@ -21,10 +21,10 @@ def report_failures(ending: bagflow.Explanation | bagflow.RunSummary, say: Calla
     if others := ending.other_failures + sum(group.count for group in ending.failures[_CAUSES_SHOWN:]):
         say(f"{others:,} more had other causes")
     if ending.status.halted:
-        say(
-            "--halt or --max-fails was reached, so no more tasks were started; "
-            "`bagflow retry`, or the same --name, continues"
-        )
+        # An unnamed run's bag may have gone with its temporary agents.
+        is_kept = ending.status.name or not isinstance(ending, bagflow.RunSummary)
+        advice = "; `bagflow retry`, or the same --name, continues" if is_kept else ""
+        say(f"--halt or --max-fails was reached, so no more tasks were started{advice}")
     say(tally(ending.status))
 
 
@@ -48,6 +48,10 @@ def tally(status: bagflow.Status) -> str:
     parts = [f"{status.succeeded:,} of {status.total:,} tasks succeeded"]
     endings = ("failed", "cancelled", "lost", "skipped")
     parts += [f"{count:,} {state}" for state in endings if (count := getattr(status, state))]
+    if status.total == 1:
+        parts = [
+            next((f"1 task {state}" for state in ("succeeded", *endings) if getattr(status, state)), "1 task left")
+        ]
     ending = {"incomplete": "; the bag is incomplete, as its client went before it had sent every task"}
     ending["cancelled"] = "" if status.cancelled else "; the bag was cancelled"
     return ", ".join(parts) + ending.get(status.state, "")

@@ -125,7 +125,7 @@ def test_a_bag_whose_client_went_in_mid_submission_is_incomplete(shared):
     print("a", file=run.stdin, flush=True)
     assert run.stdout.readline() == "a\n"
     run.kill()
-    assert "1 of 1 tasks succeeded; the bag is incomplete" in shared.run("wait", "cut short", status=1).stderr
+    assert "bagflow: 1 task succeeded; the bag is incomplete" in shared.run("wait", "cut short", status=1).stderr
 
 
 def test_peers_and_overlay(shared):
