@@ -107,10 +107,10 @@ def agents(browser, options):
 
 
 def slowdown(browser, options):
-    """The rate of a bag of a million `true` on two agents, with no page and with one view open, in turns."""
+    """The rate of a bag of 400,000 `true` on two agents, with no page and with one view open, in turns."""
     with fresh_mesh() as mesh, browser.new_page(viewport=LAPTOP) as page:
         mesh.start_many(2)
-        server, bag = WebServer(mesh), mesh.submit("--range", f"1-{options.tasks}", "true", "{}")
+        server, bag = WebServer(mesh), mesh.submit("--range", f"1-{options.timed_tasks}", "true", "{}")
         views = {"no page": "about:blank", "mesh": server.url("/"), "bag": server.url(f"/bags/{bag}")}
         rates, updates = {view: [] for view in views}, []
         page.on("response", lambda response: response.ok and updates.append(response.url))
@@ -127,7 +127,7 @@ def slowdown(browser, options):
                     rates[view].append((status().succeeded - before) / (time.perf_counter() - began))
                     assert view == "no page" or views[view] in updates, "the page has not followed the bag"
             assert status().pending, "the bag ended too soon"
-    print(f"  no page: {summary(rates['no page'], ',.0f')} tasks a second, of {options.tasks:,}")
+    print(f"  no page: {summary(rates['no page'], ',.0f')} tasks a second, of {options.timed_tasks:,}")
     for view in [*views][1:]:
         slower = [off / on - 1 for off, on in zip(rates["no page"], rates[view], strict=True)]
         print(f"  {view}: slower by {summary(slower, '+.1%')}")
@@ -143,6 +143,7 @@ def main():
     parser.add_argument("--tasks", type=int, default=1_000_000)
     parser.add_argument("--agents", type=int, default=200)
     parser.add_argument("--overlay", default="centralized")
+    parser.add_argument("--timed-tasks", type=int, default=400_000)
     parser.add_argument("--turn-s", type=float, default=6.0)
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():

@@ -40,11 +40,11 @@ function showLost(headline, advice) {
   morph(lost, fresh);
 }
 
-function settle() {
+function settle(loadingMs = LOADING_MS) {
   const isLost = lost.childElementCount > 0;
   document.body.classList.toggle("is-lost", isLost);
   for (const button of document.querySelectorAll("[data-opens]")) button.disabled = isLost;
-  updateIn(!isLost && main.querySelector(".loading") ? LOADING_MS : UPDATE_MS);
+  updateIn(!isLost && main.querySelector(".loading") ? loadingMs : UPDATE_MS);
 }
 
 function updateIn(delayMs) {
@@ -137,4 +137,4 @@ addEventListener("popstate", () => {
 if (sessionStorage.getItem("toast")) toast(sessionStorage.getItem("toast"));
 sessionStorage.removeItem("toast");
 setInterval(moveStreams, FRAME_MS);
-settle();
+settle(0);
