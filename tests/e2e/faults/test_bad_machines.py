@@ -37,6 +37,16 @@ def test_a_failing_keeper_is_paused_and_named(standing_mesh, tmp_path):
     assert [row["attempt"] for row in mesh.json("results", step)] == [1]
 
 
+def test_a_failing_agent_is_named_early_in_a_long_bag(standing_mesh, tmp_path):
+    mesh = standing_mesh
+    bag = mesh.submit("--range", "1-20000", FAILS_ON_A1, cwd=tmp_path)
+    try:
+        wait_until(lambda: "agent a1 was paused" in mesh.run("explain", bag).stdout)
+        assert len((tmp_path / "runs").read_text().split()) < 2000
+    finally:
+        mesh.run("cancel", bag)
+
+
 def test_a_first_failure_waits_for_the_tasks_that_are_still_to_come(standing_mesh, tmp_path):
     run = standing_mesh.spawn("run", FAILS_ON_A1, "::::", "-", stdin=subprocess.PIPE, cwd=tmp_path)
     print(1, file=run.stdin, flush=True)

@@ -149,6 +149,10 @@ class Picker:
     def take_for_move(self, count: int, peer: int) -> list[Task]:
         """The end of the queue, unless other tasks suit the peer better."""
         queued = len(self._queue.tasks)
+        if not self._fitness.slots and self._states.count(State.QUEUED, self._preferred):
+            # The keeper awaits their results, and they cannot start here.
+            awaited = [at for at, task in enumerate(self._queue.tasks) if task.number in self._preferred]
+            return self._queue.take_at({*[*awaited, *range(queued - 1, -1, -1)][:count]})
         if self._view.spec.attempts > 1 and self._fitness.slots:
             # A further attempt waits here rather than go back to where the task has failed.
             tasks = self._queue.tasks
