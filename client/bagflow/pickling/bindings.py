@@ -135,7 +135,9 @@ def _bound(function: FunctionType, names: Sequence[str]) -> list[object]:
     if function.__kwdefaults__:
         bound += function.__kwdefaults__.values()
     if function.__closure__:
-        bound += map(_contents, function.__closure__)
+        # From Python 3.14, a class's annotations close over its attributes, which are watched with the class.
+        cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
+        bound += [_contents(cell) for name, cell in cells if name != "__classdict__"]
     return bound
 
 
