@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from bagflow.executor.dask.steps import Key, Step, expose, full_name
+from bagflow.executor.dask.steps import Key, Step, expose, full_name, functions_in
 
 # A merge reads so many values and keeps one part in as many. More would read more in vain, and fewer take more rounds.
 _FAN = 8
@@ -25,27 +25,27 @@ Pieces = dict[int, list[Any]]  # the encoded rows of each partition of the resul
 
 
 def replace_disk_shuffles(steps: list[Step]) -> None:
-    if not (stores := {step: encoding for step in steps if (encoding := _encoding_of(step))}):
+    if not expose(steps, (*_WRITERS, *_READERS)):
         return
-    expose(steps, (*_WRITERS, *_READERS))
+    stores = {step for step in steps if any(map(_encoding_of, functions_in(step.task)))}
     users = defaultdict(list)
     for step in steps:
         for each in step.inputs.values():
             if each in stores:
                 users[each].append(step)
     for store, its_users in users.items():
+        encoding = _encoding_of(store.function)
         writers = [step for step in its_users if full_name(step.function) in _WRITERS]
         readers = [step for step in its_users if full_name(step.function) in _READERS]
-        if writers and readers and len(writers) + len(readers) == len(its_users):
-            steps += _connect(store, stores[store], writers, readers)
+        if encoding and writers and readers and len(writers) + len(readers) == len(its_users):
+            steps += _connect(store, encoding, writers, readers)
         else:  # all that use these files must be on one machine
             for step in (store, *its_users):
                 step.runs_here = True
 
 
-def _encoding_of(step: Step) -> Any:
-    """If the step makes a store: what wraps a store of bytes so that it takes rows."""
-    function = step.function
+def _encoding_of(function: Any) -> Any:
+    """If the function makes a store: what wraps a store of bytes so that it takes rows."""
     if type(function).__name__ == "maybe_buffered_partd":
         return function.encode_cls
     if type(function) is functools.partial and full_name(function.func) == "partd.encode.Encode":

@@ -1,17 +1,20 @@
 """A Dask graph as steps that point at each other, which can be rearranged without rewriting their tasks."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
 from dask._task_spec import _execute_subgraph
 from dask.order import order
-from dask.task_spec import Alias, DataNode
+from dask.task_spec import Alias, DataNode, Task
 
 from bagflow.executor.dask.remote import value_of
 
 Key = Hashable
+
+# Dask wraps each task of a collection in this if the collection is an argument of `delayed`.
+_IDENTITY = "dask._expr.ProhibitReuse._identity"
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -55,6 +58,8 @@ def steps_of(graph: Mapping[Key, Any], wanted: Iterable[Key]) -> dict[Key, Step]
 
 
 def _step(task: Any, key: Key, rank: int) -> Step:
+    while full_name(getattr(task, "func", None)) == _IDENTITY and isinstance(task.args[0], Task | DataNode):
+        task = task.args[0]
     if type(task) is DataNode:
         return Step(None, key, rank, value=task.value)
     if getattr(task, "func", None) is value_of:
@@ -68,26 +73,29 @@ def full_name(function: object) -> str:
 
 
 def expose(steps: list[Step], functions: Collection[str]) -> list[Step]:
-    """The steps that call such a function. One that Dask has fused with other tasks first gets a step of its own."""
+    """The steps that call such a function, be it for an argument of their own function.
+
+    One that Dask has fused with other tasks first gets a step of its own.
+    """
     found = []
     for step in steps:  # it grows meanwhile
-        if step.function is _execute_subgraph:
-            if _contains(step.task, functions):
+        if any(full_name(function) in functions for function in functions_in(step.task)):
+            if step.function is _execute_subgraph:
                 steps += _unfuse(step)
-        elif full_name(step.function) in functions:
-            found.append(step)
+            else:
+                found.append(step)
     return found
 
 
-def _contains(fused: Any, functions: Collection[str]) -> bool:
-    unseen = [fused]
+def functions_in(task: Any) -> Iterator[Any]:
+    """Its own, and those of the tasks that are nested in it."""
+    unseen = [task]
     while unseen:
-        task = unseen.pop()
-        if (function := getattr(task, "func", None)) is _execute_subgraph:
-            unseen += task.args[0].values()
-        elif full_name(function) in functions:
-            return True
-    return False
+        if isinstance(task := unseen.pop(), Task):
+            yield task.func
+            unseen += (*task.args, *task.kwargs.values())
+            if task.func is _execute_subgraph:
+                unseen += task.args[0].values()
 
 
 def _unfuse(step: Step) -> list[Step]:

@@ -4,8 +4,8 @@ import functools
 import pickle
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import cloudpickle
 import dask.config
@@ -24,9 +24,20 @@ def run(program: list[Instruction], values: list[object], outputs: Sequence[int]
     """`values` has the inputs, and gets the result of each task in turn."""
     for task, positions, unneeded in program:
         values.append(task({name: values[position] for name, position in positions.items()}))
+        if _is_lazy_partition(task, values[-1]) and len(values) - 1 in outputs:
+            values[-1] = iter([*cast(Iterator[object], values[-1])])
         for position in unneeded:
             values[position] = None
     return tuple([values[position] for position in outputs])
+
+
+def _is_lazy_partition(task: Any, value: object) -> bool:
+    """A generator, or a `filter` of one, cannot be pickled. That of a `delayed` may be endless, but a bag's is not."""
+    return (
+        isinstance(value, Iterator)
+        and type(value).__module__ in ("builtins", "itertools")
+        and isinstance(getattr(task, "key", None), tuple)
+    )
 
 
 def current_runner() -> Runner:

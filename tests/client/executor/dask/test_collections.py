@@ -4,6 +4,7 @@ import io
 import logging
 import operator
 import os
+import pkgutil
 import threading
 import warnings
 
@@ -13,11 +14,14 @@ import dask.bag as db
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import partd
 import pytest
 from dask.callbacks import Callback
 from dask.diagnostics import ProgressBar
+from dask.graph_manipulation import bind
 
 import bagflow
+from bagflow.executor.dask import scheduler, shuffles, steps
 from bagflow.executor.graph.downloads import Downloads
 from support.harness import is_running, wait_until
 
@@ -51,6 +55,7 @@ COLLECTIONS = {
     "bag": lambda: words().map(str.upper).filter(lambda word: "1" in word).frequencies(),
     "bag groupby": lambda: words().groupby(len).map(lambda pair: (pair[0], sorted(pair[1]))),
     "bag groupby of one partition": lambda: words().repartition(1).groupby(len),
+    "bag of generators": lambda: words().map_partitions(lambda part: (word * 2 for word in part)).repartition(3),
     "delayed": lambda: dask.delayed(dict)(a=dask.delayed(sum)([dask.delayed(abs)(-n) for n in range(200)])),
 }
 
@@ -120,6 +125,41 @@ def test_store_fills_an_array_of_the_script():
     assert target.all()
     assert os.getpid() + 1 not in target
     np.testing.assert_equal(stored.compute(), target)
+
+
+WRAPPINGS = {
+    "as an argument of delayed": dask.delayed(lambda value: value),
+    "bound to another task": lambda collection: bind(collection, dask.delayed(abs)(1)),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
+def test_a_store_that_dask_has_wrapped_fills_the_array_too(wrap):
+    target = np.zeros(8)
+    wrap(da.store(da.ones(8, chunks=4), target, compute=False)).compute()
+    assert target.all()
+
+
+@pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
+def test_a_disk_shuffle_of_a_bag_that_dask_has_wrapped_loses_nothing(wrap):
+    groups = wrap(words().groupby(len)).compute()
+    assert sum(len(group) for _, group in groups) == 2000
+
+
+@pytest.mark.parametrize("make", [lambda: frame().shuffle("key"), lambda: words().groupby(len)], ids=["frame", "bag"])
+def test_a_disk_shuffle_in_an_argument_of_delayed_needs_no_shared_disk(make):
+    collection, ran = make(), []
+    with Callback(posttask=lambda key, value, *_: ran.append(value)):
+        assert dask.delayed(len)(collection).compute() == len(collection.compute(scheduler="sync", callbacks=[]))
+    assert ran
+    assert not [value for value in ran if isinstance(value, partd.core.Interface)]
+
+
+@pytest.mark.parametrize(
+    "name", [*scheduler._STORES, *scheduler._JOINS, *shuffles._WRITERS, *shuffles._READERS, steps._IDENTITY]
+)
+def test_dask_still_has_the_functions_that_are_known_by_name(name):
+    assert steps.full_name(pkgutil.resolve_name(name)) == name
 
 
 def test_a_task_that_cannot_be_pickled_runs_in_the_script(pool, caplog):
