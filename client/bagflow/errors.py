@@ -1,7 +1,8 @@
 """What bagflow raises."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 
 from bagflow_common.errors import BadInput
 
@@ -26,7 +27,7 @@ class StorageError(Error):
     """A file could not be stored or read back whole, here or on an agent."""
 
     # From a call that returned, if all that went wrong is that its versions of these files were set aside.
-    conflicts: tuple[str, ...] = ()
+    conflicts: Mapping[str, str] = MappingProxyType({})  # each path, and where the call's version is
     result: object = None  # what that call returned, unless it is large and stayed on the agent
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import os
 import sys
 from concurrent.futures import Future
 from pathlib import Path
@@ -15,7 +14,8 @@ from snakemake_interface_executor_plugins.executors.real import RealExecutor
 from snakemake_interface_executor_plugins.settings import ExecMode
 
 import bagflow
-from snakemake_executor_plugin_bagflow.invocation import describe_job
+from snakemake_executor_plugin_bagflow.conflicts import DeclaredFiles
+from snakemake_executor_plugin_bagflow.invocation import describe_job, members_of
 from snakemake_executor_plugin_bagflow.needs import NeedsPlanner
 from snakemake_executor_plugin_bagflow.worker import run_job
 
@@ -42,8 +42,7 @@ class Executor(RealExecutor):
             future = pool.options(**needs).submit(run_job, invocation)
         except bagflow.Error as error:
             raise WorkflowError(f"bagflow: {_with_our_options(error)}") from None
-        products = [os.path.realpath(path) for path in job.products()]
-        future.add_done_callback(functools.partial(self._report, job_info, products))
+        future.add_done_callback(functools.partial(self._report, job_info))
 
     def shutdown(self) -> None:
         self._opened.close()
@@ -85,7 +84,7 @@ class Executor(RealExecutor):
         """As a local run does. A job in a mirror that deleted them itself could leave no file in its agent's /tmp."""
         from snakemake.io import is_flagged  # Snakemake imports its plug-ins while it is being imported
 
-        for member in job if job.is_group() else [job]:
+        for member in members_of(job):
             await member.check_protected_output()
             if not member.is_norun:
                 await member.remove_existing_output()
@@ -98,11 +97,11 @@ class Executor(RealExecutor):
         notes.addHandler(handler)
         self._opened.callback(notes.removeHandler, handler)
 
-    def _report(self, job_info: SubmittedJobInfo, products: list[str], future: Future[str | None]) -> None:
+    def _report(self, job_info: SubmittedJobInfo, future: Future[str | None]) -> None:
         if self._is_cancelled:
             return
         try:
-            failure = self._failure_of(future, products)
+            failure = self._failure_of(job_info.job, future)
         except BaseException as error:
             failure = f"bagflow: {error or type(error).__name__}"
         if failure is None:
@@ -112,15 +111,17 @@ class Executor(RealExecutor):
                 self.logger.error(failure)
             self.report_job_error(job_info, msg=failure)
 
-    def _failure_of(self, future: Future[str | None], products: list[str]) -> str | None:
-        """Jobs may all write a file that no rule declares, such as R's Rplots.pdf. A local run allows that too."""
+    def _failure_of(self, job: Any, future: Future[str | None]) -> str | None:
         try:
             return future.result()
         except bagflow.StorageError as error:
-            conflicts = [Path(path).resolve() for path in error.conflicts]
-            if not conflicts or any(path.is_relative_to(product) for path in conflicts for product in products):
+            declared = DeclaredFiles(job)
+            if not (error.conflicts and declared.take_versions(error.conflicts)):
                 raise
-            self.logger.warning(f"bagflow: {error}")
+            # Jobs may all write a file that no rule declares, such as R's Rplots.pdf. A local run allows that too.
+            for path, version in error.conflicts.items():
+                if not declared.includes(path):
+                    self.logger.warning(f"bagflow: {path} has changed meanwhile, so {job.name}'s version is {version}")
             return cast(str | None, error.result)
 
 

@@ -18,6 +18,7 @@ from snakemake.logging import logger
 
 from snakemake_executor_plugin_bagflow.invocation import Invocation
 
+_SNAKEMAKE_FOLDER = os.path.dirname(cli.__file__)  # also the start of its interfaces' folders
 _ABOUT_THE_WORKFLOW = ("Exiting because a job execution failed", "WorkflowError:\nAt least one job did not complete")
 
 
@@ -73,6 +74,8 @@ def _run(invocation: Invocation, state: Path, source_cache: Path) -> bool:
 
 def _is_about_the_job(record: logging.LogRecord) -> bool:
     """The main process tells of the progress, and of whether the workflow goes on after a failure."""
+    if not record.pathname.startswith(_SNAKEMAKE_FOLDER):  # a Snakefile has Snakemake's `logger` too
+        return record.funcName != "<module>"  # which the main process has run already
     return record.levelno >= logging.ERROR and not record.getMessage().startswith(_ABOUT_THE_WORKFLOW)
 
 

@@ -57,11 +57,25 @@ def describe_job(workflow: Any, job: Any, common_settings: Any, cores: int) -> I
         "shared_fs_usage": set(storage.shared_fs_usage) - {SharedFSUsage.PERSISTENCE},
         "scheduler_solver_path": None,
     }
-    paths = map(os.path.abspath, [start, *sources, *inputs, *map(str, job.products())])
+    if workflow.overwrite_workdir is not None:  # `--directory` overrides a `workdir:` directive
+        options["directory"] = Path()
+    # The mere option would give each rule 1 GB of `mem`, by which wrappers size their programs' heaps.
+    if list(workflow.resource_settings._parsed_default_resources.keys()) == ["tmpdir"]:  # noqa: SLF001
+        options["default_resources"] = None
+    paths = map(os.path.abspath, [start, *sources, *inputs, *products_of(job)])
     here = os.path.join(os.getcwd(), "")
     outside_paths = [path for path in paths if not (path + os.sep).startswith(here)]
     variables = dict(factory.envvars())
     return Invocation(os.path.relpath(start), words, options, variables, _downloads(Path(source_cache)), outside_paths)
+
+
+def members_of(job: Any) -> list[Any]:
+    return list(job) if job.is_group() else [job]
+
+
+def products_of(job: Any) -> list[str]:
+    """A group's own `products` leaves out the files that pass between its members."""
+    return [str(path) for member in members_of(job) for path in member.products()]
 
 
 def _limits(workflow: Any, job: Any, cores: int) -> list[str]:

@@ -25,7 +25,7 @@ class Applied:
         summary = Summary()
         summary.add([self])
         if (error := summary.error()) and not self.failure and all(problem.aside for problem in self.problems):
-            error.conflicts = tuple(os.fsdecode(problem.path) for problem in self.problems)
+            error.conflicts = {os.fsdecode(problem.path): os.fsdecode(problem.aside) for problem in self.problems}
         return error
 
 

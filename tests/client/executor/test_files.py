@@ -157,7 +157,8 @@ def test_a_conflict_raises_from_the_future_and_loses_neither_version(run, script
             with server.accept()[0]:
                 Path("notes.txt").write_text("the user's")
         assert isinstance(future.exception(), bagflow.StorageError) and "notes.txt" in str(future.exception())
-        assert (future.exception().conflicts, future.exception().result) == (("notes.txt",), 5)
+        assert (list(future.exception().conflicts), future.exception().result) == (["notes.txt"], 5)
+        assert Path(future.exception().conflicts["notes.txt"]).read_text() == "FIRST"
         assert Path("notes.txt").read_text() == "the user's"
         assert "FIRST" in [path.read_text() for path in Path().rglob("notes*")]
         """
