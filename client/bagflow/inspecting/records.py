@@ -1,7 +1,7 @@
 """The public records, whose attributes are the fields of `--json`, and how they are made from messages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from bagflow.errors import Error
 from bagflow.inspecting.origin import command_of, directory_of
@@ -231,6 +231,15 @@ def status_of(status: client_pb2.BagStatus, spec: bag_pb2.BagSpec) -> Status:
         command=command_of(spec),
         directory=directory_of(spec),
     )
+
+
+def no_sooner_than_parents(status: Status, others: Mapping[str, Status]) -> Status:
+    """A step that waits for others cannot end before them, though its keeper predicts only its own work."""
+    if not status.blocked or status.eta_s is None:
+        return status
+    etas_s = [others[bag].eta_s for bag in status.after if bag in others and others[bag].state == "running"]
+    known_s = [eta_s for eta_s in etas_s if eta_s is not None]
+    return replace(status, eta_s=max([status.eta_s, *known_s]) if len(known_s) == len(etas_s) else None)
 
 
 def streams_of(result: bag_pb2.Result, stderr: bool, rank: int | None = None) -> list[bag_pb2.Data]:

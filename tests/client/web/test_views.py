@@ -39,7 +39,7 @@ def task_numbers(page):
 
 
 def test_a_bag_shows_its_steps_timeline_and_failures(page, server, pipeline):
-    page.goto(server.url("/bags", q="HEADER"))
+    page.goto(server.url("/bags", q=" HEADER "))
     expect(page.locator("tbody tr")).to_contain_text(["30 of 30 · 6 failed"])
     page.get_by_role("link", name="align").click()
     expect(page).to_have_url(server.url(f"/bags/{pipeline}"))
@@ -148,6 +148,33 @@ def test_running_work_is_live_and_can_be_cancelled_retried_and_forgotten(page, s
     assert bag not in [each["bag"] for each in two_sites.json("status")]
     page.goto(server.url(f"/bags/{bag}"))
     expect(page.locator("#error")).to_contain_text("may have been forgotten")
+
+
+def test_the_running_tasks_and_the_failures_are_as_new_as_their_counts(page, server, two_sites, live_bag):
+    page.goto(server.url(f"/bags/{live_bag}", state="running"))
+    expect(task_numbers(page)).to_have_count(2)
+    page.locator("#tasks td a").first.click()
+    expect(page.locator("#stdout samp")).to_contain_text("pid")
+    pid = int(page.inner_text("#stdout samp").split()[-1])
+    page.goto(server.url(f"/bags/{live_bag}", state="running"))
+    expect(task_numbers(page)).to_have_count(2)
+    os.kill(pid, signal.SIGKILL)
+    # These are read at once from the first update that counts the failure, since the next would catch up.
+    first_seen = page.wait_for_function(
+        """() => document.querySelector("#state-failed") && !document.querySelector(".loading") && {
+            causes: document.querySelector("#failures .tally")?.textContent,
+            missing: document.querySelector("#state-running span").textContent
+                - document.querySelectorAll("#tasks tbody .pill.running").length,
+        }"""
+    )
+    assert first_seen.json_value() == {"causes": "1", "missing": 0}
+
+
+def test_a_page_opened_before_its_bag_exists_moves_to_the_bags_own_address(page, server, two_sites):
+    page.goto(server.url("/bags/later"))
+    expect(page.locator("#error")).to_contain_text("no bag")
+    bag = two_sites.submit("--name", "later", "true", ":::", "1")
+    expect(page).to_have_url(server.url(f"/bags/{bag}"))
 
 
 def test_names_values_and_output_stay_text(page, server, two_sites):

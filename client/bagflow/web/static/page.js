@@ -13,6 +13,8 @@ async function update() {
   try {
     const response = await fetch(location.href, { headers: { "Bagflow-Update": "1" }, signal: own.signal });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    // A name or `last` has led to a bag. The page stays with that one, even if a newer bag takes the name.
+    if (response.redirected) history.replaceState(null, "", response.url);
     if (page.getElementById("main")) show(page);
     else if (response.status === 403) showLost("This address has expired.", "Open the one that bagflow web printed last.");
     else showLost("The page could not be updated.", "The terminal of bagflow web says why.");

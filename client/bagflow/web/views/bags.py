@@ -8,7 +8,7 @@ from aiohttp import web
 
 from bagflow.inspecting.failures import cause_of
 from bagflow.inspecting.obstacles import missing_ancestors
-from bagflow.inspecting.records import TASK_STATES, Status, status_of
+from bagflow.inspecting.records import TASK_STATES, Status, no_sooner_than_parents, status_of
 from bagflow.inspecting.report.wording import values_line
 from bagflow.transport.relatives import steps_around
 from bagflow.web.charts.timeline import Timeline
@@ -51,11 +51,11 @@ async def bags(visit: Visit) -> web.Response:
 async def bag(visit: Visit) -> web.Response:
     watch, state = await visit.bag(), visit.request.query.get("state", "")
     query = Query(visit.search_text, state if state in STATES else "", visit.number("first"))
-    readings = watch.page(query), watch.runs, watch.causes
-    await asyncio.gather(visit.snapshot(), *(it.get(visit.patience) for it in (watch.status, *readings)))
+    readings = watch.page(query), watch.status, watch.runs, watch.causes
+    await asyncio.gather(visit.snapshot(), *(it.get(visit.patience) for it in readings))
     snapshot, raw = visit.watch.latest, watch.latest
     found, runs, causes = readings[0].value, watch.runs.value, watch.causes.value
-    status = status_of(raw, raw.spec)
+    status = no_sooner_than_parents(status_of(raw, raw.spec), snapshot.statuses)
     obstacles = [*(snapshot.overview.obstacles(raw.bag) if raw.bag in snapshot.bags else ()), *missing_ancestors(raw)]
     counts = {state: getattr(status, state, status.pending - status.running) for state in STATES}
     return visit.render(
@@ -71,7 +71,7 @@ async def bag(visit: Visit) -> web.Response:
         query=query,
         found=found,
         rows=[] if found is None else list(_task_rows(found, raw)),
-        is_stale=any(it.is_stale for it in (watch.status, *readings)),
+        is_stale=any(it.is_stale for it in readings),
         error=next((str(reading.error) for reading in readings if reading.error), ""),
     )
 

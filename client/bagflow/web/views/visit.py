@@ -64,7 +64,7 @@ class Visit:
 
     @property
     def search_text(self) -> str:
-        return self.request.query.get("q", "")[:_SEARCH_CHARACTERS]
+        return self.request.query.get("q", "").strip()[:_SEARCH_CHARACTERS]
 
     def number(self, name: str) -> int:
         """A parameter of the address. One that is missing or no number is 0."""

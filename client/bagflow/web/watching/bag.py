@@ -13,7 +13,7 @@ from bagflow.inspecting.hindrances import skipped_groups
 from bagflow.inspecting.records import FailureGroup
 from bagflow.transport.remote import RemoteBag, is_running
 from bagflow.transport.session import Session
-from bagflow.web.watching.reading import PAUSE_S, Reading, pause_after
+from bagflow.web.watching.reading import PAUSE_S, Patience, Reading, pause_after
 from bagflow.web.watching.task import TaskFacts, TaskWatch
 from bagflow_common.background import Background
 from bagflow_common.tasksets import pack, unpack
@@ -112,21 +112,29 @@ class BagWatch:
             self._expire_results()
         return status, self.pause_s
 
+    async def _renewed_status(self) -> BagStatus:
+        """The one that the view will show. By the one before it, short tasks would all have stopped running."""
+        await self.status.get(Patience(time.monotonic() + _THOROUGH_S, takes_recent=False))
+        return self.latest
+
     async def _fetch_page(self, query: Query) -> tuple[FoundTasks, float]:
         search = SearchTasks(text=query.text.encode(errors="replace"), first=query.first, limit=TASKS_PER_PAGE)
-        if query.state:
+        # A task that ends between the status and this search is listed too, so that the list agrees with the count.
+        if query.state and query.state != "running":
             search.states.append(STATES[query.state])
         if query.state in ("running", "waiting"):
-            running = pack(BitMap.union(BitMap(), BitMap(), *(unpack(it.running_tasks) for it in self.latest.shares)))
+            shares = (await self._renewed_status()).shares
+            running = pack(BitMap.union(BitMap(), BitMap(), *(unpack(it.running_tasks) for it in shares)))
             setattr(search, "among" if query.state == "running" else "excluded", running)
         found = (await self._remote.ask(search_tasks=search)).found_tasks
         return found, 0.0 if found.is_cut_short else self._pause_after(found.cpu_s)
 
     async def _fetch_causes(self) -> tuple[Causes, float]:
-        status = self.latest
+        status = await self._renewed_status()
         if status.round != self._failures_round:
             self._failures, self._failures_round = Failures(), status.round
-        failures, cpu_s, deadline = self._failures, 0.0, time.monotonic() + _QUICK_S
+        cpu_s = await self._withdraw_overturned_failures()
+        failures, deadline = self._failures, time.monotonic() + _QUICK_S
         failed_states: Sequence[bag_pb2.TaskState] = (bag_pb2.TASK_STATE_FAILED, bag_pb2.TASK_STATE_LOST)
         while len(failures.tasks) < status.failed + status.lost and time.monotonic() < deadline:
             known = pack(failures.tasks)
@@ -144,6 +152,18 @@ class BagWatch:
             groups, others = await failures.largest_groups(remote)
             self._described = counts, Causes([*groups, *await skipped_groups(remote, status)], others, unread)
         return self._described[1], self._pause_after(cpu_s)
+
+    async def _withdraw_overturned_failures(self) -> float:
+        """A success may arrive after a task was counted as failed or lost. Returns the keeper's CPU time."""
+        if not self._failures.tasks:
+            return 0.0
+        known = pack(self._failures.tasks)
+        search = SearchTasks(states=[bag_pb2.TASK_STATE_SUCCEEDED], among=known, limit=MAX_FOUND_TASKS)
+        found = (await self._remote.ask(search_tasks=search)).found_tasks
+        for task in found.tasks:
+            self._failures.add(task.result)
+            self._described = None
+        return found.cpu_s
 
     async def _fetch_runs(self) -> tuple[RunSample, float]:
         """A quick sample of the whole bag, a thorough one if that was cut short, and from then on only what is new."""
