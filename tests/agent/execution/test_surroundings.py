@@ -23,7 +23,7 @@ def test_a_task_has_the_shells_environment_and_only_the_documented_more(mesh, wh
     mesh.env |= {"PWD": str(mesh.cwd), "_": "/usr/bin/env", "LC_CTYPE": "POSIX"} if where else {}
     printed = mesh.run("run", *where, "/usr/bin/env", ":::", "-0").stdout
     seen = dict(setting.split("=", 1) for setting in printed.split("\0") if "=" in setting)
-    ours = [name for name in seen if name.startswith("BAGFLOW_") or name.endswith("_NUM_THREADS")]
+    ours = [name for name in seen if name.startswith(("BAGFLOW_", "PARALLEL_")) or name.endswith("_NUM_THREADS")]
     assert seen == mesh.env | {"PWD": str(mesh.cwd), "_": "/usr/bin/env"} | {name: seen[name] for name in ours}
 
 
