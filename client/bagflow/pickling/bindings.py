@@ -93,6 +93,12 @@ def is_constant(value: object) -> bool:
     return not _mutable([value])
 
 
+def closure_of(function: FunctionType) -> dict[str, CellType]:
+    """From Python 3.14, a class's annotations close over its attributes. Those count with the class, and not here."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if name != "__classdict__"}
+
+
 def _mutable(values: Iterable[object]) -> list[object]:
     found, unvisited = [], list(values)
     while unvisited:
@@ -135,9 +141,7 @@ def _bound(function: FunctionType, names: Sequence[str]) -> list[object]:
     if function.__kwdefaults__:
         bound += function.__kwdefaults__.values()
     if function.__closure__:
-        # From Python 3.14, a class's annotations close over its attributes, which are watched with the class.
-        cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
-        bound += [_contents(cell) for name, cell in cells if name != "__classdict__"]
+        bound += map(_contents, closure_of(function).values())
     return bound
 
 

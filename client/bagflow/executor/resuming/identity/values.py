@@ -24,7 +24,7 @@ import cloudpickle
 
 from bagflow.executor.resuming.identity.bytecode import Dotted, names_in
 from bagflow.executor.resuming.identity.modules import telling_words
-from bagflow.pickling.bindings import CACHED_FUNCTION
+from bagflow.pickling.bindings import CACHED_FUNCTION, closure_of
 from bagflow.pickling.pickler import is_of_the_script
 from bagflow.pickling.references import references
 from bagflow.pickling.syntax import REDUCERS
@@ -40,6 +40,7 @@ _DEFINITION_TYPES = (types.FunctionType, type, CACHED_FUNCTION)
 # What Python keeps in a class for itself, or adds as the class is used.
 _CLASS_MACHINERY = frozenset(
     {"__dict__", "__weakref__", "__module__", "__slotnames__", "__firstlineno__", "_abc_impl", "_value2member_map_"}
+    | {"__annotations_cache__", "__classdictcell__"}
 )
 # Of multiprocessing and tqdm. They only order what calls do.
 _STATELESS_TYPE_NAMES = ("Lock", "RLock", "BoundedSemaphore", "TqdmDefaultWriteLock")
@@ -267,7 +268,7 @@ class ValueHasher:
         self._add_part(label, code)
         self._add_part(f"a default of {label}", (function.__defaults__, function.__kwdefaults__))
         self._add((function.__dict__, _annotations(function)))
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in closure_of(function).items():
             try:
                 contents = cell.cell_contents
             except ValueError:
