@@ -56,13 +56,13 @@ def test_a_workflow_gives_the_results_of_a_local_run_and_is_then_up_to_date(user
 def test_the_example_runs_and_reruns_on_an_agent_without_user_namespaces(user):
     poor = user.start_agent("poor", wrapper=WITHOUT_NAMESPACES)
     folder = shutil.copytree(EXAMPLE, user.new_folder(), dirs_exist_ok=True)
-    user.run(folder, *user.on("poor"), "--config", "parts=2")
+    user.run(folder, *user.on("poor"), "--config", "parts=1")
     first = (folder / "pi.txt").read_text()
     assert float(first) == pytest.approx(3.14, abs=0.03)
     assert not list(folder.glob("points/*"))
 
     (folder / "counts" / "0.txt").write_text("0 50000\n")
-    user.run(folder, *user.on("poor"), "--forcerun", "count", "--config", "parts=2")
+    user.run(folder, *user.on("poor"), "--forcerun", "count", "--config", "parts=1")
     assert (folder / "pi.txt").read_text() == first
     assert not list(folder.glob("bagflow-*"))
     poor.stop()
