@@ -9,19 +9,15 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from snakemake_executor_plugin_bagflow.invocation import members_of, products_of
+from snakemake_executor_plugin_bagflow.invocation import fresh_files_of, products_of
 
 
 class DeclaredFiles:
     """A job's outputs, logs and benchmark files."""
 
     def __init__(self, job: Any) -> None:
-        from snakemake.io import is_flagged  # Snakemake imports its plug-ins while it is being imported
-
         self._paths = set(map(_located, products_of(job)))
-        # What is set aside of an updated file may be only what the job has appended.
-        outputs = (output for member in members_of(job) for output in member.output)
-        self._replaceable = self._paths - {_located(output) for output in outputs if is_flagged(output, "update")}
+        self._replaceable = set(map(_located, fresh_files_of(job)))
 
     def includes(self, path: str) -> bool:
         return any(f"{_located(path)}/".startswith(f"{each}/") for each in self._paths)

@@ -23,6 +23,8 @@ class Invocation(NamedTuple):
     downloads: dict[str, bytes]
     # bagflow reads these. An agent that shares the working directory must also share them, or else use a mirror.
     outside_paths: list[str]
+    # The files that the job writes from their start, relative to the worker's directory.
+    fresh_files: list[str]
 
 
 def describe_job(workflow: Any, job: Any, common_settings: Any, cores: int) -> Invocation:
@@ -66,7 +68,8 @@ def describe_job(workflow: Any, job: Any, common_settings: Any, cores: int) -> I
     here = os.path.join(os.getcwd(), "")
     outside_paths = [path for path in paths if not (path + os.sep).startswith(here)]
     variables = dict(factory.envvars())
-    return Invocation(os.path.relpath(start), words, options, variables, _downloads(Path(source_cache)), outside_paths)
+    downloads, fresh_files = _downloads(Path(source_cache)), fresh_files_of(job)
+    return Invocation(os.path.relpath(start), words, options, variables, downloads, outside_paths, fresh_files)
 
 
 def members_of(job: Any) -> list[Any]:
@@ -76,6 +79,15 @@ def members_of(job: Any) -> list[Any]:
 def products_of(job: Any) -> list[str]:
     """A group's own `products` leaves out the files that pass between its members."""
     return [str(path) for member in members_of(job) for path in member.products()]
+
+
+def fresh_files_of(job: Any) -> list[str]:
+    """Its products that are plain files, and keep nothing of an earlier version."""
+    from snakemake.io import is_flagged  # Snakemake imports its plug-ins while it is being imported
+
+    products = (path for member in members_of(job) if not member.is_norun for path in member.products())
+    flags = ("update", "directory", "pipe", "service")
+    return [_relative(str(path), os.curdir) for path in products if not any(is_flagged(path, flag) for flag in flags)]
 
 
 def _limits(workflow: Any, job: Any, cores: int) -> list[str]:

@@ -1,5 +1,6 @@
 """The call that runs a job on an agent. Each of bagflow's workers keeps one fork server for its jobs."""
 
+import contextlib
 import functools
 import os
 import signal
@@ -14,12 +15,22 @@ _CHUNK_BYTES = 1024**2  # as much as a pipe can hold
 
 def run_job(invocation: Invocation) -> str | None:
     """Returns why the job failed, or None. It raises nothing then, since a failed call could not replace its log."""
+    _start_afresh(invocation.fresh_files)
     if _fork_server().has_ended:
         _fork_server.cache_clear()
     if (status := _fork_server().run(invocation)) == 0:
         return None
     ending = f"exited with status {status}" if status > 0 else f"was ended by a signal ({signal.strsignal(-status)})"
     return f"The job {ending} on agent {os.environ['BAGFLOW_AGENT']}."
+
+
+def _start_afresh(paths: list[str]) -> None:
+    """A mirror would otherwise add what a rule writes with `>>` to whatever a dead agent has left in the file."""
+    for path in paths:
+        with contextlib.suppress(OSError):  # Snakemake will name the cause
+            os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+            open(path, "x").close()
+            os.remove(path)
 
 
 class _ForkServer:

@@ -131,7 +131,7 @@ def test_a_job_runs_again_elsewhere_when_its_agent_dies(user):
         rule waits:
             output: "{number}.txt"
             shell:
-                "echo $BAGFLOW_AGENT > {output}; echo started on $BAGFLOW_AGENT >&2;"
+                "echo $BAGFLOW_AGENT >> {output}; echo started on $BAGFLOW_AGENT >&2;"
                 "until test -e {config[gate]}; do sleep 0.05; done"
     """)
     gate = user.mesh.root / "tmpdir" / "killed"
