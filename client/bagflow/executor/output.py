@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import hashlib
 import sys
+from collections import deque
 from collections.abc import AsyncIterator
 from typing import TextIO
 
@@ -22,7 +23,9 @@ class CallOutput:
         self._stdout, self._stderr = _Stream(), _Stream()
         self._waiting_stdout = b""  # a log record may have to come before some of it
         self._unfinished_stderr = ""  # a last line that may be the start of a record
-        self._is_finishing = False
+        # Each is a record and what was printed after it. The first waits for the standard output that came before it.
+        self._waiting_records: deque[str] = deque()
+        self._is_finishing = self._is_stdout_whole = False
 
     def show_part(self, stdout_offset: int, stdout: bytes, stderr_offset: int, stderr: bytes) -> None:
         if not self._is_finishing:
@@ -35,8 +38,10 @@ class CallOutput:
         self._is_finishing = True
         stdout, stderr = self._stdout.new_parts(stdout), self._stderr.new_parts(stderr)
         self._waiting_stdout = await anext(stdout, b"")
+        await self._catch_up(stdout)
         async for part in stderr:
             self._context.run(self._show_stderr, part)
+            await self._catch_up(stdout)
         async for part in stdout:
             self._context.run(self._show_stdout)
             self._waiting_stdout = part
@@ -45,8 +50,17 @@ class CallOutput:
 
     def show_whole(self, stdout: bytes, stderr: bytes) -> None:
         """What a reused call printed when it ran."""
+        self._is_stdout_whole = True
         self.show_part(0, stdout, 0, stderr)
         self._show_last()
+
+    async def _catch_up(self, stdout: AsyncIterator[bytes]) -> None:
+        self._context.run(self._show_records)
+        while self._waiting_records:
+            self._context.run(self._show_stdout)
+            self._waiting_stdout = await anext(stdout, b"")
+            self._is_stdout_whole = not self._waiting_stdout
+            self._context.run(self._show_records)
 
     def _show_last(self) -> None:
         self._context.run(_print, sys.stdout, self._stdout.decoder.decode(b"", final=True))
@@ -65,17 +79,27 @@ class CallOutput:
         end = start if may_be_a_record else len(text)
         self._unfinished_stderr = text[end:]
         printed, *marked = text[:end].split(MARK)
-        if not marked and printed:
-            self._show_stdout()
-        _print(sys.stderr, printed)
-        for part in marked:
-            line, _, printed = part.partition("\n")
+        if self._waiting_records:
+            self._waiting_records[-1] += printed
+        else:
+            if not marked and printed:
+                self._show_stdout()
+            _print(sys.stderr, printed)
+        self._waiting_records += marked
+        self._show_records()
+
+    def _show_records(self) -> None:
+        while self._waiting_records:
+            line, _, printed = self._waiting_records[0].partition("\n")
             try:
                 logger, record, stdout_offset = log_records.parse(line)
+                if stdout_offset > self._stdout.offset and not self._is_stdout_whole:
+                    return
                 self._show_stdout(stdout_offset)
                 log_records.replay(logger, record)
             except Exception:  # a faulty handler is no reason to lose the result
-                printed = MARK + part
+                printed = MARK + self._waiting_records[0]
+            self._waiting_records.popleft()
             _print(sys.stderr, printed)
 
 

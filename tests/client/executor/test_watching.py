@@ -1,12 +1,16 @@
 """What a call prints and logs arrives while it runs."""
 
 import contextvars
+import json
 import logging
 import subprocess
 import sys
 
+import pytest
+
 import bagflow
 from bagflow.executor.output import CallOutput
+from bagflow_common.calls.log_records import MARK
 from support.harness import wait_until
 
 
@@ -73,13 +77,26 @@ def test_a_call_that_crashes_or_is_tried_again_repeats_nothing(connect, capsys, 
     assert caplog.messages == ["at last"]
 
 
-async def test_parts_may_be_repeated_split_or_replaced(capsys):
-    async def whole(*parts):
-        for part in parts:
-            yield part
+async def whole(*parts):
+    for part in parts:
+        yield part
 
+
+async def test_parts_may_be_repeated_split_or_replaced(capsys):
     output = CallOutput(contextvars.copy_context())
     for offset, part in ((0, b"a\n\xc3"), (0, b"a\n\xc3"), (3, b"\xa9\n"), (3, b"\xa9\n"), (5, b"first try\n")):
         output.show_part(offset, part, 0, b"")
     await output.show_rest(whole(b"a", b"\n\xc3\xa9\nsec", b"ond\n"), whole())
     assert capsys.readouterr().out == "a\né\nfirst try\nsecond\n"
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+async def test_a_log_record_waits_for_what_was_printed_before_it(capsys, monkeypatch, is_live):
+    monkeypatch.setattr(logging.getLogger("talk"), "handlers", [logging.StreamHandler(sys.stdout)])
+    record = (MARK + json.dumps(["talk", {"msg": "logged", "levelno": logging.INFO}, 6]) + "\nwarned\n").encode()
+    output = CallOutput(contextvars.copy_context())
+    if is_live:
+        output.show_part(0, b"1\n", 0, record)
+        assert capsys.readouterr() == ("1\n", "")
+    await output.show_rest(whole(b"1\n", b"2\n", b"3\n4\n"), whole(record))
+    assert capsys.readouterr() == ("1\n" * (not is_live) + "2\n3\nlogged\n4\n", "warned\n")
