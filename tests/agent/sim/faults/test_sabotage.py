@@ -147,7 +147,7 @@ def test_never_ending_a_reservation(monkeypatch):
 
 
 def test_blaming_a_task_for_a_lost_agent(monkeypatch):
-    def fail(leader):
+    def fail(leader, cause):
         leader._collect([result for member in leader.gang.members.values() for result in member.results])
 
     monkeypatch.setattr(Leader, "_lose", fail)

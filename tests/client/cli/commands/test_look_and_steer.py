@@ -18,7 +18,7 @@ ODD_VALUES = ["=1+1", "-0.5", "@SUM(A1)", "\x1b[2Jwiped\nline", "-2+3", "1e-3"]
 def finished(standing_mesh):
     """The id of a bag whose last task failed."""
     line = "printf '%s|' {}; echo warning {#} >&2; [ {#} != 6 ]"
-    bag = standing_mesh.submit("--name", "odd\x1b[31m", line, ":::", *ODD_VALUES)
+    bag = standing_mesh.submit("--null", "--name", "odd\x1b[31m", line, ":::", *ODD_VALUES)
     stderr = standing_mesh.run("wait", bag, status=1).stderr
     assert "task 6 failed: exit status 1" in stderr
     assert "warning 6" in stderr
