@@ -92,13 +92,13 @@ def commands(browser, options):
 
 
 def agents(browser, options):
-    """200 real agents at eight sites, all running tasks. They need 12 GB, and form a star so as to fit two cores."""
+    """200 real agents at eight sites, all running tasks, in 12 GB. To fit two cores, they form a star."""
     with fresh_mesh() as mesh:
-        hub = mesh.start("--overlay", options.overlay, "--label", "site=site0")
+        hub = mesh.start("--label", "site=site0")
         for first in range(1, options.agents, AGENTS_STARTED_AT_ONCE):
             numbers = range(first, min(first + AGENTS_STARTED_AT_ONCE, options.agents))
-            for agent in [mesh.launch("--label", f"site=site{it % SITES}", join=hub) for it in numbers]:
-                agent.wait_until_serving()
+            for agent in [mesh.launch("--no-listen", "--label", f"site=site{it % SITES}", join=hub) for it in numbers]:
+                agent.wait_for_log("joined the mesh")
         mesh.wait_for_peers(options.agents)
         tasks = 20 * options.agents
         bag = mesh.submit("--range", f"1-{tasks}", "sleep $((20 + {} % 20))")
@@ -142,7 +142,6 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="slowdown has two more")
     parser.add_argument("--tasks", type=int, default=1_000_000)
     parser.add_argument("--agents", type=int, default=200)
-    parser.add_argument("--overlay", default="centralized")
     parser.add_argument("--timed-tasks", type=int, default=400_000)
     parser.add_argument("--turn-s", type=float, default=6.0)
     options = parser.parse_args()
