@@ -50,6 +50,8 @@ KNOWN_DIFFERENCES = {
     "test_repartition_partition_size_complex_dtypes": _COPY,
     "test_to_delayed_optimize_graph": _SIDE_EFFECT,
     "test_from_array_getitem": _SIDE_EFFECT,
+    "test_store_delayed_target": _SIDE_EFFECT,
+    "test_store_sources_unoptimized_nocompute": _SIDE_EFFECT,
     "test_from_array_with_lock": "it expects a lock that the script holds to be held in a worker",
 }
 
