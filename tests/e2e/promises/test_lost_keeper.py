@@ -19,11 +19,12 @@ def wait_for_results(mesh):
 
 def test_its_queued_tasks_share_their_permits(mesh):
     keeper, heir = mesh.start_many(2, slots=2)
-    # The keeper's slots stay taken, so its queue is sure to hold tasks when it dies.
-    command = "[ $BAGFLOW_AGENT != a1 ] || [ {} -le 20 ] || exec sleep 600"
+    # All slots stay taken until the keeper dies, so the heir cannot empty its queue.
+    command = "[ {} -le 20 ] || until [ -e go ] && [ $BAGFLOW_AGENT != a1 ]; do sleep 0.05; done"
     client = mesh.spawn("run", "--range", "1-4000", command)
     wait_for_results(mesh)
     keeper.kill()
+    (mesh.cwd / "go").touch()
     assert client.wait() == 0
     reissued = sum(int(line.split()[-6]) for line in heir.log().splitlines() if "nobody holds" in line)
     assert reissued > 1000
