@@ -19,10 +19,10 @@ def wait_for_results(mesh):
 
 def test_its_queued_tasks_share_their_permits(mesh):
     keeper, heir = mesh.start_many(2, slots=2)
-    # All slots stay taken until the keeper dies, so the heir cannot empty its queue.
-    command = "[ {} -le 20 ] || until [ -e go ] && [ $BAGFLOW_AGENT != a1 ]; do sleep 0.05; done"
+    # No task ends before the keeper dies, so the heir never looks fast enough to be given most of the queue.
+    command = "until [ -e go ] && [ $BAGFLOW_AGENT != a1 ]; do sleep 0.05; done # {}"
     client = mesh.spawn("run", "--range", "1-4000", command)
-    wait_for_results(mesh)
+    wait_until(lambda: any((it["total"], it["running"]) == (4000, 4) and it["copies"] for it in mesh.json("status")))
     keeper.kill()
     (mesh.cwd / "go").touch()
     assert client.wait() == 0
