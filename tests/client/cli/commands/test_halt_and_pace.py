@@ -17,14 +17,6 @@ def one_slot():
         yield client
 
 
-@pytest.fixture
-def client(shared, monkeypatch):
-    monkeypatch.chdir(shared.cwd)
-    monkeypatch.setenv("XDG_STATE_HOME", shared.env["XDG_STATE_HOME"])
-    with bagflow.Client(shared.address, key_file=shared.key_file) as client:
-        yield client
-
-
 def gnu(*arguments, **keywords):
     require(shutil.which("parallel"), "GNU parallel is not installed")
     ran = subprocess.run(["parallel", "--will-cite", *arguments], capture_output=True, text=True, **keywords)

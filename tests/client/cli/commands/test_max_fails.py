@@ -4,19 +4,9 @@ import itertools
 import json
 import time
 
-import pytest
-
 import bagflow
 from bagflow.planning.plan import plan_bag
 from support.harness import wait_until
-
-
-@pytest.fixture
-def client(shared, monkeypatch):
-    monkeypatch.chdir(shared.cwd)
-    monkeypatch.setenv("XDG_STATE_HOME", shared.env["XDG_STATE_HOME"])
-    with bagflow.Client(shared.address, key_file=shared.key_file) as client:
-        yield client
 
 
 def test_a_typo_stops_a_large_bag_of_quick_tasks(shared, client):
