@@ -68,6 +68,20 @@ class Lab:
         files = (os.path.join(folder, name) for folder, _, names in os.walk(packages) for name in names)
         return {path: os.stat(path).st_ino for path in files}
 
+    def files_with_the_secret(self):
+        """The agents' files that hold `hunter2`. Ledgers keep command lines, so no test may spell it in one."""
+        found, read = [], set()  # every replica links to the same files
+        for agent in self.mesh.agents:
+            for folder, _, names in os.walk(agent.state_dir):
+                for path in (os.path.join(folder, name) for name in names if "/work/" not in folder):
+                    if os.path.isfile(path) and not os.path.islink(path):
+                        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                            inode = os.fstat(file.fileno()).st_ino
+                            if inode not in read and b"hunter2" in file.read():
+                                found.append(path)
+                            read.add(inode)
+        return found
+
     def _install(self):
         user = self.user
         script = f"#!{user.python}\nimport tiny\ntiny.main()\n"

@@ -1,8 +1,6 @@
 """Calls get their client's packages on agents that have only bagflow."""
 
-import contextlib
 import json
-import os
 
 import pytest
 
@@ -124,12 +122,4 @@ def test_setup_sets_the_variables_of_calls_and_an_agent_where_it_fails_is_named_
 def test_an_environments_secrets_reach_no_agent(lab):
     lab.mesh.run("wait", lab.run("submit", "poor", "--workdir", "/", "--once", "tiny").stdout.strip())
     assert any(path.endswith("/mine-0.dist-info/METADATA") for path in lab.stored("poor"))
-    read = set()  # every replica links to the same files
-    for agent in lab.mesh.agents:
-        for folder, _, names in os.walk(agent.state_dir):
-            for path in (os.path.join(folder, name) for name in names if "/work/" not in folder):
-                if os.path.isfile(path) and not os.path.islink(path):
-                    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-                        if (inode := os.fstat(file.fileno()).st_ino) not in read:
-                            read.add(inode)
-                            assert b"hunter2" not in file.read(), path
+    assert lab.files_with_the_secret() == []

@@ -138,9 +138,10 @@ class CondaEnvironment:
 
 def test_condas_programs_find_their_libraries_and_data(lab):
     conda = CondaEnvironment(lab.top / "miniconda")
-    line = 'again; cat "$SAY_DATA/word.txt"; echo " ${TOKEN-and no token}"; grep -rl hunter2 "$CONDA_PREFIX" || true'
+    line = 'again; cat "$SAY_DATA/word.txt"; echo " ${TOKEN-and no token}"'
     for agent in ("far", "poor"):
         assert lab.run("run", agent, "--once", line, environment=conda).stdout == "conda\nconda and no token\n"
+    assert lab.files_with_the_secret() == []
 
 
 def test_uv_installs_the_same_version_of_a_package_built_for_another_platform(lab, small, tmp_path):
