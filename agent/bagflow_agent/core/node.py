@@ -120,7 +120,7 @@ class Node:
         if peer.id in self._outbox.links:
             self._unlink(peer.id)
         self._outbox.links[peer.id] = peer
-        self._context.reach.linked(peer.id)
+        self._context.reach.linked(peer.id, now)
         self.overlay.link_up(peer, dial, rtt_s, now)
         self._routes.link_up(peer.id)
         self._workload.handovers.link_up(peer.id)

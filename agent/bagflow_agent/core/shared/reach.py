@@ -19,6 +19,7 @@ class Reach:
         self._closed_at: dict[int, float] = {}
         self._heard_gone_at: dict[int, float] = {}
         self._silent_at: dict[int, float] = {}
+        self._linked_at: dict[int, float] = {}  # of the latest links
         self._neighbours_needed = 0
         self.cut_off_at = -NEVER
 
@@ -41,9 +42,10 @@ class Reach:
     def seems_dead(self, agent: int, now: float) -> bool:
         return now < max(self._closed_at.get(agent, -NEVER), self._heard_gone_at.get(agent, -NEVER)) + 2 * LEASE_S
 
-    def linked(self, peer: int) -> None:
+    def linked(self, peer: int, now: float) -> None:
         self._closed_at.pop(peer, None)
         self._silent_at.pop(peer, None)
+        self._linked_at = {other: at for other, at in self._linked_at.items() if now < at + LEASE_S} | {peer: now}
 
     def lost(self, peer: int, is_silent: bool, neighbours: Collection[int], now: float) -> None:
         # A link that closes just after this agent's own stall was dropped for its silence, so the peer lives.
@@ -52,9 +54,11 @@ class Reach:
             self._closed_at[peer] = now
             return
         self._silent_at = {other: at for other, at in self._silent_at.items() if now < at + LEASE_S} | {peer: now}
-        if len(self._silent_at) > 1:
+        # Those lost before this peer came did not fall silent with it. They may even be its earlier lives.
+        together = sum(at >= self._linked_at.get(peer, -NEVER) for at in self._silent_at.values())
+        if together > 1:
             self.cut_off_at = now
-            half = (len(self._silent_at) + len(neighbours) + 1) // 2
+            half = (together + len(neighbours) + 1) // 2
             self._neighbours_needed = max(self._neighbours_needed, min(half, MOST_NEIGHBOURS_NEEDED))
 
     @property

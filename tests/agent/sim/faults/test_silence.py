@@ -108,6 +108,19 @@ def test_the_last_agent_goes_on_when_the_others_lose_power_together(is_keeper):
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < 18
 
 
+def test_a_neighbour_that_vanishes_twice_does_not_cut_its_keeper_off():
+    lan = Lan([1.0] * 60, agents=2, at_most_once=True)
+    keeper, other = lan.victim(is_keeper=True), lan.victim(is_keeper=False)
+    for away_s in (6, 3):
+        other.crash(resets_links=False)
+        lan.run_for(away_s)
+        other = lan.mesh.start(other.plan, other.disk)
+        lan.run_for(0.5)
+    lan.run_for(120)
+    assert not keeper.node.replicas[BAG].state.active
+    assert lan.succeeded() >= 56  # each crash may lose the task that ran and the next
+
+
 def test_an_agent_that_is_cut_off_with_an_at_most_once_bag_says_so():
     lan = Lan([1.0] * 30, at_most_once=True)
     keeper = lan.victim(is_keeper=True)
