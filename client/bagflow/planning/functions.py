@@ -2,21 +2,14 @@
 
 import hashlib
 import os
-import re
 
+from bagflow_common.environment.functions import FUNCTION_VARIABLE
 from bagflow_proto.v1.bag_pb2 import Surroundings
-
-_VARIABLE = re.compile(rb"BASH_FUNC_(.+)%%")
-
-
-def function_variable(name: str) -> str:
-    """Where bash keeps a function after `export -f`."""
-    return f"BASH_FUNC_{name}%%"
 
 
 def exported_functions() -> dict[bytes, bytes]:
     """Their bodies, by name."""
-    return {match[1]: body for variable, body in os.environb.items() if (match := _VARIABLE.fullmatch(variable))}
+    return {match[1]: body for name, body in os.environb.items() if (match := FUNCTION_VARIABLE.fullmatch(name))}
 
 
 def describe_functions() -> list[bytes]:

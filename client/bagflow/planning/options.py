@@ -12,11 +12,11 @@ from typing import TypeAlias, TypedDict
 
 from bagflow.errors import InputError, as_input_error
 from bagflow.planning.combining import SourceOptions
-from bagflow.planning.functions import function_variable
 from bagflow.planning.halting import set_halt
 from bagflow.planning.needs import parse_gpus, resources_wanted
 from bagflow.planning.parents import BagReference
 from bagflow.software.setup_line import plan_setup
+from bagflow_common.environment.functions import function_variable
 from bagflow_common.environment.surroundings import describe_surroundings
 from bagflow_common.needs import RANK_PATTERNS, RANKS_FEATURE
 from bagflow_common.units import parse_duration, parse_pair, parse_policy, parse_size, shorten
@@ -320,8 +320,8 @@ def _environment(given: Pairs | None) -> list[bytes]:
             raise InputError(f"--env: {shorten(text)} is not of the form KEY=VALUE or KEY")
         if text == "_" or (not equals and "," in key):
             raise InputError(f"--env {key}: name each variable in an --env of its own")
-        if not equals and function_variable(key) in os.environ:
-            variables[function_variable(key)] = os.environ[function_variable(key)]
+        if not equals and (function := os.fsdecode(function_variable(os.fsencode(key)))) in os.environ:
+            variables[function] = os.environ[function]
             if key not in os.environ:
                 continue
         if not equals and key not in os.environ:

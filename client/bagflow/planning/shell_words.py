@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 
-from bagflow.planning.functions import function_variable
+from bagflow_common.environment.functions import function_variable
 from bagflow_common.errors import BadInput
 from bagflow_common.templates.shell import quote
 from bagflow_common.units import shorten
@@ -78,7 +78,7 @@ def stray_operator(words: Sequence[bytes]) -> bytes | None:
 
 
 def _is_function(word: bytes) -> bool:
-    return function_variable(os.fsdecode(word)) in os.environ
+    return function_variable(word) in os.environb
 
 
 def _is_no_program(word: bytes) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from bagflow_agent.execution.launching.messages import PipelineWatch, Redirection
+from bagflow_common.environment.functions import function_variable
 
 # Bash's builtins and keywords, which come before any program of the same name.
 SHELL_WORDS = frozenset(
@@ -76,11 +77,6 @@ def split_redirections(line: bytes) -> tuple[bytes, list[Redirection]]:
 def _unquote(match: re.Match[bytes]) -> bytes:
     single, double, escaped = match.groups(b"")
     return single or escaped or _ESCAPED.sub(rb"\1", double)
-
-
-def function_variable(name: bytes) -> bytes:
-    """The name of the variable in which `export -f` puts a function."""
-    return b"BASH_FUNC_%b%%%%" % name
 
 
 def watch_for(line: bytes, environment: Mapping[bytes, bytes]) -> PipelineWatch | None:

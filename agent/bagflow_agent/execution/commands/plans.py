@@ -4,18 +4,13 @@ import os
 import re
 import shutil
 
-from bagflow_agent.execution.commands.lines import (
-    SHELL_WORDS,
-    function_variable,
-    plain_arguments,
-    split_redirections,
-    watch_for,
-)
+from bagflow_agent.execution.commands.lines import SHELL_WORDS, plain_arguments, split_redirections, watch_for
 from bagflow_agent.execution.environment import bag_umask
 from bagflow_agent.execution.launcher import make_setup
 from bagflow_agent.execution.launching.messages import Job, ParsedLine
 from bagflow_agent.execution.software.namesakes import program_paths
 from bagflow_agent.execution.software.preparation import BagSoftware
+from bagflow_common.environment.functions import function_variable
 from bagflow_common.environment.surroundings import missing_locale
 from bagflow_common.errors import BadInput
 from bagflow_common.files.directories import Unfit, shared_directory
