@@ -179,9 +179,9 @@ class AsyncClient:
 
     async def status(self) -> list[Status]:
         """Every bag, oldest first."""
-        from bagflow.inspecting.records import status_of
+        from bagflow.inspecting.records import statuses_of
 
-        return [status_of(bag, bag.spec) for bag in await self._finder.bags()]
+        return statuses_of(await self._finder.bags())
 
     async def peers(self) -> list[Peer]:
         """Every agent, by name."""

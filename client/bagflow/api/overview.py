@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bagflow.inspecting.obstacles import is_stalled, obstacles_of
-from bagflow.inspecting.records import Obstacle, Status, links_of, no_sooner_than_parents, peers_of, status_of
+from bagflow.inspecting.records import Obstacle, Status, links_of, peers_of, statuses_of
 from bagflow_proto.v1.client_pb2 import BagStatus, Peer
 
 _REFRESH_S = 2.0
@@ -23,10 +23,7 @@ class Overview:
     """What `Client.overview` returns, and `bagflow top` shows."""
 
     def __init__(self, peers: Sequence[Peer], bags: Sequence[BagStatus]) -> None:
-        statuses: dict[str, Status] = {}
-        for bag in bags:
-            statuses[bag.bag] = no_sooner_than_parents(status_of(bag, bag.spec), statuses)
-        self.bags = list(statuses.values())  # oldest first
+        self.bags = statuses_of(bags)  # oldest first
         self.peers = peers_of(peers)
         self.links = links_of(peers)
         self.priorities = {bag.bag: bag.spec.priority for bag in bags}  # by bag id

@@ -1,7 +1,7 @@
 """The public records, whose attributes are the fields of `--json`, and how they are made from messages."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from bagflow.errors import Error
 from bagflow.inspecting.origin import command_of, directory_of
@@ -206,7 +206,10 @@ class RunSummary:
     halt_status: int | None = None  # with `halt`, the exit status that GNU parallel would give
 
 
-def status_of(status: client_pb2.BagStatus, spec: bag_pb2.BagSpec) -> Status:
+def status_of(
+    status: client_pb2.BagStatus, spec: bag_pb2.BagSpec, others: Mapping[str, Status] | None = None
+) -> Status:
+    """A step that waits for a parent has an ETA only if `others` has that parent's."""
     pending = status.total - status.succeeded - status.failed - status.cancelled - status.lost - status.skipped
     return Status(
         bag=status.bag,
@@ -223,7 +226,7 @@ def status_of(status: client_pb2.BagStatus, spec: bag_pb2.BagSpec) -> Status:
         cancelled=status.cancelled,
         lost=status.lost,
         skipped=status.skipped,
-        eta_s=status.eta_s if status.HasField("eta_s") else None,
+        eta_s=_eta_s(status, others or {}),
         after=[each.parent.bag for each in status.parents],
         halted=is_halted(status, spec),
         submitted=spec.submitted_unix_s or status.created_unix_s,
@@ -233,13 +236,23 @@ def status_of(status: client_pb2.BagStatus, spec: bag_pb2.BagSpec) -> Status:
     )
 
 
-def no_sooner_than_parents(status: Status, others: Mapping[str, Status]) -> Status:
-    """A step that waits for others cannot end before them, though its keeper predicts only its own work."""
-    if not status.blocked or status.eta_s is None:
-        return status
-    etas_s = [others[bag].eta_s for bag in status.after if bag in others and others[bag].state == "running"]
+def statuses_of(oldest_first: Iterable[client_pb2.BagStatus]) -> list[Status]:
+    statuses: dict[str, Status] = {}
+    for status in oldest_first:
+        statuses[status.bag] = status_of(status, status.spec, statuses)
+    return list(statuses.values())
+
+
+def _eta_s(status: client_pb2.BagStatus, others: Mapping[str, Status]) -> float | None:
+    """A step cannot end before those that it waits for, though its keeper predicts only its own work."""
+    etas_s = [status.eta_s if status.HasField("eta_s") else None]
+    for awaited in (others.get(each.parent.bag) for each in status.parents if each.blocked):
+        if awaited is None:
+            return None
+        if awaited.state == "running":
+            etas_s.append(awaited.eta_s)
     known_s = [eta_s for eta_s in etas_s if eta_s is not None]
-    return replace(status, eta_s=max([status.eta_s, *known_s]) if len(known_s) == len(etas_s) else None)
+    return max(known_s) if len(known_s) == len(etas_s) else None
 
 
 def streams_of(result: bag_pb2.Result, stderr: bool, rank: int | None = None) -> list[bag_pb2.Data]:

@@ -16,14 +16,14 @@ from bagflow_proto.v1.client_pb2 import BAG_STATE_RUNNING, BagStatus, Reply
 def step(bag, eta_s, parent=None, blocked=5):
     status = BagStatus(bag=bag, state=BAG_STATE_RUNNING, total=10, eta_s=eta_s, blocked=blocked if parent else 0)
     if parent:
-        status.parents.add().parent.bag = parent
+        status.parents.add(blocked=blocked).parent.bag = parent
     return status
 
 
 def test_a_waiting_step_is_not_predicted_to_end_before_its_parents():
     known = [step("a", 49), step("b", 1, "a"), step("c", 2, "b"), step("d", 80, "a"), step("e", 3, "a", blocked=0)]
-    unknown = [step("f", None), step("g", 1, "f")]
-    assert [bag.eta_s for bag in Overview([], known + unknown).bags] == [49, 49, 49, 80, 3, None, None]
+    unknown = [step("f", None), step("g", 1, "f"), step("h", 1, "elsewhere")]
+    assert [bag.eta_s for bag in Overview([], known + unknown).bags] == [49, 49, 49, 80, 3, None, None, None]
 
 
 def test_a_late_success_leaves_the_causes_and_hides_no_later_failure(monkeypatch):

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from bagflow.inspecting.failures import cause_of
 from bagflow.inspecting.obstacles import missing_ancestors
-from bagflow.inspecting.records import TASK_STATES, Status, no_sooner_than_parents, status_of
+from bagflow.inspecting.records import TASK_STATES, Status, status_of
 from bagflow.inspecting.report.wording import values_line
 from bagflow.transport.relatives import steps_around
 from bagflow.web.charts.timeline import Timeline
@@ -55,7 +55,7 @@ async def bag(visit: Visit) -> web.Response:
     await asyncio.gather(visit.snapshot(), *(it.get(visit.patience) for it in readings))
     snapshot, raw = visit.watch.latest, watch.latest
     found, runs, causes = readings[0].value, watch.runs.value, watch.causes.value
-    status = no_sooner_than_parents(status_of(raw, raw.spec), snapshot.statuses)
+    status = status_of(raw, raw.spec, snapshot.statuses)
     obstacles = [*(snapshot.overview.obstacles(raw.bag) if raw.bag in snapshot.bags else ()), *missing_ancestors(raw)]
     counts = {state: getattr(status, state, status.pending - status.running) for state in STATES}
     return visit.render(
