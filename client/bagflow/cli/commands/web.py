@@ -12,8 +12,7 @@ from bagflow.cli.display.console import say
 @click.command(
     epilog=examples(
         "bagflow web --connect lab1:7420",
-        "bagflow web --listen 127.0.0.1:8420     on a login node, and then on your laptop:",
-        "ssh -N -L 8420:127.0.0.1:8420 login",
+        "ssh -N -L PORT:127.0.0.1:PORT login     on your laptop, with the port that it printed on a login node",
     )
 )
 @mesh_options
