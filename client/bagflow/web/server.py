@@ -15,6 +15,7 @@ from bagflow.connecting.target import MeshTarget
 from bagflow.errors import InputError, as_input_error
 from bagflow.web.guard import Guard, add_headers
 from bagflow.web.views import actions, bags, mesh, tasks
+from bagflow.web.views.filters import TEMPLATES
 from bagflow.web.views.visit import Site
 from bagflow.web.watching.mesh import MeshWatch
 from bagflow_common.units import format_address, parse_address
@@ -73,6 +74,8 @@ def _listen(host: str, port: int) -> socket.socket:
 def _application(site: Site) -> web.Application:
     app = web.Application(middlewares=[site.guard.middleware()], client_max_size=_MAX_BODY_BYTES)
     app.on_response_prepare.append(add_headers)
+    for name in TEMPLATES.list_templates():  # compiling one takes longer than any view
+        TEMPLATES.get_template(name)
     for name, content_type in _STATIC_TYPES.items():
         content = resources.files("bagflow.web").joinpath("static", name).read_bytes()
         app.router.add_get(f"/static/{name}", functools.partial(_static, content, content_type))

@@ -213,6 +213,17 @@ def test_python_calls_show_their_exceptions_and_large_bags_show_sites(page, serv
         expect(page.locator("#cause")).to_contain_text("ZeroDivisionError")
 
 
+def test_an_action_with_an_expired_token_says_so(page, server, two_sites):
+    bag = two_sites.submit("--once", "true")
+    two_sites.run("wait", bag)
+    page.goto(server.url(f"/bags/{bag}"))
+    page.get_by_role("button", name="Forget").click()
+    page.locator("dialog[open] form").evaluate("form => form.action += 'old'")
+    page.locator("dialog[open] button.grave").click()
+    expect(page.locator("dialog[open] [role=alert]")).to_contain_text("needs its token")
+    assert two_sites.json("status", bag)
+
+
 def test_it_names_a_paused_agent_outlives_its_own_and_says_when_the_mesh_is_lost(page, mesh):
     first = mesh.start(name="first")
     second = mesh.start("--label", f"site={MARKUP}", name="<b>second", slots=2)

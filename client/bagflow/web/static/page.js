@@ -1,7 +1,7 @@
 // Keeps the page up to date, and handles searches and actions. The server renders every view.
 "use strict";
 
-const UPDATE_MS = 2000, LOADING_MS = 300, TIMEOUT_MS = 8000, TYPING_MS = 200, TOAST_MS = 8000, FRAME_MS = 125;
+const UPDATE_MS = 2000, LOADING_MS = 300, TIMEOUT_MS = 8000, TYPING_MS = 200, TOAST_MS = 8000, FRAME_MS = 200;
 const main = document.getElementById("main"), lost = document.getElementById("lost");
 let timer, request, toastTimer;
 
@@ -76,7 +76,7 @@ async function act(form) {
   error.textContent = "";
   try {
     const response = await fetch(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    const { message, address } = await response.json();
+    const { message, address } = response.status === 403 ? { message: await response.text() } : await response.json();
     if (!response.ok) {
       (dialog.open ? (text) => (error.textContent = text) : toast)(message);
     } else if (address) {
@@ -94,7 +94,7 @@ async function act(form) {
   }
 }
 
-// The dots advance eight times a second. At the screen's own rate they would take CPU from tasks on this machine.
+// The dots advance five times a second. At the screen's own rate they would take CPU from tasks on this machine.
 function moveStreams() {
   if (document.hidden || lost.childElementCount || matchMedia("(prefers-reduced-motion: reduce)").matches) return;
   for (const layer of document.querySelectorAll(".streams:has(path)")) {

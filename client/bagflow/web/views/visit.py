@@ -20,7 +20,7 @@ from bagflow.web.watching.reading import Patience
 from bagflow_common.text import excerpt
 
 # What takes longer is filled in by the page's next update.
-_OPEN_WITHIN_S, _UPDATE_WITHIN_S = 0.7, 1.5
+_OPEN_WITHIN_S, _UPDATE_WITHIN_S = 0.4, 1.5
 _MAX_NUMBER = 2**32 - 1
 _SEARCH_CHARACTERS = 200
 

@@ -108,7 +108,7 @@ class MeshWatch:
         self._bags = LRUCache[str, BagWatch](_WATCHED_BAGS)
 
     async def __aenter__(self) -> Self:
-        self.snapshot.value, _ = await self._fetch()
+        await self.snapshot.read_first()
         self._background.start(self._stay_connected())
         return self
 

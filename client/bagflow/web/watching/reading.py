@@ -49,6 +49,11 @@ class Reading(Generic[T]):
         is_awaited = self._fetching is not None or not self._due_at
         return is_awaited and time.monotonic() > self._read_at + _RECENT_S
 
+    async def read_first(self) -> None:
+        """Waits for the value however long it takes, and raises what `fetch` does."""
+        self.value, pause_s = await self._fetch()
+        self._rest(pause_s)
+
     def expire(self) -> None:
         """Something has changed, so the next `get` asks again and waits."""
         self._due_at, self._read_at, self._expired_at = 0.0, -_RECENT_S, time.monotonic()
@@ -80,5 +85,8 @@ class Reading(Generic[T]):
             self.error = Error(repr(error))
         self._fetching = None
         if self._expired_at < self._asked_at:
-            self._read_at = time.monotonic()
-            self._due_at = self._read_at + pause_s
+            self._rest(pause_s)
+
+    def _rest(self, pause_s: float) -> None:
+        self._read_at = time.monotonic()
+        self._due_at = self._read_at + pause_s
