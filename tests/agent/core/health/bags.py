@@ -8,7 +8,8 @@ from bagflow_agent.sim.runner import SimulatedRunner
 from bagflow_agent.sim.scenario import AgentPlan, Scenario, TaskPlan, example
 from bagflow_agent.sim.simulation import BAG, Simulation
 from bagflow_agent.sim.trouble import Trouble
-from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, BagSpec
+from bagflow_proto.v1.bag_pb2 import TASK_STATE_FAILED, BagSpec, Seal, Task
+from bagflow_proto.v1.client_pb2 import Append
 
 FAILS, HANGS = Trouble(fails_at_s=0), Trouble(hangs_at_s=0)
 START_S = 0.005
@@ -27,6 +28,19 @@ class Played(NamedTuple):
     @property
     def starts(self):
         return Counter(run.task for run in self.executions)
+
+
+def first_task_ahead_by(seconds):
+    """Within it, the client sends the other tasks so much later than the first."""
+
+    def submit(simulation, machine, spec, now):
+        first, *others = (Task(number=at, values=it.values) for at, it in enumerate(simulation._scenario.tasks, 1))
+        keeper = machine.node.create(spec, now)
+        keeper.append(Append(tasks=[first], total=1), now)
+        rest = Append(tasks=others, total=1 + len(others), seal=Seal())
+        simulation.clock.call_at(now + seconds, machine.post, 0.0, keeper.append, rest)
+
+    return mock.patch.object(Simulation, "_submit", submit)
 
 
 def play(seconds, troubles, slots=1, fails=lambda task, agent: False, seed=1, **options):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent.core.health.bags import FAILS, play
+from agent.core.health.bags import FAILS, first_task_ahead_by, play
 from bagflow_agent.sim.trouble import Trouble
 
 TASK_S, FAILURE_S = 0.3, 0.002
@@ -42,6 +42,13 @@ def test_a_bad_agent_is_paused_and_its_failures_use_no_attempt(count, slots, tro
     assert len(played.executions) <= count + 10 * len(played.paused)
     for run in played.executions if "max_running" in options else ():
         assert sum(it.started_at <= run.started_at < it.finished_at for it in played.executions) <= 2
+
+
+@pytest.mark.parametrize("ahead_s", [0.1, 0.5, 1.5, 2.5])
+def test_a_first_failure_waits_for_tasks_that_are_on_their_way(ahead_s):
+    with first_task_ahead_by(ahead_s):
+        played = play([TASK_S] * 30, [FAILS, None, None], slots=2)
+    assert (played.paused, played.failed) == (["a1"], set())
 
 
 def test_an_agent_that_is_slow_to_fail_loses_no_task():

@@ -45,6 +45,7 @@ class _Case:
     unjudged: BitMap
     heard_at: float
     changed_at: float
+    total: int  # the bag's, when the streak last changed
     rechecked: int = 0  # the task that runs again elsewhere, for proof
     failed_rechecks: int = 0
     is_proven: bool = False
@@ -93,10 +94,11 @@ class Rulings:
         if not unjudged or streak.round != self._state.round:
             self._cases.pop(agent, None)
         elif (case := self._cases.get(agent)) is None:
-            successes = len(self._state.succeeded)
-            self._cases[agent] = _Case(now, successes, path_back, streak, unpack(streak.failed), unjudged, now, now)
+            successes, failed = len(self._state.succeeded), unpack(streak.failed)
+            self._cases[agent] = _Case(now, successes, path_back, streak, failed, unjudged, now, now, self._state.total)
         else:
-            case.changed_at = case.changed_at if streak.failed == case.streak.failed else now
+            if streak.failed != case.streak.failed:
+                case.changed_at, case.total = now, self._state.total
             streak.has_worked |= case.streak.has_worked
             case.path, case.streak, case.heard_at = path_back, streak, now
             case.failed, case.unjudged, case.is_answered = unpack(streak.failed), unjudged, False
@@ -104,7 +106,7 @@ class Rulings:
     def tell(self, norms: Norms) -> None:
         self._follow_round()
         norms.streak_limit = streak_limit(self._outcomes(), self._state.total, self._state.spec.max_fails)
-        norms.controls, norms.awaits_tasks = pack(self._controls), self._awaits_tasks
+        norms.controls, norms.awaits_tasks = pack(self._controls), self._awaits_tasks or bool(self._window.waiting)
         self._told = Norms(streak_limit=norms.streak_limit, controls=norms.controls)
 
     def long_withheld(self, for_s: float) -> dict[str, int]:
@@ -145,7 +147,9 @@ class Rulings:
 
     def _may_get_tasks(self, case: _Case) -> bool:
         quiet_s = self._context.now - case.changed_at
-        if self._awaits_tasks and not case.streak.has_worked:
+        # An agent's letter may say that it lacks tasks although the client's last ones are on their way to it.
+        has_grown = case.total < self._state.total and self._state.spec.HasField("command")
+        if (self._awaits_tasks or has_grown) and not case.streak.has_worked:
             return quiet_s < SUBMISSION_S
         return bool(self._window.waiting) and quiet_s < REFILL_S
 
