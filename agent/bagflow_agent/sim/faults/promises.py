@@ -210,12 +210,18 @@ class BagPromises:
                 )
 
     def _check_undisturbed(self, starts: Counter[int]) -> None:
-        bag, runs, rechecks = self._bag, self._executions(), 0
-        for task in () if bag.spec.speculate else range(1, len(bag.tasks) + 1):
+        bag, runs, rechecks, paused = self._bag, self._executions(), 0, set[str]()
+        last_start = {run.task: position for position, run in enumerate(runs)}
+        tasks = sorted(range(1, len(bag.tasks) + 1), key=lambda task: last_start.get(task, 0))
+        for task in () if bag.spec.speculate else tasks:
             expected = bag.record.failures[task] + (task in bag.record.successes)
             self._expect(starts[task] == expected, "without faults, a task started for no attempt", task)
             most = max(1, bag.spec.attempts) * (1 + bag.record.retries) + 2 * (task in bag.oversized)
-            rechecks += max(0, starts[task] - most)
+            if starts[task] > most:
+                # A recheck that succeeds pauses its agent, whose other failures then run again without an attempt.
+                failed_on = {run.agent for run in runs if run.task == task and run.has_failed}
+                rechecks += starts[task] - most - bool(failed_on & paused)
+                paused |= failed_on if task in bag.record.successes else set()
             is_within = rechecks <= (len(bag.record.failures) > 1) * (1 + bag.record.retries)
             self._expect(is_within and not (starts[task] and task in bag.reused), "a task had too many attempts", task)
         first_rank_at: dict[int, float] = {}
