@@ -245,14 +245,17 @@ def statuses_of(oldest_first: Iterable[client_pb2.BagStatus]) -> list[Status]:
 
 def _eta_s(status: client_pb2.BagStatus, others: Mapping[str, Status]) -> float | None:
     """A step cannot end before those that it waits for, though its keeper predicts only its own work."""
-    etas_s = [status.eta_s if status.HasField("eta_s") else None]
+    if not status.HasField("eta_s"):
+        return None
+    eta_s = status.eta_s
     for awaited in (others.get(each.parent.bag) for each in status.parents if each.blocked):
         if awaited is None:
             return None
         if awaited.state == "running":
-            etas_s.append(awaited.eta_s)
-    known_s = [eta_s for eta_s in etas_s if eta_s is not None]
-    return max(known_s) if len(known_s) == len(etas_s) else None
+            if awaited.eta_s is None:
+                return None
+            eta_s = max(eta_s, awaited.eta_s)
+    return eta_s
 
 
 def streams_of(result: bag_pb2.Result, stderr: bool, rank: int | None = None) -> list[bag_pb2.Data]:
