@@ -139,6 +139,7 @@ class CondaEnvironment:
 def test_condas_programs_find_their_libraries_and_data(lab):
     conda = CondaEnvironment(lab.top / "miniconda")
     line = 'again; cat "$SAY_DATA/word.txt"; echo " ${TOKEN-and no token}"'
+    line += '; grep -rl "hunter[2]" "$CONDA_PREFIX" || true'
     for agent in ("far", "poor"):
         assert lab.run("run", agent, "--once", line, environment=conda).stdout == "conda\nconda and no token\n"
     assert lab.files_with_the_secret() == []
